@@ -1,0 +1,32 @@
+"""What keepfs asks of a provider. Any method may be called from several threads at once."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Embedder(Protocol):
+    """Turns texts into vectors of one length. They need not be normalised, and may be numpy arrays."""
+
+    @property
+    def name(self) -> str:
+        """Names the vector space: it differs whenever the same text would get another vector."""
+
+    def embed_documents(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """One vector per text, in the given order."""
+
+    def embed_query(self, text: str) -> Sequence[float]:
+        """A vector to compare with those of documents. Someone is waiting for it."""
+
+
+class Reranker(Protocol):
+    """Judges how well texts answer a query."""
+
+    def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float]:
+        """One relevance from 0 to 1 per text, in the given order."""
+
+
+class Extractor(Protocol):
+    """Finds what a text is about."""
+
+    def entities(self, text: str) -> Sequence[str]:
+        """The names of the people, systems and things in the text."""

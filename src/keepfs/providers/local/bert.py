@@ -1,0 +1,96 @@
+"""Builds an int8 ONNX model from a BERT's safetensors weights, so that running it needs no torch.
+
+The graph takes one unpadded text at a time, and so has no attention mask.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
+from keepfs.errors import ProviderError
+from keepfs.providers.local.files import ModelFiles
+from keepfs.providers.local.onnx_graph import FLOAT, Graph
+
+_ARCHITECTURE = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+_TABLE_STEPS = 127
+# Seven bits: with eight, the 16-bit sums overflow on x86 processors without VNNI.
+_MATRIX_STEPS = 63
+
+
+def convert(files: ModelFiles) -> bytes:
+    config = files.settings("config.json")
+    if any(config.get(key, value) != value for key, value in _ARCHITECTURE.items()):
+        raise ProviderError(
+            f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it."
+        )
+    return _Bert(config, load_file(files.weights)).build()
+
+
+class _Bert:
+    def __init__(self, config: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
+        self._config = config
+        self._weights = {name.removeprefix("bert."): array for name, array in weights.items()}
+        self._graph = Graph()
+
+    def build(self) -> bytes:
+        hidden = self._embeddings()
+        for layer in range(self._config["num_hidden_layers"]):
+            hidden = self._layer(hidden, f"encoder.layer.{layer}")
+        if "classifier.weight" not in self._weights:
+            return self._graph.finish(hidden, "last_hidden_state")
+        first_token = self._graph.node("Gather", hidden, np.array(0, np.int64), axis=1)
+        pooled = self._graph.node("Tanh", self._exact_linear(first_token, "pooler.dense"))
+        return self._graph.finish(self._exact_linear(pooled, "classifier"), "logits")
+
+    def _embeddings(self) -> str:
+        node = self._graph.node
+        ids, types = self._graph.input("input_ids"), self._graph.input("token_type_ids")
+        table, scales = _quantise(self._array("embeddings.word_embeddings.weight"), _TABLE_STEPS)
+        words = node("Mul", node("Cast", node("Gather", table, ids), to=FLOAT), node("Gather", scales, ids))
+        segments = node("Gather", self._array("embeddings.token_type_embeddings.weight"), types)
+        all_positions = self._array("embeddings.position_embeddings.weight")[None]
+        start, axis = np.array([0], np.int64), np.array([1], np.int64)
+        positions = node("Slice", all_positions, start, node("Shape", ids, start=1), axis)
+        return self._add_and_normalise(node("Add", words, segments), positions, "embeddings")
+
+    def _layer(self, hidden: str, name: str) -> str:
+        node = self._graph.node
+        heads = [self._linear(hidden, f"{name}.attention.self.{part}") for part in ("query", "key", "value")]
+        seen = node("com.microsoft.MultiHeadAttention", *heads, num_heads=self._config["num_attention_heads"])
+        seen = self._linear(seen, f"{name}.attention.output.dense")
+        hidden = self._add_and_normalise(seen, hidden, f"{name}.attention.output")
+        wide = node("com.microsoft.Gelu", self._linear(hidden, f"{name}.intermediate.dense"))
+        return self._add_and_normalise(self._linear(wide, f"{name}.output.dense"), hidden, f"{name}.output")
+
+    def _linear(self, value: str, name: str) -> str:
+        weight, bias = self._weight_and_bias(name)
+        matrix, scales = _quantise(weight, _MATRIX_STEPS)
+        return self._graph.node(
+            "com.microsoft.DynamicQuantizeMatMul", value, matrix.T, scales[:, 0], "", bias
+        )
+
+    def _exact_linear(self, value: str, name: str) -> str:
+        return self._graph.node("Gemm", value, *self._weight_and_bias(name), transB=1)
+
+    def _add_and_normalise(self, value: str, residual: str, name: str) -> str:
+        return self._graph.node(
+            "LayerNormalization",
+            self._graph.node("Add", value, residual),
+            *self._weight_and_bias(f"{name}.LayerNorm"),
+            epsilon=float(self._config.get("layer_norm_eps", 1e-12)),
+        )
+
+    def _weight_and_bias(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self._array(f"{name}.weight"), self._array(f"{name}.bias")
+
+    def _array(self, name: str) -> NDArray[Any]:
+        return self._weights.pop(name).astype(np.float32, copy=False)
+
+
+def _quantise(matrix: NDArray[Any], steps: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Whole numbers, and a scale for each row."""
+    scales = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12) / steps
+    scaled = matrix / scales
+    return np.rint(scaled, out=scaled).astype(np.int8), scales.astype(np.float32)

@@ -1,0 +1,119 @@
+"""A tokenizer and its ONNX model.
+
+Each text is run alone, on one thread. An int8 model takes its scales from the whole batch, so in a batch a
+text's result would depend on its neighbours. This also wastes nothing on padding, and leaves no threads
+spinning afterwards.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from keepfs.errors import ProviderError
+from keepfs.providers.local.files import ModelFiles, cache_home
+
+Result = TypeVar("Result")
+
+_MAX_THREADS = 8
+# Far more than any token holds. Cutting there saves tokenising a long text only to drop most of it.
+_CHARACTERS_PER_TOKEN = 32
+# Raise this when bert.py changes its results: it is in the names of converted files and of vector spaces.
+_CONVERSION = 1
+_FATAL_ONLY = 4
+
+
+class Transformer:
+    def __init__(self, files: ModelFiles, *, outputs: Sequence[str], max_tokens: int) -> None:
+        """`outputs` are the ones the caller can use, best first."""
+        self._files = files
+        with self._failures():
+            self.max_tokens = min(max_tokens, _position_limit(files))
+            self._tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(self.max_tokens)
+            self.fingerprint = files.fingerprint()
+            if files.weights.suffix == ".onnx":
+                self._session = _start_session(str(files.weights))
+            else:
+                self.fingerprint += f"-{_CONVERSION}"
+                self._session = _start_converted(files, self.fingerprint)
+        self._inputs = [value.name for value in self._session.get_inputs()]
+        offered = [value.name for value in self._session.get_outputs()]
+        usable = [name for name in outputs if name in offered]
+        if not usable:
+            raise ProviderError(
+                f"{files.model} gives {', '.join(offered)}, not {outputs[0]}. "
+                "An embedder needs an embedding model, and a reranker a cross-encoder."
+            )
+        self.output = usable[0]
+
+    def run(self, *segments: str) -> NDArray[np.float32]:
+        """The output for one text, or one pair of texts."""
+        limit = self.max_tokens * _CHARACTERS_PER_TOKEN
+        with self._failures():
+            # The tokenizer rejects lone surrogates, which arguments and file names can hold.
+            tokens = self._tokenizer.encode(*(s[:limit].encode(errors="replace").decode() for s in segments))
+            columns = {
+                "input_ids": tokens.ids,
+                "attention_mask": tokens.attention_mask,
+                "token_type_ids": tokens.type_ids,
+                "position_ids": range(len(tokens)),
+            }
+            feed = {name: np.array([columns[name]], np.int64) for name in self._inputs}
+            return np.asarray(self._session.run([self.output], feed)[0][0], np.float32)
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (ProviderError, ImportError):
+            raise
+        except Exception as error:  # onnxruntime and tokenizers have no narrower base class.
+            raise ProviderError(
+                f"Could not run {self._files.model} ({type(error).__name__}: {error}). "
+                f"Replace the files in {self._files.folder}, or choose another model."
+            ) from error
+
+
+def in_parallel(work: Callable[[str], Result], texts: Sequence[str]) -> list[Result]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
+        return list(pool.map(work, texts))
+
+
+def _position_limit(files: ModelFiles) -> int:
+    positions = files.settings("config.json").get("max_position_embeddings") or 512
+    return int(min(positions, files.settings("tokenizer_config.json").get("model_max_length") or positions))
+
+
+def _start_session(model: str | bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
+    cached = cache_home() / "keepfs" / "models" / f"{fingerprint}.onnx"
+    with suppress(Exception):  # Missing or damaged: either way it is made again.
+        return _start_session(str(cached))
+
+    from keepfs.providers.local.bert import convert
+
+    model = convert(files)
+    partial = cached.with_suffix(f".{os.urandom(4).hex()}.tmp")
+    with suppress(OSError):  # A cache that cannot be written only costs time.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(model)
+            partial.replace(cached)
+        finally:
+            partial.unlink(missing_ok=True)
+    return _start_session(model)
