@@ -7,7 +7,6 @@ Field numbers are those of onnx.proto.
 import struct
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 FLOAT, INT8, INT64 = 1, 3, 7

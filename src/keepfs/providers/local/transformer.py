@@ -54,12 +54,10 @@ class Transformer:
             )
         self.output = usable[0]
 
-    def run(self, *segments: str) -> NDArray[np.float32]:
+    def run(self, text: str, pair: str | None = None) -> NDArray[np.float32]:
         """The output for one text, or one pair of texts."""
-        limit = self.max_tokens * _CHARACTERS_PER_TOKEN
         with self._failures():
-            # The tokenizer rejects lone surrogates, which arguments and file names can hold.
-            tokens = self._tokenizer.encode(*(s[:limit].encode(errors="replace").decode() for s in segments))
+            tokens = self._tokenizer.encode(self._clean(text), pair and self._clean(pair))
             columns = {
                 "input_ids": tokens.ids,
                 "attention_mask": tokens.attention_mask,
@@ -68,6 +66,10 @@ class Transformer:
             }
             feed = {name: np.array([columns[name]], np.int64) for name in self._inputs}
             return np.asarray(self._session.run([self.output], feed)[0][0], np.float32)
+
+    def _clean(self, text: str) -> str:
+        # The tokenizer rejects lone surrogates, which arguments and file names can hold.
+        return text[: self.max_tokens * _CHARACTERS_PER_TOKEN].encode(errors="replace").decode()
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
