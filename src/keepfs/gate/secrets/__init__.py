@@ -1,0 +1,20 @@
+"""Finds credentials, card numbers and national ids in a text.
+
+A false alarm loses someone's memory, so every rule wants a known format, a checksum or a name beside the
+value. Every write runs this, often in a fresh process: a pattern is compiled only once a plain substring
+test says that it could match, and none can take more than linear time.
+"""
+
+from keepfs.gate.secrets.numbers import find_numbers
+from keepfs.gate.secrets.passwords import find_passwords
+from keepfs.gate.secrets.private_keys import find_private_keys
+from keepfs.gate.secrets.scan import Finding, scan
+from keepfs.gate.secrets.syntax import find_in_syntax
+from keepfs.gate.secrets.vendors import find_vendor_tokens
+
+__all__ = ["Finding", "find_secrets"]
+
+
+def find_secrets(text: str) -> list[Finding]:
+    """The secrets in `text`, in order and not overlapping."""
+    return scan(text, find_private_keys, find_vendor_tokens, find_in_syntax, find_passwords, find_numbers)

@@ -1,0 +1,152 @@
+"""Values that a name gives away: `DB_PASSWORD=x`, `"api_key": "x"`, `--token x`, or "my password is x"."""
+
+import re
+from collections.abc import Iterator
+
+from keepfs.gate.secrets.scan import Span, compiled, occurrences, preceding
+from keepfs.gate.secrets.values import (
+    is_filler,
+    is_password_like,
+    is_prose,
+    is_sample,
+    is_stand_in,
+    is_token_like,
+)
+
+_STEMS = (
+    ("pass", "password"),
+    ("pw", "password"),
+    ("secret", "secret"),
+    ("token", "access token"),
+    ("key", "API key"),
+)
+_FOREIGN_STEMS = tuple(
+    (stem, "password") for stem in ("contraseña", "пароль", "密码", "パスワード", "비밀번호")
+)
+_KEY_QUALIFIERS = (
+    "access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption", "license",
+    "master", "openai", "private", "role", "secret", "service", "signing", "subscription",
+)  # fmt: skip
+_PASS_QUALIFIERS = (
+    "admin", "auth", "db", "default", "ftp", "mail", "mongo", "mysql", "pg", "postgres", "redis",
+    "require", "root", "smtp", "ssh", "user", "wifi", "mot de",
+)  # fmt: skip
+_PUBLIC_TOKENS = ("page", "next", "continuation", "cursor", "idempotency", "sync", "cancel", "publickey")
+
+# The rest of a name, which is short: `password_min_length` is about a password, and is not one.
+_NAME_END = (
+    r"(?:word|wort|wd|phrase|code|d|e)?(?:_?\d|_(?:prod|production|staging|dev|live|base))?(?![a-z0-9_])"
+)
+_LINK = (
+    r"""[\\"'`*\]]{0,3} {0,24}(?:: ?(?:str|string) ?(?==))?"""
+    r"""(?P<assign>:=|=>|=(?!=)|:(?!:))(?:\*\* )?[ \t]{0,24}"""
+    r"|(?: (?:for|of|to|on)(?: [^\s,;]{1,40}){1,4}?)?"
+    r"(?P<state>(?: (?:is|was|has been))? (?:set|reset|changed) to"
+    r"| (?:is|was|ist|es|est|to)(?: now| still)?):? {1,4}"
+    r"|(?P<other> ?[是为は] ?:? ?|>(?=[^<\s]{1,256}</)| {1,4})"
+)
+_VALUE = (
+    r"""[bru]?\\?(?P<quote>["'`])(?P<quoted>[^\n]{0,256}?)\\?(?P=quote)|[“‘](?P<curly>[^\n”’]{1,256})[”’]"""
+    r"""|["'`]?(?P<bare>[!#-&(-_a-~\xc0-\xff]{1,4096})"""
+)
+# Where an unquoted value ends in a connection string, a query, an argument list or markup.
+_NEXT_FIELD = r"[;&,][A-Za-z_ ]{1,24}(?:=|$)|</|\\n"
+_MEMBER = r"(?:(?:\??\.|->|::)[A-Za-z_]\w*)"
+# A call or subscript, an attribute, a bracket, or a form's numbered variable.
+_CODE = rf"[A-Za-z_$][\w$]*{_MEMBER}*[(\[<]|[A-Za-z_$]+{_MEMBER}+!?$|[(\[{{]|(?:[a-z]+_)*password[12]$"
+
+
+def find_passwords(text: str) -> Iterator[Span]:
+    lowered = text.lower()
+    for stem, kind in _STEMS if text.isascii() else _STEMS + _FOREIGN_STEMS:
+        if stem not in lowered:
+            continue
+        judged = 0
+        for position in occurrences(stem, lowered):
+            if position < judged or not _is_secret_name(stem, lowered, position):
+                continue
+            name = compiled(_NAME_END).match(lowered, position + len(stem))
+            link = name and compiled(_LINK).match(lowered, name.end())
+            value = link and compiled(_VALUE).match(text, link.end())
+            if link and value:
+                start, end = _extent(value)
+                if end > start and _is_secret(kind, text[start:end], position, link, value):
+                    yield _refine(kind, lowered, position), start, end
+                # Each character is judged about once, however many names a long value holds.
+                judged = end - 64
+
+
+def _is_secret_name(stem: str, lowered: str, position: int) -> bool:
+    before = preceding(lowered, position, 24)
+    if stem == "key":
+        return before.rstrip("_- ").endswith(_KEY_QUALIFIERS)
+    if stem == "token":
+        return not before.rstrip("_- ").endswith(_PUBLIC_TOKENS)
+    if stem in ("pass", "pw") and not lowered.startswith(
+        ("passw", "passphrase", "passcode", "pwd"), position
+    ):
+        # The bare word is everyday English, as in `first_pass` and "tests pass".
+        assigned = stem == "pw" or lowered.startswith(("=", '":'), position + len(stem))
+        qualified = before.rstrip("_ ").endswith(_PASS_QUALIFIERS)
+        return qualified or (assigned and not before[-1:].isalpha())
+    return True
+
+
+def _refine(kind: str, lowered: str, position: int) -> str:
+    before = preceding(lowered, position, 20)
+    return "AWS secret key" if kind == "API key" and "aws" in before and "secret" in before else kind
+
+
+def _extent(value: re.Match[str]) -> tuple[int, int]:
+    if value["bare"] is None:
+        return value.span("curly" if value["curly"] else "quoted")
+    start = value.start("bare")
+    bare = compiled(_NEXT_FIELD).split(value["bare"], maxsplit=1)[0]
+    if bare.startswith("**") and bare.rstrip(".,").endswith("**"):
+        start, bare = start + 2, bare.rstrip(".,")[2:-2]
+    if not bare.endswith("..."):
+        bare = bare.rstrip(".,;:?)]}\\")
+    return start, start + len(bare)
+
+
+def _is_secret(kind: str, candidate: str, position: int, link: re.Match[str], value: re.Match[str]) -> bool:
+    quoted = value["bare"] is None
+    if kind != "password":
+        plausible = is_token_like(candidate) and (len(candidate) >= 20 or not link["other"])
+    elif quoted:
+        plausible = _is_quoted_password(candidate, link, value)
+    else:
+        plausible = is_password_like(candidate) or _is_setting(candidate, position, link, value)
+        if link["other"] == " " and not _is_option(position, link):
+            # With only a space between them, "password Q3-rollout" is as likely as "password hunter2".
+            plausible = plausible and candidate[0].isalpha() and not is_filler(candidate)
+    return plausible and not is_stand_in(candidate) and (quoted or not compiled(_CODE).match(candidate))
+
+
+def _is_quoted_password(candidate: str, link: re.Match[str], value: re.Match[str]) -> bool:
+    # In `input("Password: ") + "x"` the first quote closes a string, and what follows is code.
+    if len(candidate) < 4 or candidate[0] in " ),;+" or candidate[-1] == " " or is_prose(candidate):
+        return False
+    if link["other"] or (value["quote"] == "`" and link["state"]):
+        return is_password_like(candidate)
+    return not (link["assign"] and candidate.endswith("123") and is_sample(candidate[:-3]))
+
+
+def _is_option(position: int, link: re.Match[str]) -> bool:
+    return compiled(r"--(?:[a-z]+-)*$").search(preceding(link.string, position, 24)) is not None
+
+
+def _is_setting(candidate: str, position: int, link: re.Match[str], value: re.Match[str]) -> bool:
+    """Whether a plain word stands where neither a variable nor the rest of a sentence could."""
+    if len(candidate) < 4 or "_" in candidate or is_prose(candidate):
+        return False
+    text = value.string
+    if link[0] == "=":
+        before = preceding(text, position, 1)
+        return text[position : link.start()].isupper() or before == ";" or _is_option(position, link)
+    ends_line = text[value.end() : value.end() + 1] in ("", "\n", "\r") and value["bare"] == candidate
+    if not candidate.islower() or candidate.endswith(("ed", "ing", "ly", "ble", "tion")):
+        return False
+    if link["assign"] == ":":
+        return ends_line and compiled(r"(?:^|\n)[ -]*\w*$").search(preceding(text, position, 40)) is not None
+    return link[0] == " " and _is_option(position, link) and (ends_line or text.startswith(" -", value.end()))
