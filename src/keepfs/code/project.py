@@ -1,0 +1,154 @@
+"""Paths inside a project: keeping an anchor within it, and following a file that moved."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from keepfs.code.hashing import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
+from keepfs.code.languages import is_supported
+
+# What one search may cost. They count work, not time, so a slow machine finds the same file.
+MAX_LISTED_ENTRIES = 100_000
+MAX_READ_FILES = 10_000
+MAX_READ_BYTES = 64 * 1024 * 1024
+MAX_SEARCH_PARSED_BYTES = 600 * 1024
+
+# `git~1` and `keepfs~1` are their short names on Windows.
+_PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})
+_SKIPPED_FOLDERS = frozenset(
+    {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
+    | {"__pycache__", "target", "build", "dist", "out"}
+)
+_GENERATED_FOLDER_MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+
+
+def resolve_inside(root: str, file: str) -> str | None:
+    """The real path of a project-relative file, which need not exist. None if anchors may not point there."""
+    has_drive = file[1:2] == ":" or (os.name == "nt" and ":" in file)
+    if has_drive or file.startswith("/") or "\\" in file or "\0" in file:
+        return None
+    if not _is_allowed(posixpath.normpath(file).split("/")):
+        return None
+    try:
+        top = os.path.realpath(root)
+        real = os.path.realpath(os.path.join(top, file))
+        # After a loop of links, `realpath` leaves the rest of the path unresolved.
+        is_resolved = os.path.realpath(real) == real and not os.path.islink(real)
+        return real if is_resolved and _is_allowed(os.path.relpath(real, top).split(os.sep)) else None
+    except (OSError, ValueError):
+        return None
+
+
+def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str) -> str | None:
+    """The project-relative file that now holds what `file` held, if it is found within the limits above.
+
+    Only contents are compared, so it does not matter how the file was moved, and git is never run.
+    """
+    name = "".join(symbol_path(symbol or "")[-1:]).encode()
+    is_parsed = wanted_hash.startswith(SYNTAX_PREFIX)
+    read_left, parse_left = MAX_READ_BYTES, MAX_SEARCH_PARSED_BYTES
+    for path, entry in islice(_candidates(root, file, is_parsed), MAX_READ_FILES):
+        data = _read(entry, MAX_PARSED_BYTES if is_parsed else read_left)
+        if data is None:
+            continue
+        read_left -= len(data)
+        if name in data:
+            if hash_code(path, data, symbol) == wanted_hash:
+                return path
+            parse_left -= len(data) if is_supported(path) else 0
+        if read_left <= 0 or parse_left <= 0:
+            break
+    return None
+
+
+def _is_allowed(steps: list[str]) -> bool:
+    # Some file systems ignore case and trailing dots.
+    is_private = any(step.lower().rstrip(". ") in _PRIVATE_FOLDERS for step in steps)
+    return steps[0] not in (".", "..") and not is_private
+
+
+def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """The likeliest first: the same name, the same name with another suffix, the same suffix, the rest."""
+    file = posixpath.normpath(file)
+    name = posixpath.basename(file)
+    stem, suffix = posixpath.splitext(name)
+    tiers: list[dict[str, os.DirEntry[str]]] = [{}, {}, {}, {}]
+    for path, entry in _files(root, file):
+        alike = (entry.name == name, entry.name.rpartition(".")[0] == stem, entry.name.endswith(suffix), True)
+        tiers[alike.index(True)][path] = entry
+    for tier in tiers:
+        paths = [path for path in tier if path != file and (path.endswith(suffix) or is_supported(path) == is_parsed)]
+        # A moved file is usually near its old place or just touched; which, we cannot know.
+        nearest = sorted(paths, key=lambda path: (-_likeness(path, file), path))
+        newest = sorted(nearest, key=lambda path: -_changed_at(tier[path]))
+        for path in dict.fromkeys(chain.from_iterable(zip(nearest, newest, strict=True))):
+            yield path, tier[path]
+
+
+def _likeness(path: str, other: str) -> int:
+    return len(os.path.commonprefix([path, other]))  # noqa: RUF071 - a shared start of the name counts too
+
+
+def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Regular files, shallow ones first. A folder name that `file` had in its path is never skipped."""
+    own = set(file.split("/")[:-1]) - _PRIVATE_FOLDERS
+    ignored = _SKIPPED_FOLDERS | _ignored_folders(root)
+    folders, left = deque([""]), MAX_LISTED_ENTRIES
+    while folders and left > 0:
+        folder = folders.popleft()
+        entries = _list(os.path.join(root, folder), left)
+        left -= len(entries)
+        if folder and any(entry.name in _GENERATED_FOLDER_MARKS for entry in entries):
+            continue
+        for entry in entries:
+            path = folder + entry.name
+            if entry.is_file(follow_symlinks=False):
+                if entry.name not in _PRIVATE_FOLDERS:
+                    yield path, entry
+            elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
+                is_skipped = entry.name.startswith(".") or entry.name in ignored or f"/{path}" in ignored
+                if entry.name in own or not is_skipped:
+                    folders.append(path + "/")
+
+
+def _ignored_folders(root: str) -> set[str]:
+    """The plain names and `/paths` in the top `.gitignore`. A line with wildcards matches nothing."""
+    found = [entry for entry in _list(root, MAX_LISTED_ENTRIES) if entry.name == ".gitignore"]
+    data = _read(found[0], MAX_PARSED_BYTES) if found and found[0].is_file(follow_symlinks=False) else None
+    lines = (
+        line.strip().rstrip("/").removeprefix("**/") for line in (data or b"").decode(errors="replace").split("\n")
+    )
+    return {"/" + line.lstrip("/") if "/" in line else line for line in lines}
+
+
+def _list(folder: str, limit: int) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(islice(entries, limit))
+    except OSError:
+        return []
+
+
+def _is_junction(entry: os.DirEntry[str]) -> bool:
+    return os.name == "nt" and bool(getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0))
+
+
+def _changed_at(entry: os.DirEntry[str]) -> int:
+    try:
+        return entry.stat(follow_symlinks=False).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _read(entry: os.DirEntry[str], limit: int) -> bytes | None:
+    try:
+        if entry.stat(follow_symlinks=False).st_size > limit:
+            return None
+        with open(entry.path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return None
