@@ -1,0 +1,1 @@
+"""The files under `.keepfs/`, which are the only truth. Nothing here ranks, judges or indexes."""

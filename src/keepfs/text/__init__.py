@@ -1,0 +1,1 @@
+"""Plain-text analysis: words, terms, passages, dates and token counts. Knows nothing of the store."""

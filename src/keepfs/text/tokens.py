@@ -144,9 +144,7 @@ def _byte_table(replacements: dict[bytes, bytes], *, default: bytes) -> bytes:
 _LOWER = b"abcdefghijklmnopqrstuvwxyz"
 _UPPER = _LOWER.upper()
 _PRINTABLE = bytes(range(ord("!"), ord("~") + 1))
-_TO_SHAPE = _byte_table(
-    {_PRINTABLE: b".", _LOWER: b"a", _UPPER: b"A", b"0123456789": b"0", b" ": b" "}, default=b"x"
-)
+_TO_SHAPE = _byte_table({_PRINTABLE: b".", _LOWER: b"a", _UPPER: b"A", b"0123456789": b"0", b" ": b" "}, default=b"x")
 _TO_WORDS = _byte_table({_LOWER + _UPPER: _LOWER}, default=b" ")
 _TO_ALPHABET_POSITION = _byte_table({_LOWER: bytes(range(1, 27))}, default=b"\0")
 _FROM_DIGIT = bytes.maketrans(b"0123456789", bytes(range(10)))

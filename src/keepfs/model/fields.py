@@ -1,0 +1,223 @@
+"""Between loose fields (front matter, a JSON line, keyword arguments) and a checked `Record`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from keepfs.errors import InvalidInputError, NewerFormatError
+from keepfs.model import limits
+from keepfs.model.record import CHANNELS, CONFIDENCE_BY_CHANNEL, FORMAT, KINDS, Anchor, Event, Record
+from keepfs.model.times import format_time, parse_time
+
+VERSION_KEY = "keepfs"
+_ALIASES = {"time": "created", "created_at": "created", "timestamp": "created", "date": "created", "tag": "tags"}
+
+
+def check_version(what: str, version: object) -> None:
+    if not str(version).isdecimal():
+        raise InvalidInputError(f"{what}: the format version must be a whole number, such as {FORMAT}.")
+    if int(str(version)[:18]) > FORMAT:
+        raise NewerFormatError(
+            f"{what} has format {str(version)[:18]}, and this keepfs reads up to {FORMAT}. Upgrade keepfs to use it."
+        )
+
+
+def clean_text(value: object) -> str:
+    """The text as it is stored: line feeds only, and no blank lines around it."""
+    if not isinstance(value, str):
+        raise InvalidInputError(f"text must be a string, not {type(value).__name__}.")
+    text = value.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip()
+    if not text:
+        raise InvalidInputError("The text is empty. Say what to remember.")
+    limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
+    _check_encodable("The text", text)
+    # The first line keeps its indentation if there are more, since it may be code.
+    start = len(text) - len(text.lstrip())
+    return text[text.rfind("\n", 0, start) + 1 :] if "\n" in text[start:] else text[start:]
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
+    choice = str(value).strip().lower()
+    if choice not in choices:
+        raise InvalidInputError(f"{name} {str(value)[:40]!r} is not known. Use one of: {', '.join(choices)}.")
+    return choice
+
+
+def line(name: str, value: object, limit: int = limits.FIELD_CHARS) -> str:
+    if not isinstance(value, (str, int, float)) or isinstance(value, bool):
+        raise InvalidInputError(f"{name} must be text, not {type(value).__name__}.")
+    text = str(value).strip()
+    if not 0 < len(text) <= limit:
+        raise InvalidInputError(f"{name} must have 1 to {limit} characters.")
+    if not text.isprintable():
+        _check_encodable(name, text)
+        if len(text.splitlines()) > 1 or any(char < " " for char in text):
+            raise InvalidInputError(f"{name} must be one line, with no control characters.")
+    return text
+
+
+def labels(name: str, value: object) -> tuple[str, ...]:
+    """A list, or one string with commas."""
+    items = [part for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    return tuple(dict.fromkeys([line(name, item, limits.LABEL_CHARS) for item in _items(name, items)]))
+
+
+def fraction(name: str, value: object) -> float:
+    try:
+        number = float(str(value).replace(",", "."))
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 1:
+        raise InvalidInputError(f"{name} must be a number from 0 to 1, not {str(value)[:40]!r}.")
+    return number
+
+
+def _check_encodable(name: str, text: str) -> None:
+    try:
+        if b"\0" not in text.encode():
+            return
+    except UnicodeEncodeError:
+        pass
+    raise InvalidInputError(f"{name} is not text: it holds a NUL or broken Unicode. Convert it to UTF-8.")
+
+
+def _items(name: str, value: object) -> list[object]:
+    items = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+    if len(items) > limits.LIST_ITEMS:
+        raise InvalidInputError(f"{name} has more than {limits.LIST_ITEMS} items. Keep the main ones.")
+    return items
+
+
+def _id(name: str, value: object) -> str:
+    text = line(name, value, 64)
+    if not (text.isascii() and text.replace("-", "").replace("_", "").replace(".", "").isalnum()):
+        raise InvalidInputError(f"{name} may hold only letters, digits, '.', '-' and '_'.")
+    return text
+
+
+def _position(name: str, value: object) -> int:
+    if not (str(value).isdecimal() and len(str(value)) < 16):
+        raise InvalidInputError(f"{name} must be a whole number.")
+    return int(str(value))
+
+
+def _anchor(value: object) -> Anchor:
+    if isinstance(value, Anchor):
+        value = value.as_dict()
+    if not isinstance(value, Mapping):
+        file, _, symbol = line("anchor", value).partition("#")
+        value = {"file": file, "symbol": symbol}
+    optional = {key: line(f"anchor {key}", value[key]) for key in ("symbol", "hash") if value.get(key)}
+    return Anchor(file=line("anchor file", value.get("file", "")), **optional)
+
+
+def anchors(name: str, value: object) -> tuple[Anchor, ...]:
+    return tuple(map(_anchor, _items(name, value)))
+
+
+_READERS: dict[str, Callable[[str, Any], object]] = {
+    "id": _id,
+    "created": parse_time,
+    "kind": lambda name, value: one_of(name, value, KINDS),
+    "author": lambda name, value: line(name, value, limits.LABEL_CHARS),
+    "source": line,
+    "channel": lambda name, value: one_of(name, value, CHANNELS),
+    "confidence": fraction,
+    "importance": fraction,
+    "tags": labels,
+    "entities": labels,
+    "anchors": anchors,
+    "supersedes": lambda name, value: tuple(_id(name, item) for item in labels(name, value)),
+    "valid_until": lambda name, value: parse_time(name, value, end_of_day=True),
+    "ref": line,
+    "thread": line,
+    "position": _position,
+}
+FIELD_NAMES = tuple(_READERS)
+
+
+def known_names(fields: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Respell known keys (`Kind`, `valid-until`, `date`), and drop those that are left empty."""
+    named: dict[str, Any] = {}
+    for key, value in fields.items():
+        if key not in _READERS:
+            name = str(key).strip().lower().replace("-", "_").replace(" ", "_")
+            name = _ALIASES.get(name, name)
+            if (name not in _READERS and name not in also) or (name != key and (name in fields or name in named)):
+                named[key] = value
+                continue
+            key = name
+        if value is not None and value != "":
+            named[key] = value
+    return named
+
+
+def to_record(fields: Mapping[str, Any], text: object, **defaults: Any) -> Record:
+    """Check fields that went through `known_names`. `defaults` are trusted, and fill what is missing."""
+    values, extra = defaults, {}
+    for name, value in fields.items():
+        if name in _READERS:
+            values[name] = _READERS[name](name, value)
+        elif name == "extra" and isinstance(value, dict):
+            extra.update(value)
+        else:
+            extra[name] = value
+    if extra:
+        values["extra"] = _check_extra(extra)
+    values.setdefault("confidence", CONFIDENCE_BY_CHANNEL[values.get("channel", "user")])
+    return Record(text=clean_text(text), **values)
+
+
+def _check_extra(extra: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [extra]
+    for _ in range(limits.NESTING + 1):
+        nested = (item for item in level if isinstance(item, (dict, list)))
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    if level:
+        raise InvalidInputError(f"Fields are nested more than {limits.NESTING} deep. Flatten them.")
+    try:
+        json.dumps(extra, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        raise InvalidInputError("Extra fields must be plain JSON: text, finite numbers, lists, maps.") from None
+    return extra
+
+
+def to_fields(record: Record) -> dict[str, Any]:
+    """The record's stated fields as JSON values, without its text and its place."""
+    fields: dict[str, Any] = {}
+    for name in _READERS:
+        value = getattr(record, name)
+        if isinstance(value, datetime):
+            fields[name] = format_time(value)
+        elif name == "anchors" and value:
+            fields[name] = [{key: part for key, part in a.as_dict().items() if part} for a in value]
+        elif value is not None and value != ():
+            fields[name] = list(value) if isinstance(value, tuple) else value
+    if record.extra:
+        fields["extra"] = dict(record.extra)
+    return fields
+
+
+def from_own_fields(fields: dict[str, Any], **more: Any) -> Record:
+    """The reverse of `to_fields`, with no checks: for data that keepfs itself wrote to its index."""
+    for name, value in fields.items():
+        if name in ("created", "valid_until"):
+            fields[name] = datetime.fromisoformat(value)
+        elif type(value) is list:
+            fields[name] = tuple([Anchor(**item) for item in value] if name == "anchors" else value)
+    return Record(**fields, **more)
+
+
+def to_event(fields: object, memory: str | None = None) -> Event:
+    if not isinstance(fields, dict):
+        raise InvalidInputError("An event must be a JSON object with memory, action and at.")
+    check_version("The event", fields.get(VERSION_KEY, FORMAT))
+    return Event(
+        memory=memory or _id("memory", fields.get("memory", "")),
+        action=line("action", fields.get("action", ""), limits.LABEL_CHARS),
+        at=parse_time("at", fields.get("at")),
+        by=line("by", fields["by"], limits.LABEL_CHARS) if fields.get("by") else None,
+    )

@@ -1,0 +1,72 @@
+"""Which memories a call is about."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TypedDict
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import names
+from keepfs.model.fields import line, one_of
+from keepfs.model.record import KINDS
+from keepfs.model.times import When, parse_time
+from keepfs.model.value import Value
+
+
+class Filters(TypedDict, total=False):
+    """All that are given must hold. Of several values any will do, except that every tag must be there."""
+
+    kind: str | Sequence[str] | None
+    tag: str | Sequence[str] | None
+    namespace: str | Sequence[str] | None
+    author: str | Sequence[str] | None
+    user: str | None
+    since: When | None
+    until: When | None
+
+
+class Scope(Value):
+    """Checked filters, together with what the reading agent may see."""
+
+    private: str
+    kinds: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    authors: tuple[str, ...] = ()
+    user: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def may_read(self, namespace: str) -> bool:
+        return not names.is_private(namespace) or names.is_within(namespace, self.private)
+
+    @property
+    def is_filtered(self) -> bool:
+        return self != Scope(private=self.private)
+
+
+def to_scope(agent: str, filters: Filters) -> Scope:
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    user, since, until = filters.get("user"), filters.get("since"), filters.get("until")
+    return Scope(
+        private=names.private_namespace(agent),
+        kinds=tuple(one_of("kind", kind, KINDS) for kind in _values("kind", filters.get("kind"))),
+        tags=tuple(tag.casefold() for tag in _values("tag", filters.get("tag"))),
+        namespaces=tuple(names.parse_namespace(n, agent) for n in _values("namespace", filters.get("namespace"))),
+        authors=_values("author", filters.get("author")),
+        user=None if user is None else names.user_namespace(line("user", user)),
+        since=None if since is None else parse_time("since", since),
+        until=None if until is None else parse_time("until", until, end_of_day=True),
+    )
+
+
+def _values(name: str, value: str | Sequence[str] | None) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    values = [value] if isinstance(value, str) else list(value)
+    # An empty value is usually an unset variable, and must not widen a search or a deletion to everything.
+    if not values or not all(str(item).strip() for item in values):
+        raise InvalidInputError(f"The {name} filter is empty. Give it a value, or leave it out.")
+    return tuple(line(name, item) for item in values)

@@ -1,0 +1,27 @@
+"""Sizes that hold on every way in: the CLI, the SDK, imports and files edited by hand."""
+
+from keepfs.errors import InvalidInputError
+
+TEXT_BYTES = 512 * 1024
+FRONT_MATTER_BYTES = 32 * 1024
+FILE_BYTES = TEXT_BYTES + FRONT_MATTER_BYTES + 64 * 1024  # room for a checkout with CRLF line ends
+CORE_BYTES = 64 * 1024
+IMPORT_LINE_CHARS = 4 * 1024 * 1024  # JSON escapes can make a full-size text six times longer
+QUERY_BYTES = 64 * 1024
+FIELD_CHARS = 1000
+LABEL_CHARS = 200
+LIST_ITEMS = 64
+NESTING = 8
+NAME_BYTES = 100
+HITS = 10_000
+
+
+def check_size(what: str, text: str, limit: int, fix: str) -> None:
+    # Counting characters first refuses a huge text without copying it.
+    if len(text) > limit or len(text.encode(errors="replace")) > limit:
+        raise InvalidInputError(f"{what} is over the limit of {limit // 1024} KiB. {fix}")
+
+
+def check_count(what: str, value: object, low: int, high: int = 10**9) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise InvalidInputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r}.")

@@ -1,0 +1,100 @@
+"""Ids, agent names and namespaces. A namespace is a folder under `memory/`, so it must be safe as a path."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+
+SHARED, USERS, PRIVATE = "shared", "users", "private"
+
+_ID_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_ID_LENGTH = 12
+_WINDOWS_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
+
+
+def new_id() -> str:
+    """60 random bits, so that writers who never meet do not collide."""
+    return _spell(os.urandom(_ID_LENGTH))
+
+
+def derived_id(seed: str) -> str:
+    """A stable id for what has none, such as a bare markdown file."""
+    import hashlib
+
+    return _spell(hashlib.sha256(seed.encode()).digest()[:_ID_LENGTH])
+
+
+def is_native_id(text: str) -> bool:
+    return len(text) == _ID_LENGTH and not text.strip(_ID_ALPHABET)
+
+
+def _spell(data: bytes) -> str:
+    return "".join([_ID_ALPHABET[byte & 31] for byte in data])
+
+
+def folder_name(name: str) -> str:
+    """Any user's or agent's name as one path segment. Different names never share one."""
+    escaped = "".join(c if _is_safe(c) and c != "%" else _escape(c) for c in unicodedata.normalize("NFC", name))
+    if escaped and not _is_portable(escaped):
+        escaped = _escape(escaped[0]) + escaped[1:] if escaped[0] != "%" else escaped
+        escaped = escaped[:-1] + _escape(escaped[-1]) if escaped[-1] in ". " else escaped
+    if not name.strip() or len(escaped.encode()) > limits.NAME_BYTES:
+        raise InvalidInputError(f"The name of a user or agent must have 1 to {limits.NAME_BYTES} bytes.")
+    return escaped
+
+
+def user_namespace(user: str) -> str:
+    return f"{USERS}/{folder_name(user)}"
+
+
+def private_namespace(agent: str) -> str:
+    return f"{PRIVATE}/{folder_name(agent)}"
+
+
+def parse_namespace(text: str, agent: str) -> str:
+    """The full form of a namespace: `market` is `shared/market`, and `private` is this agent's own."""
+    parts = unicodedata.normalize("NFC", text).strip().removeprefix("/memory/").removesuffix("/").split("/")
+    if len(parts) > limits.NESTING or not all(_is_portable(part) for part in parts):
+        raise InvalidInputError(
+            f"{text[:60]!r} is not a namespace. Give up to {limits.NESTING} folder names, such as shared/billing, "
+            f'each of 1 to {limits.NAME_BYTES} bytes, with no leading dot and none of \\ : * ? " < > |.'
+        )
+    top = parts[0].lower()
+    if top == PRIVATE and len(parts) == 1:
+        return private_namespace(agent)
+    return "/".join([top, *parts[1:]] if top in (SHARED, USERS, PRIVATE) else [SHARED, *parts])
+
+
+def is_within(namespace: str, parent: str) -> bool:
+    return namespace == parent or namespace.startswith(parent + "/")
+
+
+def is_private(namespace: str) -> bool:
+    return is_within(namespace, PRIVATE)
+
+
+def space_of(namespace: str) -> str:
+    """The part that says whose a memory is: `shared`, `users/<user>` or `private/<agent>`."""
+    parts = namespace.split("/")
+    return "/".join(parts[:2]) if parts[0] in (USERS, PRIVATE) else SHARED
+
+
+def _is_safe(char: str) -> bool:
+    return char.isprintable() and char not in '/\\:*?"<>|'
+
+
+def _is_portable(name: str) -> bool:
+    return (
+        0 < len(name.encode(errors="replace")) <= limits.NAME_BYTES
+        and all(map(_is_safe, name))
+        and name[0] not in ". "
+        and name[-1] not in ". "
+        and name.partition(".")[0].lower() not in _WINDOWS_DEVICES
+    )
+
+
+def _escape(char: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in char.encode(errors="surrogatepass"))

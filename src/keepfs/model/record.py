@@ -1,0 +1,68 @@
+"""A memory as its file states it, and the events that are appended about it later."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import Any
+
+from keepfs.model.value import Value
+
+FORMAT = 1  # of the store, its memory and event files, its audit lines and its exports
+
+EPISODE = "episode"
+KINDS = ("decision", "constraint", "goal", "preference", "reference", "summary", "note", EPISODE)
+CONFIDENCE_BY_CHANNEL = {"user": 1.0, "agent": 0.8, "tool": 0.6, "external": 0.4}
+CHANNELS = tuple(CONFIDENCE_BY_CHANNEL)
+DEFAULT_IMPORTANCE = 0.5
+
+
+class Anchor(Value):
+    """The code that a memory is about. `hash` is of that code when the memory was written."""
+
+    file: str
+    symbol: str | None = None
+    hash: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}#{self.symbol}" if self.symbol else self.file
+
+
+class Record(Value):
+    id: str
+    text: str
+    kind: str
+    created: datetime
+    namespace: str
+    path: str = ""
+    """Relative to the folder that holds `.keepfs/`, with forward slashes."""
+    author: str | None = None
+    source: str | None = None
+    channel: str = "user"
+    confidence: float = 1.0
+    importance: float = DEFAULT_IMPORTANCE
+    tags: tuple[str, ...] = ()
+    entities: tuple[str, ...] = ()
+    anchors: tuple[Anchor, ...] = ()
+    supersedes: tuple[str, ...] = ()
+    valid_until: datetime | None = None
+    ref: str | None = None
+    """The caller's own name for it, such as a message id."""
+    thread: str | None = None
+    position: int | None = None
+    """Orders the memories of a thread that have the same time."""
+    extra: Mapping[str, Any] = MappingProxyType({})
+    """Fields that keepfs does not know. They are kept and exported."""
+
+
+class Event(Value):
+    """Something that happened to a memory. Its file is never rewritten, so two branches cannot conflict."""
+
+    memory: str
+    action: str
+    at: datetime
+    by: str | None = None
+
+
+FORGOTTEN, RESTORED, VERIFIED = "forgotten", "restored", "verified"

@@ -1,0 +1,130 @@
+"""What reading and writing return. `as_dict()` on any of these is what the CLI prints with `--json`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import Literal
+
+from keepfs.model.record import Event, Record
+from keepfs.model.value import Value
+
+
+class Status(Value):
+    """Four independent dimensions. It is computed from the files on every read, and never stored."""
+
+    validity: Literal["current", "superseded", "expired"] = "current"
+    dispute: Literal["none", "conflicted"] = "none"
+    drift: Literal["none", "stale"] = "none"
+    lifecycle: Literal["active", "unverified", "pending_verification", "archived"] = "active"
+
+
+class Entry(Record):
+    """A memory, and how it stands now."""
+
+    status: Status
+    affirmed: datetime
+    """When it was written, or last said again or verified."""
+    superseded_by: tuple[str, ...] = ()
+    events: tuple[Event, ...] = ()
+    banners: tuple[str, ...] = ()
+    """For each way in which the status is not plain: what is wrong, and what to do."""
+
+
+class Hit(Entry):
+    """A memory that answers a query."""
+
+    score: float
+    """Orders the hits of one query. It does not compare across queries."""
+    relevance: float
+    """From 0 to 1: how much of the query it covers. This is what `min_relevance` tests."""
+    excerpt: bool = False
+    """Whether `text` is only the best passage of a longer memory."""
+    signals: Mapping[str, float] = MappingProxyType({})
+    """With `explain`: the score is the sum of the `+` signals times each of the `x` signals."""
+
+
+class Saved(Value):
+    """What the gate did with a text. A transient one has no id and no file."""
+
+    outcome: Literal["stored", "duplicate", "transient", "held"]
+    id: str | None = None
+    path: str | None = None
+    reason: str | None = None
+    similar: tuple[Entry, ...] = ()
+    """Live memories that this one may correct. If it does, remember it again with `supersedes`."""
+
+
+class Section(Value):
+    name: str
+    ids: tuple[str, ...]
+    omitted: int
+    """Memories left out for lack of room; for `core`, lines."""
+    expand: str | None
+    """The command that shows what was left out."""
+
+
+class Briefing(Value):
+    text: str
+    tokens: int
+    ids: tuple[str, ...]
+    sections: tuple[Section, ...]
+
+
+class Problem(Value):
+    """A file or an imported line that could not be used."""
+
+    path: str
+    message: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.message}"
+
+
+class ImportReport(Value):
+    added: int = 0
+    unchanged: int = 0
+    transient: int = 0
+    refused: int = 0
+    unreadable: int = 0
+    problems: tuple[Problem, ...] = ()
+    """Why lines were not stored: the first 1,000."""
+
+
+class Overview(Value):
+    project: str
+    root: str
+    format: int
+    agent: str
+    mode: str
+    memories: int
+    """Live ones: current, and neither forgotten nor held."""
+    retired: int
+    kinds: Mapping[str, int]
+    namespaces: Mapping[str, int]
+    problems: tuple[Problem, ...]
+    index: str
+
+
+class Checkup(Value):
+    ok: bool
+    memories: int
+    problems: tuple[Problem, ...]
+    """What needs a person. keepfs never rewrites their files."""
+    notes: tuple[Problem, ...]
+    """What is only worth a look, and what was repaired."""
+
+
+class Embedded(Value):
+    model: str
+    embedded: int
+    """Memories that had no vector yet."""
+    mode: str
+
+
+class CoreText(Value):
+    text: str
+    sha256: str
+    """Give this to `write`, which then fails instead of overwriting someone's newer edit."""

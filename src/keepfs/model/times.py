@@ -1,0 +1,87 @@
+"""Times are UTC everywhere. One without a zone is read as UTC, so a store means the same on every machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+
+from keepfs.errors import InvalidInputError
+
+Clock = Callable[[], datetime]
+When = datetime | date | str
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
+
+def system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - EPOCH) // MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    return EPOCH + micros * MICROSECOND
+
+
+def format_time(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def parse_time(name: str, value: object, *, end_of_day: bool = False) -> datetime:
+    """Read any unambiguous spelling. A bare date is its first moment, or with `end_of_day` its last."""
+    try:
+        moment, has_time = _read(value)
+        if end_of_day and not has_time:
+            moment += timedelta(days=1) - MICROSECOND
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        if moment.year >= 1000:
+            return moment
+    except _AmbiguousDateError:
+        raise InvalidInputError(
+            f"{name}: in {value!r}, day and month could be either way round. Write it as YYYY-MM-DD."
+        ) from None
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidInputError(f"{name}: {str(value)[:40]!r} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].")
+
+
+class _AmbiguousDateError(Exception):
+    pass
+
+
+def _read(value: object) -> tuple[datetime, bool]:
+    if isinstance(value, datetime):
+        return value, True
+    text = str(value).strip()
+    if len(text) >= 9 and text.replace(".", "", 1).isdecimal():
+        seconds = float(text)
+        return EPOCH + timedelta(seconds=seconds / 1000 if seconds > 1e11 else seconds), True
+    try:
+        return datetime.fromisoformat(text), len(text) > 10
+    except ValueError:
+        return _read_free_form(text[:100])
+
+
+def _read_free_form(text: str) -> tuple[datetime, bool]:
+    import warnings
+
+    from dateutil import parser
+
+    year_first = re.match(r"\d{4}", text) is not None
+    with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
+        try:
+            # Two different defaults expose what the text leaves out.
+            one = parser.parse(text, default=datetime(2000, 1, 1, 0))
+            other = parser.parse(text, default=datetime(2004, 3, 3, 1))
+            day_first = parser.parse(text, default=datetime(2000, 1, 1, 0), dayfirst=not year_first)
+        except parser.UnknownTimezoneWarning as unknown_zone:
+            raise ValueError(text) from unknown_zone
+    if one.date() != other.date():
+        raise ValueError(text)
+    if one != day_first:
+        raise _AmbiguousDateError
+    return one, one == other

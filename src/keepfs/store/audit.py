@@ -1,0 +1,50 @@
+"""The audit trail: one JSON line for everything that was written, repeated, set aside or refused."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from keepfs.model import names
+from keepfs.model.fields import VERSION_KEY
+from keepfs.model.record import FORMAT
+from keepfs.model.times import format_time
+from keepfs.store import files, git
+from keepfs.store.store import AUDIT, LOCAL, Store, shown
+
+_CLONE = f"{LOCAL}/clone-id"
+
+
+class AuditTrail:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._clone = ""
+
+    def append(self, lines: Iterable[Mapping[str, Any]], at: datetime, *, private: bool, sync: bool) -> None:
+        """Call with the store's lock held. Lines about private memories stay out of git."""
+        start = {VERSION_KEY: FORMAT, "at": format_time(at)}
+        data = "".join([json.dumps({**start, **line}, ensure_ascii=False) + "\n" for line in lines]).encode()
+        with files.explained("write to", shown(AUDIT)):
+            folder = f"{LOCAL}/{AUDIT}" if private else f"{AUDIT}/{self._writer()}"
+            self._store.make_folder(folder)
+            flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | files.BINARY | files.NO_FOLLOW
+            with open(os.open(self._store.path(f"{folder}/{at:%Y-%m}.jsonl"), flags, 0o666), "rb+") as trail:
+                if trail.seek(0, os.SEEK_END):
+                    trail.seek(-1, os.SEEK_END)
+                    if trail.read(1) != b"\n":  # a writer was killed in mid-line
+                        data = b"\n" + data
+                trail.write(data)
+                if sync:
+                    trail.flush()
+                    os.fsync(trail.fileno())
+
+    def _writer(self) -> str:
+        """One writer is one branch of one clone, so no two histories ever append to the same file."""
+        if not self._clone:
+            if not self._store.read(_CLONE, 1024):
+                files.replace_file(self._store.path(_CLONE), names.new_id().encode())
+            self._clone = repr(self._store.read(_CLONE, 1024))
+        return names.derived_id(ascii((self._clone, self._store.root, git.head(self._store.root))))

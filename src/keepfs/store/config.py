@@ -1,0 +1,123 @@
+"""Settings come from the store's `config.toml`, then the user's own, then the defaults."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from keepfs.errors import InvalidInputError, RefusedError, StorageError
+from keepfs.model.fields import check_version
+from keepfs.model.record import FORMAT
+from keepfs.store import files, system
+from keepfs.store.settings import SETTINGS, is_provider_option, is_safe_in_a_store, read_setting
+from keepfs.store.store import Store, shown
+
+CONFIG = "config.toml"
+_LIMIT = 256 * 1024
+
+
+class Config:
+    """Follows both files, so that a long-lived process sees an edit at its next call."""
+
+    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+        self._store = store
+        self._warn = warn
+        self._user_path = os.path.join(system.config_home(), CONFIG)
+        self._seen: tuple[bytes | None, bytes | None] | None = None
+        self._of_store: dict[str, Any] = {}
+        self._of_user: dict[str, Any] = {}
+
+    def reload(self) -> None:
+        now = (self._store.read(CONFIG, _LIMIT), self._read_user_file())
+        if now == self._seen:
+            return
+        of_store = self._parse(shown(CONFIG), now[0])
+        self._of_user = self._parse(self._user_path, now[1])
+        self._of_store = {key: value for key, value in of_store.items() if is_safe_in_a_store(key, value)}
+        if ignored := sorted(of_store.keys() - self._of_store.keys()):
+            self._warn(f"{shown(CONFIG)}: ignored {', '.join(ignored)}. {_USER_ONLY}")
+        self._seen = now
+
+    def get(self, key: str) -> Any:
+        for values in (self._of_store, self._of_user):
+            if key in values:
+                return values[key]
+        return SETTINGS[key].default if key in SETTINGS else read_setting(key, None)
+
+    def all(self) -> dict[str, Any]:
+        return {key: self.get(key) for key in (*SETTINGS, *self._of_user, *self._of_store)}
+
+    def provider(self, table: str) -> tuple[str | None, dict[str, Any]]:
+        """The provider that the user chose for `embedder`, `reranker` or `extractor`, and its options."""
+        options = {k.partition(".")[2]: v for k, v in self._of_user.items() if k.startswith(f"{table}.")}
+        name = options.pop("provider", None)
+        model = self._of_store.get(f"{table}.model")
+        if name in (None, "local") and model and not options:
+            options["model"] = model
+        return name, options
+
+    def set(self, key: str, value: object, *, user: bool) -> None:
+        """Change one setting, or with None remove it. Comments and other settings stay as they are."""
+        if value is not None:
+            value = read_setting(key, value)
+            if not user and not is_safe_in_a_store(key, value):
+                raise RefusedError(f"{key} cannot be set in a store. {_USER_ONLY}")
+        elif key not in SETTINGS:
+            read_setting(key, None)
+        if user:
+            data = _edited(self._user_path, self._read_user_file(), key, value)
+            with files.explained("write", self._user_path):
+                os.makedirs(os.path.dirname(self._user_path), exist_ok=True)
+                files.replace_file(os.path.realpath(self._user_path), data)
+        else:
+            was = self._store.read(CONFIG, _LIMIT)
+            self._store.replace(CONFIG, _edited(shown(CONFIG), was, key, value), was=was, limit=_LIMIT)
+        self.reload()
+
+    def _read_user_file(self) -> bytes | None:
+        if not os.path.isfile(self._user_path):
+            return None
+        with files.explained("read", self._user_path), open(self._user_path, "rb") as file:
+            return file.read(_LIMIT)
+
+    def _parse(self, where: str, data: bytes | None) -> dict[str, Any]:
+        import tomllib
+
+        try:
+            document = tomllib.loads(files.decode(data or b""))
+        except (ValueError, RecursionError) as error:
+            raise StorageError(f"{where} is not valid TOML: {error}. Fix that line.") from None
+        check_version(where, document.pop("format", FORMAT))
+        flat: dict[str, Any] = {}
+        for name, value in document.items():
+            flat.update({f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value})
+        values = {}
+        for spelling, value in flat.items():
+            key = spelling.lower().replace("-", "_")
+            if key not in SETTINGS and not is_provider_option(key):
+                self._warn(f"{where}: ignored {key[:60]!r}, which is not a setting. `keepfs config` lists them.")
+                continue
+            try:
+                values[key] = read_setting(key, value)
+            except InvalidInputError as error:
+                raise StorageError(f"{where}: {error}") from None
+        return values
+
+
+_USER_ONLY = "Providers, hosts and model folders are chosen by each user: `keepfs config set --user KEY VALUE`."
+
+
+def _edited(where: str, data: bytes | None, key: str, value: object) -> bytes:
+    import tomlkit
+
+    document = tomlkit.parse(files.decode(data) if data else f"format = {FORMAT}\n")
+    table_name, _, name = key.rpartition(".")
+    table: Any = document.setdefault(table_name, tomlkit.table()) if table_name else document
+    if not isinstance(table, dict):
+        raise StorageError(f"{where}: {table_name} must be a table. Remove that line.")
+    if value is None:
+        table.pop(name, None)
+    else:
+        table[name] = value
+    return tomlkit.dumps(document).encode()

@@ -1,0 +1,132 @@
+"""Safe reads and durable writes of single files."""
+
+from __future__ import annotations
+
+import codecs
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from keepfs.errors import InvalidInputError, StorageError
+from keepfs.store.system import sync_folder
+
+BINARY = getattr(os, "O_BINARY", 0)
+NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+NOT_FOLLOWED = "It is a symbolic link, which keepfs does not follow. Put the real file or folder here."
+
+# File times advance in ticks, so a second change within one tick leaves no trace.
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+UNSETTLED = 0
+
+_FIXES = {
+    errno.ENOSPC: "the disk is full. Free some space, then retry",
+    errno.EDQUOT: "the disk quota is used up. Free some space, then retry",
+    errno.EROFS: "the file system is read-only. Use a writable copy",
+    errno.EACCES: "permission denied. It is read-only or belongs to another user: fix its permissions",
+    errno.EISDIR: "it is a folder. Give a file",
+    errno.ENOENT: "there is no such file or folder. Check the path",
+}
+
+
+@contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Turn an operating system error into one that names the file and the fix."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = _FIXES.get(error.errno or 0, error.strerror or str(error))
+        raise StorageError(f"Cannot {action} {path}: {cause}.") from error
+
+
+def stamp(info: os.stat_result) -> int:
+    """A number that changes when the file does. The change time catches tools that restore the other."""
+    return (info.st_mtime_ns + 3 * info.st_ctime_ns + info.st_size) & 0x3FFF_FFFF_FFFF_FFFF
+
+
+def settled_stamp(info: os.stat_result) -> int:
+    """The stamp to remember a file by, or one that matches nothing while it could still change unseen."""
+    tick = _TICK_NS if info.st_mtime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    return stamp(info) if abs(time.time_ns() - info.st_mtime_ns) >= tick else UNSETTLED
+
+
+def settle(path: str) -> None:
+    """Date our own change one tick back, so that any later one is told apart at once."""
+    moment = time.time_ns() - _TICK_NS
+    with suppress(OSError):
+        os.utime(path, ns=(moment, moment))
+
+
+def read_bytes(path: str, limit: int, info: os.stat_result | None = None) -> bytes:
+    """Read a regular file. A link could lead out of the store, and a pipe would never end."""
+    info = info or os.lstat(path)
+    if stat.S_ISLNK(info.st_mode):
+        raise InvalidInputError(NOT_FOLLOWED)
+    if not stat.S_ISREG(info.st_mode):
+        raise InvalidInputError("It is not a regular file. Remove it.")
+    if info.st_size <= limit:
+        with open(os.open(path, os.O_RDONLY | BINARY | NO_FOLLOW), "rb") as file:
+            data = file.read(info.st_size + 1)
+            data += file.read(limit) if len(data) > info.st_size else b""
+        if len(data) <= limit:
+            return data
+    raise InvalidInputError(f"It is over the limit of {limit // 1024} KiB. Split or shorten it.")
+
+
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+def decode(data: bytes) -> str:
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInputError(f"Line {line} is not UTF-8, or is cut short. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def sha256(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
+def write_new(path: str, data: bytes, *, sync: bool = True) -> None:
+    """Write a file that nothing reads yet. Callers then rename it into place."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+        settle(path)
+        if sync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file(path: str) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None) -> None:
+    """Swap in new contents durably and at once. `still_wanted` runs at the last moment, and may raise."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
+    try:
+        write_new(temporary, data)
+        with suppress(FileNotFoundError):
+            os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+        if still_wanted:
+            still_wanted()
+        os.replace(temporary, path)
+    finally:
+        with suppress(OSError):
+            os.remove(temporary)
+    sync_folder(folder)

@@ -1,0 +1,78 @@
+"""The two kinds of file that the index reads: a memory, and an event about one."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import datetime
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import names
+from keepfs.model.fields import VERSION_KEY, check_version, known_names, to_event, to_fields, to_record
+from keepfs.model.record import FORMAT, Event, Record
+from keepfs.store import files, frontmatter
+from keepfs.store.conflicts import check_merged, marker_line
+from keepfs.store.store import EVENTS, MEMORY, shown
+from keepfs.text.words import chunks
+
+# Set when the text itself quotes conflict markers, so that they are not taken for a failed merge.
+_QUOTES_MARKERS = "quotes_conflict_markers"
+_SLUG_CHARS = 40
+_NOT_SLUG = re.compile(r"[^a-z0-9]+")
+
+
+def memory_name(record: Record) -> str:
+    """Lower-case ASCII and an id, so that no two names collide on any file system."""
+    slug = _NOT_SLUG.sub("-", " ".join(chunks(record.text[: 2 * _SLUG_CHARS])).lower()).strip("-")
+    if len(slug) > _SLUG_CHARS:
+        slug = slug[: _SLUG_CHARS + 1].rpartition("-")[0]
+    suffix = record.id if names.is_native_id(record.id) else names.derived_id(record.id)
+    return f"{MEMORY}/{record.namespace}/{slug or record.kind}-{suffix}.md"
+
+
+def render_memory(record: Record) -> bytes:
+    fields = {VERSION_KEY: FORMAT, **to_fields(record)}
+    if marker_line(record.text):
+        fields[_QUOTES_MARKERS] = "yes"
+    return frontmatter.render(fields, record.text).encode()
+
+
+def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
+    """Read a memory file. A bare one is a person's note, dated by the file and named by its path."""
+    text = files.decode(data)
+    if f"\n{_QUOTES_MARKERS}: " not in text:
+        check_merged(text)
+    raw, body = frontmatter.parse(text)
+    fields = known_names(raw, also=(VERSION_KEY, _QUOTES_MARKERS))
+    check_version("It", fields.pop(VERSION_KEY, FORMAT))
+    fields.pop(_QUOTES_MARKERS, None)
+    if not body.strip():
+        raise InvalidInputError("It has no text, so it may be cut short. Restore it, write some, or delete it.")
+    if "id" not in fields:
+        fields["id"] = names.derived_id(name)
+    return to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
+
+
+def namespace_of(name: str) -> str:
+    """A file's folder is its namespace. One dropped outside the three top folders counts as shared."""
+    folder = name.rpartition("/")[0].partition("/")[2]
+    top, slash, rest = folder.partition("/")
+    if top.lower() in (names.SHARED, names.USERS, names.PRIVATE):
+        return top.lower() + slash + rest
+    return f"{names.SHARED}/{folder}".rstrip("/")
+
+
+def event_name(event: Event, namespace: str) -> str:
+    return f"{EVENTS}/{names.space_of(namespace)}/{event.at:%Y%m%d}-{names.new_id()}.json"
+
+
+def render_event(event: Event) -> bytes:
+    return (json.dumps({VERSION_KEY: FORMAT, **event.as_dict()}, ensure_ascii=False) + "\n").encode()
+
+
+def parse_event(data: bytes) -> Event:
+    try:
+        fields = json.loads(files.decode(data))
+    except (json.JSONDecodeError, RecursionError):
+        raise InvalidInputError("It is not valid JSON, so it may be cut short. Restore it, or delete it.") from None
+    return to_event(fields)

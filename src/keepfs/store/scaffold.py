@@ -1,0 +1,45 @@
+"""The files that a new store starts with."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from keepfs.model.record import FORMAT
+from keepfs.store import files
+from keepfs.store.config import CONFIG
+from keepfs.store.core import CORE
+from keepfs.store.store import MEMORY, Store
+
+_CORE = """\
+<!--
+Core memory. Everything outside this comment opens every briefing, so keep it short:
+what the project is, and the few rules that always hold.
+-->
+"""
+
+GIT_FILES = {
+    ".gitignore": "# These never leave this machine.\n/local/\n/memory/private/\n/events/private/\n.*.tmp\n",
+    ".gitattributes": "# Audit lines are only ever added, so both sides of a merge are right.\n*.jsonl merge=union\n",
+}
+
+
+def create(store: Store, project: str | None) -> None:
+    """Write what is missing, and leave alone what is there."""
+    with files.explained("create", store.folder):
+        os.makedirs(store.folder, exist_ok=True)
+        store.make_folder(f"{MEMORY}/shared")
+    named = f"project = {json.dumps(project, ensure_ascii=False)}\n" if project else ""
+    settings = f"format = {FORMAT}\n{named}"
+    write_missing(store, {**GIT_FILES, CORE: _CORE, CONFIG: f"# `keepfs config` lists every setting.\n{settings}"})
+
+
+def write_missing(store: Store, texts: dict[str, str]) -> list[str]:
+    if all(os.path.lexists(store.path(name)) for name in texts):
+        return []
+    with store.lock():
+        missing = [name for name in texts if not os.path.lexists(store.path(name))]
+        for name in missing:
+            with files.explained("write", store.path(name)):
+                files.replace_file(store.path(name), texts[name].encode())
+    return missing

@@ -1,0 +1,68 @@
+"""Every setting: its default, its meaning, and what it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.model.fields import line, one_of
+from keepfs.model.value import Value
+
+MODES = ("lexical", "hybrid", "rerank")
+PROVIDER_TABLES = ("embedder", "reranker", "extractor")
+_DECAY_DAYS = {
+    "decision": 365, "constraint": 180, "reference": 180, "goal": 120, "preference": 90, "summary": 60, "note": 30,
+}  # fmt: skip
+
+
+class Setting(Value):
+    default: Any
+    read: Callable[[str, Any], Any]
+    help: str
+
+
+def _whole_number(key: str, value: object) -> int:
+    if not (str(value).isdecimal() and len(str(value)) < 8):
+        raise InvalidInputError(f"{key} must be a whole number under ten million, not {str(value)[:40]!r}.")
+    return int(str(value))
+
+
+def _choice(*choices: str) -> Callable[[str, Any], str]:
+    return lambda key, value: one_of(key, value, choices)
+
+
+SETTINGS = {
+    "project": Setting(default="", read=line, help="the name at the top of a briefing; the folder's if empty"),
+    "recall.mode": Setting(default="lexical", read=_choice(*MODES), help="lexical, hybrid or rerank"),
+    "context.budget": Setting(default=0, read=_whole_number, help="tokens in a briefing; 0 means about 6 KB"),
+    "gate.personal_data": Setting(
+        default="allow", read=_choice("allow", "redact", "reject"), help="e-mail, phone: allow, redact or reject"
+    ),
+    **{
+        f"decay.{kind}": Setting(default=days, read=_whole_number, help="days until unverified; 0 means never")
+        for kind, days in _DECAY_DAYS.items()
+    },
+}
+
+
+def is_provider_option(key: str) -> bool:
+    table, _, option = key.partition(".")
+    return table in PROVIDER_TABLES and option.isidentifier()
+
+
+def is_safe_in_a_store(key: str, value: object) -> bool:
+    """A cloned repository may name a public model to run locally. Hosts, keys and code are the user's choice."""
+    if not is_provider_option(key):
+        return True
+    from keepfs.providers import is_hub_model
+
+    return key in ("embedder.model", "reranker.model") and is_hub_model(str(value))
+
+
+def read_setting(key: str, value: object) -> Any:
+    if is_provider_option(key):
+        return value
+    if key not in SETTINGS:
+        raise InvalidInputError(f"There is no setting {key[:60]!r}. `keepfs config` lists them.")
+    return SETTINGS[key].read(key, value)

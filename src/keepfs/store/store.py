@@ -1,0 +1,140 @@
+"""One `.keepfs/` folder: finding it, locking it, and adding files to it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.store import files, git, system
+from keepfs.store.lock import locked
+
+FOLDER = ".keepfs"
+MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
+SCRATCH = f"{LOCAL}/tmp"
+
+_FILES_WORTH_ONE_SYNC = 32
+
+
+def find_root(start: str, *, search: bool) -> str:
+    """The folder that holds `.keepfs/`: `start`, or with `search` the nearest one above it."""
+    start = os.path.realpath(start)
+    if not os.path.isdir(start):
+        raise NotFoundError(f"{start} is not a folder. Check the path, or run `keepfs init` to make a store there.")
+    if os.path.basename(start) == FOLDER:
+        return os.path.dirname(start)
+    passed = []
+    for folder in git.upward(start):
+        if search or folder == start:
+            if _holds_store(folder):
+                return folder
+            passed.append(folder)
+        # A worktree whose branch has no store shares that of the main checkout.
+        if main := git.main_checkout(folder):
+            for twin in (os.path.normpath(os.path.join(main, os.path.relpath(p, folder))) for p in passed):
+                if _holds_store(twin):
+                    return twin
+    raise NotFoundError(f"No keepfs store in {start}{' or above it' * search}. Run `keepfs init` to make one.")
+
+
+def _holds_store(folder: str) -> bool:
+    return os.path.isdir(os.path.join(folder, FOLDER))
+
+
+def shown(name: str) -> str:
+    """A path inside the store as users see it: from the project's root."""
+    return f"{FOLDER}/{name}"
+
+
+class Store:
+    """Every `name` is a path inside `.keepfs/`, with forward slashes."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.folder = os.path.join(root, FOLDER)
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def unused(self, name: str) -> str:
+        """This name, or if a file has it (a damaged copy of the same memory, say), one that is free."""
+        stem, dot, suffix = name.rpartition(".")
+        return f"{stem}-{os.urandom(4).hex()}{dot}{suffix}" if os.path.lexists(self.path(name)) else name
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Held by writers. Readers need none, because files appear whole."""
+        with files.explained("write to", self.folder):
+            self.make_folder(LOCAL)
+        return locked(self.path(f"{LOCAL}/lock"))
+
+    def make_folder(self, name: str) -> None:
+        """Create it durably, and never through a link, which a cloned repository could aim anywhere."""
+        path = self.folder
+        for part in name.split("/"):
+            parent, path = path, f"{path}/{part}"
+            try:
+                mode = os.lstat(path).st_mode
+            except FileNotFoundError:
+                with suppress(FileExistsError):
+                    os.mkdir(path)
+                system.sync_folder(parent)
+                continue
+            if not stat.S_ISDIR(mode):
+                cause = files.NOT_FOLLOWED if stat.S_ISLNK(mode) else "It is a file, not a folder. Move it away."
+                raise StorageError(f"Cannot write to {path}. {cause}")
+
+    def read(self, name: str, limit: int) -> bytes | None:
+        with files.explained("read", shown(name)):
+            try:
+                return files.read_bytes(self.path(name), limit)
+            except FileNotFoundError:
+                return None
+            except InvalidInputError as error:
+                raise StorageError(f"{shown(name)}: {error}") from None
+
+    def replace(self, name: str, data: bytes, *, was: bytes | None, limit: int) -> None:
+        """Change a file that people also edit, but only if it still holds what the caller read."""
+
+        def check_unchanged() -> None:
+            if self.read(name, limit) != was:
+                raise ConflictError(f"{shown(name)} changed since it was read. Read it again, then retry.")
+
+        with self.lock(), files.explained("write", shown(name)):
+            files.replace_file(self.path(name), data, check_unchanged)
+
+    def add(self, contents: Mapping[str, bytes]) -> dict[str, tuple[int, int]]:
+        """Add new files, with the lock held. All are durable on return, and each appears whole or not at all.
+
+        Returns the stamp of each of their folders just before and just after.
+        """
+        folders = {name.rpartition("/")[0] for name in contents}
+        prefix = self.path(f"{SCRATCH}/{os.urandom(6).hex()}")
+        waiting = {f"{prefix}-{number}": name for number, name in enumerate(contents)}
+        many = len(contents) >= _FILES_WORTH_ONE_SYNC
+        try:
+            with files.explained("write to", shown(min(folders))):
+                for folder in (SCRATCH, *folders):
+                    self.make_folder(folder)
+                for temporary, name in waiting.items():
+                    files.write_new(temporary, contents[name], sync=not many)
+                if many and not system.sync_file_system(self.folder):
+                    for temporary in waiting:
+                        files.sync_file(temporary)
+                before = {folder: files.stamp(os.lstat(self.path(folder))) for folder in folders}
+                for temporary, name in list(waiting.items()):
+                    os.rename(temporary, self.path(name))
+                    del waiting[temporary]
+                stamps = {folder: (before[folder], self._settle(folder)) for folder in folders}
+                for folder in folders:
+                    system.sync_folder(self.path(folder))
+                return stamps
+        finally:
+            for temporary in waiting:
+                with suppress(OSError):
+                    os.remove(temporary)
+
+    def _settle(self, folder: str) -> int:
+        files.settle(self.path(folder))
+        return files.settled_stamp(os.lstat(self.path(folder)))

@@ -1,0 +1,73 @@
+"""What differs between operating systems. Every shortcut here has a portable way beside it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
+_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
+
+
+def cache_home() -> str:
+    return _home("XDG_CACHE_HOME", "LOCALAPPDATA", ".cache")
+
+
+def config_home() -> str:
+    return _home("XDG_CONFIG_HOME", "APPDATA", ".config")
+
+
+def _home(xdg_variable: str, windows_variable: str, fallback: str) -> str:
+    base = os.environ.get(xdg_variable) or (os.name == "nt" and os.environ.get(windows_variable))
+    return os.path.abspath(os.path.join(base or os.path.join(os.path.expanduser("~"), fallback), "keepfs"))
+
+
+def login_name() -> str:
+    return os.environ.get("LOGNAME") or os.environ.get("USER") or os.environ.get("USERNAME") or "user"
+
+
+def is_local_linux_disk(path: str) -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        with open("/proc/self/mounts", errors="surrogateescape") as table:
+            mounts = {point.replace("\\040", " "): kind for _, point, kind, *_ in map(str.split, table)}
+    except OSError:
+        return False
+    path = os.path.realpath(path)
+    while path not in mounts and path != "/":
+        path = os.path.dirname(path)
+    return mounts.get(path) in _LOCAL_FILE_SYSTEMS
+
+
+def sync_file_system(path: str) -> bool:
+    """Make everything on this disk durable in one call. False where that cannot be relied on."""
+    if not is_local_linux_disk(path):
+        return False
+    try:
+        import ctypes
+
+        syncfs = ctypes.CDLL(None).syncfs
+    except (ImportError, OSError, AttributeError):
+        return False
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return bool(syncfs(descriptor) == 0)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(path: str) -> None:
+    """Make a rename durable. Windows cannot open a folder, and journals the rename itself."""
+    if os.name == "nt":
+        return
+    import errno
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks have no such call
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,31 @@
+"""Cheap facts about a text: its fingerprint, who speaks, and what sort of statement it is."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from keepfs.text.english import TIME_WORDS
+
+TELLS_WHEN = 1
+
+_SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
+
+
+def fingerprint(text: str) -> int:
+    """Equal for texts that differ only in spacing or case."""
+    import hashlib
+
+    normal = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return int.from_bytes(hashlib.sha256(normal.encode()).digest()[:8], signed=True)
+
+
+def split_speaker(text: str) -> tuple[str, str]:
+    """The name in a leading `Name: `, or an empty one, and the rest of the text."""
+    label = _SPEAKER.match(text)
+    return (label[1], text[label.end() :]) if label else ("", text)
+
+
+def traits_of(chunks: Iterable[str]) -> int:
+    return 0 if TIME_WORDS.isdisjoint(map(str.lower, chunks)) else TELLS_WHEN
