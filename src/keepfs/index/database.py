@@ -1,0 +1,139 @@
+"""The index's SQLite file: its place, its schema, and starting it afresh."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import zlib
+from contextlib import suppress
+
+from keepfs.store import system
+from keepfs.store.lock import WAIT_SECONDS, locked
+
+# Raise this when the schema or the text analysis changes. Each version has its own file.
+_VERSION = 1
+ROOT_NOTE = "root"
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE folders (name TEXT PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
+CREATE INDEX folders_in_any_case ON folders (name COLLATE NOCASE);
+CREATE TABLE files (doc INTEGER PRIMARY KEY, folder TEXT, name TEXT, stamp INTEGER, sha TEXT, problem TEXT);
+CREATE INDEX files_by_name ON files (folder, name, stamp);
+CREATE INDEX files_with_problems ON files (doc) WHERE problem IS NOT NULL;
+
+CREATE TABLE memories (
+    doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, kind TEXT, author TEXT, created INTEGER, importance REAL,
+    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER
+);
+CREATE INDEX memories_by_id ON memories (id);
+CREATE INDEX memories_by_text ON memories (fingerprint, namespace, ref, thread, created);
+CREATE INDEX memories_by_time ON memories (created);
+CREATE INDEX memories_by_kind ON memories (kind, importance, created);
+CREATE INDEX memories_by_thread ON memories (thread, namespace, created, position, id) WHERE thread IS NOT NULL;
+CREATE TABLE bodies (doc INTEGER PRIMARY KEY, path TEXT, fields TEXT, terms TEXT, text TEXT);
+CREATE TABLE tags (doc INTEGER, tag TEXT, PRIMARY KEY (doc, tag)) WITHOUT ROWID;
+CREATE TABLE supersessions (doc INTEGER, target TEXT, PRIMARY KEY (doc, target)) WITHOUT ROWID;
+CREATE INDEX supersessions_by_target ON supersessions (target);
+CREATE TABLE events (doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, agent TEXT);
+CREATE INDEX events_by_memory ON events (memory);
+
+CREATE VIRTUAL TABLE search USING fts5(
+    terms, content='', columnsize=0, tokenize="ascii tokenchars '-_./:+#''@'"
+);
+CREATE VIRTUAL TABLE occurrences USING fts5vocab(search, instance);
+CREATE TABLE frequencies (term TEXT PRIMARY KEY, memories INTEGER) WITHOUT ROWID;
+CREATE TABLE words (word TEXT PRIMARY KEY, backwards TEXT, term TEXT) WITHOUT ROWID;
+CREATE INDEX words_backwards ON words (backwards);
+CREATE TABLE speakers (number INTEGER PRIMARY KEY, name TEXT UNIQUE);
+CREATE TABLE column_blocks (block INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE totals (memories INTEGER, threaded INTEGER, terms INTEGER);
+INSERT INTO totals VALUES (0, 0, 0);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+
+
+class DamagedIndexError(sqlite3.DatabaseError):
+    """SQLite read the file, but what it holds makes no sense."""
+
+
+def cache_folder(root: str) -> str:
+    label = "".join(char for char in os.path.basename(root) if char.isascii() and char.isalnum())[:30]
+    path = os.fsencode(root)
+    return os.path.join(system.cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
+
+
+def index_path(root: str) -> str:
+    return os.path.join(cache_folder(root), f"index-{_VERSION}.db")
+
+
+def identity(path: str) -> int | None:
+    """Changes when the file is deleted or replaced."""
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
+def connect(path: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        # In WAL mode this never waits for the disk, and a power cut loses commits but corrupts nothing.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA cache_size = -16000")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def open_on_disk(root: str) -> sqlite3.Connection:
+    path = index_path(root)
+    if identity(path) is None:
+        _create(root, path)
+    connection = connect(path)
+    if connection.execute("PRAGMA user_version").fetchone() != (_VERSION,):
+        connection.close()
+        raise DamagedIndexError("it has no schema")
+    return connection
+
+
+def open_in_memory() -> sqlite3.Connection:
+    connection = connect(":memory:")
+    connection.executescript(_SCHEMA)
+    return connection
+
+
+def _create(root: str, path: str) -> None:
+    folder = os.path.dirname(path)
+    os.makedirs(folder, mode=0o700, exist_ok=True)  # it holds private memories too
+    with locked(os.path.join(folder, "lock")):
+        if identity(path) is not None:
+            return
+        with open(os.path.join(folder, ROOT_NOTE), "wb") as note:
+            note.write(os.fsencode(root))
+        # Built aside and renamed, so that nobody opens it half made or with an earlier index's log.
+        remove(path)
+        remove(draft := f"{path}.new")
+        connection = connect(draft)
+        try:
+            connection.executescript(_SCHEMA + "PRAGMA journal_mode = WAL;")
+        finally:
+            connection.close()
+        os.replace(draft, path)
+
+
+def discard(root: str, which: int | None) -> None:
+    """Delete the index, unless another process has already replaced it."""
+    path = index_path(root)
+    if which is not None and identity(path) == which:
+        with locked(os.path.join(os.path.dirname(path), "lock")):
+            if identity(path) == which:
+                remove(path)
+
+
+def remove(path: str) -> None:
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        with suppress(FileNotFoundError):
+            os.remove(path + suffix)

@@ -1,0 +1,137 @@
+"""The index as the rest of keepfs uses it: always fresh, and repaired without being asked."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from keepfs.errors import StorageError
+from keepfs.index import database
+from keepfs.index.catalog import Catalog
+from keepfs.index.freshness import Depth, Freshness, Progress
+from keepfs.index.tables import Tables
+from keepfs.index.writer import Reading
+from keepfs.model.record import Event, Record
+from keepfs.store import files
+from keepfs.store.lock import WAIT_SECONDS, is_busy
+from keepfs.store.store import Store
+
+T = TypeVar("T")
+
+# A child process must neither use nor close its parent's connections.
+_inherited: list[object] = []
+
+
+class Index:
+    """Not thread-safe: `Memory` lets one thread in at a time."""
+
+    def __init__(self, store: Store, warn: Callable[[str], None], progress: Progress) -> None:
+        self._store = store
+        self._warn = warn
+        self._progress = progress
+        self.path = database.index_path(store.root)
+        self._open: tuple[Tables, Freshness] | None = None
+        self._opened_as: tuple[int, int | None] = (0, None)
+        self._in_memory = False
+
+    def read(self, job: Callable[[Catalog], T], depth: Depth | None = "files") -> T:
+        """Run `job` on a consistent view, after catching up with the files. It may be run more than once."""
+
+        def attempt(tables: Tables, freshness: Freshness, is_new: bool) -> T:
+            if depth or is_new:
+                freshness.refresh(depth or "folders")
+            with tables.reading() as catalog:
+                return job(catalog)
+
+        return self._repairing(attempt)
+
+    def changed(self, names: Iterable[str]) -> bool:
+        """After a `read` that could not look at every file: did any of these change? They are fresh now."""
+        names = list(names)
+        return self._repairing(lambda _, freshness, is_new: not freshness.is_exact and freshness.recheck(names))
+
+    def unreachable(self) -> Mapping[str, str]:
+        """Folders that the last scan could not enter, and why."""
+        return self._open[1].unreachable if self._open else {}
+
+    def write(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
+        """Add new files to the store, whose lock the caller holds, and index them without reading them back."""
+        folder_stamps = self._store.add({name: data for name, (data, _) in contents.items()})
+
+        def attempt(tables: Tables, _: Freshness, is_new: bool) -> None:
+            readings = [
+                Reading(name=name, stamp=files.settled_stamp(self._stat(name)), sha=files.sha256(data), content=content)
+                for name, (data, content) in contents.items()
+            ]
+            with tables.writing() as writer:
+                writer.add([reading for reading in readings if not writer.known(reading.name)])
+                for folder, (before, after) in folder_stamps.items():
+                    writer.advance_folder(folder, before, after)
+
+        # The files are safe, and the next scan finds them if this fails.
+        with suppress(StorageError, OSError):
+            self._repairing(attempt)
+
+    def rebuild(self) -> None:
+        self.close()
+        with suppress(OSError, StorageError):
+            database.discard(self._store.root, database.identity(self.path))
+        self.read(lambda _: None, "everything")
+
+    def _stat(self, name: str) -> os.stat_result:
+        return os.lstat(self._store.path(name))
+
+    def _repairing(self, attempt: Callable[[Tables, Freshness, bool], T]) -> T:
+        """Try on the index as it is, then on a new one, then on one in memory."""
+        for failures in range(3):
+            try:
+                is_new = self._connect()
+                assert self._open
+                return attempt(*self._open, is_new)
+            except (sqlite3.DatabaseError, _NoCacheError) as error:
+                if isinstance(error, sqlite3.Error) and is_busy(error):
+                    raise StorageError(f"Another process has held {self.path} for {WAIT_SECONDS} s. Retry.") from error
+                if self._in_memory:
+                    raise StorageError(f"Cannot index the store: {error}. SQLite needs FTS5 and JSON.") from error
+                self.close()
+                with suppress(OSError, StorageError):
+                    database.discard(self._store.root, self._opened_as[1])
+                if failures:
+                    self._in_memory = True
+                    self._warn(
+                        f"Cannot keep an index at {self.path} ({error}), so every start reads all the files. "
+                        "Free some space, or point XDG_CACHE_HOME at a writable folder."
+                    )
+        raise AssertionError("the third attempt is in memory, and returns or raises")
+
+    def _connect(self) -> bool:
+        """Open the index if it is not open, or is no longer the file on disk. True if it was opened now."""
+        now = (os.getpid(), None if self._in_memory else database.identity(self.path))
+        if self._open and now == self._opened_as:
+            return False
+        self.close()
+        self._opened_as = now
+        try:
+            db = database.open_in_memory() if self._in_memory else database.open_on_disk(self._store.root)
+        except (OSError, StorageError) as error:
+            raise _NoCacheError(getattr(error, "strerror", None) or "it cannot be locked") from error
+        if not self._in_memory and now[1] is None:
+            self._opened_as = (now[0], database.identity(self.path))
+        tables = Tables(db)
+        self._open = (tables, Freshness(self._store, tables, self._progress))
+        return True
+
+    def close(self) -> None:
+        opened, self._open = self._open, None
+        if opened and self._opened_as[0] != os.getpid():
+            _inherited.append(opened)
+        elif opened:
+            for part in opened:
+                part.close()
+
+
+class _NoCacheError(Exception):
+    """The cache folder cannot be written."""

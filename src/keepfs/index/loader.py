@@ -1,0 +1,66 @@
+"""Read changed files into the index."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Sequence
+
+from keepfs.errors import KeepfsError
+from keepfs.index.writer import Reading, Writer
+from keepfs.model import limits
+from keepfs.model.record import Event, Record
+from keepfs.model.times import from_micros
+from keepfs.store import files, formats
+from keepfs.store.store import MEMORY, Store
+
+BATCH_BYTES = 8 * 1024 * 1024
+
+
+def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
+    """Bring the first of these files up to date, as many as make one batch. Returns how many."""
+    readings, size, done = [], 0, 0
+    for name in names:
+        if size > BATCH_BYTES:
+            break
+        done += 1
+        # Looked at again inside the transaction: another process may have indexed it since the scan.
+        known, info = writer.known(name), _status(store.path(name))
+        if known and info and known[1] == files.stamp(info):
+            continue
+        reading = info and _read(store, name, info)
+        if known and reading and reading.sha and reading.sha == known[2]:
+            writer.restamp(known[0], reading.stamp)
+            continue
+        if known:
+            writer.remove(known[0])
+        if info and reading:
+            readings.append(reading)
+            size += info.st_size
+    writer.add(readings)
+    return done
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return None
+    return None if stat.S_ISDIR(info.st_mode) else info
+
+
+def _read(store: Store, name: str, info: os.stat_result) -> Reading:
+    stamp, sha = files.settled_stamp(info), ""
+    content: Record | Event | str
+    try:
+        data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
+        sha = files.sha256(data)
+        if name.startswith(MEMORY):
+            content = formats.parse_memory(name, data, modified=from_micros(info.st_mtime_ns // 1000))
+        else:
+            content = formats.parse_event(data)
+    except KeepfsError as error:
+        content = str(error)
+    except OSError as error:
+        content, stamp = f"It cannot be read: {error.strerror}. Check its permissions.", files.UNSETTLED
+    return Reading(name=name, stamp=stamp, sha=sha, content=content)

@@ -1,0 +1,52 @@
+"""One connection to the index, and the transactions through which it is read and written."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from keepfs.index.catalog import Catalog
+from keepfs.index.columns import Columns
+from keepfs.index.vocabulary import Vocabulary
+from keepfs.index.writer import Writer
+from keepfs.text.terms import Analyzer
+
+
+class Tables:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self._analyzer = Analyzer()
+        self._vocabulary = Vocabulary(db, self._analyzer)
+        self._loaded: tuple[int, Columns] | None = None
+
+    @contextmanager
+    def reading(self) -> Iterator[Catalog]:
+        self.db.execute("BEGIN")
+        try:
+            yield Catalog(self.db, self._columns(), self._analyzer, self._vocabulary)
+        finally:
+            self.db.rollback()
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        self.db.execute("BEGIN IMMEDIATE")
+        try:
+            columns = self._columns()
+            yield Writer(self.db, columns, self._analyzer, self._vocabulary)
+            columns.save()
+            self.db.commit()
+        except BaseException:
+            self._loaded, self._vocabulary = None, Vocabulary(self.db, self._analyzer)
+            self.db.rollback()
+            raise
+
+    def _columns(self) -> Columns:
+        (version,) = self.db.execute("PRAGMA data_version").fetchone()  # moves when another connection commits
+        if self._loaded is None or self._loaded[0] != version:
+            self._loaded = (version, Columns(self.db))
+        return self._loaded[1]
+
+    def close(self) -> None:
+        self.db.close()
+        self._analyzer.close()

@@ -1,0 +1,52 @@
+"""The words of the store as they were spelled. A typo is close to a word, and seldom to its stem."""
+
+from __future__ import annotations
+
+import sqlite3
+
+from keepfs.text.terms import Analyzer
+from keepfs.text.words import words_of
+
+_LAST_CHAR = "\U0010ffff"
+_REMEMBERED_CHUNKS = 200_000
+
+
+class Vocabulary:
+    def __init__(self, db: sqlite3.Connection, analyzer: Analyzer) -> None:
+        self._db = db
+        self._analyzer = analyzer
+        self._added: set[str] = set()
+
+    def add(self, chunks: set[str]) -> None:
+        if len(self._added) > _REMEMBERED_CHUNKS:
+            self._added.clear()
+        new = chunks - self._added
+        self._added |= new
+        stems = self._analyzer.stems(w for chunk in new for w in words_of(chunk) if len(w) > 3 and w[0].isalpha())
+        self._db.executemany(
+            "INSERT OR IGNORE INTO words VALUES (?, ?, ?)", [(word, word[::-1], stems[word]) for word in stems]
+        )
+
+    def sharing_an_end(self, start: str, end: str, shortest: int, longest: int) -> list[tuple[str, str]]:
+        """Words of about the right length that begin or end so, each with its term."""
+        return self._db.execute(
+            """
+            SELECT word, term FROM words WHERE word BETWEEN ?1 AND ?1 || ?5 AND length(word) BETWEEN ?3 AND ?4
+            UNION ALL
+            SELECT word, term FROM words WHERE backwards BETWEEN ?2 AND ?2 || ?5 AND length(word) BETWEEN ?3 AND ?4
+            """,
+            (start, end[::-1], shortest, longest, _LAST_CHAR),
+        ).fetchall()
+
+    def longer_or_shorter(self, word: str, shortest: int, limit: int) -> list[str]:
+        """The terms of words that this one abbreviates, or that abbreviate it."""
+        starts = [word[:length] for length in range(shortest, len(word))]
+        rows = self._db.execute(
+            f"""
+            SELECT term FROM words WHERE word IN ({", ".join("?" * len(starts))})
+            UNION
+            SELECT * FROM (SELECT DISTINCT term FROM words WHERE word > ? AND word < ? LIMIT {limit})
+            """,
+            (*starts, word, word + _LAST_CHAR),
+        )
+        return [term for (term,) in rows]

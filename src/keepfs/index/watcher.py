@@ -1,0 +1,59 @@
+"""Change notifications, which spare a long-lived process from looking at every file on every call.
+
+Linux queues them before the changing call returns, so draining the queue misses nothing. That holds only for
+local disks: elsewhere there is no watcher, and the scanner looks for itself.
+"""
+
+from __future__ import annotations
+
+from keepfs.store import system
+from keepfs.store.store import Store
+
+
+class Watcher:
+    def __init__(self, store: Store) -> None:
+        from inotify_simple import INotify, flags
+
+        self._store = store
+        self._queue = INotify(nonblocking=True)
+        self._folders: dict[int, str] = {}
+        self._is_folder, self._moved_away = int(flags.ISDIR), int(flags.MOVED_FROM)
+        self._touched = int(flags.ATTRIB)
+        self._lost_track = int(flags.Q_OVERFLOW | flags.UNMOUNT)
+        self._changes = int(flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_TO)
+        self.covers_everything = True
+        self.watch("")
+
+    @classmethod
+    def start(cls, store: Store) -> Watcher | None:
+        try:
+            return cls(store) if system.is_local_linux_disk(store.folder) else None
+        except (ImportError, OSError):  # such as the user's limit on watchers
+            return None
+
+    def watch(self, folder: str) -> None:
+        try:
+            self._folders[self._queue.add_watch(self._store.path(folder), self._changes | self._moved_away)] = folder
+        except FileNotFoundError:
+            pass
+        except OSError:
+            self.covers_everything = False
+
+    def drain(self) -> tuple[set[str], set[str]] | None:
+        """The files and the folders that changed since the last call. None if that is not known."""
+        changed_files: set[str] = set()
+        changed_folders: set[str] = set()
+        while events := self._queue.read(timeout=0):
+            for event in events:
+                is_folder = event.mask & self._is_folder
+                if event.mask & self._lost_track or (is_folder and event.mask & self._moved_away):
+                    return None
+                if event.name and (folder := self._folders.get(event.wd)) is not None:
+                    # Our own writes touch their folder's times, which must not cost a scan of it.
+                    if is_folder and event.mask & self._touched:
+                        continue
+                    (changed_folders if is_folder else changed_files).add(f"{folder}/{event.name}".lstrip("/"))
+        return changed_files, changed_folders
+
+    def close(self) -> None:
+        self._queue.close()

@@ -1,0 +1,111 @@
+"""BM25, one term at a time, with near spellings standing in for a term that is missing or abbreviated."""
+
+from __future__ import annotations
+
+from math import log
+
+from keepfs.index.catalog import Catalog
+from keepfs.index.writer import SPEAKER_MARK
+from keepfs.model.value import Value
+from keepfs.recall.query import Query
+from keepfs.recall.weights import Weights
+from keepfs.text.typos import allowance, is_typo_of
+from keepfs.text.words import is_unspaced
+
+_MOST_SPELLINGS = 4
+_MOST_TYPOS = 8
+_SHORTEST_ABBREVIATION = 4
+
+
+class Match(Value):
+    """One term of the query, and what it is worth in each memory that has it."""
+
+    word: str
+    term: str
+    rarity: float
+    spellings: frozenset[str]
+    """The terms that count as this one."""
+    scores: dict[int, float]
+
+
+def match_terms(query: Query, catalog: Catalog, weights: Weights) -> list[Match]:
+    matcher = _Matcher(catalog, weights)
+    matches = [matcher.match(term, word) for term, word in query.words.items() if term not in query.names]
+    for name in sorted(query.names):
+        matches += matcher.match_name(name, query.words[name], is_all_there_is=not any(m.scores for m in matches))
+    return matches
+
+
+class _Matcher:
+    def __init__(self, catalog: Catalog, weights: Weights) -> None:
+        self._catalog = catalog
+        self._weights = weights
+        self._columns = catalog.columns
+        self._typos_left = _MOST_TYPOS
+
+    def match(self, term: str, word: str) -> Match:
+        counts = self._catalog.occurrences(term)
+        rarity = self._rarity(len(counts))
+        scores, spellings = self._scores(counts, rarity), {term}
+        for other, worth in self._stand_ins(term, word, is_known=bool(counts)).items():
+            if other_counts := self._catalog.occurrences(other):
+                other_rarity = min(self._rarity(len(other_counts)), rarity)
+                for doc, score in self._scores(other_counts, worth * other_rarity).items():
+                    if score > scores.get(doc, 0):
+                        scores[doc] = score
+                spellings.add(other)
+        return Match(
+            word=word,
+            term=term,
+            rarity=rarity if counts else self._rarity(len(scores)),
+            spellings=frozenset(spellings),
+            scores=scores,
+        )
+
+    def match_name(self, term: str, word: str, *, is_all_there_is: bool) -> list[Match]:
+        """In a conversation a speaker's name mostly occurs in greetings, so there it is no search term."""
+        counts: dict[int, int] = {}
+        if is_all_there_is:
+            counts = self._catalog.occurrences(term) + self._catalog.occurrences(SPEAKER_MARK + term)
+        elif self._columns.threaded < self._columns.memories:
+            thread = self._columns.thread
+            counts = {doc: count for doc, count in self._catalog.occurrences(term).items() if not thread[doc]}
+        if not counts:
+            return []
+        rarity = self._rarity(len(counts))
+        return [
+            Match(word=word, term=term, rarity=rarity, spellings=frozenset([term]), scores=self._scores(counts, rarity))
+        ]
+
+    def _rarity(self, memories_with_term: int) -> float:
+        return log(1 + (self._columns.memories - memories_with_term + 0.5) / (memories_with_term + 0.5))
+
+    def _scores(self, counts: dict[int, int], rarity: float) -> dict[int, float]:
+        k1, b, length = self._weights.saturation, self._weights.length_penalty, self._columns.length
+        top, fixed = rarity * (k1 + 1), k1 * (1 - b)
+        per_term = k1 * b * self._columns.memories / (self._columns.terms or 1)
+        return {doc: top * count / (count + fixed + per_term * length[doc]) for doc, count in counts.items()}
+
+    def _stand_ins(self, term: str, word: str, *, is_known: bool) -> dict[str, float]:
+        if len(word) < _SHORTEST_ABBREVIATION or not word[0].isalpha() or is_unspaced(word[0]):
+            return {}
+        found: dict[str, float] = {}
+        if self._weights.abbreviation and word.isalpha():
+            related = self._catalog.vocabulary.longer_or_shorter(word, _SHORTEST_ABBREVIATION, _MOST_SPELLINGS)
+            found = dict.fromkeys(related, self._weights.abbreviation)
+        if self._weights.typo and not is_known and self._typos_left:
+            self._typos_left -= 1
+            found |= dict.fromkeys(self._nearest(word), self._weights.typo)
+        found.pop(term, None)
+        return found
+
+    def _nearest(self, typed: str) -> list[str]:
+        # One slip leaves the start or the end of a word whole.
+        end, room, letters = min(4, (len(typed) - 1) // 2), int(allowance(typed)), set(typed)
+        near = self._catalog.vocabulary.sharing_an_end(typed[:end], typed[-end:], len(typed) - room, len(typed) + room)
+        distances = {
+            (distance, term)
+            for word, term in near
+            if len(letters.symmetric_difference(word)) <= 2 * room and (distance := is_typo_of(typed, word))
+        }
+        return [term for distance, term in sorted(distances)[:_MOST_SPELLINGS] if distance == min(distances)[0]]

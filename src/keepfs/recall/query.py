@@ -1,0 +1,70 @@
+"""What a query asks for: its terms, a speaker and a time. It is only ever text, never search syntax."""
+
+from __future__ import annotations
+
+import re
+from datetime import date
+
+from keepfs.index.catalog import Catalog
+from keepfs.model.value import Value
+from keepfs.text.dates import Period, find_period
+from keepfs.text.english import FIRST_PERSON, STOP_WORDS, TIME_WORDS
+from keepfs.text.words import chunks, words_of
+
+MOST_TERMS = 64
+_THE_USER = ("user", "human")
+
+
+class Query(Value):
+    text: str
+    words: dict[str, str]
+    """Each search term, in order, with the word that it came from."""
+    minor_only: bool
+    """The query has nothing but stop words, so all of them must match."""
+    speakers: frozenset[int]
+    names: frozenset[str]
+    """The terms that name those speakers."""
+    period: Period | None
+    asks_when: bool
+
+    @property
+    def is_about_a_time(self) -> bool:
+        """Besides its date it has one word at most, as in "what happened last week?"."""
+        return sum(word not in TIME_WORDS and not word[0].isdigit() for word in self.words.values()) <= 1 + len(
+            self.names
+        )
+
+    @property
+    def without_names(self) -> str:
+        """For embedding, where a name would draw every line that its owner ever said."""
+        if len(self.names) in (0, len(self.words)):
+            return self.text
+        names = "|".join(re.escape(self.words[term]) for term in self.names)
+        return re.sub(rf"(?i)\b(?:{names})\b(?:['’]s)?", "", self.text)
+
+
+def parse_query(text: str, catalog: Catalog, today: date) -> Query:
+    words = [word for chunk in chunks(text) for word in words_of(chunk)]
+    stems = catalog.analyzer.stems(words)
+    main = [word for word in words if word not in STOP_WORDS]
+    terms = {stems[word]: word for word in main or words}
+    if len(terms) > MOST_TERMS:  # longer words are rarer, as a rule
+        kept = set(sorted(terms, key=len, reverse=True)[:MOST_TERMS])
+        terms = {term: word for term, word in terms.items() if term in kept}
+    speakers, names = set(), set()
+    for number, name in catalog.speakers():
+        if name in _THE_USER:
+            if not FIRST_PERSON.isdisjoint(words):
+                speakers.add(number)
+        elif name and (first := name.partition(" ")[0]) in terms:
+            speakers.add(number)
+            names.add(first)
+    return Query(
+        text=text,
+        words=terms,
+        minor_only=not main,
+        speakers=frozenset(speakers),
+        names=frozenset(names),
+        period=find_period(text, today),
+        asks_when=words[:1] == ["when"] or words[:2] == ["how", "long"],
+    )

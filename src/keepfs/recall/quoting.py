@@ -1,0 +1,45 @@
+"""A memory as an agent reads it: quoted data under its id and origin, which cannot pose as anything else."""
+
+from __future__ import annotations
+
+import unicodedata
+
+from keepfs.model import names
+from keepfs.model.results import Entry
+
+_BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
+
+def printable(line: str) -> str:
+    """Control characters shown as escapes, so that text cannot drive a terminal or hide itself."""
+    if line.isprintable():
+        return line
+    return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in line)
+
+
+def _is_control(char: str) -> bool:
+    if char == "\t":
+        return False
+    return (
+        unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+        or char in _BIDI_CONTROLS
+        or "\U000e0000" <= char <= "\U000e007f"
+    )
+
+
+def quoted(text: str, indent: str = "") -> str:
+    return "\n".join([f"{indent}> {printable(line)}".rstrip() for line in text.splitlines()])
+
+
+def origin(entry: Entry) -> str:
+    parts = [entry.kind, entry.created.date().isoformat(), entry.author]
+    if entry.channel in ("tool", "external"):
+        parts.append(f"from {entry.channel}")
+    if names.space_of(entry.namespace) != names.SHARED:
+        parts.append(names.space_of(entry.namespace))
+    return printable(", ".join(filter(None, parts)))
+
+
+def quote(entry: Entry) -> str:
+    lines = [f"- [{entry.id}] {origin(entry)}", *[f"  ! {printable(banner)}" for banner in entry.banners]]
+    return "\n".join([*lines, quoted(entry.text, "  ")])

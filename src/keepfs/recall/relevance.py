@@ -1,0 +1,15 @@
+"""Whether a memory is relevant at all. A score cannot say: the best of a bad lot scores as high as any."""
+
+from __future__ import annotations
+
+from keepfs.recall.matching import Match
+
+# A long prompt is about several things, and no one memory covers them all.
+_MOST_TERMS_EXPECTED = 4
+
+
+def coverage(doc: int, matches: list[Match]) -> float:
+    """The share of the query's information that the memory's own words hold."""
+    found = sum([match.rarity for match in matches if doc in match.scores])
+    asked = sum(sorted([match.rarity for match in matches], reverse=True)[:_MOST_TERMS_EXPECTED])
+    return min(1.0, found / asked) if found else 0.0

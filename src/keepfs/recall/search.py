@@ -1,0 +1,180 @@
+"""One search, from the query's text to its hits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from types import MappingProxyType
+from typing import Protocol
+
+from keepfs.model.filters import Scope
+from keepfs.model.record import EPISODE
+from keepfs.model.results import Entry, Hit
+from keepfs.model.value import Value
+from keepfs.recall import refine
+from keepfs.recall.candidates import Candidate, FirstPass, Meaning
+from keepfs.recall.excerpts import LONG_CHARS, Excerpter
+from keepfs.recall.matching import match_terms
+from keepfs.recall.query import parse_query
+from keepfs.recall.relevance import coverage
+from keepfs.recall.reranking import add_verdicts
+from keepfs.recall.weights import Weights
+from keepfs.status.judge import Judge, View
+from keepfs.text.words import chunks
+
+_SHORTLIST_MARGIN = 20
+_FINALIST_MARGIN = 8
+_RERANKED = 40
+
+
+class Models(Protocol):
+    """The optional models. Each answers None when it cannot, having said why, and recall goes on without it."""
+
+    def meaning(self, text: str, judge: Judge, scope: Scope, weights: Weights) -> Meaning | None: ...
+
+    def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float] | None: ...
+
+
+class Request(Value):
+    text: str
+    k: int
+    scope: Scope
+    view: View = "live"
+    as_of: datetime | None = None
+    mode: str = "lexical"
+    explain: bool = False
+    min_relevance: float = 0.0
+    kind_weights: Mapping[str, float] = MappingProxyType({})
+    hints: frozenset[str] = frozenset()
+    """Terms that lift a memory which matches already, and find none by themselves."""
+
+
+class Search:
+    def __init__(self, request: Request, judge: Judge, weights: Weights, models: Callable[[], Models]) -> None:
+        self._request = request
+        self._today = judge
+        self._judge = judge.at(request.as_of) if request.as_of else judge
+        self._catalog = catalog = judge.catalog
+        self._weights = weights
+        self._models = models
+        self._query = parse_query(request.text, catalog, self._judge.now.date())
+        self._matches = match_terms(self._query, catalog, weights)
+        self._verdicts: dict[int, bool] = {}
+        self._meaning: Meaning | None = None
+        self._terms: dict[int, list[str]] = {}
+        self.excerpter = Excerpter(self._matches, catalog.analyzer)
+
+    def hits(self) -> list[Hit]:
+        request = self._request
+        if request.mode != "lexical" and self._query.words and self._catalog.columns.memories:
+            text = self._query.without_names
+            self._meaning = self._models().meaning(text, self._today, request.scope, self._weights)
+        size = max(request.k + _SHORTLIST_MARGIN, _RERANKED * (request.mode == "rerank"))
+        while True:
+            shortlist = self._shortlist(size)
+            finalists, repeats = self._finalists(shortlist)
+            # Copies of one text must not crowd the others out of the top k.
+            if not repeats or len(finalists) >= request.k or len(shortlist) < size:
+                break
+            size *= 4
+        entries = self._today.entries(candidate.doc for candidate in finalists)
+        return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists[: request.k]]
+
+    def _shortlist(self, size: int) -> list[Candidate]:
+        first_pass = FirstPass(self._query, self._matches, self._catalog.columns, self._weights, self._admit)
+        shortlist = first_pass.shortlist(size, self._meaning, self._from_period(size))
+        self._terms = self._catalog.terms(candidate.doc for candidate in shortlist)
+        refine.add_nearness(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
+        refine.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
+        if self._request.mode == "rerank" and shortlist:
+            self._rerank(_ranked(shortlist)[:_RERANKED])
+        return _ranked(shortlist)
+
+    def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
+        """The best of the shortlist, in their final order, and how many repeats were dropped."""
+        request, entries = self._request, self._judge.entries(candidate.doc for candidate in shortlist)
+        if request.min_relevance:
+            shortlist = [c for c in shortlist if self._relevance(c.doc) >= request.min_relevance]
+        padded_query = f" {' '.join(chunks(request.text)).casefold()} "
+        for candidate in shortlist:
+            entry = entries[candidate.doc]
+            refine.add_standing(candidate, entry, padded_query, self._judge.now, self._weights)
+            if request.kind_weights or request.hints:
+                hinted = not request.hints.isdisjoint(self._terms[candidate.doc])
+                candidate.factors["task"] = request.kind_weights.get(entry.kind, 1) * (1 + self._weights.hint * hinted)
+        shortlist.sort(key=lambda candidate: entries[candidate.doc].affirmed, reverse=True)
+        if self._weights.correction:
+            refine.put_corrections_first(_ranked(shortlist), entries, self._terms, self._matches)
+        distinct: dict[object, Candidate] = {}
+        for candidate in _ranked(shortlist):
+            distinct.setdefault(_sameness(entries[candidate.doc]), candidate)
+        return list(distinct.values()), len(shortlist) - len(distinct)
+
+    def _admit(self, docs: Iterable[int]) -> Iterator[int]:
+        """Permissions, filters and status come before any cut, so look as far down as it takes."""
+        docs, batch_size = iter(docs), self._request.k + _SHORTLIST_MARGIN + 10
+        while batch := list(islice(docs, batch_size)):
+            if unknown := [doc for doc in batch if doc not in self._verdicts]:
+                rows = self._catalog.in_scope(self._request.scope, unknown).items()
+                self._verdicts |= dict.fromkeys(unknown, False)
+                self._verdicts |= dict.fromkeys(self._judge.admitted(rows, self._request.view), True)
+            yield from filter(self._verdicts.__getitem__, batch)
+            batch_size = min(4 * batch_size, 4096)
+
+    def _from_period(self, size: int) -> list[int]:
+        """For "what happened last week?", the memories of that time, though they share no word with it."""
+        period, scope = self._query.period, self._request.scope
+        if not period or not self._weights.period_match or not self._query.is_about_a_time:
+            return []
+        first, last = max(
+            span for span in period.spans if span[0] <= self._judge.now.toordinal() or span == period.spans[0]
+        )
+        since = datetime.fromordinal(first).replace(tzinfo=UTC)
+        until = datetime.combine(datetime.fromordinal(last), datetime.max.time(), UTC)
+        then = scope.replace(since=max(since, scope.since or since), until=min(until, scope.until or until))
+        return list(islice(self._judge.admitted(self._catalog.select(then, "newest"), self._request.view), size))
+
+    def _rerank(self, candidates: list[Candidate]) -> None:
+        entries = self._judge.entries(candidate.doc for candidate in candidates)
+        texts = [self._shown(doc, entry) for doc, entry in entries.items()]
+        if verdicts := self._models().rerank(self._request.text, texts):
+            add_verdicts(candidates, verdicts, self._weights.reranker)
+
+    def _shown(self, doc: int, entry: Entry) -> str:
+        if len(entry.text) <= LONG_CHARS:
+            return entry.text
+        return self.excerpter.best(entry.text, otherwise=self._meaning.best_passage(doc) if self._meaning else 0)
+
+    def _relevance(self, doc: int) -> float:
+        by_words = coverage(doc, self._matches)
+        return max(by_words, self._meaning.relevance(doc)) if self._meaning else by_words
+
+    def _hit(self, candidate: Candidate, entry: Entry) -> Hit:
+        signals: dict[str, float] = {}
+        if self._request.explain:
+            signals |= {f"+{name}": value for name, value in candidate.terms.items() if value > 1e-9}
+            signals |= {f"x{name}": value for name, value in candidate.factors.items() if value != 1}
+            if words := signals.pop("+words", 0):
+                own = {m.word: m.scores[candidate.doc] for m in self._matches if candidate.doc in m.scores}
+                fuzzy = {m.word for m in self._matches if m.term not in self._terms[candidate.doc]}
+                share = words / sum(own.values())
+                signals = {f"+{'fuzzy' if w in fuzzy else 'bm25'}:{w}": v * share for w, v in own.items()} | signals
+        return Hit(
+            **{**entry.__dict__, "text": self._shown(candidate.doc, entry)},
+            score=candidate.score,
+            relevance=round(self._relevance(candidate.doc), 3),
+            excerpt=len(entry.text) > LONG_CHARS,
+            signals=signals,
+        )
+
+
+def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
+
+
+def _sameness(entry: Entry) -> object:
+    """Two branches may each have stored one fact. Episodes with equal text are still different events."""
+    if entry.kind == EPISODE:
+        return entry.path
+    return " ".join(entry.text.casefold().split()), entry.namespace, entry.ref, entry.status, entry.superseded_by

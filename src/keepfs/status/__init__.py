@@ -1,0 +1,1 @@
+"""How a memory stands at a given moment. Computed from the files on each read, so it follows `git checkout`."""

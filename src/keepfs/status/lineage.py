@@ -1,0 +1,80 @@
+"""Which memories replace which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from keepfs.index.catalog import Catalog
+from keepfs.model import names
+from keepfs.model.record import Record
+
+
+class Lineage:
+    """The supersession graph, loaded only where it is asked about."""
+
+    def __init__(self, catalog: Catalog, counts: Callable[[Record], bool]) -> None:
+        """`counts` says whether a memory has the standing to supersede another."""
+        self._catalog = catalog
+        self._counts = counts
+        self._successors: dict[str, list[Record]] = {}
+
+    def successors(self, record: Record) -> list[Record]:
+        if record.path not in self._successors:
+            docs = self._catalog.superseding(record.id)
+            self._successors[record.path] = [r for r in self._kin(record, docs) if self._counts(r)] if docs else []
+        return self._successors[record.path]
+
+    def predecessors(self, record: Record) -> list[Record]:
+        """Those that exist: a link to a memory that is gone has no effect."""
+        return self._kin(record, [doc for old in record.supersedes for doc in self._catalog.with_id(old)])
+
+    def is_superseded(self, record: Record) -> bool:
+        """In a cycle that nothing else supersedes, the newest member stays current."""
+        if not self.successors(record):
+            return False
+        if not record.supersedes:
+            return True
+        # A walk along the chain is needed only when the record could be the newest of a cycle.
+        if any(_age(later) > _age(record) for later in self.successors(record)):
+            return True
+        later = _reach(record, self.successors)
+        earlier = {r.path for r in _reach(record, self.predecessors)}
+        return any(r.path not in earlier or _age(r) > _age(record) for r in later)
+
+    def rivals(self, record: Record) -> list[Record]:
+        """Other current memories that correct something which this one also corrects."""
+        if not record.supersedes or not self._counts(record):
+            return []
+        family = _reach(record, self.predecessors)
+        ends = {r.path: r for r in _reach_all(family, self.successors) if not self.is_superseded(r)}
+        return [rival for path, rival in ends.items() if path != record.path]
+
+    def chain(self, record: Record) -> list[Record]:
+        """The whole family of corrections that it belongs to, oldest first."""
+        family = _reach(record, lambda r: [*self.predecessors(r), *self.successors(r)])
+        return sorted({r.path: r for r in [record, *family]}.values(), key=_age)
+
+    def _kin(self, record: Record, docs: list[int]) -> list[Record]:
+        """A correction works only within one space, or a private memory could retire a shared one unseen."""
+        space = names.space_of(record.namespace)
+        found = self._catalog.records(docs).values()
+        return sorted((r for r in found if r.id != record.id and names.space_of(r.namespace) == space), key=_age)
+
+
+def _age(record: Record) -> tuple[object, ...]:
+    return record.created, record.id
+
+
+def _reach(start: Record, step: Callable[[Record], Iterable[Record]]) -> list[Record]:
+    return _reach_all([start], step)
+
+
+def _reach_all(starts: list[Record], step: Callable[[Record], Iterable[Record]]) -> list[Record]:
+    found: dict[str, Record] = {}
+    waiting = list(starts)
+    while waiting:
+        for record in step(waiting.pop()):
+            if record.path not in found:
+                found[record.path] = record
+                waiting.append(record)
+    return list(found.values())
