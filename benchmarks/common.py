@@ -1,0 +1,51 @@
+"""What the benchmarks share: scratch stores, data files, and the plain FTS5 baseline."""
+
+import json
+import os
+import re
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def read_jsonl(path: Path) -> list[dict[str, Any]]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines if line.strip()]
+
+
+@contextmanager
+def scratch(keep: Path | None = None) -> Iterator[Path]:
+    """A folder for stores, with a cache and a config of its own. Downloaded models stay where they are."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    with tempfile.TemporaryDirectory(prefix="keepfs-benchmark-") as temporary:
+        folder = (keep or Path(temporary)).resolve()
+        os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), XDG_CONFIG_HOME=str(folder / "config"))
+        yield folder
+
+
+class PlainFts5:
+    """What one would write in an afternoon: BM25 over stemmed words, with the query's words joined by OR."""
+
+    def __init__(self, texts: Iterable[str], path: str = ":memory:") -> None:
+        self._db = sqlite3.connect(path)
+        self._db.execute("DROP TABLE IF EXISTS plain")
+        self._db.execute("CREATE VIRTUAL TABLE plain USING fts5(text, tokenize='porter unicode61')")
+        with self._db:
+            self._db.executemany("INSERT INTO plain (rowid, text) VALUES (?, ?)", enumerate(texts))
+
+    def search(self, query: str, k: int, leave_out: frozenset[str] = frozenset()) -> list[tuple[int, str]]:
+        words = dict.fromkeys(word for word in re.findall(r"\w+", query.lower()) if word not in leave_out)
+        match = " OR ".join(f'"{word}"' for word in words)
+        sql = "SELECT rowid, text FROM plain WHERE plain MATCH ? ORDER BY rank LIMIT ?"
+        return self._db.execute(sql, (match, k)).fetchall() if match else []
+
+
+def print_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    cells = [header, *([f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    print("", *("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells), sep="\n", flush=True)

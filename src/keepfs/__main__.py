@@ -1,0 +1,3 @@
+from keepfs.cli import main
+
+raise SystemExit(main())

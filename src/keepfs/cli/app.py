@@ -1,0 +1,135 @@
+"""Find the command, run it, and turn errors into a message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from keepfs import __version__
+from keepfs.cli.console import Console
+from keepfs.cli.invocation import Invocation
+from keepfs.errors import InvalidInputError, KeepfsError
+
+# Each command's module and summary. Only the module of the command that runs is imported.
+COMMANDS = {
+    "init": ("setup", "create a store in this project"),
+    "remember": ("writing", "store one fact, decision or preference"),
+    "recall": ("searching", "find the memories that answer a query"),
+    "context": ("searching", "print a briefing for an agent's prompt"),
+    "show": ("browsing", "print one memory in full, with its history"),
+    "list": ("browsing", "list memories, newest first"),
+    "forget": ("writing", "take memories out of recall, recoverably"),
+    "restore": ("writing", "bring back forgotten memories"),
+    "import": ("transfer", "add the memories of a JSONL file"),
+    "export": ("transfer", "write every memory as JSONL"),
+    "embed": ("setup", "turn on recall by meaning, with a local model"),
+    "status": ("setup", "say what the store holds"),
+    "config": ("setup", "list, get or change settings"),
+    "doctor": ("setup", "check every file, and rebuild the index"),
+}
+
+_EXAMPLES = """\
+examples:
+  keepfs init
+  keepfs remember "Use D1 for tenant metadata." --kind decision
+  keepfs recall "where is tenant data kept?"
+  keepfs context "fix the auth bug" --task-type debug
+
+`keepfs COMMAND --help` has more.
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused by the gate or policy, 4 conflict."""
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str, **_: object) -> None:
+        # Asking the terminal for its width would import shutil on every run.
+        super().__init__(prog, max_help_position=30, width=100)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(prog, description=description, epilog=epilog, formatter_class=_Formatter, allow_abbrev=False)
+        shared = self.add_argument_group("options of every command")
+        unset = argparse.SUPPRESS  # so that one given before the command is not overwritten
+        shared.add_argument("--root", metavar="DIR", default=unset, help="the folder that holds .keepfs/ (KEEPFS_ROOT)")
+        shared.add_argument("--agent", metavar="NAME", default=unset, help="who is asking (KEEPFS_AGENT)")
+        shared.add_argument("--json", action="store_true", default=unset, help="print one JSON document")
+
+    def error(self, message: str) -> NoReturn:
+        from keepfs.gate.secrets import find_secrets
+
+        for found in reversed(find_secrets(message)):
+            message = f"{message[: found.start]}[{found.kind}]{message[found.end :]}"
+        hint = " Quote a text of several words, and put -- before one that starts with a dash." * (
+            "unrecognized" in message
+        )
+        raise InvalidInputError(f"{message[:300]}.{hint} See `{self.prog} --help`.")
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    console = Console(as_json="--json" in arguments[: [*arguments, "--"].index("--")])
+    try:
+        try:
+            status = _run(arguments, console)
+        except KeepfsError as error:
+            console.fail(error)
+            status = error.exit_status
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        console.note("Interrupted. Everything reported as stored is safe.")
+        return 130
+    except BrokenPipeError:  # `keepfs list | head`
+        _discard_output()
+        return 0
+    except OSError as error:
+        _discard_output()
+        console.note(f"error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
+        return 1
+    return status
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _run(arguments: list[str], console: Console) -> int:
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in ("--root", "--agent") else 1
+    options = _top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
+    name, *rest = arguments[at:] or ["help"]
+    if name == "help":
+        (command_parser(rest[0]) if rest and rest[0] in COMMANDS else _top_parser()).print_help()
+        return 0 if arguments[at:] else 2
+    if name not in COMMANDS:
+        from difflib import get_close_matches
+
+        guess = get_close_matches({"search": "recall", "add": "remember"}.get(name, name), COMMANDS, 1)
+        _top_parser().error(f"There is no command {name!r}" + (f". The nearest is `{guess[0]}`" if guess else ""))
+    parser = command_parser(name)
+    # Older versions of argparse lose a "--" when options and positionals are mixed.
+    parse = parser.parse_args if "--" in rest else parser.parse_intermixed_args
+    options = parse(rest, options)
+    invocation = Invocation(options, console)
+    try:
+        return int(options.run(invocation) or 0)
+    finally:
+        invocation.close()
+
+
+def command_parser(name: str) -> Parser:
+    module, summary = COMMANDS[name]
+    parser = Parser(f"keepfs {name}", f"{summary[0].upper()}{summary[1:]}.")
+    getattr(import_module(f"keepfs.cli.{module}"), f"declare_{name}")(parser)
+    return parser
+
+
+def _top_parser() -> Parser:
+    listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser = Parser("keepfs", f"Memory for AI agents, kept as plain files.\n\ncommands:\n{listed}", _EXAMPLES)
+    parser.usage = "keepfs [options] COMMAND ..."
+    parser.add_argument("-V", "--version", action="version", version=f"keepfs {__version__}")
+    return parser

@@ -1,0 +1,79 @@
+"""Output: results on stdout and everything else on stderr, with colour and progress only on a terminal."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TextIO
+
+from keepfs.errors import KeepfsError
+from keepfs.model.value import plain
+from keepfs.recall.quoting import printable
+
+BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
+
+_QUIET_SECONDS = 0.3
+_BAR_WIDTH = 24
+
+
+class Console:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows, or the C locale, is not UTF-8
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        self.is_terminal = sys.stdout.isatty()
+        self._next_progress = time.monotonic() + _QUIET_SECONDS
+        self._bar_is_shown = False
+
+    def result(self, value: Any, text: Callable[[], str]) -> None:
+        self._clear_bar()
+        if self.as_json:
+            print(json.dumps(plain(value), ensure_ascii=False, indent=2 if self.is_terminal else None))
+        elif rendered := text():
+            print(rendered)
+
+    def note(self, message: str) -> None:
+        self._clear_bar()
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+    def warn(self, message: str) -> None:
+        self._clear_bar()
+        print(self.paint("warning:", YELLOW, sys.stderr), printable(message), file=sys.stderr)
+
+    def fail(self, error: KeepfsError) -> None:
+        self._clear_bar()
+        print(self.paint("error:", RED, sys.stderr), printable(str(error)), file=sys.stderr)
+        if self.as_json:
+            print(json.dumps({"error": str(error), "type": type(error).__name__}))
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        if time.monotonic() < self._next_progress or done == total:
+            return
+        count = f"{done:,} of {total:,}" if total else f"{done:,}"
+        if sys.stderr.isatty():
+            bar = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] " if total else ""
+            print(f"\r\x1b[K{label} {bar}{count}", end="", file=sys.stderr, flush=True)
+            self._bar_is_shown, self._next_progress = True, time.monotonic() + 0.1
+        elif time.monotonic() > self._next_progress + 5:  # a log wants a plain line now and then
+            print(f"{label}: {count}", file=sys.stderr)
+            self._next_progress = time.monotonic()
+
+    def paint(self, text: str, style: str, stream: TextIO | None = None) -> str:
+        is_terminal = stream.isatty() if stream else self.is_terminal
+        if not is_terminal or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+            return text
+        return f"\x1b[{style}m{text}\x1b[0m"
+
+    @property
+    def width(self) -> int:
+        return min(os.get_terminal_size().columns or 80, 120) if self.is_terminal else 1 << 30
+
+    def _clear_bar(self) -> None:
+        if self._bar_is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._bar_is_shown = False

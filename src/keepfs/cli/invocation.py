@@ -1,0 +1,77 @@
+"""One run of one command: its options, its console, and the store that it opens."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any, cast
+
+from keepfs import Memory
+from keepfs.cli.console import Console
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.model.filters import Filters
+from keepfs.model.record import KINDS
+
+
+class Invocation:
+    def __init__(self, options: Namespace, console: Console) -> None:
+        self.options = options
+        self.console = console
+        self.root: str | None = getattr(options, "root", None)
+        self.agent: str | None = getattr(options, "agent", None)
+        self._memory: Memory | None = None
+        if self.root == "":
+            raise InvalidInputError("--root is empty. Give a folder, or leave it out.")
+
+    @property
+    def memory(self) -> Memory:
+        if not self._memory:
+            self._memory = Memory.open(
+                self.root,
+                agent=self.agent,
+                search=self.root is None,
+                on_warning=self.console.warn,
+                on_progress=self.console.progress,
+            )
+        return self._memory
+
+    @property
+    def filters(self) -> Filters:
+        return cast(Filters, self.given(*Filters.__annotations__))
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of these options that were given, as keyword arguments."""
+        return {name: value for name in names if (value := getattr(self.options, name, None)) is not None}
+
+    def text(self, argument: str) -> str:
+        """The argument, or for `-` what is on standard input."""
+        if argument != "-":
+            return argument
+        from keepfs.store.files import decode
+
+        data = sys.stdin.buffer.read(2 * limits.TEXT_BYTES + 3)
+        if len(data) > 2 * limits.TEXT_BYTES + 2:
+            raise InvalidInputError(f"The input is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
+        return decode(data)
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.close()
+
+
+def declare(parser: ArgumentParser, run: Callable[[Invocation], int | None], *examples: str) -> None:
+    parser.set_defaults(run=run)
+    parser.epilog = "examples:\n" + "\n".join(f"  {example}" for example in examples)
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("filters")
+    group.add_argument("--kind", action="append", help=f"{', '.join(KINDS)}; repeat for any of several")
+    group.add_argument("--tag", action="append", help="repeat to require several")
+    group.add_argument("--namespace", action="append", help="this one and those inside it, such as shared/billing")
+    group.add_argument("--author", action="append", metavar="NAME", help="who wrote it")
+    group.add_argument("--user", metavar="NAME", help="only this user's memories")
+    group.add_argument("--since", metavar="DATE", help="written on or after")
+    group.add_argument("--until", metavar="DATE", help="written on or before")

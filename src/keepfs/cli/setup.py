@@ -1,0 +1,133 @@
+"""`init`, `embed`, `status`, `config` and `doctor`."""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser
+from collections.abc import Mapping
+
+from keepfs import InvalidInputError, Memory
+from keepfs.cli import render
+from keepfs.cli.console import DIM, GREEN, RED
+from keepfs.cli.invocation import Invocation, declare
+from keepfs.recall.quoting import printable
+from keepfs.store.settings import SETTINGS
+
+_NEXT_STEPS = """
+  keepfs remember "We deploy from main only." --kind constraint
+  keepfs recall "how do we deploy?"
+  keepfs context
+
+Say what the project is in .keepfs/core.md, and commit .keepfs/ to share it."""
+
+
+def declare_init(parser: ArgumentParser) -> None:
+    declare(parser, init, "keepfs init", 'keepfs init ../shop --project-name "Web shop"')
+    parser.add_argument("folder", nargs="?", metavar="DIR", help="where (--root, or the current folder)")
+    parser.add_argument("--project-name", metavar="NAME", help="the name at the top of briefings (the folder's)")
+
+
+def init(call: Invocation) -> None:
+    with Memory.init(call.options.folder or call.root, project=call.options.project_name, agent=call.agent) as memory:
+        call.root = str(memory.root)
+    overview = call.memory.status()
+    news = f", with {render.counted(overview.memories)}." if overview.memories else f". Next:\n{_NEXT_STEPS}"
+    call.console.result(overview, lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}")
+
+
+def declare_embed(parser: ArgumentParser) -> None:
+    declare(
+        parser, embed, "keepfs embed", "keepfs embed --rerank", "keepfs config set recall.mode lexical   # off again"
+    )
+    parser.add_argument("--rerank", action="store_true", help="also rerank the best hits: slower, and more exact")
+
+
+def embed(call: Invocation) -> None:
+    done = call.memory.embed(rerank=call.options.rerank)
+    call.console.result(
+        done, lambda: f"Embedded {render.counted(done.embedded)} with {done.model}. Recall mode: {done.mode}."
+    )
+
+
+def declare_status(parser: ArgumentParser) -> None:
+    declare(parser, status, "keepfs status", "keepfs status --json")
+
+
+def status(call: Invocation) -> None:
+    overview = call.memory.status()
+
+    def shares(counts: Mapping[str, int]) -> str:
+        return ", ".join([f"{count:,} {name}" for name, count in counts.items()][:12]) or "none"
+
+    rows: dict[str, object] = {
+        "project": overview.project,
+        "root": overview.root,
+        "agent": overview.agent,
+        "memories": f"{overview.memories:,} live, {overview.retired:,} retired",
+        "kinds": shares(overview.kinds),
+        "namespaces": shares(overview.namespaces),
+        "recall": overview.mode,
+        "index": overview.index,
+    }
+    if overview.problems:
+        rows["problems"] = f"{render.counted(len(overview.problems), 'file')} skipped: see `keepfs doctor`"
+    call.console.result(overview, lambda: render.table(call.console, rows))
+
+
+def declare_config(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        config,
+        "keepfs config",
+        "keepfs config set decay.note 90",
+        "keepfs config set --user embedder.provider openai",
+    )
+    parser.add_argument(
+        "action", nargs="?", default="list", choices=("list", "get", "set", "unset"), help="what to do (list)"
+    )
+    parser.add_argument("key", nargs="?", metavar="KEY", help="such as recall.mode")
+    parser.add_argument("value", nargs="?", metavar="VALUE", help="for set")
+    parser.add_argument("--user", action="store_true", help="in your own config, for all of your stores")
+
+
+def config(call: Invocation) -> None:
+    options, settings, console = call.options, call.memory.config, call.console
+    if (options.key is None, options.value is None) != (options.action == "list", options.action != "set"):
+        raise InvalidInputError("Use `keepfs config`, `config get KEY`, `config set KEY VALUE` or `config unset KEY`.")
+    if options.action in ("set", "unset"):
+        settings.set(options.key, options.value and _typed(options.value), user=options.user)
+    if options.action == "get":
+        value = settings.get(options.key)
+        console.result({options.key: value}, lambda: "" if value is None else printable(str(value)))
+        return
+    values = settings.all() if options.action == "list" else {options.key: settings.get(options.key)}
+
+    def line(key: str) -> str:
+        setting = f"{key} = {json.dumps(values[key], default=str)}"
+        return f"{setting:<34} {console.paint(f'# {SETTINGS[key].help}', DIM)}" if key in SETTINGS else setting
+
+    console.result(values, lambda: "\n".join(map(line, values)))
+
+
+def _typed(text: str) -> str | int | float:
+    if text.isdecimal() and len(text) < 19:
+        return int(text)
+    return float(text) if "." in text and text.replace(".", "", 1).isdecimal() else text
+
+
+def declare_doctor(parser: ArgumentParser) -> None:
+    declare(parser, doctor, "keepfs doctor", "keepfs doctor --json   # exits 1 if a file needs a person")
+
+
+def doctor(call: Invocation) -> int:
+    checkup, paint = call.memory.doctor(), call.console.paint
+    verdict = (
+        paint("All is well.", GREEN) if checkup.ok else f"{render.counted(len(checkup.problems), 'problem')} to fix."
+    )
+    lines = [
+        *(f"{paint('problem:', RED)} {printable(str(problem))}" for problem in checkup.problems),
+        *(f"{paint('note:', DIM)} {printable(str(note))}" for note in checkup.notes),
+        f"Checked {render.counted(checkup.memories)} and rebuilt the index. {verdict}",
+    ]
+    call.console.result(checkup, lambda: "\n".join(lines))
+    return 0 if checkup.ok else 1

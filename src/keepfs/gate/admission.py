@@ -1,0 +1,49 @@
+"""The steps of the gate that need no look at other memories: from loose fields to a record fit to store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.gate.durability import why_transient
+from keepfs.gate.entities import MOST_ENTITIES, find_entities
+from keepfs.gate.screening import screen
+from keepfs.model import limits, names
+from keepfs.model.fields import line, to_record
+from keepfs.model.record import EPISODE, Record
+
+
+def admit(fields: Mapping[str, Any], *, agent: str, personal_data: str, defaults: dict[str, Any]) -> Record:
+    """`fields` holds the text, the namespace or user, and whatever a memory's file can state."""
+    if isinstance(text := fields.get("text"), str):
+        limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
+    screened = screen(fields, personal_data)
+    text = screened.pop("text", "")
+    namespace = _namespace(screened.pop("namespace", None), screened.pop("user", None), agent)
+    return to_record(screened, text, namespace=namespace, **defaults)
+
+
+def _namespace(given: object, user: object, agent: str) -> str:
+    namespace = names.SHARED if given is None else names.parse_namespace(line("namespace", given), agent)
+    if user is not None:
+        own = names.user_namespace(line("user", user))
+        if given is not None and not names.is_within(namespace, own):
+            raise InvalidInputError(f"A user's memories go in {own}. Leave out the namespace, or give one inside that.")
+        namespace = own if given is None else namespace
+    if namespace == names.USERS:
+        raise InvalidInputError("Say whose memory it is: give a user, or the namespace users/NAME.")
+    if names.is_private(namespace) and not names.is_within(namespace, names.private_namespace(agent)):
+        raise RefusedError(f"Refused: {namespace} is another agent's. Use `private`, which is your own, or `shared`.")
+    return namespace
+
+
+def transience(record: Record) -> str | None:
+    """Why it is only of use right now. What happened is never that, and neither is a correction."""
+    return None if record.kind == EPISODE or record.supersedes else why_transient(record.text)
+
+
+def with_entities(record: Record) -> tuple[str, ...]:
+    given = {entity.casefold() for entity in record.entities}
+    found = [entity for entity in find_entities(record.text) if entity.casefold() not in given]
+    return (*record.entities, *found[: max(0, MOST_ENTITIES - len(given))])

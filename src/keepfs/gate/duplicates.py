@@ -1,0 +1,71 @@
+"""Repeats and near-repeats. Only an exact repeat is dropped: a changed number or a "never" is a correction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from keepfs.index.catalog import Catalog
+from keepfs.model import names
+from keepfs.model.filters import Scope
+from keepfs.model.record import EPISODE, KINDS, Record
+from keepfs.model.results import Entry
+from keepfs.model.times import to_micros
+from keepfs.status.judge import Judge, is_in_view
+from keepfs.text.likeness import ALIKE, likeness, outline
+
+_STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
+# Bounds that keep a write as fast in a large store as in a small one.
+_RAREST_TERMS = 6
+_LATEST_PER_TERM = 60
+_COMPARED = 10
+_MOST_SHOWN = 3
+
+
+def live_repeat(record: Record, judge: Judge) -> Entry | None:
+    """The live statement that says just this, where the writer would look for it."""
+    if record.kind == EPISODE:
+        docs = same_import(record, judge.catalog, dated=False) if record.ref else []
+    else:
+        docs = judge.catalog.with_text(record.text, statements_only=True)
+    for entry in judge.entries(docs).values():
+        if (
+            names.is_within(entry.namespace, record.namespace)
+            and is_in_view(entry.status, "live")
+            and record.ref in (None, entry.ref)
+        ):
+            return entry
+    return None
+
+
+def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
+    """What, besides the text, makes an imported line the same as a memory."""
+    identity: dict[str, Any] = {"namespace": record.namespace, "ref": record.ref, "thread": record.thread}
+    if dated and record.kind == EPISODE:
+        identity["created"] = to_micros(record.created)
+    return identity
+
+
+def same_import(record: Record, catalog: Catalog, *, dated: bool) -> list[int]:
+    """Whatever its status now: importing a file again must not undo a correction or bring back the forgotten."""
+    return catalog.with_text(record.text, **import_identity(record, dated=dated))
+
+
+def similar(record: Record, judge: Judge, scope: Scope) -> list[Entry]:
+    """Live statements of the same space that this one may correct, the most alike first."""
+    if record.kind == EPISODE:
+        return []
+    catalog = judge.catalog
+    own = outline(catalog.analyzer.terms(record.text))
+    frequencies = catalog.frequencies(own[0])
+    shared: Counter[int] = Counter()
+    for term in sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]:
+        shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
+    length = catalog.columns.length
+    likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 4 * _COMPARED]
+    rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(names.space_of(record.namespace),)), likely)
+    live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), "live"))[:_COMPARED]
+    alike = {doc: likeness(own, outline(terms)) for doc, terms in catalog.terms(live).items()}
+    best = sorted((doc for doc in live if alike[doc] >= ALIKE), key=lambda doc: (alike[doc], doc), reverse=True)
+    entries = judge.entries(best[: _MOST_SHOWN + 1]).values()
+    return [e for e in entries if e.id not in record.supersedes and e.text != record.text][:_MOST_SHOWN]

@@ -1,0 +1,288 @@
+"""`Memory`. Each method checks its arguments and hands over; most operations load only when first used."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, Self, Unpack
+
+from keepfs.errors import KeepfsWarning
+from keepfs.index.freshness import Progress
+from keepfs.memory import reading
+from keepfs.memory.parts import Core, Part, Settings
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits
+from keepfs.model.fields import fraction, line
+from keepfs.model.filters import Filters, to_scope
+from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
+from keepfs.model.times import Clock, When, parse_time, system_clock
+from keepfs.recall.search import Request
+from keepfs.recall.weights import Weights
+from keepfs.store import system
+from keepfs.store.store import Store, find_root
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+Labels = str | Sequence[str]
+
+
+def _python_warning(message: str) -> None:
+    import warnings
+
+    warnings.warn(message, KeepfsWarning, stacklevel=2)
+
+
+class Memory(Part):
+    """One agent's view of one store. Share it between threads freely; any number of processes may open a store."""
+
+    _weights = Weights()
+
+    def __init__(self, runtime: Runtime) -> None:
+        """Use `Memory.open` or `Memory.init`."""
+        super().__init__(runtime)
+        self.core = Core(runtime)
+        self.config = Settings(runtime)
+
+    @classmethod
+    def init(cls, root: StrPath | None = None, *, project: str | None = None, agent: str | None = None) -> Self:
+        """Create a store in `root`, or complete the one that is there, and open it. Nothing is overwritten."""
+        from keepfs.gate.screening import screen
+        from keepfs.store import scaffold
+        from keepfs.store.config import Config
+
+        store = Store(os.path.realpath(root or os.environ.get("KEEPFS_ROOT") or "."))
+        Config(store, lambda _: None).reload()
+        if project is not None:
+            project = line("project", screen({"text": project}, "allow")["text"])
+        scaffold.create(store, project)
+        return cls.open(store.root, agent=agent, search=False)
+
+    @classmethod
+    def open(
+        cls,
+        root: StrPath | None = None,
+        *,
+        agent: str | None = None,
+        search: bool = True,
+        clock: Clock = system_clock,
+        on_warning: Callable[[str], None] = _python_warning,
+        on_progress: Progress | None = None,
+    ) -> Self:
+        """Open the store in `root` or, with `search`, the nearest one above it.
+
+        `root` defaults to KEEPFS_ROOT, then the current folder. `agent` defaults to KEEPFS_AGENT; with none, the
+        writer is the person who is logged in. `on_progress` is called with a label, a count and a total or None.
+        """
+        if root is None and (root := os.environ.get("KEEPFS_ROOT") or None):
+            search = False
+        agent = os.environ.get("KEEPFS_AGENT") or None if agent is None else agent
+        runtime = Runtime(
+            find_root(os.fspath(root or "."), search=search),
+            agent=line("agent", system.login_name() if agent is None else agent, limits.LABEL_CHARS),
+            channel="user" if agent is None else "agent",
+            clock=clock,
+            warn=on_warning,
+            progress=on_progress or (lambda *_: None),
+        )
+        runtime.config.reload()
+        return cls(runtime)
+
+    @property
+    def root(self) -> Path:
+        """The folder that holds `.keepfs/`. Every `path` in a result is relative to it."""
+        from pathlib import Path
+
+        return Path(self._unchecked.store.root)
+
+    @property
+    def agent(self) -> str:
+        return self._unchecked.agent
+
+    def remember(
+        self,
+        text: str,
+        *,
+        kind: str | None = None,
+        tags: Labels = (),
+        namespace: str | None = None,
+        user: str | None = None,
+        importance: float | None = None,
+        confidence: float | None = None,
+        channel: str | None = None,
+        source: str | None = None,
+        entities: Labels = (),
+        anchors: Labels = (),
+        supersedes: Labels = (),
+        valid_until: When | None = None,
+        ref: str | None = None,
+        thread: str | None = None,
+        created: When | None = None,
+        durable: bool = False,
+    ) -> Saved:
+        """Take a text through the gate. It is on disk when this returns; a secret raises RefusedError.
+
+        `kind` defaults to note, or to the kind of what it supersedes. `durable` keeps a text that looks transient.
+        """
+        from keepfs.memory.remembering import remember
+
+        fields = {
+            "text": text, "kind": kind, "tags": tags, "namespace": namespace, "user": user, "importance": importance,
+            "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
+            "supersedes": supersedes, "valid_until": valid_until, "ref": ref, "thread": thread, "created": created,
+        }  # fmt: skip
+        given = {name: value for name, value in fields.items() if value is not None and value != ()}
+        return remember(self._runtime, given, durable=durable)
+
+    def recall(
+        self,
+        query: str,
+        *,
+        k: int | None = None,
+        budget: int | None = None,
+        mode: str | None = None,
+        history: bool = False,
+        as_of: When | None = None,
+        min_relevance: float = 0.0,
+        explain: bool = False,
+        **filters: Unpack[Filters],
+    ) -> builtins.list[Hit]:
+        """The memories that best answer `query`: `k` of them (10), or as many as fit `budget` tokens.
+
+        `history` adds superseded and expired ones; `as_of` answers with what was believed then.
+        """
+        runtime = self._runtime
+        if budget is not None:
+            limits.check_count("budget", budget, 1)
+        k = (limits.HITS if budget else reading.DEFAULT_K) if k is None else k
+        limits.check_count("k", k, 1, limits.HITS)
+        scope = to_scope(runtime.agent, filters)
+        moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
+        request = Request(
+            text=reading.checked_query(query),
+            k=k,
+            scope=scope.replace(until=min(moment, scope.until or moment)) if moment else scope,
+            view="history" if history else "live",
+            as_of=moment,
+            mode=reading.checked_mode(runtime, mode),
+            explain=explain,
+            min_relevance=fraction("min_relevance", min_relevance),
+        )
+        return reading.recall(runtime, request, budget, self._weights)
+
+    def context(
+        self,
+        query: str | None = None,
+        *,
+        task_type: str = "general",
+        budget: int | None = None,
+        section: str | None = None,
+        offset: int = 0,
+        mode: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Briefing:
+        """A briefing for a prompt, in `budget` tokens or about 6 KB. `section` and `offset` page through one part."""
+        runtime = self._runtime
+        if budget is not None:
+            limits.check_count("budget", budget, 1)
+        limits.check_count("offset", offset, 0, limits.HITS)
+        return reading.context(
+            runtime,
+            reading.checked_query(query or ""),
+            to_scope(runtime.agent, filters),
+            filters,
+            task_type=task_type,
+            budget=budget or runtime.config.get("context.budget") or None,
+            section=section,
+            offset=offset,
+            mode=reading.checked_mode(runtime, mode),
+            weights=self._weights,
+        )
+
+    def show(self, id: str) -> Entry:
+        """One memory, whatever its status, by its id, the start of its id, or its path."""
+        from keepfs.memory.lookup import show
+
+        return show(self._runtime, id)
+
+    def list(
+        self, *, limit: int | None = None, offset: int = 0, all: bool = False, **filters: Unpack[Filters]
+    ) -> builtins.list[Entry]:
+        """Live memories, newest first. `all` adds the superseded, expired, forgotten and held."""
+        from keepfs.memory.lookup import listing
+
+        limits.check_count("offset", offset, 0)
+        if limit is not None:
+            limits.check_count("limit", limit, 1)
+        return listing(self._runtime, to_scope(self.agent, filters), "all" if all else "live", limit, offset)
+
+    def forget(self, *ids: str, **filters: Unpack[Filters]) -> builtins.list[Entry]:
+        """Take memories out of recall, by ids or by filters. Their files stay, and `restore` undoes it."""
+        from keepfs.memory.changes import forget
+
+        return forget(self._runtime, ids, to_scope(self.agent, filters))
+
+    def restore(self, *ids: str) -> builtins.list[Entry]:
+        """Bring back memories that were forgotten or archived."""
+        from keepfs.memory.changes import restore
+
+        return restore(self._runtime, ids)
+
+    def import_(
+        self,
+        source: StrPath | IO[bytes] | Iterable[Mapping[str, Any]],
+        *,
+        namespace: str | None = None,
+        channel: str | None = None,
+    ) -> ImportReport:
+        """Add the records of a JSONL file or an iterable. `namespace` and `channel` are for those that state none."""
+        from keepfs.memory.importing import import_source
+
+        defaults = {
+            name: value for name, value in (("namespace", namespace), ("channel", channel)) if value is not None
+        }
+        return import_source(self._runtime, source, defaults)
+
+    def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
+        """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""
+        from keepfs.memory.exporting import export
+
+        return export(self._runtime, to_scope(self.agent, filters), "live" if live else "all")
+
+    def embed(self, *, rerank: bool = False) -> Embedded:
+        """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""
+        runtime = self._runtime
+        model, count = runtime.read(
+            lambda judge: runtime.models.prepare(judge, runtime.scope, reranker=rerank), lane=runtime.slow
+        )
+        mode = "rerank" if rerank or runtime.config.get("recall.mode") == "rerank" else "hybrid"
+        if runtime.config.get("recall.mode") != mode:
+            runtime.config.set("recall.mode", mode, user=False)
+        return Embedded(model=model, embedded=count, mode=mode)
+
+    def status(self) -> Overview:
+        """What the store holds, and which files cannot be used."""
+        from keepfs.memory.upkeep import overview
+
+        return overview(self._runtime)
+
+    def doctor(self) -> Checkup:
+        """Check every file and rebuild the index. No file that a person may have edited is changed."""
+        from keepfs.memory.upkeep import doctor
+
+        return doctor(self._runtime)
+
+    def close(self) -> None:
+        """Release the index's connections. The next call opens them again."""
+        self._unchecked.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Memory of {self._unchecked.store.root!r} for {self.agent!r}>"

@@ -1,0 +1,194 @@
+"""Take many records through the gate, in batches. One bad record never stops the rest."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError, RefusedError
+from keepfs.gate import admission, duplicates
+from keepfs.gate.screening import screen
+from keepfs.index.loader import BATCH_BYTES
+from keepfs.memory import remembering
+from keepfs.memory.jsonl import Line, read_lines
+from keepfs.memory.runtime import Runtime
+from keepfs.model import names
+from keepfs.model.fields import VERSION_KEY, check_version, known_names, to_event
+from keepfs.model.record import EPISODE, Event, Record
+from keepfs.model.results import ImportReport, Problem
+from keepfs.model.value import Value
+from keepfs.status.judge import Judge
+from keepfs.store import formats
+from keepfs.store.files import explained
+from keepfs.text.traits import fingerprint
+
+_BATCH = 2000
+_MOST_PROBLEMS = 1000
+_OTHER_KEYS = ("text", "namespace", "user", "events", VERSION_KEY)
+
+
+class _Item(Value):
+    line: int
+    record: Record
+    events: tuple[Event, ...]
+    has_own_id: bool
+    is_dated: bool
+
+
+def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) -> ImportReport:
+    remembering.admit(runtime, {**defaults, "text": "-"}, {"id": "", "kind": EPISODE, "created": runtime.now()})
+    if isinstance(source, (str, os.PathLike)):
+        path = os.fspath(source)
+        with explained("read", path), open(path, "rb") as stream:
+            return _Importer(runtime, path, defaults).run(read_lines(stream))
+    lines = read_lines(source) if hasattr(source, "read") else enumerate(source, 1)
+    return _Importer(runtime, "input", defaults).run(lines)
+
+
+class _Importer:
+    def __init__(self, runtime: Runtime, source: str, defaults: Mapping[str, Any]) -> None:
+        self._runtime = runtime
+        self._source = source
+        self._defaults = defaults
+        self._now = runtime.now()
+        self._counts: Counter[str] = Counter()
+        self._problems: list[Problem] = []
+        self._set_aside: list[tuple[str, dict[str, Any]]] = []
+
+    def run(self, lines: Iterable[Line]) -> ImportReport:
+        self._runtime.read(lambda _: None)  # sees edits by hand, which each batch's quicker look would miss
+        batch: list[_Item] = []
+        size = 0
+        for number, value in lines:
+            try:
+                if item := self._read(number, value):
+                    batch.append(item)
+                    size += len(item.record.text)
+            except (InvalidInputError, NewerFormatError, RefusedError) as error:
+                self._reject(number, error)
+            if len(batch) + len(self._set_aside) >= _BATCH or size > BATCH_BYTES:
+                self._store(batch)
+                batch, size = [], 0
+        self._store(batch)
+        return ImportReport(**self._counts, problems=tuple(sorted(self._problems, key=lambda p: p.line or 0)))
+
+    def _read(self, number: int, value: Any) -> _Item | None:
+        if isinstance(value, KeepfsError):
+            raise value
+        if not isinstance(value, Mapping):
+            raise InvalidInputError('It is not an object. Each line must be one, such as {"text": "..."}.')
+        fields = known_names(value, also=_OTHER_KEYS)
+        if "text" not in fields:
+            raise InvalidInputError('It has no "text". That is the one field which each line needs.')
+        # An export was judged when first written, and must come back just as it was.
+        if is_export := VERSION_KEY in fields:
+            check_version("It", fields.pop(VERSION_KEY))
+        elif "id" in fields and not names.is_native_id(str(fields["id"])):
+            fields["source_id" if "ref" in fields else "ref"] = fields.pop("id")
+        given = {k: v for k, v in self._defaults.items() if k != "namespace" or "user" not in fields}
+        events = fields.pop("events", ()) if is_export else ()
+        defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
+        if not is_export:
+            defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
+        record = remembering.admit(self._runtime, given | fields, defaults)
+        if not is_export:
+            if reason := admission.transience(record):
+                self._set_aside.append((record.namespace, remembering.transient_line(record, reason)))
+                self._note(number, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
+                return None
+            record = record.replace(entities=admission.with_entities(record))
+        return _Item(
+            line=number,
+            record=record,
+            events=self._events(events, record),
+            has_own_id="id" in fields,
+            is_dated="created" in fields,
+        )
+
+    def _events(self, values: object, record: Record) -> tuple[Event, ...]:
+        if not values:
+            return ()
+        if not isinstance(values, list) or len(values) > _BATCH:
+            raise InvalidInputError(f"events must be a list of at most {_BATCH}.")
+        screen({"events": values}, "allow")
+        return tuple(to_event(value, record.id) for value in values)
+
+    def _reject(self, number: int, error: KeepfsError) -> None:
+        if isinstance(error, RefusedError):
+            self._set_aside.append((self._runtime.scope.private, {"action": "refused", "reason": str(error)}))
+        self._note(number, "refused" if isinstance(error, RefusedError) else "unreadable", str(error))
+
+    def _note(self, number: int, outcome: str, message: str) -> None:
+        self._counts[outcome] += 1
+        if len(self._problems) < _MOST_PROBLEMS:
+            self._problems.append(Problem(path=self._source, line=number, message=message))
+
+    def _store(self, batch: list[_Item]) -> None:
+        runtime = self._runtime
+        if not batch and not self._set_aside:
+            return
+        with runtime.writing():
+            verdicts = runtime.read(lambda judge: self._compare(batch, judge), depth="folders")
+            contents: dict[str, tuple[bytes, Record | Event]] = {}
+            trail, self._set_aside = self._set_aside, []
+            for item, verdict in zip(batch, verdicts, strict=True):
+                try:
+                    if isinstance(verdict, KeepfsError):
+                        raise verdict
+                    new = None if verdict is not None else remembering.prepared(runtime, item.record)
+                except KeepfsError as error:
+                    self._reject(item.line, error)
+                    continue
+                # Events go first, so that a crash between the two cannot bring back what was forgotten.
+                for event in set(item.events).difference(verdict or ()):
+                    contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
+                if new:
+                    contents[new[0]] = new[1:]
+                    trail.append((item.record.namespace, remembering.stored_line(item.record, new[1])))
+                self._counts["added" if new else "unchanged"] += 1
+            runtime.add(contents)
+            for private in (False, True):
+                if lines := [line for namespace, line in trail if names.is_private(namespace) == private]:
+                    runtime.audit(names.PRIVATE if private else names.SHARED, lines)
+        runtime.progress("Importing", self._counts.total(), None)
+
+    def _compare(self, batch: list[_Item], judge: Judge) -> list[tuple[Event, ...] | KeepfsError | None]:
+        """For each item: None if it is new, the events already stored if it is not, or why it cannot go in."""
+        verdicts: list[tuple[Event, ...] | KeepfsError | None] = []
+        seen: dict[object, _Item] = {}
+        spellings: dict[str, str] = {}
+        for item in batch:
+            record = item.record
+            key: object = record.id
+            if not item.has_own_id:
+                key = (fingerprint(record.text), *duplicates.import_identity(record, dated=item.is_dated).values())
+            try:
+                remembering.check_owner_spelling(judge, record.namespace, spellings)
+                earlier = seen.setdefault(key, item)
+                if earlier is item:
+                    verdicts.append(self._stored_already(item, judge))
+                else:
+                    _check_same(record, [earlier.record] if item.has_own_id else [record])
+                    verdicts.append(earlier.events)
+            except InvalidInputError as error:
+                verdicts.append(error)
+        return verdicts
+
+    def _stored_already(self, item: _Item, judge: Judge) -> tuple[Event, ...] | None:
+        catalog, record = judge.catalog, item.record
+        if not item.has_own_id:
+            return () if duplicates.same_import(record, catalog, dated=item.is_dated) else None
+        if not (docs := catalog.with_id(record.id)):
+            return None
+        _check_same(record, catalog.records(docs).values())
+        return catalog.events(record.id)
+
+
+def _check_same(record: Record, others: Iterable[Record]) -> None:
+    space = names.space_of(record.namespace)
+    if not any(other.text == record.text and names.space_of(other.namespace) == space for other in others):
+        raise InvalidInputError(
+            f"Another text has the id {record.id} already, and stays. Remove the id to add this one too."
+        )

@@ -1,0 +1,60 @@
+"""`memory.core` and `memory.config`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits
+from keepfs.model.results import CoreText
+
+
+class Part:
+    def __init__(self, runtime: Runtime) -> None:
+        self._unchecked = runtime
+
+    @property
+    def _runtime(self) -> Runtime:
+        """With its settings as the files have them now. This is also what refuses a newer format."""
+        self._unchecked.config.reload()
+        return self._unchecked
+
+
+class Core(Part):
+    """`core.md`, which opens every briefing."""
+
+    def read(self) -> CoreText:
+        from keepfs.store.core import read_core
+
+        return read_core(self._runtime.store)
+
+    def write(self, text: str, *, sha256: str) -> CoreText:
+        """Replace the core. `sha256` is from `read`: if someone has edited it since, this is a ConflictError."""
+        from keepfs.gate.screening import screen
+        from keepfs.model.fields import clean_text
+        from keepfs.store.core import write_core
+
+        runtime = self._runtime
+        limits.check_size("The core", text + "\n", limits.CORE_BYTES, "Move the details into memories.")
+        text = screen({"text": text}, runtime.config.get("gate.personal_data"))["text"]
+        write_core(runtime.store, f"{clean_text(text)}\n" if text.strip() else "", sha256)
+        with runtime.writing():
+            runtime.audit("shared", [{"action": "core written"}])
+        return self.read()
+
+
+class Settings(Part):
+    """The store's settings, over the user's own."""
+
+    def all(self) -> dict[str, Any]:
+        return self._runtime.config.all()
+
+    def get(self, key: str) -> Any:
+        return self._runtime.config.get(key)
+
+    def set(self, key: str, value: str | int | float | None, *, user: bool = False) -> None:
+        """Set it for the store, or with `user` for all of this user's stores. None removes it."""
+        from keepfs.gate.screening import screen
+
+        screen({"text": f"{key} = {value}"}, "allow")
+        self._runtime.config.set(key, value, user=user)

@@ -1,0 +1,153 @@
+"""What every operation works with: one store, its settings and index, and who is asking."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from keepfs.errors import StorageError
+from keepfs.index.catalog import Catalog
+from keepfs.index.freshness import Depth, Progress
+from keepfs.index.index import Index
+from keepfs.model import names
+from keepfs.model.filters import Scope
+from keepfs.model.record import Event, Record
+from keepfs.model.results import Problem
+from keepfs.model.times import Clock
+from keepfs.status.judge import Judge
+from keepfs.store.config import Config
+from keepfs.store.store import Store, shown
+
+if TYPE_CHECKING:
+    from keepfs.memory.models import ConfiguredModels
+    from keepfs.store.audit import AuditTrail
+
+T = TypeVar("T")
+
+_MOST_WARNINGS = 5
+
+
+class Lane:
+    """A connection to the index, for one thread at a time."""
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._locks = {os.getpid(): threading.RLock()}
+
+    @property
+    def lock(self) -> threading.RLock:
+        # A fork may happen while another thread holds the parent's lock.
+        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+
+
+class Runtime:
+    def __init__(
+        self, root: str, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
+    ) -> None:
+        self.store = Store(root)
+        self.agent = agent
+        self.channel = channel
+        self.scope = Scope(private=names.private_namespace(agent))
+        self.warn = warn
+        self.progress = progress
+        self.config = Config(self.store, warn)
+        self._clock = clock
+        self._warned: set[Problem] = set()
+        self.main = Lane(Index(self.store, warn, progress))
+        self.slow = Lane(Index(self.store, warn, progress))
+        """For reads that call a model, so that a write never waits for one."""
+
+    def now(self) -> datetime:
+        moment = self._clock()
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+    @property
+    def project(self) -> str:
+        return str(self.config.get("project") or os.path.basename(self.store.root))
+
+    @cached_property
+    def models(self) -> ConfiguredModels:
+        from keepfs.memory.models import ConfiguredModels
+
+        return ConfiguredModels(self.store.root, self.config, self.warn, self.progress)
+
+    @cached_property
+    def _trail(self) -> AuditTrail:
+        from keepfs.store.audit import AuditTrail
+
+        return AuditTrail(self.store)
+
+    def read(
+        self,
+        job: Callable[[Judge], T],
+        *,
+        depth: Depth | None = "files",
+        used: Callable[[T], Sequence[str]] | None = None,
+        lane: Lane | None = None,
+        report: bool = True,
+    ) -> T:
+        """Run `job` on the store as it is now. `used` gives the paths that its answer rests on."""
+        lane = lane or self.main
+
+        def judged(catalog: Catalog) -> T:
+            if report and depth not in (None, "folders"):
+                self._report(self.problems(catalog, lane))
+            return job(Judge(catalog, self.config.get, self.now()))
+
+        with lane.lock:
+            result = lane.index.read(judged, depth)
+            # A large store is checked by slices, but never answers from a file that has since changed.
+            for _ in range(10):
+                if not used or not lane.index.changed(path.partition("/")[2] for path in used(result)):
+                    break
+                result = lane.index.read(judged, None)
+            return result
+
+    def problems(self, catalog: Catalog, lane: Lane | None = None) -> list[Problem]:
+        """The files that cannot be used, as far as this agent may know of them."""
+        found = sorted([*catalog.unusable_files(), *(lane or self.main).index.unreachable().items()])
+        return [Problem(path=shown(name), message=why) for name, why in found if self.may_see(name)]
+
+    def may_see(self, name: str) -> bool:
+        top, _, rest = name.partition("/")[2].partition("/")
+        return self.scope.may_read(f"{top.lower()}/{rest}") or not rest
+
+    def _report(self, problems: list[Problem]) -> None:
+        new = [problem for problem in problems if problem not in self._warned]
+        self._warned = set(problems)
+        for problem in new[:_MOST_WARNINGS]:
+            self.warn(f"Skipped {problem}")
+        if len(new) > _MOST_WARNINGS:
+            self.warn(f"Skipped {len(new) - _MOST_WARNINGS} more files. `keepfs doctor` names them all.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Between a check and the write that depends on it, no other keepfs writer runs."""
+        with self.main.lock, self.store.lock():
+            yield
+
+    def add(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
+        if contents:
+            self.main.index.write(contents)
+
+    def audit(self, namespace: str, lines: Sequence[Mapping[str, Any]], *, only_copy: bool = False) -> None:
+        """Call while `writing`. Unless the trail holds the only copy, failing here undoes nothing."""
+        try:
+            signed = [{"agent": self.agent, **line} for line in lines]
+            self._trail.append(signed, self.now(), private=names.is_private(namespace), sync=only_copy)
+        except StorageError as error:
+            if only_copy:
+                raise
+            self.warn(f"The audit trail lacks this change. {error}")
+
+    def close(self) -> None:
+        for lane in (self.main, self.slow):
+            with lane.lock:
+                lane.index.close()
+        if "models" in self.__dict__:
+            self.models.close()

@@ -1,0 +1,128 @@
+"""`status` and `doctor`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from keepfs.errors import KeepfsError, NewerFormatError
+from keepfs.gate.secrets import find_secrets
+from keepfs.index import database
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits
+from keepfs.model.fields import VERSION_KEY
+from keepfs.model.record import FORMAT, Record
+from keepfs.model.results import Checkup, Overview, Problem
+from keepfs.status.judge import Judge
+from keepfs.store import core, files, scaffold
+from keepfs.store.store import SCRATCH, shown
+
+
+def overview(runtime: Runtime) -> Overview:
+    def survey(judge: Judge) -> Overview:
+        live = Counter({(namespace, kind): count for namespace, kind, count in judge.catalog.census(runtime.scope)})
+        retired = Counter((entry.namespace, entry.kind) for entry in judge.retired(runtime.scope))
+        kinds: Counter[str] = Counter()
+        namespaces: Counter[str] = Counter()
+        for (namespace, kind), count in (live - retired).items():
+            kinds[kind] += count
+            namespaces[namespace] += count
+        return Overview(
+            project=runtime.project,
+            root=runtime.store.root,
+            format=FORMAT,
+            agent=runtime.agent,
+            mode=runtime.config.get("recall.mode"),
+            memories=kinds.total(),
+            retired=retired.total(),
+            kinds=dict(kinds.most_common()),
+            namespaces=dict(namespaces.most_common()),
+            problems=tuple(runtime.problems(judge.catalog)),
+            index=runtime.main.index.path,
+        )
+
+    return runtime.read(survey, report=False)
+
+
+def doctor(runtime: Runtime) -> Checkup:
+    problems: list[Problem] = []
+    notes = list(_tidy(runtime))
+    with runtime.main.lock:
+        runtime.main.index.rebuild()
+    try:
+        problems += _secrets(shown(core.CORE), core.briefing_text(runtime.store))
+    except NewerFormatError:
+        raise
+    except KeepfsError as error:
+        problems.append(Problem(path=shown(core.CORE), message=str(error).removeprefix(f"{shown(core.CORE)}: ")))
+
+    def examine(judge: Judge) -> Checkup:
+        found, noted, paths = [*runtime.problems(judge.catalog), *problems], list(notes), dict[str, str]()
+        docs = [doc for doc, _ in judge.catalog.select(runtime.scope, "oldest")]
+        remaining = iter(docs)
+        while batch := list(islice(remaining, 1000)):
+            for record in judge.catalog.records(batch).values():
+                if (first := paths.setdefault(record.id, record.path)) != record.path:
+                    found.append(
+                        Problem(
+                            path=record.path,
+                            message=f"It has the same id as {first}. Remove the `id` line from the copy.",
+                        )
+                    )
+                found += _check_file(runtime, record, noted)
+                noted += _missing_targets(judge, record)
+            runtime.progress("Checking", len(paths), len(docs))
+        return Checkup(ok=not found, memories=len(docs), problems=tuple(found), notes=tuple(noted))
+
+    return runtime.read(examine, depth=None, report=False)
+
+
+def _check_file(runtime: Runtime, record: Record, notes: list[Problem]) -> list[Problem]:
+    try:
+        text = files.decode(files.read_bytes(os.path.join(runtime.store.root, record.path), limits.FILE_BYTES))
+    except (OSError, KeepfsError):
+        return []  # changed since the rebuild a moment ago
+    if not text.endswith("\n") and f"\n{VERSION_KEY}: " in text:
+        notes.append(Problem(path=record.path, message="It ends in mid-line, so it may be cut short. Check its text."))
+    return _secrets(record.path, text)
+
+
+def _secrets(path: str, text: str) -> list[Problem]:
+    """A file edited by hand never met the gate."""
+    return [
+        Problem(
+            path=path,
+            line=text.count("\n", 0, found.start) + 1,
+            message=f"It holds a secret ({found.kind}). Remove it, and replace the secret if the file was ever shared.",
+        )
+        for found in find_secrets(text)
+    ]
+
+
+def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
+    for target in record.supersedes:
+        if not judge.catalog.with_id(target):
+            yield Problem(path=record.path, message=f"It supersedes {target}, which is not here. That does no harm.")
+
+
+def _tidy(runtime: Runtime) -> Iterator[Problem]:
+    """Repair only what keepfs made itself. A read-only store is checked all the same."""
+    store = runtime.store
+    with suppress(KeepfsError, OSError):
+        for name in scaffold.write_missing(store, scaffold.GIT_FILES):
+            yield Problem(path=shown(name), message="It was missing, and is written anew.")
+        with runtime.writing():
+            store.make_folder(SCRATCH)
+            for name in os.listdir(store.path(SCRATCH)):  # of writers that were killed before they could finish
+                os.remove(store.path(f"{SCRATCH}/{name}"))
+    with suppress(OSError), os.scandir(os.path.dirname(database.cache_folder(store.root))) as caches:
+        for cache in caches:
+            with suppress(OSError):
+                with open(os.path.join(cache.path, database.ROOT_NOTE), "rb") as note:
+                    root = os.fsdecode(note.read())
+                if root and not os.path.exists(root):
+                    shutil.rmtree(cache.path)
