@@ -23,6 +23,7 @@ def scratch(keep: Path | None = None) -> Iterator[Path]:
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     with tempfile.TemporaryDirectory(prefix="keepfs-benchmark-") as temporary:
         folder = (keep or Path(temporary)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), XDG_CONFIG_HOME=str(folder / "config"))
         yield folder
 

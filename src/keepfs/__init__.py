@@ -1,11 +1,9 @@
 """Memory for AI agents, kept as plain files.
 
->>> memory = Memory.init(".")
->>> memory.remember("Use D1 for tenant metadata.", kind="decision")
->>> memory.recall("where is tenant data kept?")
+memory = Memory.init(".")
+memory.remember("Use D1 for tenant metadata.", kind="decision")
+memory.recall("where is tenant data kept?")
 """
-
-from typing import TYPE_CHECKING
 
 from keepfs.errors import (
     ConflictError,
@@ -18,11 +16,21 @@ from keepfs.errors import (
     RefusedError,
     StorageError,
 )
-from keepfs.memory.facade import Memory
-from keepfs.model.results import Briefing, Entry, Hit, Saved, Status
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from keepfs.memory.asynchronous import AsyncMemory
+    from keepfs.memory.facade import Memory
+    from keepfs.model.results import Briefing, Entry, Hit, Saved, Status
+else:
+
+    def __getattr__(name: str) -> object:
+        # Each loads when first used: asyncio alone takes longer to import than a whole recall takes to run.
+        if name not in __all__:
+            raise AttributeError(f"module 'keepfs' has no attribute {name!r}")
+        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous"}.get(name, "model.results")
+        return getattr(__import__(f"keepfs.{module}", fromlist=[name]), name)
+
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,13 +51,3 @@ __all__ = [
     "Status",
     "StorageError",
 ]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        # asyncio takes longer to import than a whole recall takes to run.
-        if name == "AsyncMemory":
-            from keepfs.memory.asynchronous import AsyncMemory
-
-            return AsyncMemory
-        raise AttributeError(f"module 'keepfs' has no attribute {name!r}")

@@ -276,9 +276,7 @@ def test_invisible_and_full_width_characters_hide_nothing(entry, cut, invisible)
     assert found(f"{invisible}see {disguised} now") == [(kind, disguised)]
 
 
-FRAGMENTS = st.sampled_from(
-    [*"=: \n\"'@İ\u200b\ud800", "password", " is ", "hunter2", "a://", PEM, TOKENS[0][1]]
-)
+FRAGMENTS = st.sampled_from([*"=: \n\"'@İ\u200b\ud800", "password", " is ", "hunter2", "a://", PEM, TOKENS[0][1]])
 
 
 @quick

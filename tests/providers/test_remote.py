@@ -96,9 +96,7 @@ def test_another_host_gets_a_key_only_when_told_to(server):
     assert connect(server, api_key_env="MY_KEY").embed_query("hello") == server.vector("hello")
 
 
-@pytest.mark.parametrize(
-    ("provider", "variable"), [("openai", "OPENAI_API_KEY"), ("voyage", "VOYAGE_API_KEY")]
-)
+@pytest.mark.parametrize(("provider", "variable"), [("openai", "OPENAI_API_KEY"), ("voyage", "VOYAGE_API_KEY")])
 def test_the_vendor_itself_needs_its_key(monkeypatch, provider, variable):
     monkeypatch.delenv(variable)
     with pytest.raises(ProviderError, match=f"{variable} is not set"):

@@ -69,8 +69,7 @@ SAMPLES = {
         RealCounts(55, 49, 47),
     ),
     "url": (
-        "https://wiki.example.org/spaces/OPS/pages/88213/Failover+runbook?focusedId=99120&src=con"
-        "textnav#step-4",
+        "https://wiki.example.org/spaces/OPS/pages/88213/Failover+runbook?focusedId=99120&src=contextnav#step-4",
         RealCounts(38, 33, 33),
     ),
     "numbers": (
@@ -83,28 +82,23 @@ SAMPLES = {
         RealCounts(52, 32, 25),
     ),
     "finnish": (
-        "Tietokannan varmuuskopio otetaan joka yö kello kolme, eikä käyttöoikeuksia saa muuttaa "
-        "ilman esimiehen lupaa.",
+        "Tietokannan varmuuskopio otetaan joka yö kello kolme, eikä käyttöoikeuksia saa muuttaa ilman esimiehen lupaa.",
         RealCounts(51, 46, 29),
     ),
     "polish": (
-        "Kopia zapasowa bazy danych powstaje każdej nocy o trzeciej, a zmiany uprawnień wymagają "
-        "wcześniejszej zgody.",
+        "Kopia zapasowa bazy danych powstaje każdej nocy o trzeciej, a zmiany uprawnień wymagają wcześniejszej zgody.",
         RealCounts(58, 41, 35),
     ),
     "turkish": (
-        "Veritabanı her gece saat üçte yedeklenir ve erişim izinleri yöneticinin onayı olmadan "
-        "değiştirilemez.",
+        "Veritabanı her gece saat üçte yedeklenir ve erişim izinleri yöneticinin onayı olmadan değiştirilemez.",
         RealCounts(49, 39, 31),
     ),
     "indonesian": (
-        "Cadangan basis data dibuat setiap malam pukul tiga, dan perubahan hak akses harus "
-        "disetujui terlebih dahulu.",
+        "Cadangan basis data dibuat setiap malam pukul tiga, dan perubahan hak akses harus disetujui terlebih dahulu.",
         RealCounts(42, 34, 23),
     ),
     "swahili": (
-        "Nakala ya hifadhidata hutengenezwa kila usiku saa tisa, na mabadiliko yoyote lazima "
-        "yaidhinishwe kwanza.",
+        "Nakala ya hifadhidata hutengenezwa kila usiku saa tisa, na mabadiliko yoyote lazima yaidhinishwe kwanza.",
         RealCounts(41, 41, 30),
     ),
     "italian": (

@@ -111,8 +111,12 @@ def _run(arguments: list[str], console: Console) -> int:
         _top_parser().error(f"There is no command {name!r}" + (f". The nearest is `{guess[0]}`" if guess else ""))
     parser = command_parser(name)
     # Older versions of argparse lose a "--" when options and positionals are mixed.
-    parse = parser.parse_args if "--" in rest else parser.parse_intermixed_args
-    options = parse(rest, options)
+    parse = parser.parse_known_args if "--" in rest else parser.parse_known_intermixed_args
+    options, unknown = parse(rest, options)
+    if name == "recall" and not options.query:  # `keepfs recall --no-verify` looks that flag up
+        options.query, unknown = unknown, []
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     invocation = Invocation(options, console)
     try:
         return int(options.run(invocation) or 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from keepfs import Hit
+from keepfs import Hit, InvalidInputError
 from keepfs.cli import render
 from keepfs.cli.console import DIM
 from keepfs.cli.invocation import Invocation, add_filters, declare
@@ -20,7 +20,8 @@ def declare_recall(parser: ArgumentParser) -> None:
         'keepfs recall "deploy steps" --kind reference --budget 500',
         'keepfs recall "request timeout" --as-of 2026-03-01 --explain',
     )
-    parser.add_argument("query", nargs="+", metavar="QUERY", help="plain words, or - to read them from stdin")
+    parser.usage = "keepfs recall QUERY [options]"
+    parser.add_argument("query", nargs="*", metavar="QUERY", help="plain words, or - to read them from stdin")
     parser.add_argument("-k", "--limit", dest="k", type=int, metavar="N", help="at most this many hits (10)")
     parser.add_argument("--budget", type=int, metavar="TOKENS", help="as many hits as fit in this many tokens")
     parser.add_argument("--mode", help=_MODE_HELP)
@@ -33,6 +34,8 @@ def declare_recall(parser: ArgumentParser) -> None:
 
 def recall(call: Invocation) -> None:
     console = call.console
+    if not call.options.query:
+        raise InvalidInputError('Give a query, as in: keepfs recall "how do we deploy?"')
     given = call.given("k", "budget", "mode", "min_relevance", "history", "as_of", "explain")
     hits = call.memory.recall(call.text(" ".join(call.options.query)), **given, **call.filters)
 
@@ -57,6 +60,7 @@ def declare_context(parser: ArgumentParser) -> None:
         'keepfs context "fix the auth bug" --task-type debug --budget 1500',
         "keepfs context --section constraints --offset 10",
     )
+    parser.usage = "keepfs context [QUERY] [options]"
     parser.add_argument("query", nargs="*", metavar="QUERY", help="the task at hand, or - to read it from stdin")
     parser.add_argument("--task-type", metavar="TYPE", help="coding, debug, refactor, docs or general")
     parser.add_argument("--budget", type=int, metavar="TOKENS", help="at most this many tokens (about 6 KB)")

@@ -9,24 +9,27 @@ from keepfs.text.english import MONTHS, STOP_WORDS, WEEKDAYS
 MOST_ENTITIES = 12
 _SCANNED_CHARS = 8000
 
-_NAME = re.compile(
-    r"""
-    `(?P<code>[^`\s]{2,80})`
-    | (?<![\w./@:-])(?:
-        (?P<identifier>[a-z]\w{0,40}(?:[_./][A-Za-z]\w{1,40}){1,8} | [a-z]{1,30}[A-Z]\w{1,60})
-      | (?P<proper>[A-ZÀ-ÞА-Я]\w{1,40}(?:[./]\w{2,40}){0,8}(?:\ [A-ZÀ-ÞА-Я]\w{1,40}){0,3})
-    )(?![\w@])
-    """,
-    re.VERBOSE,
+_WORD_START = r"(?<![\w./@:-]{})"
+_CAPITAL = "[A-ZÀ-ÞА-Я]"
+_PROPER = (
+    rf"(?P<proper>{_CAPITAL}{_WORD_START.format('.')}\w{{1,40}}(?:[./]\w{{2,40}}){{0,8}}"
+    rf"(?: {_CAPITAL}\w{{1,40}}){{0,3}})(?![\w@])"
 )
+_IDENTIFIER = r"[a-z]\w{0,40}(?:[_./][A-Za-z]\w{1,40}){1,8}|[a-z]{1,30}[A-Z]\w{1,60}"
+_PROPER_NAME = re.compile(_PROPER)
+_NAME = re.compile(rf"`[^`\s]{{2,80}}`|{_WORD_START.format('')}(?:{_IDENTIFIER})(?![\w@])|{_PROPER}")
+_CODE_HINT = re.compile(r"[`_./A-Z](?:(?<=[`_./])[A-Za-z]|(?<=[a-z][A-Z]))")
 _NOT_NAMES = STOP_WORDS | {*MONTHS, *WEEKDAYS, "ok", "never", "always", "and/or", "todo"}
+_VERBS = {"Use", "Run", "Keep", "Prefer", "Avoid", "Add", "Set", "Make", "Thanks", "Let", "Here", "Deploy", "Write"}
 _AFTER_A_SUBJECT = re.compile(r"(?:'s| is| are| was| has| and| [a-z]{2,12}(?<![s])s)\b")
 
 
 def find_entities(text: str) -> list[str]:
     names: dict[str, str] = {}
-    for found in _NAME.finditer(text, 0, _SCANNED_CHARS):
-        name = found["code"] or found["identifier"] or _proper_name(text, found)
+    # Most prose has no identifier, and a search for capitals alone is several times faster.
+    pattern = _NAME if _CODE_HINT.search(text, 0, _SCANNED_CHARS) else _PROPER_NAME
+    for found in pattern.finditer(text, 0, _SCANNED_CHARS):
+        name = _proper_name(text, found) if found.lastgroup == "proper" else found[0].strip("`")
         if name and name.lower() not in _NOT_NAMES:
             names.setdefault(name.casefold(), name.removesuffix("()"))
             if len(names) == MOST_ENTITIES:
@@ -44,6 +47,3 @@ def _proper_name(text: str, found: re.Match[str]) -> str:
     if first.lower() not in _NOT_NAMES and _AFTER_A_SUBJECT.match(text, found.end()) and first not in _VERBS:
         return name
     return rest
-
-
-_VERBS = {"Use", "Run", "Keep", "Prefer", "Avoid", "Add", "Set", "Make", "Thanks", "Let", "Here", "Deploy", "Write"}

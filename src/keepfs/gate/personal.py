@@ -24,9 +24,7 @@ _PHONE_CUE = (
     r"(?:[\W_]|number|no|is|号码?){0,12}$"
 )
 # A date, an IP address, a decimal, a range of years.
-_NOT_A_PHONE = (
-    r"\d{4}([-.])\d\d\1\d\d(?: \d\d)?|\d\d([-.])\d\d\2\d{4}|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|\d{4}-20\d\d"
-)
+_NOT_A_PHONE = r"\d{4}([-.])\d\d\1\d\d(?: \d\d)?|\d\d([-.])\d\d\2\d{4}|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|\d{4}-20\d\d"
 
 
 def find_personal(text: str) -> list[Finding]:

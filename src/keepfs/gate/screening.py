@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from keepfs.model import limits
 from keepfs.model.fields import FIELD_NAMES
 from keepfs.model.value import Value
 
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)?)?")
 _OWN = frozenset({*FIELD_NAMES, "text", "namespace", "user", "extra"})
 # These say which or whose a memory is. Redacting them would merge different people.
 _IDENTITY = ("author", "user", "namespace", "id", "ref", "thread", "created", "valid_until", "events")
@@ -18,7 +20,7 @@ _IDENTITY = ("author", "user", "namespace", "id", "ref", "thread", "created", "v
 
 def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
     """The fields, with personal data redacted if the setting says so. Runs before any message can quote one."""
-    texts = {name: "\n".join(_strings(value, name if name not in _OWN else "", 0)) for name, value in fields.items()}
+    texts = {name: _as_text(name, value) for name, value in fields.items()}
     everything = "\n\n".join(texts.values())
     limits.check_size(
         "The memory", everything, limits.FILE_BYTES, f"Its text may have {limits.TEXT_BYTES // 1024} KiB: split it."
@@ -41,6 +43,15 @@ def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
                 "`reject`. Nothing was stored. Leave it out, or change the setting."
             )
     return {name: value if name in _IDENTITY else _redacted(value) for name, value in fields.items()}
+
+
+def _as_text(name: str, value: Any) -> str:
+    if name not in _OWN:
+        return "\n".join(_strings(value, str(name), 0))
+    if not isinstance(value, str):
+        return "\n".join(_strings(value, "", 0))
+    # A time's digits would send every imported line through the slow checks for numbers.
+    return "" if name == "created" and _ISO_TIME.fullmatch(value) else value
 
 
 def _strings(value: Any, key: str, depth: int) -> Iterator[str]:

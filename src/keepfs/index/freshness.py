@@ -83,16 +83,17 @@ class Freshness:
 
     def _scan(self, scan: Scan, depth: Depth, watcher: Watcher | None) -> None:
         self.is_exact = bool(watcher) or depth == "everything" or (depth == "files" and not self._is_large())
+        is_round_over = depth == "files" and not self.is_exact and self._check_next_slice(scan)
+        trust_own = not (self.is_exact or is_round_over)
         for top in TOPS:
-            scan.walk(top, every_file=self.is_exact, visit=watcher.watch if watcher else None)
-        if depth == "files" and not self.is_exact:
-            self._check_next_slice(scan)
+            scan.walk(top, every_file=self.is_exact, trust_own=trust_own, visit=watcher.watch if watcher else None)
 
     def _is_large(self) -> bool:
         sql = "SELECT max(doc) > ?1 AND EXISTS (SELECT 1 FROM files LIMIT 1 OFFSET ?1) FROM files"
         return bool(self._tables.db.execute(sql, (FULL_SCAN_FILES,)).fetchone()[0])
 
-    def _check_next_slice(self, scan: Scan) -> None:
+    def _check_next_slice(self, scan: Scan) -> bool:
+        """True when it was the last slice."""
         # In a file of its own, so that a reader never waits for the index's write lock.
         path, after = os.path.join(database.cache_folder(self._store.root), "slice"), 0
         with suppress(OSError, ValueError), open(path, "rb") as bookmark:
@@ -100,6 +101,7 @@ class Freshness:
         after = scan.check_slice(after, SLICE_FILES)
         with suppress(OSError), open(path, "wb") as bookmark:
             bookmark.write(b"%d" % after)
+        return not after
 
     def _apply(self, scan: Scan) -> None:
         if scan.stale:

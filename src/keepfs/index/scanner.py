@@ -7,11 +7,13 @@ import sqlite3
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 
-from keepfs.store import files
+from keepfs.store import files, system
 from keepfs.store.store import EVENTS, MEMORY, Store
 
 TOPS = (MEMORY, EVENTS)
+_MODULUS = 2**40 - 87  # a prime, small enough that SQLite can add up millions
 _SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",)}
 # Windows has no handles on folders. Elsewhere they spare the kernel a walk down the path for each file.
 _BY_HANDLE = os.scandir in os.supports_fd
@@ -28,8 +30,14 @@ class Scan:
         self.gone_folders: set[str] = set()
         self.unreachable: dict[str, str] = {}
 
-    def walk(self, top: str, *, every_file: bool, visit: Callable[[str], None] | None = None) -> None:
-        """Look through a tree. Without `every_file`, trust each folder whose own stamp is unchanged."""
+    def walk(
+        self, top: str, *, every_file: bool, trust_own: bool = False, visit: Callable[[str], None] | None = None
+    ) -> None:
+        """Look through a tree. Without `every_file`, skip the files of a folder whose own stamp is unchanged.
+
+        A stamp taken after our own write is stored negated, because someone else's file may have arrived in the
+        same instant. It is believed only with `trust_own`.
+        """
         rows = self._db.execute(
             "SELECT name, stamp FROM folders WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'", (top,)
         )
@@ -49,10 +57,11 @@ class Scan:
                         self.unreachable[folder] = files.NOT_FOLLOWED
                     continue
                 stamp = files.settled_stamp(info)
-                if every_file or known.get(folder) != files.stamp(info):
-                    waiting += self._list(folder)
-                else:
+                if self._is_unchanged(folder, known.get(folder), files.stamp(info), every_file, trust_own):
+                    stamp = known[folder]
                     waiting += children.get(folder, ())
+                else:
+                    waiting += self._list(folder)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
@@ -63,6 +72,31 @@ class Scan:
         for folder in known:
             self.gone_folders.add(folder)
             self.stale.update(f"{folder}/{name}" for name in self._indexed(folder))
+
+    def _is_unchanged(self, folder: str, known: int | None, stamp: int, every_file: bool, trust_own: bool) -> bool:
+        if known != stamp and not (trust_own and known == -stamp):
+            return False
+        return not every_file or (self._is_local and self._has_same_files(folder))
+
+    def _has_same_files(self, folder: str) -> bool:
+        """The usual case, made quick: no listing and no row for each file, only two sums that must agree."""
+        sql = f"SELECT group_concat(name, '/'), sum(stamp % {_MODULUS}) FROM files WHERE folder = ?"
+        names, indexed = self._db.execute(sql, (folder,)).fetchone()
+        if not names:
+            return False
+        handle, stamp, lstat = os.open(self._store.path(folder), os.O_RDONLY), files.stamp, os.lstat
+        try:
+            found = sum([stamp(lstat(name, dir_fd=handle)) for name in names.encode().split(b"/")])
+        except OSError:
+            return False
+        finally:
+            os.close(handle)
+        return bool((found - indexed) % _MODULUS == 0)
+
+    @cached_property
+    def _is_local(self) -> bool:
+        """Only there does a folder's time reliably move when a file is added."""
+        return system.is_local_linux_disk(self._store.folder)
 
     def check(self, names: Iterable[str]) -> None:
         """Look at these files alone."""

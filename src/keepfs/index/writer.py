@@ -16,10 +16,8 @@ from keepfs.model.record import Event, Record
 from keepfs.model.times import to_micros
 from keepfs.model.value import Value
 from keepfs.text.terms import Analyzer
-from keepfs.text.traits import fingerprint, split_speaker, traits_of
+from keepfs.text.traits import SPEAKER_MARK, fingerprint, split_speaker, traits_of
 from keepfs.text.words import chunks
-
-SPEAKER_MARK = "@"  # keeps "Ann: ..." apart from a mention of Ann
 
 _NEIGHBOUR = """
     SELECT doc FROM memories WHERE thread = ? AND namespace = ? AND (created, position, id) {} (?, ?, ?)
@@ -60,7 +58,7 @@ class Writer:
 
     def advance_folder(self, name: str, before: int, after: int) -> None:
         """Our own write changed the folder's stamp. If the index was in step before it, it still is."""
-        self._db.execute("UPDATE folders SET stamp = ? WHERE name = ? AND stamp = ?", (after, name, before))
+        self._db.execute("UPDATE folders SET stamp = ? WHERE name = ? AND abs(stamp) = ?", (-after, name, before))
 
     def drop_folder(self, name: str) -> None:
         self._db.execute("DELETE FROM folders WHERE name = ?", (name,))
@@ -97,15 +95,18 @@ class Writer:
         every_chunk = set(chain.from_iterable(said.values()))
         self._analyzer.learn(every_chunk)
         speakers: dict[str, tuple[int, list[str]]] = {"": (0, [])}
-        rows, bodies = [], []
+        rows, bodies, held_by = [], [], Counter[str]()
         for doc, record in records.items():
             name = spoken[doc][0]
             if name not in speakers:
                 speakers[name] = self._speaker(name)
             terms = self._analyzer.terms_of_chunks(said[doc])
+            distinct = set(terms)
             if labels := _labels(record):
                 every_chunk.update(labels)
-                terms += sorted(set(self._analyzer.terms_of_chunks(labels)).difference(terms))
+                terms += sorted(set(self._analyzer.terms_of_chunks(labels)).difference(distinct))
+                distinct.update(terms)
+            held_by.update(distinct.union(speakers[name][1]))
             created, content = to_micros(record.created), fingerprint(record.text)
             self._columns.put(
                 doc,
@@ -126,7 +127,7 @@ class Writer:
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
         self._insert("supersessions", [(doc, old) for doc, r in records.items() for old in r.supersedes])
         self._db.executemany("INSERT INTO search (rowid, terms) VALUES (?, ?)", [(b[0], b[3]) for b in bodies])
-        self._count(Counter(chain.from_iterable(set(body[3].split()) for body in bodies)))
+        self._count(held_by)
         self._vocabulary.add(every_chunk)
         for doc, record in records.items():
             if record.thread:

@@ -24,7 +24,7 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool) -> S
     try:
         record = admit(runtime, {"author": runtime.agent, **fields}, {**defaults, "created": runtime.now()})
     except RefusedError as refusal:
-        with suppress(StorageError), runtime.writing():
+        with suppress(StorageError, RefusedError), runtime.writing():
             runtime.audit(runtime.scope.private, [{"action": "refused", "reason": str(refusal)}])
         raise
     if not durable and (reason := admission.transience(record)):

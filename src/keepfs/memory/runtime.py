@@ -57,6 +57,7 @@ class Runtime:
         self.progress = progress
         self.config = Config(self.store, warn)
         self._clock = clock
+        self._is_name_screened = False
         self._warned: set[Problem] = set()
         self.main = Lane(Index(self.store, warn, progress))
         self.slow = Lane(Index(self.store, warn, progress))
@@ -128,6 +129,10 @@ class Runtime:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Between a check and the write that depends on it, no other keepfs writer runs."""
+        if not self._is_name_screened:  # it goes into every event and audit line
+            from keepfs.gate.screening import screen
+
+            self._is_name_screened = bool(screen({"author": self.agent}, "allow"))
         with self.main.lock, self.store.lock():
             yield
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from keepfs.errors import InvalidInputError, NewerFormatError
@@ -42,7 +43,7 @@ def clean_text(value: object) -> str:
 def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     choice = str(value).strip().lower()
     if choice not in choices:
-        raise InvalidInputError(f"{name} {str(value)[:40]!r} is not known. Use one of: {', '.join(choices)}.")
+        raise InvalidInputError(f"{name} {limits.echo(value)} is not known. Use one of: {', '.join(choices)}.")
     return choice
 
 
@@ -71,7 +72,7 @@ def fraction(name: str, value: object) -> float:
     except ValueError:
         number = -1
     if not 0 <= number <= 1:
-        raise InvalidInputError(f"{name} must be a number from 0 to 1, not {str(value)[:40]!r}.")
+        raise InvalidInputError(f"{name} must be a number from 0 to 1, not {limits.echo(value)}.")
     return number
 
 
@@ -137,6 +138,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "position": _position,
 }
 FIELD_NAMES = tuple(_READERS)
+_values_of = attrgetter(*FIELD_NAMES)
 
 
 def known_names(fields: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -187,15 +189,13 @@ def _check_extra(extra: dict[str, Any]) -> dict[str, Any]:
 
 def to_fields(record: Record) -> dict[str, Any]:
     """The record's stated fields as JSON values, without its text and its place."""
-    fields: dict[str, Any] = {}
-    for name in _READERS:
-        value = getattr(record, name)
-        if isinstance(value, datetime):
-            fields[name] = format_time(value)
-        elif name == "anchors" and value:
-            fields[name] = [{key: part for key, part in a.as_dict().items() if part} for a in value]
-        elif value is not None and value != ():
-            fields[name] = list(value) if isinstance(value, tuple) else value
+    stated = zip(FIELD_NAMES, _values_of(record), strict=True)
+    fields = {name: list(v) if type(v) is tuple else v for name, v in stated if v is not None and v != ()}
+    fields["created"] = format_time(record.created)
+    if record.valid_until:
+        fields["valid_until"] = format_time(record.valid_until)
+    if record.anchors:
+        fields["anchors"] = [{key: part for key, part in a.as_dict().items() if part} for a in record.anchors]
     if record.extra:
         fields["extra"] = dict(record.extra)
     return fields

@@ -1,7 +1,5 @@
 """Which memories a call is about."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime
 from typing import TypedDict

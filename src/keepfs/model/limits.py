@@ -22,6 +22,12 @@ def check_size(what: str, text: str, limit: int, fix: str) -> None:
         raise InvalidInputError(f"{what} is over the limit of {limit // 1024} KiB. {fix}")
 
 
+def echo(value: object) -> str:
+    """A wrong value, for a message. One that is long enough to be a misplaced secret is not repeated."""
+    text = str(value)
+    return repr(text) if len(text) < 20 and sum(map(str.isdigit, text)) <= 8 else f"{text[:4] + '...'!r}"
+
+
 def check_count(what: str, value: object, low: int, high: int = 10**9) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
         raise InvalidInputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r}.")

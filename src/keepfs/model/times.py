@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 
 from keepfs.errors import InvalidInputError
+from keepfs.model import limits
 
 Clock = Callable[[], datetime]
 When = datetime | date | str
@@ -46,7 +47,7 @@ def parse_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
         ) from None
     except (ValueError, OverflowError):
         pass
-    raise InvalidInputError(f"{name}: {str(value)[:40]!r} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].")
+    raise InvalidInputError(f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].")
 
 
 class _AmbiguousDateError(Exception):

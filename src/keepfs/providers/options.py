@@ -22,8 +22,7 @@ def check_names(title: str, factory: Callable[..., Any], options: Mapping[str, o
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     if not takes_any and (unknown := sorted(options.keys() - named.keys())):
         raise ProviderError(
-            f"{title} has no option {', '.join(unknown)}. Remove it; the options are: "
-            f"{', '.join(named) or 'none'}."
+            f"{title} has no option {', '.join(unknown)}. Remove it; the options are: {', '.join(named) or 'none'}."
         )
     if missing := [name for name, p in named.items() if p.default is p.empty and name not in options]:
         raise ProviderError(f"{title} needs the option {', '.join(missing)}. Add it to the settings.")

@@ -5,16 +5,18 @@ from __future__ import annotations
 from math import log
 
 from keepfs.index.catalog import Catalog
-from keepfs.index.writer import SPEAKER_MARK
 from keepfs.model.value import Value
 from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
+from keepfs.text.traits import SPEAKER_MARK
 from keepfs.text.typos import allowance, is_typo_of
 from keepfs.text.words import is_unspaced
 
 _MOST_SPELLINGS = 4
 _MOST_TYPOS = 8
 _SHORTEST_ABBREVIATION = 4
+_SHORTEST_STEM = 6
+_LONGEST_ENDING = 3
 
 
 class Match(Value):
@@ -72,7 +74,8 @@ class _Matcher:
             counts = {doc: count for doc, count in self._catalog.occurrences(term).items() if not thread[doc]}
         if not counts:
             return []
-        rarity = self._rarity(len(counts))
+        as_speaker_too = sum(self._catalog.frequencies([term, SPEAKER_MARK + term]).values())
+        rarity = self._rarity(min(as_speaker_too, self._columns.memories))
         return [
             Match(word=word, term=term, rarity=rarity, spellings=frozenset([term]), scores=self._scores(counts, rarity))
         ]
@@ -95,17 +98,21 @@ class _Matcher:
             found = dict.fromkeys(related, self._weights.abbreviation)
         if self._weights.typo and not is_known and self._typos_left:
             self._typos_left -= 1
-            found |= dict.fromkeys(self._nearest(word), self._weights.typo)
+            found |= dict.fromkeys(self._nearest(word, term), self._weights.typo)
         found.pop(term, None)
         return found
 
-    def _nearest(self, typed: str) -> list[str]:
+    def _nearest(self, typed: str, typed_stem: str) -> list[str]:
+        """The terms of the nearest spellings. Stems are compared too: the store may have only another form."""
         # One slip leaves the start or the end of a word whole.
         end, room, letters = min(4, (len(typed) - 1) // 2), int(allowance(typed)), set(typed)
-        near = self._catalog.vocabulary.sharing_an_end(typed[:end], typed[-end:], len(typed) - room, len(typed) + room)
-        distances = {
-            (distance, term)
-            for word, term in near
-            if len(letters.symmetric_difference(word)) <= 2 * room and (distance := is_typo_of(typed, word))
-        }
+        shortest, longest = len(typed_stem) - room, len(typed) + max(room, _LONGEST_ENDING)
+        distances = set()
+        for word, term in self._catalog.vocabulary.sharing_an_end(typed[:end], typed[-end:], shortest, longest):
+            if len(letters.difference(word)) > room + 1:
+                continue
+            if distance := abs(len(word) - len(typed)) <= room and is_typo_of(typed, word):
+                distances.add((distance, term))
+            elif min(len(term), len(typed_stem)) >= _SHORTEST_STEM and is_typo_of(typed_stem, term) == 1:
+                distances.add((2, term))
         return [term for distance, term in sorted(distances)[:_MOST_SPELLINGS] if distance == min(distances)[0]]

@@ -14,6 +14,7 @@ from keepfs.recall.candidates import Candidate
 from keepfs.recall.matching import Match
 from keepfs.recall.weights import Weights
 from keepfs.text.likeness import ALIKE, MINOR_TERMS, likeness, outline
+from keepfs.text.traits import SPEAKER_MARK
 
 _PASSAGE_TERMS = 40
 _PHRASE_GAP = 2
@@ -62,7 +63,9 @@ def add_feedback(
         if terms[c.doc]
     ]
     shared = {
-        term for term, count in Counter(chain.from_iterable(t for _, t in best)).items() if count > 1 and term[0] != "@"
+        term
+        for term, count in Counter(chain.from_iterable(t for _, t in best)).items()
+        if count > 1 and term[0] != SPEAKER_MARK
     }
     rarity = {term: log(1 + catalog.columns.memories / count) for term, count in catalog.frequencies(shared).items()}
     support: Counter[str] = Counter()

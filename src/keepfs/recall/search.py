@@ -24,7 +24,6 @@ from keepfs.status.judge import Judge, View
 from keepfs.text.words import chunks
 
 _SHORTLIST_MARGIN = 20
-_FINALIST_MARGIN = 8
 _RERANKED = 40
 
 
@@ -93,9 +92,10 @@ class Search:
 
     def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
         """The best of the shortlist, in their final order, and how many repeats were dropped."""
-        request, entries = self._request, self._judge.entries(candidate.doc for candidate in shortlist)
+        request = self._request
         if request.min_relevance:
             shortlist = [c for c in shortlist if self._relevance(c.doc) >= request.min_relevance]
+        entries = self._judge.entries(candidate.doc for candidate in shortlist)
         padded_query = f" {' '.join(chunks(request.text)).casefold()} "
         for candidate in shortlist:
             entry = entries[candidate.doc]

@@ -15,6 +15,7 @@ from keepfs.model.times import format_time
 from keepfs.store import files, git
 from keepfs.store.store import AUDIT, LOCAL, Store, shown
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 _CLONE = f"{LOCAL}/clone-id"
 
 
@@ -26,7 +27,7 @@ class AuditTrail:
     def append(self, lines: Iterable[Mapping[str, Any]], at: datetime, *, private: bool, sync: bool) -> None:
         """Call with the store's lock held. Lines about private memories stay out of git."""
         start = {VERSION_KEY: FORMAT, "at": format_time(at)}
-        data = "".join([json.dumps({**start, **line}, ensure_ascii=False) + "\n" for line in lines]).encode()
+        data = "".join([_to_json({**start, **line}) + "\n" for line in lines]).encode()
         with files.explained("write to", shown(AUDIT)):
             folder = f"{LOCAL}/{AUDIT}" if private else f"{AUDIT}/{self._writer()}"
             self._store.make_folder(folder)

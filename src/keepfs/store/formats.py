@@ -13,7 +13,7 @@ from keepfs.model.record import FORMAT, Event, Record
 from keepfs.store import files, frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
 from keepfs.store.store import EVENTS, MEMORY, shown
-from keepfs.text.words import chunks
+from keepfs.text.words import unaccented
 
 # Set when the text itself quotes conflict markers, so that they are not taken for a failed merge.
 _QUOTES_MARKERS = "quotes_conflict_markers"
@@ -23,7 +23,7 @@ _NOT_SLUG = re.compile(r"[^a-z0-9]+")
 
 def memory_name(record: Record) -> str:
     """Lower-case ASCII and an id, so that no two names collide on any file system."""
-    slug = _NOT_SLUG.sub("-", " ".join(chunks(record.text[: 2 * _SLUG_CHARS])).lower()).strip("-")
+    slug = _NOT_SLUG.sub("-", unaccented(record.text[: _SLUG_CHARS + 20]).lower()).strip("-")
     if len(slug) > _SLUG_CHARS:
         slug = slug[: _SLUG_CHARS + 1].rpartition("-")[0]
     suffix = record.id if names.is_native_id(record.id) else names.derived_id(record.id)

@@ -26,6 +26,7 @@ _SIMPLE_LINE = re.compile(
     rf"^([a-z_]+): (?:({_WORD}|{_TIME}|{_NUMBER})|({_QUOTED})|\[({_ITEM}(?:, {_ITEM})*)\])$", re.MULTILINE | re.ASCII
 )
 _LIST_ITEM = re.compile(_ITEM)
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 _NOT_STRINGS = {"true", "false", "yes", "no", "on", "off", "null", "y", "n"}
 # JSON leaves these as they are, but YAML reads them as line breaks or refuses them.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -42,13 +43,14 @@ def _check_size(head: str) -> None:
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _NOT_STRINGS:
-        return value
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return f"[{', '.join(map(_value, value))}]"
     if type(value) in (int, float):
         return repr(value)
-    return _UNPRINTABLE.sub(lambda char: f"\\u{ord(char[0]):04x}", json.dumps(value, ensure_ascii=False))
+    if type(value) is list and type(value[0]) is str:
+        return f"[{', '.join(map(_value, value))}]"
+    if type(value) is str and _PLAIN.fullmatch(value) and value.lower() not in _NOT_STRINGS:
+        return value
+    quoted = _to_json(value)
+    return quoted if quoted.isprintable() else _UNPRINTABLE.sub(lambda char: f"\\u{ord(char[0]):04x}", quoted)
 
 
 def parse(text: str) -> tuple[dict[str, Any], str]:

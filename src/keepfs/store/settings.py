@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keepfs.errors import InvalidInputError
+from keepfs.model import limits
 from keepfs.model.fields import line, one_of
 from keepfs.model.value import Value
 
@@ -24,7 +25,7 @@ class Setting(Value):
 
 def _whole_number(key: str, value: object) -> int:
     if not (str(value).isdecimal() and len(str(value)) < 8):
-        raise InvalidInputError(f"{key} must be a whole number under ten million, not {str(value)[:40]!r}.")
+        raise InvalidInputError(f"{key} must be a whole number under ten million, not {limits.echo(value)}.")
     return int(str(value))
 
 

@@ -29,8 +29,11 @@ class Analyzer:
         return self.terms_of_chunks(chunks(text))
 
     def terms_of_chunks(self, found: list[str]) -> list[str]:
-        self.learn(found)
-        return list(chain.from_iterable(map(self._terms_of_chunk.__getitem__, found)))
+        try:
+            return list(chain.from_iterable(map(self._terms_of_chunk.__getitem__, found)))
+        except KeyError:
+            self.learn(found)
+            return self.terms_of_chunks(found)
 
     def learn(self, found: Iterable[str]) -> None:
         """Analyse chunks ahead of use: one call for many texts is much cheaper than one for each."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from keepfs.text.english import TIME_WORDS
 
 TELLS_WHEN = 1
+SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a mention of Ann
 
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
 

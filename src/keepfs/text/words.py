@@ -60,11 +60,13 @@ class _Unaccent(dict[int, str]):
 _UNACCENT = _Unaccent()
 
 
+def unaccented(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_UNACCENT)
+
+
 def chunks(text: str) -> list[str]:
     """The text's chunks, without accents. Case is kept, since it marks the parts of an identifier."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_UNACCENT)
-    return _CHUNK.findall(text)
+    return _CHUNK.findall(unaccented(text))
 
 
 def words_of(chunk: str) -> list[str]:

@@ -100,9 +100,7 @@ def _is_card(number: str, match: re.Match[str]) -> bool:
     if digits != number or _has_cue(_CARD_CUE, match):
         return True
     # An unbroken run may be a snowflake or another id.
-    return len(digits) in (15, 16) and not compiled(_ID_CUE).search(
-        preceding(match.string, match.start(), 24).lower()
-    )
+    return len(digits) in (15, 16) and not compiled(_ID_CUE).search(preceding(match.string, match.start(), 24).lower())
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -124,10 +122,7 @@ def _find_ibans(text: str) -> Iterator[Span]:
 
 
 def _is_iban(number: str) -> bool:
-    if (
-        len(number) < 15
-        or int("".join([str(int(symbol, 36)) for symbol in number[4:] + number[:4]])) % 97 != 1
-    ):
+    if len(number) < 15 or int("".join([str(int(symbol, 36)) for symbol in number[4:] + number[:4]])) % 97 != 1:
         return False
     return bool(import_module("stdnum.iban").is_valid(number, check_country=False))
 

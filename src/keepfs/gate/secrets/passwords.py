@@ -20,9 +20,7 @@ _STEMS = (
     ("token", "access token"),
     ("key", "API key"),
 )
-_FOREIGN_STEMS = tuple(
-    (stem, "password") for stem in ("contraseña", "пароль", "密码", "パスワード", "비밀번호")
-)
+_FOREIGN_STEMS = tuple((stem, "password") for stem in ("contraseña", "пароль", "密码", "パスワード", "비밀번호"))
 _KEY_QUALIFIERS = (
     "access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption", "license",
     "master", "openai", "private", "role", "secret", "service", "signing", "subscription",
@@ -34,9 +32,7 @@ _PASS_QUALIFIERS = (
 _PUBLIC_TOKENS = ("page", "next", "continuation", "cursor", "idempotency", "sync", "cancel", "publickey")
 
 # The rest of a name, which is short: `password_min_length` is about a password, and is not one.
-_NAME_END = (
-    r"(?:word|wort|wd|phrase|code|d|e)?(?:_?\d|_(?:prod|production|staging|dev|live|base))?(?![a-z0-9_])"
-)
+_NAME_END = r"(?:word|wort|wd|phrase|code|d|e)?(?:_?\d|_(?:prod|production|staging|dev|live|base))?(?![a-z0-9_])"
 _LINK = (
     r"""[\\"'`*\]]{0,3} {0,24}(?:: ?(?:str|string) ?(?==))?"""
     r"""(?P<assign>:=|=>|=(?!=)|:(?!:))(?:\*\* )?[ \t]{0,24}"""
@@ -82,9 +78,7 @@ def _is_secret_name(stem: str, lowered: str, position: int) -> bool:
         return before.rstrip("_- ").endswith(_KEY_QUALIFIERS)
     if stem == "token":
         return not before.rstrip("_- ").endswith(_PUBLIC_TOKENS)
-    if stem in ("pass", "pw") and not lowered.startswith(
-        ("passw", "passphrase", "passcode", "pwd"), position
-    ):
+    if stem in ("pass", "pw") and not lowered.startswith(("passw", "passphrase", "passcode", "pwd"), position):
         # The bare word is everyday English, as in `first_pass` and "tests pass".
         assigned = stem == "pw" or lowered.startswith(("=", '":'), position + len(stem))
         qualified = before.rstrip("_ ").endswith(_PASS_QUALIFIERS)

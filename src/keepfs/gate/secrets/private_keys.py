@@ -15,9 +15,7 @@ _ARMORED = (
     # Short last lines count only before a footer. A key that was cut off must not swallow the prose after it.
     rf"(?:(?:{_BREAK}{_LINE}++){{0,3}}[.…]*+(?:{_BREAK})?-{{4,5}} ?END {_LABEL})?"
 )
-_PUTTY = (
-    rf"Private-Lines: \d+(?:{_BREAK}{_LINE}{{16,}}+)++(?:(?:{_BREAK}{_LINE}++)?{_BREAK}Private-MAC: \w+)?"
-)
+_PUTTY = rf"Private-Lines: \d+(?:{_BREAK}{_LINE}{{16,}}+)++(?:(?:{_BREAK}{_LINE}++)?{_BREAK}Private-MAC: \w+)?"
 
 
 def find_private_keys(text: str) -> Iterator[Span]:

@@ -38,9 +38,7 @@ def scan(text: str, *detectors: Detector) -> list[Finding]:
     if not spans:
         return []
     origin = [index for index, character in enumerate(text) if character not in _INVISIBLE]
-    return [
-        Finding(kind=kind, start=origin[start], end=origin[end - 1] + 1) for kind, start, end in _merge(spans)
-    ]
+    return [Finding(kind=kind, start=origin[start], end=origin[end - 1] + 1) for kind, start, end in _merge(spans)]
 
 
 def _merge(spans: list[Span]) -> list[Span]:

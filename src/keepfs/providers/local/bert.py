@@ -22,9 +22,7 @@ _MATRIX_STEPS = 63
 def convert(files: ModelFiles) -> bytes:
     config = files.settings("config.json")
     if any(config.get(key, value) != value for key, value in _ARCHITECTURE.items()):
-        raise ProviderError(
-            f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it."
-        )
+        raise ProviderError(f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it.")
     return _Bert(config, load_file(files.weights)).build()
 
 
@@ -67,9 +65,7 @@ class _Bert:
     def _linear(self, value: str, name: str) -> str:
         weight, bias = self._weight_and_bias(name)
         matrix, scales = _quantise(weight, _MATRIX_STEPS)
-        return self._graph.node(
-            "com.microsoft.DynamicQuantizeMatMul", value, matrix.T, scales[:, 0], "", bias
-        )
+        return self._graph.node("com.microsoft.DynamicQuantizeMatMul", value, matrix.T, scales[:, 0], "", bias)
 
     def _exact_linear(self, value: str, name: str) -> str:
         return self._graph.node("Gemm", value, *self._weight_and_bias(name), transB=1)

@@ -63,9 +63,7 @@ class LocalEmbedder:
 def _declared_pooling(files: ModelFiles) -> str:
     config = files.settings("1_Pooling/config.json")
     flags = [key for key, on in config.items() if on and key.startswith("pooling_mode_")]
-    modes = [
-        flag.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token") for flag in flags
-    ]
+    modes = [flag.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token") for flag in flags]
     return str(config.get("pooling_mode") or "+".join(modes) or "mean")
 
 

@@ -56,9 +56,7 @@ def find_model(model: str) -> ModelFiles:
     elif model.startswith((".", "~")) or Path(model).is_absolute():
         folder = Path(model).expanduser()
     else:
-        raise ProviderError(
-            f"{model!r} is no model name. Give a hub model as owner/name, or a folder's absolute path."
-        )
+        raise ProviderError(f"{model!r} is no model name. Give a hub model as owner/name, or a folder's absolute path.")
     weights = _weights_in(folder)
     if weights is None:
         raise ProviderError(f"There is no model in {folder}. Choose a folder with {LAYOUT}.")

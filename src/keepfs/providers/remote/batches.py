@@ -36,9 +36,7 @@ def batches(texts: Sequence[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def embed(
-    endpoint: Endpoint, request: Mapping[str, object], texts: Sequence[str], timeout: float
-) -> list[list[float]]:
+def embed(endpoint: Endpoint, request: Mapping[str, object], texts: Sequence[str], timeout: float) -> list[list[float]]:
     vectors = []
     for batch in batches(texts):
         reply = endpoint.post({**request, "input": batch}, timeout)

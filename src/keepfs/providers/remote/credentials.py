@@ -30,9 +30,7 @@ def is_loopback(url: httpx.URL) -> bool:
         return url.host == "localhost"
 
 
-def key_for(
-    url: httpx.URL, api_key_env: str | None, *, vendor_env: str, vendor_hosts: Collection[str]
-) -> str | None:
+def key_for(url: httpx.URL, api_key_env: str | None, *, vendor_env: str, vendor_hosts: Collection[str]) -> str | None:
     """The vendor's own variable is read only for the vendor's own hosts."""
     variable = api_key_env or (vendor_env if url.host in vendor_hosts else None)
     if variable is None:
@@ -43,11 +41,7 @@ def key_for(
     shown = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that api_key_env names"
     key = os.environ.get(variable, "").strip()
     if not key:
-        raise ProviderError(
-            f"The environment variable {shown} is not set. Set it to your key for {url.host}."
-        )
+        raise ProviderError(f"The environment variable {shown} is not set. Set it to your key for {url.host}.")
     if not re.fullmatch(r"[!-~]+", key):
-        raise ProviderError(
-            f"The environment variable {shown} holds more than a key. Set it to the key alone."
-        )
+        raise ProviderError(f"The environment variable {shown} holds more than a key. Set it to the key alone.")
     return key

@@ -54,9 +54,7 @@ class Endpoint:
             message = str(error)
         except Exception as error:  # A bad proxy or certificate setting raises more than httpx's own errors.
             cause = self._quote(f"{type(error).__name__}: {error}")
-            message = (
-                f"Could not reach {self.url} ({cause}). Check base_url, and that the service is running."
-            )
+            message = f"Could not reach {self.url} ({cause}). Check base_url, and that the service is running."
         # Raised out here to have no context: the errors behind it hold the request, and so the key.
         raise ProviderError(message)
 
@@ -105,9 +103,7 @@ class Endpoint:
         status = response.status_code
         answered = f"{self.url} answered HTTP {status}"
         if status < 400:
-            return ProviderError(
-                f"{answered}, and redirects are not followed. Set base_url to the new address."
-            )
+            return ProviderError(f"{answered}, and redirects are not followed. Set base_url to the new address.")
         if status in (401, 403):  # Not quoted: vendors echo parts of the key.
             fix = "Check the key." if self._key else "No key was sent: name its variable in api_key_env."
             return ProviderError(f"{answered}. {fix}")

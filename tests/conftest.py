@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Clock, Command
+
+from keepfs import Memory
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+# Models are downloaded once, though each test has a cache folder of its own.
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the cache, the settings or the variables of the person who runs it."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("LOGNAME", "pat")
+    for name in ("KEEPFS_ROOT", "KEEPFS_AGENT", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    return home
+
+
+@pytest.fixture
+def root(tmp_path):
+    Memory.init(tmp_path / "project").close()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def shared(root):
+    return root / ".keepfs/memory/shared"
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def warned():
+    return []
+
+
+@pytest.fixture
+def open_as(root, clock, warned):
+    opened = []
+
+    def open_as(agent=None, at=root):
+        opened.append(Memory.open(at, agent=agent, clock=clock, on_warning=warned.append))
+        return opened[-1]
+
+    yield open_as
+    for memory in opened:
+        memory.close()
+
+
+@pytest.fixture
+def memory(open_as):
+    return open_as()
+
+
+@pytest.fixture
+def keepfs(root):
+    return Command(root)

@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+from support import PROJECT
+
+import keepfs
+
+
+def test_the_demo_runs_the_real_product():
+    done = subprocess.run([sys.executable, PROJECT / "examples/demo/demo.py"], capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    assert "> The payment timeout is 60 s, as Stripe advises." in done.stdout
+    assert "password in a URL" in done.stderr
+
+
+def test_keepfs_beats_plain_fts5_on_project_notes():
+    command = [sys.executable, PROJECT / "benchmarks/recall", PROJECT / "benchmarks/data/notes"]
+    _, _, plain, ours = subprocess.check_output(command, text=True).splitlines()[-1].strip("| ").split("|")
+    assert float(ours) >= 0.77 > float(plain) + 0.1
+
+
+def test_every_exported_name_exists():
+    assert [getattr(keepfs, name).__name__ for name in keepfs.__all__] == keepfs.__all__
