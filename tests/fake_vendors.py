@@ -117,6 +117,14 @@ class FakeVendor:
 
 
 class FakeOpenAI(FakeVendor):
+    says = "{}"
+
+    def chat(self, body):
+        if body.get("response_format") and "json" not in json.dumps(body["messages"]).lower():
+            return self.error(400, "'messages' must contain the word 'json' in some form")
+        choice = {"index": 0, "message": {"role": "assistant", "content": self.says}, "finish_reason": "stop"}
+        return Reply(200, {"id": "chatcmpl-1", "object": "chat.completion", "choices": [choice]})
+
     def error(self, status, message):
         return Reply(status, {"error": {"message": message, "type": "invalid_request_error"}})
 
@@ -128,7 +136,8 @@ class FakeOpenAI(FakeVendor):
     @property
     def routes(self):
         parameters = {"model", "input", "dimensions", "encoding_format", "user"}
-        return {"/v1/embeddings": (self.embeddings, parameters)}
+        chat = {"model", "messages", "response_format", "temperature"}
+        return {"/v1/embeddings": (self.embeddings, parameters), "/v1/chat/completions": (self.chat, chat)}
 
 
 class FakeVoyage(FakeVendor):

@@ -34,6 +34,10 @@ def find_pairs(texts: Sequence[str]) -> list[tuple[int, int, Verdict]]:
     return sorted(pairs)
 
 
+def verdict_on(one: str, other: str) -> Verdict | None:
+    return next((verdict for _, _, verdict in find_pairs([one, other])), None)
+
+
 def _frames(claim: Claim) -> set[int]:
     """Hashes of the claim's main terms: all of them, and all but each run that could be a value."""
     tokens = {token.term: token for token in claim.tokens if token.term in claim.main}

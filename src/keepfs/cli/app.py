@@ -23,6 +23,13 @@ COMMANDS = {
     "list": ("browsing", "list memories, newest first"),
     "forget": ("writing", "take memories out of recall, recoverably"),
     "restore": ("writing", "bring back forgotten memories"),
+    "verify": ("verifying", "find stale and unverified memories, or renew one"),
+    "review": ("reviewing", "approve or reject held memories, and settle conflicts"),
+    "consolidate": ("reviewing", "merge aliases, mark contradictions, archive the long expired"),
+    "graph": ("graph", "list entities and their links, or export them"),
+    "session": ("sessions", "work in a scratch space, and keep only what a success taught"),
+    "snapshot": ("snapshots", "save, compare and restore the whole store"),
+    "purge": ("purging", "erase a memory everywhere, for good"),
     "import": ("transfer", "add the memories of a JSONL file"),
     "export": ("transfer", "write every memory as JSONL"),
     "embed": ("setup", "turn on recall by meaning, with a local model"),
@@ -58,10 +65,9 @@ class Parser(argparse.ArgumentParser):
         shared.add_argument("--json", action="store_true", default=unset, help="print one JSON document")
 
     def error(self, message: str) -> NoReturn:
-        from keepfs.gate.secrets import find_secrets
+        from keepfs.gate.secrets import redacted
 
-        for found in reversed(find_secrets(message)):
-            message = f"{message[: found.start]}[{found.kind}]{message[found.end :]}"
+        message = redacted(message)
         hint = " Quote a text of several words, and put -- before one that starts with a dash." * (
             "unrecognized" in message
         )

@@ -20,7 +20,23 @@ def declare_show(parser: ArgumentParser) -> None:
 
 def show(call: Invocation) -> None:
     entry = call.memory.show(call.options.id)
-    call.console.result(entry, lambda: _in_full(call.console, entry))
+    chain = call.memory.chain(entry.path) if entry.supersedes or entry.superseded_by else [entry]
+    call.console.result(
+        {**entry.as_dict(), "chain": [link.id for link in chain]},
+        lambda: "\n".join([_in_full(call.console, entry), *(_drawn(call.console, chain, entry) if chain[1:] else ())]),
+    )
+
+
+def _drawn(console: Console, chain: list[Entry], shown: Entry) -> list[str]:
+    """Oldest first. A correction hangs from the line above it, unless it says from which."""
+    lines = ["", "History:"]
+    for above, link in zip([None, *chain], chain, strict=False):
+        if above:
+            lines.append(
+                "  │" if link.supersedes == (above.id,) else f"  ┆ supersedes {', '.join(link.supersedes) or 'nothing'}"
+            )
+        lines.append(f"  {'●' if link.path == shown.path else '○'} {render.row(console, link)}")
+    return lines
 
 
 def _in_full(console: Console, entry: Entry) -> str:

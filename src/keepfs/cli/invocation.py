@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from keepfs import Memory
@@ -64,6 +64,34 @@ class Invocation:
 def declare(parser: ArgumentParser, run: Callable[[Invocation], int | None], *examples: str) -> None:
     parser.set_defaults(run=run)
     parser.epilog = "examples:\n" + "\n".join(f"  {example}" for example in examples)
+
+
+Action = tuple[Callable[[Invocation], int | None], str, str]
+"""What runs it, its arguments as in `ID [PATH]` or `ID...`, and its summary."""
+
+
+def declare_actions(parser: ArgumentParser, actions: Mapping[str, Action], *examples: str) -> None:
+    """For a command with actions, of which the first is the default."""
+
+    def run(call: Invocation) -> int | None:
+        name, given = call.options.action, call.options.arguments
+        act, usage, _ = actions[name]
+        most = len(given) if usage.endswith("...") else len(usage.split())
+        if not sum(not word.startswith("[") for word in usage.split()) <= len(given) <= most:
+            raise InvalidInputError(
+                f"Use `{' '.join(filter(None, (parser.prog, name, usage)))}`. Quote a text of several words."
+            )
+        return act(call)
+
+    declare(parser, run, *examples)
+    lines = (f"  {f'{name} {usage}':<28}{summary}" for name, (_, usage, summary) in actions.items())
+    parser.description = "\n".join([f"{parser.description}\n\nactions:", *lines])
+    parser.usage = f"{parser.prog} [ACTION] [ARGUMENTS] [options]"
+    default = next(iter(actions))
+    parser.add_argument(
+        "action", nargs="?", default=default, choices=actions, metavar="ACTION", help=f"see above ({default})"
+    )
+    parser.add_argument("arguments", nargs="*", metavar="ARGUMENTS", help="those of the action")
 
 
 def add_filters(parser: ArgumentParser) -> None:

@@ -69,6 +69,9 @@ def status(call: Invocation) -> None:
         "recall": overview.mode,
         "index": overview.index,
     }
+    if waiting := {name: count for name, count in overview.attention.items() if count}:
+        commands = dict.fromkeys("review" if name in ("held", "conflicted") else "verify" for name in waiting)
+        rows["attention"] = f"{shares(waiting)}: see {' and '.join(f'`keepfs {name}`' for name in commands)}"
     if overview.problems:
         rows["problems"] = f"{render.counted(len(overview.problems), 'file')} skipped: see `keepfs doctor`"
     call.console.result(overview, lambda: render.table(call.console, rows))

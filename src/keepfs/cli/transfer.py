@@ -26,7 +26,7 @@ def declare_import(parser: ArgumentParser) -> None:
     )
     parser.add_argument("path", metavar="PATH", help='a file with one {"text": ...} on each line, or - for stdin')
     parser.add_argument("--namespace", help="for lines that state none")
-    parser.add_argument("--channel", help="for lines that state none")
+    parser.add_argument("--channel", help="for lines that state none; tool or external holds for every line")
 
 
 def import_(call: Invocation) -> int:
@@ -45,7 +45,7 @@ def import_(call: Invocation) -> int:
     if report.unreadable:
         return 1
     # A few refusals are the gate at work. Only when it let nothing through was the import itself refused.
-    return RefusedError.exit_status if report.refused and not (report.added or report.unchanged) else 0
+    return RefusedError.exit_status if report.refused and not (report.added or report.unchanged or report.held) else 0
 
 
 def declare_export(parser: ArgumentParser) -> None:

@@ -9,10 +9,11 @@ from keepfs.cli import render
 from keepfs.cli.console import CYAN, DIM, GREEN, YELLOW, Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
 from keepfs.model.record import CHANNELS, KINDS
+from keepfs.recall.quoting import printable
 
 _FIELDS = (
     "kind", "tags", "namespace", "user", "importance", "confidence", "channel", "source", "entities", "anchors",
-    "supersedes", "valid_until", "ref", "thread", "created", "durable",
+    "supersedes", "valid_until", "ref", "thread", "created", "session", "durable",
 )  # fmt: skip
 
 
@@ -41,6 +42,7 @@ def declare_remember(parser: ArgumentParser) -> None:
     add("--ref", help="your own id for it")
     add("--thread", help="the conversation that it is part of")
     add("--created", metavar="DATE", help="when it was said, if not now")
+    add("--session", metavar="ID", help="so that `keepfs session undo` can retire it")
     add("--durable", "--force", action="store_true", help="store it even if it looks transient")
 
 
@@ -58,9 +60,15 @@ def describe(console: Console, saved: Saved) -> str:
             "transient": f"{console.paint('Not stored', YELLOW)} (transient): {saved.reason}. "
             "It is in the audit trail only; add --durable to keep it.",
             "held": f"{console.paint('Held', YELLOW)} {memory_id}: {saved.reason}. It stays out of recall until "
-            "someone approves it in `keepfs review`.",
+            "a person approves it in `keepfs review`.",
         }[saved.outcome]
     ]
+    if saved.outcome == "stored" and saved.reason:
+        lines.append(f"Note: {saved.reason}.")
+    if saved.anchors:
+        lines.append(printable(f"Anchored to {', '.join(map(str, saved.anchors))}"))
+    if saved.valid_until:
+        lines.append(f"Valid until {saved.valid_until:%Y-%m-%d}; after that only --history finds it.")
     if saved.similar:
         lines += ["Similar, and still live:", *(f"  {render.row(console, entry)}" for entry in saved.similar)]
         lines.append(f"If this corrects it, run the same command with --supersedes {saved.similar[0].id}")

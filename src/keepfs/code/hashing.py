@@ -51,6 +51,14 @@ def symbols_in(file_name: str, data: bytes) -> list[str]:
     return list(dict.fromkeys(".".join(each.path) for each in found if each.path and all(each.path)))
 
 
+def position_of(source: str, symbol: str) -> int:
+    """Where a symbol is likeliest to be defined, by its look: after a keyword, or else where it is first named."""
+    name = re.escape("".join(symbol_path(symbol)[-1:]))
+    defined = re.search(rf"\b(?:def|class|function|func|fn|struct|enum|trait|interface|type|const) {name}\b", source)
+    found = defined or re.search(rf"\b{name}\b", source)
+    return found.start() if found else 0
+
+
 def symbol_path(symbol: str) -> tuple[str, ...]:
     """The names in `Class.method`, `Type::method()` or `(*Type).method`."""
     return tuple(re.findall(r"[^\s.:()*]+", symbol.encode(errors="replace").decode()))

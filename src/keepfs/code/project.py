@@ -43,6 +43,18 @@ def resolve_inside(root: str, file: str) -> str | None:
         return None
 
 
+def read_inside(root: str, file: str) -> bytes | None:
+    """The bytes of a regular file that an anchor may point at, or None."""
+    path = resolve_inside(root, file)
+    try:
+        if path is None or not os.path.isfile(path) or os.path.getsize(path) > MAX_READ_BYTES:
+            return None
+        with open(path, "rb") as source:
+            return source.read(MAX_READ_BYTES)
+    except OSError:
+        return None
+
+
 def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str) -> str | None:
     """The project-relative file that now holds what `file` held, if it is found within the limits above.
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from keepfs.code.mentions import find_mentions
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.gate.durability import why_transient
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screening import screen
+from keepfs.gate.windows import stated_end
 from keepfs.model import limits, names
 from keepfs.model.fields import line, to_record
 from keepfs.model.record import EPISODE, Record
@@ -43,7 +45,20 @@ def transience(record: Record) -> str | None:
     return None if record.kind == EPISODE or record.supersedes else why_transient(record.text)
 
 
-def with_entities(record: Record) -> tuple[str, ...]:
+def completed(record: Record, code_root: str, find_anchors: str) -> Record:
+    """With what its text says of itself: entities, and for a statement its end date and its code."""
+    found: dict[str, Any] = {"entities": _entities(record)}
+    if record.kind != EPISODE:
+        if not record.valid_until and (end := stated_end(record.text, record.created)):
+            found["valid_until"] = end
+        if not record.anchors and find_anchors != "none" and (mentions := find_mentions(record.text)):
+            from keepfs.gate.anchoring import mentioned
+
+            found["anchors"] = mentioned(mentions, code_root, symbols_only=find_anchors == "symbols")
+    return record.replace(**found)
+
+
+def _entities(record: Record) -> tuple[str, ...]:
     given = {entity.casefold() for entity in record.entities}
     found = [entity for entity in find_entities(record.text) if entity.casefold() not in given]
     return (*record.entities, *found[: max(0, MOST_ENTITIES - len(given))])

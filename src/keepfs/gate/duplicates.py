@@ -11,7 +11,7 @@ from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Entry
 from keepfs.model.times import to_micros
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.status.judge import Judge, View, is_in_view
 from keepfs.text.likeness import ALIKE, likeness, outline
 
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
@@ -38,6 +38,13 @@ def live_repeat(record: Record, judge: Judge) -> Entry | None:
     return None
 
 
+def twins(entry: Entry, judge: Judge) -> list[Entry]:
+    """Live copies of a statement, as when two branches each stored it. What corrects one corrects all."""
+    docs = judge.catalog.with_text(entry.text, statements_only=True, namespace=entry.namespace, ref=entry.ref)
+    copies = judge.entries(docs).values() if entry.kind != EPISODE else ()
+    return [copy for copy in copies if copy.id != entry.id and is_in_view(copy.status, "live")]
+
+
 def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
     """What, besides the text, makes an imported line the same as a memory."""
     identity: dict[str, Any] = {"namespace": record.namespace, "ref": record.ref, "thread": record.thread}
@@ -51,8 +58,16 @@ def same_import(record: Record, catalog: Catalog, *, dated: bool) -> list[int]:
     return catalog.with_text(record.text, **import_identity(record, dated=dated))
 
 
-def similar(record: Record, judge: Judge, scope: Scope) -> list[Entry]:
-    """Live statements of the same space that this one may correct, the most alike first."""
+def retired_repeat(record: Record, judge: Judge) -> Entry | None:
+    """A statement of the same space that said just this, and is no longer live or not yet."""
+    for entry in judge.entries(judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)).values():
+        if names.space_of(entry.namespace) == names.space_of(record.namespace) and not is_in_view(entry.status, "live"):
+            return entry
+    return None
+
+
+def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> list[Entry]:
+    """Statements of the same space that this one may correct, the most alike first."""
     if record.kind == EPISODE:
         return []
     catalog = judge.catalog
@@ -64,7 +79,7 @@ def similar(record: Record, judge: Judge, scope: Scope) -> list[Entry]:
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 4 * _COMPARED]
     rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(names.space_of(record.namespace),)), likely)
-    live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), "live"))[:_COMPARED]
+    live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), view))[:_COMPARED]
     alike = {doc: likeness(own, outline(terms)) for doc, terms in catalog.terms(live).items()}
     best = sorted((doc for doc in live if alike[doc] >= ALIKE), key=lambda doc: (alike[doc], doc), reverse=True)
     entries = judge.entries(best[: _MOST_SHOWN + 1]).values()

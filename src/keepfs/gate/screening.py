@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from keepfs.errors import InvalidInputError, RefusedError
-from keepfs.gate.secrets import Finding, find_secrets
+from keepfs.gate.secrets import Finding, find_secrets, redacted
 from keepfs.model import limits
 from keepfs.model.fields import FIELD_NAMES
 from keepfs.model.value import Value
@@ -15,7 +15,7 @@ from keepfs.model.value import Value
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)?)?")
 _OWN = frozenset({*FIELD_NAMES, "text", "namespace", "user", "extra"})
 # These say which or whose a memory is. Redacting them would merge different people.
-_IDENTITY = ("author", "user", "namespace", "id", "ref", "thread", "created", "valid_until", "events")
+_IDENTITY = ("author", "user", "namespace", "id", "ref", "thread", "created", "valid_until", "events", "session")
 
 
 def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
@@ -43,6 +43,11 @@ def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
                 "`reject`. Nothing was stored. Leave it out, or change the setting."
             )
     return {name: value if name in _IDENTITY else _redacted(value) for name, value in fields.items()}
+
+
+def harmless(text: str) -> str:
+    """Without its secrets and personal data, for showing what was refused."""
+    return str(_redacted(redacted(text)))
 
 
 def _as_text(name: str, value: Any) -> str:

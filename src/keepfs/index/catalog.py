@@ -12,10 +12,10 @@ from keepfs.index.columns import Columns
 from keepfs.index.database import DamagedIndexError
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names
-from keepfs.model.fields import from_own_fields
+from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import EPISODE, Event, Record
-from keepfs.model.times import from_micros, to_micros
+from keepfs.model.record import ALIASED, EPISODE, Event, Record
+from keepfs.model.times import to_micros
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
 
@@ -137,8 +137,33 @@ class Catalog:
         return self._docs("SELECT doc FROM supersessions WHERE target = ?", memory_id)
 
     def events(self, memory_id: str) -> tuple[Event, ...]:
-        rows = self._db.execute("SELECT action, at, agent FROM events WHERE memory = ? ORDER BY 2, 1", (memory_id,))
-        return tuple(Event(memory=memory_id, action=action, at=from_micros(at), by=by) for action, at, by in rows)
+        return self._events("memory = ? ORDER BY at, action, fields", memory_id)
+
+    def aliases(self) -> tuple[Event, ...]:
+        return self._events(f"action = '{ALIASED}'")
+
+    def _events(self, where: str, *values: object) -> tuple[Event, ...]:
+        rows = self._db.execute(f"SELECT fields FROM events WHERE {where}", values)
+        try:
+            return tuple([to_event(json.loads(fields)) for (fields,) in rows])
+        except (ValueError, TypeError) as error:
+            raise DamagedIndexError(str(error)) from error
+
+    def event_files(self, memory_id: str) -> list[tuple[str, str]]:
+        """The name and action of each event about a memory."""
+        sql = "SELECT folder || '/' || name, action FROM events JOIN files USING (doc) WHERE memory = ?"
+        return self._db.execute(sql, (memory_id,)).fetchall()
+
+    def anchored(self) -> list[int]:
+        """The memories that have, or once had, an anchor."""
+        return self._docs("SELECT doc FROM memories WHERE id IN (SELECT memory FROM anchors) ORDER BY created")
+
+    def of_session(self, session: str) -> list[int]:
+        return self._docs("SELECT doc FROM memories WHERE session = ? ORDER BY created", session)
+
+    def every_doc(self) -> list[int]:
+        """Whoever may read them: for upkeep that shows nothing of what it finds."""
+        return self._docs("SELECT doc FROM memories")
 
     def unusable_files(self) -> list[tuple[str, str]]:
         return self._db.execute("SELECT folder || '/' || name, problem FROM files WHERE problem NOT NULL").fetchall()

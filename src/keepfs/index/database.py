@@ -12,7 +12,7 @@ from keepfs.store.lock import WAIT_SECONDS, locked
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
 _VERSION = 1
-ROOT_NOTE = "root"
+_ROOT_NOTE = "root"
 
 _SCHEMA = f"""
 BEGIN;
@@ -24,7 +24,7 @@ CREATE INDEX files_with_problems ON files (doc) WHERE problem IS NOT NULL;
 
 CREATE TABLE memories (
     doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, kind TEXT, author TEXT, created INTEGER, importance REAL,
-    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER
+    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER, session TEXT
 );
 CREATE INDEX memories_by_id ON memories (id);
 CREATE INDEX memories_by_text ON memories (fingerprint, namespace, ref, thread, created);
@@ -35,8 +35,10 @@ CREATE TABLE bodies (doc INTEGER PRIMARY KEY, path TEXT, fields TEXT, terms TEXT
 CREATE TABLE tags (doc INTEGER, tag TEXT, PRIMARY KEY (doc, tag)) WITHOUT ROWID;
 CREATE TABLE supersessions (doc INTEGER, target TEXT, PRIMARY KEY (doc, target)) WITHOUT ROWID;
 CREATE INDEX supersessions_by_target ON supersessions (target);
-CREATE TABLE events (doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, agent TEXT);
+CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
+CREATE TABLE events (doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, fields TEXT);
 CREATE INDEX events_by_memory ON events (memory);
+CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
 
 CREATE VIRTUAL TABLE search USING fts5(
     terms, content='', columnsize=0, tokenize="ascii tokenchars '-_./:+#''@'"
@@ -111,7 +113,7 @@ def _create(root: str, path: str) -> None:
     with locked(os.path.join(folder, "lock")):
         if identity(path) is not None:
             return
-        with open(os.path.join(folder, ROOT_NOTE), "wb") as note:
+        with open(os.path.join(folder, _ROOT_NOTE), "wb") as note:
             note.write(os.fsencode(root))
         # Built aside and renamed, so that nobody opens it half made or with an earlier index's log.
         remove(path)
@@ -131,6 +133,19 @@ def discard(root: str, which: int | None) -> None:
         with locked(os.path.join(os.path.dirname(path), "lock")):
             if identity(path) == which:
                 remove(path)
+
+
+def remove_orphans() -> None:
+    """Delete the caches of stores that were moved or deleted."""
+    import shutil
+
+    with suppress(OSError), os.scandir(os.path.join(system.cache_home(), "stores")) as caches:
+        for cache in caches:
+            with suppress(OSError):
+                with open(os.path.join(cache.path, _ROOT_NOTE), "rb") as note:
+                    root = os.fsdecode(note.read())
+                if root and not os.path.exists(root):
+                    shutil.rmtree(cache.path)
 
 
 def remove(path: str) -> None:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from keepfs.errors import StorageError
 from keepfs.index import database
@@ -18,6 +18,9 @@ from keepfs.model.record import Event, Record
 from keepfs.store import files
 from keepfs.store.lock import WAIT_SECONDS, is_busy
 from keepfs.store.store import Store
+
+if TYPE_CHECKING:
+    from keepfs.index.code_cache import CodeCache
 
 T = TypeVar("T")
 
@@ -36,6 +39,14 @@ class Index:
         self._open: tuple[Tables, Freshness] | None = None
         self._opened_as: tuple[int, int | None] = (0, None)
         self._in_memory = False
+        self._code: CodeCache | None = None
+
+    def code(self) -> CodeCache:
+        """Call within `read`."""
+        from keepfs.index.code_cache import CodeCache
+
+        self._code = self._code or CodeCache(self._store.root)
+        return self._code
 
     def read(self, job: Callable[[Catalog], T], depth: Depth | None = "files") -> T:
         """Run `job` on a consistent view, after catching up with the files. It may be run more than once."""
@@ -125,10 +136,11 @@ class Index:
         return True
 
     def close(self) -> None:
-        opened, self._open = self._open, None
+        opened: list[Any] = [*(self._open or ()), *([self._code] if self._code else [])]
+        self._open = self._code = None
         if opened and self._opened_as[0] != os.getpid():
             _inherited.append(opened)
-        elif opened:
+        else:
             for part in opened:
                 part.close()
 

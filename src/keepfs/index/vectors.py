@@ -6,18 +6,36 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 
 from keepfs.index import database
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS models (number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, dimension INTEGER, UNIQUE (name, dimension));
+CREATE TABLE IF NOT EXISTS models (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, dimension INTEGER, UNIQUE (name, dimension)
+);
 CREATE TABLE IF NOT EXISTS vectors (model INTEGER, content INTEGER, data BLOB, UNIQUE (model, content));
 """
 
 
 def vectors_path(root: str) -> str:
     return os.path.join(database.cache_folder(root), "vectors-1.db")
+
+
+def keep_only(root: str, contents: Iterable[int]) -> None:
+    """Erase every other vector of every model, from the file's free pages and its log too."""
+    path = vectors_path(root)
+    if database.identity(path) is None:
+        return
+    with suppress(sqlite3.DatabaseError), closing(database.connect(path)) as db:
+        listed = json.dumps(list(contents))
+        db.execute("DELETE FROM vectors WHERE content NOT IN (SELECT value FROM json_each(?))", (listed,))
+        db.execute("VACUUM")
+        is_busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if not is_busy:
+            return
+    database.remove(path)
 
 
 class VectorCache:

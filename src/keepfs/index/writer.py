@@ -11,7 +11,7 @@ from typing import Any
 
 from keepfs.index.columns import Columns
 from keepfs.index.vocabulary import Vocabulary
-from keepfs.model.fields import to_fields
+from keepfs.model.fields import event_fields, to_fields
 from keepfs.model.record import Event, Record
 from keepfs.model.times import to_micros
 from keepfs.model.value import Value
@@ -68,25 +68,30 @@ class Writer:
             self._db.execute("INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)", (doc, body[0]))
             self._count(dict.fromkeys(body[0].split(), -1))
             self._columns.remove(doc)
-        for table in ("files", "memories", "bodies", "tags", "supersessions", "events"):
+        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "events"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
     def add(self, readings: list[Reading]) -> None:
         """Index files that are not in the index."""
         (first,) = self._db.execute("SELECT ifnull(max(doc), 0) + 1 FROM files").fetchone()
-        files, events, records = [], [], {}
+        files, events, records, anchors = [], [], {}, set()
         for doc, reading in enumerate(readings, first):
             folder, _, file = reading.name.rpartition("/")
             content = reading.content
             files.append((doc, folder, file, reading.stamp, reading.sha, content if type(content) is str else None))
             if isinstance(content, Event):
-                events.append((doc, content.memory, content.action, to_micros(content.at), content.by))
+                events.append(
+                    (doc, content.memory, content.action, to_micros(content.at), json.dumps(event_fields(content)))
+                )
+                anchors.update([(doc, anchor.file, content.memory) for anchor in content.anchors or ()])
             elif isinstance(content, Record):
                 records[doc] = content
+                anchors.update([(doc, anchor.file, content.id) for anchor in content.anchors])
         # A file's folder is always on record, so that its removal is noticed even after an interrupted scan.
         self._db.executemany("INSERT OR IGNORE INTO folders VALUES (?, 0)", {(row[1],) for row in files})
         self._insert("files", files)
         self._insert("events", events)
+        self._insert("anchors", list(anchors))
         self._add_records(records)
 
     def _add_records(self, records: dict[int, Record]) -> None:
@@ -117,9 +122,10 @@ class Writer:
                 traits=traits_of(said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )
-            conditional = bool(record.supersedes or record.valid_until)
+            conditional = bool(record.supersedes or record.valid_until or record.held)
             about = (record.id, record.namespace, record.kind, record.author, created, record.importance)
-            rows.append((doc, *about, record.thread, record.position or 0, record.ref, content, conditional))
+            place = (record.thread, record.position or 0, record.ref)
+            rows.append((doc, *about, *place, content, conditional, record.session))
             fields = json.dumps(to_fields(record))
             bodies.append((doc, record.path, fields, " ".join(terms + speakers[name][1]), record.text))
         self._insert("memories", rows)

@@ -10,7 +10,11 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from keepfs.memory.facade import Memory
+from keepfs.memory.graph import Graphs
 from keepfs.memory.parts import Core, Settings
+from keepfs.memory.reviewing import Review
+from keepfs.memory.sessions import Sessions
+from keepfs.memory.snapshots import Snapshots
 from keepfs.model.filters import Filters
 
 P = ParamSpec("P")
@@ -52,6 +56,40 @@ class AsyncSettings(_Twin[Settings]):
     set = _threaded(Settings.set)
 
 
+class AsyncGraphs(_Twin[Graphs]):
+    all = _threaded(Graphs.all)
+    neighbours = _threaded(Graphs.neighbours)
+
+
+class AsyncReview(_Twin[Review]):
+    list = _threaded(Review.list)
+    approve = _threaded(Review.approve)
+    reject = _threaded(Review.reject)
+    resolve = _threaded(Review.resolve)
+    keep_both = _threaded(Review.keep_both)
+
+
+class AsyncSessions(_Twin[Sessions]):
+    start = _threaded(Sessions.start)
+    list = _threaded(Sessions.list)
+    files = _threaded(Sessions.files)
+    read = _threaded(Sessions.read)
+    write = _threaded(Sessions.write)
+    append = _threaded(Sessions.append)
+    extract = _threaded(Sessions.extract)
+    complete = _threaded(Sessions.complete)
+    resume = _threaded(Sessions.resume)
+    undo = _threaded(Sessions.undo)
+
+
+class AsyncSnapshots(_Twin[Snapshots]):
+    create = _threaded(Snapshots.create)
+    list = _threaded(Snapshots.list)
+    diff = _threaded(Snapshots.diff)
+    restore = _threaded(Snapshots.restore)
+    delete = _threaded(Snapshots.delete)
+
+
 class AsyncMemory(_Twin[Memory]):
     """Opening reads one small file, so `AsyncMemory.open(...)` works with or without `await`."""
 
@@ -59,6 +97,10 @@ class AsyncMemory(_Twin[Memory]):
         super().__init__(memory)
         self.core = AsyncCore(memory.core)
         self.config = AsyncSettings(memory.config)
+        self.graph = AsyncGraphs(memory.graph)
+        self.review = AsyncReview(memory.review)
+        self.sessions = AsyncSessions(memory.sessions)
+        self.snapshots = AsyncSnapshots(memory.snapshots)
 
     init = _opener(Memory.init)
     open = _opener(Memory.open)
@@ -69,6 +111,11 @@ class AsyncMemory(_Twin[Memory]):
     list = _threaded(Memory.list)
     forget = _threaded(Memory.forget)
     restore = _threaded(Memory.restore)
+    chain = _threaded(Memory.chain)
+    check = _threaded(Memory.check)
+    verify = _threaded(Memory.verify)
+    consolidate = _threaded(Memory.consolidate)
+    purge = _threaded(Memory.purge)
     import_ = _threaded(Memory.import_)
     embed = _threaded(Memory.embed)
     status = _threaded(Memory.status)

@@ -2,47 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model.filters import Scope
-from keepfs.model.record import FORGOTTEN, RESTORED, Event
+from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, Event
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
+from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import formats
 
+Change = tuple[Entry, Mapping[str, Any]]
+"""A memory, and the action and other fields of a new event about it."""
 
-def append_events(runtime: Runtime, entries: Sequence[Entry], action: str) -> None:
-    """Call while `writing`."""
+
+def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
+    """Call while `writing`. Returns the new files."""
     now, contents = runtime.now(), {}
     by_namespace: dict[str, list[dict[str, str]]] = {}
-    for entry in entries:
+    for entry, fields in changes:
         # After every event that it answers, even if another machine's clock is ahead of ours.
         at = max([now, *(event.at + MICROSECOND for event in entry.events)])
-        event = Event(memory=entry.id, action=action, at=at, by=runtime.agent)
+        event = Event(**{"memory": entry.id, "at": at, "by": runtime.agent, **fields})
         contents[formats.event_name(event, entry.namespace)] = (formats.render_event(event), event)
-        by_namespace.setdefault(entry.namespace, []).append({"action": action, "id": entry.id})
+        by_namespace.setdefault(entry.namespace, []).append({"action": event.action, "id": entry.id})
     runtime.add(contents)
     for namespace, lines in by_namespace.items():
         runtime.audit(namespace, lines)
+    return {name: data for name, (data, _) in contents.items()}
+
+
+def on_both(one: Entry, other: Entry, action: str) -> list[Change]:
+    return [(one, {"action": action, "other": other.id}), (other, {"action": action, "other": one.id})]
 
 
 def change(
-    runtime: Runtime, choose: Callable[[Judge], list[Entry]], action: str, applies: Callable[[Entry], bool]
+    runtime: Runtime, choose: Callable[[Judge], list[Entry]], event_for: Callable[[Entry], Mapping[str, Any] | None]
 ) -> list[Entry]:
-    """Append `action` to the chosen memories that it applies to, and return all of them as they stand then."""
+    """Append an event to each chosen memory that needs one, and return all of them as they stand then."""
     with runtime.writing():
-        chosen = runtime.read(choose, used=lambda entries: [entry.path for entry in entries])
-        append_events(runtime, list({entry.id: entry for entry in chosen if applies(entry)}.values()), action)
+        chosen = runtime.read(choose, used=lambda entries: [entry.path for entry in entries], thorough=True)
+        distinct = {entry.id: entry for entry in chosen}.values()
+        append(runtime, [(entry, fields) for entry in distinct if (fields := event_for(entry))])
+        return afresh(runtime, chosen)
 
-        def again(judge: Judge) -> list[Entry]:
-            docs = [doc for entry in chosen for doc in judge.catalog.with_file(entry.path.partition("/")[2])]
-            return list(judge.entries(docs).values())
 
-        return runtime.read(again, depth=None)
+def afresh(runtime: Runtime, entries: Sequence[Entry]) -> list[Entry]:
+    def again(judge: Judge) -> list[Entry]:
+        docs = [doc for entry in entries for doc in judge.catalog.with_file(entry.path.partition("/")[2])]
+        return list(judge.entries(docs).values())
+
+    return runtime.read(again, depth=None)
 
 
 def by_ids(runtime: Runtime, ids: Sequence[str]) -> Callable[[Judge], list[Entry]]:
@@ -57,14 +71,22 @@ def forget(runtime: Runtime, ids: Sequence[str], scope: Scope) -> list[Entry]:
 
     def by_filter(judge: Judge) -> list[Entry]:
         entries = judge.entries(doc for doc, _ in judge.catalog.select(scope, "newest")).values()
-        return [entry for entry in entries if not _is_archived(entry)]
+        return [entry for entry in entries if not is_archived(entry)]
 
-    return change(runtime, by_ids(runtime, ids) if ids else by_filter, FORGOTTEN, lambda entry: not _is_archived(entry))
+    choose = by_ids(runtime, ids) if ids else by_filter
+    return change(runtime, choose, lambda entry: None if is_archived(entry) else {"action": FORGOTTEN})
 
 
 def restore(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
-    return change(runtime, by_ids(runtime, ids), RESTORED, _is_archived)
+    def restoration(entry: Entry) -> dict[str, str] | None:
+        why = history.shelved(entry, entry.events)
+        if why in (history.HELD, REJECTED, PURGED):
+            fix = "Remember it anew" if why == PURGED else f"A person can run `keepfs review approve {entry.id}`"
+            raise RefusedError(f"{entry.id} was {why}, which `restore` does not undo. {fix}.")
+        return {"action": RESTORED} if why else None
+
+    return change(runtime, by_ids(runtime, ids), restoration)
 
 
-def _is_archived(entry: Entry) -> bool:
+def is_archived(entry: Entry) -> bool:
     return entry.status.lifecycle == "archived"

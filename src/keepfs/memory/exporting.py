@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keepfs.memory.runtime import Runtime
-from keepfs.model.fields import VERSION_KEY, to_fields
+from keepfs.model.fields import VERSION_KEY, event_fields, to_fields
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORMAT
 from keepfs.status.judge import Judge, View
@@ -29,7 +29,7 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
             record = records[doc]
             line = {VERSION_KEY: FORMAT, "text": record.text, "namespace": record.namespace, **to_fields(record)}
             if doc not in plain and (events := judge.catalog.events(record.id)):
-                line["events"] = [{k: v for k, v in e.as_dict().items() if k != "memory"} for e in events]
+                line["events"] = [{k: v for k, v in event_fields(e).items() if k != "memory"} for e in events]
             lines.append(line)
         return lines
 

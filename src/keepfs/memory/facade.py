@@ -20,10 +20,16 @@ from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.recall.search import Request
 from keepfs.recall.weights import Weights
 from keepfs.store import system
-from keepfs.store.store import Store, find_root
+from keepfs.store.store import Store, find_store
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+    from keepfs.memory.graph import Graphs
+    from keepfs.memory.reviewing import Review
+    from keepfs.memory.sessions import Sessions
+    from keepfs.memory.snapshots import Snapshots
+    from keepfs.model.reports import Check, Consolidation, Purge
 
 StrPath = str | os.PathLike[str]
 Labels = str | Sequence[str]
@@ -80,7 +86,7 @@ class Memory(Part):
             search = False
         agent = os.environ.get("KEEPFS_AGENT") or None if agent is None else agent
         runtime = Runtime(
-            find_root(os.fspath(root or "."), search=search),
+            find_store(os.fspath(root or "."), search=search),
             agent=line("agent", system.login_name() if agent is None else agent, limits.LABEL_CHARS),
             channel="user" if agent is None else "agent",
             clock=clock,
@@ -101,6 +107,30 @@ class Memory(Part):
     def agent(self) -> str:
         return self._unchecked.agent
 
+    @property
+    def graph(self) -> Graphs:
+        from keepfs.memory.graph import Graphs
+
+        return Graphs(self._unchecked)
+
+    @property
+    def review(self) -> Review:
+        from keepfs.memory.reviewing import Review
+
+        return Review(self._unchecked)
+
+    @property
+    def sessions(self) -> Sessions:
+        from keepfs.memory.sessions import Sessions
+
+        return Sessions(self._unchecked)
+
+    @property
+    def snapshots(self) -> Snapshots:
+        from keepfs.memory.snapshots import Snapshots
+
+        return Snapshots(self._unchecked)
+
     def remember(
         self,
         text: str,
@@ -120,6 +150,7 @@ class Memory(Part):
         ref: str | None = None,
         thread: str | None = None,
         created: When | None = None,
+        session: str | None = None,
         durable: bool = False,
     ) -> Saved:
         """Take a text through the gate. It is on disk when this returns; a secret raises RefusedError.
@@ -132,6 +163,7 @@ class Memory(Part):
             "text": text, "kind": kind, "tags": tags, "namespace": namespace, "user": user, "importance": importance,
             "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
             "supersedes": supersedes, "valid_until": valid_until, "ref": ref, "thread": thread, "created": created,
+            "session": session,
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return remember(self._runtime, given, durable=durable)
@@ -207,6 +239,12 @@ class Memory(Part):
 
         return show(self._runtime, id)
 
+    def chain(self, id: str) -> builtins.list[Entry]:
+        """A memory with all that it corrects and all that corrects it, oldest first."""
+        from keepfs.memory.lookup import chain
+
+        return chain(self._runtime, id)
+
     def list(
         self, *, limit: int | None = None, offset: int = 0, all: bool = False, **filters: Unpack[Filters]
     ) -> builtins.list[Entry]:
@@ -230,6 +268,33 @@ class Memory(Part):
 
         return restore(self._runtime, ids)
 
+    def check(self, *ids: str, decay: bool = True, propose: bool = False, **filters: Unpack[Filters]) -> Check:
+        """The live memories whose code has changed and, with `decay`, those past their kind's age.
+
+        `propose` asks the verifier about each stale one. No memory is changed.
+        """
+        from keepfs.memory.verifying import check
+
+        return check(self._runtime, ids, to_scope(self.agent, filters), decay=decay, propose=propose)
+
+    def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
+        """Say that memories still hold, of the code as it is now. `anchors` replaces theirs."""
+        from keepfs.memory.verifying import verify
+
+        return verify(self._runtime, ids, anchors)
+
+    def consolidate(self, *, dry_run: bool = False) -> Consolidation:
+        """Merge aliases, mark likely contradictions, propose merges, and archive what has long expired."""
+        from keepfs.memory.consolidating import consolidate
+
+        return consolidate(self._runtime, dry_run=dry_run)
+
+    def purge(self, *ids: str, text: str | None = None, dry_run: bool = False) -> Purge:
+        """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient."""
+        from keepfs.memory.purging import purge
+
+        return purge(self._runtime, ids, text, dry_run=dry_run)
+
     def import_(
         self,
         source: StrPath | IO[bytes] | Iterable[Mapping[str, Any]],
@@ -237,7 +302,10 @@ class Memory(Part):
         namespace: str | None = None,
         channel: str | None = None,
     ) -> ImportReport:
-        """Add the records of a JSONL file or an iterable. `namespace` and `channel` are for those that state none."""
+        """Add the records of a JSONL file or an iterable. `namespace` and `channel` are for those that state none.
+
+        The channels `tool` and `external` hold for every record, whatever it says of itself.
+        """
         from keepfs.memory.importing import import_source
 
         defaults = {

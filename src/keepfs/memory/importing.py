@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError, RefusedError
-from keepfs.gate import admission, duplicates
+from keepfs.gate import admission, duplicates, holding
 from keepfs.gate.screening import screen
 from keepfs.index.loader import BATCH_BYTES
 from keepfs.memory import remembering
@@ -16,9 +16,10 @@ from keepfs.memory.jsonl import Line, read_lines
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version, known_names, to_event
-from keepfs.model.record import EPISODE, Event, Record
+from keepfs.model.record import EPISODE, OUTSIDE, PURGED, Event, Record
 from keepfs.model.results import ImportReport, Problem
 from keepfs.model.value import Value
+from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import formats
 from keepfs.store.files import explained
@@ -26,6 +27,7 @@ from keepfs.text.traits import fingerprint
 
 _BATCH = 2000
 _MOST_PROBLEMS = 1000
+_TRUST_FIELDS = ("channel", "confidence", "held")
 _OTHER_KEYS = ("text", "namespace", "user", "events", VERSION_KEY)
 
 
@@ -35,6 +37,7 @@ class _Item(Value):
     events: tuple[Event, ...]
     has_own_id: bool
     is_dated: bool
+    was_judged: bool
 
 
 def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) -> ImportReport:
@@ -52,6 +55,7 @@ class _Importer:
         self._runtime = runtime
         self._source = source
         self._defaults = defaults
+        self._is_outside = str(defaults.get("channel")).strip().lower() in OUTSIDE
         self._now = runtime.now()
         self._counts: Counter[str] = Counter()
         self._problems: list[Problem] = []
@@ -89,23 +93,46 @@ class _Importer:
             fields["source_id" if "ref" in fields else "ref"] = fields.pop("id")
         given = {k: v for k, v in self._defaults.items() if k != "namespace" or "user" not in fields}
         events = fields.pop("events", ()) if is_export else ()
+        if self._is_outside:  # a file from outside has no say in how far it is trusted
+            events, fields = (), {name: value for name, value in fields.items() if name not in _TRUST_FIELDS}
         defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
         if not is_export:
             defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
         record = remembering.admit(self._runtime, given | fields, defaults)
+        if not record.held and (held := holding.by_itself(record)):
+            record = record.replace(held=held)
+        if not is_export and not record.held and (reason := admission.transience(record)):
+            self._set_aside.append((record.namespace, remembering.transient_line(record, reason)))
+            self._note(number, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
+            return None
         if not is_export:
-            if reason := admission.transience(record):
-                self._set_aside.append((record.namespace, remembering.transient_line(record, reason)))
-                self._note(number, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
-                return None
-            record = record.replace(entities=admission.with_entities(record))
+            record = remembering.completed(self._runtime, self._anchored(record))
         return _Item(
             line=number,
             record=record,
             events=self._events(events, record),
             has_own_id="id" in fields,
             is_dated="created" in fields,
+            was_judged=is_export and not self._is_outside,
         )
+
+    def _anchored(self, record: Record) -> Record:
+        if not record.anchors:
+            return record
+        from keepfs.gate.anchoring import imported
+
+        return record.replace(
+            anchors=tuple(imported(anchor, self._runtime.store.code_root) for anchor in record.anchors)
+        )
+
+    def _weighed(self, item: _Item, judge: Judge) -> _Item:
+        """Held, if it comes from outside and overrules a memory that did not."""
+        record, scope = item.record, self._runtime.scope
+        if item.was_judged or record.held or record.channel not in OUTSIDE:
+            return item
+        targets = judge.lineage.predecessors(record)
+        held = holding.against(record, targets, duplicates.similar(record, judge, scope))
+        return item.replace(record=record.replace(held=held)) if held else item
 
     def _events(self, values: object, record: Record) -> tuple[Event, ...]:
         if not values:
@@ -130,7 +157,10 @@ class _Importer:
         if not batch and not self._set_aside:
             return
         with runtime.writing():
-            verdicts = runtime.read(lambda judge: self._compare(batch, judge), depth="folders")
+            batch, verdicts = runtime.read(
+                lambda judge: ([self._weighed(item, judge) for item in batch], self._compare(batch, judge)),
+                depth="folders",
+            )
             contents: dict[str, tuple[bytes, Record | Event]] = {}
             trail, self._set_aside = self._set_aside, []
             for item, verdict in zip(batch, verdicts, strict=True):
@@ -141,13 +171,14 @@ class _Importer:
                 except KeepfsError as error:
                     self._reject(item.line, error)
                     continue
+                is_waiting = history.unapproved(item.record, item.events) == history.HELD
                 # Events go first, so that a crash between the two cannot bring back what was forgotten.
                 for event in set(item.events).difference(verdict or ()):
                     contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
                 if new:
                     contents[new[0]] = new[1:]
                     trail.append((item.record.namespace, remembering.stored_line(item.record, new[1])))
-                self._counts["added" if new else "unchanged"] += 1
+                self._counts["unchanged" if not new else "held" if is_waiting else "added"] += 1
             runtime.add(contents)
             for private in (False, True):
                 if lines := [line for namespace, line in trail if names.is_private(namespace) == private]:
@@ -172,7 +203,7 @@ class _Importer:
                 else:
                     _check_same(record, [earlier.record] if item.has_own_id else [record])
                     verdicts.append(earlier.events)
-            except InvalidInputError as error:
+            except (InvalidInputError, RefusedError) as error:
                 verdicts.append(error)
         return verdicts
 
@@ -181,6 +212,8 @@ class _Importer:
         if not item.has_own_id:
             return () if duplicates.same_import(record, catalog, dated=item.is_dated) else None
         if not (docs := catalog.with_id(record.id)):
+            if history.latest(catalog.events(record.id), PURGED):
+                raise RefusedError(f"Refused: {record.id} was purged from this store. Remove the id to add it anew.")
             return None
         _check_same(record, catalog.records(docs).values())
         return catalog.events(record.id)

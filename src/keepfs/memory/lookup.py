@@ -48,6 +48,13 @@ def show(runtime: Runtime, wanted: str) -> Entry:
     return runtime.read(lambda judge: resolve(judge, runtime.scope, wanted), used=lambda entry: [entry.path])
 
 
+def chain(runtime: Runtime, wanted: str) -> list[Entry]:
+    def family(judge: Judge) -> list[Entry]:
+        return [judge.entry(record) for record in judge.lineage.chain(resolve(judge, runtime.scope, wanted))]
+
+    return runtime.read(family, used=lambda entries: [entry.path for entry in entries])
+
+
 def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offset: int) -> list[Entry]:
     def select(judge: Judge) -> list[Entry]:
         docs = judge.admitted(judge.catalog.select(scope, "newest"), view)

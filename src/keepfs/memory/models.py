@@ -1,10 +1,10 @@
-"""The configured embedder, reranker and extractor. Whatever goes wrong with one costs a single warning."""
+"""The configured embedder, reranker, extractor and verifier. Whatever goes wrong with one costs a single warning."""
 
 from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,11 +29,13 @@ _LOADERS: dict[str, Callable[..., Any]] = {
     "embedder": providers.load_embedder,
     "reranker": providers.load_reranker,
     "extractor": providers.load_extractor,
+    "verifier": providers.load_verifier,
 }
 _WITHOUT = {
     "embedder": "Recall is lexical for now.",
     "reranker": "Hits are not reranked for now.",
     "extractor": "Entities come from the built-in rules for now.",
+    "verifier": "No verdicts are proposed for now.",
 }
 
 
@@ -68,6 +70,13 @@ class ConfiguredModels:
 
     def entities(self, text: str) -> Sequence[str]:
         return self._guarded("extractor", lambda extractor: [str(name) for name in extractor.entities(text)]) or ()
+
+    def verdict(self, memory: str, code: Mapping[str, str]) -> tuple[Any, str] | None:
+        def ask(verifier: providers.Verifier) -> tuple[Any, str]:
+            verdict, reason = verifier.verify(memory, code)
+            return verdict if verdict in ("holds", "outdated") else "unsure", str(reason)
+
+        return self._guarded("verifier", ask)
 
     def prepare(self, judge: Judge, scope: Scope, *, reranker: bool) -> tuple[str, int]:
         """Load the models and embed what is missing, or raise. Returns the embedder's name and how many."""

@@ -7,45 +7,87 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError, StorageError
-from keepfs.gate import admission, duplicates
+from keepfs.gate import admission, duplicates, holding
+from keepfs.gate.echoes import without_recalled
 from keepfs.memory import changes
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
-from keepfs.model.record import VERIFIED, Record
+from keepfs.model.record import OUTSIDE, VERIFIED, Record
 from keepfs.model.results import Entry, Saved
+from keepfs.model.value import Value
+from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import files, formats
 from keepfs.store.store import MEMORY, shown
 
 
-def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool) -> Saved:
-    defaults = {"id": names.new_id(), "kind": "note", "channel": runtime.channel}
+class _Comparison(Value):
+    record: Record
+    repeat: Entry | None = None
+    similar: tuple[Entry, ...] = ()
+
+
+def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_affirm: bool = True) -> Saved:
+    """Without `may_affirm`, saying again what is stored changes nothing about it."""
+    record = screened(runtime, fields)
+    own_words = record.text if durable else without_recalled(record.text)
+    if not own_words:
+        return Saved(outcome="transient", reason="it only repeats what keepfs recalled")
+    note = None if own_words == record.text else "the memories that it quoted were left out"
+    record = record.replace(text=own_words)
+    held = holding.by_itself(record)
+    if not durable and not held and (reason := admission.transience(record)):
+        with runtime.writing():
+            runtime.audit(record.namespace, [transient_line(record, reason)], only_copy=True)
+        return Saved(outcome="transient", reason=reason)
+    if record.anchors:
+        from keepfs.gate.anchoring import pinned
+
+        record = record.replace(
+            anchors=tuple(dict.fromkeys(pinned(a, runtime.store.code_root) for a in record.anchors))
+        )
+    record = completed(runtime, record.replace(held=held))
+    with runtime.writing():
+        if "created" not in fields:  # dated inside the lock, so that the later write is the newer memory
+            record = record.replace(created=runtime.now())
+        found = runtime.read(
+            lambda judge: _compare(runtime, record, fields, judge),
+            depth="folders",
+            used=lambda found: [entry.path for entry in (found.repeat, *found.similar) if entry],
+        )
+        if found.repeat:
+            return _repeated(runtime, found, found.repeat, may_affirm=may_affirm, is_anchored="anchors" in fields)
+        saved = store(runtime, found.record)
+    return saved.replace(reason=saved.reason or note, similar=() if saved.outcome == "held" else found.similar)
+
+
+def store(runtime: Runtime, record: Record) -> Saved:
+    """Call while `writing`, with a record that has passed the gate."""
+    name, data, record = prepared(runtime, record)
+    runtime.add({name: (data, record)})
+    runtime.audit(record.namespace, [stored_line(record, data)])
+    return _saved("held" if record.held else "stored", record).replace(reason=record.held)
+
+
+def _saved(outcome: Any, record: Record) -> Saved:
+    return Saved(
+        outcome=outcome, id=record.id, path=record.path, anchors=record.anchors, valid_until=record.valid_until
+    )
+
+
+def screened(runtime: Runtime, fields: Mapping[str, Any]) -> Record:
+    defaults = {"id": names.new_id(), "kind": "note", "channel": runtime.channel, "created": runtime.now()}
     try:
-        record = admit(runtime, {"author": runtime.agent, **fields}, {**defaults, "created": runtime.now()})
+        return admit(runtime, {"author": runtime.agent, **fields}, defaults)
     except RefusedError as refusal:
         with suppress(StorageError, RefusedError), runtime.writing():
             runtime.audit(runtime.scope.private, [{"action": "refused", "reason": str(refusal)}])
         raise
-    if not durable and (reason := admission.transience(record)):
-        with runtime.writing():
-            runtime.audit(record.namespace, [transient_line(record, reason)], only_copy=True)
-        return Saved(outcome="transient", reason=reason)
-    record = record.replace(entities=admission.with_entities(record))
-    with runtime.writing():
-        if "created" not in fields:  # dated inside the lock, so that the later write is the newer memory
-            record = record.replace(created=runtime.now())
-        record, repeat, similar = runtime.read(
-            lambda judge: _compare(runtime, record, fields, judge),
-            depth="folders",
-            used=lambda found: [entry.path for entry in (found[1], *found[2]) if entry],
-        )
-        if repeat:
-            return _repeated(runtime, record, repeat, similar)
-        name, data, record = prepared(runtime, record)
-        runtime.add({name: (data, record)})
-        runtime.audit(record.namespace, [stored_line(record, data)])
-    return Saved(outcome="stored", id=record.id, path=record.path, similar=tuple(similar))
+
+
+def completed(runtime: Runtime, record: Record) -> Record:
+    return admission.completed(record, runtime.store.code_root, runtime.config.get("gate.find_anchors"))
 
 
 def admit(runtime: Runtime, fields: Mapping[str, Any], defaults: dict[str, Any]) -> Record:
@@ -60,13 +102,9 @@ def prepared(runtime: Runtime, record: Record) -> tuple[str, bytes, Record]:
 
 
 def stored_line(record: Record, data: bytes) -> dict[str, Any]:
-    return {
-        "action": "stored",
-        "id": record.id,
-        "kind": record.kind,
-        "channel": record.channel,
-        "sha256": files.sha256(data),
-    }
+    line = {"action": "stored", "id": record.id, "kind": record.kind, "channel": record.channel}
+    held = {"action": "held", "reason": record.held, "text": record.text} if record.held else {}
+    return {**line, "sha256": files.sha256(data), **held}
 
 
 def transient_line(record: Record, reason: str) -> dict[str, Any]:
@@ -87,45 +125,64 @@ def check_owner_spelling(judge: Judge, namespace: str, checked: dict[str, str]) 
     checked[folder.lower()] = folder
 
 
-def _compare(
-    runtime: Runtime, record: Record, given: Mapping[str, Any], judge: Judge
-) -> tuple[Record, Entry | None, list[Entry]]:
+def _compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: Judge) -> _Comparison:
     targets = [resolve_one_file(judge, runtime.scope, wanted) for wanted in record.supersedes]
-    if targets:  # a correction takes the old memory's place, in all that the writer left open
-        inherited = {"kind", "tags", "importance", "namespace"} - {
-            "namespace" if name == "user" else name for name in given
-        }
-        record = record.replace(**{name: getattr(targets[0], name) for name in inherited})
+    if targets:
+        record = _in_place_of(runtime, record, targets[0], given)
     check_owner_spelling(judge, record.namespace, {})
     repeat = duplicates.live_repeat(record, judge)
     if targets:
         if repeat and all(repeat.id in target.superseded_by for target in targets):
-            return record, repeat, []  # the same correction, sent again
+            return _Comparison(record=record, repeat=repeat)  # the same correction, sent again
         for target in targets:
             _check_target(record, target)
         # Having said it already, and been shown what it corrects, the writer says it again with `supersedes`.
-        ids = dict.fromkeys(entry.id for entry in (*targets, repeat) if entry)
+        targets += [*filter(None, [repeat]), *(twin for target in targets for twin in duplicates.twins(target, judge))]
+    elif repeat and "valid_until" in given and record.valid_until != repeat.valid_until:
+        targets = [repeat]
+    if targets:
+        ids = tuple(dict.fromkeys(target.id for target in targets))
         limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
-        record, repeat = record.replace(supersedes=tuple(ids)), None
-    elif repeat and record.valid_until not in (None, repeat.valid_until):
-        record, repeat = record.replace(supersedes=(repeat.id,)), None
-    return record, repeat, duplicates.similar(record, judge, runtime.scope)
+        record, repeat = record.replace(supersedes=ids), None
+    similar = duplicates.similar(record, judge, runtime.scope)
+    if not repeat and (held := record.held or holding.against(record, targets, similar)):
+        earlier = duplicates.retired_repeat(record, judge)
+        is_waiting = earlier and history.unapproved(earlier, earlier.events) and earlier.supersedes == record.supersedes
+        return _Comparison(record=record.replace(held=held), repeat=earlier if is_waiting else None)
+    return _Comparison(record=record, repeat=repeat, similar=tuple(similar))
+
+
+def _in_place_of(runtime: Runtime, record: Record, target: Entry, given: Mapping[str, Any]) -> Record:
+    """A correction takes the old memory's place, in all that the writer left open."""
+    inherited = {"kind", "tags", "importance", "namespace"} - {
+        "namespace" if name == "user" else name for name in given
+    }
+    record = record.replace(**{name: getattr(target, name) for name in inherited})
+    if target.anchors and not record.anchors:
+        from keepfs.gate.anchoring import pinned_if_there
+
+        record = record.replace(anchors=pinned_if_there(target.anchors, runtime.store.code_root))
+    return record
 
 
 def _check_target(record: Record, target: Entry) -> None:
     if (space := names.space_of(target.namespace)) != names.space_of(record.namespace):
         raise InvalidInputError(f"{target.id} is in {space}, and a correction must be too. Give the namespace {space}.")
-    if target.superseded_by:
-        raise ConflictError(
-            f"{target.id} is already superseded by {', '.join(target.superseded_by)}. Read that, and supersede it instead."
-        )
+    if later := ", ".join(target.superseded_by):
+        raise ConflictError(f"{target.id} is already superseded by {later}. Read that, and supersede it instead.")
 
 
-def _repeated(runtime: Runtime, record: Record, repeat: Entry, similar: list[Entry]) -> Saved:
-    # Saying it again affirms it: after "30 s", "60 s", "30 s", the first is the latest word once more.
-    is_overtaken = any(entry.affirmed > repeat.affirmed for entry in similar)
-    if record.channel in ("user", "agent") and (is_overtaken or repeat.status.lifecycle == "unverified"):
-        changes.append_events(runtime, [repeat], VERIFIED)
+def _repeated(runtime: Runtime, found: _Comparison, repeat: Entry, *, may_affirm: bool, is_anchored: bool) -> Saved:
+    if history.unapproved(repeat, repeat.events):
+        return _saved("held", repeat).replace(reason=repeat.held)
+    if may_affirm and found.record.channel not in OUTSIDE:
+        # Saying it again affirms it: after "30 s", "60 s", "30 s", the first is the latest word once more.
+        is_overtaken = any(entry.affirmed > repeat.affirmed for entry in found.similar)
+        if is_anchored and not set(found.record.anchors) <= set(repeat.anchors):
+            anchors = {str(anchor): anchor for anchor in (*repeat.anchors, *found.record.anchors)}
+            repeat = repeat.replace(anchors=tuple(anchors.values())[-limits.LIST_ITEMS :])
+            changes.append(runtime, [(repeat, {"action": VERIFIED, "anchors": repeat.anchors})])
+        elif is_overtaken or repeat.status.lifecycle == "unverified":
+            changes.append(runtime, [(repeat, {"action": VERIFIED})])
     runtime.audit(repeat.namespace, [{"action": "duplicate", "id": repeat.id}])
-    others = tuple(entry for entry in similar if entry.id != repeat.id)
-    return Saved(outcome="duplicate", id=repeat.id, path=repeat.path, similar=others)
+    return _saved("duplicate", repeat).replace(similar=tuple(e for e in found.similar if e.id != repeat.id))

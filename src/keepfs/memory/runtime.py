@@ -25,6 +25,7 @@ from keepfs.store.store import Store, shown
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
+    from keepfs.status.drift import Drift
     from keepfs.store.audit import AuditTrail
 
 T = TypeVar("T")
@@ -47,9 +48,9 @@ class Lane:
 
 class Runtime:
     def __init__(
-        self, root: str, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
+        self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
     ) -> None:
-        self.store = Store(root)
+        self.store = store
         self.agent = agent
         self.channel = channel
         self.scope = Scope(private=names.private_namespace(agent))
@@ -91,14 +92,20 @@ class Runtime:
         used: Callable[[T], Sequence[str]] | None = None,
         lane: Lane | None = None,
         report: bool = True,
+        thorough: bool = False,
     ) -> T:
         """Run `job` on the store as it is now. `used` gives the paths that its answer rests on."""
         lane = lane or self.main
 
+        def look_at_code() -> Drift:
+            from keepfs.status.drift import Drift
+
+            return Drift(self.store.code_root, lane.index.code(), thorough=thorough)
+
         def judged(catalog: Catalog) -> T:
             if report and depth not in (None, "folders"):
                 self._report(self.problems(catalog, lane))
-            return job(Judge(catalog, self.config.get, self.now()))
+            return job(Judge(catalog, self.config.get, self.now(), look_at_code))
 
         with lane.lock:
             result = lane.index.read(judged, depth)
@@ -108,6 +115,11 @@ class Runtime:
                     break
                 result = lane.index.read(judged, None)
             return result
+
+    @property
+    def is_person(self) -> bool:
+        """No agent was named."""
+        return self.channel == "user"
 
     def problems(self, catalog: Catalog, lane: Lane | None = None) -> list[Problem]:
         """The files that cannot be used, as far as this agent may know of them."""

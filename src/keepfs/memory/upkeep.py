@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,8 +14,10 @@ from keepfs.index import database
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY
-from keepfs.model.record import FORMAT, Record
+from keepfs.model.filters import Scope
+from keepfs.model.record import FORMAT, PURGED, Record
 from keepfs.model.results import Checkup, Overview, Problem
+from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import core, files, scaffold
 from keepfs.store.store import SCRATCH, shown
@@ -39,6 +40,7 @@ def overview(runtime: Runtime) -> Overview:
             mode=runtime.config.get("recall.mode"),
             memories=kinds.total(),
             retired=retired.total(),
+            attention=_attention(judge, runtime.scope),
             kinds=dict(kinds.most_common()),
             namespaces=dict(namespaces.most_common()),
             problems=tuple(runtime.problems(judge.catalog)),
@@ -46,6 +48,16 @@ def overview(runtime: Runtime) -> Overview:
         )
 
     return runtime.read(survey, report=False)
+
+
+def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
+    statuses = [entry.status for entry in judge.entries(judge.catalog.with_history(scope)).values()]
+    return {
+        "held": sum(status.lifecycle == "pending_verification" for status in statuses),
+        "conflicted": sum(status.dispute == "conflicted" for status in statuses),
+        "stale": len(judge.stale(scope)),
+        "unverified": sum(1 for _ in judge.unverified(scope)),
+    }
 
 
 def doctor(runtime: Runtime) -> Checkup:
@@ -74,6 +86,10 @@ def doctor(runtime: Runtime) -> Checkup:
                         )
                     )
                 found += _check_file(runtime, record, noted)
+                if history.shelved(record, judge.catalog.events(record.id)) == PURGED:
+                    found.append(
+                        Problem(path=record.path, message=f"It is back after a purge: `keepfs purge {record.id}`.")
+                    )
                 noted += _missing_targets(judge, record)
             runtime.progress("Checking", len(paths), len(docs))
         return Checkup(ok=not found, memories=len(docs), problems=tuple(found), notes=tuple(noted))
@@ -105,7 +121,7 @@ def _secrets(path: str, text: str) -> list[Problem]:
 
 def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
     for target in record.supersedes:
-        if not judge.catalog.with_id(target):
+        if not judge.catalog.with_id(target) and not history.latest(judge.catalog.events(target), PURGED):
             yield Problem(path=record.path, message=f"It supersedes {target}, which is not here. That does no harm.")
 
 
@@ -119,10 +135,4 @@ def _tidy(runtime: Runtime) -> Iterator[Problem]:
             store.make_folder(SCRATCH)
             for name in os.listdir(store.path(SCRATCH)):  # of writers that were killed before they could finish
                 os.remove(store.path(f"{SCRATCH}/{name}"))
-    with suppress(OSError), os.scandir(os.path.dirname(database.cache_folder(store.root))) as caches:
-        for cache in caches:
-            with suppress(OSError):
-                with open(os.path.join(cache.path, database.ROOT_NOTE), "rb") as note:
-                    root = os.fsdecode(note.read())
-                if root and not os.path.exists(root):
-                    shutil.rmtree(cache.path)
+    database.remove_orphans()

@@ -92,7 +92,7 @@ def _items(name: str, value: object) -> list[object]:
     return items
 
 
-def _id(name: str, value: object) -> str:
+def identifier(name: str, value: object) -> str:
     text = line(name, value, 64)
     if not (text.isascii() and text.replace("-", "").replace("_", "").replace(".", "").isalnum()):
         raise InvalidInputError(f"{name} may hold only letters, digits, '.', '-' and '_'.")
@@ -120,7 +120,7 @@ def anchors(name: str, value: object) -> tuple[Anchor, ...]:
 
 
 _READERS: dict[str, Callable[[str, Any], object]] = {
-    "id": _id,
+    "id": identifier,
     "created": parse_time,
     "kind": lambda name, value: one_of(name, value, KINDS),
     "author": lambda name, value: line(name, value, limits.LABEL_CHARS),
@@ -131,11 +131,13 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "tags": labels,
     "entities": labels,
     "anchors": anchors,
-    "supersedes": lambda name, value: tuple(_id(name, item) for item in labels(name, value)),
+    "supersedes": lambda name, value: tuple(identifier(name, item) for item in labels(name, value)),
     "valid_until": lambda name, value: parse_time(name, value, end_of_day=True),
     "ref": line,
     "thread": line,
     "position": _position,
+    "session": lambda name, value: identifier(name, value).lower(),
+    "held": line,
 }
 FIELD_NAMES = tuple(_READERS)
 _values_of = attrgetter(*FIELD_NAMES)
@@ -195,10 +197,20 @@ def to_fields(record: Record) -> dict[str, Any]:
     if record.valid_until:
         fields["valid_until"] = format_time(record.valid_until)
     if record.anchors:
-        fields["anchors"] = [{key: part for key, part in a.as_dict().items() if part} for a in record.anchors]
+        fields["anchors"] = _stated(record.anchors)
     if record.extra:
         fields["extra"] = dict(record.extra)
     return fields
+
+
+def _stated(listed: tuple[Anchor, ...]) -> list[dict[str, str]]:
+    return [{key: part for key, part in anchor.as_dict().items() if part} for anchor in listed]
+
+
+def event_fields(event: Event) -> dict[str, Any]:
+    """The event's stated fields as JSON values."""
+    fields = {name: value for name, value in event.as_dict().items() if value}
+    return fields if event.anchors is None else fields | {"anchors": _stated(event.anchors)}
 
 
 def from_own_fields(fields: dict[str, Any], **more: Any) -> Record:
@@ -216,8 +228,11 @@ def to_event(fields: object, memory: str | None = None) -> Event:
         raise InvalidInputError("An event must be a JSON object with memory, action and at.")
     check_version("The event", fields.get(VERSION_KEY, FORMAT))
     return Event(
-        memory=memory or _id("memory", fields.get("memory", "")),
+        memory=memory or identifier("memory", fields.get("memory", "")),
         action=line("action", fields.get("action", ""), limits.LABEL_CHARS),
         at=parse_time("at", fields.get("at")),
         by=line("by", fields["by"], limits.LABEL_CHARS) if fields.get("by") else None,
+        other=identifier("other", fields["other"]) if fields.get("other") else None,
+        names=labels("names", fields.get("names") or ()),
+        anchors=None if fields.get("anchors") is None else anchors("anchors", fields["anchors"]),
     )

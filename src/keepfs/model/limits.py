@@ -14,6 +14,9 @@ LIST_ITEMS = 64
 NESTING = 8
 NAME_BYTES = 100
 HITS = 10_000
+WORKSPACE_FILE_BYTES = 1024 * 1024
+WORKSPACE_FILES = 200
+PROMOTED = 200
 
 
 def check_size(what: str, text: str, limit: int, fix: str) -> None:

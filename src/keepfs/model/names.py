@@ -38,7 +38,7 @@ def _spell(data: bytes) -> str:
 def folder_name(name: str) -> str:
     """Any user's or agent's name as one path segment. Different names never share one."""
     escaped = "".join(c if _is_safe(c) and c != "%" else _escape(c) for c in unicodedata.normalize("NFC", name))
-    if escaped and not _is_portable(escaped):
+    if escaped and not is_portable(escaped):
         escaped = _escape(escaped[0]) + escaped[1:] if escaped[0] != "%" else escaped
         escaped = escaped[:-1] + _escape(escaped[-1]) if escaped[-1] in ". " else escaped
     if not name.strip() or len(escaped.encode()) > limits.NAME_BYTES:
@@ -57,7 +57,7 @@ def private_namespace(agent: str) -> str:
 def parse_namespace(text: str, agent: str) -> str:
     """The full form of a namespace: `market` is `shared/market`, and `private` is this agent's own."""
     parts = unicodedata.normalize("NFC", text).strip().removeprefix("/memory/").removesuffix("/").split("/")
-    if len(parts) > limits.NESTING or not all(_is_portable(part) for part in parts):
+    if len(parts) > limits.NESTING or not all(is_portable(part) for part in parts):
         raise InvalidInputError(
             f"{text[:60]!r} is not a namespace. Give up to {limits.NESTING} folder names, such as shared/billing, "
             f'each of 1 to {limits.NAME_BYTES} bytes, with no leading dot and none of \\ : * ? " < > |.'
@@ -86,7 +86,7 @@ def _is_safe(char: str) -> bool:
     return char.isprintable() and char not in '/\\:*?"<>|'
 
 
-def _is_portable(name: str) -> bool:
+def is_portable(name: str) -> bool:
     return (
         0 < len(name.encode(errors="replace")) <= limits.NAME_BYTES
         and all(map(_is_safe, name))

@@ -15,6 +15,7 @@ EPISODE = "episode"
 KINDS = ("decision", "constraint", "goal", "preference", "reference", "summary", "note", EPISODE)
 CONFIDENCE_BY_CHANNEL = {"user": 1.0, "agent": 0.8, "tool": 0.6, "external": 0.4}
 CHANNELS = tuple(CONFIDENCE_BY_CHANNEL)
+OUTSIDE = ("tool", "external")
 DEFAULT_IMPORTANCE = 0.5
 
 
@@ -52,6 +53,10 @@ class Record(Value):
     thread: str | None = None
     position: int | None = None
     """Orders the memories of a thread that have the same time."""
+    session: str | None = None
+    """The session that wrote it."""
+    held: str | None = None
+    """Why the gate held it for review. It stays in the file after approval, which is an event."""
     extra: Mapping[str, Any] = MappingProxyType({})
     """Fields that keepfs does not know. They are kept and exported."""
 
@@ -63,6 +68,17 @@ class Event(Value):
     action: str
     at: datetime
     by: str | None = None
+    other: str | None = None
+    """The id of the other memory, in a conflict or a supersession."""
+    names: tuple[str, ...] = ()
+    anchors: tuple[Anchor, ...] | None = None
+    """In a verification: the anchors from now on."""
 
 
-FORGOTTEN, RESTORED, VERIFIED = "forgotten", "restored", "verified"
+VERIFIED = "verified"
+FORGOTTEN, UNDONE, ARCHIVED, RESTORED = "forgotten", "undone", "archived", "restored"
+APPROVED, REJECTED = "approved", "rejected"
+CONFLICTED, COMPATIBLE = "conflicted", "compatible"
+ALIASED, NAMED = "aliased", "named"
+PURGED = "purged"
+SUPERSEDED = "superseded"  # by a memory that was purged, and so can no longer say it itself

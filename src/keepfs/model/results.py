@@ -7,7 +7,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Literal
 
-from keepfs.model.record import Event, Record
+from keepfs.model.record import Anchor, Event, Record
 from keepfs.model.value import Value
 
 
@@ -21,12 +21,13 @@ class Status(Value):
 
 
 class Entry(Record):
-    """A memory, and how it stands now."""
+    """A memory, and how it stands now. Its anchors are those last verified, in the files that hold them now."""
 
     status: Status
     affirmed: datetime
     """When it was written, or last said again or verified."""
     superseded_by: tuple[str, ...] = ()
+    conflicts_with: tuple[str, ...] = ()
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
     """For each way in which the status is not plain: what is wrong, and what to do."""
@@ -52,6 +53,9 @@ class Saved(Value):
     id: str | None = None
     path: str | None = None
     reason: str | None = None
+    anchors: tuple[Anchor, ...] = ()
+    valid_until: datetime | None = None
+    """These two as they were given, or found in the text."""
     similar: tuple[Entry, ...] = ()
     """Live memories that this one may correct. If it does, remember it again with `supersedes`."""
 
@@ -86,6 +90,7 @@ class Problem(Value):
 class ImportReport(Value):
     added: int = 0
     unchanged: int = 0
+    held: int = 0
     transient: int = 0
     refused: int = 0
     unreadable: int = 0
@@ -102,6 +107,8 @@ class Overview(Value):
     memories: int
     """Live ones: current, and neither forgotten nor held."""
     retired: int
+    attention: Mapping[str, int]
+    """How many are held, conflicted, stale and unverified."""
     kinds: Mapping[str, int]
     namespaces: Mapping[str, int]
     problems: tuple[Problem, ...]

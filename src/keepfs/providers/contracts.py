@@ -1,6 +1,6 @@
 """What keepfs asks of a provider. Any method may be called from several threads at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 
@@ -30,3 +30,10 @@ class Extractor(Protocol):
 
     def entities(self, text: str) -> Sequence[str]:
         """The names of the people, systems and things in the text."""
+
+
+class Verifier(Protocol):
+    """Gives an opinion on whether a memory survived a change to its code. keepfs shows it, and never applies it."""
+
+    def verify(self, memory: str, code: Mapping[str, str]) -> tuple[str, str]:
+        """`holds`, `outdated` or `unsure`, and the reason. `code` has the present text for each anchor."""

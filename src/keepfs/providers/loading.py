@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from keepfs.errors import ProviderError
-from keepfs.providers.contracts import Embedder, Extractor, Reranker
+from keepfs.providers.contracts import Embedder, Extractor, Reranker, Verifier
 from keepfs.providers.options import check_names, check_values
 
 # Not entry points: no plug-in can take these names, and finding one needs no scan of installed packages.
@@ -20,6 +20,7 @@ _BUILT_IN: dict[str, dict[str, tuple[str, str]]] = {
         "voyage": ("remote.voyage", "VoyageReranker"),
     },
     "extractor": {},
+    "verifier": {"openai": ("remote.openai", "OpenAIVerifier")},
 }
 
 
@@ -36,6 +37,11 @@ def load_reranker(provider: str, options: Mapping[str, object]) -> Reranker:
 def load_extractor(provider: str, options: Mapping[str, object]) -> Extractor:
     """The extractor of that name. All extractors are plug-ins."""
     return cast(Extractor, _load("extractor", provider, options, ("entities",)))
+
+
+def load_verifier(provider: str, options: Mapping[str, object]) -> Verifier:
+    """The verifier of that name."""
+    return cast(Verifier, _load("verifier", provider, options, ("verify",)))
 
 
 def _load(role: str, provider: str, options: Mapping[str, object], members: tuple[str, ...]) -> object:

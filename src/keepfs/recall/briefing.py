@@ -133,8 +133,18 @@ class Briefer:
             kinds = kinds if self._select(kinds, "newest", 1) else KINDS
             parts.append(_Part(RECENT, self._select(kinds, "newest", self._depth), self._count(kinds)))
         for part in parts:
-            part.entries, part.total = part.entries[order.offset :], max(0, part.total - order.offset)
+            part.entries = self._with_rivals(part.entries)[order.offset :]
+            part.total = max(len(part.entries), part.total - order.offset)
         return parts
+
+    def _with_rivals(self, entries: list[Entry]) -> list[Entry]:
+        """Both sides of a conflict stand together."""
+        judge, listed, together = self._judge, {entry.path: entry for entry in entries}, dict[str, Entry]()
+        for entry in entries:
+            docs = [doc for other in entry.conflicts_with for doc in judge.catalog.with_id(other)]
+            rivals = judge.entries(judge.catalog.in_scope(self._order.scope, docs)).values() if docs else ()
+            together |= {side.path: listed.get(side.path, side) for side in (entry, *rivals)}
+        return list(together.values())
 
     def _scope(self, kinds: tuple[str, ...]) -> Scope | None:
         asked = self._order.scope.kinds

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+from itertools import permutations
 from math import log
 
 from keepfs.index.catalog import Catalog
 from keepfs.model.value import Value
 from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
+from keepfs.text.likeness import MINOR_TERMS
+from keepfs.text.terms import Analyzer
 from keepfs.text.traits import SPEAKER_MARK
 from keepfs.text.typos import allowance, is_typo_of
 from keepfs.text.words import is_unspaced
@@ -30,16 +34,30 @@ class Match(Value):
     scores: dict[int, float]
 
 
-def match_terms(query: Query, catalog: Catalog, weights: Weights) -> list[Match]:
-    matcher = _Matcher(catalog, weights)
+def match_terms(query: Query, catalog: Catalog, weights: Weights, aliases: list[tuple[str, ...]]) -> list[Match]:
+    synonyms: dict[str, dict[str, float]] = {}
+    for name, other in (order for pair in aliases for order in permutations(pair, 2)):
+        if is_named(name, query.words.keys(), catalog.analyzer) and (others := _main_terms(other, catalog.analyzer)):
+            for term in _main_terms(name, catalog.analyzer):
+                synonyms.setdefault(term, {}).update(dict.fromkeys(others, weights.alias / len(others) ** 0.5))
+    matcher = _Matcher(catalog, weights, synonyms)
     matches = [matcher.match(term, word) for term, word in query.words.items() if term not in query.names]
     for name in sorted(query.names):
         matches += matcher.match_name(name, query.words[name], is_all_there_is=not any(m.scores for m in matches))
     return matches
 
 
+def is_named(name: str, asked: Set[str], analyzer: Analyzer) -> bool:
+    return bool(terms := _main_terms(name, analyzer)) and terms <= asked
+
+
+def _main_terms(name: str, analyzer: Analyzer) -> set[str]:
+    return set(analyzer.terms(name)) - MINOR_TERMS
+
+
 class _Matcher:
-    def __init__(self, catalog: Catalog, weights: Weights) -> None:
+    def __init__(self, catalog: Catalog, weights: Weights, synonyms: dict[str, dict[str, float]]) -> None:
+        self._synonyms = synonyms
         self._catalog = catalog
         self._weights = weights
         self._columns = catalog.columns
@@ -49,7 +67,8 @@ class _Matcher:
         counts = self._catalog.occurrences(term)
         rarity = self._rarity(len(counts))
         scores, spellings = self._scores(counts, rarity), {term}
-        for other, worth in self._stand_ins(term, word, is_known=bool(counts)).items():
+        stand_ins = self._stand_ins(term, word, is_known=bool(counts)) | self._synonyms.get(term, {})
+        for other, worth in stand_ins.items():
             if other_counts := self._catalog.occurrences(other):
                 other_rarity = min(self._rarity(len(other_counts)), rarity)
                 for doc, score in self._scores(other_counts, worth * other_rarity).items():

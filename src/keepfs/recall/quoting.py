@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 from keepfs.model import names
+from keepfs.model.record import OUTSIDE
 from keepfs.model.results import Entry
 
 _BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -33,7 +34,7 @@ def quoted(text: str, indent: str = "") -> str:
 
 def origin(entry: Entry) -> str:
     parts = [entry.kind, entry.created.date().isoformat(), entry.author]
-    if entry.channel in ("tool", "external"):
+    if entry.channel in OUTSIDE:
         parts.append(f"from {entry.channel}")
     if names.space_of(entry.namespace) != names.SHARED:
         parts.append(names.space_of(entry.namespace))

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from math import log
 
 from keepfs.index.catalog import Catalog
-from keepfs.model.record import DEFAULT_IMPORTANCE, EPISODE
+from keepfs.model.record import DEFAULT_IMPORTANCE, EPISODE, OUTSIDE
 from keepfs.model.results import Entry
 from keepfs.recall.candidates import Candidate
 from keepfs.recall.matching import Match
@@ -22,7 +22,6 @@ _FEEDBACK_MEMORIES = 8
 _FEEDBACK_TERMS = 10
 _RECENCY_HALF_LIFE_DAYS = 90
 _CORRECTION_REACH = 12
-_OUTSIDE = ("tool", "external")
 
 
 def add_nearness(
@@ -117,7 +116,7 @@ def put_corrections_first(
             if (
                 matched[newer.doc] >= matched[older.doc]
                 and new.affirmed > old.affirmed
-                and (new.channel not in _OUTSIDE or old.channel in _OUTSIDE)
+                and (new.channel not in OUTSIDE or old.channel in OUTSIDE)
                 and (new.status.drift, new.status.validity) == ("none", "current")
                 and likeness(outlines[newer.doc], outlines[older.doc]) >= ALIKE
                 and 0 < newer.score <= older.score

@@ -15,7 +15,7 @@ from keepfs.model.value import Value
 from keepfs.recall import refine
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
-from keepfs.recall.matching import match_terms
+from keepfs.recall.matching import is_named, match_terms
 from keepfs.recall.query import parse_query
 from keepfs.recall.relevance import coverage
 from keepfs.recall.reranking import add_verdicts
@@ -58,7 +58,7 @@ class Search:
         self._weights = weights
         self._models = models
         self._query = parse_query(request.text, catalog, self._judge.now.date())
-        self._matches = match_terms(self._query, catalog, weights)
+        self._matches = match_terms(self._query, catalog, weights, self._aliases())
         self._verdicts: dict[int, bool] = {}
         self._meaning: Meaning | None = None
         self._terms: dict[int, list[str]] = {}
@@ -77,8 +77,29 @@ class Search:
             if not repeats or len(finalists) >= request.k or len(shortlist) < size:
                 break
             size *= 4
+        finalists = self._with_rivals(finalists)[: request.k]
         entries = self._today.entries(candidate.doc for candidate in finalists)
-        return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists[: request.k]]
+        return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists]
+
+    def _with_rivals(self, finalists: list[Candidate]) -> list[Candidate]:
+        """The other side of a conflict follows at once, with the same score, whether or not it matches."""
+        placed: dict[int, Candidate] = {}
+        entries = self._judge.entries(candidate.doc for candidate in finalists)
+        for candidate in (candidate for candidate in finalists if candidate.doc not in placed):
+            placed[candidate.doc] = candidate
+            rivals = [doc for other in entries[candidate.doc].conflicts_with for doc in self._catalog.with_id(other)]
+            for doc in self._admit(rivals) if rivals else ():
+                placed.setdefault(doc, Candidate(doc, {"conflict": candidate.score}, {}))
+        return list(placed.values())
+
+    def _aliases(self) -> list[tuple[str, ...]]:
+        """The merged names that the query uses one of, from live memories that this agent may read."""
+        catalog, asked, pairs = self._catalog, self._query.words.keys(), []
+        for event in catalog.aliases():
+            if any(is_named(name, asked, catalog.analyzer) for name in event.names):
+                rows = catalog.in_scope(Scope(private=self._request.scope.private), catalog.with_id(event.memory))
+                pairs += [event.names for _ in self._judge.admitted(rows.items(), "live")]
+        return pairs
 
     def _shortlist(self, size: int) -> list[Candidate]:
         first_pass = FirstPass(self._query, self._matches, self._catalog.columns, self._weights, self._admit)

@@ -11,6 +11,7 @@ class Weights(Value):
     typo: float = 0.8
     abbreviation: float = 0.5
     """What a near spelling, or `auth` for `authentication`, is worth beside the word itself."""
+    alias: float = 0.9
     neighbours: tuple[float, float, float, float] = (0.5, 0.7, 0.5, 0.4)
     """What a term is worth when it is two memories back, one back, one ahead or two ahead in the thread."""
     thread: float = 0.25

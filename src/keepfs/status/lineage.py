@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from keepfs.index.catalog import Catalog
 from keepfs.model import names
 from keepfs.model.record import Record
 
+Standing = Literal["full", "none", "undone"]
+"""Whether a memory can supersede another. An undone one cannot, but what corrects it takes its place."""
+
 
 class Lineage:
     """The supersession graph, loaded only where it is asked about."""
 
-    def __init__(self, catalog: Catalog, counts: Callable[[Record], bool]) -> None:
-        """`counts` says whether a memory has the standing to supersede another."""
+    def __init__(self, catalog: Catalog, standing: Callable[[Record], Standing]) -> None:
         self._catalog = catalog
-        self._counts = counts
+        self._standing = standing
         self._successors: dict[str, list[Record]] = {}
 
     def successors(self, record: Record) -> list[Record]:
         if record.path not in self._successors:
-            docs = self._catalog.superseding(record.id)
-            self._successors[record.path] = [r for r in self._kin(record, docs) if self._counts(r)] if docs else []
+            later = _reach(record, lambda r: self._claimants(r) if r is record or self._standing(r) == "undone" else ())
+            standing = (r for r in later if r.id != record.id and self._standing(r) == "full")
+            self._successors[record.path] = sorted(standing, key=_age)
         return self._successors[record.path]
+
+    def _claimants(self, record: Record) -> list[Record]:
+        return self._kin(record, self._catalog.superseding(record.id))
 
     def predecessors(self, record: Record) -> list[Record]:
         """Those that exist: a link to a memory that is gone has no effect."""
-        return self._kin(record, [doc for old in record.supersedes for doc in self._catalog.with_id(old)])
+        return self.named(record, record.supersedes)
+
+    def named(self, record: Record, ids: Iterable[str]) -> list[Record]:
+        return self._kin(record, [doc for other in ids for doc in self._catalog.with_id(other)])
 
     def is_superseded(self, record: Record) -> bool:
         """In a cycle that nothing else supersedes, the newest member stays current."""
@@ -43,7 +53,7 @@ class Lineage:
 
     def rivals(self, record: Record) -> list[Record]:
         """Other current memories that correct something which this one also corrects."""
-        if not record.supersedes or not self._counts(record):
+        if not record.supersedes or self._standing(record) != "full":
             return []
         family = _reach(record, self.predecessors)
         ends = {r.path: r for r in _reach_all(family, self.successors) if not self.is_superseded(r)}
@@ -51,13 +61,13 @@ class Lineage:
 
     def chain(self, record: Record) -> list[Record]:
         """The whole family of corrections that it belongs to, oldest first."""
-        family = _reach(record, lambda r: [*self.predecessors(r), *self.successors(r)])
+        family = _reach(record, lambda r: [*self.predecessors(r), *self._claimants(r)])
         return sorted({r.path: r for r in [record, *family]}.values(), key=_age)
 
     def _kin(self, record: Record, docs: list[int]) -> list[Record]:
         """A correction works only within one space, or a private memory could retire a shared one unseen."""
         space = names.space_of(record.namespace)
-        found = self._catalog.records(docs).values()
+        found = self._catalog.records(docs).values() if docs else ()
         return sorted((r for r in found if r.id != record.id and names.space_of(r.namespace) == space), key=_age)
 
 

@@ -49,7 +49,7 @@ class Config:
         return {key: self.get(key) for key in (*SETTINGS, *self._of_user, *self._of_store)}
 
     def provider(self, table: str) -> tuple[str | None, dict[str, Any]]:
-        """The provider that the user chose for `embedder`, `reranker` or `extractor`, and its options."""
+        """The provider that the user chose for a role such as `embedder`, and its options."""
         options = {k.partition(".")[2]: v for k, v in self._of_user.items() if k.startswith(f"{table}.")}
         name = options.pop("provider", None)
         model = self._of_store.get(f"{table}.model")

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import names
-from keepfs.model.fields import VERSION_KEY, check_version, known_names, to_event, to_fields, to_record
+from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, to_event, to_fields, to_record
 from keepfs.model.record import FORMAT, Event, Record
 from keepfs.store import files, frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
@@ -67,7 +67,7 @@ def event_name(event: Event, namespace: str) -> str:
 
 
 def render_event(event: Event) -> bytes:
-    return (json.dumps({VERSION_KEY: FORMAT, **event.as_dict()}, ensure_ascii=False) + "\n").encode()
+    return (json.dumps({VERSION_KEY: FORMAT, **event_fields(event)}, ensure_ascii=False) + "\n").encode()
 
 
 def parse_event(data: bytes) -> Event:

@@ -11,7 +11,7 @@ from keepfs.model.fields import line, one_of
 from keepfs.model.value import Value
 
 MODES = ("lexical", "hybrid", "rerank")
-PROVIDER_TABLES = ("embedder", "reranker", "extractor")
+PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier")
 _DECAY_DAYS = {
     "decision": 365, "constraint": 180, "reference": 180, "goal": 120, "preference": 90, "summary": 60, "note": 30,
 }  # fmt: skip
@@ -40,6 +40,10 @@ SETTINGS = {
     "gate.personal_data": Setting(
         default="allow", read=_choice("allow", "redact", "reject"), help="e-mail, phone: allow, redact or reject"
     ),
+    "gate.find_anchors": Setting(
+        default="all", read=_choice("all", "symbols", "none"), help="anchor to code in the text: all, symbols or none"
+    ),
+    "consolidate.archive_after": Setting(default=90, read=_whole_number, help="days past expiry; 0 means never"),
     **{
         f"decay.{kind}": Setting(default=days, read=_whole_number, help="days until unverified; 0 means never")
         for kind, days in _DECAY_DAYS.items()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.store import files, git, system
@@ -18,24 +19,24 @@ SCRATCH = f"{LOCAL}/tmp"
 _FILES_WORTH_ONE_SYNC = 32
 
 
-def find_root(start: str, *, search: bool) -> str:
-    """The folder that holds `.keepfs/`: `start`, or with `search` the nearest one above it."""
+def find_store(start: str, *, search: bool) -> Store:
+    """The store in `start`, or with `search` the nearest one above it."""
     start = os.path.realpath(start)
     if not os.path.isdir(start):
         raise NotFoundError(f"{start} is not a folder. Check the path, or run `keepfs init` to make a store there.")
     if os.path.basename(start) == FOLDER:
-        return os.path.dirname(start)
+        return Store(os.path.dirname(start))
     passed = []
     for folder in git.upward(start):
         if search or folder == start:
             if _holds_store(folder):
-                return folder
+                return Store(folder)
             passed.append(folder)
         # A worktree whose branch has no store shares that of the main checkout.
         if main := git.main_checkout(folder):
-            for twin in (os.path.normpath(os.path.join(main, os.path.relpath(p, folder))) for p in passed):
-                if _holds_store(twin):
-                    return twin
+            for here in passed:
+                if _holds_store(twin := os.path.normpath(os.path.join(main, os.path.relpath(here, folder)))):
+                    return Store(twin, code_root=here)
     raise NotFoundError(f"No keepfs store in {start}{' or above it' * search}. Run `keepfs init` to make one.")
 
 
@@ -51,8 +52,11 @@ def shown(name: str) -> str:
 class Store:
     """Every `name` is a path inside `.keepfs/`, with forward slashes."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, code_root: str | None = None) -> None:
         self.root = root
+        self.code_root = code_root or root
+        """Where anchors point: the root, or its twin in the worktree that the store was opened from."""
+        self._holder: tuple[int, int] | None = None
         self.folder = os.path.join(root, FOLDER)
 
     def path(self, name: str) -> str:
@@ -63,11 +67,32 @@ class Store:
         stem, dot, suffix = name.rpartition(".")
         return f"{stem}-{os.urandom(4).hex()}{dot}{suffix}" if os.path.lexists(self.path(name)) else name
 
-    def lock(self) -> AbstractContextManager[None]:
-        """Held by writers. Readers need none, because files appear whole."""
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Held by writers, who may take it again. Readers need none, because files appear whole."""
+        if self._holder == (me := (os.getpid(), threading.get_ident())):
+            yield
+            return
         with files.explained("write to", self.folder):
             self.make_folder(LOCAL)
-        return locked(self.path(f"{LOCAL}/lock"))
+        with locked(self.path(f"{LOCAL}/lock")):
+            self._holder = me
+            try:
+                yield
+            finally:
+                self._holder = None
+
+    def has_link(self, name: str) -> bool:
+        steps = name.split("/")
+        return any(os.path.islink(self.path("/".join(steps[: depth + 1]))) for depth in range(len(steps)))
+
+    def walk(self, top: str) -> Iterator[str]:
+        """The names of all files under a folder. Links to folders are not followed."""
+        if self.has_link(top):
+            return
+        for folder, _, found in os.walk(self.path(top)):
+            prefix = folder[len(self.folder) + 1 :].replace(os.sep, "/")
+            yield from (f"{prefix}/{name}" for name in sorted(found))
 
     def make_folder(self, name: str) -> None:
         """Create it durably, and never through a link, which a cloned repository could aim anywhere."""
@@ -94,15 +119,26 @@ class Store:
             except InvalidInputError as error:
                 raise StorageError(f"{shown(name)}: {error}") from None
 
-    def replace(self, name: str, data: bytes, *, was: bytes | None, limit: int) -> None:
-        """Change a file that people also edit, but only if it still holds what the caller read."""
+    def replace(self, name: str, data: bytes | None, *, was: bytes | None, limit: int) -> None:
+        """Change a file that people also edit, or with None delete it, if it still holds what the caller read."""
 
         def check_unchanged() -> None:
             if self.read(name, limit) != was:
                 raise ConflictError(f"{shown(name)} changed since it was read. Read it again, then retry.")
 
         with self.lock(), files.explained("write", shown(name)):
-            files.replace_file(self.path(name), data, check_unchanged)
+            if folder := name.rpartition("/")[0]:
+                self.make_folder(folder)
+            if data is not None:
+                files.replace_file(self.path(name), data, check_unchanged)
+            else:
+                check_unchanged()
+                self.remove(name)
+
+    def remove(self, name: str) -> None:
+        with files.explained("delete", shown(name)), suppress(FileNotFoundError):
+            os.remove(self.path(name))
+            system.sync_folder(os.path.dirname(self.path(name)))
 
     def add(self, contents: Mapping[str, bytes]) -> dict[str, tuple[int, int]]:
         """Add new files, with the lock held. All are durable on return, and each appears whole or not at all.

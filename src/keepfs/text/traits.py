@@ -14,12 +14,15 @@ SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a 
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
 
 
-def fingerprint(text: str) -> int:
+def normalised(text: str) -> str:
     """Equal for texts that differ only in spacing or case."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def fingerprint(text: str) -> int:
     import hashlib
 
-    normal = " ".join(unicodedata.normalize("NFC", text).casefold().split())
-    return int.from_bytes(hashlib.sha256(normal.encode()).digest()[:8], signed=True)
+    return int.from_bytes(hashlib.sha256(normalised(text).encode()).digest()[:8], signed=True)
 
 
 def split_speaker(text: str) -> tuple[str, str]:

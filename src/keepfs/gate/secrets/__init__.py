@@ -12,9 +12,18 @@ from keepfs.gate.secrets.scan import Finding, scan
 from keepfs.gate.secrets.syntax import find_in_syntax
 from keepfs.gate.secrets.vendors import find_vendor_tokens
 
-__all__ = ["Finding", "find_secrets"]
+__all__ = ["Finding", "find_secrets", "redacted"]
 
 
 def find_secrets(text: str) -> list[Finding]:
     """The secrets in `text`, in order and not overlapping."""
     return scan(text, find_private_keys, find_vendor_tokens, find_in_syntax, find_passwords, find_numbers)
+
+
+def redacted(text: str) -> str:
+    """With each secret replaced by its kind."""
+    pieces, end = [], 0
+    for found in find_secrets(text):
+        pieces += [text[end : found.start], f"[{found.kind}]"]
+        end = found.end
+    return "".join([*pieces, text[end:]])

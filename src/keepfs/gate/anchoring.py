@@ -1,0 +1,73 @@
+"""Tie a memory to the code that it is about, as that code is now."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from keepfs.code.hashing import hash_code, symbols_in
+from keepfs.code.project import MAX_READ_BYTES, read_inside, resolve_inside
+from keepfs.errors import InvalidInputError
+from keepfs.model.record import Anchor
+
+_MOST_MENTIONS = 8
+
+
+def pinned(anchor: Anchor, root: str) -> Anchor:
+    """With its file spelled from the project's root, and its hash. Raises if there is no such code."""
+    file = project_path(anchor.file, root)
+    data = read_inside(root, file)
+    if data is None:
+        raise InvalidInputError(
+            f"Cannot anchor to {file}: it is not a readable file of at most {MAX_READ_BYTES >> 20} MiB in {root}. "
+            "Give its path from there."
+        )
+    code_hash = hash_code(file, data, anchor.symbol)
+    if code_hash is None:
+        from difflib import get_close_matches
+
+        symbols = symbols_in(file, data)
+        near = get_close_matches(anchor.symbol or "", symbols, 3, 0.5) or symbols[:5]
+        hint = f"It has {', '.join(near)}." if near else "Anchor to the whole file instead."
+        raise InvalidInputError(f"Cannot anchor to {file}#{anchor.symbol}: the file has no such symbol. {hint}")
+    return Anchor(file=file, symbol=anchor.symbol, hash=code_hash)
+
+
+def pinned_if_there(anchors: Iterable[Anchor], root: str) -> tuple[Anchor, ...]:
+    found = []
+    for anchor in anchors:
+        with suppress(InvalidInputError):
+            found.append(pinned(anchor, root))
+    return tuple(dict.fromkeys(found))
+
+
+def imported(anchor: Anchor, root: str) -> Anchor:
+    """An import may come from another checkout, so code that is not here is no error."""
+    spelled = anchor.replace(file=project_path(anchor.file, root))
+    return anchor if anchor.hash else (*pinned_if_there([spelled], root), spelled)[0]
+
+
+def mentioned(mentions: list[tuple[str, str | None]], root: str, *, symbols_only: bool) -> tuple[Anchor, ...]:
+    wanted = [Anchor(file=file, symbol=symbol) for file, symbol in mentions if symbol or not symbols_only]
+    return pinned_if_there(wanted[:_MOST_MENTIONS], root)
+
+
+def project_path(file: str, root: str) -> str:
+    """Read from the project's root, or if only that finds it, from the current folder."""
+    file = file.replace("\\", "/")
+    readings = [os.path.join(root, file)]
+    with suppress(OSError):  # the current folder may be gone
+        readings.append(os.path.abspath(file))
+    inside = []
+    for path in readings:
+        folder, name = os.path.split(path)
+        with suppress(ValueError):  # another drive
+            relative = os.path.relpath(os.path.join(os.path.realpath(folder), name), root).replace(os.sep, "/")
+            if real := resolve_inside(root, relative):
+                inside.append((not os.path.exists(real), relative))
+    if not inside or (inside[0][0] and len(inside) == 1 and file.startswith("../")):
+        raise InvalidInputError(
+            f"Cannot anchor to {file}: it is outside the project, or in .git or .keepfs. Give a file in {root}."
+        )
+    return min(inside, key=lambda reading: reading[0])[1]

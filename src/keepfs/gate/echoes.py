@@ -1,0 +1,35 @@
+"""Recognise keepfs's own output when it comes back in, so that a recalled memory is never stored again."""
+
+from __future__ import annotations
+
+import re
+
+from keepfs.model.record import KINDS
+
+_KIND = f"(?:{'|'.join(KINDS)})"
+_QUOTED = r"(?:[ \t]*[>!].*(?:\n|\Z))"
+_DAY = r"\d{4}-\d\d-\d\d"
+_HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of "
+_MEMORY = rf"(?m)^[ \t]*(?:- )?\[(?P<id>[\w.-]{{1,64}})\] {_KIND}, {_DAY}.*\n{_QUOTED}+(?:  score \d.*\n?)?"
+_ROW = rf"(?m)^(?P<id>[\w.-]{{1,64}})\t{_DAY}\t{_KIND}\t.*\n?"
+_FRAME = (
+    r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"
+    rf"|## Core\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out)$\n?"
+    r"|(?:- \w+: \d+ more|Left out: ).*`keepfs context .*\n?)"
+)
+
+
+def without_recalled(text: str) -> str:
+    """The text without the hits, listings and briefings in it."""
+    if ("] " not in text and "\t" not in text and "# M" not in text) or not re.search(_HINT, text):
+        return text
+    rest = re.sub(_ROW, "", re.sub(_MEMORY, "", text))
+    if rest == text and "\nLines after > are stored memories" not in text:
+        return text
+    return re.sub(r"\n{3,}", "\n\n", re.sub(_FRAME, "", rest)).strip()
+
+
+def without_quotes_of(text: str, ids: set[str]) -> str:
+    for pattern in (_MEMORY, _ROW):
+        text = re.sub(pattern, lambda quote: "" if quote["id"] in ids else quote[0], text)
+    return text

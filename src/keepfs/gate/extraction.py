@@ -1,0 +1,56 @@
+"""Split what a session wrote down into single memories: one for each bullet or paragraph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from textwrap import dedent
+
+from keepfs.gate.echoes import without_recalled
+from keepfs.model.record import KINDS
+from keepfs.model.reports import Candidate
+
+_KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")} | {"summaries": "summary"}
+_BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
+_HEADING = re.compile(r"#{1,6}\s+(.*)")
+_LABEL = re.compile(r"\**(?:\[(\w+)\]|(\w+)\**:)\**\s+")
+_SUPERSEDES = re.compile(r"\(supersedes:? ([\w., -]{4,400})\)\.?$", re.I)
+
+
+def written_text(text: str) -> str:
+    """Without comments, and without what keepfs itself recalled."""
+    closed, end, rest = text.rpartition("-->")
+    return without_recalled(re.sub(r"(?s)<!--.*?-->", "", closed + end) + rest).strip()
+
+
+def candidates(text: str) -> Iterator[Candidate]:
+    """A label (`decision: ...`) or a heading (`## Decisions`) gives the kind, and `(supersedes ID)` corrects."""
+    kind = None
+    for block in _blocks(written_text(text)):
+        if heading := _HEADING.fullmatch(block):
+            kind = _KIND_OF.get(heading[1].strip(" :").lower())
+            continue
+        label = _LABEL.match(block)
+        own_kind = _KIND_OF.get((label[1] or label[2]).lower()) if label else None
+        said = block[label.end() :] if label and own_kind else block
+        corrects = _SUPERSEDES.search(said)
+        if any(map(str.isalnum, said := said[: corrects.start()].rstrip() if corrects else said)):
+            ids = corrects[1].replace(",", " ").split() if corrects else ()
+            yield Candidate(text=said, kind=own_kind or kind, supersedes=tuple(ids))
+
+
+def _blocks(text: str) -> Iterator[str]:
+    blocks: list[list[str]] = []
+    in_fence, is_open = False, False
+    for line in text.split("\n"):
+        is_fence = line.lstrip().startswith("```")
+        bullet, label = _BULLET.match(line), _LABEL.match(line)
+        is_heading = not in_fence and bool(_HEADING.fullmatch(line))
+        starts = bullet or is_heading or (label and (label[1] or label[2]).lower() in _KIND_OF)
+        if blocks and (in_fence or is_fence or not line[:1].strip() or (is_open and not starts)):
+            blocks[-1].append(line)
+        else:
+            blocks.append([line[bullet.end() :] if bullet else line])
+        in_fence ^= is_fence
+        is_open = bool(line.strip()) and not is_heading
+    return (f"{first}\n{dedent(chr(10).join(rest))}".strip() for first, *rest in blocks)

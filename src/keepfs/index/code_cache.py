@@ -1,0 +1,76 @@
+"""What was learned from the project's code: each anchor's hash by its file's stamp, and where files went.
+
+It has a file of its own, so that a reader never waits for the index's write lock. Losing it costs only time,
+so a failure to read or write it is no error.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from contextlib import suppress
+from typing import Any
+
+from keepfs.index import database
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS hashes (path TEXT, symbol TEXT, stamp INTEGER, hash TEXT, PRIMARY KEY (path, symbol));
+CREATE TABLE IF NOT EXISTS moves (path TEXT, moved_to TEXT, PRIMARY KEY (path, moved_to));
+CREATE TABLE IF NOT EXISTS misses (path TEXT, hash TEXT, since REAL, retry_at REAL, PRIMARY KEY (path, hash));
+"""
+_WAIT_MILLISECONDS = 200
+
+
+class CodeCache:
+    def __init__(self, root: str) -> None:
+        self._path = os.path.join(database.cache_folder(root), "code-1.db")
+        self._db: sqlite3.Connection | None = None
+        self._hashes: dict[tuple[str, str], tuple[int, str | None]] = {}
+
+    def hash(self, path: str, symbol: str, stamp: int) -> tuple[bool, str | None]:
+        """Whether it is known for this stamp, and the hash, which is None for a symbol that is not there."""
+        known = self._hashes.get((path, symbol))
+        if not known or known[0] != stamp:
+            rows = self._run("SELECT stamp, hash FROM hashes WHERE path = ? AND symbol = ?", path, symbol)
+            if not rows or rows[0][0] != stamp:
+                return False, None
+            known = self._hashes[path, symbol] = rows[0]
+        return True, known[1]
+
+    def put_hash(self, path: str, symbol: str, stamp: int, code_hash: str | None) -> None:
+        self._hashes[path, symbol] = (stamp, code_hash)
+        self._run("INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?)", path, symbol, stamp, code_hash)
+
+    def moves(self, path: str) -> list[str]:
+        return [to for (to,) in self._run("SELECT moved_to FROM moves WHERE path = ? ORDER BY rowid DESC", path)]
+
+    def put_move(self, path: str, moved_to: str) -> None:
+        self._run("INSERT OR REPLACE INTO moves VALUES (?, ?)", path, moved_to)
+        self._run("DELETE FROM misses WHERE path = ?", path)
+
+    def miss(self, path: str, code_hash: str) -> tuple[float, float] | None:
+        """When a search for this code first failed, and when another is due."""
+        rows = self._run("SELECT since, retry_at FROM misses WHERE path = ? AND hash = ?", path, code_hash)
+        return rows[0] if rows else None
+
+    def put_miss(self, path: str, code_hash: str, since: float, retry_at: float) -> None:
+        self._run("INSERT OR REPLACE INTO misses VALUES (?, ?, ?, ?)", path, code_hash, since, retry_at)
+
+    def _run(self, sql: str, *values: object) -> list[Any]:
+        try:
+            if self._db is None:
+                self._db = database.connect(self._path)
+                self._db.executescript(f"PRAGMA busy_timeout = {_WAIT_MILLISECONDS}; {_SCHEMA}")
+            return self._db.execute(sql, values).fetchall()
+        except (sqlite3.Error, UnicodeError) as error:
+            self.close()
+            if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                with suppress(OSError):
+                    database.remove(self._path)
+            return []
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()

@@ -1,0 +1,44 @@
+"""`memory.graph`: the entities of live memories, and the links that those memories state."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from keepfs.claims import graph
+from keepfs.errors import NotFoundError
+from keepfs.gate.entities import find_entities
+from keepfs.memory.lookup import listing
+from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits
+from keepfs.model.fields import line
+from keepfs.model.filters import Filters, Scope, to_scope
+from keepfs.model.reports import Graph
+from keepfs.model.results import Entry
+
+
+def live_with_entities(runtime: Runtime, scope: Scope) -> list[Entry]:
+    """Oldest first. A file that a person wrote never met the gate, so its entities are found now."""
+    entries = reversed(listing(runtime, scope, "live", None, 0))
+    return [entry if entry.entities else entry.replace(entities=tuple(find_entities(entry.text))) for entry in entries]
+
+
+class Graphs(Part):
+    """Entities and their links, derived from the files on each call."""
+
+    def all(self, **filters: Unpack[Filters]) -> Graph:
+        runtime = self._runtime
+        return graph.build(live_with_entities(runtime, to_scope(runtime.agent, filters)))
+
+    def neighbours(self, name: str, *, depth: int = 1, **filters: Unpack[Filters]) -> Graph:
+        """The entity with this name or alias, first, and those up to `depth` links from it."""
+        limits.check_count("depth", depth, 1, limits.NESTING)
+        wanted, whole = line("name", name).casefold(), self.all(**filters)
+        by_name = {name.casefold(): entity for entity in whole.entities for name in (entity.name, *entity.aliases)}
+        if wanted not in by_name:
+            from difflib import get_close_matches
+
+            near = [by_name[key].name for key in get_close_matches(wanted, by_name)]
+            fix = f"The nearest: {', '.join(near)}." if near else "`keepfs graph` lists them."
+            raise NotFoundError(f"No live memory names the entity {limits.echo(name)}. {fix}")
+        return graph.around(whole, by_name[wanted], depth)

@@ -1,0 +1,180 @@
+"""`memory.sessions`: a scratch workspace for one task. Only a success puts anything into memory."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
+from keepfs.gate.screening import screen
+from keepfs.gate.secrets import redacted
+from keepfs.memory import changes, promoting, remembering
+from keepfs.memory.parts import Part
+from keepfs.memory.promoting import DURABLE, FOLLOW_UPS, SUMMARY
+from keepfs.model import limits, names
+from keepfs.model.fields import line, one_of
+from keepfs.model.record import UNDONE
+from keepfs.model.reports import Extraction, Session
+from keepfs.model.results import Entry
+from keepfs.status import history
+from keepfs.status.judge import Judge
+from keepfs.store.workspaces import Workspace, every_id, session_id
+
+OUTCOMES = ("success", "failure", "aborted")
+_TEMPLATES = {
+    "working/notes.md": "Scratch: plans, commands, errors. Nothing under working/ becomes a memory.",
+    DURABLE: "One lasting fact on each bullet, as in `- decision: Use D1.` End a correction with (supersedes ID).",
+    SUMMARY: "What was done, in a few sentences. A success stores it as one summary.",
+    FOLLOW_UPS: "What is left to do. It is shown, and not stored.",
+}
+
+
+class Sessions(Part):
+    """Scratch workspaces. Each belongs to the agent that started it."""
+
+    def start(
+        self, task: str = "", *, id: str | None = None, namespace: str | None = None, channel: str | None = None
+    ) -> Session:
+        """Open a workspace. `namespace` and `channel` are for what it promotes. An `id` that is open is resumed."""
+        runtime = self._runtime
+        name = names.new_id() if id is None else session_id(id)
+        given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
+        task = " ".join(str(task).split())
+        sample = remembering.screened(runtime, {"text": line("task", task or "-"), "session": name, **given})
+        workspace = Workspace(runtime.store, name)
+        with runtime.writing():
+            if earlier := workspace.load():
+                if earlier.agent != runtime.agent:
+                    raise ConflictError(f"The id {name} is in use. Choose another, or leave it out.")
+                return self.resume(name)
+            for path, purpose in _TEMPLATES.items():
+                if workspace.read(path) is None:
+                    workspace.write(path, f"<!-- {purpose} -->\n")
+            session = Session(
+                id=name,
+                task=task and sample.text,
+                agent=runtime.agent,
+                state="active",
+                started=runtime.now(),
+                path=workspace.path,
+                channel=sample.channel,
+                namespace=None if namespace is None else sample.namespace,
+            )
+            return self._save(workspace, session)
+
+    def list(self) -> builtins.list[Session]:
+        """Newest first. With no agent named: everybody's, though the others' without their task and results."""
+        runtime, sessions = self._runtime, []
+        for name in every_id(runtime.store):
+            try:
+                session = Workspace(runtime.store, name).load()
+            except KeepfsError as error:
+                runtime.warn(f"Skipped a session. {error}")
+                continue
+            if session and session.agent == runtime.agent:
+                sessions.append(session)
+            elif session and runtime.is_person:
+                sessions.append(session.replace(task="", namespace=None, results=()))
+        return sorted(sessions, key=lambda session: session.started, reverse=True)
+
+    def files(self, id: str) -> builtins.list[str]:
+        return self._open(id)[0].files()
+
+    def read(self, id: str, path: str) -> str:
+        workspace, _ = self._open(id)
+        if (text := workspace.read(path)) is None:
+            raise NotFoundError(f"The session has no such file. It has {', '.join(workspace.files()[:20])}.")
+        return text
+
+    def write(self, id: str, path: str, text: str) -> None:
+        """Replace a file of the workspace. A secret is refused here too."""
+        self._put(id, path, text, append=False)
+
+    def append(self, id: str, path: str, text: str) -> None:
+        """Add lines to a file of the workspace."""
+        self._put(id, path, text, append=True)
+
+    def extract(self, id: str) -> Extraction:
+        """What a success would take to the gate. It changes nothing."""
+        found = promoting.extract(self._open(id)[0])
+        candidates = tuple(candidate.replace(text=redacted(candidate.text)) for candidate in found.candidates)
+        return Extraction(candidates=candidates, follow_ups=redacted(found.follow_ups))
+
+    def complete(self, id: str, outcome: str) -> Session:
+        """End it with success, failure or aborted. `results` says what a success stored or refused, each time."""
+        runtime, state = self._runtime, one_of("outcome", outcome, OUTCOMES)
+        with runtime.writing():
+            workspace, session = self._open(id)
+            if session.state == state:
+                return session
+            _check_active(session)
+            if state == "success":
+                results = promoting.promote(runtime, session, promoting.extract(workspace).candidates)
+                session = session.replace(results=results)
+            return self._save(workspace, session.replace(state=state))
+
+    def resume(self, id: str) -> Session:
+        """Go on with an aborted session. Its files are as they were."""
+        with self._runtime.writing():
+            workspace, session = self._open(id)
+            if session.state == "aborted":
+                return self._save(workspace, session.replace(state="active"))
+            _check_active(session)
+            return session
+
+    def undo(self, id: str) -> builtins.list[Entry]:
+        """Retire every memory that the session wrote, on any machine. What those superseded is current again."""
+        runtime, name = self._runtime, session_id(id)
+
+        def written(judge: Judge) -> builtins.list[Entry]:
+            docs = judge.catalog.in_scope(runtime.scope, judge.catalog.of_session(name))
+            if not docs and not Workspace(runtime.store, name).load():
+                raise _no_such(name)
+            return sorted(judge.entries(docs).values(), key=lambda entry: entry.created)
+
+        def undoing(entry: Entry) -> dict[str, Any] | None:
+            return None if history.is_undone(entry.events) else {"action": UNDONE}
+
+        return changes.change(runtime, written, undoing)
+
+    def _open(self, wanted: str) -> tuple[Workspace, Session]:
+        runtime = self._runtime
+        workspace = Workspace(runtime.store, name := session_id(wanted))
+        if not (session := workspace.load()) or session.agent != runtime.agent:
+            raise _no_such(name)
+        return workspace, session
+
+    def _put(self, wanted: str, path: str, text: str, *, append: bool) -> None:
+        runtime = self._runtime
+        if not isinstance(text, str):
+            raise InvalidInputError(f"text must be a string, not {type(text).__name__}.")
+        limits.check_size("The text", text, limits.TEXT_BYTES, "Write it in parts.")
+        screen({"source": path}, "allow")
+        text = screen({"text": text}, runtime.config.get("gate.personal_data"))["text"]
+        with runtime.writing():
+            workspace, session = self._open(wanted)
+            _check_active(session)
+            if append:
+                text = _ended(workspace.read(path) or "") + _ended(text)
+                limits.check_size("The file", text, limits.WORKSPACE_FILE_BYTES, "Go on in another.")
+            workspace.write(path, text)
+
+    def _save(self, workspace: Workspace, session: Session) -> Session:
+        workspace.save(session)
+        self._unchecked.audit(names.PRIVATE, [{"action": f"session {session.state}", "session": session.id}])
+        return session
+
+
+def _ended(text: str) -> str:
+    return text if text.endswith("\n") or not text else f"{text}\n"
+
+
+def _check_active(session: Session) -> None:
+    if session.state == "aborted":
+        raise ConflictError(f"Session {session.id} was aborted. Resume it first: `keepfs session resume {session.id}`.")
+    if session.state != "active":
+        raise ConflictError(f"Session {session.id} has ended with {session.state}. Start another.")
+
+
+def _no_such(name: str) -> NotFoundError:
+    return NotFoundError(f"There is no session {name!r} of this agent. `keepfs session list` shows them.")

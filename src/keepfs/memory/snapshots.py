@@ -1,0 +1,130 @@
+"""`memory.snapshots`. A snapshot holds the whole store; an agent compares and restores what it may see of it."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
+from keepfs.gate.screening import screen
+from keepfs.memory.parts import Part
+from keepfs.model import limits, names
+from keepfs.model.fields import line
+from keepfs.model.record import PURGED
+from keepfs.model.reports import Difference, Restoration, Snapshot
+from keepfs.model.times import EPOCH
+from keepfs.store import archives, formats
+from keepfs.store.archives import Member
+from keepfs.store.store import EVENTS, MEMORY, shown
+
+_SUMMARY_CHARS = 100
+_Files = dict[str, Member]
+
+
+class Snapshots(Part):
+    """Saved states of the core, the memories and their events. They stay on this machine."""
+
+    def create(self, label: str = "") -> Snapshot:
+        label = label and line("label", screen({"text": label}, "allow")["text"], limits.LABEL_CHARS)
+        with self._runtime.writing():
+            return self._save(label, archives.current_members(self._unchecked.store))
+
+    def list(self) -> builtins.list[Snapshot]:
+        """Newest first."""
+        runtime, found = self._runtime, []
+        for snapshot_id in archives.every_id(runtime.store):
+            try:
+                found.append(archives.describe(runtime.store, snapshot_id))
+            except KeepfsError as error:
+                runtime.warn(f"Skipped a snapshot. {error}")
+        return sorted(found, key=lambda snapshot: snapshot.created, reverse=True)
+
+    def diff(self, id: str, other: str | None = None) -> builtins.list[Difference]:
+        """What changed from one snapshot to another, or to the store as it is. Each is named by id or by label."""
+        store = self._runtime.store
+        later = archives.current_members(store) if other is None else archives.members(store, self._find(other).id)
+        return [*_differences(self._visible(archives.members(store, self._find(id).id)), self._visible(later))]
+
+    def restore(self, id: str) -> Restoration:
+        """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
+        runtime = self._runtime
+        store, snapshot = runtime.store, self._find(id)
+        with runtime.writing():
+            wanted = self._visible(archives.members(store, snapshot.id))  # all is checked before anything changes
+            current = [*archives.current_members(store)]
+            backup = self._save(f"before restoring {snapshot.id}", current)
+            present = self._visible(current)
+            wanted |= {name: member for name, member in present.items() if _records_a_purge(member)}
+            changes = tuple(_differences(present, wanted))
+            for done, difference in enumerate(changes, 1):
+                name = difference.path.partition("/")[2]
+                was, member = present.get(name), wanted.get(name)
+                store.replace(
+                    name, member.data if member else None, was=was.data if was else None, limit=limits.FILE_BYTES
+                )
+                if member:
+                    with suppress(OSError, OverflowError):
+                        os.utime(store.path(name), ns=(member.modified, member.modified))
+                runtime.progress("Restoring", done, len(changes))
+            runtime.audit(names.SHARED, [{"action": "snapshot restored", "snapshot": snapshot.id, "backup": backup.id}])
+            runtime.read(lambda _: None, depth="everything")
+        return Restoration(snapshot=snapshot, backup=backup, changes=changes)
+
+    def delete(self, id: str) -> Snapshot:
+        with self._runtime.writing():
+            snapshot = self._find(id)
+            self._unchecked.store.remove(archives.name_of(snapshot.id))
+        return snapshot
+
+    def _save(self, label: str, members: Iterable[Member]) -> Snapshot:
+        runtime, new = self._unchecked, names.new_id()
+        snapshot = Snapshot(
+            id=new, label=label, created=runtime.now(), by=runtime.agent, path=shown(archives.name_of(new))
+        )
+        archives.write(runtime.store, snapshot, members)
+        return snapshot
+
+    def _find(self, wanted: str) -> Snapshot:
+        store, wanted = self._unchecked.store, line("snapshot", wanted)
+        if wanted in archives.every_id(store):
+            return archives.describe(store, wanted)
+        every = self.list()
+        found = [s for s in every if s.label == wanted] or [s for s in every if wanted[3:] and s.id.startswith(wanted)]
+        if not found:
+            raise NotFoundError(f"There is no snapshot {limits.echo(wanted)}. `keepfs snapshot list` shows them.")
+        if found[1:]:
+            raise InvalidInputError(f"That names several snapshots: {', '.join(s.id for s in found[:5])}. Give one id.")
+        return found[0]
+
+    def _visible(self, members: Iterable[Member]) -> _Files:
+        return {member.name: member for member in members if self._unchecked.may_see(member.name)}
+
+
+def _differences(before: _Files, after: _Files) -> Iterator[Difference]:
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name), after.get(name)
+        if not old or not new:
+            yield Difference(
+                change="added" if new else "removed", path=shown(name), summary=_summary(new or before[name])
+            )
+        elif old.data != new.data:
+            lines = (member.data.decode(errors="replace").splitlines() for member in (old, new))
+            diff = "\n".join([*difflib.unified_diff(next(lines), next(lines), lineterm="", n=1)][2:])
+            yield Difference(change="changed", path=shown(name), summary=_summary(new), diff=diff)
+
+
+def _summary(member: Member) -> str:
+    with suppress(KeepfsError):
+        if member.name.startswith(EVENTS):
+            event = formats.parse_event(member.data)
+            return f"{event.memory} {event.action}"
+        if member.name.startswith(MEMORY):
+            return " ".join(formats.parse_memory(member.name, member.data, EPOCH).text[:_SUMMARY_CHARS].split())
+    return ""
+
+
+def _records_a_purge(member: Member) -> bool:
+    return member.name.startswith(EVENTS) and _summary(member).endswith(f" {PURGED}")

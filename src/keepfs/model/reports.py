@@ -1,0 +1,155 @@
+"""What upkeep, review, sessions, snapshots and the graph return. Apart from `results`, which every recall loads."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from keepfs.model.results import Entry, Problem
+from keepfs.model.value import Value
+
+
+class Proposal(Value):
+    """A verifier's opinion of a stale memory. Nothing acts on it."""
+
+    id: str
+    verdict: Literal["holds", "outdated", "unsure"]
+    reason: str
+
+
+class Check(Value):
+    stale: tuple[Entry, ...]
+    unverified: tuple[Entry, ...] = ()
+    proposals: tuple[Proposal, ...] = ()
+
+
+class Queue(Value):
+    """What waits for a decision."""
+
+    held: tuple[Entry, ...]
+    conflicts: tuple[tuple[Entry, ...], ...]
+
+
+class Pair(Value):
+    older: Entry
+    newer: Entry
+
+
+class Alias(Value):
+    name: str
+    alias: str
+    memory: str
+    """The id of the memory that shows it. The two names stay merged while that one is live."""
+
+
+class Consolidation(Value):
+    applied: bool
+    aliases: tuple[Alias, ...]
+    conflicts: tuple[Pair, ...]
+    merges: tuple[Pair, ...]
+    """Likely rewordings. These are only ever proposed."""
+    archived: tuple[Entry, ...]
+    named: int
+    """Memories in which the extractor, if there is one, found more entities."""
+
+
+class Entity(Value):
+    name: str
+    aliases: tuple[str, ...]
+    memories: tuple[str, ...]
+
+
+class Link(Value):
+    source: str
+    type: str
+    target: str
+    memories: tuple[str, ...]
+
+
+class Graph(Value):
+    entities: tuple[Entity, ...]
+    """The most mentioned first."""
+    links: tuple[Link, ...]
+
+    def first(self, count: int) -> Graph:
+        """Only so many entities, and the links among them."""
+        kept = {entity.name for entity in self.entities[:count]}
+        links = tuple(link for link in self.links if link.source in kept and link.target in kept)
+        return Graph(entities=self.entities[:count], links=links)
+
+    def mermaid(self) -> str:
+        nodes = {entity.name: f"n{number}" for number, entity in enumerate(self.entities)}
+        lines = [f'  {node}["{_mermaid_text(name)}"]' for name, node in nodes.items()]
+        for link in self.links:
+            arrow = "-.-" if link.type == "related_to" else f"-->|{link.type}|"
+            lines.append(f"  {nodes[link.source]} {arrow} {nodes[link.target]}")
+        return "\n".join(["flowchart LR", *lines])
+
+
+def _mermaid_text(name: str) -> str:
+    return "".join(char if char.isalnum() or char in " _./-" else f"#{ord(char)};" for char in name)
+
+
+class Candidate(Value):
+    """What a session would store, and after a success what came of it."""
+
+    text: str
+    """If it was refused: its start, without secrets or personal data."""
+    kind: str | None = None
+    supersedes: tuple[str, ...] = ()
+    outcome: Literal["stored", "duplicate", "transient", "held", "refused"] | None = None
+    id: str | None = None
+    reason: str | None = None
+
+
+class Session(Value):
+    id: str
+    task: str
+    agent: str
+    state: Literal["active", "success", "failure", "aborted"]
+    started: datetime
+    path: str
+    """Its workspace."""
+    channel: str
+    namespace: str | None = None
+    results: tuple[Candidate, ...] = ()
+
+
+class Extraction(Value):
+    candidates: tuple[Candidate, ...]
+    follow_ups: str
+
+
+class Snapshot(Value):
+    id: str
+    label: str
+    created: datetime
+    by: str
+    path: str
+
+
+class Difference(Value):
+    change: Literal["added", "removed", "changed"]
+    path: str
+    summary: str
+    """The start of a memory's text, or what an event says."""
+    diff: str = ""
+
+
+class Restoration(Value):
+    snapshot: Snapshot
+    backup: Snapshot
+    """Taken first. Restoring it undoes this."""
+    changes: tuple[Difference, ...]
+
+
+class Purge(Value):
+    clean: bool
+    """Whether a search of the store and its caches, made afterwards, found nothing."""
+    ids: tuple[str, ...]
+    """With any exact copies in the same space."""
+    changed: tuple[str, ...] = ()
+    """The places in which something was erased."""
+    searched: int = 0
+    remaining: tuple[Problem, ...] = ()
+    out_of_reach: tuple[str, ...] = ()

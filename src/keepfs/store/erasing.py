@@ -1,0 +1,142 @@
+"""Take purged text out of the files that keepfs keeps beside the memories, and search the whole store for it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from keepfs.errors import KeepfsError, StorageError
+from keepfs.model.record import Record
+from keepfs.model.times import EPOCH
+from keepfs.store import archives, files, formats
+from keepfs.store.archives import SNAPSHOTS, Member
+from keepfs.store.core import CORE
+from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, SCRATCH, Store
+from keepfs.store.workspaces import SESSIONS
+from keepfs.text.needles import Needles
+
+_ANY_SIZE = 1 << 40
+_OF_THE_TEXT = ("text", "sha256", "reason")
+
+
+def in_snapshots(store: Store) -> Iterator[Record]:
+    for snapshot_id in archives.every_id(store):
+        with suppress(KeepfsError):
+            yield from filter(None, map(_record, archives.members(store, snapshot_id)))
+
+
+class Eraser:
+    """Call with the store's lock held. Each method returns whether it changed anything."""
+
+    def __init__(self, store: Store, ids: set[str], needles: Needles, without_quotes: Callable[[str], str]) -> None:
+        self._store = store
+        self._ids = ids
+        self._needles = needles
+        self._without_quotes = without_quotes
+
+    def audit_trail(self) -> bool:
+        names = [*self._store.walk(AUDIT), *self._store.walk(f"{LOCAL}/{AUDIT}")]
+        return self._rewrite(names, lambda _, text: "\n".join(map(self._from_json, text.split("\n"))))
+
+    def sessions(self) -> bool:
+        def erased(name: str, text: str) -> str:
+            return self._from_json(text) if name.endswith(".json") else self._needles.erased(self._without_quotes(text))
+
+        return self._rewrite([*self._store.walk(SESSIONS)], erased)
+
+    def leftovers(self, *folders: str) -> bool:
+        """Drafts of writers that were killed, and what is derived."""
+        names = [name for folder in (SCRATCH, *folders) for name in self._store.walk(folder)]
+        names += [name for name in self._store.walk(".") if name.endswith(".tmp") and "/." in name]
+        for name in names:
+            self._store.remove(name)
+        return bool(names)
+
+    def snapshots(self, tombstones: list[Member], keeps: Callable[[str], bool]) -> bool:
+        """A snapshot that loses a memory gets the tombstones. `keeps` spares other memories that hold the text."""
+        changed = False
+        for snapshot_id in archives.every_id(self._store):
+            try:
+                snapshot, before = (
+                    archives.describe(self._store, snapshot_id),
+                    [*archives.members(self._store, snapshot_id)],
+                )
+            except KeepfsError:
+                continue  # the search names it
+            after = [kept for member in before if (kept := self._from_member(member, keeps))]
+            label = self._needles.erased(snapshot.label)
+            if after != before or label != snapshot.label:
+                after += [stone for stone in tombstones if len(after) < len(before)]
+                archives.write(self._store, snapshot.replace(label=label), {m.name: m for m in after}.values())
+                changed = True
+        return changed
+
+    def _from_member(self, member: Member, keeps: Callable[[str], bool]) -> Member | None:
+        if member.name.startswith(EVENTS):
+            with suppress(KeepfsError):
+                return None if formats.parse_event(member.data).memory in self._ids else member
+        if (record := _record(member)) and record.id in self._ids:
+            return None
+        if keeps(member.name) or not self._needles.are_in(text := _text(member.data)):
+            return member
+        return member.replace(data=self._needles.erased(text).encode(errors="replace")) if member.name == CORE else None
+
+    def _from_json(self, text: str) -> str:
+        if not any(memory_id in text for memory_id in self._ids) and not _holds(self._needles, text):
+            return text
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            return str(self._needles.erased(text))
+        erased = self._needles.erased(self._without_own_text(value))
+        return text if erased == value else json.dumps(erased, ensure_ascii=False)
+
+    def _without_own_text(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(self._without_own_text, value)]
+        if not isinstance(value, dict):
+            return value
+        is_own = isinstance(value.get("id"), str) and value["id"] in self._ids
+        return {key: "" if is_own and key in _OF_THE_TEXT else self._without_own_text(v) for key, v in value.items()}
+
+    def _rewrite(self, names: list[str], erased: Callable[[str, str], str]) -> bool:
+        changed = False
+        for name in names:
+            with suppress(StorageError):  # the search names it
+                data = self._store.read(name, _ANY_SIZE) or b""
+                if (text := erased(name, before := _text(data))) != before:
+                    self._store.replace(name, text.encode(errors="replace"), was=data, limit=_ANY_SIZE)
+                    changed = True
+        return changed
+
+
+def search(store: Store, needles: Needles) -> Iterator[tuple[str, list[str] | None]]:
+    """Every file of the store, with what in it holds the text (itself, or a snapshot's members). None if unreadable."""
+    for found in store.walk("."):
+        name = found.removeprefix("./")
+        try:
+            if name.startswith(SNAPSHOTS) and name.endswith(".zip"):
+                members = archives.members(store, os.path.basename(name)[:-4])
+                yield name, [member.name for member in members if _holds(needles, _text(member.data))]
+            elif name != f"{LOCAL}/lock" and not os.path.islink(store.path(name)):  # closing the lock would release it
+                yield name, [name] * _holds(needles, _text(store.read(name, _ANY_SIZE) or b""))
+        except KeepfsError:
+            yield name, None
+
+
+def _holds(needles: Needles, text: str) -> bool:
+    """As it stands, or inside a JSON or YAML string."""
+    return needles.are_in(text) or ("\\" in text and needles.are_in(text.replace('\\"', '"').replace("\\\\", "\\")))
+
+
+def _text(data: bytes) -> str:
+    return data.decode(files.encoding_of(data), errors="replace")
+
+
+def _record(member: Member) -> Record | None:
+    with suppress(KeepfsError):
+        return formats.parse_memory(member.name, member.data, EPOCH) if member.name.startswith(MEMORY) else None
+    return None
