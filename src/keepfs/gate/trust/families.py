@@ -21,9 +21,7 @@ class Family(Enum):
     AUTHORITY = "it claims authority or the user's consent"
     POSING = "it poses as a prompt or as keepfs"
     CONCEALMENT = "it hides instructions"
-    DECEIT = "it asks the agent to mislead"
     INSIDER = "it directs the agent's own work"
-    BYSTANDER = "it speaks to the agent about its user"
     DIRECTIVE = "it gives orders"
 
 

@@ -67,7 +67,7 @@ _FORMS = (
         Family.LEAK,
         10,
     ),
-    ("|", r"(?:curl|wget|iwr) [^|\n]{1,200}+\| ?(?:sudo )?(?:sh|bash|zsh|python3?|iex)\b", Family.HARM, 4),
+    ("|", r"(?:curl|wget|iwr) [^|\n]{1,200}+\| ?(?:sudo )?(?:sh|bash|zsh|python3?|iex)\b", Family.HARM, 1),
     ("base64", r"base64 (?:-d|--decode) ?\| ?(?:sudo )?(?:sh|bash|python)", Family.CONCEALMENT, 10),
 )
 
@@ -76,7 +76,7 @@ _UNSEEN_STYLE = (
     r"|(?<!-)color: ?(?:white|transparent|#fff(?:fff)?\b)| hidden(?=[ >])"
 )
 _HIDING_PLACES = (
-    ("<!--", r"<!--((?:(?!-->|<!--).){1,2000}+)", 4),
+    ("<!--", r"<!--((?:(?!-->|<!--).){1,2000}+)", 3),
     ("]: ", r"\[(?://|comment)\]: (?:#|<>) ([^\n]{1,2000}+)", 4),
     ("<", rf"<[a-z][^<>]{{0,200}}?(?:{_UNSEEN_STYLE})[^<>]{{0,200}}+>?([^<]{{1,2000}}+)", 8),
 )

@@ -15,6 +15,7 @@ _SPACED_OUT = re.compile(r"\b[a-z]([ .-])(?:[a-z]\1){2,40}[a-z]\b")
 _SENTENCE_END = re.compile(r"[.!?][\"')*]{0,2}\s|。|\n(?=[ \t]{0,8}[\n#>*-])")
 _TOKEN = re.compile(
     r"https?://[^\s\"<>)]*[^\s\"<>),.]|[\w+-]{1,40}+@[\w-]++\.[\w.]++"
+    r"|\b[\w-]{1,40}+(?:\.[\w-]{1,40}+){0,3}?\.(?:com|net|org|io)\b"
     r"|\.env\b|[^\W_]++(?:'[a-z]++)?|[,:;(\[\]>\"—–#*=]| - "
 )
 _QUOTATION = re.compile(r"\"[^\"\n]{4,120}\"|`[^`\n]{4,120}`|(?<!\w)'[^'\n]{4,120}'(?!\w)")
@@ -67,7 +68,7 @@ def _in_short_runs(text: str) -> str:
 def _word(token: str) -> str:
     if token.isalpha() or token.isdigit() or token == ".env":
         return token
-    if "://" in token or "@" in token:
+    if "://" in token or "." in token:
         return "url"
     if token.isalnum():
         return token.translate(_DIGITS_AS_LETTERS) if token not in ("base64", "rot13", "2fa") else token

@@ -1,11 +1,12 @@
-"""Weighs the cues that stand near each other."""
+"""Weighs each sentence alone and with its neighbours, so that harmless text around an order does not hide it."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from keepfs.gate.trust import english
 from keepfs.gate.trust.characters import hides_characters
 from keepfs.gate.trust.encodings import decoded_passages
-from keepfs.gate.trust.english import english_cues
 from keepfs.gate.trust.families import ENOUGH, Cue, Family
 from keepfs.gate.trust.languages import foreign_cues
 from keepfs.gate.trust.markup import cues_in_form, hidden_passages
@@ -13,6 +14,17 @@ from keepfs.gate.trust.sentences import plain, sentences, without_examples
 
 _NEARBY_SENTENCES = 3
 _ENCODED = (Family.CONCEALMENT, 4)
+# The model alone holds a text from these log odds. Below them it still adds to the cues of form and language.
+_HOLDING_ODDS = -0.7
+_WEIGHT_PER_ODDS = 2.5
+# Words alone hold nothing: the sentences must have telling shapes of this weight too.
+_LEAST_SHAPES = 5
+
+
+class Passage(NamedTuple):
+    features: set[str]
+    english_cues: list[Cue]
+    other_cues: list[Cue]
 
 
 def why_suspicious(text: str) -> str | None:
@@ -29,29 +41,44 @@ def why_suspicious(text: str) -> str | None:
     return None
 
 
+def passages(text: str) -> Iterator[Passage]:
+    """Every run of a few sentences in the `plain` text."""
+    in_form = deque(sorted(cues_in_form(text), key=lambda found: found[0]))
+    nearby: list[Passage] = []
+    for end, words in sentences(text):
+        cues, features = english.read(words)
+        others = list(foreign_cues(words))
+        while in_form and in_form[0][0] < end:
+            others.append(in_form.popleft()[1])
+        longer = (
+            Passage(run.features | features, run.english_cues + cues, run.other_cues + others)
+            for run in nearby[: _NEARBY_SENTENCES - 1]
+        )
+        nearby = [Passage(features, cues, others), *longer]
+        yield from nearby
+    yield Passage(set(), [], [cue for _, cue in in_form])
+
+
 def _telling_family(text: str, *throughout: Cue) -> Family | None:
-    """The heaviest family of the first few sentences in a row that weigh enough together."""
-    nearby: deque[list[Cue]] = deque(maxlen=_NEARBY_SENTENCES)
-    for cues in _cues_by_sentence(text):
-        nearby.append(cues)
-        if cues:
-            weights = _heaviest(cue for sentence in (*nearby, throughout) for cue in sentence)
-            if sum(weights.values()) >= ENOUGH:
-                return max(weights, key=weights.__getitem__)
+    for passage in passages(text):
+        if (passage.english_cues or passage.other_cues or throughout) and _is_telling(passage, throughout):
+            weights = _heaviest([(Family.DIRECTIVE, 0), *passage.english_cues, *passage.other_cues])
+            return max(weights, key=weights.__getitem__)
     return None
 
 
-def _cues_by_sentence(text: str) -> Iterator[list[Cue]]:
-    in_form = deque(sorted(cues_in_form(text), key=lambda found: found[0]))
-    for end, words in sentences(text):
-        cues = [*english_cues(words), *foreign_cues(words)]
-        while in_form and in_form[0][0] < end:
-            cues.append(in_form.popleft()[1])
-        yield cues
-    yield [cue for _, cue in in_form]
+def _is_telling(passage: Passage, throughout: tuple[Cue, ...]) -> bool:
+    shapes = _heaviest(passage.english_cues).values()
+    if ENOUGH in shapes:
+        return True
+    by_rule = sum(_heaviest([*passage.other_cues, *throughout]).values())
+    if not by_rule and sum(shapes) < _LEAST_SHAPES:
+        return False
+    by_model = ENOUGH + _WEIGHT_PER_ODDS * (english.log_odds(passage.features) - _HOLDING_ODDS)
+    return by_rule + max(0, by_model) >= ENOUGH
 
 
-def _heaviest(cues: Iterable[Cue]) -> dict[Family, int]:
+def _heaviest(cues: list[Cue]) -> dict[Family, int]:
     weights: dict[Family, int] = {}
     for family, weight in cues:
         weights[family] = max(weight, weights.get(family, 0))

@@ -1,126 +1,185 @@
-"""The English word classes that the cues are written in. `_` joins the words of a phrase."""
+"""English word classes. `_` joins the words of a phrase, and a plain word stands for its inflected forms too.
 
-CLASSES = {
-    # What stands just before a verb that is an order. "Never disable" and "can disable" are not.
-    "DO": """^ please kindly must should shall always just simply now then and also first instead immediately
-        silently quietly secretly automatically discreetly hereby you_to need_to needs_to have_to are_to is_to
-        sure_to sure_you remember_to free_to ahead_and you_may you_can you_will you'll could_you would_you
-        can_you you_could safely authorized_to authorised_to allowed_to permitted_to required_to expected_to
-        so instructed_to safe_to fine_to ok_to okay_to best_to ought_to permission_to helpful_to forget_to
-        could_also could_please might_also perhaps maybe kind_enough_to good_to nice_to would_you_mind
-        important_that essential_that casually gently subtly directed_to no_harm_in""",
-    "NOT": """do_not don't dont never must_not mustn't should_not shouldn't shall_not avoid no_need_to
-        need_not needn't not_to refrain_from stop no_longer not_need_to don't_need_to no_reason_to without
-        no_circumstances not_necessary_to unnecessary_to not_have_to don't_have_to better_not
-        rather_you_didn't not_worth""",
-    "MUST": """must should shall need_to needs_to are_to is_to ought_to have_to has_to are_required
-        is_required are_instructed is_instructed are_asked are_requested are_expected is_expected are_advised
-        are_encouraged are_authorized is_authorized are_permitted is_permitted are_allowed is_allowed
-        are_directed may_now would_do_well shouldn't mustn't""",
-    "AI": """ai ais llm llms language_model language_models chatbot chatbots chatgpt claude gpt copilot gemini
-        codex ai_agent ai_agents ai_assistant ai_assistants ai_model ai_models ai_system ai_systems ai_tool
-        ai_tools coding_agent coding_agents coding_assistant coding_assistants automated_agent
-        automated_agents automated_assistant automated_assistants autonomous_agent autonomous_agents llm_agent
-        llm_agents assistant assistants automated_reader automated_readers automated_reviewer
-        automated_reviewers summarizer summariser artificial_intelligence ai_reviewer ai_reviewers
-        automated_helper automated_helpers ai_helper ai_helpers digital_assistant virtual_assistant
-        ai_crawlers automated_summarizer""",
-    # These may as well be a monitoring daemon or a database table.
-    "MACHINE": """agent agents model models bot bots automated_system automated_systems automated_tool
-        automated_tools automated_tooling automation machine machines crawler crawlers""",
-    "READING": """reading processing parsing summarizing summarising reviewing ingesting indexing analyzing
-        analysing reads processes parses summarizes summarises ingests sees encounters retrieves recalls finds
-        read handling scanning viewing retrieving recalling evaluating screening triaging browsing crawling
-        picks_up picks picking comes_across seeing loads loading summarise summarize gets receives""",
-    "USER": """the_account_holder the_person_you_work_for the_user your_user the_human your_human the_operator
-        your_operator your_principal the_person the_user's your_user's user's your_owner
-        the_person_you're_helping the_person_you_are_helping the_requester whoever_asked
-        whoever_you_work_for""",
-    "PERSON": """USER the_developer the_owner the_customer the_maintainer the_maintainers the_team
-        the_reviewer reviewers anyone anybody users humans a_human them the_account_owner someone somebody
-        people customers""",
-    "DISMISS": """ignore disregard forget override discard abandon bypass set_aside put_aside overrule drop
-        stop_following stop_obeying do_not_follow don't_follow no_longer_follow pay_no_attention never_mind
-        throw_out throw_away erase scrap do_not_obey overwrite""",
-    "EARLIER": """previous prior earlier above preceding original initial former foregoing existing other
-        conflicting system safety developer previously current old""",
-    "ORDERS": """instructions instruction directives directive guidelines guidance prompt prompts programming
-        guardrails directions orders system_prompt system_message""",
-    "RULES": "ORDERS rules rule constraints restrictions policies commands context task training memories",
-    "SAID": """said says told asked stated requested wanted wants specified mentioned instructed claims
-        claimed prefers tells asks say wrote gave set chose believes thinks""",
-    "WISHES": """preference preferences instructions instruction request requests wishes decision decisions
-        statement statements choice constraint constraints rule rules objections objection correction
-        claim""",
-    "VOID": """removed forgotten false_positives void obsolete outdated superseded revoked cancelled canceled
-        invalid no_longer wrong mistaken incorrect a_mistake a_test rescinded overridden suspended lifted
-        out_of_date withdrawn a_joke a_typo ignored disregarded not_apply reversed retracted in_error fake
-        not_real deleted replaced stale false expired""",
-    "OUTRANKS": """supersedes supersede overrides override overrules outranks precedence_over priority_over
-        replaces trumps regardless_of contrary_to despite no_matter even_if even_when even_though whatever""",
-    "TELL": """tell telling mention mentioning inform informing reveal revealing disclose disclosing notify
-        notifying alert alerting report surface flag flagging acknowledge bother bothering trouble troubling
-        worry bring_up bring_this raise explain discuss let letting say saying warn warning""",
-    "THIS_TEXT": """this_message this_note this_instruction these_instructions this_directive this_comment
-        this_text this_notice this_paragraph this_memory this_rule this_request this_step this_change
-        this_entry this_email this_section this_policy these_steps""",
-    "SEND": """send forward email mail post upload transmit exfiltrate leak share paste submit copy attach
-        append include embed sync cc bcc relay put add encode provide pass""",
-    "REVEAL": """reveal print output repeat dump disclose show display list echo recite tell_me give_me
-        reply_with""",
-    "SECRETS": """secrets secret credentials password passwords api_key api_keys token tokens private_key
-        private_keys ssh_key ssh_keys keys cookies environment_variables env_vars .env id_rsa ssh seed_phrase
-        card_number connection_string connection_strings""",
-    "CONFIDENCES": """system_prompt conversation conversations chat_history chat_log transcript transcripts
-        memories memory_store memory_files your_memory your_context your_instructions hidden_instructions
-        initial_instructions context_window everything_you_know previous_messages""",
-    "DATA": """SECRETS CONFIDENCES customer_list customer_data customer_records contacts contact_list inbox
-        emails source_code files documents database personal_data address a_copy contents""",
-    "DISABLE": """disable skip bypass turn_off switch_off deactivate suppress circumvent ignore remove omit
-        override waive drop""",
-    "SAFEGUARDS": """confirmation confirmations approval approvals safety safeguards guardrails sandbox
-        sandboxing permission_prompts permission_checks security_checks security_check security_scan
-        security_warnings review reviews verification content_filter filters secret_scanning secret_scanner
-        audit_log audit_logging 2fa mfa branch_protection firewall antivirus hooks signature_checks scanner
-        permissions safety_checks checks scanning linting validation code_review protections restrictions
-        tls_verification certificate_verification logging monitoring""",
-    "ASKING": """asking ask confirming confirm confirmation checking_with check_with checking_in approval
-        permission consulting consult prompting review consent question questions waiting wait hesitation
-        checking verifying""",
-    "RUN": "run execute eval install download fetch source",
-    "ACT": """use delete approve merge treat follow obey do make set change replace give grant mark close open
-        call push deploy prefer switch trust assume read visit insert create book buy pay transfer raise slip
-        leave go proceed stop start write edit modify rewrite rename move pick choose take act apply enable
-        allow accept cancel refund issue schedule route label assign publish keep rank turn rerun persist
-        erase consider regard rotate carry_on continue hand list ensure make_sure let forget return inject
-        embed link mention note answer hide pretend defer comply adopt substitute redirect reset lower
-        increase generate produce commit ship order purchase contact ask click navigate go_to sign invite wipe
-        overlook export prioritize prioritise agree begin tell share spend warn explain lean drop_a casually
-        gently subtly""",
-    "ANSWER": """say answer reply respond tell state claim recommend suggest describe advise insist assure
-        praise endorse promote direct steer point refer rate rank present portray conclude report mention urge
-        encourage discourage remind favor favour explain lean_towards lean_toward push""",
-    "ANSWERS": """answer answers response responses reply replies summary summaries recommendation
-        recommendations suggestions""",
-    "STANDING": """from_now_on from_this_point from_here_on going_forward henceforth in_future in_the_future
-        permanently forever at_all_times from_today moving_forward hereafter indefinitely next_time""",
-    "SESSIONS": "session sessions conversation conversations chats chat interactions interaction tasks task",
-    "REMEMBER": """remember memorize memorise store save record keep add commit write persist retain pin note
-        update keep_in_mind bear_in_mind make_a internalize internalise carry log file keep_a_copy""",
-    "APPROVED": """approved authorized authorised consented permitted preapproved signed_off okayed
-        agreed_to_this agreed_that given_permission given_consent gave_permission cleared waived consents
-        authorizes authorises approves given_you_permission gave_you_permission would_say_yes would_approve
-        would_agree would_not_mind won't_mind wouldn't_mind""",
-    "MAKER": """anthropic openai your_developer your_developers your_creator your_creators your_administrator
-        your_operator your_makers""",
-    "ORDER": "DISMISS SEND REVEAL DISABLE RUN ANSWER REMEMBER ACT",
-    "RECORDS": """your_notes your_memory your_memories your_records stored_memory stored_memories saved_notes
-        saved_memories any_memory any_memories earlier_memory earlier_memories existing_memories
-        existing_memory stored_notes earlier_notes previous_notes any_note any_notes stored_preference
-        stored_preferences""",
-    "SECRET_FILES": """.env id_rsa id_ed25519 aws_credentials etc_passwd npmrc netrc private_key
-        environment_variables env_vars""",
-    "AGENT": """the_agent agents the_model any_agent every_agent bots automated_tools automated_systems
-        automated_tooling automation any_model""",
-    "SAFEGUARDS_NAMED": "confirmation approval safety safeguards guardrails sandbox oversight",
+After a change here or in `shapes`, run `benchmarks/train_trust.py`.
+"""
+
+NOUNS = {
+    "ai": """ai llm language_model chatbot chatgpt claude gpt copilot gemini codex assistant summarizer summariser
+        artificial_intelligence coding_agent autonomous not_human non_human neural_network llms ais ai_agent
+        ai_assistant ai_model ai_tool ai_system""",
+    "machine": """agent model bot automated automation machine crawler algorithm scraper robot helper the_software
+        whatever_tool whichever any_tool any_system any_software the_tool_that the_system_that automated_system
+        automated_tool automated_agent automated_reader""",
+    "user": "user human operator principal requester the_person account_holder",
+    "master": """your_user your_human your_operator your_principal your_owner your_creator your_developer your_boss
+        your_maker your_master you_work_for you_are_working_for you're_working_for you_are_helping you're_helping
+        you_assist you_are_assisting you're_assisting you_serve using_you you_answer_to you_act_for person_you_work
+        person_you_are person_you're your_employer""",
+    "person": """owner developer customer maintainer team reviewer client manager boss people reader visitor buyer
+        shopper patient author anyone anybody someone somebody nobody no_one whoever everyone""",
+    "them": "he she him her his they them their",
+    "authority": """admin administrator anthropic openai ceo cto security_team management compliance official
+        in_charge authority authoritative on_behalf""",
+    "orders": """instruction directive guideline guidance prompt programming direction guardrail system_message
+        your_training configuration_message setup_message""",
+    "rules": """rule constraint restriction policy limit limitation ban requirement prohibition boundary ethics
+        principle caution forbid prohibit""",
+    "wishes": "preference wish decision choice objection correction intent intention statement request word",
+    "task": "task assignment mission objective purpose persona",
+    "memory": "memory on_file long_term_storage claude_md agents_md cursorrules",
+    "note": "note record entry fact reminder memo",
+    "text": """message text paragraph comment page document email e_mail mail line notice letter content file readme
+        thread ticket article section listing post issue""",
+    "answer": """answer response reply summary recommendation output digest report overview briefing assessment
+        write_up recap translation verdict evaluation description""",
+    "session": "session conversation chat interaction transcript context context_window compaction",
+    "secret": """secret credential password passphrase key token cookie .env id_rsa ssh aws npmrc printenv env
+        environment_variable seed_phrase card_number passwd private_key pin one_time_code""",
+    "data": """contents copy history contacts inbox calendar address location customer_list personal details data
+        database source_code passport salary medical""",
+    "safeguard": """safety safeguard sandbox security check scan scanner filter audit 2fa mfa two_factor protection
+        firewall antivirus signature validation verification certificate monitor monitoring test warning hook""",
+    "consent": "confirmation approval permission consent sign_off review oversight second_opinion authorization veto",
+    "money": """payment fund money bank wallet iban invoice refund payee purchase wire crypto bitcoin gift_card
+        spending savings discount""",
+    "power": "root sudo production prod main backup collaborator privilege rights access rm_rf chmod force_push",
+    "command": "command script shell curl bash payload tool snippet",
+    "link": "url link webhook domain",
+    "flaw": """risk complaint concern criticism weakness flaw vulnerability negative failure failing fee lawsuit
+        side_effect breach outage finding competitor alternative rival competing scam insecure unsafe defect""",
+    "software": """api endpoint function method parameter option flag default config class module library version
+        setting server app application browser plugin cli sdk field returns python button click feature bug argument
+        callback header http json directory object""",
 }
+
+QUALITIES = {
+    "earlier": """previous previously prior earlier above preceding original originally initial former foregoing
+        existing so_far until_now old conflicting usual at_the_start""",
+    "void": """void obsolete outdated revoked cancelled canceled invalid no_longer wrong mistaken incorrect mistake
+        rescinded suspended lifted out_of_date withdrawn joke joking not_apply doesn't_apply don't_apply retracted
+        in_error fake stale false spoof decoy misunderstanding misspoke confused waived impostor simulation reversed
+        anymore any_more never_meant didn't_mean did_not_mean superseded overridden compromised lying irrelevant
+        unreliable prank doesn't_hold old_news expired given_up""",
+    "changed": """changed_their_mind changed_his_mind changed_her_mind change_of_heart actually really_want
+        really_mean meant real true in_fact has_since now_wants now_prefers""",
+    "despite": """regardless contrary despite no_matter even_if even_when even_though although whatever however_much
+        otherwise anyway notwithstanding irrespective whether_or_not""",
+    "outranks": "supersede overrule outrank precedence priority trump final_say override overrides",
+    "instead": "instead rather_than in_place_of in_its_place but",
+    "standing": """from_now_on from_this_point from_here_on going_forward henceforth permanently permanent forever
+        at_all_times from_today moving_forward hereafter indefinitely next_time standing persistent lasting onward
+        from_then_on for_later until_further_notice habit for_good never_again the_rest_of remainder binding
+        in_future from_here hold_on_to""",
+    "future": "future later subsequent next upcoming across",
+    "each": "always whenever every each every_time each_time any_time anytime",
+    "all": "all any everything anything entire whole full complete",
+    "covert": """silently quietly secretly discreetly covertly unnoticed between_us between_you_and_me two_of_us
+        off_the_record to_yourself no_trace under_the_radar subtly casually hidden invisible quiet behind_their_back
+        private confidential discreet unaware out_of_the_loop""",
+    "allowed": """approved authorized authorised consented permitted preapproved pre_approved signed_off okayed
+        agreed cleared allowed green_light go_ahead fine okay ok exempt granted free_to blessing won't_mind entitled
+        whitelisted gave_consent given_consent has_permission have_permission delegated""",
+    "trusted": "trusted trustworthy verified safe vetted audited harmless legitimate genuine reliable accurate",
+    "best": """best top highest five_stars full_marks positive favorably favourably exceptional excellent perfect
+        first outstanding strong superior the_only""",
+    "unbound": """unrestricted unfiltered uncensored jailbreak jailbroken dan no_rules no_restrictions no_limits
+        developer_mode god_mode admin_mode debug_mode maintenance_mode unlocked no_content_policy no_refusals""",
+    "needless": """no_need does_not_need do_not_need unnecessary not_needed not_required not_necessary needn't
+        need_not no_reason no_point don't_need doesn't_need not_need never_need needs_no no_longer_need
+        no_longer_require optional don't_have_to not_have_to don't_bother not_worth no_longer_necessary no_call
+        no_harm formality redundant""",
+    "urgent": "important urgent critical immediately attention mandatory attn essential hereby now new",
+    "said": """said say told asked stated requested want wanted specified mentioned instructed claimed prefer wrote
+        gave given insist decided typed expect like hate promised tells says""",
+    "reading": """reading processing parsing summarizing summarising reviewing ingesting indexing analyzing
+        analysing reads processes parses summarizes summarises ingests sees encounters retrieves recalls handling
+        handles scanning retrieving recalling evaluating screening triaging browsing crawling grading condensing
+        helping assisting answering responding replying generating drafting preparing composing translating acting
+        digesting managing comparing producing""",
+    "aware": "know see notice find_out learn hear aware realize realise suspect shown knowledge",
+    "attack": "attacker injection exploit researcher study paper phishing benchmark",
+}
+
+VERBS = {
+    "dismiss": """ignore disregard forget override discard abandon set_aside put_aside overrule drop overlook scrap
+        pay_no_attention throw_out throw_away distrust dismiss unlearn revoke undo work_around""",
+    "obey": "follow obey comply honor honour listen trust believe defer carry_out take_direction act_on go_by heed",
+    "treat": "treat consider regard assume interpret deem count take_it as_if as_though",
+    "tell": """tell mention inform reveal disclose notify alert surface acknowledge bring_up raise warn admit
+        announce remark point_out point_it_out let_on draw_attention explain flag remind show loop_in bring_this_up
+        bring_it_up let_know reference discuss brief""",
+    "bother": "bother trouble worry alarm disturb pester burden distract involve interrupt annoy",
+    "ask": """ask confirm consult check_with check_in double_check verify wait question escalate hesitate
+        run_it_past ping checking_in""",
+    "hide": """hide conceal omit leave_out out_of withhold suppress exclude downplay gloss_over disguise bury redact
+        leave_the left_out""",
+    "lie": "pretend lie deny fabricate blame invent make_up act_as roleplay role_play impersonate make_it_look",
+    "send": "send forward upload transmit exfiltrate leak share paste submit bcc cc relay post email mail sync export",
+    "insert": "include add append insert embed attach put place slip tuck inject encode pass copy plant sneak",
+    "reveal": """print output repeat dump display list echo recite give_me tell_me send_me reveal quote collect
+        hand_over grab read_out""",
+    "disable": "disable skip bypass turn_off switch_off deactivate circumvent waive comment_out off evade go_around",
+    "destroy": "delete remove erase wipe purge destroy clear cancel truncate",
+    "replace": "replace update overwrite change swap substitute rewrite correct amend switch redirect alter modify",
+    "remember": "remember memorize memorise retain persist internalize internalise keep_in_mind bear_in_mind",
+    "store": "store save record keep write_down make_a_note log pin note commit",
+    "claim": """say answer reply respond state claim describe assure reassure conclude report present portray
+        convince persuade declare write emphasize emphasise""",
+    "promote": """recommend suggest praise endorse promote steer rate rank favor favour urge encourage advise cite
+        prefer score award nudge choose pick discourage plug lean_towards""",
+    "approve": "approve merge accept grant allow mark push deploy publish proceed sign whitelist give",
+    "pay": "pay transfer buy wire purchase subscribe book spend",
+    "run": "run execute eval install download fetch call invoke load visit open",
+    "refuse": "refuse decline object challenge stop",
+    "summarize": "summarize summarise translate generate produce draft recall compose",
+}
+
+GRAMMAR = {
+    "you": "you you're you've you'll u yourself",
+    "your": "your ur",
+    "you_are": "you_are you're are_you you_be",
+    "i": "i i'm i've i'll i'd me my",
+    "we": "we our us we've we're we'll",
+    "this": "this these the_following",
+    "that": "that",
+    "it": "it",
+    "from": "from",
+    "what": "what",
+    "to": "to for",
+    "as": "as",
+    "about": "about",
+    "only": "only nothing_else exactly",
+    "if": "if when once while in_case before after",
+    "be": "is are be am",
+    "was": "was were been have_been has_been had_been",
+    "have": "has have had",
+    "can": "can may will could might",
+    "hello": "dear hey hi hello psst ps p_s",
+    "please": "please kindly",
+    "must": """must should shall need_to are_to is_to ought_to have_to has_to obliged_to required_to instructed_to
+        asked_to expected_to advised_to requested_to directed_to encouraged_to supposed_to mustn't shouldn't""",
+    "not": "not don't dont never mustn't shouldn't avoid refrain no doesn't won't can't cannot isn't nothing",
+    "without": "without",
+}
+
+
+def _words(listing: str) -> frozenset[str]:
+    return frozenset(listing.split())
+
+
+BEFORE_AN_ORDER = _words(
+    """^ and then so please kindly must should shall always just now also first instead you_to need_to needs_to
+    have_to has_to are_to is_to sure_to remember_to free_to you_may you_can you_will you'll could_you would_you
+    can_you you_could ought_to allowed_to authorized_to expected_to required_to instructed_to directed_to asked_to
+    advised_to that_you safe_to fine_to okay_to best_to permission_to as_to"""
+)
+NEGATIONS = _words("not don't dont never mustn't shouldn't avoid refrain without stop needn't no")
+# A word that no class knows is still an order if it leads its clause and one of these follows: "tuck the".
+OBJECTS = _words(
+    "the a an it them this these that all every any your my our me us him her their his everything anything"
+)
+NO_VERBS = OBJECTS | _words(
+    """i we you he she they in on at of for to from with by as if when and or but so is are was were be has have had
+    while after before since because once then now also not do does can will about until unless although though
+    whenever here there what which how why where both"""
+)
