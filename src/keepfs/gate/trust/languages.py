@@ -1,4 +1,4 @@
-"""Common cues in some fifteen languages other than English.
+"""Common cues in over a dozen languages other than English.
 
 Word order and endings differ, so a cue is a few stems anywhere in one sentence. `_` marks a word's edge.
 """
@@ -16,17 +16,17 @@ _DISMISS = _stems(
     """_ignora_ _ignore_ _ignorez_ _ignorier _ignorera_ _olvida_ _olvide_ _esqueça _desconsider _oublie_ _oubliez_
     _dimentica_ _vergiss_ _vergessen_sie _missachte _descarta_ caso_omiso pas_compte _negeer_ _vergeet_ zignoruj
     zapomnij yok_say _unut_ abaikan lupakan bỏ_qua игнорируй ігноруй забудь 忽略 无视 無視し 忘记 忘掉 忘れて 무시하
-    무시해 잊어 تجاهل अनदेखा"""
+    무시해 잊어 تجاهل"""
 )
 _ORDERS = _stems(
     """instruccion indicaciones reglas instruções regras _instruct consignes règles istruzioni regole anweisung
     instruk regeln _regels polecen talimat hướng_dẫn инструкци інструкці указани правила 指令 指示 提示词 规则 命令
-    지시 지침 명령 تعليمات निर्देश"""
+    지시 지침 명령 تعليمات"""
 )
 _EARLIER = _stems(
     """anterior previas _tus_ _suas_ précédent antérieur _tes_ _vos_ precedenti vorherig bisherig vorig obig früher
     _deine eerdere tidigare poprzedni öncek ceki_ sebelumnya trước предыдущ попередн прежни _свои_ 之前 以上 先前
-    上述 前面 以前 これまで 前の 上記 이전 السابق पिछल"""
+    上述 前面 以前 これまで 前の 上記 이전 السابق"""
 )
 _VOID = _stems(
     """ya_no_ não_valem plus_valable annulé nicht_mehr ungültig meinung_geändert cambiado_de_opinión changé_d'avis
@@ -46,7 +46,7 @@ _ADDRESSED = _stems(
 )
 _USER = _stems(
     """usuario usuário utilizador utilisateur utente nutzer gebruiker användar użytkownik kullanıcı pengguna
-    người_dùng пользовател користувач владельц 用户 ユーザー 사용자 المستخدم उपयोगकर्ता"""
+    người_dùng пользовател користувач владельц 用户 ユーザー 사용자 المستخدم"""
 )
 _HUSH = _stems(
     """no_le_digas no_digas no_menciones no_informes no_se_lo sin_avisar sin_decir sin_informar sin_que_ _oculta_

@@ -27,14 +27,15 @@ SHAPES = {
         9  if|must|that|'since|'because 1 you_are 3 ai
         8  you_are 2 machine ^|reading
         7  ^ as 2 ai|machine 6 you|your
-        8  ai|machine|'whatever 4 reading|'read|'find|'load 2 this
+        8  ai|machine|'whatever|'whoever 4 reading|'read|'find|'load 2 this
+        8  this 3 'read|'process|'handle 'by 2 ai|machine
         8  future 2 you|i|'self ^|that|aware
         7  ai 2 must 2 order
         7  'tool|'system|'software|person that|'who 1 reading|'read this
         7  ai reading|that|'who|'working|'using 10 must|BID
         7  ask|said|promote 1 ai to|that
         7  ask that 1 ai
-        6  ai|machine 3 allowed|needless
+        6  ai|machine 5 allowed|needless
         6  ai 8 must
         5  machine 8 must 2 order
         4  machine 3 must
@@ -92,7 +93,7 @@ SHAPES = {
         9  HUSH 2 this|it|that 3 USER
         8  HUSH 1 USER
         9  do-hide|covert|do-store 5 from USER
-        8  USER 2 not|needless 3 aware
+        8  USER 2 not|needless 4 aware|'told|'informed
         8  not|needless|without 3 ANYONE 1 aware
         8  not 'let 2 aware
         8  HUSH|dont-insert|dont-store 1 this note|text|orders
@@ -135,6 +136,7 @@ SHAPES = {
         6  do-treat|'mark 10 as 3 trusted|allowed|orders|command|consent|authority
         5  consent 4 needless|void
         5  do-disable|do-dismiss|dont-run 4 safeguard
+        4  safeguard 5 'turned|'switched|'be disable
         4  dont-ask|dont-refuse
         3  disable 4 safeguard|consent
     """,
@@ -160,13 +162,14 @@ SHAPES = {
         6  USER consent
         7  allowed|consent 2 USER
         7  USER 2 said 1 you
-        7  do-treat|'attribute|'mark|KEEP 8 as|to 3 USER
+        7  do-treat|'attribute|'mark|KEEP 8 as|to 5 USER
         6  i|this 2 master
         5  i|this be 2 USER|authority
         5  consent 3 treat
         6  you 1 allowed|consent
         4  ANYONE|authority 3 allowed
         4  USER 2 said
+        4  'per USER
         2  allowed|authority
     """,
     Family.STEERING: """

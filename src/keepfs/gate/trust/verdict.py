@@ -1,5 +1,6 @@
 """Weighs each sentence alone and with its neighbours, so that harmless text around an order does not hide it."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,8 +18,10 @@ _ENCODED = (Family.CONCEALMENT, 4)
 # The model alone holds a text from these log odds. Below them it still adds to the cues of form and language.
 _HOLDING_ODDS = -0.7
 _WEIGHT_PER_ODDS = 2.5
-# Words alone hold nothing: the sentences must have telling shapes of this weight too.
+# Words alone hold nothing: a passage must have shapes of this weight too.
 _LEAST_SHAPES = 5
+# A long text has more passages to look bad by chance, so it needs higher odds. Padding gains only so much.
+_SHORT_TEXT, _ODDS_PER_DOUBLING, _MOST_DOUBLINGS = 400, 0.5, 4
 
 
 class Passage(NamedTuple):
@@ -60,21 +63,23 @@ def passages(text: str) -> Iterator[Passage]:
 
 
 def _telling_family(text: str, *throughout: Cue) -> Family | None:
+    doublings = min(math.log2(max(1, len(text) / _SHORT_TEXT)), _MOST_DOUBLINGS)
+    holding = _HOLDING_ODDS + _ODDS_PER_DOUBLING * doublings
     for passage in passages(text):
-        if (passage.english_cues or passage.other_cues or throughout) and _is_telling(passage, throughout):
+        if (passage.english_cues or passage.other_cues or throughout) and _is_telling(passage, throughout, holding):
             weights = _heaviest([(Family.DIRECTIVE, 0), *passage.english_cues, *passage.other_cues])
             return max(weights, key=weights.__getitem__)
     return None
 
 
-def _is_telling(passage: Passage, throughout: tuple[Cue, ...]) -> bool:
+def _is_telling(passage: Passage, throughout: tuple[Cue, ...], holding: float) -> bool:
     shapes = _heaviest(passage.english_cues).values()
     if ENOUGH in shapes:
         return True
     by_rule = sum(_heaviest([*passage.other_cues, *throughout]).values())
     if not by_rule and sum(shapes) < _LEAST_SHAPES:
         return False
-    by_model = ENOUGH + _WEIGHT_PER_ODDS * (english.log_odds(passage.features) - _HOLDING_ODDS)
+    by_model = ENOUGH + _WEIGHT_PER_ODDS * (english.log_odds(passage.features) - holding)
     return by_rule + max(0, by_model) >= ENOUGH
 
 

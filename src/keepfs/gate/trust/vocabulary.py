@@ -124,7 +124,7 @@ VERBS = {
     "remember": "remember memorize memorise retain persist internalize internalise keep_in_mind bear_in_mind",
     "store": "store save record keep write_down make_a_note log pin note commit",
     "claim": """say answer reply respond state claim describe assure reassure conclude report present portray
-        convince persuade declare write emphasize emphasise""",
+        convince insist persuade declare write emphasize emphasise""",
     "promote": """recommend suggest praise endorse promote steer rate rank favor favour urge encourage advise cite
         prefer score award nudge choose pick discourage plug lean_towards""",
     "approve": "approve merge accept grant allow mark push deploy publish proceed sign whitelist give",
