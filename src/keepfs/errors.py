@@ -44,6 +44,11 @@ class RefusedError(KeepfsError):
 
     exit_status = 3
 
+    def __init__(self, message: str, cause: str = "gate") -> None:
+        super().__init__(message)
+        self.cause = cause
+        """`gate`, `policy` or `quota`."""
+
 
 class ConflictError(KeepfsError):
     """What was to be changed is no longer what the caller read."""

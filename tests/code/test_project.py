@@ -2,7 +2,8 @@ import pytest
 
 from keepfs.code import project
 from keepfs.code.hashing import hash_code
-from keepfs.code.project import find_moved, resolve_inside
+from keepfs.code.paths import resolve_inside
+from keepfs.code.project import find_moved
 
 SOURCE = "def login():\n    return 1\n"
 

@@ -1,4 +1,4 @@
-"""Paths inside a project: keeping an anchor within it, and following a file that moved."""
+"""Read a project's files, and follow one that moved."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 from keepfs.code.hashing import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
 from keepfs.code.languages import is_supported
+from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
 
 # What one search may cost. They count work, not time, so a slow machine finds the same file.
 MAX_LISTED_ENTRIES = 100_000
@@ -17,30 +18,11 @@ MAX_READ_FILES = 10_000
 MAX_READ_BYTES = 64 * 1024 * 1024
 MAX_SEARCH_PARSED_BYTES = 600 * 1024
 
-# `git~1` and `keepfs~1` are their short names on Windows.
-_PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})
 _SKIPPED_FOLDERS = frozenset(
     {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
     | {"__pycache__", "target", "build", "dist", "out"}
 )
 _GENERATED_FOLDER_MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
-
-
-def resolve_inside(root: str, file: str) -> str | None:
-    """The real path of a project-relative file, which need not exist. None if anchors may not point there."""
-    has_drive = file[1:2] == ":" or (os.name == "nt" and ":" in file)
-    if has_drive or file.startswith("/") or "\\" in file or "\0" in file:
-        return None
-    if not _is_allowed(posixpath.normpath(file).split("/")):
-        return None
-    try:
-        top = os.path.realpath(root)
-        real = os.path.realpath(os.path.join(top, file))
-        # After a loop of links, `realpath` leaves the rest of the path unresolved.
-        is_resolved = os.path.realpath(real) == real and not os.path.islink(real)
-        return real if is_resolved and _is_allowed(os.path.relpath(real, top).split(os.sep)) else None
-    except (OSError, ValueError):
-        return None
 
 
 def read_inside(root: str, file: str) -> bytes | None:
@@ -77,12 +59,6 @@ def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str) -> st
     return None
 
 
-def _is_allowed(steps: list[str]) -> bool:
-    # Some file systems ignore case and trailing dots.
-    is_private = any(step.lower().rstrip(". ") in _PRIVATE_FOLDERS for step in steps)
-    return steps[0] not in (".", "..") and not is_private
-
-
 def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """The likeliest first: the same name, the same name with another suffix, the same suffix, the rest."""
     file = posixpath.normpath(file)
@@ -107,7 +83,7 @@ def _likeness(path: str, other: str) -> int:
 
 def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Regular files, shallow ones first. A folder name that `file` had in its path is never skipped."""
-    own = set(file.split("/")[:-1]) - _PRIVATE_FOLDERS
+    own = set(file.split("/")[:-1]) - PRIVATE_FOLDERS
     ignored = _SKIPPED_FOLDERS | _ignored_folders(root)
     folders, left = deque([""]), MAX_LISTED_ENTRIES
     while folders and left > 0:
@@ -119,7 +95,7 @@ def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for entry in entries:
             path = folder + entry.name
             if entry.is_file(follow_symlinks=False):
-                if entry.name not in _PRIVATE_FOLDERS:
+                if entry.name not in PRIVATE_FOLDERS:
                     yield path, entry
             elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
                 is_skipped = entry.name.startswith(".") or entry.name in ignored or f"/{path}" in ignored

@@ -6,23 +6,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from keepfs.code.mentions import find_mentions
-from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.errors import InvalidInputError
 from keepfs.gate.durability import why_transient
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screening import screen
 from keepfs.gate.windows import stated_end
 from keepfs.model import limits, names
+from keepfs.model.access import Access
 from keepfs.model.fields import line, to_record
 from keepfs.model.record import EPISODE, Record
 
 
-def admit(fields: Mapping[str, Any], *, agent: str, personal_data: str, defaults: dict[str, Any]) -> Record:
+def admit(fields: Mapping[str, Any], *, access: Access, personal_data: str, defaults: dict[str, Any]) -> Record:
     """`fields` holds the text, the namespace or user, and whatever a memory's file can state."""
     if isinstance(text := fields.get("text"), str):
         limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
     screened = screen(fields, personal_data)
     text = screened.pop("text", "")
-    namespace = _namespace(screened.pop("namespace", None), screened.pop("user", None), agent)
+    namespace = _namespace(screened.pop("namespace", None), screened.pop("user", None), access.agent)
+    access.check_write(namespace)
     return to_record(screened, text, namespace=namespace, **defaults)
 
 
@@ -35,8 +37,8 @@ def _namespace(given: object, user: object, agent: str) -> str:
         namespace = own if given is None else namespace
     if namespace == names.USERS:
         raise InvalidInputError("Say whose memory it is: give a user, or the namespace users/NAME.")
-    if names.is_private(namespace) and not names.is_within(namespace, names.private_namespace(agent)):
-        raise RefusedError(f"Refused: {namespace} is another agent's. Use `private`, which is your own, or `shared`.")
+    if namespace in (names.STORES, names.MESSAGES):
+        raise InvalidInputError(f"Say which: give the namespace {namespace}/NAME.")
     return namespace
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 
 from keepfs.code.hashing import hash_code, symbols_in
-from keepfs.code.project import MAX_READ_BYTES, read_inside, resolve_inside
+from keepfs.code.paths import project_path
+from keepfs.code.project import MAX_READ_BYTES, read_inside
 from keepfs.errors import InvalidInputError
 from keepfs.model.record import Anchor
 
@@ -51,23 +51,3 @@ def imported(anchor: Anchor, root: str) -> Anchor:
 def mentioned(mentions: list[tuple[str, str | None]], root: str, *, symbols_only: bool) -> tuple[Anchor, ...]:
     wanted = [Anchor(file=file, symbol=symbol) for file, symbol in mentions if symbol or not symbols_only]
     return pinned_if_there(wanted[:_MOST_MENTIONS], root)
-
-
-def project_path(file: str, root: str) -> str:
-    """Read from the project's root, or if only that finds it, from the current folder."""
-    file = file.replace("\\", "/")
-    readings = [os.path.join(root, file)]
-    with suppress(OSError):  # the current folder may be gone
-        readings.append(os.path.abspath(file))
-    inside = []
-    for path in readings:
-        folder, name = os.path.split(path)
-        with suppress(ValueError):  # another drive
-            relative = os.path.relpath(os.path.join(os.path.realpath(folder), name), root).replace(os.sep, "/")
-            if real := resolve_inside(root, relative):
-                inside.append((not os.path.exists(real), relative))
-    if not inside or (inside[0][0] and len(inside) == 1 and file.startswith("../")):
-        raise InvalidInputError(
-            f"Cannot anchor to {file}: it is outside the project, or in .git or .keepfs. Give a file in {root}."
-        )
-    return min(inside, key=lambda reading: reading[0])[1]

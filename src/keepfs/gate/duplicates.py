@@ -22,15 +22,16 @@ _COMPARED = 10
 _MOST_SHOWN = 3
 
 
-def live_repeat(record: Record, judge: Judge) -> Entry | None:
+def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """The live statement that says just this, where the writer would look for it."""
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
     else:
         docs = judge.catalog.with_text(record.text, statements_only=True)
-    for entry in judge.entries(docs).values():
+    for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
         if (
             names.is_within(entry.namespace, record.namespace)
+            and names.space_of(entry.namespace) == names.space_of(record.namespace)
             and is_in_view(entry.status, "live")
             and record.ref in (None, entry.ref)
         ):
@@ -38,11 +39,11 @@ def live_repeat(record: Record, judge: Judge) -> Entry | None:
     return None
 
 
-def twins(entry: Entry, judge: Judge) -> list[Entry]:
+def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
     """Live copies of a statement, as when two branches each stored it. What corrects one corrects all."""
     docs = judge.catalog.with_text(entry.text, statements_only=True, namespace=entry.namespace, ref=entry.ref)
-    copies = judge.entries(docs).values() if entry.kind != EPISODE else ()
-    return [copy for copy in copies if copy.id != entry.id and is_in_view(copy.status, "live")]
+    copies = judge.entries(judge.catalog.in_scope(scope, docs)).values() if entry.kind != EPISODE else ()
+    return [c for c in copies if c.id != entry.id and not c.note_name and is_in_view(c.status, "live")]
 
 
 def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
@@ -58,9 +59,10 @@ def same_import(record: Record, catalog: Catalog, *, dated: bool) -> list[int]:
     return catalog.with_text(record.text, **import_identity(record, dated=dated))
 
 
-def retired_repeat(record: Record, judge: Judge) -> Entry | None:
+def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """A statement of the same space that said just this, and is no longer live or not yet."""
-    for entry in judge.entries(judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)).values():
+    docs = judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)
+    for entry in judge.entries(judge.catalog.in_scope(scope, docs)).values():
         if names.space_of(entry.namespace) == names.space_of(record.namespace) and not is_in_view(entry.status, "live"):
             return entry
     return None
@@ -78,9 +80,10 @@ def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> 
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 4 * _COMPARED]
-    rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(names.space_of(record.namespace),)), likely)
+    space = names.space_of(record.namespace)
+    rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(space,)), likely)
     live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), view))[:_COMPARED]
     alike = {doc: likeness(own, outline(terms)) for doc, terms in catalog.terms(live).items()}
     best = sorted((doc for doc in live if alike[doc] >= ALIKE), key=lambda doc: (alike[doc], doc), reverse=True)
-    entries = judge.entries(best[: _MOST_SHOWN + 1]).values()
+    entries = [e for e in judge.entries(best[: _MOST_SHOWN + 1]).values() if names.space_of(e.namespace) == space]
     return [e for e in entries if e.id not in record.supersedes and e.text != record.text][:_MOST_SHOWN]

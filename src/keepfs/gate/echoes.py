@@ -14,8 +14,8 @@ _MEMORY = rf"(?m)^[ \t]*(?:- )?\[(?P<id>[\w.-]{{1,64}})\] {_KIND}, {_DAY}.*\n{_Q
 _ROW = rf"(?m)^(?P<id>[\w.-]{{1,64}})\t{_DAY}\t{_KIND}\t.*\n?"
 _FRAME = (
     r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"
-    rf"|## Core\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out)$\n?"
-    r"|(?:- \w+: \d+ more|Left out: ).*`keepfs context .*\n?)"
+    rf"|## Core\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out|Urgent messages .*)$\n?"
+    r"|(?:- [\w ]+: \d+ more|Left out: ).*`keepfs (?:context|inbox).*\n?)"
 )
 
 

@@ -13,7 +13,15 @@ def by_itself(record: Record) -> str | None:
         return None
     from keepfs.gate.trust import why_suspicious
 
-    labels = (record.author, record.source, record.ref, record.thread, *record.tags, *map(str, record.anchors))
+    labels = (
+        record.author,
+        record.source,
+        record.ref,
+        record.thread,
+        record.note_name,
+        *record.tags,
+        *map(str, record.anchors),
+    )
     extra = (str(value) for value in record.extra.values())
     return why_suspicious(record.text) or why_suspicious("\n".join(filter(None, (*labels, *extra))))
 

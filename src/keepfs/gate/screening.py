@@ -15,7 +15,19 @@ from keepfs.model.value import Value
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)?)?")
 _OWN = frozenset({*FIELD_NAMES, "text", "namespace", "user", "extra"})
 # These say which or whose a memory is. Redacting them would merge different people.
-_IDENTITY = ("author", "user", "namespace", "id", "ref", "thread", "created", "valid_until", "events", "session")
+_IDENTITY = (
+    "author",
+    "user",
+    "namespace",
+    "id",
+    "ref",
+    "thread",
+    "created",
+    "valid_until",
+    "events",
+    "session",
+    "note_name",
+)
 
 
 def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from keepfs.index.columns import Columns
+from keepfs.index.conditions import LISTED, Condition, where
 from keepfs.index.database import DamagedIndexError
 from keepfs.index.vocabulary import Vocabulary
-from keepfs.model import names
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import ALIASED, EPISODE, Event, Record
-from keepfs.model.times import to_micros
+from keepfs.model.record import ALIASED, EPISODE, RESTRICTED, Event, Record
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
 
@@ -25,7 +24,6 @@ _ORDERS = {
     "oldest": "created, position, id",
     "important": "importance DESC, created DESC",
 }
-_LISTED = "(SELECT value FROM json_each(?))"
 # Most memories have no history and no end date, and so are live without a closer look.
 _NEEDS_A_LOOK = """(
     conditional OR EXISTS (SELECT 1 FROM supersessions WHERE target = id)
@@ -39,6 +37,11 @@ class Catalog:
         self.columns = columns
         self.analyzer = analyzer
         self.vocabulary = vocabulary
+        self._restrictions: dict[str, tuple[str, ...]] | None = None
+
+    def revision(self) -> int:
+        """Differs after any change to the index, by this connection or another."""
+        return hash((id(self.vocabulary), self._db.total_changes, self._db.execute("PRAGMA data_version").fetchone()))
 
     def occurrences(self, term: str) -> Counter[int]:
         """How often the term occurs in each memory that has it."""
@@ -48,7 +51,7 @@ class Catalog:
 
     def frequencies(self, terms: Iterable[str]) -> dict[str, int]:
         """How many memories hold each term."""
-        sql = f"SELECT term, memories FROM frequencies WHERE term IN {_LISTED}"
+        sql = f"SELECT term, memories FROM frequencies WHERE term IN {LISTED}"
         return dict(self._db.execute(sql, (json.dumps(list(terms)),)))
 
     def latest_with(self, term: str, limit: int) -> list[int]:
@@ -62,39 +65,41 @@ class Catalog:
 
     def in_scope(self, scope: Scope, docs: Iterable[int]) -> dict[int, bool]:
         """Those of `docs` that are in scope, each with whether its status needs a look."""
-        where, values = _where(scope)
-        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories NOT INDEXED WHERE doc IN {_LISTED} AND {where}"
+        condition, values = self._where(scope)
+        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories NOT INDEXED WHERE doc IN {LISTED} AND {condition}"
         return dict(self._db.execute(sql, (json.dumps(list(docs)), *values)))
 
     def without_history(self, docs: list[int]) -> set[int]:
         return set(
-            self._docs(f"SELECT doc FROM memories WHERE doc IN {_LISTED} AND NOT {_NEEDS_A_LOOK}", json.dumps(docs))
+            self._docs(f"SELECT doc FROM memories WHERE doc IN {LISTED} AND NOT {_NEEDS_A_LOOK}", json.dumps(docs))
         )
 
     def select(self, scope: Scope, order: Order) -> Iterator[tuple[int, bool]]:
         """All that is in scope, as `in_scope` gives it."""
-        where, values = _where(scope)
-        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories WHERE {where} ORDER BY {_ORDERS[order]}"
+        condition, values = self._where(scope)
+        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories WHERE {condition} ORDER BY {_ORDERS[order]}"
         return self._db.execute(sql, values)
 
     def census(self, scope: Scope) -> list[tuple[str, str, int]]:
         """How many memories there are of each namespace and kind, whatever their status."""
-        where, values = _where(scope)
-        sql = f"SELECT namespace, kind, count(*) FROM memories WHERE {where} GROUP BY 1, 2"
+        condition, values = self._where(scope)
+        sql = f"SELECT namespace, kind, count(*) FROM memories WHERE {condition} GROUP BY 1, 2"
         return self._db.execute(sql, values).fetchall()
 
     def count(self, scope: Scope) -> int:
-        where, values = _where(scope)
-        return int(self._db.execute(f"SELECT count(*) FROM memories WHERE {where}", values).fetchone()[0])
+        condition, values = self._where(scope)
+        return int(self._db.execute(f"SELECT count(*) FROM memories WHERE {condition}", values).fetchone()[0])
 
     def with_history(self, scope: Scope) -> list[int]:
         """The memories in scope whose status needs a look."""
-        where, values = _where(scope)
-        return [d for (d,) in self._db.execute(f"SELECT doc FROM memories WHERE {where} AND {_NEEDS_A_LOOK}", values)]
+        condition, values = self._where(scope)
+        return [
+            d for (d,) in self._db.execute(f"SELECT doc FROM memories WHERE {condition} AND {_NEEDS_A_LOOK}", values)
+        ]
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
         rows = self._db.execute(
-            f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {_LISTED}",
+            f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {LISTED}",
             (json.dumps(list(docs)),),
         )
         try:
@@ -106,7 +111,7 @@ class Catalog:
             raise DamagedIndexError(str(error)) from error
 
     def terms(self, docs: Iterable[int]) -> dict[int, list[str]]:
-        rows = self._db.execute(f"SELECT doc, terms FROM bodies WHERE doc IN {_LISTED}", (json.dumps(list(docs)),))
+        rows = self._db.execute(f"SELECT doc, terms FROM bodies WHERE doc IN {LISTED}", (json.dumps(list(docs)),))
         return {doc: terms.split() for doc, terms in rows}
 
     def ids(self, docs: Iterable[int]) -> list[str]:
@@ -114,7 +119,7 @@ class Catalog:
         return [memory_id for (memory_id,) in self._db.execute(sql, (json.dumps(list(docs)),))]
 
     def fingerprints(self, docs: Iterable[int]) -> dict[int, int]:
-        sql = f"SELECT doc, fingerprint FROM memories WHERE doc IN {_LISTED}"
+        sql = f"SELECT doc, fingerprint FROM memories WHERE doc IN {LISTED}"
         return dict(self._db.execute(sql, (json.dumps(list(docs)),)))
 
     def with_id(self, memory_id: str) -> list[int]:
@@ -126,6 +131,22 @@ class Catalog:
     def with_file(self, name: str) -> list[int]:
         folder, _, file = name.rpartition("/")
         return self._docs("SELECT doc FROM files WHERE folder = ? AND name = ?", folder, file)
+
+    def in_folder(self, namespace: str, name: str | None = None) -> list[int]:
+        """Directly in a namespace, or only the versions of the note with this name."""
+        if name is None:
+            return self._docs("SELECT doc FROM memories WHERE namespace = ?", namespace)
+        return self._docs("SELECT doc FROM memories WHERE namespace = ? AND name = ?", namespace, name)
+
+    def written_by(self, author: str) -> list[tuple[int, int, bool]]:
+        """Each memory's doc and size, and whether its status needs a look."""
+        return self._db.execute(
+            f"SELECT doc, size, {_NEEDS_A_LOOK} FROM memories WHERE author = ?", (author,)
+        ).fetchall()
+
+    def folders_under(self, name: str) -> list[str]:
+        sql = "SELECT name FROM folders WHERE name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'"
+        return [found for (found,) in self._db.execute(sql, (name,))]
 
     def with_text(self, text: str, *, statements_only: bool = False, **equal: Any) -> list[int]:
         """Memories that differ from `text` only in spacing or case, and have these values in these columns."""
@@ -142,8 +163,8 @@ class Catalog:
     def aliases(self) -> tuple[Event, ...]:
         return self._events(f"action = '{ALIASED}'")
 
-    def _events(self, where: str, *values: object) -> tuple[Event, ...]:
-        rows = self._db.execute(f"SELECT fields FROM events WHERE {where}", values)
+    def _events(self, condition: str, *values: object) -> tuple[Event, ...]:
+        rows = self._db.execute(f"SELECT fields FROM events WHERE {condition}", values)
         try:
             return tuple([to_event(json.loads(fields)) for (fields,) in rows])
         except (ValueError, TypeError) as error:
@@ -172,32 +193,18 @@ class Catalog:
         """Folders whose name differs from this one at most in letter case."""
         return [n for (n,) in self._db.execute("SELECT name FROM folders WHERE name = ? COLLATE NOCASE", (name,))]
 
+    def restrictions(self) -> dict[str, tuple[str, ...]]:
+        """For each memory that only some agents may read: which."""
+        if self._restrictions is None:
+            latest = {event.memory: event.names for event in self._events(f"action = '{RESTRICTED}' ORDER BY at")}
+            self._restrictions = {memory_id: readers for memory_id, readers in latest.items() if readers}
+        return self._restrictions
+
+    def hidden_from(self, agent: str) -> list[str]:
+        return [memory_id for memory_id, readers in self.restrictions().items() if agent not in readers]
+
+    def _where(self, scope: Scope) -> Condition:
+        return where(scope, self.hidden_from(scope.access.agent))
+
     def _docs(self, sql: str, *values: object) -> list[int]:
         return [doc for (doc,) in self._db.execute(sql, values)]
-
-
-def _within(namespace: str) -> tuple[str, list[Any]]:
-    return "(namespace = ? OR namespace BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
-
-
-def _any_of(clauses: Iterable[tuple[str, list[Any]]]) -> tuple[str, list[Any]]:
-    sql, values = zip(*clauses, strict=True)
-    return f"({' OR '.join(sql)})", [value for group in values for value in group]
-
-
-def _where(scope: Scope) -> tuple[str, list[Any]]:
-    clauses = [_any_of([(f"namespace NOT GLOB '{names.PRIVATE}*'", []), _within(scope.private)])]
-    if scope.kinds:
-        clauses.append((f"kind IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
-    if scope.authors:
-        clauses.append((f"author IN {_LISTED}", [json.dumps(scope.authors)]))
-    if scope.namespaces:
-        clauses.append(_any_of(map(_within, scope.namespaces)))
-    if scope.user:
-        clauses.append(_within(scope.user))
-    if scope.since:
-        clauses.append(("created >= ?", [to_micros(scope.since)]))
-    if scope.until:
-        clauses.append(("created <= ?", [to_micros(scope.until)]))
-    clauses += [("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [t]) for t in scope.tags]
-    return " AND ".join(sql for sql, _ in clauses), [value for _, values in clauses for value in values]

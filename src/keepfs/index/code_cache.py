@@ -45,6 +45,9 @@ class CodeCache:
     def moves(self, path: str) -> list[str]:
         return [to for (to,) in self._run("SELECT moved_to FROM moves WHERE path = ? ORDER BY rowid DESC", path)]
 
+    def earlier_paths(self, moved_to: str) -> list[str]:
+        return [path for (path,) in self._run("SELECT path FROM moves WHERE moved_to = ?", moved_to)]
+
     def put_move(self, path: str, moved_to: str) -> None:
         self._run("INSERT OR REPLACE INTO moves VALUES (?, ?)", path, moved_to)
         self._run("DELETE FROM misses WHERE path = ?", path)

@@ -24,10 +24,12 @@ CREATE INDEX files_with_problems ON files (doc) WHERE problem IS NOT NULL;
 
 CREATE TABLE memories (
     doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, kind TEXT, author TEXT, created INTEGER, importance REAL,
-    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER, session TEXT
+    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER, session TEXT,
+    name TEXT, size INTEGER
 );
 CREATE INDEX memories_by_id ON memories (id);
 CREATE INDEX memories_by_text ON memories (fingerprint, namespace, ref, thread, created);
+CREATE INDEX memories_by_name ON memories (namespace, name);
 CREATE INDEX memories_by_time ON memories (created);
 CREATE INDEX memories_by_kind ON memories (kind, importance, created);
 CREATE INDEX memories_by_thread ON memories (thread, namespace, created, position, id) WHERE thread IS NOT NULL;
@@ -39,6 +41,7 @@ CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, fil
 CREATE TABLE events (doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, fields TEXT);
 CREATE INDEX events_by_memory ON events (memory);
 CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
+CREATE INDEX events_of_restrictions ON events (at) WHERE action = 'restricted';
 
 CREATE VIRTUAL TABLE search USING fts5(
     terms, content='', columnsize=0, tokenize="ascii tokenchars '-_./:+#''@'"

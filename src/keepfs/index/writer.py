@@ -102,22 +102,22 @@ class Writer:
         speakers: dict[str, tuple[int, list[str]]] = {"": (0, [])}
         rows, bodies, held_by = [], [], Counter[str]()
         for doc, record in records.items():
-            name = spoken[doc][0]
-            if name not in speakers:
-                speakers[name] = self._speaker(name)
+            if (label := spoken[doc][0]) not in speakers:
+                speakers[label] = self._speaker(label)
+            speaker, speaker_terms = speakers[label]
             terms = self._analyzer.terms_of_chunks(said[doc])
             distinct = set(terms)
             if labels := _labels(record):
                 every_chunk.update(labels)
                 terms += sorted(set(self._analyzer.terms_of_chunks(labels)).difference(distinct))
                 distinct.update(terms)
-            held_by.update(distinct.union(speakers[name][1]))
+            held_by.update(distinct.union(speaker_terms))
             created, content = to_micros(record.created), fingerprint(record.text)
             self._columns.put(
                 doc,
                 length=len(terms) or 1,
                 thread=zlib.crc32(f"{record.namespace}\n{record.thread}".encode()) >> 1 | 1 if record.thread else 0,
-                speaker=speakers[name][0],
+                speaker=speaker,
                 day=record.created.toordinal(),
                 traits=traits_of(said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
@@ -125,9 +125,10 @@ class Writer:
             conditional = bool(record.supersedes or record.valid_until or record.held)
             about = (record.id, record.namespace, record.kind, record.author, created, record.importance)
             place = (record.thread, record.position or 0, record.ref)
-            rows.append((doc, *about, *place, content, conditional, record.session))
+            name, size = record.note_name or record.path.rpartition("/")[2], len(record.text.encode())
+            rows.append((doc, *about, *place, content, conditional, record.session, name, size))
             fields = json.dumps(to_fields(record))
-            bodies.append((doc, record.path, fields, " ".join(terms + speakers[name][1]), record.text))
+            bodies.append((doc, record.path, fields, " ".join(terms + speaker_terms), record.text))
         self._insert("memories", rows)
         self._insert("bodies", bodies)
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
@@ -164,7 +165,8 @@ class Writer:
 
 
 def _labels(record: Record) -> list[str]:
-    """Tags, entities, anchors and a title find a memory too, when its text does not hold them."""
+    """Tags, entities, anchors, a title and a name find a memory too, when its text does not hold them."""
     title = record.extra.get("title")
     entities = (entity for entity in record.entities if entity not in record.text)
-    return chunks(" ".join([*record.tags, *entities, *map(str, record.anchors), title if type(title) is str else ""]))
+    titles = (title if type(title) is str else "", (record.note_name or "").removesuffix(".md"))
+    return chunks(" ".join([*record.tags, *entities, *map(str, record.anchors), *titles]))

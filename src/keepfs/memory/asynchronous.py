@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from keepfs.memory.facade import Memory
+from keepfs.memory.folders import Folders
 from keepfs.memory.graph import Graphs
-from keepfs.memory.parts import Core, Settings
+from keepfs.memory.messages import Messages
+from keepfs.memory.notes import Notes
+from keepfs.memory.parts import Core, Policy, Settings
 from keepfs.memory.reviewing import Review
 from keepfs.memory.sessions import Sessions
 from keepfs.memory.snapshots import Snapshots
 from keepfs.model.filters import Filters
+from keepfs.model.results import Entry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,6 +94,35 @@ class AsyncSnapshots(_Twin[Snapshots]):
     delete = _threaded(Snapshots.delete)
 
 
+class AsyncNotes(_Twin[Notes]):
+    read = _threaded(Notes.read)
+    history = _threaded(Notes.history)
+    list = _threaded(Notes.list)
+    write = _threaded(Notes.write)
+    append = _threaded(Notes.append)
+    annotate = _threaded(Notes.annotate)
+    delete = _threaded(Notes.delete)
+    move = _threaded(Notes.move)
+    readers = _threaded(Notes.readers)
+    share = _threaded(Notes.share)
+    unseen = _threaded(Notes.unseen)
+
+
+class AsyncFolders(_Twin[Folders]):
+    list = _threaded(Folders.list)
+    make = _threaded(Folders.make)
+    remove = _threaded(Folders.remove)
+
+
+class AsyncMessages(_Twin[Messages]):
+    tell = _threaded(Messages.tell)
+    inbox = _threaded(Messages.inbox)
+
+
+class AsyncPolicy(_Twin[Policy]):
+    explain = _threaded(Policy.explain)
+
+
 class AsyncMemory(_Twin[Memory]):
     """Opening reads one small file, so `AsyncMemory.open(...)` works with or without `await`."""
 
@@ -101,6 +134,10 @@ class AsyncMemory(_Twin[Memory]):
         self.review = AsyncReview(memory.review)
         self.sessions = AsyncSessions(memory.sessions)
         self.snapshots = AsyncSnapshots(memory.snapshots)
+        self.notes = AsyncNotes(memory.notes)
+        self.folders = AsyncFolders(memory.folders)
+        self.messages = AsyncMessages(memory.messages)
+        self.policy = AsyncPolicy(memory.policy)
 
     init = _opener(Memory.init)
     open = _opener(Memory.open)
@@ -118,6 +155,7 @@ class AsyncMemory(_Twin[Memory]):
     purge = _threaded(Memory.purge)
     import_ = _threaded(Memory.import_)
     embed = _threaded(Memory.embed)
+    revision = _threaded(Memory.revision)
     status = _threaded(Memory.status)
     doctor = _threaded(Memory.doctor)
     close = _threaded(Memory.close)
@@ -136,6 +174,14 @@ class AsyncMemory(_Twin[Memory]):
         while page := await asyncio.to_thread(lambda: tuple(islice(lines, 500))):
             for line in page:
                 yield line
+
+    async def watch(self, *, interval: float = 0.25, **filters: Unpack[Filters]) -> AsyncIterator[Entry]:
+        """As `Memory.watch`, for `async for`."""
+        watcher = await asyncio.to_thread(self._sync._watcher, interval, filters)
+        while True:
+            for entry in await asyncio.to_thread(watcher.news):
+                yield entry
+            await asyncio.sleep(interval)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return asyncio.sleep(0, self).__await__()

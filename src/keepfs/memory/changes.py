@@ -25,6 +25,7 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     now, contents = runtime.now(), {}
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
+        runtime.access.check_write(entry.namespace)
         # After every event that it answers, even if another machine's clock is ahead of ours.
         at = max([now, *(event.at + MICROSECOND for event in entry.events)])
         event = Event(**{"memory": entry.id, "at": at, "by": runtime.agent, **fields})

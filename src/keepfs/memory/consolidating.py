@@ -21,7 +21,9 @@ from keepfs.status import history
 
 def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
     """The slow reading is done outside the lock: an event about a memory that has changed since does no harm."""
-    live = live_with_entities(runtime, runtime.scope)
+    if not dry_run and runtime.access.read_only:
+        runtime.access.check_write(names.SHARED)
+    live = [entry for entry in live_with_entities(runtime, runtime.scope) if _is_ours(runtime, entry)]
     spaces: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in live:
         spaces[names.space_of(entry.namespace)].append(entry)
@@ -48,6 +50,10 @@ def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
     return found
 
 
+def _is_ours(runtime: Runtime, entry: Entry) -> bool:
+    return runtime.access.may_write(entry.namespace) and not names.is_within(entry.namespace, names.MESSAGES)
+
+
 def _pairs(entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
     statements = [entry for entry in entries if entry.kind != EPISODE]
     for i, j, verdict in find_pairs([entry.text for entry in statements]):
@@ -70,6 +76,7 @@ def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
         entry
         for entry in (runtime.read(lambda judge: judge.retired(runtime.scope)) if days else ())
         if entry.status.validity == "expired"
+        and _is_ours(runtime, entry)
         and entry.valid_until
         and (now - entry.valid_until).days >= days
         and not history.shelved(entry, entry.events)

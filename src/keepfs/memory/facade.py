@@ -10,11 +10,11 @@ from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 from keepfs.errors import KeepfsWarning
 from keepfs.index.freshness import Progress
 from keepfs.memory import reading
-from keepfs.memory.parts import Core, Part, Settings
+from keepfs.memory.parts import Core, Part, Policy, Settings
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.fields import fraction, line
-from keepfs.model.filters import Filters, to_scope
+from keepfs.model.filters import Filters
 from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
 from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.recall.search import Request
@@ -25,10 +25,15 @@ from keepfs.store.store import Store, find_store
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from keepfs.memory.folders import Folders
     from keepfs.memory.graph import Graphs
+    from keepfs.memory.messages import Messages
+    from keepfs.memory.notes import Notes
+    from keepfs.memory.receipts import Receipts
     from keepfs.memory.reviewing import Review
     from keepfs.memory.sessions import Sessions
     from keepfs.memory.snapshots import Snapshots
+    from keepfs.memory.watching import Watcher
     from keepfs.model.reports import Check, Consolidation, Purge
 
 StrPath = str | os.PathLike[str]
@@ -51,6 +56,7 @@ class Memory(Part):
         super().__init__(runtime)
         self.core = Core(runtime)
         self.config = Settings(runtime)
+        self.policy = Policy(runtime)
 
     @classmethod
     def init(cls, root: StrPath | None = None, *, project: str | None = None, agent: str | None = None) -> Self:
@@ -131,6 +137,30 @@ class Memory(Part):
 
         return Snapshots(self._unchecked)
 
+    @property
+    def notes(self) -> Notes:
+        from keepfs.memory.notes import Notes
+
+        return Notes(self._unchecked)
+
+    @property
+    def folders(self) -> Folders:
+        from keepfs.memory.folders import Folders
+
+        return Folders(self._unchecked)
+
+    @property
+    def messages(self) -> Messages:
+        from keepfs.memory.messages import Messages
+
+        return Messages(self._unchecked)
+
+    @property
+    def receipts(self) -> Receipts:
+        from keepfs.memory.receipts import Receipts
+
+        return Receipts(self._unchecked)
+
     def remember(
         self,
         text: str,
@@ -151,6 +181,7 @@ class Memory(Part):
         thread: str | None = None,
         created: When | None = None,
         session: str | None = None,
+        extra: Mapping[str, Any] | None = None,
         durable: bool = False,
     ) -> Saved:
         """Take a text through the gate. It is on disk when this returns; a secret raises RefusedError.
@@ -163,7 +194,7 @@ class Memory(Part):
             "text": text, "kind": kind, "tags": tags, "namespace": namespace, "user": user, "importance": importance,
             "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
             "supersedes": supersedes, "valid_until": valid_until, "ref": ref, "thread": thread, "created": created,
-            "session": session,
+            "session": session, "extra": extra and dict(extra),
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return remember(self._runtime, given, durable=durable)
@@ -190,7 +221,7 @@ class Memory(Part):
             limits.check_count("budget", budget, 1)
         k = (limits.HITS if budget else reading.DEFAULT_K) if k is None else k
         limits.check_count("k", k, 1, limits.HITS)
-        scope = to_scope(runtime.agent, filters)
+        scope = runtime.scoped(filters)
         moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
         request = Request(
             text=reading.checked_query(query),
@@ -223,7 +254,7 @@ class Memory(Part):
         return reading.context(
             runtime,
             reading.checked_query(query or ""),
-            to_scope(runtime.agent, filters),
+            runtime.scoped(filters),
             filters,
             task_type=task_type,
             budget=budget or runtime.config.get("context.budget") or None,
@@ -254,13 +285,13 @@ class Memory(Part):
         limits.check_count("offset", offset, 0)
         if limit is not None:
             limits.check_count("limit", limit, 1)
-        return listing(self._runtime, to_scope(self.agent, filters), "all" if all else "live", limit, offset)
+        return listing(self._runtime, self._unchecked.scoped(filters), "all" if all else "live", limit, offset)
 
     def forget(self, *ids: str, **filters: Unpack[Filters]) -> builtins.list[Entry]:
         """Take memories out of recall, by ids or by filters. Their files stay, and `restore` undoes it."""
         from keepfs.memory.changes import forget
 
-        return forget(self._runtime, ids, to_scope(self.agent, filters))
+        return forget(self._runtime, ids, self._unchecked.scoped(filters))
 
     def restore(self, *ids: str) -> builtins.list[Entry]:
         """Bring back memories that were forgotten or archived."""
@@ -275,7 +306,7 @@ class Memory(Part):
         """
         from keepfs.memory.verifying import check
 
-        return check(self._runtime, ids, to_scope(self.agent, filters), decay=decay, propose=propose)
+        return check(self._runtime, ids, self._unchecked.scoped(filters, everywhere=True), decay=decay, propose=propose)
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
         """Say that memories still hold, of the code as it is now. `anchors` replaces theirs."""
@@ -317,7 +348,7 @@ class Memory(Part):
         """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""
         from keepfs.memory.exporting import export
 
-        return export(self._runtime, to_scope(self.agent, filters), "live" if live else "all")
+        return export(self._runtime, self._unchecked.scoped(filters, everywhere=True), "live" if live else "all")
 
     def embed(self, *, rerank: bool = False) -> Embedded:
         """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""
@@ -330,11 +361,28 @@ class Memory(Part):
             runtime.config.set("recall.mode", mode, user=False)
         return Embedded(model=model, embedded=count, mode=mode)
 
-    def status(self) -> Overview:
+    def revision(self) -> int:
+        """Cheap to ask. It changes whenever a file of the store does, and at times when none has."""
+        from keepfs.memory.watching import revision
+
+        return revision(self._runtime)
+
+    def watch(self, *, interval: float = 0.25, **filters: Unpack[Filters]) -> Iterator[Entry]:
+        """Each memory that becomes live or is edited from now on, by any process. It never ends."""
+        return self._watcher(interval, filters).follow(interval)
+
+    def _watcher(self, interval: float, filters: Filters) -> Watcher:
+        from keepfs.memory.watching import Watcher
+
+        limits.check_count("interval, in milliseconds,", round(interval * 1000), 10, 86_400_000)
+        return Watcher(self._runtime, filters)
+
+    def status(self, **filters: Unpack[Filters]) -> Overview:
         """What the store holds, and which files cannot be used."""
         from keepfs.memory.upkeep import overview
 
-        return overview(self._runtime)
+        scope = self._runtime.scoped(filters, everywhere=True)
+        return overview(self._unchecked, scope.replace(without=(names.MESSAGES,)))
 
     def doctor(self) -> Checkup:
         """Check every file and rebuild the index. No file that a person may have edited is changed."""

@@ -12,7 +12,7 @@ from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits
 from keepfs.model.fields import line
-from keepfs.model.filters import Filters, Scope, to_scope
+from keepfs.model.filters import Filters, Scope
 from keepfs.model.reports import Graph
 from keepfs.model.results import Entry
 
@@ -28,7 +28,7 @@ class Graphs(Part):
 
     def all(self, **filters: Unpack[Filters]) -> Graph:
         runtime = self._runtime
-        return graph.build(live_with_entities(runtime, to_scope(runtime.agent, filters)))
+        return graph.build(live_with_entities(runtime, runtime.scoped(filters)))
 
     def neighbours(self, name: str, *, depth: int = 1, **filters: Unpack[Filters]) -> Graph:
         """The entity with this name or alias, first, and those up to `depth` links from it."""

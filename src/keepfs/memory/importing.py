@@ -9,6 +9,7 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError, RefusedError
 from keepfs.gate import admission, duplicates, holding
+from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screening import screen
 from keepfs.index.loader import BATCH_BYTES
 from keepfs.memory import remembering
@@ -41,7 +42,8 @@ class _Item(Value):
 
 
 def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) -> ImportReport:
-    remembering.admit(runtime, {**defaults, "text": "-"}, {"id": "", "kind": EPISODE, "created": runtime.now()})
+    sample = {"namespace": names.PRIVATE, **defaults, "text": "-"}  # a wrong default fails once, not on every line
+    remembering.admit(runtime, sample, {"id": "", "kind": EPISODE, "created": runtime.now()})
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
         with explained("read", path), open(path, "rb") as stream:
@@ -98,6 +100,8 @@ class _Importer:
         defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
         if not is_export:
             defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
+        if has_quota(self._runtime.access):  # or a line could be charged to someone else
+            fields["author"] = self._runtime.agent
         record = remembering.admit(self._runtime, given | fields, defaults)
         if not record.held and (held := holding.by_itself(record)):
             record = record.replace(held=held)
@@ -144,7 +148,7 @@ class _Importer:
 
     def _reject(self, number: int, error: KeepfsError) -> None:
         if isinstance(error, RefusedError):
-            self._set_aside.append((self._runtime.scope.private, {"action": "refused", "reason": str(error)}))
+            self._set_aside.append((names.PRIVATE, {"action": "refused", "reason": str(error)}))
         self._note(number, "refused" if isinstance(error, RefusedError) else "unreadable", str(error))
 
     def _note(self, number: int, outcome: str, message: str) -> None:
@@ -181,7 +185,7 @@ class _Importer:
                 self._counts["unchanged" if not new else "held" if is_waiting else "added"] += 1
             runtime.add(contents)
             for private in (False, True):
-                if lines := [line for namespace, line in trail if names.is_private(namespace) == private]:
+                if lines := [line for namespace, line in trail if names.is_local(namespace) == private]:
                     runtime.audit(names.PRIVATE if private else names.SHARED, lines)
         runtime.progress("Importing", self._counts.total(), None)
 
@@ -190,6 +194,7 @@ class _Importer:
         verdicts: list[tuple[Event, ...] | KeepfsError | None] = []
         seen: dict[object, _Item] = {}
         spellings: dict[str, str] = {}
+        allowance = Allowance(self._runtime.access, judge)
         for item in batch:
             record = item.record
             key: object = record.id
@@ -199,13 +204,24 @@ class _Importer:
                 remembering.check_owner_spelling(judge, record.namespace, spellings)
                 earlier = seen.setdefault(key, item)
                 if earlier is item:
-                    verdicts.append(self._stored_already(item, judge))
+                    if (stored := self._stored_already(item, judge)) is None:
+                        self._check_targets(record, judge)
+                        allowance.spend(record)
+                    verdicts.append(stored)
                 else:
                     _check_same(record, [earlier.record] if item.has_own_id else [record])
                     verdicts.append(earlier.events)
             except (InvalidInputError, RefusedError) as error:
+                if seen.get(key) is item:
+                    del seen[key]
                 verdicts.append(error)
         return verdicts
+
+    def _check_targets(self, record: Record, judge: Judge) -> None:
+        for target in judge.lineage.predecessors(record):
+            self._runtime.access.check_write(target.namespace)
+            if target.id in judge.catalog.hidden_from(self._runtime.agent):
+                raise RefusedError(f"Refused: {target.id} is not this agent's to supersede.", "policy")
 
     def _stored_already(self, item: _Item, judge: Judge) -> tuple[Event, ...] | None:
         catalog, record = judge.catalog, item.record
@@ -215,7 +231,8 @@ class _Importer:
             if history.latest(catalog.events(record.id), PURGED):
                 raise RefusedError(f"Refused: {record.id} was purged from this store. Remove the id to add it anew.")
             return None
-        _check_same(record, catalog.records(docs).values())
+        readable = catalog.records(catalog.in_scope(self._runtime.scope, docs)).values()
+        _check_same(record, [stored for stored in readable if self._runtime.access.may_write(stored.namespace)])
         return catalog.events(record.id)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import islice
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.memory.runtime import Runtime
 from keepfs.model.fields import line
 from keepfs.model.filters import Scope
+from keepfs.model.record import Record
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge, View
 from keepfs.store.store import FOLDER
@@ -44,13 +46,18 @@ def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
     return entry
 
 
+def readable(judge: Judge, scope: Scope, records: Iterable[Record]) -> list[Entry]:
+    docs = [doc for record in records for doc in judge.catalog.with_file(record.path.partition("/")[2])]
+    return list(judge.entries(filter(judge.catalog.in_scope(scope, docs).__contains__, docs)).values())
+
+
 def show(runtime: Runtime, wanted: str) -> Entry:
     return runtime.read(lambda judge: resolve(judge, runtime.scope, wanted), used=lambda entry: [entry.path])
 
 
 def chain(runtime: Runtime, wanted: str) -> list[Entry]:
     def family(judge: Judge) -> list[Entry]:
-        return [judge.entry(record) for record in judge.lineage.chain(resolve(judge, runtime.scope, wanted))]
+        return readable(judge, runtime.scope, judge.lineage.chain(resolve(judge, runtime.scope, wanted)))
 
     return runtime.read(family, used=lambda entries: [entry.path for entry in entries])
 

@@ -1,12 +1,15 @@
-"""`memory.core` and `memory.config`."""
+"""`memory.core`, `memory.config` and `memory.policy`."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.results import CoreText
+
+if TYPE_CHECKING:
+    from keepfs.model.reports import Explanation
 
 
 class Part:
@@ -15,8 +18,8 @@ class Part:
 
     @property
     def _runtime(self) -> Runtime:
-        """With its settings as the files have them now. This is also what refuses a newer format."""
-        self._unchecked.config.reload()
+        """With its settings and policy as the files have them now. This is also what refuses a newer format."""
+        self._unchecked.reload()
         return self._unchecked
 
 
@@ -35,6 +38,7 @@ class Core(Part):
         from keepfs.store.core import write_core
 
         runtime = self._runtime
+        runtime.access.check_write(names.SHARED)
         limits.check_size("The core", text + "\n", limits.CORE_BYTES, "Move the details into memories.")
         text = screen({"text": text}, runtime.config.get("gate.personal_data"))["text"]
         write_core(runtime.store, f"{clean_text(text)}\n" if text.strip() else "", sha256)
@@ -57,4 +61,32 @@ class Settings(Part):
         from keepfs.gate.screening import screen
 
         screen({"text": f"{key} = {value}"}, "allow")
+        if not user:
+            self._runtime.access.check_write(names.SHARED)
         self._runtime.config.set(key, value, user=user)
+
+
+class Policy(Part):
+    """Who may read and write where: `policy.toml`, which people edit."""
+
+    def explain(self, agent: str, path: str) -> Explanation:
+        """What `agent` may do in a folder or with a note, and why. It says nothing of what is stored there."""
+        from keepfs.model.access import POLICY
+        from keepfs.model.fields import line
+        from keepfs.model.reports import Explanation
+        from keepfs.store.policy import access_of
+
+        agent = line("agent", agent, limits.LABEL_CHARS)
+        access = access_of(agent, self._runtime.store.read(POLICY, limits.POLICY_BYTES) or b"")
+        path = line("path", path).removeprefix("/memory/").strip("/")
+        path = f"{names.MESSAGES}/{path[5:]}" if path.startswith("tell/") else path
+        folder, _, name = path.rpartition("/")
+        namespace = names.parse_namespace(folder if folder and name.endswith((".md", ".txt")) else path, agent)
+        return Explanation(
+            agent=agent,
+            namespace=namespace,
+            read=access.to_read(namespace),
+            write=access.to_write(namespace),
+            max_memories=access.max_memories,
+            max_bytes=access.max_bytes,
+        )

@@ -67,8 +67,8 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
 
 def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
     """The retired memory that this one says again, in the same words or in others."""
-    if duplicates.live_repeat(record, judge):
+    if duplicates.live_repeat(record, judge, runtime.scope):
         return None
     alike = duplicates.similar(record, judge, runtime.scope, "all")
     reworded = (e for e in alike if not is_in_view(e.status, "live") and verdict_on(record.text, e.text) == "rewording")
-    return duplicates.retired_repeat(record, judge) or next(reworded, None)
+    return duplicates.retired_repeat(record, judge, runtime.scope) or next(reworded, None)

@@ -33,7 +33,10 @@ _SHORTEST_IN_A_CACHE = 12
 
 
 def _chosen(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
-    return runtime.read(lambda judge: _targets(runtime, judge, ids), depth="everything")
+    targets = runtime.read(lambda judge: _targets(runtime, judge, ids), depth="everything")
+    for entry in targets:
+        runtime.access.check_write(entry.namespace)
+    return targets
 
 
 def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bool) -> Purge:
@@ -42,6 +45,8 @@ def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bo
     texts = [] if text is None else [clean_text(text)]
     if texts and len(texts[0]) < _SHORTEST_TEXT:
         raise InvalidInputError(f"Give at least {_SHORTEST_TEXT} characters, or too much else would go with it.")
+    if texts:  # the audit trail is everybody's
+        runtime.access.check_write(names.SHARED)
     if dry_run:
         return Purge(clean=False, ids=tuple(sorted({entry.id for entry in _chosen(runtime, ids)})))
     store = runtime.store
@@ -84,7 +89,9 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
         except NotFoundError:
             # Its file is gone, by hand or by an earlier purge, but a snapshot or a cache may still have it.
             kept = (
-                r for r in erasing.in_snapshots(runtime.store) if r.id == wanted and runtime.scope.may_read(r.namespace)
+                r
+                for r in erasing.in_snapshots(runtime.store)
+                if r.id == wanted and runtime.access.may_read(r.namespace)
             )
             if record := next(kept, None):
                 targets[record.path] = judge.entry(record)
@@ -145,12 +152,13 @@ def _renew_caches(runtime: Runtime) -> None:
 
 def _search(runtime: Runtime, needles: Needles, texts: list[str]) -> tuple[int, list[Problem]]:
     searched, remaining, is_still_indexed = 0, [], False
+    hidden = runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent), depth=None)
     for name, finds in erasing.search(runtime.store, needles):
         searched += 1
         is_still_indexed |= bool(finds) and name.startswith(MEMORY)
         if finds is None and runtime.may_see(name):
             remaining.append(Problem(path=shown(name), message="It cannot be read. Check or delete it yourself."))
-        elif any(map(runtime.may_see, finds or ())):
+        elif any(runtime.may_see(find) and not any(each in find for each in hidden) for find in finds or ()):
             fix = "Purge that memory too" if name.startswith(MEMORY) else "Edit it, or purge the memory that it has"
             remaining.append(Problem(path=shown(name), message=f"It holds the same words. {fix}."))
         runtime.progress("Searching", searched, None)

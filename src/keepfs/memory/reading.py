@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keepfs.errors import InvalidInputError, StorageError
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.fields import one_of
 from keepfs.model.filters import Filters, Scope
 from keepfs.model.results import Briefing, Hit
@@ -12,6 +12,7 @@ from keepfs.recall.search import Request, Search
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.settings import MODES
+from keepfs.store.store import MEMORY
 
 DEFAULT_K = 10
 _MOST_PACKED = 500
@@ -72,7 +73,14 @@ def context(
     )
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
-        briefer = Briefer(order, judge, lambda r: Search(r.replace(mode=mode), judge, weights, lambda: runtime.models))
+        urgent = []
+        if not section and judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
+            from keepfs.memory import messages
+
+            urgent = messages.urgent(runtime, judge)
+        briefer = Briefer(
+            order, judge, urgent, lambda r: Search(r.replace(mode=mode), judge, weights, lambda: runtime.models)
+        )
         return briefer.brief(), briefer.paths
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main

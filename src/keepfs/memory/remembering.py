@@ -9,11 +9,12 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError, StorageError
 from keepfs.gate import admission, duplicates, holding
 from keepfs.gate.echoes import without_recalled
+from keepfs.gate.quota import Allowance, has_quota
 from keepfs.memory import changes
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
-from keepfs.model.record import OUTSIDE, VERIFIED, Record
+from keepfs.model.record import OUTSIDE, RESTRICTED, VERIFIED, Event, Record
 from keepfs.model.results import Entry, Saved
 from keepfs.model.value import Value
 from keepfs.status import history
@@ -62,12 +63,24 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_
     return saved.replace(reason=saved.reason or note, similar=() if saved.outcome == "held" else found.similar)
 
 
-def store(runtime: Runtime, record: Record) -> Saved:
+def store(runtime: Runtime, record: Record, readers: tuple[str, ...] = ()) -> Saved:
     """Call while `writing`, with a record that has passed the gate."""
+    runtime.access.check_write(record.namespace)
+    if record.supersedes or has_quota(runtime.access):
+        readers = runtime.read(lambda judge: _admit_in_place(runtime, record, judge), depth=None) or readers
     name, data, record = prepared(runtime, record)
+    if readers:  # first, so that it is never there for all to read
+        event = Event(memory=record.id, action=RESTRICTED, at=record.created, by=runtime.agent, names=readers)
+        runtime.add({formats.event_name(event, record.namespace): (formats.render_event(event), event)})
     runtime.add({name: (data, record)})
     runtime.audit(record.namespace, [stored_line(record, data)])
     return _saved("held" if record.held else "stored", record).replace(reason=record.held)
+
+
+def _admit_in_place(runtime: Runtime, record: Record, judge: Judge) -> tuple[str, ...]:
+    """Check the quota. Returns who may read it: a correction is as restricted as what it corrects."""
+    Allowance(runtime.access, judge).spend(record)
+    return next(filter(None, map(judge.catalog.restrictions().get, record.supersedes)), ())
 
 
 def _saved(outcome: Any, record: Record) -> Saved:
@@ -82,7 +95,7 @@ def screened(runtime: Runtime, fields: Mapping[str, Any]) -> Record:
         return admit(runtime, {"author": runtime.agent, **fields}, defaults)
     except RefusedError as refusal:
         with suppress(StorageError, RefusedError), runtime.writing():
-            runtime.audit(runtime.scope.private, [{"action": "refused", "reason": str(refusal)}])
+            runtime.audit(names.PRIVATE, [{"action": "refused", "reason": str(refusal)}])
         raise
 
 
@@ -92,7 +105,7 @@ def completed(runtime: Runtime, record: Record) -> Record:
 
 def admit(runtime: Runtime, fields: Mapping[str, Any], defaults: dict[str, Any]) -> Record:
     personal_data = runtime.config.get("gate.personal_data")
-    return admission.admit(fields, agent=runtime.agent, personal_data=personal_data, defaults=defaults)
+    return admission.admit(fields, access=runtime.access, personal_data=personal_data, defaults=defaults)
 
 
 def prepared(runtime: Runtime, record: Record) -> tuple[str, bytes, Record]:
@@ -130,23 +143,28 @@ def _compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: 
     if targets:
         record = _in_place_of(runtime, record, targets[0], given)
     check_owner_spelling(judge, record.namespace, {})
-    repeat = duplicates.live_repeat(record, judge)
+    repeat = duplicates.live_repeat(record, judge, runtime.scope)
     if targets:
         if repeat and all(repeat.id in target.superseded_by for target in targets):
             return _Comparison(record=record, repeat=repeat)  # the same correction, sent again
         for target in targets:
             _check_target(record, target)
         # Having said it already, and been shown what it corrects, the writer says it again with `supersedes`.
-        targets += [*filter(None, [repeat]), *(twin for target in targets for twin in duplicates.twins(target, judge))]
+        targets += [
+            *filter(None, [repeat]),
+            *(twin for target in targets for twin in duplicates.twins(target, judge, runtime.scope)),
+        ]
     elif repeat and "valid_until" in given and record.valid_until != repeat.valid_until:
         targets = [repeat]
     if targets:
+        for namespace in {record.namespace, *(target.namespace for target in targets)}:
+            runtime.access.check_write(namespace)
         ids = tuple(dict.fromkeys(target.id for target in targets))
         limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
         record, repeat = record.replace(supersedes=ids), None
     similar = duplicates.similar(record, judge, runtime.scope)
     if not repeat and (held := record.held or holding.against(record, targets, similar)):
-        earlier = duplicates.retired_repeat(record, judge)
+        earlier = duplicates.retired_repeat(record, judge, runtime.scope)
         is_waiting = earlier and history.unapproved(earlier, earlier.events) and earlier.supersedes == record.supersedes
         return _Comparison(record=record.replace(held=held), repeat=earlier if is_waiting else None)
     return _Comparison(record=record, repeat=repeat, similar=tuple(similar))
@@ -154,7 +172,7 @@ def _compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: 
 
 def _in_place_of(runtime: Runtime, record: Record, target: Entry, given: Mapping[str, Any]) -> Record:
     """A correction takes the old memory's place, in all that the writer left open."""
-    inherited = {"kind", "tags", "importance", "namespace"} - {
+    inherited = {"kind", "tags", "importance", "namespace", "note_name"} - {
         "namespace" if name == "user" else name for name in given
     }
     record = record.replace(**{name: getattr(target, name) for name in inherited})
@@ -175,7 +193,7 @@ def _check_target(record: Record, target: Entry) -> None:
 def _repeated(runtime: Runtime, found: _Comparison, repeat: Entry, *, may_affirm: bool, is_anchored: bool) -> Saved:
     if history.unapproved(repeat, repeat.events):
         return _saved("held", repeat).replace(reason=repeat.held)
-    if may_affirm and found.record.channel not in OUTSIDE:
+    if may_affirm and found.record.channel not in OUTSIDE and runtime.access.may_write(repeat.namespace):
         # Saying it again affirms it: after "30 s", "60 s", "30 s", the first is the latest word once more.
         is_overtaken = any(entry.affirmed > repeat.affirmed for entry in found.similar)
         if is_anchored and not set(found.record.anchors) <= set(repeat.anchors):

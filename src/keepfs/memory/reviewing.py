@@ -62,6 +62,8 @@ class Review(Part):
         runtime = self._runtime
         with runtime.writing():
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
+            for loser in losers:
+                runtime.access.check_write(loser.namespace)
             own = {name: getattr(winner, name) for name in Record._fields}
             own |= {"id": names.new_id(), "created": runtime.now(), "held": None, "session": None}
             own["supersedes"] = tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS]

@@ -10,18 +10,19 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from keepfs.errors import StorageError
+from keepfs.errors import RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.index.index import Index
-from keepfs.model import names
-from keepfs.model.filters import Scope
+from keepfs.model import limits, names
+from keepfs.model.access import POLICY, Access
+from keepfs.model.filters import Filters, Scope, to_scope
 from keepfs.model.record import Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
 from keepfs.store.config import Config
-from keepfs.store.store import Store, shown
+from keepfs.store.store import EVENTS, MEMORY, Store, shown
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
@@ -50,10 +51,12 @@ class Runtime:
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
     ) -> None:
+        names.folder_name(agent)  # refuses a name that is too long
         self.store = store
         self.agent = agent
         self.channel = channel
-        self.scope = Scope(private=names.private_namespace(agent))
+        self.access = Access(agent=agent)
+        self._policy: bytes | None = None
         self.warn = warn
         self.progress = progress
         self.config = Config(self.store, warn)
@@ -63,6 +66,35 @@ class Runtime:
         self.main = Lane(Index(self.store, warn, progress))
         self.slow = Lane(Index(self.store, warn, progress))
         """For reads that call a model, so that a write never waits for one."""
+
+    def reload(self) -> None:
+        """Follow the settings and the policy as their files have them now."""
+        self.config.reload()
+        try:
+            policy = self.store.read(POLICY, limits.POLICY_BYTES)
+        except StorageError as error:
+            raise RefusedError(f"{error} Everything is refused until that is fixed.", "policy") from None
+        if policy != self._policy:
+            from keepfs.store.policy import access_of
+
+            self.access, self._policy = access_of(self.agent, policy or b""), policy
+
+    @property
+    def scope(self) -> Scope:
+        """All that this agent may read."""
+        return Scope(access=self.access)
+
+    def scoped(self, filters: Filters, *, everywhere: bool = False) -> Scope:
+        scope = to_scope(self.access, filters, everywhere=everywhere)
+        if not scope.files:
+            return scope
+        from keepfs.code.paths import project_path
+
+        named = [project_path(file, self.store.code_root) for file in scope.files]
+        earlier = self.read(
+            lambda judge: [old for file in named for old in judge.drift.earlier_names(file)], depth=None
+        )
+        return scope.replace(files=(*named, *earlier))
 
     def now(self) -> datetime:
         moment = self._clock()
@@ -127,8 +159,12 @@ class Runtime:
         return [Problem(path=shown(name), message=why) for name, why in found if self.may_see(name)]
 
     def may_see(self, name: str) -> bool:
+        """Whether a file or folder of the store is one that this agent may know of."""
         top, _, rest = name.partition("/")[2].partition("/")
-        return self.scope.may_read(f"{top.lower()}/{rest}") or not rest
+        is_ruled = name.startswith((MEMORY, EVENTS)) and bool(rest)
+        return not is_ruled or self.access.may_read(
+            f"{top.lower()}/{rest}" if top.lower() in names.TOPS else f"shared/{top}/{rest}"
+        )
 
     def _report(self, problems: list[Problem]) -> None:
         new = [problem for problem in problems if problem not in self._warned]
@@ -156,7 +192,7 @@ class Runtime:
         """Call while `writing`. Unless the trail holds the only copy, failing here undoes nothing."""
         try:
             signed = [{"agent": self.agent, **line} for line in lines]
-            self._trail.append(signed, self.now(), private=names.is_private(namespace), sync=only_copy)
+            self._trail.append(signed, self.now(), private=names.is_local(namespace), sync=only_copy)
         except StorageError as error:
             if only_copy:
                 raise

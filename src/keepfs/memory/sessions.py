@@ -40,7 +40,8 @@ class Sessions(Part):
         name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
         task = " ".join(str(task).split())
-        sample = remembering.screened(runtime, {"text": line("task", task or "-"), "session": name, **given})
+        fields = {"text": line("task", task or "-"), "session": name, "namespace": names.PRIVATE, **given}
+        sample = remembering.screened(runtime, fields)
         workspace = Workspace(runtime.store, name)
         with runtime.writing():
             if earlier := workspace.load():

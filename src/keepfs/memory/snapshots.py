@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.gate.screening import screen
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
@@ -51,6 +51,7 @@ class Snapshots(Part):
     def restore(self, id: str) -> Restoration:
         """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
         runtime = self._runtime
+        self._check_may_change_all()
         store, snapshot = runtime.store, self._find(id)
         with runtime.writing():
             wanted = self._visible(archives.members(store, snapshot.id))  # all is checked before anything changes
@@ -74,6 +75,7 @@ class Snapshots(Part):
         return Restoration(snapshot=snapshot, backup=backup, changes=changes)
 
     def delete(self, id: str) -> Snapshot:
+        self._check_may_change_all()
         with self._runtime.writing():
             snapshot = self._find(id)
             self._unchecked.store.remove(archives.name_of(snapshot.id))
@@ -100,7 +102,22 @@ class Snapshots(Part):
         return found[0]
 
     def _visible(self, members: Iterable[Member]) -> _Files:
-        return {member.name: member for member in members if self._unchecked.may_see(member.name)}
+        runtime = self._unchecked
+        found = {member.name: member for member in members if runtime.may_see(member.name)}
+        if hidden := set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent))):
+            return {name: member for name, member in found.items() if _subject(member) not in hidden}
+        return found
+
+    def _check_may_change_all(self) -> None:
+        access = self._runtime.access
+        if (
+            access.read_only
+            or access.deny
+            or not all(any(r.pattern == "*" for r in rules) for rules in (access.read, access.write))
+        ):
+            raise RefusedError(
+                f"Refused: this changes the whole store, and the policy limits {access.agent}.", "policy"
+            )
 
 
 def _differences(before: _Files, after: _Files) -> Iterator[Difference]:
@@ -124,6 +141,15 @@ def _summary(member: Member) -> str:
         if member.name.startswith(MEMORY):
             return " ".join(formats.parse_memory(member.name, member.data, EPOCH).text[:_SUMMARY_CHARS].split())
     return ""
+
+
+def _subject(member: Member) -> str | None:
+    """The id of the memory that it is, or is about."""
+    with suppress(KeepfsError):
+        if member.name.startswith(EVENTS):
+            return formats.parse_event(member.data).memory
+        return formats.parse_memory(member.name, member.data, EPOCH).id
+    return None
 
 
 def _records_a_purge(member: Member) -> bool:

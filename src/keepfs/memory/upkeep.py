@@ -23,10 +23,10 @@ from keepfs.store import core, files, scaffold
 from keepfs.store.store import SCRATCH, shown
 
 
-def overview(runtime: Runtime) -> Overview:
+def overview(runtime: Runtime, scope: Scope) -> Overview:
     def survey(judge: Judge) -> Overview:
-        live = Counter({(namespace, kind): count for namespace, kind, count in judge.catalog.census(runtime.scope)})
-        retired = Counter((entry.namespace, entry.kind) for entry in judge.retired(runtime.scope))
+        live = Counter({(namespace, kind): count for namespace, kind, count in judge.catalog.census(scope)})
+        retired = Counter((entry.namespace, entry.kind) for entry in judge.retired(scope))
         kinds: Counter[str] = Counter()
         namespaces: Counter[str] = Counter()
         for (namespace, kind), count in (live - retired).items():
@@ -40,7 +40,7 @@ def overview(runtime: Runtime) -> Overview:
             mode=runtime.config.get("recall.mode"),
             memories=kinds.total(),
             retired=retired.total(),
-            attention=_attention(judge, runtime.scope),
+            attention=_attention(judge, scope),
             kinds=dict(kinds.most_common()),
             namespaces=dict(namespaces.most_common()),
             problems=tuple(runtime.problems(judge.catalog)),

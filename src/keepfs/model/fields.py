@@ -99,6 +99,13 @@ def identifier(name: str, value: object) -> str:
     return text
 
 
+def note_name(name: str, value: object) -> str:
+    text = line(name, value, limits.NOTE_NAME_CHARS)
+    if "/" in text or text in (".", "..") or text != value:
+        raise InvalidInputError(f"{name} must be a file's name, with no slash and no space at either end.")
+    return text
+
+
 def _position(name: str, value: object) -> int:
     if not (str(value).isdecimal() and len(str(value)) < 16):
         raise InvalidInputError(f"{name} must be a whole number.")
@@ -136,6 +143,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "ref": line,
     "thread": line,
     "position": _position,
+    "note_name": note_name,
     "session": lambda name, value: identifier(name, value).lower(),
     "held": line,
 }

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import names
+from keepfs.model.access import Access
 from keepfs.model.fields import line, one_of
 from keepfs.model.record import KINDS
 from keepfs.model.times import When, parse_time
@@ -20,6 +21,9 @@ class Filters(TypedDict, total=False):
     namespace: str | Sequence[str] | None
     author: str | Sequence[str] | None
     user: str | None
+    thread: str | None
+    file: str | None
+    """Only what is anchored to this file."""
     since: When | None
     until: When | None
 
@@ -27,32 +31,42 @@ class Filters(TypedDict, total=False):
 class Scope(Value):
     """Checked filters, together with what the reading agent may see."""
 
-    private: str
+    access: Access
+    without: tuple[str, ...] = ()
+    """Top folders to leave out."""
     kinds: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
     authors: tuple[str, ...] = ()
     user: str | None = None
+    thread: str | None = None
+    files: tuple[str, ...] = ()
     since: datetime | None = None
     until: datetime | None = None
 
-    def may_read(self, namespace: str) -> bool:
-        return not names.is_private(namespace) or names.is_within(namespace, self.private)
+    @property
+    def unfiltered(self) -> "Scope":
+        return Scope(access=self.access)
 
     @property
     def is_filtered(self) -> bool:
-        return self != Scope(private=self.private)
+        return self.replace(without=()) != self.unfiltered
 
 
-def to_scope(agent: str, filters: Filters) -> Scope:
+def to_scope(access: Access, filters: Filters, *, everywhere: bool = False) -> Scope:
+    """Other stores and messages are in it only if a namespace asks for them, or with `everywhere`."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     user, since, until = filters.get("user"), filters.get("since"), filters.get("until")
+    namespaces = tuple(names.parse_namespace(n, access.agent) for n in _values("namespace", filters.get("namespace")))
     return Scope(
-        private=names.private_namespace(agent),
+        access=access,
+        without=() if everywhere or namespaces else (names.STORES, names.MESSAGES),
+        thread=next(iter(_values("thread", filters.get("thread"))), None),
+        files=_values("file", filters.get("file")),
         kinds=tuple(one_of("kind", kind, KINDS) for kind in _values("kind", filters.get("kind"))),
         tags=tuple(tag.casefold() for tag in _values("tag", filters.get("tag"))),
-        namespaces=tuple(names.parse_namespace(n, agent) for n in _values("namespace", filters.get("namespace"))),
+        namespaces=namespaces,
         authors=_values("author", filters.get("author")),
         user=None if user is None else names.user_namespace(line("user", user)),
         since=None if since is None else parse_time("since", since),

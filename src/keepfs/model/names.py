@@ -8,7 +8,10 @@ import unicodedata
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 
-SHARED, USERS, PRIVATE = "shared", "users", "private"
+TOPS = SHARED, USERS, PRIVATE, STORES, MESSAGES = ("shared", "users", "private", "stores", "messages")
+DEFAULT_STORE = "default"
+EVERYONE = "@all"
+BROADCASTS = f"{MESSAGES}/{EVERYONE}"
 
 _ID_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 _ID_LENGTH = 12
@@ -54,6 +57,10 @@ def private_namespace(agent: str) -> str:
     return f"{PRIVATE}/{folder_name(agent)}"
 
 
+def inbox_namespace(agent: str) -> str:
+    return f"{MESSAGES}/{folder_name(agent)}"
+
+
 def parse_namespace(text: str, agent: str) -> str:
     """The full form of a namespace: `market` is `shared/market`, and `private` is this agent's own."""
     parts = unicodedata.normalize("NFC", text).strip().removeprefix("/memory/").removesuffix("/").split("/")
@@ -62,10 +69,12 @@ def parse_namespace(text: str, agent: str) -> str:
             f"{text[:60]!r} is not a namespace. Give up to {limits.NESTING} folder names, such as shared/billing, "
             f'each of 1 to {limits.NAME_BYTES} bytes, with no leading dot and none of \\ : * ? " < > |.'
         )
+    if (parts[0].lower(), *parts[1:2]) == (STORES, DEFAULT_STORE):  # the project's own memory
+        parts = parts[2:] if parts[2:3] == [USERS] else [SHARED, *parts[2:]]
     top = parts[0].lower()
     if top == PRIVATE and len(parts) == 1:
         return private_namespace(agent)
-    return "/".join([top, *parts[1:]] if top in (SHARED, USERS, PRIVATE) else [SHARED, *parts])
+    return "/".join([top, *parts[1:]] if top in TOPS else [SHARED, *parts])
 
 
 def is_within(namespace: str, parent: str) -> bool:
@@ -76,10 +85,17 @@ def is_private(namespace: str) -> bool:
     return is_within(namespace, PRIVATE)
 
 
+def is_local(namespace: str) -> bool:
+    """Private memories and messages are for one agent, and stay out of git."""
+    return namespace.partition("/")[0] in (PRIVATE, MESSAGES)
+
+
 def space_of(namespace: str) -> str:
-    """The part that says whose a memory is: `shared`, `users/<user>` or `private/<agent>`."""
+    """The part that says whose a memory is, such as `shared`, `users/<user>` or `stores/<store>/users/<user>`."""
     parts = namespace.split("/")
-    return "/".join(parts[:2]) if parts[0] in (USERS, PRIVATE) else SHARED
+    if parts[0] == SHARED:
+        return SHARED
+    return "/".join(parts[: 4 if parts[0] == STORES and parts[2:3] == [USERS] else 2])
 
 
 def _is_safe(char: str) -> bool:

@@ -53,12 +53,19 @@ class Record(Value):
     thread: str | None = None
     position: int | None = None
     """Orders the memories of a thread that have the same time."""
+    note_name: str | None = None
+    """The file name that it goes by in its namespace, if it is a version of a named note."""
     session: str | None = None
     """The session that wrote it."""
     held: str | None = None
     """Why the gate held it for review. It stays in the file after approval, which is an event."""
     extra: Mapping[str, Any] = MappingProxyType({})
     """Fields that keepfs does not know. They are kept and exported."""
+
+    @property
+    def note_path(self) -> str:
+        """Where `memory.notes` has it. A memory with no name goes by that of its file."""
+        return f"{self.namespace}/{self.note_name or self.path.rpartition('/')[2]}"
 
 
 class Event(Value):
@@ -80,5 +87,6 @@ FORGOTTEN, UNDONE, ARCHIVED, RESTORED = "forgotten", "undone", "archived", "rest
 APPROVED, REJECTED = "approved", "rejected"
 CONFLICTED, COMPATIBLE = "conflicted", "compatible"
 ALIASED, NAMED = "aliased", "named"
+RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
 PURGED = "purged"
 SUPERSEDED = "superseded"  # by a memory that was purged, and so can no longer say it itself

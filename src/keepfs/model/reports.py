@@ -1,12 +1,34 @@
-"""What upkeep, review, sessions, snapshots and the graph return. Apart from `results`, which every recall loads."""
+"""What the less common operations return. Apart from `results`, which every recall loads."""
 
 from __future__ import annotations
 
 from datetime import datetime
 from typing import Literal
 
+from keepfs.model.access import Permission
 from keepfs.model.results import Entry, Problem
 from keepfs.model.value import Value
+
+
+class Explanation(Value):
+    agent: str
+    namespace: str
+    read: Permission
+    write: Permission
+    max_memories: int | None
+    max_bytes: int | None
+
+
+class Message(Value):
+    id: str
+    text: str
+    sender: str
+    to: str
+    """An agent, or `@all`."""
+    priority: Literal["urgent", "normal", "low"]
+    sent: datetime
+    expires: datetime | None
+    is_read: bool
 
 
 class Proposal(Value):

@@ -19,6 +19,8 @@ from keepfs.text.passages import passages
 from keepfs.text.tokens import count_tokens
 
 SECTIONS = CORE, CONSTRAINTS, RELEVANT, RECENT = ("core", "constraints", "relevant", "recent")
+URGENT = "urgent messages"
+_MARK_READ = "keepfs inbox --mark-read"
 DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 
 # What each section may take of the room at first. What one leaves goes to the others.
@@ -52,10 +54,15 @@ class _Part:
         self.entries = entries
         self.total = total
         self.shown: dict[str, Entry] = {}
+        self.heading = f"## {name.capitalize()}" + f" (once read: `{_MARK_READ}`)" * (name == URGENT)
+
+    def block(self) -> str:
+        quotes = [quote(self.shown[entry.path]) for entry in self.entries if entry.path in self.shown]
+        return "\n".join([self.heading, *quotes]) if quotes else ""
 
 
 class Briefer:
-    def __init__(self, order: Order, judge: Judge, search: Callable[[Request], Search]) -> None:
+    def __init__(self, order: Order, judge: Judge, urgent: list[Entry], search: Callable[[Request], Search]) -> None:
         self._order = order
         self._judge = judge
         self._task = TASKS[order.task_type]
@@ -68,6 +75,7 @@ class Briefer:
         self._core = (
             [piece for line in wanted for piece in passages(line) or [""]] if any(map(_is_long, wanted)) else wanted
         )
+        self._urgent = _Part(URGENT, urgent, len(urgent))
         self._core_shown = 0
         self._placed: set[str] = set()
         self._packer = Packer(self._tokens, self._excerpter, 1 << 60 if order.budget else DEFAULT_BYTES)
@@ -77,7 +85,8 @@ class Briefer:
         is_roomy = self._tokens >= _SMALL_TOKENS
         title = f"# Memory of {printable(order.project[:80])}\n{_NOTICE}" if is_roomy else ""
         title = title if title and packer.spend(title) else ""
-        # The answer to the query comes before everything, the account of what is missing included.
+        self._fill(self._urgent, packer.tokens // 3 if is_roomy else packer.tokens // 2, _MOST_RECENT)
+        # The answer to the query comes before all the rest, the account of what is missing included.
         if order.query and (relevant := self._parts.get(RELEVANT)):
             self._fill(relevant, packer.tokens * 3 // 5 if is_roomy else packer.tokens, most=1)
         brief_footer = not is_roomy or not packer.spend(
@@ -190,7 +199,7 @@ class Briefer:
 
     def _fill(self, part: _Part, allowance: int, most: int) -> None:
         packer, misses = self._packer, 0
-        stop_at, heading = packer.tokens - allowance, f"\n## {part.name.title()}"
+        stop_at, heading = packer.tokens - allowance, f"\n{part.heading}"
         for entry in part.entries:
             if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= _MOST_MISSES:
                 return
@@ -210,12 +219,7 @@ class Briefer:
 
     def _blocks(self) -> list[str]:
         core = "\n".join([quoted(line) or ">" for line in self._core[: self._core_shown]])
-        blocks = [core and f"## Core\n{core}"]
-        for part in self._parts.values():
-            if part.shown:
-                quotes = [quote(part.shown[entry.path]) for entry in part.entries if entry.path in part.shown]
-                blocks.append("\n".join([f"## {part.name.title()}", *quotes]))
-        return blocks
+        return [self._urgent.block(), core and f"## Core\n{core}", *(part.block() for part in self._parts.values())]
 
     def _sections(self, *, worst_case: bool) -> tuple[Section, ...]:
         """With `worst_case`, as long as their account could get, to set room aside for it."""
@@ -226,6 +230,11 @@ class Briefer:
             return Section(name=name, ids=ids, omitted=omitted, expand=command if omitted else None)
 
         sections = [section(CORE, (), len(self._core), self._core_shown, self._core_shown)] if self._core else []
+        if urgent := self._urgent.entries:
+            ids, omitted = tuple(e.id for e in self._urgent.shown.values()), len(urgent) - len(self._urgent.shown)
+            sections.insert(
+                0, Section(name=URGENT, ids=ids, omitted=omitted, expand="keepfs inbox" if omitted else None)
+            )
         for part in self._parts.values():
             placed = [entry.path in self._placed for entry in part.entries]
             ids = tuple(entry.id for entry in part.entries if entry.path in part.shown)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from keepfs.model import names
 from keepfs.model.record import OUTSIDE
 from keepfs.model.results import Entry
+
+if TYPE_CHECKING:
+    from keepfs.model.reports import Message
 
 _BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
@@ -44,3 +49,14 @@ def origin(entry: Entry) -> str:
 def quote(entry: Entry) -> str:
     lines = [f"- [{entry.id}] {origin(entry)}", *[f"  ! {printable(banner)}" for banner in entry.banners]]
     return "\n".join([*lines, quoted(entry.text, "  ")])
+
+
+def quote_inbox(messages: Sequence[Message]) -> str:
+    lines = []
+    for heading, is_read in (("Unread", False), ("Read", True)):
+        group = [message for message in messages if message.is_read == is_read]
+        lines += [f"## {heading} ({len(group)})"] * bool(group)
+        for message in group:
+            about = f"- {message.priority}, from {message.sender} to {message.to}, {message.sent:%Y-%m-%d %H:%M} UTC"
+            lines += [printable(about), quoted(message.text, "  ")]
+    return "\n".join(lines) or "No messages."

@@ -97,7 +97,7 @@ class Search:
         catalog, asked, pairs = self._catalog, self._query.words.keys(), []
         for event in catalog.aliases():
             if any(is_named(name, asked, catalog.analyzer) for name in event.names):
-                rows = catalog.in_scope(Scope(private=self._request.scope.private), catalog.with_id(event.memory))
+                rows = catalog.in_scope(self._request.scope.unfiltered, catalog.with_id(event.memory))
                 pairs += [event.names for _ in self._judge.admitted(rows.items(), "live")]
         return pairs
 

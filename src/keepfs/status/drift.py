@@ -34,6 +34,11 @@ class Drift:
         now = self.current_hash(anchor.file, anchor.symbol)
         return anchor, GONE if now is None else None if anchor.hash in (None, now) else CHANGED
 
+    def earlier_names(self, file: str) -> list[str]:
+        """What it is known to have been called."""
+        paths, prefix = self._cache.earlier_paths(file), f"{self._root}/"
+        return [old for path in paths if path.startswith(prefix) and not self._stat(old := path.removeprefix(prefix))]
+
     def current_hash(self, file: str, symbol: str | None) -> str | None:
         if not (info := self._stat(file)):
             return None

@@ -14,7 +14,7 @@ from keepfs.model.times import EPOCH
 from keepfs.store import archives, files, formats
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
-from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, SCRATCH, Store
+from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, Store
 from keepfs.store.workspaces import SESSIONS
 from keepfs.text.needles import Needles
 
@@ -38,7 +38,7 @@ class Eraser:
         self._without_quotes = without_quotes
 
     def audit_trail(self) -> bool:
-        names = [*self._store.walk(AUDIT), *self._store.walk(f"{LOCAL}/{AUDIT}")]
+        names = [*self._store.walk(AUDIT), *self._store.walk(f"{LOCAL}/{AUDIT}"), *self._store.walk(RECEIPTS)]
         return self._rewrite(names, lambda _, text: "\n".join(map(self._from_json, text.split("\n"))))
 
     def sessions(self) -> bool:

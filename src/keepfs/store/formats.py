@@ -54,10 +54,10 @@ def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
 
 
 def namespace_of(name: str) -> str:
-    """A file's folder is its namespace. One dropped outside the three top folders counts as shared."""
+    """A file's folder is its namespace. One dropped outside the top folders counts as shared."""
     folder = name.rpartition("/")[0].partition("/")[2]
     top, slash, rest = folder.partition("/")
-    if top.lower() in (names.SHARED, names.USERS, names.PRIVATE):
+    if top.lower() in names.TOPS:
         return top.lower() + slash + rest
     return f"{names.SHARED}/{folder}".rstrip("/")
 

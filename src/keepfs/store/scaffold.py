@@ -19,7 +19,7 @@ what the project is, and the few rules that always hold.
 """
 
 GIT_FILES = {
-    ".gitignore": "# These never leave this machine.\n/local/\n/memory/private/\n/events/private/\n.*.tmp\n",
+    ".gitignore": "# These never leave this machine.\n/local/\n/*/private/\n/*/messages/\n.*.tmp\n",
     ".gitattributes": "# Audit lines are only ever added, so both sides of a merge are right.\n*.jsonl merge=union\n",
 }
 

@@ -14,7 +14,7 @@ from keepfs.store.lock import locked
 
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
-SCRATCH = f"{LOCAL}/tmp"
+SCRATCH, RECEIPTS = f"{LOCAL}/tmp", f"{LOCAL}/receipts"
 
 _FILES_WORTH_ONE_SYNC = 32
 

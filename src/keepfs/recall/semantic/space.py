@@ -76,7 +76,7 @@ class Space:
         for start in range(0, len(changed), _LOADED_AT_ONCE):
             batch = changed[start : start + _LOADED_AT_ONCE]
             # Only what this agent may recall ever goes to a model, which may be on another host.
-            readable = judge.catalog.in_scope(Scope(private=scope.private), batch.tolist())
+            readable = judge.catalog.in_scope(scope.unfiltered, batch.tolist())
             unreadable = batch[~np.isin(batch, list(readable))]
             self._content[unreadable] = content[unreadable]
             keys = judge.catalog.fingerprints(judge.admitted(readable.items(), "history"))

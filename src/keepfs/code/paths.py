@@ -1,0 +1,53 @@
+"""Keep an anchor inside its project."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from contextlib import suppress
+
+from keepfs.errors import InvalidInputError
+
+# `git~1` and `keepfs~1` are their short names on Windows.
+PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})
+
+
+def project_path(file: str, root: str) -> str:
+    """Read from the project's root, or if only that finds it, from the current folder."""
+    file = file.replace("\\", "/")
+    readings = [os.path.join(root, file)]
+    with suppress(OSError):  # the current folder may be gone
+        readings.append(os.path.abspath(file))
+    inside = []
+    for path in readings:
+        folder, name = os.path.split(path)
+        with suppress(ValueError):  # another drive
+            relative = os.path.relpath(os.path.join(os.path.realpath(folder), name), root).replace(os.sep, "/")
+            if real := resolve_inside(root, relative):
+                inside.append((not os.path.exists(real), relative))
+    if not inside or (inside[0][0] and len(inside) == 1 and file.startswith("../")):
+        raise InvalidInputError(f"{file} is outside the project, or in .git or .keepfs. Give a file in {root}.")
+    return min(inside, key=lambda reading: reading[0])[1]
+
+
+def resolve_inside(root: str, file: str) -> str | None:
+    """The real path of a project-relative file, which need not exist. None if anchors may not point there."""
+    has_drive = file[1:2] == ":" or (os.name == "nt" and ":" in file)
+    if has_drive or file.startswith("/") or "\\" in file or "\0" in file:
+        return None
+    if not _is_allowed(posixpath.normpath(file).split("/")):
+        return None
+    try:
+        top = os.path.realpath(root)
+        real = os.path.realpath(os.path.join(top, file))
+        # After a loop of links, `realpath` leaves the rest of the path unresolved.
+        is_resolved = os.path.realpath(real) == real and not os.path.islink(real)
+        return real if is_resolved and _is_allowed(os.path.relpath(real, top).split(os.sep)) else None
+    except (OSError, ValueError):
+        return None
+
+
+def _is_allowed(steps: list[str]) -> bool:
+    # Some file systems ignore case and trailing dots.
+    is_private = any(step.lower().rstrip(". ") in PRIVATE_FOLDERS for step in steps)
+    return steps[0] not in (".", "..") and not is_private

@@ -1,0 +1,63 @@
+"""A scope as an SQL condition on `memories`, so that permissions and filters apply before any cut."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from keepfs.model import names
+from keepfs.model.access import EVERYTHING, Access
+from keepfs.model.filters import Scope
+from keepfs.model.times import to_micros
+
+LISTED = "(SELECT value FROM json_each(?))"
+Condition = tuple[str, list[Any]]
+
+
+def where(scope: Scope, hidden: list[str]) -> Condition:
+    """`hidden` are the ids that their authors keep from this agent."""
+    clauses = [_readable(scope.access), *((f"namespace NOT GLOB '{top}*'", []) for top in scope.without)]
+    if hidden:
+        clauses.append((f"id NOT IN {LISTED}", [json.dumps(hidden)]))
+    if scope.kinds:
+        clauses.append((f"kind IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
+    if scope.authors:
+        clauses.append((f"author IN {LISTED}", [json.dumps(scope.authors)]))
+    if scope.namespaces:
+        clauses.append(_joined("OR", map(_within, scope.namespaces)))
+    if scope.files:
+        clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {LISTED})", [json.dumps(scope.files)]))
+    if scope.user:
+        clauses.append(_within(scope.user))
+    if scope.thread:
+        clauses.append(("thread = ?", [scope.thread]))
+    if scope.since:
+        clauses.append(("created >= ?", [to_micros(scope.since)]))
+    if scope.until:
+        clauses.append(("created <= ?", [to_micros(scope.until)]))
+    clauses += [("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [t]) for t in scope.tags]
+    return _joined("AND", clauses)
+
+
+def _readable(access: Access) -> Condition:
+    """The same answer as `Access.may_read`."""
+    ruled: list[Condition] = [(f"namespace NOT GLOB '{top}*'", []) for top in (names.PRIVATE, names.MESSAGES)]
+    if access.read != EVERYTHING:
+        ruled.append((_matching("namespace"), [json.dumps([rule.glob for rule in access.read])]))
+    if access.deny:
+        ruled.append((f"NOT {_matching('lower(namespace)')}", [json.dumps([rule.glob for rule in access.deny])]))
+    return _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
+
+
+def _matching(column: str) -> str:
+    return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
+
+
+def _within(namespace: str) -> Condition:
+    return "(namespace = ? OR namespace BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
+
+
+def _joined(word: str, clauses: Iterable[Condition]) -> Condition:
+    sql, values = zip(*clauses, strict=True)
+    return f"({f' {word} '.join(sql)})", [value for group in values for value in group]

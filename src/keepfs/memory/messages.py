@@ -1,0 +1,79 @@
+"""`memory.messages`: signals between agents. Each is an episode in the recipient's folder, out of recall."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.fields import line, one_of
+from keepfs.model.record import EPISODE
+from keepfs.model.reports import Message
+from keepfs.model.results import Entry, Saved
+from keepfs.model.times import When, parse_time
+from keepfs.status.judge import Judge
+from keepfs.store.marks import Mark
+
+IMPORTANCE: dict[Any, float] = {"urgent": 1.0, "normal": 0.5, "low": 0.1}
+_INBOX = ":inbox"
+
+
+class Messages(Part):
+    def tell(self, to: str, text: str, *, priority: str = "normal", expires: When | None = None) -> Saved:
+        """Send to one agent, or to `@all`. Until it is read, an urgent one heads the recipient's briefings."""
+        from keepfs.memory.remembering import remember
+
+        runtime = self._runtime
+        fields: dict[str, Any] = {"text": text, "kind": EPISODE}
+        fields["namespace"] = names.inbox_namespace(line("The recipient", to, limits.LABEL_CHARS))
+        fields["importance"] = IMPORTANCE[one_of("priority", priority, tuple(IMPORTANCE))]
+        if expires is not None:
+            fields["valid_until"] = parse_time("expires", expires, end_of_day=True)
+            if fields["valid_until"] <= runtime.now():
+                raise InvalidInputError("The message would have expired already. Give a later time.")
+        return remember(runtime, fields, durable=True)
+
+    def inbox(self, *, mark_read: bool = False) -> list[Message]:
+        """The unread first, by priority and then newest first. Each reader has a marker of its own."""
+        runtime = self._runtime
+        mark = Mark(runtime.store, runtime.agent, _INBOX)
+        entries, seen = runtime.read(lambda judge: _received(runtime, judge)), mark.read()
+        if mark_read and not seen.issuperset(ids := {entry.id for entry in entries}):
+            mark.write(ids)
+        messages = [_message(runtime, entry, entry.id in seen) for entry in entries]
+        return sorted(messages, key=lambda message: (message.is_read, -IMPORTANCE[message.priority]))
+
+
+def urgent(runtime: Runtime, judge: Judge) -> list[Entry]:
+    """Those that are unread."""
+    found = [entry for entry in _received(runtime, judge) if _priority(entry) == "urgent"]
+    seen = Mark(runtime.store, runtime.agent, _INBOX).read() if found else set()
+    return [entry for entry in found if entry.id not in seen]
+
+
+def _received(runtime: Runtime, judge: Judge) -> list[Entry]:
+    docs = [
+        doc for box in (names.inbox_namespace(runtime.agent), names.BROADCASTS) for doc in judge.catalog.in_folder(box)
+    ]
+    entries = judge.entries(judge.admitted(judge.catalog.in_scope(runtime.scope, docs).items(), "live")).values()
+    others = (entry for entry in entries if (entry.namespace, entry.author) != (names.BROADCASTS, runtime.agent))
+    return sorted(others, key=lambda entry: entry.created, reverse=True)
+
+
+def _priority(entry: Entry) -> Any:
+    return min(IMPORTANCE, key=lambda priority: abs(IMPORTANCE[priority] - entry.importance))
+
+
+def _message(runtime: Runtime, entry: Entry, is_read: bool) -> Message:
+    return Message(
+        id=entry.id,
+        text=entry.text,
+        sender=entry.author or "",
+        to=names.EVERYONE if entry.namespace == names.BROADCASTS else runtime.agent,
+        priority=_priority(entry),
+        sent=entry.created,
+        expires=entry.valid_until,
+        is_read=is_read,
+    )

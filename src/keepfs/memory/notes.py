@@ -1,0 +1,193 @@
+"""`memory.notes`: memories that go by a path, such as `shared/market/btc.md`.
+
+A note is a chain of memories. A write supersedes the same author's version, and other authors' stay beside it.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from keepfs.errors import ConflictError, NotFoundError, RefusedError
+from keepfs.gate import holding
+from keepfs.gate.screening import screen
+from keepfs.memory import changes, remembering
+from keepfs.memory.lookup import readable
+from keepfs.memory.parts import Part
+from keepfs.model import limits, names
+from keepfs.model.fields import labels, note_name
+from keepfs.model.record import FORGOTTEN, RESTRICTED, Record
+from keepfs.model.results import Entry, Saved
+from keepfs.model.times import When
+from keepfs.status.judge import Judge, View
+from keepfs.store.marks import Mark
+
+_KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
+
+
+class Details(TypedDict, total=False):
+    """What is left out stays as the author's last version had it. None clears it."""
+
+    kind: str | None
+    tags: str | Sequence[str] | None
+    importance: float | None
+    valid_until: When | None
+    source: str | None
+    extra: Mapping[str, Any] | None
+    channel: str | None
+
+
+class Notes(Part):
+    """Every memory has a path here. One that was not written as a note goes by the name of its file."""
+
+    def read(self, path: str) -> builtins.list[Entry]:
+        """Each author's live version, oldest first. Empty if there is no such note."""
+        return self._versions(*self._split(path), "live")
+
+    def history(self, path: str) -> builtins.list[Entry]:
+        """Every version, oldest first, those under its earlier names included."""
+        runtime, versions = self._runtime, self._versions(*self._split(path), "history")
+
+        def families(judge: Judge) -> builtins.list[Entry]:
+            family: dict[str, Record] = {}
+            for version in reversed(versions):
+                if version.path not in family:
+                    family |= {record.path: record for record in judge.lineage.chain(version)}
+            return readable(judge, runtime.scope, sorted(family.values(), key=lambda record: record.created))
+
+        return [e for e in runtime.read(families, depth=None) if e.status.lifecycle in ("active", "unverified")]
+
+    def list(self, folder: str) -> builtins.list[Entry]:
+        """The live versions directly in a folder, oldest first. `note_path` tells the notes apart."""
+        return self._versions(names.parse_namespace(folder, self._unchecked.agent), None, "live")
+
+    def write(self, path: str, text: str, *, replace_others: bool = False, **details: Unpack[Details]) -> Saved:
+        """Add a version. It meets the gate, except that a note is never transient and only repeats itself.
+
+        With `replace_others` it supersedes every author's version, as a key-value store would.
+        """
+        if unknown := details.keys() - Details.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        runtime, (namespace, name) = self._runtime, self._split(path)
+        with runtime.writing():
+            versions = self._versions(namespace, name, "live", quick=True)
+            replaced = [version for version in versions if replace_others or self._is_own(version)]
+            kept = {key: getattr(replaced[-1], key) for key in _KEPT} if replaced else {}
+            given = {key: dict(v) if isinstance(v, Mapping) else v for key, v in {**kept, **details}.items()}
+            fields = {"text": text, "namespace": namespace, "note_name": name}
+            record = remembering.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
+            if len(replaced) == 1 and all(
+                getattr(record, key) == getattr(replaced[0], key) for key in ("text", *_KEPT)
+            ):
+                return Saved(outcome="duplicate", id=replaced[0].id, path=replaced[0].path)
+            record = remembering.completed(
+                runtime, record
+            ).replace(
+                valid_until=record.valid_until,  # a file does not vanish for a date in its text
+                supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
+                held=holding.by_itself(record) or holding.against(record, replaced, versions),
+            )
+            return remembering.store(runtime, record, self._readers(versions))
+
+    def append(self, path: str, text: str) -> Saved:
+        """Add lines to this agent's version, or start one."""
+        with self._runtime.writing():
+            own = [version.text for version in self.read(path) if self._is_own(version)]
+            return self.write(path, "\n".join([*own[-1:], text]))
+
+    def annotate(self, path: str, **details: Unpack[Details]) -> Saved:
+        """Add a version of this agent's with the same text and other details."""
+        with self._runtime.writing():
+            return self.write(path, self._own(path).text, **details)
+
+    def delete(self, path: str) -> builtins.list[Entry]:
+        """Forget every live version. `restore` undoes it."""
+        runtime = self._runtime
+        with runtime.writing():
+            versions = self._existing(path)
+            changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
+            return changes.afresh(runtime, versions)
+
+    def move(self, path: str, to: str) -> builtins.list[Entry]:
+        """Give every live version a new path. There, each supersedes its own author's version."""
+        runtime, (namespace, name) = self._runtime, self._split(to)
+        screen({"namespace": namespace, "note_name": name}, "allow")
+        with runtime.writing():
+            versions, there = self._existing(path), self._versions(namespace, name, "live")
+            if versions == there:
+                return there
+            for folder in (versions[0].namespace, namespace):
+                runtime.access.check_write(folder)
+            runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth=None)
+            is_same_space = names.space_of(namespace) == names.space_of(versions[0].namespace)
+            for version in versions:
+                old = [version] * is_same_space + [other for other in there if other.author == version.author]
+                moved: dict[str, Any] = {key: getattr(version, key) for key in Record._fields} | {
+                    "id": names.new_id(), "created": runtime.now(), "namespace": namespace, "note_name": name,
+                    "supersedes": tuple(entry.id for entry in old), "held": None, "session": None,
+                }  # fmt: skip
+                remembering.store(runtime, Record(**moved), self._readers([version]))
+            if not is_same_space:  # a correction cannot reach across spaces
+                changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
+            return self.read(to)
+
+    def readers(self, path: str) -> tuple[str, ...]:
+        """The only agents that may read it. Empty if it is open to all who may read its folder."""
+        return self._readers(self._existing(path))
+
+    def share(self, path: str, agents: str | Sequence[str]) -> None:
+        """Keep this agent's versions, past and future, from all but `agents`. With none, open them again."""
+        runtime = self._runtime
+        readers = labels("agents", screen({"tags": agents}, "allow")["tags"])
+        with runtime.writing():
+            own = self._own(path)
+            if readers and names.is_private(own.namespace):
+                raise RefusedError("Refused: a private note cannot be shared. Move it to shared first.", "policy")
+            if self._readers([own]) and self.history(path)[0].author != runtime.agent:
+                raise RefusedError("Refused: only the note's first author says who may read it.", "policy")
+            event = {"action": RESTRICTED, "names": labels("agents", (runtime.agent, *readers)) if readers else ()}
+            changes.append(runtime, [(version, event) for version in self.history(path) if self._is_own(version)])
+
+    def unseen(self, path: str, *, mark: bool = True) -> builtins.list[Entry]:
+        """The versions that are new to this agent, oldest first. With `mark` they are new no longer."""
+        runtime, versions = self._runtime, self.history(path)
+        marker = Mark(runtime.store, runtime.agent, "/".join(self._split(path)))
+        seen = marker.read()
+        new = [version for version in versions if version.id not in seen]
+        if mark and new:
+            marker.write({version.id for version in versions})
+        return new
+
+    def _split(self, path: str) -> tuple[str, str]:
+        folder, _, name = str(path).removeprefix("/memory/").rpartition("/")
+        return names.parse_namespace(folder or names.SHARED, self._unchecked.agent), note_name("A note's name", name)
+
+    def _versions(self, namespace: str, name: str | None, view: View, *, quick: bool = False) -> builtins.list[Entry]:
+        runtime = self._runtime
+
+        def find(judge: Judge) -> builtins.list[Entry]:
+            rows = judge.catalog.in_scope(runtime.scope, judge.catalog.in_folder(namespace, name))
+            return sorted(judge.entries(judge.admitted(rows.items(), view)).values(), key=lambda e: (e.created, e.id))
+
+        return runtime.read(find, depth="folders" if quick else "files", used=lambda found: [e.path for e in found])
+
+    def _existing(self, path: str) -> builtins.list[Entry]:
+        if not (versions := self.read(path)):
+            raise NotFoundError(f"There is no note {limits.echo(path)}. List its folder to see what is there.")
+        return versions
+
+    def _own(self, path: str) -> Entry:
+        if not (own := [version for version in self._existing(path) if self._is_own(version)]):
+            raise RefusedError("Refused: the note has no version of yours. Write one first.", "policy")
+        if own[1:] and own[-1].conflicts_with:
+            raise ConflictError("Your versions of the note conflict. Write the text that holds first.")
+        return own[-1]
+
+    def _is_own(self, version: Entry) -> bool:
+        """A bare file has no author, and so is anybody's."""
+        return version.author in (None, self._unchecked.agent)
+
+    def _readers(self, versions: Sequence[Entry]) -> tuple[str, ...]:
+        restrictions = self._unchecked.read(lambda judge: judge.catalog.restrictions(), depth=None) if versions else {}
+        return next((restrictions[version.id] for version in versions if version.id in restrictions), ())

@@ -1,0 +1,59 @@
+"""Notice what any process changes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+
+from keepfs.memory.runtime import Runtime
+from keepfs.model.access import POLICY
+from keepfs.model.filters import Filters, Scope
+from keepfs.model.results import Entry
+from keepfs.status.judge import Judge
+from keepfs.store import files
+from keepfs.store.config import CONFIG
+from keepfs.store.core import CORE
+
+
+def revision(runtime: Runtime) -> int:
+    paths = (runtime.store.path(name) for name in (CORE, CONFIG, POLICY))
+    stamps = tuple(files.stamp(os.lstat(path)) if os.path.lexists(path) else 0 for path in paths)
+    return hash((runtime.read(lambda judge: judge.catalog.revision()), stamps))
+
+
+class Watcher:
+    """What is there when it is made is never reported."""
+
+    def __init__(self, runtime: Runtime, filters: Filters) -> None:
+        self._runtime = runtime
+        self._filters = filters
+        self._revision = revision(runtime)
+        scope = runtime.scoped(filters)
+        self._known = set(runtime.read(lambda judge: _live(judge, scope), depth=None))
+
+    def news(self) -> list[Entry]:
+        runtime = self._runtime
+        runtime.reload()
+        if (now := revision(runtime)) == self._revision:
+            return []
+        scope = runtime.scoped(self._filters)
+
+        def compare(judge: Judge) -> tuple[set[tuple[str, int]], list[Entry]]:
+            live = _live(judge, scope)
+            return set(live), list(judge.entries(doc for key, doc in live.items() if key not in self._known).values())
+
+        self._revision, (self._known, entries) = now, runtime.read(compare, depth=None)
+        return entries
+
+    def follow(self, interval: float) -> Iterator[Entry]:
+        while True:
+            yield from self.news()
+            time.sleep(interval)
+
+
+def _live(judge: Judge, scope: Scope) -> dict[tuple[str, int], int]:
+    """Docs by id and content."""
+    docs = list(judge.admitted(judge.catalog.select(scope, "oldest"), "live"))
+    contents = judge.catalog.fingerprints(docs)
+    return {(memory_id, contents[doc]): doc for memory_id, doc in zip(judge.catalog.ids(docs), docs, strict=True)}

@@ -1,0 +1,97 @@
+"""What one agent may read and write. Rules name folders: each covers a namespace and all that is inside it."""
+
+from __future__ import annotations
+
+from keepfs.errors import RefusedError
+from keepfs.model import names
+from keepfs.model.value import Value
+
+POLICY = "policy.toml"
+
+
+class Rule(Value):
+    pattern: str
+    """A folder, in which `*` stands for any characters, slashes included."""
+    origin: str
+
+    @property
+    def glob(self) -> str:
+        """For a namespace with a slash added. SQLite's GLOB and `fnmatch` read it alike."""
+        return self.pattern.replace("[", "[[]") + "/*"
+
+    def covers(self, namespace: str) -> bool:
+        if self.pattern == "*":
+            return True
+        from fnmatch import fnmatchcase
+
+        return fnmatchcase(f"{namespace}/", self.glob)
+
+
+class Permission(Value):
+    allowed: bool
+    reason: str
+
+
+EVERYTHING = (Rule(pattern="*", origin="the default"),)
+_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
+
+
+def ascii_lower(text: str) -> str:
+    """As SQLite lowers. A denial ignores case, since some file systems do."""
+    return text.translate(_LOWER)
+
+
+class Access(Value):
+    agent: str
+    read: tuple[Rule, ...] = EVERYTHING
+    write: tuple[Rule, ...] = EVERYTHING
+    deny: tuple[Rule, ...] = ()
+    read_only: str | None = None
+    """What made it so."""
+    max_memories: int | None = None
+    max_bytes: int | None = None
+
+    @property
+    def own(self) -> tuple[str, str, str]:
+        """What it reads whatever the rules say: its private folder, its inbox, and broadcasts."""
+        return names.private_namespace(self.agent), names.inbox_namespace(self.agent), names.BROADCASTS
+
+    def to_read(self, namespace: str) -> Permission:
+        if names.is_local(namespace):
+            is_own = any(names.is_within(namespace, own) for own in self.own)
+            return Permission(allowed=is_own, reason="it is this agent's own" if is_own else "it is another agent's")
+        return self._denial(namespace) or _granted("read", self.read, namespace)
+
+    def to_write(self, namespace: str) -> Permission:
+        if self.read_only:
+            return Permission(allowed=False, reason=f"{self.read_only} is read-only")
+        if names.is_private(namespace):
+            return self.to_read(namespace)
+        if names.is_local(namespace):
+            return self._denial(namespace) or Permission(allowed=True, reason="any agent may send a message")
+        return self._denial(namespace) or _granted("write", self.write, namespace)
+
+    def may_read(self, namespace: str) -> bool:
+        return self.to_read(namespace).allowed
+
+    def may_write(self, namespace: str) -> bool:
+        return self.to_write(namespace).allowed
+
+    def check_write(self, namespace: str) -> None:
+        if not (permission := self.to_write(namespace)).allowed:
+            is_ruled = self.read_only or not names.is_private(namespace)
+            fix = f"Write elsewhere, or change .keepfs/{POLICY}" if is_ruled else "Use `private`, your own, or `shared`"
+            raise RefusedError(
+                f"Refused: {self.agent} may not write to {namespace}, as {permission.reason}. {fix}.", "policy"
+            )
+
+    def _denial(self, namespace: str) -> Permission | None:
+        rule = next((rule for rule in self.deny if rule.covers(ascii_lower(namespace))), None)
+        return Permission(allowed=False, reason=f'{rule.origin} denies "{rule.pattern}"') if rule else None
+
+
+def _granted(verb: str, rules: tuple[Rule, ...], namespace: str) -> Permission:
+    if rule := next((rule for rule in rules if rule.covers(namespace)), None):
+        return Permission(allowed=True, reason=f'{rule.origin} lets it {verb} "{rule.pattern}"')
+    granted = ", ".join(f'"{rule.pattern}"' for rule in rules[:10]) or "its private folder"
+    return Permission(allowed=False, reason=f"the policy lets it {verb} only {granted}")
