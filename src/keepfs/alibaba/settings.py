@@ -1,0 +1,92 @@
+"""The endpoint, workspace and key: from flags, then the environment, then a `.env` file."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from argparse import Namespace
+from dataclasses import dataclass, field
+
+from dotenv import dotenv_values
+
+from keepfs.alibaba.endpoint import DEFAULT_ENDPOINT, Endpoint, parse_endpoint
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.store.files import decode
+
+_VARIABLES = {
+    "access_key_id": "ALIBABA_CLOUD_ACCESS_KEY_ID",
+    "access_key_secret": "ALIBABA_CLOUD_ACCESS_KEY_SECRET",
+    "workspace": "CMS_WORKSPACE",
+    "endpoint": "CMS_ENDPOINT",
+}
+_KEY = ("access_key_id", "access_key_secret")
+_ENV_FILE = ".env"
+_ENV_FILE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    endpoint: Endpoint
+    workspace: str
+    access_key_id: str = field(repr=False)
+    access_key_secret: str = field(repr=False)
+
+
+def read_settings(options: Namespace) -> Settings:
+    """Touches no network, and leaves the environment as it is."""
+    given = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable, "").strip())}
+    given |= _from_flags(options)
+    found_here = options.env is None
+    in_file = {} if found_here and given.keys() == _VARIABLES.keys() else _from_file(options.env)
+    values = {"endpoint": DEFAULT_ENDPOINT, **in_file, **given}
+    if missing := [name for name in _VARIABLES if name not in values]:
+        raise InvalidInputError(
+            f"--backend agentloop needs {', '.join(_VARIABLES[name] for name in missing)}. Set each in the "
+            f"environment or in a {_ENV_FILE} file, or give {', '.join(map(_flag, missing))}."
+        )
+    for name in _KEY:
+        if not re.fullmatch(r"[!-~]+", values[name]):
+            raise InvalidInputError(f"{_VARIABLES[name]} ({_flag(name)}) holds more than a key. Give the key alone.")
+    endpoint = parse_endpoint(values.pop("endpoint"))
+    # The file may have come with a clone, and a signed request can be passed on to the real service.
+    steers_own_key = found_here and "endpoint" not in given and any(name in given for name in _KEY)
+    if steers_own_key and not (endpoint.is_official or endpoint.is_loopback):
+        raise InvalidInputError(
+            f"The {_ENV_FILE} file in this folder names the endpoint {endpoint.address}, which is not Alibaba "
+            f"Cloud's, for a key that was set elsewhere. Nothing was sent. If you trust the file, "
+            f"add `-e {_ENV_FILE}`; if not, give --endpoint."
+        )
+    return Settings(endpoint=endpoint, **values)
+
+
+def _from_flags(options: Namespace) -> dict[str, str]:
+    flags = {name: value.strip() for name in (*_VARIABLES, "project") if (value := getattr(options, name)) is not None}
+    for name, value in flags.items():
+        if not value:  # as from an unset shell variable: falling back could reach the wrong account
+            raise InvalidInputError(f"{_flag(name)} is empty. Give a value, or leave it out.")
+    if (project := flags.pop("project", None)) and flags.setdefault("workspace", project) != project:
+        raise InvalidInputError("--project is another name for --workspace, and they differ. Give one of them.")
+    return flags
+
+
+def _from_file(path: str | None) -> dict[str, str]:
+    if path is None and not os.path.isfile(_ENV_FILE):  # often a virtualenv
+        return {}
+    shown = _ENV_FILE if path is None else "given to --env"
+    try:
+        with open(_ENV_FILE if path is None else path, "rb") as file:
+            text = decode(file.read(2 * _ENV_FILE_BYTES + 4))
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read the file {shown}: {error.strerror}. Check its path and mode.") from None
+    except InvalidInputError:
+        raise InvalidInputError(f"The file {shown} is not text. Save it as UTF-8.") from None
+    limits.check_size(f"The file {shown}", text, _ENV_FILE_BYTES, "Give a file of NAME=value lines.")
+    # With interpolation, the file could copy any variable of this process into a request.
+    values = dotenv_values(stream=io.StringIO(text), interpolate=False)
+    return {name: value for name, variable in _VARIABLES.items() if (value := (values.get(variable) or "").strip())}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
