@@ -111,9 +111,9 @@ def test_a_memory_deleted_by_hand_is_purged_from_snapshots(memory, root, home):
 
 
 def test_text_with_no_id_is_purged_from_the_audit_trail(memory, root):
-    for text in ("I am rerunning the tests of Zebulon Marchbanks now.", "I am rerunning the tests now."):
+    for text in ("I am rerunning the Marchbanks tests now.", "I am rerunning the tests now."):
         assert memory.remember(text).outcome == "transient"
-    assert memory.purge(text="zebulon  marchbanks").clean
+    assert memory.purge(text="the  marchbanks").clean
     assert traces(root) == []
     assert files_holding("rerunning", root)
     with pytest.raises(InvalidInputError):

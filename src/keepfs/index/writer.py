@@ -119,7 +119,7 @@ class Writer:
                 thread=zlib.crc32(f"{record.namespace}\n{record.thread}".encode()) >> 1 | 1 if record.thread else 0,
                 speaker=speaker,
                 day=record.created.toordinal(),
-                traits=traits_of(said[doc]),
+                traits=traits_of(record.text, said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )
             conditional = bool(record.supersedes or record.valid_until or record.held)

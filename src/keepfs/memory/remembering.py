@@ -14,6 +14,7 @@ from keepfs.memory import changes
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
+from keepfs.model.access import Access
 from keepfs.model.record import OUTSIDE, RESTRICTED, VERIFIED, Event, Record
 from keepfs.model.results import Entry, Saved
 from keepfs.model.value import Value
@@ -92,7 +93,10 @@ def _saved(outcome: Any, record: Record) -> Saved:
 def screened(runtime: Runtime, fields: Mapping[str, Any]) -> Record:
     defaults = {"id": names.new_id(), "kind": "note", "channel": runtime.channel, "created": runtime.now()}
     try:
-        return admit(runtime, {"author": runtime.agent, **fields}, defaults)
+        # A correction's place comes from what it corrects, and is checked once that is known.
+        is_placed_later = "supersedes" in fields and fields.keys().isdisjoint({"namespace", "user"})
+        access = Access(agent=runtime.agent) if is_placed_later else runtime.access
+        return admit(runtime, {"author": runtime.agent, **fields}, defaults, access)
     except RefusedError as refusal:
         with suppress(StorageError, RefusedError), runtime.writing():
             runtime.audit(names.PRIVATE, [{"action": "refused", "reason": str(refusal)}])
@@ -103,9 +107,11 @@ def completed(runtime: Runtime, record: Record) -> Record:
     return admission.completed(record, runtime.store.code_root, runtime.config.get("gate.find_anchors"))
 
 
-def admit(runtime: Runtime, fields: Mapping[str, Any], defaults: dict[str, Any]) -> Record:
+def admit(
+    runtime: Runtime, fields: Mapping[str, Any], defaults: dict[str, Any], access: Access | None = None
+) -> Record:
     personal_data = runtime.config.get("gate.personal_data")
-    return admission.admit(fields, access=runtime.access, personal_data=personal_data, defaults=defaults)
+    return admission.admit(fields, access=access or runtime.access, personal_data=personal_data, defaults=defaults)
 
 
 def prepared(runtime: Runtime, record: Record) -> tuple[str, bytes, Record]:

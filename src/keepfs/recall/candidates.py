@@ -13,7 +13,7 @@ from keepfs.index.columns import Columns
 from keepfs.recall.matching import Match
 from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
-from keepfs.text.traits import TELLS_WHEN
+from keepfs.text.traits import ASKS, TELLS_WHEN
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
@@ -89,7 +89,7 @@ class FirstPass:
         own = self._totals.get(doc, 0.0)
         terms = {"words": own / self.scale, "thread": (lexical - own) / self.scale, "meaning": meaning, "dated": dated}
         return Candidate(
-            doc, terms, dict(zip(("speaker", "period", "opening", "when"), self._priors(doc), strict=True))
+            doc, terms, dict(zip(("speaker", "period", "opening", "when", "asks"), self._priors(doc), strict=True))
         )
 
     def _by_own_score(self) -> list[int]:
@@ -138,16 +138,17 @@ class FirstPass:
         return list(map(sum, zip(*per_term, strict=True))) or [0.0] * len(pool)
 
     def _prior(self, doc: int) -> float:
-        speaker, period, opening, when = self._priors(doc)
-        return speaker * period * opening * when
+        speaker, period, opening, when, asks = self._priors(doc)
+        return speaker * period * opening * when * asks
 
-    def _priors(self, doc: int) -> tuple[float, float, float, float]:
+    def _priors(self, doc: int) -> tuple[float, float, float, float, float]:
         query, weights, columns = self._query, self._weights, self._columns
         return (
             weights.speaker if columns.speaker[doc] in query.speakers else 1,
             weights.period if query.period and self._is_in_period(doc) else 1,
             1 if columns.previous[doc] else weights.opening,
             weights.tells_when if query.asks_when and columns.traits[doc] & TELLS_WHEN else 1,
+            weights.asks if query.names and columns.traits[doc] & ASKS else 1,
         )
 
     def _is_in_period(self, doc: int) -> bool:

@@ -18,13 +18,12 @@ from keepfs.recall.excerpts import LONG_CHARS, Excerpter
 from keepfs.recall.matching import is_named, match_terms
 from keepfs.recall.query import parse_query
 from keepfs.recall.relevance import coverage
-from keepfs.recall.reranking import add_verdicts
+from keepfs.recall.reranking import add_verdicts, in_context
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge, View
 from keepfs.text.words import chunks
 
 _SHORTLIST_MARGIN = 20
-_RERANKED = 40
 
 
 class Models(Protocol):
@@ -69,7 +68,7 @@ class Search:
         if request.mode != "lexical" and self._query.words and self._catalog.columns.memories:
             text = self._query.without_names
             self._meaning = self._models().meaning(text, self._today, request.scope, self._weights)
-        size = max(request.k + _SHORTLIST_MARGIN, _RERANKED * (request.mode == "rerank"))
+        size = max(request.k + _SHORTLIST_MARGIN, self._weights.reranked * (request.mode == "rerank"))
         while True:
             shortlist = self._shortlist(size)
             finalists, repeats = self._finalists(shortlist)
@@ -108,7 +107,7 @@ class Search:
         refine.add_nearness(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
         refine.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
         if self._request.mode == "rerank" and shortlist:
-            self._rerank(_ranked(shortlist)[:_RERANKED])
+            self._rerank(_ranked(shortlist))
         return _ranked(shortlist)
 
     def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
@@ -157,10 +156,19 @@ class Search:
         return list(islice(self._judge.admitted(self._catalog.select(then, "newest"), self._request.view), size))
 
     def _rerank(self, candidates: list[Candidate]) -> None:
-        entries = self._judge.entries(candidate.doc for candidate in candidates)
-        texts = [self._shown(doc, entry) for doc, entry in entries.items()]
+        read, rest = candidates[: self._weights.reranked], candidates[self._weights.reranked :]
+        entries, previous = self._judge.entries(candidate.doc for candidate in read), self._catalog.columns.previous
+        # A neighbour may be forgotten, held or restricted, and the reranker may be on another host.
+        rows = self._catalog.in_scope(self._request.scope.unfiltered, (previous[doc] for doc in entries))
+        before = {doc: r.text for doc, r in self._catalog.records(self._judge.admitted(rows.items(), "live")).items()}
+        texts = [
+            in_context(self._shown(doc, entry), before.get(previous[doc], ""), bool(self._query.names))
+            for doc, entry in entries.items()
+        ]
         if verdicts := self._models().rerank(self._request.text, texts):
-            add_verdicts(candidates, verdicts, self._weights.reranker)
+            add_verdicts(read, verdicts, self._weights)
+            for candidate in rest:
+                candidate.factors["reranker"] = min(each.factors["reranker"] for each in read)
 
     def _shown(self, doc: int, entry: Entry) -> str:
         if len(entry.text) <= LONG_CHARS:

@@ -24,6 +24,8 @@ class Weights(Value):
     """For a memory that stands alone or opens its thread: it states its subject, where replies refer to it."""
     tells_when: float = 1.5
     """For a memory that names a time, when the query asks for one."""
+    asks: float = 0.85
+    """For a short turn that ends in a question, when the query is about a speaker: it is mostly about the other."""
     phrase: float = 0.4
     passage: float = 0.4
     feedback: float = 0.2
@@ -40,6 +42,10 @@ class Weights(Value):
     meaning_neighbours: tuple[float, float, float, float] = (0.1, 0.4, 0.35, 0.1)
     meaning_floor: float = 0.12
     """The relevance below which closeness alone makes no hit."""
-    reranker: float = 1.0
+    reranked: int = 40
+    reranker: float = 0.1
+    """The power of the reranker's odds."""
+    levelling: float = 0.6
+    """How much of the difference in words and meaning the reranker's verdict replaces."""
     stale: float = 0.5
     unverified: float = 0.6
