@@ -16,7 +16,7 @@ from keepfs.store.settings import SETTINGS
 _NEXT_STEPS = """
   keepfs remember "We deploy from main only." --kind constraint
   keepfs recall "how do we deploy?"
-  keepfs context
+  keepfs generate agent claude     # or codex, cursor, gemini, copilot, opencode
 
 Say what the project is in .keepfs/core.md, and commit .keepfs/ to share it."""
 
@@ -123,7 +123,9 @@ def declare_doctor(parser: ArgumentParser) -> None:
 
 
 def doctor(call: Invocation) -> int:
-    checkup, paint = call.memory.doctor(), call.console.paint
+    from keepfs.agents.wiring.checking import with_wiring
+
+    checkup, paint = with_wiring(call.memory.doctor(), str(call.memory.root)), call.console.paint
     verdict = (
         paint("All is well.", GREEN) if checkup.ok else f"{render.counted(len(checkup.problems), 'problem')} to fix."
     )

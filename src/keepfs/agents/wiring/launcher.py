@@ -1,0 +1,134 @@
+"""The words that start keepfs: which to write into a host's config, and how to know them again."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+
+from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.model.fields import line
+from keepfs.model.value import Value
+
+Words = tuple[str, ...]
+
+PORTABLE = ("keepfs",)
+_GLOBAL_OPTIONS = ("--root", "--agent")
+_ONLY_HERE = (
+    "The files name a command that may exist only on this machine, because {why}. Before you commit them, put "
+    "keepfs on PATH (`pipx install .` in its clone) and run this again, or give --command."
+)
+
+
+class Launcher(Value):
+    words: Words
+    caution: str | None = None
+
+
+def choose(given: str | None) -> Launcher:
+    if given is not None:
+        return _from_option(line("--command", given))
+    if on_lasting_path("keepfs"):
+        return Launcher(words=PORTABLE)
+    why = "only this virtual environment puts keepfs on PATH" if on_path("keepfs") else "keepfs is not on PATH"
+    for words in own_launchers():
+        if _starts_anywhere(words):
+            return Launcher(words=words, caution=_ONLY_HERE.format(why=why))
+    raise NotFoundError("No command starts keepfs from outside this shell. Install it, or give --command.")
+
+
+def own_launchers() -> list[Words]:
+    """The ways to start this very installation. Without -P, a project's folder named keepfs would be imported."""
+    script = shutil.which("keepfs", path=os.path.dirname(sys.executable))
+    module = (_slashed(sys.executable), "-P", "-m", "keepfs")
+    packages = os.path.dirname(sys.modules["keepfs"].__path__[0])
+    return [*([(_slashed(script),)] if script else []), module, ("env", f"PYTHONPATH={packages}", *module)]
+
+
+def on_path(program: str) -> str | None:
+    return _find(program, _path_folders())
+
+
+def on_lasting_path(program: str) -> str | None:
+    """A host that is started from another shell, or from the desktop, has no environment activated."""
+    return _find(program, [folder for folder in _path_folders() if not _is_activated(folder)])
+
+
+def quote(words: Sequence[str]) -> str:
+    if os.name == "nt":  # the one form that cmd and Git Bash read alike
+        return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
+    return shlex.join(words)
+
+
+def split(command: object) -> Words:
+    """The words of a command from a config, which may hold anything."""
+    if isinstance(command, list):
+        return tuple(command) if all(isinstance(word, str) for word in command) else ()
+    try:
+        return tuple(shlex.split(command)) if isinstance(command, str) else ()
+    except ValueError:
+        return ()
+
+
+def launcher_of(words: Words, subcommand: str) -> Words:
+    """What stands before keepfs's arguments, if these words run that subcommand of it. Else nothing."""
+    for at, word in enumerate(words, 1):
+        rest = words[at:]
+        while rest and rest[0] in _GLOBAL_OPTIONS:
+            rest = rest[2:]
+        if _names_keepfs(word) and rest[:1] == (subcommand,):
+            return words[:at]
+    return ()
+
+
+def _from_option(given: str) -> Launcher:
+    words = (given,) if os.path.isfile(given) else split(_slashed(given))
+    if not words or not _names_keepfs(words[-1]):
+        raise InvalidInputError(
+            '--command must end in the keepfs program, as in "uv run keepfs" or /opt/bin/keepfs, with its quotes '
+            "closed. That is how --remove knows it again."
+        )
+    program, cautions = os.path.expanduser(words[0]), []
+    if os.path.dirname(program) and not os.path.isabs(program):
+        program = _slashed(os.path.abspath(program))
+        cautions.append(f"Hosts run commands in other folders too, so the files name the full path, {program}.")
+    if not shutil.which(program):
+        cautions.append(f"{program} was not found on this machine, so nothing will run here until it is.")
+    return Launcher(words=(program, *words[1:]), caution=" ".join(cautions) or None)
+
+
+def _names_keepfs(word: str) -> bool:
+    return bool(re.search(r"(?:^|[/\\])keepfs(?:[-_.][\w.-]*)?$", word, re.IGNORECASE))
+
+
+def _starts_anywhere(words: Words) -> bool:
+    import subprocess
+
+    bare = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    try:
+        return not subprocess.run([*words, "--version"], env=bare, capture_output=True, timeout=30).returncode
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _path_folders() -> list[str]:
+    return [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+
+
+def _find(program: str, folders: list[str]) -> str | None:
+    # Folder by folder, since on Windows a search of PATH starts in the current one.
+    names = (program, f"{program}.exe") if os.name == "nt" else (program,)
+    return next((found for f in folders for name in names if (found := shutil.which(os.path.join(f, name)))), None)
+
+
+def _is_activated(folder: str) -> bool:
+    prefix = os.path.dirname(os.path.normpath(folder))
+    is_conda = prefix == os.environ.get("CONDA_PREFIX") and os.environ.get("CONDA_DEFAULT_ENV") != "base"
+    return is_conda or os.path.isfile(os.path.join(prefix, "pyvenv.cfg"))
+
+
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")

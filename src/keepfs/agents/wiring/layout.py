@@ -1,0 +1,54 @@
+"""Which files each host reads, and the entry for the clients that have no project files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keepfs.agents.hosts import HOSTS
+from keepfs.agents.wiring.hook_lists import HookLists
+from keepfs.agents.wiring.launcher import Words
+from keepfs.agents.wiring.parts import Part
+from keepfs.agents.wiring.rules import CursorRule, OpencodePlugin, RulesBlock
+from keepfs.agents.wiring.servers import NAME, WORKSPACE, JsonServer, OpencodeServer, TomlServer
+
+_claude, _codex, _cursor = HOSTS["claude"], HOSTS["codex"], HOSTS["cursor"]
+_gemini, _copilot, _opencode = HOSTS["gemini"], HOSTS["copilot"], HOSTS["opencode"]
+# An editor may start a server anywhere. A terminal host starts it in the project or below, where the store is found.
+_ROOTED = ("--root", WORKSPACE)
+
+PARTS: tuple[Part, ...] = (
+    RulesBlock(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
+    HookLists(_claude, "hooks", (".claude/settings.json",)),
+    JsonServer(_claude, "MCP", (".mcp.json",)),
+    RulesBlock(_codex, "rules", ("AGENTS.override.md", "AGENTS.md"), default="AGENTS.md"),
+    HookLists(_codex, "hooks", (".codex/hooks.json",)),
+    TomlServer(_codex, "MCP", (".codex/config.toml",)),
+    CursorRule(_cursor, "rules", (".cursor/rules/keepfs.mdc",)),
+    HookLists(_cursor, "hooks", (".cursor/hooks.json",), grouped=False, fixed=()),
+    JsonServer(_cursor, "MCP", (".cursor/mcp.json",), options=_ROOTED),
+    RulesBlock(_gemini, "rules", ("GEMINI.md",)),
+    HookLists(_gemini, "hooks", (".gemini/settings.json",), fixed=(("name", NAME), ("type", "command"))),
+    JsonServer(_gemini, "MCP", (".gemini/settings.json",), fixed=()),
+    RulesBlock(_copilot, "rules", (".github/copilot-instructions.md",)),
+    HookLists(_copilot, "hooks", (".github/hooks/keepfs.json",), grouped=False),
+    JsonServer(_copilot, "MCP", (".github/mcp.json",)),
+    JsonServer(_copilot, "MCP", (".vscode/mcp.json",), options=_ROOTED, under="servers"),
+    RulesBlock(_opencode, "rules", ("AGENTS.md", "CLAUDE.md")),
+    OpencodePlugin(_opencode, "hooks", (".opencode/plugins/keepfs.js",)),
+    OpencodeServer(
+        _opencode, "MCP", ("opencode.jsonc", "opencode.json"), default="opencode.json", fixed=(("type", "local"),)
+    ),
+)
+
+# Each one's key for servers, and where a person finds its settings.
+CLIENTS = {
+    "claude-desktop": ("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)"),
+    "zed": ("context_servers", "Zed's settings.json (the command `zed: open settings file`)"),
+}
+
+
+def client_entry(client: str, launcher: Words, root: str) -> dict[str, Any]:
+    program, *words = launcher
+    return {
+        CLIENTS[client][0]: {NAME: {"command": program, "args": [*words, "mcp", "--agent", client, "--root", root]}}
+    }

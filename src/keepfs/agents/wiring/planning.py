@@ -1,0 +1,125 @@
+"""Work out every edit that wires or unwires one host, before any is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from keepfs.agents.wiring import launcher, leftovers
+from keepfs.agents.wiring.layout import PARTS
+from keepfs.agents.wiring.parts import Part, Wish
+from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles
+from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
+from keepfs.model.value import Value
+
+_STORE_FOLDERS = {".keepfs", ".keepfs/local"}
+
+
+class Change(Value):
+    path: str
+    holds: tuple[str, ...]
+    action: Literal["created", "updated", "deleted", "unchanged"]
+    diff: str
+
+
+class Plan:
+    def __init__(self, root: str, host: str) -> None:
+        self.cautions: list[str] = []
+        self._project = ProjectFiles(root)
+        self._parts = [part for part in PARTS if part.host.name == host]
+        self._roles: dict[str, list[str]] = {}
+        with _blaming(leftovers.PATH):
+            self._leftovers = leftovers.Leftovers(self._project)
+
+    def wire(self, words: launcher.Words, project: str, *, renames: bool) -> None:
+        wish = Wish(words, project, renames, self._peek)
+        for part in self._parts:
+            name = self._place(part)
+            with _blaming(name):
+                try:
+                    self._add(part, self._project.open(name), wish)
+                except OutsideError as error:
+                    if part.role != "rules":
+                        raise
+                    self.cautions.append(f"{name}: {error} Add the text of `keepfs generate prompt usage` yourself.")
+        for path in self._roles:
+            file = self._project.open(path)
+            with _blaming(path):
+                if file.text != file.before and _stripped(file, file.before, self._project) == (file.before or ""):
+                    self._leftovers.note(file, _stripped(file, file.text, self._project))
+        self._leftovers.save(is_wired=True)
+
+    def unwire(self) -> None:
+        for part in self._parts:
+            for name in filter(self._is_marked, part.paths):
+                with _blaming(name):
+                    file = self._project.open(name)
+                    if (rest := part.remove(file.text or "")) != (file.text or ""):
+                        file.text = self._leftovers.restore(file, rest)
+                        self._roles.setdefault(file.path, []).append(part.role)
+        self._leftovers.save(is_wired=any(self._holds(part, name) for part in PARTS for name in part.paths))
+
+    def changes(self) -> list[Change]:
+        files = map(self._project.open, self._roles)
+        return [Change(path=f.path, holds=tuple(self._roles[f.path]), action=_action(f), diff=f.diff()) for f in files]
+
+    def write(self) -> None:
+        self._project.write(self._leftovers.folders | _STORE_FOLDERS)
+
+    def _add(self, part: Part, file: File, wish: Wish) -> None:
+        for words in part.commands(file.text or ""):
+            old = launcher.launcher_of(words, "mcp") or launcher.launcher_of(words, "hook")
+            caution = f"This replaces the command `{launcher.quote(old)}`. Give it as --command to keep it."
+            if old != wish.launcher and caution not in self.cautions:
+                self.cautions.append(caution)
+        file.text = part.add(file.text or "", wish)
+        self.cautions += [f"{file.path}: {caution}" for caution in part.cautions(file.text)]
+        self._roles.setdefault(file.path, []).append(part.role)
+
+    def _place(self, part: Part) -> str:
+        """A file that the host already reads comes first: a new one could hide it."""
+        present = [name for name in part.paths if self._project.exists(name)]
+        wired = [name for name in present if part.role != "rules" and self._holds(part, name)]
+        return (*wired, *present, part.default or part.paths[0])[0]
+
+    def _holds(self, part: Part, name: str) -> bool:
+        text = self._peek(name) or ""
+        with suppress(KeepfsError):
+            return part.remove(text) != text
+        return False
+
+    def _is_marked(self, name: str) -> bool:
+        """Removal need not understand, or even reach, a file that never mentions keepfs."""
+        with _blaming(name), suppress(InvalidInputError):
+            return "keepfs" in (self._project.open(name).text or "")
+        return False
+
+    def _peek(self, name: str) -> str | None:
+        with suppress(KeepfsError):
+            return self._project.open(name).text
+        return None
+
+
+def _stripped(file: File, text: str | None, project: ProjectFiles) -> str:
+    """The text with every host's wiring taken out."""
+    text = text or ""
+    for part in PARTS:
+        if any(project.resolve(name) == file.path for name in part.paths):
+            text = part.remove(text)
+    return text
+
+
+def _action(file: File) -> Literal["created", "updated", "deleted", "unchanged"]:
+    if file.text == file.before:
+        return "unchanged"
+    return "created" if file.before is None else "deleted" if file.text is None else "updated"
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInputError, NewerFormatError) as error:
+        kind = NewerFormatError if isinstance(error, NewerFormatError) else KeepfsError
+        raise kind(f"{name}: {error} No file was changed.") from None

@@ -1,0 +1,135 @@
+"""A project's files as text, with edits kept in memory until all of them can be written."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError
+from keepfs.store import files
+
+FILE_BYTES = 1024 * 1024
+_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class OutsideError(InvalidInputError):
+    """A symbolic link leads where a cloned repository must not make keepfs write."""
+
+
+@dataclass
+class File:
+    path: str
+    """From the project's root, with links resolved."""
+    stored: bytes | None
+    before: str | None
+    text: str | None
+    """None if it is absent, or is to be deleted."""
+
+    def encoded(self) -> bytes | None:
+        bom, encoding, errors = _codec(self.stored or b"")
+        return None if self.text is None else bom + self.text.encode(encoding, errors)
+
+    def diff(self) -> str:
+        old, new = ([*filter(None, _lines(text or ""))] for text in (self.before, self.text))
+        source = "/dev/null" if self.before is None else f"a/{self.path}"
+        lines = difflib.unified_diff(old, new, source, "/dev/null" if self.text is None else f"b/{self.path}")
+        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+class ProjectFiles:
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(root)
+        self._opened: dict[str, File] = {}
+
+    def open(self, name: str) -> File:
+        """Two names of one file give one object, and writing it leaves the link a link."""
+        path = self.resolve(name)
+        if os.path.isabs(path) or ".git" in path.lower().split("/"):
+            raise OutsideError("A symbolic link leads out of the project's files, and keepfs does not write there.")
+        if path not in self._opened:
+            stored = self._read(path)
+            text = None if stored is None else _decode(stored)
+            self._opened[path] = File(path, stored, text, text)
+        return self._opened[path]
+
+    def resolve(self, name: str) -> str:
+        real = os.path.realpath(os.path.join(self.root, name))
+        return real.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
+
+    def exists(self, name: str) -> bool:
+        return os.path.lexists(os.path.join(self.root, name))
+
+    def changed(self) -> list[File]:
+        return [file for file in self._opened.values() if file.text != file.before]
+
+    def write(self, kept_folders: set[str]) -> None:
+        """All or nothing. Folders that this leaves empty go too, but for `kept_folders`."""
+        done: list[File] = []
+        try:
+            for file in self.changed():
+                self._put(file.path, file.stored, file.encoded())
+                done.append(file)
+        except BaseException:
+            for file in done:
+                with suppress(KeepfsError):
+                    self._put(file.path, file.encoded(), file.stored)
+            raise
+        finally:
+            for file in self.changed():
+                folder = os.path.dirname(file.path)
+                with suppress(OSError):
+                    while folder and folder not in kept_folders:
+                        os.rmdir(os.path.join(self.root, folder))
+                        folder = os.path.dirname(folder)
+
+    def empty_folder_above(self, file: File) -> str | None:
+        folder = os.path.dirname(file.path)
+        while folder and not self.exists(folder):
+            folder = os.path.dirname(folder)
+        with suppress(OSError):
+            return folder if folder and not os.listdir(os.path.join(self.root, folder)) else None
+        return None
+
+    def _read(self, path: str) -> bytes | None:
+        with files.explained("read", path), suppress(FileNotFoundError):
+            return files.read_bytes(os.path.join(self.root, path), FILE_BYTES)
+        return None
+
+    def _put(self, path: str, old: bytes | None, new: bytes | None) -> None:
+        full, still_wanted = os.path.join(self.root, path), partial(self._check_unchanged, path, old)
+        with files.explained("write", path):
+            if old is not None:  # a rename would replace a read-only file without a word
+                os.close(os.open(full, os.O_WRONLY))
+            if new is None:
+                still_wanted()
+                os.remove(full)
+            else:
+                os.makedirs(os.path.dirname(full), exist_ok=True)
+                files.replace_file(full, new, still_wanted)
+
+    def _check_unchanged(self, path: str, old: bytes | None) -> None:
+        if self._read(path) != old:
+            raise ConflictError(f"{path} changed while keepfs was editing it. Nothing was changed: run this again.")
+
+
+def _codec(data: bytes) -> tuple[bytes, str, str]:
+    bom = next((bom for bom in _ENCODINGS if data.startswith(bom)), b"")
+    encoding = _ENCODINGS.get(bom, "utf-8")
+    return bom, encoding, "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+
+
+def _decode(data: bytes) -> str:
+    bom, encoding, errors = _codec(data)
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data[len(bom) :].decode(encoding, errors)):
+            return text
+    raise InvalidInputError("It is not text. Save it as UTF-8.")
+
+
+def _lines(text: str) -> list[str]:
+    *ended, last = text.split("\n")
+    return [*(f"{line}\n" for line in ended), last]

@@ -1,0 +1,126 @@
+"""The rules: a marked block in a Markdown file that is the user's, or a whole file that is keepfs's."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+
+from keepfs.agents import prompts
+from keepfs.agents.wiring import blocks, launcher
+from keepfs.agents.wiring.launcher import Words
+from keepfs.agents.wiring.parts import Part, Wish
+from keepfs.errors import InvalidInputError
+from keepfs.model.fields import check_version
+from keepfs.model.record import FORMAT
+
+# The block lists its hosts, so that it stays until the last of those that share the file is removed.
+_BEGIN = re.compile(r"^<!-- keepfs:(\d{1,9}) begin, for ([a-z ]+)\..*-->(?=[ \t]*\r?$)", re.MULTILINE)
+_END = re.compile(r"^<!-- keepfs:end -->(?=[ \t]*\r?$)", re.MULTILINE)
+_OWNED = re.compile(r"^(?:<!--|//) keepfs:(\d{1,9}) generated\.", re.MULTILINE)
+_PROJECT = re.compile(r"^## Memory for (.+?)\r?$", re.MULTILINE)
+_IMPORT = "@AGENTS.md"
+_CODEX_READS_BYTES = 32 * 1024
+
+
+@dataclass(frozen=True)
+class _Block:
+    start: int
+    end: int
+    hosts: frozenset[str]
+    body: str
+
+
+class RulesBlock(Part):
+    def add(self, text: str, wish: Wish) -> str:
+        block = _find(text)
+        body = _rules(block.body if block else "", wish)
+        if (block and _IMPORT in block.body.splitlines()) or (not text and self._would_hide_agents_md(wish)):
+            body = f"{_IMPORT}\n\n{body}"
+        hosts = (block.hosts if block else frozenset()) | {self.host.name}
+        return _replace(text, block, hosts, body) if block else blocks.append(text, _marked(hosts, body))
+
+    def remove(self, text: str) -> str:
+        block = _find(text)
+        if not block or self.host.name not in block.hosts:
+            return text
+        if others := block.hosts - {self.host.name}:
+            return _replace(text, block, others, block.body)
+        return blocks.cut(text, block.start, block.end)
+
+    def cautions(self, text: str) -> list[str]:
+        block = _find(text) if self.host.name == "codex" else None
+        if block and len(text[: block.end].encode(errors="replace")) > _CODEX_READS_BYTES:
+            return ["Codex reads only the first 32 KiB of its rules. Move the keepfs block up."]
+        return []
+
+    def _would_hide_agents_md(self, wish: Wish) -> bool:
+        """Claude Code reads AGENTS.md only while there is no CLAUDE.md."""
+        agents = (wish.read("AGENTS.md") or "") if self.host.name == "claude" else ""
+        block = _find(agents)
+        return bool((blocks.cut(agents, block.start, block.end) if block else agents).strip())
+
+
+class _OwnFile(Part):
+    def add(self, text: str, wish: Wish) -> str:
+        if self.remove(text):
+            raise InvalidInputError("keepfs did not write it, and needs its name. Rename it.")
+        return self._render(text, wish).replace("\n", blocks.newline_of(text))
+
+    def remove(self, text: str) -> str:
+        if mark := _OWNED.search(text):
+            check_version("Its keepfs part", mark[1])
+        return "" if mark else text
+
+    def _render(self, old: str, wish: Wish) -> str:
+        raise NotImplementedError
+
+
+class CursorRule(_OwnFile):
+    def _render(self, old: str, wish: Wish) -> str:
+        return prompts.fill("cursor.mdc", rules=_rules(old, wish))
+
+
+class OpencodePlugin(_OwnFile):
+    def _render(self, old: str, wish: Wish) -> str:
+        timeouts = {event.name: self.host.timeout(event) for event in self.host.events}
+        return prompts.fill("opencode.js", command=json.dumps(wish.launcher), timeouts=json.dumps(timeouts, indent=2))
+
+    def commands(self, text: str) -> list[Words]:
+        found = re.search(r"^const COMMAND = (\[.*?\])", text, re.MULTILINE | re.DOTALL)
+        if self.remove(text) or not found:
+            return []
+        try:
+            words = launcher.split(json.loads(found[1]))
+        except ValueError:
+            raise InvalidInputError("Its COMMAND is not a JSON list of words.") from None
+        return [(*words, "hook", self.host.name, event.name) for event in self.host.events]
+
+
+def _rules(old: str, wish: Wish) -> str:
+    # Clones have folders of different names, so a name once written stays.
+    named = None if wish.renames else _PROJECT.search(old)
+    project = named[1] if named else prompts.inert(wish.project)
+    return prompts.fill("rules.md", project=project, keepfs=launcher.quote(wish.launcher)).strip()
+
+
+def _find(text: str) -> _Block | None:
+    begins, ends = list(_BEGIN.finditer(text)), list(_END.finditer(text))
+    if not begins and not ends:
+        return None
+    for begin in begins:
+        check_version("Its keepfs part", begin[1])
+    if len(begins) != 1 or len(ends) != 1 or ends[0].start() < begins[0].end():
+        raise InvalidInputError("Its keepfs block needs one begin line and one end line. Repair or delete the block.")
+    body = text[begins[0].end() : ends[0].start()].replace("\r\n", "\n").strip()
+    return _Block(begins[0].start(), ends[0].end(), frozenset(begins[0][2].split()), body)
+
+
+def _marked(hosts: frozenset[str], body: str) -> str:
+    begin = f"<!-- keepfs:{FORMAT} begin, for {' '.join(sorted(hosts))}. `keepfs generate` rewrites this block. -->"
+    return f"{begin}\n\n{body}\n\n<!-- keepfs:end -->"
+
+
+def _replace(text: str, block: _Block, hosts: frozenset[str], body: str) -> str:
+    newline = blocks.newline_of(text[block.start : block.end])
+    return text[: block.start] + _marked(hosts, body).replace("\n", newline) + text[block.end :]

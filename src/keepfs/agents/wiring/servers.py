@@ -1,0 +1,177 @@
+"""The MCP server's entry in a host's config. Options and keys that the user added to it are kept."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+from keepfs.agents.wiring import blocks, launcher
+from keepfs.agents.wiring.json_edits import Document, Keys
+from keepfs.agents.wiring.launcher import Words
+from keepfs.agents.wiring.parts import Part, Wish
+from keepfs.errors import InvalidInputError
+
+NAME = "keepfs"
+WORKSPACE = "${workspaceFolder}"
+
+_TABLES = "mcp_servers"
+# From the header to the last line that is neither blank nor a comment: those belong to what follows.
+_TOML_TABLE = re.compile(
+    rf"^\[{_TABLES}\.{NAME}(?:\.[^\]\n]+)?\][^\r\n]*(?:(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*?\r?\n[ \t]*[^\s#\[][^\r\n]*)*+",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class _Server(Part):
+    options: Words = ()
+
+    def commands(self, text: str) -> list[Words]:
+        words = _words(self._entry(text))
+        return [words] if launcher.launcher_of(words, "mcp") else []
+
+    def cautions(self, text: str) -> list[str]:
+        entry = self._entry(text)
+        if entry is not None and not self.commands(text):
+            return [f'It has a server named "{NAME}" that does not run `keepfs mcp`, which is left as it is.']
+        if entry and (entry.get("enabled") is False or entry.get("disabled") is True):
+            return ["The keepfs server is turned off there."]
+        return []
+
+    def _wanted(self, text: str, wish: Wish) -> Words:
+        """Nothing if the name is taken, as by a hosted server."""
+        if self._entry(text) is None:
+            return (*wish.launcher, "mcp", "--agent", self.host.name, *self.options)
+        for words in self.commands(text):
+            arguments = words[len(launcher.launcher_of(words, "mcp")) :]
+            is_named = any(word.partition("=")[0] == "--agent" for word in arguments)
+            return (*wish.launcher, *arguments, *(() if is_named else ("--agent", self.host.name)))
+        return ()
+
+    def _entry(self, text: str) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class JsonServer(_Server):
+    under: str = "mcpServers"
+    fixed: tuple[tuple[str, str], ...] = (("type", "stdio"),)
+
+    def add(self, text: str, wish: Wish) -> str:
+        document, words = Document(text), self._wanted(text, wish)
+        keys = self._keys(document)
+        if document.get(*keys) is None:
+            document.set(keys, {**dict(self.fixed), **self._fields(words)})
+        elif words:
+            for name, value in self._fields(words).items():
+                document.set((*keys, name), value)
+        return document.text
+
+    def remove(self, text: str) -> str:
+        if not self.commands(text):
+            return text
+        document = Document(text)
+        document.delete(self._keys(document))
+        return document.remainder()
+
+    def _entry(self, text: str) -> Any:
+        document = Document(text)
+        return document.get(*self._keys(document))
+
+    def _keys(self, document: Document) -> Keys:
+        return (self.under, NAME)
+
+    def _fields(self, words: Words) -> dict[str, Any]:
+        return {"command": words[0], "args": list(words[1:])}
+
+
+class OpencodeServer(JsonServer):
+    def _keys(self, document: Document) -> Keys:
+        """Version 2 nests its servers, and also reads the older form."""
+        nested = document.get("mcp", "servers")
+        is_nested = isinstance(nested, dict) and not isinstance(nested.get("type"), str)
+        return ("mcp", "servers", NAME) if is_nested and not document.get("mcp", NAME) else ("mcp", NAME)
+
+    def _fields(self, words: Words) -> dict[str, Any]:
+        return {"command": list(words)}
+
+    def remove(self, text: str) -> str:
+        rest = super().remove(text)
+        # opencode adds this key by itself to a config that it reads.
+        return "" if rest != text and re.fullmatch(r'\s*\{\s*"\$schema":\s*"[^"]*",?\s*\}\s*', rest) else rest
+
+
+class TomlServer(_Server):
+    """Edited as text where that has the meaning wanted, since tomlkit moves blank lines and comments."""
+
+    def add(self, text: str, wish: Wish) -> str:
+        words, entry = self._wanted(text, wish), self._entry(text)
+        if not words or words == _words(entry):
+            return text
+        fields = {"command": words[0], "args": list(words[1:])}
+        lines = [f"[{_TABLES}.{NAME}]", *(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}" for key in fields)]
+        return _checked(text, blocks.append(text, "\n".join(lines)), {**(entry or {}), **fields})
+
+    def remove(self, text: str) -> str:
+        if not self.commands(text):
+            return text
+        rest = text
+        while table := _TOML_TABLE.search(rest):
+            rest = blocks.cut(rest, *table.span())
+        return _checked(text, rest, None)
+
+    def _entry(self, text: str) -> Any:
+        return _toml(text)[_TABLES].get(NAME)
+
+
+def _words(entry: object) -> Words:
+    if not isinstance(entry, dict):
+        return ()
+    command, arguments = entry.get("command"), entry.get("args")
+    return launcher.split([command, *arguments] if isinstance(arguments, list) else command)
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        data = {_TABLES: {}, **tomllib.loads(text)}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidInputError(f"It is not valid TOML: {error}.") from None
+    if not isinstance(data[_TABLES], dict):
+        raise InvalidInputError(f"{_TABLES} should be a table.")
+    return data
+
+
+def _checked(text: str, edited: str, entry: dict[str, Any] | None) -> str:
+    """`edited` if it differs from `text` in our entry alone, and else tomlkit's edit."""
+    wanted = _toml(text)
+    if entry is None:
+        del wanted[_TABLES][NAME]
+    else:
+        wanted[_TABLES][NAME] = entry
+    if _means(edited, wanted) or _means(edited := _by_tomlkit(text, entry), wanted):
+        return edited
+    raise InvalidInputError(f"It cannot be edited safely. Write each server as a table, [{_TABLES}.NAME].")
+
+
+def _means(text: str, data: dict[str, Any]) -> bool:
+    try:
+        return json.dumps(_toml(text), sort_keys=True, default=str) == json.dumps(data, sort_keys=True, default=str)
+    except InvalidInputError:
+        return False
+
+
+def _by_tomlkit(text: str, entry: dict[str, Any] | None) -> str:
+    import tomlkit
+
+    document: Any = tomlkit.parse(text)
+    servers = document.setdefault(_TABLES, {})
+    if entry is None:
+        del servers[NAME]
+    elif NAME in servers:
+        servers[NAME].update(command=entry["command"], args=entry["args"])
+    else:
+        servers[NAME] = entry
+    return tomlkit.dumps(document)
