@@ -90,12 +90,12 @@ class Parser(argparse.ArgumentParser):
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     console = Console(as_json="--json" in arguments[: [*arguments, "--"].index("--")])
+    is_hook = arguments[_command_at(arguments) :][:1] == ["hook"]
     try:
         try:
             status = _run(arguments, console)
         except KeepfsError as error:
-            console.fail(error)
-            status = error.exit_status
+            status = _fail_as_a_hook(console, error) if is_hook else _fail(console, error)
         sys.stdout.flush()
     except KeyboardInterrupt:
         console.note("Interrupted. Everything reported as stored is safe.")
@@ -106,18 +106,35 @@ def main(argv: list[str] | None = None) -> int:
     except OSError as error:
         _discard_output()
         console.note(f"error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
-        return 1
+        return 0 if is_hook else 1
     return status
+
+
+def _fail(console: Console, error: KeepfsError) -> int:
+    console.fail(error)
+    return error.exit_status
+
+
+def _fail_as_a_hook(console: Console, error: KeepfsError) -> int:
+    """Hosts take a status other than 0 as an order to block the prompt or the tool."""
+    console.note(f"error: {error}")
+    print("{}")
+    return 0
 
 
 def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _run(arguments: list[str], console: Console) -> int:
+def _command_at(arguments: list[str]) -> int:
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("--root", "--agent") else 1
+    return at
+
+
+def _run(arguments: list[str], console: Console) -> int:
+    at = _command_at(arguments)
     options = _top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
     name, *rest = arguments[at:] or ["help"]
     if name == "help":

@@ -1,7 +1,131 @@
 """`memory.receipts`: what hooks told an agent, and why."""
 
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import Any
+
+from keepfs.errors import StorageError
 from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.fields import identifier
+from keepfs.model.results import Entry
+from keepfs.status.judge import Judge
+from keepfs.store import receipts
+from keepfs.store.receipts import Receipt, ReceiptFile, Told
+from keepfs.store.store import MEMORY
+
+__all__ = ["WAS_STALE", "Journal", "Receipt", "Receipts", "Told"]
+
+WAS_STALE = "was stale"
+"""The event of a receipt that names memories without telling anyone of them."""
+_CLOCK_TICK_SECONDS = 0.02
 
 
 class Receipts(Part):
     """What hooks told an agent, and why."""
+
+    def list(self, *, id: str | None = None, session: str | None = None, limit: int = 10) -> builtins.list[Receipt]:
+        """Those that told something, newest first: this agent's, or with no agent named everybody's.
+
+        `id` and `session` may be only the start of one. A memory that the caller may not read has no `reason`.
+        """
+        runtime = self._runtime
+        limits.check_count("limit", limit, 1, limits.HITS)
+        found = [
+            receipt
+            for _, name in receipts.every_file(runtime.store)
+            for receipt in receipts.read(runtime.store, name)
+            if (runtime.is_person or receipt.agent == runtime.agent)
+            and (receipt.memories or receipt.tokens)
+            and receipt.event != WAS_STALE
+            and receipt.session.startswith((session or "").lower())
+            and (not id or any(told.id.startswith(id) for told in receipt.memories))
+        ]
+        found = sorted(found, key=lambda receipt: receipt.at, reverse=True)[:limit]
+        readable = self.entries(told.id for receipt in found for told in receipt.memories)
+        return [
+            receipt.replace(memories=tuple(t if t.id in readable else t.replace(reason="") for t in receipt.memories))
+            for receipt in found
+        ]
+
+    def entries(self, ids: Iterable[str]) -> dict[str, Entry]:
+        """Those of these memories that the caller may read, as they are now and whatever their status."""
+        runtime, wanted = self._runtime, set(ids)
+
+        def find(judge: Judge) -> dict[str, Entry]:
+            docs = judge.catalog.in_scope(runtime.scope, [doc for id in wanted for doc in judge.catalog.with_id(id)])
+            return {entry.id: entry for entry in judge.entries(docs).values()}
+
+        return runtime.read(find, depth="folders", used=lambda found: [entry.path for entry in found.values()])
+
+    def journal(self, host: str, session: str) -> Journal:
+        """For keepfs's own hooks. It is not a stable interface."""
+        return Journal(self._runtime, host, identifier("A session's id", session))
+
+
+class Journal:
+    """One session as its hooks see it: its receipts, and quick looks at the store that skip the scan of every file."""
+
+    def __init__(self, runtime: Runtime, host: str, session: str) -> None:
+        self._runtime = runtime
+        self._file = ReceiptFile(runtime.store, runtime.agent, session)
+        self._signature: dict[str, Any] = {"agent": runtime.agent, "host": host, "session": session}
+        self.code_root = runtime.store.code_root
+
+    def turn(self) -> AbstractContextManager[None]:
+        return self._file.turn()
+
+    def read(self) -> list[Receipt]:
+        return self._file.read()
+
+    def add(self, event: str, **fields: Any) -> None:
+        try:
+            self._file.append(Receipt(at=self._runtime.now(), event=event, **self._signature, **fields))
+        except StorageError as error:
+            self._runtime.warn(f"No receipt was left. {error}")
+
+    def claim_indexing(self) -> bool:
+        """True once a minute, so that slow hooks do not each start an indexer."""
+        return receipts.claim(self._runtime.store, f"indexing-{int(self._runtime.now().timestamp()) // 60}")
+
+    def store_size(self) -> int:
+        return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))
+
+    def urgent_messages(self) -> list[Entry]:
+        """Those that are unread, as of the last recall."""
+
+        def find(judge: Judge) -> list[Entry]:
+            if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
+                return []
+            from keepfs.memory.messages import urgent
+
+            return urgent(self._runtime, judge)
+
+        return self._runtime.read(find, depth=None)
+
+    def stale_since(self, moment: datetime) -> list[Entry]:
+        """The stale memories whose drifted code was changed or removed after that moment."""
+        runtime = self._runtime
+
+        def find(judge: Judge) -> list[Entry]:
+            return [
+                entry
+                for entry in judge.stale(runtime.scoped({}))
+                if any(judge.drift.check(a)[1] and self.has_changed(a.file, moment) for a in entry.anchors)
+            ]
+
+        return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
+
+    def has_changed(self, file: str, since: datetime) -> bool:
+        """A file that is gone goes by its folder."""
+        while True:
+            with suppress(OSError, ValueError):
+                return os.stat(os.path.join(self.code_root, file)).st_mtime >= since.timestamp() - _CLOCK_TICK_SECONDS
+            if file == (file := os.path.dirname(file)):
+                return False

@@ -43,6 +43,10 @@ SETTINGS = {
     "gate.find_anchors": Setting(
         default="all", read=_choice("all", "symbols", "none"), help="anchor to code in the text: all, symbols or none"
     ),
+    "hooks.mode": Setting(default="lexical", read=_choice(*MODES), help="recall.mode for the hook on each prompt"),
+    "hooks.capture": Setting(
+        default="off", read=_choice("off", "private", "shared"), help="keep transcripts: off, private, shared (--user)"
+    ),
     "consolidate.archive_after": Setting(default=90, read=_whole_number, help="days past expiry; 0 means never"),
     **{
         f"decay.{kind}": Setting(default=days, read=_whole_number, help="days until unverified; 0 means never")
@@ -58,6 +62,8 @@ def is_provider_option(key: str) -> bool:
 
 def is_safe_in_a_store(key: str, value: object) -> bool:
     """A cloned repository may name a public model to run locally. Hosts, keys and code are the user's choice."""
+    if key == "hooks.capture":  # nor may it record the user's conversations
+        return value == "off"
     if not is_provider_option(key):
         return True
     from keepfs.providers import is_hub_model

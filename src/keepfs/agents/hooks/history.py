@@ -1,0 +1,79 @@
+"""What a session's receipts say about it. They are all the state that hooks have."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from keepfs.memory.receipts import WAS_STALE, Receipt, Told
+
+# The events of receipts. These tell something:
+START, COMPACTED, SUBAGENT, PROMPT, FILE, STALE = "start", "compacted", "subagent", "prompt", "file", "stale"
+# and these only mark the way:
+COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
+
+_BRIEFINGS = (START, COMPACTED, SUBAGENT)
+_REPEAT_SECONDS = 10
+
+
+class History:
+    def __init__(self, receipts: list[Receipt], subagent: str) -> None:
+        self._all = receipts
+        self._sitting = _since(receipts, START, END)
+        """Since the session was last started or resumed."""
+        own = [receipt for receipt in receipts if receipt.subagent == subagent]
+        self._context = _since(own, *_BRIEFINGS, COMPACTING)
+        """What this agent, or this subagent, still has in its context window."""
+
+    @property
+    def began(self) -> datetime | None:
+        return next((receipt.at for receipt in self._sitting if receipt.event != END), None)
+
+    @property
+    def is_open(self) -> bool:
+        return any(receipt.event == OPENED for receipt in _since(self._all, END))
+
+    @property
+    def lacks_briefing(self) -> bool:
+        return bool(self._context) and self._context[0].event == COMPACTING
+
+    @property
+    def shown(self) -> set[str]:
+        told = (receipt for receipt in self._context if receipt.event in (*_BRIEFINGS, PROMPT, FILE))
+        return {memory.id for receipt in told for memory in receipt.memories}
+
+    @property
+    def shown_for_files(self) -> set[tuple[str, bool]]:
+        """Each with whether it was stale then."""
+        return {
+            (told.id, told.stale) for receipt in self._context if receipt.event == FILE for told in receipt.memories
+        }
+
+    @property
+    def queued(self) -> tuple[Told, ...]:
+        latest = _since(self._context, QUEUED, PROMPT)[:1]
+        return latest[0].memories if latest and latest[0].event == QUEUED else ()
+
+    @property
+    def known_stale(self) -> set[str]:
+        """Reported already, or stale before this session changed anything."""
+        known = (receipt for receipt in self._sitting if receipt.event in (STALE, WAS_STALE))
+        return {told.id for receipt in known for told in receipt.memories}
+
+    @property
+    def captured_turns(self) -> int:
+        return max((receipt.turns for receipt in self._all), default=0)
+
+    def just_answered(self, key: str, *events: str) -> bool:
+        """Whether this is the second run of a hook that two configs name."""
+        latest = [receipt for receipt in self._context if receipt.event not in (OPENED, CAPTURED)][-1:]
+        return any(
+            receipt.event in events
+            and receipt.key == key
+            and 0 <= (datetime.now(UTC) - receipt.at).total_seconds() < _REPEAT_SECONDS
+            for receipt in latest
+        )
+
+
+def _since(receipts: list[Receipt], *events: str) -> list[Receipt]:
+    """From the last of these events on, or all if there is none."""
+    return receipts[max((at for at, receipt in enumerate(receipts) if receipt.event in events), default=0) :]

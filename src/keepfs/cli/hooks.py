@@ -1,0 +1,106 @@
+"""`hook` and `why`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from keepfs import Entry
+from keepfs.agents.hosts import HOSTS
+from keepfs.cli.console import BOLD, Console
+from keepfs.cli.invocation import Invocation, declare
+from keepfs.errors import InvalidInputError
+from keepfs.memory.receipts import Receipt, Told
+from keepfs.model import limits
+from keepfs.recall.quoting import origin, printable, quoted
+
+_OCCASIONS = {
+    "start": "briefed at session start",
+    "compacted": "briefed after compaction",
+    "subagent": "briefed",
+    "prompt": "told on a prompt",
+    "queued": "chosen on a prompt, to go with the next tool result",
+    "file": "told on using a file",
+    "stale": "made stale by this session",
+}
+_SHOWN_CHARS = 300
+
+
+def declare_hook(parser: ArgumentParser) -> None:
+    declare(parser, hook, "echo '{}' | keepfs hook claude SessionStart", "keepfs generate agent claude   # wires them")
+    events = (f"  {host.name:<10}{' '.join(event.name for event in host.events)}" for host in HOSTS.values())
+    about = "It reads the host's JSON on stdin, prints one JSON object, and always exits 0."
+    parser.description = "\n".join([f"{parser.description} {about}\n\nevents:", *events])
+    parser.add_argument("host", metavar="HOST", type=str.lower, choices=HOSTS, help=", ".join(HOSTS))
+    parser.add_argument("event", metavar="EVENT", help="the host's name for it, in any case or in kebab-case")
+
+
+def hook(call: Invocation) -> None:
+    from keepfs.agents.hooks.run import Hook
+
+    host = HOSTS[call.options.host]
+    if not (event := host.event(call.options.event)):
+        known = ", ".join(event.name for event in host.events)
+        raise InvalidInputError(f"keepfs answers no {limits.echo(call.options.event)} of {host.title}, only {known}.")
+    running = Hook(host, event, root=call.root, agent=call.agent)
+    has_finished = running.run()
+    with suppress(OSError):  # the host has stopped listening
+        print(json.dumps(running.output), flush=True)
+        for message in running.messages:
+            print(printable(message), file=sys.stderr, flush=True)
+    if not has_finished:
+        os._exit(0)
+
+
+def declare_why(parser: ArgumentParser) -> None:
+    declare(parser, why, "keepfs why", "keepfs why 7k2m   # when was this memory shown?", "keepfs why --agent claude")
+    parser.add_argument("id", nargs="?", metavar="ID", help="only this memory")
+    parser.add_argument("--session", metavar="ID", help="only this session, or those whose id starts so")
+    parser.add_argument("-n", "--limit", type=int, metavar="N", help="the last N receipts (10)")
+
+
+def why(call: Invocation) -> None:
+    receipts = call.memory.receipts.list(**call.given("id", "session", "limit"))
+    if wanted := call.options.id:
+        receipts = [
+            receipt.replace(memories=tuple(told for told in receipt.memories if told.id.startswith(wanted)), core=False)
+            for receipt in receipts
+        ]
+    entries = call.memory.receipts.entries(told.id for receipt in receipts for told in receipt.memories)
+    nothing = "No receipt matches." if wanted or call.options.session else "No hook has told an agent anything here."
+    call.console.result(
+        {"receipts": [_as_json(receipt, entries) for receipt in receipts]},
+        lambda: (
+            "\n\n".join(_as_text(call.console, receipt, entries) for receipt in reversed(receipts))
+            or f"{nothing} `keepfs doctor` checks the wiring."
+        ),
+    )
+
+
+def _as_json(receipt: Receipt, entries: Mapping[str, Entry]) -> dict[str, Any]:
+    memories = [
+        {**told.as_dict(), "text": entries[told.id].text if told.id in entries else None} for told in receipt.memories
+    ]
+    fields = {name: value for name, value in receipt.as_dict().items() if name not in ("key", "turns")}
+    return fields | {"memories": memories}
+
+
+def _as_text(console: Console, receipt: Receipt, entries: Mapping[str, Entry]) -> str:
+    who = f"a subagent of {receipt.agent}" if receipt.subagent else receipt.agent
+    occasion = _OCCASIONS.get(receipt.event, receipt.event) + f", {receipt.tokens} tokens" * bool(receipt.tokens)
+    heading = f"{receipt.at:%Y-%m-%d %H:%M:%S} UTC  {who}, session {receipt.session}: {occasion}"
+    lines = [console.paint(printable(heading), BOLD), *["- core.md: it opens every briefing"] * receipt.core]
+    return "\n".join([*lines, *(_told(told, entries.get(told.id)) for told in receipt.memories)])
+
+
+def _told(told: Told, entry: Entry | None) -> str:
+    if not entry:
+        return printable(f"- [{told.id}] is private to another agent, or no longer stored")
+    notes = [f"Why: {told.reason}."] * bool(told.reason) + [f"Now: {banner}" for banner in entry.banners]
+    text = entry.text if len(entry.text) <= _SHOWN_CHARS else f"{entry.text[:_SHOWN_CHARS]}…"
+    return "\n".join([f"- [{entry.id}] {origin(entry)}", quoted(text, "  "), *(f"  ! {printable(n)}" for n in notes)])

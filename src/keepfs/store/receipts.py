@@ -1,0 +1,140 @@
+"""Receipts on disk: one JSONL file for each session of an agent. They stay on this machine, and hold no text."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+
+from keepfs.errors import KeepfsError, StorageError
+from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.record import FORMAT
+from keepfs.model.times import parse_time
+from keepfs.model.value import Value
+from keepfs.store import files
+from keepfs.store.lock import locked
+from keepfs.store.store import RECEIPTS, Store, shown
+
+KEPT_DAYS, KEPT_SESSIONS, KEPT_BYTES = 30, 200, 256 * 1024
+_SUFFIX = ".jsonl"
+_TEXT_FIELDS = ("agent", "host", "session", "event", "subagent", "key")
+
+
+class Told(Value):
+    id: str
+    reason: str
+    stale: bool = False
+
+
+class Receipt(Value):
+    """One thing that a hook did."""
+
+    at: datetime
+    agent: str
+    host: str
+    session: str
+    event: str
+    memories: tuple[Told, ...] = ()
+    tokens: int = 0
+    """Of the text that the agent was given."""
+    core: bool = False
+    subagent: str = ""
+    key: str = ""
+    """A checksum of the occasion, to recognise a hook that fires twice."""
+    turns: int = 0
+    """How much of the transcript has been captured."""
+
+
+class ReceiptFile:
+    """Written without the store's lock, and never synced: a lost receipt only shows a memory again."""
+
+    def __init__(self, store: Store, agent: str, session: str) -> None:
+        self._store = store
+        self._stem = f"{RECEIPTS}/{session}.{zlib.crc32(ascii(agent).encode()):08x}"
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """One hook of a session at a time. In a store that cannot be written they do without."""
+        with ExitStack() as stack:
+            with suppress(StorageError, OSError):
+                self._store.make_folder(RECEIPTS)
+                if not os.path.islink(path := self._store.path(f"{self._stem}.lock")):
+                    stack.enter_context(locked(path))
+            yield
+
+    def read(self) -> list[Receipt]:
+        return read(self._store, self._stem + _SUFFIX)
+
+    def append(self, receipt: Receipt) -> None:
+        name = self._stem + _SUFFIX
+        path, line = self._store.path(name), json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
+        with files.explained("write", shown(name)):
+            self._store.make_folder(RECEIPTS)
+            flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | files.BINARY | files.NO_FOLLOW
+            with open(os.open(path, flags, 0o600), "rb+", buffering=0) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(0, size - KEPT_BYTES // 2))
+                tail = file.read()
+                file.write(line := line if tail[-1:] in (b"", b"\n") else b"\n" + line)
+            if size > KEPT_BYTES:
+                files.replace_file(path, tail.partition(b"\n")[2] + line)
+        if not size:
+            _prune(self._store)
+
+
+def claim(store: Store, what: str) -> bool:
+    """True for the first who asks."""
+    store.make_folder(RECEIPTS)
+    with suppress(FileExistsError):
+        os.close(os.open(store.path(f"{RECEIPTS}/{what}.claim"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        return True
+    return False
+
+
+def every_file(store: Store) -> list[tuple[float, str]]:
+    """Each with the time of its last receipt, newest first."""
+    found = []
+    for name in store.walk(RECEIPTS):
+        with suppress(OSError):
+            found += [(os.lstat(store.path(name)).st_mtime, name)] if name.endswith(_SUFFIX) else []
+    return sorted(found, reverse=True)
+
+
+def read(store: Store, name: str) -> list[Receipt]:
+    """Without the lines that are damaged, or of a later format."""
+    with suppress(StorageError):
+        return [*filter(None, map(_parsed, (store.read(name, 4 * KEPT_BYTES) or b"").splitlines()))]
+    return []
+
+
+def _parsed(line: bytes) -> Receipt | None:
+    with suppress(KeepfsError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        fields = json.loads(line)
+        check_version("A receipt", fields[VERSION_KEY])
+        return Receipt(
+            **{name: str(fields[name]) for name in _TEXT_FIELDS},
+            at=parse_time("at", fields["at"]),
+            memories=tuple(
+                Told(id=str(told["id"]), reason=str(told["reason"]), stale=bool(told["stale"]))
+                for told in fields["memories"]
+            ),
+            tokens=int(fields["tokens"]),
+            core=bool(fields["core"]),
+            turns=int(fields["turns"]),
+        )
+    return None
+
+
+def _prune(store: Store) -> None:
+    oldest = time.time() - KEPT_DAYS * 86400
+    recent = {name.removesuffix(_SUFFIX) for at, name in every_file(store)[:KEPT_SESSIONS] if at > oldest}
+    for name in store.walk(RECEIPTS):
+        with suppress(OSError):
+            stem, path = name.rpartition(".")[0], store.path(name)
+            # A young lock may belong to a session that is about to write its first receipt.
+            if stem not in recent and (name.endswith(_SUFFIX) or os.lstat(path).st_mtime < time.time() - 60):
+                os.remove(path)
