@@ -1,0 +1,52 @@
+"""`mcp`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from argparse import ArgumentParser
+
+from keepfs import Memory, NotFoundError
+from keepfs.cli.invocation import Invocation, declare
+from keepfs.model import limits, names
+from keepfs.model.fields import line
+
+DEFAULT_AGENT = "mcp"
+
+
+def declare_mcp(parser: ArgumentParser) -> None:
+    declare(parser, mcp, "keepfs mcp --agent claude", "keepfs mcp --root ~/work/shop --read-only")
+    parser.description = (
+        f"{parser.description}\n\nAn agent's host starts this; `keepfs generate agent HOST` sets that up. "
+        f"With no --agent, the agent is `{DEFAULT_AGENT}`."
+    )
+    parser.add_argument("--read-only", action="store_true", help="offer no tool that writes")
+
+
+def mcp(call: Invocation) -> None:
+    # Always a name: without one, `Memory` would take the model for the person who is logged in.
+    agent = (os.environ.get("KEEPFS_AGENT") or DEFAULT_AGENT) if call.agent is None else call.agent
+    call.agent = line("agent", agent, limits.LABEL_CHARS)
+    names.folder_name(call.agent)
+    opening = threading.Lock()
+
+    def get_memory() -> Memory:
+        """Tried again on each request, until there is a store."""
+        with opening:
+            try:
+                return call.memory
+            except NotFoundError as error:
+                raise NotFoundError(
+                    f"{error} If it is elsewhere, the user must start the server with --root."
+                ) from None
+
+    # A thread waits on stdin, so KeyboardInterrupt could not end the process. A write is atomic either way.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.stdin.isatty():
+        call.console.note("Waiting for an MCP client on standard input; Ctrl-C ends it.")
+
+    from keepfs.agents.mcp import create_server, serve_stdio
+
+    serve_stdio(create_server(get_memory, read_only=call.options.read_only))
