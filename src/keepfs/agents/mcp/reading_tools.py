@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from keepfs import InvalidInputError, Memory
+from keepfs import Memory
 from keepfs.agents.mcp.paging import BODY_BYTES, as_many_as_fit, page, size
 from keepfs.agents.mcp.showing import HEADING, preview, whole, with_tool_hints
 from keepfs.agents.mcp.tool import Labels, Offset, Tool, choice
-from keepfs.model import limits
+from keepfs.memory.reading import DEFAULT_K
 from keepfs.model.filters import Filters
 from keepfs.model.record import KINDS
 from keepfs.recall.briefing import SECTIONS
@@ -17,9 +17,11 @@ from keepfs.text.tokens import count_tokens
 
 _MOST_TOKENS = 8000
 _MOST_HITS = 500  # more than fit in a reply
+_HEAD_BYTES = 250  # a hit's id, origin and warnings, as a rule
 
 
-class _Filtered(Tool):
+class _Search(Tool):
+    query: str | None = None
     kind: str | None = choice(KINDS, "Only this kind.")
     tags: Labels = Field([], description="Only memories with all of these tags.")
     namespace: str | None = Field(None, description="Only this folder, such as shared/billing or private.")
@@ -30,7 +32,7 @@ class _Filtered(Tool):
         return Filters(kind=self.kind, tag=self.tags or None, namespace=self.namespace, file=self.file)
 
 
-class Context(_Filtered):
+class Context(_Search):
     name = "keepfs_context"
     title = "Get a briefing"
     description = (
@@ -62,7 +64,7 @@ class Context(_Filtered):
                 return text or "Nothing is stored yet, or nothing fits the budget."
 
 
-class Recall(_Filtered):
+class Recall(_Search):
     name = "keepfs_recall"
     title = "Search memory"
     description = (
@@ -74,23 +76,23 @@ class Recall(_Filtered):
     )
 
     query: str = Field(description="A question or keywords, in the words that a note about it would use.")
-    limit: int = Field(10, ge=1, description="At most this many hits.")
+    limit: int | None = Field(None, ge=1, description=f"At most this many hits; by default {DEFAULT_K}.")
     budget: int | None = Field(None, ge=1, description="Only as many hits as fit in about this many tokens.")
     history: bool = Field(False, description="Include superseded and expired memories.")
     as_of: str | None = Field(None, description="Answer with what was believed on this date (YYYY-MM-DD).")
-    offset: Offset = Field(0, le=limits.HITS)
 
     def run(self, memory: Memory) -> str:
-        if self.budget and self.offset:
-            raise InvalidInputError("A budget picks its own hits. Give `budget` or `offset`, not both.")
-        end = self.offset + min(self.limit, _MOST_HITS)
-        one_more = min(end + (not self.budget), limits.HITS)
-        hits = memory.recall(self.query, k=one_more, **self.given("budget", "history", "as_of"), **self.filters)
-        if not (blocks := as_many_as_fit(map(preview, hits[self.offset : end]))):
-            return "No more hits." if self.offset else "No memory matches. Try other words, or fewer limits."
-        if (shown := self.offset + len(blocks)) < len(hits):
-            how = "with no budget" if self.budget else f"offset={shown}"
-            blocks.append(f"\nLeft out: weaker hits. For more: `keepfs_recall` again, {how}")
+        """There is no offset: near-ties rank differently for another `k`, so pages would repeat and skip hits."""
+        k = min(self.limit or (_MOST_HITS if self.budget else DEFAULT_K), _MOST_HITS)
+        hits = memory.recall(self.query, k=k, **self.given("budget", "history", "as_of"), **self.filters)
+        if not hits:
+            return f"No memory matches{' and fits the budget' * bool(self.budget)}. Try other words, or fewer filters."
+        share = max(BODY_BYTES // len(hits) - _HEAD_BYTES, _HEAD_BYTES)
+        blocks = as_many_as_fit(preview(hit, share) for hit in hits)
+        if len(blocks) < len(hits):
+            blocks.append("\nLeft out: weaker hits. For those, call `keepfs_recall` with a narrower query or filters.")
+        elif len(hits) == k:
+            blocks.append("\nLeft out: any weaker hits. For those, call `keepfs_recall` with a higher `limit`.")
         return "\n".join([HEADING, *blocks])
 
 
