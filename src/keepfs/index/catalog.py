@@ -138,6 +138,20 @@ class Catalog:
             return self._docs("SELECT doc FROM memories WHERE namespace = ?", namespace)
         return self._docs("SELECT doc FROM memories WHERE namespace = ? AND name = ?", namespace, name)
 
+    def names_in(self, scope: Scope, namespace: str) -> dict[int, tuple[str, bool]]:
+        """What is directly in a namespace: each note's name, and whether its status needs a look."""
+        condition, values = self._where(scope)
+        sql = f"SELECT doc, name, {_NEEDS_A_LOOK} FROM memories WHERE namespace = ? AND {condition}"
+        return {doc: (name, look) for doc, name, look in self._db.execute(sql, (namespace, *values))}
+
+    def under(self, scope: Scope, namespace: str) -> Iterator[tuple[int, bool]]:
+        """What is anywhere in a namespace, as `in_scope` gives it. Unsorted, so that the first comes at once."""
+        condition, values = self._where(scope)
+        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories INDEXED BY memories_by_name WHERE "
+        yield from self._db.execute(f"{sql} namespace = ? AND {condition}", (namespace, *values))
+        inside = (f"{namespace}/", f"{namespace}/\U0010ffff")
+        yield from self._db.execute(f"{sql} namespace BETWEEN ? AND ? AND {condition}", (*inside, *values))
+
     def written_by(self, author: str) -> list[tuple[int, int, bool]]:
         """Each memory's doc and size, and whether its status needs a look."""
         return self._db.execute(

@@ -5,15 +5,19 @@ from __future__ import annotations
 import builtins
 import os
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 
-from keepfs.errors import InvalidInputError
+from keepfs.errors import ConflictError, InvalidInputError
+from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screening import screen
 from keepfs.memory import changes, remembering
 from keepfs.memory.parts import Part
-from keepfs.model import names
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.access import Access
 from keepfs.model.results import Entry
-from keepfs.status.judge import Judge
+from keepfs.status.judge import Judge, is_in_view
 from keepfs.store.store import MEMORY
 
 _MARKER = ".keep"  # git keeps no empty folder
@@ -30,17 +34,31 @@ class Folders(Part):
             for namespace, _, count in judge.catalog.census(scope):
                 live[namespace] += count
             live -= Counter(entry.namespace for entry in judge.retired(scope))
-            for name in judge.catalog.folders_under(f"{MEMORY}/{parent}"):
-                namespace = name.partition("/")[2]
-                if runtime.access.may_read(namespace) and os.path.lexists(runtime.store.path(f"{name}/{_MARKER}")):
-                    live[namespace] += 0
-            children = Counter({own.partition("/")[2]: 0 for own in runtime.access.own[:1] if parent == names.PRIVATE})
+            live.update(dict.fromkeys(_empty_folders(runtime, judge, parent), 0))
+            children = Counter[str]()
             for namespace, count in live.items():
                 if namespace != parent:
                     children[namespace[len(parent) + 1 :].partition("/")[0]] += count
             return dict(sorted(children.items()))
 
         return runtime.read(survey)
+
+    def exists(self, folder: str) -> bool:
+        """Whether its parent lists it. This does not count, and so is fast in a folder of any size."""
+        runtime, namespace = self._runtime, self._namespace(folder)
+
+        def look(judge: Judge) -> bool:
+            for doc, needs_a_look in judge.catalog.under(runtime.scope, namespace):
+                if not needs_a_look or is_in_view(judge.entries([doc])[doc].status, "live"):
+                    return True
+            return any(_empty_folders(runtime, judge, namespace))
+
+        return _is_made(runtime, namespace) or runtime.read(look)
+
+    def check(self, folder: str, text: str, *, size: int | None = None, count: int = 1) -> None:
+        """Raise what `count` new memories there would, and store nothing. For part of a text, `size` is that of all."""
+        size = len(text.strip().encode(errors="replace")) if size is None else size
+        check_fit(self._runtime, {"namespace": self._namespace(folder)}, text, size, count=count)
 
     def make(self, folder: str) -> None:
         """Keep a folder, or a store (`stores/NAME`), there while it is empty."""
@@ -53,23 +71,104 @@ class Folders(Part):
             if runtime.store.read(marker, 1024) is None:
                 runtime.store.replace(marker, b"", was=None, limit=1024)
 
-    def remove(self, folder: str) -> builtins.list[Entry]:
-        """Forget all that this agent can see in it. `restore` brings those back, and the folder with them."""
+    def move(self, folder: str, to: str) -> None:
+        """Move all that this agent can see in it, with its authors and history, to a folder that is new or empty."""
+        from keepfs.memory.notes import Notes
+
+        runtime, old, new = self._runtime, self._namespace(folder), self._namespace(to)
+        if old in names.TOPS or names.is_within(new, old):
+            raise InvalidInputError(f"{old} cannot move there. Move what is inside it instead.")
+        notes = Notes(runtime)
+        with runtime.writing():
+            self._check_empty(new)
+            inner = [""]
+            for path in inner:
+                inner += [f"{path}/{name}" for name in self.list(old + path)]
+                runtime.access.check_write(old + path)
+                runtime.access.check_write(self._namespace(new + path))
+            for path in inner:
+                self.make(new + path)
+                for name in notes.names(old + path):
+                    notes.move(f"{old}{path}/{name}", f"{new}{path}/{name}")
+            self._unmake(old)
+
+    def remove(self, folder: str, *, if_empty: bool = False) -> builtins.list[Entry]:
+        """Forget all that this agent can see in it. `restore` brings those back, and the folder with them.
+
+        With `if_empty` nothing is forgotten, and a folder that holds something is a ConflictError.
+        """
         runtime, namespace = self._runtime, self._namespace(folder)
         if namespace in names.TOPS:
             raise InvalidInputError(f"{namespace} is always there. Remove the folders inside it instead.")
         runtime.access.check_write(namespace)
         with runtime.writing():
-            forgotten = changes.forget(runtime, (), runtime.scope.replace(namespaces=(namespace,)))
-            for name in [*runtime.store.walk(f"{MEMORY}/{namespace}")]:
-                inner, _, file = name.partition("/")[2].rpartition("/")
-                if file == _MARKER and runtime.access.may_write(inner):
-                    runtime.store.remove(name)
-            with suppress(OSError):
-                os.rmdir(runtime.store.path(f"{MEMORY}/{namespace}"))
+            if if_empty:
+                self._check_empty(namespace)
+            scope = runtime.scope.replace(namespaces=(namespace,))
+            forgotten = [] if if_empty else changes.forget(runtime, (), scope)
+            self._unmake(namespace)
             return forgotten
+
+    def _check_empty(self, namespace: str) -> None:
+        runtime = self._runtime
+        scope = runtime.scope.replace(namespaces=(namespace,))
+        live = runtime.read(lambda judge: judge.count_live(scope))
+        if live or self.list(namespace):
+            raise ConflictError(f"{namespace} is not empty. Remove what is in it first.")
+
+    def _unmake(self, namespace: str) -> None:
+        runtime = self._runtime
+        for name in [*runtime.store.walk(f"{MEMORY}/{namespace}")]:
+            inner, _, file = name.partition("/")[2].rpartition("/")
+            if file == _MARKER and runtime.access.may_write(inner):
+                runtime.store.remove(name)
+        with suppress(OSError):
+            os.rmdir(runtime.store.path(f"{MEMORY}/{namespace}"))
 
     def _namespace(self, folder: str) -> str:
         """Here `private` is the top folder, and not the agent's own inside it."""
         top = str(folder).removeprefix("/memory/").strip("/")
         return top if top in names.TOPS else names.parse_namespace(folder, self._unchecked.agent)
+
+
+def check_fit(
+    runtime: Runtime, fields: Mapping[str, str], text: str, size: int, supersedes: tuple[str, ...] = (), count: int = 1
+) -> None:
+    """The limits, the gate, the policy and the quota, for `size` bytes of which `text` is all or a part."""
+    if size > limits.TEXT_BYTES:
+        raise InvalidInputError(f"The text is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
+    record = remembering.screened(runtime, {**fields, "text": text if text.strip() else "-"})
+
+    def judge_it(judge: Judge) -> None:
+        remembering.check_owner_spelling(judge, record.namespace, {})
+        allowance = Allowance(runtime.access, judge)
+        for number in range(count if size else 0):
+            allowance.spend(record.replace(id=str(number), text="" if number else "-" * size, supersedes=supersedes))
+
+    if has_quota(runtime.access) or names.space_of(record.namespace) != names.SHARED:
+        runtime.read(judge_it, depth="folders")
+
+
+def _is_made(runtime: Runtime, namespace: str) -> bool:
+    marker = runtime.store.path(f"{MEMORY}/{namespace}/{_MARKER}")
+    return os.path.lexists(marker) and runtime.access.may_read(namespace)
+
+
+def _empty_folders(runtime: Runtime, judge: Judge, parent: str) -> list[str]:
+    """What is there at or under `parent` even with no memory in it."""
+    on_disk = (name.partition("/")[2] for name in judge.catalog.folders_under(f"{MEMORY}/{parent}"))
+    granted = (namespace for namespace in _granted(runtime.access) if names.is_within(namespace, parent))
+    return [*granted, *(namespace for namespace in on_disk if _is_made(runtime, namespace))]
+
+
+def _granted(access: Access) -> list[str]:
+    """The agent's own folder, and the way to each that it may write to but could not make or see."""
+    found = [access.own[0]]
+    for rule in access.write:
+        if "*" not in rule.pattern and access.may_write(rule.pattern) and not names.is_local(rule.pattern):
+            parent = rule.pattern.rpartition("/")[0]
+            if not access.may_read(rule.pattern):
+                found.append(rule.pattern)
+            elif "/" in parent and not access.may_write(parent):
+                found.append(parent)
+    return found

@@ -11,8 +11,10 @@ from typing import Any, TypedDict, Unpack
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.gate import holding
+from keepfs.gate.quota import has_quota
 from keepfs.gate.screening import screen
 from keepfs.memory import changes, remembering
+from keepfs.memory.folders import check_fit
 from keepfs.memory.lookup import readable
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
@@ -24,6 +26,9 @@ from keepfs.status.judge import Judge, View
 from keepfs.store.marks import Mark
 
 _KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
+FINAL_NEWLINES = "final_newlines"
+"""In `extra`: how many line feeds end a note that was written as a file, if not one. Its text keeps none."""
+_MOST_NEWLINES = 100
 
 
 class Details(TypedDict, total=False):
@@ -36,6 +41,18 @@ class Details(TypedDict, total=False):
     source: str | None
     extra: Mapping[str, Any] | None
     channel: str | None
+
+
+def file_text(version: Record) -> str:
+    """A version as the file that it was written from."""
+    count = version.extra.get(FINAL_NEWLINES)
+    return version.text + "\n" * (count if type(count) is int and 0 <= count <= _MOST_NEWLINES else 1)
+
+
+def _with_ending(extra: Mapping[str, Any] | None, file: str | None) -> dict[str, Any]:
+    others = {key: value for key, value in (extra or {}).items() if key != FINAL_NEWLINES}
+    count = 1 if file is None else min(file.count("\n", len(file.rstrip())), _MOST_NEWLINES)
+    return others if count == 1 else others | {FINAL_NEWLINES: count}
 
 
 class Notes(Part):
@@ -62,10 +79,36 @@ class Notes(Part):
         """The live versions directly in a folder, oldest first. `note_path` tells the notes apart."""
         return self._versions(names.parse_namespace(folder, self._unchecked.agent), None, "live")
 
-    def write(self, path: str, text: str, *, replace_others: bool = False, **details: Unpack[Details]) -> Saved:
+    def names(self, folder: str) -> builtins.list[str]:
+        """The names of the notes directly in a folder, sorted. Much faster than `list`."""
+        runtime, namespace = self._runtime, names.parse_namespace(folder, self._unchecked.agent)
+
+        def find(judge: Judge) -> builtins.list[str]:
+            rows = judge.catalog.names_in(runtime.scope, namespace)
+            live = judge.admitted(((doc, needs_a_look) for doc, (_, needs_a_look) in rows.items()), "live")
+            return sorted({rows[doc][0] for doc in live})
+
+        return runtime.read(find)
+
+    def check(self, path: str, text: str, *, size: int | None = None, append: bool = False) -> None:
+        """Raise what `write` or `append` would, and store nothing. For a part of a text, `size` is that of all."""
+        runtime, (namespace, name) = self._runtime, self._split(path)
+        fields = {"namespace": namespace, "note_name": name}
+        size = len(text.strip().encode(errors="replace")) if size is None else size
+        is_needed = append or has_quota(runtime.access)
+        own = [v for v in self._versions(namespace, name, "live", quick=True) if self._is_own(v)] if is_needed else []
+        if append and own:
+            before = file_text(own[-1])
+            text, size = before[before.rfind("\n", 0, -1000) + 1 :] + text, size + len(before.encode())
+        check_fit(runtime, fields, text, size, tuple(version.id for version in own))
+
+    def write(
+        self, path: str, text: str, *, replace_others: bool = False, as_file: bool = False, **details: Unpack[Details]
+    ) -> Saved:
         """Add a version. It meets the gate, except that a note is never transient and only repeats itself.
 
-        With `replace_others` it supersedes every author's version, as a key-value store would.
+        With `replace_others` it supersedes every author's version, as a key-value store would. With `as_file`, the
+        line feeds at its end are kept for `file_text`.
         """
         if unknown := details.keys() - Details.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -75,6 +118,8 @@ class Notes(Part):
             replaced = [version for version in versions if replace_others or self._is_own(version)]
             kept = {key: getattr(replaced[-1], key) for key in _KEPT} if replaced else {}
             given = {key: dict(v) if isinstance(v, Mapping) else v for key, v in {**kept, **details}.items()}
+            if isinstance(given.get("extra") or {}, Mapping):
+                given["extra"] = _with_ending(given.get("extra"), text if as_file else None)
             fields = {"text": text, "namespace": namespace, "note_name": name}
             record = remembering.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
             if len(replaced) == 1 and all(
@@ -90,16 +135,17 @@ class Notes(Part):
             )
             return remembering.store(runtime, record, self._readers(versions))
 
-    def append(self, path: str, text: str) -> Saved:
-        """Add lines to this agent's version, or start one."""
+    def append(self, path: str, text: str, *, as_file: bool = False) -> Saved:
+        """Add lines to this agent's version, or start one. With `as_file` no line feed is put between."""
         with self._runtime.writing():
-            own = [version.text for version in self.read(path) if self._is_own(version)]
-            return self.write(path, "\n".join([*own[-1:], text]))
+            own = [version for version in self.read(path) if self._is_own(version)]
+            before = "" if not own else file_text(own[-1]) if as_file else f"{own[-1].text}\n"
+            return self.write(path, before + text, as_file=as_file)
 
     def annotate(self, path: str, **details: Unpack[Details]) -> Saved:
         """Add a version of this agent's with the same text and other details."""
         with self._runtime.writing():
-            return self.write(path, self._own(path).text, **details)
+            return self.write(path, file_text(self._own(path)), as_file=True, **details)
 
     def delete(self, path: str) -> builtins.list[Entry]:
         """Forget every live version. `restore` undoes it."""

@@ -1,0 +1,116 @@
+"""`mount` and `unmount`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import tempfile
+from argparse import ArgumentParser
+from collections.abc import Callable
+from typing import Any
+
+from keepfs import __version__
+from keepfs.cli.invocation import Invocation, declare
+from keepfs.cli.tree import add_backend, is_remote
+from keepfs.errors import InvalidInputError
+from keepfs.model import names
+from keepfs.mount import points, serving
+from keepfs.tree.tree import Tree
+
+_GUEST = "guest"
+
+
+def declare_mount(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        mount,
+        "keepfs mount /tmp/memory && cat /tmp/memory/_help.txt",
+        "keepfs --agent reviewer mount /tmp/reviewer --read-only",
+        "keepfs mount /tmp/memory --backend agentloop --workspace my-project",
+    )
+    add = parser.add_argument
+    add("folder", nargs="?", default="", metavar="DIR", help="a folder that is new or empty")
+    add("-f", "--foreground", action="store_true", help="stay until it is unmounted, or Ctrl-C")
+    add("-d", "--debug", action="store_true", help="log each operation: to stderr with -f, or else to a file")
+    add("--allow-other", action="store_true", help=f"let every Unix user act as the mount's agent ({_GUEST}, if none)")
+    add("--read-only", action="store_true", help="refuse every write")
+    add("-V", "--version", action="version", version=f"keepfs {__version__}")
+    add_backend(parser)
+
+
+def mount(call: Invocation) -> None:
+    options = call.options
+    point, remote = points.resolved(options.folder), is_remote(options)
+    serving.check_fuse()
+    from keepfs.mount.journal import Journal
+    from keepfs.mount.session import Session
+
+    tree, agent, journal = _remote(call) if remote else _local(call, point)
+    points.prepare(point)
+    log_file = _start_log(options.foreground) if options.debug else None
+
+    def run(on_live: Callable[[], None]) -> None:
+        if not remote:
+            for _ in range(3):  # after which the index follows changes, in place of looking at every file
+                call.memory.revision()
+        session = Session(tree, Journal(journal, agent or ""), point)
+        serving.serve(
+            session, point, on_live, is_remote=remote, read_only=options.read_only, allow_other=options.allow_other
+        )
+
+    def announce(pid: int) -> None:
+        result: dict[str, Any] = {"mount_point": point, "pid": pid, "agent": agent, "log": log_file}
+        who, log = f" as {agent}" if agent else "", f" Its log is {log_file}." if log_file else ""
+        call.console.result(result, lambda: f"Mounted {point}{who}. Start with {point}/_help.txt.{log}")
+        sys.stdout.flush()
+
+    if options.foreground:
+        run(lambda: announce(os.getpid()))
+    else:
+        call.close()
+        announce(serving.in_background(run, log_file))
+
+
+def _local(call: Invocation, point: str) -> tuple[Tree, str | None, str]:
+    """The tree, its agent, and the folder for its open writes."""
+    if call.options.allow_other and call.agent is None and not os.environ.get("KEEPFS_AGENT"):
+        call.agent = _GUEST  # other users must not write as the person, or read that person's private folder
+    memory = call.memory
+    store = memory.root / ".keepfs"
+    if store.is_relative_to(point) or f"{point}/".startswith(f"{store}/"):
+        raise InvalidInputError(f"A mount on {point} would cover the store that it serves. Give another folder.")
+    memory.revision()  # a store or a policy that cannot be read is told of now
+    return Tree.local(memory, read_only=call.options.read_only), memory.agent, str(store / "local/writes")
+
+
+def _remote(call: Invocation) -> tuple[Tree, str | None, str]:
+    from keepfs.alibaba.options import connect
+
+    tree = Tree.remote(connect(call.options))
+    from keepfs.alibaba.settings import read_settings
+
+    settings = read_settings(call.options)
+    state = os.path.realpath(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+    service = names.derived_id(f"{settings.endpoint} {settings.workspace} {settings.access_key_id}")
+    return tree, None, os.path.join(state, "keepfs", "writes", service)
+
+
+def _start_log(to_stderr: bool) -> str | None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("keepfs").setLevel(logging.DEBUG)
+    if to_stderr:
+        return None
+    descriptor, path = tempfile.mkstemp(prefix="keepfs-mount-", suffix=".log")
+    os.close(descriptor)
+    return path
+
+
+def declare_unmount(parser: ArgumentParser) -> None:
+    declare(parser, unmount, "keepfs unmount /tmp/memory")
+    parser.add_argument("folder", metavar="DIR", help="the mount point, also of a mount that was killed")
+
+
+def unmount(call: Invocation) -> None:
+    points.unmount(point := points.resolved(call.options.folder))
+    call.console.result({"mount_point": point}, lambda: f"Unmounted {point}.")

@@ -1,0 +1,109 @@
+"""`ls`, `cat` and `write`: the tree of a mount, where there is no FUSE."""
+
+from __future__ import annotations
+
+import posixpath
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+
+from keepfs.alibaba import options as alibaba
+from keepfs.cli.invocation import Invocation, declare
+from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.recall.quoting import printable
+from keepfs.tree.nodes import Folder, Info
+from keepfs.tree.tree import Tree
+
+_REMOTE_FLAGS = ("env", "endpoint", "workspace", "project", "access_key_id", "access_key_secret")
+
+
+def add_backend(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", choices=("local", "agentloop"), help="who keeps /stores (local; agentloop with any of its options)"
+    )
+    alibaba.declare(parser)
+
+
+def is_remote(options: Namespace) -> bool:
+    has_flags = any(getattr(options, name) is not None for name in _REMOTE_FLAGS)
+    if has_flags and options.backend == "local":
+        raise InvalidInputError("An option of --backend agentloop was given with --backend local. Leave one out.")
+    return has_flags or options.backend == "agentloop"
+
+
+def _tree(call: Invocation) -> Tree:
+    return Tree.remote(alibaba.connect(call.options)) if is_remote(call.options) else Tree.local(call.memory)
+
+
+def declare_ls(parser: ArgumentParser) -> None:
+    declare(parser, ls, "keepfs ls", "keepfs ls -l /memory/shared", "keepfs ls /stores/default/memories")
+    parser.add_argument("path", nargs="?", default="/", metavar="PATH", help="a folder of the tree (/)")
+    parser.add_argument("-l", "--long", action="store_true", help="with sizes and times")
+    add_backend(parser)
+
+
+def ls(call: Invocation) -> None:
+    tree, path, is_long = _tree(call), call.options.path, bool(call.options.long)
+    (node := tree.at(path)).info()
+    folder, listing = (path, node.list()) if isinstance(node, Folder) else ("", {path: False})
+    infos: dict[str, Info] = {}
+    for name, is_folder in sorted(listing.items()):
+        with suppress(NotFoundError):  # it has gone since it was listed
+            infos[name] = tree.at(posixpath.join(folder, name)).info() if is_long else Info(is_folder=is_folder)
+
+    def line(name: str, info: Info) -> str:
+        time = f"{info.modified:%Y-%m-%d %H:%M}" if info.modified else ""
+        return f"{info.size:>8}  {time:<16}  " * is_long + printable(name) + "/" * info.is_folder
+
+    entries = [
+        {"name": name, "type": "folder" if info.is_folder else "file"}
+        | ({"size": info.size, "modified": info.modified} if is_long else {})
+        for name, info in infos.items()
+    ]
+    call.console.result({"entries": entries}, lambda: "\n".join(map(line, infos, infos.values())))
+
+
+def declare_cat(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        cat,
+        "keepfs cat /_help.txt",
+        "keepfs cat /memory/shared/plan.md:history",
+        'keepfs cat "/stores/default/search/which database.txt"',
+    )
+    parser.add_argument("path", metavar="PATH", help="a file of the tree")
+    add_backend(parser)
+
+
+def cat(call: Invocation) -> None:
+    text = _tree(call).file(call.options.path).read()
+    if call.console.as_json:
+        call.console.result({"text": text}, str)
+    else:
+        sys.stdout.write("\n".join(map(printable, text.split("\n"))) if call.console.is_terminal else text)
+
+
+def declare_write(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        write,
+        'echo "Ship on Friday." | keepfs write /memory/shared/plan.md',
+        'echo "The user prefers dark mode." | keepfs write /stores/default/_add.txt',
+        "keepfs write /stores/notes/     # a final slash makes a folder or a store",
+    )
+    parser.add_argument("path", metavar="PATH", help="a file of the tree; a note's folders are made as needed")
+    parser.add_argument("-a", "--append", action="store_true", help="as >> does")
+    add_backend(parser)
+
+
+def write(call: Invocation) -> None:
+    tree, path = _tree(call), call.options.path
+    if path.endswith("/"):
+        tree.at(path).make_folder()
+    else:
+        (file := tree.file(path)).check("")
+        if not (text := call.text("-")).strip():
+            raise InvalidInputError("The text is empty. Pipe it in, as in `echo TEXT | keepfs write PATH`.")
+        if remark := file.write(text, append=call.options.append):
+            call.console.warn(remark)
+    call.console.result({"written": path}, str)

@@ -1,0 +1,1 @@
+"""The tree as a real file system, through FUSE."""

@@ -1,0 +1,151 @@
+"""A file that is open for writing.
+
+A shell ignores an error from close, so each write is checked, with what came before it, and journalled before it is
+acknowledged. The text is stored on close, so that all of a `cp` or a long `echo` is one version.
+"""
+
+from __future__ import annotations
+
+import codecs
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from keepfs.errors import InvalidInputError, KeepfsError, ProviderError, RefusedError, StorageError
+from keepfs.model import limits
+from keepfs.mount.journal import Entry, Journal
+from keepfs.store.files import encoding_of
+from keepfs.tree.nodes import File, Sink, TooLargeError
+from keepfs.tree.tree import Tree
+
+
+class Draft:
+    def __init__(self, tree: Tree, journal: Journal, path: str, file: File, data: bytes, *, append: bool) -> None:
+        self._tree, self._journal = tree, journal
+        self.path, self.file = path, file
+        self.append = append or isinstance(file, Sink)
+        """If so, `data` is only what is not stored yet."""
+        self.data = bytearray(data)
+        self.failure: KeepfsError | None = None
+        self.is_left_over = False
+        """Storing it failed in a way that may pass, so the journal still has it."""
+        self._entry: Entry | None = None
+        self._passed = 0
+        self._lock = threading.RLock()
+
+    @property
+    def is_pending(self) -> bool:
+        return self._entry is not None
+
+    def write(self, data: bytes, offset: int) -> None:
+        with self._all_or_nothing():
+            offset = len(self.data) if self.append else offset
+            if offset + len(data) > limits.FILE_BYTES:
+                raise TooLargeError
+            self._accept(put(self.data, data, offset))
+
+    def truncate(self, size: int) -> None:
+        with self._all_or_nothing():
+            if size > limits.FILE_BYTES:
+                raise TooLargeError
+            if not size:
+                self.data.clear()
+                self.discard()
+            elif size != len(self.data) and not self.append:
+                self._accept(resize(self.data, size))
+
+    def store(self) -> bool:
+        """False if nothing was pending."""
+        with self._all_or_nothing():
+            if not (entry := self._entry):
+                return False
+            self._entry = None
+            try:
+                store(self._tree, entry, self.path, bytes(self.data), append=self.append, file=self.file)
+            except KeepfsError as error:
+                self.is_left_over = may_pass(error, self.file)
+                raise
+            if self.append:
+                self.data.clear()
+                self._passed = 0
+            return True
+
+    def discard(self) -> None:
+        with self._lock:
+            entry, self._entry, self._passed = self._entry, None, 0
+            if entry:
+                entry.drop()
+
+    def _accept(self, changed_from: int) -> None:
+        text = _text_so_far(self.data)
+        passed = min(self._passed, len(_text_so_far(self.data[:changed_from])))
+        self.file.check(text, append=self.append, passed=passed)
+        self._passed = len(text)
+        if not self._entry:
+            self._entry, changed_from = self._journal.begin(self.path, append=self.append), 0
+        self._entry.save(self.data, changed_from)
+        if self.file.is_complete(text):
+            self.store()
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """After one refusal nothing of the file is stored, though a writer that ignores it goes on."""
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            try:
+                yield
+            except KeepfsError as error:
+                self.failure = error
+                self.data.clear()
+                self.discard()
+                raise
+
+
+def store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, file: File | None = None) -> None:
+    """Then drop the journal's entry, or leave it if a later try may succeed."""
+    try:
+        file = file or tree.file(path)
+        remark = file.write(data.decode(encoding_of(data), errors="replace"), append=append)
+    except KeepfsError as error:
+        if may_pass(error, file):
+            entry.leave()
+            tree.report(path, f"Not stored yet, and tried again before the next write and by the next mount. {error}")
+        else:
+            entry.drop()
+        raise
+    except BaseException:
+        entry.leave()
+        raise
+    entry.drop()
+    if remark:
+        tree.report(path, remark)
+
+
+def may_pass(error: KeepfsError, file: File | None) -> bool:
+    """A remote service tells of a permission or a quota only once it has the text."""
+    if isinstance(error, RefusedError):
+        return error.cause != "gate" and (file is None or isinstance(file, Sink))
+    return isinstance(error, (ProviderError, StorageError))
+
+
+def put(buffer: bytearray, data: bytes, offset: int) -> int:
+    """Returns where the buffer first changed."""
+    start = min(offset, len(buffer))
+    buffer += bytes(offset - start)
+    buffer[offset : offset + len(data)] = data
+    return start
+
+
+def resize(buffer: bytearray, size: int) -> int:
+    start = min(size, len(buffer))
+    buffer[start:] = bytes(size - start)
+    return start
+
+
+def _text_so_far(data: bytearray) -> str:
+    """Without a last character whose other bytes are still to come."""
+    try:
+        return codecs.getincrementaldecoder(encoding_of(bytes(data[:2])))().decode(bytes(data))
+    except UnicodeError:
+        raise InvalidInputError("It is not UTF-8 text, and memory holds nothing else. Nothing was stored.") from None

@@ -1,0 +1,114 @@
+"""Run a mount: in this process, or in one of its own that is left running once the mount is live."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
+
+from keepfs.errors import KeepfsError, StorageError
+from keepfs.mount import points
+
+if TYPE_CHECKING:
+    from keepfs.mount.session import Session
+
+_WITHOUT = "With no mount, `keepfs ls`, `keepfs cat` and `keepfs write` give the same tree."
+_LIVE = b"\0"
+
+
+def check_fuse() -> None:
+    if sys.platform == "win32":
+        raise KeepfsError(f"A mount needs FUSE, which Windows lacks: use WSL. {_WITHOUT}")
+    system = "brew install macfuse" if sys.platform == "darwin" else "sudo apt-get install fuse3"
+    try:
+        import_module("mfusepy")
+    except ImportError:
+        extra = 'In your clone of keepfs, run `pip install ".[mount]"`'
+        raise KeepfsError(f"A mount needs the `mount` extra. {extra}, and `{system}`. {_WITHOUT}") from None
+    except (OSError, AttributeError):
+        raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{system}`. {_WITHOUT}") from None
+    if sys.platform == "linux" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        fix = f"Run `{system}`, or give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
+        raise KeepfsError(f"A mount needs /dev/fuse, which is missing or closed to you. {fix}. {_WITHOUT}")
+
+
+def serve(
+    session: Session, point: str, on_live: Callable[[], None], *, is_remote: bool, read_only: bool, allow_other: bool
+) -> None:
+    """Until it is unmounted, or gets SIGTERM, SIGINT or SIGHUP. One slow remote call does not hold up the others."""
+    from keepfs.mount.operations import Operations, run
+
+    if not read_only:
+        session.recover()
+    named = {"fsname": points.source()} | ({"subtype": points.NAME} if sys.platform == "linux" else {})
+    was_live = False
+
+    def announce() -> None:
+        nonlocal was_live
+        was_live = True
+        on_live()
+
+    try:
+        run(
+            Operations(session, announce, takes_turns=not is_remote),
+            point,
+            ro=read_only,
+            allow_other=allow_other,
+            **named,
+        )
+    except RuntimeError:  # libfuse has printed the cause; a signal ends it this way too
+        if not was_live:
+            fix = " --allow-other needs the line `user_allow_other` in /etc/fuse.conf." * allow_other
+            raise StorageError(f"FUSE did not mount {point}.{fix} {_WITHOUT}") from None
+    finally:
+        session.finish()
+
+
+def in_background(job: Callable[[Callable[[], None]], None], log_file: str | None) -> int:
+    """Run `job` in a new process, and return its id once the job has called its argument."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    reading, writing = os.pipe()
+    if not (pid := os.fork()):
+        os.close(reading)
+        _be_the_child(job, writing, log_file)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        report = pipe.read()
+    if report != _LIVE:
+        os.waitpid(pid, 0)
+        raise KeepfsError(report.decode(errors="replace") or "The mount ended as it began. Run it with -f to see why.")
+    return pid
+
+
+def _be_the_child(job: Callable[[Callable[[], None]], None], pipe: int, log_file: str | None) -> NoReturn:
+    status, is_live = 1, False
+
+    def on_live() -> None:
+        nonlocal is_live
+        # Whoever reads the command's output waits for every process that has it open.
+        nothing = os.open(os.devnull, os.O_RDWR)
+        errors = os.open(log_file, os.O_WRONLY | os.O_APPEND) if log_file else nothing
+        for number, target in enumerate((nothing, nothing, errors)):
+            os.dup2(target, number)
+        os.write(pipe, _LIVE)
+        os.close(pipe)
+        is_live = True
+
+    try:
+        os.setsid()
+        os.chdir("/")
+        job(on_live)
+        status = 0
+    except KeepfsError as error:
+        if not is_live:
+            with suppress(OSError):
+                os.write(pipe, str(error).encode(errors="replace"))
+    except BaseException:
+        logging.exception("The mount failed")
+    finally:
+        os._exit(status)

@@ -1,0 +1,214 @@
+"""A note's virtual files, such as `note.md:tags`. Writing one adds a version of this agent's, with the same text."""
+
+from __future__ import annotations
+
+import json
+import math
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any, cast
+
+from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.memory.notes import FINAL_NEWLINES, Details
+from keepfs.model import limits, names
+from keepfs.model.fields import labels
+from keepfs.model.results import Entry
+from keepfs.recall.quoting import printable
+from keepfs.tree import history
+from keepfs.tree.context import Context
+from keepfs.tree.nodes import File, Info, as_json, missing
+from keepfs.tree.parameters import deadline
+
+_LINKS = "links"
+_LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")
+
+
+class Detail(File):
+    def __init__(self, context: Context, path: str) -> None:
+        self._context, self._notes, self._path = context, context.memory.notes, path
+
+    def _versions(self) -> list[Entry]:
+        if not (versions := self._live(self._path)):
+            raise missing()
+        return versions
+
+    def _live(self, path: str) -> list[Entry]:
+        try:
+            return self._notes.read(path)
+        except InvalidInputError:  # a path that no note can have
+            return []
+
+    def _version(self) -> Entry:
+        """This agent's, or else the latest."""
+        versions = self._versions()
+        return [versions[-1], *filter(self._is_own, versions)][-1]
+
+    def _is_own(self, version: Entry) -> bool:
+        return version.author in (None, self._context.memory.agent)
+
+
+class History(Detail):
+    def peek(self) -> str:
+        self._versions()
+        return history.history(self._notes.history(self._path))
+
+
+class Delta(Detail):
+    def peek(self) -> str:
+        return self._delta(mark=False)
+
+    def read(self) -> str:
+        return self._delta(mark=self._context.moves_markers)
+
+    def _delta(self, *, mark: bool) -> str:
+        self._versions()
+        unseen = self._notes.unseen(self._path, mark=mark)
+        return history.delta(self._notes.history(self._path), unseen)
+
+
+class Setting(Detail):
+    def info(self) -> Info:
+        return super().info().replace(is_writable=True)
+
+    def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
+        limits.check_size("The text", text, limits.FRONT_MATTER_BYTES, "Put the details in the note itself.")
+        self._context.memory.folders.check(self._path.rpartition("/")[0], text, size=0)
+        if not self._is_own(self._version()):
+            raise RefusedError("Refused: the note has no version of yours. Write one first.", "policy")
+
+    def is_complete(self, text: str) -> bool:
+        return text.endswith("\n")
+
+    def write(self, text: str, *, append: bool = False) -> None:
+        self.check(text)
+        if text.strip():
+            self._set(text.strip(), append)
+
+    def _set(self, text: str, append: bool) -> None:
+        raise NotImplementedError
+
+
+class Tags(Setting):
+    def peek(self) -> str:
+        return ",".join(self._version().tags) + "\n"
+
+    def _set(self, text: str, append: bool) -> None:
+        given = () if text == "none" else labels("tags", ",".join(text.splitlines()))
+        self._notes.annotate(self._path, tags=(*self._version().tags, *given) if append else given)
+
+
+class Shared(Setting):
+    def peek(self) -> str:
+        self._versions()
+        everyone = self._context.memory.agent if names.is_private(self._path) else "all"
+        return (",".join(self._notes.readers(self._path)) or everyone) + "\n"
+
+    def _set(self, text: str, append: bool) -> None:
+        if text == "all" and names.is_private(self._path):
+            raise RefusedError("Refused: a private note cannot be shared. Move it to shared first.", "policy")
+        before = self._notes.readers(self._path) if append else ()
+        self._notes.share(self._path, () if text == "all" else (*before, *labels("agents", text.replace("\n", ","))))
+
+
+class Lifetime(Setting):
+    def peek(self) -> str:
+        if not (end := self._version().valid_until):
+            return "never\n"
+        hours, minutes = divmod(max(1, math.ceil((end - self._context.clock()).total_seconds() / 60)), 60)
+        return f"{hours // 24}d {hours % 24}h\n" if hours >= 24 else f"{hours}h {minutes}m\n".removeprefix("0h ")
+
+    def _set(self, text: str, append: bool) -> None:
+        end = None if text == "never" else deadline("ttl", text, self._context.clock())
+        self._notes.annotate(self._path, valid_until=end)
+
+
+class Links(Setting):
+    def peek(self) -> str:
+        links = {path: kind for version in self._versions() for path, kind in self._stated(version).items()}
+        shown = [f"{printable(f'{path} ({kind})')}\n" for path, kind in links.items() if self._live(path)]
+        return "".join(shown) or "(no links)\n"
+
+    def _set(self, text: str, append: bool) -> None:
+        version = self._version()
+        added = [self._link(line.strip()) for line in text.splitlines() if line.strip() and text != "none"]
+        extra = {key: value for key, value in version.extra.items() if key != _LINKS}
+        links = {_LINKS: self._stated(version) | dict(added)} if added else {}
+        self._notes.annotate(self._path, extra=extra | links)
+
+    def _link(self, line: str) -> tuple[str, str]:
+        folder, parts = posixpath.dirname(f"/memory/{self._path}"), _LINK.fullmatch(line)
+        for target, kind in [(line, None), *([parts.groups()] if parts else [])]:
+            path = posixpath.normpath(posixpath.join(folder, str(target)))
+            if path.startswith("/memory/") and (found := self._live(path)):
+                if names.is_private(found[0].namespace) and not names.is_private(self._path):
+                    raise RefusedError("Refused: others would learn of the private note. Link from that one.", "policy")
+                return f"/memory/{found[0].note_path}", kind or "related"
+        raise InvalidInputError(f"There is no note {limits.echo(line)}. Write a line such as `other.md related`.")
+
+    def _stated(self, version: Entry) -> dict[str, Any]:
+        return dict(links) if isinstance(links := version.extra.get(_LINKS), Mapping) else {}
+
+
+class Meta(Setting):
+    _WRITABLE = ("kind", "tags", "importance", "source", "valid_until")
+
+    def peek(self) -> str:
+        version = self._version()
+        stated = {name: getattr(version, name) for name in self._WRITABLE} | self._facts(version)
+        others = {k: v for k, v in version.extra.items() if k not in stated and k not in (_LINKS, FINAL_NEWLINES)}
+        return as_json(stated | others)
+
+    def is_complete(self, text: str) -> bool:
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:
+            return text.endswith("\n") and error.pos < len(text.rstrip())
+        except RecursionError:
+            pass
+        return True
+
+    def _set(self, text: str, append: bool) -> None:
+        try:
+            given = json.loads(text)
+        except (ValueError, RecursionError):
+            given = None
+        if not isinstance(given, dict) or _LINKS in given:
+            raise InvalidInputError('Write a JSON object, such as {"importance": 0.9}. Links go in :links.')
+        version = self._version()
+        details = {name: given.pop(name) for name in self._WRITABLE if name in given}
+        facts = self._facts(version)
+        extra = {**version.extra, **{key: value for key, value in given.items() if key not in facts}}
+        details["extra"] = {key: value for key, value in extra.items() if value is not None}
+        self._notes.annotate(self._path, **cast(Details, details))
+
+    def _facts(self, version: Entry) -> dict[str, Any]:
+        """What no write changes. It is ignored in one, so that the file can be read, edited and written back."""
+        past = self._notes.history(self._path) or [version]
+        return {
+            "path": f"/memory/{version.note_path}",
+            "id": version.id,
+            "author": version.author,
+            "authors": list(dict.fromkeys(each.author for each in self._versions())),
+            "created_by": past[0].author,
+            "created_at": past[0].created,
+            "updated_at": version.created,
+            "version": len(past),
+            **{name: getattr(version, name) for name in ("channel", "confidence", "entities", "status")},
+        }
+
+
+SUFFIXES: dict[str, type[Detail]] = {
+    "meta": Meta,
+    "tags": Tags,
+    "links": Links,
+    "history": History,
+    "ttl": Lifetime,
+    "shared": Shared,
+    "delta": Delta,
+}
+
+
+def detail(context: Context, path: str) -> File | None:
+    note, _, suffix = path.rpartition(":")
+    return SUFFIXES[suffix](context, note) if note and suffix in SUFFIXES else None

@@ -1,0 +1,166 @@
+"""What the tree is made of. A node is cheap to make, and asks the store only when it is asked."""
+
+from __future__ import annotations
+
+import errno
+import json
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.model import limits
+from keepfs.model.value import Value, plain
+
+HELP = "_help.txt"
+Listing = dict[str, bool]
+"""Each name in a folder, and whether it is a folder."""
+
+
+class TooLargeError(InvalidInputError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"The text is over the limit of {limits.TEXT_BYTES // 1024} KiB. Nothing was stored: split it."
+        )
+
+
+class NotEmptyError(ConflictError):
+    """A folder cannot go, or be replaced, while it holds something."""
+
+
+class OutOfBoundsError(NotFoundError):
+    """A path that this agent may not know of. It reads the same whether or not anything is there."""
+
+
+_ERRNOS: dict[type[KeepfsError], int] = {
+    TooLargeError: errno.EFBIG,
+    NotEmptyError: errno.ENOTEMPTY,
+    NotFoundError: errno.ENOENT,
+    ConflictError: errno.EEXIST,
+    InvalidInputError: errno.EINVAL,
+}
+
+
+def errno_of(error: KeepfsError) -> int:
+    if isinstance(error, RefusedError):
+        return {"policy": errno.EACCES, "quota": errno.EDQUOT}.get(error.cause, errno.EPERM)
+    if isinstance(error.__cause__, OSError) and error.__cause__.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        return error.__cause__.errno
+    return next((number for kind, number in _ERRNOS.items() if isinstance(error, kind)), errno.EIO)
+
+
+def missing() -> NotFoundError:
+    return NotFoundError(f"There is no such file or folder. List its parent, or read the {HELP} there.")
+
+
+def fixed(what: str) -> RefusedError:
+    return RefusedError(f"Refused: {what}. {HELP} in its folder says what can be done there.", "policy")
+
+
+def as_json(value: Mapping[str, Any]) -> str:
+    return json.dumps(plain(value), ensure_ascii=False, indent=2, default=str) + "\n"
+
+
+class Info(Value):
+    is_folder: bool = False
+    size: int = 0
+    modified: datetime | None = None
+    is_readable: bool = True
+    is_writable: bool = False
+
+
+class Node:
+    def info(self) -> Info:
+        """Raises NotFoundError if nothing is there yet. It runs no search, and changes nothing."""
+        raise NotImplementedError
+
+    def remove(self) -> None:
+        raise fixed("this cannot be removed")
+
+    def make_folder(self) -> None:
+        self.info()
+        raise ConflictError("It exists already.")
+
+
+class File(Node):
+    is_live = False
+    """Whether its text is stored, so that an open file may be read again or written to in the middle."""
+
+    def info(self) -> Info:
+        return Info(size=len(self.peek().encode(errors="replace")))
+
+    def peek(self) -> str:
+        """What `read` would give, if that is known without a search, and with no marker moved."""
+        raise NotImplementedError
+
+    def read(self) -> str:
+        return self.peek()
+
+    def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
+        """Raise what `write` would for a text that starts like this. Its first `passed` characters were checked."""
+        raise fixed("this file is read-only")
+
+    def is_complete(self, text: str) -> bool:
+        """Whether to write it now, without waiting for more, so that any refusal reaches the writer."""
+        return False
+
+    def write(self, text: str, *, append: bool = False) -> str | None:
+        """Store a whole text. Returns what the writer should know, if the outcome was not the plain one."""
+        raise fixed("this file is read-only")
+
+
+class Sink(File):
+    """A file that takes text and shows none."""
+
+    def info(self) -> Info:
+        return Info(is_readable=False, is_writable=True)
+
+    def peek(self) -> str:
+        return ""
+
+
+class Generated(File):
+    """`read` is for a text that takes a search to make, or whose reading moves a marker."""
+
+    def __init__(self, peek: Callable[[], str] = str, read: Callable[[], str] | None = None) -> None:
+        self._peek, self._read = peek, read or peek
+
+    def peek(self) -> str:
+        return self._peek()
+
+    def read(self) -> str:
+        return self._read()
+
+
+class Folder(Node):
+    help = ""
+
+    def info(self) -> Info:
+        return Info(is_folder=True)
+
+    def list(self) -> Listing:
+        return {HELP: False}
+
+    def child(self, name: str) -> Node:
+        """The node with this name, which need not exist yet if it could be made."""
+        if name == HELP:
+            return Generated(lambda: self.help)
+        raise missing()
+
+    def folder(self, name: str) -> Folder:
+        """A child on the way to another."""
+        if not isinstance(child := self.child(name), Folder):
+            raise missing()
+        return child
+
+
+def unchecked_part(text: str, passed: int) -> str:
+    """What is new, and enough before it for a secret that straddles two writes. It starts with a line if it can."""
+    start = max(0, passed - 2000)
+    return text[text.rfind("\n", max(0, start - 2000), start) + 1 or max(0, start - 2000) :]
+
+
+def stored_size(text: str) -> int:
+    if (size := len(text.strip().encode(errors="replace"))) > limits.TEXT_BYTES:
+        raise TooLargeError
+    return size

@@ -1,0 +1,231 @@
+"""`/memory`: namespaces as folders, and notes as files."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError
+from keepfs.model import limits, names
+from keepfs.model.fields import note_name
+from keepfs.model.results import Entry
+from keepfs.tree import authors, details, manual, views
+from keepfs.tree.context import Context
+from keepfs.tree.nodes import (
+    HELP,
+    File,
+    Folder,
+    Info,
+    Listing,
+    Node,
+    NotEmptyError,
+    OutOfBoundsError,
+    fixed,
+    missing,
+    stored_size,
+    unchecked_part,
+)
+from keepfs.tree.scratch import is_scratch
+
+
+class Namespaces(Folder):
+    help = manual.MEMORY
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def list(self) -> Listing:
+        users = [names.USERS] * self._context.memory.folders.exists(names.USERS)
+        return super().list() | dict.fromkeys((names.PRIVATE, names.SHARED, *users), True)
+
+    def child(self, name: str) -> Node:
+        if name in (names.PRIVATE, names.SHARED, names.USERS):
+            return (NoteFolder if name == names.SHARED else OwnersFolder)(self._context, name)
+        return views.view(self._context, None, name) or super().child(name)
+
+
+class NoteFolder(Folder):
+    """Its help is there but not listed, so that `cp -r`, `rm -r` and `grep -r` meet nothing but notes."""
+
+    help = manual.MEMORY
+
+    def __init__(self, context: Context, namespace: str) -> None:
+        self._context = context
+        self._memory = context.memory
+        self.namespace = namespace
+
+    def info(self) -> Info:
+        if self.namespace not in names.TOPS and not _is_folder(self._context, self.namespace):
+            raise missing()
+        return super().info()
+
+    def list(self) -> Listing:
+        self.info()
+        return dict.fromkeys(self._memory.notes.names(self.namespace), False) | self._folders()
+
+    def child(self, name: str) -> Node:
+        if name in (HELP, ":help"):
+            return super().child(HELP)
+        if name.startswith(":"):
+            return views.view(self._context, self.namespace, name) or super().child(name)
+        if detail := details.detail(self._context, f"{self.namespace}/{name}"):
+            return detail
+        is_folder = _is_folder(self._context, f"{self.namespace}/{name}")
+        return self.folder(name) if is_folder else Note(self._context, self.namespace, name)
+
+    def folder(self, name: str) -> NoteFolder:
+        return NoteFolder(self._context, f"{self.namespace}/{name}")
+
+    def remove(self) -> None:
+        self._check_movable()
+        try:
+            self._memory.folders.remove(self.namespace, if_empty=True)
+        except ConflictError as error:
+            raise NotEmptyError(str(error)) from None
+        _keep(self._context, self.namespace.rpartition("/")[0])
+
+    def move(self, to: str) -> None:
+        self._check_movable()
+        try:
+            self._memory.folders.move(self.namespace, to)
+        except ConflictError as error:
+            raise NotEmptyError(str(error)) from None
+        _keep(self._context, self.namespace.rpartition("/")[0])
+
+    def _check_movable(self) -> None:
+        if self.namespace in (*names.TOPS, names.private_namespace(self._memory.agent)):
+            raise fixed("this folder is always there")
+
+    def _folders(self) -> Listing:
+        return dict.fromkeys(self._memory.folders.list(self.namespace), True)
+
+
+class OwnersFolder(NoteFolder):
+    """`private` or `users`, which hold a folder for each owner and no notes."""
+
+    def list(self) -> Listing:
+        return {HELP: False} | self._folders()
+
+    def child(self, name: str) -> Node:
+        if name == HELP or name.startswith(":"):
+            return super().child(name)
+        if self.namespace == names.USERS:
+            return UserFolder(self._context, f"{self.namespace}/{name}")
+        if name != (own := names.folder_name(self._memory.agent)):
+            raise OutOfBoundsError(f"Only its owner sees a private folder. Yours is /memory/private/{own}.")
+        return self.folder(name)
+
+
+class UserFolder(NoteFolder):
+    def make_folder(self) -> None:
+        self._memory.folders.make(self.namespace)
+
+
+class Note(File):
+    """A name in a folder. Until it is written or made a folder, nothing is there."""
+
+    is_live = True
+
+    def __init__(self, context: Context, namespace: str, name: str) -> None:
+        self._context = context
+        self._memory = context.memory
+        self.namespace, self.name, self.path = namespace, name, f"{namespace}/{name}"
+
+    def versions(self) -> list[Entry]:
+        try:
+            return self._memory.notes.read(self.path)
+        except InvalidInputError:  # a name that no note can have
+            return []
+
+    def info(self) -> Info:
+        if not (versions := self.versions()):
+            raise missing()
+        return Info(size=len(authors.render(versions).encode()), modified=versions[-1].created, is_writable=True)
+
+    def peek(self) -> str:
+        if not (versions := self.versions()):
+            raise missing()
+        return authors.render(versions)
+
+    def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
+        self._check_name()
+        part = unchecked_part(text, passed)
+        size = stored_size(text if append else self._own_share(text)[0])
+        try:
+            self._memory.notes.check(self.path, part, size=size, append=append)
+        except InvalidInputError:
+            stored_size(text + self.peek() if append and self.versions() else "")  # so that too much is EFBIG
+            raise
+
+    def check_place(self) -> None:
+        """Whether this agent may write in the note's folder at all."""
+        self._memory.folders.check(self.namespace, "")
+
+    def write(self, text: str, *, append: bool = False) -> str | None:
+        self._check_name()
+        notes = self._memory.notes
+        if append:
+            if text.strip() or (text and any(v.author in (None, self._memory.agent) for v in self.versions())):
+                notes.append(self.path, text, as_file=True)
+            return None
+        versions = self.versions()
+        if not text.strip() or (versions and text == authors.render(versions)):
+            self.check_place()
+            return None
+        own, changed = self._own_share(text)
+        is_stored = bool(own) and notes.write(self.path, own, as_file=True).outcome != "duplicate"
+        if not changed:
+            return None
+        whose = f"the version by {', '.join(changed)} is not yours to change"
+        if not is_stored:
+            raise RefusedError(f"Refused: {whose}. Add your own with >>, or edit the text under your name.", "policy")
+        return f"Your version was stored, but {whose}, and stays as it was."
+
+    def make_folder(self) -> None:
+        if self.versions():
+            raise ConflictError("A note has that name. Choose another.")
+        self._memory.folders.make(self.path)
+
+    def remove(self) -> None:
+        self._memory.notes.delete(self.path)
+        _keep(self._context, self.namespace)
+
+    def move(self, to: Note) -> str | None:
+        to._check_name()
+        text = self.peek()
+        if to._own_share(text)[0] != text:  # an edited copy of a note with several authors, put back
+            self.check_place()
+            remark = to.write(text)
+            self.remove()
+            return remark
+        self._memory.notes.move(self.path, to.path)
+        _keep(self._context, self.namespace)
+        return None
+
+    def _own_share(self, text: str) -> tuple[str, list[str]]:
+        if not authors.has_headings(text):
+            return text, []
+        return authors.own_share(text, self.versions(), self._memory.notes.history(self.path), self._memory.agent)
+
+    def _check_name(self) -> None:
+        note_name("A note's name", self.name)
+        if is_scratch(self.name):
+            raise InvalidInputError(
+                "That is the name of a hidden or temporary file, which no note has. Choose another."
+            )
+        if ".md:" in self.name:
+            suffixes = ", ".join(f":{suffix}" for suffix in details.SUFFIXES)
+            raise InvalidInputError(f"A note has no {limits.echo(self.name.rpartition('.md')[2])}. Use {suffixes}.")
+
+
+def _is_folder(context: Context, namespace: str) -> bool:
+    parts = namespace.split("/")
+    return (
+        len(parts) <= limits.NESTING and all(map(names.is_portable, parts)) and context.memory.folders.exists(namespace)
+    )
+
+
+def _keep(context: Context, namespace: str) -> None:
+    """A folder does not go with the last thing in it."""
+    if namespace not in names.TOPS and not context.memory.folders.exists(namespace):
+        with suppress(KeepfsError):
+            context.memory.folders.make(namespace)

@@ -1,0 +1,82 @@
+"""From a path to its node."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import deque
+from collections.abc import Callable
+from typing import Self
+
+from keepfs.errors import InvalidInputError
+from keepfs.gate.secrets import redacted
+from keepfs.memory.facade import Memory
+from keepfs.model.times import Clock, system_clock
+from keepfs.recall.quoting import printable
+from keepfs.tree import manual, signals, views
+from keepfs.tree.backend import Backend
+from keepfs.tree.context import Context
+from keepfs.tree.local import LocalStores
+from keepfs.tree.nodes import HELP, File, Folder, Generated, Listing, Node
+from keepfs.tree.notes import Namespaces
+from keepfs.tree.remote import RemoteStores
+from keepfs.tree.service import Service
+from keepfs.tree.stores import Stores
+
+ERRORS = "_errors.txt"
+_KEPT_ERRORS = 50
+
+
+class Tree:
+    def __init__(self, service: Service, context: Context | None) -> None:
+        """Use `Tree.local` or `Tree.remote`."""
+        self._errors: deque[str] = deque(maxlen=_KEPT_ERRORS)
+        self._root = Root(service, context, lambda: "".join(self._errors) or "# No errors\n")
+
+    @classmethod
+    def local(cls, memory: Memory, *, read_only: bool = False, clock: Clock = system_clock) -> Self:
+        return cls(LocalStores(memory, clock), Context(memory=memory, clock=clock, moves_markers=not read_only))
+
+    @classmethod
+    def remote(cls, backend: Backend) -> Self:
+        """Only `/stores`."""
+        return cls(RemoteStores(backend), None)
+
+    def at(self, path: str) -> Node:
+        """The node for a path, which need not exist yet: its `info` tells."""
+        *folders, name = posixpath.normpath(f"/{path}").lstrip("/").split("/")
+        folder: Folder = self._root
+        for step in folders:
+            folder = folder.folder(step)
+        return folder.child(name) if name else folder
+
+    def file(self, path: str) -> File:
+        if not isinstance(node := self.at(path), File):
+            node.info()
+            raise InvalidInputError(f"It is a folder. List it, or read the {HELP} in it.")
+        return node
+
+    def report(self, path: str, reason: object) -> None:
+        """Leave a reason in `_errors.txt`, for a caller that gets only an errno."""
+        line = f"[{system_clock():%Y-%m-%d %H:%M:%S}] {printable(redacted(path))}: {printable(redacted(str(reason)))}\n"
+        if not self._errors or self._errors[-1] != line:
+            self._errors.append(line)
+
+
+class Root(Folder):
+    def __init__(self, service: Service, context: Context | None, errors: Callable[[], str]) -> None:
+        self._context = context
+        self._children: dict[str, Node] = {ERRORS: Generated(errors), "stores": Stores(service)}
+        self.help = manual.REMOTE_ROOT
+        if context:
+            self._children |= {"memory": Namespaces(context), "tell": signals.Recipients(context)}
+            self.help = manual.ROOT.format(agent=printable(context.memory.agent))
+
+    def list(self) -> Listing:
+        children = {name: isinstance(node, Folder) for name, node in self._children.items()}
+        return super().list() | children | ({signals.INBOX: False} if self._context else {})
+
+    def child(self, name: str) -> Node:
+        if name in self._children:
+            return self._children[name]
+        virtual = self._context and (signals.inbox(self._context, name) or views.view(self._context, None, name))
+        return virtual or super().child(HELP if name == ":help" else name)

@@ -1,0 +1,130 @@
+"""A folder's virtual files: `:list`, `:changes`, `:stats`, `:search` and `:recall`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.model.results import Entry, Hit
+from keepfs.recall.quoting import printable, quoted
+from keepfs.text.tokens import count_tokens
+from keepfs.tree.context import Context
+from keepfs.tree.nodes import File, Generated, as_json
+from keepfs.tree.parameters import Parameters
+
+_PREVIEW_CHARS = 40
+_RECALL_TOKENS = 4000
+
+
+def view(context: Context, namespace: str | None, name: str) -> File | None:
+    """With no namespace it is about the whole project."""
+    kind, _, parameters = name.partition("?")
+    if kind not in _VIEWS:
+        return None
+    render, known = _VIEWS[kind]
+    given = Parameters(parameters, *known)
+    text = partial(render, context, namespace, given)
+    if kind in (":search", ":recall") and not given.query():
+        raise InvalidInputError(f"Say what to look for, as in {kind}?q=dark+mode.")
+    return Generated(read=text) if given.query() else Generated(text)
+
+
+def shares(hits: Sequence[Hit]) -> list[float]:
+    """Scores from 0.01 to 1, in the hits' order: the best one's relevance, and the others in proportion."""
+    best = max((hit.score for hit in hits), default=0)
+    return [min(1, max(0.01, hits[0].relevance * hit.score / best if best > 0 else 0)) for hit in hits]
+
+
+def _path(entry: Entry) -> str:
+    return printable(f"/memory/{entry.note_path}")
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def _list(context: Context, namespace: str | None, given: Parameters) -> str:
+    memory, limit, offset = context.memory, given.number("limit", 10**9), given.number("offset", 0, low=0)
+    entries: Sequence[Entry]
+    if query := given.query():
+        entries = memory.recall(query, k=min(limit + offset, 1000), namespace=namespace, tag=given.text("tag"))
+    else:
+        entries = sorted(memory.list(namespace=namespace, tag=given.text("tag")), key=lambda entry: entry.note_path)
+    notes: dict[str, Entry] = {}
+    for entry in entries:
+        notes.setdefault(entry.note_path.removeprefix(f"{namespace}/"), entry)
+    lines = [
+        f"{printable(name)}  {_one_line(entry.text[: 4 * _PREVIEW_CHARS])[:_PREVIEW_CHARS]}\n"
+        for name, entry in list(notes.items())[offset : offset + limit]
+    ]
+    return "".join(lines) or "(empty)\n"
+
+
+def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
+    since = given.text("since") or context.clock() - timedelta(minutes=given.number("minutes", 60, high=10**8))
+    lines = [
+        printable(f"{entry.created:%Y-%m-%d %H:%M}  {entry.note_path.removeprefix(f'{namespace}/')}")
+        + f"  by {printable(entry.author or 'a person')}\n"
+        for entry in context.memory.list(namespace=namespace, since=since, limit=given.number("limit", 20))
+    ]
+    return "".join(lines) or "(no changes)\n"
+
+
+def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
+    entries = context.memory.list(namespace=namespace)
+    notes = {entry.note_path: entry.namespace for entry in entries}
+    return as_json(
+        {
+            "nodes": len(notes),
+            "memories": len(entries),
+            "bytes": sum(len(entry.text.encode()) for entry in entries),
+            "by_prefix": Counter(sorted(f"/memory/{folder}" for folder in notes.values())),
+            "by_author": Counter(sorted(entry.author or "" for entry in entries)),
+            "by_kind": Counter(sorted(entry.kind for entry in entries)),
+        }
+    )
+
+
+def _search(context: Context, namespace: str | None, given: Parameters) -> str:
+    hits = context.memory.recall(given.query(), k=given.number("limit", 10, high=limits.HITS), namespace=namespace)
+    lines = []
+    for hit, score in zip(hits, shares(hits), strict=True):
+        lines += [f"[{score:.2f}] {_path(hit)}", *(f"  ! {printable(banner)}" for banner in hit.banners)]
+        lines.append(quoted(hit.text, "  "))
+    return "\n".join(lines or ["(no results)"]) + "\n"
+
+
+def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
+    """Paths are longer than the ids that the packer reckons with, so the whole is counted again."""
+    budget = given.number("max_tokens", _RECALL_TOKENS)
+    hits = context.memory.recall(given.query(), budget=budget, namespace=namespace)
+    room, lines = budget - count_tokens(_summary([], budget)) - 2, list[str]()
+    for hit, score in zip(hits, shares(hits), strict=True):
+        start = f"[{_path(hit)}] ({score:.2f}) " + "".join(f"(! {printable(banner)}) " for banner in hit.banners)
+        line = start + _one_line(hit.text)
+        while not lines and count_tokens(line) >= room and len(line) > len(start) + 20:
+            line = f"{line[: len(start) + (len(line) - len(start)) * 3 // 4]}…"
+        if (cost := count_tokens(line) + 1) <= room:
+            lines.append(line)
+            room -= cost
+    while lines and count_tokens(_summary(lines, budget)) > budget:
+        lines.pop()
+    return _summary(lines, budget) if lines else ""
+
+
+def _summary(lines: list[str], budget: int) -> str:
+    body = "".join(f"{line}\n" for line in lines)
+    return f"## Relevant Memory ({len(lines)} items, ~{count_tokens(body)} tokens)\n{body}---\nBudget: {budget}\n"
+
+
+_VIEWS: dict[str, tuple[Callable[[Context, str | None, Parameters], str], tuple[str, ...]]] = {
+    ":list": (_list, ("limit", "offset", "q", "tag")),
+    ":changes": (_changes, ("minutes", "since", "limit")),
+    ":stats": (_stats, ()),
+    ":search": (_search, ("q", "limit")),
+    ":recall": (_recall, ("q", "max_tokens")),
+}
