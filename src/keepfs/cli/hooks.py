@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from keepfs import Entry
 from keepfs.agents.hosts import HOSTS
@@ -40,7 +40,7 @@ def declare_hook(parser: ArgumentParser) -> None:
     parser.add_argument("event", metavar="EVENT", help="the host's name for it, in any case or in kebab-case")
 
 
-def hook(call: Invocation) -> None:
+def hook(call: Invocation) -> NoReturn:
     from keepfs.agents.hooks.run import Hook
 
     host = HOSTS[call.options.host]
@@ -48,13 +48,12 @@ def hook(call: Invocation) -> None:
         known = ", ".join(event.name for event in host.events)
         raise InvalidInputError(f"keepfs answers no {limits.echo(call.options.event)} of {host.title}, only {known}.")
     running = Hook(host, event, root=call.root, agent=call.agent)
-    has_finished = running.run()
+    running.run()
     with suppress(OSError):  # the host has stopped listening
         print(json.dumps(running.output), flush=True)
         for message in running.messages:
             print(printable(message), file=sys.stderr, flush=True)
-    if not has_finished:
-        os._exit(0)
+    os._exit(0)  # an orderly exit takes milliseconds that a host waits for, and the work may be stuck
 
 
 def declare_why(parser: ArgumentParser) -> None:

@@ -33,7 +33,8 @@ class Answer:
             if len(entry.text) > _QUOTED_CHARS:
                 cut = f"Cut short: `keepfs show {entry.id}` has the rest."
                 entry = entry.replace(text=entry.text[:_QUOTED_CHARS], banners=(*entry.banners, cut))
-            if fits(longer := f"{self.context if taken else start}\n{quote(entry)}"):
+            longer = f"{self.context if taken else start}\n{quote(entry)}"
+            if fits(longer, tokens(longer)):
                 self.context = longer
                 taken.append(entry)
         return taken, tokens(self.context[len(before) :]) if taken else 0
@@ -52,8 +53,8 @@ class Answer:
         return nested | {"additionalContext": self.context} if host == "copilot" else nested
 
 
-def fits(text: str) -> bool:
-    return len(text.encode(errors="replace")) <= MOST_BYTES and tokens(text) <= MOST_TOKENS
+def fits(text: str, cost: int) -> bool:
+    return len(text.encode(errors="replace")) <= MOST_BYTES and cost <= MOST_TOKENS
 
 
 def tokens(text: str) -> int:

@@ -84,17 +84,18 @@ class Responder:
         has_workspace = payload.session and event != events.SUBAGENT
         footer = f"\n\nThis session's id for keepfs's session tools is {payload.session}." if has_workspace else ""
         budget = min(self._memory.config.get("context.budget"), _LARGEST_BUDGET) or None
-        while not fits((briefing := self._memory.context(budget=budget)).text + footer):
-            budget = min(budget or briefing.tokens, briefing.tokens) * 4 // 5
-        self._answer.context = briefing.text + footer
+        while True:
+            briefing = self._memory.context(budget=budget)
+            if fits(text := briefing.text + footer, cost := briefing.tokens + tokens(footer)):
+                break
+            budget = briefing.tokens * 4 // 5
+        self._answer.context = text
         told = [
             Told(id=id, reason=_WHY_IN_A_BRIEFING.get(section.name, section.name))
             for section in briefing.sections
             for id in section.ids
         ]
-        self._record(
-            event, memories=tuple(told), tokens=tokens(self._answer.context), core="## Core\n" in briefing.text
-        )
+        self._record(event, memories=tuple(told), tokens=cost, core="\n## Core\n" in text)
 
     def _catch_up(self) -> set[str]:
         """Some hosts take no briefing after a compaction, so it goes with their next hook. Returns what is shown."""

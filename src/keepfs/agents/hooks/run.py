@@ -35,8 +35,8 @@ class Hook:
         self.messages: list[str] = []
         """For stderr."""
 
-    def run(self) -> bool:
-        """False if the work goes on, and the process must be ended without waiting for it."""
+    def run(self) -> None:
+        """The work may still be going on afterwards. End the process: every write is safe against that."""
         seconds = min(_ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
         deadline, worker = time.monotonic() + seconds, threading.Thread(target=self._work, daemon=True)
         worker.start()
@@ -49,7 +49,6 @@ class Hook:
                 self._index_in_the_background(self._memory)
         else:
             self.messages.append(f"error: The hook's input did not arrive within {seconds:g} s.")
-        return not worker.is_alive()
 
     def _work(self) -> None:
         try:

@@ -8,6 +8,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from keepfs.model import limits
+
 MOST_FILES = 32
 _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path", "target_file")
 _PATCH_KEYS = ("command", "cmd", "patchText", "patch", "input")
@@ -32,7 +34,7 @@ def touched_files(tool_input: Any, folder: str) -> list[str]:
         if isinstance(command, str):
             named += re.findall(_IN_A_PATCH, command) or _in_command(command, folder)
     paths = dict.fromkeys(os.path.join(folder, name) for name in named if name.isprintable())
-    return [path for path in paths if not os.path.isdir(path)][:MOST_FILES]
+    return [path for path in paths if len(path) <= limits.FIELD_CHARS and not os.path.isdir(path)][:MOST_FILES]
 
 
 def _in_command(command: str, folder: str) -> list[str]:
