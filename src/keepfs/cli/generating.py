@@ -6,6 +6,7 @@ import json
 import os
 from argparse import ArgumentParser
 from collections.abc import Iterable
+from contextlib import suppress
 
 from keepfs.agents import prompts
 from keepfs.agents.hosts import HOSTS, Host
@@ -14,7 +15,7 @@ from keepfs.agents.wiring.layout import CLIENTS, client_entry
 from keepfs.agents.wiring.planning import Change, Plan
 from keepfs.cli.console import BOLD, DIM, GREEN, RED, Console
 from keepfs.cli.invocation import Invocation, declare
-from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.recall.quoting import printable
@@ -51,7 +52,7 @@ def declare_generate(parser: ArgumentParser) -> None:
     add("--command", help="how keepfs is started (keepfs if that is on PATH, else its full path)")
     add("--dry-run", action="store_true", default=None, help="agent: print a diff, and write nothing")
     add("--remove", action="store_true", default=None, help="agent: take out what keepfs added")
-    add("--store", metavar="NAME", help="prompt: the store that the agent is to use (default)")
+    add("--store", metavar="NAME", help="prompt: the store that the agent is to use; it is made if new (default)")
     add("--mount", metavar="DIR", help="prompt: where the tree is mounted (~/memory)")
     add("--source", metavar="URL|DIR", help="prompt install: a git URL or a clone (where this keepfs came from)")
 
@@ -140,8 +141,11 @@ def _install_prompt(call: Invocation) -> str:
     if source is None:
         raise InvalidInputError("Say where the agent gets keepfs: give --source, with a git URL or a clone's path.")
     source = _screened("--source", source).removeprefix("git+")
-    source = os.path.abspath(source) if os.path.isdir(source) else source
-    return prompts.fill("install.md", source=launcher.quote([source]), mount=_mount(call), hosts=", ".join(HOSTS))
+    if os.path.isdir(source):
+        enter = launcher.quote(["cd", os.path.abspath(source)])
+    else:
+        enter = f'cd "$(mktemp -d)" && {launcher.quote(["git", "clone", "--", source, "."])}'
+    return prompts.fill("install.md", enter_clone=enter, mount=_mount(call), hosts=", ".join(HOSTS))
 
 
 def _usage_prompt(call: Invocation) -> str:
@@ -151,14 +155,21 @@ def _usage_prompt(call: Invocation) -> str:
     chosen = launcher.choose(call.options.command)
     if chosen.caution:
         call.console.warn(chosen.caution)
+    namespace = f"{names.STORES}/{store}"
+    if store != names.DEFAULT_STORE:
+        if not call.memory.folders.exists(namespace):
+            call.console.note(f"Making the store {store}.")
+        with suppress(RefusedError):  # the prompt may be for an agent that only reads
+            call.memory.folders.make(namespace)
+    rooted = ("--root", str(call.memory.root)) if call.root else ()
     # Without a name, what the agent writes would count as the user's own words.
     agent = call.memory.agent if call.agent or os.environ.get("KEEPFS_AGENT") else "agent"
     return prompts.fill(
         "usage.md",
         project=prompts.inert(_project(call)),
-        keepfs=launcher.quote([*chosen.words, "--agent", agent]),
-        scope="" if store == names.DEFAULT_STORE else f" --namespace {launcher.quote([f'{names.STORES}/{store}'])}",
-        store=launcher.quote([f"/{names.STORES}/{store}"]),
+        keepfs=launcher.quote([*chosen.words, *rooted, "--agent", agent]),
+        scope="" if store == names.DEFAULT_STORE else f" --namespace {launcher.quote([namespace])}",
+        store=launcher.quote([f"/{namespace}"]),
         mount=_mount(call),
     )
 

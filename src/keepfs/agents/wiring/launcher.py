@@ -17,6 +17,7 @@ Words = tuple[str, ...]
 
 PORTABLE = ("keepfs",)
 _GLOBAL_OPTIONS = ("--root", "--agent")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 _ONLY_HERE = (
     "The files name a command that may exist only on this machine, because {why}. Before you commit them, put "
     "keepfs on PATH (`pipx install .` in its clone) and run this again, or give --command."
@@ -64,11 +65,13 @@ def quote(words: Sequence[str]) -> str:
 
 
 def split(command: object) -> Words:
-    """The words of a command from a config, which may hold anything."""
+    """The words of one plain command. A line that joins several is the user's own, and gives none."""
     if isinstance(command, list):
         return tuple(command) if all(isinstance(word, str) for word in command) else ()
+    if not isinstance(command, str) or re.search(r"[;&|<>\n]", _QUOTED.sub("", command)):
+        return ()
     try:
-        return tuple(shlex.split(command)) if isinstance(command, str) else ()
+        return tuple(shlex.split(command))
     except ValueError:
         return ()
 
@@ -88,8 +91,8 @@ def _from_option(given: str) -> Launcher:
     words = (given,) if os.path.isfile(given) else split(_slashed(given))
     if not words or not _names_keepfs(words[-1]):
         raise InvalidInputError(
-            '--command must end in the keepfs program, as in "uv run keepfs" or /opt/bin/keepfs, with its quotes '
-            "closed. That is how --remove knows it again."
+            '--command must end in the keepfs program, as in "uv run keepfs" or /opt/bin/keepfs, and be one plain '
+            "command. That is how --remove knows it again."
         )
     program, cautions = os.path.expanduser(words[0]), []
     if os.path.dirname(program) and not os.path.isabs(program):

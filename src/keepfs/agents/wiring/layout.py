@@ -9,7 +9,7 @@ from keepfs.agents.wiring.hook_lists import HookLists
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part
 from keepfs.agents.wiring.rules import CursorRule, OpencodePlugin, RulesBlock
-from keepfs.agents.wiring.servers import NAME, WORKSPACE, JsonServer, OpencodeServer, TomlServer
+from keepfs.agents.wiring.servers import NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
 
 _claude, _codex, _cursor = HOSTS["claude"], HOSTS["codex"], HOSTS["cursor"]
 _gemini, _copilot, _opencode = HOSTS["gemini"], HOSTS["copilot"], HOSTS["opencode"]
@@ -28,7 +28,7 @@ PARTS: tuple[Part, ...] = (
     JsonServer(_cursor, "MCP", (".cursor/mcp.json",), options=_ROOTED),
     RulesBlock(_gemini, "rules", ("GEMINI.md",)),
     HookLists(_gemini, "hooks", (".gemini/settings.json",), fixed=(("name", NAME), ("type", "command"))),
-    JsonServer(_gemini, "MCP", (".gemini/settings.json",), fixed=()),
+    GeminiServer(_gemini, "MCP", (".gemini/settings.json",), fixed=()),
     RulesBlock(_copilot, "rules", (".github/copilot-instructions.md",)),
     HookLists(_copilot, "hooks", (".github/hooks/keepfs.json",), grouped=False),
     JsonServer(_copilot, "MCP", (".github/mcp.json",)),

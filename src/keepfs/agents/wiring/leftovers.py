@@ -11,7 +11,7 @@ import re
 from difflib import SequenceMatcher
 from typing import Any
 
-from keepfs.agents.wiring.project_files import File, ProjectFiles
+from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles
 from keepfs.errors import InvalidInputError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
@@ -24,7 +24,10 @@ _TOKEN = re.compile(r"\w+|\s+|.")
 class Leftovers:
     def __init__(self, project: ProjectFiles) -> None:
         self._project = project
-        self._file = project.open(PATH)
+        try:
+            self._file = project.open(PATH)
+        except OutsideError:  # a store that is linked in from elsewhere keeps no notes on this project
+            self._file = File(PATH, None, None, None)
         try:
             data = json.loads(self._file.text or "{}")
             version, self._files, folders = data.get("keepfs"), dict(data.get("files", {})), data.get("folders", ())

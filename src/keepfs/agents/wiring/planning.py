@@ -14,6 +14,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.value import Value
 
 _STORE_FOLDERS = {".keepfs", ".keepfs/local"}
+_SHARE_MCP_JSON = {"claude", "copilot"}
 
 
 class Change(Value):
@@ -49,6 +50,9 @@ class Plan:
                 if file.text != file.before and _stripped(file, file.before, self._project) == (file.before or ""):
                     self._leftovers.note(file, _stripped(file, file.text, self._project))
         self._leftovers.save(is_wired=True)
+        servers = {part.host.name for part in PARTS if part.role == "MCP" and self._holds(part, part.paths[0])}
+        if self._parts[0].host.name in _SHARE_MCP_JSON and servers >= _SHARE_MCP_JSON:
+            self.cautions.append("Copilot's CLI prefers Claude Code's .mcp.json, so its tools act as the agent claude.")
 
     def unwire(self) -> None:
         for part in self._parts:

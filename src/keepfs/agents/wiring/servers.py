@@ -88,6 +88,13 @@ class JsonServer(_Server):
         return {"command": words[0], "args": list(words[1:])}
 
 
+class GeminiServer(JsonServer):
+    def cautions(self, text: str) -> list[str]:
+        names = Document(text).get("context", "fileName")
+        is_hidden = isinstance(names, (str, list)) and "GEMINI.md" not in names
+        return super().cautions(text) + ["Add GEMINI.md to context.fileName, or its rules are not read."] * is_hidden
+
+
 class OpencodeServer(JsonServer):
     def _keys(self, document: Document) -> Keys:
         """Version 2 nests its servers, and also reads the older form."""

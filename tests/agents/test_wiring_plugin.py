@@ -1,0 +1,59 @@
+"""The generated opencode plugin in Node, against the real hooks, called as each version of opencode documents."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from support import unavailable
+
+_START = """
+import plugin from "./plugin.mjs";
+const directory = process.cwd(), sessionID = "ses_1", args = { filePath: `${directory}/pay.py` };
+const prompt = "Why do the herons nest on the quay?";
+"""
+_VERSION_1 = """
+const on = await plugin.server({ directory, client: {} }), request = { system: [] }, result = { output: "code" };
+await on["chat.message"]({ sessionID }, { parts: [{ type: "text", text: prompt }, { type: "file" }] });
+await on["experimental.chat.system.transform"]({}, request);
+await on["experimental.chat.system.transform"]({ sessionID }, request);
+await on["tool.execute.after"]({ sessionID, tool: "read", args }, result);
+await on.event({ event: { type: "session.deleted", properties: { info: { id: sessionID } } } });
+console.log(JSON.stringify([request.system.join(), result.output]));
+"""
+_VERSION_2 = """
+const on = {}, hook = async (name, callback) => void (on[name] = callback), request = { sessionID, system: [] };
+const event = { async *subscribe() { yield { type: "session.created", data: { sessionID } }; } };
+await plugin.setup({ location: { directory }, session: { hook }, tool: { hook }, event });
+const call = { sessionID, tool: "read", input: args, status: "completed", result: { content: "code" } };
+await on.prompt({ sessionID, prompt: { text: prompt } });
+await on.context(request);
+await on["execute.after"]({ ...call, status: "error", result: undefined });
+await on["execute.after"](call);
+console.log(JSON.stringify([request.system.map((part) => part.text).join(), call.result.content]));
+"""
+
+
+def drive(root, script):
+    node = shutil.which("node") or unavailable("Node.js is not installed")
+    shutil.copy(root / ".opencode/plugins/keepfs.js", root / "plugin.mjs")
+    (root / "host.mjs").write_text(_START + script)
+    return json.loads(subprocess.check_output([node, "host.mjs"], cwd=root, timeout=120))
+
+
+@pytest.mark.parametrize("script", [_VERSION_1, _VERSION_2], ids=["v1", "v2"])
+def test_the_plugin_passes_on_what_the_hooks_say(keepfs, root, memory, script):
+    (root / "pay.py").write_text("TIMEOUT = 60\n")
+    memory.core.write("A shop for bird watchers.", sha256=memory.core.read().sha256)
+    memory.remember("Herons nest on the quay for its warm pipes.", kind="episode")
+    memory.remember("The gateway gives up after a minute.", kind="episode", anchors="pay.py")
+    memory.config.set("context.budget", 60)  # so that the briefing has room for neither
+    keepfs("generate", "agent", "opencode")
+    system, output = drive(root, script)
+    assert ("bird watchers" in system, "warm pipes" in system) == (True, True)
+    assert (output.startswith("code\n\n"), "gives up after a minute" in output) == (True, True)
+
+
+def test_a_missing_keepfs_does_not_stop_the_agent(keepfs, root):
+    keepfs("generate", "agent", "opencode", "--command", root / "gone/keepfs")
+    assert drive(root, _VERSION_1) == ["", "code"]
