@@ -204,3 +204,19 @@ def test_a_verifier_proposes_and_changes_nothing(memory, auth, saved, warned):
         auth.write_text(SOURCE.replace("3", "6"))
         assert memory.check(propose=True).proposals == ()
         assert "gave no verdict" in warned[0]
+
+
+def test_the_same_code_in_an_older_file_is_not_where_it_went(root, auth, keepfs):
+    (root / "copy.py").write_text(SOURCE)
+    keepfs("remember", CLAIM, "--anchor", "src/auth.py#login")
+    (root / "src").rename(root / "lib")
+    assert keepfs.json("list")["memories"][0]["anchors"][0]["file"] == "lib/auth.py"
+    (root / "lib/auth.py").unlink()
+    keepfs("verify", "--check", status=1)
+
+
+def test_a_method_is_pinned_with_its_class(memory, auth):
+    auth.write_text(source := "class A:\n    def run(self):\n        return 1\n")
+    assert memory.remember(CLAIM, anchors="src/auth.py#run").anchors[0].symbol == "A.run"
+    auth.write_text(source + source.replace("A", "B"))
+    assert drift(memory) == "none"

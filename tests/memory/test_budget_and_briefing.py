@@ -121,3 +121,13 @@ def test_filters_hold_in_every_section(memory):
 
 def test_an_empty_store_says_so(memory):
     assert "Nothing is stored yet." in memory.context().text
+
+
+def test_the_next_page_of_tied_matches_repeats_nothing(memory):
+    memory.import_({"text": f"Service s{n} listens on port {8000 + n}.", "kind": "constraint"} for n in range(400))
+    first = memory.context("the service's port")
+    shown = next(section for section in first.sections if section.name == "constraints")
+    offset = int(shown.expand.partition("--offset ")[2].split()[0])
+    second = memory.context("the service's port", section="constraints", offset=offset)
+    assert second.ids
+    assert not set(second.ids) & set(first.ids)

@@ -113,3 +113,8 @@ def test_an_extractor_adds_entities_in_consolidate_and_never_in_a_write(memory, 
     assert memory.show(saved.id).entities == ()
     assert [memory.consolidate().named for _ in range(2)] == [1, 0]
     assert [entity.name for entity in memory.graph.all().entities] == ["soup"]
+
+
+def test_a_series_of_values_gives_one_conflict_for_each(memory):
+    memory.import_({"text": f"The build number is {number}.", "kind": "note"} for number in range(40))
+    assert [len(memory.consolidate().conflicts) for _ in range(2)] == [39, 0]

@@ -95,3 +95,15 @@ def test_the_same_correction_on_both_branches_is_no_conflict(memory, merged):
     assert [hit.status.dispute for hit in memory.recall("cache")] == ["none"]
     memory.remember("The cache lives in SQLite.", supersedes=ours.id)
     assert texts(memory.list()) == ["The cache lives in SQLite."]
+
+
+def test_a_backdated_correction_is_still_drawn_last(memory):
+    first = memory.remember("The port is 80.")
+    second = memory.remember("The port is 81.", supersedes=first.id, created="2020-01-01")
+    assert [entry.id for entry in memory.chain(first.id)] == [first.id, second.id]
+
+
+def test_a_conflict_outlives_the_purge_of_what_both_corrected(memory, merged):
+    ours, _ = merged("The cache lives in Memcached.", "Nothing is kept between requests.")
+    memory.purge(memory.show(ours.id).supersedes[0])
+    assert [entry.status.dispute for entry in memory.list()] == ["conflicted"] * 2

@@ -52,7 +52,8 @@ def test_one_command_turns_on_recall_by_meaning(notes, local_models, keepfs):
     assert keepfs.json("embed", "--rerank")["mode"] == "rerank"
     hit = keepfs.json("recall", "what is the name of our pet?", "--explain")["hits"][0]
     assert hit["text"] == "Our puppy is called Biscuit."
-    assert {"+meaning", "+reranker"} <= hit["signals"].keys()
+    assert "+meaning" in hit["signals"]
+    assert keepfs.json("recall", "dog puppy", "--explain")["hits"][1]["signals"]["xreranker"] != 1
 
 
 def test_a_text_is_embedded_once_and_again_when_it_changes(memory, open_as, vendor, root):

@@ -152,3 +152,50 @@ def test_the_command_says_why(keepfs, policy):
     assert 'allowed: the role analyst lets it write "shared/market"' in said
     assert "3 memories, 200 bytes" in said
     assert "the role readonly is read-only" in keepfs("--agent", "guest", "remember", "A fact.", status=3).stderr
+
+
+def test_denials_add_up_and_only_exempt_lifts_one(memory, policy):
+    policy.write_text(
+        '[default]\ndeny = ["shared/hr"]\nread_only = true\n[agents.intern]\ndeny = ["shared/money"]\n'
+        '[agents.hr]\nexempt = ["shared/hr"]\n[agents.boss]\nrole = "admin"\n'
+    )
+    found = [memory.policy.explain(agent, "shared/hr/pay.md:meta") for agent in ("intern", "hr", "boss")]
+    assert [(each.read.allowed, each.write.allowed) for each in found] == [(False, False), (True, False), (True, True)]
+
+
+def test_neither_a_conflict_nor_an_import_tells_of_what_may_not_be_read(memory, open_as, policy):
+    memory.remember("The bonus pool is 5 percent.")
+    memory.remember("The bonus pool is 9 percent.", namespace="hr")
+    assert len(memory.consolidate().conflicts) == 1
+    assert [hit.banners for hit in open_as("scout").recall("bonus")] == [()]
+    policy.write_text('[agents.clerk]\nread = ["shared/ops"]\n')
+    assert open_as("clerk").import_([{"text": "The bonus pool is 9 percent.", "namespace": "hr"}]).added == 1
+
+
+def test_restoring_counts_against_the_quota(open_as, policy):
+    scout = open_as("scout")
+    first = scout.forget(scout.remember("Fact zero.", namespace="market").id)[0]
+    for name in ("alpha", "beta", "gamma"):
+        scout.remember(f"Fact {name}.", namespace="market")
+    with pytest.raises(RefusedError, match="quota"):
+        scout.restore(first.id)
+
+
+def test_only_its_sender_changes_a_broadcast(open_as):
+    lead, other = open_as("lead"), open_as("other")
+    sent = lead.messages.tell("@all", "Main is frozen.")
+    for attempt in (other.forget, other.purge, lambda id: other.remember("Main is open.", supersedes=id)):
+        with pytest.raises(RefusedError, match="sender"):
+            attempt(sent.id)
+    lead.forget(sent.id)
+    assert other.messages.inbox() == []
+
+
+def test_a_restricted_note_stays_so_in_a_snapshot_alone(open_as):
+    ann, eve = open_as("ann"), open_as("eve")
+    empty = ann.snapshots.create()
+    saved = ann.notes.write("shared/deal.md", "We buy Initech.")
+    ann.notes.share("shared/deal.md", "bob")
+    assert eve.snapshots.diff(ann.snapshots.restore(empty.id).backup.id) == []
+    with pytest.raises(NotFoundError):
+        eve.purge(saved.id)

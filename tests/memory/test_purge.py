@@ -7,7 +7,7 @@ import pytest
 from fake_vendors import FakeOpenAI
 from support import commit, files_holding, git, texts
 
-from keepfs import InvalidInputError, NotFoundError
+from keepfs import InvalidInputError, NotFoundError, RefusedError
 
 TEXT = 'Zebulon "Quill" Marchbanks lives on Ivywood Lane.\nHis café has a yellow door and a brass bell.'
 WORDS = ("zebulon", "marchbanks", "ivywood", "brass bell")
@@ -44,7 +44,7 @@ def test_a_purge_leaves_no_word_anywhere(memory, open_as, root, home, keepfs):
         done = keepfs.json("purge", saved.id, "--yes")
 
         assert (done["clean"], len(done["ids"]), traces(root, home)) == (True, 2, [])
-        assert [place.split()[0] for place in done["out_of_reach"]] == ["git", "other", "exports,", "what"]
+        assert [place.split()[0] for place in done["out_of_reach"]] == ["git", "other", "other", "exports,", "what"]
         (vectors,) = home.rglob("vectors-1.db")
         assert sqlite3.connect(vectors).execute("SELECT count(*) FROM vectors").fetchone() == (1,)
         assert saved.id not in [hit.id for hit in running.recall("zebulon", mode="hybrid", history=True)]
@@ -126,3 +126,27 @@ def test_a_new_bare_file_at_a_purged_path_is_a_memory(memory, shared, clock):
     (shared / "note.md").write_text("Something else.")
     os.utime(shared / "note.md", (time.time() + 60,) * 2)
     assert texts(memory.list()) == ["Something else."]
+
+
+def test_another_memory_with_the_same_words_survives_in_a_snapshot_and_is_named(memory, root):
+    short, longer = memory.remember("Use pnpm."), memory.remember("Use pnpm. Lockfiles are committed.")
+    snapshot = memory.snapshots.create()
+    (root / longer.path).unlink()
+    (problem,) = memory.purge(short.id).remaining
+    assert longer.id in problem.message
+    memory.snapshots.restore(snapshot.id)
+    assert [entry.id for entry in memory.list()] == [longer.id]
+
+
+def test_a_folder_that_it_empties_goes_too_and_an_agent_cannot_purge_by_text(memory, open_as, shared):
+    assert memory.purge(memory.remember(TEXT, namespace="jane-roe/health").id).clean
+    assert list(shared.iterdir()) == []
+    with pytest.raises(RefusedError):
+        open_as("bob").purge(text="Acquire Initech")
+
+
+def test_what_it_corrected_can_be_corrected_anew(memory):
+    first = memory.remember("The courier is unknown.")
+    memory.purge(memory.remember(TEXT, supersedes=first.id).id)
+    assert "was purged" in memory.show(first.id).banners[0]
+    assert memory.remember("The courier is Dana.", supersedes=first.id).outcome == "stored"

@@ -42,7 +42,7 @@ def test_markdown_is_split_into_facts(memory, session):
         "# Learned\nThe queue is ordered\nby tenant.\n\n## Constraints\n1. Never log bodies.\n"
         "   - Headers are fine.\n* **Goal:** Halve the build time.\n\n"
         "## Other\nBuild with:\n```sh\nmake\n\n# all\n```\n"
-        "<!-- a comment -->\n---\n"
+        "<!-- a comment -->\n---\n- None\n- [ ] to do\n- Mark it with `<!-- toc -->`.\n"
     )
     memory.sessions.write(session.id, DURABLE, text)
     assert [(found.kind, found.text) for found in memory.sessions.extract(session.id).candidates] == [
@@ -50,6 +50,7 @@ def test_markdown_is_split_into_facts(memory, session):
         ("constraint", "Never log bodies.\n- Headers are fine."),
         ("goal", "Halve the build time."),
         (None, "Build with:\n```sh\nmake\n\n# all\n```"),
+        (None, "Mark it with `<!-- toc -->`."),
     ]
 
 
@@ -91,20 +92,21 @@ def test_completing_many_times_at_once_promotes_once(memory, session, keepfs):
 
 def test_recalled_text_that_is_fed_back_is_never_stored(memory, session, keepfs):
     memory.core.write("Shop sells bicycles.", sha256=memory.core.read().sha256)
-    old = memory.remember("The request timeout is 30 seconds.")
+    old = memory.remember(old_text := "The request timeout is 30 seconds.")
     memory.forget(memory.remember("Bob owns the billing service.").id)
     outputs = [memory.context("timeout").text, keepfs("recall", "timeout", "--explain").stdout, keepfs("list").stdout]
+    outputs += [keepfs("--json", "recall", "timeout").stdout, keepfs("show", old.id).stdout, f"[{old.id}] {old_text}"]
     memory.remember("The request timeout is 60 seconds.", supersedes=old.id)
     before = memory.list(all=True)
-    assert [memory.remember(output).outcome for output in outputs] == ["transient"] * 3
+    assert [memory.remember(output).outcome for output in outputs] == ["transient"] * 6
     typed = [
         "the request timeout is 30 seconds.",
         "Request timeout: 30 s",
         "Bob owns the billing service.",
         "Shop sells bicycles.",
     ]
-    results = finish(memory, session, "\n\n".join([*outputs, *typed]))
-    assert [result.outcome for result in results] == ["refused", "refused", "refused", "duplicate"]
+    results = finish(memory, session, "\n\n".join([*outputs, f"> {old_text}", f"Recalled: {old_text}", *typed]))
+    assert [result.outcome for result in results] == [*["refused"] * 6, "duplicate"]
     assert memory.list(all=True) == before
 
 
@@ -119,7 +121,9 @@ def test_undo_retires_all_that_it_wrote_and_revives_what_that_replaced(memory, o
     memory.remember(FACT, session=session.id)
     text = f"- The timeout is 60 s. (supersedes {timeout.id})\n- The port is 81. (supersedes {port.id})"
     memory.remember("The port is 82.", supersedes=finish(memory, session, text)[1].id)
-    undone = open_as("someone").sessions.undo(session.id)
+    with pytest.raises(NotFoundError):
+        open_as("someone").sessions.undo(session.id)
+    undone = memory.sessions.undo(session.id)
     assert [entry.status.lifecycle for entry in undone] == ["archived"] * 3
     assert {(e.text, e.status.dispute) for e in memory.list()} == {
         ("The timeout is 30 s.", "none"),

@@ -30,6 +30,7 @@ class Fact:
     session: str | None
     shelf: str | None = None
     lost_its_successor: bool = False
+    old_rivals: tuple = ()
 
 
 class Store(RuleBasedStateMachine):
@@ -66,6 +67,10 @@ class Store(RuleBasedStateMachine):
             key = self.facts[key].corrects
         return key
 
+    def rivals(self, key):
+        kin = (k for k in self.facts if self.family(k) == self.family(key) or k in self.facts[key].old_rivals)
+        return [k for k in kin if k != key and self.is_live(k) and self.facts[k].corrects and self.facts[key].corrects]
+
     def expected(self, key):
         fact = self.facts[key]
         validity = "expired" if fact.until and fact.until < self.clock.now else "current"
@@ -73,9 +78,8 @@ class Store(RuleBasedStateMachine):
         status = {"validity": "superseded" if self.is_superseded(key) else validity, "lifecycle": lifecycle}
         if not self.is_live(key):
             return status | {"dispute": "none", "drift": "none"}
-        rivals = [k for k in self.facts if k != key and self.is_live(k) and self.family(k) == self.family(key)]
         return status | {
-            "dispute": "conflicted" if rivals else "none",
+            "dispute": "conflicted" if self.rivals(key) else "none",
             "drift": "none" if fact.code in (None, self.code) else "stale",
             "lifecycle": "unverified" if self.clock.now - fact.affirmed > timedelta(30) else "active",
         }
@@ -104,7 +108,7 @@ class Store(RuleBasedStateMachine):
     @rule(number=PICK, outside=st.booleans(), session=st.sampled_from([None, "s"]))
     def correct(self, number, outside, session):
         key = self.pick(number)
-        if self.is_superseded(key):
+        if any(self.is_superseded(later) or not self.facts[later].shelf for later in self.successors(key)):
             with pytest.raises(ConflictError):
                 self.add(corrects=key)
         elif not self.facts[key].held and self.memory.show(key).channel == "user":
@@ -147,6 +151,8 @@ class Store(RuleBasedStateMachine):
     def purge(self, number):
         key = self.pick(number)
         assert self.memory.purge(key).clean
+        for side in (k for k in self.facts if self.is_live(k) and self.family(k) == self.family(key)):
+            self.facts[side].old_rivals += tuple(self.rivals(side))
         corrected = [k for k in self.facts if key in self.successors(k)]
         for facts in (self.facts, *self.snapshots.values()):
             if facts.pop(key, None):

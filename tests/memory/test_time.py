@@ -64,6 +64,14 @@ def test_a_window_includes_its_last_day(memory, clock):
         ("Use v1 until 2027-03-01, then use v2.", None),
         ("The pool is open until 30 September every year.", None),
         ("Support lasts until 01/02/2027.", None),
+        ("All orders through 2024-12-31 are in the legacy_orders table.", None),
+        ("Invoices up until March 2025 use the old tax rate.", None),
+        ("Support for Node 18 runs through April 2025, so upgrade.", None),
+        ("Workers 1 through 4 may write to the primary.", None),
+        ("Never log PII; the audit exemption is valid until 2027-01-15.", None),
+        ("Use the mirror. Valid until 2027-01-15.", "2027-01-15"),
+        ("Until 2027-01-15 we use the mirror.", "2027-01-15"),
+        ("No deploys until 2027-01-15 because of the audit.", "2027-01-15"),
         ("Retry until the lock is free.", None),
         ("Ports 8000 through 8010 are ours.", None),
         ("Support lasts until 2027-02-31.", None),
@@ -78,6 +86,8 @@ def test_an_end_date_in_the_text(memory, text, end):
 
 def test_a_given_window_wins_and_an_episode_has_none(memory):
     assert memory.remember("Frozen until 2027-03-01.", valid_until="2026-04-01").valid_until.month == 4
+    assert memory.remember("Closed until 2027-03-01.", valid_until="never").valid_until is None
+    assert "out of recall already" in memory.remember("Shut until 2020-03-01.").reason
     assert memory.remember("Ann: I am away until 2026-03-05.", kind="episode").valid_until is None
 
 
@@ -91,5 +101,6 @@ def test_as_of_answers_with_what_was_believed_then(memory, clock):
     assert memory.recall("timeout", as_of="2026-03-01") == []
     then = set(texts(memory.recall("timeout", as_of="2026-03-03")))
     assert then == {"The timeout is 30 s.", "A longer timeout applies during the migration."}
-    assert texts(memory.recall("timeout", as_of="2026-03-08")) == ["The timeout is 30 s."]
+    (hit,) = memory.recall("timeout", as_of="2026-03-08")
+    assert (hit.id, hit.status.validity, hit.banners[0][:22]) == (first.id, "current", "Since then: Superseded")
     assert texts(memory.recall("timeout", as_of="2026-03-20")) == ["The timeout is 60 s."]

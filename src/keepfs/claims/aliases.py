@@ -54,6 +54,8 @@ def _acronyms(text: str) -> Iterator[tuple[str, str]]:
         before, inside = text[max(0, match.start() - _REACH) : match.start()].split(), match[1]
         if name := _spelled_out(inside, before):
             yield name, inside
+        elif before and inside.lower() == f"{before[-1][0]}{len(before[-1]) - 2}{before[-1][-1]}".lower():  # as in K8s
+            yield before[-1], inside
         elif before and _spelled_out(before[-1], inside.split()) == inside:
             yield inside, before[-1]
 

@@ -38,7 +38,7 @@ def declare_remember(parser: ArgumentParser) -> None:
     add("--entity", dest="entities", action="append", metavar="NAME", help="besides those found in the text")
     add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="the code that it is about")
     add("--supersedes", action="append", metavar="ID", help="the memory that this one corrects")
-    add("--valid-until", metavar="DATE", help="the last day on which it holds")
+    add("--valid-until", metavar="DATE", help="the last day on which it holds, or never, whatever the text says")
     add("--ref", help="your own id for it")
     add("--thread", help="the conversation that it is part of")
     add("--created", metavar="DATE", help="when it was said, if not now")
@@ -59,11 +59,11 @@ def describe(console: Console, saved: Saved) -> str:
             "duplicate": f"Already stored as {memory_id} (duplicate).",
             "transient": f"{console.paint('Not stored', YELLOW)} (transient): {saved.reason}. "
             "It is in the audit trail only; add --durable to keep it.",
-            "held": f"{console.paint('Held', YELLOW)} {memory_id}: {saved.reason}. It stays out of recall until "
-            "a person approves it in `keepfs review`.",
+            "held": f"{console.paint('Held', YELLOW)} {memory_id}: {saved.reason}. It stays out of recall unless "
+            f"a person runs `keepfs review approve {saved.id}`.",
         }[saved.outcome]
     ]
-    if saved.outcome == "stored" and saved.reason:
+    if saved.outcome in ("stored", "duplicate") and saved.reason:
         lines.append(f"Note: {saved.reason}.")
     if saved.anchors:
         lines.append(printable(f"Anchored to {', '.join(map(str, saved.anchors))}"))

@@ -17,6 +17,7 @@ MAX_LISTED_ENTRIES = 100_000
 MAX_READ_FILES = 10_000
 MAX_READ_BYTES = 64 * 1024 * 1024
 MAX_SEARCH_PARSED_BYTES = 600 * 1024
+_TICK_SECONDS = 0.02  # file times lag the clock
 
 _SKIPPED_FOLDERS = frozenset(
     {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
@@ -37,10 +38,11 @@ def read_inside(root: str, file: str) -> bytes | None:
         return None
 
 
-def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str) -> str | None:
+def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str, *, since: float = 0) -> str | None:
     """The project-relative file that now holds what `file` held, if it is found within the limits above.
 
-    Only contents are compared, so it does not matter how the file was moved, and git is never run.
+    Only contents are compared, so it does not matter how the file was moved, and git is never run. A file that
+    has been in its place from before `since`, a time, merely has the same code.
     """
     name = "".join(symbol_path(symbol or "")[-1:]).encode()
     is_parsed = wanted_hash.startswith(SYNTAX_PREFIX)
@@ -51,12 +53,24 @@ def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str) -> st
             continue
         read_left -= len(data)
         if name in data:
-            if hash_code(path, data, symbol) == wanted_hash:
+            if hash_code(path, data, symbol) == wanted_hash and _arrived_at(root, path, file) >= since - _TICK_SECONDS:
                 return path
             parse_left -= len(data) if is_supported(path) else 0
         if read_left <= 0 or parse_left <= 0:
             break
     return None
+
+
+def _arrived_at(root: str, path: str, old: str) -> float:
+    """The latest that it can have come here: by its own move, or by that of a folder which the old path lacks."""
+    if os.name == "nt":  # there the change time is that of creation
+        return float("inf")
+    steps = path.split("/")
+    places = ("/".join(steps[: depth + 1]) for depth in range(len(steps)))
+    try:
+        return max(os.lstat(os.path.join(root, place)).st_ctime for place in places if not old.startswith(f"{place}/"))
+    except (OSError, ValueError):
+        return 0
 
 
 def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:

@@ -21,8 +21,10 @@ def pinned(anchor: Anchor, root: str) -> Anchor:
     if data is None:
         raise InvalidInputError(
             f"Cannot anchor to {file}: it is not a readable file of at most {MAX_READ_BYTES >> 20} MiB in {root}. "
-            "Give its path from there."
+            "Give its path from there, and a symbol after #."
         )
+    if anchor.symbol and not anchor.hash:
+        anchor = anchor.replace(symbol=_in_full(anchor.symbol, symbols_in(file, data)))
     code_hash = hash_code(file, data, anchor.symbol)
     if code_hash is None:
         from difflib import get_close_matches
@@ -32,6 +34,12 @@ def pinned(anchor: Anchor, root: str) -> Anchor:
         hint = f"It has {', '.join(near)}." if near else "Anchor to the whole file instead."
         raise InvalidInputError(f"Cannot anchor to {file}#{anchor.symbol}: the file has no such symbol. {hint}")
     return Anchor(file=file, symbol=anchor.symbol, hash=code_hash)
+
+
+def _in_full(symbol: str, symbols: list[str]) -> str:
+    """`Class.method` for `method`, if only one class has it, so that another's later does not change the hash."""
+    longer = [name for name in symbols if name.endswith(f".{symbol}")]
+    return longer[0] if len(longer) == 1 and symbol not in symbols else symbol
 
 
 def pinned_if_there(anchors: Iterable[Anchor], root: str) -> tuple[Anchor, ...]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from keepfs.index.catalog import Catalog
@@ -12,7 +14,8 @@ from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Entry
 from keepfs.model.times import to_micros
 from keepfs.status.judge import Judge, View, is_in_view
-from keepfs.text.likeness import ALIKE, likeness, outline
+from keepfs.text.likeness import ALIKE, likeness, opens_alike, outline
+from keepfs.text.traits import normalised
 
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 # Bounds that keep a write as fast in a large store as in a small one.
@@ -20,6 +23,7 @@ _RAREST_TERMS = 6
 _LATEST_PER_TERM = 60
 _COMPARED = 10
 _MOST_SHOWN = 3
+_LONGEST_FRAME = 60
 
 
 def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
@@ -68,22 +72,45 @@ def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     return None
 
 
+def quoted_by_id(record: Record, judge: Judge, scope: Scope) -> Entry | None:
+    """The memory that a text such as "[ID] its words" gives back."""
+    ids = re.findall(r"\[([0-9a-z]{12})\]", record.text[:_LONGEST_FRAME])[:1] if "[" in record.text else []
+    docs = judge.catalog.in_scope(scope, judge.catalog.with_id(ids[0])) if ids else ()
+    return next((entry for entry in judge.entries(docs).values() if only_frames(record.text, entry.text)), None)
+
+
+def only_frames(text: str, inner: str) -> bool:
+    """Whether a text is another with no more than a mark or a label before it, as in "Recalled: ..."."""
+    frame, found, rest = normalised(text).rpartition(normalised(inner).rstrip("."))
+    is_label = len(frame) <= _LONGEST_FRAME and not frame.rstrip()[-1:].isalnum()
+    return bool(found) and is_label and not any(map(str.isalnum, rest))
+
+
 def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> list[Entry]:
     """Statements of the same space that this one may correct, the most alike first."""
-    if record.kind == EPISODE:
-        return []
-    catalog = judge.catalog
-    own = outline(catalog.analyzer.terms(record.text))
+    return _nearest(record, judge, scope, view, ALIKE)[:_MOST_SHOWN] if record.kind != EPISODE else []
+
+
+def rivals(record: Record, judge: Judge, scope: Scope) -> Iterator[Entry]:
+    """All live statements that share much of anything with it, looked up only if someone asks."""
+    yield from _nearest(record, judge, scope, "live", 0)
+
+
+def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: float) -> list[Entry]:
+    catalog, space = judge.catalog, names.space_of(record.namespace)
+    own = outline(own_terms := catalog.analyzer.terms(record.text))
     frequencies = catalog.frequencies(own[0])
     shared: Counter[int] = Counter()
     for term in sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]:
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 4 * _COMPARED]
-    space = names.space_of(record.namespace)
     rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(space,)), likely)
     live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), view))[:_COMPARED]
-    alike = {doc: likeness(own, outline(terms)) for doc, terms in catalog.terms(live).items()}
-    best = sorted((doc for doc in live if alike[doc] >= ALIKE), key=lambda doc: (alike[doc], doc), reverse=True)
-    entries = [e for e in judge.entries(best[: _MOST_SHOWN + 1]).values() if names.space_of(e.namespace) == space]
-    return [e for e in entries if e.id not in record.supersedes and e.text != record.text][:_MOST_SHOWN]
+    alike = {
+        doc: max(likeness(own, outline(terms)), ALIKE * opens_alike(own_terms, terms))
+        for doc, terms in catalog.terms(live).items()
+    }
+    best = sorted((doc for doc in live if alike[doc] >= least), key=lambda doc: (alike[doc], doc), reverse=True)
+    entries = (e for e in judge.entries(best).values() if names.space_of(e.namespace) == space)
+    return [e for e in entries if e.id not in record.supersedes and e.text != record.text]

@@ -9,21 +9,26 @@ from keepfs.model.record import KINDS
 _KIND = f"(?:{'|'.join(KINDS)})"
 _QUOTED = r"(?:[ \t]*[>!].*(?:\n|\Z))"
 _DAY = r"\d{4}-\d\d-\d\d"
-_HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of "
+_HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of |\.keepfs/memory/"
 _MEMORY = rf"(?m)^[ \t]*(?:- )?\[(?P<id>[\w.-]{{1,64}})\] {_KIND}, {_DAY}.*\n{_QUOTED}+(?:  score \d.*\n?)?"
 _ROW = rf"(?m)^(?P<id>[\w.-]{{1,64}})\t{_DAY}\t{_KIND}\t.*\n?"
+_OWN_PATH = r'"path": "\.keepfs/memory/'
+_AS_JSON = rf"(?m)^\{{(?:(?=.*{_OWN_PATH}).*|\n(?=(?: .*\n)*? +{_OWN_PATH})(?: .*\n)*\}})\n?"
+_SHOWN = r"(?m)^id  +[\w.-]+\n(?:\w+  .*\n){1,4}path  +\.keepfs/memory/.*\n(?:(?:\w+  |! ).*\n)*\n(?:.+\n?)*"
 _FRAME = (
     r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"
-    rf"|## Core\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out|Urgent messages .*)$\n?"
-    r"|(?:- [\w ]+: \d+ more|Left out: ).*`keepfs (?:context|inbox).*\n?)"
+    rf"|(?:## Core|About it:)\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out|Urgent messages .*)$\n?"
+    r"|(?:- [\w ]+: \d+ more|Left out: ).*`keepfs[ _](?:context|inbox|recall).*\n?)"
 )
 
 
 def without_recalled(text: str) -> str:
     """The text without the hits, listings and briefings in it."""
-    if ("] " not in text and "\t" not in text and "# M" not in text) or not re.search(_HINT, text):
+    if not any(hint in text for hint in ("] ", "\t", "# M", ".keepfs/")) or not re.search(_HINT, text):
         return text
-    rest = re.sub(_ROW, "", re.sub(_MEMORY, "", text))
+    rest = text
+    for pattern in (_MEMORY, _ROW, _AS_JSON, _SHOWN):
+        rest = re.sub(pattern, "", rest)
     if rest == text and "\nLines after > are stored memories" not in text:
         return text
     return re.sub(r"\n{3,}", "\n\n", re.sub(_FRAME, "", rest)).strip()

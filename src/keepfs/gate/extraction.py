@@ -14,13 +14,14 @@ _KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")}
 _BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
 _HEADING = re.compile(r"#{1,6}\s+(.*)")
 _LABEL = re.compile(r"\**(?:\[(\w+)\]|(\w+)\**:)\**\s+")
+_NO_FACT = re.compile(r"(?:none|nothing|n/a|tbd|todo)\.?|.*:|\[ \] .*", re.I)
 _SUPERSEDES = re.compile(r"\(supersedes:? ([\w., -]{4,400})\)\.?$", re.I)
 
 
 def written_text(text: str) -> str:
     """Without comments, and without what keepfs itself recalled."""
     closed, end, rest = text.rpartition("-->")
-    return without_recalled(re.sub(r"(?s)<!--.*?-->", "", closed + end) + rest).strip()
+    return without_recalled(re.sub(r"(?ms)^[ \t]*<!--.*?-->", "", closed + end) + rest).strip()
 
 
 def candidates(text: str) -> Iterator[Candidate]:
@@ -34,7 +35,8 @@ def candidates(text: str) -> Iterator[Candidate]:
         own_kind = _KIND_OF.get((label[1] or label[2]).lower()) if label else None
         said = block[label.end() :] if label and own_kind else block
         corrects = _SUPERSEDES.search(said)
-        if any(map(str.isalnum, said := said[: corrects.start()].rstrip() if corrects else said)):
+        said = said[: corrects.start()].rstrip() if corrects else said
+        if any(map(str.isalnum, said)) and not _NO_FACT.fullmatch(said):
             ids = corrects[1].replace(",", " ").split() if corrects else ()
             yield Candidate(text=said, kind=own_kind or kind, supersedes=tuple(ids))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from keepfs.model.record import OUTSIDE, Record
+from keepfs.model.record import EPISODE, OUTSIDE, Record
 
 
 def by_itself(record: Record) -> str | None:
@@ -33,7 +33,7 @@ def against(record: Record, targets: Iterable[Record], similar: Iterable[Record]
     for target in targets:
         if target.channel not in OUTSIDE:
             return f"it would supersede {target.id}, which came from the {target.channel}"
-    for other in similar:
+    for other in similar if record.kind != EPISODE else ():
         if other.channel not in OUTSIDE:
             from keepfs.claims.compare import verdict_on
 

@@ -19,6 +19,9 @@ _PHRASE = (
     rf"(?P<date>\d{{4}}[-/]\d\d(?:[-/]\d\d)?(?![\d/-])|(?:{_DAY} (?:of )?{_MONTH}|{_MONTH} {_DAY})(?:,? \d{{4}})?"
     rf"|{_MONTH} \d{{4}})"
 )
+# The date must end its clause: "orders through 2024-12-31 are archived" says which orders, not for how long.
+_CLAUSE_END = r" ?(?:$|[.,;:!()\[–—-]|t\d|(?:at|because|due|for|while|as|so|pending|per|inclusive|when|utc|only)\b)"
+_LEAD_OF_A_LATER_CLAUSE = r"(?:(?:this|it|that) (?:\w+ ){0,3})?(?:only |valid |applies |holds )*"
 _WHAT_FOLLOWS = r"\b(?:then|after that|afterwards?|thereafter|from then|since then|now|every|each)\b"
 _PRESENT = r"\b(?:is|are|am|be|been|will|must|stays?|remains?)\b"
 _PAST = r"\b(?:was|were|had|did|ran|kept|took|made|went|led|held|\w+ [a-z]+[^e\s]ed)\b"
@@ -30,6 +33,11 @@ def stated_end(text: str, written: datetime) -> datetime | None:
     if not any(hint in lower for hint in _HINTS) or len(phrases := list(re.finditer(_PHRASE, lower))) != 1:
         return None
     (phrase,) = phrases
+    *earlier, lead = re.split(r"[.;!] ", lower[: phrase.start()])
+    if (lead and not re.match(_CLAUSE_END, lower[phrase.end() :])) or (
+        earlier and not re.fullmatch(_LEAD_OF_A_LATER_CLAUSE, lead)
+    ):
+        return None
     # "until 1 March" gives one span for each year up to the day that is passed here.
     period = find_period(phrase["date"].replace("/", "-"), date(min(written.year + 1, 9999), 1, 1))
     if not period or re.search(_WHAT_FOLLOWS, lower[phrase.end() :]):
@@ -38,5 +46,7 @@ def stated_end(text: str, written: datetime) -> datetime | None:
     end = next((last for last in ends if last >= written.toordinal()), ends[-1])
     is_history = re.search(_PAST, lower) and not re.search(_PRESENT, lower[: phrase.start()])
     if is_history and (end < written.toordinal() or len(ends) > 1):  # "We used MySQL until 2024-03-01" stays true
+        return None
+    if end < written.toordinal() and phrase[0].startswith(("through", "thru")) and "valid" not in lead:
         return None
     return datetime.combine(date.fromordinal(end), time.max, UTC)

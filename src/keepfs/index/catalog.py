@@ -144,6 +144,13 @@ class Catalog:
         sql = f"SELECT doc, name, {_NEEDS_A_LOOK} FROM memories WHERE namespace = ? AND {condition}"
         return {doc: (name, look) for doc, name, look in self._db.execute(sql, (namespace, *values))}
 
+    def outlines(self, docs: list[int], *, with_text: bool) -> Iterator[tuple[Any, ...]]:
+        """In the order of `docs`: doc, id, namespace, name, author, kind, created, size, and the text or nothing."""
+        text = "(SELECT text FROM bodies WHERE bodies.doc = value)" if with_text else "''"
+        columns = f"doc, memories.id, namespace, name, author, kind, created, size, {text}"
+        sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN memories ON doc = value"
+        return self._db.execute(sql, (json.dumps(docs),))
+
     def under(self, scope: Scope, namespace: str) -> Iterator[tuple[int, bool]]:
         """What is anywhere in a namespace, as `in_scope` gives it. Unsorted, so that the first comes at once."""
         condition, values = self._where(scope)
@@ -167,6 +174,26 @@ class Catalog:
         also = "".join(f" AND {column} IS ?" for column in equal) + f" AND kind != '{EPISODE}'" * statements_only
         sql = f"SELECT doc FROM memories INDEXED BY memories_by_text WHERE fingerprint = ?{also}"
         return self._docs(sql, fingerprint(text), *equal.values())
+
+    def plainly_superseded(self, docs: list[int]) -> set[int]:
+        """Those with a newer correction in their own folder that nothing can take back. Others may be too."""
+        sql = f"""
+            SELECT old.doc FROM memories old JOIN supersessions ON target = old.id
+            JOIN memories new ON new.doc = supersessions.doc WHERE old.doc IN {LISTED} AND new.conditional = 1
+            AND new.namespace = old.namespace AND new.created > old.created AND new.id != old.id
+        """
+        return set(self._docs(sql, json.dumps(docs)))
+
+    def has_fork(self, ids: Iterable[str]) -> bool:
+        """Whether one of these, or anything that they correct in turn, was corrected more than once."""
+        sql = """
+            WITH RECURSIVE earlier (id) AS (
+                SELECT value FROM json_each(?) UNION
+                SELECT target FROM earlier JOIN memories USING (id) JOIN supersessions USING (doc)
+            )
+            SELECT 1 FROM earlier WHERE (SELECT count(*) FROM supersessions WHERE target = id) > 1 LIMIT 1
+        """
+        return bool(self._docs(sql, json.dumps(list(ids))))
 
     def superseding(self, memory_id: str) -> list[int]:
         return self._docs("SELECT doc FROM supersessions WHERE target = ?", memory_id)

@@ -122,7 +122,12 @@ class Writer:
                 traits=traits_of(record.text, said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )
-            conditional = bool(record.supersedes or record.valid_until or record.held)
+            # 2 marks a correction whose standing depends on its events.
+            conditional = (
+                2
+                if record.held or (record.session and record.supersedes)
+                else bool(record.supersedes or record.valid_until)
+            )
             about = (record.id, record.namespace, record.kind, record.author, created, record.importance)
             place = (record.thread, record.position or 0, record.ref)
             name, size = record.note_name or record.path.rpartition("/")[2], len(record.text.encode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.errors import ConflictError, InvalidInputError, RefusedError
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model.filters import Scope
@@ -25,7 +25,7 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     now, contents = runtime.now(), {}
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
-        runtime.access.check_write(entry.namespace)
+        runtime.check_change(entry)
         # After every event that it answers, even if another machine's clock is ahead of ours.
         at = max([now, *(event.at + MICROSECOND for event in entry.events)])
         event = Event(**{"memory": entry.id, "at": at, "by": runtime.agent, **fields})
@@ -84,9 +84,20 @@ def restore(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
         if why in (history.HELD, REJECTED, PURGED):
             fix = "Remember it anew" if why == PURGED else f"A person can run `keepfs review approve {entry.id}`"
             raise RefusedError(f"{entry.id} was {why}, which `restore` does not undo. {fix}.")
+        if not why and entry.status.validity != "current":
+            raise ConflictError(f"{entry.id} is not forgotten. {entry.banners[0]} To go back to it, remember it anew.")
         return {"action": RESTORED} if why else None
 
-    return change(runtime, by_ids(runtime, ids), restoration)
+    def within_quota(judge: Judge) -> list[Entry]:
+        from keepfs.gate.quota import Allowance
+
+        entries, allowance = by_ids(runtime, ids)(judge), Allowance(runtime.access, judge)
+        for entry in entries:
+            if is_archived(entry) and entry.author == runtime.agent:
+                allowance.spend(entry)
+        return entries
+
+    return change(runtime, within_quota, restoration)
 
 
 def is_archived(entry: Entry) -> bool:

@@ -56,10 +56,15 @@ def _is_ours(runtime: Runtime, entry: Entry) -> bool:
 
 def _pairs(entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
     statements = [entry for entry in entries if entry.kind != EPISODE]
-    for i, j, verdict in find_pairs([entry.text for entry in statements]):
+    # Each is set against its latest rival only, or a series of n values would give n squared pairs.
+    latest = {
+        (i, verdict): j
+        for i, j, verdict in find_pairs([entry.text for entry in statements])
+        if _are_of_one_subject(statements[i], statements[j])
+    }
+    for (i, verdict), j in latest.items():
         older, newer = statements[i], statements[j]
-        is_known = newer.id in (older.id, *older.conflicts_with) or newer.id in history.disputes(older.events)
-        if not is_known and _are_of_one_subject(older, newer):
+        if newer.id not in (older.id, *older.conflicts_with, *history.disputes(older.events)):
             yield Pair(older=older, newer=newer), verdict
 
 

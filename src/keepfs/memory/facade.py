@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 
-from keepfs.errors import KeepfsWarning
+from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
 from keepfs.memory import reading
 from keepfs.memory.parts import Core, Part, Policy, Settings
@@ -374,7 +374,8 @@ class Memory(Part):
     def _watcher(self, interval: float, filters: Filters) -> Watcher:
         from keepfs.memory.watching import Watcher
 
-        limits.check_count("interval, in milliseconds,", round(interval * 1000), 10, 86_400_000)
+        if not 0.01 <= interval <= 86400:
+            raise InvalidInputError("interval must be from 0.01 to 86400 seconds.")
         return Watcher(self._runtime, filters)
 
     def status(self, **filters: Unpack[Filters]) -> Overview:

@@ -17,7 +17,7 @@ from keepfs.memory.jsonl import Line, read_lines
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version, known_names, to_event
-from keepfs.model.record import EPISODE, OUTSIDE, PURGED, Event, Record
+from keepfs.model.record import APPROVED, EPISODE, OUTSIDE, PURGED, RESTRICTED, Event, Record
 from keepfs.model.results import ImportReport, Problem
 from keepfs.model.value import Value
 from keepfs.status import history
@@ -100,9 +100,8 @@ class _Importer:
         defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
         if not is_export:
             defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
-        if has_quota(self._runtime.access):  # or a line could be charged to someone else
-            fields["author"] = self._runtime.agent
         record = remembering.admit(self._runtime, given | fields, defaults)
+        record = self._signed(record)
         if not record.held and (held := holding.by_itself(record)):
             record = record.replace(held=held)
         if not is_export and not record.held and (reason := admission.transience(record)):
@@ -120,6 +119,16 @@ class _Importer:
             was_judged=is_export and not self._is_outside,
         )
 
+    def _signed(self, record: Record) -> Record:
+        """A line keeps its author, unless that would forge a message's sender or dodge a quota."""
+        runtime = self._runtime
+        is_sent = names.is_within(record.namespace, names.MESSAGES) and record.namespace != names.inbox_namespace(
+            runtime.agent
+        )
+        if (is_sent and not runtime.is_person) or has_quota(runtime.access):
+            return record.replace(author=runtime.agent)
+        return record
+
     def _anchored(self, record: Record) -> Record:
         if not record.anchors:
             return record
@@ -132,10 +141,11 @@ class _Importer:
     def _weighed(self, item: _Item, judge: Judge) -> _Item:
         """Held, if it comes from outside and overrules a memory that did not."""
         record, scope = item.record, self._runtime.scope
-        if item.was_judged or record.held or record.channel not in OUTSIDE:
+        if record.held or record.channel not in OUTSIDE:
             return item
-        targets = judge.lineage.predecessors(record)
-        held = holding.against(record, targets, duplicates.similar(record, judge, scope))
+        # What an export contradicts may have been written after it.
+        rivals = () if item.was_judged else duplicates.rivals(record, judge, scope)
+        held = holding.against(record, judge.lineage.predecessors(record), rivals)
         return item.replace(record=record.replace(held=held)) if held else item
 
     def _events(self, values: object, record: Record) -> tuple[Event, ...]:
@@ -178,6 +188,11 @@ class _Importer:
                 is_waiting = history.unapproved(item.record, item.events) == history.HELD
                 # Events go first, so that a crash between the two cannot bring back what was forgotten.
                 for event in set(item.events).difference(verdict or ()):
+                    if not new and not runtime.is_person and event.action in (APPROVED, RESTRICTED):
+                        continue  # an agent cannot give these to a memory that is here by claiming that they happened
+                    trail.append(
+                        (item.record.namespace, {"action": event.action, "id": event.memory, "imported": True})
+                    )
                     contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
                 if new:
                     contents[new[0]] = new[1:]
@@ -219,14 +234,15 @@ class _Importer:
 
     def _check_targets(self, record: Record, judge: Judge) -> None:
         for target in judge.lineage.predecessors(record):
-            self._runtime.access.check_write(target.namespace)
+            self._runtime.check_change(target)
             if target.id in judge.catalog.hidden_from(self._runtime.agent):
                 raise RefusedError(f"Refused: {target.id} is not this agent's to supersede.", "policy")
 
     def _stored_already(self, item: _Item, judge: Judge) -> tuple[Event, ...] | None:
         catalog, record = judge.catalog, item.record
         if not item.has_own_id:
-            return () if duplicates.same_import(record, catalog, dated=item.is_dated) else None
+            same = duplicates.same_import(record, catalog, dated=item.is_dated)
+            return () if same and catalog.in_scope(self._runtime.scope, same) else None
         if not (docs := catalog.with_id(record.id)):
             if history.latest(catalog.events(record.id), PURGED):
                 raise RefusedError(f"Refused: {record.id} was purged from this store. Remove the id to add it anew.")

@@ -78,7 +78,9 @@ class Policy(Part):
 
         agent = line("agent", agent, limits.LABEL_CHARS)
         access = access_of(agent, self._runtime.store.read(POLICY, limits.POLICY_BYTES) or b"")
-        path = line("path", path).removeprefix("/memory/").strip("/")
+        path = (
+            f"/{line('path', path).partition(':')[0].strip('/')}/".removeprefix("/memory/").strip("/") or names.SHARED
+        )
         path = f"{names.MESSAGES}/{path[5:]}" if path.startswith("tell/") else path
         folder, _, name = path.rpartition("/")
         namespace = names.parse_namespace(folder if folder and name.endswith((".md", ".txt")) else path, agent)

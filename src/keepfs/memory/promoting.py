@@ -70,5 +70,10 @@ def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
     if duplicates.live_repeat(record, judge, runtime.scope):
         return None
     alike = duplicates.similar(record, judge, runtime.scope, "all")
-    reworded = (e for e in alike if not is_in_view(e.status, "live") and verdict_on(record.text, e.text) == "rewording")
-    return duplicates.retired_repeat(record, judge, runtime.scope) or next(reworded, None)
+    retired = (entry for entry in alike if not is_in_view(entry.status, "live"))
+    again = (
+        e
+        for e in retired
+        if duplicates.only_frames(record.text, e.text) or verdict_on(record.text, e.text) == "rewording"
+    )
+    return duplicates.retired_repeat(record, judge, runtime.scope) or next(again, None)

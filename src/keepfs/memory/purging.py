@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.gate.echoes import without_quotes_of
 from keepfs.index import database, vectors
 from keepfs.memory import changes
@@ -15,7 +15,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.memory.verifying import PROPOSALS
 from keepfs.model import names
 from keepfs.model.fields import clean_text, line
-from keepfs.model.record import EPISODE, PURGED, SUPERSEDED
+from keepfs.model.record import CONFLICTED, EPISODE, PURGED, SUPERSEDED
 from keepfs.model.reports import Purge
 from keepfs.model.results import Entry, Problem
 from keepfs.model.times import to_micros
@@ -35,7 +35,7 @@ _SHORTEST_IN_A_CACHE = 12
 def _chosen(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
     targets = runtime.read(lambda judge: _targets(runtime, judge, ids), depth="everything")
     for entry in targets:
-        runtime.access.check_write(entry.namespace)
+        runtime.check_change(entry)
     return targets
 
 
@@ -45,30 +45,32 @@ def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bo
     texts = [] if text is None else [clean_text(text)]
     if texts and len(texts[0]) < _SHORTEST_TEXT:
         raise InvalidInputError(f"Give at least {_SHORTEST_TEXT} characters, or too much else would go with it.")
-    if texts:  # the audit trail is everybody's
-        runtime.access.check_write(names.SHARED)
+    if texts and not runtime.is_person:
+        raise RefusedError("Refused: a text is purged from every agent's files, so only a person may do it.", "policy")
     if dry_run:
         return Purge(clean=False, ids=tuple(sorted({entry.id for entry in _chosen(runtime, ids)})))
     store = runtime.store
     with runtime.slow.lock, runtime.writing():
         targets = _chosen(runtime, ids)
         gone = {entry.id for entry in targets}
-        texts += [record.text for record in (*targets, *erasing.in_snapshots(store)) if record.id in gone]
+        texts += [
+            record.text for record in (*targets, *erasing.in_snapshots(store, runtime.agent)) if record.id in gone
+        ]
         needles = Needles(texts)
         old_events, tombstones = _bury(runtime, targets)
         own_files = [*(entry.path.partition("/")[2] for entry in targets), *old_events]
-        others = {name for name in store.walk(MEMORY) if name not in own_files}
         eraser = erasing.Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone))
         changed = {
             "audit trail": eraser.audit_trail(),
             "sessions": eraser.sessions(),
-            "snapshots": eraser.snapshots(tombstones, lambda name: name in others or not runtime.may_see(name)),
+            "snapshots": eraser.snapshots(tombstones, set(own_files)),
             "drafts": eraser.leftovers(PROPOSALS),
             "files": bool(own_files),
             "index and vectors": True,
         }
         for name in own_files:  # last, so that a purge which was interrupted can be run again
             store.remove(name)
+            store.prune(name.rpartition("/")[0])
         _renew_caches(runtime)
         searched, remaining = _search(runtime, needles, texts)
     return Purge(
@@ -90,7 +92,7 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
             # Its file is gone, by hand or by an earlier purge, but a snapshot or a cache may still have it.
             kept = (
                 r
-                for r in erasing.in_snapshots(runtime.store)
+                for r in erasing.in_snapshots(runtime.store, runtime.agent)
                 if r.id == wanted and runtime.access.may_read(r.namespace)
             )
             if record := next(kept, None):
@@ -106,7 +108,7 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
 
 
 def _bury(runtime: Runtime, targets: list[Entry]) -> tuple[list[str], list[Member]]:
-    """Leave events that hold no text: that each was purged, and that what it had corrected stays corrected.
+    """Leave events that hold no text: that each was purged, and that its corrections and conflicts still stand.
 
     Returns the files of the targets' other events, and the new ones.
     """
@@ -118,20 +120,16 @@ def _bury(runtime: Runtime, targets: list[Entry]) -> tuple[list[str], list[Membe
         for entry in targets:
             if history.shelved(entry, entry.events) != PURGED:
                 events.append((entry, {"action": PURGED, "at": max(judge.now, entry.created)}))
-            for earlier in _corrected_by(entry, judge):
-                if earlier.id not in gone:
-                    events.append((earlier, {"action": SUPERSEDED, "other": entry.id, "at": entry.created}))
+            for earlier in (record for record in judge.lineage.replaced_by(entry) if record.id not in gone):
+                events.append((judge.entry(earlier), {"action": SUPERSEDED, "other": entry.id, "at": entry.created}))
+        for side in judge.entries(judge.catalog.with_history(runtime.scope)).values():
+            if side.conflicts_with and side.id not in gone and gone & {r.id for r in judge.lineage.chain(side)}:
+                events += [(side, {"action": CONFLICTED, "other": o}) for o in side.conflicts_with if o not in gone]
         return old, events
 
     old, events = runtime.read(plan, depth=None)
     written, now = changes.append(runtime, events), to_micros(runtime.now()) * 1000
     return old, [Member(name=name, data=data, modified=now) for name, data in written.items()]
-
-
-def _corrected_by(entry: Entry, judge: Judge) -> list[Entry]:
-    """Also through an undone memory, whose own corrections count only while something corrects it."""
-    family = (judge.entry(record) for record in judge.lineage.chain(entry) if record is not entry)
-    return [earlier for earlier in family if entry.id in earlier.superseded_by]
 
 
 def _renew_caches(runtime: Runtime) -> None:
@@ -158,8 +156,8 @@ def _search(runtime: Runtime, needles: Needles, texts: list[str]) -> tuple[int, 
         is_still_indexed |= bool(finds) and name.startswith(MEMORY)
         if finds is None and runtime.may_see(name):
             remaining.append(Problem(path=shown(name), message="It cannot be read. Check or delete it yourself."))
-        elif any(runtime.may_see(find) and not any(each in find for each in hidden) for find in finds or ()):
-            fix = "Purge that memory too" if name.startswith(MEMORY) else "Edit it, or purge the memory that it has"
+        elif seen := [find for find in finds or () if runtime.may_see(find) and not any(id in find for id in hidden)]:
+            fix = f"Purge the memory in {seen[0]} too" if seen[0].startswith(MEMORY) else "Edit them out"
             remaining.append(Problem(path=shown(name), message=f"It holds the same words. {fix}."))
         runtime.progress("Searching", searched, None)
     raw = [text[:200].encode() for text in texts if len(text) >= _SHORTEST_IN_A_CACHE and not is_still_indexed]
@@ -187,6 +185,7 @@ def _out_of_reach(runtime: Runtime) -> Iterator[str]:
     else:
         yield "git history, if this store was ever in a repository"
     yield "other machines, clones and worktrees: run the purge there too"
+    yield "other memories with the same words that this agent may not read"
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
     for role in ("embedder", "reranker", "extractor", "verifier"):
         if (provider := runtime.config.provider(role)[0]) not in (None, "local"):

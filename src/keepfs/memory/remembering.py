@@ -15,13 +15,14 @@ from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.access import Access
-from keepfs.model.record import OUTSIDE, RESTRICTED, VERIFIED, Event, Record
+from keepfs.model.record import OUTSIDE, REJECTED, RESTRICTED, VERIFIED, Event, Record
 from keepfs.model.results import Entry, Saved
 from keepfs.model.value import Value
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import files, formats
 from keepfs.store.store import MEMORY, shown
+from keepfs.text.traits import normalised
 
 
 class _Comparison(Value):
@@ -32,7 +33,8 @@ class _Comparison(Value):
 
 def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_affirm: bool = True) -> Saved:
     """Without `may_affirm`, saying again what is stored changes nothing about it."""
-    record = screened(runtime, fields)
+    is_endless = str(fields.get("valid_until")).lower() == "never"
+    record = screened(runtime, {k: v for k, v in fields.items() if k != "valid_until" or not is_endless})
     own_words = record.text if durable else without_recalled(record.text)
     if not own_words:
         return Saved(outcome="transient", reason="it only repeats what keepfs recalled")
@@ -50,6 +52,10 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_
             anchors=tuple(dict.fromkeys(pinned(a, runtime.store.code_root) for a in record.anchors))
         )
     record = completed(runtime, record.replace(held=held))
+    if is_endless:
+        record = record.replace(valid_until=None)
+    elif record.valid_until and record.valid_until < runtime.now():
+        note = f"it expired on {record.valid_until:%Y-%m-%d}, and so is out of recall already"
     with runtime.writing():
         if "created" not in fields:  # dated inside the lock, so that the later write is the newer memory
             record = record.replace(created=runtime.now())
@@ -59,7 +65,7 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_
             used=lambda found: [entry.path for entry in (found.repeat, *found.similar) if entry],
         )
         if found.repeat:
-            return _repeated(runtime, found, found.repeat, may_affirm=may_affirm, is_anchored="anchors" in fields)
+            return _repeated(runtime, found, found.repeat, fields, may_affirm=may_affirm)
         saved = store(runtime, found.record)
     return saved.replace(reason=saved.reason or note, similar=() if saved.outcome == "held" else found.similar)
 
@@ -81,7 +87,7 @@ def store(runtime: Runtime, record: Record, readers: tuple[str, ...] = ()) -> Sa
 def _admit_in_place(runtime: Runtime, record: Record, judge: Judge) -> tuple[str, ...]:
     """Check the quota. Returns who may read it: a correction is as restricted as what it corrects."""
     Allowance(runtime.access, judge).spend(record)
-    return next(filter(None, map(judge.catalog.restrictions().get, record.supersedes)), ())
+    return judge.catalog.restrictions().get(record.supersedes[0], ()) if record.supersedes else ()
 
 
 def _saved(outcome: Any, record: Record) -> Saved:
@@ -154,26 +160,37 @@ def _compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: 
         if repeat and all(repeat.id in target.superseded_by for target in targets):
             return _Comparison(record=record, repeat=repeat)  # the same correction, sent again
         for target in targets:
-            _check_target(record, target)
+            _check_target(record, target, judge)
         # Having said it already, and been shown what it corrects, the writer says it again with `supersedes`.
         targets += [
             *filter(None, [repeat]),
             *(twin for target in targets for twin in duplicates.twins(target, judge, runtime.scope)),
         ]
-    elif repeat and "valid_until" in given and record.valid_until != repeat.valid_until:
-        targets = [repeat]
+    elif repeat and _improves_on(record, repeat, given) and runtime.access.may_write(repeat.namespace):
+        record, targets = _in_place_of(runtime, record, repeat, given), [repeat]
+    elif not repeat and (quoted := duplicates.quoted_by_id(record, judge, runtime.scope)):
+        return _Comparison(record=record, repeat=quoted)
     if targets:
-        for namespace in {record.namespace, *(target.namespace for target in targets)}:
-            runtime.access.check_write(namespace)
+        runtime.access.check_write(record.namespace)
+        for target in targets:
+            runtime.check_change(target)
         ids = tuple(dict.fromkeys(target.id for target in targets))
         limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
         record, repeat = record.replace(supersedes=ids), None
     similar = duplicates.similar(record, judge, runtime.scope)
-    if not repeat and (held := record.held or holding.against(record, targets, similar)):
+    if not repeat and (
+        held := record.held or holding.against(record, targets, duplicates.rivals(record, judge, runtime.scope))
+    ):
         earlier = duplicates.retired_repeat(record, judge, runtime.scope)
         is_waiting = earlier and history.unapproved(earlier, earlier.events) and earlier.supersedes == record.supersedes
         return _Comparison(record=record.replace(held=held), repeat=earlier if is_waiting else None)
     return _Comparison(record=record, repeat=repeat, similar=tuple(similar))
+
+
+def _improves_on(record: Record, repeat: Entry, given: Mapping[str, Any]) -> bool:
+    """The same words with another end date, or now on the word of the user."""
+    is_vouched_for = repeat.channel in OUTSIDE and record.channel == "user"
+    return is_vouched_for or ("valid_until" in given and record.valid_until != repeat.valid_until)
 
 
 def _in_place_of(runtime: Runtime, record: Record, target: Entry, given: Mapping[str, Any]) -> Record:
@@ -189,24 +206,39 @@ def _in_place_of(runtime: Runtime, record: Record, target: Entry, given: Mapping
     return record
 
 
-def _check_target(record: Record, target: Entry) -> None:
+def _check_target(record: Record, target: Entry, judge: Judge) -> None:
     if (space := names.space_of(target.namespace)) != names.space_of(record.namespace):
         raise InvalidInputError(f"{target.id} is in {space}, and a correction must be too. Give the namespace {space}.")
-    if later := ", ".join(target.superseded_by):
+    # A correction that was forgotten or purged cannot be superseded in its place.
+    successors = judge.entries(doc for each in target.superseded_by for doc in judge.catalog.with_id(each)).values()
+    if later := ", ".join(entry.id for entry in successors if entry.superseded_by or not changes.is_archived(entry)):
         raise ConflictError(f"{target.id} is already superseded by {later}. Read that, and supersede it instead.")
 
 
-def _repeated(runtime: Runtime, found: _Comparison, repeat: Entry, *, may_affirm: bool, is_anchored: bool) -> Saved:
+def _repeated(
+    runtime: Runtime, found: _Comparison, repeat: Entry, given: Mapping[str, Any], *, may_affirm: bool
+) -> Saved:
     if history.unapproved(repeat, repeat.events):
-        return _saved("held", repeat).replace(reason=repeat.held)
+        is_rejected = history.unapproved(repeat, repeat.events) == REJECTED
+        return _saved("held", repeat).replace(reason="it was rejected in review" if is_rejected else repeat.held)
+    if normalised(repeat.text) != normalised(found.record.text):
+        return Saved(outcome="transient", reason=f"it only quotes {repeat.id}")
     if may_affirm and found.record.channel not in OUTSIDE and runtime.access.may_write(repeat.namespace):
         # Saying it again affirms it: after "30 s", "60 s", "30 s", the first is the latest word once more.
         is_overtaken = any(entry.affirmed > repeat.affirmed for entry in found.similar)
-        if is_anchored and not set(found.record.anchors) <= set(repeat.anchors):
+        if "anchors" in given and not set(found.record.anchors) <= set(repeat.anchors):
             anchors = {str(anchor): anchor for anchor in (*repeat.anchors, *found.record.anchors)}
             repeat = repeat.replace(anchors=tuple(anchors.values())[-limits.LIST_ITEMS :])
             changes.append(runtime, [(repeat, {"action": VERIFIED, "anchors": repeat.anchors})])
         elif is_overtaken or repeat.status.lifecycle == "unverified":
             changes.append(runtime, [(repeat, {"action": VERIFIED})])
     runtime.audit(repeat.namespace, [{"action": "duplicate", "id": repeat.id}])
-    return _saved("duplicate", repeat).replace(similar=tuple(e for e in found.similar if e.id != repeat.id))
+    differing = [
+        key
+        for key in ("kind", "tags", "importance")
+        if key in given and getattr(found.record, key) != getattr(repeat, key)
+    ]
+    note = f"its {' and '.join(differing)} did not change: supersede it for that" if differing else None
+    return _saved("duplicate", repeat).replace(
+        reason=note, similar=tuple(e for e in found.similar if e.id != repeat.id)
+    )

@@ -13,7 +13,7 @@ from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
-from keepfs.model.record import APPROVED, COMPATIBLE, REJECTED, Record
+from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED, Record
 from keepfs.model.reports import Queue
 from keepfs.model.results import Entry
 from keepfs.status import history
@@ -36,8 +36,12 @@ class Review(Part):
 
     def approve(self, *ids: str, by: str | None = None) -> builtins.list[Entry]:
         """Let held memories into recall. This is a person's act: where an agent is named, `by` says whose."""
-        if by is None and not self._runtime.is_person:
-            raise RefusedError("Refused: only a person may approve a held memory. Ask the user to run `keepfs review`.")
+        runtime = self._runtime
+        if by in (None, runtime.agent) and not runtime.is_person:
+            raise RefusedError(
+                "Refused: only a person may approve a held memory. They run `keepfs review` with no agent named, "
+                "or for an agent's private memory, with that --agent and --by THEIR_NAME."
+            )
         signed = {} if by is None else {"by": line("by", screen({"author": by}, "allow")["author"], limits.LABEL_CHARS)}
         return self._decide(ids, {"action": APPROVED, **signed})
 
@@ -63,10 +67,12 @@ class Review(Part):
         with runtime.writing():
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
             for loser in losers:
-                runtime.access.check_write(loser.namespace)
+                runtime.check_change(loser)
             own = {name: getattr(winner, name) for name in Record._fields}
             own |= {"id": names.new_id(), "created": runtime.now(), "held": None, "session": None}
             own["supersedes"] = tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS]
+            if winner.channel in OUTSIDE:  # from now on it stands on the word of whoever chose it
+                own["channel"] = runtime.channel
             own["entities"] = winner.entities[: limits.LIST_ITEMS]
             saved = remembering.store(runtime, Record(**own))
             return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
@@ -92,6 +98,8 @@ class Review(Part):
                 raise ConflictError(f"{side.id} is not live. {' '.join(side.banners)}")
             if names.space_of(side.namespace) != names.space_of(entry.namespace):
                 raise InvalidInputError(f"{side.id} and {entry.id} are in different spaces, and cannot be merged.")
+        if any(other.id == entry.id for other in others):
+            raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
         if not others:
             raise InvalidInputError(f"{entry.id} conflicts with nothing. `keepfs review` lists the conflicts.")
         return entry, others

@@ -137,7 +137,7 @@ class Runtime:
         def judged(catalog: Catalog) -> T:
             if report and depth not in (None, "folders"):
                 self._report(self.problems(catalog, lane))
-            return job(Judge(catalog, self.config.get, self.now(), look_at_code))
+            return job(Judge(catalog, self.config.get, self.now(), look_at_code, self.scope))
 
         with lane.lock:
             result = lane.index.read(judged, depth)
@@ -157,6 +157,12 @@ class Runtime:
         """The files that cannot be used, as far as this agent may know of them."""
         found = sorted([*catalog.unusable_files(), *(lane or self.main).index.unreachable().items()])
         return [Problem(path=shown(name), message=why) for name, why in found if self.may_see(name)]
+
+    def check_change(self, record: Record) -> None:
+        """Before it is superseded, gets an event, or is purged."""
+        self.access.check_write(record.namespace)
+        if record.namespace == names.BROADCASTS and record.author != self.agent and not self.is_person:
+            raise RefusedError(f"Refused: {record.id} is a broadcast, which only its sender may change.", "policy")
 
     def may_see(self, name: str) -> bool:
         """Whether a file or folder of the store is one that this agent may know of."""

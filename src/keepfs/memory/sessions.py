@@ -129,9 +129,15 @@ class Sessions(Part):
 
         def written(judge: Judge) -> builtins.list[Entry]:
             docs = judge.catalog.in_scope(runtime.scope, judge.catalog.of_session(name))
-            if not docs and not Workspace(runtime.store, name).load():
+            here, entries = Workspace(runtime.store, name).load(), judge.entries(docs).values()
+            # Others may have chosen the same id. A person can undo an agent's session, and an agent only its own.
+            authors = {here.agent} if here else {entry.author for entry in entries}
+            authors = authors if runtime.is_person else authors & {runtime.agent}
+            if not authors:
                 raise _no_such(name)
-            return sorted(judge.entries(docs).values(), key=lambda entry: entry.created)
+            if len(authors) > 1:
+                raise InvalidInputError(f"Several writers have had a session {name}. Say whose with --agent.")
+            return sorted((entry for entry in entries if entry.author in authors), key=lambda entry: entry.created)
 
         def undoing(entry: Entry) -> dict[str, Any] | None:
             return None if history.is_undone(entry.events) else {"action": UNDONE}

@@ -28,7 +28,8 @@ class Snapshots(Part):
     """Saved states of the core, the memories and their events. They stay on this machine."""
 
     def create(self, label: str = "") -> Snapshot:
-        label = label and line("label", screen({"text": label}, "allow")["text"], limits.LABEL_CHARS)
+        label = screen({"text": label}, self._runtime.config.get("gate.personal_data"))["text"]
+        label = label and line("label", label, limits.LABEL_CHARS)
         with self._runtime.writing():
             return self._save(label, archives.current_members(self._unchecked.store))
 
@@ -46,7 +47,7 @@ class Snapshots(Part):
         """What changed from one snapshot to another, or to the store as it is. Each is named by id or by label."""
         store = self._runtime.store
         later = archives.current_members(store) if other is None else archives.members(store, self._find(other).id)
-        return [*_differences(self._visible(archives.members(store, self._find(id).id)), self._visible(later))]
+        return [*_differences(*self._visible(archives.members(store, self._find(id).id), later))]
 
     def restore(self, id: str) -> Restoration:
         """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
@@ -54,10 +55,9 @@ class Snapshots(Part):
         self._check_may_change_all()
         store, snapshot = runtime.store, self._find(id)
         with runtime.writing():
-            wanted = self._visible(archives.members(store, snapshot.id))  # all is checked before anything changes
             current = [*archives.current_members(store)]
+            wanted, present = self._visible(archives.members(store, snapshot.id), current)  # this checks every file
             backup = self._save(f"before restoring {snapshot.id}", current)
-            present = self._visible(current)
             wanted |= {name: member for name, member in present.items() if _records_a_purge(member)}
             changes = tuple(_differences(present, wanted))
             for done, difference in enumerate(changes, 1):
@@ -101,12 +101,13 @@ class Snapshots(Part):
             raise InvalidInputError(f"That names several snapshots: {', '.join(s.id for s in found[:5])}. Give one id.")
         return found[0]
 
-    def _visible(self, members: Iterable[Member]) -> _Files:
+    def _visible(self, *states: Iterable[Member]) -> builtins.list[_Files]:
+        """What is restricted in any of them, or now, is left out of all."""
         runtime = self._unchecked
-        found = {member.name: member for member in members if runtime.may_see(member.name)}
-        if hidden := set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent))):
-            return {name: member for name, member in found.items() if _subject(member) not in hidden}
-        return found
+        found = [{member.name: member for member in state if runtime.may_see(member.name)} for state in states]
+        hidden = set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent)))
+        hidden.update(*(archives.hidden_from(runtime.agent, state.values()) for state in found))
+        return [{name: m for name, m in state.items() if not hidden or _subject(m) not in hidden} for state in found]
 
     def _check_may_change_all(self) -> None:
         access = self._runtime.access

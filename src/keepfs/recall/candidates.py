@@ -71,7 +71,7 @@ class FirstPass:
         seeds = list(islice(self._admit(self._by_own_score()), size))
         if meaning:
             seeds += islice(self._admit(meaning.closest()), size)
-        pool = list({*seeds, *from_period, *self._around(seeds)} - {0})
+        pool = sorted({*seeds, *from_period, *self._around(seeds)} - {0}, reverse=True)  # so ties keep one order
         if not pool:
             return []
         lexical = self._with_threads(pool, seeds)

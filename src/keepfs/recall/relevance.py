@@ -9,7 +9,10 @@ _MOST_TERMS_EXPECTED = 4
 
 
 def coverage(doc: int, matches: list[Match]) -> float:
-    """The share of the query's information that the memory's own words hold."""
-    found = sum([match.rarity for match in matches if doc in match.scores])
+    """The share of the query's information that the memory's own words hold.
+
+    A word counts for less where BM25 says so: as a near spelling, or lost in a long text.
+    """
+    found = sum([(match.rarity * min(match.rarity, match.scores.get(doc, 0))) ** 0.5 for match in matches])
     asked = sum(sorted([match.rarity for match in matches], reverse=True)[:_MOST_TERMS_EXPECTED])
     return min(1.0, found / asked) if found else 0.0

@@ -77,7 +77,9 @@ class Search:
                 break
             size *= 4
         finalists = self._with_rivals(finalists)[: request.k]
-        entries = self._today.entries(candidate.doc for candidate in finalists)
+        entries = self._judge.entries(candidate.doc for candidate in finalists)
+        if request.as_of:
+            entries = {doc: _with_hindsight(entries[doc], now) for doc, now in self._today.entries(entries).items()}
         return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists]
 
     def _with_rivals(self, finalists: list[Candidate]) -> list[Candidate]:
@@ -200,6 +202,12 @@ class Search:
 
 def _ranked(candidates: list[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
+
+
+def _with_hindsight(then: Entry, now: Entry) -> Entry:
+    """Its status is that of the time asked about, with a word on what has become of it."""
+    since = [f"Since then: {now.banners[0]}"] if now.status.validity != then.status.validity else []
+    return then.replace(superseded_by=now.superseded_by, banners=(*then.banners, *since))
 
 
 def _sameness(entry: Entry) -> object:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from datetime import datetime
 
 from keepfs.index.code_cache import CodeCache
 from keepfs.model.record import Anchor
+from keepfs.model.times import EPOCH
 from keepfs.store import files
 
 CHANGED, GONE = "changed", "is gone"
@@ -27,9 +29,9 @@ class Drift:
         self._seconds_left = _SEARCH_SECONDS
         self._stats: dict[str, os.stat_result | None] = {}
 
-    def check(self, anchor: Anchor) -> tuple[Anchor, str | None]:
+    def check(self, anchor: Anchor, pinned_at: datetime = EPOCH) -> tuple[Anchor, str | None]:
         """The anchor in the file that holds it now, and how it has drifted. One with no hash can only be gone."""
-        if not self._stat(anchor.file) and (moved := self._follow(anchor)):
+        if not self._stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
             anchor = anchor.replace(file=moved)
         now = self.current_hash(anchor.file, anchor.symbol)
         return anchor, GONE if now is None else None if anchor.hash in (None, now) else CHANGED
@@ -61,15 +63,15 @@ class Drift:
                 self._stats[file] = None
         return self._stats[file]
 
-    def _follow(self, anchor: Anchor) -> str | None:
+    def _follow(self, anchor: Anchor, pinned_at: float) -> str | None:
         """The file that has the code as it was, or else the one that it was last seen in."""
         earlier = {to: self.current_hash(to, anchor.symbol) for to in self._cache.moves(f"{self._root}/{anchor.file}")}
         for file, code_hash in earlier.items():
             if code_hash and code_hash == anchor.hash:
                 return file
-        return self._search(anchor) or next((file for file, code_hash in earlier.items() if code_hash), None)
+        return self._search(anchor, pinned_at) or next((file for file, code_hash in earlier.items() if code_hash), None)
 
-    def _search(self, anchor: Anchor) -> str | None:
+    def _search(self, anchor: Anchor, pinned_at: float) -> str | None:
         if not anchor.hash:
             return None
         path, start = f"{self._root}/{anchor.file}", time.time()
@@ -78,7 +80,9 @@ class Drift:
             return None
         from keepfs.code.project import find_moved
 
-        found = find_moved(self._root, anchor.file, anchor.symbol, anchor.hash)
+        found = find_moved(
+            self._root, anchor.file, anchor.symbol, anchor.hash, since=pinned_at if pinned_at <= start else 0
+        )
         self._seconds_left -= (took := time.time() - start)
         if found:
             self._cache.put_move(path, found)

@@ -42,6 +42,7 @@ Finding = tuple[str, Any, str]
 _PLAIN = Status()
 # Whoever forgets something does not want it back by asking about last week.
 _TIMELESS = (FORGOTTEN, RESTORED, PURGED)
+_FEW = 4
 _LONGEST_AGE_DAYS = 300_000
 
 
@@ -54,6 +55,7 @@ class Judge:
         setting: Callable[[str], Any],
         now: datetime,
         look_at_code: Callable[[], Drift],
+        reader: Scope,
         *,
         past: bool = False,
     ) -> None:
@@ -61,6 +63,7 @@ class Judge:
         self.now = now
         self._setting = setting
         self._past = past
+        self._reader = reader
         self._entries: dict[int, Entry] = {}
         self._look_at_code = look_at_code
         self._known_events: dict[str, tuple[Event, ...]] = {}
@@ -68,7 +71,7 @@ class Judge:
         self.lineage = Lineage(catalog, self._standing)
 
     def at(self, moment: datetime) -> Judge:
-        return Judge(self.catalog, self._setting, moment, self._look_at_code, past=True)
+        return Judge(self.catalog, self._setting, moment, self._look_at_code, self._reader, past=True)
 
     def entries(self, docs: Iterable[int]) -> dict[int, Entry]:
         docs = list(docs)
@@ -82,6 +85,9 @@ class Judge:
         """Of rows from the catalog, in their order, the docs that are in this view."""
         rows = iter(rows)
         while batch := list(islice(rows, 128)):
+            if view == "live" and not self._past and len(doubtful := [doc for doc, look in batch if look]) > _FEW:
+                superseded = self.catalog.plainly_superseded(doubtful)  # spares judging each version of a long history
+                batch = [row for row in batch if row[0] not in superseded]
             judged = {} if view == "all" else self.entries(doc for doc, needs_a_look in batch if needs_a_look)
             yield from (doc for doc, _ in batch if doc not in judged or is_in_view(judged[doc].status, view))
 
@@ -122,7 +128,7 @@ class Judge:
                 fields["conflicts_with"] = rivals
                 findings.append(_dispute(rivals))
             if fields.get("anchors") and not self._past:
-                fields["anchors"], drifted = self._drift(record, fields["anchors"])
+                fields["anchors"], drifted = self._drift(record, fields["anchors"], fields.get("events", ()))
                 findings.append(drifted)
             findings.append(self._decay(record, fields["affirmed"]))
         found = [finding for finding in findings if finding]
@@ -151,6 +157,8 @@ class Judge:
         return list(dict.fromkeys([*(successor.id for successor in later), *purged]))
 
     def _validity(self, record: Record, successors: list[str]) -> Finding | None:
+        if successors and not any(map(self.catalog.with_id, successors)):
+            return "validity", "superseded", "Superseded by a memory that was purged: do not rely on it."
         if successors:
             return "validity", "superseded", f"Superseded by {', '.join(successors)}: use that instead."
         if record.valid_until and record.valid_until < self.now:
@@ -163,13 +171,21 @@ class Judge:
         others = [rival for rival in self.lineage.rivals(record) if disputes.get(rival.id) != COMPATIBLE]
         others += self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
         differing = (other for other in others if normalised(other.text) != normalised(record.text))
-        return tuple(dict.fromkeys(other.id for other in differing if self._is_live(other)))
+        return tuple(
+            dict.fromkeys(other.id for other in differing if self._is_live(other) and self._is_readable(other))
+        )
+
+    def _is_readable(self, record: Record) -> bool:
+        return bool(self.catalog.in_scope(self._reader, self.catalog.with_id(record.id)))
 
     def _is_live(self, record: Record) -> bool:
         return not (history.shelved(record, self._events(record)) or self._validity(record, self._successors(record)))
 
-    def _drift(self, record: Record, anchors: tuple[Anchor, ...]) -> tuple[tuple[Anchor, ...], Finding | None]:
-        checked = [self.drift.check(anchor) for anchor in anchors]
+    def _drift(
+        self, record: Record, anchors: tuple[Anchor, ...], events: tuple[Event, ...]
+    ) -> tuple[tuple[Anchor, ...], Finding | None]:
+        pinned_at = max([record.created, *(event.at for event in events if event.anchors)])
+        checked = [self.drift.check(anchor, pinned_at) for anchor in anchors]
         drifted = [f"{anchor} {how}" for anchor, how in checked if how]
         more = f" and {len(drifted) - 3} more" * (len(drifted) > 3)
         banner = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Literal
 
 from keepfs.index.catalog import Catalog
@@ -53,7 +54,7 @@ class Lineage:
 
     def rivals(self, record: Record) -> list[Record]:
         """Other current memories that correct something which this one also corrects."""
-        if not record.supersedes or self._standing(record) != "full":
+        if not record.supersedes or self._standing(record) != "full" or not self._catalog.has_fork(record.supersedes):
             return []
         family = _reach(record, self.predecessors)
         ends = {r.path: r for r in _reach_all(family, self.successors) if not self.is_superseded(r)}
@@ -61,8 +62,26 @@ class Lineage:
 
     def chain(self, record: Record) -> list[Record]:
         """The whole family of corrections that it belongs to, oldest first."""
+        from graphlib import CycleError, TopologicalSorter
+
         family = _reach(record, lambda r: [*self.predecessors(r), *self._claimants(r)])
-        return sorted({r.path: r for r in [record, *family]}.values(), key=_age)
+        members = sorted({r.path: r for r in [record, *family]}.values(), key=_age)
+        by_id = {member.id: member for member in members}
+        order = TopologicalSorter({m.path: [by_id[old].path for old in m.supersedes if old in by_id] for m in members})
+        with suppress(CycleError):  # whatever its date says, a correction comes after what it corrects
+            order.prepare()
+            by_path, ready, ordered = {member.path: member for member in members}, list[Record](), []
+            while order.is_active():
+                ready = sorted([*ready, *map(by_path.__getitem__, order.get_ready())], key=_age)
+                ordered.append(ready.pop(0))
+                order.done(ordered[-1].path)
+            return ordered
+        return members
+
+    def replaced_by(self, record: Record) -> list[Record]:
+        """What it supersedes, itself or through an undone memory."""
+        earlier = _reach(record, lambda r: self.predecessors(r) if r is record or self._standing(r) == "undone" else ())
+        return [r for r in earlier if any(later.id == record.id for later in self.successors(r))]
 
     def _kin(self, record: Record, docs: list[int]) -> list[Record]:
         """A correction works only within one space, or a private memory could retire a shared one unseen."""

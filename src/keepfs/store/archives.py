@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from keepfs.errors import InvalidInputError, StorageError
+from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
-from keepfs.model.record import FORMAT
+from keepfs.model.record import FORMAT, RESTRICTED
 from keepfs.model.reports import Snapshot
 from keepfs.model.times import parse_time
 from keepfs.model.value import Value
-from keepfs.store import files, system
+from keepfs.store import files, formats, system
 from keepfs.store.core import CORE
 from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
 
@@ -41,6 +41,17 @@ def current_members(store: Store) -> Iterator[Member]:
             if _is_allowed(name):
                 data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
                 yield Member(name=name, data=data, modified=info.st_mtime_ns)
+
+
+def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
+    """The memories that these files' own events keep from an agent."""
+    events = []
+    for member in members:
+        if member.name.startswith(EVENTS) and RESTRICTED.encode() in member.data:
+            with suppress(KeepfsError):
+                events.append(formats.parse_event(member.data))
+    readers = {e.memory: e.names for e in sorted(events, key=lambda event: event.at) if e.action == RESTRICTED}
+    return {memory_id for memory_id, named in readers.items() if named and agent not in named}
 
 
 def every_id(store: Store) -> list[str]:

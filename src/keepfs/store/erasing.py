@@ -22,10 +22,11 @@ _ANY_SIZE = 1 << 40
 _OF_THE_TEXT = ("text", "sha256", "reason")
 
 
-def in_snapshots(store: Store) -> Iterator[Record]:
+def in_snapshots(store: Store, agent: str) -> Iterator[Record]:
     for snapshot_id in archives.every_id(store):
         with suppress(KeepfsError):
-            yield from filter(None, map(_record, archives.members(store, snapshot_id)))
+            hidden = archives.hidden_from(agent, members := [*archives.members(store, snapshot_id)])
+            yield from (record for record in map(_record, members) if record and record.id not in hidden)
 
 
 class Eraser:
@@ -55,8 +56,8 @@ class Eraser:
             self._store.remove(name)
         return bool(names)
 
-    def snapshots(self, tombstones: list[Member], keeps: Callable[[str], bool]) -> bool:
-        """A snapshot that loses a memory gets the tombstones. `keeps` spares other memories that hold the text."""
+    def snapshots(self, tombstones: list[Member], own_files: set[str]) -> bool:
+        """A snapshot that loses a memory gets the tombstones. Other memories with the same words are spared."""
         changed = False
         for snapshot_id in archives.every_id(self._store):
             try:
@@ -66,7 +67,7 @@ class Eraser:
                 )
             except KeepfsError:
                 continue  # the search names it
-            after = [kept for member in before if (kept := self._from_member(member, keeps))]
+            after = [kept for member in before if (kept := self._from_member(member, own_files))]
             label = self._needles.erased(snapshot.label)
             if after != before or label != snapshot.label:
                 after += [stone for stone in tombstones if len(after) < len(before)]
@@ -74,15 +75,15 @@ class Eraser:
                 changed = True
         return changed
 
-    def _from_member(self, member: Member, keeps: Callable[[str], bool]) -> Member | None:
+    def _from_member(self, member: Member, own_files: set[str]) -> Member | None:
         if member.name.startswith(EVENTS):
             with suppress(KeepfsError):
                 return None if formats.parse_event(member.data).memory in self._ids else member
-        if (record := _record(member)) and record.id in self._ids:
+        if member.name in own_files or ((record := _record(member)) and record.id in self._ids):
             return None
-        if keeps(member.name) or not self._needles.are_in(text := _text(member.data)):
-            return member
-        return member.replace(data=self._needles.erased(text).encode(errors="replace")) if member.name == CORE else None
+        if member.name == CORE and self._needles.are_in(text := _text(member.data)):
+            return member.replace(data=self._needles.erased(text).encode(errors="replace"))
+        return member
 
     def _from_json(self, text: str) -> str:
         if not any(memory_id in text for memory_id in self._ids) and not _holds(self._needles, text):

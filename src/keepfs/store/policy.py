@@ -17,15 +17,18 @@ from keepfs.store.store import shown
 _BUILT_IN_ROLES: dict[str, dict[str, Any]] = {
     "member": {},
     "readonly": {"read_only": True},
-    "admin": {"read": ["*"], "write": ["*"]},
+    "admin": {"read": ["*"], "write": ["*"], "exempt": ["*"], "read_only": False},
 }
-_LISTS, _QUOTAS = ("read", "write", "deny"), ("max_memories", "max_bytes")
+_LISTS, _QUOTAS = ("read", "write", "deny", "exempt"), ("max_memories", "max_bytes")
 _MOST_RULES = 200
 _Table = tuple[str, dict[str, Any]]
 
 
 def access_of(agent: str, data: bytes) -> Access:
-    """An agent has what its own table and its roles grant. Where none of them speaks, `[default]` does."""
+    """An agent has what its own table and its roles grant. Where none of them speaks, `[default]` does.
+
+    Denials add up, so that a new one never opens a folder. Only `exempt` lifts one of the default's.
+    """
     document = _Document(data)
     default: _Table = ("[default]", document.tables["default"])
     own = document.tables["agents"].get(agent)
@@ -39,15 +42,17 @@ def access_of(agent: str, data: bytes) -> Access:
         for origin, table in among:
             for pattern in map(_folder, table.get(key, ())):
                 pattern = pattern.replace("{agent}", names.folder_name(agent))
-                yield Rule(pattern=ascii_lower(pattern) if key == "deny" else pattern, origin=origin)
+                yield Rule(pattern=pattern if key in ("read", "write") else ascii_lower(pattern), origin=origin)
 
     read, write = (tuple(rules(key, stating(key))) if stating(key) else EVERYTHING for key in ("read", "write"))
     max_memories, max_bytes = (next((table[key] for _, table in stating(key)), None) for key in _QUOTAS)
+    exempt = list(rules("exempt", tables))
+    common = (rule for rule in rules("deny", [default]) if not any(lifted.covers(rule.pattern) for lifted in exempt))
     return Access(
         agent=agent,
         read=read,
         write=write,
-        deny=tuple(rules("deny", stating("deny"))),
+        deny=(*rules("deny", tables), *common),
         read_only=next((origin for origin, table in stating("read_only")[:1] if table["read_only"]), None),
         max_memories=max_memories,
         max_bytes=max_bytes,
@@ -61,7 +66,7 @@ def _roles(table: dict[str, Any]) -> list[str]:
 
 def _folder(pattern: str) -> str:
     pattern = re.sub(r"\*+", "*", pattern.strip().removeprefix("/memory/").strip("/"))
-    return pattern.removesuffix("/*")
+    return pattern.removesuffix("/*.md").removesuffix("/*")
 
 
 class _Document:
@@ -108,6 +113,10 @@ class _Document:
         if not isinstance(value, list) or len(value) > _MOST_RULES or not all(type(item) is str for item in value):
             raise self._wrong(key, f'{key} must be a list of up to {_MOST_RULES} folders, such as ["shared/ops"]', name)
         for pattern in map(_folder, value):
+            if names.is_within(pattern, f"{names.STORES}/{names.DEFAULT_STORE}"):
+                raise self._wrong(
+                    key, "stores/default is the project's own memory: name shared and users instead", name
+                )
             steps = pattern.replace("*", "x").split("/")
             is_folder = all(map(names.is_portable, steps)) and not pattern.endswith((".md", ".txt"))
             if not is_folder or (pattern.partition("/")[0] not in names.TOPS and not pattern.startswith("*")):

@@ -135,6 +135,13 @@ class Store:
                 check_unchanged()
                 self.remove(name)
 
+    def prune(self, folder: str) -> None:
+        """Remove a folder that is now empty, and those above it, since its name may say too much."""
+        with suppress(OSError):
+            while folder.count("/") > 1:
+                os.rmdir(self.path(folder))
+                folder = folder.rpartition("/")[0]
+
     def remove(self, name: str) -> None:
         with files.explained("delete", shown(name)), suppress(FileNotFoundError):
             os.remove(self.path(name))

@@ -63,6 +63,8 @@ class Workspace:
         path = checked_path(path)
         if self._store.has_link(f"{self._folder}/{path}"):
             raise StorageError(f"{self.path}/{path}: {files.NOT_FOLLOWED}")
+        if os.path.isdir(self._store.path(f"{self._folder}/{path}")):
+            return None
         data = self._store.read(f"{self._folder}/{path}", limits.WORKSPACE_FILE_BYTES)
         try:
             return None if data is None else files.decode(data)

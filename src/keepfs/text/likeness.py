@@ -8,6 +8,7 @@ from keepfs.text.english import STOP_WORDS
 
 ALIKE = 0.48
 _MINOR_WEIGHT = 0.25
+_LONGEST_SUBJECT = 8
 # Stop words as the stemmer leaves them.
 MINOR_TERMS = STOP_WORDS | {"ar", "wa", "ha", "hi", "thi", "doe", "dure", "becaus", "befor", "onli", "veri", "ani"}
 
@@ -28,3 +29,9 @@ def likeness(a: Outline, b: Outline) -> float:
         return 0.0
     sizes = (len(a[0]) + _MINOR_WEIGHT * len(a[1])) * (len(b[0]) + _MINOR_WEIGHT * len(b[1]))
     return float((shared + _MINOR_WEIGHT * len(a[1] & b[1])) / sizes**0.5)
+
+
+def opens_alike(a: list[str], b: list[str]) -> bool:
+    """Whether both say what one thing is, as "The queue is RabbitMQ" and "The queue is Kafka" do."""
+    at = a.index("is") if "is" in a[:_LONGEST_SUBJECT] else 0
+    return a[: at + 1] == b[: at + 1] and not MINOR_TERMS.issuperset(a[:at])
