@@ -130,4 +130,4 @@ def test_the_next_page_of_tied_matches_repeats_nothing(memory):
     offset = int(shown.expand.partition("--offset ")[2].split()[0])
     second = memory.context("the service's port", section="constraints", offset=offset)
     assert second.ids
-    assert not set(second.ids) & set(first.ids)
+    assert not set(second.ids) & set(shown.ids)
