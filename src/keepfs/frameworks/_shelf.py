@@ -71,6 +71,7 @@ class Shelf:
         return place, {name: labels for name, labels in steps if labels != [name]}
 
     def _path_of(self, entry: Entry) -> Labels:
-        stand_ins = _exact.details_of(entry).get("names", {})
+        stated = _exact.details_of(entry).get("names")
+        stand_ins = stated if isinstance(stated, dict) else {}
         steps = entry.note_path[len(self._home) + 1 :].split("/")
-        return tuple(label for name in steps for label in stand_ins.get(name, [name]))
+        return tuple(str(label) for name in steps for label in stand_ins.get(name) or [name])
