@@ -258,6 +258,9 @@ class FakeAgentLoop:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def respond(self):
         url, service = urlsplit(self.path), self.server.service
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -265,7 +268,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = service.answer(Request(self.command, url.path, dict(parse_qsl(url.query)), headers, content))
         if reply.stall:
             service.stopped.wait()
-        if reply.stall or reply.hang_up:
+        if reply.hang_up or service.stopped.is_set():
+            self.close_connection = True
             return
         data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         with suppress(ConnectionError):

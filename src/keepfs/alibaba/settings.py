@@ -7,6 +7,7 @@ import os
 import re
 from argparse import Namespace
 from dataclasses import dataclass, field
+from typing import cast
 
 from dotenv import dotenv_values
 
@@ -35,7 +36,13 @@ class Settings:
 
 
 def read_settings(options: Namespace) -> Settings:
-    """Touches no network, and leaves the environment as it is."""
+    """Touches no network. Kept with the options, since the file may be a pipe that can be read only once."""
+    if not hasattr(options, "agentloop"):
+        options.agentloop = _gather(options)
+    return cast(Settings, options.agentloop)
+
+
+def _gather(options: Namespace) -> Settings:
     given = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable, "").strip())}
     given |= _from_flags(options)
     found_here = options.env is None
