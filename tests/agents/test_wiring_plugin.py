@@ -32,6 +32,14 @@ await on["execute.after"]({ ...call, status: "error", result: undefined });
 await on["execute.after"](call);
 console.log(JSON.stringify([request.system.map((part) => part.text).join(), call.result.content]));
 """
+_COMPACTED = """
+const on = await plugin.server({ directory, client: {} }), request = { system: [] };
+await on.event({ event: { type: "session.created", properties: { info: { id: sessionID } } } });
+(await import("node:fs")).writeFileSync(".keepfs/core.md", "Now a shop for anglers.");
+await on.event({ event: { type: "session.compacted", properties: { sessionID } } });
+await on["experimental.chat.system.transform"]({ sessionID }, request);
+console.log(JSON.stringify(request.system.join()));
+"""
 
 
 def drive(root, script):
@@ -57,3 +65,10 @@ def test_the_plugin_passes_on_what_the_hooks_say(keepfs, root, memory, script):
 def test_a_missing_keepfs_does_not_stop_the_agent(keepfs, root):
     keepfs("generate", "agent", "opencode", "--command", root / "gone/keepfs")
     assert drive(root, _VERSION_1) == ["", "code"]
+
+
+def test_compaction_replaces_the_briefing(keepfs, root):
+    (root / ".keepfs/core.md").write_text("A shop for bird watchers.")
+    keepfs("generate", "agent", "opencode")
+    system = drive(root, _COMPACTED)
+    assert ("anglers" in system, "bird watchers" in system) == (True, False)
