@@ -14,6 +14,7 @@ from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import identifier
+from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge
 from keepfs.store import receipts
@@ -114,11 +115,12 @@ class Journal:
         runtime = self._runtime
 
         def find(judge: Judge) -> list[Entry]:
-            return [
-                entry
-                for entry in judge.stale(runtime.scoped({}))
-                if any(judge.drift.check(a)[1] and self.has_changed(a.file, moment) for a in entry.anchors)
-            ]
+            def drifted_since(anchor: Anchor) -> bool:
+                now = judge.drift.current_hash(anchor.file, anchor.symbol)
+                return (now is None or anchor.hash not in (None, now)) and self.has_changed(anchor.file, moment)
+
+            stale = judge.stale(runtime.scoped({}))
+            return [entry for entry in stale if any(map(drifted_since, entry.anchors))]
 
         return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
 

@@ -9,8 +9,6 @@ from keepfs.text.english import STOP_WORDS
 
 FLOOR = 0.4  # see benchmarks/hooks
 _MEASURED_ON = 361
-_LONG_CHARS = 500
-_LONG_MARGIN = 0.3  # a long text holds some of any prompt's words
 _WEAKEST = 0.6  # of the best score
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
@@ -54,7 +52,6 @@ def relevant(memory: Memory, prompt: str, floor: float) -> list[Hit]:
         return []
     query = subject if mode == "lexical" else prompt
     hits = memory.recall(query, k=_CANDIDATES, mode=mode, min_relevance=floor, explain=True)
-    hits = [hit for hit in hits if len(hit.text) <= _LONG_CHARS or hit.relevance >= min(1, floor + _LONG_MARGIN)]
     return [hit for hit in hits if hit.score >= _WEAKEST * hits[0].score]
 
 
