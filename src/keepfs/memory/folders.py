@@ -7,6 +7,8 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
+from sys import intern
 
 from keepfs.errors import ConflictError, InvalidInputError
 from keepfs.gate.quota import Allowance, has_quota
@@ -17,10 +19,27 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.access import Access
 from keepfs.model.results import Entry
+from keepfs.model.times import from_micros
+from keepfs.model.value import Value
 from keepfs.status.judge import Judge, is_in_view
 from keepfs.store.store import MEMORY
 
 _MARKER = ".keep"  # git keeps no empty folder
+
+
+class Outline(Value):
+    """A live memory in brief."""
+
+    id: str
+    namespace: str
+    name: str
+    """As a note."""
+    author: str | None
+    kind: str
+    created: datetime
+    valid_until: datetime | None
+    size: int
+    text: str
 
 
 class Folders(Part):
@@ -42,6 +61,26 @@ class Folders(Part):
             return dict(sorted(children.items()))
 
         return runtime.read(survey)
+
+    def contents(self, folder: str | None = None, *, with_text: bool = False) -> builtins.list[Outline]:
+        """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
+        runtime = self._runtime
+        scope = runtime.scope.replace(namespaces=(self._namespace(folder),)) if folder else runtime.scoped({})
+
+        def outline(judge: Judge) -> builtins.list[Outline]:
+            rows = dict(judge.catalog.select(scope, "oldest"))
+            live = [*judge.admitted(rows.items(), "live")]
+            ends = {doc: entry.valid_until for doc, entry in judge.entries(filter(rows.get, live)).items()}
+            return [
+                Outline(
+                    id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
+                    created=from_micros(created), valid_until=ends.get(doc), size=size, text=text,
+                )
+                for doc, id, namespace, name, author, kind, created, size, text
+                in judge.catalog.outlines(live, with_text=with_text)
+            ]  # fmt: skip
+
+        return runtime.read(outline)
 
     def exists(self, folder: str) -> bool:
         """Whether its parent lists it. This does not count, and so is fast in a folder of any size."""

@@ -69,7 +69,6 @@ class Operations:
         self._on_live = on_live
         self.turn = threading.Lock() if takes_turns else None
         self._started = time.time_ns()
-        self._owner = {"st_uid": os.getuid(), "st_gid": os.getgid()}
         self._folders: dict[int, str] = {}
         self._numbers = count(1 << 40)
 
@@ -78,7 +77,11 @@ class Operations:
 
     def explain(self, operation: str, path: str, error: Exception) -> int:
         if isinstance(error, KeepfsError):
-            if operation != "getattr" or not isinstance(error, NotFoundError) or isinstance(error, OutOfBoundsError):
+            if (
+                operation not in ("getattr", "access")
+                or not isinstance(error, NotFoundError)
+                or isinstance(error, OutOfBoundsError)
+            ):
                 self._session.tree.report(path, error)
             return errno_of(error)
         if isinstance(error, OSError) and error.errno:
@@ -104,8 +107,15 @@ class Operations:
             "st_size": info.size,
             "st_blocks": -(-info.size // 512),
             **dict.fromkeys(("st_atime", "st_mtime", "st_ctime"), moment),
-            **self._owner,
+            # Each caller is shown as the owner, or the kernel would refuse another user's `sed -i` and `cp -p`.
+            **dict(zip(("st_uid", "st_gid"), mfusepy.fuse_get_context(), strict=False)),
         }
+
+    @_operation
+    def access(self, path: str, mode: int) -> None:
+        info = self._session.info(path)
+        if not info.is_folder and (mode & os.X_OK or (mode & os.W_OK and not info.is_writable)):
+            raise failure(errno.EACCES)
 
     def opendir(self, path: str) -> int:
         self._folders[number := next(self._numbers)] = path
@@ -193,8 +203,14 @@ class _Fuse(mfusepy.FUSE):  # type: ignore[misc]
 
 
 def run(operations: Operations, mount_point: str, **options: str | int) -> None:
-    """Until it is unmounted or signalled. The kernel caches nothing, so that every writer is seen at once."""
-    options |= {"hard_remove": True, "attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0, "direct_io": True}
+    """Until it is unmounted or signalled.
+
+    So that every writer is seen at once, the kernel keeps no data, attribute or absence. It may remember a name,
+    which saves asking about each folder of a path: whatever is then done with that name asks again.
+    """
+    options |= {"hard_remove": True, "attr_timeout": 0, "entry_timeout": 1, "negative_timeout": 0, "direct_io": True}
     if mfusepy.fuse_version_major == 3:  # libfuse 3.14 complains of its own default
         options["max_idle_threads"] = 10
+    if (mfusepy.fuse_version_major, mfusepy.fuse_version_minor) >= (3, 11):
+        options["no_rofd_flush"] = True
     _Fuse(operations, mount_point, foreground=True, **options)

@@ -113,6 +113,8 @@ class Session:
             return self._register(Handle(path, scratch, flags, pid))
         file = self.tree.file(path)
         if flags & os.O_ACCMODE != os.O_RDONLY:
+            if isinstance(file, Note) and not scratch and not file.versions():
+                raise failure(errno.ESTALE)  # removed by another: the kernel looks the name up again, or creates it
             return self._register(Handle(path, self._draft(path, file, flags), flags, pid))
         if file.is_live and (pending := [draft for draft in self._drafts(path) if draft.is_pending]):
             content = draft_bytes(pending[-1])

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
 from keepfs.memory.facade import Memory
+from keepfs.memory.folders import Outline
 from keepfs.model import names
 from keepfs.model.results import Entry
 from keepfs.model.times import Clock
@@ -24,7 +26,7 @@ class LocalStores:
     def __init__(self, memory: Memory, clock: Clock) -> None:
         self._memory = memory
         self._clock = clock
-        self._listed: tuple[tuple[str, int], datetime | None, list[Item]] | None = None
+        self._listed: tuple[object, datetime | None, list[Outline]] | None = None
 
     @property
     def lately(self) -> Backend:
@@ -47,13 +49,12 @@ class LocalStores:
         self._memory.folders.remove(_top(store))
 
     def describe_store(self, store: str) -> Mapping[str, Any]:
-        items = self.memories(store)
-        times = [item.created for item in items if item.created]
+        times = [outline.created for outline in self._contents(store)]
         return {
             "memoryStoreName": store,
             "description": "The project's own memory" if store == names.DEFAULT_STORE else "",
             "workspace": self._memory.config.get("project") or self._memory.root.name,
-            "memoryCount": len(items),
+            "memoryCount": len(times),
             "createTime": min(times, default=None),
             "updateTime": max(times, default=None),
         }
@@ -79,19 +80,18 @@ class LocalStores:
                 durable=True,
             )
 
+    def ids(self, store: str) -> list[str]:
+        return [outline.id for outline in self._contents(store)]
+
     def memories(self, store: str, *, user: str | None = None, agent: str | None = None) -> list[Item]:
-        key, listed = (store, self._memory.revision()), self._listed
-        if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
-            entries = self._memory.list(namespace=_filter(store))
-            first_expiry = min((entry.valid_until for entry in entries if entry.valid_until), default=None)
-            listed = self._listed = key, first_expiry, [_item(entry) for entry in reversed(entries)]
-        return [item for item in listed[2] if user in (None, item.user) and agent in (None, item.agent)]
+        items = map(_item, self._contents(store, with_text=True))
+        return [item for item in items if user in (None, item.user) and agent in (None, item.agent)]
 
     def memory(self, store: str, id: str) -> Item:
         entry = self._entry(store, id)
         metadata = {name: getattr(entry, name) for name in ("kind", "namespace", "tags", "importance", "status")}
         details = {"metadata": {**entry.extra, **metadata}, "expirationDate": entry.valid_until}
-        return _item(entry).replace(details=details)
+        return _item(entry).replace(updated=entry.affirmed, details=details)
 
     def delete_memory(self, store: str, id: str) -> None:
         self._memory.forget(self._entry(store, id).id)
@@ -107,10 +107,20 @@ class LocalStores:
         ]
 
     def users(self, store: str) -> list[str]:
-        return sorted({item.user for item in self.memories(store) if item.user})
+        return sorted({_owners(each.namespace, each.author)[0] for each in self._contents(store)})
 
     def agents(self, store: str) -> list[str]:
-        return sorted({item.agent for item in self.memories(store) if item.agent})
+        return sorted(filter(None, {_owners(each.namespace, each.author)[1] for each in self._contents(store)}))
+
+    def _contents(self, store: str, *, with_text: bool = False) -> list[Outline]:
+        """The last listing is good until a file changes or one of its memories expires."""
+        key, listed = (store, with_text, self._memory.revision()), self._listed
+        if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
+            listed = self._listed = None
+            found = self._memory.folders.contents(_filter(store), with_text=with_text)
+            first_expiry = min((each.valid_until for each in found if each.valid_until), default=None)
+            listed = self._listed = key, first_expiry, found
+        return listed[2]
 
     def _entry(self, store: str, id: str) -> Entry:
         try:
@@ -146,14 +156,14 @@ def _place(namespace: str) -> tuple[str | None, list[str]]:
     return None if top == names.MESSAGES else names.DEFAULT_STORE, rest if top == names.SHARED else [top, *rest]
 
 
-def _item(entry: Entry) -> Item:
-    folders = _place(entry.namespace)[1]
-    group, owner = (folders[0], unquote(folders[1])) if folders[1:] else (None, None)
-    return Item(
-        id=entry.id,
-        text=entry.text,
-        user=owner if group == names.USERS else DEFAULT_USER,
-        agent=owner if group == _AGENTS else entry.author,
-        created=entry.created,
-        updated=entry.affirmed,
-    )
+@lru_cache(maxsize=1024)
+def _owners(namespace: str, author: str | None) -> tuple[str, str | None]:
+    """A memory's user and agent."""
+    folders = _place(namespace)[1]
+    group, owner = (folders[0], unquote(folders[1])) if folders[1:] else ("", "")
+    return owner if group == names.USERS else DEFAULT_USER, owner if group == _AGENTS else author
+
+
+def _item(memory: Entry | Outline) -> Item:
+    user, agent = _owners(memory.namespace, memory.author)
+    return Item(id=memory.id, text=memory.text, user=user, agent=agent, created=memory.created)

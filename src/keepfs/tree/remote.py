@@ -59,6 +59,9 @@ class RemoteStores:
 
         return list(self._cached(("memories", store, user, agent), fetch).values())
 
+    def ids(self, store: str) -> list[str]:
+        return [item.id for item in self.memories(store)]
+
     def memory(self, store: str, id: str) -> Item:
         listed = self._recent(("memories", store, None, None)) if self._is_for_stat else None
         if listed and id in listed[1]:

@@ -14,5 +14,7 @@ class Service(Backend, Protocol):
 
     def has_store(self, store: str) -> bool: ...
 
+    def ids(self, store: str) -> list[str]: ...
+
     def check(self, store: str, text: str, size: int, count: int, *, user: str | None, agent: str | None) -> None:
         """Raise what an add of `count` turns and `size` bytes would, of which `text` is all or a part."""

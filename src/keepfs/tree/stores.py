@@ -111,7 +111,7 @@ class Memories(_InStore):
     help = manual.MEMORIES
 
     def list(self) -> Listing:
-        return super().list() | {f"{_name(item.id)}.json": False for item in self._service.memories(self._store)}
+        return super().list() | {f"{_name(id)}.json": False for id in self._service.ids(self._store)}
 
     def child(self, name: str) -> Node:
         if name.endswith(".json") and not name.startswith("."):

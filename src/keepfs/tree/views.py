@@ -49,17 +49,18 @@ def _one_line(text: str) -> str:
 
 def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     memory, limit, offset = context.memory, given.number("limit", 10**9), given.number("offset", 0, low=0)
-    entries: Sequence[Entry]
+    tag = given.text("tag")
     if query := given.query():
-        entries = memory.recall(query, k=min(limit + offset, 1000), namespace=namespace, tag=given.text("tag"))
+        hits = memory.recall(query, k=min(limit + offset, 1000), namespace=namespace, tag=tag)
+        notes = {hit.note_path: hit.text for hit in hits}
+    elif tag:
+        notes = dict(sorted((entry.note_path, entry.text) for entry in memory.list(namespace=namespace, tag=tag)))
     else:
-        entries = sorted(memory.list(namespace=namespace, tag=given.text("tag")), key=lambda entry: entry.note_path)
-    notes: dict[str, Entry] = {}
-    for entry in entries:
-        notes.setdefault(entry.note_path.removeprefix(f"{namespace}/"), entry)
+        found = memory.folders.contents(namespace, with_text=True)
+        notes = dict(sorted({f"{each.namespace}/{each.name}": each.text for each in found}.items()))
     lines = [
-        f"{printable(name)}  {_one_line(entry.text[: 4 * _PREVIEW_CHARS])[:_PREVIEW_CHARS]}\n"
-        for name, entry in list(notes.items())[offset : offset + limit]
+        f"{printable(path.removeprefix(f'{namespace}/'))}  {_one_line(text[:1000])[:_PREVIEW_CHARS]}\n"
+        for path, text in list(notes.items())[offset : offset + limit]
     ]
     return "".join(lines) or "(empty)\n"
 
@@ -75,14 +76,14 @@ def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
 
 
 def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
-    entries = context.memory.list(namespace=namespace)
-    notes = {entry.note_path: entry.namespace for entry in entries}
+    entries = context.memory.folders.contents(namespace)
+    notes = {(entry.namespace, entry.name) for entry in entries}
     return as_json(
         {
             "nodes": len(notes),
             "memories": len(entries),
-            "bytes": sum(len(entry.text.encode()) for entry in entries),
-            "by_prefix": Counter(sorted(f"/memory/{folder}" for folder in notes.values())),
+            "bytes": sum(entry.size for entry in entries),
+            "by_prefix": Counter(sorted(f"/memory/{folder}" for folder, _ in notes)),
             "by_author": Counter(sorted(entry.author or "" for entry in entries)),
             "by_kind": Counter(sorted(entry.kind for entry in entries)),
         }
