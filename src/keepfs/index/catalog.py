@@ -30,6 +30,11 @@ _NEEDS_A_LOOK = """(
     OR EXISTS (SELECT 1 FROM events WHERE memory = id)
 )"""
 
+_ALL_THAT_NEED_A_LOOK = """(
+    SELECT doc FROM memories WHERE conditional
+    UNION ALL SELECT doc FROM memories WHERE id IN (SELECT target FROM supersessions UNION SELECT memory FROM events)
+)"""
+
 
 class Catalog:
     def __init__(self, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary) -> None:
@@ -93,9 +98,9 @@ class Catalog:
     def with_history(self, scope: Scope) -> list[int]:
         """The memories in scope whose status needs a look."""
         condition, values = self._where(scope)
-        return [
-            d for (d,) in self._db.execute(f"SELECT doc FROM memories WHERE {condition} AND {_NEEDS_A_LOOK}", values)
-        ]
+        return self._docs(
+            f"SELECT doc FROM memories NOT INDEXED WHERE doc IN {_ALL_THAT_NEED_A_LOOK} AND {condition}", *values
+        )
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
         rows = self._db.execute(
@@ -219,6 +224,10 @@ class Catalog:
     def anchored(self) -> list[int]:
         """The memories that have, or once had, an anchor."""
         return self._docs("SELECT doc FROM memories WHERE id IN (SELECT memory FROM anchors) ORDER BY created")
+
+    def anchored_files(self) -> list[str]:
+        """The files that memories are, or once were, anchored to."""
+        return [file for (file,) in self._db.execute("SELECT DISTINCT file FROM anchors")]
 
     def of_session(self, session: str) -> list[int]:
         return self._docs("SELECT doc FROM memories WHERE session = ? ORDER BY created", session)

@@ -21,7 +21,9 @@ def where(scope: Scope, hidden: list[str]) -> Condition:
     if hidden:
         clauses.append((f"id NOT IN {LISTED}", [json.dumps(hidden)]))
     if scope.kinds:
-        clauses.append((f"kind IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
+        # For several kinds the index on kind is slower than a scan, and keeps SQLite from the one on time.
+        column = "kind" if len(scope.kinds) == 1 else "+kind"
+        clauses.append((f"{column} IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
     if scope.authors:
         clauses.append((f"author IN {LISTED}", [json.dumps(scope.authors)]))
     if scope.namespaces:

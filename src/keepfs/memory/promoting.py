@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from keepfs.claims.compare import verdict_on
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError, StorageError
 from keepfs.gate import duplicates, extraction
 from keepfs.gate.screening import harmless
@@ -67,6 +66,8 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
 
 def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
     """The retired memory that this one says again, in the same words or in others."""
+    from keepfs.claims.compare import verdict_on
+
     if duplicates.live_repeat(record, judge, runtime.scope):
         return None
     alike = duplicates.similar(record, judge, runtime.scope, "all")

@@ -119,7 +119,10 @@ class Journal:
                 now = judge.drift.current_hash(anchor.file, anchor.symbol)
                 return (now is None or anchor.hash not in (None, now)) and self.has_changed(anchor.file, moment)
 
-            stale = judge.stale(runtime.scoped({}))
+            anchored, root = judge.catalog.anchored_files(), self.code_root
+            # One that is missing may have moved, and changed where it is now.
+            files = tuple(f for f in anchored if self.has_changed(f, moment) or not os.path.exists(f"{root}/{f}"))
+            stale = judge.stale(runtime.scoped({}).replace(files=files)) if files else []
             return [entry for entry in stale if any(map(drifted_since, entry.anchors))]
 
         return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])

@@ -22,8 +22,8 @@ class Filters(TypedDict, total=False):
     author: str | Sequence[str] | None
     user: str | None
     thread: str | None
-    file: str | None
-    """Only what is anchored to this file."""
+    file: str | Sequence[str] | None
+    """Only what is anchored to it."""
     since: When | None
     until: When | None
 

@@ -105,7 +105,7 @@ class Config:
         return values
 
 
-_USER_ONLY = "Providers, hosts and model folders are chosen by each user: `keepfs config set --user KEY VALUE`."
+_USER_ONLY = "Each user chooses providers and transcript capture: `keepfs config set --user KEY VALUE`."
 
 
 def _edited(where: str, data: bytes | None, key: str, value: object) -> bytes:

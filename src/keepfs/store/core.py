@@ -16,8 +16,12 @@ CORE = "core.md"
 
 def read_core(store: Store) -> CoreText:
     data = store.read(CORE, limits.CORE_BYTES) or b""
+    return CoreText(text=_decoded(data), sha256=files.sha256(data))
+
+
+def _decoded(data: bytes) -> str:
     try:
-        return CoreText(text=files.decode(data), sha256=files.sha256(data))
+        return files.decode(data)
     except InvalidInputError as error:
         raise StorageError(f"{shown(CORE)}: {error}") from None
 
@@ -31,7 +35,7 @@ def write_core(store: Store, text: str, sha256: str) -> None:
 
 def briefing_text(store: Store) -> str:
     """The core without its comments."""
-    text = read_core(store).text
+    text = _decoded(store.read(CORE, limits.CORE_BYTES) or b"")  # with no hash: hashlib is slow to import
     try:
         check_merged(text)
     except InvalidInputError as error:

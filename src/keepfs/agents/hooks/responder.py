@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any, cast
+from typing import Any
 
 from keepfs import Entry, Memory
 from keepfs.agents.hooks import history as events
@@ -128,7 +128,7 @@ class Responder:
             self._tell(events.PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
         if not (files := self._touched()):
             return
-        anchored = self._memory.list(file=cast(str, files), limit=_MOST_ANCHORED)  # like every filter, it takes several
+        anchored = self._memory.list(file=files, limit=_MOST_ANCHORED)
         self._note_what_was_stale(anchored)
         anchored.sort(key=lambda entry: (_is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
         seen = self._history.shown_for_files
