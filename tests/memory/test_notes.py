@@ -196,3 +196,42 @@ def test_the_file_filter_finds_what_is_anchored_there_after_a_move_too(ann, root
     (root / "a.py").rename(root / "b.py")
     ann.check()
     assert [entry.id for entry in ann.list(file="b.py")] == [saved.id]
+
+
+def test_a_check_refuses_what_a_write_would_and_stores_nothing(ann, root):
+    (root / ".keepfs/policy.toml").write_text("default.max_bytes = 30")
+    ann.notes.write(BTC, f"Start of {TOKEN[:12]}", as_file=True)
+    ann.notes.check(BTC, "x" * 30)
+    for refused in (
+        lambda: ann.notes.check(BTC, "x" * 10, append=True),
+        lambda: ann.notes.check(BTC, TOKEN[12:], size=0, append=True),
+        lambda: ann.folders.check("shared", "x", size=10),
+        lambda: ann.folders.check("private/bob", ""),
+    ):
+        with pytest.raises(RefusedError):
+            refused()
+    assert len(ann.list(all=True)) == 1
+
+
+def test_the_light_listings_agree_with_the_full_one(ann, bob):
+    for text in ("One.", "Two."):
+        ann.notes.write(BTC, text)
+    ann.notes.write("shared/market/gone.md", "Gone.", valid_until="2026-03-01")
+    bob.notes.write("private/own.md", "Mine.")
+    ann.remember("The port is 80.")
+    outlines = ann.folders.contents(with_text=True)
+    assert [(each.id, each.text) for each in outlines] == [(each.id, each.text) for each in reversed(ann.list())]
+    assert ann.notes.names("shared/market") == ["btc.md"]
+    assert [ann.folders.exists(f) for f in ("shared/market", "shared/mark", "private/bob")] == [True, False, False]
+
+
+def test_a_folder_moves_whole_or_not_at_all(ann, root):
+    ann.notes.write(BTC, "One.")
+    ann.notes.write("shared/market/locked/eth.md", "Two.")
+    (policy := root / ".keepfs/policy.toml").write_text('default.deny = ["shared/new/locked"]')
+    with pytest.raises(RefusedError):
+        ann.folders.move("shared/market", "shared/new")
+    policy.unlink()
+    assert ann.folders.list("shared") == {"market": 2}
+    ann.folders.move("shared/market", "shared/new")
+    assert (ann.folders.list("shared"), ann.folders.list("shared/new")) == ({"new": 2}, {"locked": 1})

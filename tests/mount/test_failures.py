@@ -66,6 +66,7 @@ def test_each_refusal_has_its_errno_and_its_reason(ann, memory, root):
         ("tell/bob?priority=high", ["Text.\n"], errno.EINVAL, "urgent, normal, low"),
         'agents.ann = {deny = ["shared/n*"], write = ["shared/hr"], max_bytes = 20}',
         ("memory/shared/other.md", ["Text.\n"], errno.EACCES, "may not write"),
+        ("memory/shared/news/n.md", ["Text.\n"], errno.ENOENT, 'denies "shared/n*"'),
         (ADD, ["Text.\n"], errno.EACCES, "may not write"),
         ("memory/shared/hr/n.md", ["0123456789\n"] * 2, errno.EDQUOT, "quota"),
         "\n[agents.ann\n",

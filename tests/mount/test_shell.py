@@ -185,5 +185,5 @@ def test_two_mounts_and_the_cli_see_each_other_at_once(ann, mount, open_as, keep
 def test_a_mount_inside_the_project_does_not_wait_for_itself(mount, root, memory):
     (root / "billing.py").write_text("def charge_card():\n    return 1\n")
     inside = mount("ann", at=root / "memory")
-    inside.sh("echo '`charge_card()` and `missing_thing()` must stay idempotent.' > stores/default/_add.txt")
+    inside.sh("echo 'billing.py#charge_card is unlike memory/stores/old.py#charge_card.' > stores/default/_add.txt")
     assert [str(anchor) for anchor in memory.list()[0].anchors] == ["billing.py#charge_card"]

@@ -27,10 +27,11 @@ R = TypeVar("R")
 log = logging.getLogger("keepfs.mount")
 
 _LONGEST_NAME = 1024
+_NO_REPLACE = 1  # the kernel has checked that one
 
 
 def _operation(method: Callable[Concatenate[Operations, P], R]) -> Callable[Concatenate[Operations, P], R]:
-    """Take turns, and turn an error into an errno and a line of `_errors.txt`. The last argument may be a handle."""
+    """Take turns, and turn an error into an errno and a line of `_errors.txt`."""
 
     @functools.wraps(method)
     def call(self: Operations, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -73,7 +74,8 @@ class Operations:
         self._numbers = count(1 << 40)
 
     def subject(self, args: tuple[Any, ...]) -> str:
-        return str(args[0] or self._folders.get(args[-1]) or self._session.path_of(args[-1]))
+        """The path that a call is about: its first argument, or else that of the handle, which is its last."""
+        return str(args[0] or self._folders.get(args[-1]) or self._session.files.path_of(args[-1]))
 
     def explain(self, operation: str, path: str, error: Exception) -> int:
         if isinstance(error, KeepfsError):
@@ -143,28 +145,31 @@ class Operations:
 
     @_operation
     def read(self, path: str | None, size: int, offset: int, handle: int) -> bytes:
-        return self._session.read(handle, size, offset)
+        return self._session.files.read(handle, size, offset)
 
     @_operation
     def write(self, path: str | None, data: bytes, offset: int, handle: int) -> int:
-        self._session.write(handle, data, offset)
+        self._session.files.write(handle, data, offset)
         return len(data)
 
     @_operation
     def truncate(self, path: str | None, size: int, handle: int | None = None) -> None:
-        self._session.truncate(path or "", size, handle)
+        if handle:
+            self._session.files.truncate(handle, size)
+        else:
+            self._session.truncate(path or "", size)
 
     @_operation
     def flush(self, path: str | None, handle: int) -> None:
-        self._session.flush(handle, _caller())
+        self._session.files.flush(handle, _caller())
 
     @_operation
     def fsync(self, path: str | None, data_only: int, handle: int) -> None:
-        self._session.sync(handle)
+        self._session.files.sync(handle)
 
     @_operation
     def release(self, path: str | None, handle: int) -> None:
-        self._session.release(handle)
+        self._session.files.release(handle)
 
     @_operation
     def mkdir(self, path: str, mode: int) -> None:
@@ -200,6 +205,10 @@ class _Fuse(mfusepy.FUSE):  # type: ignore[misc]
     def truncate_fuse_3(self, path: bytes | None, length: int, info: Any) -> Any:
         """mfusepy drops the handle here, which is all that ftruncate comes with."""
         return self.ftruncate(path, length, info)
+
+    def rename_fuse_3(self, old: bytes, new: bytes, flags: int) -> Any:
+        """mfusepy drops the flags, and so would turn an exchange of two files into a loss of one."""
+        return -errno.EINVAL if flags & ~_NO_REPLACE else self.rename_fuse_2(old, new)
 
 
 def run(operations: Operations, mount_point: str, **options: str | int) -> None:

@@ -40,6 +40,11 @@ class Scratches:
         self.files[path] = scratch
         return scratch
 
+    def temporary(self, path: str) -> Scratch | None:
+        """The scratch file at a path, unless it only stands for a note."""
+        scratch = self.files.get(path)
+        return None if not scratch or scratch.is_placeholder else scratch
+
     def write(self, scratch: Scratch, data: bytes, offset: int) -> None:
         self._check_room(offset + len(data) - len(scratch.data))
         put(scratch.data, data, offset)

@@ -17,22 +17,22 @@ if TYPE_CHECKING:
     from keepfs.mount.session import Session
 
 _WITHOUT = "With no mount, `keepfs ls`, `keepfs cat` and `keepfs write` give the same tree."
+_INSTALL = "brew install macfuse" if sys.platform == "darwin" else "sudo apt-get install fuse3"
 _LIVE = b"\0"
 
 
 def check_fuse() -> None:
     if sys.platform == "win32":
         raise KeepfsError(f"A mount needs FUSE, which Windows lacks: use WSL. {_WITHOUT}")
-    system = "brew install macfuse" if sys.platform == "darwin" else "sudo apt-get install fuse3"
     try:
         import_module("mfusepy")
     except ImportError:
         extra = 'In your clone of keepfs, run `pip install ".[mount]"`'
-        raise KeepfsError(f"A mount needs the `mount` extra. {extra}, and `{system}`. {_WITHOUT}") from None
+        raise KeepfsError(f"A mount needs the `mount` extra. {extra}, and `{_INSTALL}`. {_WITHOUT}") from None
     except (OSError, AttributeError):
-        raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{system}`. {_WITHOUT}") from None
+        raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{_INSTALL}`. {_WITHOUT}") from None
     if sys.platform == "linux" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        fix = f"Run `{system}`, or give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
+        fix = f"Run `{_INSTALL}`, or give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
         raise KeepfsError(f"A mount needs /dev/fuse, which is missing or closed to you. {fix}. {_WITHOUT}")
 
 
@@ -43,7 +43,7 @@ def serve(
     from keepfs.mount.operations import Operations, run
 
     if not read_only:
-        session.recover()
+        session.files.recover()
     named = {"fsname": points.source()} | ({"subtype": points.NAME} if sys.platform == "linux" else {})
     was_live = False
 
@@ -63,9 +63,9 @@ def serve(
     except RuntimeError:  # libfuse has printed the cause; a signal ends it this way too
         if not was_live:
             fix = " --allow-other needs the line `user_allow_other` in /etc/fuse.conf." * allow_other
-            raise StorageError(f"FUSE did not mount {point}.{fix} {_WITHOUT}") from None
+            raise StorageError(f"FUSE did not mount {point}. It needs `{_INSTALL}`.{fix} {_WITHOUT}") from None
     finally:
-        session.finish()
+        session.files.finish()
 
 
 def in_background(job: Callable[[Callable[[], None]], None], log_file: str | None) -> int:

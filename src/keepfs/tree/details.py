@@ -93,6 +93,9 @@ class Tags(Setting):
     def peek(self) -> str:
         return ",".join(self._version().tags) + "\n"
 
+    def write(self, text: str, *, append: bool = False) -> None:
+        super().write("none" if text.isspace() else text, append=append)
+
     def _set(self, text: str, append: bool) -> None:
         given = () if text == "none" else labels("tags", ",".join(text.splitlines()))
         self._notes.annotate(self._path, tags=(*self._version().tags, *given) if append else given)

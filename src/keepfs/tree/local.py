@@ -36,7 +36,12 @@ class LocalStores:
         return sorted({names.DEFAULT_STORE, *self._memory.folders.list(names.STORES)})
 
     def has_store(self, store: str) -> bool:
-        return store == names.DEFAULT_STORE or (names.is_portable(store) and self._memory.folders.exists(_top(store)))
+        if store == names.DEFAULT_STORE or not names.is_portable(store):
+            return store == names.DEFAULT_STORE
+        if self._memory.folders.exists(_top(store)):
+            return True
+        allowed = self._memory.policy.explain(self._memory.agent, _top(store))
+        return allowed.write.allowed and not allowed.read.allowed  # it may add there, and never learn what is there
 
     def create_store(self, store: str) -> None:
         if self.has_store(store):

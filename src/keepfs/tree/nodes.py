@@ -143,7 +143,7 @@ class Folder(Node):
 
     def child(self, name: str) -> Node:
         """The node with this name, which need not exist yet if it could be made."""
-        if name == HELP:
+        if name in (HELP, ":help"):
             return Generated(lambda: self.help)
         raise missing()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import note_name
 from keepfs.model.results import Entry
@@ -63,9 +63,7 @@ class NoteFolder(Folder):
         return dict.fromkeys(self._memory.notes.names(self.namespace), False) | self._folders()
 
     def child(self, name: str) -> Node:
-        if name in (HELP, ":help"):
-            return super().child(HELP)
-        if name.startswith(":"):
+        if name == HELP or name.startswith(":"):
             return views.view(self._context, self.namespace, name) or super().child(name)
         if detail := details.detail(self._context, f"{self.namespace}/{name}"):
             return detail
@@ -138,7 +136,7 @@ class Note(File):
 
     def info(self) -> Info:
         if not (versions := self.versions()):
-            raise missing()
+            raise self._absence()
         return Info(size=len(authors.render(versions).encode()), modified=versions[-1].created, is_writable=True)
 
     def peek(self) -> str:
@@ -200,6 +198,14 @@ class Note(File):
         self._memory.notes.move(self.path, to.path)
         _keep(self._context, self.namespace)
         return None
+
+    def _absence(self) -> NotFoundError:
+        """A write into a folder that the policy hides gets no further than this."""
+        if "." not in self.name:
+            with suppress(InvalidInputError):
+                if not (read := self._memory.policy.explain(self._memory.agent, self.path).read).allowed:
+                    return OutOfBoundsError(f"No folder there is yours to see, as {read.reason}.")
+        return missing()
 
     def _own_share(self, text: str) -> tuple[str, list[str]]:
         if not authors.has_headings(text):

@@ -78,5 +78,5 @@ class Root(Folder):
     def child(self, name: str) -> Node:
         if name in self._children:
             return self._children[name]
-        virtual = self._context and (signals.inbox(self._context, name) or views.view(self._context, None, name))
-        return virtual or super().child(HELP if name == ":help" else name)
+        virtual = self._context and views.view(self._context, None, name)
+        return virtual or super().child(name)

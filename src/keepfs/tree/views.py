@@ -15,6 +15,7 @@ from keepfs.text.tokens import count_tokens
 from keepfs.tree.context import Context
 from keepfs.tree.nodes import File, Generated, as_json
 from keepfs.tree.parameters import Parameters
+from keepfs.tree.signals import inbox
 
 _PREVIEW_CHARS = 40
 _RECALL_TOKENS = 4000
@@ -24,7 +25,7 @@ def view(context: Context, namespace: str | None, name: str) -> File | None:
     """With no namespace it is about the whole project."""
     kind, _, parameters = name.partition("?")
     if kind not in _VIEWS:
-        return None
+        return inbox(context, name)
     render, known = _VIEWS[kind]
     given = Parameters(parameters, *known)
     text = partial(render, context, namespace, given)

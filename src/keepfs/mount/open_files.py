@@ -1,0 +1,151 @@
+"""All the files that are open on a mount: their reads and writes, and when a draft is stored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from keepfs.errors import KeepfsError
+from keepfs.mount import drafts
+from keepfs.mount.drafts import Draft
+from keepfs.mount.handles import Handle
+from keepfs.mount.journal import Journal
+from keepfs.mount.scratch import Scratch, Scratches
+from keepfs.tree.nodes import File
+from keepfs.tree.notes import Note
+from keepfs.tree.tree import Tree
+
+
+class OpenFiles:
+    def __init__(self, tree: Tree, journal: Journal, scratches: Scratches, mount_point: str) -> None:
+        self._tree = tree
+        self._journal = journal
+        self._scratches = scratches
+        self._mount_point = mount_point
+        self._handles: dict[int, Handle] = {}
+        self._numbers = count(1)
+        self._has_left_overs = False
+
+    def add(self, handle: Handle) -> int:
+        self._handles[number := next(self._numbers)] = handle
+        return number
+
+    def get(self, number: int) -> Handle:
+        return self._handles[number]
+
+    def at(self, path: str) -> dict[int, Handle]:
+        """Oldest first."""
+        return {number: handle for number, handle in self._handles.copy().items() if handle.path == path}
+
+    def pending(self, path: str) -> Draft | None:
+        """The latest draft of a note that has text which is not stored yet."""
+        contents = (handle.content for handle in reversed(self.at(path).values()))
+        return next((c for c in contents if isinstance(c, Draft) and c.is_pending and c.file.is_live), None)
+
+    def draft(self, path: str, file: File, flags: int) -> Draft:
+        if self._has_left_overs:
+            self.recover(before=path)
+        append = bool(flags & os.O_APPEND) and not flags & os.O_TRUNC and not self._scratches.is_aside(path)
+        file.check("")
+        is_kept = file.is_live and not append and not flags & os.O_TRUNC and path not in self._scratches.files
+        return Draft(self._tree, self._journal, path, file, file.peek().encode() if is_kept else b"", append=append)
+
+    def read(self, number: int, size: int, offset: int) -> bytes:
+        return self._handles[number].read(size, offset)
+
+    def write(self, number: int, data: bytes, offset: int) -> None:
+        content = self._handles[number].content
+        if isinstance(content, Scratch):
+            self._scratches.write(content, data, offset)
+        elif isinstance(content, Draft):
+            with self._watching(content):
+                content.write(data, offset)
+
+    def truncate(self, number: int, size: int) -> None:
+        content = self._handles[number].content
+        if isinstance(content, Scratch):
+            self._scratches.truncate(content, size)
+        elif isinstance(content, Draft):
+            with self._watching(content):
+                content.truncate(size)
+
+    def flush(self, number: int, pid: int) -> None:
+        """Any close, also that of a copy of the descriptor. The last word, `release`, comes after close returns."""
+        handle = self._handles[number]
+        if isinstance(draft := handle.content, Draft) and draft.is_pending:
+            # A command inside `{ ...; } > file` has ended, or the line has not: more is coming.
+            may_wait = pid != handle.pid or not draft.data.endswith(b"\n")
+            if not (may_wait and handle.is_held(self._mount_point)):
+                self._store(draft)
+
+    def sync(self, number: int) -> None:
+        if isinstance(draft := self._handles[number].content, Draft):
+            self._store(draft)
+
+    def release(self, number: int) -> None:
+        if isinstance(draft := self._handles.pop(number).content, Draft) and draft.is_pending:
+            self._store(draft)
+
+    def recover(self, before: str | None = None) -> None:
+        """Store what was acknowledged and never stored. Raises if that still fails for the path `before`."""
+        self._has_left_overs = False
+        for entry, path, append, data in self._journal.left_over():
+            try:
+                drafts.store(self._tree, entry, path, data, append=append)
+            except KeepfsError as error:
+                self._tree.report(path, error)
+                self._has_left_overs |= drafts.may_pass(error, None)
+                if path == before and drafts.may_pass(error, None):
+                    raise
+
+    def finish(self) -> None:
+        for number, handle in list(self._handles.items()):
+            try:
+                self.release(number)
+            except KeepfsError as error:
+                self._tree.report(handle.path, error)
+
+    def path_of(self, number: int) -> str:
+        return handle.path if (handle := self._handles.get(number)) else ""
+
+    def store_within(self, path: str) -> None:
+        for handle in self._within(path):
+            if isinstance(draft := handle.content, Draft) and draft.is_pending:
+                self._store(draft)
+
+    def follow(self, old: str, new: str) -> None:
+        """After a rename, what is open goes on under the new name."""
+        for handle in self._within(old):
+            path = handle.path = new + handle.path.removeprefix(old)
+            if scratch := self._scratches.temporary(path):
+                handle.content = scratch
+            elif handle.can_write:
+                handle.content = self.draft(path, self._tree.file(path), handle.flags & ~os.O_TRUNC)
+
+    def orphan(self, path: str) -> None:
+        """As on any disk, what is still written to a file that has lost its name goes nowhere."""
+        for handle in self.at(path).values():
+            if isinstance(draft := handle.content, Draft):
+                draft.discard()
+                handle.content = Scratch(bytes(draft.data))
+            handle.path = ""
+
+    def _within(self, path: str) -> list[Handle]:
+        return [handle for handle in self._handles.copy().values() if f"{handle.path}/".startswith(f"{path}/")]
+
+    def _store(self, draft: Draft) -> None:
+        with self._watching(draft):
+            is_new = draft.store() and draft.path in self._scratches.files
+            if is_new and isinstance(draft.file, Note) and draft.file.versions():  # blank lines make no note
+                self._scratches.settle(draft.path)
+
+    @contextmanager
+    def _watching(self, draft: Draft) -> Iterator[None]:
+        try:
+            yield
+        except KeepfsError:
+            self._has_left_overs |= draft.is_left_over
+            self._scratches.drop_placeholder(draft.path)
+            raise
