@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain, combinations
 
+from keepfs.claims import lexicon
 from keepfs.claims.reading import Claim, read_claim
-from keepfs.claims.slots import LONGEST_VALUE
 from keepfs.claims.verdict import Verdict, judge
 from keepfs.text.terms import Analyzer
 
@@ -18,18 +19,21 @@ _NEIGHBOURS = 16
 def find_pairs(texts: Sequence[str]) -> list[tuple[int, int, Verdict]]:
     """Sorted `(i, j, verdict)` with `i < j`. A verdict depends on its two texts alone.
 
-    Where very many texts differ in the same place, each is paired only with the 16 before it, which keeps
-    the work and the result linear. Texts longer than `LONGEST_TEXT` make more than one claim and are skipped.
+    Each text is judged against the 16 earlier ones that share most with it, which keeps the work and the
+    result linear. Texts longer than `LONGEST_TEXT` make more than one claim and are skipped.
     """
     with closing(Analyzer()) as analyzer:
         claims = {i: read_claim(text, analyzer) for i, text in enumerate(texts) if len(text) <= LONGEST_TEXT}
-    by_frame: defaultdict[int, list[int]] = defaultdict(list)
+    topics = {i: (claim.terms | claim.rejected) - lexicon.MINOR for i, claim in claims.items()}
+    by_key: defaultdict[int, list[int]] = defaultdict(list)
     pairs = []
     for j, claim in claims.items():
-        candidates: set[int] = set()
-        for frame in _frames(claim):
-            candidates.update(by_frame[frame][-_NEIGHBOURS:])
-            by_frame[frame].append(j)
+        buckets = [by_key[key] for key in _keys(claim)]
+        votes = Counter(chain.from_iterable(bucket[-_NEIGHBOURS:] for bucket in buckets))
+        for bucket in buckets:
+            bucket.append(j)
+        ranked = sorted((_likeness(topics[i], topics[j]), i) for i, _ in votes.most_common(2 * _NEIGHBOURS))
+        candidates = [i for likeness, i in ranked[-_NEIGHBOURS:] if likeness >= 0]
         pairs += [(i, j, verdict) for i in candidates if (verdict := judge(claims[i], claim))]
     return sorted(pairs)
 
@@ -38,15 +42,14 @@ def verdict_on(one: str, other: str) -> Verdict | None:
     return next((verdict for _, _, verdict in find_pairs([one, other])), None)
 
 
-def _frames(claim: Claim) -> set[int]:
-    """Hashes of the claim's main terms: all of them, and all but each run that could be a value."""
-    tokens = {token.term: token for token in claim.tokens if token.term in claim.main}
-    hashes = [hash(term) for term in tokens]
-    labels = [token.kind == "label" for token in tokens.values()]
-    whole = sum(hashes)
-    return {whole} | {
-        whole - sum(hashes[start : start + length])
-        for start in range(len(hashes))
-        for length in range(1, LONGEST_VALUE + 1)
-        if not any(labels[start : start + length])
-    }
+def _keys(claim: Claim) -> list[int]:
+    """Hashes of each term, and of each two and three: common words are rare together."""
+    tokens = (token.term for clause in claim.clauses for token in clause.tokens)
+    terms = list(dict.fromkeys([*sorted(claim.rejected), *tokens]))
+    main = [term for term in terms if term not in lexicon.LIGHT]
+    return list(map(hash, chain(terms, combinations(sorted(main[:8]), 2), combinations(sorted(main[:5]), 3))))
+
+
+def _likeness(one: frozenset[str], other: frozenset[str]) -> int:
+    """Below zero, the two are not worth aligning."""
+    return 2 * len(one & other) - len(one ^ other) + 2

@@ -1,4 +1,4 @@
-"""Read a text as one claim: its content words in one spelling, and what it denies."""
+"""Read a text as clauses: their content words in one spelling, and what they deny."""
 
 from __future__ import annotations
 
@@ -9,77 +9,78 @@ from typing import NamedTuple
 from keepfs.claims import lexicon
 from keepfs.claims.phrases import respell
 from keepfs.claims.quantities import split_quantities
-from keepfs.model.value import Value
+from keepfs.text.english import MONTHS
 from keepfs.text.terms import Analyzer
 from keepfs.text.words import chunks
 
-_ASIDE = re.compile(
-    r"(?<!\bDr)(?<!\bMr)(?<!\bMs)(?<!\bSt)[.!;] "
-    r"| (?:because|since|so that|due to|to (?:avoid|prevent|reduce|save|keep)|[-–—]) |, (?:so|which) ",
+_REASON = re.compile(
+    r"^(?:since|because|following|due to|as of|after the|to \w+) [^,.;]{1,80}, "
+    r"|,? (?:because|since|so|due to|given|thanks to|otherwise|in order to|as (?:it|they|we|the \w+ (?:is|was))"
+    r"|to (?:avoid|prevent|reduce|save|keep|stop|cut|improve|speed|make|ensure|protect|satisfy|match|handle|meet|catch)"
+    r"|for \w+ reasons|for (?:better|faster|easier|simpler|lower|cheaper)"
+    r"|for (?:compliance|security|performance|consistency|safety|speed|readability)(?=[.;]|$)"
+    r"|(?:after|following) (?:the|last) (?:\S+ ){0,2}(?:incident|outage|audit|migration|reorg|complaints?|\w+ed)"
+    r")\b.*?(?=[.;] |$)|, (?:which|as) .*?(?=[.;] |$)",
+    re.I,
+)
+_WHEN_CHANGED = re.compile(
+    rf"(\b(?:\w{{3,}}ed|went|cut) .{{0,60}}\bto .{{1,40}}?) (?:back )?in (?:Q\d|20\d\d|{'|'.join(MONTHS)})\b", re.I
+)
+_BREAK = re.compile(
+    r"(?<!\bDr)(?<!\bMr)(?<!\bMs)(?<!\bSt)[.!;] (?!it(?: is|'s) now)| [-–—] |—"
+    r"|, (?:but|and|then|with|though) |, (?=(?:it|they|you|there|no|don't|do not|never) )"
+    r"| (?:and|but) (?=(?:is|are|has|we|needs|never|not|no|does|must|can)\b)",
     re.I,
 )
 _FEW_WORDS = r"(?P<rejected>[^\s,;()]+(?: [^\s,;()]+){0,3}?)"
-_CLOSE = r"(?=[,;)]|\.?$| (?:for|in|on|when|as|to) )"
+_CLOSE = r"(?=[,;)]|\.?$|\. | (?:for|in|on|when|as|to) )"
 _REJECTED = [
     re.compile(pattern, re.I)
     for pattern in (
-        rf"(?:instead of|rather than|(?:,|and|but) (?:not|never)|\((?:was|not)|previously|(?:up|down) from)"
-        rf" {_FEW_WORDS}{_CLOSE}",
-        rf"(?P<kept>\b(?:prefer|favou?r|choose|chose|use|like)\w* .{{1,60}}? )(?:over|more than) {_FEW_WORDS}{_CLOSE}",
-        rf"(?P<kept>\bprefers? (?!to ).{{1,60}}? )to {_FEW_WORDS}\.?$",
-        rf"(?P<kept>\b(?:chang|mov|switch|migrat|rais|lower|increas|reduc|bump|upgrad)ed .{{0,60}}?)"
-        rf"from {_FEW_WORDS}(?= to )",
+        rf"(?:instead of|rather than|(?:,|and|but) (?:not|never)|\((?:was|not)|previously|formerly"
+        rf"|(?:up|down) from|replacing|(?:took|taken) over from) {_FEW_WORDS}{_CLOSE}",
+        rf"(?P<kept>\b(?:prefer|favou?r|choose|chose|like)\w* .{{1,60}}? )(?:over|more than) {_FEW_WORDS}{_CLOSE}",
+        rf"(?P<kept>\bprefers? (?!to ).{{1,60}}? )(?:to|than) {_FEW_WORDS}\.?$",
+        rf"(?P<kept>\b(?:(?:chang|mov|switch|migrat|rais|lower|increas|reduc|bump|upgrad|extend|shorten|renam)ed|cut"
+        rf"|went) .{{0,60}}?)(?:from|off) {_FEW_WORDS}(?= (?:on)?to )",
+        rf"(?P<kept>\breplaced )(?!by|with){_FEW_WORDS}(?= with |[,;]|\.?$| for | as | in )",
+        rf"\b(?:dropped|ditched|swapped) (?!support){_FEW_WORDS} (?:for|in favou?r of)",
     )
 ]
-_PLAIN_WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
+_MARKED = re.compile(r"[#@/]\w+|\b\w+/")  # a channel, a handle or a path
+_JOINED_WORDS = re.compile(r"[^\W\d_]+(?:[-_][^\W\d_]+)+")
 
 
 class Token(NamedTuple):
     term: str
     kind: str  # of quantity, or "label" for a number that names a thing; empty for a word
     named: bool  # written like a name or an identifier
-    lead: tuple[str, ...]  # the grammar words just before it
+    verb: bool
+    weight: str  # "light", "generic" or "stance" for a word that says little; else empty
+    lead: frozenset[str]  # the grammar words just before it
 
 
-class Claim(Value):
+class Clause(NamedTuple):
     tokens: tuple[Token, ...]
     terms: frozenset[str]
-    main: frozenset[str]  # the terms that a rewording has to keep
+    grammar: frozenset[str]
     negated: bool
-    past: bool
+    past: bool  # tells of an event, and another like it may follow
+
+
+class Claim(NamedTuple):
+    text: str
+    clauses: tuple[Clause, ...]
+    terms: frozenset[str]
     rejected: frozenset[str]  # the Y of "X instead of Y"
-    aside: frozenset[str]  # reasons and later sentences
 
 
 def read_claim(text: str, analyzer: Analyzer) -> Claim:
-    main, *asides = _ASIDE.split(respell(text))
-    main, rejected = _cut_rejected(main)
-    tokens, negations, past = _scan(main, analyzer)
-    return Claim(
-        tokens=tuple(tokens),
-        terms=frozenset(token.term for token in tokens),
-        main=frozenset(_main_terms(tokens)),
-        negated=negations % 2 == 1,
-        past=past,
-        rejected=_terms(rejected, analyzer),
-        aside=_terms(" ".join(asides), analyzer),
-    )
-
-
-def _main_terms(tokens: list[Token]) -> Iterator[str]:
-    for i, token in enumerate(tokens):
-        following = tokens[i + 1] if i + 1 < len(tokens) else None
-        if following and (token.term, following.kind) in (("after", "duration"), ("start", "clock")):
-            continue  # "times out after 5 s", "starts at 9:00"
-        # A generic word can be the very point: "the branch is main", "New York".
-        stressed = (token.named and i > 0) or (not following and token.lead[-1:] == ("is",))
-        noun = token.term in lexicon.LIGHT_VERBS and token.lead[-1:] == ("the",)  # "the build timeout"
-        literal = following is not None and (
-            (token.term == "take" and following.kind == "duration")
-            or (token.term == "write" and "to" in following.lead)
-        )
-        if token.term not in lexicon.MINOR or noun or literal or (stressed and token.term in lexicon.GENERIC):
-            yield token.term
+    """Reasons, and the date of a change, are left out: they do not alter what is claimed."""
+    main, rejected = _cut_rejected(_REASON.sub("", _WHEN_CHANGED.sub(r"\1", respell(text))))
+    clauses = tuple(_clause(part, analyzer) for part in _BREAK.split(main))
+    terms = frozenset(term for clause in clauses for term in clause.terms)
+    return Claim(text, clauses, terms, _clause(rejected, analyzer).terms - terms if rejected else frozenset())
 
 
 def _cut_rejected(text: str) -> tuple[str, str]:
@@ -90,66 +91,99 @@ def _cut_rejected(text: str) -> tuple[str, str]:
     return text, ""
 
 
-def _terms(text: str, analyzer: Analyzer) -> frozenset[str]:
-    tokens, negations, _ = _scan(text, analyzer) if text else ([], 0, False)
-    return frozenset([token.term for token in tokens] + ["not"] * negations)
-
-
-def _scan(text: str, analyzer: Analyzer) -> tuple[list[Token], int, bool]:
-    """The tokens, how many negations there are, and whether the text tells of a past event."""
-    pieces = list(_pieces(text))
-    stems = analyzer.stems(_spelling(written) for kind, written in pieces if not kind)
+def _clause(text: str, analyzer: Analyzer) -> Clause:
+    pieces = list(_pieces(text, analyzer))
+    stems = analyzer.stems(word for kind, word, _ in pieces if not kind)
     tokens: list[Token] = []
-    lead: list[str] = []
-    negations, past, past_form, present = 0, False, False, False
-    for kind, written in pieces:
-        word = written if kind else _spelling(written)
-        past |= word in lexicon.PAST
-        present |= word in ("is", "are", "be", "get", "gets")
+    lead: set[str] = set()
+    grammar: set[str] = set()
+    negations, past_form = 0, False
+    for kind, word, named in pieces:
         if word in lexicon.NEGATIONS or word.endswith("n't"):
             negations += 1
-        elif word in lexicon.GRAMMAR and not _is_name(written, tokens):
-            lead.append(word)
+            lead.add("if" if word == "without" else "do")
+        elif word in ("until", "unless") and negations:  # "do not merge until" is "merge only when"
+            negations += 1
+            lead.add("if")
+        elif word in lexicon.GRAMMAR and not named:
+            lead.add(word)
+            grammar.add(word)
+        elif kind:
+            tokens.append(_quantity(kind, word, tokens, lead))
+            lead = set()
         else:
-            if kind:
-                kind = _kind_in_context(kind, tokens, lead)
-                term = f"{'number' if kind == 'label' else kind}:{word}"
-            else:
-                term = lexicon.SYNONYMS.get(stems[word], stems[word])
-                negations += term in lexicon.DENIALS
-                term = lexicon.DENIALS.get(term, term)
-                past_form |= _is_past(word, term)
-            named = not kind and (not written.islower() or not written.isalpha())
-            tokens.append(Token(term, kind, named, tuple(lead)))
-            lead = []
-    return tokens, negations, past or (past_form and not present)
+            term = lexicon.SYNONYMS.get(stems[word], stems[word])
+            negations += term in lexicon.DENIALS
+            term = lexicon.DENIALS.get(term, term)
+            participle = len(word) > 4 and word.endswith("ed") and not word.endswith("eed")
+            past_form |= participle and term not in lexicon.STATES and bool(tokens or lead)
+            named = named and (bool(tokens or lead) or term not in lexicon.KNOWN)
+            verb = not named and _is_verb(term, participle, lead)
+            tokens.append(Token(term, "", named, verb, "" if named else _weight(word, term, lead), frozenset(lead)))
+            lead = set()
+    terms = frozenset(token.term for token in tokens)
+    past = any(word in lexicon.PAST for _, word, _ in pieces) or (
+        past_form and not grammar & {"is", "are", "be", "get"}
+    )
+    negated = negations % 2 == 1
+    if negated and "abov" in terms:  # "nothing above 5" sets a limit
+        tokens = [token._replace(term="limit") if token.term == "abov" else token for token in tokens]
+        terms, negated = terms - {"abov"} | {"limit"}, False
+    return Clause(tuple(tokens), terms, frozenset(grammar), negated, past and not terms & lexicon.LASTING)
 
 
-def _pieces(text: str) -> Iterator[tuple[str, str]]:
+def _is_verb(term: str, participle: bool, lead: set[str]) -> bool:
+    if lead & {"the", "a", "an", "our", "of", "s"}:
+        return False
+    return term in lexicon.VERBS or bool(lead & lexicon.MODALS and "be" not in lead) or (participle and bool(lead))
+
+
+def _weight(word: str, term: str, lead: set[str]) -> str:
+    if term in lexicon.LIGHT_VERBS and ("the" in lead or word.endswith("ance")):  # "the build timeout"
+        return ""
+    groups = (("stance", lexicon.STANCES), ("light", lexicon.LIGHT), ("generic", lexicon.GENERIC))
+    return next((name for name, group in groups if term in group), "")
+
+
+def _quantity(kind: str, value: str, before: list[Token], lead: set[str]) -> Token:
+    term = f"{kind}:{value}"
+    if kind == "duration" and "every" in lead:
+        kind = "period"
+    elif kind == "duration" and before and before[-1].term == "take":
+        kind = "effort"
+    elif kind == "number" and not lead and before:
+        opens = len(before) == 1 and before[0].named and before[0].term not in lexicon.RIVALS  # "Flight 212"
+        kind = "label" if opens or before[-1].term in lexicon.COUNTED else kind
+    return Token(term, kind, False, False, "", frozenset(lead))
+
+
+def _pieces(text: str, analyzer: Analyzer) -> Iterator[tuple[str, str, bool]]:
+    """The kind of quantity, the spelling, and whether it is written like a name."""
+    opening = True
     for kind, piece in split_quantities(text):
         if kind:
-            yield kind, piece
-        else:
-            yield from (("", chunk) for chunk in chunks(piece))
+            yield kind, piece, False
+            continue
+        marked = {found.strip("#@/") for found in _MARKED.findall(piece)}
+        for written in chunks(piece):
+            word = written.casefold()
+            if not word.isalpha() and _JOINED_WORDS.fullmatch(word):
+                parts = re.split("[-_]", word)
+                whole = "".join(parts)
+                known = analyzer.stems([whole])[whole] in lexicon.KNOWN
+                yield from (("", part, not known) for part in ([whole] if known else parts))
+            elif written == "Go" and (not opening or piece == "Go "):
+                yield "", "golang", True
+            else:
+                yield "", word, written in marked or _is_name(written, opening)
+            opening = False
 
 
-def _spelling(written: str) -> str:
-    word = written.casefold()
-    return word.replace("-", "").replace("_", "") if _PLAIN_WORD.fullmatch(word.replace("_", "-")) else word
-
-
-def _is_name(written: str, before: list[Token]) -> bool:
-    """The `A` of "plan A", `US`, `May`: names that are spelled like grammar words."""
-    return written in ("US", "IT") or (bool(before) and written in ("A", "May", "Will"))
-
-
-def _kind_in_context(kind: str, before: list[Token], lead: list[str]) -> str:
-    if kind == "duration" and "every" in lead:
-        return "period"
-    if kind == "number" and not lead and before and before[-1].term in lexicon.COUNTED:
-        return "label"
-    return kind
-
-
-def _is_past(word: str, term: str) -> bool:
-    return len(word) > 4 and word.endswith("ed") and not word.endswith("eed") and term not in lexicon.STATES
+def _is_name(written: str, opening: bool) -> bool:
+    if not written.isalpha():
+        return "'" not in written
+    if written.isupper():
+        return written in ("US", "IT") or (written == "A" and not opening)  # most are nouns, like API
+    if opening and written.istitle():
+        return written.lower() not in lexicon.GRAMMAR and not written.endswith(("s", "ing", "ed"))
+    return not written.islower() and not (written.endswith("s") and written[:-1].isupper())

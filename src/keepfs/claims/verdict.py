@@ -1,64 +1,68 @@
-"""Judge two claims by the words that only one of them has. A difference that no rule explains is no verdict."""
+"""Judge two claims by a linear score over how they line up."""
 
 from __future__ import annotations
 
 from typing import Literal
 
 from keepfs.claims import lexicon
-from keepfs.claims.reading import Claim
-from keepfs.claims.slots import fills_one_slot
+from keepfs.claims.alignment import Side, difference
+from keepfs.claims.reading import Claim, Clause
+from keepfs.claims.signals import Signals, are_comparable, for_contradiction, for_rewording
+from keepfs.claims.weights import WEIGHTS
 
 Verdict = Literal["contradiction", "rewording"]
 
 
-def judge(a: Claim, b: Claim) -> Verdict | None:
-    if _heads(a, "to") & _heads(b, "from") or _heads(a, "from") & _heads(b, "to"):
-        return None
-    left, right = a.main - b.terms, b.main - a.terms
-    only_a, only_b = a.terms - b.terms - left, b.terms - a.terms - right
-    if not a.terms & b.terms or any(only_a & kind and only_b & kind for kind in (lexicon.GENERIC, lexicon.STANCES)):
-        return None
-    if not left and not right:
-        return _judge_same_words(a, b)
-    if not left or not right or a.negated or b.negated:
-        return None
-    if _rejects(a, b, left, right) or _rejects(b, a, right, left) or fills_one_slot(a, b, left, right):
-        return "contradiction"
+def judge(one: Claim, other: Claim) -> Verdict | None:
+    if proposal := propose(one, other):
+        verdict, signals = proposal
+        if sum(weight * signals.get(name, 0) for name, weight in WEIGHTS[verdict].items()) > 0:
+            return verdict
     return None
 
 
-def _heads(claim: Claim, preposition: str) -> set[str]:
-    return {token.term for token in claim.tokens if preposition in token.lead}
-
-
-def _judge_same_words(a: Claim, b: Claim) -> Verdict | None:
-    if pivot := _swapped_around(a, b):
-        return "contradiction" if pivot in lexicon.ORDERINGS and not a.negated and not b.negated else None
-    if a.past != b.past:
+def propose(one: Claim, other: Claim) -> tuple[Verdict, Signals] | None:
+    """The only verdict that the pair could have, and the evidence on it."""
+    if other.text < one.text:  # so that ties break the same way in either order
+        one, other = other, one
+    a, b = Side(one, other), Side(other, one)
+    kind = difference(a, b)
+    if not (a.shared or kind == "rejection") or not are_comparable(a, b, kind) or _is_way_back(a.clause, b.clause):
         return None
-    if a.negated != b.negated:
-        return None if a.terms & lexicon.HEDGES else "contradiction"
-    return "rewording" if _same_force(a, b) and a.aside == b.aside and a.rejected == b.rejected else None
+    if kind != "none":
+        return "contradiction", for_contradiction(a, b, kind)
+    if pivot := _swapped_around(a.clause, b.clause):
+        is_opposite = pivot in lexicon.ORDERINGS and not a.clause.negated
+        return ("contradiction", for_contradiction(a, b, "negation")) if is_opposite else None
+    if len(one.clauses) > 1 and len(other.clauses) > 1 and not a.unexplained and not b.unexplained:
+        further = propose(_without(one, a.clause), _without(other, b.clause))
+        if not further:
+            return None
+        if further[0] == "contradiction":  # the first clauses gave the subject
+            return "contradiction", further[1] | {"common": max(further[1]["common"], min(a.common(), 2))}
+    if a.adds_a_fact() or b.adds_a_fact() or one.rejected & other.terms or other.rejected & one.terms:
+        return None
+    return "rewording", for_rewording(a, b)
 
 
-def _same_force(a: Claim, b: Claim) -> bool:
-    """An order implies "required", and a bare amount may be a limit. Having a thing is not needing it."""
-    stances = (a.terms ^ b.terms) & lexicon.STANCES
-    if a.negated:
-        return stances <= {"allow"}
-    has = any(not {"has", "have"}.isdisjoint(token.lead) for token in a.tokens + b.tokens)
-    return stances <= {"limit"} or (stances <= lexicon.IMPLIED and not has)
+def _without(claim: Claim, clause: Clause) -> Claim:
+    at = claim.clauses.index(clause)
+    clauses = claim.clauses[:at] + claim.clauses[at + 1 :]
+    return claim._replace(clauses=clauses, terms=frozenset(term for each in clauses for term in each.terms))
 
 
-def _rejects(a: Claim, b: Claim, own: frozenset[str], other: frozenset[str]) -> bool:
-    """The claim "X over Y" rules out "Y" and "Y over X", but not "Y over Z"."""
-    return other <= a.rejected and (not b.rejected or own <= b.rejected)
+def _is_way_back(a: Clause, b: Clause) -> bool:
+    return bool(_heads(a, "to") & _heads(b, "from") or _heads(a, "from") & _heads(b, "to"))
 
 
-def _swapped_around(a: Claim, b: Claim) -> str | None:
+def _heads(clause: Clause, preposition: str) -> set[str]:
+    return {token.term for token in clause.tokens if preposition in token.lead}
+
+
+def _swapped_around(a: Clause, b: Clause) -> str | None:
     """The word around which two things changed places, as in "A calls B" and "B calls A"."""
     first, second = [token.term for token in a.tokens], [token.term for token in b.tokens]
-    if first[0] in lexicon.DIRECTED or second[0] in lexicon.DIRECTED:
+    if lexicon.DIRECTED & {*first[:1], *second[:1]}:
         return None  # "Before B, do A"
     same_shape = [_links(token.lead) for token in a.tokens] == [_links(token.lead) for token in b.tokens]
     if same_shape and first != second and a.terms == b.terms:
@@ -73,13 +77,13 @@ def _swapped_around(a: Claim, b: Claim) -> str | None:
     return None
 
 
-def _links(lead: tuple[str, ...]) -> list[str]:
-    return [word for word in lead if word in lexicon.PREPOSITIONS or word in lexicon.COPULAS]
+def _links(lead: frozenset[str]) -> frozenset[str]:
+    return lead & (lexicon.PREPOSITIONS | lexicon.COPULAS)
 
 
-def _sides(claim: Claim, pivot: str) -> tuple[set[str], set[str]]:
+def _sides(claim: Clause, pivot: str) -> tuple[set[str], set[str]]:
     terms = [token.term for token in claim.tokens]
     at = terms.index(pivot)
     before, after = set(terms[:at]), set(terms[at + 1 :])
-    passive = after and {"by", "is"} & set(claim.tokens[at + 1].lead)
+    passive = after and {"by", "is", "in", "with"} & set(claim.tokens[at + 1].lead)
     return (after, before) if passive else (before, after)
