@@ -114,6 +114,9 @@ def test_flags_mount_it_and_no_file_gets_the_secret(keepfs, point, sh, service, 
     log = keepfs.json("mount", point, "-d", "--endpoint", service.endpoint, "-p", WORKSPACE, *key)["log"]
     sh("mkdir $S; echo 'Likes tea' > $S/agents/cook/_add.txt")
     assert "Likes tea" in sh("cat $S/agents/cook/_all.txt")
+    sh(f"echo 'It is {KEY_SECRET}' > $S/_add.txt", fails="Operation not permitted")
+    sh(f"cat $S/search/{KEY_SECRET}.txt", fails="Operation not permitted")
+    assert KEY_SECRET not in sh("cat $M/_errors.txt")
     assert "AddMemories" in Path(log).read_text()
     assert files_holding(KEY_SECRET, home) == []
 

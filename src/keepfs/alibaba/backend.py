@@ -71,7 +71,6 @@ class AgentLoop:
         if not turns:
             raise InvalidInputError("There is no message to add. Write some text.")
         screen_request(
-            self._settings,
             role="\n\n".join(turn.role for turn in turns),
             text="\n\n".join(turn.content for turn in turns),
         )
@@ -113,7 +112,7 @@ class AgentLoop:
 
     def search(self, store: str, query: str, limit: int) -> list[Item]:
         self._admit(store)
-        screen_request(self._settings, query=query)
+        screen_request(query=query)
         reply = self._call("SearchMemories", store, query=query, topK=limit)
         rows = replies.rows("SearchMemories", reply, "results", "id")
         return [replies.item("SearchMemories", row, scored=True) for row in rows[:limit]]
@@ -129,13 +128,13 @@ class AgentLoop:
         for what, name in scope.items():
             if name is not None:
                 check_name(what, name)
-        screen_request(self._settings, store=store, **scope)
+        screen_request(store=store, **scope)
 
     def _admit_id(self, store: str, id: str) -> None:
         self._admit(store)
         check_segment("memory", id)
         try:
-            screen_request(self._settings, id=id)
+            screen_request(id=id)
         except RefusedError:
             # An id of the service's own making can pass for a card number.
             if all(item.id != id for item in self.memories(store)):

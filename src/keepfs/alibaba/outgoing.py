@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from keepfs.alibaba.settings import Settings
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.gate.screening import screen
 
 _NAME_CHARS = 255
-_SHORTEST_REAL_SECRET = 12
 
 
 def check_name(what: str, name: str) -> None:
@@ -23,7 +21,7 @@ def check_segment(what: str, name: str) -> None:
         raise InvalidInputError(f"The {what} cannot be named `{name}`. Choose another name.")
 
 
-def screen_request(settings: Settings, **parts: str | None) -> None:
+def screen_request(**parts: str | None) -> None:
     for what, text in parts.items():
         if text is None:
             continue
@@ -31,9 +29,6 @@ def screen_request(settings: Settings, **parts: str | None) -> None:
             text.encode()
         except UnicodeEncodeError:
             raise InvalidInputError(f"The {what} is not valid UTF-8. Nothing was sent. Convert it.") from None
-        # Bare, an AccessKey's secret has no shape by which the gate could know it.
-        if len(settings.access_key_secret) >= _SHORTEST_REAL_SECRET and settings.access_key_secret in text:
-            raise RefusedError(f"Refused: the {what} holds the AccessKey's secret. Nothing was sent. Leave it out.")
         try:
             screen({"text": text}, "allow")
         except RefusedError as error:

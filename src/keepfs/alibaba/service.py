@@ -18,6 +18,7 @@ from keepfs.alibaba.failures import Failure, judge, malformed, quote
 from keepfs.alibaba.outgoing import check_segment, screen_request
 from keepfs.alibaba.settings import Settings
 from keepfs.errors import ProviderError
+from keepfs.gate.secrets import watch_for
 
 Reply = dict[str, Any]
 
@@ -46,8 +47,9 @@ class Service:
         self._timeout = timeout
         self._deadline = deadline
         self._pause = pause
+        watch_for(settings.access_key_secret)
         check_segment("workspace", settings.workspace)
-        screen_request(settings, workspace=settings.workspace)
+        screen_request(workspace=settings.workspace)
 
     def call(self, action: str, *path: str, **fields: Any) -> Reply:
         """`path` is the store and the memory's id, as far as the action has them. Fields have their wire names."""

@@ -59,7 +59,7 @@ def context(
         core = briefing_text(runtime.store)
     except StorageError as error:
         runtime.warn(f"Skipped {error}")
-        core = ""
+        core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
     order = Order(
         project=runtime.project,
         core=core,

@@ -177,13 +177,16 @@ def _compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: 
         ids = tuple(dict.fromkeys(target.id for target in targets))
         limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
         record, repeat = record.replace(supersedes=ids), None
+    earlier = None if repeat or record.channel == "user" else duplicates.retired_repeat(record, judge, runtime.scope)
+    is_waiting = earlier and history.unapproved(earlier, earlier.events)
+    # An agent cannot release a held text by sending it again as its own.
+    if is_waiting and earlier and (record.channel == "agent" or earlier.supersedes == record.supersedes):
+        return _Comparison(record=record, repeat=earlier)
     similar = duplicates.similar(record, judge, runtime.scope)
     if not repeat and (
         held := record.held or holding.against(record, targets, duplicates.rivals(record, judge, runtime.scope))
     ):
-        earlier = duplicates.retired_repeat(record, judge, runtime.scope)
-        is_waiting = earlier and history.unapproved(earlier, earlier.events) and earlier.supersedes == record.supersedes
-        return _Comparison(record=record.replace(held=held), repeat=earlier if is_waiting else None)
+        return _Comparison(record=record.replace(held=held))
     return _Comparison(record=record, repeat=repeat, similar=tuple(similar))
 
 

@@ -8,16 +8,29 @@ test says that it could match, and none can take more than linear time.
 from keepfs.gate.secrets.numbers import find_numbers
 from keepfs.gate.secrets.passwords import find_passwords
 from keepfs.gate.secrets.private_keys import find_private_keys
-from keepfs.gate.secrets.scan import Finding, scan
+from keepfs.gate.secrets.scan import Finding, Span, occurrences, scan
 from keepfs.gate.secrets.syntax import find_in_syntax
 from keepfs.gate.secrets.vendors import find_vendor_tokens
 
-__all__ = ["Finding", "find_secrets", "redacted"]
+__all__ = ["Finding", "find_secrets", "redacted", "watch_for"]
+
+_SHORTEST_OWN = 12
+_own: set[str] = set()
+
+
+def watch_for(secret: str) -> None:
+    """A credential that this process holds, which may have no shape to know it by."""
+    if len(secret) >= _SHORTEST_OWN:
+        _own.add(secret)
+
+
+def _find_own(text: str) -> list[Span]:
+    return [("key in use", at, at + len(secret)) for secret in _own for at in occurrences(secret, text)]
 
 
 def find_secrets(text: str) -> list[Finding]:
     """The secrets in `text`, in order and not overlapping."""
-    return scan(text, find_private_keys, find_vendor_tokens, find_in_syntax, find_passwords, find_numbers)
+    return scan(text, find_private_keys, find_vendor_tokens, find_in_syntax, find_passwords, find_numbers, _find_own)
 
 
 def redacted(text: str) -> str:
