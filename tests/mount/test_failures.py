@@ -63,6 +63,7 @@ def test_each_refusal_has_its_errno_and_its_reason(ann, memory, root):
         ("memory/shared/n.md:meta", ["{nope}\n"], errno.EINVAL, "JSON"),
         ("memory/shared/n.md:history", ["Text.\n"], errno.EACCES, "read-only"),
         ("memory/private/ann2/n.md", ["Text.\n"], errno.ENOENT, "Yours is /memory/private/ann"),
+        ("stores/default/n.md", ["Text.\n"], errno.EACCES, "can be made here"),
         ("tell/bob?priority=high", ["Text.\n"], errno.EINVAL, "urgent, normal, low"),
         'agents.ann = {deny = ["shared/n*"], write = ["shared/hr"], max_bytes = 20}',
         ("memory/shared/other.md", ["Text.\n"], errno.EACCES, "may not write"),

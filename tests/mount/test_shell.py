@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import texts, unavailable
@@ -180,6 +181,15 @@ def test_two_mounts_and_the_cli_see_each_other_at_once(ann, mount, open_as, keep
     assert there.read_text() == "Anew.\nMore.\n"
     other.sh(f'for n in $(seq 8); do echo a$n >> n.md & echo b$n >> "{here}" & done; wait', "memory/shared")
     assert len(here.read_text().splitlines()) == 18
+
+
+def test_each_of_many_writers_finds_its_add_when_close_returns(ann):
+    def add(number):
+        (ann / "stores/default/_add.txt").write_text(f"Queue q{number}x is fixed.")
+        return f"q{number}x is" in (ann / f"stores/default/search/q{number}x.txt").read_text()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(add, range(36)))
 
 
 def test_a_mount_inside_the_project_does_not_wait_for_itself(mount, root, memory):

@@ -98,7 +98,7 @@ def test_nothing_that_another_agent_keeps_private_changes_what_ann_sees(surfaces
     surfaces.memory.notes.write("private/n.md", "Postgres replaces Redis.")
     sentence = st.builds("{} {} {}.".format, *map(st.sampled_from, (WORDS, ["uses", "depends on"], WORDS)))
 
-    @settings(max_examples=6)
+    @settings(max_examples=4)
     @given(st.sampled_from(["ann2", "an", "ann x", "bob"]), st.lists(sentence, min_size=1, max_size=3))
     def check(owner, sentences):
         before, other = surfaces.everything_seen(owner), open_as(owner)

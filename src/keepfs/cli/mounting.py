@@ -13,7 +13,7 @@ from typing import Any
 from keepfs import __version__
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.cli.tree import add_backend, is_remote
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model import names
 from keepfs.mount import points, serving
 from keepfs.tree.tree import Tree
@@ -76,7 +76,10 @@ def _local(call: Invocation, point: str) -> tuple[Tree, str | None, str]:
     """The tree, its agent, and the folder for its open writes."""
     if call.options.allow_other and call.agent is None and not os.environ.get("KEEPFS_AGENT"):
         call.agent = _GUEST  # other users must not write as the person, or read that person's private folder
-    memory = call.memory
+    try:
+        memory = call.memory
+    except NotFoundError as error:
+        raise NotFoundError(f"{error} For Alibaba Cloud's memory, add `--backend agentloop`.") from None
     store = memory.root / ".keepfs"
     if store.is_relative_to(point) or f"{point}/".startswith(f"{store}/"):
         raise InvalidInputError(f"A mount on {point} would cover the store that it serves. Give another folder.")

@@ -77,7 +77,7 @@ class OpenFiles:
         if isinstance(draft := handle.content, Draft) and draft.is_pending:
             # A command inside `{ ...; } > file` has ended, or the line has not: more is coming.
             may_wait = pid != handle.pid or not draft.data.endswith(b"\n")
-            if not (may_wait and handle.is_held(self._mount_point)):
+            if not (may_wait and len(self.at(handle.path)) == 1 and handle.is_held(self._mount_point)):
                 self._store(draft)
 
     def sync(self, number: int) -> None:

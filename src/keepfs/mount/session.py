@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 
 from keepfs.errors import KeepfsError, NotFoundError
 from keepfs.mount.handles import Handle, Snapshot, draft_bytes, failure
@@ -11,7 +12,7 @@ from keepfs.mount.journal import Journal
 from keepfs.mount.open_files import OpenFiles
 from keepfs.mount.scratch import Scratch, Scratches
 from keepfs.store.files import decode
-from keepfs.tree.nodes import File, Folder, Generated, Info, Listing, missing
+from keepfs.tree.nodes import File, Folder, Generated, Info, Listing, fixed, missing
 from keepfs.tree.notes import Note, NoteFolder
 from keepfs.tree.scratch import is_scratch
 from keepfs.tree.tree import Tree
@@ -66,6 +67,7 @@ class Session:
         return dict.fromkeys(self._scratches.names_in(path), False) | listing
 
     def create(self, path: str, flags: int, mode: int, pid: int) -> int:
+        self._check_may_exist(path)
         file = self.tree.file(path)
         if isinstance(file, Note):
             if is_scratch(file.name, by_mkstemp=bool(flags & os.O_EXCL) and mode & 0o777 == 0o600):
@@ -105,6 +107,7 @@ class Session:
                 self.files.release(number)
 
     def make_folder(self, path: str) -> None:
+        self._check_may_exist(path)
         self.tree.at(path).make_folder()
         try:
             self.tree.at(path).info()
@@ -137,6 +140,13 @@ class Session:
         else:
             raise failure(errno.EXDEV)  # on which mv copies and removes, and each of those says what it cannot do
         self.files.follow(old, new)
+
+    def _check_may_exist(self, path: str) -> None:
+        try:
+            self.tree.at(path)
+        except NotFoundError:
+            self.tree.at(posixpath.dirname(path)).info()
+            raise fixed("nothing with this name can be made here") from None
 
     def _rename_note(self, old: str, source: Note, new: str, target: Note) -> None:
         if is_scratch(target.name) or self._scratches.temporary(new):
