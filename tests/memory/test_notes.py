@@ -235,3 +235,25 @@ def test_a_folder_moves_whole_or_not_at_all(ann, root):
     assert ann.folders.list("shared") == {"market": 2}
     ann.folders.move("shared/market", "shared/new")
     assert (ann.folders.list("shared"), ann.folders.list("shared/new")) == ({"new": 2}, {"locked": 1})
+
+
+def test_a_restriction_survives_a_save_by_deleting_and_writing_anew(ann, open_as):
+    ann.notes.write(BTC, "Plan one.")
+    ann.notes.share(BTC, "bob")
+    ann.notes.delete(BTC)
+    ann.notes.write(BTC, "Plan two.")
+    assert open_as("eve").notes.read(BTC) == []
+
+
+def test_a_note_cannot_start_a_user_who_differs_only_in_case(ann):
+    ann.notes.write("users/kim/a.md", "Tea.")
+    with pytest.raises(InvalidInputError, match="letter case"):
+        ann.notes.write("users/Kim/a.md", "Coffee.")
+
+
+def test_a_recipient_may_have_an_at_sign_and_an_expiry_be_a_span(ann, bob, clock):
+    ann.messages.tell("@bob", "Lunch is late.", expires="36h")
+    clock.advance(1)
+    assert texts(bob.messages.inbox()) == ["Lunch is late."]
+    clock.advance(1)
+    assert bob.messages.inbox() == []

@@ -21,7 +21,7 @@ def declare_tell(parser: ArgumentParser) -> None:
     parser.add_argument("to", metavar="AGENT", help="an agent's name, or @all")
     parser.add_argument("text", metavar="TEXT", help="the message, or - to read it from stdin")
     parser.add_argument("--priority", help="urgent, normal or low; an urgent one heads briefings until it is read")
-    parser.add_argument("--expires", metavar="TIME", help="when it leaves the inbox")
+    parser.add_argument("--expires", metavar="TIME", help="when it leaves the inbox: a time, or a span such as 2h")
 
 
 def tell(call: Invocation) -> None:

@@ -23,6 +23,7 @@ _SKIPPED_FOLDERS = frozenset(
     {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
     | {"__pycache__", "target", "build", "dist", "out"}
 )
+_MOUNTED_TREE = frozenset({"_help.txt", "stores"})
 _GENERATED_FOLDER_MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
@@ -105,6 +106,8 @@ def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         entries = _list(os.path.join(root, folder), left)
         left -= len(entries)
         if folder and any(entry.name in _GENERATED_FOLDER_MARKS for entry in entries):
+            continue
+        if folder and {entry.name for entry in entries} >= _MOUNTED_TREE:
             continue
         for entry in entries:
             path = folder + entry.name

@@ -88,15 +88,15 @@ def only_frames(text: str, inner: str) -> bool:
 
 def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> list[Entry]:
     """Statements of the same space that this one may correct, the most alike first."""
-    return _nearest(record, judge, scope, view, ALIKE)[:_MOST_SHOWN] if record.kind != EPISODE else []
+    return _nearest(record, judge, scope, view, ALIKE, _MOST_SHOWN) if record.kind != EPISODE else []
 
 
 def rivals(record: Record, judge: Judge, scope: Scope) -> Iterator[Entry]:
     """All live statements that share much of anything with it, looked up only if someone asks."""
-    yield from _nearest(record, judge, scope, "live", 0)
+    yield from _nearest(record, judge, scope, "live", 0, _COMPARED)
 
 
-def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: float) -> list[Entry]:
+def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: float, most: int) -> list[Entry]:
     catalog, space = judge.catalog, names.space_of(record.namespace)
     own = outline(own_terms := catalog.analyzer.terms(record.text))
     frequencies = catalog.frequencies(own[0])
@@ -112,5 +112,5 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
         for doc, terms in catalog.terms(live).items()
     }
     best = sorted((doc for doc in live if alike[doc] >= least), key=lambda doc: (alike[doc], doc), reverse=True)
-    entries = (e for e in judge.entries(best).values() if names.space_of(e.namespace) == space)
-    return [e for e in entries if e.id not in record.supersedes and e.text != record.text]
+    entries = (e for e in judge.entries(best[: most + 1]).values() if names.space_of(e.namespace) == space)
+    return [e for e in entries if e.id not in record.supersedes and e.text != record.text][:most]

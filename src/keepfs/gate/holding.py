@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from keepfs.model.record import EPISODE, OUTSIDE, Record
+from keepfs.text.traits import normalised
+
+_ADDRESS = r"(?<!\S)(?:\S*://|\S+@)\S+"
 
 
 def by_itself(record: Record) -> str | None:
@@ -37,6 +41,12 @@ def against(record: Record, targets: Iterable[Record], similar: Iterable[Record]
         if other.channel not in OUTSIDE:
             from keepfs.claims.compare import verdict_on
 
-            if verdict_on(record.text, other.text) == "contradiction":
+            if _redirects(record.text, other.text) or verdict_on(record.text, other.text) == "contradiction":
                 return f"it contradicts {other.id}, which came from the {other.channel}"
     return None
+
+
+def _redirects(text: str, other: str) -> bool:
+    """The same sentence with another URL or e-mail address."""
+    frames = {re.sub(_ADDRESS, "@", normalised(each)).rstrip(".") for each in (text, other)}
+    return len(frames) == 1 and frames != {"@"} and normalised(text).rstrip(".") != normalised(other).rstrip(".")

@@ -15,6 +15,7 @@ from keepfs.memory.graph import Graphs
 from keepfs.memory.messages import Messages
 from keepfs.memory.notes import Notes
 from keepfs.memory.parts import Core, Policy, Settings
+from keepfs.memory.receipts import Receipts
 from keepfs.memory.reviewing import Review
 from keepfs.memory.sessions import Sessions
 from keepfs.memory.snapshots import Snapshots
@@ -98,6 +99,7 @@ class AsyncNotes(_Twin[Notes]):
     read = _threaded(Notes.read)
     history = _threaded(Notes.history)
     list = _threaded(Notes.list)
+    names = _threaded(Notes.names)
     write = _threaded(Notes.write)
     append = _threaded(Notes.append)
     annotate = _threaded(Notes.annotate)
@@ -110,7 +112,9 @@ class AsyncNotes(_Twin[Notes]):
 
 class AsyncFolders(_Twin[Folders]):
     list = _threaded(Folders.list)
+    exists = _threaded(Folders.exists)
     make = _threaded(Folders.make)
+    move = _threaded(Folders.move)
     remove = _threaded(Folders.remove)
 
 
@@ -121,6 +125,11 @@ class AsyncMessages(_Twin[Messages]):
 
 class AsyncPolicy(_Twin[Policy]):
     explain = _threaded(Policy.explain)
+
+
+class AsyncReceipts(_Twin[Receipts]):
+    list = _threaded(Receipts.list)
+    entries = _threaded(Receipts.entries)
 
 
 class AsyncMemory(_Twin[Memory]):
@@ -138,6 +147,7 @@ class AsyncMemory(_Twin[Memory]):
         self.folders = AsyncFolders(memory.folders)
         self.messages = AsyncMessages(memory.messages)
         self.policy = AsyncPolicy(memory.policy)
+        self.receipts = AsyncReceipts(memory.receipts)
 
     init = _opener(Memory.init)
     open = _opener(Memory.open)

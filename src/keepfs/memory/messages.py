@@ -12,7 +12,7 @@ from keepfs.model.fields import line, one_of
 from keepfs.model.record import EPISODE
 from keepfs.model.reports import Message
 from keepfs.model.results import Entry, Saved
-from keepfs.model.times import When, parse_time
+from keepfs.model.times import When, deadline
 from keepfs.status.judge import Judge
 from keepfs.store.marks import Mark
 
@@ -27,10 +27,11 @@ class Messages(Part):
 
         runtime = self._runtime
         fields: dict[str, Any] = {"text": text, "kind": EPISODE}
-        fields["namespace"] = names.inbox_namespace(line("The recipient", to, limits.LABEL_CHARS))
+        to = line("The recipient", to, limits.LABEL_CHARS)
+        fields["namespace"] = names.inbox_namespace(to if to == names.EVERYONE else to.removeprefix("@"))
         fields["importance"] = IMPORTANCE[one_of("priority", priority, tuple(IMPORTANCE))]
         if expires is not None:
-            fields["valid_until"] = parse_time("expires", expires, end_of_day=True)
+            fields["valid_until"] = deadline("expires", expires, runtime.now())
             if fields["valid_until"] <= runtime.now():
                 raise InvalidInputError("The message would have expired already. Give a later time.")
         return remember(runtime, fields, durable=True)

@@ -126,14 +126,16 @@ class Notes(Part):
                 getattr(record, key) == getattr(replaced[0], key) for key in ("text", *_KEPT)
             ):
                 return Saved(outcome="duplicate", id=replaced[0].id, path=replaced[0].path)
-            record = remembering.completed(
-                runtime, record
-            ).replace(
-                valid_until=record.valid_until,  # a file does not vanish for a date in its text
+            runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth=None)
+            # A file does not vanish for a date in its text.
+            record = remembering.completed(runtime, record).replace(
+                valid_until=record.valid_until,
                 supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
                 held=holding.by_itself(record) or holding.against(record, replaced, versions),
             )
-            return remembering.store(runtime, record, self._readers(versions))
+            # Some editors save by deleting the file and writing it anew.
+            earlier = versions or self._versions(namespace, name, "all", quick=True)[-1:]
+            return remembering.store(runtime, record, self._readers(earlier))
 
     def append(self, path: str, text: str, *, as_file: bool = False) -> Saved:
         """Add lines to this agent's version, or start one. With `as_file` no line feed is put between."""

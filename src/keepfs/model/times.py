@@ -14,6 +14,8 @@ When = datetime | date | str
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SPAN = r"(\d{1,6})\s*([smhdw])\s*"
 
 
 def system_clock() -> datetime:
@@ -48,6 +50,20 @@ def parse_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
     except (ValueError, OverflowError):
         pass
     raise InvalidInputError(f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].")
+
+
+def deadline(name: str, value: object, now: datetime) -> datetime:
+    """A span from now, such as `30m` or `2d 1h`, or a time."""
+    text = str(value).strip()
+    if text and not re.sub(_SPAN, "", text):
+        seconds = sum(int(count) * _UNITS[unit] for count, unit in re.findall(_SPAN, text))
+        return now + timedelta(seconds=min(seconds, 1000 * 365 * _UNITS["d"]))
+    try:
+        return parse_time(name, value, end_of_day=True)
+    except InvalidInputError:
+        raise InvalidInputError(
+            f"{name}: {limits.echo(text)} is neither a span (30m, 2h, 7d) nor a time (2030-01-31T09:00Z)."
+        ) from None
 
 
 class _AmbiguousDateError(Exception):

@@ -14,11 +14,11 @@ from keepfs.memory.notes import FINAL_NEWLINES, Details
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
 from keepfs.model.results import Entry
+from keepfs.model.times import deadline
 from keepfs.recall.quoting import printable
 from keepfs.tree import history
 from keepfs.tree.context import Context
 from keepfs.tree.nodes import File, Info, as_json, missing
-from keepfs.tree.parameters import deadline
 
 _LINKS = "links"
 _LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")

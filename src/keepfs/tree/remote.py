@@ -65,12 +65,12 @@ class RemoteStores:
     def memory(self, store: str, id: str) -> Item:
         listed = self._recent(("memories", store, None, None)) if self._is_for_stat else None
         if listed and id in listed[1]:
+            # `ls -l` asks for each entry in turn, however long that takes. Only sizes come from here.
+            self._answers["memories", store, None, None] = max(listed[0], time.monotonic() - _READ_SECONDS), listed[1]
             return cast(Item, listed[1][id])
-        _screen(id)
         return self._cached(("memory", store, id), lambda: self._backend.memory(store, id))
 
     def delete_memory(self, store: str, id: str) -> None:
-        _screen(id)
         self._changing(lambda: self._backend.delete_memory(store, id))
 
     def search(self, store: str, query: str, limit: int) -> list[Item]:

@@ -10,11 +10,12 @@ from keepfs.errors import InvalidInputError
 from keepfs.memory.messages import IMPORTANCE
 from keepfs.model import names
 from keepfs.model.fields import one_of
+from keepfs.model.times import deadline
 from keepfs.recall.quoting import quote_inbox
 from keepfs.tree import manual
 from keepfs.tree.context import Context
 from keepfs.tree.nodes import HELP, File, Folder, Generated, Listing, Node, Sink, stored_size, unchecked_part
-from keepfs.tree.parameters import Parameters, deadline
+from keepfs.tree.parameters import Parameters
 
 INBOX = ":inbox"
 

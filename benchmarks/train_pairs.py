@@ -1,0 +1,52 @@
+"""Fit `keepfs.claims.weights` to the tuning pairs, by logistic regression in which each signal keeps its sign."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from keepfs.claims import weights
+from keepfs.claims.reading import read_claim
+from keepfs.claims.verdict import propose
+from keepfs.text.terms import Analyzer
+
+TUNING = Path(__file__).parent / "data" / "pairs" / "tuning.jsonl"
+MARGINS = {"contradiction": 1.2, "rewording": 1.0}
+FOR = {"change", "role", "single valued", "only the value", "common", "set time", "same words"}
+KINDS = {"negation", "rejection", "measure", "number", "time", "rival", "name", "word"}
+HEADER = '''"""What each signal is worth. Fitted to the tuning pairs by logistic regression, with a margin for precision."""
+
+WEIGHTS: dict[str, dict[str, float]] = {
+'''
+
+
+def fit(x, y, signs):
+    kept = np.ones(len(signs), bool)
+    while True:
+        w, xs = np.zeros(len(signs)), x * kept
+        for _ in range(12):
+            p = 1 / (1 + np.exp(-xs @ w))
+            w -= np.linalg.solve((xs.T * (p * (1 - p))) @ xs + 0.3 * np.eye(len(w)), xs.T @ (p - y) + 0.3 * w)
+        if not (w * signs < 0).any():
+            return w
+        kept &= w * signs >= 0
+
+
+analyzer, text = Analyzer(), HEADER
+pairs = [json.loads(line) for line in TUNING.read_text(encoding="utf-8").splitlines()]
+proposals = [(propose(read_claim(p["a"], analyzer), read_claim(p["b"], analyzer)), p["label"]) for p in pairs]
+for verdict, margin in MARGINS.items():
+    rows = [(found[1], label == verdict) for found, label in proposals if found and found[0] == verdict]
+    names = sorted({name for signals, _ in rows for name in signals})
+    free = {"bias"} | (KINDS if verdict == "contradiction" else set())
+    signs = np.array([0 if name in free else 1 if name in FOR else -1 for name in names])
+    x = np.array([[float(signals.get(name, 0)) for name in names] for signals, _ in rows])
+    w = fit(x, np.array([float(right) for _, right in rows]), signs)
+    w[names.index("bias")] -= margin
+    lines = [
+        f'        "{name}": {value:.1f},\n'
+        for value, name in sorted(zip(w, names, strict=True))[::-1]
+        if round(value, 1)
+    ]
+    text += f'    "{verdict}": {{\n{"".join(lines)}    }},\n'
+Path(weights.__file__).write_text(text + "}\n", encoding="utf-8")
