@@ -14,7 +14,7 @@ TUNING = Path(__file__).parent / "data" / "pairs" / "tuning.jsonl"
 MARGINS = {"contradiction": 1.2, "rewording": 1.0}
 FOR = {"change", "role", "single valued", "only the value", "common", "set time", "same words"}
 KINDS = {"negation", "rejection", "measure", "number", "time", "rival", "name", "word"}
-HEADER = '''"""What each signal is worth. Fitted to the tuning pairs by logistic regression, with a margin for precision."""
+HEADER = '''"""What each signal is worth. `benchmarks/train_pairs.py` fits it, with a margin for precision."""
 
 WEIGHTS: dict[str, dict[str, float]] = {
 '''

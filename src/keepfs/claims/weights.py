@@ -1,4 +1,4 @@
-"""What each signal is worth. Fitted to the tuning pairs by logistic regression, with a margin for precision."""
+"""What each signal is worth. `benchmarks/train_pairs.py` fits it, with a margin for precision."""
 
 WEIGHTS: dict[str, dict[str, float]] = {
     "contradiction": {

@@ -61,6 +61,8 @@ def completed(record: Record, code_root: str, find_anchors: str) -> Record:
 
 
 def _entities(record: Record) -> tuple[str, ...]:
+    if not record.entities:
+        return tuple(find_entities(record.text))
     given = {entity.casefold() for entity in record.entities}
     found = [entity for entity in find_entities(record.text) if entity.casefold() not in given]
     return (*record.entities, *found[: max(0, MOST_ENTITIES - len(given))])

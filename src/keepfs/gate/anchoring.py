@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -58,4 +59,5 @@ def imported(anchor: Anchor, root: str) -> Anchor:
 
 def mentioned(mentions: list[tuple[str, str | None]], root: str, *, symbols_only: bool) -> tuple[Anchor, ...]:
     wanted = [Anchor(file=file, symbol=symbol) for file, symbol in mentions if symbol or not symbols_only]
-    return pinned_if_there(wanted[:_MOST_MENTIONS], root)
+    there = (a for a in wanted[:_MOST_MENTIONS] if os.path.exists(f"{root}/{a.file}") or os.path.exists(a.file))
+    return pinned_if_there(there, root)

@@ -19,9 +19,9 @@ from keepfs.text.traits import normalised
 
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 # Bounds that keep a write as fast in a large store as in a small one.
-_RAREST_TERMS = 6
-_LATEST_PER_TERM = 60
-_COMPARED = 10
+_RAREST_TERMS = 4
+_LATEST_PER_TERM = 40
+_COMPARED = 8
 _MOST_SHOWN = 3
 _LONGEST_FRAME = 60
 
@@ -104,7 +104,7 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
     for term in sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]:
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
-    likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 4 * _COMPARED]
+    likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 3 * _COMPARED]
     rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(space,)), likely)
     live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), view))[:_COMPARED]
     alike = {

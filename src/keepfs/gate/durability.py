@@ -5,6 +5,8 @@ transient only if each of its clauses is, from first word to last, a known form 
 over (a finding, a date, a reason, another language) makes the whole text durable.
 """
 
+from functools import cache
+
 _IN_PROGRESS = "it reports work in progress"
 _NEXT_STEP = "it announces the next step"
 _MOMENTARY = "it reports a momentary status"
@@ -80,6 +82,7 @@ _INTENTIONS = _phrases(
 _SPEAKERS = _phrases("i'm, i am, im")
 _ADVERBS = _phrases("now, just, still, currently, quickly, first, also, go ahead and")
 _RIGHT_NOW = _phrases("now, right now, at the moment, as we speak, again, once more, one more time")
+_AT_THIS_MOMENT = _RIGHT_NOW - {"now", "again"}
 _TRAILERS = _RIGHT_NOW | _phrases("first, next, quickly, real quick, for you, to finish, to complete")
 _UNDER_WAY = _phrases("running, building, compiling, loading, installing, deploying, restarting, in progress")
 
@@ -135,7 +138,7 @@ def _is_pleasantry(words: _Words) -> bool:
 
 def _is_job_status(words: _Words) -> bool:
     """Match "the build is still running", but not "the server is running", which may be how things stand."""
-    core = _without_trailing(_RIGHT_NOW - {"now", "again"}, words)
+    core = _without_trailing(_AT_THIS_MOMENT, words)
     for position, word in enumerate(core):
         if word in ("is", "are"):
             state = _without_leading(_ADVERBS, core[position + 1 :])
@@ -193,8 +196,15 @@ def _is_one_of(phrases: frozenset[str], words: _Words) -> bool:
     return " ".join(words) in phrases
 
 
+@cache
+def _words_of(phrases: frozenset[str]) -> frozenset[str]:
+    return frozenset(" ".join(phrases).split())
+
+
 def _after(phrases: frozenset[str], words: _Words) -> _Words | None:
     """Return what follows the longest of `phrases` that `words` start with, if there is one."""
+    if not words or words[0] not in _words_of(phrases):
+        return None
     for length in range(min(len(words), 4), 0, -1):
         if _is_one_of(phrases, words[:length]):
             return words[length:]
@@ -208,6 +218,8 @@ def _without_leading(phrases: frozenset[str], words: _Words) -> _Words:
 
 
 def _without_trailing(phrases: frozenset[str], words: _Words) -> _Words:
+    if not words or words[-1] not in _words_of(phrases):
+        return words
     for length in range(min(len(words), 3), 0, -1):
         if _is_one_of(phrases, words[-length:]):
             return _without_trailing(phrases, words[:-length])

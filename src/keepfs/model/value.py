@@ -44,7 +44,11 @@ class Value:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(**{**self.__dict__, **changes})
+        if not changes.keys() <= self._names:
+            raise TypeError(f"{type(self).__name__}: unknown fields: {', '.join(sorted(changes.keys() - self._names))}")
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **changes)
+        return copy
 
     def as_dict(self) -> dict[str, Any]:
         """The fields as plain JSON values, which is also what `--json` prints."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from keepfs.text.english import TIME_WORDS
 
@@ -21,9 +22,16 @@ def normalised(text: str) -> str:
 
 
 def fingerprint(text: str) -> int:
+    return _short_fingerprint(text) if len(text) < 1000 else _fingerprint(text)
+
+
+def _fingerprint(text: str) -> int:
     import hashlib
 
     return int.from_bytes(hashlib.sha256(normalised(text).encode()).digest()[:8], signed=True)
+
+
+_short_fingerprint = lru_cache(2048)(_fingerprint)  # a write asks three times
 
 
 def split_speaker(text: str) -> tuple[str, str]:
