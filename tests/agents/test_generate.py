@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -142,6 +143,65 @@ def test_edits_made_since_survive_a_new_command_and_removal(generate, root):
     assert (root / "CLAUDE.md").read_text() == "Above.\n\nBelow.\n"
 
 
+def test_a_users_options_variables_and_groups_stay(generate, root):
+    generate("claude")
+    hooks = read(path := root / ".claude/settings.json")["hooks"]
+    for event, command in {
+        "SessionStart": 'keepfs --agent reviewer --root "$CLAUDE_PROJECT_DIR" hook claude SessionStart',
+        "UserPromptSubmit": "keepfs hook claude user-prompt-submit --agent reviewer",
+        "Stop": "KEEPFS_AGENT='a b' keepfs --root=/x hook --agent=me claude Stop",
+    }.items():
+        hooks[event][0]["hooks"][0]["command"] = command
+    hooks["PostToolUse"].append({**hooks["PostToolUse"][0], "matcher": "mcp__fs__read"})
+    hooks["SubagentStop"] = hooks["Stop"]
+    put(path, edited := json.dumps({"hooks": hooks}))
+    assert (generate("claude").err, path.read_text()) == ("", edited)
+    generate("claude", "--command", "uv run keepfs")
+    assert path.read_text() == edited.replace("keepfs ", "uv run keepfs ")
+    local = put(root / ".claude/settings.local.json", edited)
+    assert "settings.local.json: It has keepfs hooks" in generate("claude", "--remove").err
+    assert (path.exists(), local.read_text()) == (False, edited)
+
+
+def test_the_rules_shell_commands_run_as_an_agent(generate, root, memory):
+    def run(name, fact):
+        commands = re.findall(r"`(keepfs --agent .*?)`", (root / name).read_text())
+        script = "\n".join(commands).replace("QUESTION", "salary").replace("FACT", fact)
+        assert "My salary" not in subprocess.check_output(["sh", "-ec", script], text=True)
+        return [(entry.author, entry.channel) for entry in memory.list() if entry.text == fact]
+
+    memory.remember("My salary is not for agents.", namespace="private")
+    generate("codex")
+    alone = contents(root)
+    assert run("AGENTS.md", "Builds read $HOME with `ls`.") == [("codex", "agent")]
+    generate("opencode")
+    assert run("AGENTS.md", "We deploy from main only.") == [("agent", "agent")]
+    generate("opencode", "--remove")
+    assert contents(root) == alone
+
+
+@pytest.mark.parametrize("hosts", [("opencode", "codex"), ("codex", "opencode")])
+def test_a_new_agents_md_points_to_the_teams_claude_md(generate, root, hosts):
+    put(root / "CLAUDE.md", "Use tabs.\n")
+    generate(hosts[0])
+    assert '"instructions": ["CLAUDE.md"]' in generate(hosts[1]).err
+    agents = (root / "AGENTS.md").read_text()
+    assert ("for codex opencode." in agents, "Read `CLAUDE.md` too" in agents) == (True, True)
+    assert (root / "CLAUDE.md").read_text() == "Use tabs.\n"
+    assert [generate(host, "--dry-run").out for host in hosts] == ["", ""]
+    for host in hosts:
+        generate(host, "--remove")
+    assert contents(root) == {root / "CLAUDE.md": b"Use tabs.\n"}
+
+
+def test_an_agents_md_written_later_is_imported(generate, keepfs, root):
+    generate("claude")
+    put(root / "AGENTS.md", "Use tabs.\n")
+    assert "CLAUDE.md: It hides AGENTS.md" in keepfs("doctor").stdout
+    generate("claude")
+    assert "\n@AGENTS.md\n" in (root / "CLAUDE.md").read_text()
+
+
 def test_codexs_table_is_updated_and_removed_among_later_ones(generate, root):
     generate("codex")
     config, later = root / ".codex/config.toml", '\n# Mine.\n[mcp_servers.db]\ncommand = "db"\n'
@@ -157,7 +217,8 @@ def test_a_hook_that_joins_keepfs_to_another_command_is_the_users(generate, root
     mine = {"version": 1, "hooks": {"stop": [{"command": "./lint.sh && keepfs hook cursor stop"}]}}
     put(root / ".cursor/hooks.json", json.dumps(mine))
     generate("cursor")
-    generate("cursor", "--remove")
+    assert read(root / ".cursor/hooks.json")["hooks"]["stop"] == mine["hooks"]["stop"]
+    assert "which still run" in generate("cursor", "--remove").err
     assert read(root / ".cursor/hooks.json") == mine
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import sqlite3
 import subprocess
 import time
@@ -12,7 +14,7 @@ from pathlib import Path
 import pytest
 from support import KEEPFS, TOKEN, Command, commit, files_holding, git, texts
 
-from keepfs import Memory
+from keepfs import ConflictError, Memory
 from keepfs.agents.hosts import HOSTS
 from keepfs.text.tokens import count_tokens
 
@@ -20,6 +22,12 @@ RULE = "Never deploy the billing service on a Friday."
 FACT = "Failed webhooks are retried twelve times over three days."
 ASKED = "ok thanks! Quick one before we go on: how often are failed webhooks retried?"
 ANCHORED = "Token expiry is checked with a leeway of thirty seconds."
+
+
+@pytest.fixture(autouse=True)
+def _outside_any_host(monkeypatch):
+    for name in ("CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR", "COPILOT_PROJECT_DIR", "COPILOT_CLI"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -145,6 +153,9 @@ def test_what_is_forgotten_while_it_waits_for_cursors_next_tool_is_not_told(fire
     [
         {"tool_input": {"command": "*** Begin Patch\r\n*** Update File: src/auth.py\r\n@@\n*** End Patch"}},
         {"tool_input": {"command": ["bash", "-lc", "sed -n 1,9p 'src/auth.py'|head /dev/null"]}},
+        {"tool_input": {"command": "cd src && cat auth.py"}},
+        {"tool_input": {"command": "(cd src; ls); cat src/auth.py"}},
+        {"tool_input": {"cmd": "cat auth.py", "workdir": "src"}},
         {"toolArgs": '{"path": "src/auth.py"}'},
         {"tool_input": {"replacements": [{"filePath": "src/auth.py"}, {"filePath": "../outside.py"}]}},
     ],
@@ -186,7 +197,14 @@ def test_the_end_promotes_nothing_pushes_nothing_and_can_be_resumed(fire, open_a
     assert (texts(agent.list()), agent.sessions.list()[0].state) == ([FACT], "success")
 
 
-@pytest.mark.parametrize(("host", "sign"), [("cursor", {"cursor_version": "3"}), ("copilot", {"timestamp": "1"})])
+@pytest.mark.parametrize(
+    ("host", "sign"),
+    [
+        ("cursor", {"cursor_version": "3"}),
+        ("copilot", {"timestamp": "1", "env": {"COPILOT_CLI": "1"}}),
+        ("copilot", {"timestamp": "1", "transcript_path": "/storage/GitHub.copilot-chat/transcripts/s1.jsonl"}),
+    ],
+)
 def test_a_hook_that_two_configs_name_fires_once(host, sign, fire, memory):
     memory.remember(RULE)
     with ThreadPoolExecutor() as pool:
@@ -342,6 +360,115 @@ def test_a_place_where_receipts_cannot_be_written_does_not_stop_the_briefing(kee
     assert "No receipt" in done.stderr
 
 
+def test_a_timestamp_alone_does_not_make_claude_code_copilot(fire, memory):
+    fire("SessionStart", "copilot", timestamp="1")
+    answer = fire("SessionStart", timestamp="1", sessionId="s1", source="startup")
+    assert answer == shape("claude", "SessionStart", told(answer))
+    assert memory.receipts.list()[0].agent == "claude"
+
+
+def test_each_copilot_subagent_is_briefed_once_though_both_spellings_fire(fire):
+    nested = [fire("SubagentStart", "copilot", agent_id=id, agent_type="explore") for id in "ab"]
+    flat = [fire("subagentStart", "copilot", agentName="explore", timestamp=at) for at in (1, 2, 3)]
+    assert [*map(bool, nested + flat)] == [True, True, False, False, True]
+    assert fire("SubagentStart", "copilot", agent_id="c", agent_type="explore") == {}
+
+
+@pytest.mark.parametrize("variable", ["CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR"])
+def test_the_hosts_project_folder_counts_when_the_cwd_has_no_store(variable, fire, memory, root, tmp_path):
+    memory.remember(RULE)
+    assert RULE in told(fire("SessionStart", cwd=str(tmp_path), env={variable: str(root)}))
+
+
+def test_a_file_in_a_workspaces_second_root_has_that_stores_memories(fire, root, source, tmp_path):
+    Memory.init(first := tmp_path / "first").close()
+    fields = {"cwd": str(first), "workspace_roots": [str(first), str(root)], "tool_input": {"path": str(source)}}
+    assert ANCHORED in text_of(fire("postToolUse", "cursor", **fields))
+
+
+def test_other_users_memories_are_not_for_a_coding_agent(fire, open_as, source):
+    agent, spaces = open_as("claude"), ("shared", "private", "users/default_user", "users/pat", "users/customer")
+    ids = [
+        agent.remember(f"Webhooks of {space} are retried.", namespace=space, anchors="src/auth.py").id
+        for space in spaces
+    ]
+    for event, fields in (("SessionStart", {}), ("PostToolUse", {"tool_input": {"path": str(source)}})):
+        text = told(fire(event, session_id=event, **fields))
+        assert [id in text for id in ids] == [True] * 4 + [False]
+    text = told(fire("UserPromptSubmit", prompt="are the customer's webhooks retried?"))
+    assert ids[-1] not in text
+    assert ids[3] in told(fire("UserPromptSubmit", prompt="are webhooks of pat retried?", session_id="s2"))
+
+
+@pytest.mark.parametrize("has_customers", [False, True])
+def test_the_command_for_what_a_briefing_left_out_gives_just_that(has_customers, fire, keepfs, memory):
+    memory.import_({"text": f"Service {n} listens on port {8000 + n}.", "kind": "constraint"} for n in range(20))
+    memory.remember("My salary is not for agents.", kind="constraint", namespace="private", importance=0)
+    if has_customers:
+        memory.remember("The salary of Ann is paid weekly.", kind="constraint", user="ann", importance=0)
+    memory.config.set("context.budget", 500)
+    briefing = told(fire("SessionStart"))
+    command = re.search(r"- constraints: \d+ more, `keepfs (.*)`", briefing)[1]
+    rest = keepfs(*shlex.split(command), "--budget", 2000).stdout
+    assert len(set(re.findall(r"port \d+", briefing + rest))) == 20
+    assert ("salary" in rest, "--namespace" in command) == (False, has_customers)
+
+
+def test_a_memory_that_goes_stale_again_is_reported_again(fire, keepfs, memory, source):
+    (entry,) = memory.list()
+    fire("SessionStart")
+    source.write_text("def check():\n    return 1\n")
+    assert fire("Stop")
+    keepfs("verify", entry.id)
+    source.write_text("def check():\n    return 2\n")
+    assert fire("Stop")
+    source.write_text("def check():\n    return 1\n")
+    assert fire("Stop") == {}
+    source.write_text("def check():\n    return 3\n")
+    assert fire("Stop")
+
+
+def test_an_older_file_moved_into_place_is_reported_after_a_resume(fire, root, source):
+    (older := root / "older.py").write_text("def check():\n    return 1\n")
+    os.utime(older, (1e9, 1e9))
+    fire("SessionStart", source="startup")
+    older.replace(source)
+    assert ANCHORED in told(fire("SessionStart", source="resume"))
+    assert ANCHORED in fire("Stop")["systemMessage"]
+
+
+@pytest.mark.parametrize(("tool", "is_reported"), [("Edit", True), ("Read", False)])
+def test_with_no_start_what_an_editing_tool_wrote_is_the_sessions_doing(tool, is_reported, fire, source):
+    source.write_text("def check():\n    return 1\n")
+    for name in (tool, "Read"):
+        fire("PostToolUse", tool_name=name, tool_input={"file_path": str(source)})
+    assert (ANCHORED in fire("SessionEnd").get("systemMessage", "")) == is_reported
+
+
+def test_the_briefings_id_takes_a_task_before_or_after_the_first_prompt(fire, open_as):
+    agent = open_as("claude")
+    for session, is_open in (("a", False), ("b", True)):
+        briefing = told(fire("SessionStart", session_id=session))
+        id = re.search(r"tools is (\S+)\. keepfs_session_start opens it", briefing)[1]
+        if is_open:
+            fire("UserPromptSubmit", session_id=session, prompt="go")
+        agent.sessions.start("Fix the login", id=id)
+        assert agent.sessions.start("Reworded", id=id).task == "Fix the login"
+    for change in ({"namespace": "private"}, {"channel": "external"}):
+        with pytest.raises(ConflictError, match="keeps its channel"):
+            agent.sessions.start(id=id, **change)
+    with pytest.raises(ConflictError, match="in use"):
+        open_as("copilot").sessions.start(id=id)
+    assert "in use, leave the id out" in briefing
+
+
+def test_why_takes_the_hosts_own_session_id(fire, keepfs):
+    long = "4BE1C09A-77d0-4c1e-9f00-0123456789ab"
+    for session in ("s1", "s10", long):
+        fire("SessionStart", session_id=session)
+    assert [len(keepfs.json("why", "--session", id)["receipts"]) for id in ("s1", long, long[:8], "s2")] == [1, 1, 1, 0]
+
+
 SAID, REPLIED, NOISE = "We chose Postgres for the ledger.", "The ledger now uses Postgres.", "not speech"
 AT = {"timestamp": "2026-03-02T09:00:00.123Z"}
 TRANSCRIPTS = {
@@ -406,6 +533,35 @@ def test_capture_passes_the_gate_adds_nothing_twice_and_can_be_undone(fire, memo
     assert files_holding(TOKEN, root) == []
     memory.sessions.undo(episodes[0].session)
     assert texts(memory.list()) == [FACT]
+
+
+@pytest.mark.parametrize("host", TRANSCRIPTS)
+def test_a_fork_adds_only_its_new_turns_and_nothing_purged(host, fire, memory, root, tmp_path):
+    memory.config.set("hooks.capture", "shared", user=True)
+    fire("SessionEnd", host, transcript_path=transcript(tmp_path, TRANSCRIPTS[host]))
+    memory.purge(next(entry.id for entry in memory.list() if SAID in entry.text))
+    more = [{"type": "user", "uuid": uuid, "message": {"content": "Go on."}} for uuid in "ab"]
+    fire(
+        "SessionEnd",
+        host,
+        session_id="fork",
+        conversation_id="fork",
+        transcript_path=transcript(tmp_path, TRANSCRIPTS[host] + more),
+    )
+    assert sorted(texts(memory.list())) == [f"Assistant: {REPLIED}", "User: Go on.", "User: Go on."]
+    assert files_holding(SAID, root) == []
+
+
+def test_capture_keeps_the_users_own_tags(fire, memory, tmp_path):
+    memory.config.set("hooks.capture", "shared", user=True)
+    said = [
+        'Fix this:\n<my-widget size="3">\nIt overflows.',
+        "<my-widget>one</my-widget> is too wide.",
+        "Why does\n<system-reminder> appear, and <user_query>this</user_query> too?",
+    ]
+    records = [{"type": "user", "message": {"content": f"{t}<system-reminder>{NOISE}</system-reminder>"}} for t in said]
+    fire("Stop", transcript_path=transcript(tmp_path, records))
+    assert set(texts(memory.list())) == {f"User: {text}" for text in said}
 
 
 def test_a_cloned_repository_cannot_turn_capture_on_but_can_turn_it_off(keepfs, root, tmp_path):

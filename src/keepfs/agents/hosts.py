@@ -55,7 +55,8 @@ class Host(Value):
 
     def event(self, name: str) -> Event | None:
         """By its name in any case, with or without dashes."""
-        return next((event for event in self.events if _letters(event.name) == _letters(name)), None)
+        alike = [event for event in self.events if _letters(event.name) == _letters(name)]
+        return min(alike, key=lambda event: event.name != name, default=None)
 
 
 def _letters(name: str) -> str:

@@ -21,6 +21,7 @@ from keepfs.recall.quoting import origin, printable, quoted
 
 _OCCASIONS = {
     "start": "briefed at session start",
+    "resumed": "briefed on resuming",
     "compacted": "briefed after compaction",
     "subagent": "briefed",
     "prompt": "told on a prompt",
@@ -59,7 +60,7 @@ def hook(call: Invocation) -> NoReturn:
 def declare_why(parser: ArgumentParser) -> None:
     declare(parser, why, "keepfs why", "keepfs why 7k2m   # when was this memory shown?", "keepfs why --agent claude")
     parser.add_argument("id", nargs="?", metavar="ID", help="only this memory")
-    parser.add_argument("--session", metavar="ID", help="only this session, or those whose id starts so")
+    parser.add_argument("--session", metavar="ID", help="only this session: keepfs's or the host's id, or its start")
     parser.add_argument("-n", "--limit", type=int, metavar="N", help="the last N receipts (10)")
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
+import zlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
@@ -17,15 +19,31 @@ from keepfs.model.fields import identifier
 from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge
-from keepfs.store import receipts
+from keepfs.store import receipts, system
 from keepfs.store.receipts import Receipt, ReceiptFile, Told
 from keepfs.store.store import MEMORY
 
-__all__ = ["WAS_STALE", "Journal", "Receipt", "Receipts", "Told"]
+__all__ = ["EDITED", "WAS_STALE", "Journal", "Receipt", "Receipts", "Told", "checksum", "session_of"]
 
-WAS_STALE = "was stale"
-"""The event of a receipt that names memories without telling anyone of them."""
+WAS_STALE, EDITED = "was stale", "edited"
+"""The events of receipts that name memories without telling anyone of them."""
+_DEFAULT_USER = "default_user"
 _CLOCK_TICK_SECONDS = 0.02
+
+
+def session_of(host: str, given: str) -> str:
+    """keepfs's id for a host's session: short, since agents and people type it. Some hosts' ids start with the time."""
+    start = re.sub(r"[^a-z0-9]", "", given[:64].lower())[:8]
+    return given and f"{host}-{start}{checksum(given)}"
+
+
+def checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _is_of(receipt: Receipt, session: str) -> bool:
+    starts = (session.lower(), f"{receipt.host}-{session.lower()}") if len(session) >= 4 else session.lower()
+    return receipt.session.startswith(starts) or receipt.session == session_of(receipt.host, session)
 
 
 class Receipts(Part):
@@ -34,7 +52,8 @@ class Receipts(Part):
     def list(self, *, id: str | None = None, session: str | None = None, limit: int = 10) -> builtins.list[Receipt]:
         """Those that told something, newest first: this agent's, or with no agent named everybody's.
 
-        `id` and `session` may be only the start of one. A memory that the caller may not read has no `reason`.
+        `id` and `session` may be only the start of one, and `session` may be the host's own id for it.
+        A memory that the caller may not read has no `reason`.
         """
         runtime = self._runtime
         limits.check_count("limit", limit, 1, limits.HITS)
@@ -44,8 +63,8 @@ class Receipts(Part):
             for receipt in receipts.read(runtime.store, name)
             if (runtime.is_person or receipt.agent == runtime.agent)
             and (receipt.memories or receipt.tokens)
-            and receipt.event != WAS_STALE
-            and receipt.session.startswith((session or "").lower())
+            and receipt.event not in (WAS_STALE, EDITED)
+            and (not session or _is_of(receipt, session))
             and (not id or any(told.id.startswith(id) for told in receipt.memories))
         ]
         found = sorted(found, key=lambda receipt: receipt.at, reverse=True)[:limit]
@@ -95,6 +114,16 @@ class Journal:
         """True once a minute, so that slow hooks do not each start an indexer."""
         return receipts.claim(self._runtime.store, f"indexing-{int(self._runtime.now().timestamp()) // 60}")
 
+    def namespaces(self) -> list[str] | None:
+        """Those that are for a coding agent, which other users' are not. None if there is nothing to leave out."""
+        path, users = self._runtime.store.path, set[str]()
+        with suppress(FileNotFoundError):
+            for top in os.listdir(path(MEMORY)):
+                if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
+                    users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if name[0] != ".")
+        own = users and users & set(map(names.user_namespace, (_DEFAULT_USER, system.login_name())))
+        return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
+
     def store_size(self) -> int:
         return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))
 
@@ -128,9 +157,10 @@ class Journal:
         return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
 
     def has_changed(self, file: str, since: datetime) -> bool:
-        """A file that is gone goes by its folder."""
+        """A file that is gone goes by its folder. One that was moved here keeps its mtime, but not its ctime."""
         while True:
             with suppress(OSError, ValueError):
-                return os.stat(os.path.join(self.code_root, file)).st_mtime >= since.timestamp() - _CLOCK_TICK_SECONDS
+                found = os.stat(os.path.join(self.code_root, file))
+                return max(found.st_mtime, found.st_ctime) >= since.timestamp() - _CLOCK_TICK_SECONDS
             if file == (file := os.path.dirname(file)):
                 return False

@@ -13,7 +13,7 @@ from keepfs.memory.parts import Part
 from keepfs.memory.promoting import DURABLE, FOLLOW_UPS, SUMMARY
 from keepfs.model import limits, names
 from keepfs.model.fields import line, one_of
-from keepfs.model.record import UNDONE
+from keepfs.model.record import OUTSIDE, UNDONE
 from keepfs.model.reports import Extraction, Session
 from keepfs.model.results import Entry
 from keepfs.status import history
@@ -35,7 +35,10 @@ class Sessions(Part):
     def start(
         self, task: str = "", *, id: str | None = None, namespace: str | None = None, channel: str | None = None
     ) -> Session:
-        """Open a workspace. `namespace` and `channel` are for what it promotes. An `id` that is open is resumed."""
+        """Open a workspace. `namespace` and `channel` are for what it promotes.
+
+        An `id` that is open is resumed. It keeps its task if it has one, and its namespace and channel.
+        """
         runtime = self._runtime
         name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
@@ -47,7 +50,13 @@ class Sessions(Part):
             if earlier := workspace.load():
                 if earlier.agent != runtime.agent:
                     raise ConflictError(f"The id {name} is in use. Choose another, or leave it out.")
-                return self.resume(name)
+                is_moved = namespace is not None and sample.namespace != (earlier.namespace or names.SHARED)
+                if is_moved or (sample.channel in OUTSIDE and earlier.channel not in OUTSIDE):
+                    raise ConflictError(
+                        f"Session {name} keeps its channel and its namespace. Leave both out, or start another."
+                    )
+                session = self.resume(name)
+                return workspace.save(session.replace(task=sample.text)) if task and not session.task else session
             for path, purpose in _TEMPLATES.items():
                 if workspace.read(path) is None:
                     workspace.write(path, f"<!-- {purpose} -->\n")

@@ -20,7 +20,8 @@ _NESTED_NAMES = {
 
 
 class Answer:
-    def __init__(self) -> None:
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
         self.context = ""
         """For the model."""
         self.notice = ""
@@ -28,16 +29,31 @@ class Answer:
 
     def add(self, heading: str, entries: Iterable[Entry]) -> tuple[list[Entry], int]:
         """Quote those that fit. Returns them, and what they cost in tokens."""
-        taken, before, start = list[Entry](), self.context, f"{self.context or _TITLE}\n\n## {heading}"
+        taken, before, start = list[Entry](), self.context, f"{self.context or _TITLE}\n\n## {self.signed(heading)}"
         for entry in entries:
             if len(entry.text) > _QUOTED_CHARS:
                 cut = f"Cut short: `keepfs show {entry.id}` has the rest."
                 entry = entry.replace(text=entry.text[:_QUOTED_CHARS], banners=(*entry.banners, cut))
-            longer = f"{self.context if taken else start}\n{quote(entry)}"
+            longer = f"{self.context if taken else start}\n{self.signed(quote(entry))}"
             if fits(longer, tokens(longer)):
                 self.context = longer
                 taken.append(entry)
         return taken, tokens(self.context[len(before) :]) if taken else 0
+
+    def signed(self, text: str) -> str:
+        """With --agent in each command that it suggests, or the agent would read and write as the person."""
+        if "`keepfs " not in text:
+            return text
+        name, lines = self._agent, text.split("\n")
+        if not name.isalnum():
+            from shlex import quote as shell_word
+
+            name = shell_word(name)
+        for at, line in enumerate(lines):
+            if "`keepfs " in line and not line.lstrip().startswith(">"):
+                spans = line.split("`")
+                lines[at] = "`".join(f"{span} --agent={name}" if span.startswith("keepfs ") else span for span in spans)
+        return "\n".join(lines)
 
     def shaped(self, payload: Payload) -> dict[str, Any]:
         host = payload.host.name

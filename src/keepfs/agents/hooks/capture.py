@@ -10,6 +10,7 @@ from keepfs import Memory
 from keepfs.agents.hooks.payload import Payload
 from keepfs.agents.hooks.transcripts import Turn, read_turns
 from keepfs.gate.echoes import without_recalled
+from keepfs.model.names import derived_id
 
 MOST_CHARS = 32_000
 _BATCH = 100
@@ -32,6 +33,7 @@ def _episode(turn: Turn, number: int, session: str) -> dict[str, Any] | None:
     if len(turn.text) > MOST_CHARS or not (text := re.sub(_OWN_LINES, "", without_recalled(turn.text)).strip()):
         return None
     return {
+        "id": derived_id(f"turn {turn.key}"),  # import leaves a known id as it is, and refuses a purged one
         "text": f"{turn.speaker}: {text}",
         "ref": f"{session}:{number}",
         "thread": session,

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from functools import cached_property
 
-from keepfs.memory.receipts import WAS_STALE, Receipt, Told
+from keepfs import Entry
+from keepfs.memory.receipts import EDITED, WAS_STALE, Receipt, Told
 
 # The events of receipts. These tell something:
-START, COMPACTED, SUBAGENT, PROMPT, FILE, STALE = "start", "compacted", "subagent", "prompt", "file", "stale"
+_BRIEFINGS = START, RESUMED, COMPACTED, SUBAGENT = "start", "resumed", "compacted", "subagent"
+PROMPT, FILE, STALE = "prompt", "file", "stale"
 # and these only mark the way:
 COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
 
-_BRIEFINGS = (START, COMPACTED, SUBAGENT)
 _REPEAT_SECONDS = 10
 
 
@@ -19,7 +21,7 @@ class History:
     def __init__(self, receipts: list[Receipt], subagent: str) -> None:
         self._all = receipts
         self._sitting = _since(receipts, START, END)
-        """Since the session was last started or resumed."""
+        """Since the session started, or was resumed after its end."""
         own = [receipt for receipt in receipts if receipt.subagent == subagent]
         self._context = _since(own, *_BRIEFINGS, COMPACTING)
         """What this agent, or this subagent, still has in its context window."""
@@ -53,11 +55,22 @@ class History:
         latest = _since(self._context, QUEUED, PROMPT)[:1]
         return latest[0].memories if latest and latest[0].event == QUEUED else ()
 
-    @property
-    def known_stale(self) -> set[str]:
-        """Reported already, or stale before this session changed anything."""
-        known = (receipt for receipt in self._sitting if receipt.event in (STALE, WAS_STALE))
-        return {told.id for receipt in known for told in receipt.memories}
+    def marked(self, event: str) -> set[str]:
+        """The memories whose staleness was last noted by this event."""
+        return {id for id, receipt in self._marks.items() if receipt.event == event}
+
+    def is_known_stale(self, entry: Entry) -> bool:
+        """Reported already, or stale before this session changed anything, and not verified since."""
+        mark = self._marks.get(entry.id)
+        if not mark or mark.event == EDITED:
+            return False
+        return not any(event.anchors is not None and event.at > mark.at for event in entry.events)
+
+    @cached_property
+    def _marks(self) -> dict[str, Receipt]:
+        notes = (receipt for receipt in self._sitting if receipt.event in (STALE, WAS_STALE, EDITED))
+        latest = {told.id: (receipt, told.stale) for receipt in notes for told in receipt.memories}
+        return {id: receipt for id, (receipt, is_stale) in latest.items() if is_stale}
 
     @property
     def captured_turns(self) -> int:
@@ -66,12 +79,16 @@ class History:
     def just_answered(self, key: str, *events: str) -> bool:
         """Whether this is the second run of a hook that two configs name."""
         latest = [receipt for receipt in self._context if receipt.event not in (OPENED, CAPTURED)][-1:]
-        return any(
-            receipt.event in events
-            and receipt.key == key
-            and 0 <= (datetime.now(UTC) - receipt.at).total_seconds() < _REPEAT_SECONDS
-            for receipt in latest
-        )
+        return any(receipt.event in events and receipt.key == key and _is_fresh(receipt) for receipt in latest)
+
+    def twin_answered(self, key: str) -> bool:
+        """Copilot has two events for a subagent's start, with no id in common. So they are paired by count."""
+        keys = [receipt.key for receipt in self._all if receipt.event == SUBAGENT and _is_fresh(receipt)]
+        return 2 * keys.count(key) < len(keys)
+
+
+def _is_fresh(receipt: Receipt) -> bool:
+    return 0 <= (datetime.now(UTC) - receipt.at).total_seconds() < _REPEAT_SECONDS
 
 
 def _since(receipts: list[Receipt], *events: str) -> list[Receipt]:

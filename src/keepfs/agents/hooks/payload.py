@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import re
-import zlib
 from contextlib import suppress
 from typing import Any
 
-from keepfs.agents.hosts import HOSTS, Host, Moment
+from keepfs.agents.hosts import HOSTS, Event, Host, Moment
 from keepfs.errors import InvalidInputError
+from keepfs.memory.receipts import checksum, session_of
 from keepfs.model.value import Value
 
 MOST_BYTES = 64 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
+_PROJECT_VARIABLES = ("CURSOR_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
 
 
 class Payload(Value):
@@ -24,8 +24,12 @@ class Payload(Value):
     """keepfs's id for the host's session. Empty if the host named none."""
     subagent: str
     folders: tuple[str, ...]
+    """Where to look for a store, in order."""
+    roots: tuple[str, ...]
+    """Those of an editor's workspace."""
     source: str
     prompt: str
+    tool_name: str
     tool_input: Any
     transcript: str
     key: str
@@ -52,47 +56,52 @@ def _decoded(data: bytearray) -> dict[str, Any]:
     raise InvalidInputError("The hook's input is not one JSON object. The host writes that to stdin.")
 
 
-def parse(named: Host, moment: Moment, fields: dict[str, Any]) -> Payload:
+def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
     def text(*names: str) -> str:
         found = next((fields[name] for name in names if fields.get(name) and isinstance(fields[name], str)), "")
         return found.encode(errors="replace").decode()
 
-    transcript = text("transcript_path", "transcriptPath")
-    host, roots = _caller(named, fields, transcript), fields.get("workspace_roots")
-    folders = [text("cwd"), *(roots if isinstance(roots, list) else ())]
+    transcript, moment = text("transcript_path", "transcriptPath"), event.moment
+    host, listed = _caller(named, fields, transcript), fields.get("workspace_roots")
+    roots = _folders(listed if isinstance(listed, list) else [])
     subagent, prompt = text("agent_id", "subagent_id"), text("prompt")
     if moment == "subagent" and not subagent:  # Copilot's CLI gives subagents no id
         subagent = f"{text('agentName', 'agent_type')}@{fields.get('timestamp')}"
     source = "compact" if moment == "compacted" else text("source")
+    occasion = f"{source} {text('prompt_id', 'turn_id', 'generation_id')} {prompt}"
     return Payload(
         host=host,
         moment="start" if moment == "compacted" else moment,
-        session=_session_id(host, text("conversation_id", "session_id", "sessionId")),
-        subagent=subagent and _checksum(subagent),
-        folders=tuple(folder for folder in folders if isinstance(folder, str) and os.path.isdir(folder)),
+        session=session_of(host.name, text("conversation_id", "session_id", "sessionId")),
+        subagent=subagent and checksum(subagent),
+        folders=_folders([text("cwd"), *roots, *map(os.environ.get, _PROJECT_VARIABLES)]),
+        roots=roots,
         source=source,
         prompt=prompt,
+        tool_name=text("tool_name", "toolName"),
         tool_input=fields.get("tool_input", fields.get("toolArgs")),
         transcript=transcript,
-        key=_checksum(f"{source} {text('prompt_id', 'turn_id', 'generation_id')} {prompt}"),
+        key=checksum(event.name if moment == "subagent" else occasion),
     )
 
 
+def _folders(paths: list[Any]) -> tuple[str, ...]:
+    return tuple(filter(os.path.isdir, dict.fromkeys(path for path in paths if isinstance(path, str))))
+
+
 def _caller(named: Host, fields: dict[str, Any], transcript: str) -> Host:
-    """Cursor and Copilot also run the hooks in Claude Code's settings."""
+    """Cursor and Copilot also run the hooks in Claude Code's settings. In doubt it is Claude Code."""
     if named.name != "claude":
         return named
     if "cursor_version" in fields:
         return HOSTS["cursor"]
-    is_claude = "timestamp" not in fields or "permission_mode" in fields or ".claude" in transcript
-    return named if is_claude else HOSTS["copilot"]
-
-
-def _session_id(host: Host, given: str) -> str:
-    """Short, since agents and people type it. Some hosts' ids start with the time, hence the checksum."""
-    start = re.sub(r"[^a-z0-9]", "", given[:64].lower())[:8]
-    return given and f"{host.name}-{start}{_checksum(given)}"
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+    if "timestamp" not in fields or "permission_mode" in fields or ".claude" in transcript:
+        return named
+    signs_of_copilot = (
+        os.environ.get("COPILOT_CLI") or os.environ.get("COPILOT_PROJECT_DIR"),
+        ".copilot" in transcript.lower(),  # the CLI's ~/.copilot, and VS Code's GitHub.copilot-chat
+        fields.get("source") == "new",
+        "sessionId" in fields and "session_id" not in fields,
+        "tool_result" in fields and "tool_response" not in fields,
+    )
+    return HOSTS["copilot"] if any(signs_of_copilot) else named

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from keepfs import Entry, Memory
@@ -14,12 +15,19 @@ from keepfs.agents.hooks.history import History
 from keepfs.agents.hooks.payload import Payload
 from keepfs.code.paths import project_path
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
-from keepfs.memory.receipts import WAS_STALE, Told
+from keepfs.memory.receipts import EDITED, WAS_STALE, Told
 from keepfs.recall.quoting import printable
 
 _PER_PROMPT, _PER_FILE, _PER_NOTICE = 3, 5, 5
 _MOST_ANCHORED = 200
 _LARGEST_BUDGET = 2400
+_JUST_NOW = timedelta(minutes=5)
+_STARTS = {"compact": events.COMPACTED, "resume": events.RESUMED}
+# The host's MCP server may run under another name than its hooks, and then the id is not that agent's.
+_WORKSPACE = (
+    "\n\nThis session's id for keepfs's session tools is {}. keepfs_session_start opens it. "
+    "If that says it is in use, leave the id out and use the one it returns."
+)
 _WHY_IN_A_BRIEFING = {
     "constraints": "a constraint",
     "relevant": "among the most important",
@@ -35,7 +43,7 @@ class Responder:
         self._probe = probe
         self._journal = memory.receipts.journal(payload.host.name, payload.session or payload.host.name)
         self._history = History([], "")
-        self._answer = Answer()
+        self._answer = Answer(memory.agent)
 
     def answer(self) -> dict[str, Any]:
         payload = self._payload
@@ -43,7 +51,7 @@ class Responder:
             if payload.session and not self._probe:
                 self._history = History(self._journal.read(), payload.subagent)
             {
-                "start": lambda: self._brief(events.COMPACTED if payload.source == "compact" else events.START),
+                "start": lambda: self._brief(_STARTS.get(payload.source, events.START)),
                 "subagent": lambda: self._brief(events.SUBAGENT),
                 "prompt": self._on_prompt,
                 "tool": self._on_tool,
@@ -81,12 +89,16 @@ class Responder:
         payload = self._payload
         if self._history.just_answered(payload.key, event):
             return
-        has_workspace = payload.session and event != events.SUBAGENT
-        footer = f"\n\nThis session's id for keepfs's session tools is {payload.session}." if has_workspace else ""
+        if event == events.SUBAGENT and self._history.twin_answered(payload.key):
+            self._record(event)
+            return
+        footer = _WORKSPACE.format(payload.session) if payload.session and event != events.SUBAGENT else ""
         budget = min(self._memory.config.get("context.budget"), _LARGEST_BUDGET) or None
         while True:
-            briefing = self._memory.context(budget=budget)
-            if fits(text := briefing.text + footer, cost := briefing.tokens + tokens(footer)):
+            briefing = self._memory.context(budget=budget, namespace=self._journal.namespaces())
+            text = self._answer.signed(briefing.text)
+            added = text.count(" --agent=") * tokens(f" --agent={self._memory.agent}") + tokens(footer)
+            if fits(text := text + footer, cost := briefing.tokens + added):
                 break
             budget = briefing.tokens * 4 // 5
         self._answer.context = text
@@ -111,7 +123,8 @@ class Responder:
         if self._history.just_answered(payload.key, events.PROMPT, events.QUEUED):
             return
         shown = self._catch_up() if can_inject else self._history.shown
-        hits = relevance.relevant(self._memory, payload.prompt, relevance.floor_for(self._journal.store_size()))
+        floor = relevance.floor_for(self._journal.store_size())
+        hits = relevance.relevant(self._memory, payload.prompt, floor, self._journal.namespaces())
         # The agent has no use for its own words, captured a turn ago.
         hits = [hit for hit in hits if hit.id not in shown and (hit.thread or "-") != payload.session][:_PER_PROMPT]
         urgent = [message for message in self._journal.urgent_messages() if message.id not in shown][:_PER_PROMPT]
@@ -128,7 +141,7 @@ class Responder:
             self._tell(events.PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
         if not (files := self._touched()):
             return
-        anchored = self._memory.list(file=files, limit=_MOST_ANCHORED)
+        anchored = self._memory.list(file=files, namespace=self._journal.namespaces(), limit=_MOST_ANCHORED)
         self._note_what_was_stale(anchored)
         anchored.sort(key=lambda entry: (_is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
         seen = self._history.shown_for_files
@@ -149,19 +162,30 @@ class Responder:
 
     def _note_what_was_stale(self, entries: list[Entry]) -> None:
         """An agent reads a file before it edits it, so this is when to learn what is not its doing."""
-        began, known = self._history.began, self._history.known_stale
-        stale = (entry for entry in entries if _is_stale(entry) and entry.id not in known)
-        if began and (
-            old := [e for e in stale if not any(self._journal.has_changed(a.file, began) for a in e.anchors)]
-        ):
-            self._record(WAS_STALE, memories=tuple(Told(id=entry.id, reason="", stale=True) for entry in old))
+        from keepfs.agents.hooks.touched import is_editing
+
+        def has_changed(entry: Entry, since: datetime | None) -> bool:
+            return bool(since and any(self._journal.has_changed(anchor.file, since) for anchor in entry.anchors))
+
+        history = self._history
+        stale = (e for e in entries if _is_stale(e) and not history.is_known_stale(e))
+        if older := [e for e in stale if e.id not in history.marked(EDITED) and not has_changed(e, history.began)]:
+            # With no hook before this one, the session's first edit is older than its first receipt.
+            written = datetime.now(UTC) - _JUST_NOW if is_editing(self._payload.tool_name) else None
+            event = EDITED if any(has_changed(entry, written) for entry in older) else WAS_STALE
+            self._record(event, memories=tuple(Told(id=entry.id, reason="", stale=True) for entry in older))
 
     def _report_stale(self) -> None:
         """To the person: context from a stop hook would make the agent go on working."""
-        if not (began := self._history.began):
+        history = self._history
+        if not (began := history.began):
             return
-        known = self._history.known_stale
-        if stale := [entry for entry in self._journal.stale_since(began) if entry.id not in known]:
+        found = {entry.id: entry for entry in self._journal.stale_since(began)}
+        if noted := (history.marked(EDITED) | history.marked(events.STALE)) - found.keys():
+            found |= {id: entry for id, entry in self._memory.receipts.entries(noted).items() if _is_stale(entry)}
+            if mended := noted - found.keys():  # so that it is news if they go stale again
+                self._record(WAS_STALE, memories=tuple(Told(id=id, reason="") for id in sorted(mended)))
+        if stale := [entry for entry in found.values() if not history.is_known_stale(entry)]:
             lines = [f"  {e.id} ({_places(e)}): {' '.join(e.text.split())[:100]}" for e in stale[:_PER_NOTICE]]
             count = "1 memory" if len(stale) == 1 else f"{len(stale)} memories"
             self._answer.notice = "\n".join(

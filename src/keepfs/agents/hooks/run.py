@@ -52,7 +52,7 @@ class Hook:
 
     def _work(self) -> None:
         try:
-            payload = parse(self._host, self._event.moment, read_stdin())
+            payload = parse(self._host, self._event, read_stdin())
             if memory := self._open(payload):
                 with memory:
                     self._memory = memory
@@ -71,7 +71,7 @@ class Hook:
         """A user's own hooks run in every project, so having no store is no error."""
         is_named = bool(self._root or os.environ.get("KEEPFS_ROOT"))
         missing = []
-        for folder in [self._root] if is_named else [*payload.folders, None]:
+        for folder in [self._root] if is_named else [*_roots_in_use(payload), *payload.folders, None]:
             try:
                 return Memory.open(
                     folder,
@@ -94,3 +94,14 @@ class Hook:
         # -P: the current folder is the project's, and may hold a keepfs.py.
         command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), "list", "--limit", "1"]
         Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+
+
+def _roots_in_use(payload: Payload) -> list[str]:
+    """Each root of a workspace may have a store, and a file's memories are in that of its own."""
+    if payload.moment != "tool" or len(payload.roots) < 2:
+        return []
+    from keepfs.agents.hooks.touched import touched_files
+
+    files = [*map(os.path.realpath, touched_files(payload.tool_input, payload.folders[0]))]
+    roots = sorted(map(os.path.realpath, payload.roots), key=len, reverse=True)
+    return [root for file in files for root in roots if file.startswith(os.path.join(root, ""))]

@@ -6,6 +6,7 @@ the host or a hook put in.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -22,9 +23,15 @@ _SPEAKERS = {
     **dict.fromkeys(("assistant", "gemini", "agent_message", "assistant.message"), "Assistant"),
 }
 _NOT_SPEECH = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage", "toolUseResult")
-# Hosts wrap what they add to a message in tags with a dash or an underscore, such as <system-reminder>.
-_OPENING = re.compile(r"(?m)^[ \t]*<([a-z]+[-_][a-z_-]+)(?: [^<>\n]*)?>|<(system[-_]reminder|hook_context)>")
-_QUERY = re.compile(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)")
+# The tags in which hosts wrap what they add to a message. Any other tag is the speaker's own.
+_WRAPPERS = (
+    "system[-_]reminder|system_notification|hook_context|session_context|current_datetime|task-notification"
+    "|command-(?:name|message|args)|local-command-(?:stdout|stderr|caveat)|bash-(?:input|stdout|stderr)"
+    "|user-prompt-submit-hook|session-start-hook|ide_(?:opened_file|selection|diagnostics)"
+    "|environment_context|user_instructions|user_shell_command|turn_aborted|subagent_notification"
+    "|additional_data|attached_files|user_info"
+)
+_WRAPPED = re.compile(rf"(?s)<({_WRAPPERS})(?: [^<>\n]*)?>(?:(?!</?\1[ >]).)*+</\1>")
 _ATTACHED = "--- Content from referenced files ---"
 
 
@@ -32,6 +39,8 @@ class Turn(Value):
     speaker: str
     text: str
     at: str | None
+    key: str
+    """The same in every fork of the conversation, whatever its session's id."""
 
 
 def read_turns(path: str) -> list[Turn]:
@@ -40,9 +49,11 @@ def read_turns(path: str) -> list[Turn]:
     if os.path.getsize(path) > MOST_BYTES:
         raise InvalidInputError(f"The transcript is over the limit of {MOST_BYTES >> 20} MiB, and was not captured.")
     turns: dict[object, Turn] = {}
+    previous = ""
     for number, record in enumerate(_records(path)):
-        if isinstance(record, dict) and (turn := _turn(record)):
+        if isinstance(record, dict) and (turn := _turn(record, previous)):
             turns[str(record.get("id") or f"#{number}")] = turn  # Gemini writes a message again as it grows
+            previous = turn.key
     return list(turns.values())
 
 
@@ -57,7 +68,7 @@ def _records(path: str) -> Iterator[Any]:
                 yield json.loads(line)
 
 
-def _turn(record: dict[str, Any]) -> Turn | None:
+def _turn(record: dict[str, Any], previous: str) -> Turn | None:
     kind = record.get("type") or record.get("role")
     body = next((record[key] for key in ("message", "payload", "data") if isinstance(record.get(key), dict)), record)
     if kind == "event_msg":  # Codex's other records repeat these, among its injected context
@@ -65,8 +76,14 @@ def _turn(record: dict[str, Any]) -> Turn | None:
     if str(kind) not in _SPEAKERS or any(map(record.get, _NOT_SPEECH)):
         return None
     speaker, at = _SPEAKERS[str(kind)], record.get("timestamp")
-    text = _own_words(_text(body.get("displayContent") or body.get("content") or body.get("message")))
-    return Turn(speaker=speaker, text=text, at=at if isinstance(at, str) else None) if text else None
+    whole = _text(body.get("displayContent") or body.get("content") or body.get("message"))
+    is_cursors_prompt = speaker == "User" and "type" not in record
+    if not (text := _own_words(_query(whole) if is_cursors_prompt else whole)):
+        return None
+    # Cursor's records have no id and no time, so they go by the conversation up to them.
+    label = record.get("uuid") or record.get("id") or at or previous
+    key = hashlib.sha256(f"{label}\n{speaker}\n{whole}".encode(errors="replace")).hexdigest()
+    return Turn(speaker=speaker, text=text, at=at if isinstance(at, str) else None, key=key)
 
 
 def _text(content: Any) -> str:
@@ -79,12 +96,10 @@ def _text(content: Any) -> str:
     return "\n".join(text for text in spoken if isinstance(text, str))
 
 
+def _query(text: str) -> str:
+    query, is_closed, _ = text.partition("<user_query>")[2].rpartition("</user_query>")
+    return query if is_closed else text
+
+
 def _own_words(text: str) -> str:
-    if query := _QUERY.search(text):
-        text = query[1]
-    text, kept, at = text.partition(_ATTACHED)[0], [], 0
-    while opening := _OPENING.search(text, at):
-        kept.append(text[at : opening.start()])
-        end = text.find(closing := f"</{opening[1] or opening[2]}>", opening.end())
-        at = len(text) if end < 0 else end + len(closing)
-    return "".join([*kept, text[at:]]).strip()
+    return _WRAPPED.sub("", f"\n{text}".partition(f"\n{_ATTACHED}")[0]).strip()

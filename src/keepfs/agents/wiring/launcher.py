@@ -8,6 +8,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model.fields import line
@@ -18,6 +19,9 @@ Words = tuple[str, ...]
 PORTABLE = ("keepfs",)
 _GLOBAL_OPTIONS = ("--root", "--agent")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
+_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|<>()])+""")
+_JOINT = re.compile(r"[;&|<>\n]")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _ONLY_HERE = (
     "The files name a command that may exist only on this machine, because {why}. Before you commit them, put "
     "keepfs on PATH (`pipx install .` in its clone) and run this again, or give --command."
@@ -68,7 +72,7 @@ def split(command: object) -> Words:
     """The words of one plain command. A line that joins several is the user's own, and gives none."""
     if isinstance(command, list):
         return tuple(command) if all(isinstance(word, str) for word in command) else ()
-    if not isinstance(command, str) or re.search(r"[;&|<>\n]", _QUOTED.sub("", command)):
+    if not isinstance(command, str) or _JOINT.search(_QUOTED.sub("", command)):
         return ()
     try:
         return tuple(shlex.split(command))
@@ -76,15 +80,50 @@ def split(command: object) -> Words:
         return ()
 
 
+def split_joined(command: object) -> list[Words]:
+    """The words of each command in a line that joins or redirects them."""
+    if not isinstance(command, str) or split(command):
+        return []
+    masked = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), command)
+    return [
+        split(command[piece.start() : piece.end()]) for piece in re.finditer(r"(?:(?!\d[<>])[^;&|<>()\n])+", masked)
+    ]
+
+
 def launcher_of(words: Words, subcommand: str) -> Words:
     """What stands before keepfs's arguments, if these words run that subcommand of it. Else nothing."""
     for at, word in enumerate(words, 1):
-        rest = words[at:]
-        while rest and rest[0] in _GLOBAL_OPTIONS:
-            rest = rest[2:]
-        if _names_keepfs(word) and rest[:1] == (subcommand,):
+        if _names_keepfs(word) and operands(words[at:])[:1] == (subcommand,):
             return words[:at]
     return ()
+
+
+def operands(words: Words) -> Words:
+    """Without options, and the values of keepfs's own."""
+    pairs = zip(("", *words), words, strict=False)
+    return tuple(word for before, word in pairs if not word.startswith("-") and before not in _GLOBAL_OPTIONS)
+
+
+def without_variables(words: Words) -> Words:
+    """Without the `NAME=value` that a shell takes before a command."""
+    return words[len([*takewhile(_ASSIGNMENT.match, words)]) :]
+
+
+def program_of(words: Words) -> str:
+    words = without_variables(words)
+    inner = without_variables(words[1:]) if words[:1] == ("env",) else ()
+    return inner[0] if inner and not inner[0].startswith("-") else "".join(words[:1])
+
+
+def relaunched(command: str, old: Words, new: Words) -> str:
+    """The line with another launcher. Its variables and arguments stay to the letter, since a shell expands them."""
+    kept = 0 if without_variables(new) != new else len(old) - len(without_variables(old))
+    if old[kept:] == new:
+        return command
+    words = list(_WORD.finditer(command))
+    if len(words) < len(old) or split(command[: words[len(old) - 1].end()]) != old:
+        return quote([*new, *split(command)[len(old) :]])
+    return command[: words[kept].start()] + quote(new) + command[words[len(old) - 1].end() :]
 
 
 def _from_option(given: str) -> Launcher:

@@ -18,7 +18,7 @@ _ROOTED = ("--root", WORKSPACE)
 
 PARTS: tuple[Part, ...] = (
     RulesBlock(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
-    HookLists(_claude, "hooks", (".claude/settings.json",)),
+    HookLists(_claude, "hooks", (".claude/settings.json",), personal=(".claude/settings.local.json",)),
     JsonServer(_claude, "MCP", (".mcp.json",)),
     RulesBlock(_codex, "rules", ("AGENTS.override.md", "AGENTS.md"), default="AGENTS.md"),
     HookLists(_codex, "hooks", (".codex/hooks.json",)),

@@ -23,6 +23,8 @@ class Wish:
     renames: bool
     """Whether `project` was given, and so replaces a name that is already in the rules."""
     read: Reader
+    path: str = ""
+    """Of the file that is being edited."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Part:
     """Where the host looks, in its order."""
     default: str | None = None
     """The one to create, if not the first."""
+    personal: tuple[str, ...] = ()
+    """Files that the host reads too, and that `generate` never edits."""
 
     def add(self, text: str, wish: Wish) -> str:
         raise NotImplementedError
@@ -45,6 +49,18 @@ class Part:
         """The keepfs commands that this file has the host run."""
         return []
 
+    def foreign_commands(self, text: str) -> list[Words]:
+        """Those that stand where keepfs's would, but name another program."""
+        return []
+
+    def is_in(self, text: str) -> bool:
+        """Also in a form of the user's own, which `remove` leaves."""
+        return self.remove(text) != text
+
+    def faults(self, text: str) -> list[str]:
+        """Why the host will not act on what is in this file."""
+        return []
+
     def cautions(self, text: str) -> list[str]:
-        """Why the host may not act on what is in this file."""
+        """Why it may not."""
         return []

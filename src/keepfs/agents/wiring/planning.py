@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Literal
 
 from keepfs.agents.wiring import launcher, leftovers
 from keepfs.agents.wiring.layout import PARTS
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles
+from keepfs.agents.wiring.rules import hidden_rules
 from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.value import Value
 
 _STORE_FOLDERS = {".keepfs", ".keepfs/local"}
+_OPENCODES_RULES = next(part for part in PARTS if (part.host.name, part.role) == ("opencode", "rules"))
 _SHARE_MCP_JSON = {"claude", "copilot"}
 
 
@@ -34,16 +37,18 @@ class Plan:
             self._leftovers = leftovers.Leftovers(self._project)
 
     def wire(self, words: launcher.Words, project: str, *, renames: bool) -> None:
-        wish = Wish(words, project, renames, self._peek)
+        wish = Wish(words, project, renames, self._project.peek)
         for part in self._parts:
             name = self._place(part)
             with _blaming(name):
                 try:
-                    self._add(part, self._project.open(name), wish)
+                    self._add(part, name, wish)
                 except OutsideError as error:
                     if part.role != "rules":
                         raise
                     self.cautions.append(f"{name}: {error} Add the text of `keepfs generate prompt usage` yourself.")
+        if self._parts[0].host.name in ("codex", "opencode"):
+            self._follow_agents_md(wish)
         for path in self._roles:
             file = self._project.open(path)
             with _blaming(path):
@@ -58,10 +63,11 @@ class Plan:
         for part in self._parts:
             for name in filter(self._is_marked, part.paths):
                 with _blaming(name):
-                    file = self._project.open(name)
-                    if (rest := part.remove(file.text or "")) != (file.text or ""):
-                        file.text = self._leftovers.restore(file, rest)
-                        self._roles.setdefault(file.path, []).append(part.role)
+                    self._remove(part, name)
+            for name in (*part.paths, *part.personal) if part.role == "hooks" else ():
+                with suppress(KeepfsError):
+                    if part.is_in(self._project.peek(name) or ""):
+                        self.cautions.append(f"{name}: It has keepfs hooks of your own, which still run. Delete them.")
         self._leftovers.save(is_wired=any(self._holds(part, name) for part in PARTS for name in part.paths))
 
     def changes(self) -> list[Change]:
@@ -71,15 +77,38 @@ class Plan:
     def write(self) -> None:
         self._project.write(self._leftovers.folders | _STORE_FOLDERS)
 
-    def _add(self, part: Part, file: File, wish: Wish) -> None:
+    def _add(self, part: Part, name: str, wish: Wish) -> None:
+        file = self._project.open(name)
         for words in part.commands(file.text or ""):
             old = launcher.launcher_of(words, "mcp") or launcher.launcher_of(words, "hook")
             caution = f"This replaces the command `{launcher.quote(old)}`. Give it as --command to keep it."
-            if old != wish.launcher and caution not in self.cautions:
+            if wish.launcher not in (old, launcher.without_variables(old)) and caution not in self.cautions:
                 self.cautions.append(caution)
-        file.text = part.add(file.text or "", wish)
-        self.cautions += [f"{file.path}: {caution}" for caution in part.cautions(file.text)]
-        self._roles.setdefault(file.path, []).append(part.role)
+        file.text = part.add(file.text or "", replace(wish, path=name))
+        self.cautions += [f"{file.path}: {said}" for said in (*part.faults(file.text), *part.cautions(file.text))]
+        self._touch(file, part)
+
+    def _remove(self, part: Part, name: str) -> None:
+        file = self._project.open(name)
+        if (rest := part.remove(file.text or "")) != (file.text or ""):
+            file.text = self._leftovers.restore(file, rest)
+            self._touch(file, part)
+
+    def _touch(self, file: File, part: Part) -> None:
+        if part.role not in (roles := self._roles.setdefault(file.path, [])):
+            roles.append(part.role)
+
+    def _follow_agents_md(self, wish: Wish) -> None:
+        """Once there is an AGENTS.md, opencode no longer reads CLAUDE.md, so its block moves."""
+        part, project = _OPENCODES_RULES, self._project
+        first, fallback = part.paths
+        is_apart = project.resolve(first) != project.resolve(fallback)
+        if is_apart and project.peek(first) is not None and self._holds(part, fallback):
+            with _blaming(first):
+                self._add(part, first, wish)
+                self._remove(part, fallback)
+        if self._holds(part, first):
+            self.cautions += [f"{path}: {said}" for path, said in hidden_rules("opencode", project.peek).items()]
 
     def _place(self, part: Part) -> str:
         """A file that the host already reads comes first: a new one could hide it."""
@@ -88,7 +117,7 @@ class Plan:
         return (*wired, *present, part.default or part.paths[0])[0]
 
     def _holds(self, part: Part, name: str) -> bool:
-        text = self._peek(name) or ""
+        text = self._project.peek(name) or ""
         with suppress(KeepfsError):
             return part.remove(text) != text
         return False
@@ -98,11 +127,6 @@ class Plan:
         with _blaming(name), suppress(InvalidInputError):
             return "keepfs" in (self._project.open(name).text or "")
         return False
-
-    def _peek(self, name: str) -> str | None:
-        with suppress(KeepfsError):
-            return self._project.open(name).text
-        return None
 
 
 def _stripped(file: File, text: str | None, project: ProjectFiles) -> str:

@@ -56,6 +56,12 @@ class ProjectFiles:
             self._opened[path] = File(path, stored, text, text)
         return self._opened[path]
 
+    def peek(self, name: str) -> str | None:
+        """None too if it cannot be read."""
+        with suppress(KeepfsError):
+            return self.open(name).text
+        return None
+
     def resolve(self, name: str) -> str:
         real = os.path.realpath(os.path.join(self.root, name))
         return real.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from keepfs.agents import prompts
 from keepfs.agents.wiring import blocks, launcher
 from keepfs.agents.wiring.launcher import Words
-from keepfs.agents.wiring.parts import Part, Wish
+from keepfs.agents.wiring.parts import Part, Reader, Wish
 from keepfs.errors import InvalidInputError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
@@ -20,6 +20,8 @@ _END = re.compile(r"^<!-- keepfs:end -->(?=[ \t]*\r?$)", re.MULTILINE)
 _OWNED = re.compile(r"^(?:<!--|//) keepfs:(\d{1,9}) generated\.", re.MULTILINE)
 _PROJECT = re.compile(r"^## Memory for (.+?)\r?$", re.MULTILINE)
 _IMPORT = "@AGENTS.md"
+_POINTER = "Read `CLAUDE.md` too, unless you have it already: it holds this project's own rules."
+_ANY_AGENT = "agent"
 _CODEX_READS_BYTES = 32 * 1024
 
 
@@ -34,10 +36,13 @@ class _Block:
 class RulesBlock(Part):
     def add(self, text: str, wish: Wish) -> str:
         block = _find(text)
-        body = _rules(block.body if block else "", wish)
-        if (block and _IMPORT in block.body.splitlines()) or (not text and self._would_hide_agents_md(wish)):
-            body = f"{_IMPORT}\n\n{body}"
         hosts = (block.hosts if block else frozenset()) | {self.host.name}
+        old, is_all_ours = block.body if block else "", not _own_text(text)
+        body = _rules(old, wish, _agent(hosts))
+        # Claude Code reads AGENTS.md only while there is no CLAUDE.md, and opencode the other way round.
+        for path, hidden, line in (("CLAUDE.md", "AGENTS.md", _IMPORT), ("AGENTS.md", "CLAUDE.md", _POINTER)):
+            if line in old.splitlines() or (wish.path == path and is_all_ours and _own_text(wish.read(hidden))):
+                body = f"{line}\n\n{body}"
         return _replace(text, block, hosts, body) if block else blocks.append(text, _marked(hosts, body))
 
     def remove(self, text: str) -> str:
@@ -45,7 +50,8 @@ class RulesBlock(Part):
         if not block or self.host.name not in block.hosts:
             return text
         if others := block.hosts - {self.host.name}:
-            return _replace(text, block, others, block.body)
+            body = block.body.replace(f" --agent {_ANY_AGENT} ", f" --agent {_agent(others)} ")
+            return _replace(text, block, others, body)
         return blocks.cut(text, block.start, block.end)
 
     def cautions(self, text: str) -> list[str]:
@@ -54,11 +60,17 @@ class RulesBlock(Part):
             return ["Codex reads only the first 32 KiB of its rules. Move the keepfs block up."]
         return []
 
-    def _would_hide_agents_md(self, wish: Wish) -> bool:
-        """Claude Code reads AGENTS.md only while there is no CLAUDE.md."""
-        agents = (wish.read("AGENTS.md") or "") if self.host.name == "claude" else ""
-        block = _find(agents)
-        return bool((blocks.cut(agents, block.start, block.end) if block else agents).strip())
+
+def hidden_rules(host: str, read: Reader) -> dict[str, str]:
+    """What to say of a file that has only keepfs's block, and keeps that host from reading the team's rules."""
+    claude, agents = read("CLAUDE.md") or "", read("AGENTS.md") or ""
+    if host == "claude" and claude and not _own_text(claude) and _own_text(agents) and _IMPORT not in claude:
+        return {"CLAUDE.md": "It hides AGENTS.md from Claude Code. `keepfs generate agent claude` imports that."}
+    is_listed = any("CLAUDE.md" in (read(name) or "") for name in ("opencode.json", "opencode.jsonc"))
+    if host == "opencode" and agents and not _own_text(agents) and _own_text(claude) and not is_listed:
+        advice = 'To have both loaded, add "instructions": ["CLAUDE.md"] to its config.'
+        return {"AGENTS.md": f"opencode loads it in place of CLAUDE.md. {advice}"}
+    return {}
 
 
 class _OwnFile(Part):
@@ -78,13 +90,22 @@ class _OwnFile(Part):
 
 class CursorRule(_OwnFile):
     def _render(self, old: str, wish: Wish) -> str:
-        return prompts.fill("cursor.mdc", rules=_rules(old, wish))
+        return prompts.fill("cursor.mdc", rules=_rules(old, wish, self.host.name))
 
 
 class OpencodePlugin(_OwnFile):
     def _render(self, old: str, wish: Wish) -> str:
+        return self._source(wish.launcher)
+
+    def _source(self, words: Words) -> str:
         timeouts = {event.name: self.host.timeout(event) for event in self.host.events}
-        return prompts.fill("opencode.js", command=json.dumps(wish.launcher), timeouts=json.dumps(timeouts, indent=2))
+        return prompts.fill("opencode.js", command=json.dumps(words), timeouts=json.dumps(timeouts, indent=2))
+
+    def faults(self, text: str) -> list[str]:
+        commands = self.commands(text)
+        if commands and text.replace("\r\n", "\n").strip() == self._source(commands[0][:-3]).strip():
+            return []
+        return ["It differs from keepfs's plugin, so it was not checked. `keepfs generate agent opencode` rewrites it."]
 
     def commands(self, text: str) -> list[Words]:
         found = re.search(r"^const COMMAND = (\[.*?\])", text, re.MULTILINE | re.DOTALL)
@@ -93,15 +114,27 @@ class OpencodePlugin(_OwnFile):
         try:
             words = launcher.split(json.loads(found[1]))
         except ValueError:
-            raise InvalidInputError("Its COMMAND is not a JSON list of words.") from None
-        return [(*words, "hook", self.host.name, event.name) for event in self.host.events]
+            return []
+        return [(*words, "hook", self.host.name, event.name) for event in self.host.events if words]
 
 
-def _rules(old: str, wish: Wish) -> str:
+def _agent(hosts: frozenset[str]) -> str:
+    """Without a name, an agent's shell commands would read and write as the person."""
+    return min(hosts) if len(hosts) == 1 else _ANY_AGENT
+
+
+def _own_text(text: str | None) -> str:
+    """What the user wrote."""
+    text = text or ""
+    begin, end = _BEGIN.search(text), _END.search(text)
+    return (text[: begin.start()] + text[end.end() :] if begin and end else text).strip()
+
+
+def _rules(old: str, wish: Wish, agent: str) -> str:
     # Clones have folders of different names, so a name once written stays.
     named = None if wish.renames else _PROJECT.search(old)
     project = named[1] if named else prompts.inert(wish.project)
-    return prompts.fill("rules.md", project=project, keepfs=launcher.quote(wish.launcher)).strip()
+    return prompts.fill("rules.md", project=project, keepfs=launcher.quote([*wish.launcher, "--agent", agent])).strip()
 
 
 def _find(text: str) -> _Block | None:

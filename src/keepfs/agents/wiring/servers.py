@@ -33,12 +33,21 @@ class _Server(Part):
         words = _words(self._entry(text))
         return [words] if launcher.launcher_of(words, "mcp") else []
 
-    def cautions(self, text: str) -> list[str]:
+    def foreign_commands(self, text: str) -> list[Words]:
+        words = _words(self._entry(text))
+        return [words] if words and not self.commands(text) else []
+
+    def is_in(self, text: str) -> bool:
+        return self._entry(text) is not None
+
+    def faults(self, text: str) -> list[str]:
         entry = self._entry(text)
-        if entry is not None and not self.commands(text):
+        is_off = isinstance(entry, dict) and (entry.get("enabled") is False or entry.get("disabled") is True)
+        return ["The keepfs server is turned off there. Turn it on."] * is_off
+
+    def cautions(self, text: str) -> list[str]:
+        if self.is_in(text) and not self.commands(text):
             return [f'It has a server named "{NAME}" that does not run `keepfs mcp`, which is left as it is.']
-        if entry and (entry.get("enabled") is False or entry.get("disabled") is True):
-            return ["The keepfs server is turned off there."]
         return []
 
     def _wanted(self, text: str, wish: Wish) -> Words:
