@@ -27,7 +27,9 @@ def where(scope: Scope, hidden: list[str]) -> Condition:
     if scope.authors:
         clauses.append((f"author IN {LISTED}", [json.dumps(scope.authors)]))
     if scope.namespaces:
-        clauses.append(_joined("OR", map(_within, scope.namespaces)))
+        # `shared` is most of a store, so there too a scan is faster.
+        column = "+namespace" if names.SHARED in scope.namespaces else "namespace"
+        clauses.append(_joined("OR", (_within(namespace, column) for namespace in scope.namespaces)))
     if scope.files:
         clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {LISTED})", [json.dumps(scope.files)]))
     if scope.user:
@@ -56,8 +58,8 @@ def _matching(column: str) -> str:
     return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
 
 
-def _within(namespace: str) -> Condition:
-    return "(namespace = ? OR namespace BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
+def _within(namespace: str, column: str = "namespace") -> Condition:
+    return f"({column} = ? OR {column} BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
 
 
 def _joined(word: str, clauses: Iterable[Condition]) -> Condition:
