@@ -257,3 +257,37 @@ def test_a_recipient_may_have_an_at_sign_and_an_expiry_be_a_span(ann, bob, clock
     assert texts(bob.messages.inbox()) == ["Lunch is late."]
     clock.advance(1)
     assert bob.messages.inbox() == []
+
+
+def test_a_move_onto_a_restricted_note_never_widens_either(ann, open_as):
+    for path, readers in ((BTC, "bob,eve"), ("shared/new.md", "bob,kim")):
+        ann.notes.write(path, f"Plan for {readers}.")
+        ann.notes.share(path, readers)
+    ann.notes.move("shared/new.md", BTC)
+    assert (ann.notes.readers(BTC), open_as("kim").list(all=True)) == (("ann", "bob"), [])
+
+
+def test_links_to_private_notes_stay_private(ann):
+    links = {"/memory/private/ann/layoffs.md": "related", f"/memory/{BTC}": "peer"}
+    ann.notes.write("private/a.md", "Text.", extra={"links": links})
+    assert ann.notes.move("private/a.md", "private/b.md")[0].extra == {"links": links}
+    assert ann.notes.move("private/b.md", "shared/b.md")[0].extra == {"links": {f"/memory/{BTC}": "peer"}}
+
+
+def test_a_later_author_can_lift_a_restriction_of_their_own(ann, bob):
+    ann.notes.write(BTC, "Buy.")
+    bob.notes.write(BTC, "Sell.")
+    bob.notes.share(BTC, "bob")
+    assert texts(ann.notes.read(BTC)) == ["Buy."]
+    bob.notes.share(BTC, [])
+    assert texts(ann.notes.read(BTC)) == ["Buy.", "Sell."]
+
+
+def test_a_repeat_outlives_a_note_or_an_expiring_memory(ann, clock):
+    ann.notes.write(BTC, "RSI is 70.")
+    ann.remember("Gas is high.", valid_until="2026-03-03")
+    repeats = ["RSI is 70.", "Gas is high.", "Deploys are frozen until 2026-03-03."]
+    assert [ann.remember(text).outcome for text in repeats * 2] == ["stored"] * 3 + ["duplicate"] * 3
+    ann.notes.delete(BTC)
+    clock.advance(3)
+    assert sorted(texts(ann.list())) == ["Gas is high.", "RSI is 70."]

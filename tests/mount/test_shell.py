@@ -42,7 +42,7 @@ def test_the_agentloop_commands_work_as_written(ann):
 
 def test_the_avm_paths_work_as_written(ann, mount):
     bob = mount("bob")
-    ann.sh("mkdir market events; echo 'RSI is 70.' > market/note.md; echo 'Halt.' > events/halt.md", "memory/shared")
+    ann.sh("mkdir market; echo 'RSI is 70.' > market/note.md; echo 'Halt.' > events/halt.md", "memory/shared")
     ann.sh("echo 'My RSI doubts.' > memory/private/ann/doubts.md")
     bob.sh("echo 'Volume is thin.' > note.md; echo ../events/halt.md > note.md:links", "memory/shared/market")
     both = ann.sh("cat note.md", "memory/shared/market").splitlines()
@@ -116,7 +116,7 @@ def test_editors_keep_the_history_and_leave_no_scratch(ann, open_as):
         echo v7 > n.md.tmp.123.456; mv n.md.tmp.123.456 n.md
         t=$(mktemp -p .); echo v8 > $t; mv $t n.md
         mv n.md n.md~; mv n.md~ n.md
-        for name in .n.md.swp 4913 '#n.md#' ._n.md .DS_Store sedAb12Cd; do head -c 99 /dev/urandom > $name; done
+        for name in .n.md.swp '#n.md#' ._n.md .DS_Store; do head -c 99 /dev/urandom > $name; done
         echo Silt. > sediments
         """,
         "memory/shared",

@@ -115,5 +115,6 @@ def declare_unmount(parser: ArgumentParser) -> None:
 
 
 def unmount(call: Invocation) -> None:
-    points.unmount(point := points.resolved(call.options.folder))
+    for lost in points.unmount(point := points.resolved(call.options.folder)):
+        call.console.warn(lost)
     call.console.result({"mount_point": point}, lambda: f"Unmounted {point}.")

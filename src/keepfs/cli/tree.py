@@ -98,6 +98,7 @@ def declare_write(parser: ArgumentParser) -> None:
 
 def write(call: Invocation) -> None:
     tree, path = _tree(call), call.options.path
+    remark = None
     if path.endswith("/"):
         tree.at(path).make_folder()
     else:
@@ -106,4 +107,4 @@ def write(call: Invocation) -> None:
             raise InvalidInputError("The text is empty. Pipe it in, as in `echo TEXT | keepfs write PATH`.")
         if remark := file.write(text, append=call.options.append):
             call.console.warn(remark)
-    call.console.result({"written": path}, str)
+    call.console.result({"written": path} | ({"remark": remark} if remark else {}), str)

@@ -6,6 +6,7 @@ import os
 import posixpath
 from contextlib import suppress
 
+from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.errors import InvalidInputError
 
 # `git~1` and `keepfs~1` are their short names on Windows.
@@ -18,8 +19,12 @@ def project_path(file: str, root: str) -> str:
     readings = [os.path.join(root, file)]
     with suppress(OSError):  # the current folder may be gone
         readings.append(os.path.abspath(file))
-    inside = []
+    inside, mounts = [], keepfs_mounts()
+    if leads_into(mounts, readings[0]):
+        raise InvalidInputError(f"{file} is in a keepfs mount, which holds memories and no code. Give another file.")
     for path in readings:
+        if leads_into(mounts, path):
+            continue
         folder, name = os.path.split(path)
         with suppress(ValueError):  # another drive
             relative = os.path.relpath(os.path.join(os.path.realpath(folder), name), root).replace(os.sep, "/")
@@ -36,6 +41,8 @@ def resolve_inside(root: str, file: str) -> str | None:
     if has_drive or file.startswith("/") or "\\" in file or "\0" in file:
         return None
     if not _is_allowed(posixpath.normpath(file).split("/")):
+        return None
+    if leads_into(keepfs_mounts(), os.path.join(root, file)):
         return None
     try:
         top = os.path.realpath(root)

@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 from keepfs.code.hashing import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
 from keepfs.code.languages import is_supported
+from keepfs.code.mounts import keepfs_mounts
 from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
 
 # What one search may cost. They count work, not time, so a slow machine finds the same file.
@@ -23,7 +24,6 @@ _SKIPPED_FOLDERS = frozenset(
     {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
     | {"__pycache__", "target", "build", "dist", "out"}
 )
-_MOUNTED_TREE = frozenset({"_help.txt", "stores"})
 _GENERATED_FOLDER_MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
@@ -100,6 +100,8 @@ def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Regular files, shallow ones first. A folder name that `file` had in its path is never skipped."""
     own = set(file.split("/")[:-1]) - PRIVATE_FOLDERS
     ignored = _SKIPPED_FOLDERS | _ignored_folders(root)
+    top = os.path.join(os.path.realpath(root), "")
+    mounted = {point.removeprefix(top) for point in keepfs_mounts()}
     folders, left = deque([""]), MAX_LISTED_ENTRIES
     while folders and left > 0:
         folder = folders.popleft()
@@ -107,10 +109,10 @@ def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         left -= len(entries)
         if folder and any(entry.name in _GENERATED_FOLDER_MARKS for entry in entries):
             continue
-        if folder and {entry.name for entry in entries} >= _MOUNTED_TREE:
-            continue
         for entry in entries:
             path = folder + entry.name
+            if path in mounted:
+                continue
             if entry.is_file(follow_symlinks=False):
                 if entry.name not in PRIVATE_FOLDERS:
                     yield path, entry

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from keepfs.code.hashing import hash_code, symbols_in
+from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.code.paths import project_path
 from keepfs.code.project import MAX_READ_BYTES, read_inside
 from keepfs.errors import InvalidInputError
@@ -59,5 +60,10 @@ def imported(anchor: Anchor, root: str) -> Anchor:
 
 def mentioned(mentions: list[tuple[str, str | None]], root: str, *, symbols_only: bool) -> tuple[Anchor, ...]:
     wanted = [Anchor(file=file, symbol=symbol) for file, symbol in mentions if symbol or not symbols_only]
-    there = (a for a in wanted[:_MOST_MENTIONS] if os.path.exists(f"{root}/{a.file}") or os.path.exists(a.file))
+    mounts = keepfs_mounts() if wanted else {}
+
+    def exists(path: str) -> bool:
+        return not leads_into(mounts, path) and os.path.exists(path)
+
+    there = (a for a in wanted[:_MOST_MENTIONS] if exists(f"{root}/{a.file}") or exists(a.file))
     return pinned_if_there(there, root)

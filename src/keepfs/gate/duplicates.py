@@ -27,7 +27,10 @@ _LONGEST_FRAME = 60
 
 
 def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
-    """The live statement that says just this, where the writer would look for it."""
+    """The live statement that says just this, where the writer would look for it.
+
+    A named note is none, as its next save would take the repeat with it. Nor is one that ends, if this one does not.
+    """
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
     else:
@@ -38,6 +41,8 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
             and names.space_of(entry.namespace) == names.space_of(record.namespace)
             and is_in_view(entry.status, "live")
             and record.ref in (None, entry.ref)
+            and entry.note_name in (None, record.note_name)
+            and (record.valid_until or not entry.valid_until)
         ):
             return entry
     return None

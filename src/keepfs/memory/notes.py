@@ -18,7 +18,7 @@ from keepfs.memory.folders import check_fit
 from keepfs.memory.lookup import readable
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
-from keepfs.model.fields import labels, note_name
+from keepfs.model.fields import clean_text, labels, note_name
 from keepfs.model.record import FORGOTTEN, RESTRICTED, Record
 from keepfs.model.results import Entry, Saved
 from keepfs.model.times import When
@@ -26,9 +26,11 @@ from keepfs.status.judge import Judge, View
 from keepfs.store.marks import Mark
 
 _KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
-FINAL_NEWLINES = "final_newlines"
-"""In `extra`: how many line feeds end a note that was written as a file, if not one. Its text keeps none."""
-_MOST_NEWLINES = 100
+LINKS = "links"
+"""In `extra`: the type of each link, by the path that it leads to."""
+EDGES = {"leading_space": "", "final_space": "\n"}
+"""In `extra`, unless it is as here: the white space around a note that was written as a file. Its text keeps none."""
+_LONGEST_EDGE = 1000
 
 
 class Details(TypedDict, total=False):
@@ -45,14 +47,31 @@ class Details(TypedDict, total=False):
 
 def file_text(version: Record) -> str:
     """A version as the file that it was written from."""
-    count = version.extra.get(FINAL_NEWLINES)
-    return version.text + "\n" * (count if type(count) is int and 0 <= count <= _MOST_NEWLINES else 1)
+    stated = ((version.extra.get(key), usual) for key, usual in EDGES.items())
+    start, end = (edge if isinstance(edge, str) and not edge.strip() else usual for edge, usual in stated)
+    return start + version.text + end
 
 
-def _with_ending(extra: Mapping[str, Any] | None, file: str | None) -> dict[str, Any]:
-    others = {key: value for key, value in (extra or {}).items() if key != FINAL_NEWLINES}
-    count = 1 if file is None else min(file.count("\n", len(file.rstrip())), _MOST_NEWLINES)
-    return others if count == 1 else others | {FINAL_NEWLINES: count}
+def _with_edges(extra: Mapping[str, Any] | None, file: str | None) -> dict[str, Any]:
+    others = {key: value for key, value in (extra or {}).items() if key not in EDGES}
+    if not isinstance(file, str):
+        return others
+    length = len(clean_text(file))
+    file = file.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    end = len(file.rstrip())
+    edges = zip(EDGES, (file[: end - length][-_LONGEST_EDGE:], file[end:][-_LONGEST_EDGE:]), strict=True)
+    return others | {key: edge for key, edge in edges if edge != EDGES[key]}
+
+
+def _moved_details(version: Record, replaced: Record | None, namespace: str) -> dict[str, Any]:
+    """Over a note, a move is a save: the text is new, and the details stay."""
+    details = {key: getattr(replaced or version, key) for key in _KEPT}
+    extra = dict(version.extra)
+    if isinstance(links := extra.get(LINKS), Mapping) and not names.is_local(namespace):
+        extra[LINKS] = {to: kind for to, kind in links.items() if not names.is_local(to.removeprefix("/memory/"))}
+        if not extra[LINKS]:
+            del extra[LINKS]
+    return details | {"extra": extra | _with_edges(replaced.extra if replaced else None, None)}
 
 
 class Notes(Part):
@@ -108,7 +127,7 @@ class Notes(Part):
         """Add a version. It meets the gate, except that a note is never transient and only repeats itself.
 
         With `replace_others` it supersedes every author's version, as a key-value store would. With `as_file`, the
-        line feeds at its end are kept for `file_text`.
+        white space around it is kept for `file_text`.
         """
         if unknown := details.keys() - Details.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -119,7 +138,7 @@ class Notes(Part):
             kept = {key: getattr(replaced[-1], key) for key in _KEPT} if replaced else {}
             given = {key: dict(v) if isinstance(v, Mapping) else v for key, v in {**kept, **details}.items()}
             if isinstance(given.get("extra") or {}, Mapping):
-                given["extra"] = _with_ending(given.get("extra"), text if as_file else None)
+                given["extra"] = _with_edges(given.get("extra"), text if as_file else None)
             fields = {"text": text, "namespace": namespace, "note_name": name}
             record = remembering.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
             if len(replaced) == 1 and all(
@@ -133,9 +152,7 @@ class Notes(Part):
                 supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
                 held=holding.by_itself(record) or holding.against(record, replaced, versions),
             )
-            # Some editors save by deleting the file and writing it anew.
-            earlier = versions or self._versions(namespace, name, "all", quick=True)[-1:]
-            return remembering.store(runtime, record, self._readers(earlier))
+            return remembering.store(runtime, record, self._readers_at(namespace, name, versions))
 
     def append(self, path: str, text: str, *, as_file: bool = False) -> Saved:
         """Add lines to this agent's version, or start one. With `as_file` no line feed is put between."""
@@ -149,16 +166,19 @@ class Notes(Part):
         with self._runtime.writing():
             return self.write(path, file_text(self._own(path)), as_file=True, **details)
 
-    def delete(self, path: str) -> builtins.list[Entry]:
-        """Forget every live version. `restore` undoes it."""
+    def delete(self, path: str, *, own_only: bool = False) -> builtins.list[Entry]:
+        """Forget every live version, or only this agent's. `restore` undoes it."""
         runtime = self._runtime
         with runtime.writing():
-            versions = self._existing(path)
+            versions = [version for version in self._existing(path) if not own_only or self._is_own(version)]
             changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
             return changes.afresh(runtime, versions)
 
     def move(self, path: str, to: str) -> builtins.list[Entry]:
-        """Give every live version a new path. There, each supersedes its own author's version."""
+        """Give every live version a new path. There, each supersedes its own author's version.
+
+        A note that is there keeps its details and its restriction. Links to private notes do not leave `private`.
+        """
         runtime, (namespace, name) = self._runtime, self._split(to)
         screen({"namespace": namespace, "note_name": name}, "allow")
         with runtime.writing():
@@ -169,13 +189,18 @@ class Notes(Part):
                 runtime.access.check_write(folder)
             runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth=None)
             is_same_space = names.space_of(namespace) == names.space_of(versions[0].namespace)
+            allowed = self._readers_at(namespace, name, there)
+            if allowed and is_same_space:  # its past becomes that of the restricted note
+                self._narrow([version for version in self.history(path) if self._is_own(version)], allowed)
             for version in versions:
-                old = [version] * is_same_space + [other for other in there if other.author == version.author]
-                moved: dict[str, Any] = {key: getattr(version, key) for key in Record._fields} | {
+                replaced = [other for other in there if other.author in (None, version.author)]
+                old = [version] * is_same_space + replaced
+                details = _moved_details(version, replaced[-1] if replaced else None, namespace)
+                moved: dict[str, Any] = {key: getattr(version, key) for key in Record._fields} | details | {
                     "id": names.new_id(), "created": runtime.now(), "namespace": namespace, "note_name": name,
                     "supersedes": tuple(entry.id for entry in old), "held": None, "session": None,
                 }  # fmt: skip
-                remembering.store(runtime, Record(**moved), self._readers([version]))
+                remembering.store(runtime, Record(**moved), self._within(version, allowed))
             if not is_same_space:  # a correction cannot reach across spaces
                 changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
             return self.read(to)
@@ -192,10 +217,12 @@ class Notes(Part):
             own = self._own(path)
             if readers and names.is_private(own.namespace):
                 raise RefusedError("Refused: a private note cannot be shared. Move it to shared first.", "policy")
-            if self._readers([own]) and self.history(path)[0].author != runtime.agent:
-                raise RefusedError("Refused: only the note's first author says who may read it.", "policy")
+            past, setter = self.history(path), next(iter(self._readers([own])), runtime.agent)
+            if runtime.agent not in (setter, past[0].author) and self._readers([v for v in past if v.author == setter]):
+                raise RefusedError(f"Refused: {setter} restricted this note, and says who may read it.", "policy")
+            # Whoever restricts it is named first.
             event = {"action": RESTRICTED, "names": labels("agents", (runtime.agent, *readers)) if readers else ()}
-            changes.append(runtime, [(version, event) for version in self.history(path) if self._is_own(version)])
+            changes.append(runtime, [(version, event) for version in past if self._is_own(version)])
 
     def unseen(self, path: str, *, mark: bool = True) -> builtins.list[Entry]:
         """The versions that are new to this agent, oldest first. With `mark` they are new no longer."""
@@ -235,6 +262,19 @@ class Notes(Part):
     def _is_own(self, version: Entry) -> bool:
         """A bare file has no author, and so is anybody's."""
         return version.author in (None, self._unchecked.agent)
+
+    def _readers_at(self, namespace: str, name: str, live: Sequence[Entry]) -> tuple[str, ...]:
+        """Who may read what is put at a path. Some editors save by deleting the file and writing it anew."""
+        return self._readers(live or self._versions(namespace, name, "all", quick=True)[-1:])
+
+    def _within(self, version: Entry, allowed: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of `allowed` who may read a version now. Empty stands for all, here as everywhere."""
+        readers = self._readers([version])
+        return tuple(agent for agent in allowed if not readers or agent in readers) or readers
+
+    def _narrow(self, versions: Sequence[Entry], allowed: tuple[str, ...]) -> None:
+        events = [(version, {"action": RESTRICTED, "names": self._within(version, allowed)}) for version in versions]
+        changes.append(self._runtime, events)
 
     def _readers(self, versions: Sequence[Entry]) -> tuple[str, ...]:
         restrictions = self._unchecked.read(lambda judge: judge.catalog.restrictions(), depth=None) if versions else {}

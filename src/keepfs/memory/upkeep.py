@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from keepfs.code.mounts import keepfs_mounts
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.gate.secrets import find_secrets
 from keepfs.index import database
@@ -21,6 +23,8 @@ from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import core, files, scaffold
 from keepfs.store.store import SCRATCH, shown
+
+_JOURNAL = "local/writes"
 
 
 def overview(runtime: Runtime, scope: Scope) -> Overview:
@@ -62,7 +66,7 @@ def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
 
 def doctor(runtime: Runtime) -> Checkup:
     problems: list[Problem] = []
-    notes = list(_tidy(runtime))
+    notes = [*_tidy(runtime), *_left_by_mounts(runtime)]
     with runtime.main.lock:
         runtime.main.index.rebuild()
     try:
@@ -123,6 +127,17 @@ def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
     for target in record.supersedes:
         if not judge.catalog.with_id(target) and not history.latest(judge.catalog.events(target), PURGED):
             yield Problem(path=record.path, message=f"It supersedes {target}, which is not here. That does no harm.")
+
+
+def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
+    """Writes in the journal of a mount that has ended. Their paths may be private, so none is told."""
+    alive, folder = keepfs_mounts().values(), runtime.store.path(_JOURNAL)
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        with suppress(OSError, KeepfsError, ValueError, TypeError, LookupError):
+            header = json.loads(files.read_bytes(os.path.join(folder, name), 2 * limits.FILE_BYTES).partition(b"\n")[0])
+            if str(header["pid"]) not in alive:
+                fix = f"Mount as {limits.echo(header['agent'])} to store it, or delete this file"
+                yield Problem(path=shown(f"{_JOURNAL}/{name}"), message=f"A mount ended with this write open. {fix}.")
 
 
 def _tidy(runtime: Runtime) -> Iterator[Problem]:

@@ -67,7 +67,8 @@ def parse_namespace(text: str, agent: str) -> str:
     if len(parts) > limits.NESTING or not all(is_portable(part) for part in parts):
         raise InvalidInputError(
             f"{text[:60]!r} is not a namespace. Give up to {limits.NESTING} folder names, such as shared/billing, "
-            f'each of 1 to {limits.NAME_BYTES} bytes, with no leading dot and none of \\ : * ? " < > |.'
+            f"each of 1 to {limits.NAME_BYTES} bytes, with no dot or space at either end and none of "
+            '\\ : * ? " < > |. Windows reserves con, prn, aux, nul, com0 to com9 and lpt0 to lpt9.'
         )
     if (parts[0].lower(), *parts[1:2]) == (STORES, DEFAULT_STORE):  # the project's own memory
         parts = parts[2:] if parts[2:3] == [USERS] else [SHARED, *parts[2:]]

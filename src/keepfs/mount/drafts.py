@@ -9,11 +9,12 @@ from __future__ import annotations
 import codecs
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from keepfs.errors import InvalidInputError, KeepfsError, ProviderError, RefusedError, StorageError
+from keepfs.gate.secrets import find_secrets
 from keepfs.model import limits
-from keepfs.mount.journal import Entry, Journal
+from keepfs.mount.journal import Entry, Journal, LeftOver
 from keepfs.store.files import encoding_of
 from keepfs.tree.nodes import File, Sink, TooLargeError
 from keepfs.tree.tree import Tree
@@ -29,6 +30,8 @@ class Draft:
         self.failure: KeepfsError | None = None
         self.is_left_over = False
         """Storing it failed in a way that may pass, so the journal still has it."""
+        self.is_emptied = False
+        """It was cut to nothing, and not written to since."""
         self._entry: Entry | None = None
         self._passed = 0
         self._lock = threading.RLock()
@@ -39,10 +42,17 @@ class Draft:
 
     def write(self, data: bytes, offset: int) -> None:
         with self._all_or_nothing():
-            offset = len(self.data) if self.append else offset
-            if offset + len(data) > limits.FILE_BYTES:
-                raise TooLargeError
-            self._accept(put(self.data, data, offset))
+            acknowledged = len(self.data)
+            offset = acknowledged if self.append else offset
+            try:
+                if offset + len(data) > limits.FILE_BYTES:
+                    raise TooLargeError
+                self._accept(put(self.data, data, offset), offset + len(data))
+            except KeepfsError:
+                if self.append and self.file.is_live:
+                    with suppress(KeepfsError):
+                        self._store_lines(self.data[:acknowledged], data)
+                raise
 
     def truncate(self, size: int) -> None:
         with self._all_or_nothing():
@@ -51,20 +61,17 @@ class Draft:
             if not size:
                 self.data.clear()
                 self.discard()
+                self.is_emptied = True
             elif size != len(self.data) and not self.append:
-                self._accept(resize(self.data, size))
+                self._accept(resize(self.data, size), size)
 
     def store(self) -> bool:
         """False if nothing was pending."""
         with self._all_or_nothing():
             if not (entry := self._entry):
                 return False
-            self._entry = None
-            try:
-                store(self._tree, entry, self.path, bytes(self.data), append=self.append, file=self.file)
-            except KeepfsError as error:
-                self.is_left_over = may_pass(error, self.file)
-                raise
+            _text_so_far(self.data)  # a write in the middle may have left half a character
+            self._hand_over(entry, self.data)
             if self.append:
                 self.data.clear()
                 self._passed = 0
@@ -76,20 +83,48 @@ class Draft:
             if entry:
                 entry.drop()
 
-    def _accept(self, changed_from: int) -> None:
-        text = _text_so_far(self.data)
+    def _hand_over(self, entry: Entry, data: bytearray) -> None:
+        self._entry = None
+        try:
+            store(self._tree, entry, self.path, bytes(data), append=self.append, file=self.file)
+        except KeepfsError as error:
+            self.is_left_over = may_pass(error, self.file)
+            raise
+
+    def _store_lines(self, acknowledged: bytearray, refused: bytes) -> None:
+        """An append keeps the whole lines that it was told were taken, up to the one where a secret starts."""
+        if not (entry := self._entry):
+            return
+        text, before = _text_so_far(acknowledged), ""
+        with suppress(KeepfsError):
+            before = self.file.peek()
+        everything = before + (acknowledged + refused).decode(encoding_of(bytes(acknowledged[:2])), errors="replace")
+        starts = [found.start - len(before) for found in find_secrets(everything) if found.end > len(before)]
+        end = min(starts, default=len(text))
+        if (lines := text[: text.rfind("\n", 0, max(end, 0)) + 1]).strip():
+            entry.save(data := bytearray(lines.encode()), 0)
+            self._hand_over(entry, data)
+            self._tree.report(self.path, "The whole lines that were appended before the next refusal are stored.")
+
+    def _accept(self, changed_from: int, changed_to: int) -> None:
+        self.is_emptied = False
+        try:
+            text = _text_so_far(self.data)
+        except InvalidInputError:  # it may end inside an old character, which the next write or a truncate will take
+            text = _text_so_far(self.data[:changed_to]) + self.data[changed_to:].decode(errors="ignore")
         passed = min(self._passed, len(_text_so_far(self.data[:changed_from])))
         self.file.check(text, append=self.append, passed=passed)
         self._passed = len(text)
         if not self._entry:
-            self._entry, changed_from = self._journal.begin(self.path, append=self.append), 0
+            revision = "" if self.append else self.file.revision()
+            self._entry, changed_from = self._journal.begin(self.path, append=self.append, revision=revision), 0
         self._entry.save(self.data, changed_from)
         if self.file.is_complete(text):
             self.store()
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """After one refusal nothing of the file is stored, though a writer that ignores it goes on."""
+        """After one refusal nothing more of the file is stored, though a writer that ignores it goes on."""
         with self._lock:
             if self.failure:
                 raise self.failure
@@ -120,6 +155,27 @@ def store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, fil
     entry.drop()
     if remark:
         tree.report(path, remark)
+
+
+def replay(tree: Tree, entry: Entry, left: LeftOver) -> None:
+    """Store what a journal holds, but never in place of what was written since."""
+    try:
+        file = tree.file(left.path)
+        is_overtaken = not left.append and file.revision() != left.revision
+    except KeepfsError:
+        is_overtaken = False  # storing it fails in the same way, and deals with that
+    if not is_overtaken:
+        store(tree, entry, left.path, left.data, append=left.append)
+        return
+    try:
+        place = file.rescue(left.data.decode(encoding_of(left.data), errors="replace"))
+    except KeepfsError as error:
+        entry.leave()
+        tree.report(left.path, f"It has changed since an unfinished write, which stays in the journal. {error}")
+        return
+    entry.drop()
+    if place:
+        tree.report(left.path, f"It has changed since an unfinished write, whose text is now in {place}.")
 
 
 def may_pass(error: KeepfsError, file: File | None) -> bool:

@@ -16,9 +16,18 @@ from keepfs.errors import KeepfsError, StorageError
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
+from keepfs.model.value import Value
 from keepfs.store.files import NOT_FOLLOWED, explained
 
 _SUFFIX = ".tmp"  # with a leading dot, this is what `purge` erases as a draft
+
+
+class LeftOver(Value):
+    path: str
+    append: bool
+    revision: str
+    """That of the file when the write began."""
+    data: bytes
 
 
 class Entry:
@@ -46,8 +55,9 @@ class Journal:
         self._folder = folder
         self._agent = agent
 
-    def begin(self, path: str, *, append: bool) -> Entry:
-        header = json.dumps({VERSION_KEY: FORMAT, "agent": self._agent, "path": path, "append": append}).encode()
+    def begin(self, path: str, *, append: bool, revision: str) -> Entry:
+        writer = {VERSION_KEY: FORMAT, "agent": self._agent, "pid": os.getpid()}
+        header = json.dumps(writer | {"path": path, "append": append, "revision": revision}).encode()
         file = os.path.join(self._folder, f".{os.urandom(8).hex()}{_SUFFIX}")
         with explained("write", file):
             if self._is_behind_a_link():
@@ -64,8 +74,8 @@ class Journal:
                 raise
         return entry
 
-    def left_over(self) -> Iterator[tuple[Entry, str, bool, bytes]]:
-        """This agent's, oldest first: each with its path, whether it appends, and its bytes. Drop or leave each."""
+    def left_over(self) -> Iterator[tuple[Entry, LeftOver]]:
+        """This agent's, oldest first. Drop or leave each."""
         for file in self._files():
             try:
                 descriptor = os.open(file, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -73,18 +83,19 @@ class Journal:
                 continue
             entry = Entry(file, descriptor, 0)
             if found := self._claim(descriptor):
-                yield entry, *found
+                yield entry, found
             else:
                 entry.leave()
 
-    def _claim(self, descriptor: int) -> tuple[str, bool, bytes] | None:
+    def _claim(self, descriptor: int) -> LeftOver | None:
         with suppress(OSError, ValueError, TypeError, LookupError, KeepfsError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             line, _, data = os.read(descriptor, 2 * limits.FILE_BYTES).partition(b"\n")
             header = json.loads(line)
             check_version("An open write", header[VERSION_KEY])
             if header["agent"] == self._agent and os.fstat(descriptor).st_nlink:
-                return str(header["path"]), bool(header["append"]), data
+                path, revision = str(header["path"]), str(header.get("revision", ""))
+                return LeftOver(path=path, append=bool(header["append"]), revision=revision, data=data)
         return None
 
     def _files(self) -> list[str]:

@@ -14,7 +14,7 @@ from keepfs.mount.handles import Handle
 from keepfs.mount.journal import Journal
 from keepfs.mount.scratch import Scratch, Scratches
 from keepfs.tree.nodes import File
-from keepfs.tree.notes import Note
+from keepfs.tree.notes import EMPTY, Note
 from keepfs.tree.tree import Tree
 
 
@@ -50,7 +50,9 @@ class OpenFiles:
         append = bool(flags & os.O_APPEND) and not flags & os.O_TRUNC and not self._scratches.is_aside(path)
         file.check("")
         is_kept = file.is_live and not append and not flags & os.O_TRUNC and path not in self._scratches.files
-        return Draft(self._tree, self._journal, path, file, file.peek().encode() if is_kept else b"", append=append)
+        draft = Draft(self._tree, self._journal, path, file, file.peek().encode() if is_kept else b"", append=append)
+        draft.is_emptied = bool(flags & os.O_TRUNC) and path not in self._scratches.files
+        return draft
 
     def read(self, number: int, size: int, offset: int) -> bytes:
         return self._handles[number].read(size, offset)
@@ -85,19 +87,22 @@ class OpenFiles:
             self._store(draft)
 
     def release(self, number: int) -> None:
-        if isinstance(draft := self._handles.pop(number).content, Draft) and draft.is_pending:
-            self._store(draft)
+        if isinstance(draft := self._handles.pop(number).content, Draft):
+            if draft.is_pending:
+                self._store(draft)
+            elif draft.is_emptied and draft.file.is_live and not draft.failure:
+                self._tree.report(draft.path, EMPTY)
 
     def recover(self, before: str | None = None) -> None:
         """Store what was acknowledged and never stored. Raises if that still fails for the path `before`."""
         self._has_left_overs = False
-        for entry, path, append, data in self._journal.left_over():
+        for entry, left in self._journal.left_over():
             try:
-                drafts.store(self._tree, entry, path, data, append=append)
+                drafts.replay(self._tree, entry, left)
             except KeepfsError as error:
-                self._tree.report(path, error)
+                self._tree.report(left.path, error)
                 self._has_left_overs |= drafts.may_pass(error, None)
-                if path == before and drafts.may_pass(error, None):
+                if left.path == before and drafts.may_pass(error, None):
                     raise
 
     def finish(self) -> None:

@@ -85,7 +85,9 @@ class Operations:
                 or isinstance(error, OutOfBoundsError)
             ):
                 self._session.tree.report(path, error)
-            return errno_of(error)
+            number = errno_of(error)
+            # From a rename, mv takes EINVAL to mean a move into itself.
+            return errno.EPERM if (operation, number) == ("rename", errno.EINVAL) else number
         if isinstance(error, OSError) and error.errno:
             if error.strerror != os.strerror(error.errno):
                 self._session.tree.report(path, error.strerror)
@@ -101,7 +103,7 @@ class Operations:
     def getattr(self, path: str | None, handle: int | None = None) -> dict[str, int]:
         path = path or self._folders.get(handle or 0)
         info = self._session.info(path) if path else self._session.open_info(handle or 0)
-        mode = stat.S_IFREG | 0o444 * info.is_readable | 0o200 * info.is_writable
+        mode = stat.S_IFREG | 0o444 | 0o200 * info.is_writable
         moment = to_micros(info.modified) * 1000 if info.modified else self._started
         return {
             "st_mode": stat.S_IFDIR | 0o755 if info.is_folder else mode,

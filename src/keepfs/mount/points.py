@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import shutil
 import subprocess
 import sys
 import time
 from contextlib import suppress
 
+from keepfs.code.mounts import SOURCE, mount_table
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.store.files import explained
+from keepfs.tree.error_log import ERRORS, UNSTORED
 
 NAME = "keepfs"
 _FINISH_SECONDS = 30
@@ -20,7 +21,7 @@ _FINISH_SECONDS = 30
 
 def source() -> str:
     """What the mount table shows. It names the process, so that `unmount` can wait for its last writes."""
-    return f"{NAME}:{os.getpid()}"
+    return f"{SOURCE}{os.getpid()}"
 
 
 def resolved(folder: str) -> str:
@@ -31,7 +32,7 @@ def resolved(folder: str) -> str:
 
 def prepare(point: str) -> None:
     """Make it if it is missing, and clear away a mount whose process was killed."""
-    while _source_at(point).startswith(f"{NAME}:"):
+    while _source_at(point).startswith(SOURCE):
         if not _is_dead(point):
             raise ConflictError(f"{point} is mounted already. Use it, or run `keepfs unmount {point}` first.")
         _detach(point, lazily=True)
@@ -43,31 +44,25 @@ def prepare(point: str) -> None:
             raise InvalidInputError(f"A mount would hide what is in {point}. Give a folder that is new or empty.")
 
 
-def unmount(point: str) -> None:
-    """Returns once the mount's process has stored all that it held."""
+def unmount(point: str) -> list[str]:
+    """Returns once the mount's process has stored all that it held, with a line for each scratch file that is lost."""
     name, _, pid = _source_at(point).partition(":")
     if name != NAME:
         raise NotFoundError(f"keepfs has no mount on {point}. `mount | grep {NAME}` lists those that it has.")
     is_dead = _is_dead(point)
+    lost = []
+    with suppress(OSError), open(f"{point}/{ERRORS}", encoding="utf-8", errors="replace") as errors:
+        lost = [line.removeprefix("# ").strip() for line in errors if line.startswith(UNSTORED)]
     _detach(point, lazily=is_dead)
     give_up = time.monotonic() + _FINISH_SECONDS
     while not is_dead and pid.isdecimal() and _is_running(int(pid)) and time.monotonic() < give_up:
         time.sleep(0.005)
+    return lost
 
 
 def _source_at(point: str) -> str:
     """That of the topmost mount, or empty."""
-    if sys.platform == "linux":
-        with open("/proc/self/mounts", "rb") as table:
-            rows = [[os.fsdecode(_unescaped(field)) for field in line.split()[:2]] for line in table]
-    else:
-        listed = subprocess.run(["mount"], capture_output=True, text=True, check=False).stdout
-        rows = [list(row) for row in re.findall(r"(?m)^(\S+) on (.+) \(", listed)]
-    return next((name for name, place in reversed(rows) if place == point), "")
-
-
-def _unescaped(field: bytes) -> bytes:
-    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)
+    return next((name for name, place in reversed(mount_table()) if place == point), "")
 
 
 def _is_dead(point: str) -> bool:

@@ -54,6 +54,10 @@ class Scratches:
         self._check_room(size - len(scratch.data))
         resize(scratch.data, size)
 
+    def with_text(self) -> list[str]:
+        """The paths of those that hold something, which an unmount would lose."""
+        return [path for path, scratch in self.files.copy().items() if scratch.data]
+
     def names_in(self, folder: str) -> list[str]:
         return [posixpath.basename(path) for path in self.files if posixpath.dirname(path) == folder]
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _WITHOUT = "With no mount, `keepfs ls`, `keepfs cat` and `keepfs write` give the same tree."
 _INSTALL = "brew install macfuse" if sys.platform == "darwin" else "sudo apt-get install fuse3"
+_DEVICE = "/dev/fuse"
 _LIVE = b"\0"
 
 
@@ -31,9 +32,21 @@ def check_fuse() -> None:
         raise KeepfsError(f"A mount needs the `mount` extra. {extra}, and `{_INSTALL}`. {_WITHOUT}") from None
     except (OSError, AttributeError):
         raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{_INSTALL}`. {_WITHOUT}") from None
-    if sys.platform == "linux" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        fix = f"Run `{_INSTALL}`, or give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
-        raise KeepfsError(f"A mount needs /dev/fuse, which is missing or closed to you. {fix}. {_WITHOUT}")
+    if sys.platform == "linux":
+        _check_device()
+
+
+def _check_device() -> None:
+    """Only opening it tells: a container can forbid a device whose mode allows it."""
+    container = "give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
+    try:
+        os.close(os.open(_DEVICE, os.O_RDWR))
+    except PermissionError:
+        fix = f"Have root run `chmod 666 {_DEVICE}` or add you to its group, or {container}"
+        raise KeepfsError(f"A mount needs {_DEVICE}, which is there but closed to you. {fix}. {_WITHOUT}") from None
+    except OSError:
+        fix = f"Run `{_INSTALL}` and `sudo modprobe fuse`, or {container}"
+        raise KeepfsError(f"A mount needs {_DEVICE}, which is missing. {fix}. {_WITHOUT}") from None
 
 
 def serve(
@@ -66,6 +79,8 @@ def serve(
             raise StorageError(f"FUSE did not mount {point}. It needs `{_INSTALL}`.{fix} {_WITHOUT}") from None
     finally:
         session.files.finish()
+        for line in session.tree.errors.unstored():
+            logging.getLogger("keepfs.mount").warning(line.removeprefix("# ").strip())
 
 
 def in_background(job: Callable[[Callable[[], None]], None], log_file: str | None) -> int:

@@ -6,7 +6,7 @@ import errno
 import os
 import posixpath
 
-from keepfs.errors import KeepfsError, NotFoundError
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.mount.handles import Handle, Snapshot, draft_bytes, failure
 from keepfs.mount.journal import Journal
 from keepfs.mount.open_files import OpenFiles
@@ -17,12 +17,15 @@ from keepfs.tree.notes import Note, NoteFolder
 from keepfs.tree.scratch import is_scratch
 from keepfs.tree.tree import Tree
 
+_MKSTEMP = os.O_RDWR | os.O_EXCL  # `cp` of a file with the mode 0600 differs only in O_WRONLY
+
 
 class Session:
     def __init__(self, tree: Tree, journal: Journal, mount_point: str) -> None:
         self.tree = tree
         self._scratches = Scratches()
         self.files = OpenFiles(tree, journal, self._scratches, mount_point)
+        tree.errors.scratch_files = self._scratches.with_text
         self._write_only: set[str] = set()
         """Folders made here that the policy lets the agent write to and not see. They look empty."""
 
@@ -42,6 +45,7 @@ class Session:
             if path in self._write_only:
                 return Info(is_folder=True)
             if path not in self._scratches.files:
+                self._note_absence(path)
                 raise
             return self._scratches.files[path].info()
         self._scratches.drop_placeholder(path)
@@ -70,7 +74,7 @@ class Session:
         self._check_may_exist(path)
         file = self.tree.file(path)
         if isinstance(file, Note):
-            if is_scratch(file.name, by_mkstemp=bool(flags & os.O_EXCL) and mode & 0o777 == 0o600):
+            if is_scratch(file.name, by_mkstemp=flags & _MKSTEMP == _MKSTEMP and not mode & 0o177):
                 file.check_place()
                 return self.files.add(Handle(path, self._scratches.add(path, Scratch()), flags, pid))
             self._scratches.add(path, Scratch(is_placeholder=True))
@@ -128,6 +132,7 @@ class Session:
         self._forget(path)
 
     def rename(self, old: str, new: str) -> None:
+        self.tree.errors.missed = None
         self.files.store_within(old)
         source, target = self.tree.at(old), self.tree.at(new)
         if scratch := self._scratches.files.get(old):
@@ -141,7 +146,13 @@ class Session:
             raise failure(errno.EXDEV)  # on which mv copies and removes, and each of those says what it cannot do
         self.files.follow(old, new)
 
+    def _note_absence(self, path: str) -> None:
+        folder, name = posixpath.split(path)
+        if (folder == "/stores" or folder.startswith("/memory/")) and "." not in name and ":" not in name:
+            self.tree.errors.missed = path
+
     def _check_may_exist(self, path: str) -> None:
+        self.tree.errors.missed = None
         try:
             self.tree.at(path)
         except NotFoundError:
@@ -162,11 +173,18 @@ class Session:
             self._add_scratch(new, target, scratch)
             scratch.is_placeholder = False
         else:
-            target.check(text := decode(bytes(scratch.data)))
+            try:
+                text = decode(bytes(scratch.data))
+            except InvalidInputError as error:
+                raise OSError(errno.EILSEQ, str(error)) from None
+            target.check(text)
             original = self._scratches.original(scratch)
             if original and original[0] != new and isinstance(target, Note):  # a move, by way of a scratch name
                 original[1].move(target)
-            self._remark(new, target.write(text))
+            # Unlike a truncation, which every save starts with, this is meant.
+            self._remark(
+                new, target.withdraw() if isinstance(target, Note) and not text.strip() else target.write(text)
+            )
             self._replaced(new)
             if not text.strip() and isinstance(target, Note) and not target.versions():
                 self._scratches.add(new, Scratch(is_placeholder=True))

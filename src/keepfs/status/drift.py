@@ -6,6 +6,7 @@ import os
 import time
 from datetime import datetime
 
+from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.index.code_cache import CodeCache
 from keepfs.model.record import Anchor
 from keepfs.model.times import EPOCH
@@ -28,6 +29,7 @@ class Drift:
         self._thorough = thorough
         self._seconds_left = _SEARCH_SECONDS
         self._stats: dict[str, os.stat_result | None] = {}
+        self._mounts: dict[str, str] | None = None
 
     def check(self, anchor: Anchor, pinned_at: datetime = EPOCH) -> tuple[Anchor, str | None]:
         """The anchor in the file that holds it now, and how it has drifted. One with no hash can only be gone."""
@@ -57,8 +59,11 @@ class Drift:
 
     def _stat(self, file: str) -> os.stat_result | None:
         if file not in self._stats:
+            if self._mounts is None:
+                self._mounts = keepfs_mounts()
+            path = f"{self._root}/{file}"
             try:
-                self._stats[file] = os.stat(f"{self._root}/{file}")
+                self._stats[file] = None if leads_into(self._mounts, path) else os.stat(path)
             except (OSError, ValueError):
                 self._stats[file] = None
         return self._stats[file]

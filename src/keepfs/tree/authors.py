@@ -17,18 +17,28 @@ _ESCAPE = re.compile(r"^\\(?=\\*<!-- .* \[[\w.-]+\] -->\r?$)", re.MULTILINE)
 def render(versions: Sequence[Entry]) -> str:
     if len(versions) == 1:
         return file_text(versions[0])
-    return "\n".join(f"{_heading(version)}\n{_escaped(version.text)}\n" for version in versions)
+    return "\n".join(f"{_heading(version)}\n{_escaped(section(version))}\n" for version in versions)
+
+
+def section(version: Entry) -> str:
+    """What stands under a version's heading."""
+    return file_text(version).strip("\n")
 
 
 def has_headings(text: str) -> bool:
     return "] -->" in text and bool(_HEADING.search(text))
 
 
-def own_share(text: str, live: Sequence[Entry], history: Sequence[Entry], agent: str) -> tuple[str, list[str]]:
-    """The text without the others' versions, and the authors of those that it had changed.
+def own_share(
+    text: str, live: Sequence[Entry], history: Sequence[Entry], agent: str, *, is_whole: bool = True
+) -> tuple[str, list[str]]:
+    """The text without the others' versions, and the authors of those that it had changed or left out.
 
     Lines added after another's version are the writer's own. Headings that are not this note's are plain text.
+    Unless the text is whole, nothing counts as a change that its rest could undo.
     """
+    if not is_whole and "<!-- ".startswith((last := text.rpartition("\n")[2]).lstrip("\\")[:5]):
+        text = text.removesuffix(last)
     before, *parts = _HEADING.split(text.replace("\r\n", "\n"))
     known = {version.id: version for version in (*history, *live)}
     versions = [known.get(id) for id in parts[::2]]
@@ -37,13 +47,17 @@ def own_share(text: str, live: Sequence[Entry], history: Sequence[Entry], agent:
     if not any(versions):
         return text, []
     own, changed = [before], []
-    for version, body in zip(versions, (_ESCAPE.sub("", body) for body in parts[1::2]), strict=True):
+    bodies = [_ESCAPE.sub("", body) for body in parts[1::2]]
+    for number, (version, body) in enumerate(zip(versions, bodies, strict=True), 1):
         if not version or version.author in (None, agent):
             own.append(body)
-        elif f"{body}\n".startswith(f"{version.text}\n"):
-            own.append(body.removeprefix(version.text))
-        else:
+        elif f"{body}\n".startswith(f"{section(version)}\n"):
+            own.append(body.removeprefix(section(version)))
+        elif is_whole or number < len(bodies) or not section(version).startswith(body):
             changed.append(str(version.author))
+    seen = {version.author for version in versions if version}
+    passed = len(live) if is_whole else max((at for at, each in enumerate(live) if each in versions), default=0)
+    changed += [str(each.author) for each in live[:passed] if each.author not in (None, agent, *seen)]
     return "".join(part.strip("\n") + "\n" for part in own if part.strip()), changed
 
 

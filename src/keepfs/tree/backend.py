@@ -57,8 +57,13 @@ class Backend(Protocol):
     def describe_store(self, store: str) -> Mapping[str, Any]:
         """The JSON of `_info.json`, with camelCase keys."""
 
-    def add(self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None) -> None:
-        """The secret gate has passed the turns. None stands for the back end's default user or agent."""
+    def add(
+        self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None
+    ) -> str | None:
+        """The secret gate has passed the turns. None stands for the back end's default user or agent.
+
+        Returns what the writer should know, if a search will not find what was added.
+        """
 
     def memories(self, store: str, *, user: str | None = None, agent: str | None = None) -> list[Item]:
         """All of them, to the last page; or all of one user or agent. Empty for one that it does not know."""

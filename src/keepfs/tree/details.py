@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from keepfs.errors import InvalidInputError, RefusedError
-from keepfs.memory.notes import FINAL_NEWLINES, Details
+from keepfs.memory.notes import EDGES, LINKS, Details
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
 from keepfs.model.results import Entry
@@ -19,8 +19,9 @@ from keepfs.recall.quoting import printable
 from keepfs.tree import history
 from keepfs.tree.context import Context
 from keepfs.tree.nodes import File, Info, as_json, missing
+from keepfs.tree.rescue import rescue
 
-_LINKS = "links"
+_START_OF_A_TIME = re.compile(r" *\d[\d :.+TZmhdw-]*")
 _LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")
 
 
@@ -76,6 +77,19 @@ class Setting(Detail):
         self._context.memory.folders.check(self._path.rpartition("/")[0], text, size=0)
         if not self._is_own(self._version()):
             raise RefusedError("Refused: the note has no version of yours. Write one first.", "policy")
+        if text.strip():
+            self._check_start(text.strip())
+
+    def _check_start(self, text: str) -> None:
+        """Refuse what no further text can put right."""
+
+    def revision(self) -> str:
+        versions = self._live(self._path)
+        readers = self._notes.readers(self._path) if versions else ()
+        return " ".join([*(version.id for version in versions if self._is_own(version)), *readers])
+
+    def rescue(self, text: str) -> str | None:
+        return rescue(self._context.memory, f"{posixpath.basename(self._path)}.{type(self).__name__.lower()}", text)
 
     def is_complete(self, text: str) -> bool:
         return text.endswith("\n")
@@ -96,6 +110,9 @@ class Tags(Setting):
     def write(self, text: str, *, append: bool = False) -> None:
         super().write("none" if text.isspace() else text, append=append)
 
+    def _check_start(self, text: str) -> None:
+        labels("tags", ",".join(text.splitlines()))
+
     def _set(self, text: str, append: bool) -> None:
         given = () if text == "none" else labels("tags", ",".join(text.splitlines()))
         self._notes.annotate(self._path, tags=(*self._version().tags, *given) if append else given)
@@ -107,9 +124,12 @@ class Shared(Setting):
         everyone = self._context.memory.agent if names.is_private(self._path) else "all"
         return (",".join(self._notes.readers(self._path)) or everyone) + "\n"
 
-    def _set(self, text: str, append: bool) -> None:
-        if text == "all" and names.is_private(self._path):
+    def _check_start(self, text: str) -> None:
+        if names.is_private(self._path):
             raise RefusedError("Refused: a private note cannot be shared. Move it to shared first.", "policy")
+        labels("agents", text.replace("\n", ","))
+
+    def _set(self, text: str, append: bool) -> None:
         before = self._notes.readers(self._path) if append else ()
         self._notes.share(self._path, () if text == "all" else (*before, *labels("agents", text.replace("\n", ","))))
 
@@ -120,6 +140,10 @@ class Lifetime(Setting):
             return "never\n"
         hours, minutes = divmod(max(1, math.ceil((end - self._context.clock()).total_seconds() / 60)), 60)
         return f"{hours // 24}d {hours % 24}h\n" if hours >= 24 else f"{hours}h {minutes}m\n".removeprefix("0h ")
+
+    def is_complete(self, text: str) -> bool:
+        """Also with no line end, unless it may be the start of a value."""
+        return text.endswith("\n") or not ("never".startswith(text.strip()) or _START_OF_A_TIME.fullmatch(text))
 
     def _set(self, text: str, append: bool) -> None:
         end = None if text == "never" else deadline("ttl", text, self._context.clock())
@@ -135,8 +159,8 @@ class Links(Setting):
     def _set(self, text: str, append: bool) -> None:
         version = self._version()
         added = [self._link(line.strip()) for line in text.splitlines() if line.strip() and text != "none"]
-        extra = {key: value for key, value in version.extra.items() if key != _LINKS}
-        links = {_LINKS: self._stated(version) | dict(added)} if added else {}
+        extra = {key: value for key, value in version.extra.items() if key != LINKS}
+        links = {LINKS: self._stated(version) | dict(added)} if added else {}
         self._notes.annotate(self._path, extra=extra | links)
 
     def _link(self, line: str) -> tuple[str, str]:
@@ -150,7 +174,7 @@ class Links(Setting):
         raise InvalidInputError(f"There is no note {limits.echo(line)}. Write a line such as `other.md related`.")
 
     def _stated(self, version: Entry) -> dict[str, Any]:
-        return dict(links) if isinstance(links := version.extra.get(_LINKS), Mapping) else {}
+        return dict(links) if isinstance(links := version.extra.get(LINKS), Mapping) else {}
 
 
 class Meta(Setting):
@@ -159,14 +183,18 @@ class Meta(Setting):
     def peek(self) -> str:
         version = self._version()
         stated = {name: getattr(version, name) for name in self._WRITABLE} | self._facts(version)
-        others = {k: v for k, v in version.extra.items() if k not in stated and k not in (_LINKS, FINAL_NEWLINES)}
+        others = {k: v for k, v in version.extra.items() if k not in stated and k not in (LINKS, *EDGES)}
         return as_json(stated | others)
 
     def is_complete(self, text: str) -> bool:
         try:
             json.loads(text)
         except json.JSONDecodeError as error:
-            return text.endswith("\n") and error.pos < len(text.rstrip())
+            if not (given := text.strip()).startswith("{"):
+                return bool(given)
+            # A shell writes line by line, so a first line is taken for all of it unless it asks for more.
+            is_lone_line = "\n" not in given and not given.endswith(("{", "[", ",", ":"))
+            return text.endswith("\n") and (is_lone_line or error.pos < len(text.rstrip()))
         except RecursionError:
             pass
         return True
@@ -176,7 +204,7 @@ class Meta(Setting):
             given = json.loads(text)
         except (ValueError, RecursionError):
             given = None
-        if not isinstance(given, dict) or _LINKS in given:
+        if not isinstance(given, dict) or LINKS in given:
             raise InvalidInputError('Write a JSON object, such as {"importance": 0.9}. Links go in :links.')
         version = self._version()
         details = {name: given.pop(name) for name in self._WRITABLE if name in given}

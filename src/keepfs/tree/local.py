@@ -13,7 +13,7 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Outline
 from keepfs.model import names
-from keepfs.model.results import Entry
+from keepfs.model.results import Entry, Saved
 from keepfs.model.times import Clock
 from keepfs.tree.backend import DEFAULT_USER, Backend, Item, Turn
 from keepfs.tree.nodes import fixed, missing
@@ -67,14 +67,15 @@ class LocalStores:
     def check(self, store: str, text: str, size: int, count: int, *, user: str | None, agent: str | None) -> None:
         self._memory.folders.check(_namespace(store, user, agent), text, size=size, count=count)
 
-    def add(self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None) -> None:
+    def add(
+        self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None
+    ) -> str | None:
         """A lone statement is a note. A conversation is a thread of episodes, so a question finds its reply."""
         namespace = _namespace(store, user, agent)
         if [turn.role for turn in turns] == ["user"]:
-            self._memory.remember(turns[0].content, namespace=namespace, durable=True)
-            return
+            return _remark([self._memory.remember(turns[0].content, namespace=namespace, durable=True)])
         thread = names.new_id()
-        for turn in turns:
+        saved = [
             self._memory.remember(
                 turn.content,
                 kind="episode",
@@ -84,6 +85,9 @@ class LocalStores:
                 extra={"role": turn.role},
                 durable=True,
             )
+            for turn in turns
+        ]
+        return _remark(saved)
 
     def ids(self, store: str) -> list[str]:
         return [outline.id for outline in self._contents(store)]
@@ -136,6 +140,13 @@ class LocalStores:
         if entry.id != id or not is_live or _place(entry.namespace)[0] != store:
             raise missing()
         return entry
+
+
+def _remark(saved: Sequence[Saved]) -> str | None:
+    if held := [each for each in saved if each.outcome == "held"]:
+        which = f"{held[0].id} is" if len(held) == 1 else f"{held[0].id} and {len(held) - 1} more are"
+        return f"{which} held, as {held[0].reason}. No search finds it until a person approves it in `keepfs review`."
+    return next((f"The add is not searchable as it was written: {each.reason}." for each in saved if each.reason), None)
 
 
 def _top(store: str) -> str:

@@ -65,7 +65,6 @@ class Info(Value):
     is_folder: bool = False
     size: int = 0
     modified: datetime | None = None
-    is_readable: bool = True
     is_writable: bool = False
 
 
@@ -108,12 +107,20 @@ class File(Node):
         """Store a whole text. Returns what the writer should know, if the outcome was not the plain one."""
         raise fixed("this file is read-only")
 
+    def revision(self) -> str:
+        """Changes with whatever a write would replace. Empty if a write replaces nothing."""
+        return ""
+
+    def rescue(self, text: str) -> str | None:
+        """Keep a text that was meant for an earlier revision, and leave the file alone. Returns where it is."""
+        raise fixed("this file is read-only")
+
 
 class Sink(File):
     """A file that takes text and shows none."""
 
     def info(self) -> Info:
-        return Info(is_readable=False, is_writable=True)
+        return Info(is_writable=True)
 
     def peek(self) -> str:
         return ""

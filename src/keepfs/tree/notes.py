@@ -24,7 +24,11 @@ from keepfs.tree.nodes import (
     stored_size,
     unchecked_part,
 )
+from keepfs.tree.rescue import rescue
 from keepfs.tree.scratch import is_scratch
+
+EMPTY = "An empty text is not stored, so the note is as it was. Use rm to delete it."
+_EVENTS = f"{names.SHARED}/events"
 
 
 class Namespaces(Folder):
@@ -147,7 +151,10 @@ class Note(File):
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
         self._check_name()
         part = unchecked_part(text, passed)
-        size = stored_size(text if append else self._own_share(text)[0])
+        own, changed = (text, []) if append else self._own_share(text, is_whole=False)
+        if changed and self._is_as_before(own):
+            raise _not_yours(changed)
+        size = stored_size(own)
         try:
             self._memory.notes.check(self.path, part, size=size, append=append)
         except InvalidInputError:
@@ -162,21 +169,42 @@ class Note(File):
         self._check_name()
         notes = self._memory.notes
         if append:
-            if text.strip() or (text and any(v.author in (None, self._memory.agent) for v in self.versions())):
+            if text.strip() or (text and self._own_versions()):
                 notes.append(self.path, text, as_file=True)
             return None
         versions = self.versions()
         if not text.strip() or (versions and text == authors.render(versions)):
             self.check_place()
-            return None
+            return EMPTY if versions and not text.strip() else None
         own, changed = self._own_share(text)
-        is_stored = bool(own) and notes.write(self.path, own, as_file=True).outcome != "duplicate"
-        if not changed:
+        if own != text and self._is_as_before(own):
+            self.check_place()
+            if changed:
+                raise _not_yours(changed)
+            return "Nothing changed: the lines that name the authors, and their order, are not part of the note."
+        if not own:
+            return self.withdraw()
+        if notes.write(self.path, own, as_file=True).outcome == "duplicate":
+            others = [str(version.author) for version in versions if version not in self._own_versions()]
+            return f"Nothing changed: your version says that already, and {_whose(others)}." if others else None
+        return f"Your version was stored, but {_whose(changed)}, and stays as it was." if changed else None
+
+    def withdraw(self) -> str | None:
+        """Retire this agent's version, and leave the others'."""
+        if not (versions := self.versions()):
             return None
-        whose = f"the version by {', '.join(changed)} is not yours to change"
-        if not is_stored:
-            raise RefusedError(f"Refused: {whose}. Add your own with >>, or edit the text under your name.", "policy")
-        return f"Your version was stored, but {whose}, and stays as it was."
+        if not (retired := self._own_versions()):
+            raise _not_yours([str(version.author) for version in versions])
+        self._memory.notes.delete(self.path, own_only=True)
+        _keep(self._context, self.namespace)
+        return f"Nothing was left of your version, so it is withdrawn. `keepfs restore {retired[-1].id}` undoes that."
+
+    def revision(self) -> str:
+        return " ".join(version.id for version in self._own_versions())
+
+    def rescue(self, text: str) -> str | None:
+        own = self._own_share(text)[0]
+        return None if self._is_as_before(own) else rescue(self._memory, self.name, own)
 
     def make_folder(self) -> None:
         if self.versions():
@@ -193,6 +221,9 @@ class Note(File):
         if to._own_share(text)[0] != text:  # an edited copy of a note with several authors, put back
             self.check_place()
             remark = to.write(text)
+            if to.versions() and (readers := self._memory.notes.readers(to.path)):
+                with suppress(RefusedError):  # a private copy is hidden already
+                    self._memory.notes.share(self.path, readers)
             self.remove()
             return remark
         self._memory.notes.move(self.path, to.path)
@@ -207,10 +238,17 @@ class Note(File):
                     return OutOfBoundsError(f"No folder there is yours to see, as {read.reason}.")
         return missing()
 
-    def _own_share(self, text: str) -> tuple[str, list[str]]:
+    def _own_versions(self) -> list[Entry]:
+        return [version for version in self.versions() if version.author in (None, self._memory.agent)]
+
+    def _is_as_before(self, own: str) -> bool:
+        return own.strip("\n") == "\n".join(map(authors.section, self._own_versions()))
+
+    def _own_share(self, text: str, *, is_whole: bool = True) -> tuple[str, list[str]]:
         if not authors.has_headings(text):
             return text, []
-        return authors.own_share(text, self.versions(), self._memory.notes.history(self.path), self._memory.agent)
+        history = self._memory.notes.history(self.path)
+        return authors.own_share(text, self.versions(), history, self._memory.agent, is_whole=is_whole)
 
     def _check_name(self) -> None:
         note_name("A note's name", self.name)
@@ -223,11 +261,23 @@ class Note(File):
             raise InvalidInputError(f"A note has no {limits.echo(self.name.rpartition('.md')[2])}. Use {suffixes}.")
 
 
+def _whose(others: list[str]) -> str:
+    return f"the version by {', '.join(others)} is not yours to change"
+
+
+def _not_yours(others: list[str]) -> RefusedError:
+    return RefusedError(f"Refused: {_whose(others)}. Add your own with >>, or edit the text under your name.", "policy")
+
+
 def _is_folder(context: Context, namespace: str) -> bool:
-    parts = namespace.split("/")
-    return (
-        len(parts) <= limits.NESTING and all(map(names.is_portable, parts)) and context.memory.folders.exists(namespace)
-    )
+    memory, parts = context.memory, namespace.split("/")
+    if len(parts) > limits.NESTING or not all(map(names.is_portable, parts)):
+        return False
+    if memory.folders.exists(namespace):
+        return True
+    # The folder for broadcasts needs no mkdir. It is listed once it holds something.
+    is_open = namespace == _EVENTS and memory.policy.explain(memory.agent, namespace).read.allowed
+    return is_open and not memory.notes.read(namespace)
 
 
 def _keep(context: Context, namespace: str) -> None:

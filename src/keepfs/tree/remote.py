@@ -97,7 +97,7 @@ class RemoteStores:
         self._answers[key] = now, value
         return value
 
-    def _changing(self, change: Callable[[], None]) -> None:
+    def _changing(self, change: Callable[[], object]) -> None:
         try:
             change()
         finally:

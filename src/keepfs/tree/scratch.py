@@ -10,12 +10,10 @@ _ALWAYS = re.compile(
     | .*\.(?:tmp|temp|swp|swo|swx|bak|crswap)
     | .*\.tmp[.-]?\d[\w.-]* | .*\.tmp\.(?!md$|txt$)[\w.-]+  # with a process id or a random part after it
     | .*___jb_(?:tmp|old)___ | .*\.sb-[0-9a-f]{8}-\w{6}     # JetBrains, macOS
-    | 4913 | 5036 | 5159                                    # vim's test of whether it may write in a folder
-    | sed(?=.*[A-Z0-9])[A-Za-z0-9]{6}
     """,
     re.VERBOSE | re.DOTALL,
 )
-# These could be words, as `sediments` is: only how the file is made tells.
+# These could be words, as `sediments` is: only how the file is made tells. Vim's `4913` stays empty, and so is no note.
 _FROM_MKSTEMP = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}|tmp[a-z0-9_]{8}(?:\.\w+)?|tmp\.[A-Za-z0-9]{10}")
 
 

@@ -17,6 +17,7 @@ from keepfs.tree.nodes import (
     Info,
     Listing,
     Node,
+    NotEmptyError,
     Sink,
     as_json,
     missing,
@@ -47,10 +48,25 @@ class Stores(Folder):
         return store
 
 
+class _Fixture(Generated):
+    """It goes only with its store. Removing it succeeds and does nothing, so that `rm -r` can go on to the store."""
+
+    def remove(self) -> None:
+        pass
+
+
 class _InStore(Folder):
     def __init__(self, service: Service, store: str) -> None:
         self._service = service
         self._store = store
+
+    def child(self, name: str) -> Node:
+        return _Fixture(lambda: self.help) if name == HELP else super().child(name)
+
+    def remove(self) -> None:
+        """As for a fixture, once it has no memories in it."""
+        if self.list().keys() - {HELP}:
+            raise NotEmptyError("Remove single memories in the store's memories/, or the whole store with rmdir.")
 
 
 class Store(_InStore):
@@ -63,7 +79,7 @@ class Store(_InStore):
 
     def list(self) -> Listing:
         self.info()
-        folders = dict.fromkeys(("agents", "memories", "search", "users"), True)
+        folders = dict.fromkeys(("memories", "agents", "search", "users"), True)  # `rm -r` empties them in this order
         return {ADD: False, **super().list(), INFO: False, **folders}
 
     def child(self, name: str) -> Node:
@@ -72,7 +88,7 @@ class Store(_InStore):
             case "_add.txt":
                 return Add(service, store)
             case "_info.json":
-                return Generated(*(partial(_description, backend, store) for backend in (service.lately, service)))
+                return _Fixture(*(partial(_description, backend, store) for backend in (service.lately, service)))
             case "memories":
                 return Memories(service, store)
             case "search":
@@ -100,11 +116,13 @@ class Add(Sink):
             part = "\n".join([*{turn.role for turn in turns}, *(turn.content for turn in turns)])
         self._service.check(self._store, part, size, count, user=self._user, agent=self._agent)
 
-    def write(self, text: str, *, append: bool = False) -> None:
+    def write(self, text: str, *, append: bool = False) -> str | None:
         if len(turns := turns_in(text)) > 1:  # all of them or none
             self.check(text)
-        if text.strip():
-            self._service.add(self._store, turns, user=self._user, agent=self._agent)
+        return self._service.add(self._store, turns, user=self._user, agent=self._agent) if text.strip() else None
+
+    def remove(self) -> None:
+        """As for a fixture."""
 
 
 class Memories(_InStore):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import posixpath
-from collections import deque
 from collections.abc import Callable
 from typing import Self
 
 from keepfs.errors import InvalidInputError
-from keepfs.gate.secrets import redacted
 from keepfs.memory.facade import Memory
 from keepfs.model.times import Clock, system_clock
 from keepfs.recall.quoting import printable
 from keepfs.tree import manual, signals, views
 from keepfs.tree.backend import Backend
 from keepfs.tree.context import Context
+from keepfs.tree.error_log import ERRORS, ErrorLog
 from keepfs.tree.local import LocalStores
 from keepfs.tree.nodes import HELP, File, Folder, Generated, Listing, Node
 from keepfs.tree.notes import Namespaces
@@ -22,15 +21,12 @@ from keepfs.tree.remote import RemoteStores
 from keepfs.tree.service import Service
 from keepfs.tree.stores import Stores
 
-ERRORS = "_errors.txt"
-_KEPT_ERRORS = 50
-
 
 class Tree:
     def __init__(self, service: Service, context: Context | None) -> None:
         """Use `Tree.local` or `Tree.remote`."""
-        self._errors: deque[str] = deque(maxlen=_KEPT_ERRORS)
-        self._root = Root(service, context, lambda: "".join(self._errors) or "# No errors\n")
+        self.errors = ErrorLog()
+        self._root = Root(service, context, self.errors.text)
 
     @classmethod
     def local(cls, memory: Memory, *, read_only: bool = False, clock: Clock = system_clock) -> Self:
@@ -57,9 +53,7 @@ class Tree:
 
     def report(self, path: str, reason: object) -> None:
         """Leave a reason in `_errors.txt`, for a caller that gets only an errno."""
-        line = f"[{system_clock():%Y-%m-%d %H:%M:%S}] {printable(redacted(path))}: {printable(redacted(str(reason)))}\n"
-        if not self._errors or self._errors[-1] != line:
-            self._errors.append(line)
+        self.errors.add(path, reason)
 
 
 class Root(Folder):

@@ -1,0 +1,77 @@
+"""Where keepfs is mounted, from the mount table.
+
+No look at a project's code may enter a mount: two mounts that each looked into the other would wait for good.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+from collections.abc import Collection
+from functools import lru_cache
+
+SOURCE = "keepfs:"
+"""How a mount's source starts in the table. Its process id follows."""
+_MOST_LINKS = 40
+
+
+def keepfs_mounts() -> dict[str, str]:
+    """Each mount point, with the process id of its mount."""
+    return {place: source.removeprefix(SOURCE) for source, place in mount_table(SOURCE)}
+
+
+def mount_table(prefix: str = "") -> list[tuple[str, str]]:
+    """The source and place of each mount whose source starts with `prefix`, the topmost last."""
+    if sys.platform != "linux":
+        # Here the table takes a process to read, which a recall cannot afford each time.
+        rows = _listed_in(int(time.monotonic())) if prefix else _listed()
+        return [row for row in rows if row[0].startswith(prefix)]
+    try:
+        with open("/proc/self/mounts", "rb", buffering=0) as file:
+            table, start = file.readall(), prefix.encode()
+    except OSError:
+        return []
+    lines = (line.split(b" ") for line in table.split(b"\n") if line and line.startswith(start))
+    return [(_unescaped(fields[0]), _unescaped(fields[1])) for fields in lines]
+
+
+def leads_into(mounts: Collection[str], path: str) -> bool:
+    """Whether following a path, with its links, would reach one of these mount points. None is touched."""
+    if not mounts:
+        return False
+    try:
+        steps = (path if os.path.isabs(path) else f"{os.getcwd()}/{path}").split("/")[::-1]
+    except OSError:  # the current folder is gone
+        return True
+    here, links = "/", 0
+    while steps:
+        here = os.path.normpath(os.path.join(here, steps.pop()))
+        if here in mounts or links > _MOST_LINKS:
+            return True
+        try:
+            target = os.readlink(here)
+        except (OSError, ValueError):
+            continue
+        here, links = "/" if target.startswith("/") else os.path.dirname(here), links + 1
+        steps += target.split("/")[::-1]
+    return False
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), field) if b"\\" in field else field)
+
+
+@lru_cache(maxsize=1)
+def _listed_in(second: int) -> list[tuple[str, str]]:
+    return _listed()
+
+
+def _listed() -> list[tuple[str, str]]:
+    if not any(map(os.path.exists, ("/Library/Filesystems/macfuse.fs", "/dev/fuse"))):
+        return []
+    import subprocess
+
+    listed = subprocess.run(["/sbin/mount"], capture_output=True, text=True, errors="replace", check=False).stdout
+    return re.findall(r"(?m)^(\S+) on (.+) \(", listed)
