@@ -78,10 +78,12 @@ class FirstPass:
         self.scale = max(lexical) or 1.0
         closeness = meaning.scores(pool) if meaning else repeat(0.0)
         weights, scores, parts = self._weights, {}, {}
+        threaded = self._columns.threaded / self._columns.memories
+        worth = threaded * weights.meaning + (1 - threaded) * weights.meaning_alone
         for doc, total, close in zip(pool, lexical, closeness, strict=False):
             dated = weights.period_match if self._query.period and self._is_in_period(doc) else 0.0
-            parts[doc] = (total, weights.meaning * close, dated)
-            scores[doc] = (total / self.scale + weights.meaning * close + dated) * self._prior(doc)
+            parts[doc] = (total, worth * close, dated)
+            scores[doc] = (total / self.scale + worth * close + dated) * self._prior(doc)
         ranked = sorted((doc for doc in pool if scores[doc] > 0), key=scores.__getitem__, reverse=True)
         return [self._candidate(doc, *parts[doc]) for doc in islice(self._admit(ranked), size)]
 

@@ -39,6 +39,8 @@ class Weights(Value):
     correction: bool = True
     meaning: float = 1.0
     """The best embedding match beside the best lexical one."""
+    meaning_alone: float = 1.5
+    """The same in a store of stand-alone notes, where no neighbour supplies the words that a memory lacks."""
     meaning_neighbours: tuple[float, float, float, float] = (0.1, 0.4, 0.35, 0.1)
     meaning_floor: float = 0.12
     """The relevance below which closeness alone makes no hit."""
