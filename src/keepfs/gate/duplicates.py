@@ -42,7 +42,6 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
             and is_in_view(entry.status, "live")
             and record.ref in (None, entry.ref)
             and entry.note_name in (None, record.note_name)
-            and (record.valid_until or not entry.valid_until)
         ):
             return entry
     return None

@@ -13,7 +13,7 @@ from sys import intern
 from keepfs.errors import ConflictError, InvalidInputError
 from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screening import screen
-from keepfs.memory import changes, remembering
+from keepfs.memory import changes, storing
 from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
@@ -105,7 +105,7 @@ class Folders(Part):
         screen({"namespace": namespace}, "allow")
         runtime.access.check_write(namespace)
         with runtime.writing():
-            runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth="folders")
+            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth="folders")
             marker = f"{MEMORY}/{namespace}/{_MARKER}"
             if runtime.store.read(marker, 1024) is None:
                 runtime.store.replace(marker, b"", was=None, limit=1024)
@@ -176,10 +176,10 @@ def check_fit(
     """The limits, the gate, the policy and the quota, for `size` bytes of which `text` is all or a part."""
     if size > limits.TEXT_BYTES:
         raise InvalidInputError(f"The text is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
-    record = remembering.screened(runtime, {**fields, "text": text if text.strip() else "-"})
+    record = storing.screened(runtime, {**fields, "text": text if text.strip() else "-"})
 
     def judge_it(judge: Judge) -> None:
-        remembering.check_owner_spelling(judge, record.namespace, {})
+        storing.check_owner_spelling(judge, record.namespace, {})
         allowance = Allowance(runtime.access, judge)
         for number in range(count if size else 0):
             allowance.spend(record.replace(id=str(number), text="" if number else "-" * size, supersedes=supersedes))

@@ -12,7 +12,7 @@ from keepfs.gate import admission, duplicates, holding
 from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screening import screen
 from keepfs.index.loader import BATCH_BYTES
-from keepfs.memory import remembering
+from keepfs.memory import storing
 from keepfs.memory.jsonl import Line, read_lines
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
@@ -43,7 +43,7 @@ class _Item(Value):
 
 def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) -> ImportReport:
     sample = {"namespace": names.PRIVATE, **defaults, "text": "-"}  # a wrong default fails once, not on every line
-    remembering.admit(runtime, sample, {"id": "", "kind": EPISODE, "created": runtime.now()})
+    storing.admit(runtime, sample, {"id": "", "kind": EPISODE, "created": runtime.now()})
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
         with explained("read", path), open(path, "rb") as stream:
@@ -100,16 +100,16 @@ class _Importer:
         defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
         if not is_export:
             defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
-        record = remembering.admit(self._runtime, given | fields, defaults)
+        record = storing.admit(self._runtime, given | fields, defaults)
         record = self._signed(record)
         if not record.held and (held := holding.by_itself(record)):
             record = record.replace(held=held)
         if not is_export and not record.held and (reason := admission.transience(record)):
-            self._set_aside.append((record.namespace, remembering.transient_line(record, reason)))
+            self._set_aside.append((record.namespace, storing.transient_line(record, reason)))
             self._note(number, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
             return None
         if not is_export:
-            record = remembering.completed(self._runtime, self._anchored(record))
+            record = storing.completed(self._runtime, self._anchored(record))
         return _Item(
             line=number,
             record=record,
@@ -181,7 +181,7 @@ class _Importer:
                 try:
                     if isinstance(verdict, KeepfsError):
                         raise verdict
-                    new = None if verdict is not None else remembering.prepared(runtime, item.record)
+                    new = None if verdict is not None else storing.prepared(runtime, item.record)
                 except KeepfsError as error:
                     self._reject(item.line, error)
                     continue
@@ -196,7 +196,7 @@ class _Importer:
                     contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
                 if new:
                     contents[new[0]] = new[1:]
-                    trail.append((item.record.namespace, remembering.stored_line(item.record, new[1])))
+                    trail.append((item.record.namespace, storing.stored_line(item.record, new[1])))
                 self._counts["unchanged" if not new else "held" if is_waiting else "added"] += 1
             runtime.add(contents)
             for private in (False, True):
@@ -216,7 +216,7 @@ class _Importer:
             if not item.has_own_id:
                 key = (fingerprint(record.text), *duplicates.import_identity(record, dated=item.is_dated).values())
             try:
-                remembering.check_owner_spelling(judge, record.namespace, spellings)
+                storing.check_owner_spelling(judge, record.namespace, spellings)
                 earlier = seen.setdefault(key, item)
                 if earlier is item:
                     if (stored := self._stored_already(item, judge)) is None:

@@ -13,7 +13,7 @@ from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.gate import holding
 from keepfs.gate.quota import has_quota
 from keepfs.gate.screening import screen
-from keepfs.memory import changes, remembering
+from keepfs.memory import changes, storing
 from keepfs.memory.folders import check_fit
 from keepfs.memory.lookup import readable
 from keepfs.memory.parts import Part
@@ -140,19 +140,19 @@ class Notes(Part):
             if isinstance(given.get("extra") or {}, Mapping):
                 given["extra"] = _with_edges(given.get("extra"), text if as_file else None)
             fields = {"text": text, "namespace": namespace, "note_name": name}
-            record = remembering.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
+            record = storing.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
             if len(replaced) == 1 and all(
                 getattr(record, key) == getattr(replaced[0], key) for key in ("text", *_KEPT)
             ):
                 return Saved(outcome="duplicate", id=replaced[0].id, path=replaced[0].path)
-            runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth=None)
+            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth=None)
             # A file does not vanish for a date in its text.
-            record = remembering.completed(runtime, record).replace(
+            record = storing.completed(runtime, record).replace(
                 valid_until=record.valid_until,
                 supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
                 held=holding.by_itself(record) or holding.against(record, replaced, versions),
             )
-            return remembering.store(runtime, record, self._readers_at(namespace, name, versions))
+            return storing.store(runtime, record, self._readers_at(namespace, name, versions))
 
     def append(self, path: str, text: str, *, as_file: bool = False) -> Saved:
         """Add lines to this agent's version, or start one. With `as_file` no line feed is put between."""
@@ -187,7 +187,7 @@ class Notes(Part):
                 return there
             for folder in (versions[0].namespace, namespace):
                 runtime.access.check_write(folder)
-            runtime.read(lambda judge: remembering.check_owner_spelling(judge, namespace, {}), depth=None)
+            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth=None)
             is_same_space = names.space_of(namespace) == names.space_of(versions[0].namespace)
             allowed = self._readers_at(namespace, name, there)
             if allowed and is_same_space:  # its past becomes that of the restricted note
@@ -200,7 +200,7 @@ class Notes(Part):
                     "id": names.new_id(), "created": runtime.now(), "namespace": namespace, "note_name": name,
                     "supersedes": tuple(entry.id for entry in old), "held": None, "session": None,
                 }  # fmt: skip
-                remembering.store(runtime, Record(**moved), self._within(version, allowed))
+                storing.store(runtime, Record(**moved), self._within(version, allowed))
             if not is_same_space:  # a correction cannot reach across spaces
                 changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
             return self.read(to)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError, StorageError
 from keepfs.gate import duplicates, extraction
 from keepfs.gate.screening import harmless
-from keepfs.memory import remembering
+from keepfs.memory import remembering, storing
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits
 from keepfs.model.record import Record
@@ -43,7 +43,7 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
     fields: dict[str, object] = {"text": candidate.text, "channel": session.channel, "session": session.id}
     fields |= {name: value for name, value in stated.items() if value}
     try:
-        record = remembering.screened(runtime, fields)
+        record = storing.screened(runtime, fields)
         candidate = candidate.replace(text=record.text)
         if normalised(record.text) in core:
             return candidate.replace(outcome="duplicate", reason="the core says it")

@@ -8,7 +8,7 @@ from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
 from keepfs.gate.screening import screen
-from keepfs.memory import changes, remembering
+from keepfs.memory import changes, storing
 from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
@@ -74,7 +74,7 @@ class Review(Part):
             if winner.channel in OUTSIDE:  # from now on it stands on the word of whoever chose it
                 own["channel"] = runtime.channel
             own["entities"] = winner.entities[: limits.LIST_ITEMS]
-            saved = remembering.store(runtime, Record(**own))
+            saved = storing.store(runtime, Record(**own))
             return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
 
     def keep_both(self, id: str) -> builtins.list[Entry]:

@@ -8,7 +8,7 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
 from keepfs.gate.screening import screen
 from keepfs.gate.secrets import redacted
-from keepfs.memory import changes, promoting, remembering
+from keepfs.memory import changes, promoting, storing
 from keepfs.memory.parts import Part
 from keepfs.memory.promoting import DURABLE, FOLLOW_UPS, SUMMARY
 from keepfs.model import limits, names
@@ -44,7 +44,7 @@ class Sessions(Part):
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
         task = " ".join(str(task).split())
         fields = {"text": line("task", task or "-"), "session": name, "namespace": names.PRIVATE, **given}
-        sample = remembering.screened(runtime, fields)
+        sample = storing.screened(runtime, fields)
         workspace = Workspace(runtime.store, name)
         with runtime.writing():
             if earlier := workspace.load():
