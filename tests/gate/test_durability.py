@@ -140,6 +140,10 @@ DURABLE = [
     "Let me know before you deploy",
     "Let me review every migration",
     "Let me approve releases",
+    "Let me review releases",
+    "Let me see the plan before you act",
+    "Let me check the invoice because Acme pays late",
+    "I need to check the logs weekly",
     "Let's run the tests before each commit",
     "Run the tests first",
     "Check the logs",
@@ -254,9 +258,12 @@ DURABLE += [
     "I'm running the support team now",
     "Debugging the parser needs RUST_LOG=trace",
     "Wait for CI",
+    "Now running Ubuntu",
+    "Currently working on a novel",
+    "The server is running now",
     "I'm thinking about adopting a dog",
 ]
-MISSED_CHATTER = [
+LOOSER_CHATTER = [
     "Let me pull up the error log",
     "I'm rebuilding the image now",
     "Thanks, that helps!",
@@ -266,15 +273,19 @@ MISSED_CHATTER = [
     "Let me try a different approach",
     "Let me grep for that function",
     "Back in five",
+    "Looking into it",
+    "Now running npm install",
+    "I am currently editing the file",
+    "Working on the failing test right now",
+    "The tests are running now",
     "Just a moment while I check",
     "I'll start by reading the README",
     "Now I need to check the imports",
 ]
 
 
-@pytest.mark.xfail(strict=True, reason="outside the known forms, so kept")
-@pytest.mark.parametrize("text", MISSED_CHATTER)
-def test_unfamiliar_chatter_is_transient(text):
+@pytest.mark.parametrize("text", LOOSER_CHATTER)
+def test_chatter_about_any_subject_is_transient(text):
     assert why_transient(text)
 
 

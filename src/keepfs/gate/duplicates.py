@@ -29,7 +29,7 @@ _LONGEST_FRAME = 60
 def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """The live statement that says just this, where the writer would look for it.
 
-    A named note is none, as its next save would take the repeat with it. Nor is one that ends, if this one does not.
+    A named note is none, as its next save would take the repeat with it.
     """
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
@@ -109,12 +109,18 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 3 * _COMPARED]
-    rows = catalog.in_scope(scope.replace(kinds=_STATEMENTS, namespaces=(space,)), likely)
-    live = list(judge.admitted(((doc, rows[doc]) for doc in likely if doc in rows), view))[:_COMPARED]
+    scope, live = scope.replace(kinds=_STATEMENTS, namespaces=(space,)), list[int]()
+    while likely and len(live) < most + 1:
+        batch, likely = likely[:_COMPARED], likely[_COMPARED:]
+        live += judge.admitted(catalog.in_scope(scope, batch).items(), view)
     alike = {
         doc: max(likeness(own, outline(terms)), ALIKE * opens_alike(own_terms, terms))
         for doc, terms in catalog.terms(live).items()
     }
     best = sorted((doc for doc in live if alike[doc] >= least), key=lambda doc: (alike[doc], doc), reverse=True)
-    entries = (e for e in judge.entries(best[: most + 1]).values() if names.space_of(e.namespace) == space)
-    return [e for e in entries if e.id not in record.supersedes and e.text != record.text][:most]
+    found: list[Entry] = []
+    while best and len(found) < most:
+        batch, best = best[: most - len(found)], best[most - len(found) :]
+        entries = (e for e in judge.entries(batch).values() if names.space_of(e.namespace) == space)
+        found += [e for e in entries if e.id not in record.supersedes and e.text != record.text]
+    return found

@@ -32,14 +32,16 @@ _PLEASANTRIES = _phrases(
     great question, good job, nice work, well done, sorry, sorry about that, my bad, oops, hmm, hm, oh, ah,
     lol, haha, hi, hello, hey, hi there, hello there, hey there, good morning, good afternoon, good evening,
     good night, bye, goodbye, see you, see you later, talk soon, how are you, how can i help, never mind,
-    how can i help you today, go ahead, please continue, let me know if you need anything else, 👍, 🙏, ✅"""
+    how can i help you today, go ahead, please continue, let me know if you need anything else, 👍, 🙏, ✅,
+    that helps, that helped, that worked, that works, it works, that did it, interesting, looking, checking"""
 )
 _STATUSES = _phrases(
     """brb, afk, be right back, i'll be right back, back soon, back in a minute, back in a bit, one moment,
     one sec, one second please, just a moment, just a sec, just a second, just a minute, give me a moment,
     give me a sec, give me a second, give me a minute, hold on, hang on, stand by, please wait, bear with me,
     almost done, almost there, nearly done, nearly there, on it, i'm on it, in progress, work in progress,
-    working on it, i'm working on it, still working, still working on it, still going"""
+    working on it, i'm working on it, still working, still working on it, still going,
+    back in five, back in a sec, just a moment while i check, one moment while i check, one minute, one second"""
 )
 
 # Verbs that as often describe a job or a habit (use, build, write, work, move) are left out on purpose.
@@ -48,7 +50,8 @@ _ACTIONS = _phrases(
     take a look at, have a look, have a look at, take a closer look, run, rerun, re-run, try, retry, read,
     reread, open, search, search for, grep, scan, inspect, examine, investigate, dig into, verify, test, fix,
     debug, review, think, think about, install, reinstall, restart, rebuild, compile, fetch, pull, push,
-    commit, update, wait, wait for, start, continue"""
+    commit, update, wait, wait for, start, continue, re-read, pull up, find, figure out, confirm, explore, trace,
+    reproduce, make sure, go through, dig, peek at, list, print, compare, understand"""
 )
 _ACTIVITIES = _phrases(
     """checking, double-checking, rechecking, looking, looking at, looking into, looking through, running,
@@ -56,7 +59,7 @@ _ACTIVITIES = _phrases(
     searching, grepping, scanning, inspecting, examining, investigating, digging into, verifying, testing,
     fixing, debugging, reviewing, thinking, installing, reinstalling, restarting, rebuilding, compiling,
     fetching, pulling, pushing, committing, updating, loading, downloading, uploading, deploying, analyzing,
-    analysing, processing, waiting, waiting for, waiting on, starting, kicking off"""
+    analysing, processing, waiting, waiting for, waiting on, starting, kicking off, editing, working on"""
 )
 _PASTIMES = _phrases("running, reading, trying, looking")
 _WORK_THINGS = _phrases(
@@ -65,25 +68,37 @@ _WORK_THINGS = _phrases(
     configuration, docs, documentation, readme, script, command, linter, lint, formatter, checks, benchmark,
     benchmarks, migration, migrations, dependencies, packages, server, container, deploy, deployment, module,
     function, implementation, bug, issue, failure, failures, fix, results, install, download, import,
-    imports, schema, query"""
+    imports, schema, query, image, lockfile, endpoint, handler, class, method, types, warnings, cache, source"""
 )
 _COMMANDS = _phrases(
     """npm install, npm ci, npm test, npm run build, pnpm install, yarn install, pip install, pytest, mypy,
     ruff, eslint, tsc, make, cargo build, cargo test, go test, git status, git diff, docker build"""
 )
 _SOURCE_SUFFIXES = (".py", ".js", ".ts", ".tsx", ".go", ".rs", ".md", ".json", ".toml", ".yaml", ".yml")
-_PRONOUNS = _phrases("it, this, that, them, these, those")
+_PRONOUNS = _phrases("it, this, that, them, these, those, one thing, something")
 _DETERMINERS = _phrases("the, this, that, these, those, your, all the")
+
+_PARTICULARS = _DETERMINERS | _phrases("a, an, another, what, what's, if, whether, why, how, where, for")
 
 _LEAD_INS = _phrases("ok, okay, alright, so, and, now, next, first, then, just, still, currently")
 _INTENTIONS = _phrases(
-    "let me, lemme, i'll, i will, i'm going to, i am going to, i'm about to, i am about to, about to"
+    """let me, lemme, i'll, i will, i'm going to, i am going to, i'm about to, i am about to, about to,
+    i'll start by, let me start by, i'll begin by"""
 )
+_OFFERS = _phrases("let me, lemme")
+_NEEDS = _phrases("now i need to, next i need to, first i need to")
+# With one of these, "let me review ..." asks for something lasting, or gives a reason that may be a fact.
+_LASTING = _phrases(
+    """every, each, any, all, always, never, whenever, before, myself, future, because, since, which, as, so, until,
+    on, by, tomorrow, and, but"""
+)
+_MOST_OFFERED_WORDS = 7
 _SPEAKERS = _phrases("i'm, i am, im")
 _ADVERBS = _phrases("now, just, still, currently, quickly, first, also, go ahead and")
 _RIGHT_NOW = _phrases("now, right now, at the moment, as we speak, again, once more, one more time")
 _AT_THIS_MOMENT = _RIGHT_NOW - {"now", "again"}
 _TRAILERS = _RIGHT_NOW | _phrases("first, next, quickly, real quick, for you, to finish, to complete")
+_JOBS = _phrases("tests, suite, build, migration, benchmark, benchmarks")
 _UNDER_WAY = _phrases("running, building, compiling, loading, installing, deploying, restarting, in progress")
 
 _ELLIPSIS = "…"
@@ -125,9 +140,9 @@ def _judge_clause(clause: str) -> str | None:
     core = _without_leading(_LEAD_INS, words)
     if _is_one_of(_STATUSES, words) or _is_one_of(_STATUSES, core) or _is_job_status(words):
         return _MOMENTARY
-    if _is_next_step(core):
+    if _is_next_step(core) or _is_next_step(words):
         return _NEXT_STEP
-    if _is_narration(core, is_live=clause.endswith(_ELLIPSIS) or words[0] == "still"):
+    if _is_narration(core, is_live=clause.endswith(_ELLIPSIS) or words[0] in ("still", "now", "currently")):
         return _IN_PROGRESS
     return None
 
@@ -138,7 +153,7 @@ def _is_pleasantry(words: _Words) -> bool:
 
 def _is_job_status(words: _Words) -> bool:
     """Match "the build is still running", but not "the server is running", which may be how things stand."""
-    core = _without_trailing(_AT_THIS_MOMENT, words)
+    core = _without_trailing(_AT_THIS_MOMENT if _JOBS.isdisjoint(words) else _RIGHT_NOW, words)
     for position, word in enumerate(core):
         if word in ("is", "are"):
             state = _without_leading(_ADVERBS, core[position + 1 :])
@@ -149,14 +164,19 @@ def _is_job_status(words: _Words) -> bool:
 
 def _is_next_step(words: _Words) -> bool:
     """Match "let me check the logs"."""
-    step = _after(_INTENTIONS, words)
+    step = _after(_INTENTIONS, words) or _after(_NEEDS, words)
     if step is None:
         return False
-    target = _after(_ACTIONS, _without_leading(_ADVERBS, step))
+    target = _after(_ACTIVITIES if "by" in words[:4] else _ACTIONS, _without_leading(_ADVERBS, step))
     if target is None:
         return False
     target = _without_trailing(_TRAILERS, target)
-    return not target or _is_work_thing(target)
+    if not target or _is_work_thing(target):
+        return True
+    # "Let me" speaks of this moment whatever follows, but a bare noun may make it a request: "let me review releases".
+    is_particular = target[0] in _PARTICULARS
+    is_offer = _after(_OFFERS, words) is not None and len(target) <= _MOST_OFFERED_WORDS
+    return is_offer and is_particular and _LASTING.isdisjoint(target)
 
 
 def _is_narration(words: _Words, *, is_live: bool) -> bool:
@@ -170,7 +190,7 @@ def _is_narration(words: _Words, *, is_live: bool) -> bool:
         # "I'm running again" and "Reading" may be about a hobby.
         has_cue = target != rest or after_speaker is not None
         return is_live or (has_cue and _PASTIMES.isdisjoint(words))
-    if after_speaker is None and not is_live and target == rest:
+    if after_speaker is None and not is_live and target == rest and not _is_one_of(_PRONOUNS, target):
         # With no cue the activity may be a subject, as in "running the formatter changes files".
         return len(target) <= 2 and target[0] in _DETERMINERS and _is_work_thing(target)
     return _is_work_thing(target)

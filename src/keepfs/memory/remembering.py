@@ -49,7 +49,7 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_
         found = runtime.read(
             lambda judge: compare(runtime, record, fields, judge),
             depth="folders",
-            used=lambda found: [entry.path for entry in (found.repeat, *found.similar) if entry],
+            used=lambda found: [found.repeat.path] if found.repeat else [],
         )
         if found.repeat:
             return _repeated(runtime, found, found.repeat, fields, may_affirm=may_affirm)

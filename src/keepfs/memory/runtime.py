@@ -143,7 +143,8 @@ class Runtime:
             result = lane.index.read(judged, depth)
             # A large store is checked by slices, but never answers from a file that has since changed.
             for _ in range(10):
-                if not used or not lane.index.changed(path.partition("/")[2] for path in used(result)):
+                paths = used(result) if used else ()
+                if not paths or not lane.index.changed(path.partition("/")[2] for path in paths):
                     break
                 result = lane.index.read(judged, None)
             return result
