@@ -21,6 +21,7 @@ _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 # Bounds that keep a write as fast in a large store as in a small one.
 _RAREST_TERMS = 4
 _LATEST_PER_TERM = 40
+_COMMON = 200
 _COMPARED = 8
 _MOST_SHOWN = 3
 _LONGEST_FRAME = 60
@@ -105,7 +106,9 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
     own = outline(own_terms := catalog.analyzer.terms(record.text))
     frequencies = catalog.frequencies(own[0])
     shared: Counter[int] = Counter()
-    for term in sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]:
+    for rank, term in enumerate(sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]):
+        if rank >= _RAREST_TERMS // 2 and frequencies[term] > _COMMON:
+            break
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 3 * _COMPARED]
