@@ -1,9 +1,11 @@
+import re
 import subprocess
 import sys
 
 from support import PROJECT
 
 import keepfs
+from keepfs.cli.app import COMMANDS
 
 
 def test_the_demo_runs_the_real_product():
@@ -21,3 +23,16 @@ def test_keepfs_beats_plain_fts5_on_project_notes():
 
 def test_every_exported_name_exists():
     assert [getattr(keepfs, name).__name__ for name in keepfs.__all__] == keepfs.__all__
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            text = (page.parent / target if target else page).read_text(encoding="utf-8")
+            headings = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)}
+            assert heading in {"", *headings}, (page.name, target, heading)
+
+
+def test_the_reference_names_every_command():
+    reference = (PROJECT / "docs/reference.md").read_text(encoding="utf-8")
+    assert [name for name in COMMANDS if f"`{name}`" not in reference] == []
