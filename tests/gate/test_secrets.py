@@ -291,3 +291,17 @@ def test_findings_are_ordered_and_apart(text):
 @given(st.uuids(), st.binary(min_size=32, max_size=32), st.integers(10**12, 2 * 10**12))
 def test_ids_digests_and_timestamps_pass(uuid, digest, milliseconds):
     assert found(f"{uuid} {str(uuid).upper()} {digest.hex()} at {milliseconds}, {milliseconds}123456") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ("Connect with password=swordfish to the replica.", True),
+        ("password=swordfish", True),
+        ("Call connect(host, password=supplied) once.", False),
+        ("    password=supplied,", False),
+        ("Pass password=required to the form.", False),
+    ],
+)
+def test_a_plain_word_after_an_equals_sign_is_a_password_outside_code(text, is_secret):
+    assert bool(find_secrets(text)) == is_secret

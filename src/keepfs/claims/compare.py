@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import chain, combinations
 
@@ -16,7 +16,9 @@ LONGEST_TEXT = 600
 _NEIGHBOURS = 16
 
 
-def find_pairs(texts: Sequence[str]) -> list[tuple[int, int, Verdict]]:
+def find_pairs(
+    texts: Sequence[str], on_progress: Callable[[int], None] = lambda _: None
+) -> list[tuple[int, int, Verdict]]:
     """Sorted `(i, j, verdict)` with `i < j`. A verdict depends on its two texts alone.
 
     Each text is judged against the 16 earlier ones that share most with it, which keeps the work and the
@@ -35,6 +37,7 @@ def find_pairs(texts: Sequence[str]) -> list[tuple[int, int, Verdict]]:
         ranked = sorted((_likeness(topics[i], topics[j]), i) for i, _ in votes.most_common(2 * _NEIGHBOURS))
         candidates = [i for likeness, i in ranked[-_NEIGHBOURS:] if likeness >= 0]
         pairs += [(i, j, verdict) for i in candidates if (verdict := judge(claims[i], claim))]
+        on_progress(j + 1)
     return sorted(pairs)
 
 

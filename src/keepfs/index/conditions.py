@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from keepfs.model import names
@@ -44,6 +45,7 @@ def where(scope: Scope, hidden: list[str]) -> Condition:
     return _joined("AND", clauses)
 
 
+@lru_cache(16)
 def _readable(access: Access) -> Condition:
     """The same answer as `Access.may_read`."""
     ruled: list[Condition] = [(f"namespace NOT GLOB '{top}*'", []) for top in (names.PRIVATE, names.MESSAGES)]

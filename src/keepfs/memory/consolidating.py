@@ -28,7 +28,7 @@ def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
     for entry in live:
         spaces[names.space_of(entry.namespace)].append(entry)
     named = list(_extracted(runtime, live))
-    pairs = [pair for entries in spaces.values() for pair in _pairs(entries)]
+    pairs = [pair for entries in spaces.values() for pair in _pairs(runtime, entries)]
     found = Consolidation(
         applied=not dry_run,
         aliases=tuple(alias for entries in spaces.values() for alias in new_aliases(entries)),
@@ -54,12 +54,13 @@ def _is_ours(runtime: Runtime, entry: Entry) -> bool:
     return runtime.access.may_write(entry.namespace) and not names.is_within(entry.namespace, names.MESSAGES)
 
 
-def _pairs(entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
+def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
     statements = [entry for entry in entries if entry.kind != EPISODE]
+    texts = [entry.text for entry in statements]
     # Each is set against its latest rival only, or a series of n values would give n squared pairs.
     latest = {
         (i, verdict): j
-        for i, j, verdict in find_pairs([entry.text for entry in statements])
+        for i, j, verdict in find_pairs(texts, lambda done: runtime.progress("Comparing", done, len(texts)))
         if _are_of_one_subject(statements[i], statements[j])
     }
     for (i, verdict), j in latest.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
+from functools import lru_cache
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
@@ -38,6 +39,7 @@ def _spell(data: bytes) -> str:
     return "".join([_ID_ALPHABET[byte & 31] for byte in data])
 
 
+@lru_cache(256)
 def folder_name(name: str) -> str:
     """Any user's or agent's name as one path segment. Different names never share one."""
     escaped = "".join(c if _is_safe(c) and c != "%" else _escape(c) for c in unicodedata.normalize("NFC", name))

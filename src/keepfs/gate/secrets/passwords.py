@@ -137,7 +137,12 @@ def _is_setting(candidate: str, position: int, link: re.Match[str], value: re.Ma
     text = value.string
     if link[0] == "=":
         before = preceding(text, position, 1)
-        return text[position : link.start()].isupper() or before == ";" or _is_option(position, link)
+        # In a call, `password=given` passes a variable.
+        is_in_prose = len(candidate) >= 8 and before in ("", " ", "\n") and not value["bare"].endswith((",", ")"))
+        is_in_prose = (
+            is_in_prose and "(" not in preceding(text, position, 80) and candidate.islower() and candidate.isalpha()
+        )
+        return text[position : link.start()].isupper() or before == ";" or is_in_prose or _is_option(position, link)
     ends_line = text[value.end() : value.end() + 1] in ("", "\n", "\r") and value["bare"] == candidate
     if not candidate.islower() or candidate.endswith(("ed", "ing", "ly", "ble", "tion")):
         return False
