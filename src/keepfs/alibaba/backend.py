@@ -11,7 +11,8 @@ from keepfs.alibaba.failures import malformed, quote
 from keepfs.alibaba.outgoing import check_name, check_segment, screen_request
 from keepfs.alibaba.service import Service
 from keepfs.errors import InvalidInputError, ProviderError, RefusedError
-from keepfs.tree.backend import DEFAULT_USER, Item, Turn
+from keepfs.model.names import DEFAULT_USER
+from keepfs.tree.backend import Item, Turn
 
 # What agentloop-memory-fs writes under, so that a store filled by both stays one.
 _DEFAULT_AGENT = "fs_agent"

@@ -11,9 +11,9 @@ from keepfs.index.catalog import Catalog
 from keepfs.model import names
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS, Record
-from keepfs.model.results import Entry
+from keepfs.model.results import Entry, View, is_in_view
 from keepfs.model.times import to_micros
-from keepfs.status.judge import Judge, View, is_in_view
+from keepfs.status.judge import Judge
 from keepfs.text.likeness import ALIKE, likeness, opens_alike, outline
 from keepfs.text.traits import normalised
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from keepfs.errors import RefusedError
 from keepfs.model.access import POLICY, Access
 from keepfs.model.record import Record
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.model.results import is_in_view
+from keepfs.status.judge import Judge
 
 
 class Allowance:

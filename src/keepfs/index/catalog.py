@@ -130,6 +130,12 @@ class Catalog:
     def with_id(self, memory_id: str) -> list[int]:
         return self._docs("SELECT doc FROM memories WHERE id = ?", memory_id)
 
+    def with_ids(self, ids: Iterable[str]) -> list[int]:
+        return [doc for memory_id in ids for doc in self.with_id(memory_id)]
+
+    def of_records(self, records: Iterable[Record]) -> list[int]:
+        return [doc for record in records for doc in self.with_file(record.path.partition("/")[2])]
+
     def with_id_starting(self, start: str) -> list[int]:
         return self._docs("SELECT doc FROM memories WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 200", start)
 

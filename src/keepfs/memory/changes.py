@@ -53,11 +53,7 @@ def change(
 
 
 def afresh(runtime: Runtime, entries: Sequence[Entry]) -> list[Entry]:
-    def again(judge: Judge) -> list[Entry]:
-        docs = [doc for entry in entries for doc in judge.catalog.with_file(entry.path.partition("/")[2])]
-        return list(judge.entries(docs).values())
-
-    return runtime.read(again, depth=None)
+    return runtime.read(lambda judge: list(judge.entries(judge.catalog.of_records(entries)).values()), depth=None)
 
 
 def by_ids(runtime: Runtime, ids: Sequence[str]) -> Callable[[Judge], list[Entry]]:

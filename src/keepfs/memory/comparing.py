@@ -90,6 +90,6 @@ def _check_target(record: Record, target: Entry, judge: Judge) -> None:
     if (space := names.space_of(target.namespace)) != names.space_of(record.namespace):
         raise InvalidInputError(f"{target.id} is in {space}, and a correction must be too. Give the namespace {space}.")
     # A correction that was forgotten or purged cannot be superseded in its place.
-    successors = judge.entries(doc for each in target.superseded_by for doc in judge.catalog.with_id(each)).values()
+    successors = judge.entries(judge.catalog.with_ids(target.superseded_by)).values()
     if later := ", ".join(entry.id for entry in successors if entry.superseded_by or not changes.is_archived(entry)):
         raise ConflictError(f"{target.id} is already superseded by {later}. Read that, and supersede it instead.")

@@ -9,7 +9,8 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model.fields import VERSION_KEY, event_fields, to_fields
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORMAT
-from keepfs.status.judge import Judge, View
+from keepfs.model.results import View
+from keepfs.status.judge import Judge
 
 _PAGE = 500
 
@@ -21,7 +22,7 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
         return judge.catalog.ids(judge.admitted(judge.catalog.select(scope, "oldest"), view))
 
     def page(judge: Judge, ids: list[str]) -> list[dict[str, Any]]:
-        docs = [doc for memory_id in ids for doc in judge.catalog.with_id(memory_id)]
+        docs = judge.catalog.with_ids(ids)
         readable = judge.catalog.in_scope(scope, docs)
         records, plain = judge.catalog.records(readable), {doc for doc, history in readable.items() if not history}
         lines = []

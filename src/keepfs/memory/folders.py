@@ -18,10 +18,10 @@ from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.access import Access
-from keepfs.model.results import Entry
+from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import from_micros
 from keepfs.model.value import Value
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.status.judge import Judge
 from keepfs.store.store import MEMORY
 
 _MARKER = ".keep"  # git keeps no empty folder

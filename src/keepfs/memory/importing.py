@@ -224,7 +224,8 @@ class _Importer:
                         allowance.spend(record)
                     verdicts.append(stored)
                 else:
-                    _check_same(record, [earlier.record] if item.has_own_id else [record])
+                    if item.has_own_id:
+                        _check_same(record, [earlier.record])
                     verdicts.append(earlier.events)
             except (InvalidInputError, RefusedError) as error:
                 if seen.get(key) is item:

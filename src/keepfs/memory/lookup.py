@@ -10,8 +10,8 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model.fields import line
 from keepfs.model.filters import Scope
 from keepfs.model.record import Record
-from keepfs.model.results import Entry
-from keepfs.status.judge import Judge, View
+from keepfs.model.results import Entry, View
+from keepfs.status.judge import Judge
 from keepfs.store.store import FOLDER
 
 _SHORTEST_PREFIX = 4
@@ -47,7 +47,7 @@ def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
 
 
 def readable(judge: Judge, scope: Scope, records: Iterable[Record]) -> list[Entry]:
-    docs = [doc for record in records for doc in judge.catalog.with_file(record.path.partition("/")[2])]
+    docs = judge.catalog.of_records(records)
     return list(judge.entries(filter(judge.catalog.in_scope(scope, docs).__contains__, docs)).values())
 
 

@@ -20,9 +20,9 @@ from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import clean_text, labels, note_name
 from keepfs.model.record import FORGOTTEN, RESTRICTED, Record
-from keepfs.model.results import Entry, Saved
+from keepfs.model.results import Entry, Saved, View, is_in_view
 from keepfs.model.times import When
-from keepfs.status.judge import Judge, View
+from keepfs.status.judge import Judge
 from keepfs.store.marks import Mark
 
 _KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
@@ -92,7 +92,7 @@ class Notes(Part):
                     family |= {record.path: record for record in judge.lineage.chain(version)}
             return readable(judge, runtime.scope, sorted(family.values(), key=lambda record: record.created))
 
-        return [e for e in runtime.read(families, depth=None) if e.status.lifecycle in ("active", "unverified")]
+        return [e for e in runtime.read(families, depth=None) if is_in_view(e.status, "history")]
 
     def list(self, folder: str) -> builtins.list[Entry]:
         """The live versions directly in a folder, oldest first. `note_path` tells the notes apart."""
@@ -196,11 +196,10 @@ class Notes(Part):
                 replaced = [other for other in there if other.author in (None, version.author)]
                 old = [version] * is_same_space + replaced
                 details = _moved_details(version, replaced[-1] if replaced else None, namespace)
-                moved: dict[str, Any] = {key: getattr(version, key) for key in Record._fields} | details | {
-                    "id": names.new_id(), "created": runtime.now(), "namespace": namespace, "note_name": name,
-                    "supersedes": tuple(entry.id for entry in old), "held": None, "session": None,
-                }  # fmt: skip
-                storing.store(runtime, Record(**moved), self._within(version, allowed))
+                place = {"namespace": namespace, "note_name": name, "supersedes": tuple(entry.id for entry in old)}
+                storing.store(
+                    runtime, storing.copy_of(runtime, version, **details | place), self._within(version, allowed)
+                )
             if not is_same_space:  # a correction cannot reach across spaces
                 changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
             return self.read(to)

@@ -10,8 +10,8 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits
 from keepfs.model.record import Record
 from keepfs.model.reports import Candidate, Extraction, Session
-from keepfs.model.results import Entry
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.model.results import Entry, is_in_view
+from keepfs.status.judge import Judge
 from keepfs.store.core import briefing_text
 from keepfs.store.workspaces import Workspace
 from keepfs.text.traits import normalised

@@ -23,6 +23,7 @@ from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import erasing, git
 from keepfs.store.archives import Member
+from keepfs.store.settings import PROVIDER_TABLES
 from keepfs.store.store import MEMORY, shown
 from keepfs.text.needles import Needles
 
@@ -53,9 +54,8 @@ def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bo
     with runtime.slow.lock, runtime.writing():
         targets = _chosen(runtime, ids)
         gone = {entry.id for entry in targets}
-        texts += [
-            record.text for record in (*targets, *erasing.in_snapshots(store, runtime.agent)) if record.id in gone
-        ]
+        earlier_versions = erasing.in_snapshots(store, runtime.agent) if gone else ()
+        texts += [record.text for record in (*targets, *earlier_versions) if record.id in gone]
         needles = Needles(texts)
         old_events, tombstones = _bury(runtime, targets)
         own_files = [*(entry.path.partition("/")[2] for entry in targets), *old_events]
@@ -187,6 +187,6 @@ def _out_of_reach(runtime: Runtime) -> Iterator[str]:
     yield "other machines, clones and worktrees: run the purge there too"
     yield "other memories with the same words that this agent may not read"
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
-    for role in ("embedder", "reranker", "extractor", "verifier"):
+    for role in PROVIDER_TABLES:
         if (provider := runtime.config.provider(role)[0]) not in (None, "local"):
             yield f"what was sent to the {role} `{provider}`"

@@ -7,7 +7,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import one_of
 from keepfs.model.filters import Filters, Scope
-from keepfs.model.results import Briefing, Hit
+from keepfs.model.results import Briefing, Entry, Hit
 from keepfs.recall.search import Request, Search
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
@@ -73,11 +73,7 @@ def context(
     )
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
-        urgent = []
-        if not section and judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
-            from keepfs.memory import messages
-
-            urgent = messages.urgent(runtime, judge)
+        urgent = [] if section else urgent_messages(runtime, judge)
         briefer = Briefer(
             order, judge, urgent, lambda r: Search(r.replace(mode=mode), judge, weights, lambda: runtime.models)
         )
@@ -85,6 +81,15 @@ def context(
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main
     return runtime.read(brief, used=lambda result: result[1], lane=lane)[0]
+
+
+def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:
+    """Most stores have no messages, and so skip the import."""
+    if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
+        return []
+    from keepfs.memory.messages import urgent
+
+    return urgent(runtime, judge)
 
 
 def _flags(query: str, task_type: str, filters: Filters) -> str:

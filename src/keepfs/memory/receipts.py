@@ -13,6 +13,7 @@ from typing import Any
 
 from keepfs.errors import StorageError
 from keepfs.memory.parts import Part
+from keepfs.memory.reading import urgent_messages
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import identifier
@@ -27,7 +28,6 @@ __all__ = ["EDITED", "WAS_STALE", "Journal", "Receipt", "Receipts", "Told", "che
 
 WAS_STALE, EDITED = "was stale", "edited"
 """The events of receipts that name memories without telling anyone of them."""
-_DEFAULT_USER = "default_user"
 _CLOCK_TICK_SECONDS = 0.02
 
 
@@ -79,7 +79,7 @@ class Receipts(Part):
         runtime, wanted = self._runtime, set(ids)
 
         def find(judge: Judge) -> dict[str, Entry]:
-            docs = judge.catalog.in_scope(runtime.scope, [doc for id in wanted for doc in judge.catalog.with_id(id)])
+            docs = judge.catalog.in_scope(runtime.scope, judge.catalog.with_ids(wanted))
             return {entry.id: entry for entry in judge.entries(docs).values()}
 
         return runtime.read(find, depth="folders", used=lambda found: [entry.path for entry in found.values()])
@@ -121,7 +121,7 @@ class Journal:
             for top in os.listdir(path(MEMORY)):
                 if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
                     users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if name[0] != ".")
-        own = users and users & set(map(names.user_namespace, (_DEFAULT_USER, system.login_name())))
+        own = users and users & set(map(names.user_namespace, (names.DEFAULT_USER, system.login_name())))
         return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
 
     def store_size(self) -> int:
@@ -129,15 +129,7 @@ class Journal:
 
     def urgent_messages(self) -> list[Entry]:
         """Those that are unread, as of the last recall."""
-
-        def find(judge: Judge) -> list[Entry]:
-            if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
-                return []
-            from keepfs.memory.messages import urgent
-
-            return urgent(self._runtime, judge)
-
-        return self._runtime.read(find, depth=None)
+        return self._runtime.read(lambda judge: urgent_messages(self._runtime, judge), depth=None)
 
     def stale_since(self, moment: datetime) -> list[Entry]:
         """The stale memories whose drifted code was changed or removed after that moment."""

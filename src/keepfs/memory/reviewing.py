@@ -13,11 +13,11 @@ from keepfs.memory.lookup import resolve_one_file
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
-from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED, Record
+from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED
 from keepfs.model.reports import Queue
-from keepfs.model.results import Entry
+from keepfs.model.results import Entry, is_in_view
 from keepfs.status import history
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.status.judge import Judge
 
 
 class Review(Part):
@@ -68,13 +68,15 @@ class Review(Part):
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
             for loser in losers:
                 runtime.check_change(loser)
-            own = {name: getattr(winner, name) for name in Record._fields}
-            own |= {"id": names.new_id(), "created": runtime.now(), "held": None, "session": None}
-            own["supersedes"] = tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS]
-            if winner.channel in OUTSIDE:  # from now on it stands on the word of whoever chose it
-                own["channel"] = runtime.channel
-            own["entities"] = winner.entities[: limits.LIST_ITEMS]
-            saved = storing.store(runtime, Record(**own))
+            settled = storing.copy_of(
+                runtime,
+                winner,
+                supersedes=tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS],
+                # From now on, an outside memory has the word of whoever chose it.
+                channel=runtime.channel if winner.channel in OUTSIDE else winner.channel,
+                entities=winner.entities[: limits.LIST_ITEMS],
+            )
+            saved = storing.store(runtime, settled)
             return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
 
     def keep_both(self, id: str) -> builtins.list[Entry]:

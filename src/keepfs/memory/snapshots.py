@@ -13,12 +13,11 @@ from keepfs.gate.screening import screen
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
-from keepfs.model.record import PURGED
+from keepfs.model.record import PURGED, Event
 from keepfs.model.reports import Difference, Restoration, Snapshot
-from keepfs.model.times import EPOCH
-from keepfs.store import archives, formats
+from keepfs.store import archives
 from keepfs.store.archives import Member
-from keepfs.store.store import EVENTS, MEMORY, shown
+from keepfs.store.store import EVENTS, shown
 
 _SUMMARY_CHARS = 100
 _Files = dict[str, Member]
@@ -107,7 +106,7 @@ class Snapshots(Part):
         found = [{member.name: member for member in state if runtime.may_see(member.name)} for state in states]
         hidden = set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent)))
         hidden.update(*(archives.hidden_from(runtime.agent, state.values()) for state in found))
-        return [{name: m for name, m in state.items() if not hidden or _subject(m) not in hidden} for state in found]
+        return [{name: m for name, m in state.items() if not hidden or m.subject() not in hidden} for state in found]
 
     def _check_may_change_all(self) -> None:
         access = self._runtime.access
@@ -135,23 +134,12 @@ def _differences(before: _Files, after: _Files) -> Iterator[Difference]:
 
 
 def _summary(member: Member) -> str:
-    with suppress(KeepfsError):
-        if member.name.startswith(EVENTS):
-            event = formats.parse_event(member.data)
-            return f"{event.memory} {event.action}"
-        if member.name.startswith(MEMORY):
-            return " ".join(formats.parse_memory(member.name, member.data, EPOCH).text[:_SUMMARY_CHARS].split())
-    return ""
-
-
-def _subject(member: Member) -> str | None:
-    """The id of the memory that it is, or is about."""
-    with suppress(KeepfsError):
-        if member.name.startswith(EVENTS):
-            return formats.parse_event(member.data).memory
-        return formats.parse_memory(member.name, member.data, EPOCH).id
-    return None
+    content = member.content()
+    if isinstance(content, Event):
+        return f"{content.memory} {content.action}"
+    return " ".join(content.text[:_SUMMARY_CHARS].split()) if content else ""
 
 
 def _records_a_purge(member: Member) -> bool:
-    return member.name.startswith(EVENTS) and _summary(member).endswith(f" {PURGED}")
+    content = member.content() if member.name.startswith(EVENTS) else None
+    return isinstance(content, Event) and content.action == PURGED

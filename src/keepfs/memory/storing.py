@@ -13,7 +13,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.access import Access
 from keepfs.model.record import RESTRICTED, Event, Record
-from keepfs.model.results import Saved
+from keepfs.model.results import Entry, Saved
 from keepfs.status.judge import Judge
 from keepfs.store import files, formats
 from keepfs.store.store import MEMORY, shown
@@ -55,6 +55,12 @@ def store(runtime: Runtime, record: Record, readers: tuple[str, ...] = ()) -> Sa
     runtime.add({name: (data, record)})
     runtime.audit(record.namespace, [stored_line(record, data)])
     return saved_as("held" if record.held else "stored", record).replace(reason=record.held)
+
+
+def copy_of(runtime: Runtime, entry: Entry, **changes: Any) -> Record:
+    """A new memory that says what `entry` does. It is neither held nor part of that one's session."""
+    fresh: dict[str, Any] = {"id": names.new_id(), "created": runtime.now(), "held": None, "session": None}
+    return Record(**{name: getattr(entry, name) for name in Record._fields} | fresh | changes)
 
 
 def _admit_in_place(runtime: Runtime, record: Record, judge: Judge) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from keepfs.model import fields
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORMAT, VERIFIED, Anchor
 from keepfs.model.reports import Check, Proposal
-from keepfs.model.results import Entry
-from keepfs.status.judge import Judge, is_in_view
+from keepfs.model.results import Entry, is_in_view
+from keepfs.status.judge import Judge
 from keepfs.store import files
 from keepfs.store.store import LOCAL
 

@@ -10,7 +10,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 
 TOPS = SHARED, USERS, PRIVATE, STORES, MESSAGES = ("shared", "users", "private", "stores", "messages")
-DEFAULT_STORE = "default"
+DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
 

@@ -20,6 +20,16 @@ class Status(Value):
     lifecycle: Literal["active", "unverified", "pending_verification", "archived"] = "active"
 
 
+View = Literal["live", "history", "all"]
+"""`history` adds superseded and expired memories; `all` adds archived and held ones too."""
+
+
+def is_in_view(status: Status, view: View) -> bool:
+    if view != "all" and status.lifecycle in ("archived", "pending_verification"):
+        return False
+    return view != "live" or status.validity == "current"
+
+
 class Entry(Record):
     """A memory, and how it stands now. Its anchors are those last verified, in the files that hold them now."""
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE
-from keepfs.model.results import Entry, Hit
+from keepfs.model.results import Entry, Hit, View
 from keepfs.model.value import Value
 from keepfs.recall import refine
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
@@ -20,7 +20,7 @@ from keepfs.recall.query import parse_query
 from keepfs.recall.relevance import coverage
 from keepfs.recall.reranking import add_verdicts, in_context
 from keepfs.recall.weights import Weights
-from keepfs.status.judge import Judge, View
+from keepfs.status.judge import Judge
 from keepfs.text.words import chunks
 
 _SHORTLIST_MARGIN = 20
@@ -88,7 +88,7 @@ class Search:
         entries = self._judge.entries(candidate.doc for candidate in finalists)
         for candidate in (candidate for candidate in finalists if candidate.doc not in placed):
             placed[candidate.doc] = candidate
-            rivals = [doc for other in entries[candidate.doc].conflicts_with for doc in self._catalog.with_id(other)]
+            rivals = self._catalog.with_ids(entries[candidate.doc].conflicts_with)
             for doc in self._admit(rivals) if rivals else ():
                 placed.setdefault(doc, Candidate(doc, {"conflict": candidate.score}, {}))
         return list(placed.values())

@@ -9,7 +9,6 @@ from datetime import datetime
 from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.index.code_cache import CodeCache
 from keepfs.model.record import Anchor
-from keepfs.model.times import EPOCH
 from keepfs.store import files
 
 CHANGED, GONE = "changed", "is gone"
@@ -31,7 +30,7 @@ class Drift:
         self._stats: dict[str, os.stat_result | None] = {}
         self._mounts: dict[str, str] | None = None
 
-    def check(self, anchor: Anchor, pinned_at: datetime = EPOCH) -> tuple[Anchor, str | None]:
+    def check(self, anchor: Anchor, pinned_at: datetime) -> tuple[Anchor, str | None]:
         """The anchor in the file that holds it now, and how it has drifted. One with no hash can only be gone."""
         if not self._stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
             anchor = anchor.replace(file=moved)

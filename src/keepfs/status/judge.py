@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from keepfs.index.catalog import Catalog
 from keepfs.model.filters import Scope
@@ -25,16 +25,13 @@ from keepfs.model.record import (
     Event,
     Record,
 )
-from keepfs.model.results import Entry, Status
+from keepfs.model.results import Entry, Status, View, is_in_view
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
 from keepfs.text.traits import normalised
 
 if TYPE_CHECKING:
     from keepfs.status.drift import Drift
-
-View = Literal["live", "history", "all"]
-"""`history` adds superseded and expired memories; `all` adds archived and held ones too."""
 
 Finding = tuple[str, Any, str]
 """A dimension, its value, and the banner."""
@@ -225,9 +222,3 @@ def _shelf(record: Record, why: str) -> Finding:
         PURGED: f"Purged, but its file has come back: run `keepfs purge {record.id}` again.",
     }.get(why, f"{why.title()}: `keepfs restore {record.id}` brings it back.")
     return "lifecycle", "archived", banner
-
-
-def is_in_view(status: Status, view: View) -> bool:
-    if view != "all" and status.lifecycle in ("archived", "pending_verification"):
-        return False
-    return view != "live" or status.validity == "current"

@@ -37,7 +37,7 @@ class Lineage:
         return self.named(record, record.supersedes)
 
     def named(self, record: Record, ids: Iterable[str]) -> list[Record]:
-        return self._kin(record, [doc for other in ids for doc in self._catalog.with_id(other)])
+        return self._kin(record, self._catalog.with_ids(ids))
 
     def is_superseded(self, record: Record) -> bool:
         """In a cycle that nothing else supersedes, the newest member stays current."""

@@ -13,9 +13,9 @@ from typing import Any
 from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
-from keepfs.model.record import FORMAT, RESTRICTED
+from keepfs.model.record import FORMAT, RESTRICTED, Event, Record
 from keepfs.model.reports import Snapshot
-from keepfs.model.times import parse_time
+from keepfs.model.times import EPOCH, parse_time
 from keepfs.model.value import Value
 from keepfs.store import files, formats, system
 from keepfs.store.core import CORE
@@ -32,6 +32,20 @@ class Member(Value):
     modified: int
     """In nanoseconds. It is the date of a memory that has no front matter."""
 
+    def content(self) -> Record | Event | None:
+        """None for the core, and for a file that does not parse."""
+        with suppress(KeepfsError):
+            if self.name.startswith(EVENTS):
+                return formats.parse_event(self.data)
+            if self.name.startswith(MEMORY):
+                return formats.parse_memory(self.name, self.data, EPOCH)
+        return None
+
+    def subject(self) -> str | None:
+        """The id of the memory that it is, or is about."""
+        content = self.content()
+        return content.memory if isinstance(content, Event) else content.id if content else None
+
 
 def current_members(store: Store) -> Iterator[Member]:
     """What a snapshot takes. Links, and files that are unreadable or over the limit, are neither saved nor touched."""
@@ -45,11 +59,8 @@ def current_members(store: Store) -> Iterator[Member]:
 
 def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
     """The memories that these files' own events keep from an agent."""
-    events = []
-    for member in members:
-        if member.name.startswith(EVENTS) and RESTRICTED.encode() in member.data:
-            with suppress(KeepfsError):
-                events.append(formats.parse_event(member.data))
+    contents = (member.content() for member in members if RESTRICTED.encode() in member.data)
+    events = [content for content in contents if isinstance(content, Event)]
     readers = {e.memory: e.names for e in sorted(events, key=lambda event: event.at) if e.action == RESTRICTED}
     return {memory_id for memory_id, named in readers.items() if named and agent not in named}
 

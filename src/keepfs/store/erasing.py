@@ -10,11 +10,10 @@ from typing import Any
 
 from keepfs.errors import KeepfsError, StorageError
 from keepfs.model.record import Record
-from keepfs.model.times import EPOCH
-from keepfs.store import archives, files, formats
+from keepfs.store import archives, files
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
-from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, Store
+from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, Store
 from keepfs.store.workspaces import SESSIONS
 from keepfs.text.needles import Needles
 
@@ -26,7 +25,8 @@ def in_snapshots(store: Store, agent: str) -> Iterator[Record]:
     for snapshot_id in archives.every_id(store):
         with suppress(KeepfsError):
             hidden = archives.hidden_from(agent, members := [*archives.members(store, snapshot_id)])
-            yield from (record for record in map(_record, members) if record and record.id not in hidden)
+            contents = (member.content() for member in members if member.name.startswith(MEMORY))
+            yield from (record for record in contents if isinstance(record, Record) and record.id not in hidden)
 
 
 class Eraser:
@@ -76,10 +76,7 @@ class Eraser:
         return changed
 
     def _from_member(self, member: Member, own_files: set[str]) -> Member | None:
-        if member.name.startswith(EVENTS):
-            with suppress(KeepfsError):
-                return None if formats.parse_event(member.data).memory in self._ids else member
-        if member.name in own_files or ((record := _record(member)) and record.id in self._ids):
+        if member.name in own_files or member.subject() in self._ids:
             return None
         if member.name == CORE and self._needles.are_in(text := _text(member.data)):
             return member.replace(data=self._needles.erased(text).encode(errors="replace"))
@@ -135,9 +132,3 @@ def _holds(needles: Needles, text: str) -> bool:
 
 def _text(data: bytes) -> str:
     return data.decode(files.encoding_of(data), errors="replace")
-
-
-def _record(member: Member) -> Record | None:
-    with suppress(KeepfsError):
-        return formats.parse_memory(member.name, member.data, EPOCH) if member.name.startswith(MEMORY) else None
-    return None

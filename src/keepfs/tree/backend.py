@@ -20,8 +20,6 @@ from typing import Any, Protocol
 
 from keepfs.model.value import Value
 
-DEFAULT_USER = "default_user"
-
 
 class Turn(Value):
     """One message of a conversation. Plain text is one turn of the role `user`."""

@@ -13,9 +13,9 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Outline
 from keepfs.model import names
-from keepfs.model.results import Entry, Saved
+from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.model.times import Clock
-from keepfs.tree.backend import DEFAULT_USER, Backend, Item, Turn
+from keepfs.tree.backend import Backend, Item, Turn
 from keepfs.tree.nodes import fixed, missing
 from keepfs.tree.views import shares
 
@@ -136,8 +136,7 @@ class LocalStores:
             entry = self._memory.show(id)
         except (InvalidInputError, NotFoundError):
             raise missing() from None
-        is_live = entry.status.validity == "current" and entry.status.lifecycle in ("active", "unverified")
-        if entry.id != id or not is_live or _place(entry.namespace)[0] != store:
+        if entry.id != id or not is_in_view(entry.status, "live") or _place(entry.namespace)[0] != store:
             raise missing()
         return entry
 
@@ -159,7 +158,7 @@ def _filter(store: str) -> str | None:
 
 def _namespace(store: str, user: str | None, agent: str | None) -> str:
     """What is added for an agent goes in a folder, since its author is always the agent that wrote it."""
-    if user not in (None, DEFAULT_USER):
+    if user not in (None, names.DEFAULT_USER):
         return f"{_top(store)}/{names.user_namespace(str(user))}"
     return f"{_top(store)}/{_AGENTS}/{names.folder_name(agent)}" if agent else _top(store)
 
@@ -177,7 +176,7 @@ def _owners(namespace: str, author: str | None) -> tuple[str, str | None]:
     """A memory's user and agent."""
     folders = _place(namespace)[1]
     group, owner = (folders[0], unquote(folders[1])) if folders[1:] else ("", "")
-    return owner if group == names.USERS else DEFAULT_USER, owner if group == _AGENTS else author
+    return owner if group == names.USERS else names.DEFAULT_USER, owner if group == _AGENTS else author
 
 
 def _item(memory: Entry | Outline) -> Item:

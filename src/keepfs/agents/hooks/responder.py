@@ -16,6 +16,7 @@ from keepfs.agents.hooks.payload import Payload
 from keepfs.code.paths import project_path
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.memory.receipts import EDITED, WAS_STALE, Told
+from keepfs.model.results import is_in_view
 from keepfs.recall.quoting import printable
 
 _PER_PROMPT, _PER_FILE, _PER_NOTICE = 3, 5, 5
@@ -212,7 +213,7 @@ def _is_stale(entry: Entry) -> bool:
 
 
 def _is_live(entry: Entry | None) -> bool:
-    return bool(entry and entry.status.validity == "current" and entry.status.lifecycle in ("active", "unverified"))
+    return bool(entry and is_in_view(entry.status, "live"))
 
 
 def _places(entry: Entry) -> str:
