@@ -131,3 +131,17 @@ def test_the_next_page_of_tied_matches_repeats_nothing(memory):
     second = memory.context("the service's port", section="constraints", offset=offset)
     assert second.ids
     assert not set(second.ids) & set(shown.ids)
+
+
+def test_pages_of_a_section_show_each_memory_once_whatever_their_lengths(memory):
+    memory.import_(
+        {
+            "text": f"Service s{n} must listen on port {1000 + n}{', and on no other' * (n * 7 % 23)}.",
+            "kind": "constraint",
+        }
+        for n in range(120)
+    )
+    seen = []
+    while ids := memory.context(section="constraints", offset=len(seen), budget=700).ids:
+        seen += ids
+    assert len(seen) == len(set(seen)) == 120

@@ -199,8 +199,10 @@ class Briefer:
     def _fill(self, part: _Part, allowance: int, most: int) -> None:
         packer, misses = self._packer, 0
         stop_at, heading = packer.tokens - allowance, f"\n{part.heading}"
+        # A page ends at the first that does not fit: whatever followed it would be on the next page too.
+        most_misses = 1 if self._order.section else _MOST_MISSES
         for entry in part.entries:
-            if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= _MOST_MISSES:
+            if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= most_misses:
                 return
             if entry.path in self._placed or packer.is_repeat(entry):
                 self._placed.add(entry.path)
