@@ -1,0 +1,1 @@
+"""The database and the chunk store, and what looks after them."""

@@ -1,0 +1,167 @@
+"""The tables of disks. Times are seconds since 1970, but an inode's are nanoseconds.
+
+Rows of `inodes`, `entries` and `pages` are versioned: one is part of the disk at version v if born <= v < died. A row
+that a snapshot can see gets its `died` set when it is replaced, and any other is deleted.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+LIVE = 1 << 62
+"""As `died`: it has not."""
+
+metadata = MetaData()
+
+
+def _number(name: str, **options: Any) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, **options)
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+owners = Table(
+    "owners",
+    metadata,
+    _key("id", Text),
+    Column("budget", BigInteger),  # one cap on the usage of all the owner's disks
+    _number("used", default=0),  # the sum of theirs
+)
+
+disks = Table(
+    "disks",
+    metadata,
+    _key("id"),  # random, so that a deleted disk's is never met again
+    Column("agent", Text, unique=True),  # null once it is deleted, until its rows are collected
+    Column("owner", Text, nullable=False, index=True),
+    _number("grant_bytes"),
+    _number("used", default=0),
+    Column("created", Double, nullable=False),
+    Column("deleted", Double),
+    _number("version", default=1),
+    _number("frozen", default=0),  # the version of the latest snapshot
+    _number("next_inode", default=2),
+    _number("stored", default=0),  # what its chunks take in the store, garbage included
+    _number("kept", default=0),  # how much of that was in use at the last collection
+    _number("fence", default=0),
+    Column("session", LargeBinary),  # of the writer, or null
+    Column("holder", Text),
+    Column("lease_until", Double, nullable=False, default=0),
+    _number("last_commit", default=0),  # the session's latest commit that was decided
+    Column("last_applied", Boolean, nullable=False, default=False),
+)
+
+inodes = Table(
+    "inodes",
+    metadata,
+    _key("disk"),
+    _key("number"),
+    _key("died"),
+    _number("born"),
+    *map(_number, ("mode", "uid", "gid", "links", "size", "subfolders", "blocks", "device", "atime", "mtime", "ctime")),
+    Column("target", LargeBinary, nullable=False),
+    Column("xattrs", LargeBinary, nullable=False),  # a MessagePack map, or empty
+    sqlite_with_rowid=False,
+)
+Index("orphans", inodes.c.disk, inodes.c.links, sqlite_where=inodes.c.links == 0, postgresql_where=inodes.c.links == 0)
+
+entries = Table(
+    "entries",
+    metadata,
+    _key("disk"),
+    _key("parent"),
+    _key("name", LargeBinary),
+    _key("died"),
+    _number("born"),
+    _number("inode"),
+    Index("entries_by_inode", "disk", "inode", "died"),
+    sqlite_with_rowid=False,
+)
+
+pages = Table(
+    "pages",
+    metadata,
+    _key("disk"),
+    _key("inode"),
+    _key("number"),
+    _key("died"),
+    _number("born"),
+    # A summary, so that a commit can check a whole file without reading its extents.
+    *map(_number, ("start", "stop", "blocks", "pieces")),
+    Column("extents", LargeBinary, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    _key("disk"),
+    _key("name", Text),
+    _number("version"),
+    _number("used"),
+    Column("created", Double, nullable=False),
+)
+
+# A row here is the only right to read a chunk. A fork copies the rows, and so shares the packs.
+chunks = Table(
+    "chunks",
+    metadata,
+    _key("disk"),
+    _key("hash", LargeBinary),
+    Column("size", Integer, nullable=False),
+    Column("pack", Text, nullable=False, index=True),
+    Column("start", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("unused_since", Double),
+    sqlite_with_rowid=False,
+)
+
+packs = Table(
+    "packs",
+    metadata,
+    _key("id", Text),
+    Column("size", Integer, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("key", Text),  # which encrypts its chunks, if any does
+    Column("data", LargeBinary),  # a small pack is kept here, so that a small commit needs one durable write
+)
+
+servers = Table(
+    "servers",
+    metadata,
+    _key("id", Text),
+    Column("address", Text, nullable=False),  # host:port; with no host, it is the control plane's
+    Column("seen", Double, nullable=False),
+)
+
+enroll_tokens = Table(
+    "enroll_tokens",
+    metadata,
+    _key("hash", LargeBinary),
+    _number("disk", index=True),
+    Column("read_only", Boolean, nullable=False, default=False),
+    Column("expires", Double, nullable=False),
+)
+
+# One for each spent token. Its certificates, renewed ones too, carry its id, and are good only while it is here.
+enrollments = Table(
+    "enrollments",
+    metadata,
+    _key("id", Text),
+    _number("disk", index=True),
+    Column("read_only", Boolean, nullable=False, default=False),
+    Column("created", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+authorities = Table(
+    "authorities",
+    metadata,
+    _key("id", Text),
+    Column("certificate", Text, nullable=False),
+    Column("key", LargeBinary, nullable=False),
+    Column("created", Double, nullable=False),
+)

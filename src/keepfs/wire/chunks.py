@@ -1,0 +1,54 @@
+"""A chunk: a piece of a file, named by its BLAKE3 hash. It travels and rests as one codec byte and a payload."""
+
+from __future__ import annotations
+
+import threading
+
+import zstandard
+from blake3 import blake3
+
+from keepfs.wire.limits import CHUNK_BYTES
+
+HASH_BYTES = 32
+_RAW, _ZSTD = b"\0", b"\1"
+_SAMPLE_BYTES = 8192
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor(max_window_size=CHUNK_BYTES)
+
+
+_codecs = _Codecs()
+
+
+def hash_of(data: bytes | bytearray | memoryview) -> bytes:
+    return blake3(data).digest()
+
+
+def encode(data: bytes) -> bytes:
+    compress, middle = _codecs.compressor.compress, len(data) // 2
+    # Archives, media and weights do not shrink, and a sample tells so at a fraction of the cost.
+    if middle > 2 * _SAMPLE_BYTES and len(compress(data[middle : middle + _SAMPLE_BYTES])) >= _SAMPLE_BYTES:
+        return _RAW + data
+    smaller = compress(data)
+    return _ZSTD + smaller if len(smaller) < len(data) else _RAW + data
+
+
+def decode(encoded: bytes | memoryview, digest: bytes, size: int) -> bytes | memoryview | None:
+    """The chunk, or None unless it has this hash and size. It never expands to more than `size`."""
+    if not 0 < size <= CHUNK_BYTES or not 1 < len(encoded) <= size + 1:
+        return None
+    codec, payload = encoded[:1], memoryview(encoded)[1:]
+    data: bytes | memoryview = payload
+    if codec == _ZSTD:
+        try:
+            if zstandard.frame_content_size(payload) != size:
+                return None
+            data = _codecs.decompressor.decompress(payload, allow_extra_data=False)
+        except zstandard.ZstdError:
+            return None
+    elif codec != _RAW:
+        return None
+    return data if len(data) == size and hash_of(data) == digest else None
