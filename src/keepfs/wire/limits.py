@@ -10,7 +10,7 @@ XATTR_BYTES = 64 * KIB
 """For all names and values of one inode together."""
 CHUNK_BYTES = 512 * KIB
 
-FRAME_BYTES = 32 * MIB
+FRAME_BYTES = 16 * MIB
 TRANSFER_BYTES = 8 * MIB
 """Of chunks in one request or reply, uncompressed."""
 TRANSFER_CHUNKS = 4096

@@ -160,6 +160,7 @@ class Renew(Message):
 class Status(Message):
     version: int
     fence: int
+    """The writer's, or 0 if there is none."""
     used: int
     limit: int
     """What `used` may grow to: the grant, or less where the owner's budget is nearly spent."""

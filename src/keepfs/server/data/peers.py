@@ -1,0 +1,154 @@
+"""One client's connection, from its handshake to its end, on a thread of its own."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import socket
+import ssl
+import threading
+import time
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from sqlalchemy.exc import SQLAlchemyError
+
+from keepfs.server.data.admission import Shares
+from keepfs.server.data.requests import Requests
+from keepfs.wire import frames
+from keepfs.wire import messages as wire
+from keepfs.wire.limits import FRAME_BYTES, KIB, MIB, TRANSFER_BYTES
+from keepfs.wire.messages import FULL, UNAVAILABLE, FailureError
+
+if TYPE_CHECKING:
+    from keepfs.server.authority import Identity
+    from keepfs.server.services import Services
+
+HANDSHAKE_SECONDS, _REQUEST_SECONDS, _IDLE_SECONDS = 10, 120, 300
+_SMALL_BYTES = 64 * KIB
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_log = logging.getLogger("keepfs.data")
+
+
+class Commons:
+    """What all connections share."""
+
+    def __init__(self, services: Services, requests: Requests, registry: CollectorRegistry) -> None:
+        self.services = services
+        self.requests = requests
+        self.handshakes = Shares(each=256, total=1024)  # by address
+        self.connections = Shares(each=64, total=8192)  # by disk, as the rest are
+        self.turns = Shares(each=4, total=64)
+        self.memory = Shares(each=2 * FRAME_BYTES, total=256 * MIB)
+        self.seconds = Histogram(
+            "keepfs_data_request_seconds", "Time to answer", ["request"], buckets=_BUCKETS, registry=registry
+        )
+        self.failures = Counter("keepfs_data_failures", "Refused requests and handshakes", ["code"], registry=registry)
+        self.traffic = Counter("keepfs_data_bytes", "Bytes of messages", ["direction"], registry=registry)
+        self.open = Gauge("keepfs_data_connections", "Open connections", registry=registry)
+
+
+class Peer:
+    def __init__(self, commons: Commons, connection: ssl.SSLSocket, address: str) -> None:
+        self._commons = commons
+        self._socket = connection
+        self._address = address
+        self._closing = threading.Lock()
+        self.who: Identity | None = None
+        self.session: bytes | None = None
+        """If it acquired the lease on this connection."""
+        self.heard = time.monotonic()
+        self.deadline = self.heard + HANDSHAKE_SECONDS
+        self.is_busy = False
+
+    def serve(self) -> None:
+        """The caller took a share of `handshakes` for it."""
+        commons = self._commons
+        try:
+            who = self._identify()
+            with commons.connections.held(who.disk), commons.open.track_inprogress():
+                while True:
+                    self._answer_one(who)
+        except FailureError as error:
+            commons.failures.labels(error.code).inc()
+            self._say_last(error.failure)
+        except SQLAlchemyError as error:
+            self._say_last(_unavailable(error))
+        except OSError:
+            if not self.who:
+                commons.failures.labels("handshake").inc()
+        finally:
+            with self._closing:
+                self._socket.close()
+
+    def cut(self) -> None:
+        """From any thread. SSLSocket.shutdown would drop the TLS state under the thread that is using it."""
+        with self._closing, suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def _identify(self) -> Identity:
+        try:
+            self._socket.do_handshake()
+            self.who = self._commons.services.authority.identify(self._socket.getpeercert(binary_form=True) or b"")
+        finally:
+            self._commons.handshakes.give_back(self._address)
+        return self.who
+
+    def _say_last(self, failure: wire.Failure) -> None:
+        """Closing with input unread would reset the connection, and the client would never see why."""
+        self.deadline = time.monotonic() + 1
+        with suppress(OSError):
+            self._socket.sendall(frames.framed(failure))
+            socket.socket.shutdown(self._socket, socket.SHUT_WR)
+            while socket.socket.recv(self._socket, _SMALL_BYTES):
+                pass
+
+    def _answer_one(self, who: Identity) -> None:
+        commons = self._commons
+        self.deadline, self.is_busy = time.monotonic() + _IDLE_SECONDS, False
+        length = frames.read_length(self._socket)
+        self.heard, self.is_busy = time.monotonic(), True
+        self.deadline = self.heard + _REQUEST_SECONDS
+        with commons.memory.held(who.disk, length, wait=_REQUEST_SECONDS) if length > _SMALL_BYTES else nullcontext():
+            request = frames.parse_request(frames.read_exactly(self._socket, length))
+            # Room for the reply is held until the client has taken it, which it may never do.
+            is_large = length <= _SMALL_BYTES and isinstance(request, wire.Get | wire.List | wire.Stat | wire.Map)
+            with commons.memory.held(who.disk, TRANSFER_BYTES, wait=_REQUEST_SECONDS) if is_large else nullcontext():
+                reply = frames.framed(self._reply(who, request))
+                self._socket.sendall(reply)
+        commons.traffic.labels("in").inc(length)
+        commons.traffic.labels("out").inc(len(reply))
+
+    def _reply(self, who: Identity, request: wire.Request) -> wire.Reply:
+        commons = self._commons
+        # A writer's heartbeat must not queue behind its own uploads.
+        is_heartbeat = self.session is not None and isinstance(request, wire.Ping)
+        with nullcontext() if is_heartbeat else commons.turns.held(who.disk, wait=_REQUEST_SECONDS):
+            try:
+                with commons.seconds.labels(type(request).__name__.lower()).time():
+                    reply = commons.requests.answer(who, request)
+            except FailureError as error:
+                reply = error.failure
+            except Exception as error:
+                reply = _unavailable(error)
+        if isinstance(reply, wire.Failure):
+            commons.failures.labels(reply.code).inc()
+        elif isinstance(request, wire.Acquire | wire.Release):
+            self.session = request.session if isinstance(request, wire.Acquire) else None
+        return reply
+
+
+def _unavailable(error: Exception) -> wire.Failure:
+    """The cause is for the log: it may hold paths and addresses that a sandbox must not learn."""
+    cause = getattr(error, "orig", None) or error
+    is_expected = isinstance(error, OSError | SQLAlchemyError)
+    _log.error("A request failed: %s", cause, exc_info=None if is_expected else error)
+    is_full = (
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
+        or getattr(cause, "sqlstate", None) == "53100"
+    )
+    if is_full:
+        return wire.Failure(FULL, "The server's storage is full.")
+    return wire.Failure(UNAVAILABLE, "The server cannot reach its storage.")
