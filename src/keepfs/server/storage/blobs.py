@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +27,14 @@ class Blobs(Protocol):
 
     def list(self, kind: str) -> Iterator[tuple[str, float]]:
         """Each object's name, and when it was stored."""
+
+    def kinds(self) -> Iterator[str]:
+        """Those of which there may be objects."""
+
+
+def is_word(text: str) -> bool:
+    """Whether it can be a kind or an id."""
+    return bool(re.fullmatch(r"[a-z0-9]+", text))
 
 
 class FolderBlobs:
@@ -58,9 +67,14 @@ class FolderBlobs:
     def list(self, kind: str) -> Iterator[tuple[str, float]]:
         """With the drafts that a crash left, so that they are collected like any object that nothing names."""
         for folder in (self._folder / kind).iterdir() if (self._folder / kind).exists() else ():
-            for path in folder.iterdir():
-                with suppress(FileNotFoundError):
-                    yield f"{kind}/{path.name}", path.stat().st_mtime
+            for path in folder.iterdir() if folder.is_dir() else ():
+                if path == self._path(name := f"{kind}/{path.name}"):
+                    with suppress(FileNotFoundError):
+                        yield name, path.stat().st_mtime
+
+    def kinds(self) -> Iterator[str]:
+        folders = self._folder.iterdir() if self._folder.exists() else ()
+        return (folder.name for folder in folders if folder.is_dir() and is_word(folder.name))
 
     def _path(self, name: str) -> Path:
         kind, _, key = name.partition("/")

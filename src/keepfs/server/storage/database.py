@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, create_engine, event, make_url
+from sqlalchemy import Connection, Executable, Table, create_engine, event, make_url
 
 T = TypeVar("T")
 _MOST_PARAMETERS = 5000
+_STREAMED_ROWS = 500
 _POOL = 12
 _WAIT_SECONDS = 30
+# So that a database that vanished without a word is noticed in seconds, and not in a quarter of an hour.
+_POSTGRES_DEFAULTS = {
+    "application_name": "keepfs",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
 
 
 class Database:
@@ -28,7 +40,9 @@ class Database:
             self.engine = create_engine(parsed, connect_args=arguments, pool_use_lifo=True, **pool)
             event.listen(self.engine, "connect", _set_up_sqlite)
         else:
-            self.engine = create_engine(parsed.set(drivername="postgresql+psycopg"), **pool)
+            parsed = parsed.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **parsed.query})
+            self.engine = create_engine(parsed, **pool)
+            event.listen(self.engine, "connect", _set_up_postgres)
         # SQLite makes a second writer poll; a lock wakes it at once.
         self._turn: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
 
@@ -59,10 +73,36 @@ def in_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[at : at + _MOST_PARAMETERS] for at in range(0, len(values), _MOST_PARAMETERS))
 
 
+def streamed(connection: Connection, query: Executable) -> Iterator[Any]:
+    """The rows, without all of them in memory at once."""
+    with connection.execute(query, execution_options={"yield_per": _STREAMED_ROWS}) as rows:
+        yield from rows
+
+
+def insert_if_absent(connection: Connection, table: Table, **row: Any) -> None:
+    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    connection.execute(dialect.insert(table).values(row).on_conflict_do_nothing())
+
+
 def _driver(connection: Connection) -> Any:
     return connection.connection.driver_connection
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "journal_size_limit = 67108864"):
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:  # SQLite does not wait for another who sets up the same new file
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 67108864"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _set_up_postgres(connection: Any, _: object) -> None:
+    # A server that froze in a transaction would else keep a disk locked against the others.
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_WAIT_SECONDS}s'")
+    connection.commit()

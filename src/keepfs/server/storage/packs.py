@@ -1,33 +1,40 @@
-"""Chunks at rest. Those of one upload share a pack: a header with the format's version, then each as it was encoded."""
+"""Chunks at rest. Those of one upload share a pack: a header with the format's version, then each as it was encoded.
+
+In an encrypted pack each is sealed by itself, so that one can still be read without the rest.
+"""
 
 from __future__ import annotations
 
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, insert, select
 
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database, in_batches
+from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.storage.tables import chunks, packs
 from keepfs.wire.limits import KIB, TRANSFER_BYTES
-from keepfs.wire.messages import INVALID, Chunk, FailureError
+from keepfs.wire.messages import INVALID, UNAVAILABLE, Chunk, FailureError
 
 HEADER = b"KFP\x01"
 KIND = "packs"
 ROW_BYTES = 128
 """What a chunk's row adds to `disks.stored`."""
+UNNAMED_SECONDS = 3600
+"""How long an object that no row names is left alone, since its row may be on the way."""
 _INLINE_BYTES = 256 * KIB
 _GAP_BYTES = 256 * KIB  # reading past this much costs less than another request
 
 _MINE = (chunks.c.disk == bindparam("disk")) & chunks.c.hash.in_(bindparam("hashes", expanding=True))
 _SIZES = select(chunks.c.hash, chunks.c.size, chunks.c.unused_since).where(_MINE)
 _PLACES = select(chunks).where(_MINE)
-_INLINE = select(packs.c.id, packs.c.data).where(packs.c.id == bindparam("pack"))
+_PACK = select(packs.c.key, packs.c.data).where(packs.c.id == bindparam("pack"))
 _ADD_PACK, _ADD_CHUNKS = insert(packs), insert(chunks)
 
 
@@ -39,32 +46,44 @@ class Pack:
     chunks: list[dict[str, Any]]
 
 
+class _Located(NamedTuple):
+    rows: list[Any]
+    owner: str | None
+    inline: dict[bytes, memoryview] | None
+
+
 class Packs:
-    def __init__(self, database: Database, blobs: Blobs) -> None:
+    def __init__(self, database: Database, blobs: Blobs, keys: Keys | None = None) -> None:
         self._database = database
         self.blobs = blobs
+        self.keys = keys or Keys(database, None)
 
-    def write(self, disk: int, verified: Sequence[Chunk]) -> Pack:
+    def write(self, disk: int, verified: Sequence[Chunk], *, may_be_inline: bool = True) -> Pack:
         """Outside any transaction, since it may wait for the store."""
         pack, rows, size = secrets.token_hex(16), [], len(HEADER)
+        owner = self.keys.owner_to_encrypt_for(disk)
+        cipher = self.keys.for_pack(owner, pack)
         parts: list[bytes | memoryview] = [HEADER]
         for chunk in {chunk.hash: chunk for chunk in verified}.values():
-            place = {"pack": pack, "start": size, "length": len(chunk.encoded)}
+            parts.append(cipher.seal(size, chunk.hash, chunk.encoded) if cipher else chunk.encoded)
+            place = {"pack": pack, "start": size, "length": len(parts[-1])}
             rows.append({"disk": disk, "hash": chunk.hash, "size": chunk.size, **place})
-            parts.append(chunk.encoded)
-            size += len(chunk.encoded)
-        if size > _INLINE_BYTES:
+            size += len(parts[-1])
+        data = b"".join(parts) if may_be_inline and size <= _INLINE_BYTES else None
+        row = {"id": pack, "size": size, "created": time.time(), "key": owner, "data": data}
+        if data is None:
             self.blobs.put(f"{KIND}/{pack}", parts)
-        data = b"".join(parts) if size <= _INLINE_BYTES else None
-        return Pack({"id": pack, "size": size, "created": time.time(), "key": None, "data": data}, rows)
+        return Pack(row, rows)
 
     def register(self, connection: Connection, disk: int, pack: Pack) -> int:
-        """With the disk's row locked. Returns what to add to `disks.stored`."""
+        """With the disk's row locked. Leaves only the new chunks in `pack`, and returns what to add to `disks.stored`."""
         known = held(connection, disk, [row["hash"] for row in pack.chunks])
-        if new := [row for row in pack.chunks if row["hash"] not in known]:
-            connection.execute(_ADD_PACK, pack.row)
-            connection.execute(_ADD_CHUNKS, new)
-        return sum(row["length"] + ROW_BYTES for row in new)
+        pack.chunks[:] = [row for row in pack.chunks if row["hash"] not in known]
+        if not pack.chunks:
+            return 0
+        add_row(connection, pack)
+        connection.execute(_ADD_CHUNKS, pack.chunks)
+        return int(pack.row["size"]) + ROW_BYTES * len(pack.chunks)  # what it repeats takes space too
 
     def discard(self, pack: Pack) -> None:
         """One that was not registered, or that added nothing."""
@@ -72,35 +91,66 @@ class Packs:
             self.blobs.delete(f"{KIND}/{pack.row['id']}")
 
     def read(self, disk: int, hashes: Sequence[bytes]) -> dict[bytes, memoryview]:
-        """Encoded and not verified. One that the disk or the store lacks is left out."""
+        """Encoded and not verified. One that the disk or the store lacks, or that fails to decrypt, is left out."""
         found = self._read(disk, hashes)
         # The collector may have moved one between the look at its row and the read of its pack.
         return found | self._read(disk, lost) if (lost := [one for one in hashes if one not in found]) else found
 
+    def read_rows(self, rows: Sequence[Any]) -> dict[bytes, memoryview]:
+        """Likewise, from the very places that these rows of `chunks` give."""
+        with self._database.reading() as connection:
+            located = _locate(connection, rows)
+        return self._fetch(located)
+
     def _read(self, disk: int, hashes: Sequence[bytes]) -> dict[bytes, memoryview]:
-        found, spans = {}, list[list[Any]]()
         with self._database.reading() as connection:
             rows = connection.execute(_PLACES, {"disk": disk, "hashes": hashes}).all()
             if sum(row.size for row in rows) > TRANSFER_BYTES:
                 raise FailureError(INVALID, f"Ask for at most {TRANSFER_BYTES:,} bytes at a time.")
-            for pack, members in groupby(sorted(rows, key=lambda row: (row.pack, row.start)), lambda row: row.pack):
-                if (data := connection.execute(_INLINE, {"pack": pack}).one().data) is None:
-                    spans += _spans(list(members))
-                else:
-                    found |= _cut(data, 0, list(members))
-        for span in spans:
-            start, stop = span[0].start, span[-1].start + span[-1].length
-            try:
-                found |= _cut(self.blobs.get(f"{KIND}/{span[0].pack}", start, stop - start), start, span)
-            except FileNotFoundError:
-                continue
+            located = _locate(connection, rows)
+        return self._fetch(located)
+
+    def _fetch(self, located: list[_Located]) -> dict[bytes, memoryview]:
+        found = dict[bytes, memoryview]()
+        for rows, owner, inline in located:
+            cipher = self.keys.for_pack(owner, rows[0].pack)
+            pieces = self._from_store(rows) if inline is None else inline
+            found |= _opened(cipher, rows, pieces) if cipher else pieces
         return found
+
+    def _from_store(self, rows: list[Any]) -> dict[bytes, memoryview]:
+        found = dict[bytes, memoryview]()
+        with suppress(FileNotFoundError):
+            for span in _spans(rows):
+                start, stop = span[0].start, span[-1].start + span[-1].length
+                found |= _cut(self.blobs.get(f"{KIND}/{span[0].pack}", start, stop - start), start, span)
+        return found
+
+
+def add_row(connection: Connection, pack: Pack) -> None:
+    if time.time() - pack.row["created"] > UNNAMED_SECONDS / 2:
+        raise FailureError(UNAVAILABLE, "The upload took so long that it may have been collected. Send it again.")
+    connection.execute(_ADD_PACK, pack.row)
 
 
 def held(connection: Connection, disk: int, hashes: Sequence[bytes]) -> dict[bytes, Any]:
     """Of these chunks, the `size` and `unused_since` of those that the disk has."""
     batches = (connection.execute(_SIZES, {"disk": disk, "hashes": batch}) for batch in in_batches(hashes))
     return {row[0]: row for rows in batches for row in rows}
+
+
+def _locate(connection: Connection, rows: Sequence[Any]) -> list[_Located]:
+    located = []
+    for name, group in groupby(sorted(rows, key=lambda row: (row.pack, row.start)), lambda row: row.pack):
+        if pack := connection.execute(_PACK, {"pack": name}).first():
+            members = list(group)
+            located.append(_Located(members, pack.key, None if pack.data is None else _cut(pack.data, 0, members)))
+    return located
+
+
+def _opened(cipher: PackCipher, rows: list[Any], sealed: dict[bytes, memoryview]) -> dict[bytes, memoryview]:
+    opened = ((row.hash, cipher.open(row.start, row.hash, sealed[row.hash])) for row in rows if row.hash in sealed)
+    return {digest: memoryview(data) for digest, data in opened if data is not None}
 
 
 def _spans(rows: list[Any]) -> list[list[Any]]:

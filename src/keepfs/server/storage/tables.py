@@ -47,6 +47,7 @@ disks = Table(
     _number("next_inode", default=2),
     _number("stored", default=0),  # what its chunks take in the store, garbage included
     _number("kept", default=0),  # how much of that was in use at the last collection
+    _number("swept", default=0),  # the version at the last collection; below 0 if another is due all the same
     _number("fence", default=0),
     Column("session", LargeBinary),  # of the writer, or null
     Column("holder", Text),
@@ -125,7 +126,7 @@ packs = Table(
     _key("id", Text),
     Column("size", Integer, nullable=False),
     Column("created", Double, nullable=False),
-    Column("key", Text),  # which encrypts its chunks, if any does
+    Column("key", Text),  # the owner whose key encrypts its chunks, if any does
     Column("data", LargeBinary),  # a small pack is kept here, so that a small commit needs one durable write
 )
 
@@ -164,4 +165,31 @@ authorities = Table(
     Column("certificate", Text, nullable=False),
     Column("key", LargeBinary, nullable=False),
     Column("created", Double, nullable=False),
+)
+
+owner_keys = Table(
+    "owner_keys",
+    metadata,
+    _key("owner", Text),
+    Column("sealed", LargeBinary, nullable=False),  # by the root key
+)
+
+# One row. The chunk store holds the same id.
+installation = Table(
+    "installation",
+    metadata,
+    _key("id", Text),
+    Column("state", Text, nullable=False),  # new, filling (by a copy), or ready
+    Column("root_key", LargeBinary),  # sealed by the operator's encryption key, if there is one
+)
+
+# Work that one process does at a time.
+duties = Table(
+    "duties",
+    metadata,
+    _key("name", Text),
+    Column("holder", Text),
+    Column("purpose", Text),
+    Column("until", Double, nullable=False, default=0),
+    Column("finished", Double, nullable=False, default=0),
 )

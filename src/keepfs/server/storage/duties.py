@@ -1,0 +1,76 @@
+"""Collections and copies take turns, across all servers, by a row that lapses if its holder dies.
+
+No deletion is unsafe for two collectors running at once. A copy is what needs the turn: objects must outlast it.
+"""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+from sqlalchemy.exc import SQLAlchemyError
+
+from keepfs.errors import ConflictError
+from keepfs.server.storage.database import Database, insert_if_absent
+from keepfs.server.storage.tables import duties
+
+COLLECTION, COPY = "garbage collection", "backup or copy"
+_NAME = "upkeep"
+_THIS = duties.c.name == _NAME
+_LAPSE_SECONDS = 60
+_POLL_SECONDS = 0.25
+
+
+@contextmanager
+def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
+    """ConflictError if someone else still has it after `wait` seconds."""
+    holder, deadline = secrets.token_hex(16), time.monotonic() + wait
+    while busy := _take(database, holder, purpose):
+        if time.monotonic() >= deadline:
+            raise ConflictError(f"A {busy} is running. Try again when it ends, or a minute after it was killed.")
+        time.sleep(_POLL_SECONDS)
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_LAPSE_SECONDS / 6):
+            _set(database, holder, until=time.time() + _LAPSE_SECONDS)
+
+    renewer = threading.Thread(target=renew, name="keepfs-turn", daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        renewer.join()
+        _set(database, holder, until=0, holder=None, **({"finished": time.time()} if purpose == COLLECTION else {}))
+
+
+def is_being_copied(connection: Connection) -> bool:
+    """Ask after deleting the row that names an object. If so, leave the object for a later collection."""
+    return connection.scalar(select(duties.c.purpose).where(_THIS, duties.c.until > time.time())) == COPY
+
+
+def last_collection(connection: Connection) -> float:
+    return float(connection.scalar(select(duties.c.finished).where(_THIS)) or 0)
+
+
+def _take(database: Database, holder: str, purpose: str) -> str | None:
+    """Returns the purpose of whoever has it instead."""
+    with database.writing() as connection:
+        insert_if_absent(connection, duties, name=_NAME)
+        row = connection.execute(select(duties).where(_THIS).with_for_update()).one()
+        if row.until > time.time():
+            return str(row.purpose)
+        until = time.time() + _LAPSE_SECONDS
+        connection.execute(update(duties).where(_THIS).values(holder=holder, purpose=purpose, until=until))
+    return None
+
+
+def _set(database: Database, holder: str, /, **values: Any) -> None:
+    with suppress(SQLAlchemyError), database.writing() as connection:
+        connection.execute(update(duties).where(_THIS, duties.c.holder == holder).values(values))

@@ -1,0 +1,8 @@
+"""Run the migrations inside the transaction that `schema.migrate` holds."""
+
+from alembic import context
+
+from keepfs.server.storage.schema import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()
