@@ -1,0 +1,78 @@
+"""All that the page can change. Each ends in a redirect, so reloading never repeats it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from starlette.responses import Response
+
+from keepfs import Entry, KeepfsError
+from keepfs.model.record import KINDS
+from keepfs.web.code_changes import CodeHistory
+from keepfs.web.page import Page, as_refusal
+from keepfs.web.site import Refusal
+
+
+def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
+    entry = page.memory.show(id)
+    gone = {change.anchor for change in CodeHistory(page.visitor.code_root).changes(entry) if change.is_gone}
+    return page.memory.verify(id, anchors=[str(anchor) for anchor in entry.anchors if anchor not in gone])[0]
+
+
+# Each returns the memory to show afterwards.
+_DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
+    "approve": lambda page, id: page.memory.review.approve(id, by=page.visitor.name)[0],
+    "reject": lambda page, id: page.memory.review.reject(id)[0],
+    "resolve": lambda page, id: page.memory.review.resolve(id),
+    "keep-both": lambda page, id: page.memory.review.keep_both(id)[0],
+    "verify": lambda page, id: page.memory.verify(id)[0],
+    "unanchor": _verify_without_what_is_gone,
+    "forget": lambda page, id: page.memory.forget(id)[0],
+    "restore": lambda page, id: page.memory.restore(id)[0],
+}
+
+
+def decide(page: Page) -> Response:
+    if (action := page.request.path_params["action"]) not in _DECISIONS:
+        raise Refusal(404, "There is no such action", f"There are {', '.join(_DECISIONS)}.")
+    return _onward(page, action, _DECISIONS[action](page, page.request.path_params["id"]).id)
+
+
+def consolidate(page: Page) -> Response:
+    found = page.memory.consolidate().conflicts
+    return page.redirect(page.url("/inbox", done="consolidate" if found else "consolidate-clean"))
+
+
+def editor(page: Page) -> Response:
+    if not page.visitor.may_write:
+        raise Refusal(403, "You may only read", "Nothing can be written from here.")
+    old = page.memory.show(page.text("supersedes")) if page.text("supersedes") else None
+    form = {"text": old.text, "kind": old.kind, "tags": ", ".join(old.tags)} if old else {}
+    return page.render("write.html", old=old, form=form | {"from": page.text("from")}, kinds=KINDS, error=None)
+
+
+def write(page: Page) -> Response:
+    form = page.form
+    old = page.memory.show(form["supersedes"]) if form.get("supersedes") else None
+    try:
+        saved = page.memory.remember(
+            form.get("text", ""),
+            kind=form.get("kind") or None,
+            tags=[tag.strip() for tag in form.get("tags", "").split(",") if tag.strip()],
+            supersedes=old.id if old else (),
+            durable=True,  # a person who fills in a form is not chatting
+        )
+    except KeepfsError as error:  # the form comes back as it was typed
+        return page.render("write.html", as_refusal(error).status, old=old, form=form, kinds=KINDS, error=str(error))
+    if not saved.id:
+        return page.render("write.html", 400, old=old, form=form, kinds=KINDS, error=f"Not stored: {saved.reason}.")
+    return _onward(page, "correct" if old and saved.outcome == "stored" else saved.outcome, saved.id)
+
+
+def _onward(page: Page, done: str, id: str) -> Response:
+    """A form says which page it was on, but never gives an address to go to."""
+    if page.form.get("from") == "inbox":
+        return page.redirect(
+            page.url("/inbox", only=page.form.get("only"), page=page.form.get("page"), done=done, id=id)
+        )
+    return page.redirect(page.url("/memory", id, done=done, id=id))

@@ -1,0 +1,47 @@
+"""Put the pages together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from keepfs.web import actions, activity, browsing, graph, inbox
+from keepfs.web.guard import Guard
+from keepfs.web.page import refused, route
+from keepfs.web.rendering import serve_asset
+from keepfs.web.site import Refusal, Site
+
+_VIEWS = {
+    "/": browsing.memories,
+    "/memory/{id}": browsing.memory,
+    "/briefing": browsing.briefing,
+    "/inbox": inbox.inbox,
+    "/graph": graph.graph,
+    "/activity": activity.activity,
+    "/receipts": activity.receipts,
+    "/write": actions.editor,
+}
+_ACTIONS = {"/write": actions.write, "/memory/{id}/{action}": actions.decide, "/consolidate": actions.consolidate}
+
+
+def create_app(site: Site, *, prefix: str = "", routes: Sequence[BaseRoute] = ()) -> Starlette:
+    """The memory's pages under `prefix`, which may have parameters for the site to read, and the site's own."""
+    return Starlette(
+        routes=[
+            Route("/static/{name}", serve_asset),
+            *routes,
+            *(route(site, prefix + path, view) for path, view in _VIEWS.items()),
+            *(route(site, prefix + path, action, post=True) for path, action in _ACTIONS.items()),
+        ],
+        middleware=[Middleware(Guard, site.answers_to)],
+        exception_handlers={404: _no_such_page},
+    )
+
+
+async def _no_such_page(request: Request, _: Exception) -> Response:
+    return refused(request, Refusal(404, "There is no such page", "Check the address."))

@@ -1,0 +1,33 @@
+"""The entity graph."""
+
+from __future__ import annotations
+
+from starlette.responses import Response
+
+from keepfs import NotFoundError
+from keepfs.web.layout import draw
+from keepfs.web.page import Page
+
+_CANVASES = {"wide": (40, 960), "narrow": (14, 360)}
+"""How many entities, on what width. The style sheet shows the one that fits the screen."""
+_MOST_LISTED = 20
+
+
+def graph(page: Page) -> Response:
+    memory, name, missing = page.memory, page.text("entity"), None
+    try:
+        found = memory.graph.neighbours(name) if name else memory.graph.all()
+    except NotFoundError as error:
+        found, missing = memory.graph.all(), str(error)
+    centre = found.entities[0] if name and not missing else None
+    ids = centre.memories[::-1][:_MOST_LISTED] if centre else ()
+    entries = memory.receipts.entries(ids)
+    return page.render(
+        "graph.html",
+        404 if missing else 200,
+        graph=found,
+        drawings={name: draw(found.first(most), width) for name, (most, width) in _CANVASES.items()},
+        centre=centre,
+        missing=missing,
+        entries=[entries[id] for id in ids if id in entries],
+    )

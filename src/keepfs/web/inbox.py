@@ -1,0 +1,45 @@
+"""What waits for a person: held, conflicted, stale and unverified memories."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.responses import Response
+
+from keepfs.model.fields import one_of
+from keepfs.web.browsing import LAST_PAGE, PER_PAGE
+from keepfs.web.code_changes import CodeHistory
+from keepfs.web.page import Page
+
+_OF_EACH = 5
+
+
+def inbox(page: Page) -> Response:
+    queue, check = page.memory.review.list(), page.memory.check()
+    waiting: dict[str, Sequence[Any]] = {
+        "held": queue.held,
+        "conflicted": queue.conflicts,
+        "stale": check.stale,
+        "unverified": check.unverified,
+    }
+    only = page.text("only") and one_of("only", page.text("only"), tuple(waiting))
+    number, more = 1, False
+    if only:
+        # Deciding the last item of the last page leads to the page before.
+        number = max(1, min(page.number("page", 1, LAST_PAGE) or 1, -(-len(waiting[only]) // PER_PAGE)))
+        shown = {only: waiting[only][(number - 1) * PER_PAGE : number * PER_PAGE]}
+        more = len(waiting[only]) > number * PER_PAGE
+    else:
+        shown = {name: items[:_OF_EACH] for name, items in waiting.items()}
+    code = CodeHistory(page.visitor.code_root)
+    return page.render(
+        "inbox.html",
+        waiting=waiting,
+        shown={name: items for name, items in shown.items() if items},
+        only=only,
+        changes={entry.id: code.changes(entry) for entry in shown.get("stale", ())},
+        replaced=page.memory.receipts.entries(id for entry in shown.get("held", ()) for id in entry.supersedes),
+        number=number,
+        more=more,
+    )

@@ -1,0 +1,97 @@
+"""The page for a store on this machine: on loopback only, and for whoever has its token."""
+
+from __future__ import annotations
+
+import errno
+import secrets
+import socket
+from contextlib import nullcontext
+
+import uvicorn
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from keepfs import InvalidInputError, KeepfsError, Memory
+from keepfs.model import names
+from keepfs.store import system
+from keepfs.web.app import create_app
+from keepfs.web.guard import is_same
+from keepfs.web.site import Refusal, Visitor
+
+ADDRESS = "127.0.0.1"
+
+
+class LocalPage:
+    """It listens from the moment it is made, so its link works as soon as it is printed."""
+
+    def __init__(self, memory: Memory, *, port: int, read_only: bool) -> None:
+        self._memory = memory
+        self._read_only = read_only
+        self._code_root = memory.receipts.journal("web", "web").code_root
+        self._listener = _listen(port)
+        self.port: int = self._listener.getsockname()[1]
+        self._token, self._session, self._csrf = (secrets.token_urlsafe(24) for _ in range(3))
+        self._tickets: list[str] = []
+        self._cookie = f"keepfs-{self.port}"  # a browser does not keep the cookies of two ports apart
+        self._app = create_app(self)
+
+    @property
+    def url(self) -> str:
+        return f"http://{ADDRESS}:{self.port}/?token={self._token}"
+
+    def url_for_once(self) -> str:
+        """For a browser's command line, which other users of the machine can read for as long as it runs."""
+        self._tickets.append(ticket := secrets.token_urlsafe(24))
+        return f"http://{ADDRESS}:{self.port}/?token={ticket}"
+
+    def serve(self) -> None:
+        config = uvicorn.Config(
+            self, lifespan="off", ws="none", log_level="error", proxy_headers=False, timeout_graceful_shutdown=3
+        )
+        uvicorn.Server(config).run([self._listener])
+
+    def answers_to(self, host: str) -> bool:
+        return host in (ADDRESS, "localhost", "::1")  # on any port, which a tunnel may change
+
+    def visitor(self, request: Request) -> Visitor:
+        token = request.query_params.get("token", "") if request.method == "GET" else ""
+        if ticket := next((ticket for ticket in self._tickets if is_same(token, ticket)), None):
+            self._tickets = [other for other in self._tickets if other != ticket]
+        if ticket or is_same(token, self._token):
+            request.state.signed_in = True
+        elif not is_same(request.cookies.get(self._cookie, ""), self._session):
+            advice = "Open the link that `keepfs ui` printed in your terminal. Each run has a new one."
+            raise Refusal(401, "This page needs its link", advice)
+        memory, person = self._memory, system.login_name()
+        role = "Local" if memory.agent == person else f"As {memory.agent}"
+        may_write = not self._read_only and memory.policy.explain(memory.agent, names.PRIVATE).write.allowed
+        return Visitor(
+            name=person,
+            role=role if may_write else f"{role}, read-only",
+            may_write=may_write,
+            csrf=self._csrf,
+            open_memory=lambda _: nullcontext(memory),
+            code_root=self._code_root,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope.setdefault("state", {})
+
+        async def send_with_cookie(message: Message) -> None:
+            if message["type"] == "http.response.start" and state.get("signed_in"):
+                cookie = f"{self._cookie}={self._session}; Path=/; HttpOnly; SameSite=Lax"
+                MutableHeaders(scope=message).append("Set-Cookie", cookie)
+            await send(message)
+
+        await self._app(scope, receive, send_with_cookie)
+
+
+def _listen(port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InvalidInputError(f"The port must be from 0 to 65535, not {port}.")
+    try:
+        return socket.create_server((ADDRESS, port))
+    except OSError as error:
+        why = "it is in use" if error.errno == errno.EADDRINUSE else str(error.strerror).partition(" (")[0].lower()
+        raise KeepfsError(f"Cannot listen on port {port}: {why}. Give another --port, or none.") from None

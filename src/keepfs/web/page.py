@@ -1,0 +1,117 @@
+"""One request for one page: who asks, with what, and the ways to answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from keepfs import Memory, errors
+from keepfs.model.results import Overview
+from keepfs.web.guard import is_same, read_form
+from keepfs.web.rendering import render
+from keepfs.web.site import Refusal, Site, Visitor
+
+_FAILURES: dict[type[errors.KeepfsError], tuple[int, str]] = {
+    errors.InvalidInputError: (400, "That does not work"),
+    errors.RefusedError: (403, "That was refused"),
+    errors.NotFoundError: (404, "It is not here"),
+    errors.ConflictError: (409, "That has changed"),
+}
+
+
+class Page:
+    def __init__(self, request: Request, visitor: Visitor, form: Mapping[str, str], stack: ExitStack) -> None:
+        self.request = request
+        self.visitor = visitor
+        self.form = form
+        self._stack = stack
+
+    @cached_property
+    def memory(self) -> Memory:
+        if not self.visitor.open_memory:
+            raise Refusal(404, "It is not here", "Choose a project first.")
+        return self._stack.enter_context(self.visitor.open_memory(self.request.method == "POST"))
+
+    @cached_property
+    def overview(self) -> Overview:
+        return self.memory.status()
+
+    def text(self, name: str) -> str:
+        return self.request.query_params.get(name, "").strip()
+
+    def number(self, name: str, low: int, high: int) -> int | None:
+        if not (given := self.text(name)):
+            return None
+        if not (given.isascii() and given.isdigit() and len(given) < 10 and low <= int(given) <= high):
+            raise errors.InvalidInputError(f"The {name} must be a whole number from {low} to {high:,}.")
+        return int(given)
+
+    def url(self, path: str, *parts: str, **query: object) -> str:
+        """Of one of the memory's pages. `parts` are further steps of the path, and may be any text."""
+        steps = "".join(f"/{quote(part, safe='')}" for part in parts)
+        given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+        return f"{self.visitor.base}{path}{steps}{'?' * bool(given)}{given}"
+
+    def here(self, **changes: object) -> str:
+        """This page with other parameters, from its first page on."""
+        kept = {k: v for k, v in self.request.query_params.items() if k not in ("page", "done", "id", "token")}
+        given = urlencode({name: value for name, value in (kept | changes).items() if value})
+        return f"{quote(self.request.scope['path'])}{'?' * bool(given)}{given}"
+
+    def render(self, template: str, status: int = 200, **values: Any) -> Response:
+        overview = self.overview if self.visitor.open_memory else None
+        return render(self.request, template, status, page=self, visitor=self.visitor, overview=overview, **values)
+
+    def redirect(self, url: str) -> Response:
+        return RedirectResponse(url, 303)
+
+
+View = Callable[[Page], Response]
+
+
+def route(site: Site, path: str, view: View, *, post: bool = False, writes: bool = True) -> Route:
+    """Only a `post` changes anything. Unless it `writes` nothing, it is closed to those who may only read."""
+
+    def answer(request: Request, visitor: Visitor, form: Mapping[str, str]) -> Response:
+        # A server stores what was written on leaving the stack, so a failure there is what the visitor is told.
+        with ExitStack() as stack:
+            return view(Page(request, visitor, form, stack))
+
+    async def endpoint(request: Request) -> Response:
+        visitor, form = None, {}
+        try:
+            visitor = await run_in_threadpool(site.visitor, request)
+            if post:
+                form = await read_form(request)
+                if not is_same(form.get("csrf", ""), visitor.csrf):
+                    raise Refusal(403, "This form is out of date", "Nothing was changed. Go back and reload the page.")
+                if writes and not visitor.may_write:
+                    raise Refusal(403, "You may only read", "Nothing was changed. Ask for a read-write key.")
+            return await run_in_threadpool(answer, request, visitor, form)
+        except errors.KeepfsError as error:
+            return refused(request, as_refusal(error), visitor)
+        except Refusal as refusal:
+            return refused(request, refusal, visitor)
+
+    return Route(path, endpoint, methods=["POST" if post else "GET"])
+
+
+def as_refusal(error: errors.KeepfsError) -> Refusal:
+    status, title = next((how for kind, how in _FAILURES.items() if isinstance(error, kind)), (503, "That failed"))
+    return Refusal(status, title, str(error))
+
+
+def refused(request: Request, refusal: Refusal, visitor: Visitor | None = None) -> Response:
+    """It asks nothing of the store, which may be what failed."""
+    if refusal.location:
+        return RedirectResponse(refusal.location, 303)
+    home = f"{visitor.base if visitor and visitor.open_memory else request.scope.get('root_path', '')}/"
+    return render(request, "refusal.html", refusal.status, refusal=refusal, home=refusal.status != 401 and home)
