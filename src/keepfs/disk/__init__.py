@@ -1,0 +1,24 @@
+"""An agent's disk, from outside the server.
+
+control = ControlPlane("https://control.example.com", admin_token)
+control.allocate("agent-7", "alice", 1 << 30)
+token = control.issue_token("agent-7").token
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_MODULES = {"ControlPlane": "control", "DiskInfo": "control", "EnrollToken": "control", "Usage": "control"}
+
+if TYPE_CHECKING:
+    from keepfs.disk.control import ControlPlane, DiskInfo, EnrollToken, Usage
+else:
+
+    def __getattr__(name: str) -> object:
+        # Each loads when first used, since a host that only allocates disks needs no extra.
+        if name not in _MODULES:
+            raise AttributeError(f"module 'keepfs.disk' has no attribute {name!r}")
+        return getattr(import_module(f"keepfs.disk.{_MODULES[name]}"), name)
+
+
+__all__ = ["ControlPlane", "DiskInfo", "EnrollToken", "Usage"]

@@ -1,0 +1,131 @@
+"""The control plane's client: `ControlPlane` for the trusted host, and `enroll` for the sandbox."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+from keepfs.disk.web import Endpoint
+from keepfs.errors import InvalidInputError
+from keepfs.model.value import Value
+
+
+class DiskInfo(Value):
+    agent_id: str
+    owner_id: str
+    handle: str
+    """Never changes, and is never used again."""
+    virtual_path: str
+    quota_bytes: int
+    used_bytes: int
+    created_at: datetime
+    holder: str | None
+    """Who has it mounted for writing."""
+
+
+class EnrollToken(Value):
+    token: str
+    expires_at: datetime
+
+    def __repr__(self) -> str:
+        return f"EnrollToken(expires_at={self.expires_at!r})"
+
+
+class Usage(Value):
+    owner_id: str
+    used_bytes: int
+    disk_bytes: int | None
+    """The owner's budget."""
+
+
+class ControlPlane:
+    """Safe to share between threads.
+
+    Raises NotFoundError, InvalidInputError, ConflictError, RefusedError (a wrong token, or a budget), and ProviderError
+    (the server is out of reach, or failed).
+    """
+
+    def __init__(self, url: str, admin_token: str, *, ca_file: str | None = None, timeout: float = 60) -> None:
+        self._endpoint = Endpoint(url, admin_token, ca_file=ca_file, timeout=timeout)
+        self.url = self._endpoint.url
+
+    @classmethod
+    def from_env(cls) -> Self:
+        names = ("KEEPFS_CONTROL_PLANE", "KEEPFS_ADMIN_TOKEN")
+        if missing := [name for name in names if not os.environ.get(name)]:
+            raise InvalidInputError(f"Set {' and '.join(missing)}. For a local server, `keepfs dev up -d` prints both.")
+        return cls(*(os.environ[name] for name in names))
+
+    def allocate(self, agent_id: str, owner_id: str = "", grant_bytes: int = 0) -> DiskInfo:
+        """The agent's disk, made now if it has none. One that exists is left as it is."""
+        body = {"entity_type": "agent", "entity_id": agent_id, "owner_id": owner_id, "grant_bytes": grant_bytes}
+        return disk_info(self.request("POST", "/v1/entities", body))
+
+    def get(self, agent_id: str) -> DiskInfo:
+        return disk_info(self.request("GET", disk_path(agent_id)))
+
+    def disks(self, owner_id: str | None = None) -> Iterator[DiskInfo]:
+        """By agent id."""
+        query = {"owner_id": owner_id} if owner_id else {}
+        while True:
+            page = self.request("GET", f"/v1/entities?{urlencode(query, errors='replace')}")
+            yield from map(disk_info, page["entities"])
+            if not page["next"]:
+                return
+            query["after"] = page["next"]
+
+    def resize(self, agent_id: str, grant_bytes: int) -> DiskInfo:
+        """Below what it holds, nothing is lost: the disk only cannot grow."""
+        return disk_info(self.request("PATCH", disk_path(agent_id), {"grant_bytes": grant_bytes}))
+
+    def reassign(self, agent_id: str, owner_id: str) -> None:
+        self.request("POST", f"{disk_path(agent_id)}/reassign", {"owner_id": owner_id})
+
+    def revoke(self, agent_id: str) -> None:
+        """Void the agent's certificates and unspent tokens, and cut its connections. Its files stay."""
+        self.request("POST", f"/v1/agents/{_segment(agent_id)}/revoke")
+
+    def delete(self, agent_id: str) -> None:
+        """Revoke, and erase the files and snapshots for good. It is no error if there is no such disk."""
+        self.request("DELETE", disk_path(agent_id))
+
+    def issue_token(self, agent_id: str, *, read_only: bool = False) -> EnrollToken:
+        reply = self.request("POST", f"/v1/agents/{_segment(agent_id)}/enroll-token", {"read_only": read_only})
+        return EnrollToken(token=reply["token"], expires_at=datetime.fromisoformat(reply["expires_at"]))
+
+    def set_budget(self, owner_id: str, disk_bytes: int | None) -> None:
+        """One cap on what all the owner's disks hold. None lifts it."""
+        self.request("POST", f"/v1/entities/account/{_segment(owner_id)}/budget", {"disk_bytes": disk_bytes})
+
+    def usage(self, owner_id: str) -> Usage:
+        reply = self.request("GET", f"/v1/tenants/{_segment(owner_id)}/usage")
+        return Usage(owner_id=reply["owner_id"], used_bytes=reply["used_bytes"], disk_bytes=reply["disk_bytes"])
+
+    def request(self, method: str, path: str, body: object = None, *, timeout: float | None = None) -> Any:
+        """Any route of the server's /openapi.json. Gives the reply's JSON."""
+        return self._endpoint.request(method, path, body, timeout=timeout)
+
+
+def enroll(control_plane_url: str, token: str, agent_id: str, csr_pem: str) -> dict[str, Any]:
+    """Spend the token. Gives `certificate`, `authorities`, `servers`, `disk`, `read_only` and `expires_at`."""
+    return dict(
+        Endpoint(control_plane_url, token).request("POST", "/v1/enroll", {"agent_id": agent_id, "csr": csr_pem})
+    )
+
+
+def disk_path(agent_id: str) -> str:
+    return f"/v1/entities/agent/{_segment(agent_id)}"
+
+
+def disk_info(reply: dict[str, Any]) -> DiskInfo:
+    fields = {name: reply[name] for name in DiskInfo.__annotations__}
+    return DiskInfo(**fields | {"created_at": datetime.fromisoformat(reply["created_at"])})
+
+
+def _segment(name: str) -> str:
+    if not name.strip(".") or "/" in name:  # either would lead to another route
+        raise InvalidInputError(f"{name[:60]!r} is not an id. Use letters, digits and any of . _ - : @ + = | ~")
+    return quote(name, safe="", errors="replace")

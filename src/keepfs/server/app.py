@@ -1,0 +1,48 @@
+"""The HTTP application. A part that installs itself in it may use, on `app.state`:
+
+lifespans     a list to which it adds functions that give an async context manager, held while the server runs
+body_limits   path prefixes whose requests may be larger than `framing.BODY_BYTES`, each with its limit
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from fastapi import FastAPI
+
+from keepfs import __version__
+from keepfs.server.control import disks, enrolment, health, rotation
+from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
+from keepfs.server.control.framing import Framing
+from keepfs.server.rates import RateLimiter
+from keepfs.server.services import Services
+
+
+def create_app(services: Services, admin_token: str) -> FastAPI:
+    app = FastAPI(
+        title="keepfs",
+        version=__version__,
+        lifespan=_lifespan,
+        responses=ERROR_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        docs_url=None,  # both would load scripts from another site
+        redoc_url=None,
+    )
+    app.state.services, app.state.admin_token = services, admin_token
+    app.state.auth_failures = RateLimiter(services.settings.auth_failures_per_minute)
+    app.state.lifespans, app.state.body_limits = [], {}
+    handle_errors(app)
+    for part in (disks, enrolment, rotation, health):
+        app.include_router(part.router)
+    app.add_middleware(Framing, services=services, body_limits=app.state.body_limits)
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        for lifespan in app.state.lifespans:
+            await stack.enter_async_context(lifespan())
+        yield

@@ -1,0 +1,73 @@
+"""Bearer tokens, and the dependencies that routes declare: `Shared` gives the Services, `require_admin` guards."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import ipaddress
+import math
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from keepfs.server.control.errors import ApiError
+from keepfs.server.services import Services
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
+
+
+async def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+async def bearer_token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+    """Empty if there is none."""
+    return credentials.credentials.strip() if credentials else ""
+
+
+Shared = Annotated[Services, Depends(services_of)]
+Bearer = Annotated[str, Depends(bearer_token)]
+
+
+def hashed(token: str) -> bytes:
+    """Tokens are long and random, so a plain hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def is_token(given: str, expected: str | None) -> bool:
+    return bool(expected) and hmac.compare_digest(hashed(given), hashed(expected or ""))
+
+
+def is_admin(request: Request, token: str) -> bool:
+    return is_token(token, request.app.state.admin_token)
+
+
+async def require_admin(request: Request, token: Bearer) -> None:
+    if not is_admin(request, token):
+        raise auth_failure(request, "This needs the server's admin token, as `Authorization: Bearer TOKEN`.")
+
+
+def auth_failure(request: Request, description: str) -> ApiError:
+    """What to raise for a wrong token: 401, or 429 after many.
+
+    Only failures are limited. Many sandboxes share an address, and one of them must not lock out the others.
+    """
+    services: Services = request.app.state.services
+    services.metrics.auth_failures.inc()
+    if wait := math.ceil(request.app.state.auth_failures.take(network_of(request))):
+        description = f"Too many wrong tokens came from this address. {description}"
+        return ApiError(429, description, headers={"Retry-After": str(wait)})
+    services.audit.record("auth.fail", route=getattr(request.scope.get("route"), "path", None))
+    return ApiError(401, description, headers={"WWW-Authenticate": "Bearer"})
+
+
+def network_of(request: Request) -> str:
+    """The caller's address, as a key for limits. One IPv6 host can use a whole /64."""
+    host = request.client.host if request.client else ""
+    try:
+        address = ipaddress.IPv6Address(host)
+    except ValueError:
+        return host
+    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))

@@ -1,0 +1,122 @@
+"""The routes for disks and their owners. Their paths and fields are those that orlop's SDK uses."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+from sqlalchemy import select, update
+
+from keepfs.errors import ConflictError
+from keepfs.server.control import ledger
+from keepfs.server.control.access import Shared, require_admin
+from keepfs.server.control.shapes import (
+    Allocation,
+    Disk,
+    Disks,
+    Grant,
+    Id,
+    NewBudget,
+    NewOwner,
+    OptionalId,
+    Usage,
+    described,
+    handle_of,
+)
+from keepfs.server.storage.tables import disks, owners
+
+router = APIRouter(prefix="/v1", tags=["disks"], dependencies=[Depends(require_admin)])
+_DISK = "/entities/agent/{agent_id}"
+
+
+@router.post("/entities")
+def allocate_disk(services: Shared, body: Allocation) -> Disk:
+    """Idempotent: a disk that exists is left as it is."""
+    agent, owner = body.entity_id, body.owner_id or ledger.DEFAULT_OWNER
+    grant = body.grant_bytes or body.quota_bytes or services.settings.default_grant
+    row, is_new = None, False
+    with services.database.writing() as connection:
+        while not (row := ledger.find_disk(connection, agent)):  # another server may be making or deleting it
+            is_new = ledger.create_disk(connection, agent, owner, grant)
+    if body.owner_id and row.owner != owner:
+        raise ConflictError(f"The disk of {agent} belongs to {row.owner}. Reassign it, or use another agent id.")
+    if is_new:
+        services.audit.record("disk.create", agent=agent, disk=handle_of(row.id), owner=owner, grant_bytes=grant)
+    return described(row, services.settings)
+
+
+@router.get("/entities")
+def list_disks(
+    services: Shared,
+    owner_id: OptionalId = "",
+    after: OptionalId = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+) -> Disks:
+    """By agent id, a page at a time."""
+    query = select(disks).where(disks.c.agent > after).order_by(disks.c.agent).limit(limit + 1)
+    with services.database.reading() as connection:
+        rows = connection.execute(query.where(disks.c.owner == owner_id) if owner_id else query).all()
+    page = [described(row, services.settings) for row in rows[:limit]]
+    return Disks(entities=page, next=page[-1].agent_id if len(rows) > limit else None)
+
+
+@router.get(_DISK)
+def get_disk(services: Shared, agent_id: Id) -> Disk:
+    with services.database.reading() as connection:
+        return described(ledger.disk_of(connection, agent_id), services.settings)
+
+
+@router.patch(_DISK)
+def resize_disk(services: Shared, agent_id: Id, body: Grant) -> Disk:
+    """Below what it holds, nothing is lost: the disk only cannot grow."""
+    grant = body.grant_bytes or services.settings.default_grant
+    with services.database.writing() as connection:
+        this = disks.c.id == ledger.disk_of(connection, agent_id, lock=True).id
+        row = connection.execute(update(disks).where(this).values(grant_bytes=grant).returning(disks)).one()
+    services.audit.record("disk.resize", agent=agent_id, grant_bytes=grant)
+    return described(row, services.settings)
+
+
+@router.delete(_DISK, status_code=204)
+def delete_disk(services: Shared, agent_id: Id) -> None:
+    """Revokes the agent, and erases its files and snapshots. It is no error if there is no such disk."""
+    with services.database.writing() as connection:
+        if not (row := ledger.find_disk(connection, agent_id, lock=True)):
+            return
+        ledger.delete_disk(connection, row)
+    services.audit.record("disk.delete", agent=agent_id, disk=handle_of(row.id), owner=row.owner, used_bytes=row.used)
+
+
+@router.post(f"{_DISK}/reassign", status_code=204)
+def reassign_disk(services: Shared, agent_id: Id, body: NewOwner) -> None:
+    """What the disk holds counts against the new owner's budget. No data moves."""
+    owner = body.owner_id or ledger.DEFAULT_OWNER
+    with services.database.writing() as connection:
+        if (row := ledger.disk_of(connection, agent_id, lock=True)).owner == owner:
+            return
+        ledger.reassign(connection, row, owner)
+    services.audit.record("disk.reassign", agent=agent_id, owner=owner, former_owner=row.owner)
+
+
+@router.post("/agents/{agent_id}/revoke", status_code=204)
+def revoke_agent(services: Shared, agent_id: Id) -> None:
+    """Voids the agent's certificates and unspent tokens, and cuts its connections. Its files stay."""
+    with services.database.writing() as connection:
+        ledger.revoke(connection, ledger.disk_of(connection, agent_id, lock=True).id)
+    services.audit.record("disk.revoke", agent=agent_id)
+
+
+@router.post("/entities/account/{owner_id}/budget")
+def set_budget(services: Shared, owner_id: Id, body: NewBudget) -> Usage:
+    """One cap on what all the owner's disks hold."""
+    with services.database.writing() as connection:
+        row = ledger.set_budget(connection, owner_id, body.disk_bytes)
+    services.audit.record("owner.budget", owner=owner_id, disk_bytes=body.disk_bytes)
+    return Usage(owner_id=owner_id, used_bytes=row.used, disk_bytes=row.budget)
+
+
+@router.get("/tenants/{owner_id}/usage")
+def get_usage(services: Shared, owner_id: Id) -> Usage:
+    with services.database.reading() as connection:
+        row = connection.execute(select(owners).where(owners.c.id == owner_id)).first()
+    return Usage(owner_id=owner_id, used_bytes=row.used if row else 0, disk_bytes=row.budget if row else None)

@@ -1,0 +1,75 @@
+"""Enroll tokens, and trading one for a certificate."""
+
+from __future__ import annotations
+
+import secrets
+import time
+
+from fastapi import APIRouter, Depends, Request
+from sqlalchemy import delete, insert, select
+
+from keepfs.server.certificates import requested_key
+from keepfs.server.control import ledger
+from keepfs.server.control.access import Bearer, Shared, auth_failure, hashed, require_admin
+from keepfs.server.control.shapes import Credentials, Enrolment, Id, Token, TokenOptions, handle_of
+from keepfs.server.data.plane import live_servers
+from keepfs.server.logs import rfc3339
+from keepfs.server.storage.tables import disks, enroll_tokens, enrollments
+
+router = APIRouter(prefix="/v1", tags=["enrolment"])
+_PREFIX = "kfe_"
+_NOT_GOOD = "The enroll token is spent, expired, revoked or unknown. Each works once: issue another."
+
+
+@router.post("/agents/{agent_id}/enroll-token", dependencies=[Depends(require_admin)])
+def issue_token(services: Shared, agent_id: Id, body: TokenOptions | None = None) -> Token:
+    """It is short-lived, works once, and is stored only as a hash."""
+    token, now, read_only = _PREFIX + secrets.token_hex(24), time.time(), bool(body and body.read_only)
+    row = {"hash": hashed(token), "read_only": read_only, "expires": now + services.settings.token_seconds}
+    with services.database.writing() as connection:
+        disk = ledger.disk_of(connection, agent_id, lock=True).id
+        for table in (enroll_tokens, enrollments):
+            connection.execute(delete(table).where(table.c.disk == disk, table.c.expires < now))
+        connection.execute(insert(enroll_tokens).values(disk=disk, **row))
+    services.audit.record("token.issue", agent=agent_id, token_id=_token_id(token), read_only=read_only)
+    return Token(token=token, expires_at=rfc3339(now + services.settings.token_seconds))
+
+
+@router.post("/enroll")
+def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -> Credentials:
+    """The bearer is an enroll token. It is spent only if a certificate is issued."""
+    is_good = (enroll_tokens.c.hash == hashed(token)) & (enroll_tokens.c.expires > time.time())
+    query = select(enroll_tokens, disks.c.agent).join(disks, disks.c.id == enroll_tokens.c.disk).where(is_good)
+    with services.database.reading() as connection:
+        found = connection.execute(query).first()
+    if not found:
+        raise auth_failure(request, _NOT_GOOD)
+    if found.agent != body.agent_id:
+        raise auth_failure(request, f"The enroll token is not for {body.agent_id}. Check the agent's id.")
+
+    enrollment, expires = secrets.token_hex(16), services.authority.next_expiry()
+    signed = services.authority.sign(requested_key(body.csr), found.agent, enrollment, expires)
+    servers = live_servers(services.database)
+    with services.database.writing() as connection:
+        ledger.find_disk(connection, found.agent, lock=True)  # so that a revoke comes wholly before or after
+        if is_first := connection.execute(delete(enroll_tokens).where(is_good)).rowcount:
+            row = {"disk": found.disk, "read_only": found.read_only, "created": time.time(), "expires": expires}
+            connection.execute(insert(enrollments).values(id=enrollment, **row))
+    if not is_first:
+        raise auth_failure(request, _NOT_GOOD)
+
+    services.metrics.certificates.labels("enrolment").inc()
+    services.audit.record("agent.enroll", agent=found.agent, token_id=_token_id(token), enrollment=enrollment)
+    return Credentials(
+        certificate=signed.certificate,
+        authorities=signed.authorities,
+        servers=servers,
+        disk=handle_of(found.disk),
+        read_only=found.read_only,
+        expires_at=rfc3339(expires),
+    )
+
+
+def _token_id(token: str) -> str:
+    """Ties a token's issue to its use in the audit log."""
+    return hashed(token).hex()[:12]

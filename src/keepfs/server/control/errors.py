@@ -1,0 +1,98 @@
+"""One shape for every error: `{"error": CODE, "error_description": TEXT}`.
+
+A handler raises ApiError, a KeepfsError or a FailureError.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
+from starlette.exceptions import HTTPException
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.wire import messages as wire
+
+_CODES = {
+    401: "invalid_token",
+    403: "forbidden",
+    404: "not_found",
+    409: "conflict",
+    429: "rate_limited",
+    500: "server_error",
+    503: "unavailable",
+}
+_STATUSES = {InvalidInputError: 400, RefusedError: 403, NotFoundError: 404, ConflictError: 409}
+_FAILURES = {wire.INVALID: 400, wire.DENIED: 404, wire.NOT_FOUND: 404, wire.FULL: 503, wire.UNAVAILABLE: 503}
+_OUTAGES = (OperationalError, InterfaceError, TimeoutError, OSError)
+_log = logging.getLogger("keepfs.http")
+
+
+class Error(BaseModel):
+    error: str
+    error_description: str
+
+
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request is refused"},
+    "5XX": {"model": Error, "description": "The server or its storage failed"},
+}
+
+
+class ApiError(HTTPException):
+    def __init__(
+        self, status: int, description: str, code: str | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """The code follows from the status, unless it is given."""
+        super().__init__(status, description, headers)
+        self.code = code or _CODES.get(status, "invalid_request")
+
+    def response(self) -> JSONResponse:
+        text = self.detail.encode(errors="replace").decode()
+        return JSONResponse({"error": self.code, "error_description": text}, self.status_code, self.headers)
+
+
+def over_quota(description: str) -> ApiError:
+    return ApiError(409, description, "quota_exceeded")
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def answer(_: Request, error: Exception) -> JSONResponse:
+        return _translated(error).response()
+
+    for kind in (HTTPException, RequestValidationError, KeepfsError, wire.FailureError, *_OUTAGES):
+        app.add_exception_handler(kind, answer)
+
+
+def _translated(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, HTTPException):
+        return ApiError(error.status_code, f"{error.detail}. /openapi.json lists the routes.", headers=error.headers)
+    if isinstance(error, RequestValidationError):
+        return ApiError(400, _described(error.errors()[0]))
+    if isinstance(error, wire.FailureError):
+        return (
+            over_quota(str(error)) if error.code == wire.QUOTA else ApiError(_FAILURES.get(error.code, 409), str(error))
+        )
+    if isinstance(error, RefusedError) and error.cause == "quota":
+        return over_quota(str(error))
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return ApiError(status, str(error))
+    _log.error("Storage failed: %s", getattr(error, "orig", None) or error)
+    return ApiError(503, "The server's storage failed, and its log says how. Retry.", headers={"Retry-After": "1"})
+
+
+def _described(problem: Mapping[str, Any]) -> str:
+    """Never quotes the value, which could be a secret."""
+    field = ".".join(map(str, problem["loc"][1:]))[:100]
+    if problem["type"] == "json_invalid" or (not field and problem["type"] != "value_error"):
+        return "The body must be a JSON object, sent with Content-Type: application/json."
+    return f"{field or 'The body'}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."

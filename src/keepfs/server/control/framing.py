@@ -1,0 +1,107 @@
+"""Around every request: its id and address, a limit on its body, its log line and its metrics."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from keepfs.disk.web import API_VERSION, API_VERSION_HEADER
+from keepfs.server.control.errors import ApiError
+from keepfs.server.logs import request_fields
+from keepfs.server.services import Services
+
+BODY_BYTES = 64 << 10
+_LIMIT = "keepfs.body_limit"
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+_POLLED = ("/healthz", "/readyz", "/metrics")
+_log = logging.getLogger("keepfs.http")
+
+
+def allow_body(request: Request, most_bytes: int) -> None:
+    """For a handler that reads the body itself, once it knows who is asking."""
+    request.scope[_LIMIT] = most_bytes
+
+
+class Framing:
+    def __init__(self, app: ASGIApp, services: Services, body_limits: Mapping[str, int]) -> None:
+        self._app = app
+        self._metrics = services.metrics
+        self._is_behind_proxy = services.settings.behind_proxy
+        self._body_limits = body_limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status, headers = time.perf_counter(), 0, Headers(scope=scope)
+        request_id = self._prepare(scope, headers)
+
+        async def send_marked(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, marks = message["status"], MutableHeaders(scope=message)
+                marks.update({"X-Request-ID": request_id, API_VERSION_HEADER: API_VERSION})
+                marks.setdefault("Cache-Control", "no-store")
+                marks.setdefault("X-Content-Type-Options", "nosniff")
+            await send(message)
+
+        try:
+            await self._app(scope, _limited(scope, headers, receive), send_marked)
+        except ClientDisconnect:
+            pass
+        except Exception:
+            _log.exception("A request failed")
+            if not status:
+                failed = ApiError(500, f"The server failed. Its log has the details, under {request_id}.")
+                await failed.response()(scope, receive, send_marked)
+        self._count(scope, status, time.perf_counter() - started)
+
+    def _prepare(self, scope: Scope, headers: Headers) -> str:
+        if self._is_behind_proxy:
+            scope["scheme"] = "https"
+            # The proxy adds the last address. The caller could have written those before it.
+            last = ",".join(headers.getlist("x-forwarded-for")).rpartition(",")[2].strip()
+            with suppress(ValueError):
+                scope["client"] = (str(ipaddress.ip_address(last.partition("%")[0])), 0)
+        limits = (most for start, most in self._body_limits.items() if scope["path"].startswith(start))
+        scope[_LIMIT] = max(limits, default=BODY_BYTES)
+        given = headers.get("x-request-id", "")
+        request_id = given if re.fullmatch(r"[A-Za-z0-9._-]{1,64}", given) else secrets.token_hex(8)
+        request_fields.set({"request_id": request_id, "address": (scope.get("client") or ("",))[0]})
+        return request_id
+
+    def _count(self, scope: Scope, status: int, seconds: float) -> None:
+        """By the route's pattern, since a path could hold a secret, and has no end of values."""
+        route = getattr(scope.get("route"), "path", None) or "other"
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        self._metrics.requests.labels(method, route, status).inc()
+        self._metrics.seconds.labels(route).observe(seconds)
+        fields = {"method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
+        _log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})
+
+
+def _limited(scope: Scope, headers: Headers, receive: Receive) -> Receive:
+    declared, seen = int(headers.get("content-length") or 0), 0
+
+    def check(size: int) -> None:
+        if size > scope[_LIMIT]:
+            raise ApiError(413, f"The body is over the limit of {scope[_LIMIT]:,} bytes.")
+
+    async def limited() -> Message:
+        nonlocal seen
+        check(declared)
+        message = await receive()
+        seen += len(message.get("body", b""))
+        check(seen)
+        return message
+
+    return limited

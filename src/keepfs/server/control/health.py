@@ -1,0 +1,64 @@
+"""What an orchestrator and Prometheus ask."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from keepfs.server.control.access import Bearer, Shared, auth_failure, is_admin, is_token
+from keepfs.server.control.errors import ApiError
+from keepfs.server.services import Services
+from keepfs.server.storage.tables import authorities
+
+router = APIRouter(tags=["health"])
+_FRESH_SECONDS = 1
+_log = logging.getLogger("keepfs.http")
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readiness(services: Shared, request: Request) -> dict[str, str]:
+    """The database and the chunk store answer too. Anyone may ask, so they are asked once a second at most."""
+    until, failing = getattr(request.app.state, "readiness", (0, None))
+    if time.monotonic() > until:
+        failing = _failing_part(services)
+        request.app.state.readiness = (time.monotonic() + _FRESH_SECONDS, failing)
+    if failing:
+        raise ApiError(503, f"The {failing} does not answer. The server's log says why.")
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{}]})
+def metrics(services: Shared, request: Request, token: Bearer) -> Response:
+    """Open on loopback. Beyond it, the bearer is the metrics token or the admin token."""
+    settings = services.settings
+    is_open = not (settings.is_exposed or settings.metrics_token)
+    if not (is_open or is_token(token, settings.metrics_token) or is_admin(request, token)):
+        raise auth_failure(request, "This needs the server's metrics token, as `Authorization: Bearer TOKEN`.")
+    return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _failing_part(services: Services) -> str | None:
+    part = "database"
+    try:
+        with services.database.reading() as connection:
+            connection.execute(select(authorities.c.id))
+        part = "chunk store"
+        with suppress(FileNotFoundError):
+            services.blobs.get("packs/00", 0, 1)
+    except (SQLAlchemyError, OSError) as error:
+        _log.error("The %s does not answer: %s", part, getattr(error, "orig", None) or error)
+        return part
+    return None
