@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import json
 import secrets
+from typing import Any
 
-from sqlalchemy import Connection, insert, select, text, update
+from sqlalchemy import insert, select, text, update
 
-from keepfs.errors import InvalidInputError, StorageError
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.model.fields import FORMAT, check_version
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
@@ -18,32 +19,53 @@ from keepfs.server.storage.packs import KIND
 from keepfs.server.storage.tables import installation
 
 MARK = "meta/installation"
-NEW, FILLING, READY = "new", "filling", "ready"
+NEW, FILLING, COPIED, READY = "new", "filling", "copied", "ready"
+"""An installation's state. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
 
 
-def bind(database: Database, blobs: Blobs, state: str = READY) -> None:
-    """Tie a new pair together, or check an old one. A crash at any point leaves a pair that the next call finishes."""
+def bind(database: Database, blobs: Blobs) -> None:
+    """For a server: tie a new pair together, or check an old one."""
+    if _tie(database, blobs, state=READY).state == COPIED:
+        check_bound(database, blobs)
+        with database.writing() as connection:
+            connection.execute(update(installation).values(state=READY))
+    check_bound(database, blobs)
+
+
+def bind_copy(database: Database, blobs: Blobs, source: str) -> None:
+    """For the target of a copy: a new pair, or an earlier copy of the same source."""
+    check_is_copy(row := _tie(database, blobs, state=FILLING, source=source), source)
+    _check_mark(blobs, row.id)
+
+
+def check_is_copy(row: Any, source: str) -> None:
+    if row.state == READY:
+        raise ConflictError("A server has run on the target, so it is left alone. Give an empty one.")
+    if row.source != source:
+        raise ConflictError("The target holds a copy of another installation, and is left alone. Give an empty one.")
+
+
+def check_bound(database: Database, blobs: Blobs) -> None:
+    if (row := this_installation(database)) is None or row.state == NEW:
+        raise NotFoundError("No keepfs server has run on this database. Check --database.")
+    _check_mark(blobs, row.id)
+    if row.state == FILLING:
+        raise StorageError("This database holds a copy that was not finished. Run the same command again.")
+
+
+def this_installation(database: Database) -> Any:
     with database.reading() as connection:
-        row = connection.execute(select(installation)).first()
-    if row is None or row.state == NEW:
-        _bind_new(database, blobs, state)
-    check_bound(database, blobs, state)
+        return connection.execute(select(installation)).first()
 
 
-def check_bound(database: Database, blobs: Blobs, state: str = READY) -> None:
-    with database.reading() as connection:
-        row = connection.execute(select(installation)).one()
-    if (marked := marked_id(blobs)) is None:
+def _check_mark(blobs: Blobs, expected: str) -> None:
+    if (marked := _marked_id(blobs)) is None:
         raise InvalidInputError("The chunk store is empty, and this database has its chunks elsewhere. Check --chunks.")
-    if marked != row.id:
+    if marked != expected:
         raise _foreign()
-    if row.state != state and state == READY:
-        raise StorageError("This database holds a copy that was not finished. Run the same copy again.")
-    if row.state != state:
-        raise InvalidInputError("A server has used the target database. Copy into an empty one.")
 
 
-def marked_id(blobs: Blobs) -> str | None:
+def _marked_id(blobs: Blobs) -> str | None:
     try:
         mark = json.loads(blobs.get(MARK))
         check_version("The chunk store", mark["keepfs"])
@@ -51,28 +73,27 @@ def marked_id(blobs: Blobs) -> str | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise StorageError(f"The chunk store's object {MARK} is damaged. The runbook says how to rewrite it.") from None
+        raise StorageError(f"The chunk store's object {MARK} is damaged. docs/runbook.md says what it holds.") from None
 
 
-def _bind_new(database: Database, blobs: Blobs, state: str) -> None:
+def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
+    """Only a new database. A crash at any point leaves a pair that the next call finishes."""
+    if (row := this_installation(database)) and row.state != NEW:
+        return row
     with database.writing() as connection:
-        if (mine := _locked_id(connection)) is None:
+        if not database.is_sqlite:
+            connection.execute(text("LOCK TABLE installation IN EXCLUSIVE MODE"))
+        if (mine := connection.scalar(select(installation.c.id))) is None:
             connection.execute(insert(installation).values(id=(mine := secrets.token_hex(16)), state=NEW))
     # The packs are looked at first: another server of this database writes the mark before any pack.
-    has_packs, marked = next(blobs.list(KIND), None), marked_id(blobs)
+    has_packs, marked = next(blobs.list(KIND), None), _marked_id(blobs)
     if marked != mine and (marked or has_packs):
         raise _foreign()
     if marked is None:
         blobs.put(MARK, [json.dumps({"keepfs": FORMAT, "installation": mine}).encode()])
     with database.writing() as connection:
-        connection.execute(update(installation).where(installation.c.state == NEW).values(state=state))
-
-
-def _locked_id(connection: Connection) -> str | None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("LOCK TABLE installation IN EXCLUSIVE MODE"))
-    found: str | None = connection.scalar(select(installation.c.id))
-    return found
+        connection.execute(update(installation).where(installation.c.state == NEW).values(values))
+    return this_installation(database)
 
 
 def _foreign() -> InvalidInputError:

@@ -91,11 +91,11 @@ class Keys:
         return self._root
 
 
-def unlock(database: Database, encryption_key: str | None) -> Keys:
+def unlock(database: Database, encryption_key: str | None, *, may_start: bool) -> Keys:
     """The first key that is given turns encryption on, for good."""
     with database.reading() as connection:
         sealed = connection.scalar(select(installation.c.root_key))
-    if sealed is None and encryption_key:
+    if sealed is None and encryption_key and may_start:
         fresh = _sealed(_from_text(encryption_key), secrets.token_bytes(_KEY_BYTES), "root key")
         with database.writing() as connection:
             if (sealed := _lock_root(connection)) is None:

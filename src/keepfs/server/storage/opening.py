@@ -13,7 +13,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, StorageError
-from keepfs.server.storage.binding import bind
+from keepfs.server.storage.binding import bind, check_bound
 from keepfs.server.storage.blobs import Blobs, FolderBlobs
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.keys import unlock
@@ -24,12 +24,15 @@ from keepfs.server.storage.schema import migrate, revision_of
 def open_storage(
     database_url: str, chunks_url: str, encryption_key: str | None = None, *, create: bool = True
 ) -> tuple[Database, Blobs, Packs]:
-    """Creates or migrates the tables, and refuses a database, a store and a key that do not belong together."""
+    """Migrates the tables, and refuses a database, a store and a key that do not belong together.
+
+    Without `create`, as for an operator's command, it starts nothing: no installation, and no encryption.
+    """
     with storage_errors():
         blobs, database = open_blobs(chunks_url), open_database(database_url, create=create)
         try:
-            bind(database, blobs)
-            return database, blobs, Packs(database, blobs, unlock(database, encryption_key))
+            (bind if create else check_bound)(database, blobs)
+            return database, blobs, Packs(database, blobs, unlock(database, encryption_key, may_start=create))
         except BaseException:
             database.close()
             raise

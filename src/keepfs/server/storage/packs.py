@@ -76,7 +76,7 @@ class Packs:
         return Pack(row, rows)
 
     def register(self, connection: Connection, disk: int, pack: Pack) -> int:
-        """With the disk's row locked. Leaves only the new chunks in `pack`, and returns what to add to `disks.stored`."""
+        """With the disk's row locked. Leaves only new chunks in `pack`, and returns what to add to `disks.stored`."""
         known = held(connection, disk, [row["hash"] for row in pack.chunks])
         pack.chunks[:] = [row for row in pack.chunks if row["hash"] not in known]
         if not pack.chunks:

@@ -51,22 +51,27 @@ def drop_empty(database: Database, packs: Packs, names: Sequence[str]) -> int:
         with database.writing() as connection:
             query = delete(tables.packs).where(_pack.id.in_(batch), IS_EMPTY)
             dropped += connection.execute(query.returning(_pack.id, _pack.size, _IS_INLINE))
-    with database.reading() as connection:
-        objects = [] if is_being_copied(connection) else [row.id for row in dropped if not row.is_inline]
-    for name in objects:
-        packs.blobs.delete(f"{KIND}/{name}")
+    delete_objects(database, packs, [row.id for row in dropped if not row.is_inline])
     return sum(row.size for row in dropped)
+
+
+def delete_objects(database: Database, packs: Packs, unnamed: Sequence[str]) -> None:
+    with database.reading() as connection:
+        if is_being_copied(connection):
+            return
+    for name in unnamed:
+        packs.blobs.delete(f"{KIND}/{name}")
 
 
 def in_transfers(rows: Iterable[Any]) -> Iterator[list[Any]]:
     """Rows of `chunks`, as many at a time as one upload could hold."""
     some, size = list[Any](), 0
     for row in rows:
-        if some and (size + row.length > TRANSFER_BYTES or len(some) == TRANSFER_CHUNKS):
+        if some and (size + row.size > TRANSFER_BYTES or len(some) == TRANSFER_CHUNKS):
             yield some
             some, size = [], 0
         some.append(row)
-        size += row.length
+        size += row.size
     if some:
         yield some
 

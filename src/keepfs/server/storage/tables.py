@@ -179,7 +179,8 @@ installation = Table(
     "installation",
     metadata,
     _key("id", Text),
-    Column("state", Text, nullable=False),  # new, filling (by a copy), or ready
+    Column("state", Text, nullable=False),  # see binding.py
+    Column("source", Text),  # the installation that this one is a copy of
     Column("root_key", LargeBinary),  # sealed by the operator's encryption key, if there is one
 )
 

@@ -39,7 +39,9 @@ def upgrade() -> None:
 
 
 def _create_disks() -> None:
-    op.create_table("installation", *_keys(id=Text), *_required(state=Text), *_optional(root_key=LargeBinary))
+    op.create_table(
+        "installation", *_keys(id=Text), *_required(state=Text), *_optional(source=Text, root_key=LargeBinary)
+    )
     op.create_table("servers", *_keys(id=Text), *_required(address=Text, seen=Double))
     op.create_table(
         "duties", *_keys(name=Text), *_optional(holder=Text, purpose=Text), *_required(until=Double, finished=Double)
