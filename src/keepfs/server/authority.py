@@ -19,9 +19,9 @@ from keepfs.errors import StorageError
 from keepfs.server import certificates
 from keepfs.server.certificates import PublicKey, pem
 from keepfs.server.metrics import Metrics
-from keepfs.server.settings import Settings
 from keepfs.server.signers import REFRESH_SECONDS, Generation, Signers, signer_for_agents
 from keepfs.server.storage.database import Database
+from keepfs.server.storage.keys import Keys
 from keepfs.server.storage.tables import disks, enrollments
 from keepfs.wire.messages import DENIED, Certificate, FailureError
 
@@ -45,11 +45,11 @@ class Identity:
 
 
 class Authority:
-    def __init__(self, database: Database, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, database: Database, keys: Keys, certificate_seconds: float, metrics: Metrics) -> None:
         self._database = database
-        self._seconds = settings.certificate_seconds
+        self._seconds = certificate_seconds
         self._issued = metrics.certificates
-        self.signers = Signers(database, settings.encryption_key, self._seconds)
+        self.signers = Signers(database, keys, self._seconds)
         self._lock = threading.Lock()
         self._trusted = self.signers.trusted()
         self._context = _server_context(self._trusted)
@@ -60,7 +60,7 @@ class Authority:
         if not 0 <= time.time() - self._looked < REFRESH_SECONDS:
             try:
                 self.trusted()
-            except (SQLAlchemyError, StorageError) as error:
+            except (SQLAlchemyError, StorageError, OSError) as error:
                 self._looked = time.time()
                 _log.error("Cannot read the authorities: %s", getattr(error, "orig", None) or error)
         return self._context

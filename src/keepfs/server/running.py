@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import os
 import secrets
@@ -11,7 +10,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import uvicorn
@@ -19,11 +18,13 @@ import uvicorn
 from keepfs import __version__
 from keepfs.disk.web import is_loopback
 from keepfs.errors import InvalidInputError, KeepfsError
+from keepfs.server import listening
 from keepfs.server.app import create_app
 from keepfs.server.data.plane import DataPlane
 from keepfs.server.logs import start_logs
 from keepfs.server.services import open_services
 from keepfs.server.settings import Address, Settings
+from keepfs.server.storage.upkeep import Upkeep
 from keepfs.store.files import explained
 
 _EVERYWHERE = ("", "0.0.0.0", "::")
@@ -43,12 +44,12 @@ class Started:
 
 def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
     _check_exposure(settings)
-    tls = _tls_context(settings)
+    tls = listening.tls_context(settings)
     start_logs(settings.log_level)
-    _raise_file_limit()
+    listening.raise_file_limit()
     with ExitStack() as stack:
-        control = stack.enter_context(_bound(settings.listen, "listen"))
-        data = stack.enter_context(_bound(settings.data_listen, "data_listen"))
+        control = stack.enter_context(listening.bound(settings.listen, "--listen"))
+        data = stack.enter_context(listening.bound(settings.data_listen, "--data-listen"))
         services = open_services(settings)
         stack.callback(services.close)
         token_file = None if settings.admin_token else str(settings.data_dir / "admin-token")
@@ -61,10 +62,10 @@ def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
         # uvicorn raises the signal again once it has stopped, which would skip the rest of the shutdown.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
-        if tls and sys.platform != "win32":
-            signal.signal(signal.SIGHUP, lambda *_: _reload(tls, settings))
+        if sys.platform != "win32":
+            signal.signal(signal.SIGHUP, lambda *_: listening.reload_certificate(tls, settings))
 
-        for part in (DataPlane(services, data, str(advertised)),):
+        for part in (DataPlane(services, data, str(advertised)), Upkeep(services)):
             part.start()
             stack.callback(part.stop)
         server.run([control])
@@ -93,8 +94,9 @@ def _config(app: Callable[..., object], tls: ssl.SSLContext | None) -> uvicorn.C
         proxy_headers=False,
         lifespan="on",
         loop="asyncio",
+        http=listening.Impatient,
         ws="none",
-        timeout_keep_alive=120,  # longer than Go's client and most proxies keep theirs, so that they close first
+        timeout_keep_alive=listening.IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     config.load()
@@ -119,48 +121,6 @@ def _check_exposure(settings: Settings) -> None:
         )
 
 
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if not (settings.tls_cert or settings.tls_key):
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    _load_certificate(context, settings)
-    return context
-
-
-def _load_certificate(context: ssl.SSLContext, settings: Settings) -> None:
-    if not (settings.tls_cert and settings.tls_key):
-        raise InvalidInputError("TLS needs both --tls-cert and --tls-key.")
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-    except OSError as error:
-        cause = (
-            "they must be a PEM chain and its unencrypted key" if isinstance(error, ssl.SSLError) else error.strerror
-        )
-        raise InvalidInputError(f"Cannot use {settings.tls_cert} and {settings.tls_key}: {cause}.") from None
-
-
-def _reload(context: ssl.SSLContext, settings: Settings) -> None:
-    try:
-        _tls_context(settings)  # a load that fails half-way would spoil the context in use
-        _load_certificate(context, settings)
-    except InvalidInputError as error:
-        _log.error("%s The earlier certificate stays in use.", error)
-    else:
-        _log.info("The TLS certificate was read again.")
-
-
-def _bound(address: Address, setting: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=address.host == "::")
-    except (OSError, ValueError) as error:
-        number = getattr(error, "errno", 0)
-        cause = os.strerror(number) if number in errno.errorcode else "it is no address of this machine"
-        flag = f"--{setting.replace('_', '-')}"
-        raise KeepfsError(f"Cannot listen on {address}: {cause}. Give another with {flag}.") from None
-
-
 def _own_host(host: str) -> str:
     return "" if host in _EVERYWHERE else host
 
@@ -172,13 +132,3 @@ def _own_token(path: str) -> str:
                 print(token := f"kfa_{secrets.token_hex(24)}", file=file, flush=True)
                 os.fsync(file.fileno())
         return token
-
-
-def _raise_file_limit() -> None:
-    """Each mount holds a few connections, and the usual soft limit is 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))

@@ -10,7 +10,7 @@ from keepfs.server.metrics import Metrics
 from keepfs.server.settings import Settings
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
-from keepfs.server.storage.opening import open_storage
+from keepfs.server.storage.opening import open_storage, storage_errors
 from keepfs.server.storage.packs import Packs
 from keepfs.store.files import explained
 
@@ -38,4 +38,6 @@ def open_services(settings: Settings) -> Services:
     metrics = Metrics()
     audit = Audit(settings.audit_log, metrics.audit_failures)
     database, blobs, packs = open_storage(settings.database, settings.chunks, settings.encryption_key)
-    return Services(settings, database, blobs, packs, Authority(database, settings, metrics), audit, metrics)
+    with storage_errors():
+        authority = Authority(database, packs.keys, settings.certificate_seconds, metrics)
+    return Services(settings, database, blobs, packs, authority, audit, metrics)

@@ -41,7 +41,7 @@ def _address(value: object) -> Address:
 
 
 _Address = Annotated[Address, BeforeValidator(_address)]
-_Secret = Annotated[str, Field(repr=False, pattern=r"^[!-~]+$")]
+_Secret = Annotated[str, Field(pattern=r"^[!-~]+$")]
 
 
 class Settings(BaseModel):

@@ -17,15 +17,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from keepfs.errors import ConflictError, StorageError
+from keepfs.errors import ConflictError
 from keepfs.server.certificates import Signer, key_pem, new_signer, pem
 from keepfs.server.storage.database import Database
+from keepfs.server.storage.keys import Keys
 from keepfs.server.storage.tables import authorities, enroll_tokens, enrollments
 
 REFRESH_SECONDS = 1
 """How long a server goes by what it last read."""
 _NOTICE_SECONDS = 2 * REFRESH_SECONDS
 _RENEW_BEFORE_SECONDS = 365 * 86400
+_PURPOSE = "key of a certificate authority"
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,9 @@ class Generation:
 
 
 class Signers:
-    def __init__(self, database: Database, master_key: str | None, certificate_seconds: float) -> None:
+    def __init__(self, database: Database, keys: Keys, certificate_seconds: float) -> None:
         self._database = database
-        self._password = master_key.encode() if master_key else None
+        self._keys = keys
         self.overlap_seconds = certificate_seconds + _NOTICE_SECONDS
         self._opened: dict[str, Signer] = {}
 
@@ -58,7 +60,7 @@ class Signers:
 
     def add(self, after: int, *, revoke_all: bool = False) -> None:
         signer, number = new_signer(), str(after + 1)
-        row = {"id": number, "certificate": pem(signer.certificate), "key": key_pem(signer.key, self._password)}
+        row = {"id": number, "certificate": pem(signer.certificate), "key": self._sealed(key_pem(signer.key))}
         try:
             with self._database.writing() as connection:
                 connection.execute(insert(authorities).values(**row, created=time.time()))
@@ -71,20 +73,20 @@ class Signers:
 
     def _open(self, row: Any) -> Signer:
         if row.certificate not in self._opened:
-            is_wrapped = b"ENCRYPTED" in row.key
-            try:
-                loaded = serialization.load_pem_private_key(row.key, self._password if is_wrapped else None)
-            except (TypeError, ValueError):
-                raise StorageError(
-                    "The certificate authority's key cannot be opened. Give the encryption_key that this database has."
-                ) from None
-            key = cast(ec.EllipticCurvePrivateKey, loaded)
-            if self._password and not is_wrapped:
+            is_plain = row.key.startswith(b"-----BEGIN")
+            if is_plain and self._keys.encrypting:  # encryption was turned on since
                 with self._database.writing() as connection:
                     this = authorities.c.id == row.id
-                    connection.execute(update(authorities).where(this).values(key=key_pem(key, self._password)))
-            self._opened[row.certificate] = Signer(x509.load_pem_x509_certificate(row.certificate.encode()), key)
+                    connection.execute(update(authorities).where(this).values(key=self._sealed(row.key)))
+            key = serialization.load_pem_private_key(
+                row.key if is_plain else self._keys.unseal(row.key, _PURPOSE), None
+            )
+            certificate = x509.load_pem_x509_certificate(row.certificate.encode())
+            self._opened[row.certificate] = Signer(certificate, cast(ec.EllipticCurvePrivateKey, key))
         return self._opened[row.certificate]
+
+    def _sealed(self, key: bytes) -> bytes:
+        return self._keys.seal(key, _PURPOSE) if self._keys.encrypting else key
 
 
 def signer_for_agents(trusted: list[Generation]) -> Signer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
 import logging
 import re
@@ -20,6 +21,7 @@ from keepfs.server.logs import request_fields
 from keepfs.server.services import Services
 
 BODY_BYTES = 64 << 10
+_PAUSE_SECONDS = 60
 _LIMIT = "keepfs.body_limit"
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _POLLED = ("/healthz", "/readyz", "/metrics")
@@ -90,17 +92,21 @@ class Framing:
 
 
 def _limited(scope: Scope, headers: Headers, receive: Receive) -> Receive:
-    declared, seen = int(headers.get("content-length") or 0), 0
+    declared, seen, has_more = int(headers.get("content-length") or 0), 0, True
 
     def check(size: int) -> None:
         if size > scope[_LIMIT]:
             raise ApiError(413, f"The body is over the limit of {scope[_LIMIT]:,} bytes.")
 
     async def limited() -> Message:
-        nonlocal seen
+        nonlocal seen, has_more
         check(declared)
-        message = await receive()
-        seen += len(message.get("body", b""))
+        try:
+            async with asyncio.timeout(_PAUSE_SECONDS if has_more else None):
+                message = await receive()
+        except TimeoutError:
+            raise ApiError(408, "The body stopped coming.", headers={"Connection": "close"}) from None
+        seen, has_more = seen + len(message.get("body", b"")), message.get("more_body", False)
         check(seen)
         return message
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -15,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from keepfs.server.control.access import Bearer, Shared, auth_failure, is_admin, is_token
 from keepfs.server.control.errors import ApiError
 from keepfs.server.services import Services
+from keepfs.server.storage.binding import MARK
 from keepfs.server.storage.tables import authorities
 
 router = APIRouter(tags=["health"])
@@ -56,8 +56,7 @@ def _failing_part(services: Services) -> str | None:
         with services.database.reading() as connection:
             connection.execute(select(authorities.c.id))
         part = "chunk store"
-        with suppress(FileNotFoundError):
-            services.blobs.get("packs/00", 0, 1)
+        services.blobs.get(MARK)
     except (SQLAlchemyError, OSError) as error:
         _log.error("The %s does not answer: %s", part, getattr(error, "orig", None) or error)
         return part

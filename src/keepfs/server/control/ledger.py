@@ -1,4 +1,4 @@
-"""Disks and owners in the database. Each function runs in its caller's transaction, and locks a disk before an owner."""
+"""Disks and owners in the database, within the caller's transaction. A disk is locked before an owner."""
 
 from __future__ import annotations
 

@@ -1,0 +1,234 @@
+"""A server and one mounted disk on this machine, run by the same commands as in production.
+
+keepfs-dev/mnt    the disk of the agent `dev`
+keepfs-dev/data   the server's data folder, with its log, `dev.json`, and `server.pid`, which it holds a lock on
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from keepfs.code.mounts import mount_table
+from keepfs.disk.control import ControlPlane
+from keepfs.errors import InvalidInputError, KeepfsError, StorageError
+from keepfs.model.fields import FORMAT, check_version
+from keepfs.model.value import Value
+from keepfs.store.files import explained, replace_file
+from keepfs.store.lock import locked
+
+FOLDER, AGENT = "keepfs-dev", "dev"
+_GRANT = 64 << 30
+_STOP_SECONDS = 40
+_KEEPFS = (sys.executable, "-P", "-m", "keepfs")  # -P: a keepfs.py in the project is not what runs
+
+
+class DevStatus(Value):
+    running: bool
+    mounted: bool
+    folder: str
+    mount_point: str
+    agent_id: str = AGENT
+    control_plane: str | None = None
+    admin_token: str | None = None
+    server_pid: int | None = None
+    mount_pid: int | None = None
+
+
+def find_folder(here: Path) -> Path:
+    """`keepfs-dev` in this folder, or the one that this folder is in."""
+    inside = (one for one in (here, *here.parents) if one.name == FOLDER and (one / "data/dev.json").exists())
+    return next(inside, here / FOLDER)
+
+
+class DevStack:
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(os.path.realpath(folder))
+        self._point, self._data = self._folder / "mnt", self._folder / "data"
+        self._state_file, self._pid_file = self._data / "dev.json", self._data / "server.pid"
+
+    def status(self) -> DevStatus:
+        with explained("read", str(self._data)):
+            pid, state, mounted = self.server_pid(), self._state(), self._is_mounted() and self._answers()
+            status = DevStatus(running=False, mounted=mounted, folder=str(self._folder), mount_point=str(self._point))
+            if pid and "listen" in state:
+                token = (self._data / "admin-token").read_text().strip()
+                url = f"http://{state['listen']}"
+                status = status.replace(running=True, control_plane=url, admin_token=token, server_pid=pid)
+        return status.replace(mount_pid=state.get("mount_pid") if mounted else None)
+
+    def up(self, *, mount: bool = True, allow_other: bool = False) -> bool:
+        """Starts whatever is not running, and says whether there was any. A failure leaves no new process."""
+        with explained("use", str(self._folder)):
+            self._make_folders()
+            with locked(str(self._data / "dev.lock")):
+                former = self._state()
+                if is_new := not self.server_pid():
+                    self._start_server()
+                has_moved = former.get("data_listen") != self._state().get("data_listen")
+                try:
+                    if self._is_mounted() and (has_moved or not self._answers()):
+                        self._unmount(force=True)
+                    elif self._is_mounted() and mount and allow_other and not former.get("allow_other"):
+                        self._unmount(force=False)
+                    if is_needed := mount and not self._is_mounted():
+                        self._mount(allow_other)
+                except BaseException:
+                    if is_new and not self._is_mounted():
+                        self._stop_server()
+                    raise
+        return is_new or is_needed
+
+    def down(self, *, force: bool = False) -> bool:
+        """Says whether anything was up. The server stays if the mount cannot end."""
+        if not self._data.is_dir() and not self._is_mounted():
+            return False
+        with explained("use", str(self._folder)):
+            self._make_folders()
+            with locked(str(self._data / "dev.lock")):
+                was_up = bool(self.server_pid()) or self._is_mounted()
+                if self._is_mounted():
+                    if not (self.server_pid() or force) and self._answers():
+                        self._start_server()  # the mount may hold writes that it could not send
+                    self._unmount(force=force)
+                self._stop_server()
+        return was_up
+
+    def server_pid(self) -> int | None:
+        """The lock tells whether it runs: after a reboot, the number alone could be another process's."""
+        with suppress(FileNotFoundError), self._pid_file.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(file.read() or 0)
+        return None
+
+    def closed_to_others(self) -> Path | None:
+        """The nearest folder on the way to the mount point that other users cannot enter."""
+        return next((one for one in self._point.parents if not one.stat().st_mode & stat.S_IXOTH), None)
+
+    def _make_folders(self) -> None:
+        if not self._data.is_dir():
+            if self._folder.exists() and {*os.listdir(self._folder)} - {".gitignore", "mnt", "data"}:
+                raise InvalidInputError(f"{self._folder} holds other files. Move them, or give another with --dir.")
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.chmod(0o755)
+            (self._folder / ".gitignore").write_text("*\n")
+            self._data.mkdir(0o700, exist_ok=True)
+
+    def _start_server(self) -> None:
+        state, log_file = self._state(), self._data / "server.log"
+        places = [f"--{name.replace('_', '-')}={_if_free(state.get(name))}" for name in ("listen", "data_listen")]
+        with self._pid_file.open("w") as lock, log_file.open("wb") as log:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            process = subprocess.Popen(
+                [*_KEEPFS, "serve", "--json", f"--data-dir={self._data}", *places],
+                # The variables of a real server must not lead this one to its database.
+                env={name: value for name, value in os.environ.items() if not name.startswith("KEEPFS_")},
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+            lock.write(str(process.pid))
+        assert process.stdout
+        with process.stdout as output:
+            started = _document(output.readline())
+        if "control_plane" not in started:
+            process.wait()
+            raise KeepfsError(f"The server did not start. {started.get('error', f'See {log_file}.')}")
+        self._note(listen=started["control_plane"].removeprefix("http://"), data_listen=started["data_plane"])
+
+    def _stop_server(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if pid := self.server_pid():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+                give_up = time.monotonic() + _STOP_SECONDS
+                while self.server_pid() and time.monotonic() < give_up:
+                    time.sleep(0.01)
+
+    def _mount(self, allow_other: bool) -> None:
+        if self._point.is_dir() and any(not name.startswith(".") for name in os.listdir(self._point)):
+            raise StorageError(f"{self._point} holds files written while it was not mounted. Move them away first.")
+        status = self.status()
+        control = ControlPlane(str(status.control_plane), str(status.admin_token))
+        control.allocate(AGENT, grant_bytes=_GRANT)
+        variables = {
+            "KEEPFS_AGENT_ID": AGENT,
+            "KEEPFS_CONTROL_PLANE": control.url,
+            "KEEPFS_MOUNT_POINT": str(self._point),
+            "KEEPFS_ENROLL_TOKEN": control.issue_token(AGENT).token,
+        }
+        mounted = _run("mount", "--from-env", "--no-inject", *["--allow-other"] * allow_other, **variables)
+        self._note(mount_pid=mounted.get("pid"), allow_other=allow_other)
+
+    def _unmount(self, *, force: bool) -> None:
+        _run("unmount", str(self._point), *["--force"] * force)
+
+    def _is_mounted(self) -> bool:
+        return any(place == str(self._point) for _, place in mount_table()) or os.path.ismount(self._point)
+
+    def _answers(self) -> bool:
+        """The kernel could answer a `stat` for a mount whose process is gone."""
+        try:
+            os.statvfs(self._point)
+        except OSError as error:
+            return error.errno not in (errno.ENOTCONN, errno.ECONNABORTED, errno.ENXIO)
+        return True
+
+    def _state(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            state = _document(self._state_file.read_bytes())
+            check_version(str(self._state_file), state.get("keepfs", FORMAT))
+            return state
+        return {}
+
+    def _note(self, **changes: object) -> None:
+        replace_file(str(self._state_file), json.dumps(self._state() | {"keepfs": FORMAT} | changes).encode())
+
+
+def _if_free(address: str | None) -> str:
+    """The same port as before, so that a mount that is waiting, and variables that were exported, still work."""
+    with suppress(OSError, ValueError, OverflowError):
+        port = int(str(address).rpartition(":")[2])
+        socket.create_server(("127.0.0.1", port)).close()
+        return f"127.0.0.1:{port}"
+    return "127.0.0.1:0"
+
+
+def _run(*arguments: str, **variables: str) -> dict[str, Any]:
+    """In a session of its own, so that Ctrl-C does not cut it short. Its warnings are passed on."""
+    done = subprocess.run(
+        [*_KEEPFS, "--json", *arguments],
+        env=os.environ | variables,
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        start_new_session=True,
+    )
+    reply, said = _document(done.stdout), done.stderr.decode(errors="replace")
+    if done.returncode:
+        raise KeepfsError(reply.get("error") or f"`keepfs {arguments[0]}` failed: {said.strip()[-500:]}")
+    sys.stderr.write(said)
+    return reply
+
+
+def _document(data: bytes) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(document := json.loads(data), dict):
+            return document
+    return {}
