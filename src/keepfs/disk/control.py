@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
+from keepfs.disk.snapshots import LONG_SECONDS, FsckReport, Snapshots, fsck_report
 from keepfs.disk.web import Endpoint
 from keepfs.errors import InvalidInputError
 from keepfs.model.value import Value
@@ -51,6 +52,7 @@ class ControlPlane:
     def __init__(self, url: str, admin_token: str, *, ca_file: str | None = None, timeout: float = 60) -> None:
         self._endpoint = Endpoint(url, admin_token, ca_file=ca_file, timeout=timeout)
         self.url = self._endpoint.url
+        self.snapshots = Snapshots(self)
 
     @classmethod
     def from_env(cls) -> Self:
@@ -91,6 +93,12 @@ class ControlPlane:
     def delete(self, agent_id: str) -> None:
         """Revoke, and erase the files and snapshots for good. It is no error if there is no such disk."""
         self.request("DELETE", disk_path(agent_id))
+
+    def fsck(self, agent_id: str, *, repair: bool = False) -> FsckReport:
+        """Check every chunk, the tree and the usage. `repair` forgets bad chunks, so that they can be written again."""
+        return fsck_report(
+            self.request("POST", f"{disk_path(agent_id)}/fsck", {"repair": repair}, timeout=LONG_SECONDS)
+        )
 
     def issue_token(self, agent_id: str, *, read_only: bool = False) -> EnrollToken:
         reply = self.request("POST", f"/v1/agents/{_segment(agent_id)}/enroll-token", {"read_only": read_only})

@@ -32,8 +32,11 @@ def find(connection: Connection, disk: Any, name: str) -> Any:
     return row
 
 
-def take(connection: Connection, disk: Any, name: str) -> Any:
+def take(connection: Connection, disk: Any, name: str | None) -> Any:
     taken = [row.name for row in listed(connection, disk)]
+    if name is None:
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        name = next(one for one in (stamp, *(f"{stamp}-{n}" for n in range(2, MOST + 2))) if one not in taken)
     if name in taken:
         raise ConflictError(f"The disk of {disk.agent} already has a snapshot named {name!r}. Give another name.")
     if len(taken) >= MOST:

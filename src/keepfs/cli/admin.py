@@ -1,0 +1,148 @@
+"""`admin`, which works straight on a server's database and chunk store, whether or not servers are running."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keepfs.cli.disk_snapshots import findings
+from keepfs.cli.invocation import Action, Invocation, declare_actions
+from keepfs.cli.serving import check_server_extra
+from keepfs.disk.sizes import format_size
+from keepfs.errors import InvalidInputError
+from keepfs.store.files import decode, explained
+
+if TYPE_CHECKING:
+    from keepfs.server.storage.administration import Administration
+    from keepfs.server.storage.copying import Copied
+
+_SETTINGS = ("config", "data_dir", "database", "chunks", "encryption_key_file")
+_ONLY_WITH = {"dry_run": "gc", "grace": "gc", "repair": "fsck", "revoke_all": "rotate-ca"}
+
+
+def declare_admin(parser: ArgumentParser) -> None:
+    declare_actions(
+        parser,
+        _ACTIONS,
+        "keepfs admin gc --dry-run",
+        "keepfs admin backup /backups/keepfs --config server.toml",
+        "keepfs admin copy postgresql://keepfs@db/keepfs s3://bucket/keepfs",
+    )
+    add = parser.add_argument
+    add("--dry-run", action="store_true", default=None, help="with gc: change nothing")
+    add("--grace", type=float, metavar="SECONDS", help="with gc: how long an unused chunk stays (gc_grace_seconds)")
+    add("--repair", action="store_true", default=None, help="with fsck: forget bad chunks, and correct the usage")
+    add("--revoke-all", action="store_true", default=None, help="with rotate-ca: void every certificate and token now")
+    add = parser.add_argument_group("which server, as for `keepfs serve`").add_argument
+    add("--config", metavar="FILE", help="settings in TOML; each is also a KEEPFS_* variable")
+    add("--data-dir", metavar="DIR", help="for all that is not given another place (./keepfs-data)")
+    add("--database", metavar="URL", help="postgresql://..., or a SQLite file")
+    add("--chunks", metavar="URL", help="s3://BUCKET/PREFIX, or a folder")
+    add("--encryption-key-file", metavar="FILE", help="if the data is encrypted; backup, restore and copy need none")
+
+
+def status(call: Invocation) -> None:
+    with _administration(call) as admin:
+        found = admin.status()
+    shown = {name: format_size(value) if name.endswith("bytes") else value for name, value in found.items()}
+    call.console.result(found, lambda: "\n".join(f"{name:<17}{value}" for name, value in shown.items()))
+
+
+def gc(call: Invocation) -> int:
+    dry_run = bool(call.options.dry_run)
+    with _administration(call, gc_grace_seconds=call.options.grace) as admin:
+        report = admin.collect(dry_run=dry_run)
+    for problem in report.problems:
+        call.console.warn(problem)
+    text = (
+        f"{'Would delete' if dry_run else 'Deleted'} {report.chunks_deleted:,} chunks, {report.disks_deleted:,} disks "
+        f"and {report.objects_deleted:,} stray objects, to free {format_size(max(report.bytes_freed, 0))}. "
+        f"{report.chunks_waiting:,} unused chunks are within their grace period."
+    )
+    call.console.result({"dry_run": dry_run, **asdict(report)}, lambda: text)
+    return int(bool(report.problems))
+
+
+def fsck(call: Invocation) -> int:
+    with _administration(call) as admin:
+        count, damaged = admin.check(call.options.arguments, repair=bool(call.options.repair))
+    summary = f"Disks checked: {count:,}. Damaged: {len(damaged):,}."
+    result = {"ok": not damaged, "disks": count, "damaged": damaged}
+    call.console.result(result, lambda: "\n".join([*map(findings, damaged), summary]))
+    return int(bool(damaged))
+
+
+def backup(call: Invocation) -> int:
+    with _administration(call) as admin:
+        return _copied(call, admin.back_up(Path(*call.options.arguments)), "The backup is complete.")
+
+
+def restore(call: Invocation) -> int:
+    with _administration(call) as admin:
+        report = admin.restore(Path(*call.options.arguments))
+    return _copied(call, report, "Start the server, and give each agent a new token.")
+
+
+def copy(call: Invocation) -> int:
+    with _administration(call) as admin:
+        report = admin.copy(*call.options.arguments)
+    behind = "A server is still running on the original. Stop it, and run this again to copy what is new."
+    return _copied(call, report, "Start the server on the copy." if report.complete else behind)
+
+
+def rotate_ca(call: Invocation) -> None:
+    revoke_all = bool(call.options.revoke_all)
+    with _administration(call) as admin:
+        generation = admin.rotate_authority(revoke_all=revoke_all)
+    then = "Every agent needs a new token." if revoke_all else "Mounts move to it as they renew their certificates."
+    result = {"generation": generation, "revoke_all": revoke_all}
+    call.console.result(result, lambda: f"Certificate authority {generation} is in use. {then}")
+
+
+def change_key(call: Invocation) -> None:
+    (path,) = call.options.arguments
+    with explained("read the new key in", path):
+        new = decode(Path(path).read_bytes()).strip()
+    with _administration(call) as admin:
+        admin.change_key(new)
+    text = "The key is changed. Restart each server with the new one, and keep the old one for older backups."
+    call.console.result({"changed": True}, lambda: text)
+
+
+def _administration(call: Invocation, **settings: object) -> AbstractContextManager[Administration]:
+    for option in call.given(*_ONLY_WITH):
+        if _ONLY_WITH[option] != call.options.action:
+            raise InvalidInputError(f"--{option.replace('_', '-')} goes only with `admin {_ONLY_WITH[option]}`.")
+    if "" in call.options.arguments:
+        raise InvalidInputError("An argument is empty. Is a variable unset?")
+    check_server_extra()
+    from keepfs.server.settings import load_settings
+    from keepfs.server.storage.administration import administering
+
+    return administering(load_settings(**call.given(*_SETTINGS) | settings), call.console.progress)
+
+
+def _copied(call: Invocation, report: Copied, next_step: str) -> int:
+    if report.missing:
+        lost = f"The original lacks {len(report.missing):,} objects, such as {report.missing[0]}"
+        call.console.warn(f"{lost}. All else is copied. `keepfs admin fsck` names the damaged files.")
+        next_step = ""
+    size = format_size(report.bytes_copied)
+    text = f"Copied {report.rows:,} rows and {report.objects_copied:,} new objects ({size}). {next_step}"
+    call.console.result(asdict(report), text.strip)
+    return int(bool(report.missing))
+
+
+_ACTIONS: dict[str, Action] = {
+    "status": (status, "", "what the server holds"),
+    "gc": (gc, "", "collect garbage now"),
+    "fsck": (fsck, "[AGENT]", "check one disk or all; exits 1 on damage"),
+    "backup": (backup, "FOLDER", "make a backup, or bring one up to date"),
+    "restore": (restore, "FOLDER", "fill an empty database and chunk store from a backup"),
+    "copy": (copy, "DATABASE CHUNKS", "copy all to other back ends; repeat it to copy what is new"),
+    "rotate-ca": (rotate_ca, "", "replace the certificate authority"),
+    "change-key": (change_key, "FILE", "replace the encryption key with the one in this file"),
+}

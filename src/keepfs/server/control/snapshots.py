@@ -1,0 +1,124 @@
+"""The routes for snapshots, forks and fsck."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field, StrictBool
+
+from keepfs.errors import ConflictError
+from keepfs.server.control import ledger
+from keepfs.server.control.access import Shared, require_admin
+from keepfs.server.control.shapes import Bytes, Disk, Id, Time, described, handle_of
+from keepfs.server.logs import rfc3339
+from keepfs.server.storage import snapshots
+from keepfs.server.storage.fsck import check_disk
+
+router = APIRouter(prefix="/v1/entities/agent/{agent_id}", tags=["snapshots"], dependencies=[Depends(require_admin)])
+
+
+class NewSnapshot(BaseModel):
+    name: Id | None = Field(None, description="By default the time, as in 20260302-091500")
+
+
+class Snapshot(BaseModel):
+    name: str
+    created_at: Time
+    used_bytes: int
+
+
+class Snapshots(BaseModel):
+    snapshots: list[Snapshot]
+
+
+class Restoration(BaseModel):
+    force: StrictBool = Field(False, description="Cut off a writer that holds the disk")
+
+
+class Fork(BaseModel):
+    entity_id: Id = Field(description="The new agent")
+    snapshot: Id | None = Field(None, description="By default the disk as it is")
+    grant_bytes: Bytes | None = Field(None, description="0 is the grant of the original")
+
+
+class Check(BaseModel):
+    repair: StrictBool = Field(False, description="Forget bad chunks, so that they can be written again; correct usage")
+
+
+class DamagedFile(BaseModel):
+    path: str
+    live: bool
+    snapshots: list[str]
+
+
+class Findings(BaseModel):
+    agent_id: str
+    ok: bool
+    chunks: int
+    bad_chunks: int
+    damaged: list[DamagedFile]
+    problems: list[str]
+    repaired: bool
+
+
+@router.get("/snapshots")
+def list_snapshots(services: Shared, agent_id: Id) -> Snapshots:
+    """Oldest first."""
+    with services.database.reading() as connection:
+        rows = snapshots.listed(connection, ledger.disk_of(connection, agent_id))
+    return Snapshots(snapshots=[_described(row) for row in rows])
+
+
+@router.post("/snapshots")
+def create_snapshot(services: Shared, agent_id: Id, body: NewSnapshot | None = None) -> Snapshot:
+    """Of what the server has, at once, and beside the writer."""
+    with services.database.writing() as connection:
+        row = snapshots.take(connection, ledger.disk_of(connection, agent_id, lock=True), body.name if body else None)
+    services.audit.record("snapshot.create", agent=agent_id, snapshot=row.name)
+    return _described(row)
+
+
+@router.delete("/snapshots/{name}", status_code=204)
+def delete_snapshot(services: Shared, agent_id: Id, name: Id) -> None:
+    with services.database.writing() as connection:
+        snapshots.remove(connection, ledger.disk_of(connection, agent_id, lock=True), name)
+    services.audit.record("snapshot.delete", agent=agent_id, snapshot=name)
+
+
+@router.post("/snapshots/{name}/restore")
+def restore_snapshot(services: Shared, agent_id: Id, name: Id, body: Restoration | None = None) -> Disk:
+    """What was written since is lost, unless a later snapshot has it. Every snapshot stays."""
+    force = bool(body and body.force)
+    with services.database.writing() as connection:
+        snapshots.restore(connection, ledger.disk_of(connection, agent_id, lock=True), name, force=force)
+        row = ledger.disk_of(connection, agent_id)
+    services.audit.record("snapshot.restore", agent=agent_id, snapshot=name, force=force)
+    return described(row, services.settings)
+
+
+@router.post("/fork")
+def fork_disk(services: Shared, agent_id: Id, body: Fork) -> Disk:
+    """A disk for a new agent of the same owner. No bytes are copied, and it counts in full against the budget."""
+    with services.database.writing() as connection:
+        source = ledger.disk_of(connection, agent_id, lock=True)
+        if not ledger.create_disk(connection, body.entity_id, source.owner, body.grant_bytes or source.grant_bytes):
+            raise ConflictError(f"{body.entity_id} has a disk already. Fork to a new agent, or delete that disk.")
+        snapshots.fork(connection, source, body.snapshot, ledger.disk_of(connection, body.entity_id))
+        row = ledger.disk_of(connection, body.entity_id)
+    services.audit.record("disk.fork", agent=row.agent, disk=handle_of(row.id), source=agent_id, snapshot=body.snapshot)
+    return described(row, services.settings)
+
+
+@router.post("/fsck")
+def check_files(services: Shared, agent_id: Id, body: Check | None = None) -> Findings:
+    """Reads every chunk of the disk and its snapshots, so it takes as long as that does."""
+    with services.database.reading() as connection:
+        disk = ledger.disk_of(connection, agent_id)
+    report = check_disk(services.database, services.packs, disk.id, repair=bool(body and body.repair))
+    services.audit.record("disk.fsck", agent=agent_id, ok=report.ok, repaired=report.repaired)
+    return Findings(**report.as_dict())
+
+
+def _described(row: Any) -> Snapshot:
+    return Snapshot(name=row.name, created_at=rfc3339(row.created), used_bytes=row.used)

@@ -1,0 +1,120 @@
+"""What an operator does to an installation from outside its servers, given their settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import func, select
+
+from keepfs.disk.snapshots import FsckReport
+from keepfs.errors import NotFoundError
+from keepfs.server.audit import TO_THE_LOG, Audit
+from keepfs.server.control.ledger import disk_of
+from keepfs.server.data.plane import live_servers
+from keepfs.server.logs import rfc3339, start_logs
+from keepfs.server.metrics import Metrics
+from keepfs.server.settings import Settings
+from keepfs.server.signers import Signers
+from keepfs.server.storage import copying, tables
+from keepfs.server.storage.binding import check_bound
+from keepfs.server.storage.collector import collect
+from keepfs.server.storage.copying import Copied, Place, Progress
+from keepfs.server.storage.database import Database
+from keepfs.server.storage.duties import last_collection
+from keepfs.server.storage.fsck import check_disk
+from keepfs.server.storage.garbage import Collected
+from keepfs.server.storage.keys import change_encryption_key
+from keepfs.server.storage.opening import open_blobs, open_database, open_storage, storage_errors
+from keepfs.server.storage.packs import Packs
+from keepfs.server.storage.schema import revision_of
+from keepfs.server.storage.tables import disks, installation
+
+_WAIT_SECONDS = 90  # longer than the turn of a collector that was killed
+
+
+@contextmanager
+def administering(settings: Settings, progress: Progress) -> Iterator[Administration]:
+    with storage_errors(), ExitStack() as stack:
+        yield Administration(settings, progress, stack)
+
+
+class Administration:
+    def __init__(self, settings: Settings, progress: Progress, stack: ExitStack) -> None:
+        self._settings, self._progress, self._stack = settings, progress, stack
+        self._place = Place(settings.database, settings.chunks)
+
+    def status(self) -> dict[str, Any]:
+        database = self._stack.enter_context(closing(open_database(self._place.database, create=False)))
+        check_bound(database, open_blobs(self._place.chunks))
+        with database.reading() as connection:
+            mine = connection.execute(select(installation)).one()
+            live = select(func.count(), func.sum(disks.c.used)).where(disks.c.deleted.is_(None))
+            count, used = connection.execute(live).one()
+            stored = connection.scalar(select(func.sum(tables.packs.c.size)))
+            schema, collected = revision_of(connection), last_collection(connection)
+        return {
+            "installation": mine.id,
+            "schema": schema,
+            "encrypted": mine.root_key is not None,
+            "servers": len(live_servers(database)),
+            "disks": count,
+            "used_bytes": int(used or 0),
+            "stored_bytes": int(stored or 0),
+            "last_collection": rfc3339(collected) if collected else None,
+        }
+
+    def collect(self, *, dry_run: bool) -> Collected:
+        return collect(*self._open(), grace=self._settings.gc_grace_seconds, dry_run=dry_run, wait=_WAIT_SECONDS)
+
+    def check(self, agents: Sequence[str], *, repair: bool) -> tuple[int, list[FsckReport]]:
+        """How many disks were checked, and the reports of the damaged. With no agents it checks all."""
+        database, packs = self._open()
+        with database.reading() as connection:
+            every = select(disks.c.id).where(disks.c.deleted.is_(None)).order_by(disks.c.agent)
+            chosen = [disk_of(connection, agent).id for agent in agents] or list(connection.scalars(every))
+        damaged = []
+        for done, disk in enumerate(chosen):
+            self._progress("disks", done, len(chosen))
+            with suppress(NotFoundError):  # deleted meanwhile
+                if not (report := check_disk(database, packs, disk, repair=repair)).ok:
+                    damaged.append(report)
+        return len(chosen), damaged
+
+    def back_up(self, folder: Path) -> Copied:
+        return copying.back_up(self._place, folder, self._progress)
+
+    def restore(self, folder: Path) -> Copied:
+        return copying.restore(folder, self._place, self._progress)
+
+    def copy(self, database: str, chunks: str) -> Copied:
+        return copying.copy(self._place, Place(database, chunks), self._progress)
+
+    def rotate_authority(self, *, revoke_all: bool) -> int:
+        """Returns the new one's generation."""
+        database, packs = self._open()
+        signers = Signers(database, packs.keys, self._settings.certificate_seconds)
+        audit, latest = self._audit(), signers.trusted()[-1].number
+        signers.add(after=latest, revoke_all=revoke_all)
+        audit.record("authority.rotate", generation=latest + 1, revoke_all=revoke_all)
+        return latest + 1
+
+    def change_key(self, new: str) -> None:
+        database, audit = self._open()[0], self._audit()
+        change_encryption_key(database, self._settings.encryption_key, new)
+        audit.record("encryption_key.change")
+
+    def _open(self) -> tuple[Database, Packs]:
+        database, _, packs = open_storage(*self._place, self._settings.encryption_key, create=False)
+        self._stack.callback(database.close)
+        return database, packs
+
+    def _audit(self) -> Audit:
+        """To the server's audit log, or to standard error on a machine that has none."""
+        path = self._settings.audit_log
+        if path == TO_THE_LOG or not Path(path).exists():
+            start_logs("warning")
+            path = TO_THE_LOG
+        return Audit(path, Metrics().audit_failures)
