@@ -7,6 +7,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
+from keepfs.cli import disk_files
 from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.disk.control import ControlPlane, DiskInfo
 from keepfs.disk.sizes import format_size, parse_size
@@ -45,13 +46,14 @@ def issue(call: Invocation) -> None:
 def declare_disk(parser: ArgumentParser) -> None:
     declare_actions(
         parser,
-        _ACTIONS,
+        _ACTIONS | disk_files.ACTIONS,
         "keepfs disk list --owner alice",
         "keepfs disk resize agent-7 10G",
         "keepfs disk budget alice 100G",
     )
     parser.add_argument("--owner", metavar="ID", help="with list: only this owner's")
     parser.add_argument("--yes", action="store_true", help="do not ask first")
+    disk_files.add_options(parser)
 
 
 def list_disks(call: Invocation) -> None:

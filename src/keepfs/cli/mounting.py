@@ -11,11 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from keepfs import __version__
+from keepfs.cli.disk_mounting import OPTIONS, add_disk_options, mount_disk
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.cli.tree import add_backend, is_remote
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model import names
 from keepfs.mount import points, serving
+from keepfs.store.system import state_home
 from keepfs.tree.tree import Tree
 
 _GUEST = "guest"
@@ -27,20 +29,27 @@ def declare_mount(parser: ArgumentParser) -> None:
         mount,
         "keepfs mount /tmp/memory && cat /tmp/memory/_help.txt",
         "keepfs --agent reviewer mount /tmp/reviewer --read-only",
+        "keepfs mount --from-env",
         "keepfs mount /tmp/memory --backend agentloop --workspace my-project",
     )
     add = parser.add_argument
     add("folder", nargs="?", default="", metavar="DIR", help="a folder that is new or empty")
     add("-f", "--foreground", action="store_true", help="stay until it is unmounted, or Ctrl-C")
     add("-d", "--debug", action="store_true", help="log each operation: to stderr with -f, or else to a file")
-    add("--allow-other", action="store_true", help=f"let every Unix user act as the mount's agent ({_GUEST}, if none)")
+    add("--allow-other", action="store_true", help=f"let other Unix users in; in the tree, as its agent or {_GUEST}")
     add("--read-only", action="store_true", help="refuse every write")
     add("-V", "--version", action="version", version=f"keepfs {__version__}")
+    add_disk_options(parser)
     add_backend(parser)
 
 
 def mount(call: Invocation) -> None:
     options = call.options
+    if options.from_env:
+        mount_disk(call)
+        return
+    if given := [name for name in OPTIONS if getattr(options, name)]:
+        raise InvalidInputError(f"--{given[0].replace('_', '-')} is for an agent's disk. Add --from-env.")
     point, remote = points.resolved(options.folder), is_remote(options)
     serving.check_fuse()
     from keepfs.mount.journal import Journal
@@ -94,9 +103,8 @@ def _remote(call: Invocation) -> tuple[Tree, str | None, str]:
     from keepfs.alibaba.settings import read_settings
 
     settings = read_settings(call.options)
-    state = os.path.realpath(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     service = names.derived_id(f"{settings.endpoint} {settings.workspace} {settings.access_key_id}")
-    return tree, None, os.path.join(state, "keepfs", "writes", service)
+    return tree, None, os.path.join(os.path.realpath(state_home()), "writes", service)
 
 
 def _start_log(to_stderr: bool) -> str | None:
@@ -112,9 +120,10 @@ def _start_log(to_stderr: bool) -> str | None:
 def declare_unmount(parser: ArgumentParser) -> None:
     declare(parser, unmount, "keepfs unmount /tmp/memory")
     parser.add_argument("folder", metavar="DIR", help="the mount point, also of a mount that was killed")
+    parser.add_argument("--force", action="store_true", help="even if it is busy, or a disk's changes cannot be sent")
 
 
 def unmount(call: Invocation) -> None:
-    for lost in points.unmount(point := points.resolved(call.options.folder)):
+    for lost in points.unmount(point := points.resolved(call.options.folder), force=call.options.force):
         call.console.warn(lost)
     call.console.result({"mount_point": point}, lambda: f"Unmounted {point}.")

@@ -8,9 +8,13 @@ token = control.issue_token("agent-7").token
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from keepfs.extras import needs_extra
+
 _MODULES = {"ControlPlane": "control", "DiskInfo": "control", "EnrollToken": "control", "Usage": "control"}
+_MODULES |= {"Disk": "client", "FileInfo": "client"}
 
 if TYPE_CHECKING:
+    from keepfs.disk.client import Disk, FileInfo
     from keepfs.disk.control import ControlPlane, DiskInfo, EnrollToken, Usage
 else:
 
@@ -18,7 +22,8 @@ else:
         # Each loads when first used, since a host that only allocates disks needs no extra.
         if name not in _MODULES:
             raise AttributeError(f"module 'keepfs.disk' has no attribute {name!r}")
-        return getattr(import_module(f"keepfs.disk.{_MODULES[name]}"), name)
+        with needs_extra("mount", "A disk"):
+            return getattr(import_module(f"keepfs.disk.{_MODULES[name]}"), name)
 
 
-__all__ = ["ControlPlane", "DiskInfo", "EnrollToken", "Usage"]
+__all__ = ["ControlPlane", "Disk", "DiskInfo", "EnrollToken", "FileInfo", "Usage"]

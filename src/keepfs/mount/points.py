@@ -8,14 +8,17 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from keepfs.code.mounts import SOURCE, mount_table
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.mount.control import Caller
 from keepfs.store.files import explained
 from keepfs.tree.error_log import ERRORS, UNSTORED
 
 NAME = "keepfs"
+DISK_SOURCE = "keepfs-disk:"
+"""A disk's differs from the memory tree's, since code on a disk can be looked at safely."""
 _FINISH_SECONDS = 30
 
 
@@ -32,10 +35,10 @@ def resolved(folder: str) -> str:
 
 def prepare(point: str) -> None:
     """Make it if it is missing, and clear away a mount whose process was killed."""
-    while _source_at(point).startswith(SOURCE):
+    while _source_at(point).startswith((SOURCE, DISK_SOURCE)):
         if not _is_dead(point):
             raise ConflictError(f"{point} is mounted already. Use it, or run `keepfs unmount {point}` first.")
-        _detach(point, lazily=True)
+        detach(point, lazily=True)
     with explained("mount on", point):
         if os.path.isfile(point):
             raise InvalidInputError(f"{point} is a file. Give a folder that is new or empty.")
@@ -44,20 +47,52 @@ def prepare(point: str) -> None:
             raise InvalidInputError(f"A mount would hide what is in {point}. Give a folder that is new or empty.")
 
 
-def unmount(point: str) -> list[str]:
+def is_disk_of(point: str, pid: int) -> bool:
+    return _source_at(point) == f"{DISK_SOURCE}{pid}"
+
+
+def unmount(point: str, *, force: bool = False) -> list[str]:
     """Returns once the mount's process has stored all that it held, with a line for each scratch file that is lost."""
+    if caller := Caller.of(point):
+        with closing(caller):
+            pid = str(_unmount_disk(point, caller, force=force))
+        _await_exit(pid)
+        return []
     name, _, pid = _source_at(point).partition(":")
+    if f"{name}:" == DISK_SOURCE:
+        detach(point, lazily=_is_dead(point))
+        _await_exit(pid)
+        return []
     if name != NAME:
         raise NotFoundError(f"keepfs has no mount on {point}. `mount | grep {NAME}` lists those that it has.")
     is_dead = _is_dead(point)
     lost = []
     with suppress(OSError), open(f"{point}/{ERRORS}", encoding="utf-8", errors="replace") as errors:
         lost = [line.removeprefix("# ").strip() for line in errors if line.startswith(UNSTORED)]
-    _detach(point, lazily=is_dead)
-    give_up = time.monotonic() + _FINISH_SECONDS
-    while not is_dead and pid.isdecimal() and _is_running(int(pid)) and time.monotonic() < give_up:
-        time.sleep(0.005)
+    detach(point, lazily=is_dead or force)
+    if not is_dead and not force:
+        _await_exit(pid)
     return lost
+
+
+def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
+    """A disk whose changes cannot be sent yet stays mounted, and goes on trying. Returns its process id."""
+    has_failed = False
+    try:
+        caller.ask("flush")
+    except StorageError as error:
+        has_failed = True
+        if not force and not caller.ask("status")["is_lost"]:
+            raise StorageError(f"{error} {point} stays mounted, and keeps trying. --force ends it.") from None
+    if _source_at(point):
+        detach(point, lazily=force)
+    return int(caller.ask("end now" if has_failed else "end")["pid"])
+
+
+def _await_exit(pid: str) -> None:
+    give_up = time.monotonic() + _FINISH_SECONDS
+    while pid.isdecimal() and _is_running(int(pid)) and time.monotonic() < give_up:
+        time.sleep(0.005)
 
 
 def _source_at(point: str) -> str:
@@ -67,7 +102,7 @@ def _source_at(point: str) -> str:
 
 def _is_dead(point: str) -> bool:
     try:
-        os.stat(point)
+        os.statvfs(point)  # the kernel may answer a stat from its cache
     except OSError as error:
         return error.errno in (errno.ENOTCONN, errno.ECONNABORTED, errno.ENXIO)
     return False
@@ -83,7 +118,7 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-def _detach(point: str, *, lazily: bool) -> None:
+def detach(point: str, *, lazily: bool) -> None:
     if helper := shutil.which("fusermount3") or shutil.which("fusermount"):
         command = [helper, "-uz" if lazily else "-u", "--", point]
     else:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from keepfs.errors import KeepfsError, StorageError
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
 from keepfs.mount import points
 
 if TYPE_CHECKING:
@@ -33,20 +33,20 @@ def check_fuse() -> None:
     except (OSError, AttributeError):
         raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{_INSTALL}`. {_WITHOUT}") from None
     if sys.platform == "linux":
-        _check_device()
+        check_device()
 
 
-def _check_device() -> None:
+def check_device(otherwise: str = _WITHOUT) -> None:
     """Only opening it tells: a container can forbid a device whose mode allows it."""
     container = "give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
     try:
         os.close(os.open(_DEVICE, os.O_RDWR))
     except PermissionError:
         fix = f"Have root run `chmod 666 {_DEVICE}` or add you to its group, or {container}"
-        raise KeepfsError(f"A mount needs {_DEVICE}, which is there but closed to you. {fix}. {_WITHOUT}") from None
+        raise KeepfsError(f"A mount needs {_DEVICE}, which is there but closed to you. {fix}. {otherwise}") from None
     except OSError:
         fix = f"Run `{_INSTALL}` and `sudo modprobe fuse`, or {container}"
-        raise KeepfsError(f"A mount needs {_DEVICE}, which is missing. {fix}. {_WITHOUT}") from None
+        raise KeepfsError(f"A mount needs {_DEVICE}, which is missing. {fix}. {otherwise}") from None
 
 
 def serve(
@@ -95,8 +95,9 @@ def in_background(job: Callable[[Callable[[], None]], None], log_file: str | Non
     with open(reading, "rb") as pipe:
         report = pipe.read()
     if report != _LIVE:
-        os.waitpid(pid, 0)
-        raise KeepfsError(report.decode(errors="replace") or "The mount ended as it began. Run it with -f to see why.")
+        kinds = {kind.exit_status: kind for kind in (InvalidInputError, RefusedError, ConflictError)}
+        kind = kinds.get(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), KeepfsError)
+        raise kind(report.decode(errors="replace") or "The mount ended as it began. Run it with -f to see why.")
     return pid
 
 
@@ -120,6 +121,7 @@ def _be_the_child(job: Callable[[Callable[[], None]], None], pipe: int, log_file
         job(on_live)
         status = 0
     except KeepfsError as error:
+        status = error.exit_status
         if not is_live:
             with suppress(OSError):
                 os.write(pipe, str(error).encode(errors="replace"))

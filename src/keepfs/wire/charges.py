@@ -15,7 +15,7 @@ XATTR = 16
 
 
 def blocks_between(start: int, end: int) -> int:
-    """Those that begin in this range. Data after a hole starts on a block, so each is counted once however it is cut."""
+    """Those that begin in this range. Data after a hole starts on a block, so each counts once however it is cut."""
     return (end + BLOCK - 1) // BLOCK - (start + BLOCK - 1) // BLOCK
 
 

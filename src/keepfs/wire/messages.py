@@ -151,6 +151,8 @@ class Commit(Message):
     changes: Changes
     chunks: Annotated[list[Chunk], _CHUNKS] = []
     check_versions: bool = True
+    lost: Annotated[list[Hash], _ROWS] = []
+    """Chunks that neither side has any more. Reading them fails, but their files can still be changed."""
 
 
 class Renew(Message):

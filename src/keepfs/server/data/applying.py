@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import BindParameter, ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
 from keepfs.server.data import checking
 from keepfs.server.data.checking import Summary, require
@@ -16,9 +16,10 @@ from keepfs.server.storage.database import in_batches
 from keepfs.server.storage.packs import held
 from keepfs.server.storage.tables import LIVE, chunks, entries, inodes, owners, pages
 from keepfs.wire.charges import charge
+from keepfs.wire.limits import COMMIT_ROWS
 from keepfs.wire.messages import MISSING, QUOTA, Changes, FailureError, Inode
 
-_MANY = bindparam("many", expanding=True)
+_MANY: BindParameter[Any] = bindparam("many", expanding=True)
 
 
 def _live(table: Table) -> ColumnElement[bool]:
@@ -65,14 +66,16 @@ _inodes, _entries = _Versioned(inodes, "number"), _Versioned(entries, "parent", 
 _pages = _Versioned(pages, "inode", "number")
 
 
-def apply(connection: Connection, disk: Any, changes: Changes, *, check_versions: bool = True) -> dict[str, int]:
+def apply(
+    connection: Connection, disk: Any, changes: Changes, *, check_versions: bool = True, lost: Sequence[bytes] = ()
+) -> dict[str, int]:
     """Returns the new values for the disk's row. The changes have passed `check_shape`."""
     numbers = [inode.number for inode in changes.inodes] + [number for number, _ in changes.removed]
     old = {row[0]: inode_from(row) for row in _select(connection, _INODES, disk, numbers)}
     if check_versions:
         checking.check_versions(changes, old)
     _replace_entries(connection, disk, changes, old)
-    _replace_pages(connection, disk, changes, old)
+    _claim_chunks(connection, disk, _replace_pages(connection, disk, changes, old), set(lost))
     rows = [row_from(inode, disk.id, disk.version + 1) for inode in changes.inodes]
     _inodes.replace(connection, disk, [(number,) for number in old], rows)
     more = sum(map(charge, changes.inodes)) - sum(map(charge, old.values()))
@@ -106,7 +109,8 @@ def _replace_entries(connection: Connection, disk: Any, changes: Changes, old: d
     checking.check_no_cycle(parents | dict(above))
 
 
-def _replace_pages(connection: Connection, disk: Any, changes: Changes, old: dict[int, Inode]) -> None:
+def _replace_pages(connection: Connection, disk: Any, changes: Changes, old: dict[int, Inode]) -> dict[bytes, int]:
+    """Returns the chunks that the new pages name, with the sizes that they give."""
     files = defaultdict[int, dict[int, Summary]](dict)
     for inode, number, *summary in _select(connection, _SUMMARIES, disk, [n for n in old if old[n].blocks]):
         files[inode][number] = Summary(*summary)
@@ -121,15 +125,15 @@ def _replace_pages(connection: Connection, disk: Any, changes: Changes, old: dic
             rows.append(key | summary._asdict() | {"extents": page.extents})
     for inode in changes.inodes:
         inode.blocks = checking.blocks_of(inode, (summary for _, summary in sorted(files[inode.number].items())))
-    _claim_chunks(connection, disk, sizes)
     _pages.replace(connection, disk, ended, rows)
+    return sizes
 
 
-def _claim_chunks(connection: Connection, disk: Any, sizes: dict[bytes, int]) -> None:
+def _claim_chunks(connection: Connection, disk: Any, sizes: dict[bytes, int], lost: set[bytes]) -> None:
     known = held(connection, disk.id, list(sizes))
-    if missing := [digest for digest in sizes if digest not in known]:
-        raise FailureError(MISSING, "The commit names chunks that this disk does not have.", missing)
-    require(all(known[digest].size == size for digest, size in sizes.items()), "an extent's size is not its chunk's")
+    if missing := [digest for digest in sizes if digest not in known and digest not in lost]:
+        raise FailureError(MISSING, "The commit names chunks that this disk does not have.", missing[:COMMIT_ROWS])
+    require(all(row.size == sizes[digest] for digest, row in known.items()), "an extent's size is not its chunk's")
     for batch in in_batches([digest for digest, row in known.items() if row.unused_since is not None]):
         connection.execute(_IN_USE, {"of": disk.id, "many": batch})
 

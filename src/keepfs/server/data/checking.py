@@ -107,6 +107,8 @@ def summarised(page: Page, sizes: dict[bytes, int]) -> Summary:
     for offset, size, digest in extents.unpacked(page.extents):
         if offset < stop or offset // extents.PAGE_SPAN != page.number or sizes.setdefault(digest, size) != size:
             require(False, "a page's extents overlap, lie outside it, or give one chunk two sizes")
+        if not 0 < size <= limits.CHUNK_BYTES:
+            require(False, "a chunk's size is over the limit")
         start, stop = offset if start < 0 else start, offset + size
         blocks += blocks_between(offset, stop)
     require(stop <= limits.FILE_BYTES, "a file is over the limit")
@@ -119,5 +121,5 @@ def blocks_of(inode: Inode, pages: Iterable[Summary]) -> int:
     for page in pages:
         require(stop <= page.start and page.stop <= inode.size, "a file's extents overlap or pass its end")
         stop, blocks, pieces = page.stop, blocks + page.blocks, pieces + page.pieces
-    require(pieces <= 2 * blocks, "a file is in too many pieces")  # or bytes could be stored that no block pays for
+    require(pieces <= 3 * blocks, "a file is in too many pieces")  # or bytes could be stored that no block pays for
     return blocks

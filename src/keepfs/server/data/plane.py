@@ -114,7 +114,8 @@ class DataPlane:
             peer.serve()
         finally:
             self._peers.discard(peer)
-        if peer.who and peer.session and not self._stopping.is_set():
+        has_successor = any(other.session == peer.session for other in self._peers.copy())
+        if peer.who and peer.session and not has_successor and not self._stopping.is_set():
             # Its mount died, or is about to connect again. Either way nobody need wait for the lease.
             with suppress(SQLAlchemyError), self._database.writing() as connection:
                 leases.extend(connection, {(peer.who.disk, peer.session)}, 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import stat
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import BindParameter, Connection, bindparam, select
 
 from keepfs.server.data.rows import INODE_COLUMNS, inode_from, visible
 from keepfs.server.storage.tables import LIVE, entries, inodes, pages
@@ -17,7 +17,7 @@ _LISTED, _NEIGHBOURS, _PAGES = 2000, 128, 512
 _REPLY_BYTES = 8 * MIB
 _SHORT_FILE_BYTES, _SHORT_PAGE_PIECES = PAGE_SPAN // 32, 32
 
-_MANY = bindparam("many", expanding=True)
+_MANY: BindParameter[Any] = bindparam("many", expanding=True)
 _in_folder = select(entries.c.parent, entries.c.name, entries.c.inode).where(
     visible(entries), entries.c.parent == bindparam("parent")
 )

@@ -46,7 +46,9 @@ class Writing:
                 if _was_applied(row, request):
                     return
                 values: dict[str, Any] = {"stored": row.stored + register(connection)}
-                values |= apply(connection, row, request.changes, check_versions=request.check_versions)
+                values |= apply(
+                    connection, row, request.changes, check_versions=request.check_versions, lost=request.lost
+                )
                 values |= {"last_commit": request.number, "last_applied": True}
                 connection.execute(_UPDATE, values | {"disk": disk, "lease_until": time.time() + self._lease_seconds})
         except FailureError as error:

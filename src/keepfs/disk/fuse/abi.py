@@ -1,0 +1,73 @@
+"""The kernel's structures and numbers, as in linux/fuse.h at protocol 7.31."""
+
+from enum import IntEnum
+from struct import Struct
+
+MAJOR, MINOR = 7, 31
+MOST_BYTES = 1 << 20
+
+
+class Op(IntEnum):
+    LOOKUP = 1
+    FORGET = 2
+    GETATTR = 3
+    SETATTR = 4
+    READLINK = 5
+    SYMLINK = 6
+    MKNOD = 8
+    MKDIR = 9
+    UNLINK = 10
+    RMDIR = 11
+    RENAME = 12
+    LINK = 13
+    OPEN = 14
+    READ = 15
+    WRITE = 16
+    STATFS = 17
+    RELEASE = 18
+    FSYNC = 20
+    SETXATTR = 21
+    GETXATTR = 22
+    LISTXATTR = 23
+    REMOVEXATTR = 24
+    INIT = 26
+    OPENDIR = 27
+    READDIR = 28
+    RELEASEDIR = 29
+    FSYNCDIR = 30
+    INTERRUPT = 36
+    DESTROY = 38
+    BATCH_FORGET = 42
+    FALLOCATE = 43
+    READDIRPLUS = 44
+    RENAME2 = 45
+    LSEEK = 46
+    COPY_FILE_RANGE = 47
+    SYNCFS = 50
+
+
+# What INIT asks for.
+ASYNC_READ, BIG_WRITES, AUTO_INVAL_DATA, DO_READDIRPLUS, READDIRPLUS_AUTO = 1, 1 << 5, 1 << 12, 1 << 13, 1 << 14
+ASYNC_DIO, PARALLEL_DIROPS, MAX_PAGES, CACHE_SYMLINKS = 1 << 15, 1 << 18, 1 << 22, 1 << 23
+# What SETATTR sets.
+MODE, UID, GID, SIZE, ATIME, MTIME, ATIME_NOW, MTIME_NOW = 1, 2, 4, 8, 16, 32, 128, 256
+NO_REPLACE, EXCHANGE = 1, 2
+KEEP_SIZE, PUNCH_HOLE = 1, 2
+XATTR_CREATE, XATTR_REPLACE = 1, 2
+SEEK_HOLE = 4
+
+_ATTR = "QQQqqqIIIIIIIIII"
+IN_HEADER = Struct("=IIQQIII4x")
+OUT_HEADER = Struct("=IiQ")
+ENTRY_OUT = Struct(f"=QQQQII{_ATTR}")
+ATTR_OUT = Struct(f"=QII{_ATTR}")
+INIT_IN, INIT_OUT = Struct("=IIII"), Struct("=IIIIHHIIH34x")
+SETATTR_IN = Struct("=I12xQ8xqq8xII4xI4xII")
+MKNOD_IN, MKDIR_IN = Struct("=II8x"), Struct("=I4x")
+RENAME2_IN = Struct("=QI4x")
+IO_IN = Struct("=QQI20x")
+OPEN_OUT = Struct("=QI4x")
+STATFS_OUT = Struct("=QQQQQIII28x")
+DIRENT = Struct("=QQII")
+FALLOCATE_IN, LSEEK_IN, COPY_IN = Struct("=8xQQI"), Struct("=8xqI"), Struct("=8xQQ8xQQ")
+U64, TWO_U32, TWO_U64 = Struct("=Q"), Struct("=II"), Struct("=QQ")

@@ -1,0 +1,268 @@
+"""Each FUSE request, as a call on the file system core.
+
+The kernel checks permissions and keeps locks. CREATE, FLUSH and, for a writer, OPEN are declined, so it opens and
+closes files without asking; an unlinked file lives until the kernel forgets it.
+"""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import stat
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from keepfs.disk.attachment import Attachment
+from keepfs.disk.files import shown_size_and_links
+from keepfs.disk.fuse import abi
+from keepfs.disk.fuse.abi import Op
+from keepfs.disk.owners import Owners
+from keepfs.disk.waiting import failure
+from keepfs.wire import charges, limits
+from keepfs.wire.charges import BLOCK
+from keepfs.wire.messages import Inode
+
+Parts = Sequence[bytes | bytearray | memoryview]
+_NANO = 1_000_000_000
+_IO_BYTES = 128 << 10
+_NO_ATTRIBUTES = (0,) * 16
+_XATTR_SPACES = (b"user.", b"trusted.", b"security.")
+
+
+class Call(NamedTuple):
+    node: int
+    uid: int
+    gid: int
+    body: memoryview
+
+    def names(self, skip: int = 0) -> list[bytes]:
+        return bytes(self.body[skip:-1]).split(b"\0")
+
+
+Handler = Callable[[Call], Parts | None]
+
+
+class Operations:
+    def __init__(self, attachment: Attachment) -> None:
+        self._volume, self._names, self._files = attachment.volume, attachment.names, attachment.files
+        self._writes = self._volume.is_writable
+        # Every change of a writer's passes through this kernel, so what it caches stays true.
+        self._valid = (86400, 0) if self._writes else (0, _NANO // 4)
+        self._owners = Owners()
+        self._lookups: dict[int, int] = {}
+        self._listings: dict[int, list[tuple[bytes, int]]] = {}
+        self._handles = itertools.count(1)
+        self._volume.is_in_use = self._lookups.__contains__
+        self.handlers: dict[int, Handler] = {
+            op.value: getattr(self, op.name.lower()) for op in Op if op != Op.INTERRUPT
+        }
+
+    def init(self, call: Call) -> Parts:
+        _, minor, ahead, offered = abi.INIT_IN.unpack_from(call.body)
+        wanted = abi.ASYNC_READ | abi.BIG_WRITES | abi.DO_READDIRPLUS | abi.READDIRPLUS_AUTO | abi.ASYNC_DIO
+        wanted |= abi.PARALLEL_DIROPS | abi.MAX_PAGES | abi.CACHE_SYMLINKS | abi.AUTO_INVAL_DATA * (not self._writes)
+        pages = abi.MOST_BYTES // os.sysconf("SC_PAGE_SIZE")
+        version = abi.MAJOR, min(minor, abi.MINOR)
+        return (abi.INIT_OUT.pack(*version, ahead, wanted & offered, 32, 24, abi.MOST_BYTES, 1, pages),)
+
+    def lookup(self, call: Call) -> Parts:
+        return (self._entry(self._names.lookup(call.node, call.names()[0])),)
+
+    def forget(self, call: Call) -> None:
+        self._forget(call.node, abi.U64.unpack_from(call.body)[0])
+
+    def batch_forget(self, call: Call) -> None:
+        for number, count in abi.TWO_U64.iter_unpack(call.body[8:]):
+            self._forget(number, count)
+
+    def getattr(self, call: Call) -> Parts:
+        return (abi.ATTR_OUT.pack(*self._valid, 0, *self._attributes(self._files.stat(call.node))),)
+
+    def setattr(self, call: Call) -> Parts:
+        valid, size, atime, mtime, atime_ns, mtime_ns, mode, uid, gid = abi.SETATTR_IN.unpack_from(call.body)
+        now = time.time_ns()
+        self._files.change(
+            call.node,
+            mode=mode if valid & abi.MODE else None,
+            uid=self._owners.uid(uid) if valid & abi.UID else None,
+            gid=self._owners.gid(gid) if valid & abi.GID else None,
+            size=size if valid & abi.SIZE else None,
+            atime=now if valid & abi.ATIME_NOW else atime * _NANO + atime_ns if valid & abi.ATIME else None,
+            mtime=now if valid & abi.MTIME_NOW else mtime * _NANO + mtime_ns if valid & abi.MTIME else None,
+        )
+        return self.getattr(call)
+
+    def readlink(self, call: Call) -> Parts:
+        return (self._files.stat(call.node).target,)
+
+    def symlink(self, call: Call) -> Parts:
+        name, target = call.names()[:2]
+        return self._create(call, name, stat.S_IFLNK | 0o777, target=target)
+
+    def mknod(self, call: Call) -> Parts:
+        mode, device = abi.MKNOD_IN.unpack_from(call.body)
+        return self._create(call, call.names(abi.MKNOD_IN.size)[0], mode, device=device)
+
+    def mkdir(self, call: Call) -> Parts:
+        mode = stat.S_IFDIR | stat.S_IMODE(abi.MKDIR_IN.unpack_from(call.body)[0])
+        return self._create(call, call.names(abi.MKDIR_IN.size)[0], mode)
+
+    def link(self, call: Call) -> Parts:
+        return (self._entry(self._names.link(abi.U64.unpack_from(call.body)[0], call.node, call.names(8)[0])),)
+
+    def unlink(self, call: Call) -> None:
+        self._names.remove(call.node, call.names()[0], as_folder=False)
+
+    def rmdir(self, call: Call) -> None:
+        self._names.remove(call.node, call.names()[0], as_folder=True)
+
+    def rename(self, call: Call) -> None:
+        name, new_name = call.names(8)
+        self._names.rename(call.node, name, abi.U64.unpack_from(call.body)[0], new_name)
+
+    def rename2(self, call: Call) -> None:
+        (parent, flags), (name, new_name) = abi.RENAME2_IN.unpack_from(call.body), call.names(abi.RENAME2_IN.size)
+        if flags == abi.EXCHANGE:
+            self._names.exchange(call.node, name, parent, new_name)
+        elif flags in (0, abi.NO_REPLACE):
+            self._names.rename(call.node, name, parent, new_name, replace=not flags)
+        else:
+            raise failure(errno.EINVAL)
+
+    def open(self, _: Call) -> Parts:
+        """A reader takes part, because that makes the kernel drop the file's cached pages."""
+        if self._writes:
+            raise failure(errno.ENOSYS)
+        return (abi.OPEN_OUT.pack(0, 0),)
+
+    def read(self, call: Call) -> Parts:
+        _, offset, size = abi.IO_IN.unpack_from(call.body)
+        return self._files.read(call.node, offset, size)
+
+    def write(self, call: Call) -> Parts:
+        _, offset, size = abi.IO_IN.unpack_from(call.body)
+        self._files.write(call.node, offset, call.body[abi.IO_IN.size : abi.IO_IN.size + size])
+        return (abi.TWO_U32.pack(size, 0),)
+
+    def copy_file_range(self, call: Call) -> Parts:
+        start, target, target_start, length = abi.COPY_IN.unpack_from(call.body)
+        if start != target_start or not (copied := self._files.copy(call.node, target, start, min(length, 1 << 30))):
+            raise failure(errno.EOPNOTSUPP)  # the kernel then reads and writes
+        return (abi.TWO_U32.pack(copied, 0),)
+
+    def fallocate(self, call: Call) -> None:
+        start, length, mode = abi.FALLOCATE_IN.unpack_from(call.body)
+        if mode == abi.PUNCH_HOLE | abi.KEEP_SIZE:
+            self._files.punch(call.node, start, start + length)
+        elif mode in (0, abi.KEEP_SIZE):
+            self._files.allocate(call.node, start, start + length, keep_size=bool(mode))
+        else:
+            raise failure(errno.EOPNOTSUPP)
+
+    def lseek(self, call: Call) -> Parts:
+        offset, whence = abi.LSEEK_IN.unpack_from(call.body)
+        return (abi.U64.pack(self._files.seek(call.node, offset, hole=whence == abi.SEEK_HOLE)),)
+
+    def fsync(self, _: Call) -> None:
+        self._volume.sync()
+
+    fsyncdir = syncfs = fsync
+
+    def release(self, _: Call) -> None:
+        pass
+
+    destroy = release
+
+    def statfs(self, _: Call) -> Parts:
+        status, each = self._volume.lease.status, charges.INODE + charges.LINK
+        free = max(0, status.limit - self._volume.used)
+        blocks = status.grant // BLOCK, max(0, status.grant - self._volume.used) // BLOCK, free // BLOCK
+        return (abi.STATFS_OUT.pack(*blocks, status.grant // each, free // each, BLOCK, limits.NAME_BYTES, BLOCK),)
+
+    def getxattr(self, call: Call) -> Parts:
+        return _sized(call, self._files.xattr(call.node, _supported(call.names(8)[0])))
+
+    def listxattr(self, call: Call) -> Parts:
+        names = [name for name in self._files.stat(call.node).xattrs if not (call.uid and name.startswith(b"trusted."))]
+        return _sized(call, b"".join(name + b"\0" for name in names))
+
+    def setxattr(self, call: Call) -> None:
+        size, flags = abi.TWO_U32.unpack_from(call.body)
+        name, _, value = bytes(call.body[8:]).partition(b"\0")
+        must_exist = {abi.XATTR_CREATE: False, abi.XATTR_REPLACE: True}.get(flags)
+        self._files.set_xattr(call.node, _supported(name), value[:size], must_exist=must_exist)
+
+    def removexattr(self, call: Call) -> None:
+        self._files.set_xattr(call.node, _supported(call.names()[0]), None, must_exist=True)
+
+    def opendir(self, _: Call) -> Parts:
+        return (abi.OPEN_OUT.pack(next(self._handles), 0),)
+
+    def releasedir(self, call: Call) -> None:
+        self._listings.pop(abi.U64.unpack_from(call.body)[0], None)
+
+    def readdir(self, call: Call, *, with_attributes: bool = False) -> Parts:
+        """From the names as they were when reading began, so that removing some meanwhile skips no other."""
+        handle, offset, room = abi.IO_IN.unpack_from(call.body)
+        if not offset or handle not in self._listings:
+            dots = [(b".", call.node), (b"..", self._names.parent(call.node))]
+            self._listings[handle] = dots + self._names.listing(call.node)
+        listing, inventory, reply = self._listings[handle], self._volume.inventory, bytearray()
+        folder = inventory.at_hand(call.node)
+        for at in range(offset, len(listing)):
+            name, number = listing[at]
+            size = abi.DIRENT.size + len(name) + -len(name) % 8
+            if (room := room - size - abi.ENTRY_OUT.size * with_attributes) < 0:
+                break
+            node = inventory.at_hand(number)
+            if with_attributes:
+                reply += self._entry(node.inode if node and folder and folder.names.get(name) == number else None)
+            kind = stat.S_IFMT(node.inode.mode) >> 12 if node else 0
+            reply += (abi.DIRENT.pack(number, at + 1, len(name), kind) + name).ljust(size, b"\0")
+        return (reply,)
+
+    def readdirplus(self, call: Call) -> Parts:
+        return self.readdir(call, with_attributes=True)
+
+    def _create(self, call: Call, name: bytes, mode: int, device: int = 0, target: bytes = b"") -> Parts:
+        uid, gid = self._owners.uid(call.uid), self._owners.gid(call.gid)
+        return (self._entry(self._names.create(call.node, name, mode, uid, gid, device=device, target=target)),)
+
+    def _entry(self, inode: Inode | None) -> bytes:
+        seconds, nanoseconds = self._valid
+        if not inode:
+            return abi.ENTRY_OUT.pack(0, 0, seconds, 0, nanoseconds, 0, *_NO_ATTRIBUTES)
+        self._lookups[inode.number] = self._lookups.get(inode.number, 0) + 1
+        return abi.ENTRY_OUT.pack(inode.number, 0, seconds, seconds, nanoseconds, nanoseconds, *self._attributes(inode))
+
+    def _attributes(self, inode: Inode) -> tuple[int, ...]:
+        size, links = shown_size_and_links(inode)
+        atime, mtime, ctime = inode.atime, inode.mtime, inode.ctime
+        return (
+            *(inode.number, size, inode.blocks * (BLOCK // 512)),
+            *(atime // _NANO, mtime // _NANO, ctime // _NANO, atime % _NANO, mtime % _NANO, ctime % _NANO),
+            *(inode.mode, links, self._owners.uid(inode.uid), self._owners.gid(inode.gid), inode.device, _IO_BYTES, 0),
+        )
+
+    def _forget(self, number: int, count: int) -> None:
+        if (left := self._lookups.pop(number, 0) - count) > 0:
+            self._lookups[number] = left
+        else:
+            self._volume.release(number)
+
+
+def _supported(name: bytes) -> bytes:
+    """Not ACLs, which nothing would enforce."""
+    if not name.startswith(_XATTR_SPACES):
+        raise failure(errno.EOPNOTSUPP)
+    return name
+
+
+def _sized(call: Call, value: bytes) -> Parts:
+    if not (room := abi.TWO_U32.unpack_from(call.body)[0]):
+        return (abi.TWO_U32.pack(len(value), 0),)
+    if room < len(value):
+        raise failure(errno.ERANGE)
+    return (value,)

@@ -1,0 +1,118 @@
+"""Connections to the data plane. A call makes one round of attempts; whoever called decides how long to keep trying."""
+
+from __future__ import annotations
+
+import random
+import socket
+import ssl
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import TypeVar
+
+from keepfs.disk.identity import Identity
+from keepfs.disk.waiting import UnreachableError
+from keepfs.wire import frames
+from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILABLE, Failure, FailureError, Message
+
+R = TypeVar("R", bound=Message)
+_CONNECT_SECONDS = 3
+_MOST_IDLE = 4
+
+
+class Link:
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+        self.timeout = 30.0
+        """For a reply to begin, or go on."""
+        self.ended: FailureError | None = None
+        """Why no call can succeed any more: revoked, expired or fenced."""
+        self.counts = Counter[str]()
+        self._lock = threading.Lock()
+        self._idle: list[ssl.SSLSocket] = []
+        self._busy: set[ssl.SSLSocket] = set()
+        self._server = random.choice(identity.servers) if identity.servers else None
+
+    def call(self, request: Message, expected: type[R]) -> R:
+        while True:
+            with self._lock:
+                pooled = self._idle.pop() if self._idle else None
+            connection = pooled or self.connect()
+            try:
+                reply = self.exchange(connection, request, expected)
+            except UnreachableError as error:
+                if pooled and not isinstance(error.__cause__, TimeoutError):
+                    continue  # the server may have closed it long ago, and every request can be repeated
+                raise
+            except FailureError:
+                self._keep(connection)
+                raise
+            self._keep(connection)
+            return reply
+
+    def connect(self) -> ssl.SSLSocket:
+        """To the server that last worked, or else to any other."""
+        if not self.ended and self.identity.has_expired:
+            self.ended = FailureError(DENIED, "The certificate has expired. Mount again with a new token.")
+        self.check()
+        servers, cause = self.identity.servers, "The server names no data plane."
+        for server in sorted(random.sample(servers, len(servers)), key=lambda one: one != self._server):
+            try:
+                with socket.create_connection(server, _CONNECT_SECONDS) as plain:
+                    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    connection = self.identity.context.wrap_socket(plain, server_hostname=SERVER_NAME)
+            except OSError as error:
+                cause = f"Cannot reach the data plane at {server[0]}:{server[1]}: {error.strerror or error}."
+                continue
+            connection.settimeout(self.timeout)
+            self._server = server
+            return connection
+        raise UnreachableError(cause)
+
+    def exchange(self, connection: ssl.SSLSocket, request: Message, expected: type[R]) -> R:
+        """Closes the connection if it raises UnreachableError."""
+        self.check()
+        frame = frames.framed(request)
+        self._busy.add(connection)
+        try:
+            connection.sendall(frame)
+            reply = frames.read_reply(connection)
+            if isinstance(reply, Failure) and reply.code == UNAVAILABLE:
+                raise ConnectionError(reply.text.rstrip("."))
+        except (OSError, FailureError) as error:
+            with self._lock:
+                connection.close()
+            if isinstance(error, FailureError):
+                raise
+            self._server = None
+            raise UnreachableError(f"The data plane did not answer: {error.strerror or error}.") from error
+        finally:
+            self._busy.discard(connection)
+        self.counts.update(requests=1, bytes_sent=len(frame))
+        if isinstance(reply, Failure):
+            refusal = FailureError(reply.code, reply.text, reply.hashes, reply.until)
+            self.ended = refusal if reply.code in (DENIED, FENCED) else self.ended
+            raise refusal
+        if not isinstance(reply, expected):
+            raise FailureError(INVALID, f"The server answered with a {type(reply).__name__}.")
+        return reply
+
+    def check(self) -> None:
+        if self.ended:
+            raise FailureError(self.ended.code, str(self.ended))
+
+    def drop(self, *, busy_too: bool = False) -> None:
+        """Later calls connect anew. With `busy_too`, those under way fail now, and not when they time out."""
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+            for connection in self._busy.copy() if busy_too else ():
+                with suppress(OSError):
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def _keep(self, connection: ssl.SSLSocket) -> None:
+        with self._lock:
+            if len(self._idle) < _MOST_IDLE and connection.context is self.identity.context:
+                self._idle.append(connection)
+            else:
+                connection.close()

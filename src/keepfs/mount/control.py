@@ -1,0 +1,125 @@
+"""How commands reach the process behind a mounted disk: a Unix socket, with one line of JSON each way."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from keepfs.errors import ConflictError, KeepfsError, StorageError
+from keepfs.store.system import state_home
+
+Answer = Callable[[str], dict[str, Any]]
+_LINE_BYTES = 1 << 16
+
+
+def key_of(point: str) -> str:
+    """Containers may share a network and a path, but not a mount namespace."""
+    space = ""
+    with suppress(OSError):
+        space = os.readlink("/proc/self/ns/mnt")
+    return hashlib.sha256(os.fsencode(f"{space}{point}")).hexdigest()[:24]
+
+
+def _address(point: str) -> str:
+    if sys.platform == "linux":  # abstract: it needs no folder, and goes with its process
+        return f"\0keepfs-{key_of(point)}"
+    return os.path.join(state_home(), f"{key_of(point)}.sock")
+
+
+class Listener:
+    def __init__(self, point: str) -> None:
+        self._socket, self._talks = socket.socket(socket.AF_UNIX), list[threading.Thread]()
+        if caller := Caller.of(point):
+            caller.close()
+            raise ConflictError(
+                f"A mount on {point} is starting or ending. Try again, or run `keepfs unmount {point}`."
+            )
+        try:
+            if not (address := _address(point)).startswith("\0"):
+                os.makedirs(os.path.dirname(address), 0o700, exist_ok=True)
+                with suppress(FileNotFoundError):
+                    os.unlink(address)
+            self._socket.bind(address)
+            self._socket.listen()
+        except OSError as error:
+            raise StorageError(f"Cannot listen for commands on {point}: {error.strerror or error}.") from None
+
+    def serve(self, answer: Answer) -> None:
+        threading.Thread(target=self._accept, args=(answer,), daemon=True).start()
+
+    def close(self) -> None:
+        """Whoever is waiting for the mount's last word gets it."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+        for talk in self._talks:
+            talk.join(5)
+
+    def _accept(self, answer: Answer) -> None:
+        with suppress(OSError):
+            while True:
+                caller, _ = self._socket.accept()
+                if _peer_uid(caller) not in (None, 0, os.geteuid()):
+                    caller.close()
+                    continue
+                talk = threading.Thread(target=_talk, args=(caller, answer), daemon=True)
+                talk.start()
+                self._talks = [*filter(threading.Thread.is_alive, self._talks), talk]
+
+
+class Caller:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._replies = connection.makefile("rb")
+
+    @classmethod
+    def of(cls, point: str) -> Caller | None:
+        """None unless a disk's mount is running there."""
+        if not hasattr(socket, "AF_UNIX"):
+            return None
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(_address(point))
+        except OSError:
+            connection.close()
+            return None
+        return cls(connection)
+
+    def ask(self, command: str) -> dict[str, Any]:
+        try:
+            self._connection.sendall(f"{command}\n".encode())
+            reply: dict[str, Any] = json.loads(self._replies.readline(_LINE_BYTES))
+        except (OSError, ValueError):
+            raise KeepfsError("The mount did not answer: it has just ended, or is another user's.") from None
+        if "error" in reply:
+            raise StorageError(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        self._replies.close()
+        self._connection.close()
+
+
+def _talk(caller: socket.socket, answer: Answer) -> None:
+    with suppress(OSError), caller, caller.makefile("rb") as commands:
+        while command := commands.readline(_LINE_BYTES):
+            try:
+                reply = answer(command.decode(errors="replace").strip())
+            except KeepfsError as error:
+                reply = {"error": str(error)}
+            caller.sendall(json.dumps(reply).encode() + b"\n")
+
+
+def _peer_uid(peer: socket.socket) -> int | None:
+    """None where the socket's folder keeps others out."""
+    if sys.platform != "linux":
+        return None
+    return int(struct.unpack("iIi", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
