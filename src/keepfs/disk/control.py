@@ -130,7 +130,8 @@ def disk_path(agent_id: str) -> str:
 
 def disk_info(reply: dict[str, Any]) -> DiskInfo:
     fields = {name: reply[name] for name in DiskInfo.__annotations__}
-    return DiskInfo(**fields | {"created_at": datetime.fromisoformat(reply["created_at"])})
+    fields["created_at"] = datetime.fromisoformat(reply["created_at"])
+    return DiskInfo(**fields)
 
 
 def _segment(name: str) -> str:

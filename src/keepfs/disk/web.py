@@ -72,14 +72,13 @@ class Endpoint:
         if 300 <= status < 400:
             raise ProviderError(f"{self.url} redirects, and a token never follows. Give the final address.")
         try:
-            document = None if status == 204 else json.loads(data)
             if status < 300:
-                return document
-            raise _error(status, str(document["error"]), str(document["error_description"])[:1000])
-        except InvalidInputError:
-            raise
+                return None if status == 204 else json.loads(data)
+            document = json.loads(data)
+            error = _error(status, str(document["error"]), str(document["error_description"])[:1000])
         except (ValueError, KeyError, TypeError):
             raise ProviderError(f"{self.url} answered {status}, and not as a control plane. Check it.") from None
+        raise error
 
 
 def _checked(url: str) -> tuple[str, str]:

@@ -49,30 +49,22 @@ class Authority:
         self._database = database
         self._seconds = certificate_seconds
         self._issued = metrics.certificates
-        self.signers = Signers(database, keys, self._seconds)
+        self._signers = Signers(database, keys, self._seconds)
         self._lock = threading.Lock()
-        self._trusted = self.signers.trusted()
+        self._trusted = self._signers.trusted()
         self._context = _server_context(self._trusted)
         self._made = self._looked = time.time()
+        metrics.authorities.set_function(self._count)
 
     def tls_context(self) -> ssl.SSLContext:
         """The data plane's. Ask for each connection, since it follows rotation and renews itself."""
         if not 0 <= time.time() - self._looked < REFRESH_SECONDS:
             try:
-                self.trusted()
+                self._refresh()
             except (SQLAlchemyError, StorageError, OSError) as error:
                 self._looked = time.time()
                 _log.error("Cannot read the authorities: %s", getattr(error, "orig", None) or error)
         return self._context
-
-    def trusted(self) -> list[Generation]:
-        """As the database has them now."""
-        with self._lock:
-            now, trusted = time.time(), self.signers.trusted()
-            if trusted != self._trusted or now > self._made + _OWN_SECONDS / 2:
-                self._context, self._made = _server_context(trusted), now
-            self._trusted, self._looked = trusted, now
-            return trusted
 
     def identify(self, peer_certificate_der: bytes) -> Identity:
         """For a certificate whose chain and key the handshake has checked."""
@@ -90,7 +82,7 @@ class Authority:
 
     def sign(self, key: PublicKey, agent: str, enrollment: str, expires: float) -> Certificate:
         """It is good only while `enrollments` has the row."""
-        trusted = self.trusted()
+        trusted = self._refresh()
         certificate = signer_for_agents(trusted).for_agent(key, agent, enrollment, expires)
         return Certificate(pem(certificate), _bundle(trusted))
 
@@ -103,6 +95,19 @@ class Authority:
                 raise FailureError(DENIED, _NOT_GOOD)
         self._issued.labels("renewal").inc()
         return self.sign(key, identity.agent, identity.enrollment, expires)
+
+    def _refresh(self) -> list[Generation]:
+        """The authorities as the database has them now."""
+        with self._lock:
+            now, trusted = time.time(), self._signers.trusted()
+            if trusted != self._trusted or now > self._made + _OWN_SECONDS / 2:
+                self._context, self._made = _server_context(trusted), now
+            self._trusted, self._looked = trusted, now
+            return trusted
+
+    def _count(self) -> int:
+        self.tls_context()
+        return len(self._trusted)
 
 
 def _bundle(trusted: list[Generation]) -> str:

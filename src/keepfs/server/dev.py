@@ -23,7 +23,8 @@ from typing import Any
 from keepfs.code.mounts import mount_table
 from keepfs.disk.control import ControlPlane
 from keepfs.errors import InvalidInputError, KeepfsError, StorageError
-from keepfs.model.fields import FORMAT, check_version
+from keepfs.model.fields import check_version
+from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
 from keepfs.store.files import explained, replace_file
 from keepfs.store.lock import locked

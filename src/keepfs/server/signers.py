@@ -41,7 +41,7 @@ class Signers:
     def __init__(self, database: Database, keys: Keys, certificate_seconds: float) -> None:
         self._database = database
         self._keys = keys
-        self.overlap_seconds = certificate_seconds + _NOTICE_SECONDS
+        self._overlap_seconds = certificate_seconds + _NOTICE_SECONDS
         self._opened: dict[str, Signer] = {}
 
     def trusted(self) -> list[Generation]:
@@ -53,7 +53,7 @@ class Signers:
             with suppress(ConflictError):  # another server was first
                 self.add(after=found[-1].number if found else 0)
             return self.trusted()
-        while len(found) > 1 and found[1].created + self.overlap_seconds < now:
+        while len(found) > 1 and found[1].created + self._overlap_seconds < now:
             with self._database.writing() as connection:
                 connection.execute(delete(authorities).where(authorities.c.id == str(found.pop(0).number)))
         return found
@@ -69,7 +69,7 @@ class Signers:
                     connection.execute(delete(enroll_tokens))
                     connection.execute(delete(enrollments))
         except IntegrityError:
-            raise ConflictError("Another rotation came first. Look at the authorities before you retry.") from None
+            raise ConflictError("Another rotation came first. Retry if you want one more.") from None
 
     def _open(self, row: Any) -> Signer:
         if row.certificate not in self._opened:

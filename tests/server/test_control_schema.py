@@ -1,0 +1,35 @@
+"""Schemathesis against a real server, from the description that it serves."""
+
+import subprocess
+import sys
+
+from servers import Server
+
+_CONFIG = """
+[[operations]]
+include-path = "/v1/enroll"
+# It wants an enroll token, and is given the admin's.
+checks.ignored_auth.enabled = false
+"""
+
+
+def test_the_control_api_keeps_to_its_description(tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(_CONFIG)
+    with Server(tmp_path, log_level="error", auth_failures_per_minute=100_000) as server:
+        options = {
+            "--header": f"Authorization: Bearer {server.admin_token}",
+            "--include-path-regex": "^/(v1/(entities|agents|tenants|enroll)|healthz|readyz|metrics)",
+            "--checks": "all",
+            "--phases": "coverage,fuzzing",
+            "--max-examples": "10",
+            "--seed": "1",
+            "--generation-database": "none",
+            "--suppress-health-check": "all",
+            "--request-timeout": "60",
+        }
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+        command += [f"{name}={value}" for name, value in options.items()]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert server.log.read_text() == ""
+    assert server.audited("disk.create")
