@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keepfs.cli.disk_snapshots import findings
 from keepfs.cli.invocation import Action, Invocation, declare_actions
@@ -112,7 +112,7 @@ def change_key(call: Invocation) -> None:
     call.console.result({"changed": True}, lambda: text)
 
 
-def _administration(call: Invocation, **settings: object) -> AbstractContextManager[Administration]:
+def _administration(call: Invocation, **settings: Any) -> AbstractContextManager[Administration]:
     for option in call.given(*_ONLY_WITH):
         if _ONLY_WITH[option] != call.options.action:
             raise InvalidInputError(f"--{option.replace('_', '-')} goes only with `admin {_ONLY_WITH[option]}`.")

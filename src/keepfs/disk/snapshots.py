@@ -81,7 +81,7 @@ class Snapshots:
 def fsck_report(reply: dict[str, Any]) -> FsckReport:
     damaged = (DamagedFile(path=f["path"], live=f["live"], snapshots=tuple(f["snapshots"])) for f in reply["damaged"])
     fields = {name: reply[name] for name in FsckReport.__annotations__}
-    return FsckReport(**fields | {"damaged": tuple(damaged), "problems": tuple(reply["problems"])})
+    return FsckReport(**fields).replace(damaged=tuple(damaged), problems=tuple(reply["problems"]))
 
 
 def _route(name: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import insert, select, text, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
-from keepfs.model.fields import FORMAT, check_version
+from keepfs.model.fields import check_version
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.packs import KIND
@@ -90,7 +90,7 @@ def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
     if marked != mine and (marked or has_packs):
         raise _foreign()
     if marked is None:
-        blobs.put(MARK, [json.dumps({"keepfs": FORMAT, "installation": mine}).encode()])
+        blobs.put(MARK, [json.dumps({"keepfs": 1, "installation": mine}).encode()])
     with database.writing() as connection:
         connection.execute(update(installation).where(installation.c.state == NEW).values(values))
     return this_installation(database)

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Table, delete, func, insert, select, text, update
+from sqlalchemy import Connection, delete, insert, select, text, update
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.server.data.plane import live_servers
@@ -27,10 +26,12 @@ from keepfs.server.storage.database import Database, in_batches, streamed
 from keepfs.server.storage.opening import open_blobs, open_database, storage_errors
 from keepfs.server.storage.packs import KIND
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, installation, packs
+from keepfs.server.teams.contents import KIND as REPLICAS
+from keepfs.server.teams.tables import packs as replica_packs
 
 Progress = Callable[[str, int, int | None], None]
 _OF_THE_PLACE = (installation, tables.duties, tables.servers)
-_IS_OBJECT = packs.c.data.is_(None)
+_NAMING = {KIND: select(packs.c.id).where(packs.c.data.is_(None)), REPLICAS: select(replica_packs.c.id)}
 _ROWS_AT_ONCE = 500
 _THREADS = 4
 _WAIT_SECONDS = 600
@@ -89,7 +90,7 @@ def copy(source: Place, target: Place, progress: Progress, *, may_continue: bool
                 with to_database.writing() as connection:
                     _replace_rows(database, connection, report, progress)
                     objects.copy_new()
-                    named = {f"{KIND}/{one}" for one in connection.scalars(select(packs.c.id).where(_IS_OBJECT))}
+                    named = _named_objects(connection)
                     if not report.complete or live_servers(database):
                         report.complete = False
                         _end_sessions(connection)
@@ -135,7 +136,7 @@ def _names(blobs: Blobs) -> set[str]:
 
 
 def _replace_rows(source: Database, target: Connection, report: Copied, progress: Progress) -> None:
-    copied = [table for table in all_tables() if table not in _OF_THE_PLACE]
+    copied = [table for table in tables.metadata.sorted_tables if table not in _OF_THE_PLACE]
     with source.reading() as connection:
         for side in (connection, target):
             if side.dialect.name == "postgresql":  # each waits for the other, and for objects
@@ -151,17 +152,10 @@ def _replace_rows(source: Database, target: Connection, report: Copied, progress
                 target.execute(insert(table), batch)
                 report.rows += len(batch)
                 progress("rows", report.rows, None)
-            _continue_numbering(target, table)
 
 
-def all_tables() -> list[Table]:
-    import_module("keepfs.server.teams.tables")
-    return tables.metadata.sorted_tables
-
-
-def _continue_numbering(connection: Connection, table: Table) -> None:
-    if connection.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
-        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, column.name), func.max(column))))
+def _named_objects(connection: Connection) -> set[str]:
+    return {f"{kind}/{name}" for kind, query in _NAMING.items() for name in connection.scalars(query)}
 
 
 def _end_sessions(connection: Connection) -> None:

@@ -52,7 +52,7 @@ def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
 
 def is_being_copied(connection: Connection) -> bool:
     """Ask after deleting the row that names an object. If so, leave the object for a later collection."""
-    return connection.scalar(select(duties.c.purpose).where(_THIS, duties.c.until > time.time())) == COPY
+    return bool(connection.scalar(select(duties.c.purpose == COPY).where(_THIS, duties.c.until > time.time())))
 
 
 def last_collection(connection: Connection) -> float:

@@ -22,7 +22,7 @@ from keepfs.wire.messages import Chunk
 
 _pack = tables.packs.c
 IS_EMPTY = ~exists().where(chunks.c.pack == _pack.id)
-_IS_INLINE = _pack.data.is_not(None).label("is_inline")
+_IS_INLINE = func.length(_pack.data).label("is_inline")  # some SQLite versions get IS NULL wrong in a RETURNING
 _PLACE = (chunks.c.pack, chunks.c.start, chunks.c.length, chunks.c.hash, chunks.c.size)
 _PACKS_AT_ONCE = 500
 _MOVE = update(chunks).where(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Table, and_, delete, exists, func, insert, literal, select, update
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches, streamed
@@ -89,11 +89,11 @@ def fork(connection: Connection, disk: Any, name: str | None, new: Any) -> None:
 
 
 def _named(disk: Any, name: str) -> ColumnElement[bool]:
-    return (snapshots.c.disk == disk.id) & (snapshots.c.name == name)
+    return and_(snapshots.c.disk == disk.id, snapshots.c.name == name)
 
 
 def _at(table: Table, disk: int, version: Any) -> ColumnElement[bool]:
-    return (table.c.disk == disk) & (table.c.born <= version) & (table.c.died > version)
+    return and_(table.c.disk == disk, table.c.born <= version, table.c.died > version)
 
 
 def _copy_rows(connection: Connection, table: Table, which: ColumnElement[bool], **changed: int) -> None:
