@@ -114,7 +114,8 @@ def test_a_rotation_cuts_nobody_off(tmp_path):
         old = parsed(sandbox.authorities)
         Command(tmp_path)("admin", "rotate-ca", env=server.settings_env)
         eventually(lambda: sandbox.renew() or parsed(sandbox.certificate).issuer != old.subject)
-        newcomer = Sandbox(server, "newcomer")
+        newcomer, listed = Sandbox(server, "newcomer"), server.control.request("GET", "/v1/authorities")["authorities"]
+        assert [(one["generation"], bool(one["retires_at"])) for one in listed] == [(1, True), (2, False)]
         assert [one.is_admitted() for one in (sandbox, idle, newcomer)] == [True, True, True]
 
         # As a server does once the life of a certificate has passed.

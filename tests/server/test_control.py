@@ -110,7 +110,12 @@ def test_every_error_has_one_shape(http, method, path, body, status):
 def test_no_admin_route_takes_another_token(server, http):
     enroll_token = server.mount_env("guarded")["KEEPFS_ENROLL_TOKEN"]
     paths = http.get("/openapi.json").json()["paths"]
-    routes = [(m, p) for p in paths for m in paths[p] if p.startswith(("/v1/entities", "/v1/agents", "/v1/tenants"))]
+    routes = [
+        (m, p)
+        for p in paths
+        for m in paths[p]
+        if p.startswith(("/v1/entities", "/v1/agents", "/v1/tenants", "/v1/authorities"))
+    ]
     assert len(routes) >= 10
     for method, path in routes:
         for header in ("", "Bearer", f"Bearer {enroll_token}", f"Basic {server.admin_token}"):

@@ -10,15 +10,20 @@ _CONFIG = """
 include-path = "/v1/enroll"
 # It wants an enroll token, and is given the admin's.
 checks.ignored_auth.enabled = false
+
+[[operations]]
+include-path-regex = "/(enroll-token|revoke|reassign|fork|fsck|snapshots.*)$"
+parameters = { "path.agent_id" = "known" }
 """
 
 
 def test_the_control_api_keeps_to_its_description(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(_CONFIG)
     with Server(tmp_path, log_level="error", auth_failures_per_minute=100_000) as server:
+        server.control.allocate("known")
         options = {
             "--header": f"Authorization: Bearer {server.admin_token}",
-            "--include-path-regex": "^/(v1/(entities|agents|tenants|enroll)|healthz|readyz|metrics)",
+            "--include-path-regex": "^/(v1/(entities|agents|tenants|enroll|authorities)|healthz|readyz|metrics)",
             "--checks": "all",
             "--phases": "coverage,fuzzing",
             "--max-examples": "10",
@@ -32,4 +37,6 @@ def test_the_control_api_keeps_to_its_description(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert server.log.read_text() == ""
-    assert server.audited("disk.create")
+    assert {"disk.create", "token.issue", "disk.reassign", "owner.budget"} <= {
+        one["action"] for one in server.audited()
+    }

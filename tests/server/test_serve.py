@@ -139,7 +139,7 @@ def test_metrics_count_by_route_and_name_no_agent(server):
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
     assert values["keepfs_http_requests_total", "POST", "/v1/agents/{agent_id}/enroll-token", "200"] >= 1
-    assert values["keepfs_certificates_total", "enrolment"] >= values["keepfs_authorities",] == 1
+    assert values["keepfs_certificates_total", "enrolment"] >= 1
     assert "counted" not in text
 
 
@@ -161,7 +161,7 @@ def test_behind_a_proxy(tmp_path):
         assert [get(server, "/metrics", **{"X-Forwarded-For": one}).status_code for one in callers] == [401, 429, 401]
         assert [line["audit"]["address"] for line in logged(server)] == ["127.0.0.2", "127.0.0.3"]
         assert get(server, "/metrics", Authorization=f"Bearer {'m' * 16}").status_code == 200
-        assert get(server, "/v1/entities", Authorization=f"Bearer {'m' * 16}").json()["error"] != "not_found"
+        assert get(server, "/v1/entities", Authorization=f"Bearer {'m' * 16}").status_code == 401
         assert Sandbox(server, "far").reply["servers"] == [":9"]
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from keepfs.cli import disk_files
+from keepfs.cli import disk_files, disk_snapshots
 from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.disk.control import ControlPlane, DiskInfo
 from keepfs.disk.sizes import format_size, parse_size
@@ -40,19 +41,24 @@ def issue(call: Invocation) -> None:
     more = {"control_plane": control.url, "read_only": options.read_only}
     call.console.result(token.as_dict() | disk.as_dict() | more, lambda: token.token)
     if call.console.is_terminal and not call.console.as_json:
-        call.console.note(f"Give it to {agent} as KEEPFS_ENROLL_TOKEN. It works once, until {token.expires_at:%X} UTC.")
+        call.console.note(
+            f"It works once, until {token.expires_at:%X} UTC. In the sandbox, set KEEPFS_ENROLL_TOKEN to it, and:\n"
+            f"  export KEEPFS_AGENT_ID={shlex.quote(agent)} KEEPFS_CONTROL_PLANE={control.url}\n"
+            "  KEEPFS_MOUNT_POINT=./agent-memory keepfs mount --from-env"
+        )
 
 
 def declare_disk(parser: ArgumentParser) -> None:
     declare_actions(
         parser,
-        _ACTIONS | disk_files.ACTIONS,
+        _ACTIONS | disk_snapshots.ACTIONS | disk_files.ACTIONS,
         "keepfs disk list --owner alice",
         "keepfs disk resize agent-7 10G",
         "keepfs disk budget alice 100G",
     )
     parser.add_argument("--owner", metavar="ID", help="with list: only this owner's")
-    parser.add_argument("--yes", action="store_true", help="do not ask first")
+    parser.add_argument("--yes", action="store_true", help="with delete: do not ask first")
+    disk_snapshots.add_options(parser)
     disk_files.add_options(parser)
 
 

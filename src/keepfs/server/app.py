@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from fastapi import FastAPI
 
 from keepfs import __version__
-from keepfs.server.control import disks, enrolment, health, snapshots
+from keepfs.server.control import authorities, disks, enrolment, health, snapshots
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
 from keepfs.server.control.framing import Framing
 from keepfs.server.rates import RateLimiter
@@ -34,7 +34,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
     app.state.auth_failures = RateLimiter(services.settings.auth_failures_per_minute)
     app.state.lifespans, app.state.body_limits = [], {}
     handle_errors(app)
-    for part in (disks, enrolment, snapshots, health):
+    for part in (disks, enrolment, authorities, snapshots, health):
         app.include_router(part.router)
     app.add_middleware(Framing, services=services, body_limits=app.state.body_limits)
     return app

@@ -54,13 +54,12 @@ class Authority:
         self._trusted = self._signers.trusted()
         self._context = _server_context(self._trusted)
         self._made = self._looked = time.time()
-        metrics.authorities.set_function(self._count)
 
     def tls_context(self) -> ssl.SSLContext:
         """The data plane's. Ask for each connection, since it follows rotation and renews itself."""
         if not 0 <= time.time() - self._looked < REFRESH_SECONDS:
             try:
-                self._refresh()
+                self.trusted()
             except (SQLAlchemyError, StorageError, OSError) as error:
                 self._looked = time.time()
                 _log.error("Cannot read the authorities: %s", getattr(error, "orig", None) or error)
@@ -82,7 +81,7 @@ class Authority:
 
     def sign(self, key: PublicKey, agent: str, enrollment: str, expires: float) -> Certificate:
         """It is good only while `enrollments` has the row."""
-        trusted = self._refresh()
+        trusted = self.trusted()
         certificate = signer_for_agents(trusted).for_agent(key, agent, enrollment, expires)
         return Certificate(pem(certificate), _bundle(trusted))
 
@@ -96,7 +95,7 @@ class Authority:
         self._issued.labels("renewal").inc()
         return self.sign(key, identity.agent, identity.enrollment, expires)
 
-    def _refresh(self) -> list[Generation]:
+    def trusted(self) -> list[Generation]:
         """The authorities as the database has them now."""
         with self._lock:
             now, trusted = time.time(), self._signers.trusted()
@@ -104,10 +103,6 @@ class Authority:
                 self._context, self._made = _server_context(trusted), now
             self._trusted, self._looked = trusted, now
             return trusted
-
-    def _count(self) -> int:
-        self.tls_context()
-        return len(self._trusted)
 
 
 def _bundle(trusted: list[Generation]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
 
 from keepfs import __version__
 
@@ -23,5 +23,4 @@ class Metrics:
         )
         self.auth_failures = Counter("keepfs_auth_failures", "Requests with a wrong token", registry=registry)
         self.certificates = Counter("keepfs_certificates", "Certificates issued to agents", ["by"], registry=registry)
-        self.authorities = Gauge("keepfs_authorities", "Trusted ones: over 1 during a rotation", registry=registry)
         self.audit_failures = Counter("keepfs_audit_failures", "Records that the audit log lacks", registry=registry)

@@ -58,6 +58,8 @@ def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
         reached = Address(_own_host(settings.listen.host) or socket.gethostname(), control.getsockname()[1])
         advertised = settings.data_address or Address(_own_host(settings.data_listen.host), data.getsockname()[1])
         started = Started(f"{'https' if tls else 'http'}://{reached}", str(advertised), token_file, os.getpid())
+        if settings.is_exposed and is_loopback(advertised.host):
+            _log.warning("Other machines cannot reach the data plane on %s. See --data-listen.", advertised)
         server = _Server(_config(app, tls), lambda: _announce(started, on_ready))
         # uvicorn raises the signal again once it has stopped, which would skip the rest of the shutdown.
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -100,6 +100,8 @@ def load_settings(config: str | None = None, **flags: Any) -> Settings:
 
 
 def _completed(given: Settings) -> Settings:
+    if given.data_address and not given.data_address.port:
+        raise InvalidInputError("The setting data_address needs the port that sandboxes connect to, which is not 0.")
     folder, (host, port) = given.data_dir.expanduser().absolute(), given.listen
     database = given.database or str(folder / "keepfs.db")
     filled: dict[str, Any] = {

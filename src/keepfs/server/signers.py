@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, cast
 
 from cryptography import x509
@@ -34,6 +35,7 @@ _PURPOSE = "key of a certificate authority"
 class Generation:
     number: int
     created: float
+    retires: float | None
     signer: Signer
 
 
@@ -48,12 +50,14 @@ class Signers:
         """Oldest first. Makes the first, replaces one that nears its end, and drops those that were replaced."""
         with self._database.reading() as connection:
             rows = sorted(connection.execute(select(authorities)), key=lambda row: int(row.id))
-        found, now = [Generation(int(row.id), row.created, self._open(row)) for row in rows], time.time()
+        ends = [row.created + self._overlap_seconds for row in rows[1:]]
+        found = [Generation(int(row.id), row.created, end, self._open(row)) for row, end in zip_longest(rows, ends)]
+        now = time.time()
         if not found or found[-1].signer.certificate.not_valid_after_utc.timestamp() < now + _RENEW_BEFORE_SECONDS:
             with suppress(ConflictError):  # another server was first
                 self.add(after=found[-1].number if found else 0)
             return self.trusted()
-        while len(found) > 1 and found[1].created + self._overlap_seconds < now:
+        while found[0].retires and found[0].retires < now:
             with self._database.writing() as connection:
                 connection.execute(delete(authorities).where(authorities.c.id == str(found.pop(0).number)))
         return found

@@ -63,8 +63,12 @@ def over_quota(description: str) -> ApiError:
 
 
 def handle_errors(app: FastAPI) -> None:
-    async def answer(_: Request, error: Exception) -> JSONResponse:
-        return _translated(error).response()
+    async def answer(request: Request, error: Exception) -> JSONResponse:
+        response = _translated(error).response()
+        if response.status_code == 405:  # Starlette names the methods of only one of a path's routes
+            described = app.openapi()["paths"].get(getattr(request.scope.get("route"), "path", ""), ())
+            response.headers["Allow"] = ", ".join(described).upper() or response.headers.get("Allow", "")
+        return response
 
     for kind in (HTTPException, RequestValidationError, KeepfsError, wire.FailureError, *_OUTAGES):
         app.add_exception_handler(kind, answer)
