@@ -38,11 +38,11 @@ class Sandbox:
         self.env = {"XDG_CACHE_HOME": str(self.cache), "XDG_STATE_HOME": str(self.folder / "state")}
         self.pid = None
 
-    def keepfs(self, *arguments, **options):
-        return Command(self.folder)(*arguments, env=self.env, **options)
+    def keepfs(self, *arguments, env=None, **options):
+        return Command(self.folder)(*arguments, env=self.env | (env or {}), **options)
 
-    def json(self, *arguments, **options):
-        return Command(self.folder).json(*arguments, env=self.env, **options)
+    def json(self, *arguments, env=None, **options):
+        return Command(self.folder).json(*arguments, env=self.env | (env or {}), **options)
 
     def new_token(self):
         self.env |= self.server.mount_env(self.agent, mount_point=self.point, **self.token)

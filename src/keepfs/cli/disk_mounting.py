@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import subprocess
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from keepfs.mount import points, serving
 from keepfs.mount.control import key_of
 from keepfs.store.system import cache_home, state_home
 
-OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size")
+OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory")
+_TREE_NAMES = ("memory", "keepfs-memory")
 _WITHOUT = "With no mount, `keepfs disk ls`, `get` and `put` reach the same files."
 
 
@@ -25,6 +27,7 @@ def add_disk_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("an agent's disk").add_argument
     variables = "KEEPFS_AGENT_ID, _CONTROL_PLANE, _MOUNT_POINT and _ENROLL_TOKEN"
     add("--from-env", action="store_true", help=f"mount the disk that {variables} name")
+    add("--memory", action="store_true", help="keep a memory store on it, and show its tree in memory/")
     add("--take-over", action="store_true", help="fence the disk's present writer, if it has one")
     add("--snapshot", metavar="NAME", help="the disk as it was then, read-only")
     add("--no-inject", action="store_true", help="leave this project's AGENTS.md alone")
@@ -44,16 +47,24 @@ def mount_disk(call: Invocation) -> None:
         raise InvalidInputError("The disk would cover its own cache. Set XDG_CACHE_HOME and XDG_STATE_HOME elsewhere.")
     # All that can fail here is tried before the token is spent.
     serving.check_device(_WITHOUT)
+    if options.memory:
+        serving.check_fuse()
     points.prepare(point)
     identity = Identity(control_plane, agent, token)
     read_only = options.read_only or bool(options.snapshot) or identity.read_only
     plan = Plan(point, cache_bytes, read_only, options.snapshot or "", options.take_over, options.allow_other)
-    log_file = _start_log(point, options.foreground, options.debug)
+    log_file = start_log(point, to_stderr=options.foreground, is_debug=options.debug)
 
     def announce(pid: int) -> None:
-        is_injected = not (options.no_inject or read_only) and _inject(call, point)
+        tree = _mount_tree(point, agent, read_only=read_only, allow_other=plan.allow_other) if options.memory else None
+        is_injected = not (options.no_inject or read_only) and _inject(call, point, tree)
         result = {"mount_point": point, "pid": pid, "agent": agent, "read_only": read_only, "log": log_file}
-        more = ", read-only" * read_only + ". AGENTS.md here now says so" * is_injected
+        result["memory"] = tree
+        more = (
+            ", read-only" * read_only
+            + f", with its memory in {tree}" * bool(tree)
+            + ". AGENTS.md here now says so" * is_injected
+        )
         call.console.result(result, lambda: f"Mounted the disk of {agent} at {point}{more}.")
         sys.stdout.flush()
 
@@ -71,17 +82,36 @@ def mount_disk(call: Invocation) -> None:
         announce(serving.in_background(run, log_file))
 
 
-def _inject(call: Invocation, point: str) -> bool:
+def _mount_tree(point: str, agent: str, *, read_only: bool, allow_other: bool) -> str:
+    """In a process of its own, as any program that uses the disk. `unmount` ends it first."""
+    places = [place for name in _TREE_NAMES if _is_free(place := os.path.join(point, name))]
+    flags = ["--of-disk", *["--read-only"] * read_only, *["--allow-other"] * allow_other]
+    cause = f"Its {' and '.join(_TREE_NAMES)} are both taken. Rename one."
+    if places:
+        command = [sys.executable, "-m", "keepfs", "mount", f"--root={point}", f"--agent={agent}", *flags, places[0]]
+        done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        if not done.returncode:
+            return places[0]
+        cause = done.stderr.strip().removeprefix("error: ")
+    raise KeepfsError(f"The disk is at {point}, but its memory cannot be shown. {cause}")
+
+
+def _is_free(place: str) -> bool:
+    return not os.path.lexists(place) or (os.path.isdir(place) and not os.path.islink(place) and not os.listdir(place))
+
+
+def _inject(call: Invocation, point: str, tree: str | None) -> bool:
     from keepfs.agents.wiring.stanza import add_stanza
 
     try:
-        return add_stanza(os.getcwd(), point)
+        return add_stanza(os.getcwd(), point, tree)
     except (KeepfsError, OSError) as error:
         call.console.warn(f"AGENTS.md was left alone. {error}")
         return False
 
 
-def _start_log(point: str, to_stderr: bool, is_debug: bool) -> str | None:
+def start_log(point: str, *, to_stderr: bool, is_debug: bool) -> str | None:
+    """Returns the file that a mount in the background writes it to."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("keepfs").setLevel(logging.DEBUG if is_debug else logging.INFO)
     with suppress(OSError):

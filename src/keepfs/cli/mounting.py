@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
-import tempfile
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
-from keepfs import __version__
-from keepfs.cli.disk_mounting import OPTIONS, add_disk_options, mount_disk
+from keepfs import Memory, __version__
+from keepfs.cli.disk_mounting import OPTIONS, add_disk_options, mount_disk, start_log
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.cli.tree import add_backend, is_remote
 from keepfs.errors import InvalidInputError, NotFoundError
@@ -19,6 +18,9 @@ from keepfs.model import names
 from keepfs.mount import points, serving
 from keepfs.store.system import state_home
 from keepfs.tree.tree import Tree
+
+if TYPE_CHECKING:
+    from keepfs.sources.on_disk import DiskFollower
 
 _GUEST = "guest"
 
@@ -29,7 +31,7 @@ def declare_mount(parser: ArgumentParser) -> None:
         mount,
         "keepfs mount /tmp/memory && cat /tmp/memory/_help.txt",
         "keepfs --agent reviewer mount /tmp/reviewer --read-only",
-        "keepfs mount --from-env",
+        "keepfs mount --from-env --memory",
         "keepfs mount /tmp/memory --backend agentloop --workspace my-project",
     )
     add = parser.add_argument
@@ -39,6 +41,7 @@ def declare_mount(parser: ArgumentParser) -> None:
     add("--allow-other", action="store_true", help=f"let other Unix users in; in the tree, as its agent or {_GUEST}")
     add("--read-only", action="store_true", help="refuse every write")
     add("-V", "--version", action="version", version=f"keepfs {__version__}")
+    add("--of-disk", action="store_true", help=SUPPRESS)  # how `--memory` starts the tree that it shows
     add_disk_options(parser)
     add_backend(parser)
 
@@ -55,18 +58,22 @@ def mount(call: Invocation) -> None:
     from keepfs.mount.journal import Journal
     from keepfs.mount.session import Session
 
-    tree, agent, journal = _remote(call) if remote else _local(call, point)
+    follower = _follower(call, point) if options.of_disk and not options.read_only else None
+    tree, agent, journal = _remote(call) if remote else _local(call, point, follower.catch_up if follower else bool)
     points.prepare(point)
-    log_file = _start_log(options.foreground) if options.debug else None
+    log_file = (
+        start_log(point, to_stderr=options.foreground, is_debug=options.debug) if options.debug or follower else None
+    )
 
     def run(on_live: Callable[[], None]) -> None:
         if not remote:
             for _ in range(3):  # after which the index follows changes, in place of looking at every file
                 call.memory.revision()
         session = Session(tree, Journal(journal, agent or ""), point)
-        serving.serve(
-            session, point, on_live, is_remote=remote, read_only=options.read_only, allow_other=options.allow_other
-        )
+        with follower or nullcontext():
+            serving.serve(
+                session, point, on_live, is_remote=remote, read_only=options.read_only, allow_other=options.allow_other
+            )
 
     def announce(pid: int) -> None:
         result: dict[str, Any] = {"mount_point": point, "pid": pid, "agent": agent, "log": log_file}
@@ -81,7 +88,14 @@ def mount(call: Invocation) -> None:
         announce(serving.in_background(run, log_file))
 
 
-def _local(call: Invocation, point: str) -> tuple[Tree, str | None, str]:
+def _follower(call: Invocation, point: str) -> DiskFollower:
+    from keepfs.sources.on_disk import DiskFollower
+
+    with Memory.init(call.root, project=call.agent, agent=call.agent) as memory:
+        return DiskFollower(str(memory.root), memory.agent, point)
+
+
+def _local(call: Invocation, point: str, before_search: Callable[[], object]) -> tuple[Tree, str | None, str]:
     """The tree, its agent, and the folder for its open writes."""
     if call.options.allow_other and call.agent is None and not os.environ.get("KEEPFS_AGENT"):
         call.agent = _GUEST  # other users must not write as the person, or read that person's private folder
@@ -93,7 +107,8 @@ def _local(call: Invocation, point: str) -> tuple[Tree, str | None, str]:
     if store.is_relative_to(point) or f"{point}/".startswith(f"{store}/"):
         raise InvalidInputError(f"A mount on {point} would cover the store that it serves. Give another folder.")
     memory.revision()  # a store or a policy that cannot be read is told of now
-    return Tree.local(memory, read_only=call.options.read_only), memory.agent, str(store / "local/writes")
+    tree = Tree.local(memory, read_only=call.options.read_only, before_search=before_search)
+    return tree, memory.agent, str(store / "local/writes")
 
 
 def _remote(call: Invocation) -> tuple[Tree, str | None, str]:
@@ -105,16 +120,6 @@ def _remote(call: Invocation) -> tuple[Tree, str | None, str]:
     settings = read_settings(call.options)
     service = names.derived_id(f"{settings.endpoint} {settings.workspace} {settings.access_key_id}")
     return tree, None, os.path.join(os.path.realpath(state_home()), "writes", service)
-
-
-def _start_log(to_stderr: bool) -> str | None:
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("keepfs").setLevel(logging.DEBUG)
-    if to_stderr:
-        return None
-    descriptor, path = tempfile.mkstemp(prefix="keepfs-mount-", suffix=".log")
-    os.close(descriptor)
-    return path
 
 
 def declare_unmount(parser: ArgumentParser) -> None:

@@ -84,8 +84,11 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
         has_failed = True
         if not force and not caller.ask("status")["is_lost"]:
             raise StorageError(f"{error} {point} stays mounted, and keeps trying. --force ends it.") from None
+    for name, place in mount_table(SOURCE):  # the tree of `--memory`, which has its own last writes to make
+        if os.path.dirname(place) == point and _source_at(place) == name:
+            unmount(place, force=force or has_failed)
     if _source_at(point):
-        detach(point, lazily=force)
+        detach(point, lazily=force or has_failed)
     return int(caller.ask("end now" if has_failed else "end")["pid"])
 
 

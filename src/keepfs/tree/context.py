@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from keepfs.memory.facade import Memory
 from keepfs.model.times import Clock
 from keepfs.model.value import Value
@@ -12,3 +14,4 @@ class Context(Value):
     clock: Clock
     moves_markers: bool
     """False on a read-only mount, where reading `:delta` or `:inbox` marks nothing as read."""
+    before_search: Callable[[], object]

@@ -10,12 +10,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Outline
 from keepfs.model import names
 from keepfs.model.results import Entry, Saved, is_in_view
-from keepfs.model.times import Clock
 from keepfs.tree.backend import Backend, Item, Turn
+from keepfs.tree.context import Context
 from keepfs.tree.nodes import fixed, missing
 from keepfs.tree.views import shares
 
@@ -23,9 +22,8 @@ _AGENTS = "agents"
 
 
 class LocalStores:
-    def __init__(self, memory: Memory, clock: Clock) -> None:
-        self._memory = memory
-        self._clock = clock
+    def __init__(self, context: Context) -> None:
+        self._memory, self._clock, self._before_search = context.memory, context.clock, context.before_search
         self._listed: tuple[object, datetime | None, list[Outline]] | None = None
 
     @property
@@ -109,6 +107,7 @@ class LocalStores:
                 self.create_store(store)
 
     def search(self, store: str, query: str, limit: int) -> list[Item]:
+        self._before_search()
         hits = self._memory.recall(query, k=limit, namespace=_filter(store))
         return [
             _item(hit).replace(score=score, details={"warnings": hit.banners})

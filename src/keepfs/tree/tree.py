@@ -29,8 +29,16 @@ class Tree:
         self._root = Root(service, context, self.errors.text)
 
     @classmethod
-    def local(cls, memory: Memory, *, read_only: bool = False, clock: Clock = system_clock) -> Self:
-        return cls(LocalStores(memory, clock), Context(memory=memory, clock=clock, moves_markers=not read_only))
+    def local(
+        cls,
+        memory: Memory,
+        *,
+        read_only: bool = False,
+        clock: Clock = system_clock,
+        before_search: Callable[[], object] = bool,
+    ) -> Self:
+        context = Context(memory=memory, clock=clock, moves_markers=not read_only, before_search=before_search)
+        return cls(LocalStores(context), context)
 
     @classmethod
     def remote(cls, backend: Backend) -> Self:

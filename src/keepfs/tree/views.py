@@ -52,6 +52,7 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     memory, limit, offset = context.memory, given.number("limit", 10**9), given.number("offset", 0, low=0)
     tag = given.text("tag")
     if query := given.query():
+        context.before_search()
         hits = memory.recall(query, k=min(limit + offset, 1000), namespace=namespace, tag=tag)
         notes = {hit.note_path: hit.text for hit in hits}
     elif tag:
@@ -92,6 +93,7 @@ def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
 
 
 def _search(context: Context, namespace: str | None, given: Parameters) -> str:
+    context.before_search()
     hits = context.memory.recall(given.query(), k=given.number("limit", 10, high=limits.HITS), namespace=namespace)
     lines = []
     for hit, score in zip(hits, shares(hits), strict=True):
@@ -103,6 +105,7 @@ def _search(context: Context, namespace: str | None, given: Parameters) -> str:
 def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
     """Paths are longer than the ids that the packer reckons with, so the whole is counted again."""
     budget = given.number("max_tokens", _RECALL_TOKENS)
+    context.before_search()
     hits = context.memory.recall(given.query(), budget=budget, namespace=namespace)
     room, lines = budget - count_tokens(_summary([], budget)) - 2, list[str]()
     for hit, score in zip(hits, shares(hits), strict=True):

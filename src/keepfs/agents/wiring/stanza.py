@@ -14,7 +14,7 @@ _BEGIN, _END = "<!-- keepfs-disk:begin -->", "<!-- keepfs-disk:end -->"
 _STANZA = re.compile(rf"^{_BEGIN}\r?$(?:(?!{_BEGIN}).)*?^{_END}", re.MULTILINE | re.DOTALL)
 
 
-def add_stanza(folder: str, point: str) -> bool:
+def add_stanza(folder: str, point: str, tree: str | None) -> bool:
     """If the folder looks like a project's root. Returns whether the file changed."""
     project = ProjectFiles(folder)
     if not any(map(project.exists, _SIGNS)):
@@ -24,7 +24,9 @@ def add_stanza(folder: str, point: str) -> bool:
     stanza = (
         f"{_BEGIN}\n## Your disk\n\n"
         f"`{point}` is a folder of your own that outlasts this run. If it holds a `MEMORY.md`, read that first.\n"
-        f"Keep there what your next run should know or reuse: notes, results, downloads.\n{_END}"
+        f"Keep there what your next run should know or reuse: notes, results, downloads.\n"
+        + f"To search its notes, or to remember a fact, read `{tree}/_help.txt`.\n" * bool(tree)
+        + _END
     )
     file = project.open(FILE)
     if old := _STANZA.search(text := file.text or ""):

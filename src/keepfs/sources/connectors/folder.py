@@ -1,0 +1,90 @@
+"""A folder of markdown and text, such as ADRs or an Obsidian vault."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.sources import documents
+from keepfs.sources.contract import Checkpoint, Gone, Item, Run, Skipped
+from keepfs.sources.markdown import front_matter
+from keepfs.sources.units import as_map, labels_of
+from keepfs.store.files import UNSETTLED, settled_stamp
+
+_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc")
+_CHECKPOINT_FILES = 500
+_CODE_OR_OBSIDIAN_COMMENT = re.compile(r"(?ms)(^[ \t]*```.*?^[ \t]*```|`[^`\n]*`)|(?<!\S)%%.*?%%")
+_CODE = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|`[^`\n]*`")
+_TAG = re.compile(r"(?<!\S)#([^\W\d][\w/-]*)")
+
+
+class Folder:
+    """`exclude` is patterns with commas between, for paths inside the folder."""
+
+    def __init__(self, path: str, exclude: str = "") -> None:
+        self._path = path
+        self._excluded = [pattern.strip("/") for pattern in labels_of(exclude)]
+        self._closed: list[str] = []
+
+    def read(self, run: Run) -> Iterator[Item | Gone | Skipped | Checkpoint]:
+        folder = os.path.realpath(run.root / os.path.expanduser(self._path))
+        if not os.path.isdir(folder):
+            raise NotFoundError(f"{self._path} is not a folder, so nothing was changed. Mount it, or check the path.")
+        stamps, present, unsaved = dict(as_map(run.cursor.get("files"))), set(), 0
+        errors: list[OSError] = []
+        for path in self._paths(folder, errors):
+            key = _key(path, folder)
+            if any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}/*") for each in self._excluded):
+                continue
+            present.add(key)
+            try:
+                stamp = settled_stamp(os.lstat(path))
+                if stamp == UNSETTLED or stamps.get(key) != stamp:
+                    yield self._item(path, key)
+                    stamps[key], unsaved = stamp, unsaved + 1
+            except (InvalidInputError, OSError) as error:
+                yield Skipped(key=key, reason=getattr(error, "strerror", None) or str(error))
+            if unsaved == _CHECKPOINT_FILES:
+                yield Checkpoint(cursor={"files": stamps})
+                unsaved = 0
+        self._closed = [f"{_key(error.filename, folder)}/".removeprefix("./") for error in errors]
+        for closed, fault in zip(self._closed, errors, strict=True):
+            yield Skipped(key=closed or ".", reason=f"The folder cannot be read: {fault.strerror}.")
+        for key in [key for key in stamps if key not in present and self.is_gone(key)]:
+            yield Gone(key=key)
+            del stamps[key]
+        yield Checkpoint(cursor={"files": stamps})
+
+    def is_gone(self, key: str) -> bool:
+        return not key.startswith(tuple(self._closed))
+
+    def _paths(self, folder: str, errors: list[OSError]) -> Iterator[str]:
+        return documents.walk(folder, _SUFFIXES, on_error=errors.append)
+
+    def _item(self, path: str, key: str) -> Item | Gone:
+        about, body = front_matter(documents.read_text(path))
+        if str(about.get("private")).lower() in ("true", "yes"):
+            return Gone(key=key)
+        body = _CODE_OR_OBSIDIAN_COMMENT.sub(lambda found: found[1] or "", body)
+        prose, status = _CODE.sub("", body), about.get("status")
+        has_heading = re.match(r"\s*# ", prose) is not None and len(re.findall(r"(?m)^# ", prose)) == 1
+        title = about.get("title") or (None if has_heading else os.path.splitext(os.path.basename(path))[0])
+        # Of a folder elsewhere only the name is kept: its path says whose machine this is.
+        shown = os.path.basename(self._path) if os.path.isabs(self._path) or self._path[0] == "~" else self._path
+        return Item(
+            key=key,
+            text=f"Status: {status}\n\n{body}" if status and isinstance(status, str) else body,
+            title=title and str(title),
+            url=f"{shown}/{key}".removeprefix("./"),
+            author=next(iter(labels_of(about.get("author"), about.get("authors"))), None),
+            updated=documents.date_of(path, *map(about.get, ("updated", "modified", "date", "created"))),
+            tags=[tag.lstrip("#") for tag in labels_of(about.get("tags"), _TAG.findall(prose))],
+            entities=labels_of(about.get("aliases"), documents.wiki_links(prose)),
+        )
+
+
+def _key(path: str, folder: str) -> str:
+    return os.path.relpath(path, folder).replace(os.sep, "/")

@@ -1,0 +1,69 @@
+"""Find and read the text files of a source. Nothing here writes to one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from keepfs.errors import InvalidInputError
+from keepfs.model.times import parse_time
+from keepfs.store import files
+
+MOST_BYTES = 4 * 1024 * 1024
+NOT_DOCUMENTS = {"node_modules", "__pycache__", "venv", "site-packages"}
+
+
+def walk(
+    folder: str,
+    suffixes: tuple[str, ...],
+    *,
+    hidden: tuple[str, ...] = (),
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[str]:
+    """In a fixed order. Links are not followed, since a cloned repository could aim one anywhere."""
+    for parent, folders, found in os.walk(folder, onerror=on_error):
+        folders[:] = sorted(f for f in folders if f in hidden or not (f.startswith(".") or f in NOT_DOCUMENTS))
+        for name in sorted(found):
+            is_wanted = name.lower().endswith(suffixes) and (name in hidden or not name.startswith("."))
+            if is_wanted and not os.path.islink(path := os.path.join(parent, name)):
+                yield path
+
+
+def read_text(path: str, limit: int = MOST_BYTES) -> str:
+    """Raises InvalidInputError, with the cause and the fix."""
+    try:
+        text = files.decode(files.read_bytes(path, limit))
+    except OSError as error:
+        raise InvalidInputError(f"It cannot be read: {error.strerror}. Check it and its permissions.") from None
+    if "\0" in text:
+        raise InvalidInputError("It is not text: it holds a NUL. Save it as UTF-8.")
+    return text.rstrip("\x1a")
+
+
+def date_of(path: str, *stated: object) -> datetime:
+    """The first of these that is a date, or else when the file was last written."""
+    for value in filter(None, stated):
+        try:
+            return parse_time("date", value)
+        except InvalidInputError:
+            continue
+    return datetime.fromtimestamp(int(os.stat(path).st_mtime), UTC)
+
+
+def wiki_links(text: str) -> list[str]:
+    """The targets of `[[Note#part|shown]]`."""
+    return [target.strip() for target in re.findall(r"(?<![!`])\[\[([^\[\]|#\n]{1,200})[^\[\]\n]{0,400}\]\]", text)]
+
+
+def is_ignored_by_git(path: str) -> bool:
+    """What its owner keeps out of a repository must not be committed with the store."""
+    import subprocess
+
+    folder, name = os.path.split(os.path.abspath(path))
+    command = ["git", "-c", "core.fsmonitor=", "check-ignore", "-q", "--", f"./{name}"]
+    try:
+        return not subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).returncode
+    except OSError:
+        return False

@@ -1,0 +1,69 @@
+"""`mount --from-env --memory`: one mount gives an agent its files and its recall."""
+
+import json
+from pathlib import Path
+
+from mounts import until
+from support import TOKEN, files_holding
+
+
+def search(sandbox, query):
+    return (sandbox.point / f"memory/stores/default/search/{query}.txt").read_text()
+
+
+def recall(sandbox, query):
+    return [
+        hit["text"] for hit in sandbox.json("--root", sandbox.point, "--agent", sandbox.agent, "recall", query)["hits"]
+    ]
+
+
+def test_another_machine_with_an_empty_cache_gets_the_files_and_the_recall_back(new_sandbox):
+    first = new_sandbox("--memory").mount()
+    (first.point / "MEMORY.md").write_text("The build uses Go 1.24.\n")
+    (first.point / "memory/stores/default/_add.txt").write_text("The user prefers dark mode.\n")
+    (first.point / "transcripts").mkdir()
+    turn = {"type": "user", "sessionId": "s1", "uuid": "u1", "timestamp": "2026-01-05T10:00:00Z"}
+    turn["message"] = {"role": "user", "content": "We moved the staging cluster to Frankfurt last week."}
+    (first.point / "transcripts/s1.jsonl").write_text(json.dumps(turn) + "\n")
+    first.unmount()
+    assert not list(first.point.iterdir())
+
+    second = new_sandbox("--memory", agent=first.agent).mount()
+    assert (second.point / "MEMORY.md").read_text() == "The build uses Go 1.24.\n"
+    assert "Go 1.24" in search(second, "what does the build use")
+    assert "dark mode" in search(second, "what does the user prefer")
+    assert ["Frankfurt" in text for text in recall(second, "where is the staging cluster")] == [True]
+    second.unmount()
+    assert str(second.point) not in Path("/proc/self/mounts").read_text()
+
+
+def test_recall_follows_notes_as_they_are_written_edited_and_removed(new_sandbox):
+    sandbox = new_sandbox("--memory").mount()
+    for folder in ("notes", "clone/.git", "node_modules/left-pad"):
+        (sandbox.point / folder).mkdir(parents=True)
+    (sandbox.point / "clone/README.md").write_text("Their database listens on port 1111.\n")
+    (sandbox.point / "node_modules/left-pad/README.md").write_text("Its database listens on port 2222.\n")
+    (sandbox.point / "notes/keys.md").write_text(f"The database token is {TOKEN}.\n")
+    (note := sandbox.point / "notes/db.md").write_text("The database listens on port 5432.\n")
+    found = until(lambda: recall(sandbox, "database port"))
+    assert ["5432" in text for text in found] == [True]
+    assert not files_holding(TOKEN, sandbox.point / ".keepfs")
+    note.write_text("The database listens on port 5433.\n")
+    until(lambda: "5433" in search(sandbox, "database port"))
+    assert ["5433" in text for text in recall(sandbox, "database port")] == [True]
+    note.unlink()
+    until(lambda: not recall(sandbox, "database port"))
+
+
+def test_the_tree_hides_no_file_and_comes_back_after_a_crash(new_sandbox):
+    sandbox = new_sandbox().mount()
+    (sandbox.point / "memory").mkdir()
+    (sandbox.point / "memory/plan.md").write_text("Ship the parser first.\n")
+    sandbox.unmount()
+    sandbox.mount("--memory").kill()
+    sandbox.mount("--memory")
+    assert (sandbox.point / "memory/plan.md").read_text() == "Ship the parser first.\n"
+    until(lambda: "parser" in (sandbox.point / "keepfs-memory/stores/default/search/what to ship.txt").read_text())
+    sandbox.sync()
+    reader = new_sandbox("--memory", "--read-only", agent=sandbox.agent).mount()
+    assert "parser" in (reader.point / "keepfs-memory/stores/default/search/what to ship.txt").read_text()
