@@ -19,6 +19,7 @@ from keepfs.memory.receipts import Receipts
 from keepfs.memory.reviewing import Review
 from keepfs.memory.sessions import Sessions
 from keepfs.memory.snapshots import Snapshots
+from keepfs.memory.syncing import Sync
 from keepfs.model.filters import Filters
 from keepfs.model.results import Entry
 
@@ -132,6 +133,15 @@ class AsyncReceipts(_Twin[Receipts]):
     entries = _threaded(Receipts.entries)
 
 
+class AsyncSync(_Twin[Sync]):
+    is_set_up = _threaded(Sync.is_set_up)
+    login = _threaded(Sync.login)
+    logout = _threaded(Sync.logout)
+    status = _threaded(Sync.status)
+    pull = _threaded(Sync.pull)
+    push = _threaded(Sync.push)
+
+
 class AsyncMemory(_Twin[Memory]):
     """Opening reads one small file, so `AsyncMemory.open(...)` works with or without `await`."""
 
@@ -148,6 +158,7 @@ class AsyncMemory(_Twin[Memory]):
         self.messages = AsyncMessages(memory.messages)
         self.policy = AsyncPolicy(memory.policy)
         self.receipts = AsyncReceipts(memory.receipts)
+        self.sync = AsyncSync(memory.sync)
 
     init = _opener(Memory.init)
     open = _opener(Memory.open)

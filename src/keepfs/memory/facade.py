@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from keepfs.memory.reviewing import Review
     from keepfs.memory.sessions import Sessions
     from keepfs.memory.snapshots import Snapshots
+    from keepfs.memory.syncing import Sync
     from keepfs.memory.watching import Watcher
     from keepfs.model.reports import Check, Consolidation, Purge
 
@@ -160,6 +161,12 @@ class Memory(Part):
         from keepfs.memory.receipts import Receipts
 
         return Receipts(self._unchecked)
+
+    @property
+    def sync(self) -> Sync:
+        from keepfs.memory.syncing import Sync
+
+        return Sync(self._unchecked)
 
     def remember(
         self,

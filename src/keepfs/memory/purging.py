@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.gate.echoes import without_quotes_of
@@ -15,7 +16,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.memory.verifying import PROPOSALS
 from keepfs.model import names
 from keepfs.model.fields import clean_text, line
-from keepfs.model.record import CONFLICTED, EPISODE, PURGED, SUPERSEDED
+from keepfs.model.record import CONFLICTED, EPISODE, PURGED, SUPERSEDED, Event, Record
 from keepfs.model.reports import Purge
 from keepfs.model.results import Entry, Problem
 from keepfs.model.times import to_micros
@@ -24,7 +25,8 @@ from keepfs.status.judge import Judge
 from keepfs.store import erasing, git
 from keepfs.store.archives import Member
 from keepfs.store.settings import PROVIDER_TABLES
-from keepfs.store.store import MEMORY, shown
+from keepfs.store.store import MEMORY, Store, shown
+from keepfs.sync import state
 from keepfs.text.needles import Needles
 
 _SHORTEST_TEXT = 6
@@ -56,22 +58,11 @@ def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bo
         gone = {entry.id for entry in targets}
         earlier_versions = erasing.in_snapshots(store, runtime.agent) if gone else ()
         texts += [record.text for record in (*targets, *earlier_versions) if record.id in gone]
+        texts += [record.text for record in _last_synced(store, gone).values()]
         needles = Needles(texts)
         old_events, tombstones = _bury(runtime, targets)
         own_files = [*(entry.path.partition("/")[2] for entry in targets), *old_events]
-        eraser = erasing.Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone))
-        changed = {
-            "audit trail": eraser.audit_trail(),
-            "sessions": eraser.sessions(),
-            "snapshots": eraser.snapshots(tombstones, set(own_files)),
-            "drafts": eraser.leftovers(PROPOSALS),
-            "files": bool(own_files),
-            "index and vectors": True,
-        }
-        for name in own_files:  # last, so that a purge which was interrupted can be run again
-            store.remove(name)
-            store.prune(name.rpartition("/")[0])
-        _renew_caches(runtime)
+        changed = _erase(runtime, gone, needles, own_files, tombstones)
         searched, remaining = _search(runtime, needles, texts)
     return Purge(
         clean=not remaining,
@@ -83,6 +74,65 @@ def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bo
     )
 
 
+def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[str]:
+    """Do here what was done in another replica, whoever is asking. Call it with the locks that `purge` takes.
+
+    `events` has the files that tell of the purges. Returns the memories' files that were erased.
+    """
+    store, purged_at = runtime.store, {event.memory: event.at for event, _ in events.values()}
+
+    def find(judge: Judge) -> tuple[list[Record], list[str]]:
+        found = judge.catalog.records(judge.catalog.with_ids(set(purged_at))).values()
+        records = [record for record in found if record.created <= purged_at[record.id]]
+        return records, [name for r in records for name, action in judge.catalog.event_files(r.id) if action != PURGED]
+
+    records, old_events = runtime.read(find, depth="everything", report=False)
+    kept = (*erasing.in_snapshots(store, None), *_last_synced(store, set(purged_at)).values())
+    texts = [record.text for record in (*records, *kept) if record.id in purged_at]
+    own_files, now = [record.path.partition("/")[2] for record in records], to_micros(runtime.now()) * 1000
+    tombstones = [Member(name=name, data=data, modified=now) for name, (_, data) in events.items()]
+    _erase(runtime, set(purged_at), Needles(texts), [*own_files, *old_events], tombstones)
+    return own_files
+
+
+def _erase(
+    runtime: Runtime, gone: set[str], needles: Needles, own_files: list[str], tombstones: list[Member]
+) -> dict[str, bool]:
+    """Gives each place, and whether it changed."""
+    store = runtime.store
+    eraser = erasing.Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone))
+    changed = {
+        "audit trail": eraser.audit_trail(),
+        "sessions": eraser.sessions(),
+        "snapshots": eraser.snapshots(tombstones, set(own_files)),
+        "drafts": eraser.leftovers(PROPOSALS),
+        "files": bool(own_files),
+        "index and vectors": True,
+    }
+    if state.exists(store):
+        paths = {*own_files, *_last_synced(store, gone)}
+        with state.opened(store) as agreed:
+            changed["sync state"] = agreed.erase(paths, lambda base: needles.are_in(base.decode(errors="replace")))
+    for name in own_files:  # last, so that a purge which was interrupted can be run again
+        store.remove(name)
+        store.prune(name.rpartition("/")[0])
+    _renew_caches(runtime)
+    return changed
+
+
+def _last_synced(store: Store, ids: set[str]) -> dict[str, Record]:
+    """By file: the versions that the team's server has, which may differ from those here."""
+    if not ids or not state.exists(store):
+        return {}
+    with state.opened(store) as agreed:
+        members = [
+            Member(name=name, data=base, modified=0)
+            for name, base in agreed.bases(MEMORY)
+            if any(each.encode() in base for each in ids) or names.derived_id(name) in ids
+        ]
+    return {m.name: record for m in members if isinstance(record := m.content(), Record) and record.id in ids}
+
+
 def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
     catalog, targets = judge.catalog, dict[str, Entry]()
     for wanted in ids:
@@ -92,7 +142,10 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
             # Its file is gone, by hand or by an earlier purge, but a snapshot or a cache may still have it.
             kept = (
                 r
-                for r in erasing.in_snapshots(runtime.store, runtime.agent)
+                for r in chain(
+                    erasing.in_snapshots(runtime.store, runtime.agent),
+                    _last_synced(runtime.store, {wanted} if runtime.is_person else set()).values(),
+                )
                 if r.id == wanted and runtime.access.may_read(r.namespace)
             )
             if record := next(kept, None):
@@ -184,6 +237,8 @@ def _out_of_reach(runtime: Runtime) -> Iterator[str]:
         yield "git history, if it was ever committed: rewrite that with git filter-repo"
     else:
         yield "git history, if this store was ever in a repository"
+    if state.exists(runtime.store):
+        yield "the team's server, until you run `keepfs sync push`, and each teammate's store, until it pulls"
     yield "other machines, clones and worktrees: run the purge there too"
     yield "other memories with the same words that this agent may not read"
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"

@@ -13,18 +13,21 @@ from keepfs.model.record import Record
 from keepfs.store import archives, files
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
-from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, Store
+from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_LOCK, Store
 from keepfs.store.workspaces import SESSIONS
 from keepfs.text.needles import Needles
 
 _ANY_SIZE = 1 << 40
+_LOCKS = (f"{LOCAL}/lock", SYNC_LOCK)  # to close one would release it
 _OF_THE_TEXT = ("text", "sha256", "reason")
 
 
-def in_snapshots(store: Store, agent: str) -> Iterator[Record]:
+def in_snapshots(store: Store, agent: str | None) -> Iterator[Record]:
+    """Those that the agent may read, or with None all."""
     for snapshot_id in archives.every_id(store):
         with suppress(KeepfsError):
-            hidden = archives.hidden_from(agent, members := [*archives.members(store, snapshot_id)])
+            members = [*archives.members(store, snapshot_id)]
+            hidden = archives.hidden_from(agent, members) if agent else ()
             contents = (member.content() for member in members if member.name.startswith(MEMORY))
             yield from (record for record in contents if isinstance(record, Record) and record.id not in hidden)
 
@@ -119,7 +122,7 @@ def search(store: Store, needles: Needles) -> Iterator[tuple[str, list[str] | No
             if name.startswith(SNAPSHOTS) and name.endswith(".zip"):
                 members = archives.members(store, os.path.basename(name)[:-4])
                 yield name, [member.name for member in members if _holds(needles, _text(member.data))]
-            elif name != f"{LOCAL}/lock" and not os.path.islink(store.path(name)):  # closing the lock would release it
+            elif name not in _LOCKS and not os.path.islink(store.path(name)):
                 yield name, [name] * _holds(needles, _text(store.read(name, _ANY_SIZE) or b""))
         except KeepfsError:
             yield name, None

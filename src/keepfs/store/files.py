@@ -18,7 +18,7 @@ NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 NOT_FOLLOWED = "It is a symbolic link, which keepfs does not follow. Put the real file or folder here."
 
 # File times advance in ticks, so a second change within one tick leaves no trace.
-_TICK_NS = 20_000_000
+TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 UNSETTLED = 0
 
@@ -51,13 +51,13 @@ def stamp(info: os.stat_result) -> int:
 
 def settled_stamp(info: os.stat_result) -> int:
     """The stamp to remember a file by, or one that matches nothing while it could still change unseen."""
-    tick = _TICK_NS if info.st_mtime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    tick = TICK_NS if info.st_mtime_ns % 1_000_000_000 else _COARSE_TICK_NS
     return stamp(info) if abs(time.time_ns() - info.st_mtime_ns) >= tick else UNSETTLED
 
 
 def settle(path: str) -> None:
     """Date our own change one tick back, so that any later one is told apart at once."""
-    moment = time.time_ns() - _TICK_NS
+    moment = time.time_ns() - TICK_NS
     with suppress(OSError):
         os.utime(path, ns=(moment, moment))
 
@@ -97,9 +97,9 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def write_new(path: str, data: bytes, *, sync: bool = True) -> None:
+def write_new(path: str, data: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
     """Write a file that nothing reads yet. Callers then rename it into place."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)
     try:
         while data:
             data = data[os.write(descriptor, data) :]
@@ -115,14 +115,14 @@ def sync_file(path: str) -> None:
         os.fsync(file.fileno())
 
 
-def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None) -> None:
+def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0) -> None:
     """Swap in new contents durably and at once. `still_wanted` runs at the last moment, and may raise."""
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
     try:
-        write_new(temporary, data)
+        write_new(temporary, data, mode=mode or 0o666)
         with suppress(FileNotFoundError):
-            os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+            os.chmod(temporary, mode or stat.S_IMODE(os.stat(path).st_mode))
         if still_wanted:
             still_wanted()
         os.replace(temporary, path)

@@ -11,12 +11,13 @@ from keepfs.store.config import CONFIG
 from keepfs.store.core import CORE
 from keepfs.store.store import MEMORY, Store
 
-_CORE = """\
+CORE_TEXT = """\
 <!--
 Core memory. Everything outside this comment opens every briefing, so keep it short:
 what the project is, and the few rules that always hold.
 -->
 """
+CONFIG_TEXT = f"# `keepfs config` lists every setting.\nformat = {FORMAT}\n"
 
 GIT_FILES = {
     ".gitignore": "# These never leave this machine.\n/local/\n/*/private/\n/*/messages/\n.*.tmp\n",
@@ -30,8 +31,7 @@ def create(store: Store, project: str | None) -> None:
         os.makedirs(store.folder, exist_ok=True)
         store.make_folder(f"{MEMORY}/shared")
     named = f"project = {json.dumps(project, ensure_ascii=False)}\n" if project else ""
-    settings = f"format = {FORMAT}\n{named}"
-    write_missing(store, {**GIT_FILES, CORE: _CORE, CONFIG: f"# `keepfs config` lists every setting.\n{settings}"})
+    write_missing(store, {**GIT_FILES, CORE: CORE_TEXT, CONFIG: CONFIG_TEXT + named})
 
 
 def write_missing(store: Store, texts: dict[str, str]) -> list[str]:

@@ -14,7 +14,8 @@ from keepfs.store.lock import locked
 
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
-SCRATCH, RECEIPTS = f"{LOCAL}/tmp", f"{LOCAL}/receipts"
+SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
+SYNC_LINK, SYNC_LOCK = f"{SYNC}/link.json", f"{SYNC}/lock"
 
 _FILES_WORTH_ONE_SYNC = 32
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -56,6 +55,10 @@ class Hook:
             if memory := self._open(payload):
                 with memory:
                     self._memory = memory
+                    if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
+                        from keepfs.agents.hooks.pulling import pull_briefly
+
+                        self.messages += pull_briefly(memory)
                     responder = Responder(memory, payload, probe=self._probe)
                     self.output = responder.answer()
                     self._answered.set()
@@ -89,11 +92,9 @@ class Hook:
         """Any read brings the index up to date, and then ends."""
         if self._probe or not memory.receipts.journal(self._host.name, self._host.name).claim_indexing():
             return
-        from subprocess import DEVNULL, Popen
+        from keepfs.agents.hooks.background import start
 
-        # -P: the current folder is the project's, and may hold a keepfs.py.
-        command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), "list", "--limit", "1"]
-        Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+        start(memory, "list", "--limit", "1")
 
 
 def _roots_in_use(payload: Payload) -> list[str]:

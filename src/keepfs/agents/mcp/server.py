@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import anyio
 from mcp import MCPError, types
@@ -28,9 +28,16 @@ from keepfs.agents.mcp.writing_tools import Consolidate, Forget, Inbox, Remember
 from keepfs.gate.secrets import redacted
 
 if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
     from keepfs.agents.mcp.subscriptions import Request
 
 T = TypeVar("T")
+
+
+class Run(Protocol):
+    async def __call__(self, job: Callable[[Memory], T]) -> T: ...
+
 
 TOOLS: tuple[type[Tool], ...] = (
     Context, Recall, Show, Remember, Verify, Forget, Consolidate, Inbox,
@@ -52,6 +59,7 @@ are for the user to run.
 - A memory is wrong: keepfs_remember with `supersedes`. Still true: keepfs_verify. No longer applies: keepfs_forget.
 - A long or uncertain task: keepfs_session_start, so that its findings are stored only if it succeeds."""
 _READ_ONLY = "This server is read-only: tell the user what should be stored, confirmed or forgotten."
+_HOSTED = "\nThis is the team's server. It has no code: give no anchors, and check an anchored memory yourself."
 
 
 def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) -> Server[LegacySubscriber]:
@@ -60,23 +68,32 @@ def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) 
     It is called for each request, in a worker thread that has the request's context variables. It keeps and closes
     what it opens, and a KeepfsError from it reaches the client.
     """
-    handlers = _Handlers(get_memory, read_only)
-    return Server(
-        "keepfs",
-        version=__version__,
-        instructions=_READING + (_READ_ONLY if read_only else _WRITING),
+
+    async def run(job: Callable[[Memory], T]) -> T:
+        return await anyio.to_thread.run_sync(lambda: job(get_memory()))
+
+    async def listen(
+        request: Request, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        with _as_protocol_error():
+            return await subscriptions.listen(get_memory, request, params)
+
+    handlers = _Handlers(run, read_only)
+    return handlers.server(
+        "",
         lifespan=lambda _: LegacySubscriber(get_memory).served(),
-        on_list_tools=handlers.list_tools,
-        on_call_tool=handlers.call_tool,
-        on_list_resources=handlers.list_resources,
-        on_list_resource_templates=handlers.list_templates,
-        on_read_resource=handlers.read_resource,
         on_subscribe_resource=handlers.subscribe,
         on_unsubscribe_resource=handlers.unsubscribe,
-        on_subscriptions_listen=handlers.listen,
-        on_list_prompts=handlers.list_prompts,
-        on_get_prompt=handlers.get_prompt,
+        on_subscriptions_listen=listen,
     )
+
+
+def create_hosted_server(run: Run, *, read_only: bool = False) -> Server[Any]:
+    """The same tools, resources and prompts where no `Memory` outlives a request, and so with no subscriptions.
+
+    `run` is given each job, with the request's context variables, and calls it with the caller's `Memory`.
+    """
+    return _Handlers(run, read_only).server(_HOSTED)
 
 
 def serve_stdio(server: Server[LegacySubscriber]) -> None:
@@ -90,14 +107,35 @@ def serve_stdio(server: Server[LegacySubscriber]) -> None:
     anyio.run(serve)
 
 
+class _Server(Server[Any]):
+    def streamable_http_app(self, **options: Any) -> Starlette:
+        """There all callers would share one subscriber, so the older way to subscribe is not offered."""
+        for method in ("resources/subscribe", "resources/unsubscribe"):
+            self._request_handlers.pop(method, None)
+        return super().streamable_http_app(**options)
+
+
 class _Handlers:
-    def __init__(self, get_memory: Callable[[], Memory], read_only: bool) -> None:
-        self._get_memory = get_memory
+    def __init__(self, run: Run, read_only: bool) -> None:
+        self._run = run
+        self._read_only = read_only
         self._tools = {tool.name: tool for tool in TOOLS if tool.effect == "reads" or not read_only}
         self._prompts = {prompt.name: prompt for prompt in PROMPTS if not (read_only and prompt.needs_writing)}
 
-    async def _in_thread(self, job: Callable[[Memory], T]) -> T:
-        return await anyio.to_thread.run_sync(lambda: job(self._get_memory()))
+    def server(self, more_instructions: str, **more: Any) -> Server[Any]:
+        return _Server(
+            "keepfs",
+            version=__version__,
+            instructions=_READING + (_READ_ONLY if self._read_only else _WRITING) + more_instructions,
+            on_list_tools=self.list_tools,
+            on_call_tool=self.call_tool,
+            on_list_resources=self.list_resources,
+            on_list_resource_templates=self.list_templates,
+            on_read_resource=self.read_resource,
+            on_list_prompts=self.list_prompts,
+            on_get_prompt=self.get_prompt,
+            **more,
+        )
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.listed() for tool in self._tools.values()])
@@ -105,7 +143,7 @@ class _Handlers:
     async def call_tool(self, _: Request, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             tool = self._tool(params.name)
-            return _result(await self._in_thread(lambda memory: tool.parse(params.arguments or {}).run(memory)))
+            return _result(await self._run(lambda memory: tool.parse(params.arguments or {}).run(memory)))
         except KeepfsError as error:
             return _result(with_tool_hints(str(error)), is_error=True)
         except Exception as error:
@@ -123,12 +161,11 @@ class _Handlers:
     async def list_resources(
         self, request: Request, params: types.PaginatedRequestParams | None
     ) -> types.ListResourcesResult:
-        await request.lifespan_context.follow_list(request)
+        if isinstance(request.lifespan_context, LegacySubscriber):
+            await request.lifespan_context.follow_list(request)
         with _as_protocol_error():
             try:
-                return await self._in_thread(
-                    lambda memory: resources.listing(memory, params.cursor if params else None)
-                )
+                return await self._run(lambda memory: resources.listing(memory, params.cursor if params else None))
             except NotFoundError:  # hosts list when they connect, and may drop a server that fails then
                 return types.ListResourcesResult(resources=resources.FIXED)
 
@@ -137,7 +174,7 @@ class _Handlers:
 
     async def read_resource(self, _: Request, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
         with _as_protocol_error():
-            text = await self._in_thread(lambda memory: resources.read(memory, params.uri))
+            text = await self._run(lambda memory: resources.read(memory, params.uri))
         contents = types.TextResourceContents(uri=params.uri, text=text, mime_type=resources.MARKDOWN)
         return types.ReadResourceResult(contents=[contents])
 
@@ -150,12 +187,6 @@ class _Handlers:
         await request.lifespan_context.unsubscribe(params.uri)
         return types.EmptyResult()
 
-    async def listen(
-        self, request: Request, params: types.SubscriptionsListenRequestParams
-    ) -> types.SubscriptionsListenResult:
-        with _as_protocol_error():
-            return await subscriptions.listen(self._get_memory, request, params)
-
     async def list_prompts(self, *_: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[prompt.listed() for prompt in self._prompts.values()])
 
@@ -163,7 +194,7 @@ class _Handlers:
         with _as_protocol_error():
             if not (prompt := self._prompts.get(params.name)):
                 raise NotFoundError(f"There is no such prompt. Use one of: {', '.join(self._prompts)}.")
-            text = await self._in_thread(lambda memory: prompt.text(memory, params.arguments or {}))
+            text = await self._run(lambda memory: prompt.text(memory, params.arguments or {}))
         message = types.PromptMessage(role="user", content=types.TextContent(text=text))
         return types.GetPromptResult(description=prompt.description, messages=[message])
 

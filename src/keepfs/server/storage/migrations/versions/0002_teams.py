@@ -48,7 +48,7 @@ def _create_teams() -> None:
         "project_keys",
         {"hash": Text},
         {**granted, "name": Text},
-        {"member": Text, "expires": Double, "revoked": Double, "last_used": Double},
+        {"member": Text, "expires": Double, "revoked": Double, "last_used": Double, "rested": Double},
         UniqueConstraint("id"),
     )
     _table(

@@ -1,0 +1,138 @@
+"""`Memory` on a server, for a store that strangers write: it reaches no code, no model, no plug-in and no host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, NoReturn, TypeVar
+
+from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.memory import changes
+from keepfs.memory.facade import Labels, Memory
+from keepfs.memory.runtime import Runtime
+from keepfs.model.record import VERIFIED, Anchor
+from keepfs.model.results import Entry, Saved, is_in_view
+from keepfs.model.times import system_clock
+from keepfs.status.drift import Drift
+from keepfs.status.judge import Judge
+from keepfs.store.config import Config
+from keepfs.store.store import Store
+
+T = TypeVar("T")
+
+_FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "off", "gate.find_anchors": "none"}
+_NO_CODE = "The server has no code to anchor to. Leave the anchors out, or do this in a checkout."
+
+
+class HostedMemory(Memory):
+    def __init__(self, root: str, empty_folder: str, *, agent: str, is_person: bool, read_only: bool) -> None:
+        """Whatever is taken for a path in the project is looked for in `empty_folder`."""
+        self._store = _WatchedStore(root, empty_folder)
+        super().__init__(_Runtime(self._store, agent, "user" if is_person else "agent", read_only))
+
+    @property
+    def has_written(self) -> bool:
+        """If not, no file has changed."""
+        return self._store.was_locked
+
+    def remember(self, text: str, *, anchors: Labels = (), **fields: Any) -> Saved:
+        if anchors:
+            raise InvalidInputError(_NO_CODE)
+        return super().remember(text, **fields)
+
+    def verify(self, *ids: str, anchors: Labels | None = None) -> list[Entry]:
+        """It renews a memory's age. Its anchors keep their hashes, so one that is stale in a checkout stays so."""
+        if anchors:
+            raise InvalidInputError(_NO_CODE)
+
+        def renewal(entry: Entry) -> dict[str, Any]:
+            if not is_in_view(entry.status, "live"):
+                raise InvalidInputError(f"{entry.id} is not live, so it cannot be verified. {' '.join(entry.banners)}")
+            return {"action": VERIFIED, "anchors": None if anchors is None else ()}
+
+        runtime = self._runtime
+        return changes.change(runtime, changes.by_ids(runtime, ids), renewal)
+
+    def import_(self, *_: object, **__: object) -> NoReturn:
+        _refuse("Importing")
+
+    @property
+    def sync(self) -> NoReturn:
+        _refuse("Syncing")
+
+    @property
+    def snapshots(self) -> NoReturn:
+        _refuse("A snapshot")
+
+
+def _refuse(what: str) -> NoReturn:
+    raise RefusedError(f"Refused: {what} is not offered on the server. Use a checkout.", "policy")
+
+
+class _WatchedStore(Store):
+    was_locked = False
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        self.was_locked = True
+        with super().lock():
+            yield
+
+
+class _StoreConfig(Config):
+    """The operator's own settings are none of a project's business."""
+
+    def _read_user_file(self) -> None:
+        return None
+
+    def get(self, key: str) -> Any:
+        return _FIXED[key] if key in _FIXED else super().get(key)
+
+    def provider(self, table: str) -> tuple[None, dict[str, Any]]:
+        return None, {}
+
+    def set(self, key: str, value: object, *, user: bool) -> None:
+        _refuse("Changing a setting")
+
+
+class _NoCode(Drift):
+    """With no code to compare, nothing is stale."""
+
+    def __init__(self) -> None:
+        pass
+
+    def check(self, anchor: Anchor, pinned_at: datetime) -> tuple[Anchor, None]:
+        return anchor, None
+
+    def earlier_names(self, file: str) -> list[str]:
+        return []
+
+    def current_hash(self, file: str, symbol: str | None) -> None:
+        return None
+
+
+class _Runtime(Runtime):
+    def __init__(self, store: Store, agent: str, channel: str, read_only: bool) -> None:
+        super().__init__(store, agent, channel, system_clock, _ignore, _ignore)
+        self.config = _StoreConfig(store, _ignore)
+        self._read_only = read_only
+
+    def reload(self) -> None:
+        super().reload()
+        if self._read_only:
+            self.access = self.access.replace(read_only="this key")
+
+    @property
+    def models(self) -> NoReturn:
+        _refuse("Recall by meaning")
+
+    def read(self, job: Callable[[Judge], T], **options: Any) -> T:
+        def without_code(judge: Judge) -> T:
+            return job(Judge(judge.catalog, self.config.get, judge.now, _NoCode, self.scope))
+
+        return super().read(without_code, **options)
+
+
+def _ignore(*_: object) -> None:
+    pass

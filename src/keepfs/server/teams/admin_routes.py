@@ -1,0 +1,140 @@
+"""The routes of `keepfs team` and `keepfs key`. They take the admin token."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Path, Query
+from pydantic import BaseModel, Field, StrictBool
+
+from keepfs.model.value import plain
+from keepfs.server.control.access import require_admin
+from keepfs.server.control.shapes import Bytes
+from keepfs.server.teams.parts import TheTeams
+from keepfs.server.teams.records import NAME
+
+router = APIRouter(prefix="/v1", tags=["teams"], dependencies=[Depends(require_admin)])
+
+Json = dict[str, Any]
+Role = Literal["member", "admin"]
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+Step = Annotated[str, Path(pattern=f"^{NAME}$")]
+_PROJECT = f"^({NAME}/)?{NAME}$"
+ProjectName = Annotated[str, Field(pattern=_PROJECT, description="TEAM/PROJECT, or PROJECT in the team `default`")]
+OfTeam = Annotated[str | None, Query(pattern=f"^{NAME}$")]
+OfProject = Annotated[str | None, Query(pattern=_PROJECT)]
+Seconds = Annotated[float, Field(strict=True, gt=0, le=3650 * 86400)]
+
+
+class ProjectChange(BaseModel):
+    hosted_mcp: StrictBool | None = None
+    quota_bytes: Bytes | None = None
+
+
+class MemberChange(BaseModel):
+    role: Role
+
+
+class NewKey(BaseModel):
+    project: ProjectName
+    name: Name | None = Field(None, description="The author of what it writes over hosted MCP")
+    member: Name | None = None
+    read_only: StrictBool = False
+    hosted_mcp: StrictBool = Field(False, description="Turns hosted MCP on for the project")
+    expires_in_seconds: Seconds | None = None
+
+
+class NewInvitation(BaseModel):
+    project: ProjectName
+    member: Name
+    role: Role = "member"
+    read_only: StrictBool = False
+    expires_in_seconds: Seconds | None = Field(None, description="A week, if it is not given")
+
+
+@router.get("/teams")
+def list_teams(teams: TheTeams) -> Json:
+    return {"teams": plain(teams.roster.teams())}
+
+
+@router.delete("/teams/{team}", status_code=204)
+def delete_team(teams: TheTeams, team: Step) -> None:
+    teams.roster.delete_team(team)
+
+
+@router.get("/projects")
+def list_projects(teams: TheTeams, team: OfTeam = None) -> Json:
+    return {"projects": plain(teams.roster.projects(team))}
+
+
+@router.put("/teams/{team}/projects/{project}")
+def set_project(teams: TheTeams, team: Step, project: Step, body: ProjectChange) -> Json:
+    """Makes the project and its team, if they are new."""
+    changed = teams.roster.set_project(f"{team}/{project}", hosted_mcp=body.hosted_mcp, quota_bytes=body.quota_bytes)
+    return changed.as_dict()
+
+
+@router.delete("/teams/{team}/projects/{project}", status_code=204)
+def delete_project(teams: TheTeams, team: Step, project: Step) -> None:
+    """Erases its files for good."""
+    gone = teams.roster.delete_project(f"{team}/{project}")
+    teams.hosting.drop(gone.id)
+    teams.collector.rewrite(gone.id)
+
+
+@router.get("/members")
+def list_members(teams: TheTeams, team: OfTeam = None) -> Json:
+    return {"members": plain(teams.roster.members(team))}
+
+
+@router.patch("/teams/{team}/members/{member}", status_code=204)
+def change_member(teams: TheTeams, team: Step, member: Step, body: MemberChange) -> None:
+    teams.roster.set_role(team, member, body.role)
+
+
+@router.delete("/teams/{team}/members/{member}", status_code=204)
+def remove_member(teams: TheTeams, team: Step, member: Step) -> None:
+    """Revokes their keys, and voids their invitations."""
+    teams.roster.remove_member(team, member)
+
+
+@router.get("/keys")
+def list_keys(teams: TheTeams, project: OfProject = None) -> Json:
+    return {"keys": plain(teams.keyring.keys(project))}
+
+
+@router.post("/keys")
+def create_key(teams: TheTeams, body: NewKey) -> Json:
+    """Makes the project, if it is new. `key` is never shown again."""
+    if not body.member:
+        teams.roster.set_project(body.project)
+    key, secret = teams.keyring.create_key(
+        body.project, name=body.name, member=body.member, read_only=body.read_only, seconds=body.expires_in_seconds
+    )
+    if body.hosted_mcp:
+        key = key.replace(project=teams.roster.set_project(body.project, hosted_mcp=True))
+    return {"key": secret, **key.as_dict()}
+
+
+@router.delete("/keys/{key_id}")
+def revoke_key(teams: TheTeams, key_id: Step) -> Json:
+    return teams.keyring.revoke_key(key_id).as_dict()
+
+
+@router.get("/invitations")
+def list_invitations(teams: TheTeams, project: OfProject = None) -> Json:
+    return {"invitations": plain(teams.keyring.invitations(project))}
+
+
+@router.post("/invitations")
+def invite(teams: TheTeams, body: NewInvitation) -> Json:
+    """`invitation` is never shown again."""
+    invitation, secret = teams.keyring.invite(
+        body.project, body.member, role=body.role, read_only=body.read_only, seconds=body.expires_in_seconds
+    )
+    return {"invitation": secret, **invitation.as_dict()}
+
+
+@router.delete("/invitations/{invitation_id}", status_code=204)
+def revoke_invitation(teams: TheTeams, invitation_id: Step) -> None:
+    teams.keyring.revoke_invitation(invitation_id)

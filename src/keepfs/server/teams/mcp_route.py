@@ -1,0 +1,110 @@
+"""Hosted MCP, at /mcp. No request depends on an earlier one, so any server can answer any."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import anyio
+from fastapi import FastAPI, Request
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from keepfs import Memory
+from keepfs.server.control.access import auth_failure
+from keepfs.server.control.errors import ApiError
+from keepfs.server.control.framing import allow_body
+from keepfs.server.teams.parts import Teams
+from keepfs.server.teams.records import Key
+from keepfs.server.teams.sync_routes import NO_KEY
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup, TaskStatus
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+REQUEST_BYTES = 1 << 20
+REQUESTS_PER_MINUTE = 300
+_caller: ContextVar[Key] = ContextVar("caller")
+
+
+def install(app: FastAPI, teams: Teams) -> None:
+    endpoint = _Endpoint(teams)
+    app.state.lifespans.append(endpoint.running)
+    app.router.routes += [Route(path, endpoint) for path in ("/mcp", "/mcp/")]
+
+
+class _Endpoint:
+    def __init__(self, teams: Teams) -> None:
+        self._teams = teams
+        self._managers: dict[bool, StreamableHTTPSessionManager] = {}
+        self._starting = anyio.Lock()
+        self._tasks: TaskGroup
+        # A busy project waits here, and not in the threads that every route shares.
+        self._turns: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with anyio.create_task_group() as self._tasks:
+            yield
+            self._tasks.cancel_scope.cancel()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        key = await anyio.to_thread.run_sync(self._admit, request)
+        allow_body(request, REQUEST_BYTES)
+        body: list[Message] = [{"type": "http.request", "body": await request.body()}]
+
+        async def replay() -> Message:
+            return body.pop() if body else await receive()
+
+        _caller.set(key)
+        await (await self._manager(key.read_only)).handle_request(scope, replay, send)
+
+    def _admit(self, request: Request) -> Key:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (key := self._teams.keyring.authenticate(secret.strip())):
+            raise auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
+        if not key.project.hosted_mcp:
+            fix = f"An admin can run `keepfs team project {key.project.name} --hosted-mcp`"
+            raise ApiError(403, f"Hosted MCP is off for this project. {fix}.")
+        if request.method != "POST":
+            raise ApiError(405, "This endpoint keeps no sessions and no streams. Use POST.", headers={"Allow": "POST"})
+        if wait := math.ceil(self._teams.keyring.spend(key.id, REQUESTS_PER_MINUTE)):
+            description = f"A key may make {REQUESTS_PER_MINUTE} requests a minute. Retry in {wait} s."
+            raise ApiError(429, description, headers={"Retry-After": str(wait)})
+        return key
+
+    async def _run(self, job: Callable[[Memory], Any]) -> Any:
+        key = _caller.get()
+        async with self._turns.setdefault(key.project.id, anyio.Lock()):
+            return await anyio.to_thread.run_sync(self._teams.hosting.run, key, job)
+
+    async def _manager(self, read_only: bool) -> StreamableHTTPSessionManager:
+        """Made at the first request, since the SDK takes a second to load."""
+        async with self._starting:
+            if not self._managers:
+                await self._tasks.start(self._keep, await anyio.to_thread.run_sync(self._load))
+        return self._managers[read_only]
+
+    def _load(self) -> dict[bool, StreamableHTTPSessionManager]:
+        from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+        from keepfs.agents.mcp import create_hosted_server
+
+        servers = {read_only: create_hosted_server(self._run, read_only=read_only) for read_only in (False, True)}
+        return {
+            read_only: StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+            for read_only, server in servers.items()
+        }
+
+    async def _keep(self, managers: dict[bool, StreamableHTTPSessionManager], *, task_status: TaskStatus[None]) -> None:
+        async with AsyncExitStack() as stack:
+            for manager in managers.values():
+                await stack.enter_async_context(manager.run())
+            self._managers = managers
+            task_status.started()
+            await anyio.sleep_forever()

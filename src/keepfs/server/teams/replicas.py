@@ -1,0 +1,248 @@
+"""A project's files by path and hash: what has changed since a cursor, and commits. No file is ever parsed."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
+from keepfs.server.storage.database import in_batches
+from keepfs.server.teams.collector import Collector, drop_unused
+from keepfs.server.teams.contents import (
+    PURGE_BYTES,
+    ROW_BYTES,
+    Contents,
+    Place,
+    in_packs,
+    lock_project,
+    over_quota,
+    places,
+)
+from keepfs.server.teams.tables import commits, contents, files, packs, projects
+from keepfs.sync import paths, protocol
+from keepfs.sync.protocol import Remote
+
+START = "0-0"
+_CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{1,16})")
+_REMEMBERED_CHANGES = 1_000_000
+_FILE_ROWS = 3  # its own, its name's and its content's
+_SMALL_BYTES = 8 * 1024
+
+_COMMIT_OF = (
+    select(commits)
+    .where(commits.c.project == bindparam("project"), commits.c.last >= bindparam("sequence"))
+    .order_by(commits.c.last)
+    .limit(1)
+)
+_NAME, _BODY = contents.alias("name"), contents.alias("body")
+_SINCE = (
+    select(
+        *files.c["key", "hash", "size", "modified", "past", "sequence"],
+        *_NAME.c["pack", "start", "size"],
+        *_BODY.c["pack", "start"],
+    )
+    .outerjoin_from(files, _NAME, (_NAME.c.project == files.c.project) & (_NAME.c.hash == files.c.key))
+    .outerjoin(_BODY, (_BODY.c.project == files.c.project) & (_BODY.c.hash == files.c.hash))
+    .where(files.c.project == bindparam("project"), files.c.sequence > bindparam("sequence"))
+    .order_by(files.c.sequence)
+    .limit(protocol.BATCH_FILES)
+)
+
+
+class OvertakenError(ConflictError):
+    """Nothing was committed, and the same may well succeed after a pull."""
+
+    def __init__(self, message: str = "Someone else has changed the project meanwhile. Try again.") -> None:
+        super().__init__(message)
+
+
+class Page(NamedTuple):
+    files: list[Remote]
+    contents: dict[str, bytes]
+    cursor: str
+    more: bool
+    reset: bool
+    """The cursor was unknown, so this is the start of everything."""
+    purged: int
+    """It changes with each purge."""
+
+
+class Entry(NamedTuple):
+    """A file of a commit."""
+
+    path: str
+    hash: str
+    modified: int
+
+
+class Replicas:
+    def __init__(self, contents: Contents, collector: Collector) -> None:
+        self._database = contents.database
+        self._contents = contents
+        self._collector = collector
+
+    def changes(self, project: str, cursor: str, *, hosted: bool = False) -> Page:
+        """Small contents come along, and all do on a first pull. `hosted` adds what only hosted MCP has."""
+        query = _SINCE if hosted else _SINCE.where(~files.c.hosted_only)
+        with self._database.reading() as connection:
+            if not (head := connection.execute(select(projects).where(projects.c.id == project)).first()):
+                raise NotFoundError("The project was deleted.")
+            since = _sequence(connection, project, cursor)
+            rows = connection.execute(query, {"project": project, "sequence": since or 0}).all()
+            sealed = select(packs.c.id).where(packs.c.project == project, packs.c.encrypted)
+            count, wanted = _fitting(rows, set(connection.scalars(sealed)) if rows else set(), hosted or not since)
+            more = count < len(rows) or count == protocol.BATCH_FILES
+            following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
+        found, listed = self._contents.read(project, wanted), []
+        if len(found) < len({place.hash for place in wanted}):  # replaced and erased since the listing
+            return self.changes(project, cursor, hosted=hosted)
+        for key, hash, size, modified, past, *_ in rows[:count]:
+            listed.append(Remote(key, found[key].decode() if hash else None, hash, size, modified, past))
+        bodies = {file.hash: found[file.hash] for file in listed if file.hash and file.hash in found}
+        return Page(listed, bodies, following, more, since is None, head.purged)
+
+    def store(self, project: str, verified: Iterable[tuple[str, bytes]]) -> None:
+        """The first phase of a push."""
+        for batch in in_packs(verified):
+            try:
+                self._contents.add(project, batch)
+            except RefusedError:  # replaced contents count until they are collected
+                self._collector.collect(project)
+                self._contents.add(project, batch)
+
+    def commit(
+        self,
+        project: str,
+        cursor: str,
+        entries: Sequence[Entry],
+        deleted: Sequence[str],
+        *,
+        along: Mapping[str, bytes] | None = None,
+        purge: bool = False,
+        hosted: bool = False,
+        alone: bool = False,
+    ) -> str | None:
+        """All or nothing. Gives the new cursor, if nothing else came after `cursor`.
+
+        It is overtaken if one of these files has changed since then, or there was a purge; with `alone`, by any
+        change. With `purge`, every content that no file has is erased before this returns. `along` has contents that
+        were not uploaded first.
+        """
+        wanted: dict[str, Entry | None] = {**dict.fromkeys(deleted), **{paths.key_of(e.path): e for e in entries}}
+        named = {key: entry.path.encode() for key, entry in wanted.items() if entry} | dict(along or {})
+        self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
+        with self._database.writing() as connection:
+            row, since = lock_project(connection, project), _sequence(connection, project, cursor)
+            if since is None or since < (row.sequence if alone else row.purged):
+                raise OvertakenError
+            changed, growth = _changed_rows(connection, project, since, wanted, hosted)
+            if growth > 0 and row.used + growth > row.quota + PURGE_BYTES * purge:
+                raise over_quota(row)
+            last = _write(connection, project, row.sequence, changed)
+            values = {"sequence": last, "used": row.used + growth, "purged": last if purge else row.purged}
+            connection.execute(update(projects).where(projects.c.id == project).values(values))
+            if purge:
+                drop_unused(connection, project, float("inf"))
+            following = _cursor(connection, project, last) if since == row.sequence else None
+        if purge:
+            self._collector.rewrite(project)
+        return following
+
+
+def _sequence(connection: Connection, project: str, cursor: str) -> int | None:
+    """None if this project never gave that cursor."""
+    if cursor in ("", START):
+        return 0
+    if not (parts := _CURSOR.fullmatch(cursor)):
+        return None
+    commit = connection.execute(_COMMIT_OF, {"project": project, "sequence": (sequence := int(parts[1]))}).first()
+    return sequence if commit and (commit.token == parts[2] or sequence < commit.first) else None
+
+
+def _cursor(connection: Connection, project: str, sequence: int) -> str:
+    if not sequence:
+        return START
+    return f"{sequence}-{connection.execute(_COMMIT_OF, {'project': project, 'sequence': sequence}).one().token}"
+
+
+def _fitting(rows: Sequence[Any], encrypted: set[str], every_content: bool) -> tuple[int, list[Place]]:
+    """How many of the rows make a page, and what to read for them."""
+    wanted, total = [], 0
+    for count, (key, hash, size, _, past, _, name_pack, name_start, name_size, pack, start) in enumerate(rows, 1):
+        total += len(past)
+        if hash:
+            wanted.append(Place(key, name_pack, name_start, name_size, name_pack in encrypted))
+            total += name_size
+            if every_content or size <= _SMALL_BYTES:
+                wanted.append(Place(hash, pack, start, size, pack in encrypted))
+                total += size
+        if total > protocol.BATCH_BYTES:
+            return count, wanted
+    return len(rows), wanted
+
+
+def _changed_rows(
+    connection: Connection, project: str, since: int, wanted: Mapping[str, Entry | None], hosted: bool
+) -> tuple[list[dict[str, Any]], int]:
+    """The new rows of `files`, and what they add to the project's usage."""
+    mine = select(files).where(files.c.project == project)
+    before = {
+        row.key: row
+        for batch in in_batches([*wanted])
+        for row in connection.execute(mine.where(files.c.key.in_(batch)))
+    }
+    held = places(connection, project, [hash for key, entry in wanted.items() if entry for hash in (key, entry.hash)])
+    rows, growth = [], 0
+    for key, entry in wanted.items():
+        old = before.get(key)
+        if (old.hash if old else None) == (entry.hash if entry else None) or (old and old.hosted_only and not hosted):
+            continue
+        if old and old.sequence > since:
+            raise OvertakenError
+        row: dict[str, Any] = {
+            "project": project,
+            "key": key,
+            "past": protocol.after(old.past, old.hash) if old else "",
+        }
+        if entry:
+            row |= _described(key, entry, held)
+        else:
+            row |= {"hash": None, "size": 0, "modified": 0, "hosted_only": bool(old and old.hosted_only)}
+        rows.append(row)
+        growth += _usage(row["hash"], row["size"]) - (_usage(old.hash, old.size) if old else 0)
+    return rows, growth
+
+
+def _described(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:
+    if entry.hash not in held or key not in held:
+        raise OvertakenError("A file of this commit was never uploaded, or has been collected since. Push again.")
+    size, travels = held[entry.hash].size, paths.travels(entry.path)
+    if travels and size > paths.most_bytes(entry.path):
+        raise InvalidInputError(f"{entry.path} is over the limit of {paths.most_bytes(entry.path) // 1024} KiB.")
+    return {"hash": entry.hash, "size": size, "modified": entry.modified, "hosted_only": not travels}
+
+
+def _usage(hash: Any, size: Any) -> int:
+    return int(size) + ROW_BYTES * (_FILE_ROWS if hash else 1)
+
+
+def _write(connection: Connection, project: str, sequence: int, rows: list[dict[str, Any]]) -> int:
+    """Returns the last sequence number taken."""
+    if not rows:
+        return sequence
+    for batch in in_batches(rows):
+        connection.execute(delete(files).where(files.c.project == project, files.c.key.in_([r["key"] for r in batch])))
+    connection.execute(insert(files), [{**row, "sequence": number} for number, row in enumerate(rows, sequence + 1)])
+    for hashes in in_batches([hash for row in rows if row["hash"] for hash in (row["key"], row["hash"])]):
+        named = (contents.c.project == project, contents.c.hash.in_(hashes))
+        connection.execute(update(contents).where(*named).values(uploaded=None))
+    last = sequence + len(rows)
+    commit = {"first": sequence + 1, "last": last, "token": secrets.token_hex(4), "created": time.time()}
+    connection.execute(insert(commits), {"project": project, **commit})
+    connection.execute(delete(commits).where(commits.c.project == project, commits.c.last < last - _REMEMBERED_CHANGES))
+    return last

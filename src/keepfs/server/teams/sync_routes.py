@@ -1,0 +1,177 @@
+"""The routes of `keepfs sync`. They take a project's key, and no request names a project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from keepfs.errors import ConflictError, InvalidInputError, NewerFormatError, RefusedError
+from keepfs.server.control.access import Bearer, auth_failure
+from keepfs.server.control.errors import ApiError
+from keepfs.server.control.framing import allow_body
+from keepfs.server.teams.parts import Teams, TheTeams
+from keepfs.server.teams.records import Key
+from keepfs.server.teams.replicas import Entry
+from keepfs.sync import paths, protocol
+
+# Their bodies are not JSON, so docs/teams.md describes them and /openapi.json does not.
+router = APIRouter(prefix=protocol.ROUTES, include_in_schema=False)
+
+M = TypeVar("M", bound=BaseModel)
+Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+_A_BATCH = Field(max_length=protocol.BATCH_FILES)
+NO_KEY = "This key is unknown, expired or revoked. Ask an admin for another."
+
+
+class Since(BaseModel):
+    cursor: str = Field(max_length=100)
+
+
+class Hashes(BaseModel):
+    hashes: Annotated[list[Hash], _A_BATCH]
+
+
+class Uploads(BaseModel):
+    contents: Annotated[list[tuple[Hash, Count, Hash | None]], _A_BATCH]
+
+
+class Downloads(BaseModel):
+    contents: Annotated[list[tuple[Hash, Count]], _A_BATCH]
+
+
+class Commit(Since):
+    purge: bool = False
+    files: Annotated[list[tuple[Annotated[str, Field(max_length=2000)], Hash, Count]], _A_BATCH]
+    deleted: Annotated[list[Hash], _A_BATCH]
+
+
+def _reader(request: Request, teams: TheTeams, secret: Bearer) -> Key:
+    if not (key := teams.keyring.authenticate(secret)):
+        raise auth_failure(request, NO_KEY)
+    return key
+
+
+Reader = Annotated[Key, Depends(_reader)]
+
+
+async def _writer(key: Reader) -> Key:
+    if key.read_only:
+        raise RefusedError("Refused: this key is read-only. Ask an admin for one that may write.", "policy")
+    return key
+
+
+async def _body(request: Request, _: Reader) -> bytes:
+    allow_body(request, protocol.MESSAGE_BYTES)
+    return await request.body()
+
+
+Writer = Annotated[Key, Depends(_writer)]
+Body = Annotated[bytes, Depends(_body)]
+
+
+@router.post("/join")
+def join(request: Request, teams: TheTeams, secret: Bearer) -> Response:
+    if not (joined := teams.keyring.redeem(secret)):
+        raise auth_failure(request, "This invitation is unknown, used or expired. Ask an admin for another.")
+    return _reply({**_about(joined[0]), "key": joined[1]})
+
+
+@router.post("/project")
+def project(key: Reader) -> Response:
+    return _reply(_about(key))
+
+
+@router.post("/changes")
+def changes(teams: TheTeams, key: Reader, body: Body) -> Response:
+    page = teams.replicas.changes(key.project.id, _parsed(Since, body)[0].cursor)
+    files = [(file.path or file.key, file.hash, file.size, file.modified, file.past) for file in page.files]
+    header = {**_about(key), "cursor": page.cursor, "more": page.more, "reset": page.reset, "files": files}
+    return _reply(header, list(page.contents.values()))
+
+
+@router.post("/download")
+def download(teams: TheTeams, key: Reader, body: Body) -> Response:
+    """Answers for as many as make a batch."""
+    asked, size = _parsed(Downloads, body)[0].contents, 0
+    places = teams.contents.places(key.project.id, [hash for hash, _ in asked])
+    for count, (hash, _) in enumerate(asked, 1):
+        if hash in places and (size := size + places[hash].size) > protocol.BATCH_BYTES:
+            asked = asked[:count]
+            break
+    found = teams.contents.read(key.project.id, {places[hash] for hash, _ in asked if hash in places})
+    if any(hash not in found for hash, _ in asked):
+        raise ConflictError("This project has no such content, or no longer. Pull again.")
+    return _reply({}, [found[hash][start:] for hash, start in asked])
+
+
+@router.post("/missing")
+def missing(teams: TheTeams, key: Writer, body: Body) -> Response:
+    return _reply({"missing": teams.contents.missing(key.project.id, _parsed(Hashes, body)[0].hashes)})
+
+
+@router.post("/upload")
+def upload(teams: TheTeams, key: Writer, body: Body) -> Response:
+    uploads, data = _parsed(Uploads, body)
+    if sum(length for _, length, _ in uploads.contents) != len(data):
+        raise InvalidInputError("The lengths do not add up to what was sent.")
+    if len({hash for hash, _, _ in uploads.contents}) < len(uploads.contents):
+        raise InvalidInputError("A content is given twice.")
+    teams.replicas.store(key.project.id, _verified(teams, key.project.id, uploads, data))
+    return _reply({})
+
+
+@router.post("/commit")
+def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
+    asked = _parsed(Commit, body)[0]
+    if wrong := [path for path, _, _ in asked.files if not paths.travels(path)]:
+        raise InvalidInputError(f"{wrong[0][:200]!a} is not a path that may travel.")
+    if asked.purge:
+        teams.hosting.erase_from_sessions(key.project, asked.deleted)
+    entries = [Entry(*file) for file in asked.files]
+    cursor = teams.replicas.commit(key.project.id, asked.cursor, entries, asked.deleted, purge=asked.purge)
+    counts = {"files": len(entries), "deleted": len(asked.deleted), "purge": asked.purge}
+    teams.services.audit.record("sync.push", project=key.project.name, key_id=key.id, member=key.member, **counts)
+    if asked.purge:
+        teams.hosting.drop(key.project.id)
+    return _reply({"cursor": cursor})
+
+
+def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iterator[tuple[str, bytes]]:
+    at = 0
+    for hash, length, onto in uploads.contents:
+        content = data[at : (at := at + length)]
+        if onto:
+            start = teams.contents.read(project, teams.contents.places(project, [onto]).values())
+            if onto not in start:
+                raise ConflictError("What this adds to has been replaced. Pull, then push again.")
+            content = start[onto] + content
+        if len(content) > paths.TRAIL_BYTES:
+            raise InvalidInputError(f"A content is over the limit of {paths.TRAIL_BYTES >> 20} MiB.")
+        if paths.digest(content) != hash:
+            raise InvalidInputError("A content does not have the hash that was given for it. Push again.")
+        yield hash, content
+
+
+def _parsed(shape: type[M], body: bytes) -> tuple[M, bytes]:
+    try:
+        header, contents = protocol.unpack(body)
+        return shape.model_validate(header), contents
+    except NewerFormatError:
+        raise ApiError(400, "This server is older than your keepfs. Have it upgraded.", "newer_format") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidInputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+
+
+def _about(key: Key) -> dict[str, Any]:
+    fields = {name: getattr(key.project, name) for name in ("id", "name", "used_bytes", "quota_bytes")}
+    return {"project": {**fields, "read_only": key.read_only}}
+
+
+def _reply(header: dict[str, Any], contents: list[bytes] | None = None) -> Response:
+    lengths = {} if contents is None else {"lengths": [*map(len, contents)]}
+    return Response(protocol.pack({**header, **lengths}, contents or ()), media_type=protocol.MEDIA_TYPE)

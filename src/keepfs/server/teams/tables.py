@@ -1,0 +1,129 @@
+"""The tables of teams. Times are seconds since 1970, and hashes are SHA-256 in hex.
+
+No table holds a file's contents or its name: both are in packs, which are encrypted and can be erased for certain.
+"""
+
+from __future__ import annotations
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, UniqueConstraint
+
+from keepfs.server.storage.tables import metadata
+
+
+def _key(name: str) -> Column[str]:
+    return Column(name, Text, primary_key=True)
+
+
+def _text(name: str, *, index: bool = False) -> Column[str]:
+    return Column(name, Text, nullable=False, index=index)
+
+
+def _number(name: str) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, default=0)
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, default=False)
+
+
+def _time(name: str) -> Column[float]:
+    return Column(name, Double, nullable=False)
+
+
+teams = Table("teams", metadata, _key("name"), _time("created"))
+
+members = Table("team_members", metadata, _key("team"), _key("name"), _text("role"), _time("created"))
+
+projects = Table(
+    "projects",
+    metadata,
+    _key("id"),  # random, so that a deleted project's is never met again
+    _text("team"),
+    _text("name"),
+    _time("created"),
+    _flag("hosted_mcp"),
+    _number("quota"),
+    _number("used"),  # by its files
+    _number("stored"),  # by its contents, with those that no file has yet or still
+    _number("sequence"),  # each change to a file takes the next number
+    _number("purged"),  # the sequence of the latest purge
+    UniqueConstraint("team", "name", name="projects_by_name"),
+)
+
+keys = Table(
+    "project_keys",
+    metadata,
+    _key("hash"),
+    Column("id", Text, nullable=False, unique=True),
+    _text("project", index=True),
+    _text("name"),
+    Column("member", Text),
+    _flag("read_only"),
+    _time("created"),
+    Column("expires", Double),
+    Column("revoked", Double),
+    Column("last_used", Double),
+    Column("rested", Double),  # when it has its whole allowance of hosted requests again
+)
+
+invitations = Table(
+    "project_invitations",
+    metadata,
+    _key("hash"),
+    Column("id", Text, nullable=False, unique=True),
+    _text("project", index=True),
+    _text("member"),
+    _text("role"),
+    _flag("read_only"),
+    _time("created"),
+    _time("expires"),
+)
+
+files = Table(
+    "project_files",
+    metadata,
+    _key("project"),
+    _key("key"),  # the hash of its path, which is a content like any other
+    Column("hash", Text),  # null once it is deleted: the row stays, so that no replica brings it back
+    _number("size"),
+    _number("modified"),
+    _text("past"),
+    _number("sequence"),
+    _flag("hosted_only"),  # a session, a message or a private memory of hosted MCP, which no pull gets
+    Index("project_files_by_sequence", "project", "sequence"),
+    sqlite_with_rowid=False,
+)
+
+commits = Table(
+    "project_commits",
+    metadata,
+    _key("project"),
+    Column("last", BigInteger, primary_key=True, autoincrement=False),
+    _number("first"),
+    _text("token"),  # random, so that a cursor from before a restored backup is known for one
+    _time("created"),
+    sqlite_with_rowid=False,
+)
+
+# A row here is the only right to read a content.
+contents = Table(
+    "project_contents",
+    metadata,
+    _key("project"),
+    _key("hash"),
+    _text("pack", index=True),
+    _number("start"),
+    _number("size"),
+    Column("uploaded", Double),  # null once a commit has named it
+    sqlite_with_rowid=False,
+)
+
+packs = Table(
+    "project_packs",
+    metadata,
+    _key("id"),
+    _text("project", index=True),
+    _number("size"),  # of its contents, before compression
+    _flag("encrypted"),
+    _flag("dirty"),  # it holds bytes that no row names, and waits to be rewritten
+)

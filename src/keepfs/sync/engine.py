@@ -1,0 +1,200 @@
+"""Pull and push. Either may be cut off at any point: files are durable before the state that counts on them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol, TypeVar
+
+from keepfs.errors import ConflictError, RefusedError
+from keepfs.model.record import Event
+from keepfs.model.results import Problem
+from keepfs.store import files
+from keepfs.store.lock import locked
+from keepfs.store.store import SYNC, SYNC_LOCK, Store, shown
+from keepfs.sync import protocol, state
+from keepfs.sync.client import Client, News
+from keepfs.sync.folder import Folder, Local, Write
+from keepfs.sync.incoming import Incoming
+from keepfs.sync.results import Change, Exchange, Project
+from keepfs.sync.state import State
+from keepfs.sync.transport import back_off
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 120
+_UNSETTLED = "It is one side of a conflict. Put what should stay into the file that it is a copy of, and delete it."
+
+
+class Host(Protocol):
+    """What a sync needs of the layers above."""
+
+    def writing(self) -> AbstractContextManager[None]: ...
+
+    def snapshot(self, only_adds: bool) -> str | None: ...
+
+    def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
+        """Erase those memories here. Returns the files that were."""
+
+    def check_sound(self) -> None:
+        """Raise if the settings or the policy are broken, since they would stop everyone who pulls them."""
+
+
+class Engine:
+    """For one pull, push or preview."""
+
+    def __init__(self, store: Store, client: Client, host: Host) -> None:
+        self._store = store
+        self._client = client
+        self._host = host
+        self._project: Project
+        self._cursor = ""
+        self._snapshot: str | None = None
+        self._incoming: list[Change] = []
+        self._outgoing: list[Change] = []
+        self._conflicts: list[Problem] = []
+        self._skipped: dict[str, Problem] = {}
+
+    def pull(self, *, restore: bool = False, switch: bool = False) -> Exchange:
+        with self._turn() as agreed:
+            _retried(lambda: self._pull(agreed, switch=switch))
+            if restore:
+                _retried(lambda: self._restore(agreed))
+        return self._exchange(applied=True)
+
+    def push(self, *, force: bool) -> Exchange:
+        with self._turn() as agreed:
+            while _retried(lambda: self._push(agreed, force)):
+                pass
+        return self._exchange(applied=True)
+
+    def preview(self, *, force: bool, strict: bool) -> Exchange:
+        """With `strict`, it raises what a push would."""
+        from keepfs.sync.outgoing import Outgoing
+
+        with state.opened(self._store) as agreed:
+            pull = _retried(lambda: self._fetch(agreed, to_push=strict)[1])
+            pull.decide()
+            push = Outgoing(self._store, agreed, pull, is_applied=False, force=force)
+            self._cursor = agreed.fact("cursor")
+        if strict:
+            self._host.check_sound()
+            push.check()
+        self._note(pull)
+        self._outgoing += [item.change for item in push.items]
+        self._skip([*push.skipped, *(() if strict else push.secrets())])
+        self._conflicts += [
+            Problem(path=shown(copy), message=_UNSETTLED) for copy in push.copies if copy not in pull.writes
+        ]
+        return self._exchange(applied=False)
+
+    @contextmanager
+    def _turn(self) -> Iterator[State]:
+        with files.explained("write to", self._store.folder):
+            self._store.make_folder(SYNC)
+        with locked(self._store.path(SYNC_LOCK)), state.opened(self._store, create=True) as agreed:
+            yield agreed
+
+    def _fetch(self, agreed: State, *, to_push: bool = False, switch: bool = False) -> tuple[News, Incoming]:
+        news = self._client.news(cursor := agreed.fact("cursor"))
+        self._project = project = news.project
+        if to_push and project.read_only:
+            raise RefusedError("Refused: this key is read-only. Ask an admin for one that may write.", "policy")
+        if agreed.fact("project") not in ("", project.id):
+            if agreed.fact("name") != project.name and not switch:
+                raise RefusedError(
+                    f"Refused: this store belongs to {agreed.fact('name')}, and the key is for {project.name}. "
+                    "Use another store, or run `keepfs login` to mix this one's memories into that project.",
+                    "policy",
+                )
+            news = self._client.news("") if cursor and not news.is_everything else news
+        pull = Incoming(self._store, agreed, news)
+        pull.fetch(self._client)
+        return news, pull
+
+    def _pull(self, agreed: State, *, to_push: bool = False, switch: bool = False) -> Incoming:
+        news, pull = self._fetch(agreed, to_push=to_push, switch=switch)
+        if pull.has_work:
+            with self._host.writing():
+                erased = self._host.follow_purges(pull.new_purges) if pull.new_purges else ()
+                self._incoming += [Change(change="purged", path="") for _ in erased]
+                pull.decide()
+                if pull.writes and not self._snapshot:
+                    self._snapshot = self._host.snapshot(all(write.was is None for write in pull.writes.values()))
+                pull.leave_out(Folder(self._store).write(pull.writes))
+        # What could not be written is listed again next time.
+        cursor = news.cursor if not pull.blocked else "" if news.is_everything else agreed.fact("cursor")
+        facts = {"cursor": cursor, "project": news.project.id, "name": news.project.name}
+        if pull.rows or pull.dropped or agreed.sent() or any(agreed.fact(name) != facts[name] for name in facts):
+            agreed.save(pull.rows.values(), facts=facts, dropped=pull.dropped)
+        self._cursor = news.cursor
+        self._note(pull)
+        return pull
+
+    def _restore(self, agreed: State) -> None:
+        folder = Folder(self._store)
+        here = {path for path, _ in folder.stamps()}
+        lost = {row.path: row.hash for row in agreed.every().values() if row.path and row.hash and row.path not in here}
+        contents, now = self._client.download(dict.fromkeys(lost.values(), b"")), time.time_ns() // 1000
+        with self._host.writing():
+            left = folder.write({path: Write(Local(contents[hash], now), None) for path, hash in sorted(lost.items())})
+        self._incoming += [Change(change="added", path=shown(path)) for path in lost if path not in left]
+        self._skip([Problem(path=shown(path), message=why) for path, why in left.items()])
+
+    def _push(self, agreed: State, force: bool) -> bool:
+        """One commit. Returns whether there is more."""
+        from keepfs.sync.outgoing import Outgoing
+
+        pull = self._pull(agreed, to_push=True)
+        self._host.check_sound()
+        with self._host.writing():  # so that no purge or move is seen half done
+            push = Outgoing(self._store, agreed, pull, is_applied=True, force=force)
+        push.check()
+        agreed.restamp(push.stamps)
+        self._skip(push.skipped)
+        if not (items := push.items[: protocol.BATCH_FILES]):
+            return False
+        uploads = {item.hash: item.upload for item in items if item.hash}
+        missing = self._client.missing([*uploads])
+        self._client.upload(upload for hash, upload in uploads.items() if hash in missing)
+        rows = [item.agreed for item in items]
+        agreed.save(sent=rows)
+        is_purge = any(item.is_of_a_purge for item in items)
+        cursor = self._client.commit(self._cursor, [item.remote for item in items], purge=is_purge)
+        agreed.save(rows, facts={"cursor": cursor} if cursor and not pull.blocked else None)
+        self._cursor = cursor or self._cursor
+        self._outgoing += [item.change for item in items]
+        return len(items) < len(push.items)
+
+    def _note(self, pull: Incoming) -> None:
+        self._incoming += [Change(change=pull.kinds[path], path=shown(path)) for path in pull.writes]
+        self._conflicts += pull.conflicts
+        self._skip([*pull.refused, *(Problem(path=shown(path), message=why) for path, why in pull.blocked.items())])
+
+    def _skip(self, problems: Sequence[Problem]) -> None:
+        self._skipped |= {problem.path: problem for problem in problems}
+
+    def _exchange(self, *, applied: bool) -> Exchange:
+        return Exchange(
+            project=self._project,
+            applied=applied,
+            cursor=self._cursor,
+            incoming=tuple(self._incoming),
+            outgoing=tuple(self._outgoing),
+            conflicts=tuple(self._conflicts),
+            skipped=tuple(self._skipped.values()),
+            snapshot=self._snapshot,
+        )
+
+
+def _retried(step: Callable[[], T]) -> T:
+    """The loser of a race backs off, and starts again from a pull."""
+    deadline, attempt = time.monotonic() + _PATIENCE_SECONDS, 0
+    while True:
+        try:
+            return step()
+        except ConflictError:
+            if time.monotonic() > deadline:
+                raise
+        back_off(attempt := min(attempt + 1, 10))

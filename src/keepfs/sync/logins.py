@@ -1,0 +1,113 @@
+"""Keys are kept in the user's own config, each with its server. A store only says which project it belongs to."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from keepfs.errors import InvalidInputError, NotFoundError, StorageError
+from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.record import FORMAT
+from keepfs.store import files, system
+from keepfs.store.lock import locked
+from keepfs.store.store import SYNC_LINK, Store, shown
+from keepfs.sync.results import Project
+
+SERVER_VARIABLE, KEY_VARIABLE = "KEEPFS_CONTROL_PLANE", "KEEPFS_KEY"
+_LIMIT = 1024 * 1024
+
+
+class Login(NamedTuple):
+    server: str
+    project: str
+    """Its id."""
+    name: str
+    key: str
+
+
+def credentials(store: Store) -> tuple[str, str]:
+    """The server and the key. A saved key goes to its own server, whatever the environment or the store says."""
+    if key := os.environ.get(KEY_VARIABLE):
+        if not (server := os.environ.get(SERVER_VARIABLE)):
+            raise InvalidInputError(f"{KEY_VARIABLE} is set, so set {SERVER_VARIABLE} to the server that it is for.")
+        return server, key
+    link = _link(store)
+    for login in _saved():
+        if login[:2] == link:
+            return login.server, login.key
+    raise NotFoundError(
+        f"{'You have no key for the project of this store' if link else 'This store has no server'}. "
+        f"Run `keepfs login SERVER INVITATION`, or set {SERVER_VARIABLE} and {KEY_VARIABLE}."
+    )
+
+
+def saved_key(server: str, project: str | None) -> str | None:
+    """For a second checkout, whose owner has spent the invitation."""
+    found = [
+        login
+        for login in _saved()
+        if login.server == server and project in (None, login.name, login.name.partition("/")[2])
+    ]
+    if found[1:]:
+        raise InvalidInputError(f"Choose with --project: {', '.join(login.name for login in found)}.")
+    return found[0].key if found else None
+
+
+@contextmanager
+def editing() -> Iterator[list[Login]]:
+    """The user's logins, saved afterwards. What keeps them from being saved mostly fails before the block."""
+    with files.explained("write", _path()):
+        os.makedirs(system.config_home(), 0o700, exist_ok=True)
+    with locked(f"{_path()}.lock"):
+        yield (logins := _saved())
+        document = {VERSION_KEY: FORMAT, "logins": [login._asdict() for login in logins]}
+        with files.explained("write", _path()):
+            files.replace_file(os.path.realpath(_path()), json.dumps(document, indent=1).encode(), mode=0o600)
+
+
+def link(store: Store, project: Project) -> None:
+    data = json.dumps({VERSION_KEY: FORMAT, "server": project.server, "project": project.id}).encode()
+    store.replace(SYNC_LINK, data, was=store.read(SYNC_LINK, _LIMIT), limit=_LIMIT)
+
+
+def log_out(store: Store) -> bool:
+    """Whether there was anything to forget."""
+    if not (link := _link(store)):
+        return False
+    with editing() as logins:
+        logins[:] = [login for login in logins if login[:2] != link]
+    store.remove(SYNC_LINK)
+    return True
+
+
+def _link(store: Store) -> tuple[str, str] | None:
+    if (data := store.read(SYNC_LINK, _LIMIT)) is None:
+        return None
+    with _parsed(shown(SYNC_LINK), data) as document:
+        return str(document["server"]), str(document["project"])
+
+
+def _saved() -> list[Login]:
+    if not os.path.exists(_path()):
+        return []
+    with files.explained("read", _path()), open(_path(), "rb") as file:
+        data = file.read(_LIMIT)
+    with _parsed(_path(), data) as document:
+        return [Login(*(str(each[name]) for name in Login._fields)) for each in document["logins"]]
+
+
+@contextmanager
+def _parsed(where: str, data: bytes) -> Iterator[Any]:
+    try:
+        document = json.loads(files.decode(data))
+        check_version(where, document[VERSION_KEY])
+        yield document
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise StorageError(f"{where} is damaged. Delete it, and run `keepfs login` again.") from None
+
+
+def _path() -> str:
+    return os.path.join(system.config_home(), "credentials.json")

@@ -1,0 +1,44 @@
+"""What `memory.sync` returns."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from keepfs.model.results import Problem
+from keepfs.model.value import Value
+
+
+class Project(Value):
+    """The team's project, as one key sees it."""
+
+    server: str
+    id: str
+    name: str
+    """TEAM/PROJECT."""
+    read_only: bool
+    used_bytes: int
+    quota_bytes: int
+
+
+class Change(Value):
+    change: Literal["added", "changed", "merged", "deleted", "purged"]
+    path: str
+    """Empty for what was purged, since a file's name holds its first words."""
+    summary: str = ""
+    """The start of what is shared, in `outgoing`."""
+
+
+class Exchange(Value):
+    """What was pulled and pushed or, if it is not `applied`, what would be."""
+
+    project: Project
+    applied: bool
+    cursor: str
+    incoming: tuple[Change, ...] = ()
+    outgoing: tuple[Change, ...] = ()
+    conflicts: tuple[Problem, ...] = ()
+    """Files that were changed on both sides, of which both versions are kept."""
+    skipped: tuple[Problem, ...] = ()
+    """Files that did not travel, each with its reason."""
+    snapshot: str | None = None
+    """The id of the one that was taken before the pull."""

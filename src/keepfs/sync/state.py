@@ -1,0 +1,132 @@
+"""What this store and its server last agreed on. Deleting it loses no file: the next sync compares all of them."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from keepfs.errors import StorageError
+from keepfs.model.fields import check_version
+from keepfs.model.record import FORMAT
+from keepfs.store import files
+from keepfs.store.lock import WAIT_SECONDS
+from keepfs.store.store import EVENTS, SYNC, Store, shown
+
+STATE = f"{SYNC}/state.db"
+_COLUMNS = """(
+    key TEXT PRIMARY KEY, path TEXT, hash TEXT, size INTEGER, past TEXT, stamp INTEGER, base BLOB
+)"""
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE IF NOT EXISTS files {_COLUMNS};
+CREATE TABLE IF NOT EXISTS sent {_COLUMNS};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_TABLES = ("files", "sent")
+_FEW = 500
+
+
+class Known(NamedTuple):
+    """A file as the server was last seen to have it."""
+
+    key: str
+    path: str | None
+    """None if it is deleted there, or purged here."""
+    hash: str | None
+    """None if it is deleted there."""
+    size: int
+    past: str
+    stamp: int = files.UNSETTLED
+    """Of the file here, when it was last seen to have that hash."""
+    base: bytes | None = None
+    """What a merge starts from: see `merging.base_of`."""
+
+
+class State:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def fact(self, name: str) -> str:
+        """`cursor`, `project` (its id) or `name`."""
+        return str((self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone() or ("",))[0])
+
+    def every(self) -> dict[str, Known]:
+        """Without their bases."""
+        return {row[0]: Known(*row) for row in self._db.execute("SELECT key, path, hash, size, past, stamp FROM files")}
+
+    def some(self, keys: Iterable[str]) -> dict[str, Known]:
+        if len(keys := set(keys)) > _FEW:
+            return {row[0]: Known(*row) for row in self._db.execute("SELECT * FROM files") if row[0] in keys}
+        marks = ",".join("?" * len(keys))
+        return {row[0]: Known(*row) for row in self._db.execute(f"SELECT * FROM files WHERE key IN ({marks})", [*keys])}
+
+    def sent(self) -> dict[str, Known]:
+        """The files of a commit whose answer never came."""
+        return {row[0]: Known(*row) for row in self._db.execute("SELECT * FROM sent")}
+
+    def events(self, word: bytes) -> dict[str, bytes | None]:
+        """Each event's path, with its contents if they have this word."""
+        sql = "SELECT path, iif(instr(base, ?), base, NULL) FROM files WHERE path LIKE ?"
+        return dict(self._db.execute(sql, (word, f"{EVENTS}/%")))
+
+    def bases(self, top: str) -> Iterator[tuple[str, bytes]]:
+        sql = " UNION ALL ".join(f"SELECT path, base FROM {t} WHERE path LIKE ?1 AND base NOT NULL" for t in _TABLES)
+        return self._db.execute(sql, (f"{top}/%",))
+
+    def save(
+        self,
+        rows: Iterable[Known] = (),
+        *,
+        facts: Mapping[str, str] | None = None,
+        dropped: Iterable[str] = (),
+        sent: Iterable[Known] = (),
+    ) -> None:
+        """All or nothing. What was `sent` before is forgotten."""
+        with self._db:
+            self._db.execute("DELETE FROM sent")
+            self._db.executemany("DELETE FROM files WHERE key = ?", ((key,) for key in dropped))
+            self._db.executemany("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO sent VALUES (?, ?, ?, ?, ?, ?, ?)", sent)
+            self._db.executemany("REPLACE INTO facts VALUES (?, ?)", (facts or {}).items())
+
+    def restamp(self, stamps: Mapping[str, int]) -> None:
+        with self._db:
+            self._db.executemany("UPDATE files SET stamp = ?2 WHERE key = ?1", stamps.items())
+
+    def erase(self, paths: set[str], holds_text: Callable[[bytes], bool]) -> bool:
+        """A purged file loses its name and its base. Any other base with its words goes too."""
+        before = self._db.total_changes
+        with self._db:
+            for table in _TABLES:
+                for key, path, base in self._db.execute(f"SELECT key, path, base FROM {table}").fetchall():
+                    if path in paths:
+                        self._db.execute(f"UPDATE {table} SET path = NULL, base = NULL WHERE key = ?", (key,))
+                    elif base and holds_text(base):
+                        self._db.execute(f"UPDATE {table} SET base = NULL WHERE key = ?", (key,))
+        return self._db.total_changes > before
+
+
+def exists(store: Store) -> bool:
+    return os.path.exists(store.path(STATE))
+
+
+@contextmanager
+def opened(store: Store, *, create: bool = False) -> Iterator[State]:
+    if store.has_link(STATE):
+        raise StorageError(f"{shown(STATE)}: {files.NOT_FOLLOWED}")
+    try:
+        with closing(sqlite3.connect(store.path(STATE) if create or exists(store) else ":memory:", WAIT_SECONDS)) as db:
+            db.execute("PRAGMA secure_delete = ON")
+            if version := db.execute("PRAGMA user_version").fetchone()[0]:
+                check_version(shown(STATE), version)
+            else:
+                db.executescript(_SCHEMA)
+            yield State(db)
+    except sqlite3.Error as error:
+        fix = "Check the disk" if isinstance(error, sqlite3.OperationalError) else "Delete it: no memory is lost"
+        raise StorageError(f"Cannot use {shown(STATE)}: {error}. {fix}.") from None
