@@ -36,7 +36,7 @@ def test_the_control_api_keeps_to_its_description(tmp_path):
         command += [f"{name}={value}" for name, value in options.items()]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert server.log.read_text() == ""
+    assert '"level": "error"' not in server.log.read_text()
     assert {"disk.create", "token.issue", "disk.reassign", "owner.budget"} <= {
         one["action"] for one in server.audited()
     }

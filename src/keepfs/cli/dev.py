@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.cli.serving import check_server_extra
-from keepfs.errors import KeepfsError
+from keepfs.errors import KeepfsError, StorageError
 
 if TYPE_CHECKING:
     from keepfs.server.dev import DevStack, DevStatus
@@ -46,6 +46,8 @@ def up(call: Invocation) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: ending.append(number))
     has_started = stack.up(mount=not options.no_mount and _can_mount(call), allow_other=options.allow_other)
+    while stack.losses:
+        call.console.warn(stack.losses.pop())
     if options.allow_other and (closed := stack.closed_to_others()):
         call.console.warn(f"Other users cannot reach the mount until you run `chmod o+x {shlex.quote(str(closed))}`.")
     _report(call, started := stack.status())
@@ -69,9 +71,12 @@ def down(call: Invocation) -> None:
 
 def _end(stack: DevStack, *, force: bool) -> bool:
     try:
-        return stack.down(force=force)
+        was_up = stack.down(force=force)
     except KeepfsError as error:
-        raise KeepfsError(f"{error} It is still up: run `keepfs dev down` again, with --force if need be.") from None
+        raise KeepfsError(f"{error} Nothing was stopped: run `keepfs dev down` again, or with --force.") from None
+    if stack.losses:
+        raise StorageError(" ".join(stack.losses))
+    return was_up
 
 
 def _stack(call: Invocation) -> DevStack:
@@ -79,18 +84,18 @@ def _stack(call: Invocation) -> DevStack:
         raise KeepfsError("`keepfs dev` needs Linux or macOS: use WSL.")
     from keepfs.server.dev import DevStack, find_folder
 
-    return DevStack(Path(call.options.dir) if call.options.dir else find_folder(Path(call.root or ".").absolute()))
+    folder = Path(call.options.dir) if call.options.dir else find_folder(Path(call.root or ".").absolute())
+    return DevStack(folder, call.console.warn)
 
 
 def _can_mount(call: Invocation) -> bool:
-    from keepfs.mount.serving import check_fuse
+    from keepfs.mount.serving import check_device
 
     try:
-        if sys.platform != "darwin":  # which mounts over NFS
-            check_fuse()
+        if sys.platform == "linux":
+            check_device("So only the server starts: `keepfs disk put`, `get` and `ls` need no mount.")
     except KeepfsError as error:
-        cause = str(error).partition(" With no mount")[0]
-        call.console.warn(f"{cause} Only the server starts: `keepfs disk put`, `get` and `ls` need no mount.")
+        call.console.warn(str(error))
         return False
     return True
 

@@ -6,7 +6,6 @@ keepfs-dev/data   the server's data folder, with its log, `dev.json`, and `serve
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import json
 import os
@@ -16,7 +15,8 @@ import stat
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,13 @@ from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
+from keepfs.mount.control import Caller
 from keepfs.store.files import explained, replace_file
 from keepfs.store.lock import locked
 
 FOLDER, AGENT = "keepfs-dev", "dev"
 _GRANT = 64 << 30
+_CERTIFICATE_SECONDS = 30 * 86400  # a laptop sleeps through the usual hour, and cannot renew meanwhile
 _STOP_SECONDS = 40
 _KEEPFS = (sys.executable, "-P", "-m", "keepfs")  # -P: a keepfs.py in the project is not what runs
 
@@ -54,56 +56,56 @@ def find_folder(here: Path) -> Path:
 
 
 class DevStack:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder = Path(os.path.realpath(folder))
         self._point, self._data = self._folder / "mnt", self._folder / "data"
         self._state_file, self._pid_file = self._data / "dev.json", self._data / "server.pid"
+        self._warn = warn
+        self.losses: list[str] = []
+        """What a mount said as it ended with changes unsent."""
 
     def status(self) -> DevStatus:
+        mount_pid = self._mount_pid()
+        places: dict[str, Any] = {"folder": str(self._folder), "mount_point": str(self._point)}
+        status = DevStatus(running=False, mounted=bool(mount_pid), mount_pid=mount_pid, **places)
         with explained("read", str(self._data)):
-            pid, state, mounted = self.server_pid(), self._state(), self._is_mounted() and self._answers()
-            status = DevStatus(running=False, mounted=mounted, folder=str(self._folder), mount_point=str(self._point))
-            if pid and "listen" in state:
+            if (pid := self.server_pid()) and (listen := self._state().get("listen")):
                 token = (self._data / "admin-token").read_text().strip()
-                url = f"http://{state['listen']}"
-                status = status.replace(running=True, control_plane=url, admin_token=token, server_pid=pid)
-        return status.replace(mount_pid=state.get("mount_pid") if mounted else None)
+                return status.replace(running=True, control_plane=f"http://{listen}", admin_token=token, server_pid=pid)
+        return status
 
     def up(self, *, mount: bool = True, allow_other: bool = False) -> bool:
         """Starts whatever is not running, and says whether there was any. A failure leaves no new process."""
-        with explained("use", str(self._folder)):
-            self._make_folders()
-            with locked(str(self._data / "dev.lock")):
-                former = self._state()
-                if is_new := not self.server_pid():
-                    self._start_server()
-                has_moved = former.get("data_listen") != self._state().get("data_listen")
-                try:
-                    if self._is_mounted() and (has_moved or not self._answers()):
-                        self._unmount(force=True)
-                    elif self._is_mounted() and mount and allow_other and not former.get("allow_other"):
-                        self._unmount(force=False)
-                    if is_needed := mount and not self._is_mounted():
-                        self._mount(allow_other)
-                except BaseException:
-                    if is_new and not self._is_mounted():
-                        self._stop_server()
-                    raise
+        with self._turn():
+            former = self._state()
+            if is_new := not self.server_pid():
+                self._start_server()
+            has_moved = former.get("data_listen") != self._state().get("data_listen")
+            try:
+                if is_stale := self._is_mounted() and (has_moved or not self._mount_pid()):
+                    self._unmount(force=True)
+                elif self._is_mounted() and mount and allow_other and not former.get("allow_other"):
+                    self._unmount(force=False)
+                if is_needed := mount and not self._is_mounted():
+                    # A mount that died with its server still has its lease, which need not be waited out.
+                    self._mount(allow_other=allow_other, take_over=is_stale and is_new)
+            except BaseException:
+                if is_new and not self._is_mounted():
+                    self._stop_server()
+                raise
         return is_new or is_needed
 
     def down(self, *, force: bool = False) -> bool:
         """Says whether anything was up. The server stays if the mount cannot end."""
-        if not self._data.is_dir() and not self._is_mounted():
+        if not self._data.is_dir():
             return False
-        with explained("use", str(self._folder)):
-            self._make_folders()
-            with locked(str(self._data / "dev.lock")):
-                was_up = bool(self.server_pid()) or self._is_mounted()
-                if self._is_mounted():
-                    if not (self.server_pid() or force) and self._answers():
-                        self._start_server()  # the mount may hold writes that it could not send
-                    self._unmount(force=force)
-                self._stop_server()
+        with self._turn():
+            was_up = bool(self.server_pid()) or self._is_mounted()
+            if self._is_mounted():
+                if not (self.server_pid() or force) and self._mount_pid():
+                    self._start_server()  # the mount may hold writes that it could not send
+                self._unmount(force=force)
+            self._stop_server()
         return was_up
 
     def server_pid(self) -> int | None:
@@ -119,24 +121,32 @@ class DevStack:
         """The nearest folder on the way to the mount point that other users cannot enter."""
         return next((one for one in self._point.parents if not one.stat().st_mode & stat.S_IXOTH), None)
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with explained("use", str(self._folder)):
+            if not self._data.is_dir():
+                self._make_folders()
+            with locked(str(self._data / "dev.lock")):
+                yield
+
     def _make_folders(self) -> None:
-        if not self._data.is_dir():
-            if self._folder.exists() and {*os.listdir(self._folder)} - {".gitignore", "mnt", "data"}:
-                raise InvalidInputError(f"{self._folder} holds other files. Move them, or give another with --dir.")
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._folder.chmod(0o755)
-            (self._folder / ".gitignore").write_text("*\n")
-            self._data.mkdir(0o700, exist_ok=True)
+        if self._folder.exists() and {*os.listdir(self._folder)} - {".gitignore", "mnt", "data"}:
+            raise InvalidInputError(f"{self._folder} holds other files. Move them, or give another with --dir.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.chmod(0o755)
+        (self._folder / ".gitignore").write_text("*\n")
+        self._data.mkdir(0o700, exist_ok=True)
 
     def _start_server(self) -> None:
         state, log_file = self._state(), self._data / "server.log"
         places = [f"--{name.replace('_', '-')}={_if_free(state.get(name))}" for name in ("listen", "data_listen")]
+        # The variables of a real server must not lead this one to its database.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("KEEPFS_")}
         with self._pid_file.open("w") as lock, log_file.open("wb") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             process = subprocess.Popen(
                 [*_KEEPFS, "serve", "--json", f"--data-dir={self._data}", *places],
-                # The variables of a real server must not lead this one to its database.
-                env={name: value for name, value in os.environ.items() if not name.startswith("KEEPFS_")},
+                env=variables | {"KEEPFS_CERTIFICATE_SECONDS": str(_CERTIFICATE_SECONDS)},
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -162,7 +172,7 @@ class DevStack:
                 while self.server_pid() and time.monotonic() < give_up:
                     time.sleep(0.01)
 
-    def _mount(self, allow_other: bool) -> None:
+    def _mount(self, *, allow_other: bool, take_over: bool) -> None:
         if self._point.is_dir() and any(not name.startswith(".") for name in os.listdir(self._point)):
             raise StorageError(f"{self._point} holds files written while it was not mounted. Move them away first.")
         status = self.status()
@@ -174,22 +184,44 @@ class DevStack:
             "KEEPFS_MOUNT_POINT": str(self._point),
             "KEEPFS_ENROLL_TOKEN": control.issue_token(AGENT).token,
         }
-        mounted = _run("mount", "--from-env", "--no-inject", *["--allow-other"] * allow_other, **variables)
-        self._note(mount_pid=mounted.get("pid"), allow_other=allow_other)
+        flags = ["--allow-other"] * allow_other + ["--take-over"] * take_over
+        self._run("mount", "--from-env", "--no-inject", *flags, **variables)
+        self._note(allow_other=allow_other)
 
     def _unmount(self, *, force: bool) -> None:
-        _run("unmount", str(self._point), *["--force"] * force)
+        try:
+            self._run("unmount", str(self._point), *["--force"] * force)
+        except KeepfsError as error:
+            if self._is_mounted():
+                raise
+            self.losses.append(str(error))
+
+    def _run(self, *arguments: str, **variables: str) -> None:
+        """In a session of its own, so that Ctrl-C does not cut it short."""
+        done = subprocess.run(
+            [*_KEEPFS, "--json", *arguments],
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+        )
+        said = done.stderr.decode(errors="replace").strip()
+        if done.returncode:
+            raise KeepfsError(_document(done.stdout).get("error") or f"`keepfs {arguments[0]}` failed: {said[-500:]}")
+        for line in said.splitlines():
+            self._warn(line.removeprefix("warning: "))
 
     def _is_mounted(self) -> bool:
+        """Also by a process that is gone."""
         return any(place == str(self._point) for _, place in mount_table()) or os.path.ismount(self._point)
 
-    def _answers(self) -> bool:
-        """The kernel could answer a `stat` for a mount whose process is gone."""
-        try:
-            os.statvfs(self._point)
-        except OSError as error:
-            return error.errno not in (errno.ENOTCONN, errno.ECONNABORTED, errno.ENXIO)
-        return True
+    def _mount_pid(self) -> int | None:
+        """Of a mount that works, or that only waits for its server."""
+        if caller := Caller.of(str(self._point)):
+            with closing(caller), suppress(KeepfsError):
+                status = caller.ask("status")
+                return None if status["is_lost"] else int(status["pid"])
+        return None
 
     def _state(self) -> dict[str, Any]:
         with suppress(FileNotFoundError):
@@ -209,23 +241,6 @@ def _if_free(address: str | None) -> str:
         socket.create_server(("127.0.0.1", port)).close()
         return f"127.0.0.1:{port}"
     return "127.0.0.1:0"
-
-
-def _run(*arguments: str, **variables: str) -> dict[str, Any]:
-    """In a session of its own, so that Ctrl-C does not cut it short. Its warnings are passed on."""
-    done = subprocess.run(
-        [*_KEEPFS, "--json", *arguments],
-        env=os.environ | variables,
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        start_new_session=True,
-    )
-    reply, said = _document(done.stdout), done.stderr.decode(errors="replace")
-    if done.returncode:
-        raise KeepfsError(reply.get("error") or f"`keepfs {arguments[0]}` failed: {said.strip()[-500:]}")
-    sys.stderr.write(said)
-    return reply
 
 
 def _document(data: bytes) -> dict[str, Any]:
