@@ -8,6 +8,7 @@ import unicodedata
 from dataclasses import dataclass
 from itertools import combinations, product
 
+from keepfs.claims.graph import RELATED
 from keepfs.model.reports import Entity, Graph, Link
 
 _LABEL_CHARS = 24
@@ -33,6 +34,11 @@ class Node:
         columns = sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in self.label)
         return max(self.radius, columns * _CHAR_WIDTH / 2)
 
+    def covers(self, x: float, y: float, text: str) -> bool:
+        """Whether a text with its middle there would run into it or its label."""
+        is_beside = abs(x - self.x) > self.half_width + len(text) * _CHAR_WIDTH / 2.4
+        return not is_beside and -self.radius - 6 < y - self.y < self.radius + _LABEL_HEIGHT + 2
+
 
 @dataclass(frozen=True)
 class Edge:
@@ -41,6 +47,8 @@ class Edge:
     target: int
     start: tuple[float, float]
     end: tuple[float, float]
+    label_at: tuple[int, int] | None
+    """None where there is no room for it."""
 
 
 @dataclass(frozen=True)
@@ -67,24 +75,25 @@ def draw(graph: Graph, width: int) -> Drawing:
     ]
     numbers = {entity.name: at for at, entity in enumerate(graph.entities)}
     pairs = [(numbers[link.source], numbers[link.target]) for link in graph.links]
+    lengths = {pair: 1 if link.type == RELATED else 1.5 for link, pair in zip(graph.links, pairs, strict=True)}
     height = min(640, 260 + _ROOM_PER_NODE * len(nodes) // width)
     if nodes:
-        _settle(nodes, _distances(len(nodes), pairs))
+        _settle(nodes, _distances(len(nodes), lengths))
         _turn(nodes, upright=height > width)
         _fit(nodes, width, height)
         _separate(nodes, width, height)
     edges = [
-        Edge(link, a, b, _rim(nodes[a], nodes[b]), _rim(nodes[b], nodes[a]))
+        Edge(link, a, b, _rim(nodes[a], nodes[b]), _rim(nodes[b], nodes[a]), _room(link, nodes[a], nodes[b], nodes))
         for link, (a, b) in zip(graph.links, pairs, strict=True)
     ]
     return Drawing(nodes, edges, width, height)
 
 
-def _distances(count: int, pairs: list[tuple[int, int]]) -> list[list[float]]:
+def _distances(count: int, lengths: dict[tuple[int, int], float]) -> list[list[float]]:
     """In links. What is not connected counts as fairly near, or it would squeeze the rest into a corner."""
     apart = [[0 if a == b else 1 + count**0.5 / 2 for b in range(count)] for a in range(count)]
-    for a, b in pairs:
-        apart[a][b] = apart[b][a] = 1
+    for (a, b), length in lengths.items():
+        apart[a][b] = apart[b][a] = length
     for via, a, b in product(range(count), repeat=3):
         apart[a][b] = min(apart[a][b], apart[a][via] + apart[via][b])
     return apart
@@ -139,6 +148,14 @@ def _separate(nodes: list[Node], width: int, height: int) -> None:
         for node, half in zip(nodes, widths, strict=True):
             node.x = min(max(node.x, half + _GAP), width - half - _GAP)
             node.y = min(max(node.y, node.radius + _GAP), height - node.radius - _LABEL_HEIGHT - _GAP)
+
+
+def _room(link: Link, source: Node, target: Node, nodes: list[Node]) -> tuple[int, int] | None:
+    for share in (0.5, 0.6, 0.4, 0.7, 0.3) if link.type != RELATED else ():
+        x, y = source.x + (target.x - source.x) * share, source.y + (target.y - source.y) * share
+        if not any(node.covers(x, y, link.type) for node in nodes):
+            return round(x), round(y)
+    return None
 
 
 def _rim(node: Node, towards: Node) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from starlette.concurrency import run_in_threadpool
+from anyio import CapacityLimiter, to_thread
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -19,6 +19,8 @@ from keepfs.web.guard import is_same, read_form
 from keepfs.web.rendering import render
 from keepfs.web.site import Refusal, Site, Visitor
 
+_THREADS = CapacityLimiter(8)
+"""Its own, so that slow pages cannot take those that a server's API needs."""
 _FAILURES: dict[type[errors.KeepfsError], tuple[int, str]] = {
     errors.InvalidInputError: (400, "That does not work"),
     errors.RefusedError: (403, "That was refused"),
@@ -88,14 +90,14 @@ def route(site: Site, path: str, view: View, *, post: bool = False, writes: bool
     async def endpoint(request: Request) -> Response:
         visitor, form = None, {}
         try:
-            visitor = await run_in_threadpool(site.visitor, request)
+            visitor = await to_thread.run_sync(site.visitor, request)
             if post:
                 form = await read_form(request)
                 if not is_same(form.get("csrf", ""), visitor.csrf):
                     raise Refusal(403, "This form is out of date", "Nothing was changed. Go back and reload the page.")
                 if writes and not visitor.may_write:
                     raise Refusal(403, "You may only read", "Nothing was changed. Ask for a read-write key.")
-            return await run_in_threadpool(answer, request, visitor, form)
+            return await to_thread.run_sync(answer, request, visitor, form, limiter=_THREADS)
         except errors.KeepfsError as error:
             return refused(request, as_refusal(error), visitor)
         except Refusal as refusal:

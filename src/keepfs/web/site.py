@@ -16,9 +16,9 @@ from keepfs import Memory
 class Section:
     """A link in the navigation."""
 
-    title: str
+    name: str
+    """Also that of its icon."""
     url: str
-    icon: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,8 @@ class Visitor:
     """What each of their forms must send back."""
     open_memory: Callable[[bool], AbstractContextManager[Memory]] | None
     """Called with whether it is to write. None on a page that is about no project."""
+    title: str = ""
+    """Instead of the name that the store gives itself."""
     base: str = ""
     """The path under which that memory's pages are."""
     code_root: str | None = None

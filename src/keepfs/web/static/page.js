@@ -19,10 +19,10 @@ function setting(name, value) {
 root.classList.add("has-script");
 root.dataset.theme = setting("theme") ?? "";
 
-// A token must not stay in the address bar, nor a notice come back on a reload.
+// A token must not stay in the address bar, and a reload must neither repeat a notice nor send a form again.
 const address = new URL(location.href);
 for (const name of ["token", "done", "id"]) address.searchParams.delete(name);
-if (address.href !== location.href) history.replaceState(null, "", address);
+history.replaceState(null, "", address);
 
 const buttons = {
   back: () => history.back(),

@@ -1,0 +1,45 @@
+"""The web page on the server, at /ui: a project's memory for its keys, and the rest for admins."""
+
+from __future__ import annotations
+
+import logging
+
+from fastapi import FastAPI
+from sqlalchemy import exc
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from keepfs.server.page.disks import DiskPages
+from keepfs.server.page.signing_in import SigningIn
+from keepfs.server.page.site import PROJECT, ROOT, ServerSite
+from keepfs.server.page.teams import TeamPages
+from keepfs.server.services import Services
+from keepfs.web.app import create_app
+from keepfs.web.guard import FORM_BYTES
+from keepfs.web.page import refused
+from keepfs.web.site import Refusal
+
+_log = logging.getLogger("keepfs.http")
+
+
+def install(app: FastAPI, services: Services) -> None:
+    """After the teams have been installed."""
+    site = ServerSite(services, app.state.teams, app.state.admin_token)
+    routes = [*SigningIn(site).routes(), *TeamPages(site).routes(), *DiskPages(site).routes()]
+    pages = create_app(site, prefix=PROJECT, routes=routes)
+    pages.state = app.state  # wrong tokens are counted in one place
+    for outage in (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, OSError):
+        pages.add_exception_handler(outage, _unavailable)
+    app.state.body_limits[f"{ROOT}/"] = 2 * FORM_BYTES  # the page has a lower limit, and explains it
+    app.router.routes += [Route(path, _to_the_page) for path in ("/", ROOT)]
+    app.mount(ROOT, pages)
+
+
+async def _to_the_page(_: Request) -> Response:
+    return RedirectResponse(f"{ROOT}/", 303)
+
+
+async def _unavailable(request: Request, error: Exception) -> Response:
+    _log.error("Storage failed: %s", getattr(error, "orig", None) or error)
+    return refused(request, Refusal(503, "The server's storage failed", "Its log says how. Try again in a moment."))
