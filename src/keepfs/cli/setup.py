@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import sys
 from argparse import ArgumentParser
 from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
 
 from keepfs import InvalidInputError, Memory
 from keepfs.cli import render
@@ -12,6 +15,9 @@ from keepfs.cli.console import DIM, GREEN, RED
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.recall.quoting import printable
 from keepfs.store.settings import SETTINGS
+
+if TYPE_CHECKING:
+    from keepfs.sources.discovery import Importable
 
 _NEXT_STEPS = """
   keepfs remember "We deploy from main only." --kind constraint
@@ -25,14 +31,45 @@ def declare_init(parser: ArgumentParser) -> None:
     declare(parser, init, "keepfs init", 'keepfs init ../shop --project-name "Web shop"')
     parser.add_argument("folder", nargs="?", metavar="DIR", help="where (--root, or the current folder)")
     parser.add_argument("--project-name", metavar="NAME", help="the name at the top of briefings (the folder's)")
+    parser.add_argument("--no-input", action="store_true", help="list what could be imported, and ask nothing")
 
 
 def init(call: Invocation) -> None:
+    from keepfs.sources.discovery import discover
+
     with Memory.init(call.options.folder or call.root, project=call.options.project_name, agent=call.agent) as memory:
         call.root = str(memory.root)
     overview = call.memory.status()
     news = f", with {render.counted(overview.memories)}." if overview.memories else f". Next:\n{_NEXT_STEPS}"
-    call.console.result(overview, lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}")
+    found = discover(call.root)
+    width = min(max((len(each.command) for each in found), default=0), 60)
+    offers = "".join(f"\n  {printable(each.command):<{width}}  # {each.what}" for each in found)
+    news += offers and f"\n\nYou could bring in:{offers}"
+    call.console.result(
+        {**overview.as_dict(), "importable": found},
+        lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}",
+    )
+    is_asked = not (call.options.no_input or call.console.as_json or overview.memories)
+    if is_asked and call.console.is_terminal and sys.stdin.isatty():
+        _offer(call, found)
+
+
+def _offer(call: Invocation, found: list[Importable]) -> None:
+    from keepfs.cli import transfer
+    from keepfs.sources import import_path
+
+    for each in found:
+        if not each.path:
+            continue
+        print(f"\nRun `{printable(each.command)}` now? [y/N] ", end="", flush=True)
+        if not (answer := sys.stdin.readline()):
+            return
+        if answer.strip().lower() in ("y", "yes"):
+            agent, console = each.agent or call.agent, call.console
+            with Memory.open(call.root, agent=agent, on_warning=console.warn, on_progress=console.progress) as memory:
+                report = import_path(memory, each.path, format=each.format)
+            transfer.warn_of_problems(console, report)
+            console.result(report, partial(transfer.summary, report))
 
 
 def declare_embed(parser: ArgumentParser) -> None:

@@ -26,14 +26,20 @@ from keepfs.store import formats
 from keepfs.store.files import explained
 from keepfs.text.traits import fingerprint
 
-_BATCH = 2000
-_MOST_PROBLEMS = 1000
+BATCH = 2000
+MOST_PROBLEMS = 1000
 _TRUST_FIELDS = ("channel", "confidence", "held")
 _OTHER_KEYS = ("text", "namespace", "user", "events", VERSION_KEY)
 
+Where = Any
+"""A line's number. A feed names its records in a way of its own."""
+Verdict = tuple[Event, ...] | KeepfsError | None
+"""None if a record is new, the events already stored if it is not, or why it cannot go in."""
+_Files = dict[str, tuple[bytes, Record | Event]]
 
-class _Item(Value):
-    line: int
+
+class Candidate(Value):
+    line: Where
     record: Record
     events: tuple[Event, ...]
     has_own_id: bool
@@ -47,12 +53,15 @@ def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) ->
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
         with explained("read", path), open(path, "rb") as stream:
-            return _Importer(runtime, path, defaults).run(read_lines(stream))
+            return Importer(runtime, path, defaults).run(read_lines(stream))
+    if hasattr(source, "import_with"):  # a `feeds.Feed`
+        report: ImportReport = source.import_with(runtime, defaults)
+        return report
     lines = read_lines(source) if hasattr(source, "read") else enumerate(source, 1)
-    return _Importer(runtime, "input", defaults).run(lines)
+    return Importer(runtime, "input", defaults).run(lines)
 
 
-class _Importer:
+class Importer:
     def __init__(self, runtime: Runtime, source: str, defaults: Mapping[str, Any]) -> None:
         self._runtime = runtime
         self._source = source
@@ -62,25 +71,30 @@ class _Importer:
         self._counts: Counter[str] = Counter()
         self._problems: list[Problem] = []
         self._set_aside: list[tuple[str, dict[str, Any]]] = []
+        self._batch: list[Candidate] = []
+        self._batch_size = 0
 
     def run(self, lines: Iterable[Line]) -> ImportReport:
         self._runtime.read(lambda _: None)  # sees edits by hand, which each batch's quicker look would miss
-        batch: list[_Item] = []
-        size = 0
         for number, value in lines:
             try:
                 if item := self._read(number, value):
-                    batch.append(item)
-                    size += len(item.record.text)
+                    self._batch.append(item)
+                    self._batch_size += len(item.record.text)
             except (InvalidInputError, NewerFormatError, RefusedError) as error:
                 self._reject(number, error)
-            if len(batch) + len(self._set_aside) >= _BATCH or size > BATCH_BYTES:
-                self._store(batch)
-                batch, size = [], 0
-        self._store(batch)
+            if len(self._batch) + len(self._set_aside) >= BATCH or self._batch_size > BATCH_BYTES:
+                self._flush()
+        self._flush()
+        return self._report()
+
+    def _report(self) -> ImportReport:
         return ImportReport(**self._counts, problems=tuple(sorted(self._problems, key=lambda p: p.line or 0)))
 
-    def _read(self, number: int, value: Any) -> _Item | None:
+    def _read(self, number: Where, value: Any) -> Candidate | None:
+        return self._candidate(number, value, position=number, durable=False)
+
+    def _candidate(self, where: Where, value: Any, *, position: int | None, durable: bool) -> Candidate | None:
         if isinstance(value, KeepfsError):
             raise value
         if not isinstance(value, Mapping):
@@ -99,19 +113,19 @@ class _Importer:
             events, fields = (), {name: value for name, value in fields.items() if name not in _TRUST_FIELDS}
         defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
         if not is_export:
-            defaults |= {"author": self._runtime.agent, "position": number if "thread" in fields else None}
+            defaults |= {"author": self._runtime.agent, "position": position if "thread" in fields else None}
         record = storing.admit(self._runtime, given | fields, defaults)
         record = self._signed(record)
         if not record.held and (held := holding.by_itself(record)):
             record = record.replace(held=held)
-        if not is_export and not record.held and (reason := admission.transience(record)):
+        if not (is_export or durable or record.held) and (reason := admission.transience(record)):
             self._set_aside.append((record.namespace, storing.transient_line(record, reason)))
-            self._note(number, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
+            self._note(where, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
             return None
         if not is_export:
             record = storing.completed(self._runtime, self._anchored(record))
-        return _Item(
-            line=number,
+        return Candidate(
+            line=where,
             record=record,
             events=self._events(events, record),
             has_own_id="id" in fields,
@@ -138,7 +152,7 @@ class _Importer:
             anchors=tuple(imported(anchor, self._runtime.store.code_root) for anchor in record.anchors)
         )
 
-    def _weighed(self, item: _Item, judge: Judge) -> _Item:
+    def _weighed(self, item: Candidate, judge: Judge) -> Candidate:
         """Held, if it comes from outside and overrules a memory that did not."""
         record, scope = item.record, self._runtime.scope
         if record.held or record.channel not in OUTSIDE:
@@ -151,70 +165,89 @@ class _Importer:
     def _events(self, values: object, record: Record) -> tuple[Event, ...]:
         if not values:
             return ()
-        if not isinstance(values, list) or len(values) > _BATCH:
-            raise InvalidInputError(f"events must be a list of at most {_BATCH}.")
+        if not isinstance(values, list) or len(values) > BATCH:
+            raise InvalidInputError(f"events must be a list of at most {BATCH}.")
         screen({"events": values}, "allow")
         return tuple(to_event(value, record.id) for value in values)
 
-    def _reject(self, number: int, error: KeepfsError) -> None:
+    def _reject(self, number: Where, error: KeepfsError) -> None:
         if isinstance(error, RefusedError):
             self._set_aside.append((names.PRIVATE, {"action": "refused", "reason": str(error)}))
         self._note(number, "refused" if isinstance(error, RefusedError) else "unreadable", str(error))
 
-    def _note(self, number: int, outcome: str, message: str) -> None:
+    def _note(self, number: Where, outcome: str, message: str) -> None:
         self._counts[outcome] += 1
-        if len(self._problems) < _MOST_PROBLEMS:
-            self._problems.append(Problem(path=self._source, line=number, message=message))
+        if len(self._problems) < MOST_PROBLEMS:
+            self._problems.append(self._problem(number, message))
 
-    def _store(self, batch: list[_Item]) -> None:
+    def _problem(self, number: Where, message: str) -> Problem:
+        return Problem(path=self._source, line=number, message=message)
+
+    def _count(self, item: Candidate, outcome: str) -> None:
+        self._counts[outcome] += 1
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_size = self._batch, [], 0
+        if batch or self._set_aside:
+            self._store(batch)
+            self._runtime.progress("Importing", self._counts.total(), None)
+
+    def _store(self, batch: list[Candidate]) -> None:
         runtime = self._runtime
-        if not batch and not self._set_aside:
-            return
         with runtime.writing():
-            batch, verdicts = runtime.read(
-                lambda judge: ([self._weighed(item, judge) for item in batch], self._compare(batch, judge)),
-                depth="folders",
-            )
-            contents: dict[str, tuple[bytes, Record | Event]] = {}
-            trail, self._set_aside = self._set_aside, []
-            for item, verdict in zip(batch, verdicts, strict=True):
-                try:
-                    if isinstance(verdict, KeepfsError):
-                        raise verdict
-                    new = None if verdict is not None else storing.prepared(runtime, item.record)
-                except KeepfsError as error:
-                    self._reject(item.line, error)
-                    continue
-                is_waiting = history.unapproved(item.record, item.events) == history.HELD
-                # Events go first, so that a crash between the two cannot bring back what was forgotten.
-                for event in set(item.events).difference(verdict or ()):
-                    if not new and not runtime.is_person and event.action in (APPROVED, RESTRICTED):
-                        continue  # an agent cannot give these to a memory that is here by claiming that they happened
-                    trail.append(
-                        (item.record.namespace, {"action": event.action, "id": event.memory, "imported": True})
-                    )
-                    contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
-                if new:
-                    contents[new[0]] = new[1:]
-                    trail.append((item.record.namespace, storing.stored_line(item.record, new[1])))
-                self._counts["unchanged" if not new else "held" if is_waiting else "added"] += 1
+            contents, trail = self._plan(batch)
             runtime.add(contents)
             for private in (False, True):
                 if lines := [line for namespace, line in trail if names.is_local(namespace) == private]:
                     runtime.audit(names.PRIVATE if private else names.SHARED, lines)
-        runtime.progress("Importing", self._counts.total(), None)
 
-    def _compare(self, batch: list[_Item], judge: Judge) -> list[tuple[Event, ...] | KeepfsError | None]:
-        """For each item: None if it is new, the events already stored if it is not, or why it cannot go in."""
-        verdicts: list[tuple[Event, ...] | KeepfsError | None] = []
-        seen: dict[object, _Item] = {}
+    def _plan(self, batch: list[Candidate]) -> tuple[_Files, list[tuple[str, dict[str, Any]]]]:
+        """The files to add, and the audit lines with their namespaces."""
+        runtime = self._runtime
+        batch, verdicts = runtime.read(
+            lambda judge: ([self._weighed(item, judge) for item in batch], self._compare(batch, judge)),
+            depth="folders",
+        )
+        contents: _Files = {}
+        trail, self._set_aside = self._set_aside, []
+        for item, verdict in zip(batch, verdicts, strict=True):
+            try:
+                if isinstance(verdict, KeepfsError):
+                    raise verdict
+                new = None if verdict is not None else storing.prepared(runtime, item.record)
+            except KeepfsError as error:
+                self._reject(item.line, error)
+                continue
+            is_waiting = history.unapproved(item.record, item.events) == history.HELD
+            # Events go first, so that a crash between the two cannot bring back what was forgotten.
+            for event in set(item.events).difference(verdict or ()):
+                if not new and not self._may_add_later(event):
+                    continue
+                trail.append((item.record.namespace, {"action": event.action, "id": event.memory, "imported": True}))
+                contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
+            if new:
+                contents[new[0]] = new[1:]
+                trail.append((item.record.namespace, storing.stored_line(item.record, new[1])))
+            self._count(item, "unchanged" if not new else "held" if is_waiting else "added")
+        return contents, trail
+
+    def _may_add_later(self, event: Event) -> bool:
+        """An agent cannot approve or restrict a memory that is here by claiming that it happened."""
+        return self._runtime.is_person or event.action not in (APPROVED, RESTRICTED)
+
+    def _identity(self, item: Candidate) -> object:
+        record = item.record
+        if item.has_own_id:
+            return record.id
+        return fingerprint(record.text), *duplicates.import_identity(record, dated=item.is_dated).values()
+
+    def _compare(self, batch: list[Candidate], judge: Judge) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        seen: dict[object, Candidate] = {}
         spellings: dict[str, str] = {}
         allowance = Allowance(self._runtime.access, judge)
         for item in batch:
-            record = item.record
-            key: object = record.id
-            if not item.has_own_id:
-                key = (fingerprint(record.text), *duplicates.import_identity(record, dated=item.is_dated).values())
+            record, key = item.record, self._identity(item)
             try:
                 storing.check_owner_spelling(judge, record.namespace, spellings)
                 earlier = seen.setdefault(key, item)
@@ -239,7 +272,7 @@ class _Importer:
             if target.id in judge.catalog.hidden_from(self._runtime.agent):
                 raise RefusedError(f"Refused: {target.id} is not this agent's to supersede.", "policy")
 
-    def _stored_already(self, item: _Item, judge: Judge) -> tuple[Event, ...] | None:
+    def _stored_already(self, item: Candidate, judge: Judge) -> tuple[Event, ...] | None:
         catalog, record = judge.catalog, item.record
         if not item.has_own_id:
             same = duplicates.same_import(record, catalog, dated=item.is_dated)

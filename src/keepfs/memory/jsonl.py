@@ -15,22 +15,26 @@ Line = tuple[int, Any]
 """A line's number, and its value or the `InvalidInputError` that says why it has none."""
 
 
-def read_lines(stream: IO[bytes]) -> Iterator[Line]:
+class LongLineError(InvalidInputError):
+    def __init__(self, limit: int, start: str) -> None:
+        super().__init__(f"It is over the limit of {limit:,} characters. Split it.")
+        self.start = start
+
+
+def read_lines(stream: IO[bytes], limit: int = limits.IMPORT_LINE_CHARS) -> Iterator[Line]:
     buffered = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)  # type: ignore[type-var]
     # A byte that is not UTF-8 is carried along, and then fails its own line only.
     encoding = encoding_of(buffered.peek(2))
     text = io.TextIOWrapper(buffered, encoding, errors="surrogatepass" if encoding == "utf-16" else "surrogateescape")
     number = 0
     try:
-        while line := text.readline(limits.IMPORT_LINE_CHARS + 1):
+        while line := text.readline(limit + 1):
             number += 1
-            if len(line) > limits.IMPORT_LINE_CHARS:
+            if len(line) > limit:
+                error = LongLineError(limit, line[:2000])
                 while line and not line.endswith("\n"):
-                    line = text.readline(limits.IMPORT_LINE_CHARS)
-                yield (
-                    number,
-                    InvalidInputError(f"It is over the limit of {limits.IMPORT_LINE_CHARS:,} characters. Split it."),
-                )
+                    line = text.readline(limit)
+                yield number, error
             elif line := line.strip().strip("\ufeff\x1a"):  # files joined end to end keep their marks
                 yield number, _value(line)
     except UnicodeError:

@@ -7,9 +7,10 @@ from itertools import islice
 
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS
-from keepfs.model.results import Briefing, Entry, Section
+from keepfs.model.results import Briefing, Entry, Hit, Section
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
+from keepfs.recall.crowding import EXTERNAL_SHARE, is_external, own_first
 from keepfs.recall.excerpts import Excerpter
 from keepfs.recall.quoting import opening, quote, quoted
 from keepfs.recall.search import Request, Search
@@ -26,6 +27,7 @@ DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 # What each section may take of the room at first. What one leaves goes to the others.
 _SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, RELEVANT: 0.75, RECENT: 1.0}
 _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 0.8, "summary": 0.8, "note": 0.7}
+_STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 _MOST_RECENT = 8
 _WEAKEST_MATCH = 0.25  # of the best score
 _MOST_MISSES = 5
@@ -76,6 +78,7 @@ class Briefer:
         )
         self._urgent = _Part(URGENT, urgent, len(urgent))
         self._core_shown = 0
+        self._external_room = self._tokens if order.section else self._tokens * EXTERNAL_SHARE
         self._placed: set[str] = set()
         self._packer = Packer(self._tokens, self._excerpter, 1 << 60 if order.budget else DEFAULT_BYTES)
 
@@ -93,6 +96,8 @@ class Briefer:
         )
         has_footer = not brief_footer or packer.spend(self._footer(self._sections(worst_case=True), brief=True))
         for share_out in (True, False):
+            if order.query and not share_out:  # what the project's own memories leave is better used than not
+                self._external_room = packer.tokens
             self._fill_core(int(packer.tokens * _SHARES[CORE]) if share_out else packer.tokens)
             for part in self._parts.values():
                 most = _MOST_RECENT if part.name == RECENT and not order.section else self._depth
@@ -115,31 +120,32 @@ class Briefer:
         return [path for part in self._parts.values() for path in part.shown]
 
     def _gather(self, search: Callable[[Request], Search]) -> list[_Part]:
-        order, found = self._order, list[Entry]()
+        order, found = self._order, list[Hit]()
         if order.query and order.section in (None, RELEVANT, CONSTRAINTS):
             request = Request(
                 text=order.query, k=self._depth, scope=order.scope, kind_weights=self._task.kinds, hints=self._hints
             )
             hits = (searched := search(request)).hits()
             found = [hit for hit in hits if hit.score >= _WEAKEST_MATCH * hits[0].score]
+            if any(map(is_external, found)) and (scope := self._scope(_STATEMENTS)):
+                found = list(own_first(found, search(request.replace(scope=scope, without_external=True)).hits()))
             self._excerpter = searched.excerpter
         parts = []
         if order.section in (None, CONSTRAINTS):
-            matching = {entry.path: entry for entry in found if entry.kind == "constraint"}
+            matching: dict[str, Entry] = {entry.path: entry for entry in found if entry.kind == "constraint"}
             others = [entry for entry in self._foremost(("constraint",)) if entry.path not in matching]
             parts.append(_Part(CONSTRAINTS, [*matching.values(), *others], self._count(("constraint",))))
         if order.section in (None, RELEVANT):
             kinds = tuple(_WITHOUT_QUERY)
             parts.append(
-                _Part(RELEVANT, found, len(found))
+                _Part(RELEVANT, list(found), len(found))
                 if order.query
                 else _Part(RELEVANT, self._foremost(kinds), self._count(kinds))
             )
         if order.section in (None, RECENT):
             # A transcript's last lines are seldom news, so they are recent only if nothing else is there.
-            kinds = tuple(kind for kind in KINDS if kind != EPISODE)
-            kinds = kinds if self._select(kinds, "newest", 1) else KINDS
-            parts.append(_Part(RECENT, self._select(kinds, "newest", self._depth), self._count(kinds)))
+            kinds = _STATEMENTS if self._select(_STATEMENTS, "newest", 1) else KINDS
+            parts.append(_Part(RECENT, self._newest(kinds), self._count(kinds)))
         for part in parts:
             part.entries = self._with_rivals(part.entries)[order.offset :]
             part.total = max(len(part.entries), part.total - order.offset)
@@ -165,6 +171,14 @@ class Briefer:
         rows = self._judge.catalog.select(scope, "newest" if order == "newest" else "important")
         return list(self._judge.entries(islice(self._judge.admitted(rows, "live"), most)).values())
 
+    def _newest(self, kinds: tuple[str, ...]) -> list[Entry]:
+        entries = self._select(kinds, "newest", self._depth)
+        if self._order.section or not any(map(is_external, entries)):
+            return entries
+        # A connector's documents are all of one kind, so the newest of every other kind are the project's own.
+        entries = [entry for kind in kinds for entry in self._select((kind,), "newest", self._depth)]
+        return sorted(sorted(entries, key=lambda entry: entry.created, reverse=True), key=is_external)
+
     def _count(self, kinds: tuple[str, ...]) -> int:
         scope = self._scope(kinds)
         return self._judge.count_live(scope) if scope else 0
@@ -186,7 +200,7 @@ class Briefer:
 
         entries = [entry for kind in kinds for entry in self._select((kind,), "important", self._depth)]
         entries.sort(key=lambda entry: entry.affirmed, reverse=True)
-        return sorted(entries, key=worth, reverse=True)
+        return sorted(sorted(entries, key=worth, reverse=True), key=is_external)
 
     def _fill_core(self, allowance: int) -> None:
         stop_at = self._packer.tokens - allowance
@@ -207,12 +221,15 @@ class Briefer:
             if entry.path in self._placed or packer.is_repeat(entry):
                 self._placed.add(entry.path)
                 continue
+            if is_external(entry) and self._external_room <= 0:
+                continue
             before = packer.tokens, packer.size
             room = min(packer.tokens - stop_at, max(self._tokens // 4, 250))
             if (part.shown or packer.spend(heading)) and (
                 taken := packer.take(entry, at_most=room, shorten=not part.shown or _is_long(entry.text))
             ):
                 part.shown[entry.path] = taken
+                self._external_room -= (before[0] - packer.tokens) * is_external(entry)
                 self._placed.add(entry.path)
             else:
                 packer.tokens, packer.size = before

@@ -14,6 +14,7 @@ from keepfs.model.results import Entry, Hit, View
 from keepfs.model.value import Value
 from keepfs.recall import refine
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
+from keepfs.recall.crowding import is_external
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
 from keepfs.recall.matching import is_named, match_terms
 from keepfs.recall.query import parse_query
@@ -46,6 +47,7 @@ class Request(Value):
     kind_weights: Mapping[str, float] = MappingProxyType({})
     hints: frozenset[str] = frozenset()
     """Terms that lift a memory which matches already, and find none by themselves."""
+    without_external: bool = False
 
 
 class Search:
@@ -140,7 +142,12 @@ class Search:
             if unknown := [doc for doc in batch if doc not in self._verdicts]:
                 rows = self._catalog.in_scope(self._request.scope, unknown).items()
                 self._verdicts |= dict.fromkeys(unknown, False)
-                self._verdicts |= dict.fromkeys(self._judge.admitted(rows, self._request.view), True)
+                admitted = list(self._judge.admitted(rows, self._request.view))
+                if self._request.without_external:
+                    admitted = [
+                        doc for doc, record in self._catalog.records(admitted).items() if not is_external(record)
+                    ]
+                self._verdicts |= dict.fromkeys(admitted, True)
             yield from filter(self._verdicts.__getitem__, batch)
             batch_size = min(4 * batch_size, 4096)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.gate.secrets import find_secrets
 from keepfs.sources import documents
 from keepfs.sources.contract import Checkpoint, Gone, Item, Run, Skipped
 from keepfs.sources.markdown import front_matter
@@ -44,7 +45,8 @@ class Folder:
                 stamp = settled_stamp(os.lstat(path))
                 if stamp == UNSETTLED or stamps.get(key) != stamp:
                     yield self._item(path, key)
-                    stamps[key], unsaved = stamp, unsaved + 1
+                    if not find_secrets(key):  # a cursor is written to a file
+                        stamps[key], unsaved = stamp, unsaved + 1
             except (InvalidInputError, OSError) as error:
                 yield Skipped(key=key, reason=getattr(error, "strerror", None) or str(error))
             if unsaved == _CHECKPOINT_FILES:

@@ -1,0 +1,22 @@
+"""Bring in what is kept elsewhere: `import_path` once, `Connectors` again and again.
+
+A connector is a class whose `read(run)` yields `Item`, `Gone`, `Skipped` and `Checkpoint`. See docs/connectors.md.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from keepfs.memory.feeds import Report
+    from keepfs.sources.connecting import Connectors
+    from keepfs.sources.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
+    from keepfs.sources.importing import import_path
+else:
+
+    def __getattr__(name: str) -> object:
+        # Each loads when first used, so that a command pays only for its own part.
+        if name not in __all__:
+            raise AttributeError(f"module 'keepfs.sources' has no attribute {name!r}")
+        homes = {"Report": "memory.feeds", "Connectors": "sources.connecting", "import_path": "sources.importing"}
+        return getattr(__import__(f"keepfs.{homes.get(name, 'sources.contract')}", fromlist=[name]), name)
+
+
+__all__ = ["Checkpoint", "Connector", "Connectors", "Gone", "Item", "Report", "Run", "Skipped", "import_path"]

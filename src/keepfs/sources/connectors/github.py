@@ -1,0 +1,190 @@
+"""A GitHub repository's issues, pull requests, comments and reviews, a hundred to a request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from keepfs.errors import ProviderError
+from keepfs.model.times import parse_time
+from keepfs.sources.connectors import github_api
+from keepfs.sources.contract import Checkpoint, Item, Run, Skipped
+from keepfs.sources.units import as_list, as_map
+
+Found = Iterator[Item | Skipped | Checkpoint]
+
+_OVERLAP = timedelta(minutes=5)  # an edit can show up in a list after a later one
+_REVIEWS = """
+fragment page on PullRequestReviewConnection {
+  pageInfo { hasNextPage endCursor }
+  nodes { id body state url submittedAt updatedAt author { login } }
+}"""
+_PULLS = """query ($owner: String!, $name: String!, $after: String, $order: IssueOrder!) {
+  repository(owner: $owner, name: $name) {
+    pullRequests(first: 50, after: $after, orderBy: $order) {
+      pageInfo { hasNextPage endCursor }
+      nodes { number updatedAt reviews(first: 50) { ...page } }
+    }
+  }
+}"""
+_MORE_REVIEWS = """query ($owner: String!, $name: String!, $after: String, $number: Int!) {
+  repository(owner: $owner, name: $name) {
+    pullRequest(number: $number) { reviews(first: 100, after: $after) { ...page } }
+  }
+}"""
+_VERDICTS = {"APPROVED": "Approved", "CHANGES_REQUESTED": "Requested changes", "DISMISSED": "Dismissed review"}
+
+
+class GitHub:
+    def __init__(self, repo: str, url: str | None = None, token_env: str | None = None) -> None:
+        self._repo, self._api = github_api.locate(repo, url)
+        self._token_env = token_env
+        self._has_reviews = False
+
+    def read(self, run: Run) -> Found:
+        token = github_api.find_token(self._api, self._token_env)
+        self._client = run._keep(github_api.GitHubClient(self._api, token, github_api.HEADERS, run.warn))
+        self._cursor = dict(run.cursor)
+        yield from self._list("issues", _issue, state="all")
+        yield from self._list("issues/comments", _comment)
+        yield from self._list("pulls/comments", _review_comment)
+        if token:
+            self._has_reviews = True
+            yield from self._reviews()
+        else:
+            run.warn("With no token, the summaries of reviews are left out. Set GITHUB_TOKEN, or give --token-env.")
+
+    def is_gone(self, key: str) -> bool:
+        return self._has_reviews or not key.startswith("reviews/")
+
+    def _list(self, path: str, convert: Callable[[dict[str, Any]], Item], **filters: str) -> Found:
+        """Oldest edit first. Each query starts where the last ended, as an edit would shift numbered pages."""
+        since, following, followed = _earlier(self._cursor.get(path)), None, set[str]()
+        while True:
+            query = {**filters, "sort": "updated", "direction": "asc", "per_page": 100}
+            reply = (
+                self._client.get(following)
+                if following
+                else self._client.get(f"repos/{self._repo}/{path}", query | ({"since": since} if since else {}))
+            )
+            if not isinstance(reply.data, list) or reply.next in followed:
+                raise ProviderError(f"GitHub's list of {path} is malformed, or never ends. Check --url.")
+            for row in map(as_map, reply.data):
+                try:
+                    yield convert(row)
+                except (KeyError, TypeError, ValueError, AttributeError):
+                    key = f"{path}/{row.get('number' if path == 'issues' else 'id')}"
+                    yield Skipped(key=key, reason="GitHub sent it without a field that it must have.")
+            times = (row.get("updated_at") for row in map(as_map, reply.data))
+            latest = max((time for time in times if isinstance(time, str)), default="")
+            if latest > self._cursor.get(path, ""):
+                self._cursor[path] = latest
+            yield Checkpoint(cursor=self._cursor)
+            if not reply.next:
+                return
+            # `since` is inclusive, so only the link can get past a page that was all edited in one second.
+            since, following = (latest, None) if latest > since else (since, reply.next)
+            followed.update(filter(None, [following]))
+
+    def _reviews(self) -> Found:
+        """REST has these for one pull request at a time only."""
+        since = _earlier(self._cursor.get("reviews"))
+        order = {"field": "UPDATED_AT", "direction": "DESC"} if since else {"field": "CREATED_AT", "direction": "ASC"}
+        # Every pull request is in the list of issues, so a review after this moves one past that list's end.
+        after, until = self._cursor.get("reviews_under_way") or (None, self._cursor.get("issues"))
+        while True:
+            pulls = as_map(self._query(_PULLS, after=after, order=order).get("pullRequests"))
+            nodes = [as_map(node) for node in as_list(pulls.get("nodes")) if node]
+            recent = [pull for pull in nodes if str(pull.get("updatedAt")) >= since]
+            for pull in recent:
+                yield from self._reviews_of(pull)
+            if len(recent) < len(nodes) or not (after := _next_cursor(pulls, after)):
+                break
+            yield Checkpoint(cursor=self._cursor | {"reviews_under_way": [after, until]})
+        yield Checkpoint(cursor=self._cursor | {"reviews": until, "reviews_under_way": None})
+
+    def _reviews_of(self, pull: dict[str, Any]) -> Found:
+        number, reviews, after = pull.get("number"), as_map(pull.get("reviews")), None
+        while True:
+            for review in map(as_map, as_list(reviews.get("nodes"))):
+                if str(review.get("body") or "").strip() and review.get("state") != "PENDING":
+                    yield _review(review, number)
+            if not (after := _next_cursor(reviews, after)):
+                return
+            more = self._query(_MORE_REVIEWS, number=number, after=after)
+            reviews = as_map(as_map(more.get("pullRequest")).get("reviews"))
+
+    def _query(self, query: str, **variables: Any) -> dict[str, Any]:
+        owner, name = self._repo.split("/")
+        body = {"query": query + _REVIEWS, "variables": {"owner": owner, "name": name, **variables}}
+        reply = as_map(self._client.post(github_api.graphql_address(self._api), body).data)
+        repository = as_map(reply.get("data")).get("repository")
+        if reply.get("errors") or not isinstance(repository, dict):
+            said = str(as_map(next(iter(as_list(reply.get("errors"))), None)).get("message", "no reason given"))
+            raise ProviderError(f"GitHub did not give the reviews ({said[:200]}). Let the token read pull requests.")
+        return repository
+
+
+def _next_cursor(connection: dict[str, Any], last: str | None) -> str | None:
+    page = as_map(connection.get("pageInfo"))
+    if page.get("hasNextPage") and page.get("endCursor") in (None, last):
+        raise ProviderError("GitHub's list of reviews never ends. Check --url.")
+    return str(page["endCursor"]) if page.get("hasNextPage") else None
+
+
+def _earlier(time: str | None) -> str:
+    return f"{parse_time('A time from GitHub', time) - _OVERLAP:%Y-%m-%dT%H:%M:%SZ}" if time else ""
+
+
+def _issue(row: dict[str, Any]) -> Item:
+    pull, state = row.get("pull_request"), row.get("state") or "open"
+    state = "merged" if as_map(pull).get("merged_at") else state
+    reason = " as " + row["state_reason"].replace("_", " ") if state == "closed" and row.get("state_reason") else ""
+    labels = [as_map(label).get("name") or label for label in as_list(row.get("labels"))]
+    sort = "Issue" if pull is None else "Pull request"
+    return _said(row, f"issues/{int(row['number'])}", f"Status: {state}{reason}.\n\n").replace(
+        title=f"{sort} #{row['number']}: {row['title']}", tags=[sort.lower().replace(" ", "-"), state, *labels]
+    )
+
+
+def _comment(row: dict[str, Any]) -> Item:
+    number = int(row["issue_url"].rpartition("/")[2])
+    return _said(row, f"issues/comments/{row['id']}", "").replace(
+        parent=f"issues/{number}", title=f"#{number}", tags=["comment"]
+    )
+
+
+def _review_comment(row: dict[str, Any]) -> Item:
+    number, line = int(row["pull_request_url"].rpartition("/")[2]), row.get("original_line") or row.get("line")
+    where = f"On `{row['path']}`{f', line {line}' if line else ''}:\n\n" if row.get("body") else ""
+    return _said(row, f"pulls/comments/{row['id']}", where).replace(
+        parent=f"issues/{number}", title=f"Pull request #{number}", tags=["review"], files=[row["path"]]
+    )
+
+
+def _review(review: dict[str, Any], number: object) -> Item:
+    return Item(
+        key=f"reviews/{review.get('id')}",
+        text=f"{_VERDICTS.get(str(review.get('state')), 'Reviewed')}:\n\n{review['body']}",
+        title=f"Pull request #{number}",
+        parent=f"issues/{number}",
+        url=review.get("url"),
+        author=as_map(review.get("author")).get("login") or "ghost",
+        created=review.get("submittedAt"),
+        updated=review.get("updatedAt"),
+        kind="episode",
+        tags=["review"],
+    )
+
+
+def _said(row: dict[str, Any], key: str, lead: str) -> Item:
+    return Item(
+        key=key,
+        text=lead + (row.get("body") or ""),
+        url=row.get("html_url"),
+        author=as_map(row.get("user")).get("login") or "ghost",
+        created=row.get("created_at"),
+        updated=row.get("updated_at"),
+        kind="episode",
+    )

@@ -1,0 +1,147 @@
+"""The formats that `import` knows, and how each is told from the rest."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from importlib import import_module
+from itertools import islice
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.sources import documents, json_records
+from keepfs.sources.units import Found, Setting
+from keepfs.store.files import encoding_of
+
+# Each one's reader, and what it reads.
+FORMATS = {
+    "jsonl": ("own.read", 'keepfs\'s own export, or any {"text": ...} on each line'),
+    "csv": ("spreadsheet.read", "a table with a `text` column"),
+    "memofs": ("memofs.read", "a .memofs folder"),
+    "avm": ("avm.read", "avm.db"),
+    "mem0": ("mem0.read", "what get_all or the hosted API returns, or its plugin's markdown"),
+    "mcp-memory": ("mcp_memory.read", "the reference MCP server's memory.jsonl"),
+    "basic-memory": ("basic_memory.read", "its folder of notes"),
+    "claude-memory": ("claude_memory.read", "Claude Code's memory folder"),
+    "rules": ("rules.read", "CLAUDE.md, AGENTS.md or Cursor rules, or a folder that has them"),
+    "claude-transcript": ("transcripts.read_claude", "a Claude Code session, or a folder of them"),
+    "codex-transcript": ("transcripts.read_codex", "a Codex session, or a folder of them"),
+    "chat": ("chat.read", "messages as JSON, each with a role and content"),
+}
+RULE_FILES = ("claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".cursorrules")
+RULE_PLACES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".cursorrules", ".cursor/rules", ".claude/CLAUDE.md")
+_SAMPLED_RECORDS, _SAMPLED_FILES = 200, 50
+_CODEX_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
+_SPEAKER_KEYS, _SPEECH_KEYS = {"role", "speaker", "sender", "author", "from"}, {"content", "text", "value", "parts"}
+
+
+def reader(name: str) -> Callable[[str, Setting], Iterator[Found]]:
+    if name not in FORMATS:
+        raise InvalidInputError(f"There is no format {limits.echo(name)}. {_known()}")
+    module, _, function = FORMATS[name][0].partition(".")
+    read: Callable[[str, Setting], Iterator[Found]] = getattr(
+        import_module(f"keepfs.sources.readers.{module}"), function
+    )
+    return read
+
+
+def recognise(path: str) -> str:
+    if name := format_of(path):
+        return name
+    is_prose = os.path.isdir(path) or path.lower().endswith((".md", ".txt"))
+    hint = " For documents, use `keepfs connector add folder DIR`." * is_prose
+    raise InvalidInputError(f"{path} is in no format that keepfs knows.{hint} {_known()}")
+
+
+def _known() -> str:
+    return f"--from takes: {'; '.join(f'{name} ({what})' for name, (_, what) in FORMATS.items())}."
+
+
+def format_of(path: str) -> str | None:
+    return _of_folder(path) if os.path.isdir(path) else _of_file(path)
+
+
+def _of_folder(path: str) -> str | None:
+    def has(*names: str) -> bool:
+        return any(os.path.exists(os.path.join(path, name)) for name in names)
+
+    name = os.path.basename(os.path.abspath(path))
+    if has(".memofs") or name == ".memofs" or (has("manifest.json") and has("memory/notes.md", "memory/core.md")):
+        return "memofs"
+    if has("MEMORY.md") or name.startswith("agent-memory"):
+        return "claude-memory"
+    if any(_of_markdown(note) == "basic-memory" for note in islice(documents.walk(path, (".md",)), _SAMPLED_FILES)):
+        return "basic-memory"
+    if has(*RULE_PLACES, ".claude/rules") or name in ("rules", ".cursor"):
+        return "rules"
+    sessions = map(_of_json, islice(documents.walk(path, (".jsonl",)), _SAMPLED_FILES))
+    return next((found for found in sessions if found and found.endswith("-transcript")), None)
+
+
+def _of_file(path: str) -> str | None:
+    name = os.path.basename(path).lower()
+    if name in RULE_FILES or name.endswith(".mdc") or (name.endswith(".md") and "/.claude/rules/" in _slashed(path)):
+        return "rules"
+    if name == "memory.md":
+        return "claude-memory"
+    with open(path, "rb") as file:
+        start = file.read(16)
+    if start == b"SQLite format 3\0":
+        from keepfs.sources.readers.avm import is_avm
+
+        return "avm" if is_avm(path) else None
+    if name.endswith((".csv", ".tsv")):
+        return "csv"
+    if name.endswith(".md"):
+        return _of_markdown(path)
+    return _of_json(path) or ("csv" if re.search(r"(?i)(?:^|[,;\t])\"?text\"?[,;\t\r\n]", _start(path)[:300]) else None)
+
+
+def _of_markdown(path: str) -> str | None:
+    with suppress(OSError):
+        head = re.match(r"\s*(?:#.*\n\s*)?---[ \t]*\n((?:.*\n)*?)---", _start(path).replace("\r", "\n"))
+        keys = set(re.findall(r"(?m)^(\w+):", head[1].lower())) if head else set()
+        if {"permalink", "type"} <= keys and "layout" not in keys:
+            return "basic-memory"
+        if {"id", "created_at"} <= keys:
+            return "mem0"
+    return None
+
+
+def _of_json(path: str) -> str | None:
+    is_empty = True
+    with closing(json_records.records(path)) as found:  # type: ignore[type-var]
+        for _, record in islice(found, _SAMPLED_RECORDS):
+            is_empty = False
+            if isinstance(record, dict) and (name := _of_record(record, path)):
+                return name
+    return "jsonl" if is_empty else None
+
+
+def _of_record(record: dict[str, Any], path: str) -> str | None:
+    keys = {key.strip().lower() for key in record}
+    if "text" in keys and (keys.isdisjoint(("role", "speaker", "sender")) or json_records.is_lines(path)):
+        return "jsonl"
+    if "sessionid" in keys or "leafuuid" in keys or (record.get("type") in ("user", "assistant") and "message" in keys):
+        return "claude-transcript"
+    if record.get("type") in _CODEX_TYPES and "payload" in keys:
+        return "codex-transcript"
+    if keys & {"entitytype", "relationtype"}:
+        return "mcp-memory"
+    if "memory" in keys or {"data", "hash"} <= keys:
+        return "mem0"
+    is_chat = (keys & _SPEAKER_KEYS and keys & _SPEECH_KEYS) or keys & {"messages", "chat_messages", "mapping"}
+    return "chat" if is_chat or isinstance(record.get("conversations"), list) else None
+
+
+def _start(path: str) -> str:
+    with open(path, "rb") as file:
+        start = file.read(8192)
+    return start.decode(encoding_of(start), "ignore")
+
+
+def _slashed(path: str) -> str:
+    return os.path.abspath(path).replace(os.sep, "/")

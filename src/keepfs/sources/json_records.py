@@ -1,0 +1,87 @@
+"""The records of a JSON file of any size: its lines, its one array, or the array that its one object wraps."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.jsonl import read_lines
+from keepfs.model import limits
+from keepfs.store.files import encoding_of, explained
+
+_WRAPPERS = ("results", "memories", "messages", "chat_messages", "conversations", "entities", "relations", "data")
+_SNIFFED_EVENTS = 5000
+
+Record = tuple[int, Any]
+"""A line's number or a place in the array, and the value, or the InvalidInputError that says why there is none."""
+
+
+def records(path: str, limit: int = limits.IMPORT_LINE_CHARS) -> Iterator[Record]:
+    with explained("read", path):
+        if is_lines(path):
+            with open(path, "rb") as file, closing(read_lines(file, limit)) as lines:  # type: ignore[type-var]
+                yield from lines
+        else:
+            yield from _array(path)
+
+
+def is_lines(path: str) -> bool:
+    """Unless it starts as an array, or as an object that goes on past its line or wraps an array."""
+    with open(path, "rb") as file:
+        start = file.read(4096)
+        text = start.decode(encoding_of(start), "ignore").lstrip()
+        file.seek(0)
+        with closing(read_lines(file)) as lines:  # type: ignore[type-var]
+            first = [value for _, value in islice(lines, 3)]
+    if not text.startswith(("[", "{")) or (first[1:] and all(isinstance(value, dict) for value in first[:2])):
+        return True
+    if isinstance(first[0], dict):
+        return bool(first[1:]) or "text" in first[0] or first[0].keys().isdisjoint(_WRAPPERS)
+    is_named_so = path.lower().endswith((".jsonl", ".ndjson"))
+    is_damaged = text.startswith("{") and any(isinstance(value, dict) for value in first[1:2]) and "[" not in text[:40]
+    return is_damaged or (is_named_so and any(isinstance(value, dict) for value in first))
+
+
+def _array(path: str) -> Iterator[Record]:
+    import ijson
+
+    number = 0
+    try:
+        for prefix in _prefixes(path):
+            with _utf8(path) as file:
+                for value in ijson.items(file, prefix, use_float=True):
+                    yield (number := number + 1), value
+    except (ijson.JSONError, UnicodeError, ValueError, SystemError):
+        # The parser's own message quotes the text, which may be a secret.
+        fault = (
+            "The JSON is broken or cut short, or is not UTF-8, so no more of it was read. Repair or export it again."
+        )
+        yield number + 1, InvalidInputError(fault)
+
+
+def _prefixes(path: str) -> list[str]:
+    import ijson
+
+    with _utf8(path) as file, suppress(ijson.JSONError):
+        for prefix, event, _ in islice(ijson.parse(file), _SNIFFED_EVENTS):
+            if event == "start_array" and prefix in ("entities", "relations"):
+                return ["entities.item", "relations.item"]
+            if event == "start_array" and prefix in ("", *_WRAPPERS):
+                return [f"{prefix}.item".lstrip(".")]
+    return [""]
+
+
+@contextmanager
+def _utf8(path: str) -> Iterator[Any]:
+    with open(path, "rb") as file:
+        start = file.read(3)
+        file.seek(3 if start == codecs.BOM_UTF8 else 0)
+        if encoding_of(start) == "utf-16":  # only `read`, as the recoder passes `readinto` through as it is
+            yield SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", "utf-16").read)
+        else:
+            yield file

@@ -1,0 +1,76 @@
+"""basic-memory: a memory for each observation and relation of a note, and passages for its prose."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.feeds import Settled
+from keepfs.model.record import KINDS
+from keepfs.sources import documents
+from keepfs.sources.markdown import front_matter
+from keepfs.sources.splitting import passages_of
+from keepfs.sources.units import Fields, Found, Setting, Unit, labels_of, stated
+
+_BULLET = re.compile(r"\s*[-*+]\s+(.+)")
+_OBSERVATION = re.compile(r"\[(?![ xX-]\]|[\d:.]+\])([^\[\]()]+)\](?![(\[])\s*(.+)")
+_RELATION = re.compile(r"(?:\"([^\"]+)\"|'([^']+)'|([\w-]*))\s*\[\[([^\[\]]+)\]\]\s*(\(.*\))?")
+_TAG = re.compile(r"(?<!\S)#([^\W\d][\w/-]*)")
+_KINDS = {"requirement": "constraint", "rule": "constraint", "principle": "constraint"}
+_OWN_KEYS = ("title", "type", "permalink", "tags", "created", "modified", "date", "author")
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    notes = documents.walk(path, (".md",)) if os.path.isdir(path) else [path]
+    for note in notes:
+        try:
+            yield (note, None), _unit(note, setting)
+        except InvalidInputError as error:
+            yield (note, None), error
+
+
+def _unit(path: str, setting: Setting) -> Unit:
+    about, body = front_matter(documents.read_text(os.path.realpath(path)))
+    title = str(about.get("title") or os.path.splitext(os.path.basename(path))[0])
+    tags = labels_of(about.get("tags"), [about.get("type")] if about.get("type") != "note" else [])
+    common = {
+        "kind": "reference",
+        "source": setting.label(path),
+        "author": about.get("author") if isinstance(about.get("author"), str) else None,
+        "created": documents.date_of(path, *map(about.get, ("modified", "created", "date"))),
+        "extra": stated({"metadata": stated(about, without=_OWN_KEYS)}),
+    }
+    found: list[Fields | Settled] = []
+    prose, is_code = [], False
+    for line in body.split("\n"):
+        is_code ^= line.lstrip().startswith(("```", "~~~"))
+        if not is_code and (bullet := _BULLET.fullmatch(line)) and (fact := _fact(title, bullet[1].strip())):
+            found.append(fact)
+        else:
+            prose.append(line)
+    found += [{"text": each} if isinstance(each, str) else each for each in passages_of("\n".join(prose), title)]
+
+    def completed(part: dict[str, Any]) -> Fields:
+        entities = labels_of([title], part.get("entities"), documents.wiki_links(part["text"]))
+        return common | part | {"tags": labels_of(tags, part.get("tags")), "entities": entities}
+
+    parts = tuple(part if isinstance(part, Settled) else completed(part) for part in found)
+    return Unit(key=str(about.get("permalink") or setting.label(path)), parts=parts, is_loose=True)
+
+
+def _fact(title: str, bullet: str) -> Fields | None:
+    if relation := _RELATION.fullmatch(bullet):
+        verb = (relation[1] or relation[2] or relation[3] or "links_to").replace("_", " ")
+        target = relation[4].partition("|")[0].strip()
+        return {"text": f"{title} {verb} {target}{f' {relation[5]}' if relation[5] else ''}.", "entities": [target]}
+    observation, tags = _OBSERVATION.fullmatch(bullet), _TAG.findall(bullet)
+    if not observation and (not tags or re.match(r"\[[ xX-]\]", bullet)):
+        return None
+    category, said = (observation[1].strip().lower(), observation[2]) if observation else ("", bullet)
+    kind = category if category in KINDS else _KINDS.get(category, "reference")
+    # A tag at the end is only a label. One inside the sentence is also a word of it.
+    said = re.sub(r"(?:\s#[^\W\d][\w/-]*){1,64}(?=\s\(.*\)$|$)", "", said)
+    return {"text": f"{title}: {said}", "kind": kind, "tags": [category, *tags] if category != kind else tags}

@@ -1,0 +1,109 @@
+"""Chat messages as JSON: the lists that model APIs take, and ChatGPT's and Claude's exports."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.feeds import Place
+from keepfs.model import names
+from keepfs.sources.json_records import records
+from keepfs.sources.readers.speech import text_of, turns
+from keepfs.sources.units import Found, Setting, as_list, as_map, unreadable
+
+_ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
+_NOT_SPEECH = ("system", "developer", "tool", "function")
+_THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
+_TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    loose = Thread(setting, None)
+    for number, record in records(path):
+        if isinstance(record, InvalidInputError):
+            yield (path, number), record
+        elif (messages := _messages(record)) is None:
+            yield from loose.add((path, number), [record])
+        else:
+            about = as_map(record)
+            yield from Thread(setting, _first(about, (*_THREAD_KEYS, "id", "uuid")), about).add(
+                (path, number), messages
+            )
+
+
+class Thread:
+    def __init__(self, setting: Setting, name: object, about: dict[str, Any] | None = None) -> None:
+        self._namespace = setting.private_unless_asked
+        self._name = name
+        self._started = _first(about or {}, _TIME_KEYS)
+        self._position = 0
+        self._so_far = ""
+
+    def add(self, place: Place, messages: Iterable[object]) -> Iterator[Found]:
+        for given in messages:
+            message = {key.strip().lower(): value for key, value in as_map(given).items()}
+            speaker = _first(message, ("role", "speaker", "sender", "from", "author"))
+            speaker = as_map(speaker).get("role") or as_map(speaker).get("name") or speaker
+            if not isinstance(speaker, str):
+                if message.get("type") in (None, "message"):  # any other is a tool's call or result
+                    yield place, unreadable('It is not a message. One has a "role" and a "content".')
+            elif speaker.strip().lower() not in _NOT_SPEECH:
+                yield from ((place, turn) for turn in self._turns(message, speaker.strip()))
+
+    def _turns(self, message: dict[str, Any], role: str) -> Iterator[Any]:
+        content = _first(message, ("content", "text", "value", "parts"))
+        said = text_of(as_map(content).get("parts") or content)
+        name = message.get("name")
+        speaker = name if isinstance(name, str) and name.strip() else _ROLES.get(role.lower(), role)
+        speaker, at = re.sub(r"\s+", " ", speaker), _first(message, _TIME_KEYS) or self._started
+        # With no id, a message goes by the conversation up to it: a longer copy of a file adds only its end.
+        self._so_far = names.derived_id(ascii((self._so_far, speaker, said, at)))
+        self._name = self._name or f"chat-{self._so_far}"
+        thread, own_id = _first(message, _THREAD_KEYS) or self._name, _first(message, ("id", "uuid"))
+        fields = {
+            "ref": own_id or f"{thread}:{self._position + 1}",
+            "thread": thread,
+            "position": self._position + 1,
+            "created": at,
+            "namespace": self._namespace,
+            "author": speaker if speaker not in _ROLES.values() else None,
+            "channel": "agent" if _ROLES.get(role.lower()) == "Assistant" else None,
+        }
+        for turn in turns(ascii((thread, own_id or self._so_far, said)), speaker, said, fields):
+            self._position += 1
+            yield turn
+
+
+def _messages(record: object) -> list[object] | None:
+    """Those of a whole conversation. None if the record is a message itself."""
+    if isinstance(record, list):
+        return record
+    about = as_map(record)
+    if "mapping" in about:
+        return _shown_branch(as_map(about["mapping"]), about.get("current_node"))
+    lists = (key for key in ("messages", "chat_messages", "conversations") if key in about)
+    return next((as_list(about[key]) for key in lists), None)
+
+
+def _shown_branch(nodes: dict[str, Any], last: object) -> list[object]:
+    """ChatGPT keeps every answer that was tried. Its last node leads back through those that stayed."""
+    branch: dict[str, Any] = {}
+    while isinstance(last, str) and last in nodes and last not in branch:
+        branch[last] = nodes[last]
+        last = as_map(nodes[last]).get("parent")
+    messages = (
+        as_map(as_map(node).get("message")) for node in (reversed(branch.values()) if branch else nodes.values())
+    )
+    return [
+        message
+        for message in messages
+        if message
+        and message.get("recipient", "all") == "all"
+        and not as_map(message.get("metadata")).get("is_visually_hidden_from_conversation")
+    ]
+
+
+def _first(fields: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) not in (None, "", [])), None)

@@ -1,0 +1,197 @@
+"""A MemoFS folder: its notes with their history, its core, its graph and its conversations."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.feeds import Place, Settled
+from keepfs.model import names
+from keepfs.model.record import KINDS
+from keepfs.sources import documents
+from keepfs.sources.json_records import records
+from keepfs.sources.readers.chat import Thread
+from keepfs.sources.readers.rules import kind_of
+from keepfs.sources.splitting import facts_of
+from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, stated, unreadable
+
+_NOTE_START = re.compile(r"(?m)^## (\d{4}-\d\d-\d\dT\S+)(?: +[—–-] +(.*))?[ \t]*\n\s*?(?=- kind:)")
+_HEADER_LINE = re.compile(r"- (kind|tags|confidence|source|writer|metadata):[ \t]*(.*)(?:\n|\Z)")
+_PLACEHOLDER = re.compile(
+    r"(?im)^[-*] +(?:\[[^\]]*\]|_[^_]*_|\([^)]*\)|tbd|todo|none(?: yet)?|add .* here|\.\.\.)?\.?[ \t]*$"
+)
+_MOST_NOTES_BYTES = 256 * 1024 * 1024
+_CHANNELS = {"user": "user", "agent": "agent", "api": "agent", "system": "agent"}
+_SAYS_NOTHING = ("supersedes", "mentions")
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    folder = inner if os.path.isdir(inner := os.path.join(path, ".memofs")) else path
+    if not os.path.isdir(os.path.join(folder, "memory")):
+        raise InvalidInputError(f"{path} is no MemoFS folder: it has no memory/ in it. Give the .memofs folder.")
+    is_private = documents.is_ignored_by_git(os.path.join(folder, "memory"))
+    yield from _Folder(folder, setting, setting.private_unless_asked if is_private else None).read()
+
+
+class _Folder:
+    def __init__(self, folder: str, setting: Setting, namespace: str | None) -> None:
+        self._folder = folder
+        self._setting = setting
+        self._namespace = namespace
+        self._problems: list[Found] = []
+        self._nodes = {str(node.get("id")): node for _, node in self._rows("graph/nodes.jsonl")}
+        self._edges = list(
+            {str(edge.get("id", at)): (at, edge) for at, edge in self._rows("graph/edges.jsonl")}.values()
+        )
+        self._actors: dict[str, dict[str, Any]] = {}
+        self._retired: dict[str, bool] = {}
+        for _, event in self._rows("events/memory-events.jsonl"):
+            note, action = str(as_map(event.get("metadata")).get("id")), str(event.get("type")).removeprefix("memory.")
+            if action == "created":
+                self._actors[note] = as_map(event.get("actor"))
+            elif action in ("forgotten", "restored"):
+                self._retired[note] = action == "forgotten"
+        self._entities: defaultdict[str, list[object]] = defaultdict(list)
+        for node in self._nodes.values():
+            for note in _notes_of(node):
+                self._entities[note].append(node.get("label"))
+        self._replaced: defaultdict[str, list[str]] = defaultdict(list)
+        self._find_replacements()
+
+    def _find_replacements(self) -> None:
+        """A note that stated only what was later superseded is superseded itself."""
+        things = {str(edge.get("id")): edge for _, edge in self._edges} | self._nodes
+        edges = [edge for _, edge in self._edges if edge.get("type") == "supersedes" and _is_active(edge)]
+        outdated = {str(edge.get("to")) for edge in edges}
+        standing = {note for key, node in self._nodes.items() if key not in outdated for note in _notes_of(node)}
+        for edge in edges:
+            old = [note for note in _notes_of(things.get(str(edge.get("to")), {})) if note not in standing]
+            for new in (_notes_of(edge) or _notes_of(things.get(str(edge.get("from")), {})))[-1:]:
+                self._replaced[new] += [note for note in old if note != new]
+
+    def read(self) -> Iterator[Found]:
+        for part in (self._core, self._notes, self._archive, self._graph):
+            try:
+                yield from part()
+            except InvalidInputError as error:
+                yield (self._path(f"memory/{part.__name__[1:]}.md"), None), error
+        thread = Thread(self._setting.replace(namespace=self._namespace or self._setting.namespace or "shared"), None)
+        for place, message in self._rows("events/conversations.jsonl"):
+            yield from thread.add(place, [message])
+        yield from self._problems
+
+    def _core(self) -> Iterator[Found]:
+        if os.path.lexists(path := self._path("memory/core.md")):
+            facts, label = facts_of(_PLACEHOLDER.sub("", documents.read_text(path))), self._setting.label(path)
+            common = {"source": label, "importance": 0.9, "created": documents.date_of(path)}
+            parts: list[Fields | Settled] = [
+                self._fields(fact, common | {"kind": _core_kind(fact)}) if isinstance(fact, str) else fact
+                for fact in facts
+            ]
+            yield (path, None), Unit(key=label, parts=tuple(parts), is_loose=True)
+
+    def _notes(self) -> Iterator[Found]:
+        if not os.path.lexists(path := self._path("memory/notes.md")):
+            return
+        text = documents.read_text(path, _MOST_NOTES_BYTES)
+        starts, line, counted = list(_NOTE_START.finditer(text)), 1, 0
+        for start, following in zip(starts, [*starts[1:], None], strict=False):
+            note, at = {"timestamp": start[1], "title": start[2]}, start.end()
+            while (header := _HEADER_LINE.match(text, at)) and header[1] not in note:
+                note[header[1]], at = header[2].strip(), header.end()
+            note["content"] = text[at : following.start() if following else None].strip()
+            with suppress(ValueError, RecursionError):
+                note["metadata"] = json.loads(note.get("metadata") or "{}")
+            line, counted = line + text.count("\n", counted, start.start()), start.start()
+            yield (path, line), self._note(note, is_retired=False)
+
+    def _archive(self) -> Iterator[Found]:
+        for path in documents.walk(self._path("archive"), (".json",)):
+            for _, record in records(path):
+                note = as_map(as_map(record).get("note") or as_map(record).get("memory") or record)
+                has_text = isinstance(note.get("content"), str)
+                yield (path, None), self._note(note, is_retired=True) if has_text else unreadable("It has no content.")
+
+    def _note(self, note: dict[str, Any], *, is_retired: bool) -> Unit:
+        metadata, text = as_map(note.get("metadata")), note["content"]
+        created = note.get("timestamp") or note.get("createdAt")
+        key = str(metadata.get("id") or note.get("id") or names.derived_id(ascii((created, text))))
+        actor, kind = self._actors.get(key, {}), str(note.get("kind")).lower()
+        anchors = [*as_list(metadata.get("anchors") or note.get("anchors")), metadata.get("anchor")]
+        fields = {
+            "kind": kind if kind in KINDS else "note",
+            "created": created,
+            "author": note.get("writer") or actor.get("id"),
+            "channel": _CHANNELS.get(str(actor.get("type"))),
+            "confidence": note.get("confidence"),
+            "source": note.get("source") or "memofs",
+            "tags": labels_of(note.get("tags") if note.get("tags") != "none" else None),
+            "entities": labels_of(self._entities.get(key)),
+            "anchors": [str(anchor["file"]) for anchor in map(as_map, anchors) if anchor.get("file")],
+            "extra": stated({"title": note.get("title"), "metadata": stated(metadata, ("id", "anchors", "anchor"))}),
+        }
+        return Unit(
+            key=key,
+            parts=(self._fields(text, fields),),
+            replaces=tuple(self._replaced.get(key, ())),
+            is_retired=is_retired or self._retired.get(key, False),
+        )
+
+    def _graph(self) -> Iterator[Found]:
+        """What no note says: summaries and links that were put into the graph directly."""
+        for key, node in self._nodes.items():
+            if node.get("summary") and not _notes_of(node):
+                fields = self._of_graph(f"{node.get('label')}: {node['summary']}", node, [node.get("label")])
+                unit = Unit(key=f"node {key}", parts=(fields,), is_retired=not _is_active(node))
+                yield (self._path("graph/nodes.jsonl"), None), unit
+        for place, edge in self._edges:
+            ends = [self._nodes.get(str(edge.get(end)), {}) for end in ("from", "to")]
+            start, end = labels = [node.get("label") for node in ends]
+            if start and end and edge.get("type") not in _SAYS_NOTHING and not _notes_of(edge):
+                text = f"{start} {str(edge.get('type')).replace('_', ' ')} {end}."
+                is_retired = not all(map(_is_active, (edge, *ends)))
+                key = f"edge {edge.get('id') or text}"
+                yield place, Unit(key=key, parts=(self._of_graph(text, edge, labels),), is_retired=is_retired)
+
+    def _of_graph(self, text: str, thing: dict[str, Any], entities: list[Any]) -> Fields:
+        fields = {
+            "kind": "reference",
+            "source": "memofs",
+            "entities": labels_of(entities, thing.get("aliases")),
+            "created": thing.get("updatedAt") or thing.get("createdAt"),
+            "valid_until": thing.get("validUntil") or thing.get("expiresAt"),
+        }
+        return self._fields(text, fields | {name: thing.get(name) for name in ("confidence", "importance")})
+
+    def _fields(self, text: str, fields: Fields) -> Fields:
+        return {"text": text, "namespace": self._namespace, **fields}
+
+    def _rows(self, name: str) -> Iterator[tuple[Place, dict[str, Any]]]:
+        path = self._path(name)
+        for number, row in records(path) if os.path.isfile(path) and not os.path.islink(path) else ():
+            if isinstance(row, dict):
+                yield (path, number), row
+            else:
+                why = row if isinstance(row, InvalidInputError) else unreadable("It is not an object.")
+                self._problems.append(((path, number), why))
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, *name.split("/"))
+
+
+def _notes_of(thing: dict[str, Any]) -> list[str]:
+    return [str(ref["sourceId"]) for ref in map(as_map, as_list(thing.get("sourceRefs"))) if ref.get("sourceId")]
+
+
+def _is_active(thing: dict[str, Any]) -> bool:
+    return thing.get("status") not in ("deprecated", "deleted")
+
+
+def _core_kind(fact: str) -> str:
+    return {"Constraints": "constraint", "Preferences": "preference"}.get(fact.partition(":")[0]) or kind_of(fact)

@@ -1,0 +1,12 @@
+"""keepfs's own lines, also as one JSON array or as `export --json` prints them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from keepfs.sources.json_records import records
+from keepfs.sources.units import Found, Setting
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    return (((path, number), record) for number, record in records(path))

@@ -1,0 +1,100 @@
+"""CLAUDE.md, AGENTS.md and Cursor's rules, as single facts."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+from keepfs.errors import InvalidInputError
+from keepfs.memory.feeds import Settled
+from keepfs.sources import documents
+from keepfs.sources.formats import RULE_FILES
+from keepfs.sources.markdown import front_matter
+from keepfs.sources.splitting import facts_of
+from keepfs.sources.units import Fields, Found, Setting, Unit, is_inside, labels_of, unreadable
+
+_OWN_BLOCK = re.compile(r"(?ms)^<!-- keepfs:\d+ begin.*?^<!-- keepfs:end -->|^<!-- keepfs:\d+ generated\..*")
+_INCLUDE = re.compile(r"(?<![^\s(])@([\w.~/-]+\.(?:md|mdc|txt))\b")
+_ONLY_AN_INCLUDE = re.compile(r"(?m)^[ \t]*(?:[-*+] +)?@[\w.~/-]+[ \t]*$")
+_CODE = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|`[^`\n]*`")
+_MOST_HOPS = 4
+_BINDS = re.compile(r"(?i)\b(?:must|never|always|do not|don['’]t|avoid|required|forbidden|shall|should not|only)\b")
+_PREFERS = re.compile(r"(?i)\b(?:prefer\w*|favou?r|rather than|i like)\b")
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    done: set[str] = set()
+    folder = os.path.realpath(path if os.path.isdir(path) else os.path.dirname(os.path.abspath(path)))
+    top = setting.root if is_inside(folder, setting.root) else folder
+    for file in rule_files(path) if os.path.isdir(path) else [path]:
+        yield from _file(file, setting, top, done, hops=0, is_private=False)
+
+
+def rule_files(folder: str) -> Iterator[str]:
+    is_all_rules = os.path.basename(os.path.abspath(folder)) == "rules"
+    for path in documents.walk(folder, (".md", ".mdc", ".cursorrules"), hidden=(".claude", ".cursor", ".cursorrules")):
+        name, whole = os.path.basename(path).lower(), os.path.abspath(path).replace(os.sep, "/")
+        is_by_place = "/.claude/rules/" in whole or (is_all_rules and "/.cursor/" not in whole)
+        is_a_copy = "/.claude/worktrees/" in "/" + os.path.relpath(path, folder).replace(os.sep, "/")
+        if (name in RULE_FILES or name.endswith(".mdc") or is_by_place) and not is_a_copy:
+            yield path
+
+
+def own_words(text: str) -> str:
+    """Without what `keepfs generate` wrote."""
+    return _OWN_BLOCK.sub("", text)
+
+
+def kind_of(fact: str) -> str:
+    return "constraint" if _BINDS.search(fact) else "preference" if _PREFERS.search(fact) else "reference"
+
+
+def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, is_private: bool) -> Iterator[Found]:
+    if (real := os.path.realpath(path)) in done:
+        return
+    done.add(real)
+    try:
+        about, body = front_matter(documents.read_text(real))
+    except InvalidInputError as error:
+        yield (path, None), error
+        return
+    body, label = own_words(body), setting.label(path)
+    is_private = is_private or _is_personal(path) or (os.path.islink(path) and _is_personal(real))
+    common = {
+        "source": label,
+        "created": documents.date_of(real),
+        "namespace": setting.private_unless_asked if is_private else None,
+    }
+    facts = facts_of(_ONLY_AN_INCLUDE.sub("", body), _scope(label, about))
+    parts: list[Fields | Settled] = [
+        common | {"text": fact, "kind": kind_of(fact)} if isinstance(fact, str) else fact for fact in facts
+    ]
+    yield (path, None), Unit(key=label, parts=tuple(parts), is_loose=True)
+    for name in _INCLUDE.findall(_CODE.sub("", body)) if hops < _MOST_HOPS else ():
+        included = os.path.realpath(os.path.join(os.path.dirname(path), os.path.expanduser(name)))
+        if os.path.isfile(included) and is_inside(included, top):
+            yield from _file(included, setting, top, done, hops=hops + 1, is_private=is_private)
+        elif os.path.isfile(included):
+            yield (path, None), unreadable(f"It includes {name}, which is outside its folder. Import that by itself.")
+
+
+def _scope(label: str, about: dict[str, object]) -> str:
+    """A rule for some files only must say so, once it is out of its place."""
+    folder, _, name = label.rpartition("/")
+    is_nested = name.lower() in RULE_FILES and folder and not label.startswith(("~", "/", ".")) and ":" not in label
+    globs = [] if str(about.get("alwaysapply")).lower() == "true" else [about.get("globs"), about.get("paths")]
+    patterns = ",".join(labels_of(*globs))
+    return f"For {patterns}" if patterns else f"In {folder}/" if is_nested else ""
+
+
+def _is_personal(path: str) -> bool:
+    whole, home = os.path.realpath(os.path.dirname(os.path.abspath(path))), os.path.expanduser("~")
+    of_hosts = [os.path.join(home, name) for name in (".claude", ".codex", ".cursor", ".gemini", ".config")]
+    of_hosts += filter(None, map(os.environ.get, ("CLAUDE_CONFIG_DIR", "CODEX_HOME")))
+    return (
+        os.path.basename(path).lower() in ("claude.local.md", "agents.override.md")
+        or whole == os.path.realpath(home)
+        or any(is_inside(whole, os.path.realpath(folder)) for folder in of_hosts)
+        or documents.is_ignored_by_git(path)
+    )

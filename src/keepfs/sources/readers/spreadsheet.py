@@ -1,0 +1,124 @@
+"""CSV as spreadsheets save it: any of their separators, a title above the header, and empty rows."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, Any
+
+from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
+from keepfs.sources.units import Found, Setting, unreadable
+from keepfs.store.files import encoding_of
+
+JSON_COLUMNS = ("anchors", "extra", "events")
+LIST_COLUMNS = ("tags", "entities", "supersedes")
+_TEXT_NAMES = ("text", "memory", "content", "note", "fact", "body")
+_KNOWN = {*FIELD_NAMES, "namespace", "user", "date", "tag", VERSION_KEY}
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.IMPORT_LINE_CHARS))
+    with open(path, "rb") as raw:
+        encoding = encoding_of(raw.read(2))
+    # A byte that is not UTF-8 is carried along, and then fails its own row only.
+    errors = "replace" if encoding == "utf-16" else "surrogateescape"
+    with open(path, encoding=encoding, errors=errors, newline="") as file:
+        header, separator, header_line = _header(path, file)
+        width = max(at for at, name in enumerate(header) if name) + 1
+        for line, row in _rows(file, separator, header_line):
+            if isinstance(row, str):
+                yield (path, line), unreadable(row)
+            elif any(cell.strip() for cell in row[len(header) :]):
+                fix = f"Put quotes around a text that has {separator!r} in it."
+                yield (path, line), unreadable(f"It has {len(row)} cells, and the header {width}. {fix}")
+            elif any(cell.strip(" \t\xa0\x1a") for cell in row) and _names(row)[:width] != header[:width]:
+                yield (path, line), _fields(dict(zip(header, row, strict=False)))
+
+
+def _header(path: str, file: IO[str]) -> tuple[list[str], str, int]:
+    """The column names, the separator, and the header's line. The file is left just after it."""
+    lines = list(islice(iter(lambda: file.readline(64 * 1024), ""), _HEADER_WITHIN))
+    found = []
+    for number, line in enumerate(lines, 1):
+        for separator in _SEPARATORS:
+            header = _names(next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True), []))
+            if "text" in header:
+                found.append((len(_KNOWN.intersection(header)), -number, len(header), separator, header))
+    if not found:
+        raise InvalidInputError(
+            f"{path} has no header with a column `text` in its first {_HEADER_WITHIN} lines. Give that name to the "
+            "column of memories. Others may be kind, tags, created, author and namespace."
+        )
+    _, above, columns, separator, header = max(found, key=lambda each: each[:3])
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise InvalidInputError(f"{path} has two columns named {limits.echo(twice)}. Rename one.")
+    file.seek(0)
+    for _ in range(-above):
+        file.readline()
+    return header, separator if columns > 1 else "\0", -above
+
+
+def _names(row: list[str]) -> list[str]:
+    spelled = [re.sub(r"[\s_-]+", "_", cell.strip().lstrip("\ufeff").strip('"').lower()) for cell in row]
+    text = next((name for name in _TEXT_NAMES if name in spelled), None)
+    return ["text" if name == text else name for name in spelled]
+
+
+def _rows(file: IO[str], separator: str, line: int) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row with the line that it starts on, or why it is none. An open quote costs its own row only."""
+    taken: list[str] = []
+    again: list[str] = []
+
+    def lines() -> Iterator[str]:
+        while text := again.pop() if again else file.readline(limits.IMPORT_LINE_CHARS):
+            taken.append(text)
+            yield text
+
+    while True:
+        try:
+            for row in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
+                yield line + 1, row
+                line += len(taken)
+                taken.clear()
+            return
+        except csv.Error:
+            line += 1
+            # Space after a closing quote is common in files that are typed by hand.
+            tidy = re.sub(rf'"[ ]+(?={re.escape(separator)}|\r?$)', '"', taken[0])
+            try:
+                yield line, next(csv.reader([tidy], delimiter=separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                yield line, 'A quote in it never closes, or closes too soon. Write a quote inside a text as "".'
+            again += reversed(taken[1:])
+            taken.clear()
+
+
+def _fields(cells: dict[str, str]) -> Any:
+    fields: dict[str, Any] = {name: cell for name, cell in cells.items() if name and cell.strip()}
+    if "text" not in fields:
+        return unreadable("Its text is empty. Fill it in, or delete the row.")
+    if VERSION_KEY not in fields:
+        return {name: _typed_in(name, cell.strip()) for name, cell in fields.items()}
+    fields = {name: cell.removeprefix("'") for name, cell in fields.items()}
+    for name in (*JSON_COLUMNS, *LIST_COLUMNS):
+        if name in fields and (name in JSON_COLUMNS or fields[name].lstrip().startswith("[")):
+            try:
+                fields[name] = json.loads(fields[name])
+            except (ValueError, RecursionError):
+                return unreadable(f"Its cell `{name}` is not JSON. Put back what was exported.")
+    return fields
+
+
+def _typed_in(name: str, cell: str) -> object:
+    if name in ("importance", "confidence") and re.fullmatch(r"\d{1,3}(?:[.,]\d+)?\s?%", cell):
+        return float(cell[:-1].replace(",", ".")) / 100
+    if name in ("tags", "tag", "entities", "anchors"):
+        return [part for part in re.split(r"[,;\n]", cell) if part.strip()]
+    return cell

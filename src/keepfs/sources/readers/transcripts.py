@@ -1,0 +1,92 @@
+"""Claude Code's and Codex's sessions, a line at a time: each is a thread of episodes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from keepfs.errors import InvalidInputError, KeepfsError
+from keepfs.memory.jsonl import LongLineError
+from keepfs.model import names
+from keepfs.sources import documents
+from keepfs.sources.json_records import records
+from keepfs.sources.readers.speech import WRAPPED, said_in, turns
+from keepfs.sources.units import Found, Setting, Turn, as_map, is_inside
+
+_LINE_CHARS = 8 * 1024 * 1024  # room for a pasted image
+_NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')
+
+
+def read_claude(path: str, setting: Setting) -> Iterator[Found]:
+    for file in _sessions(path):
+        yield from _session(file, "claude", setting)
+
+
+def read_codex(path: str, setting: Setting) -> Iterator[Found]:
+    # Codex keeps every project's sessions in one folder.
+    is_everyones = os.path.isdir(path) and os.path.basename(os.path.abspath(path)) == "sessions"
+    files = [file for file in _sessions(path) if not is_everyones or is_of_project(file, setting.root)]
+    if is_everyones and not files:
+        raise InvalidInputError(
+            f"No session in {path} ran in this project. To import others, name a file or a subfolder."
+        )
+    for file in files:
+        yield from _session(file, "codex", setting)
+
+
+def is_of_project(codex_session: str, root: str) -> bool:
+    try:
+        with closing(records(codex_session)) as lines:  # type: ignore[type-var]
+            _, first = next(lines, (0, None))
+    except KeepfsError:
+        return False
+    folder = as_map(as_map(first).get("payload")).get("cwd")
+    return isinstance(folder, str) and is_inside(os.path.realpath(folder.replace("\0", "")), root)
+
+
+def _sessions(path: str) -> list[str]:
+    return list(documents.walk(path, (".jsonl",))) if os.path.isdir(path) else [path]
+
+
+def _session(path: str, host: str, setting: Setting) -> Iterator[Found]:
+    thread, position = "", 0
+    namespace = setting.private_unless_asked
+    # In the host's own folder a turn has the id that its hook gives it, so that neither stores it twice.
+    is_as_captured = setting.agent == host and namespace == names.PRIVATE
+    for number, record in _records(path):
+        if isinstance(record, KeepfsError):
+            yield (path, number), record
+            continue
+        if record.get("type") == "session_meta":
+            thread = thread or str(as_map(record.get("payload")).get("id") or "")
+        if not (said := said_in(record)):
+            continue
+        speaker, whole = said
+        thread = thread or str(record.get("sessionId") or os.path.splitext(os.path.basename(path))[0])
+        label = record.get("uuid") or record.get("id") or record.get("timestamp") or f"{thread} {number}"
+        key = "turn " + hashlib.sha256(f"{label}\n{speaker}\n{whole}".encode(errors="replace")).hexdigest()
+        fields = {
+            "id": names.derived_id(key) if is_as_captured else None,
+            "ref": f"{thread}:{position + 1}",
+            "thread": thread,
+            "position": position + 1,
+            "created": record.get("timestamp"),
+            "namespace": namespace,
+            **({"author": host, "channel": "agent"} if speaker == "Assistant" else {}),
+        }
+        for turn in turns(key, speaker, WRAPPED.sub("", whole), fields):
+            position += isinstance(turn, Turn)
+            yield (path, number), turn
+
+
+def _records(path: str) -> Iterator[tuple[int | None, Any]]:
+    try:
+        for number, record in records(path, _LINE_CHARS):
+            is_no_loss = isinstance(record, LongLineError) and any(mark in record.start for mark in _NEVER_SPEECH)
+            if isinstance(record, (dict, KeepfsError)) and not is_no_loss:
+                yield number, record
+    except KeepfsError as error:  # one file of a folder
+        yield None, InvalidInputError(str(error))

@@ -1,0 +1,105 @@
+"""What every reader and connector is reduced to: things with a key, each made of one or more memories."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from keepfs.errors import KeepfsError, RefusedError
+from keepfs.memory.feeds import Place, Settled
+from keepfs.model import limits
+from keepfs.model.value import Value
+
+Fields = dict[str, Any]
+"""Those of a line of JSON that `import` reads. None is as good as left out."""
+
+
+class Unit(Value):
+    key: str
+    """The same in every run, whatever becomes of its text. It is stored as `ref`."""
+    parts: tuple[Fields | Settled, ...]
+    updated: datetime | str | None = None
+    """The date of a part that replaces an earlier one."""
+    past: tuple[Fields, ...] = ()
+    """Earlier versions of its one part, oldest first."""
+    replaces: tuple[str, ...] = ()
+    """The keys of earlier units that it supersedes."""
+    owner: str | None = None
+    """The agent that must store it, since nobody else may read it."""
+    readers: tuple[str, ...] = ()
+    is_retired: bool = False
+    is_loose: bool = False
+    """Its parts are facts with no identity but their words."""
+
+
+class Turn(Value):
+    """Something that was said. It never changes, so no earlier version is looked for."""
+
+    key: str
+    fields: Fields
+
+
+Found = tuple[Place, Unit | Turn | Settled | KeepfsError | Mapping[str, Any]]
+
+
+class Setting(Value):
+    """What a reader knows of the import."""
+
+    root: str
+    namespace: str | None
+    """The one that the user asked for."""
+    agent: str
+    stream: str | None = None
+    """The temporary file that holds what was piped in."""
+
+    @property
+    def private_unless_asked(self) -> str:
+        return self.namespace or "private"
+
+    def label(self, path: str) -> str:
+        """A file's name in memories: from the project's root, or else from the home folder."""
+        if path == self.stream:
+            return "input"
+        folder, name = os.path.split(os.path.abspath(path))
+        path = os.path.join(os.path.realpath(folder), name)
+        for base, prefix in ((self.root, ""), (os.path.realpath(os.path.expanduser("~")), "~/")):
+            if is_inside(path, base):
+                return (prefix + os.path.relpath(path, base)).replace(os.sep, "/")
+        return path.replace(os.sep, "/")
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def unreadable(reason: str) -> Settled:
+    return Settled(outcome="unreadable", reason=reason)
+
+
+def failed(error: KeepfsError) -> Settled:
+    return Settled(outcome="refused" if isinstance(error, RefusedError) else "unreadable", reason=str(error))
+
+
+def labels_of(*given: object) -> list[str]:
+    """Tags or names from lists and from strings with commas. No odd one costs its memory."""
+    items: list[object] = []
+    for value in given:
+        items += value.split(",") if isinstance(value, str) else value if isinstance(value, (list, tuple)) else [value]
+    words = (" ".join(str(item).split()) for item in items if isinstance(item, (str, int)))
+    fit = (word for word in words if 0 < len(word) <= limits.LABEL_CHARS and word.isprintable())
+    return list(dict.fromkeys(fit))[: limits.LIST_ITEMS]
+
+
+def stated(fields: Mapping[str, Any], without: Iterable[str] = ()) -> Fields:
+    left_out = set(without)
+    return {name: v for name, v in fields.items() if v not in (None, "", [], (), {}) and name not in left_out}
+
+
+def as_map(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

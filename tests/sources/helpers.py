@@ -1,0 +1,29 @@
+from pathlib import Path
+
+DATA = Path(__file__).parent / "data"
+_COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
+
+
+def counts(report):
+    assert report.error is None, report.error
+    return {name: getattr(report, name) for name in _COUNTS if getattr(report, name)}
+
+
+def said(memory, **filters):
+    return sorted(entry.text for entry in memory.list(**filters))
+
+
+def one(memory, words, **filters):
+    (entry,) = [entry for entry in memory.list(**filters) if words in entry.text]
+    return entry
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
