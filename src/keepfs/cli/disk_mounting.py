@@ -8,17 +8,17 @@ import subprocess
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from keepfs.cli.invocation import Invocation
 from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.extras import needs_extra
-from keepfs.mount import points, serving
-from keepfs.mount.control import key_of
+from keepfs.mount import nfs, points, serving
+from keepfs.mount.control import Caller, key_of
 from keepfs.store.system import cache_home, state_home
 
-OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory")
+OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory", "nfs")
 _TREE_NAMES = ("memory", "keepfs-memory")
 _WITHOUT = "With no mount, `keepfs disk ls`, `get` and `put` reach the same files."
 
@@ -28,6 +28,7 @@ def add_disk_options(parser: ArgumentParser) -> None:
     variables = "KEEPFS_AGENT_ID, _CONTROL_PLANE, _MOUNT_POINT and _ENROLL_TOKEN"
     add("--from-env", action="store_true", help=f"mount the disk that {variables} name")
     add("--memory", action="store_true", help="keep a memory store on it, and show its tree in memory/")
+    add("--nfs", action="store_true", help="through NFS on loopback, in place of FUSE; the default on macOS")
     add("--take-over", action="store_true", help="fence the disk's present writer, if it has one")
     add("--snapshot", metavar="NAME", help="the disk as it was then, read-only")
     add("--no-inject", action="store_true", help="leave this project's AGENTS.md alone")
@@ -46,7 +47,8 @@ def mount_disk(call: Invocation) -> None:
     if any(Path(home()).resolve().is_relative_to(point) for home in (cache_home, state_home)):
         raise InvalidInputError("The disk would cover its own cache. Set XDG_CACHE_HOME and XDG_STATE_HOME elsewhere.")
     # All that can fail here is tried before the token is spent.
-    serving.check_device(_WITHOUT)
+    if not (is_nfs := (options.nfs and os.name == "posix") or nfs.is_default()):
+        serving.check_device(_WITHOUT)
     if options.memory:
         serving.check_fuse()
     points.prepare(point)
@@ -56,6 +58,8 @@ def mount_disk(call: Invocation) -> None:
     log_file = start_log(point, to_stderr=options.foreground, is_debug=options.debug)
 
     def announce(pid: int) -> None:
+        if is_nfs and _announce_unmounted(call, point, log_file):
+            return
         tree = _mount_tree(point, agent, read_only=read_only, allow_other=plan.allow_other) if options.memory else None
         is_injected = not (options.no_inject or read_only) and _inject(call, point, tree)
         result = {"mount_point": point, "pid": pid, "agent": agent, "read_only": read_only, "log": log_file}
@@ -74,12 +78,33 @@ def mount_disk(call: Invocation) -> None:
                 call.console.warn(notice)
             on_live()
 
-        MountedDisk(identity, plan).run(through_fuse, live)
+        MountedDisk(identity, plan).run(nfs.through_nfs if is_nfs else through_fuse, live)
 
     if options.foreground:
         run(lambda: announce(os.getpid()))
     else:
         announce(serving.in_background(run, log_file))
+
+
+def _announce_unmounted(call: Invocation, point: str, log_file: str | None) -> bool:
+    """Says whether it is only served, for want of a kernel client."""
+    if not (caller := Caller.of(point)):
+        raise KeepfsError("The mount ended as it began. Run it with -f to see why.")
+    with closing(caller):
+        state = caller.ask("status")
+    if "nfs_url" not in state:
+        return False
+    if call.options.memory:
+        call.console.warn("--memory needs a mount, so no memory is shown.")
+    keys = ("mount_point", "mounted", "reason", "pid", "agent", "read_only", "nfs_url", "port", "export")
+    text = (
+        "{reason}, so nothing is mounted at {mount_point}.\n"
+        "The disk of {agent} is served on port {port}, as the export {export}:\n  {nfs_url}\n"
+        "Whoever has that URL has the disk. `keepfs unmount {mount_point}` ends it."
+    )
+    call.console.result({key: state[key] for key in keys} | {"log": log_file}, lambda: text.format_map(state))
+    sys.stdout.flush()
+    return True
 
 
 def _mount_tree(point: str, agent: str, *, read_only: bool, allow_other: bool) -> str:

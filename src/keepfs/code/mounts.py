@@ -14,6 +14,7 @@ from functools import lru_cache
 
 SOURCE = "keepfs:"
 """How a mount's source starts in the table. Its process id follows."""
+MOUNT = "/sbin/mount"
 _MOST_LINKS = 40
 
 
@@ -65,13 +66,14 @@ def _unescaped(field: bytes) -> str:
 
 @lru_cache(maxsize=1)
 def _listed_in(second: int) -> list[tuple[str, str]]:
-    return _listed()
+    """Only for the memory tree, which cannot be mounted without FUSE."""
+    return _listed() if any(map(os.path.exists, ("/Library/Filesystems/macfuse.fs", "/dev/fuse"))) else []
 
 
 def _listed() -> list[tuple[str, str]]:
-    if not any(map(os.path.exists, ("/Library/Filesystems/macfuse.fs", "/dev/fuse"))):
+    if not os.path.exists(MOUNT):
         return []
     import subprocess
 
-    listed = subprocess.run(["/sbin/mount"], capture_output=True, text=True, errors="replace", check=False).stdout
+    listed = os.fsdecode(subprocess.run([MOUNT], capture_output=True, check=False).stdout)
     return re.findall(r"(?m)^(\S+) on (.+) \(", listed)

@@ -30,8 +30,8 @@ class Plan:
     allow_other: bool
 
 
-Presenter = Callable[[Attachment, Plan, Callable[[], None]], None]
-"""Returns once the disk shows at the mount point. It calls its last argument if it learns of an unmount."""
+Presenter = Callable[[Attachment, Plan, Callable[[], None]], dict[str, Any] | None]
+"""Returns once the disk shows, with what it adds to the status. It calls its last argument after an unmount."""
 
 
 def through_fuse(attachment: Attachment, plan: Plan, on_unmount: Callable[[], None]) -> None:
@@ -55,6 +55,7 @@ class MountedDisk:
         self._ending, self._ended = threading.Event(), threading.Event()
         self._patience: float = FLUSH_SECONDS
         self._failure: KeepfsError | None = None
+        self._details: dict[str, Any] = {}
         self._listener = Listener(plan.point)
         self._attachment = Attachment(
             identity, plan.cache_bytes, writes=not plan.read_only, take_over=plan.take_over, snapshot=plan.snapshot
@@ -66,7 +67,7 @@ class MountedDisk:
             signal.signal(number, lambda *_: threading.Thread(target=self._ending.set).start())
         was_live = False
         try:
-            present(self._attachment, self._plan, self._ending.set)
+            self._details = present(self._attachment, self._plan, self._ending.set) or {}
             was_live = True
             self._listener.serve(self._answer)
             on_live(self._attachment.notices)
@@ -100,4 +101,4 @@ class MountedDisk:
             self._ended.wait()
             if self._failure:
                 raise self._failure
-        return {"mount_point": self._plan.point, "pid": os.getpid(), **self._attachment.status()}
+        return {"mount_point": self._plan.point, "pid": os.getpid(), **self._attachment.status(), **self._details}

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 
 from keepfs.code.mounts import SOURCE, mount_table
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.mount import nfs
 from keepfs.mount.control import Caller
 from keepfs.store.files import explained
 from keepfs.tree.error_log import ERRORS, UNSTORED
@@ -30,6 +31,9 @@ def source() -> str:
 def resolved(folder: str) -> str:
     if not folder:
         raise InvalidInputError("Say which folder, as in `keepfs mount /tmp/memory`.")
+    above, name = os.path.split(folder.rstrip("/"))
+    if _nfs_pid_at(point := os.path.join(os.path.realpath(above), name)):
+        return point  # a look at it would hang if its process is gone
     return os.path.realpath(folder)
 
 
@@ -39,6 +43,10 @@ def prepare(point: str) -> None:
         if not _is_dead(point):
             raise ConflictError(f"{point} is mounted already. Use it, or run `keepfs unmount {point}` first.")
         detach(point, lazily=True)
+    if caller := Caller.of(point):
+        caller.close()
+        state = "is starting or ending, or only serves NFS"
+        raise ConflictError(f"A mount on {point} {state}. Try again, or run `keepfs unmount {point}`.")
     with explained("mount on", point):
         if os.path.isfile(point):
             raise InvalidInputError(f"{point} is a file. Give a folder that is new or empty.")
@@ -99,11 +107,21 @@ def _await_exit(pid: str) -> None:
 
 
 def _source_at(point: str) -> str:
-    """That of the topmost mount, or empty."""
+    """That of the topmost mount, or empty. A disk's reads the same through NFS as through FUSE."""
+    return f"{DISK_SOURCE}{pid}" if (pid := nfs.pid_in(name := _listed_at(point))) else name
+
+
+def _nfs_pid_at(point: str) -> int | None:
+    return nfs.pid_in(_listed_at(point))
+
+
+def _listed_at(point: str) -> str:
     return next((name for name, place in reversed(mount_table()) if place == point), "")
 
 
 def _is_dead(point: str) -> bool:
+    if pid := _nfs_pid_at(point):
+        return not _is_running(pid)
     try:
         os.statvfs(point)  # the kernel may answer a stat from its cache
     except OSError as error:
@@ -122,7 +140,9 @@ def _is_running(pid: int) -> bool:
 
 
 def detach(point: str, *, lazily: bool) -> None:
-    if helper := shutil.which("fusermount3") or shutil.which("fusermount"):
+    if (nfs_pid := _nfs_pid_at(point)) and lazily and _is_running(nfs_pid):
+        nfs.write_back(point)
+    if not nfs_pid and (helper := shutil.which("fusermount3") or shutil.which("fusermount")):
         command = [helper, "-uz" if lazily else "-u", "--", point]
     else:
         command = ["umount", *["-l" if sys.platform == "linux" else "-f"] * lazily, point]

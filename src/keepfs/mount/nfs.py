@@ -1,0 +1,134 @@
+"""Show a disk through NFS: serve it on loopback, and have the kernel's client mount it, where there is one."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from keepfs.code.mounts import mount_table
+from keepfs.errors import StorageError
+
+if TYPE_CHECKING:
+    from keepfs.disk.attachment import Attachment
+    from keepfs.disk.nfs.server import Server
+    from keepfs.mount.disk import Plan
+
+MOUNT_NFS = "/sbin/mount_nfs"
+_HOST, _EXPORT = "127.0.0.1", "/keepfs-disk-"
+_MOUNT_SECONDS, _WRITE_BACK_SECONDS, _WATCH_SECONDS = 30, 15, 1
+_GIVE_UP_SECONDS = 360  # longer than any call waits for a server, so the kernel gives up only on a process that is gone
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
+_SYNC_VOLUME_WAIT = 2
+_NO_CLIENT = {errno.ENODEV: "This kernel has no NFS client", errno.EPERM: "This user may not mount NFS"}
+
+
+def is_default() -> bool:
+    return sys.platform == "darwin"
+
+
+def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], None]) -> dict[str, Any]:
+    from keepfs.disk.nfs.export import Export
+    from keepfs.disk.nfs.server import Server
+
+    export = Export(f"{_EXPORT}{os.getpid()}-")
+    try:
+        server = Server(attachment, export, allow_other=plan.allow_other)
+    except OSError as error:
+        raise StorageError(f"Cannot serve NFS on {_HOST}: {error.strerror}.") from None
+    try:
+        why_not = (_mount_on_mac if is_default() else _mount_on_linux)(f"{_HOST}:{export.path}", server.port, plan)
+    except BaseException:
+        server.close()
+        raise
+    if why_not:
+        export.share()
+        url = f"nfs://{_HOST}{export.path}?version=3&nfsport={server.port}&mountport={server.port}"
+        return {"mounted": False, "reason": why_not, "nfs_url": url, "port": server.port, "export": export.path}
+    export.confirm()
+    threading.Thread(target=_watch, args=(server, on_unmount), name="keepfs-watch", daemon=True).start()
+    return {"port": server.port}
+
+
+def pid_in(source: str) -> int | None:
+    """Of the process that serves it, if this source from the mount table is a disk's through NFS."""
+    found = re.match(rf"{re.escape(_HOST)}:{_EXPORT}([0-9]{{1,9}})-", source)
+    return int(found[1]) if found else None
+
+
+def write_back(point: str) -> None:
+    """An unmount by force drops the client's dirty pages. In an outage they arrive, but the kernel goes on waiting."""
+    import ctypes
+
+    def sync() -> None:
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "sync_volume_np"):
+            libc.sync_volume_np(os.fsencode(point), _SYNC_VOLUME_WAIT)
+            return
+        with suppress(OSError):
+            libc.syncfs(descriptor := os.open(point, os.O_RDONLY))
+            os.close(descriptor)
+
+    (thread := threading.Thread(target=sync, daemon=True)).start()
+    thread.join(_WRITE_BACK_SECONDS)
+
+
+def _mount_on_mac(source: str, port: int, plan: Plan) -> str | None:
+    options = [
+        *("vers=3", "tcp", f"port={port}", f"mountport={port}", "noresvport", "retrycnt=0"),
+        *("locallocks", "noquota"),  # either would else look for a portmapper
+        *("hard", "intr", f"deadtimeout={_GIVE_UP_SECONDS}", "nfc", "rdirplus", "nobrowse", "nosuid", "nodev"),
+        *("rdonly", "actimeo=1", "nonegnamecache") * plan.read_only,
+    ]
+    command = [MOUNT_NFS, "-o", ",".join(options), source, plan.point]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_MOUNT_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise StorageError(f"Cannot mount {plan.point}: {MOUNT_NFS} did not finish.") from None
+    except OSError as error:
+        raise StorageError(f"Cannot run {MOUNT_NFS}: {error.strerror}.") from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition(": ")[2].rstrip(".") or "mount_nfs failed"
+        raise StorageError(f"Cannot mount {plan.point}: {cause}. Check that you own the folder, and try again.")
+    return None
+
+
+def _mount_on_linux(source: str, port: int, plan: Plan) -> str | None:
+    """Returns why it cannot. The system call needs no nfs-utils, and puts the export in no process list."""
+    import ctypes
+
+    if sys.platform != "linux":
+        return "keepfs mounts NFS only on macOS and Linux"
+    options = [
+        *("vers=3", "proto=tcp", f"addr={_HOST}", f"port={port}", "sec=sys", "noresvport", "nolock", "noacl"),
+        *("mountvers=3", "mountproto=tcp", f"mountaddr={_HOST}", f"mountport={port}"),
+        *("soft", f"timeo={_GIVE_UP_SECONDS * 10}", "retrans=1"),
+        *("actimeo=1", "lookupcache=positive") * plan.read_only,
+    ]
+    libc, flags = (
+        ctypes.CDLL(None, use_errno=True),
+        ctypes.c_ulong(_MS_NOSUID | _MS_NODEV | _MS_RDONLY * plan.read_only),
+    )
+    if not libc.mount(source.encode(), os.fsencode(plan.point), b"nfs", flags, ",".join(options).encode()):
+        return None
+    if (number := ctypes.get_errno()) not in _NO_CLIENT:
+        raise StorageError(f"Cannot mount {plan.point} through NFS: {os.strerror(number)}. Try it without --nfs.")
+    return _NO_CLIENT[number]
+
+
+def _watch(server: Server, on_unmount: Callable[[], None]) -> None:
+    """A mount that was detached lazily has left the table, but may write for as long as it stays connected."""
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        with suppress(OSError):
+            table = [] if server.has_clients else mount_table()
+            if table and not any(pid_in(source) == os.getpid() for source, _ in table):
+                on_unmount()
+                return
