@@ -1,4 +1,4 @@
-"""The page over plain HTTP, for what needs no browser."""
+"""Ways to use the page: over plain HTTP, for what needs no browser, and in one."""
 
 import html
 import re
@@ -14,8 +14,18 @@ def visit(url, **options):
     return client
 
 
+def sign_in(url, secret, **options):
+    client = visit(url, **options)
+    assert client.post("/ui/sign-in", data={"secret": secret}).status_code == 200
+    return client
+
+
 def csrf_of(response):
     return re.search(r'name="csrf" value="([^"]+)"', response.text)[1]
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
 
 
 def words(response):

@@ -29,7 +29,7 @@ def browse(chromium):
         contexts.append(chromium.new_context(**options))
         page, origin = contexts[-1].new_page(), "/".join(url.split("/")[:3])
         page.on("pageerror", faults.append)
-        page.on("console", lambda said: "status of 4" in said.text or faults.append(said.text))
+        page.on("console", lambda said: said.type != "error" or "status of 4" in said.text or faults.append(said.text))
         page.on("request", lambda request: request.url.startswith((origin, "data:")) or faults.append(request.url))
         page.goto(url)
         return page

@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 from support import TOKEN, texts
+from web.client import press
 from web.sample import HELD, OLD, RIVALS, STALE
 
 PAGES = ("/", "/?q=charge", "/inbox", "/graph", "/briefing", "/activity", "/receipts", "/write")
@@ -13,10 +14,6 @@ PHONE = {"viewport": {"width": 340, "height": 700}, "has_touch": True, "is_mobil
 
 def go(page, path):
     return page.goto("/".join(page.url.split("/")[:3]) + path)
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
 
 
 def test_from_a_question_to_the_commit_that_made_the_answer_stale(browse, ui, bakery, open_as):
@@ -69,7 +66,7 @@ def test_emptying_the_inbox(browse, ui, bakery, open_as):
     press(page, "Undo")
     press(page.get_by_role("region", name="Unverified"), "Still true")
     expect(page.get_by_role("status")).to_contain_text("Verified")
-    press(page.locator(".sides > div").filter(has_text=RIVALS[1]), "Keep this one")
+    page.locator(".sides > div").filter(has_text=RIVALS[1]).get_by_role("button").press("Enter")
     expect(page.get_by_role("heading", name="Nothing needs you")).to_be_visible()
 
     live = set(texts(memory.list()))

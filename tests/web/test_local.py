@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from support import TOKEN, commit, git, texts
 from web.client import csrf_of, visit, words
-from web.sample import HELD, RETRY
+from web.sample import HELD, RETRY, STALE
 
 
 def test_it_needs_its_token_its_own_name_and_its_own_forms(ui, root, memory, keepfs):
@@ -84,6 +84,7 @@ def test_read_only_has_no_actions(ui, bakery):
     for path in ("/", "/inbox", *(f"/memory/{id}" for id in (bakery.held, bakery.stale, bakery.newer))):
         page = client.get(path)
         assert (page.status_code, 'method="post"' in page.text, "/write" in page.text) == (200, False, False)
+    assert f"Superseded {STALE}" in words(client.get(f"/memory/{bakery.first}"))
     assert client.get("/write").status_code == client.post(f"/memory/{bakery.held}/approve").status_code == 403
 
 
@@ -112,6 +113,7 @@ def test_long_lists_are_paged_and_conflicts_are_found_and_kept(ui, root, memory)
         assert 'rel="next"' not in two.text
     form = {"csrf": csrf_of(client.get("/inbox"))}
     assert "Both are true" in words(client.post("/consolidate", data=form))
+    assert words(client.get(f"/memory/{first}")).count("Keep this one") == 2
     client.post(f"/memory/{first}/keep-both", data=form)
     assert "No new contradictions" in words(client.post("/consolidate", data=form))
     assert memory.review.list().conflicts == ()
@@ -135,7 +137,7 @@ def test_the_code_change_whatever_git_knows_of_it(ui, root, memory):
     assert "As it is now" in shown(untracked)[0]
     assert "span(hours=1)" in shown(untracked)[0]
 
-    git(root, "init")
+    git(root.parent, "init")  # the store need not be at the top of its repository
     edited, whole, twice = remembered("-édited *.py"), remembered("whole.sh", ""), remembered("twice.py")
     gone = remembered("gone.py", "#retry_failed_charge", "twice.py#give_up")
     commit(root)

@@ -45,7 +45,7 @@ def memory(page: Page) -> Response:
         "memory.html",
         entry=entry,
         history=happenings(chain),
-        others=memory.receipts.entries([*entry.conflicts_with, *entry.superseded_by]),
+        others=memory.receipts.entries(entry.conflicts_with or entry.superseded_by),
         changes=CodeHistory(page.visitor.code_root).changes(entry),
         receipts=memory.receipts.list(id=entry.id, limit=5),
     )

@@ -20,7 +20,7 @@ from keepfs.code.project import read_inside
 from keepfs.gate.secrets import redacted
 from keepfs.model.record import Anchor
 
-_SECONDS_PER_PAGE = 5
+_SECONDS_PER_PAGE = 10
 _MOST_COMMITS = 50
 _MOST_COMPARED_LINES = 4000
 _MOST_SHOWN_LINES = 200

@@ -66,8 +66,10 @@ def _visible(value: object) -> object:
 def _ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     for unit, length in _SPANS:
-        if count := int(abs(seconds) // length):
-            return f"{_counted(count, unit)} ago" if seconds > 0 else f"in {_counted(count, unit)}"
+        if seconds >= length:
+            return f"{_counted(int(seconds // length), unit)} ago"
+        if -seconds >= length * 0.99:  # what was just given a year has "1 year" left, and not "12 months"
+            return f"in {_counted(round(-seconds / length), unit)}"
     return "just now" if seconds > 0 else "in a moment"
 
 

@@ -53,7 +53,7 @@ class SigningIn:
 
 def _advice(secret: str) -> str:
     if secret.startswith(INVITATION_PREFIX):
-        return "That is an invitation, for `keepfs login`. To sign in here, ask an admin for a key."
+        return "That is an invitation. Give it to `keepfs login`, which gets you a key."
     return "That key is unknown, expired or revoked. Ask an admin for another."
 
 

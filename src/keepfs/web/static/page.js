@@ -91,16 +91,17 @@ addEventListener("submit", (event) => {
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
   sentAt = event.timeStamp;
   const row = form.closest(".queue li");
-  if (row) setting("row", all(".queue li").indexOf(row));
+  if (row) setting("row", `${all(".queue li").indexOf(row)} ${Boolean(event.submitter?.matches(":focus-visible"))}`);
 });
 
 // Working through the inbox must not throw a person back to its top after each decision.
 function resumeInbox() {
-  const [row, rows] = [setting("row"), all(".queue li")];
+  const [row, byKeyboard] = (setting("row") ?? "").split(" ");
+  const rows = all(".queue li");
   if (!row) return;
   setting("row", "");
-  const next = one(".toast") && rows[Math.min(row, rows.length - 1)];
-  next?.querySelector("[data-item]").focus({ preventScroll: true });
+  const next = one(".toast") ? rows[Math.min(row, rows.length - 1)] : null;
+  if (byKeyboard === "true") next?.querySelector("[data-item]").focus({ preventScroll: true });
   if (next && row > 0) next.scrollIntoView({ block: "center" });
 }
 
