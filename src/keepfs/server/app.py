@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from fastapi import FastAPI
 
 from keepfs import __version__
+from keepfs.server import page, teams
 from keepfs.server.control import authorities, disks, enrolment, health, snapshots
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
 from keepfs.server.control.framing import Framing
@@ -36,6 +37,8 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
     handle_errors(app)
     for part in (disks, enrolment, authorities, snapshots, health):
         app.include_router(part.router)
+    teams.install(app, services)
+    page.install(app, services)
     app.add_middleware(Framing, services=services, body_limits=app.state.body_limits)
     return app
 
