@@ -43,6 +43,8 @@ def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], Non
         server = Server(attachment, export, allow_other=plan.allow_other)
     except OSError as error:
         raise StorageError(f"Cannot serve NFS on {_HOST}: {error.strerror}.") from None
+    # On Linux only root mounts, and any user can get a handle out of the mount, with name_to_handle_at(2).
+    server.is_root_only = not is_default()
     try:
         why_not = (_mount_on_mac if is_default() else _mount_on_linux)(f"{_HOST}:{export.path}", server.port, plan)
     except BaseException:
@@ -50,6 +52,7 @@ def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], Non
         raise
     if why_not:
         export.share()
+        server.is_root_only = False
         url = f"nfs://{_HOST}{export.path}?version=3&nfsport={server.port}&mountport={server.port}"
         return {"mounted": False, "reason": why_not, "nfs_url": url, "port": server.port, "export": export.path}
     export.confirm()
@@ -107,7 +110,7 @@ def _mount_on_linux(source: str, port: int, plan: Plan) -> str | None:
     if sys.platform != "linux":
         return "keepfs mounts NFS only on macOS and Linux"
     options = [
-        *("vers=3", "proto=tcp", f"addr={_HOST}", f"port={port}", "sec=sys", "noresvport", "nolock", "noacl"),
+        *("vers=3", "proto=tcp", f"addr={_HOST}", f"port={port}", "sec=sys", "resvport", "nolock", "noacl"),
         *("mountvers=3", "mountproto=tcp", f"mountaddr={_HOST}", f"mountport={port}"),
         *("soft", f"timeo={_GIVE_UP_SECONDS * 10}", "retrans=1"),
         *("actimeo=1", "lookupcache=positive") * plan.read_only,

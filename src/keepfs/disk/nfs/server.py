@@ -17,6 +17,7 @@ from keepfs.disk.nfs.xdr import GarbageError
 
 HOST = "127.0.0.1"
 MOST_CONNECTIONS = 64
+_RESERVED_PORTS = 1024
 _SEND_TIMEOUT = struct.pack("ll", 60, 0)
 
 
@@ -48,6 +49,8 @@ class Server:
     def __init__(self, attachment: Attachment, export: Export, *, allow_other: bool) -> None:
         self._programs = Programs(Context(attachment, export, allow_other=allow_other))
         self._answerer = Answerer(attachment.volume)
+        self.is_root_only = False
+        """Whether a client must call from a port that only root can take."""
         self._connections: list[_Connection] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._listener = socket.create_server((HOST, 0), backlog=2 * MOST_CONNECTIONS)
@@ -71,12 +74,15 @@ class Server:
     def _accept(self) -> None:
         while not self._closed.is_set():
             try:
-                connection = _Connection(self._listener.accept()[0])
+                stream, (_, port) = self._listener.accept()
             except OSError:  # no descriptor is free, or the caller has left
                 self._closed.wait(0.05)
                 continue
+            if self.is_root_only and port >= _RESERVED_PORTS:
+                stream.close()
+                continue
             with self._lock:
-                self._connections.append(connection)
+                self._connections.append(connection := _Connection(stream))
                 if len(self._connections) > MOST_CONNECTIONS or self._closed.is_set():
                     # The oldest stranger goes, so that another user cannot take every place.
                     stranger = next(one for one in self._connections if not one.is_known)
