@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from argparse import ArgumentParser
 from importlib.util import find_spec
@@ -47,7 +48,12 @@ def serve(call: Invocation) -> None:
     from keepfs.server.settings import load_settings
 
     settings = load_settings(**call.given(*_STORAGE, *_NETWORK))
+    # What is imported lives for good, so no collection need walk it, now or while requests wait.
+    gc.disable()
     from keepfs.server import running
+
+    gc.freeze()
+    gc.enable()
 
     def announce(started: running.Started) -> None:
         token = f"\nThe admin token is in {started.admin_token_file}." if started.admin_token_file else ""

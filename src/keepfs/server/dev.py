@@ -26,7 +26,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.mount.control import Caller
+from keepfs.mount.control import Caller, EndedError
 from keepfs.store.files import explained, replace_file
 from keepfs.store.lock import locked
 
@@ -218,7 +218,7 @@ class DevStack:
     def _mount_pid(self) -> int | None:
         """Of a mount that works, or that only waits for its server."""
         if caller := Caller.of(str(self._point)):
-            with closing(caller), suppress(KeepfsError):
+            with closing(caller), suppress(EndedError):
                 status = caller.ask("status")
                 return None if status["is_lost"] else int(status["pid"])
         return None

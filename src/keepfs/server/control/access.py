@@ -12,6 +12,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from keepfs.server.control.errors import ApiError
+from keepfs.server.control.framing import route_of
 from keepfs.server.services import Services
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
@@ -59,7 +60,7 @@ def auth_failure(request: Request, description: str) -> ApiError:
     if wait := math.ceil(request.app.state.auth_failures.take(network_of(request))):
         description = f"Too many wrong tokens came from this address. {description}"
         return ApiError(429, description, headers={"Retry-After": str(wait)})
-    services.audit.record("auth.fail", route=getattr(request.scope.get("route"), "path", None))
+    services.audit.record("auth.fail", route=route_of(request.scope))
     return ApiError(401, description, headers={"WWW-Authenticate": "Bearer"})
 
 

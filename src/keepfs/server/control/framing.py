@@ -33,6 +33,15 @@ def allow_body(request: Request, most_bytes: int) -> None:
     request.scope[_LIMIT] = most_bytes
 
 
+def route_of(scope: Scope) -> str:
+    """The pattern that matched. A path could hold a secret, and has no end of values."""
+    if mounted := scope.get("root_path"):
+        return "/".join(mounted.split("/")[:2])
+    if pattern := getattr(scope.get("route"), "path", None):
+        return str(pattern)
+    return str(scope["path"]) if "endpoint" in scope and not scope.get("path_params") else "other"
+
+
 class Framing:
     def __init__(self, app: ASGIApp, services: Services, body_limits: Mapping[str, int]) -> None:
         self._app = app
@@ -82,8 +91,7 @@ class Framing:
         return request_id
 
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
-        """By the route's pattern, since a path could hold a secret, and has no end of values."""
-        route = getattr(scope.get("route"), "path", None) or "other"
+        route = route_of(scope)
         method = scope["method"] if scope["method"] in _METHODS else "other"
         self._metrics.requests.labels(method, route, status).inc()
         self._metrics.seconds.labels(route).observe(seconds)
