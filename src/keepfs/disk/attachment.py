@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from keepfs.disk.cache import Cache
@@ -16,17 +15,17 @@ from keepfs.disk.identity import Identity
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
 from keepfs.disk.names import Names
-from keepfs.disk.pending import Batch
-from keepfs.disk.rescue import Keeper, abandoned, read_rescue
+from keepfs.disk.replaying import Replayer
+from keepfs.disk.rescue import Keeper
 from keepfs.disk.volume import Volume
 from keepfs.disk.waiting import UnreachableError
-from keepfs.errors import ConflictError, KeepfsError, NotFoundError, RefusedError, StorageError
+from keepfs.errors import ConflictError, NotFoundError, RefusedError, StorageError
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import FailureError
 
 FLUSH_SECONDS = 10
 """How long the end of a mount waits for a server that does not answer."""
-_KEEP_SECONDS = 3
+_KEEP_SECONDS, _LAST_KEEP_SECONDS = 3, 1
 _COUNTS = ("requests", "commits", "bytes_sent", "chunks_sent", "chunks_fetched")
 _log = logging.getLogger("keepfs.disk")
 
@@ -43,13 +42,17 @@ class Attachment:
             self._lease = Lease(self._link, writes=writes, take_over=take_over, snapshot=snapshot)
         self.volume = Volume(self._link, self._lease, Cache(cache_bytes), is_snapshot=bool(snapshot))
         self.names, self.files = Names(self.volume), Files(self.volume)
-        self._keeper = Keeper(self.volume)
+        self._keeper, self._replayer = Keeper(self.volume), Replayer(self.volume)
         self._version = self._lease.status.version
         self._closed = threading.Event()
         self._outage: str | None = None
         threading.Thread(target=self._beat, name="keepfs-beat", daemon=True).start()
         if writes:
-            self._replay()
+            try:
+                self.notices = self._replayer.replay()
+            except BaseException:
+                self.close()
+                raise
             self.volume.sender.start(self._keeper.before_sending)
 
     def status(self) -> dict[str, Any]:
@@ -75,23 +78,29 @@ class Attachment:
         except (UnreachableError, FailureError, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StorageError(f"Some changes are not on the server. {cause} {self._keep()}") from None
-        self._keeper.after_sending()
+        with suppress(OSError):  # the server has all of it, so it would replay as nothing
+            self._keeper.after_sending()
 
     def close(self, patience: float = FLUSH_SECONDS) -> None:
         volume = self.volume
         with volume.lock:
             volume.is_writable = False
+        # Whoever asked for the end may not wait as long as this does, before it kills the process.
+        precaution = threading.Timer(_LAST_KEEP_SECONDS, self._keep)
+        precaution.start()
         try:
             self.flush(patience)
         finally:
+            precaution.cancel()
             self._closed.set()
+            self._replayer.hand_on()
             volume.sender.stop()
+            self._keeper.close()
             with suppress(UnreachableError, FailureError):
                 self._lease.release()
             self._link.drop(busy_too=True)
             volume.fetcher.close()
             self._link.drop()
-            self._keeper.close()
 
     def _keep(self) -> str:
         ended = self._link.ended
@@ -110,6 +119,8 @@ class Attachment:
                 self._beat_once()
             except FailureError as error:
                 self._link.ended = self._link.ended or error
+            except OSError as error:  # no descriptor left for a new certificate, say
+                _log.warning("A heartbeat failed: %s", error)
             if self._closed.is_set():
                 return
             if self._link.ended:
@@ -135,27 +146,6 @@ class Attachment:
         if bool(outage) != bool(self._outage):
             _log.warning("%s", outage or "The server answers again.")
         self._outage = outage
-
-    def _replay(self) -> None:
-        for path in abandoned():
-            try:
-                self._replay_one(path)
-            except (KeepfsError, FailureError, OSError) as error:
-                self.notices.append(
-                    f"An earlier mount left changes that it could not send, in {path}. {error} "
-                    "`keepfs disk recover DIR` copies the files out."
-                )
-
-    def _replay_one(self, path: Path) -> None:
-        if (rescue := read_rescue(path)).disk != self.identity.disk:
-            return
-        if not rescue.fence or rescue.fence + 1 != self._lease.fence:
-            raise ConflictError("The disk has been taken from it since.")
-        batch = Batch(rescue.changes, rescue.chunks, 0, is_suspect=True)
-        status = self.volume.sender.send(batch, check_versions=False, is_patient=False)
-        self.volume.used, self.volume.next_inode = status.used, status.next_inode
-        path.unlink()
-        self.notices.append("Sent the changes that an earlier mount could not.")
 
 
 @contextmanager

@@ -83,8 +83,8 @@ class Identity:
     def renewed(self, reply: Certificate) -> None:
         papers = self._papers
         papers.certificate, papers.authorities = reply.certificate, reply.authorities
+        self.context = self._tls_context()  # if this fails, renewal stays due
         papers.renew_at, papers.expires = _times(reply.certificate)
-        self.context = self._tls_context()
         if self._path.exists():
             self._save(papers)
 
@@ -119,9 +119,12 @@ class Identity:
         with suppress(OSError):  # a sandbox with no writable home can still mount
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             descriptor, draft = tempfile.mkstemp(dir=self._path.parent)
-            with open(descriptor, "w") as file:
-                json.dump({"keepfs": _FORMAT, **asdict(papers)}, file)
-            os.replace(draft, self._path)
+            try:
+                with open(descriptor, "w") as file:
+                    json.dump({"keepfs": _FORMAT, **asdict(papers)}, file)
+                os.replace(draft, self._path)
+            except OSError:
+                os.unlink(draft)
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

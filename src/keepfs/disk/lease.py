@@ -8,11 +8,15 @@ import socket
 import ssl
 import threading
 import time
+from contextlib import suppress
 
 from keepfs.disk.link import Link
 from keepfs.disk.waiting import UnreachableError
 from keepfs.wire import messages as wire
-from keepfs.wire.messages import HELD, FailureError, Status
+from keepfs.wire.messages import FULL, HELD, FailureError, Status
+
+_RETRIES = 3
+_ASK_SECONDS = 0.1
 
 
 class Lease:
@@ -22,27 +26,27 @@ class Lease:
         self.session = secrets.token_bytes(16) if writes else b""
         self._holder = "".join(filter(str.isprintable, f"process {os.getpid()} on {socket.gethostname()}"))[:200]
         self._turn = threading.Lock()
-        self._connection: ssl.SSLSocket | None = link.connect()
-        try:
-            self.status = self._acquire(self._connection, take_over) if writes else self._ping(self._connection)
-        except BaseException:
-            self._connection.close()
-            raise
+        connection, self.status = self._begin(take_over)
+        self._connection: ssl.SSLSocket | None = connection
         self.fence = self.status.fence
-        self.heard = time.monotonic()
-        self.beat_seconds = min(1.0, self.status.lease_seconds / 5)
-        link.timeout = 3 * self.status.lease_seconds
-        self._connection.settimeout(self.status.lease_seconds / 2)
+        self.asked = time.monotonic()
+        """When the latest heartbeat ended, with an answer or without."""
+        self.heard = self.asked
+        self.beat_seconds = _beat_seconds(self.status)
+        # A short lease must not give up on a server that is only busy, nor a long one hide an outage.
+        self._timeout = min(max(2.0, self.status.lease_seconds / 2), 5.0)
+        connection.settimeout(self._timeout)
 
     def beat(self) -> None:
         """Keep the lease and the certificate alive, and learn the status."""
         with self._turn:
-            try:
-                self._beat()
-            except UnreachableError as error:
-                self._connection = None
-                self._link.drop(busy_too=isinstance(error.__cause__, TimeoutError))
-                raise
+            self._try_beat()
+
+    def freshen(self, since: float) -> None:
+        """Learn the status, if the server answers. Those who ask at once share one heartbeat."""
+        with self._turn, suppress(UnreachableError):
+            if self.asked < since:
+                self._try_beat()
 
     def release(self) -> None:
         with self._turn:
@@ -53,25 +57,44 @@ class Lease:
                 if self.session:
                     self._link.exchange(connection, wire.Release(self.session), wire.Done)
 
+    def _try_beat(self) -> None:
+        try:
+            self._beat()
+        except UnreachableError as error:
+            self._connection = None
+            self._link.drop(busy_too=isinstance(error.__cause__, TimeoutError))
+            raise
+        except FailureError as error:
+            if error.code != FULL:  # which passes: the next heartbeat asks again
+                raise
+        finally:
+            self.asked = time.monotonic()
+
     def _beat(self) -> None:
         link, identity = self._link, self._link.identity
-        if self._connection and identity.needs_renewal:
-            identity.renewed(link.exchange(self._connection, wire.Renew(identity.csr()), wire.Certificate))
+        if not (connection := self._connection):
+            connection = self._connection = self._resume()
+        status = self._ping(connection)
+        if self.session and status.fence != self.fence:
+            link.exchange(connection, self._resumption(), Status)  # which says who has it now
+        self.status, self.heard = status, time.monotonic()
+        if identity.needs_renewal:
+            identity.renewed(link.exchange(connection, wire.Renew(identity.csr()), wire.Certificate))
             link.drop()
             # Ending the connection that acquired the lease would let it lapse, so its successor comes first.
-            with self._connection:
+            with connection:
+                self._connection = None
                 self._connection = self._resume()
-        self._connection = self._connection or self._resume()
-        status = self._ping(self._connection)
-        if self.session and status.fence != self.fence:
-            link.exchange(self._connection, self._resumption(), Status)  # which says who has it now
-        self.status, self.heard = status, time.monotonic()
 
     def _resume(self) -> ssl.SSLSocket:
         connection = self._link.connect()
-        connection.settimeout(self.status.lease_seconds / 2)
-        if self.session:
-            self._link.exchange(connection, self._resumption(), Status)
+        connection.settimeout(self._timeout)
+        try:
+            if self.session:
+                self._link.exchange(connection, self._resumption(), Status)
+        except FailureError:
+            connection.close()
+            raise
         return connection
 
     def _resumption(self) -> wire.Acquire:
@@ -82,14 +105,33 @@ class Lease:
         self._link.identity.learn_servers(status.servers)
         return status
 
+    def _begin(self, take_over: bool) -> tuple[ssl.SSLSocket, Status]:
+        """A lost reply is asked for again. A new session would count as another writer, and void a rescue file."""
+        retries = _RETRIES
+        while True:
+            connection = self._link.connect()
+            try:
+                return connection, self._acquire(connection, take_over) if self.session else self._ping(connection)
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, UnreachableError) or (retries := retries - 1) < 0:
+                    raise
+
     def _acquire(self, connection: ssl.SSLSocket, take_over: bool) -> Status:
         """A holder that renews its lease is alive, and keeps it. One whose machine vanished is waited out."""
-        ends = set[float]()
+        settled, ends = None, None
         while True:
+            asked = time.monotonic()
             try:
                 return self._link.exchange(connection, wire.Acquire(self.session, self._holder, take_over), Status)
             except FailureError as error:
-                ends.add(error.failure.until)
-                if error.code != HELD or len(ends) > 2:  # its last heartbeat may be recorded after its death
+                if error.code != HELD or (ends is not None and error.failure.until > ends):
                     raise
-            time.sleep(0.1)
+                # A dead holder's last heartbeat and commit may be recorded a beat after its death.
+                settled = settled or asked + 1.25 * _beat_seconds(self._ping(connection))
+                ends = error.failure.until if asked > settled else None
+            time.sleep(_ASK_SECONDS)
+
+
+def _beat_seconds(status: Status) -> float:
+    return min(1.0, status.lease_seconds / 5)

@@ -17,14 +17,13 @@ from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILAB
 
 R = TypeVar("R", bound=Message)
 _CONNECT_SECONDS = 3
+_REPLY_SECONDS = 30  # for one to begin, or go on
 _MOST_IDLE = 4
 
 
 class Link:
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
-        self.timeout = 30.0
-        """For a reply to begin, or go on."""
         self.ended: FailureError | None = None
         """Why no call can succeed any more: revoked, expired or fenced."""
         self.counts = Counter[str]()
@@ -64,7 +63,7 @@ class Link:
             except OSError as error:
                 cause = f"Cannot reach the data plane at {server[0]}:{server[1]}: {error.strerror or error}."
                 continue
-            connection.settimeout(self.timeout)
+            connection.settimeout(_REPLY_SECONDS)
             self._server = server
             return connection
         raise UnreachableError(cause)

@@ -17,7 +17,7 @@ from keepfs.wire.messages import Changes, Entry, Page
 # Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
 _SEND_BYTES, _SEND_ROW_BYTES = 16 * MIB, MIB // 2
 _MOST_BYTES, _MOST_ROW_BYTES = 48 * MIB, 4 * MIB
-_INODE_BYTES, _ENTRY_BYTES = 160, 16
+_INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 32, 16
 
 
 @dataclass
@@ -71,6 +71,16 @@ class Pending:
     def is_full(self) -> bool:
         fresh, cut = self._fresh, self._cut
         return fresh.bytes + cut.bytes >= _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= _MOST_ROW_BYTES
+
+    @property
+    def is_overfull(self) -> bool:
+        """Changes that free space may go on until then. Past it, a batch might not fit in a commit."""
+        fresh, cut = self._fresh, self._cut
+        return fresh.bytes + cut.bytes >= 2 * _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= 2 * _MOST_ROW_BYTES
+
+    @property
+    def has_new_removals(self) -> bool:
+        return any(node.is_gone for node in self._fresh.nodes.values())
 
     def changed(self, node: Node, row_bytes: int = 0) -> None:
         marks, inode = self._fresh, node.inode
@@ -164,4 +174,5 @@ class Pending:
 def _row_bytes(changes: Changes) -> int:
     inodes = sum(_INODE_BYTES + len(inode.target) + xattr_bytes(inode.xattrs) for inode in changes.inodes)
     entries = sum(_ENTRY_BYTES + len(entry.name) for entry in changes.entries)
-    return inodes + entries + sum(_ENTRY_BYTES + len(page.extents) for page in changes.pages)
+    pages = sum(_ENTRY_BYTES + len(page.extents) for page in changes.pages)
+    return inodes + entries + pages + _REMOVAL_BYTES * len(changes.removed)

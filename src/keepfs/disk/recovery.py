@@ -14,8 +14,9 @@ from keepfs.disk.cache import Bytes, Cache, cache_limit
 from keepfs.disk.fetching import Stored
 from keepfs.disk.identity import Identity, variables
 from keepfs.disk.rescue import KeptFile, Rescue, abandoned, read_rescue
-from keepfs.errors import KeepfsError
+from keepfs.errors import KeepfsError, StorageError
 from keepfs.wire import extents
+from keepfs.wire.chunks import hash_of
 from keepfs.wire.messages import FailureError
 
 
@@ -29,17 +30,23 @@ class Recovered:
 
 def recover_into(folder: Path) -> list[Recovered]:
     """A subfolder for each rescue file, into which that file moves once all of it is out."""
-    recovered = []
+    recovered, unreadable = [], []
     with ExitStack() as stack:
         unchanged = _Unchanged(stack)
         for path in abandoned():
-            rescue, own = read_rescue(path), folder / path.stem
+            try:
+                rescue, own = read_rescue(path), folder / path.stem
+            except KeepfsError as error:
+                unreadable.append(str(error))
+                continue
             own.mkdir(0o700, parents=True, exist_ok=True)
             targets = [(own / "files" / os.fsdecode(kept.path), kept) for kept in rescue.files]
             incomplete = [str(target) for target, kept in targets if not _write(target, kept, rescue, unchanged)]
             recovered.append(Recovered(rescue.agent, own / "files", len(targets), incomplete))
             if not incomplete:
                 shutil.move(path, own / path.name)
+    if unreadable:
+        raise StorageError(" ".join([*unreadable, *[f"The others' files are in {folder}."] * bool(recovered)]))
     return recovered
 
 
@@ -72,7 +79,8 @@ def _write(target: Path, kept: KeptFile, rescue: Rescue, unchanged: _Unchanged) 
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
         for start, size, digest in extents.unpacked(kept.extents):
-            if data := rescue.chunks.get(digest) or unchanged.get(Stored(size, digest)):
+            own = rescue.chunks.get(digest)
+            if data := own if own and hash_of(own) == digest else unchanged.get(Stored(size, digest)):
                 file.seek(start)
                 file.write(data)
             else:

@@ -54,17 +54,19 @@ class Keeper:
         self._turn = threading.Lock()
         self._file: IO[bytes] | None = None
         self._kept = 0, 0  # its tick and fence
+        self._is_closed = False
         self.path = rescue_folder() / f"{volume.lease.session.hex()[:16]}.rescue"
 
     def keep(self, *, can_replay: bool) -> None:
         volume, fence = self._volume, self._volume.lease.fence * can_replay
         with self._turn:
             with volume.lock:
-                if not volume.pending or self._kept == (state := (volume.pending.tick, fence)):
+                if self._is_closed or not volume.pending or self._kept == (state := (volume.pending.tick, fence)):
                     return
                 rescue = _rescue_of(volume, fence)
-            self._write(msgspec.msgpack.encode(rescue))
-            self._kept = state
+            old, self._file, self._kept = self._file, write_rescue(self.path, rescue), state
+            if old:
+                old.close()
 
     def before_sending(self, tick: int) -> None:
         with self._turn:
@@ -77,8 +79,10 @@ class Keeper:
                 self._remove()
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        with self._turn:
+            self._is_closed = True
+            if self._file:
+                self._file.close()
 
     def _remove(self) -> None:
         if self._file:
@@ -87,33 +91,39 @@ class Keeper:
             self._file.close()
             self._file, self._kept = None, (0, 0)
 
-    def _write(self, data: bytes) -> None:
-        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".draft")
-        file = open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0)  # noqa: SIM115
-        try:
-            _claim(file)
-            view = memoryview(data)
-            while view:
-                view = view[file.write(view) :]
-            os.fsync(file.fileno())
-            os.replace(draft, self.path)
-            sync_folder(str(self.path.parent))
-        except OSError:
-            file.close()
-            draft.unlink(missing_ok=True)
-            raise
-        self.close()
-        self._file = file
+
+def write_rescue(path: Path, rescue: Rescue) -> IO[bytes]:
+    """Whole or not at all. It is not abandoned until what this returns is closed."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    file = open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0)  # noqa: SIM115
+    try:
+        _claim(file)
+        view = memoryview(msgspec.msgpack.encode(rescue))
+        while view:
+            view = view[file.write(view) :]
+        os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError:
+        file.close()
+        draft.unlink(missing_ok=True)
+        raise
+    with suppress(OSError):  # it is in place, so its writer must know of it
+        sync_folder(str(path.parent))
+    return file
 
 
 def abandoned() -> Iterator[Path]:
-    """The rescue files of writers that have ended, oldest first."""
-    with suppress(OSError):
-        for path in sorted(rescue_folder().glob("*.rescue"), key=os.path.getmtime):
-            with suppress(OSError), path.open("rb") as file:
-                _claim(file)
+    """The rescue files of writers that have ended. Drafts that a killed one left are removed."""
+    for path in sorted([*rescue_folder().glob("*.rescue"), *rescue_folder().glob("*.draft")]):
+        with suppress(OSError), path.open("rb") as file:
+            _claim(file)
+            if not os.path.samestat(found := os.fstat(file.fileno()), path.stat()):
+                continue  # its writer is alive, and has just replaced it
+            if path.suffix == ".rescue":
                 yield path
+            elif found.st_size:  # an empty one may not be claimed yet
+                path.unlink()
 
 
 def read_rescue(path: Path) -> Rescue:

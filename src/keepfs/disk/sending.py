@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from keepfs.wire import messages as wire
 from keepfs.wire.limits import KIB, MIB, TRANSFER_CHUNKS
 from keepfs.wire.messages import FULL, MISSING, QUOTA, SPENT, FailureError
 
-_DELAY_SECONDS = 0.5
+_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.1
 _ALONG_BYTES = 256 * KIB  # this much rides with its commit, in one round trip
 _PUT_BYTES = 4 * MIB
 _log = logging.getLogger("keepfs.disk")
@@ -30,7 +31,7 @@ class Sender:
         self._link, self._lease, self._fetcher, self._pending = link, lease, fetcher, pending
         self._has_work, self._progress = threading.Condition(lock), threading.Condition(lock)
         self._pool = ThreadPoolExecutor(3, "keepfs-put")
-        self._number = self._wanted = self._cuts = 0
+        self._number = self._wanted = self._cut_at = 0
         self._is_stopped = False
         self.committed = 0
         """The tick up to which every change is durable."""
@@ -38,7 +39,7 @@ class Sender:
         """Why the batch under way has not got through yet."""
         self.refusal: str | None = None
         """Why the server had no room for the last batch."""
-        self._refused = self._cut_at = 0
+        self._attempt = self._refused = 0  # the one under way, and the latest that had no room
 
     def start(self, before_sending: Callable[[int], None]) -> None:
         """`before_sending` is given the latest tick that a batch may hold."""
@@ -55,29 +56,28 @@ class Sender:
         self._has_work.notify()
 
     def wait_for(self, tick: int) -> None:
-        """Until it is durable. A refusal counts only if its batch was cut after this call."""
+        """Until it is durable."""
         with self._progress:
-            self._wanted, cuts = max(self._wanted, tick), self._cuts
-            self._has_work.notify()
+            attempt = self._attempt
             while self.committed < tick:
-                if self._refused > cuts:
-                    raise failure(errno.ENOSPC, self.refusal)
-                self._wanted = max(self._wanted, tick)
-                self._await_progress()
+                if self._wanted < tick and self._refused <= attempt:
+                    self._wanted = tick
+                    self._has_work.notify()
+                self._await_progress(attempt)
 
     def wait_for_room(self) -> None:
         with self._progress:
-            cuts = self._cuts
+            attempt = self._attempt
             self._has_work.notify()
             while self._pending.is_full:
-                if self._refused > cuts:
-                    raise failure(errno.ENOSPC, self.refusal)
-                self._await_progress()
+                self._await_progress(attempt)
 
-    def send(self, batch: Batch, *, check_versions: bool = True, is_patient: bool = True) -> wire.Status:
+    def send(self, batch: Batch, *, check_versions: bool = True, patience: float = math.inf) -> wire.Status:
+        """After a FailureError the server does not have it. After an UnreachableError it may."""
         lease, along, lost = self._lease, None, list[bytes]()
         self._number += 1
-        while not self._is_stopped:
+        give_up = time.monotonic() + patience
+        while not self._is_stopped and time.monotonic() < give_up:
             try:
                 along = self._upload(batch) if along is None else along
                 commit = wire.Commit(
@@ -85,61 +85,79 @@ class Sender:
                 )
                 status = self._link.call(commit, wire.Status)
                 self._link.counts.update(commits=1, chunks_sent=len(along))
+                self.trouble = self.refusal = None
                 return status
             except UnreachableError as error:
-                if not is_patient:
-                    raise
-                self._report(str(error))
+                self._report_trouble(str(error))
             except FailureError as error:
-                if error.code == FULL and along is not None and is_patient:
-                    self._report(str(error), is_refusal=True)  # it may have got in, so it must be asked again
+                if error.code == FULL and along is not None:
+                    self._report_refusal(str(error))  # it may have got in, so it must be asked again
                     continue
                 if error.code not in (MISSING, SPENT):
                     raise
                 self._number += 1
                 lost += self._recover(batch, error.failure.hashes)
                 along, batch.is_suspect = None, True
-        raise UnreachableError("The disk was detached.")
+        raise UnreachableError(self.trouble or self.refusal or "The disk was detached.")
 
-    def _await_progress(self) -> None:
+    def _await_progress(self, attempt: int) -> None:
+        """A refusal counts only if its attempt began after this one: the caller may have made room since."""
         self._link.check()
+        if self._refused > attempt:
+            raise failure(errno.ENOSPC, self.refusal)
         self._progress.wait(0.25)
         if self.trouble:
             raise UnreachableError(self.trouble)
 
-    def _report(self, cause: str, *, is_refusal: bool = False) -> None:
+    def _report_trouble(self, cause: str) -> None:
         with self._progress:
-            if cause not in (self.trouble, self.refusal):
+            if not self.trouble:
                 _log.warning("Changes are waiting. %s", cause)
-            if is_refusal:
-                self._cuts += 1
-                self.trouble, self.refusal, self._refused, self._wanted = None, cause, self._cuts, 0
+            self.trouble = cause
+            self._has_work.wait(_RETRY_SECONDS)
+
+    def _report_refusal(self, cause: str, *, may_fit_now: bool = False) -> None:
+        with self._progress:
+            if cause != self.refusal:
+                _log.warning("Changes are waiting. %s", cause)
+            self.trouble, self.refusal = None, cause
+            if not may_fit_now:
+                self._refused, self._wanted = self._attempt, 0
                 self._progress.notify_all()
-            else:
-                self.trouble = cause
-            self._has_work.wait(_DELAY_SECONDS if is_refusal else 0.1)
+                self._has_work.wait(_DELAY_SECONDS)
+            self._attempt += 1
 
     def _run(self, before_sending: Callable[[int], None]) -> None:
-        while batch := self._next():
-            try:
-                before_sending(self._cut_at)
-                status = self.send(batch)
-            except UnreachableError:
-                return
-            except Exception as error:
-                if isinstance(error, FailureError) and error.code in (QUOTA, FULL):
-                    self._report(str(error), is_refusal=True)
-                    continue
+        """Whatever ends this ends the link, or `fsync` would wait for good."""
+        try:
+            while self._send_next(before_sending):
+                pass
+        except Exception as error:
+            if not self._is_stopped:
                 _log.error("Changes cannot be sent. %s", error, exc_info=not isinstance(error, FailureError))
-                self._link.ended = self._link.ended or FailureError(wire.INVALID, str(error))
-                return
-            self._fetcher.remember(batch.chunks)
-            with self._progress:
-                self._pending.confirm(batch, status.version)
-                self.committed, self.trouble, self.refusal = max(self.committed, batch.tick), None, None
-                self._progress.notify_all()
-            self._fetcher.cache.add(batch.chunks)
-            del batch
+            self._link.ended = self._link.ended or FailureError(wire.INVALID, str(error) or type(error).__name__)
+
+    def _send_next(self, before_sending: Callable[[int], None]) -> bool:
+        if not (batch := self._next()):
+            return False
+        before_sending(self._cut_at)
+        try:
+            status = self.send(batch)
+        except UnreachableError:
+            return False
+        except FailureError as error:
+            if error.code not in (QUOTA, FULL):
+                raise
+            with self._progress:  # the kernel lets go of a removed file a moment after `rm` returns
+                self._report_refusal(str(error), may_fit_now=error.code == QUOTA and self._pending.has_new_removals)
+            return True
+        self._fetcher.remember(batch.chunks)
+        with self._progress:
+            self._pending.confirm(batch, status.version)
+            self.committed, self._refused = max(self.committed, batch.tick), 0
+            self._progress.notify_all()
+        self._fetcher.cache.add(batch.chunks)
+        return True
 
     def _next(self) -> Batch | None:
         pending = self._pending
@@ -148,7 +166,7 @@ class Sender:
                 left = pending.since + _DELAY_SECONDS - time.monotonic() if pending.since else _DELAY_SECONDS
                 is_wanted = self._wanted > self.committed
                 if pending and (is_wanted or left <= 0 or pending.is_large or pending.is_full or self.refusal):
-                    self._cuts, self._cut_at = self._cuts + 1, pending.tick
+                    self._attempt, self._cut_at = self._attempt + 1, pending.tick
                     return pending.cut(whole=is_wanted)
                 self._has_work.wait(left)
         return None

@@ -48,7 +48,7 @@ class Volume:
         wait: Wait | None = None,
     ) -> T:
         """Run it atomically, after whatever it waits for. An outage pauses it for `patience` seconds at most."""
-        since = None
+        since = 0.0
         while True:
             if not wait:
                 try:
@@ -66,7 +66,9 @@ class Volume:
                 continue
             if wait.is_all:
                 return cast(T, None)
-            wait = since = None
+            wait = None
+            if self.lease.heard > since:  # else the action may only have waited for another's fetch, which failed
+                since = 0.0
 
     def sync(self) -> None:
         """An operation that ends once every change so far is durable on the server."""
@@ -80,18 +82,18 @@ class Volume:
         self.link.check()
         if self.pending.is_large:
             self.sender.hurry()
-        if self.pending.is_full and not (frees and self.sender.refusal):
+        if self.pending.is_full and not (frees and self.sender.refusal and not self.pending.is_overfull):
             raise Wait(self.sender.wait_for_room)
         return time.time_ns()
 
     def check_room(self, more: int) -> None:
         if more > 0 and self.used + more > self.lease.status.limit:
-            if self.lease.heard < time.monotonic() - _FRESH_SECONDS:
-                raise Wait(self.lease.beat)  # the grant may just have been raised
+            if self.lease.asked < (now := time.monotonic()) - _FRESH_SECONDS:
+                raise Wait(partial(self.lease.freshen, now))  # the grant may just have been raised
             raise failure(errno.ENOSPC, "The disk's grant, or its owner's budget, is spent. Remove files, or raise it.")
 
     def release(self, number: int) -> None:
-        if (node := self.inventory.at_hand(number)) and self.is_writable:
+        if (node := self.inventory.at_hand(number)) and self.is_writable and not self.link.ended:
             self.drop_if_unused(node)
 
     def drop_if_unused(self, node: Node) -> None:

@@ -18,6 +18,11 @@ from keepfs.store.system import state_home
 
 Answer = Callable[[str], dict[str, Any]]
 _LINE_BYTES = 1 << 16
+_STATUS_SECONDS = 5
+
+
+class EndedError(KeepfsError):
+    """The mount's process closed the connection."""
 
 
 def key_of(point: str) -> str:
@@ -67,7 +72,7 @@ class Listener:
         with suppress(OSError):
             while True:
                 caller, _ = self._socket.accept()
-                if _peer_uid(caller) not in (None, 0, os.geteuid()):
+                if _credentials(caller)[1] not in (None, 0, os.geteuid()):
                     caller.close()
                     continue
                 talk = threading.Thread(target=_talk, args=(caller, answer), daemon=True)
@@ -94,11 +99,19 @@ class Caller:
         return cls(connection)
 
     def ask(self, command: str) -> dict[str, Any]:
+        """Any command but `status` may wait for the server."""
         try:
+            self._connection.settimeout(_STATUS_SECONDS if command == "status" else None)
             self._connection.sendall(f"{command}\n".encode())
             reply: dict[str, Any] = json.loads(self._replies.readline(_LINE_BYTES))
+        except TimeoutError:
+            pid = _credentials(self._connection)[0] or "PID"
+            raise KeepfsError(
+                f"The mount does not answer: it is starting, or frozen. `kill -CONT {pid}` resumes it; "
+                f"`kill -9 {pid}` ends it, and loses what it has not sent."
+            ) from None
         except (OSError, ValueError):
-            raise KeepfsError("The mount did not answer: it has just ended, or is another user's.") from None
+            raise EndedError("The mount did not answer: it has just ended, or is another user's.") from None
         if "error" in reply:
             raise StorageError(reply["error"])
         return reply
@@ -118,8 +131,9 @@ def _talk(caller: socket.socket, answer: Answer) -> None:
             caller.sendall(json.dumps(reply).encode() + b"\n")
 
 
-def _peer_uid(peer: socket.socket) -> int | None:
-    """None where the socket's folder keeps others out."""
+def _credentials(peer: socket.socket) -> tuple[int | None, int | None]:
+    """Its process and its user. Elsewhere than on Linux, the socket's folder keeps others out."""
     if sys.platform != "linux":
-        return None
-    return int(struct.unpack("iIi", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+        return None, None
+    pid, uid, _ = struct.unpack("iIi", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid

@@ -95,8 +95,9 @@ class MountedDisk:
     def _answer(self, command: str) -> dict[str, Any]:
         if command == "flush":
             self._attachment.flush()
-        elif command in ("end", "end now"):
-            self._patience = 0 if command == "end now" else self._patience
+        elif command == "give up":
+            self._patience = 0
+        elif command == "end":
             self._ending.set()
             self._ended.wait()
             if self._failure:

@@ -13,14 +13,14 @@ from contextlib import closing, suppress
 from keepfs.code.mounts import SOURCE, mount_table
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.mount import nfs
-from keepfs.mount.control import Caller
+from keepfs.mount.control import Caller, EndedError
 from keepfs.store.files import explained
 from keepfs.tree.error_log import ERRORS, UNSTORED
 
 NAME = "keepfs"
 DISK_SOURCE = "keepfs-disk:"
 """A disk's differs from the memory tree's, since code on a disk can be looked at safely."""
-_FINISH_SECONDS = 30
+_FINISH_SECONDS, _WRITE_BACK_SECONDS = 30, 3
 
 
 def source() -> str:
@@ -32,15 +32,15 @@ def resolved(folder: str) -> str:
     if not folder:
         raise InvalidInputError("Say which folder, as in `keepfs mount /tmp/memory`.")
     above, name = os.path.split(folder.rstrip("/"))
-    if _nfs_pid_at(point := os.path.join(os.path.realpath(above), name)):
-        return point  # a look at it would hang if its process is gone
+    if _source_at(point := os.path.join(os.path.realpath(above), name)).startswith(DISK_SOURCE):
+        return point  # a look at it would hang if its process is frozen or, through NFS, gone
     return os.path.realpath(folder)
 
 
 def prepare(point: str) -> None:
     """Make it if it is missing, and clear away a mount whose process was killed."""
     while _source_at(point).startswith((SOURCE, DISK_SOURCE)):
-        if not _is_dead(point):
+        if _answers(point) or not _is_dead(point):
             raise ConflictError(f"{point} is mounted already. Use it, or run `keepfs unmount {point}` first.")
         detach(point, lazily=True)
     if caller := Caller.of(point):
@@ -61,7 +61,7 @@ def is_disk_of(point: str, pid: int) -> bool:
 
 def unmount(point: str, *, force: bool = False) -> list[str]:
     """Returns once the mount's process has stored all that it held, with a line for each scratch file that is lost."""
-    if caller := Caller.of(point):
+    if _answers(point) and (caller := Caller.of(point)):
         with closing(caller):
             pid = str(_unmount_disk(point, caller, force=force))
         _await_exit(pid)
@@ -92,12 +92,28 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
         has_failed = True
         if not force and not caller.ask("status")["is_lost"]:
             raise StorageError(f"{error} {point} stays mounted, and keeps trying. --force ends it.") from None
+        caller.ask("give up")
     for name, place in mount_table(SOURCE):  # the tree of `--memory`, which has its own last writes to make
         if os.path.dirname(place) == point and _source_at(place) == name:
             unmount(place, force=force or has_failed)
     if _source_at(point):
         detach(point, lazily=force or has_failed)
-    return int(caller.ask("end now" if has_failed else "end")["pid"])
+    return int(caller.ask("end")["pid"])
+
+
+def _write_back(point: str) -> None:
+    """Have the kernel hand over what was written through mmap, which a lazy unmount leaves to it."""
+    # Not in this process: one that waits on its own mount cannot be killed.
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.Popen(["sync", "-f", point], stderr=subprocess.DEVNULL).wait(_WRITE_BACK_SECONDS)
+
+
+def _answers(point: str) -> bool:
+    """Whether a disk's mount there does. It raises for one that is frozen, at which any other look would hang."""
+    if caller := Caller.of(point):
+        with closing(caller), suppress(EndedError):
+            return bool(caller.ask("status"))
+    return False
 
 
 def _await_exit(pid: str) -> None:
@@ -142,6 +158,8 @@ def _is_running(pid: int) -> bool:
 def detach(point: str, *, lazily: bool) -> None:
     if (nfs_pid := _nfs_pid_at(point)) and lazily and _is_running(nfs_pid):
         nfs.write_back(point)
+    elif lazily and _listed_at(point).startswith(DISK_SOURCE):
+        _write_back(point)
     if not nfs_pid and (helper := shutil.which("fusermount3") or shutil.which("fusermount")):
         command = [helper, "-uz" if lazily else "-u", "--", point]
     else:

@@ -34,8 +34,8 @@ def acquire(connection: Connection, disk_id: int, request: Acquire, seconds: flo
 
 def check_writer(disk: Any, session: bytes, fence: int | None = None) -> None:
     if not _is_writer(disk, session) or fence not in (None, disk.fence):
-        by = f" It is now held by {disk.holder}." if disk.session else ""
-        raise FailureError(FENCED, f"This writer has lost the disk.{by}")
+        why = f"It is now held by {disk.holder}." if disk.session else "It was revoked, restored or taken over."
+        raise FailureError(FENCED, f"This writer has lost the disk. {why}")
 
 
 def release(connection: Connection, disk_id: int, session: bytes) -> None:

@@ -82,8 +82,10 @@ class Writing:
 
         try:
             yield register
-        except FailureError:  # after any other error, the transaction may have been committed
-            self._discard(pack)
+        except Exception as error:
+            # A client asks again twice a second, and would fill the store. But other errors may follow a commit.
+            if isinstance(error, FailureError) or not added or _is_out_of_space(error):
+                self._discard(pack)
             raise
         if not added:
             self._discard(pack)
@@ -97,6 +99,11 @@ class Writing:
         """Uploads that are never committed, and files that are written and removed, cannot fill the store."""
         if disk.stored > disk.kept + 2 * disk.grant_bytes + _SLACK_BYTES:
             reclaim(self._database, self._packs, disk.id)
+
+
+def _is_out_of_space(error: Exception) -> bool:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100"
 
 
 def _was_applied(disk: Any, request: Commit) -> bool:

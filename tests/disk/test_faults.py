@@ -1,0 +1,197 @@
+"""Outages, damage and lack of room, each at the moment that hurts most."""
+
+import errno
+import mmap
+import os
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from disk.load import bytes_of
+from disk.rigs import (
+    Site,
+    failing_with,
+    filled,
+    flip,
+    has_ended,
+    python,
+    rescue_files,
+    small_file_system,
+    status_of,
+    write_durably,
+)
+from mounts import until
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def module_site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("site"), lease_seconds=2) as site:
+        yield site
+
+
+@pytest.fixture
+def site(module_site):
+    yield module_site
+    module_site.tidy()
+
+
+@pytest.fixture
+def beside():
+    """Runs a call that blocks."""
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+def test_a_server_restart_only_pauses_a_mount(site, beside):
+    with site.disk("restarted") as disk:
+        disk.write_bytes("cold", cold := bytes_of(1, MIB))
+    box = site.sandbox("restarted").mount()
+    site.server.kill()
+    calls = beside((box.point / "cold").read_bytes), beside(write_durably, box.point / "new", b"new")
+    until(lambda: status_of(box)["trouble"])
+    assert not any(call.done() for call in calls)
+    site.server.start()
+    assert [call.result(60) for call in calls] == [cold, None]
+    until(lambda: not status_of(box)["trouble"])
+    assert site.tree(box.agent) == {"cold": cold, "new": b"new"}
+
+
+def test_a_rename_that_races_a_pending_upload_loses_nothing(site):
+    box, data = site.sandbox().mount(), bytes_of(2, 6 * MIB)
+    write_durably(box.point / "notes", b"old")
+    site.proxy.hold_request()
+    with open(box.point / "draft", "wb", buffering=0) as draft:
+        draft.write(data)
+        assert site.proxy.sprung.wait(60)
+        (box.point / "draft").rename(box.point / "notes")
+        draft.write(b"tail")
+    (box.point / "draft").write_bytes(b"the next")
+    site.proxy.heal()
+    box.sync()
+    assert site.tree(box.agent) == {"notes": data + b"tail", "draft": b"the next"}
+
+
+def test_a_flipped_byte_in_the_cache_is_fetched_again(site):
+    box, data = site.sandbox().mount(), bytes_of(3, MIB)
+    (box.point / "file").write_bytes(data)
+    box.unmount()
+    assert sum(flip(path, data[:64]) for path in box.cache.rglob("*") if path.is_file()) == 1
+    assert (box.mount().point / "file").read_bytes() == data
+    assert status_of(box)["chunks_fetched"] == 1
+
+
+@pytest.mark.parametrize("is_forgotten", [False, True], ids=["as it is", "after a repair"])
+def test_a_flipped_byte_in_the_store_is_eio_and_the_disk_goes_on(site, is_forgotten):
+    box, data = site.sandbox(), bytes_of(4 + is_forgotten, 2 * MIB)
+    with site.disk(box.agent) as disk:
+        disk.write_bytes("damaged", data)
+        disk.write_bytes("sound", b"sound")
+    assert sum(flip(path, data[:64]) for path in (site.server.data_dir / "chunks/packs").glob("*/*")) == 1
+    assert [one.path for one in site.server.control.fsck(box.agent, repair=is_forgotten).damaged] == ["/damaged"]
+    box.mount()
+    with failing_with(errno.EIO):
+        (box.point / "damaged").read_bytes()
+    write_durably(box.point / "damaged", b"more", "ab")
+    write_durably(box.point / "sound", b" still", "ab")
+    box.kill()
+    with open(site.sandbox(box.agent).mount().point / "damaged", "rb", buffering=0) as damaged:
+        assert os.pread(damaged.fileno(), 2 * MIB, MIB) == data[MIB:] + b"more"
+        assert Path(damaged.name).with_name("sound").read_bytes() == b"sound still"
+        with failing_with(errno.EIO):
+            damaged.read(1)
+
+
+def test_sigterm_flushes_even_what_is_open_or_mapped(site):
+    box = site.sandbox().mount()
+    write_durably(box.point / "mapped", b"....")
+    with open(box.point / "mapped", "r+b") as file, mmap.mmap(file.fileno(), 4) as mapped:
+        mapped[:] = b"kept"
+        (box.point / "plain").write_bytes(b"plain")
+        os.kill(box.pid, signal.SIGTERM)
+        until(lambda: has_ended(box.pid))
+    assert not os.listdir(box.point)
+    assert site.tree(box.agent) == {"mapped": b"kept", "plain": b"plain"}
+
+
+@pytest.mark.parametrize("outage", ["down", "stall"])
+def test_a_process_that_an_outage_blocks_can_be_killed(site, outage):
+    box = site.sandbox()
+    with site.disk(box.agent) as disk:
+        disk.write_bytes("folder/file", b"cold")
+        disk.write_bytes("file", b"cold")
+    assert sorted(os.listdir(box.mount().point)) == ["file", "folder"]
+    getattr(site.proxy, outage)()
+    jobs = ["os.fsync(os.open('new', os.O_CREAT))", "os.listdir('folder')", *["open('file', 'a').truncate(2)"] * 2]
+    jobs.append("open('large', 'wb').write(bytes(200 << 20))")
+    blocked = [python(f"import os; {job}", cwd=box.point) for job in jobs]
+    until(lambda: status_of(box)["trouble"] and status_of(box)["used_bytes"] > 40 * MIB)
+    for process in blocked:
+        process.kill()
+    assert [process.wait(60) for process in blocked] == [-signal.SIGKILL] * len(jobs)
+    assert status_of(box)["used_bytes"] < 52 * MIB, "An outage must not fill the memory."
+
+
+@pytest.mark.parametrize("cap", ["grant", "budget"])
+def test_room_that_is_taken_away_under_unsent_changes_comes_back_with_rm(site, beside, cap):
+    box, control = site.sandbox(owner=f"owner-of-{cap}").mount(), site.server.control
+    write_durably(box.point / "old", b"old")
+    site.proxy.down()
+    for name in ("first", "second"):
+        (box.point / name).write_bytes(bytes_of(name, MIB))
+    (box.point / "small").write_bytes(b"small")
+    control.resize(box.agent, MIB // 2) if cap == "grant" else control.set_budget(f"owner-of-{cap}", MIB // 2)
+    site.proxy.heal()
+    with failing_with(errno.ENOSPC):
+        box.sync()
+    (box.point / "first").unlink()
+    with failing_with(errno.ENOSPC):
+        box.sync()
+    assert site.tree(box.agent) == {"old": b"old"}
+    site.proxy.stall()
+    time.sleep(0.7)  # by when a batch that is bound to be refused is on its way: that must not fail the next fsync
+    (box.point / "second").unlink()
+    syncing = beside(box.sync)
+    time.sleep(0.1)
+    site.proxy.heal()
+    syncing.result(60)
+    assert site.tree(box.agent) == {"old": b"old", "small": b"small"}
+    assert control.fsck(box.agent).ok
+
+
+def test_a_full_disk_refuses_a_write_in_an_outage_too(site):
+    box = site.sandbox(size="64K").mount()
+    os.listdir(box.point)
+    site.proxy.down()
+    writer = python(f"open({str(box.point / 'large')!r}, 'wb').write(bytes(1 << 20))", stderr=subprocess.PIPE)
+    assert os.strerror(errno.ENOSPC).encode() in writer.communicate(timeout=30)[1]
+
+
+def test_a_full_database_refuses_fsync_wastes_no_storage_and_costs_no_mount(tmp_path):
+    with (
+        small_file_system(tmp_path / "small", "16m") as small,
+        Site(tmp_path, database=small / "keepfs.db", lease_seconds=1) as site,
+    ):
+        box, data = site.sandbox().mount(), bytes_of(6, MIB)
+        with filled(small):
+            site.proxy.cut()  # to take up its lease again, the mount needs a write
+            (box.point / "file").write_bytes(data)
+            for _ in range(4):
+                with failing_with(errno.ENOSPC):
+                    box.sync()
+            until(lambda: rescue_files(box))
+            assert not status_of(box)["is_lost"]
+        box.sync()
+        assert site.tree(box.agent) == {"file": data}
+        stored = 0
+        for path in (site.server.data_dir / "chunks/packs").glob("*/*"):
+            with suppress(FileNotFoundError):
+                stored += path.stat().st_size
+        assert stored < 2 * MIB
+        until(lambda: not rescue_files(box))
