@@ -6,6 +6,7 @@ boundary on, so the same bytes make the same chunks however they were written. D
 
 from __future__ import annotations
 
+import errno
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
@@ -14,6 +15,7 @@ from pyfastcdc import FastCDC
 
 from keepfs.disk.cache import Bytes
 from keepfs.disk.fetching import Stored
+from keepfs.disk.waiting import failure
 from keepfs.wire import extents
 from keepfs.wire.charges import BLOCK, blocks_between
 from keepfs.wire.chunks import hash_of
@@ -64,14 +66,19 @@ class Content:
         start -= start % BLOCK
         return blocks_between(start, stop) - self.blocks(start, stop)
 
-    def seek(self, offset: int, size: int, *, hole: bool) -> int | None:
-        for at, piece in self._overlapping(offset, size):
+    def seek(self, offset: int, size: int, *, hole: bool) -> int:
+        """As lseek does. A block with any data in it is data."""
+        if not 0 <= offset < size:
+            raise failure(errno.ENXIO)
+        for at, piece in self._overlapping(offset - offset % BLOCK, size):
             if not hole:
                 return max(at, offset)
             if at > offset:
                 break
-            offset = at + _size(piece)
-        return offset if hole else None
+            offset = -(-(at + _size(piece)) // BLOCK) * BLOCK
+        if not hole:
+            raise failure(errno.ENXIO)
+        return min(offset, size)
 
     def write(self, start: int, data: Bytes, source: Source) -> None:
         stop, starts, pieces = start + len(data), self._starts, self._pieces

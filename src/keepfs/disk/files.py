@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import errno
 import stat
+from functools import partial
 from itertools import chain
 
 from keepfs.disk.cache import Bytes
 from keepfs.disk.content import Content
 from keepfs.disk.inventory import Node
 from keepfs.disk.volume import Volume
-from keepfs.disk.waiting import failure
+from keepfs.disk.waiting import Wait, failure
 from keepfs.wire import limits
 from keepfs.wire.charges import BLOCK, xattr_bytes
+from keepfs.wire.extents import PAGE_SPAN
 from keepfs.wire.limits import FILE_BYTES, MIB
 from keepfs.wire.messages import Inode
 
 _MOST_AHEAD = 16 * MIB
+_STEP_BYTES = PAGE_SPAN * (limits.COMMIT_ROWS // 8)
 _LATEST = (1 << 63) - 1
 _NO_XATTR = getattr(errno, "ENOATTR", errno.ENODATA)
 
@@ -78,7 +81,9 @@ class Files:
         self._volume.check_room(blocks * BLOCK)
         content.write(start, data, self._source)
         self._account(inode, max(inode.size, stop), blocks, now)
-        self._volume.pending.written(node, content.buffered - buffered, start if is_append else None)
+        # A byte in a block of its own costs a row too, so it counts as that block.
+        grown = max(content.buffered - buffered, blocks * BLOCK)
+        self._volume.pending.written(node, grown, start if is_append else None)
 
     def copy(self, source: int, number: int, start: int, length: int) -> int:
         """Append the source's chunks from the same offset, with no byte read or sent. Returns how much that covered."""
@@ -106,15 +111,17 @@ class Files:
     def punch(self, number: int, start: int, stop: int) -> None:
         node, content = self.opened(number)
         now, buffered = self._volume.prepare_change(frees=True), content.buffered
+        if stop > FILE_BYTES:
+            raise failure(errno.EFBIG)
+        stop += -stop % BLOCK if stop > node.inode.size else 0
+        self._shed(node, content, start, stop, now, shortens=False)
         blocks = content.punch(start, stop, self._source)
         self._account(node.inode, node.inode.size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
 
     def seek(self, number: int, offset: int, *, hole: bool) -> int:
         node, content = self.opened(number)
-        if offset >= node.inode.size or (found := content.seek(offset, node.inode.size, hole=hole)) is None:
-            raise failure(errno.ENXIO)
-        return found
+        return content.seek(offset, node.inode.size, hole=hole)
 
     def xattr(self, number: int, name: bytes) -> bytes:
         if (value := self.stat(number).xattrs.get(name)) is None:
@@ -127,9 +134,13 @@ class Files:
         inode, now = node.inode, self._volume.prepare_change(frees=value is None)
         if must_exist is not None and must_exist != (name in inode.xattrs):
             raise failure(_NO_XATTR if must_exist else errno.EEXIST)
+        if value is not None and inode.xattrs.get(name) == value:
+            return
         xattrs = {key: kept for key, kept in (inode.xattrs | {name: value}).items() if kept is not None}
         if not 0 < len(name) <= limits.NAME_BYTES:
             raise failure(errno.ERANGE)
+        if b"\0" in name:
+            raise failure(errno.EINVAL)
         if xattr_bytes(xattrs) > limits.XATTR_BYTES:
             raise failure(errno.ENOSPC)
         self._volume.check_room(more := xattr_bytes(xattrs) - xattr_bytes(inode.xattrs))
@@ -148,10 +159,23 @@ class Files:
         node, content = self.opened(number)
         if size > FILE_BYTES:
             raise failure(errno.EFBIG)
+        self._shed(node, content, size, FILE_BYTES, now, shortens=True)
         blocks, buffered = content.blocks(size, FILE_BYTES), content.buffered
         content.remove(size, FILE_BYTES, self._source)
         self._account(node.inode, size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
+
+    def _shed(self, node: Node, content: Content, start: int, stop: int, now: int, *, shortens: bool) -> None:
+        """Terabytes may lie in more pages than one commit can name. They go in steps from the end, each sent alone."""
+        if min(stop, node.inode.size) - start <= _STEP_BYTES:
+            return
+        stop -= stop % BLOCK
+        for step in reversed(range(start - start % BLOCK + _STEP_BYTES, stop, _STEP_BYTES)):
+            if (blocks := content.blocks(step, stop)) > _STEP_BYTES // PAGE_SPAN // 2:
+                content.remove(step, stop, self._source)
+                self._account(node.inode, step if shortens else node.inode.size, -blocks, now)
+                self._volume.pending.written(node, 0)
+                raise Wait(partial(self._volume.sender.wait_for, self._volume.pending.tick))
 
     def _account(self, inode: Inode, size: int, blocks: int, now: int) -> None:
         inode.size, inode.blocks, inode.mtime, inode.ctime = size, inode.blocks + blocks, now, now

@@ -11,6 +11,8 @@ from keepfs.disk.waiting import failure
 from keepfs.wire import charges, limits
 from keepfs.wire.messages import ROOT, Inode
 
+_KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}
+
 
 class Names:
     """Each method runs under the volume's lock, and raises OSError or Wait before it changes anything."""
@@ -35,8 +37,11 @@ class Names:
         folder, now = self._vacant(parent, name), self._volume.prepare_change()
         if len(target) > limits.TARGET_BYTES:
             raise failure(errno.ENAMETOOLONG)
-        if stat.S_ISLNK(mode) and (not target or b"\0" in target):
-            raise failure(errno.ENOENT)
+        if (kind := mode >> 12 << 12) == stat.S_IFLNK:
+            if not target or b"\0" in target:
+                raise failure(errno.ENOENT)
+        elif target or kind not in _KINDS:
+            raise failure(errno.EINVAL)
         if folder.inode.mode & stat.S_ISGID:
             gid, mode = folder.inode.gid, mode | (stat.S_ISGID if stat.S_ISDIR(mode) else 0)
         self._volume.check_room(charges.INODE + charges.LINK + len(target))

@@ -1,4 +1,4 @@
-"""The kernel's structures and numbers, as in linux/fuse.h at protocol 7.31."""
+"""The kernel's structures and numbers, as in linux/fuse.h at protocol 7.31. Later requests come regardless."""
 
 from enum import IntEnum
 from struct import Struct
@@ -44,6 +44,7 @@ class Op(IntEnum):
     LSEEK = 46
     COPY_FILE_RANGE = 47
     SYNCFS = 50
+    TMPFILE = 51
 
 
 # What INIT asks for.
@@ -52,9 +53,11 @@ ASYNC_DIO, PARALLEL_DIROPS, MAX_PAGES, CACHE_SYMLINKS = 1 << 15, 1 << 18, 1 << 2
 # What SETATTR sets.
 MODE, UID, GID, SIZE, ATIME, MTIME, ATIME_NOW, MTIME_NOW = 1, 2, 4, 8, 16, 32, 128, 256
 NO_REPLACE, EXCHANGE = 1, 2
-KEEP_SIZE, PUNCH_HOLE = 1, 2
+KEEP_SIZE, PUNCH_HOLE, ZERO_RANGE = 1, 2, 16
 XATTR_CREATE, XATTR_REPLACE = 1, 2
 SEEK_HOLE = 4
+KEEP_CACHE = 2
+NOTIFY_INVAL_INODE, NO_PAGES = 2, -1
 
 _ATTR = "QQQqqqIIIIIIIIII"
 IN_HEADER = Struct("=IIQQIII4x")
@@ -70,4 +73,5 @@ OPEN_OUT = Struct("=QI4x")
 STATFS_OUT = Struct("=QQQQQIII28x")
 DIRENT = Struct("=QQII")
 FALLOCATE_IN, LSEEK_IN, COPY_IN = Struct("=8xQQI"), Struct("=8xqI"), Struct("=8xQQ8xQQ")
+INVAL_INODE_OUT = Struct("=Qqq")
 U64, TWO_U32, TWO_U64 = Struct("=Q"), Struct("=II"), Struct("=QQ")

@@ -16,7 +16,9 @@ from functools import partial
 from keepfs.disk.attachment import Attachment
 from keepfs.disk.fuse import abi
 from keepfs.disk.fuse.abi import Op
-from keepfs.disk.fuse.operations import Call, Handler, Operations, Parts
+from keepfs.disk.fuse.calls import Call, Handler, Parts
+from keepfs.disk.fuse.following import Following
+from keepfs.disk.fuse.operations import Operations
 from keepfs.disk.waiting import UnreachableError, Wait
 from keepfs.errors import StorageError
 from keepfs.wire.messages import FailureError
@@ -48,7 +50,9 @@ def mount(point: str, source: str, *, read_only: bool, allow_other: bool) -> int
             command, env = [helper, "-o", ",".join(options), "--", point], {"_FUSE_COMMFD": str(theirs.fileno())}
             done = subprocess.run(command, env=env, pass_fds=[theirs.fileno()], capture_output=True, check=False)
         if done.returncode or not (received := socket.recv_fds(ours, 1, 1)[1]):
-            raise StorageError(f"Cannot mount {point}: {done.stderr.decode(errors='replace').strip()}")
+            cause = done.stderr.decode(errors="replace").strip()
+            fix = f". Give uid {os.getuid()} a line in /etc/passwd." * ("determine username" in cause)
+            raise StorageError(f"Cannot mount {point}: {cause}{fix}")
     os.set_inheritable(received[0], False)
     return received[0]
 
@@ -57,7 +61,7 @@ class Device:
     def __init__(self, descriptor: int, attachment: Attachment) -> None:
         self._descriptor = descriptor
         self._volume = attachment.volume
-        self._handlers = Operations(attachment).handlers
+        self._handlers = (Operations if self._volume.is_writable else Following)(attachment, self._expire).handlers
         self._pool = ThreadPoolExecutor(_WAITERS, "keepfs-wait")
         self._waiting: dict[int, bool] = {}  # by request: whether its caller got a signal
 
@@ -73,8 +77,8 @@ class Device:
                 if error.errno in (errno.ENOENT, errno.EAGAIN):  # the request was withdrawn
                     continue
                 return
-            _, op, unique, node, uid, gid, _ = abi.IN_HEADER.unpack_from(buffer)
-            call = Call(node, uid, gid, view[abi.IN_HEADER.size : length])
+            _, op, unique, node, uid, gid, pid = abi.IN_HEADER.unpack_from(buffer)
+            call = Call(node, uid, gid, pid, view[abi.IN_HEADER.size : length])
             if is_traced:
                 _log.debug("%s %d", Op(op).name if op in handlers else op, node)
             if not (handler := handlers.get(op)):
@@ -109,6 +113,10 @@ class Device:
             self._reply(unique, (), errno.EINTR if is_given_up else _number_of(error))
         finally:
             del self._waiting[unique]
+
+    def _expire(self, number: int, start: int, length: int) -> None:
+        """A notice is a reply to no request, with its kind in the place of the error."""
+        self._reply(0, (abi.INVAL_INODE_OUT.pack(number, start, length),), -abi.NOTIFY_INVAL_INODE)
 
     def _reply(self, unique: int, parts: Parts | None, error: int = 0) -> None:
         parts = parts or ()

@@ -1,7 +1,7 @@
 """Each FUSE request, as a call on the file system core.
 
-The kernel checks permissions and keeps locks. CREATE, FLUSH and, for a writer, OPEN are declined, so it opens and
-closes files without asking; an unlinked file lives until the kernel forgets it.
+The kernel checks permissions and keeps locks. CREATE, FLUSH and OPEN are declined, so it opens and closes files
+without asking; an unlinked file lives until the kernel forgets it.
 """
 
 from __future__ import annotations
@@ -10,49 +10,40 @@ import errno
 import itertools
 import os
 import stat
-import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
 
 from keepfs.disk.attachment import Attachment
 from keepfs.disk.files import shown_size_and_links
 from keepfs.disk.fuse import abi
 from keepfs.disk.fuse.abi import Op
+from keepfs.disk.fuse.calls import Call, Expire, Handler, Parts
 from keepfs.disk.owners import Owners
-from keepfs.disk.waiting import failure
+from keepfs.disk.waiting import Wait, failure
 from keepfs.wire import charges, limits
 from keepfs.wire.charges import BLOCK
 from keepfs.wire.messages import Inode
 
-Parts = Sequence[bytes | bytearray | memoryview]
 _NANO = 1_000_000_000
 _IO_BYTES = 128 << 10
 _NO_ATTRIBUTES = (0,) * 16
 _XATTR_SPACES = (b"user.", b"trusted.", b"security.")
 
 
-class Call(NamedTuple):
-    node: int
-    uid: int
-    gid: int
-    body: memoryview
-
-    def names(self, skip: int = 0) -> list[bytes]:
-        return bytes(self.body[skip:-1]).split(b"\0")
-
-
-Handler = Callable[[Call], Parts | None]
-
-
 class Operations:
-    def __init__(self, attachment: Attachment) -> None:
+    VALID = (86400, 0)
+    """How long the kernel may cache, in seconds and nanoseconds. Every change of a writer's passes through it."""
+    FEATURES = abi.ASYNC_READ | abi.BIG_WRITES | abi.DO_READDIRPLUS | abi.READDIRPLUS_AUTO | abi.ASYNC_DIO
+    FEATURES |= abi.PARALLEL_DIROPS | abi.MAX_PAGES | abi.CACHE_SYMLINKS
+
+    def __init__(self, attachment: Attachment, expire: Expire) -> None:
+        self._expire = expire
         self._volume, self._names, self._files = attachment.volume, attachment.names, attachment.files
-        self._writes = self._volume.is_writable
-        # Every change of a writer's passes through this kernel, so what it caches stays true.
-        self._valid = (86400, 0) if self._writes else (0, _NANO // 4)
+        self._valid = self.VALID
         self._owners = Owners()
         self._lookups: dict[int, int] = {}
         self._listings: dict[int, list[tuple[bytes, int]]] = {}
+        self._written_back: set[int] = set()
         self._handles = itertools.count(1)
         self._volume.is_in_use = self._lookups.__contains__
         self.handlers: dict[int, Handler] = {
@@ -61,11 +52,9 @@ class Operations:
 
     def init(self, call: Call) -> Parts:
         _, minor, ahead, offered = abi.INIT_IN.unpack_from(call.body)
-        wanted = abi.ASYNC_READ | abi.BIG_WRITES | abi.DO_READDIRPLUS | abi.READDIRPLUS_AUTO | abi.ASYNC_DIO
-        wanted |= abi.PARALLEL_DIROPS | abi.MAX_PAGES | abi.CACHE_SYMLINKS | abi.AUTO_INVAL_DATA * (not self._writes)
         pages = abi.MOST_BYTES // os.sysconf("SC_PAGE_SIZE")
         version = abi.MAJOR, min(minor, abi.MINOR)
-        return (abi.INIT_OUT.pack(*version, ahead, wanted & offered, 32, 24, abi.MOST_BYTES, 1, pages),)
+        return (abi.INIT_OUT.pack(*version, ahead, self.FEATURES & offered, 32, 24, abi.MOST_BYTES, 1, pages),)
 
     def lookup(self, call: Call) -> Parts:
         return (self._entry(self._names.lookup(call.node, call.names()[0])),)
@@ -82,16 +71,24 @@ class Operations:
 
     def setattr(self, call: Call) -> Parts:
         valid, size, atime, mtime, atime_ns, mtime_ns, mode, uid, gid = abi.SETATTR_IN.unpack_from(call.body)
-        now = time.time_ns()
-        self._files.change(
+        inode = self._files.stat(call.node)
+        mode = mode if valid & abi.MODE else inode.mode
+        # Writing, truncating and chown clear setgid. The kernel sees to that only where the group may execute.
+        is_touch = valid & (abi.ATIME | abi.MTIME) and not valid & abi.SIZE
+        is_at_stake = mode & stat.S_ISGID and not is_touch and not stat.S_ISDIR(inode.mode)
+        if is_at_stake and call.is_outside(self._owners.gid(inode.gid)):
+            mode &= ~stat.S_ISGID
+        inode = self._files.change(
             call.node,
-            mode=mode if valid & abi.MODE else None,
+            mode=mode,
             uid=self._owners.uid(uid) if valid & abi.UID else None,
             gid=self._owners.gid(gid) if valid & abi.GID else None,
             size=size if valid & abi.SIZE else None,
-            atime=now if valid & abi.ATIME_NOW else atime * _NANO + atime_ns if valid & abi.ATIME else None,
-            mtime=now if valid & abi.MTIME_NOW else mtime * _NANO + mtime_ns if valid & abi.MTIME else None,
+            atime=atime * _NANO + atime_ns if valid & abi.ATIME else None,
+            mtime=mtime * _NANO + mtime_ns if valid & abi.MTIME else None,
         )
+        inode.atime = inode.ctime if valid & abi.ATIME_NOW else inode.atime
+        inode.mtime = inode.ctime if valid & abi.MTIME_NOW else inode.mtime
         return self.getattr(call)
 
     def readlink(self, call: Call) -> Parts:
@@ -108,6 +105,12 @@ class Operations:
     def mkdir(self, call: Call) -> Parts:
         mode = stat.S_IFDIR | stat.S_IMODE(abi.MKDIR_IN.unpack_from(call.body)[0])
         return self._create(call, call.names(abi.MKDIR_IN.size)[0], mode)
+
+    def tmpfile(self, call: Call) -> Parts:
+        folder, mode = self._files.stat(call.node), abi.TWO_U32.unpack_from(call.body)[1]
+        gid = folder.gid if folder.mode & stat.S_ISGID else self._owners.gid(call.gid)
+        inode = self._names.create_unnamed(stat.S_IFREG | stat.S_IMODE(mode), self._owners.uid(call.uid), gid)
+        return self._entry(inode), abi.OPEN_OUT.pack(0, abi.KEEP_CACHE)
 
     def link(self, call: Call) -> Parts:
         return (self._entry(self._names.link(abi.U64.unpack_from(call.body)[0], call.node, call.names(8)[0])),)
@@ -132,10 +135,7 @@ class Operations:
             raise failure(errno.EINVAL)
 
     def open(self, _: Call) -> Parts:
-        """A reader takes part, because that makes the kernel drop the file's cached pages."""
-        if self._writes:
-            raise failure(errno.ENOSYS)
-        return (abi.OPEN_OUT.pack(0, 0),)
+        raise failure(errno.ENOSYS)
 
     def read(self, call: Call) -> Parts:
         _, offset, size = abi.IO_IN.unpack_from(call.body)
@@ -143,6 +143,8 @@ class Operations:
 
     def write(self, call: Call) -> Parts:
         _, offset, size = abi.IO_IN.unpack_from(call.body)
+        if offset < limits.FILE_BYTES < offset + size:
+            size = limits.FILE_BYTES - offset
         self._files.write(call.node, offset, call.body[abi.IO_IN.size : abi.IO_IN.size + size])
         return (abi.TWO_U32.pack(size, 0),)
 
@@ -156,13 +158,24 @@ class Operations:
         start, length, mode = abi.FALLOCATE_IN.unpack_from(call.body)
         if mode == abi.PUNCH_HOLE | abi.KEEP_SIZE:
             self._files.punch(call.node, start, start + length)
-        elif mode in (0, abi.KEEP_SIZE):
-            self._files.allocate(call.node, start, start + length, keep_size=bool(mode))
+        elif mode & ~abi.KEEP_SIZE in (0, abi.ZERO_RANGE):
+            self._files.allocate(call.node, start, start + length, keep_size=bool(mode & abi.KEEP_SIZE))
+            if mode & abi.ZERO_RANGE:
+                self._files.punch(call.node, start, start + length)
         else:
             raise failure(errno.EOPNOTSUPP)
 
     def lseek(self, call: Call) -> Parts:
+        """A hole may have been written through a mapping. The kernel sends one lseek on a file at a time."""
         offset, whence = abi.LSEEK_IN.unpack_from(call.body)
+        hole = self._files.seek(call.node, offset, hole=True)
+        is_about_a_hole = hole < self._files.stat(call.node).size and (whence == abi.SEEK_HOLE or hole == offset)
+        if is_about_a_hole and call.node not in self._written_back:
+            length = 0
+            with suppress(OSError):
+                length = self._files.seek(call.node, hole, hole=False) - hole
+            raise Wait(partial(self._write_back, call.node, hole, length))
+        self._written_back.discard(call.node)
         return (abi.U64.pack(self._files.seek(call.node, offset, hole=whence == abi.SEEK_HOLE)),)
 
     def fsync(self, _: Call) -> None:
@@ -173,7 +186,8 @@ class Operations:
     def release(self, _: Call) -> None:
         pass
 
-    destroy = release
+    def destroy(self, _: Call) -> None:
+        pass
 
     def statfs(self, _: Call) -> Parts:
         status, each = self._volume.lease.status, charges.INODE + charges.LINK
@@ -192,6 +206,8 @@ class Operations:
         size, flags = abi.TWO_U32.unpack_from(call.body)
         name, _, value = bytes(call.body[8:]).partition(b"\0")
         must_exist = {abi.XATTR_CREATE: False, abi.XATTR_REPLACE: True}.get(flags)
+        if flags == abi.XATTR_CREATE | abi.XATTR_REPLACE:  # one of them fails
+            must_exist = name not in self._files.stat(call.node).xattrs
         self._files.set_xattr(call.node, _supported(name), value[:size], must_exist=must_exist)
 
     def removexattr(self, call: Call) -> None:
@@ -213,6 +229,8 @@ class Operations:
         folder = inventory.at_hand(call.node)
         for at in range(offset, len(listing)):
             name, number = listing[at]
+            if at > 1 and folder and folder.is_listed and not (number := folder.names.get(name, 0)):
+                continue
             size = abi.DIRENT.size + len(name) + -len(name) % 8
             if (room := room - size - abi.ENTRY_OUT.size * with_attributes) < 0:
                 break
@@ -225,6 +243,10 @@ class Operations:
 
     def readdirplus(self, call: Call) -> Parts:
         return self.readdir(call, with_attributes=True)
+
+    def _write_back(self, number: int, start: int, length: int) -> None:
+        self._expire(number, start, length)
+        self._written_back.add(number)
 
     def _create(self, call: Call, name: bytes, mode: int, device: int = 0, target: bytes = b"") -> Parts:
         uid, gid = self._owners.uid(call.uid), self._owners.gid(call.gid)
@@ -257,6 +279,8 @@ def _supported(name: bytes) -> bytes:
     """Not ACLs, which nothing would enforce."""
     if not name.startswith(_XATTR_SPACES):
         raise failure(errno.EOPNOTSUPP)
+    if name in _XATTR_SPACES:
+        raise failure(errno.EINVAL)
     return name
 
 
