@@ -1,13 +1,15 @@
 """A database and a chunk store belong together, and each holds the same random id to prove it.
 
-The collector deletes what the database does not name. With the wrong database, that would be everything.
+The collector deletes what the database does not name. With the wrong database, that would be everything. The store
+also holds the time of the last collection, which gives away a database that was put back to an earlier state.
 """
 
 from __future__ import annotations
 
 import json
 import secrets
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from sqlalchemy import insert, select, text, update
 
@@ -15,10 +17,12 @@ from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, Stora
 from keepfs.model.fields import check_version
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
+from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.packs import KIND
 from keepfs.server.storage.tables import installation
 
-MARK = "meta/installation"
+T = TypeVar("T")
+MARKS = MARK, _COLLECTED = "meta/installation", "meta/collection"
 NEW, FILLING, COPIED, READY = "new", "filling", "copied", "ready"
 """An installation's state. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
 
@@ -51,6 +55,16 @@ def check_bound(database: Database, blobs: Blobs) -> None:
     _check_mark(blobs, row.id)
     if row.state == FILLING:
         raise StorageError("This database holds a copy that was not finished. Run the same command again.")
+    collected = _read(blobs, _COLLECTED, "finished", float) or 0  # first, since the database learns of one first
+    if collected > _last_collection(database):
+        raise StorageError(
+            "The database is older than the chunk store, and could delete files that it does not know. Check "
+            f"--database. If you mean to go back, delete the store's object {_COLLECTED} and run `keepfs admin fsck`."
+        )
+
+
+def note_collection(database: Database, blobs: Blobs) -> None:
+    _write(blobs, _COLLECTED, finished=_last_collection(database))
 
 
 def this_installation(database: Database) -> Any:
@@ -65,15 +79,28 @@ def _check_mark(blobs: Blobs, expected: str) -> None:
         raise _foreign()
 
 
+def _last_collection(database: Database) -> float:
+    with database.reading() as connection:
+        return last_collection(connection)
+
+
 def _marked_id(blobs: Blobs) -> str | None:
+    return _read(blobs, MARK, "installation", str)
+
+
+def _read(blobs: Blobs, name: str, field: str, kind: Callable[[Any], T]) -> T | None:
     try:
-        mark = json.loads(blobs.get(MARK))
+        mark = json.loads(blobs.get(name))
         check_version("The chunk store", mark["keepfs"])
-        return str(mark["installation"])
+        return kind(mark[field])
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise StorageError(f"The chunk store's object {MARK} is damaged. docs/runbook.md says what it holds.") from None
+        raise StorageError(f"The chunk store's object {name} is damaged. docs/runbook.md says what it holds.") from None
+
+
+def _write(blobs: Blobs, name: str, **fields: object) -> None:
+    blobs.put(name, [json.dumps({"keepfs": 1, **fields}).encode()])
 
 
 def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
@@ -90,7 +117,7 @@ def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
     if marked != mine and (marked or has_packs):
         raise _foreign()
     if marked is None:
-        blobs.put(MARK, [json.dumps({"keepfs": 1, "installation": mine}).encode()])
+        _write(blobs, MARK, installation=mine)
     with database.writing() as connection:
         connection.execute(update(installation).where(installation.c.state == NEW).values(values))
     return this_installation(database)

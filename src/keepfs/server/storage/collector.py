@@ -14,11 +14,11 @@ from sqlalchemy import delete, func, select
 
 from keepfs.errors import StorageError
 from keepfs.server.storage import duties, tables
-from keepfs.server.storage.binding import check_bound
+from keepfs.server.storage.binding import check_bound, note_collection
 from keepfs.server.storage.database import Database, streamed
-from keepfs.server.storage.garbage import Collected, collect_disk, lock_any
+from keepfs.server.storage.garbage import Collected, collect_disk
 from keepfs.server.storage.packs import KIND, UNNAMED_SECONDS, Packs
-from keepfs.server.storage.repacking import IS_EMPTY, delete_objects, drop_empty, tidy
+from keepfs.server.storage.repacking import IS_EMPTY, delete_objects, drop_empty, lock_any, tidy
 from keepfs.server.storage.tables import chunks, disks, enroll_tokens, enrollments, entries, inodes, pages, snapshots
 from keepfs.wire.messages import FailureError
 
@@ -43,6 +43,8 @@ def collect(
             if stopping and stopping.is_set():
                 break
             step()
+    if not dry_run:
+        note_collection(database, packs.blobs)
     return collection.report
 
 

@@ -16,13 +16,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, text, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.server.data.plane import live_servers
 from keepfs.server.storage import binding, duties, tables
 from keepfs.server.storage.blobs import Blobs, is_word
-from keepfs.server.storage.database import Database, in_batches, streamed
+from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
 from keepfs.server.storage.opening import open_blobs, open_database, storage_errors
 from keepfs.server.storage.packs import KIND
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, installation, packs
@@ -73,6 +73,7 @@ def restore(folder: Path, target: Place, progress: Progress) -> Copied:
         if not Path(backup.database).is_file():
             raise NotFoundError(f"{folder} is not a backup: it has no keepfs.db.")
         _copy_sqlite(Path(backup.database), database := f"{scratch}/keepfs.db")
+        open_database(database).close()
         return copy(backup._replace(database=database), target, progress, may_continue=False)
 
 
@@ -132,15 +133,14 @@ class _Objects:
 
 def _names(blobs: Blobs) -> set[str]:
     listed = (name for kind in blobs.kinds() for name, _ in blobs.list(kind))
-    return {name for name in listed if name != binding.MARK and is_word(name.partition("/")[2])}
+    return {name for name in listed if name not in binding.MARKS and is_word(name.partition("/")[2])}
 
 
 def _replace_rows(source: Database, target: Connection, report: Copied, progress: Progress) -> None:
     copied = [table for table in tables.metadata.sorted_tables if table not in _OF_THE_PLACE]
     with source.reading() as connection:
-        for side in (connection, target):
-            if side.dialect.name == "postgresql":  # each waits for the other, and for objects
-                side.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+        allow_long_pauses(connection)
+        allow_long_pauses(target)
         origin = connection.execute(select(installation)).one()
         binding.check_is_copy(target.execute(select(installation).with_for_update()).one(), origin.id)
         target.execute(update(installation).values(state=binding.COPIED, root_key=origin.root_key))
@@ -179,7 +179,7 @@ def _copy_sqlite(path: Path, to: str) -> None:
         source = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
         with closing(source), closing(sqlite3.connect(to)) as target:
             source.backup(target)
-            target.execute("DELETE FROM duties")
+            target.execute("UPDATE duties SET until = 0")
             target.commit()
     except sqlite3.Error as error:
         raise StorageError(f"Cannot read the backup's database {path}: {error}.") from None

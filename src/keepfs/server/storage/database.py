@@ -79,6 +79,12 @@ def streamed(connection: Connection, query: Executable) -> Iterator[Any]:
         yield from rows
 
 
+def allow_long_pauses(connection: Connection) -> None:
+    """For one transaction that locks no disk, and has slow work to do between its statements."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
 def insert_if_absent(connection: Connection, table: Table, **row: Any) -> None:
     dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
     connection.execute(dialect.insert(table).values(row).on_conflict_do_nothing())

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, case, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from keepfs.errors import ConflictError
@@ -47,7 +47,11 @@ def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
     finally:
         done.set()
         renewer.join()
-        _set(database, holder, until=0, holder=None, **({"finished": time.time()} if purpose == COLLECTION else {}))
+        now = time.time()
+        never_back = case((duties.c.finished < now, now), else_=duties.c.finished)  # servers' clocks differ
+        _set(
+            database, holder, until=0, holder=None, finished=never_back if purpose == COLLECTION else duties.c.finished
+        )
 
 
 def is_being_copied(connection: Connection) -> bool:

@@ -13,7 +13,7 @@ from keepfs.errors import NotFoundError
 from keepfs.server.data.rows import lock_disk
 from keepfs.server.storage import snapshots
 from keepfs.server.storage.binding import check_bound
-from keepfs.server.storage.database import Database, streamed
+from keepfs.server.storage.database import Database, allow_long_pauses, streamed
 from keepfs.server.storage.packs import Packs
 from keepfs.server.storage.repacking import in_transfers
 from keepfs.server.storage.structure import PRESENT, Paths, tree_faults, usage_of
@@ -35,6 +35,7 @@ def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool =
     suspects = {row.hash: row.pack for some in in_transfers(rows) for row in _unsound(packs, disk_id, some)}
     check_bound(database, packs.blobs)
     with database.reading() as connection:
+        allow_long_pauses(connection)
         if not (disk := connection.execute(select(disks).where(disks.c.id == disk_id, _IS_LIVE)).first()):
             raise NotFoundError("The disk was deleted meanwhile.")
         places = {row.hash: row.pack for row in streamed(connection, its_chunks)}

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, delete, func, select, update
 from keepfs.errors import StorageError
 from keepfs.server.storage.database import Database, in_batches, streamed
 from keepfs.server.storage.packs import ROW_BYTES, Packs
-from keepfs.server.storage.repacking import tidy
+from keepfs.server.storage.repacking import lock_any, tidy
 from keepfs.server.storage.tables import chunks, disks, pages
 from keepfs.wire.extents import EXTENT_BYTES, unpacked
 
@@ -74,11 +74,6 @@ def named_chunks(connection: Connection, disk: int, since: int = 0) -> set[bytes
             raise StorageError(f"The list of chunks of inode {inode} is damaged. Run `keepfs disk fsck`.")
         named.update([digest for _, _, digest in unpacked(extents)])
     return named
-
-
-def lock_any(connection: Connection, disk: int) -> Any:
-    """Its row even if it is deleted, or None once that is collected."""
-    return connection.execute(select(disks).where(disks.c.id == disk).with_for_update()).first()
 
 
 def _unused(connection: Connection, disk: int) -> tuple[list[Any], set[str]]:

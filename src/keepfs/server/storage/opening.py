@@ -18,7 +18,7 @@ from keepfs.server.storage.blobs import Blobs, FolderBlobs
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.keys import unlock
 from keepfs.server.storage.packs import Packs
-from keepfs.server.storage.schema import migrate, revision_of
+from keepfs.server.storage.schema import check_current, migrate
 
 
 def open_storage(
@@ -26,7 +26,7 @@ def open_storage(
 ) -> tuple[Database, Blobs, Packs]:
     """Migrates the tables, and refuses a database, a store and a key that do not belong together.
 
-    Without `create`, as for an operator's command, it starts nothing: no installation, and no encryption.
+    Without `create`, as for an operator's command, it starts nothing: no installation, migration or encryption.
     """
     with storage_errors():
         blobs, database = open_blobs(chunks_url), open_database(database_url, create=create)
@@ -42,10 +42,7 @@ def open_database(url: str, *, create: bool = True) -> Database:
     """`postgresql://...`, `sqlite:///PATH`, or a path."""
     database = Database(_checked_database_url(url, create))
     try:
-        with database.reading() as connection:
-            if not create and revision_of(connection) is None:
-                raise NotFoundError("No keepfs server has used this database. Check --database.")
-        migrate(database)
+        (migrate if create else check_current)(database)
     except BaseException:
         database.close()
         raise

@@ -1,7 +1,7 @@
 """Give back the space of packs: drop those that no chunk is in, and rewrite those that are mostly dead.
 
-A new row names an old pack only when a fork copies it, under the lock of the disk that has it. So once no committed
-row names a pack, none ever will.
+A row comes to name an existing pack in two ways. A fork copies it, under the lock of a disk whose own row stays
+meanwhile. A move locks the pack, as dropping one does. So no row ever names a pack that was dropped.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, select, upda
 from keepfs.server.storage import tables
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.duties import is_being_copied
-from keepfs.server.storage.packs import HEADER, KIND, Packs, add_row
+from keepfs.server.storage.packs import HEADER, KIND, Pack, Packs, add_row
 from keepfs.server.storage.tables import chunks, disks
 from keepfs.wire.chunks import decode
 from keepfs.wire.limits import TRANSFER_BYTES, TRANSFER_CHUNKS
@@ -25,9 +25,7 @@ IS_EMPTY = ~exists().where(chunks.c.pack == _pack.id)
 _IS_INLINE = func.length(_pack.data).label("is_inline")  # some SQLite versions get IS NULL wrong in a RETURNING
 _PLACE = (chunks.c.pack, chunks.c.start, chunks.c.length, chunks.c.hash, chunks.c.size)
 _PACKS_AT_ONCE = 500
-_MOVE = update(chunks).where(
-    chunks.c.disk == bindparam("of"), chunks.c.hash == bindparam("digest"), chunks.c.pack == bindparam("old")
-)
+_MOVE = update(chunks).where(chunks.c.disk == bindparam("of"), chunks.c.hash == bindparam("digest"))
 
 
 def tidy(database: Database, packs: Packs, names: Collection[str]) -> tuple[int, int]:
@@ -49,7 +47,7 @@ def drop_empty(database: Database, packs: Packs, names: Sequence[str]) -> int:
     dropped = list[Any]()
     for batch in in_batches(names):
         with database.writing() as connection:
-            query = delete(tables.packs).where(_pack.id.in_(batch), IS_EMPTY)
+            query = delete(tables.packs).where(_pack.id.in_(_lock_packs(connection, batch)), IS_EMPTY)
             dropped += connection.execute(query.returning(_pack.id, _pack.size, _IS_INLINE))
     delete_objects(database, packs, [row.id for row in dropped if not row.is_inline])
     return sum(row.size for row in dropped)
@@ -61,6 +59,11 @@ def delete_objects(database: Database, packs: Packs, unnamed: Sequence[str]) -> 
             return
     for name in unnamed:
         packs.blobs.delete(f"{KIND}/{name}")
+
+
+def lock_any(connection: Connection, disk: int) -> Any:
+    """Its row even if it is deleted, or None once that is collected."""
+    return connection.execute(select(disks).where(disks.c.id == disk).with_for_update()).first()
 
 
 def in_transfers(rows: Iterable[Any]) -> Iterator[list[Any]]:
@@ -93,16 +96,29 @@ def _move(database: Database, packs: Packs, places: list[Any]) -> int:
     found = packs.read_rows(places)
     sizes = {place.hash: place.size for place in places if place.hash in found}
     sound = [Chunk(one, size, found[one]) for one, size in sizes.items() if decode(found[one], one, size) is not None]
-    moving = chunks.c.pack.in_({place.pack for place in places}), chunks.c.hash.in_([chunk.hash for chunk in sound])
+    old = {place.pack for place in places}
     with database.reading() as connection:
-        rows = connection.execute(select(chunks.c.disk, chunks.c.hash, chunks.c.pack).where(*moving)).all()
-    if not (sharers := sorted({row.disk for row in rows})):
+        sharers = connection.scalars(select(chunks.c.disk).distinct().where(chunks.c.pack.in_(old))).all()
+    if not (sound and sharers):
         return 0
     pack = packs.write(sharers[0], sound, may_be_inline=False)
-    new = {row["hash"]: {name: row[name] for name in ("pack", "start", "length")} for row in pack.chunks}
-    with database.writing() as connection:
-        for batch in in_batches(sharers):
-            connection.execute(select(disks.c.id).where(disks.c.id.in_(batch)).order_by(disks.c.id).with_for_update())
-        add_row(connection, pack)
-        connection.execute(_MOVE, [{"of": disk, "digest": one, "old": old, **new[one]} for disk, one, old in rows])
+    for disk in sharers:  # one at a time, since a disk may have thousands of forks
+        with database.writing() as connection:
+            lock_any(connection, disk)
+            if disk == sharers[0]:
+                add_row(connection, pack)
+            if _lock_packs(connection, [pack.row["id"]]):
+                _point_at(connection, disk, old, pack)
     return int(pack.row["size"])
+
+
+def _point_at(connection: Connection, disk: int, old: set[str], pack: Pack) -> None:
+    new = {row["hash"]: {name: row[name] for name in ("pack", "start", "length")} for row in pack.chunks}
+    rows = connection.execute(select(chunks.c.hash, chunks.c.pack).where(chunks.c.disk == disk, chunks.c.hash.in_(new)))
+    if moves := [{"of": disk, "digest": digest, **new[digest]} for digest, now_in in rows if now_in in old]:
+        connection.execute(_MOVE, moves)
+
+
+def _lock_packs(connection: Connection, names: Sequence[str]) -> Sequence[str]:
+    """Those that still exist."""
+    return connection.scalars(select(_pack.id).where(_pack.id.in_(names)).order_by(_pack.id).with_for_update()).all()

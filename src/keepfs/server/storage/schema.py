@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from keepfs.errors import InvalidInputError, NewerFormatError
+from keepfs.errors import InvalidInputError, NewerFormatError, NotFoundError, StorageError
 from keepfs.server.storage.database import Database
 
 _FOLDER = Path(__file__).with_name("migrations")
@@ -28,6 +28,17 @@ def revision_of(connection: Connection) -> str | None:
             f"The database has schema {revision}, and this keepfs knows up to {latest_revision()}. Upgrade keepfs."
         )
     return revision
+
+
+def check_current(database: Database) -> None:
+    """A command must not change the tables under servers that still run an older keepfs."""
+    with database.reading() as connection:
+        if (revision := revision_of(connection)) is None:
+            raise NotFoundError("No keepfs server has run on this database. Check --database.")
+    if revision != latest_revision():
+        raise StorageError(
+            f"The database has schema {revision}, from an older keepfs. Use that one, or upgrade its servers first."
+        )
 
 
 def migrate(database: Database) -> None:
