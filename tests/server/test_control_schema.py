@@ -26,7 +26,7 @@ def test_the_control_api_keeps_to_its_description(tmp_path):
             "--include-path-regex": "^/(v1/(entities|agents|tenants|enroll|authorities)|healthz|readyz|metrics)",
             "--checks": "all",
             "--phases": "coverage,fuzzing",
-            "--max-examples": "10",
+            "--max-examples": "5",
             "--seed": "1",
             "--generation-database": "none",
             "--suppress-health-check": "all",

@@ -43,7 +43,8 @@ def up(call: Invocation) -> None:
     options, stack = call.options, _stack(call)
     ending: list[int] = []
     if not options.detach:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_nohup)):
             signal.signal(number, lambda number, _: ending.append(number))
     has_started = stack.up(mount=not options.no_mount and _can_mount(call), allow_other=options.allow_other)
     while stack.losses:

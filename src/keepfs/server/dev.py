@@ -67,7 +67,7 @@ class DevStack:
     def status(self) -> DevStatus:
         mount_pid = self._mount_pid()
         places: dict[str, Any] = {"folder": str(self._folder), "mount_point": str(self._point)}
-        status = DevStatus(running=False, mounted=bool(mount_pid), mount_pid=mount_pid, **places)
+        status = DevStatus(running=False, mounted=bool(mount_pid) and self._is_mounted(), mount_pid=mount_pid, **places)
         with explained("read", str(self._data)):
             if (pid := self.server_pid()) and (listen := self._state().get("listen")):
                 token = (self._data / "admin-token").read_text().strip()
@@ -100,8 +100,9 @@ class DevStack:
         if not self._data.is_dir():
             return False
         with self._turn():
-            was_up = bool(self.server_pid()) or self._is_mounted()
-            if self._is_mounted():
+            has_mount = self._is_mounted() or bool(self._mount_pid())
+            was_up = has_mount or bool(self.server_pid())
+            if has_mount:
                 if not (self.server_pid() or force) and self._mount_pid():
                     self._start_server()  # the mount may hold writes that it could not send
                 self._unmount(force=force)

@@ -61,12 +61,11 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def reload_certificate(context: ssl.SSLContext | None, settings: Settings) -> None:
+def reload_certificate(context: ssl.SSLContext, settings: Settings) -> None:
     try:
-        # A new context first, since a load that fails half-way would spoil the one in use.
-        if context and tls_context(settings):
-            _load_certificate(context, settings)
-            _log.info("The TLS certificate was read again.")
+        tls_context(settings)  # a load that fails half-way would spoil the context in use
+        _load_certificate(context, settings)
+        _log.info("The TLS certificate was read again.")
     except InvalidInputError as error:
         _log.error("%s The earlier certificate stays in use.", error)
 

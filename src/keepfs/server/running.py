@@ -24,6 +24,7 @@ from keepfs.server.data.plane import DataPlane
 from keepfs.server.logs import start_logs
 from keepfs.server.services import open_services
 from keepfs.server.settings import Address, Settings
+from keepfs.server.storage.opening import storage_errors
 from keepfs.server.storage.upkeep import Upkeep
 from keepfs.store.files import explained
 
@@ -64,11 +65,12 @@ def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
         # uvicorn raises the signal again once it has stopped, which would skip the rest of the shutdown.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
-        if sys.platform != "win32":
+        if tls and sys.platform != "win32":
             signal.signal(signal.SIGHUP, lambda *_: listening.reload_certificate(tls, settings))
 
         for part in (DataPlane(services, data, str(advertised)), Upkeep(services)):
-            part.start()
+            with storage_errors():
+                part.start()
             stack.callback(part.stop)
         server.run([control])
     if not server.started:
