@@ -41,7 +41,7 @@ def test_a_table_reads_the_same_however_it_was_saved(memory, tmp_path, text, enc
 
 def test_a_bad_row_is_named_and_the_rest_go_in(memory):
     rows = [b"text,date", b"First.,", b"One, two, three,", b"Vague.,1/2/2026", b"caf\xe9,", b",2026-01-01", b'"Open,']
-    report = import_path(memory, io.BytesIO(b"\n".join([*rows, f"{TOKEN},".encode(), b"Last.,"])), format="csv")
+    report = import_path(memory, io.BytesIO(b"\n".join([*rows, f"{TOKEN},".encode(), b"Last.,", b"```"])), format="csv")
     assert (said(memory), [problem.line for problem in report.problems]) == (["First.", "Last."], [3, 4, 5, 6, 7, 8])
     assert counts(report) == {"added": 2, "unreadable": 5, "refused": 1}
 
@@ -70,7 +70,15 @@ def test_no_reader_crashes_on_what_is_not_its_format(memory, tmp_path, name, con
         report = import_path(memory, file, format=name)
     except InvalidInputError:
         report = None
-    assert said(memory) == [] or report.source in ("rules", "claude-memory", "basic-memory")
+    is_prose = name in ("rules", "claude-memory", "basic-memory") and content.isascii()
+    assert len(memory.list()) == is_prose
+    assert not report or report.unreadable or is_prose
+
+
+@pytest.mark.parametrize("text", ['{"text": "cut', '[1]\n{"text": "Kept."}', '{"Text": "Kept.", "entities": ["A"]}\n7'])
+def test_damaged_lines_of_our_own_are_still_our_own(memory, tmp_path, text):
+    report = import_path(memory, write(tmp_path, {"a.jsonl": text}) / "a.jsonl")
+    assert (report.source, report.unreadable, report.added) == ("jsonl", 1, text.count("Kept"))
 
 
 def test_a_dry_run_of_the_command_writes_nothing(keepfs, root):

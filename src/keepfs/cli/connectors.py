@@ -99,7 +99,8 @@ def run(call: Invocation) -> int:
             report, status = Report(source=name, error=str(error)), error.exit_status
         transfer.warn_of_problems(call.console, report)
         if report.error:
-            call.console.note(f"error: {name}: {report.error} What was stored stays, and the next run goes on from it.")
+            kept = " What was stored stays, and the next run goes on from it." * bool(report.spaces)
+            call.console.note(f"error: {name}: {report.error}{kept}")
         status = status or int(bool(report.error or report.unreadable))
         reports.append(report)
     call.console.result({"runs": reports}, lambda: "\n".join(map(transfer.summary, reports)))

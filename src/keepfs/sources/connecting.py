@@ -46,6 +46,7 @@ class Connectors:
     ) -> Listed:
         """Define one, and approve it on this machine. Nothing is fetched until it is run."""
         self._check_is_person("add")
+        type = type.lower()
         given = {key: line(f"The option {limits.echo(key)}", value) for key, value in (options or {}).items()}
         if target is not None:
             given = {plugins.target_option(type): line("The target", target), **given}

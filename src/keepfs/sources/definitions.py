@@ -60,7 +60,7 @@ def _definition(name: str, table: object) -> Definition:
     if not isinstance(table, dict) or "type" not in table or not all(isinstance(v, str) for v in table.values()):
         raise InvalidInputError(f"[{check_name(name)}] must be a table with a type, and all its values text")
     options = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    kind, namespace = options.pop("type"), options.pop("namespace", f"shared/{name}")
+    kind, namespace = options.pop("type").lower(), options.pop("namespace", f"shared/{name}")
     return Definition(name=check_name(name), type=kind, namespace=namespace, options=options)
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
+from keepfs.code.mounts import keepfs_mounts
 from keepfs.errors import InvalidInputError
 from keepfs.model.times import parse_time
 from keepfs.store import files
@@ -23,8 +24,10 @@ def walk(
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[str]:
     """In a fixed order. Links are not followed, since a cloned repository could aim one anywhere."""
+    mounts = keepfs_mounts()  # whose files are memories already
     for parent, folders, found in os.walk(folder, onerror=on_error):
-        folders[:] = sorted(f for f in folders if f in hidden or not (f.startswith(".") or f in NOT_DOCUMENTS))
+        wanted = (f for f in folders if f in hidden or not (f.startswith(".") or f in NOT_DOCUMENTS))
+        folders[:] = sorted(f for f in wanted if not mounts or os.path.join(os.path.realpath(parent), f) not in mounts)
         for name in sorted(found):
             is_wanted = name.lower().endswith(suffixes) and (name in hidden or not name.startswith("."))
             if is_wanted and not os.path.islink(path := os.path.join(parent, name)):

@@ -53,6 +53,10 @@ def recognise(path: str) -> str:
         return name
     is_prose = os.path.isdir(path) or path.lower().endswith((".md", ".txt"))
     hint = " For documents, use `keepfs connector add folder DIR`." * is_prose
+    if not is_prose and path.lower().endswith((".json", ".jsonl")):
+        with closing(json_records.records(path)) as found:  # type: ignore[type-var]
+            _, first = next(found)
+        hint = f" {first}" if isinstance(first, InvalidInputError) else ""
     raise InvalidInputError(f"{path} is in no format that keepfs knows.{hint} {_known()}")
 
 
@@ -118,7 +122,8 @@ def _of_json(path: str) -> str | None:
             is_empty = False
             if isinstance(record, dict) and (name := _of_record(record, path)):
                 return name
-    return "jsonl" if is_empty else None
+    is_damaged = re.match(r'\s*\{"(?:text|keepfs)"', _start(path))
+    return "jsonl" if is_empty or is_damaged else None
 
 
 def _of_record(record: dict[str, Any], path: str) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -41,10 +42,12 @@ def is_lines(path: str) -> bool:
     if not text.startswith(("[", "{")) or (first[1:] and all(isinstance(value, dict) for value in first[:2])):
         return True
     if isinstance(first[0], dict):
-        return bool(first[1:]) or "text" in first[0] or first[0].keys().isdisjoint(_WRAPPERS)
-    is_named_so = path.lower().endswith((".jsonl", ".ndjson"))
-    is_damaged = text.startswith("{") and any(isinstance(value, dict) for value in first[1:2]) and "[" not in text[:40]
-    return is_damaged or (is_named_so and any(isinstance(value, dict) for value in first))
+        keys = {key.lower() for key in first[0]}
+        return bool(first[1:]) or "text" in keys or keys.isdisjoint(_WRAPPERS)
+    # The first line is no object. It is a damaged one, unless it opens a document.
+    if re.match(rf'\{{\s*\n|\[\s*[\n{{\]]|\{{[^\n]*"(?:{"|".join(_WRAPPERS)})": ?\[\s*[\n{{]', text):
+        return False
+    return path.lower().endswith((".jsonl", ".ndjson")) or any(isinstance(value, dict) for value in first[1:2])
 
 
 def _array(path: str) -> Iterator[Record]:

@@ -86,7 +86,7 @@ def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Foun
         is_retired = node["path"].startswith(("/trash/", "/archive/"))
         origin = re.sub(r"^/(?:trash|archive)/(?:memory/)?", "/memory/", node["path"])
         namespace, name = _place(str(meta.get("original_path") or origin) if is_retired else origin)
-        author = meta.get("author") or meta.get("created_by")
+        author = next(iter(labels_of([meta.get("author"), meta.get("created_by")])), None)
         # A later version is a node of its own, and is as restricted as the one before it.
         readers = limits[f"{namespace}/{name}"] = _readers(meta) or limits.get(f"{namespace}/{name}", ())
         readers = () if names.is_private(namespace) else readers

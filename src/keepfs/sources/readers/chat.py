@@ -15,6 +15,7 @@ from keepfs.sources.units import Found, Setting, as_list, as_map, unreadable
 
 _ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
 _NOT_SPEECH = ("system", "developer", "tool", "function")
+_CONTENT_KEYS = ("content", "text", "value", "parts")
 _THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
 _TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
 
@@ -46,14 +47,14 @@ class Thread:
             message = {key.strip().lower(): value for key, value in as_map(given).items()}
             speaker = _first(message, ("role", "speaker", "sender", "from", "author"))
             speaker = as_map(speaker).get("role") or as_map(speaker).get("name") or speaker
-            if not isinstance(speaker, str):
+            if not isinstance(speaker, str) or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
                 if message.get("type") in (None, "message"):  # any other is a tool's call or result
                     yield place, unreadable('It is not a message. One has a "role" and a "content".')
             elif speaker.strip().lower() not in _NOT_SPEECH:
                 yield from ((place, turn) for turn in self._turns(message, speaker.strip()))
 
     def _turns(self, message: dict[str, Any], role: str) -> Iterator[Any]:
-        content = _first(message, ("content", "text", "value", "parts"))
+        content = _first(message, _CONTENT_KEYS)
         said = text_of(as_map(content).get("parts") or content)
         name = message.get("name")
         speaker = name if isinstance(name, str) and name.strip() else _ROLES.get(role.lower(), role)

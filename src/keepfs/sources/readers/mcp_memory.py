@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from keepfs.errors import InvalidInputError
+from keepfs.model import limits
+from keepfs.recall.quoting import printable
 from keepfs.sources.documents import date_of
 from keepfs.sources.json_records import records
 from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, unreadable
@@ -18,6 +20,10 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
         yield (path, number), unit or unreadable("It is neither an entity with a name nor a relation with two ends.")
 
 
+def _key(*words: object) -> str:
+    return printable(" ".join(" ".join(map(str, words)).split()))[: limits.FIELD_CHARS]
+
+
 def _unit(record: dict[str, Any], common: Fields) -> Unit | None:
     name, start, end = record.get("name"), record.get("from"), record.get("to")
     if name and isinstance(name, str):
@@ -25,9 +31,9 @@ def _unit(record: dict[str, Any], common: Fields) -> Unit | None:
         observations = as_list(record.get("observations"))
         texts = [f"{name}: {seen}" for seen in observations if str(seen).strip()] or [f"{name}: {sort or 'entity'}"]
         about = common | {"entities": labels_of([name]), "tags": labels_of([sort])}
-        return Unit(key=f"entity {name}", parts=tuple(about | {"text": text} for text in texts), is_loose=True)
+        return Unit(key=_key("entity", name), parts=tuple(about | {"text": text} for text in texts), is_loose=True)
     if start and end and isinstance(relation := record.get("relationType"), str):
         text = f"{start} {relation.replace('_', ' ')} {end}."
         fields = common | {"text": text, "entities": labels_of([start, end])}
-        return Unit(key=f"relation {start} {relation} {end}", parts=(fields,), is_loose=True)
+        return Unit(key=_key("relation", start, relation, end), parts=(fields,), is_loose=True)
     return None

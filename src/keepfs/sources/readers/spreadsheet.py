@@ -21,6 +21,7 @@ _TEXT_NAMES = ("text", "memory", "content", "note", "fact", "body")
 _KNOWN = {*FIELD_NAMES, "namespace", "user", "date", "tag", VERSION_KEY}
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_NO_ROW = re.compile(r"[\s\x1a]*(?:```\s*)?")  # the fence ends a table that was copied from a chat
 
 
 def read(path: str, setting: Setting) -> Iterator[Found]:
@@ -38,7 +39,7 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
             elif any(cell.strip() for cell in row[len(header) :]):
                 fix = f"Put quotes around a text that has {separator!r} in it."
                 yield (path, line), unreadable(f"It has {len(row)} cells, and the header {width}. {fix}")
-            elif any(cell.strip(" \t\xa0\x1a") for cell in row) and _names(row)[:width] != header[:width]:
+            elif not _NO_ROW.fullmatch("".join(row)) and _names(row)[:width] != header[:width]:
                 yield (path, line), _fields(dict(zip(header, row, strict=False)))
 
 

@@ -86,7 +86,9 @@ def _records(path: str) -> Iterator[tuple[int | None, Any]]:
     try:
         for number, record in records(path, _LINE_CHARS):
             is_no_loss = isinstance(record, LongLineError) and any(mark in record.start for mark in _NEVER_SPEECH)
-            if isinstance(record, (dict, KeepfsError)) and not is_no_loss:
+            if not isinstance(record, (dict, KeepfsError)):
+                yield number, InvalidInputError("It is not an object, as each line of a transcript is.")
+            elif not is_no_loss:
                 yield number, record
     except KeepfsError as error:  # one file of a folder
         yield None, InvalidInputError(str(error))
