@@ -15,6 +15,8 @@ from support import unavailable
 BLOCK = 4096
 _TIMES = ("st_atime_ns", "st_mtime_ns", "st_ctime_ns")
 _DAY = 86_400 * 10**9
+_COARSE_CLOCK = 5
+_TIMED_OTHERWISE_ON_TMPFS = (calls.truncate, calls.fallocate, calls.setxattr, calls.write_mapped)
 
 
 class User(NamedTuple):
@@ -47,7 +49,7 @@ class Oracle(NamedTuple):
     is_ext4: bool
     has_xattrs: bool
     has_fine_times: bool
-    """Since Linux 6.13, a change that follows a stat always gets a new time."""
+    """On ext4 since Linux 6.13, a change that follows a stat always gets a new time."""
 
 
 @contextmanager
@@ -61,7 +63,7 @@ def local_oracle(folder):
     try:
         stamps = {os.utime(folder) or folder.stat().st_ctime_ns for _ in range(200)}
         has_xattrs = _attempt(os.setxattr, folder, "user.probe", b"") is None
-        yield Oracle(folder, is_ext4, has_xattrs, len(stamps) == 200)
+        yield Oracle(folder, is_ext4, has_xattrs, is_ext4 and len(stamps) == 200)
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
 
@@ -83,7 +85,7 @@ class Twins:
         """Gives the result, or the errno's name."""
         self.history.append(f"{user} {call.__name__}{arguments!r:.200}")
         if not self.oracle.has_fine_times:
-            _await_tick()
+            _await_tick(after=max(local.st_ctime_ns for local, _ in self.seen.values()))
         expected, got = (self._run(side, user, call, arguments) for side in (0, 1))
         if call is not calls.seek or self._has_exact_holes(arguments[0]):
             self._require(expected == got, f"the result is {got!r:.200}, not {expected!r:.200}")
@@ -91,7 +93,7 @@ class Twins:
             call is calls.fallocate and not arguments[1] & calls.PUNCH_HOLE
         ):
             self._loose.add(self._local_inode(arguments[0]))
-        self.compare_metadata()
+        self.compare_metadata(with_times=self.oracle.is_ext4 or call not in _TIMED_OTHERWISE_ON_TMPFS)
         return got
 
     def prepare(self, call, *arguments):
@@ -139,12 +141,12 @@ class Twins:
         seen = {path: tuple(os.lstat(f"{root}/{path}") for root in self.roots) for path in paths}
         return seen | {slot: tuple(os.fstat(files[slot]) for files in self.files) for slot in sorted(self.files[0])}
 
-    def compare_metadata(self):
+    def compare_metadata(self, *, with_times=True):
         before, self.seen = {_identity(pair): pair for pair in self.seen.values()}, self._look()
         identities = set(map(_identity, self.seen.values()))
         self._require(all(len(set(side)) == len(identities) for side in zip(*identities, strict=True)), "links differ")
         for target, pair in self.seen.items():
-            expected, got = map(_facts, pair, before.get(_identity(pair), (None, None)))
+            expected, got = map(_facts, pair, before.get(_identity(pair), (None, None)) if with_times else pair)
             self._require(expected == got, f"{target} has {got}, not {expected}")
 
     def _compare_bytes(self, target, paths):
@@ -176,9 +178,8 @@ def _attempt(call, *arguments):
         return errno.errorcode.get(error.errno, str(error))
 
 
-def _await_tick():
-    coarse_clock, now = 5, time.time_ns()
-    while time.clock_gettime_ns(coarse_clock) <= now:
+def _await_tick(after):
+    while time.clock_gettime_ns(_COARSE_CLOCK) <= after:
         time.sleep(0.0005)
 
 
