@@ -359,11 +359,14 @@ def test_a_broken_policy_is_not_pushed_and_does_not_stop_a_pull(ann, bob):
     assert texts(bob.list()) == ["Raises are in March."]
 
 
-def test_a_store_refuses_the_key_of_another_project(ann, server, tmp_path, monkeypatch):
+def test_a_store_refuses_the_key_of_another_project_until_logout(ann, server, tmp_path, monkeypatch):
     monkeypatch.setenv("KEEPFS_KEY", Project(server, tmp_path).key)
     monkeypatch.setenv("KEEPFS_CONTROL_PLANE", server.url)
-    with pytest.raises(RefusedError, match="this store belongs to"):
-        ann.sync.push()
+    for attempt in (ann.sync.push, lambda: ann.sync.login(server.url, os.environ["KEEPFS_KEY"])):
+        with pytest.raises(RefusedError, match="this store belongs to"):
+            attempt()
+    ann.sync.logout()
+    assert ann.sync.push().outgoing
 
 
 def test_a_damaged_state_is_named_and_can_be_deleted(ann):

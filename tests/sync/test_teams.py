@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support import Command, files_holding, texts
-from sync.teamwork import Project, at_rest, file, post, write
+from sync.teamwork import Project, at_rest, file, post, shared_files, write
 
 from keepfs import ConflictError, InvalidInputError, Memory, NotFoundError, ProviderError, RefusedError
 from keepfs.sync import paths, protocol
@@ -202,10 +202,19 @@ def test_deleting_a_project_erases_it_and_a_store_can_fill_its_successor(admin, 
         assert texts(bob.list()) == ["The aardvark service owns billing."]
 
 
-def test_a_large_project_comes_in_pages(project, ann, relay):
-    for number in range(20):
-        write(ann, f"memory/shared/{number}.md", f"Page {number}. " + "word " * 100_000)
+@pytest.mark.parametrize(("count", "words"), [(20, 100_000), (1600, 1)])
+def test_a_large_project_comes_in_pages_even_as_it_changes(project, ann, relay, count, words):
+    notes = [write(ann, f"memory/shared/{n}.md", f"Page {n}. " + "word " * words) for n in range(count)]
     ann.sync.push()
+
+    def change_the_first_page(_):
+        if relay.routes.count("changes") == 2:
+            relay.before = lambda _: None
+            notes[0].unlink()
+            notes[1].write_text("Changed between two pages.")
+            ann.sync.push()
+
+    relay.before = change_the_first_page
     with project.replica("bob", relay.url) as bob:
-        assert len(os.listdir(file(bob, "memory/shared"))) == 20
-    assert relay.routes == ["project", "changes", "changes", "download"]
+        assert not notes[0].exists()
+        assert shared_files(bob) == shared_files(ann)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser
@@ -37,6 +38,7 @@ def declare_login(parser: ArgumentParser) -> None:
 
 
 def login(call: Invocation) -> None:
+    _spare_the_collector()
     options = call.options
     secret = _read_secret() if options.secret == "-" else options.secret
     try:
@@ -76,7 +78,7 @@ def declare_sync(parser: ArgumentParser) -> None:
             "status": (_status, "", "what a pull and a push would do, and open conflicts"),
             "pull": (_pull, "", "bring in what the team has pushed, after a snapshot"),
             "push": (_push, "", "pull, then share what has changed here"),
-            "logout": (_logout, "", "forget this project's key; the memories stay"),
+            "logout": (_logout, "", "leave the project and forget its key; the memories stay"),
         },
         "keepfs sync push --dry-run",
         "keepfs sync push",
@@ -101,6 +103,7 @@ def _status(call: Invocation) -> None:
 
 def _pull(call: Invocation) -> int:
     _check_options(call)
+    _spare_the_collector()
     done = call.memory.sync.pull(restore=call.options.restore)
     _show(call, done, _pulled(call, done) or ["Up to date."])
     return ConflictError.exit_status if done.conflicts else 0
@@ -121,6 +124,11 @@ def _logout(call: Invocation) -> None:
     had_one = call.memory.sync.logout()
     text = "Logged out. The key works until an admin revokes it." if had_one else "This store has no login."
     call.console.result({"logged_out": had_one}, lambda: text)
+
+
+def _spare_the_collector() -> None:
+    """A sync makes several objects for each file, and no cycles."""
+    gc.set_threshold(200_000)
 
 
 def _check_options(call: Invocation) -> None:

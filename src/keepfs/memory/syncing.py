@@ -52,10 +52,10 @@ class Sync(Part):
             login = logins.Login(server, joined.id, joined.name, key)
             saved[:] = [*(other for other in saved if (other.server, other.name) != (server, joined.name)), login]
         logins.link(store, joined)
-        return self._visible(self._engine((server, key)).pull(switch=True))
+        return self._visible(self._engine((server, key)).pull())
 
     def logout(self) -> bool:
-        """Forget the saved key of this store's project. Returns whether the store had one. No memory is touched."""
+        """Forget this store's project, and its saved key. Returns whether there was one. No memory is touched."""
         from keepfs.sync import logins
 
         return logins.log_out(self._unchecked.store)

@@ -13,7 +13,7 @@ from keepfs.model.record import Record
 from keepfs.store import archives, files
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
-from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_LOCK, Store
+from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, SYNC_LOCK, Store
 from keepfs.store.workspaces import SESSIONS
 from keepfs.text.needles import Needles
 
@@ -53,7 +53,7 @@ class Eraser:
 
     def leftovers(self, *folders: str) -> bool:
         """Drafts of writers that were killed, and what is derived."""
-        names = [name for folder in (SCRATCH, *folders) for name in self._store.walk(folder)]
+        names = [name for folder in (SCRATCH, SYNC_DRAFTS, *folders) for name in self._store.walk(folder)]
         names += [name for name in self._store.walk(".") if name.endswith(".tmp") and "/." in name]
         for name in names:
             self._store.remove(name)

@@ -15,7 +15,7 @@ from keepfs.store.lock import locked
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
 SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
-SYNC_LINK, SYNC_LOCK = f"{SYNC}/link.json", f"{SYNC}/lock"
+SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 
 _FILES_WORTH_ONE_SYNC = 32
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -52,23 +52,28 @@ class Client:
             reply = self._transport.call("join", {})[0]
             return self._project(reply), str(reply["key"])
 
-    def news(self, cursor: str) -> News:
+    def news(self, cursor: str, on_page: Callable[[Sequence[Remote], Mapping[str, bytes]], None] | None = None) -> News:
+        """`on_page` is given each page's files and the contents so far, while the server makes the next page."""
         files, contents, is_everything = dict[str, Remote](), dict[str, bytes](), not cursor
         with self._understood():
+            reply, body = self._transport.call("changes", {"cursor": cursor})
             while True:
-                reply, body = self._transport.call("changes", {"cursor": cursor})
-                if reply["reset"]:
-                    files, is_everything = {}, True
-                files.update((remote.key, remote) for remote in map(_remote, reply["files"]))
-                contents.update((paths.digest(data), data) for data in _cut(body, reply["lengths"]))
                 if reply["more"] and reply["cursor"] == cursor:
                     raise ValueError(cursor)
                 cursor = str(reply["cursor"])
-                if not reply["more"]:
-                    project = self._project(reply)
-                    return News(
-                        project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents
-                    )
+                following = self._transport.begin("changes", {"cursor": cursor}) if reply["more"] else None
+                if reply["reset"]:
+                    files, is_everything = {}, True
+                page = [*map(_remote, reply["files"])]
+                files.update((remote.key, remote) for remote in page)
+                contents.update((paths.digest(data), data) for data in _cut(body, reply["lengths"]))
+                if not following:
+                    break
+                if on_page:
+                    on_page(page, contents)
+                reply, body = following()
+            project = self._project(reply)
+        return News(project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents)
 
     def download(self, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
         """`wanted` has, for each hash, what the content probably starts with. Only the rest is fetched."""
@@ -146,7 +151,9 @@ def _remote(row: Sequence[Any]) -> Remote:
     if not (type(name) is type(past) is str and type(size) is type(modified) is int and _HASH.fullmatch(hash or name)):
         raise ValueError(name)
     return (
-        Remote(paths.key_of(name), name, hash, size, modified, past) if hash else Remote(name, None, None, 0, 0, past)
+        Remote(paths.key_of(name), name, hash, size, max(modified, 0), past)
+        if hash
+        else Remote(name, None, None, 0, 0, past)
     )
 
 

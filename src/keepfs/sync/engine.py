@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Protocol, TypeVar
 
 from keepfs.errors import ConflictError, RefusedError
 from keepfs.model.record import Event
 from keepfs.model.results import Problem
-from keepfs.store import files
-from keepfs.store.lock import locked
-from keepfs.store.store import SYNC, SYNC_LOCK, Store, shown
-from keepfs.sync import protocol, state
+from keepfs.store.store import Store, shown
+from keepfs.sync import paths, protocol, state
 from keepfs.sync.client import Client, News
-from keepfs.sync.folder import Folder, Local, Write
+from keepfs.sync.folder import Folder, Local
 from keepfs.sync.incoming import Incoming
+from keepfs.sync.protocol import Remote
 from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
 from keepfs.sync.transport import back_off
+from keepfs.sync.writing import Write, Writer
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ class Engine:
         self._client = client
         self._host = host
         self._project: Project
+        self._writer: Writer
         self._cursor = ""
         self._snapshot: str | None = None
         self._incoming: list[Change] = []
@@ -56,9 +57,9 @@ class Engine:
         self._conflicts: list[Problem] = []
         self._skipped: dict[str, Problem] = {}
 
-    def pull(self, *, restore: bool = False, switch: bool = False) -> Exchange:
+    def pull(self, *, restore: bool = False) -> Exchange:
         with self._turn() as agreed:
-            _retried(lambda: self._pull(agreed, switch=switch))
+            _retried(lambda: self._pull(agreed))
             if restore:
                 _retried(lambda: self._restore(agreed))
         return self._exchange(applied=True)
@@ -74,7 +75,7 @@ class Engine:
         from keepfs.sync.outgoing import Outgoing
 
         with state.opened(self._store) as agreed:
-            pull = _retried(lambda: self._fetch(agreed, to_push=strict)[1])
+            pull = _retried(lambda: self._fetch(agreed, to_push=strict, to_write=False)[1])
             pull.decide()
             push = Outgoing(self._store, agreed, pull, is_applied=False, force=force)
             self._cursor = agreed.fact("cursor")
@@ -91,30 +92,34 @@ class Engine:
 
     @contextmanager
     def _turn(self) -> Iterator[State]:
-        with files.explained("write to", self._store.folder):
-            self._store.make_folder(SYNC)
-        with locked(self._store.path(SYNC_LOCK)), state.opened(self._store, create=True) as agreed:
+        with (
+            state.lock(self._store),
+            state.opened(self._store, create=True) as agreed,
+            closing(Writer(self._store)) as self._writer,
+        ):
             yield agreed
 
-    def _fetch(self, agreed: State, *, to_push: bool = False, switch: bool = False) -> tuple[News, Incoming]:
-        news = self._client.news(cursor := agreed.fact("cursor"))
+    def _draft_early(self, page: Sequence[Remote], contents: Mapping[str, bytes]) -> None:
+        with suppress(OSError):  # it is tried again, and explained, when it counts
+            for _, path, hash, _, modified, _ in page:
+                if path and hash and hash in contents and paths.travels(path):
+                    self._writer.draft(path, Local(contents[hash], modified))
+
+    def _fetch(self, agreed: State, *, to_push: bool, to_write: bool = True) -> tuple[News, Incoming]:
+        cursor = agreed.fact("cursor")
+        news = self._client.news(cursor, self._draft_early if to_write and not cursor else None)
         self._project = project = news.project
         if to_push and project.read_only:
             raise RefusedError("Refused: this key is read-only. Ask an admin for one that may write.", "policy")
-        if agreed.fact("project") not in ("", project.id):
-            if agreed.fact("name") != project.name and not switch:
-                raise RefusedError(
-                    f"Refused: this store belongs to {agreed.fact('name')}, and the key is for {project.name}. "
-                    "Use another store, or run `keepfs login` to mix this one's memories into that project.",
-                    "policy",
-                )
-            news = self._client.news("") if cursor and not news.is_everything else news
+        agreed.check_belongs_to(project.name)
+        if agreed.fact("project") != project.id and not news.is_everything:  # it was deleted, and made again
+            news = self._client.news("")
         pull = Incoming(self._store, agreed, news)
         pull.fetch(self._client)
         return news, pull
 
-    def _pull(self, agreed: State, *, to_push: bool = False, switch: bool = False) -> Incoming:
-        news, pull = self._fetch(agreed, to_push=to_push, switch=switch)
+    def _pull(self, agreed: State, *, to_push: bool = False) -> Incoming:
+        news, pull = self._fetch(agreed, to_push=to_push)
         if pull.has_work:
             with self._host.writing():
                 erased = self._host.follow_purges(pull.new_purges) if pull.new_purges else ()
@@ -122,7 +127,7 @@ class Engine:
                 pull.decide()
                 if pull.writes and not self._snapshot:
                     self._snapshot = self._host.snapshot(all(write.was is None for write in pull.writes.values()))
-                pull.leave_out(Folder(self._store).write(pull.writes))
+                pull.leave_out(self._writer.write(pull.writes))
         # What could not be written is listed again next time.
         cursor = news.cursor if not pull.blocked else "" if news.is_everything else agreed.fact("cursor")
         facts = {"cursor": cursor, "project": news.project.id, "name": news.project.name}
@@ -133,12 +138,11 @@ class Engine:
         return pull
 
     def _restore(self, agreed: State) -> None:
-        folder = Folder(self._store)
-        here = {path for path, _ in folder.stamps()}
+        here = {path for path, _ in Folder(self._store).stamps()}
         lost = {row.path: row.hash for row in agreed.every().values() if row.path and row.hash and row.path not in here}
         contents, now = self._client.download(dict.fromkeys(lost.values(), b"")), time.time_ns() // 1000
         with self._host.writing():
-            left = folder.write({path: Write(Local(contents[hash], now), None) for path, hash in sorted(lost.items())})
+            left = self._writer.write({path: Write(Local(contents[hash], now), None) for path, hash in lost.items()})
         self._incoming += [Change(change="added", path=shown(path)) for path in lost if path not in left]
         self._skip([Problem(path=shown(path), message=why) for path, why in left.items()])
 

@@ -9,13 +9,15 @@ from typing import Literal
 from keepfs.errors import KeepfsError
 from keepfs.model.record import Event
 from keepfs.model.results import Problem
-from keepfs.store.store import EVENTS, Store, shown
+from keepfs.store.files import UNSETTLED
+from keepfs.store.store import Store, shown
 from keepfs.sync import merging, paths, protocol
 from keepfs.sync.client import Client, News
-from keepfs.sync.folder import Folder, Local, Write, hashes_of
+from keepfs.sync.folder import Folder, Local, hashes_of
 from keepfs.sync.protocol import SHORT_HASH, Remote
 from keepfs.sync.purges import Purges, known_purges, purge_in
 from keepfs.sync.state import Known, State
+from keepfs.sync.writing import Write
 
 Kind = Literal["added", "changed", "merged", "deleted"]
 
@@ -66,24 +68,20 @@ class Incoming:
         folder, names = Folder(self._store), self._names_of_the_deleted()
         for remote in self._changed:
             path = remote.path or names.get(remote.key)
-            row = Known(remote.key, None, remote.hash, remote.size, remote.past)
+            key, _, hash, size, modified, past = remote
             try:
                 ours = folder.read(path) if path else None
             except KeepfsError as error:
                 self.blocked[path or ""] = str(error)
                 continue
-            if path and remote.hash:
-                theirs = Local(self._news.contents[remote.hash], remote.modified)
-                # A purged one is recorded with no name, so that the next push deletes it.
-                if not self._purges.covers(path, theirs.data, theirs.modified):
-                    self._update(path, remote, ours, theirs)
-                    row = Known(
-                        remote.key, path, remote.hash, remote.size, remote.past, 0, merging.base_of(path, theirs.data)
-                    )
-            elif path and ours:
+            if path and hash and not self._purges.covers(path, data := self._news.contents[hash], modified):
+                self._update(path, remote, ours, Local(data, modified))
+                self.rows[key] = Known(key, path, hash, size, past, UNSETTLED, merging.base_of(path, data))
+                continue
+            if path and ours and not hash:
                 self._delete(path, remote, ours)
-            self.rows[remote.key] = row
-        self.writes = {path: self.writes[path] for path in sorted(self.writes, key=self._order)}
+            # A purged one that the server still has gets no name, and so the next push deletes it.
+            self.rows[key] = Known(key, None, hash, size, past)
 
     def leave_out(self, unwritten: Mapping[str, str]) -> None:
         self.blocked |= unwritten
@@ -183,7 +181,3 @@ class Incoming:
 
     def _conflict(self, path: str, message: str) -> None:
         self.conflicts.append(Problem(path=shown(path), message=message))
-
-    def _order(self, path: str) -> tuple[bool, bool, bool]:
-        """Whenever a pull is cut off, no version is lost, and no memory is without its events."""
-        return not self.writes[path].file, not paths.is_conflict_copy(path), not path.startswith(EVENTS)

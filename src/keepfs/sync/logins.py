@@ -14,6 +14,7 @@ from keepfs.model.record import FORMAT
 from keepfs.store import files, system
 from keepfs.store.lock import locked
 from keepfs.store.store import SYNC_LINK, Store, shown
+from keepfs.sync import state
 from keepfs.sync.results import Project
 
 SERVER_VARIABLE, KEY_VARIABLE = "KEEPFS_CONTROL_PLANE", "KEEPFS_KEY"
@@ -69,17 +70,22 @@ def editing() -> Iterator[list[Login]]:
 
 
 def link(store: Store, project: Project) -> None:
+    with state.opened(store) as agreed:
+        agreed.check_belongs_to(project.name)
     data = json.dumps({VERSION_KEY: FORMAT, "server": project.server, "project": project.id}).encode()
     store.replace(SYNC_LINK, data, was=store.read(SYNC_LINK, _LIMIT), limit=_LIMIT)
 
 
 def log_out(store: Store) -> bool:
     """Whether there was anything to forget."""
-    if not (link := _link(store)):
+    if not (link := _link(store)) and not state.exists(store):
         return False
-    with editing() as logins:
-        logins[:] = [login for login in logins if login[:2] != link]
-    store.remove(SYNC_LINK)
+    if link:
+        with editing() as logins:
+            logins[:] = [login for login in logins if login[:2] != link]
+    with state.lock(store), store.lock():
+        for name in (state.STATE, SYNC_LINK):
+            store.remove(name)
     return True
 
 

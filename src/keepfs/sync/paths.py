@@ -13,7 +13,7 @@ from keepfs.store.store import AUDIT, EVENTS, MEMORY
 TRAIL_BYTES = 32 * 1024 * 1024
 
 _SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",), AUDIT: (".jsonl",)}
-_AT_THE_TOP = re.compile(r"core(\.conflict-[0-9a-f]{8})?\.md|(config|policy)(\.conflict-[0-9a-f]{8})?\.toml")
+_AT_THE_TOP = re.compile(r"core(\.conflict-[0-9a-f]{8})?\.md|(config|policy|connectors)(\.conflict-[0-9a-f]{8})?\.toml")
 _COPY = re.compile(r"\.conflict-[0-9a-f]{8}(?=\.\w+$)")
 # The names that keepfs gives, told apart without a look at each character.
 _PLAIN_NAME = re.compile(r"[a-z0-9]{1,40}-[a-z0-9-]{1,50}\.[a-z]{2,5}")

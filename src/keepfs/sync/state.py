@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import NamedTuple
 
-from keepfs.errors import StorageError
+from keepfs.errors import RefusedError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.store import files
-from keepfs.store.lock import WAIT_SECONDS
-from keepfs.store.store import EVENTS, SYNC, Store, shown
+from keepfs.store.lock import WAIT_SECONDS, locked
+from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store, shown
 
 STATE = f"{SYNC}/state.db"
 _COLUMNS = """(
@@ -54,6 +54,15 @@ class State:
     def fact(self, name: str) -> str:
         """`cursor`, `project` (its id) or `name`."""
         return str((self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone() or ("",))[0])
+
+    def check_belongs_to(self, project: str) -> None:
+        """Else one team's memories would be mixed into another's."""
+        if self.fact("name") not in ("", project):
+            raise RefusedError(
+                f"Refused: this store belongs to {self.fact('name')}, and the key is for {project}. Use another store. "
+                "To take this one's memories to that project, run `keepfs sync logout` first.",
+                "policy",
+            )
 
     def every(self) -> dict[str, Known]:
         """Without their bases."""
@@ -109,6 +118,13 @@ class State:
                     elif base and holds_text(base):
                         self._db.execute(f"UPDATE {table} SET base = NULL WHERE key = ?", (key,))
         return self._db.total_changes > before
+
+
+def lock(store: Store) -> AbstractContextManager[None]:
+    """One sync at a time. It is taken before the store's lock, which is never held while a server is asked."""
+    with files.explained("write to", store.folder):
+        store.make_folder(SYNC)
+    return locked(store.path(SYNC_LOCK))
 
 
 def exists(store: Store) -> bool:

@@ -9,15 +9,18 @@ import os
 import random
 import re
 import ssl
+import threading
 import time
 import urllib.request
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from keepfs import __version__
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NewerFormatError, ProviderError, RefusedError
 from keepfs.sync import protocol
+
+Reply = tuple[dict[str, Any], bytes]
 
 ALLOW_HTTP, CA_FILE = "KEEPFS_ALLOW_HTTP", "KEEPFS_CA_FILE"
 _TIMEOUT_SECONDS = 60
@@ -60,9 +63,7 @@ class Transport:
             if not _is_loopback(urlsplit(self.url).hostname or ""):
                 self._opener.add_handler(urllib.request.ProxyHandler())
 
-    def call(
-        self, route: str, header: Mapping[str, Any], contents: Iterable[bytes] = ()
-    ) -> tuple[dict[str, Any], bytes]:
+    def call(self, route: str, header: Mapping[str, Any], contents: Iterable[bytes] = ()) -> Reply:
         message = protocol.pack(header, contents)
         for attempt in range(1, _TRIES_WHEN_BUSY + 1):
             status, body = self._post(route, message)
@@ -78,6 +79,25 @@ class Transport:
             why = "redirects, and a key never follows" if 300 <= status < 400 else f"answered {status}, not as keepfs"
             raise ProviderError(f"{self.url} {why}. Check the address.") from None
         raise error
+
+    def begin(self, route: str, header: Mapping[str, Any]) -> Callable[[], Reply]:
+        """Make a call in the background. What it returns waits for the reply."""
+        outcome: list[Reply | Exception] = []
+
+        def call() -> None:
+            try:
+                outcome.append(self.call(route, header))
+            except Exception as error:
+                outcome.append(error)
+
+        def reply() -> Reply:
+            caller.join()
+            if isinstance(outcome[0], Exception):
+                raise outcome[0]
+            return outcome[0]
+
+        (caller := threading.Thread(target=call, daemon=True)).start()
+        return reply
 
     def _post(self, route: str, message: bytes) -> tuple[int, bytes]:
         headers = {

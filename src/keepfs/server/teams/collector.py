@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
-from keepfs.errors import NotFoundError
+from keepfs.errors import NotFoundError, StorageError
 from keepfs.server.storage.database import in_batches
 from keepfs.server.storage.duties import is_being_copied
 from keepfs.server.teams.contents import KIND, PACK_BYTES, ROW_BYTES, Contents, Place, in_packs, lock_project
@@ -51,15 +51,8 @@ class Collector:
     def collect_all(self, grace: float = UPLOAD_SECONDS) -> None:
         with self._database.reading() as connection:
             every = connection.scalars(select(packs.c.project).distinct()).all()
-        failure = None
-        for project in every:
-            try:
-                self.collect(project, grace)
-            except Exception as error:  # one project's damage must not keep the others' garbage
-                failure = error
         self._delete_orphans()
-        if failure:
-            raise failure
+        _for_each(every, lambda project: self.collect(project, grace))
 
     def collect(self, project: str, grace: float = UPLOAD_SECONDS) -> None:
         mine = packs.c.project == project
@@ -77,8 +70,7 @@ class Collector:
         """Finish what a crash or a backup has held up."""
         with self._database.reading() as connection:
             waiting = connection.scalars(select(packs.c.project).where(packs.c.dirty).distinct()).all()
-        for project in waiting:
-            self.rewrite(project)
+        _for_each(waiting, self.rewrite)
 
     def rewrite(self, project: str) -> None:
         """Copy what is still named out of the dirty packs, and delete them. That waits while a backup runs."""
@@ -139,6 +131,18 @@ class Collector:
                 return
         for name in set(old) - named:
             self._contents.blobs.delete(name)
+
+
+def _for_each(every: Sequence[str], job: Callable[[str], None]) -> None:
+    """One project's damaged pack must not keep the others' garbage."""
+    failures = []
+    for project in every:
+        try:
+            job(project)
+        except StorageError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
 
 
 def _lock(connection: Connection, project: str) -> bool:

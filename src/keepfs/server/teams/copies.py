@@ -128,7 +128,9 @@ class Copy:
 
     def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
         os.makedirs(os.path.dirname(place := self.store.path(path)), exist_ok=True)
-        with open(place, "wb") as file:
+        with suppress(FileNotFoundError):  # the index of a large store sees a new file at once, but not an edit
+            os.remove(place)
+        with open(place, "xb") as file:
             file.write(data)
         self._note(path, hash, modified)
 

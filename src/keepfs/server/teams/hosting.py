@@ -104,7 +104,7 @@ class Hosting:
             purged = {row.id: row.purged for row in connection.execute(query)}
         for rank, (project, copy) in enumerate(copies):
             is_idle = rank >= _MOST_COPIES or copy.used < time.monotonic() - _IDLE_SECONDS
-            if is_idle or purged.get(project) != copy.purged:
+            if (is_idle or purged.get(project) != copy.purged) and not copy.lock.locked():
                 self.drop(project)
 
     def drop(self, project: str) -> None:

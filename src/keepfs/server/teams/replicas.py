@@ -32,6 +32,7 @@ _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{1,16})")
 _REMEMBERED_CHANGES = 1_000_000
 _FILE_ROWS = 3  # its own, its name's and its content's
 _SMALL_BYTES = 8 * 1024
+_PAGE_FILES = 1500  # a client writes one page while the next is made
 
 _COMMIT_OF = (
     select(commits)
@@ -50,7 +51,7 @@ _SINCE = (
     .outerjoin(_BODY, (_BODY.c.project == files.c.project) & (_BODY.c.hash == files.c.hash))
     .where(files.c.project == bindparam("project"), files.c.sequence > bindparam("sequence"))
     .order_by(files.c.sequence)
-    .limit(protocol.BATCH_FILES)
+    .limit(_PAGE_FILES)
 )
 
 
@@ -96,7 +97,7 @@ class Replicas:
             rows = connection.execute(query, {"project": project, "sequence": since or 0}).all()
             sealed = select(packs.c.id).where(packs.c.project == project, packs.c.encrypted)
             count, wanted = _fitting(rows, set(connection.scalars(sealed)) if rows else set(), hosted or not since)
-            more = count < len(rows) or count == protocol.BATCH_FILES
+            more = count < len(rows) or count == _PAGE_FILES
             following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
         found, listed = self._contents.read(project, wanted), []
         if len(found) < len({place.hash for place in wanted}):  # replaced and erased since the listing
