@@ -70,11 +70,16 @@ def test_every_name_of_a_damaged_file_is_given_with_its_snapshots(site, agent):
     )
 
 
-def test_an_object_that_is_lost_or_cut_short_names_its_files(site, agent):
+def test_an_object_that_is_lost_or_cut_short_is_named_and_can_be_put_back(site, agent):
     first, second = (f"packs/{pack}" for pack in site.packs_of(agent) & site.objects())
+    saved = {name: site.blobs.get(name) for name in (first, second)}
     site.blobs.delete(first)
     site.blobs.put(second, [site.blobs.get(second, 0, 1000)])
-    assert paths(site.control.fsck(agent.name)) == ["/docs/large", "/sound"]
+    report = site.control.fsck(agent.name)
+    assert paths(report) == ["/docs/large", "/sound"]
+    for name in report.bad_objects:
+        site.blobs.put(name, [saved[name]])
+    assert site.control.fsck(agent.name).ok
 
 
 def test_a_store_that_is_not_there_is_not_taken_for_damage(site, agent, monkeypatch):

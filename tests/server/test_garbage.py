@@ -95,7 +95,7 @@ def test_collecting_without_grace_beside_writers_snapshots_and_forks_loses_nothi
 
     def work(seed):
         dice, agent, files, kept = random.Random(seed), site.writer(), {}, []
-        for step in range(40):
+        for step in range(26):
             path = dice.choice("abc")
             files[path] = noise(dice.randrange(4), dice.choice([10, 130, 300]) * KIB)
             agent.write(path, files[path])

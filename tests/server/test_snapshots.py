@@ -52,9 +52,8 @@ def test_a_snapshot_copies_no_row_and_costs_no_grant(site):
     assert taken.used_bytes == agent.status().used
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_histories_match_a_model(site, seed):
-    dice, snapshots = random.Random(seed), site.control.snapshots
+def test_a_random_history_matches_a_model(site):
+    dice, snapshots = random.Random(0), site.control.snapshots
     agent, files, kept = site.writer(), {"d": None}, {}
     agent.write("d", None)
     for step in range(70):

@@ -64,11 +64,13 @@ def findings(report: FsckReport) -> str:
     for file in report.damaged:
         where = f" ({'also' if file.live else 'only'} in {', '.join(file.snapshots)})" if file.snapshots else ""
         lines.append(f"  damaged: {file.path}{where}")
+    lines += [f"  bad object: {name}" for name in report.bad_objects]
     lines += [f"  {problem}" for problem in report.problems]
     if report.repaired:
         lines.append("Bad chunks are forgotten, and the usage is right.")
     if report.bad_chunks and not report.repaired:
-        lines.append("Run this with --repair, and then write each file again from a good copy, or remove it.")
+        first = "Copy the bad objects back from a backup. Failing that, run" if report.bad_objects else "Run"
+        lines.append(f"{first} this with --repair, and then write each file again or remove it.")
     elif report.damaged:
         lines.append("Write each file again from a good copy, or remove it.")
     return "\n".join(map(printable, lines))

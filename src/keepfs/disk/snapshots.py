@@ -35,6 +35,8 @@ class FsckReport(Value):
     ok: bool
     chunks: int
     bad_chunks: int
+    bad_objects: tuple[str, ...]
+    """Those of the chunk store that hold them, which a backup may have whole."""
     damaged: tuple[DamagedFile, ...]
     problems: tuple[str, ...]
     """With the tree or the usage."""
@@ -81,7 +83,8 @@ class Snapshots:
 def fsck_report(reply: dict[str, Any]) -> FsckReport:
     damaged = (DamagedFile(path=f["path"], live=f["live"], snapshots=tuple(f["snapshots"])) for f in reply["damaged"])
     fields = {name: reply[name] for name in FsckReport.__annotations__}
-    return FsckReport(**fields).replace(damaged=tuple(damaged), problems=tuple(reply["problems"]))
+    lists = {name: tuple(reply[name]) for name in ("bad_objects", "problems")}
+    return FsckReport(**fields).replace(damaged=tuple(damaged), **lists)
 
 
 def _route(name: str) -> str:

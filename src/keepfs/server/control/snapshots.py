@@ -57,6 +57,7 @@ class Findings(BaseModel):
     ok: bool
     chunks: int
     bad_chunks: int
+    bad_objects: list[str]
     damaged: list[DamagedFile]
     problems: list[str]
     repaired: bool

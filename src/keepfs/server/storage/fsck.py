@@ -11,10 +11,10 @@ from sqlalchemy import Connection, delete, func, select, update
 from keepfs.disk.snapshots import DamagedFile, FsckReport
 from keepfs.errors import NotFoundError
 from keepfs.server.data.rows import lock_disk
-from keepfs.server.storage import snapshots
+from keepfs.server.storage import snapshots, tables
 from keepfs.server.storage.binding import check_bound
-from keepfs.server.storage.database import Database, allow_long_pauses, streamed
-from keepfs.server.storage.packs import Packs
+from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
+from keepfs.server.storage.packs import KIND, Packs
 from keepfs.server.storage.repacking import in_transfers
 from keepfs.server.storage.structure import PRESENT, Paths, tree_faults, usage_of
 from keepfs.server.storage.tables import chunks, disks, owners, pages
@@ -42,6 +42,7 @@ def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool =
         # One that has gone or moved since was collected, and only a sound chunk is ever moved.
         bad = {digest: pack for digest, pack in suspects.items() if places.get(digest) == pack}
         damaged = _damaged_files(connection, disk, places.keys() - bad.keys())
+        objects = sorted(_objects_of(connection, sorted(set(bad.values()))))
         paths = Paths(connection, disk_id)
         faults = [f"{paths.of(inode)[0]}: {fault}." for inode, fault in sorted(tree_faults(connection, disk_id))]
         miscounts = list(_miscounts(connection, disk))
@@ -53,6 +54,7 @@ def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool =
         ok=not (bad or damaged or faults or miscounts),
         chunks=len(rows),
         bad_chunks=len(bad),
+        bad_objects=tuple(objects),
         damaged=damaged,
         problems=(*faults, *miscounts),
         repaired=repaired,
@@ -62,6 +64,12 @@ def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool =
 def _unsound(packs: Packs, disk: int, rows: list[Any]) -> list[Any]:
     found = packs.read(disk, [row.hash for row in rows])
     return [row for row in rows if decode(found.get(row.hash, b""), row.hash, row.size) is None]
+
+
+def _objects_of(connection: Connection, names: list[str]) -> Iterator[str]:
+    for batch in in_batches(names):
+        query = select(tables.packs.c.id).where(tables.packs.c.id.in_(batch), tables.packs.c.data.is_(None))
+        yield from (f"{KIND}/{name}" for name in connection.scalars(query))
 
 
 def _damaged_files(connection: Connection, disk: Any, sound: set[bytes]) -> tuple[DamagedFile, ...]:
