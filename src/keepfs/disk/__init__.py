@@ -12,10 +12,12 @@ from keepfs.extras import needs_extra
 
 _MODULES = {"ControlPlane": "control", "DiskInfo": "control", "EnrollToken": "control", "Usage": "control"}
 _MODULES |= {"Disk": "client", "FileInfo": "client"}
+_MODULES |= dict.fromkeys(("DamagedFile", "FsckReport", "Snapshot"), "snapshots")
 
 if TYPE_CHECKING:
     from keepfs.disk.client import Disk, FileInfo
     from keepfs.disk.control import ControlPlane, DiskInfo, EnrollToken, Usage
+    from keepfs.disk.snapshots import DamagedFile, FsckReport, Snapshot
 else:
 
     def __getattr__(name: str) -> object:
@@ -26,4 +28,14 @@ else:
             return getattr(import_module(f"keepfs.disk.{_MODULES[name]}"), name)
 
 
-__all__ = ["ControlPlane", "Disk", "DiskInfo", "EnrollToken", "FileInfo", "Usage"]
+__all__ = [
+    "ControlPlane",
+    "DamagedFile",
+    "Disk",
+    "DiskInfo",
+    "EnrollToken",
+    "FileInfo",
+    "FsckReport",
+    "Snapshot",
+    "Usage",
+]
