@@ -50,7 +50,7 @@ class Progress:
     def wait(self):
         self._reader.join(120)
         assert not self.is_running, f"The load hangs after step {self.done}."
-        assert not self.process.wait()
+        assert not self.process.wait(), "The load itself failed."
 
     def _read(self):
         with self.process.stdout as lines:
@@ -83,7 +83,7 @@ class Rounds:
         self._load = Progress(self._box.point, self._history.steps, self._chance.choice([0, 0, 0.005, 0.03]))
         self._least, self._fenced_at = 0, None
         try:
-            self._load.reach(self._chance.randrange(_STEPS - 10))
+            self._load.reach(self._chance.randrange(1, _STEPS - 10))
             time.sleep(self._chance.random() / 200)
             self._counts["missed"] = int(not self._load.is_running)
             getattr(self, f"_{fault}")()

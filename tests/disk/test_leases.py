@@ -88,20 +88,22 @@ def test_revoking_cuts_a_mount_and_what_it_had_not_sent_is_never_sent(site):
     assert rescue_files(busy)
 
 
-def test_certificates_renew_during_a_mount_and_across_a_server_restart(tmp_path):
+def test_certificates_renew_across_a_server_restart_and_one_that_expires_loses_nothing(tmp_path):
     with Site(tmp_path, certificate_seconds=7) as site:
         box = site.sandbox().mount()
         first_expiry = time.time() + 7
         until(lambda: time.time() > first_expiry)
         write_durably(box.point / "notes", b"past the first")
-        box.unmount()
         site.server.stop()
+        (box.point / "unsent").write_bytes(b"as it expired")
+        until(lambda: status_of(box)["is_lost"])
+        assert "expired" in box.keepfs("unmount", box.point, status=1).stderr
 
         # With a long certificate whose renewal is made due, a slow restart cannot outlast it.
         site.server.settings["certificate_seconds"] = 3600
         site.server.start()
         box.new_token().keepfs("disk", "ls")
-        [path] = (box.folder / "state").rglob("identities/*.json")
+        path = max((box.folder / "state").rglob("identities/*.json"), key=os.path.getmtime)
         enrolled, due = json.loads(path.read_text()), time.time() + 2
         path.write_text(json.dumps(enrolled | {"renew_at": due}))
         box.mount(new_token=False)
@@ -110,4 +112,4 @@ def test_certificates_renew_during_a_mount_and_across_a_server_restart(tmp_path)
         site.server.start()
         until(lambda: json.loads(path.read_text())["certificate"] != enrolled["certificate"])
         write_durably(box.point / "notes", b", and a restart", "ab")
-        assert site.tree(box.agent) == {"notes": b"past the first, and a restart"}
+        assert site.tree(box.agent) == {"notes": b"past the first, and a restart", "unsent": b"as it expired"}

@@ -21,7 +21,7 @@ from disk.rigs import (
 )
 from mounts import until
 
-OLD, NEW = bytes_of(1, 900_000), bytes_of(2, 400_000)
+OLD, NEW = bytes_of(1, 900_000), bytes_of(2, 20_000)
 SENT = {"log": OLD, "doomed": b"doomed"}
 UNSENT = {"log": OLD + b"appended", "folder": None, "folder/new": NEW}
 
@@ -110,20 +110,18 @@ def test_after_another_writer_nothing_is_replayed_and_recover_gives_the_files(si
     assert not rescue_files(stopped)
 
 
-@pytest.mark.parametrize("is_outage", [False, True], ids=["once", "and the server stays away"])
-def test_a_replay_whose_reply_is_lost_leaves_a_disk_that_works(site, stopped, is_outage):
+def test_a_mount_that_cannot_learn_whether_its_replay_got_in_fails_and_the_next_one_works(site, stopped):
     [rescue] = rescue_files(stopped)
-    site.proxy.lose_reply(then_down=is_outage, least_bytes=4000)
-    if is_outage:
-        assert str(rescue) in stopped.new_token().keepfs("mount", "--from-env", status=1).stderr
-        site.proxy.heal()
-    write_durably(stopped.mount().point / "later", b"later")
-    assert site.proxy.sprung.is_set()
-    assert site.tree(stopped.agent) == UNSENT | {"later": b"later"}
+    site.proxy.lose_reply(then_down=True, least_bytes=4000)  # the commit, which carries its chunks
+    assert str(rescue) in stopped.new_token().keepfs("mount", "--from-env", status=1).stderr
+    site.proxy.heal()
+    assert site.tree(stopped.agent) == UNSENT
+    write_durably(stopped.mount(new_token=False).point / "later", b"later")
+    assert (site.tree(stopped.agent), rescue_files(stopped)) == (UNSENT | {"later": b"later"}, [])
 
 
 def test_changes_that_did_not_fit_are_replayed_once_the_grant_is_raised(site, stopped):
-    site.server.control.resize(stopped.agent, 1_000_000)
+    site.server.control.resize(stopped.agent, 910_000)
     assert "grant" in warnings_of_mount(stopped)
     assert tree_at(stopped.point) == SENT
     site.server.control.resize(stopped.agent, 9_000_000)

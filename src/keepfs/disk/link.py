@@ -61,7 +61,8 @@ class Link:
                     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     connection = self.identity.context.wrap_socket(plain, server_hostname=SERVER_NAME)
             except OSError as error:
-                cause = f"Cannot reach the data plane at {server[0]}:{server[1]}: {error.strerror or error}."
+                why = "timed out" if isinstance(error, TimeoutError) else error.strerror or error
+                cause = f"Cannot reach the data plane at {server[0]}:{server[1]}: {why}."
                 continue
             connection.settimeout(_REPLY_SECONDS)
             self._server = server
