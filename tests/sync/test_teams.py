@@ -218,3 +218,14 @@ def test_a_large_project_comes_in_pages_even_as_it_changes(project, ann, relay, 
     with project.replica("bob", relay.url) as bob:
         assert not notes[0].exists()
         assert shared_files(bob) == shared_files(ann)
+
+
+def test_the_admins_commands(admin, project):
+    assert admin("team", "project", "solo/notes", "--quota", "1G", "--hosted-mcp")["quota_bytes"] == 1 << 30
+    assert admin("key", "create", "--project", "solo/notes", "--name", "ci", "--expires", "12h")["expires_at"]
+    Client(project.server.url, admin("team", "invite", "solo/notes", "kim")["invitation"]).join()
+    admin("team", "role", "solo", "kim", "admin")
+    keys = admin("key", "list", "--project", "solo/notes")["keys"]
+    assert [(key["name"], key["role"]) for key in keys] == [("ci", None), ("kim", "admin")]
+    assert "letters, digits" in admin("key", "create", "--project", "a b", status=2)["error"]
+    assert "still has projects" in admin("team", "delete", "solo", status=4)["error"]

@@ -217,6 +217,7 @@ def _access(granted: Any) -> str:
 def _expiry(text: str | None) -> dict[str, float]:
     if text is None:
         return {}
-    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdwy])", text.strip().lower())):
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdwy])", text.strip().lower())
+    if not found or not float(found[1]):
         raise InvalidInputError(f"{limits.echo(text)} is not a length of time. Give one such as 30m, 12h, 90d or 1y.")
     return {"expires_in_seconds": float(found[1]) * _UNITS[found[2]]}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query
-from pydantic import BaseModel, Field, StrictBool
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field, StrictBool, WithJsonSchema
 
 from keepfs.model.value import plain
 from keepfs.server.control.access import require_admin
@@ -17,12 +17,9 @@ router = APIRouter(prefix="/v1", tags=["teams"], dependencies=[Depends(require_a
 
 Json = dict[str, Any]
 Role = Literal["member", "admin"]
-Name = Annotated[str, Field(pattern=f"^{NAME}$")]
-Step = Annotated[str, Path(pattern=f"^{NAME}$")]
-_PROJECT = f"^({NAME}/)?{NAME}$"
-ProjectName = Annotated[str, Field(pattern=_PROJECT, description="TEAM/PROJECT, or PROJECT in the team `default`")]
-OfTeam = Annotated[str | None, Query(pattern=f"^{NAME}$")]
-OfProject = Annotated[str | None, Query(pattern=_PROJECT)]
+# The roster checks names, and has the better message.
+Name = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^{NAME}$"})]
+ProjectName = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^({NAME}/)?{NAME}$"})]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=3650 * 86400)]
 
 
@@ -58,24 +55,24 @@ def list_teams(teams: TheTeams) -> Json:
 
 
 @router.delete("/teams/{team}", status_code=204)
-def delete_team(teams: TheTeams, team: Step) -> None:
+def delete_team(teams: TheTeams, team: Name) -> None:
     teams.roster.delete_team(team)
 
 
 @router.get("/projects")
-def list_projects(teams: TheTeams, team: OfTeam = None) -> Json:
+def list_projects(teams: TheTeams, team: Name | None = None) -> Json:
     return {"projects": plain(teams.roster.projects(team))}
 
 
 @router.put("/teams/{team}/projects/{project}")
-def set_project(teams: TheTeams, team: Step, project: Step, body: ProjectChange) -> Json:
+def set_project(teams: TheTeams, team: Name, project: Name, body: ProjectChange) -> Json:
     """Makes the project and its team, if they are new."""
     changed = teams.roster.set_project(f"{team}/{project}", hosted_mcp=body.hosted_mcp, quota_bytes=body.quota_bytes)
     return changed.as_dict()
 
 
 @router.delete("/teams/{team}/projects/{project}", status_code=204)
-def delete_project(teams: TheTeams, team: Step, project: Step) -> None:
+def delete_project(teams: TheTeams, team: Name, project: Name) -> None:
     """Erases its files for good."""
     gone = teams.roster.delete_project(f"{team}/{project}")
     teams.hosting.drop(gone.id)
@@ -83,30 +80,30 @@ def delete_project(teams: TheTeams, team: Step, project: Step) -> None:
 
 
 @router.get("/members")
-def list_members(teams: TheTeams, team: OfTeam = None) -> Json:
+def list_members(teams: TheTeams, team: Name | None = None) -> Json:
     return {"members": plain(teams.roster.members(team))}
 
 
 @router.patch("/teams/{team}/members/{member}", status_code=204)
-def change_member(teams: TheTeams, team: Step, member: Step, body: MemberChange) -> None:
+def change_member(teams: TheTeams, team: Name, member: Name, body: MemberChange) -> None:
     teams.roster.set_role(team, member, body.role)
 
 
 @router.delete("/teams/{team}/members/{member}", status_code=204)
-def remove_member(teams: TheTeams, team: Step, member: Step) -> None:
+def remove_member(teams: TheTeams, team: Name, member: Name) -> None:
     """Revokes their keys, and voids their invitations."""
     teams.roster.remove_member(team, member)
 
 
 @router.get("/keys")
-def list_keys(teams: TheTeams, project: OfProject = None) -> Json:
+def list_keys(teams: TheTeams, project: ProjectName | None = None) -> Json:
     return {"keys": plain(teams.keyring.keys(project))}
 
 
 @router.post("/keys")
 def create_key(teams: TheTeams, body: NewKey) -> Json:
     """Makes the project, if it is new. `key` is never shown again."""
-    if not body.member:
+    if body.member is None:
         teams.roster.set_project(body.project)
     key, secret = teams.keyring.create_key(
         body.project, name=body.name, member=body.member, read_only=body.read_only, seconds=body.expires_in_seconds
@@ -117,12 +114,12 @@ def create_key(teams: TheTeams, body: NewKey) -> Json:
 
 
 @router.delete("/keys/{key_id}")
-def revoke_key(teams: TheTeams, key_id: Step) -> Json:
+def revoke_key(teams: TheTeams, key_id: Name) -> Json:
     return teams.keyring.revoke_key(key_id).as_dict()
 
 
 @router.get("/invitations")
-def list_invitations(teams: TheTeams, project: OfProject = None) -> Json:
+def list_invitations(teams: TheTeams, project: ProjectName | None = None) -> Json:
     return {"invitations": plain(teams.keyring.invitations(project))}
 
 
@@ -136,5 +133,5 @@ def invite(teams: TheTeams, body: NewInvitation) -> Json:
 
 
 @router.delete("/invitations/{invitation_id}", status_code=204)
-def revoke_invitation(teams: TheTeams, invitation_id: Step) -> None:
+def revoke_invitation(teams: TheTeams, invitation_id: Name) -> None:
     teams.keyring.revoke_invitation(invitation_id)

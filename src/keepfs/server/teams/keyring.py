@@ -78,7 +78,10 @@ class Keyring:
         seconds: float | None = None,
     ) -> tuple[Key, str]:
         """The key and its secret. Give a person's key `member` and no `name`: see `Key.name`."""
-        name, expires = name and checked_name("key", name), None if seconds is None else _expiry(seconds)
+        name, expires = (
+            None if name is None else checked_name("key", name),
+            None if seconds is None else _expiry(seconds),
+        )
         with self._database.writing() as connection:
             row = find_project(connection, project)
             if member is not None:

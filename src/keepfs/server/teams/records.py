@@ -87,7 +87,7 @@ def visitor_key(project: Project, name: str, *, read_only: bool = False) -> Key:
 def checked_name(what: str, name: str) -> str:
     if not (re.fullmatch(NAME, name) and names.is_portable(name)) or find_secrets(name):
         raise InvalidInputError(
-            f"{limits.echo(name)} cannot name a {what}. Use up to 64 letters, digits and . _ @ + -, "
+            f"{limits.echo(name)} cannot name this {what}. Use up to 64 letters, digits and . _ @ + -, "
             "with a letter or digit first."
         )
     return name

@@ -107,7 +107,7 @@ class Roster:
 def find_project(connection: Connection, name: str, *, lock: bool = False) -> Any:
     query = select(projects).where(*_named(name))
     if not (row := connection.execute(query.with_for_update() if lock else query).first()):
-        raise NotFoundError(f"There is no project {name}. `keepfs team projects` lists them.")
+        raise NotFoundError(f"There is no project {name}. `keepfs team project {name}` makes it.")
     return row
 
 
