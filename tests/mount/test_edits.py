@@ -3,8 +3,10 @@
 import errno
 import json
 import os
+import shlex
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -182,3 +184,10 @@ def test_a_device_that_may_not_be_opened_is_not_called_missing(mount_points, mon
         patch.setattr(os, "open", refuse)
         with pytest.raises(KeepfsError, match="there but closed to you"):
             serving.check_fuse()
+
+
+def test_truncating_an_add_file_cuts_no_other_writers_text(ann, memory):
+    with (ann / "stores/default/_add.txt").open("wb", buffering=0) as file:
+        file.write(b"Backups run at night.")
+        ann.sh(f"{shlex.quote(sys.executable)} -c 'import os; os.truncate(\"_add.txt\", 0)'", "stores/default")
+    assert texts(memory.list()) == ["Backups run at night."]

@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import stat
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -159,7 +160,7 @@ class Operations:
         if handle:
             self._session.files.truncate(handle, size)
         else:
-            self._session.truncate(path or "", size)
+            self._session.truncate(path or "", size, _caller())
 
     @_operation
     def flush(self, path: str | None, handle: int) -> None:
@@ -222,6 +223,8 @@ def run(operations: Operations, mount_point: str, **options: str | int) -> None:
     options |= {"hard_remove": True, "attr_timeout": 0, "entry_timeout": 1, "negative_timeout": 0, "direct_io": True}
     if mfusepy.fuse_version_major == 3:  # libfuse 3.14 complains of its own default
         options["max_idle_threads"] = 10
+    elif sys.platform == "linux":  # as in libfuse 3: `>` truncates in its open, and a write is not cut into pages
+        options |= {"atomic_o_trunc": True, "big_writes": True}
     if (mfusepy.fuse_version_major, mfusepy.fuse_version_minor) >= (3, 11):
         options["no_rofd_flush"] = True
     _Fuse(operations, mount_point, foreground=True, **options)

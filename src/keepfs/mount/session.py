@@ -99,8 +99,11 @@ class Session:
         is_empty = path in self._scratches.files and not self.info(path).size
         return self.files.add(Handle(path, Snapshot(file, b"" if is_empty else None), flags, pid))
 
-    def truncate(self, path: str, size: int) -> None:
-        writers = [number for number, handle in self.files.at(path).items() if handle.can_write]
+    def truncate(self, path: str, size: int, pid: int) -> None:
+        """Each writer of a file such as `_add.txt` has a text of its own, which no other caller may cut."""
+        is_one_text = self.tree.file(path).is_live
+        handles = self.files.at(path).items()
+        writers = [number for number, handle in handles if handle.can_write and (is_one_text or handle.pid == pid)]
         for number in writers:
             self.files.truncate(number, size)
         if not writers:
