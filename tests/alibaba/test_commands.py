@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from alibaba.fake_agentloop import KEY_ID, KEY_SECRET, THROTTLED, WORKSPACE, failure
-from support import TOKEN, Command, files_holding, unavailable
+from support import KEEPFS, TOKEN, Command, files_holding, unavailable
 
 DOWN = failure(503, "ServiceUnavailable")
 
@@ -176,3 +178,21 @@ def test_ls_cat_and_write_need_no_mount(keepfs, service):
     keepfs("write", "/stores/notes/_add.txt", *remote, stdin=f"Use {TOKEN}", status=3)
     service.outage = DOWN
     assert "ServiceUnavailable" in keepfs("cat", "/stores/notes/search/tea.txt", *remote, status=1).stderr
+
+
+def test_an_agent_can_follow_the_install_and_usage_prompts(keepfs, point, sh, service):
+    def blocks(prompt):
+        return re.findall(r"```sh\n(.*?)```", prompt, re.DOTALL)
+
+    generate = ("generate", "prompt", "--backend", "agentloop")
+    assert "--store" in keepfs(*generate, "skill", status=2).stderr
+    installing, *steps = blocks(keepfs(*generate, "install", "--mount", point, "--source", ".").stdout)
+    assert '".[alibaba,mount]"' in installing
+    printed = sh(f'keepfs() {{ {shlex.join(KEEPFS)} "$@" 2>&1; }}\n' + "".join(steps).replace("NAME", "notes"))
+    mounting, adding, reading, removing, unmounted = blocks(printed)
+    keepfs("unmount", point)
+    kim = sh(mounting + adding + reading).splitlines()[-1]
+    assert kim.endswith("(kim) Kim reads release notes in German.")
+    assert "Tuesdays" in sh(removing.replace("ID.json", f"{kim[1 : kim.index(']')]}.json") + unmounted)
+    assert service.texts("notes") == ["The user prefers short commit messages.", "Releases go out on Tuesdays."]
+    assert not Path(".keepfs").exists()

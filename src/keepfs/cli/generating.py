@@ -20,12 +20,12 @@ from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.recall.quoting import printable
 
-_USAGE = ("project_name", "command", "store", "mount")
+_USAGE = ("project_name", "command", "store", "mount", "backend")
 _WIRING = ("project_name", "command", "dry_run", "remove")
 # What can be generated, and the options that each takes.
 _TARGETS = {
     "agent": {**dict.fromkeys(HOSTS, _WIRING), **dict.fromkeys(CLIENTS, ("project_name", "command", "dry_run"))},
-    "prompt": {"install": ("source", "mount"), "usage": _USAGE, "skill": _USAGE},
+    "prompt": {"install": ("source", "mount", "backend"), "usage": _USAGE, "skill": _USAGE},
 }
 
 
@@ -54,6 +54,7 @@ def declare_generate(parser: ArgumentParser) -> None:
     add("--remove", action="store_true", default=None, help="agent: take out what keepfs added")
     add("--store", metavar="NAME", help="prompt: the store that the agent is to use; it is made if new (default)")
     add("--mount", metavar="DIR", help="prompt: where the tree is mounted (~/memory)")
+    add("--backend", choices=("local", "agentloop"), help="prompt: who keeps the memory, as for `mount` (local)")
     add("--source", metavar="URL|DIR", help="prompt install: a git URL or a clone (where this keepfs came from)")
 
 
@@ -145,7 +146,11 @@ def _install_prompt(call: Invocation) -> str:
         enter = launcher.quote(["cd", os.path.abspath(source)])
     else:
         enter = f'cd "$(mktemp -d)" && {launcher.quote(["git", "clone", "--", source, "."])}'
-    return prompts.fill("install.md", enter_clone=enter, mount=_mount(call), hosts=", ".join(HOSTS))
+    if call.options.backend == "agentloop":
+        installing = prompts.fill("installing.md", enter_clone=enter, extras="alibaba,mount").strip()
+        return prompts.fill("install-agentloop.md", installing=installing, mount=_mount(call))
+    installing = prompts.fill("installing.md", enter_clone=enter, extras="mount").strip()
+    return prompts.fill("install.md", installing=installing, mount=_mount(call), hosts=", ".join(HOSTS))
 
 
 def _usage_prompt(call: Invocation) -> str:
@@ -156,6 +161,8 @@ def _usage_prompt(call: Invocation) -> str:
     if chosen.caution:
         call.console.warn(chosen.caution)
     namespace = f"{names.STORES}/{store}"
+    if call.options.backend == "agentloop":
+        return _remote_usage_prompt(call, chosen.words, namespace)
     if store != names.DEFAULT_STORE:
         if not call.memory.folders.exists(namespace):
             call.console.note(f"Making the store {store}.")
@@ -170,6 +177,20 @@ def _usage_prompt(call: Invocation) -> str:
         keepfs=launcher.quote([*chosen.words, *rooted, "--agent", agent]),
         scope="" if store == names.DEFAULT_STORE else f" --namespace {launcher.quote([namespace])}",
         store=launcher.quote([f"/{namespace}"]),
+        mount=_mount(call),
+    )
+
+
+def _remote_usage_prompt(call: Invocation, command: Iterable[str], folder: str) -> str:
+    """It needs no local store, and makes no call to the service."""
+    store, name = call.options.store, call.options.project_name
+    if store is None:
+        raise InvalidInputError("Alibaba Cloud has no default store. Name the agent's with --store.")
+    return prompts.fill(
+        "usage-agentloop.md",
+        project=prompts.inert(store if name is None else _screened("--project-name", name)),
+        keepfs=launcher.quote([*command]),
+        store=launcher.quote([f"/{folder}"]),
         mount=_mount(call),
     )
 
