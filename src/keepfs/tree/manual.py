@@ -146,6 +146,7 @@ After a note's name, as in `cat plan.md:history`. Those marked * can be written,
 In any folder, for it and all below it, as in `cat "shared/:search?q=release date"`:
   :search?q=WORDS&limit=10              matching notes, with their text
   :recall?q=WORDS&max_tokens=4000       what matters most, with its sources, within the budget
+                                        (add &history=1 to either for earlier versions too)
   :list?limit=&offset=&tag=&q=          names, each with the start of its text
   :changes?minutes=60&since=&limit=20   what was written lately
   :stats                                counts, as JSON

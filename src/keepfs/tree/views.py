@@ -92,9 +92,14 @@ def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
     )
 
 
+def _with_history(given: Parameters) -> bool:
+    return bool(given.number("history", 0, low=0, high=1))
+
+
 def _search(context: Context, namespace: str | None, given: Parameters) -> str:
     context.before_search()
-    hits = context.memory.recall(given.query(), k=given.number("limit", 10, high=limits.HITS), namespace=namespace)
+    limit = given.number("limit", 10, high=limits.HITS)
+    hits = context.memory.recall(given.query(), k=limit, history=_with_history(given), namespace=namespace)
     lines = []
     for hit, score in zip(hits, shares(hits), strict=True):
         lines += [f"[{score:.2f}] {_path(hit)}", *(f"  ! {printable(banner)}" for banner in hit.banners)]
@@ -106,7 +111,7 @@ def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
     """Paths are longer than the ids that the packer reckons with, so the whole is counted again."""
     budget = given.number("max_tokens", _RECALL_TOKENS)
     context.before_search()
-    hits = context.memory.recall(given.query(), budget=budget, namespace=namespace)
+    hits = context.memory.recall(given.query(), budget=budget, history=_with_history(given), namespace=namespace)
     room, lines = budget - count_tokens(_summary([], budget)) - 2, list[str]()
     for hit, score in zip(hits, shares(hits), strict=True):
         start = f"[{_path(hit)}] ({score:.2f}) " + "".join(f"(! {printable(banner)}) " for banner in hit.banners)
@@ -130,6 +135,6 @@ _VIEWS: dict[str, tuple[Callable[[Context, str | None, Parameters], str], tuple[
     ":list": (_list, ("limit", "offset", "q", "tag")),
     ":changes": (_changes, ("minutes", "since", "limit")),
     ":stats": (_stats, ()),
-    ":search": (_search, ("q", "limit")),
-    ":recall": (_recall, ("q", "max_tokens")),
+    ":search": (_search, ("q", "limit", "history")),
+    ":recall": (_recall, ("q", "max_tokens", "history")),
 }
