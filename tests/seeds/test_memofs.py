@@ -82,6 +82,6 @@ def test_the_sdk_records_recalls_and_briefs_with_no_model(memory):
     memory.core.write("A shop that runs on Workers.", sha256=memory.core.read().sha256)
     memory.remember(D1, kind="decision")
     memory.remember("The auth bug came from an expired signing certificate.")
-    assert texts(memory.recall("tenant decisions")) == [D1]
+    assert texts(memory.recall("database decisions")) == [D1]
     briefing = memory.context("fix the auth bug", task_type="debug").text
     assert briefing.index("Workers") < briefing.index("signing certificate") < briefing.index(D1)

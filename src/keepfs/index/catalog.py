@@ -65,6 +65,9 @@ class Catalog:
         )
         return [doc for (doc,) in rows]
 
+    def of_kind(self, kind: str) -> list[int]:
+        return self._docs("SELECT doc FROM memories WHERE kind = ?", kind)
+
     def speakers(self) -> list[tuple[int, str]]:
         return self._db.execute("SELECT number, name FROM speakers").fetchall()
 

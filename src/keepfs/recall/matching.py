@@ -21,6 +21,7 @@ _MOST_TYPOS = 8
 _SHORTEST_ABBREVIATION = 4
 _SHORTEST_STEM = 6
 _LONGEST_ENDING = 3
+_KINDS_BY_PLURAL = {f"{kind}s": kind for kind in ("decision", "constraint", "goal", "preference")}
 
 
 class Match(Value):
@@ -75,6 +76,9 @@ class _Matcher:
                     if score > scores.get(doc, 0):
                         scores[doc] = score
                 spellings.add(other)
+        if word in _KINDS_BY_PLURAL and (docs := self._catalog.of_kind(_KINDS_BY_PLURAL[word])):
+            worth = self._weights.kind * min(self._rarity(len(docs)), rarity)
+            scores |= {doc: max(worth, scores.get(doc, 0)) for doc in docs}
         return Match(
             word=word,
             term=term,

@@ -12,6 +12,8 @@ class Weights(Value):
     abbreviation: float = 0.5
     """What a near spelling, or `auth` for `authentication`, is worth beside the word itself."""
     alias: float = 0.9
+    kind: float = 0.5
+    """What being a decision is worth to a query that says "decisions"."""
     neighbours: tuple[float, float, float, float] = (0.5, 0.7, 0.5, 0.4)
     """What a term is worth when it is two memories back, one back, one ahead or two ahead in the thread."""
     thread: float = 0.25
