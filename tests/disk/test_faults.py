@@ -195,3 +195,18 @@ def test_a_full_database_refuses_fsync_wastes_no_storage_and_costs_no_mount(tmp_
                 stored += path.stat().st_size
         assert stored < 2 * MIB
         until(lambda: not rescue_files(box))
+
+
+def test_an_append_to_a_file_whose_last_chunk_is_damaged_commits(tmp_path):
+    with Site(tmp_path) as site:
+        box, data = site.sandbox(), bytes_of(7, 400_001)
+        with site.disk(box.agent) as disk:
+            disk.write_bytes("log", data)
+        assert sum(flip(path, data[-64:]) for path in (site.server.data_dir / "chunks/packs").glob("*/*")) == 1
+        box.mount()
+        for _ in range(5):
+            write_durably(box.point / "log", b"x" * 1000, "ab")
+        with open(box.remount().point / "log", "rb", buffering=0) as log:
+            assert os.pread(log.fileno(), 9999, 401_408) == b"x" * 3593
+            with failing_with(errno.EIO):
+                os.pread(log.fileno(), 10, 399_990)

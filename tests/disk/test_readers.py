@@ -9,6 +9,9 @@ from itertools import count
 import pytest
 from mounts import Sandbox, until
 
+from keepfs.disk import Disk
+from keepfs.wire.messages import List
+
 MIB = 1 << 20
 _numbers = count()
 
@@ -157,3 +160,26 @@ def test_it_refuses_every_change(here, there, catch_up):
         with pytest.raises(OSError, match=os.strerror(errno.EROFS)):
             change(*arguments)
     assert file.read_text() == "kept"
+
+
+def test_a_reply_that_crosses_a_change_does_not_leave_a_reader_behind(shared_server, new_agent):
+    agent = new_agent()
+    tokens = [shared_server.mount_env(agent)["KEEPFS_ENROLL_TOKEN"] for _ in range(2)]
+    with (
+        Disk(shared_server.url, agent, tokens[0]) as writer,
+        Disk(shared_server.url, agent, tokens[1], read_only=True) as reader,
+    ):
+        writer.write_bytes("x", b"")
+        link = reader._volume.link
+
+        def crossing(request, expected):
+            reply = type(link).call(link, request, expected)
+            if isinstance(request, List):
+                del link.call
+                writer.write_bytes("x", b"new")
+                reader._attachment.refresh()
+            return reply
+
+        link.call = crossing
+        reader.stat("x")
+        assert reader.read_bytes("x") == b"new"

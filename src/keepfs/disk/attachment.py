@@ -70,6 +70,8 @@ class Attachment:
             if not self._lease.session and (status := self._lease.status).version != self._version:
                 self._version, self.volume.used = status.version, status.used
                 self.volume.inventory.forget_all()
+            elif self.volume.inventory.may_be_old:
+                self.volume.inventory.forget_all(has_changed=False)
 
     def flush(self, patience: float = FLUSH_SECONDS) -> None:
         """If not everything can be made durable on the server, keep it in a local file, and raise."""

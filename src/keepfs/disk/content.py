@@ -82,6 +82,11 @@ class Content:
 
     def write(self, start: int, data: Bytes, source: Source) -> None:
         stop, starts, pieces = start + len(data), self._starts, self._pieces
+        if pieces and isinstance(stored := pieces[-1], Stored) and starts[-1] + stored.size == start:
+            try:
+                self._replace(len(pieces) - 1, len(pieces), [(starts[-1], bytearray(source(stored)))])
+            except OSError:  # it is damaged, which need not stop an append
+                self._replace(len(pieces), len(pieces), [(start, bytearray())])
         if pieces and isinstance(last := pieces[-1], bytearray) and starts[-1] + len(last) == start:
             last += data
             self._note_buffer(start, stop, len(data))

@@ -39,6 +39,7 @@ class Fetcher:
         self._recent = OrderedDict[bytes, Bytes]()
         self._recent_bytes = 0
         self._coming: dict[bytes, threading.Event] = {}
+        self._damaged: set[bytes] = set()
         self._pool = ThreadPoolExecutor(3, "keepfs-fetch")
 
     def at_hand(self, chunk: Stored) -> Bytes | None:
@@ -51,6 +52,9 @@ class Fetcher:
         """Or Wait for it. `likely_next` then come in the same request."""
         if found := self.at_hand(chunk):
             return found
+        if chunk.hash in self._damaged:
+            self._damaged.discard(chunk.hash)  # the next read asks again
+            raise failure(errno.EIO, "A chunk is damaged or missing on the server. `keepfs disk fsck` names the files.")
         raise Wait(partial(self._need, chunk, [] if chunk.hash in self._coming else list(likely_next)))
 
     def has_seen(self, digest: bytes) -> bool:
@@ -79,7 +83,7 @@ class Fetcher:
         others = [other for other in others if not self.has_seen(other.hash)]
         claimed, done = self._claim(next(in_groups([chunk, *others], _REQUEST_BYTES)))
         if chunk.hash not in self._fetch(claimed, done) and chunk in claimed:
-            raise failure(errno.EIO, "A chunk is damaged or missing on the server. `keepfs disk fsck` names the files.")
+            self._damaged.add(chunk.hash)
 
     def _claim(self, wanted: list[Stored]) -> tuple[list[Stored], threading.Event]:
         done, claimed = threading.Event(), []

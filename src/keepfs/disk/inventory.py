@@ -49,7 +49,9 @@ class Inventory:
         self._lock = lock
         self._at = at
         self._nodes: dict[int, Node] = {}
-        self._loading = 0
+        self._loading = self._changes = 0
+        self.may_be_old = False
+        """For a reader: a reply that set out before the disk changed came after `forget_all`."""
         self._listing = threading.Lock()
         self.parents = {ROOT: ROOT}
         """Of every folder that was ever reached."""
@@ -108,9 +110,10 @@ class Inventory:
 
         return {number: path(number) for number in numbers}
 
-    def forget_all(self) -> None:
-        """For a reader, when the disk has changed."""
-        self._nodes = {}
+    def forget_all(self, *, has_changed: bool = True) -> None:
+        """For a reader, when the disk has changed or what is here may be old."""
+        self._nodes, self.may_be_old = {}, False
+        self._changes += has_changed
 
     def shrink(self, unsent: Container[int]) -> None:
         """Not while loading: a reply that set out before a change must find that change here."""
@@ -125,11 +128,13 @@ class Inventory:
     def _load(self, load: Callable[..., None], *arguments: object) -> None:
         with self._lock:
             self._loading += 1
+            changes = self._changes
         try:
             load(*arguments)
         finally:
             with self._lock:
                 self._loading -= 1
+                self.may_be_old |= changes != self._changes
 
     def _stat(self, number: int) -> None:
         rows = self._link.call(Stat(number, self._at), Rows)

@@ -49,13 +49,18 @@ class Lease:
                 self._try_beat()
 
     def release(self) -> None:
+        """On another connection if need be: after a server's restart, the next writer would wait the lease out."""
         with self._turn:
-            if not (connection := self._connection):
-                return
-            self._connection = None
-            with connection:
-                if self.session:
-                    self._link.exchange(connection, wire.Release(self.session), wire.Done)
+            connection, self._connection = self._connection, None
+            if connection:
+                with connection, suppress(UnreachableError):
+                    if self.session:
+                        self._link.exchange(connection, wire.Release(self.session), wire.Done)
+                    return
+            if self.session:
+                with self._link.connect() as fresh:
+                    fresh.settimeout(self._timeout)
+                    self._link.exchange(fresh, wire.Release(self.session), wire.Done)
 
     def _try_beat(self) -> None:
         try:

@@ -17,7 +17,7 @@ from keepfs.wire.messages import Changes, Entry, Page
 # Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
 _SEND_BYTES, _SEND_ROW_BYTES = 16 * MIB, MIB // 2
 _MOST_BYTES, _MOST_ROW_BYTES = 48 * MIB, 4 * MIB
-_INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 32, 16
+_INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 48, 48
 
 
 @dataclass

@@ -16,6 +16,7 @@ from keepfs.disk.identity import Identity
 from keepfs.errors import KeepfsError
 from keepfs.mount import points
 from keepfs.mount.control import Listener
+from keepfs.wire.buffers import reuse_large_buffers
 
 _log = logging.getLogger("keepfs.disk")
 
@@ -56,6 +57,7 @@ class MountedDisk:
         self._patience: float = FLUSH_SECONDS
         self._failure: KeepfsError | None = None
         self._details: dict[str, Any] = {}
+        reuse_large_buffers()
         self._listener = Listener(plan.point)
         self._attachment = Attachment(
             identity, plan.cache_bytes, writes=not plan.read_only, take_over=plan.take_over, snapshot=plan.snapshot

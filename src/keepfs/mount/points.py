@@ -106,6 +106,17 @@ def _write_back(point: str) -> None:
     # Not in this process: one that waits on its own mount cannot be killed.
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.Popen(["sync", "-f", point], stderr=subprocess.DEVNULL).wait(_WRITE_BACK_SECONDS)
+        if mapped := _mapped_in(point):  # that only starts the writing, and fsync waits for it
+            subprocess.Popen(["sync", "--", *mapped], stderr=subprocess.DEVNULL).wait(_FINISH_SECONDS)
+
+
+def _mapped_in(point: str) -> set[bytes]:
+    found, inside = set[bytes](), os.fsencode(point) + b"/"
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+            rows = (line.rstrip(b"\n").split(None, 5) for line in maps)
+            found |= {row[-1] for row in rows if row[1].endswith(b"s") and row[-1].startswith(inside)}
+    return found
 
 
 def _answers(point: str) -> bool:

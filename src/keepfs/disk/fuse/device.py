@@ -24,7 +24,7 @@ from keepfs.errors import StorageError
 from keepfs.wire.messages import FailureError
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOATIME = 1, 2, 4, 1024
-_WAITERS = 64
+_WAITERS = 1024  # made as needed. A request that queues for one cannot be interrupted
 _log = logging.getLogger("keepfs.disk")
 
 

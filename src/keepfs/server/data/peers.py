@@ -16,6 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from keepfs.server.data.admission import Shares
 from keepfs.server.data.requests import Requests
+from keepfs.server.storage.database import is_database_full
 from keepfs.wire import frames
 from keepfs.wire import messages as wire
 from keepfs.wire.limits import FRAME_BYTES, KIB, MIB, TRANSFER_BYTES
@@ -144,11 +145,6 @@ def _unavailable(error: Exception) -> wire.Failure:
     cause = getattr(error, "orig", None) or error
     is_expected = isinstance(error, OSError | SQLAlchemyError)
     _log.error("A request failed: %s", cause, exc_info=None if is_expected else error)
-    is_full = (
-        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
-        or getattr(cause, "sqlstate", None) == "53100"
-    )
-    if is_full:
+    if is_database_full(error) or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return wire.Failure(FULL, "The server's storage is full.")
     return wire.Failure(UNAVAILABLE, "The server cannot reach its storage.")

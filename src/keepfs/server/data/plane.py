@@ -19,6 +19,7 @@ from keepfs.server.data.peers import Commons, Peer
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.tables import enrollments, servers
+from keepfs.wire.buffers import reuse_large_buffers
 
 if TYPE_CHECKING:
     from keepfs.server.services import Services
@@ -51,6 +52,7 @@ class DataPlane:
         self._extended = time.monotonic()
 
     def start(self) -> None:
+        reuse_large_buffers()
         self._announce()
         self._listening.listen(1024)
         self._listening.settimeout(0.25)

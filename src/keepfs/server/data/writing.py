@@ -13,7 +13,7 @@ from keepfs.server.data import leases
 from keepfs.server.data.applying import apply
 from keepfs.server.data.checking import check_shape
 from keepfs.server.data.rows import lock_disk
-from keepfs.server.storage.database import Database
+from keepfs.server.storage.database import Database, is_database_full
 from keepfs.server.storage.garbage import reclaim
 from keepfs.server.storage.packs import Pack, Packs
 from keepfs.server.storage.tables import disks
@@ -84,7 +84,7 @@ class Writing:
             yield register
         except Exception as error:
             # A client asks again twice a second, and would fill the store. But other errors may follow a commit.
-            if isinstance(error, FailureError) or not added or _is_out_of_space(error):
+            if isinstance(error, FailureError) or not added or is_database_full(error):
                 self._discard(pack)
             raise
         if not added:
@@ -99,11 +99,6 @@ class Writing:
         """Uploads that are never committed, and files that are written and removed, cannot fill the store."""
         if disk.stored > disk.kept + 2 * disk.grant_bytes + _SLACK_BYTES:
             reclaim(self._database, self._packs, disk.id)
-
-
-def _is_out_of_space(error: Exception) -> bool:
-    cause = getattr(error, "orig", None)
-    return getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100"
 
 
 def _was_applied(disk: Any, request: Commit) -> bool:

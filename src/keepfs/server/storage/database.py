@@ -68,6 +68,11 @@ class Database:
         self.engine.dispose()
 
 
+def is_database_full(error: Exception) -> bool:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100"
+
+
 def in_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Few enough for one `IN`."""
     return (values[at : at + _MOST_PARAMETERS] for at in range(0, len(values), _MOST_PARAMETERS))
