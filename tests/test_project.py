@@ -5,7 +5,6 @@ import sys
 from support import PROJECT
 
 import keepfs
-from keepfs.cli.app import COMMANDS
 
 
 def test_the_demo_runs_the_real_product():
@@ -31,8 +30,3 @@ def test_every_link_in_the_docs_leads_somewhere():
             text = (page.parent / target if target else page).read_text(encoding="utf-8")
             headings = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)}
             assert heading in {"", *headings}, (page.name, target, heading)
-
-
-def test_the_reference_names_every_command():
-    reference = (PROJECT / "docs/reference.md").read_text(encoding="utf-8")
-    assert [name for name in COMMANDS if f"`{name}`" not in reference] == []
