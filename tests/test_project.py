@@ -27,6 +27,6 @@ def test_every_exported_name_exists():
 def test_every_link_in_the_docs_leads_somewhere():
     for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            text = (page.parent / target if target else page).read_text(encoding="utf-8")
+            text = (page.parent / target if target else page).read_text(encoding="utf-8", errors="replace")
             headings = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)}
             assert heading in {"", *headings}, (page.name, target, heading)

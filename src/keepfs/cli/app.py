@@ -60,6 +60,7 @@ COMMANDS = {
     "status": ("setup", "say what the store holds"),
     "config": ("setup", "list, get or change settings"),
     "doctor": ("setup", "check every file, and rebuild the index"),
+    "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
 }
 
 _EXAMPLES = """\
@@ -145,30 +146,36 @@ def _command_at(arguments: list[str]) -> int:
 
 
 def _run(arguments: list[str], console: Console) -> int:
-    at = _command_at(arguments)
-    options = _top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
-    name, *rest = arguments[at:] or ["help"]
-    if name == "help":
-        (command_parser(rest[0]) if rest and rest[0] in COMMANDS else _top_parser()).print_help()
-        return 0 if arguments[at:] else 2
-    if name not in COMMANDS:
-        from difflib import get_close_matches
-
-        guess = get_close_matches({"search": "recall", "add": "remember"}.get(name, name), COMMANDS, 1)
-        _top_parser().error(f"There is no command {name!r}" + (f". The nearest is `{guess[0]}`" if guess else ""))
-    parser = command_parser(name)
-    # Older versions of argparse lose a "--" when options and positionals are mixed.
-    parse = parser.parse_known_args if "--" in rest else parser.parse_known_intermixed_args
-    options, unknown = parse(rest, options)
-    if name == "recall" and not options.query:  # `keepfs recall --no-verify` looks that flag up
-        options.query, unknown = unknown, []
-    if unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options = parse(arguments)
     invocation = Invocation(options, console)
     try:
         return int(options.run(invocation) or 0)
     finally:
         invocation.close()
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    """The options of a command line, with the command as `run`. A request for help prints it and exits."""
+    at = _command_at(arguments)
+    options = top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
+    name, *rest = arguments[at:] or ["help"]
+    if name == "help":
+        (command_parser(rest[0]) if rest and rest[0] in COMMANDS else top_parser()).print_help()
+        raise SystemExit(0 if arguments[at:] else 2)
+    if name not in COMMANDS:
+        from difflib import get_close_matches
+
+        guess = get_close_matches({"search": "recall", "add": "remember"}.get(name, name), COMMANDS, 1)
+        top_parser().error(f"There is no command {name!r}" + (f". The nearest is `{guess[0]}`" if guess else ""))
+    parser = command_parser(name)
+    # Older versions of argparse lose a "--" when options and positionals are mixed.
+    read = parser.parse_known_args if "--" in rest else parser.parse_known_intermixed_args
+    options, unknown = read(rest, options)
+    if name == "recall" and not options.query:  # `keepfs recall --no-verify` looks that flag up
+        options.query, unknown = unknown, []
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return options
 
 
 def command_parser(name: str) -> Parser:
@@ -178,7 +185,7 @@ def command_parser(name: str) -> Parser:
     return parser
 
 
-def _top_parser() -> Parser:
+def top_parser() -> Parser:
     listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
     parser = Parser("keepfs", f"Memory for AI agents, kept as plain files.\n\ncommands:\n{listed}", _EXAMPLES)
     parser.usage = "keepfs [options] COMMAND ..."

@@ -1,0 +1,25 @@
+"""What the fixtures were made with. The archives hold these for good, so a value here may never change."""
+
+import hashlib
+import tarfile
+from pathlib import Path
+
+FIXTURES = Path(__file__).with_name("fixtures")
+ADMIN_TOKEN = "a-test-token-that-guards-nothing"
+ENCRYPTION_KEY = "a-test-key-that-protects-nothing-at-all"
+SERVERS = {"server-plain": {}, "server-encrypted": {"encryption_key": ENCRYPTION_KEY}}
+
+LOG = b"".join(b"%06d %s\n" % (number, b"all is well " * 20) for number in range(2400))
+"""Several chunks, which compress."""
+NOISE = hashlib.shake_128(b"noise").digest(2000)
+"""One chunk, which does not."""
+HOLE_BYTES = 70 << 20
+"""Past the first page of a file's extents."""
+
+
+def unpacked(name, folder, generation=1):
+    """Archives, since git would drop what a store's own .gitignore names, and may change line ends."""
+    with tarfile.open(FIXTURES / str(generation) / f"{name}.tar.gz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        archive.extractall(folder)
+    return Path(folder)
