@@ -20,7 +20,7 @@ from keepfs.wire.limits import MIB
 
 Bytes = bytes | memoryview
 _QUEUED_BYTES = 24 * MIB
-_USE_SECONDS = 60
+_USE_SECONDS, _LINGER_SECONDS = 60, 0.5
 
 
 def cache_limit(given: str | None = None) -> int:
@@ -66,16 +66,18 @@ class Cache:
             if not self._writer:
                 self._writer = threading.Thread(target=self._write_queue, daemon=True)
                 self._writer.start()
-            self._changed.notify_all()
+            if self._queued >= _QUEUED_BYTES // 2:  # less can wait, and must not slow the next read or fsync
+                self._changed.notify_all()
 
     def drain(self) -> None:
         with self._changed:
+            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._queued)
 
     def _write_queue(self) -> None:
         while True:
             with self._changed:
-                if not self._changed.wait_for(lambda: self._queue, timeout=1):
+                if not self._changed.wait_for(lambda: self._queue, _LINGER_SECONDS):
                     self._writer = None
                     return
                 digest, data = self._queue.popleft()

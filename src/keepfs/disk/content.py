@@ -134,17 +134,20 @@ class Content:
     def share(self, other: Content, start: int, stop: int) -> None:
         self._replace(len(self._pieces), len(self._pieces), list(other._overlapping(start, stop)))
 
-    def seal(self, unsent: dict[bytes, bytes], open_from: int | None = None) -> int | None:
+    def seal(
+        self, unsent: dict[bytes, bytes], open_from: int | None = None, *, has_advanced: bool = False
+    ) -> int | None:
         """Turn the buffers into chunks, which go in `unsent`.
 
-        If the file has only grown since `open_from`, its last piece, whose end is no true boundary, stays a buffer.
-        Returns where that piece starts.
+        If the file has only grown since `open_from`, its last piece, whose end is no true boundary, stays a buffer,
+        provided that a chunk before it is new or the file `has_advanced` already. Returns where that piece starts.
         """
         (first, last), self._loose = self._range(*self._loose), (FILE_BYTES, 0)
         left_open = None
         for at, run in self._runs(first, last):
             cuts, stop = [0, *_cuts(run)], at + len(run)
-            if open_from is not None and stop == self._end and len(cuts) > 2 and at + cuts[-2] >= open_from:
+            is_growing = open_from is not None and stop == self._end and at + cuts[-2] >= open_from
+            if is_growing and (has_advanced or len(cuts) > 2):
                 cuts.pop()
                 left_open = at + cuts[-1]
             elif (

@@ -17,6 +17,7 @@ from keepfs.wire.messages import Changes, Entry, Page
 # Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
 _SEND_BYTES, _SEND_ROW_BYTES = 16 * MIB, MIB // 2
 _MOST_BYTES, _MOST_ROW_BYTES = 48 * MIB, 4 * MIB
+_SEAL_BYTES = 2 * MIB
 _INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 48, 48
 
 
@@ -29,6 +30,15 @@ class Batch:
     """It holds every change up to this one."""
     is_suspect: bool = False
     """The server lacked a chunk that it was thought to have."""
+
+
+@dataclass
+class _Stream:
+    """The latest changes were all appends to this file, from `start` on."""
+
+    file: Node
+    start: int
+    has_advanced: bool = False
 
 
 @dataclass
@@ -49,7 +59,7 @@ class Pending:
     def __init__(self, unsent: dict[bytes, bytes]) -> None:
         self._unsent = unsent
         self._fresh, self._cut = _Marks(), _Marks()
-        self._stream: tuple[Node, int] | None = None  # the latest changes were all appends to it, from this offset
+        self._stream: _Stream | None = None
         self.tick = 0
         self.since: float | None = None
         """When the oldest change that is in no batch was made."""
@@ -101,8 +111,13 @@ class Pending:
         self.changed(file)
         self._fresh.bytes += max(0, buffered)
         self._take_pages(file)
-        if appended_at is not None:
-            self._stream = stream if stream and stream[0] is file else (file, appended_at)
+        if appended_at is None:
+            return
+        stream = self._stream = stream if stream and stream.file is file else _Stream(file, appended_at)
+        if file.content and file.content.buffered >= _SEAL_BYTES:  # now, while the last batch is on its way
+            file.content.seal(self._unsent, stream.start)
+            stream.has_advanced = True
+            self._take_pages(file)
 
     def cut(self, *, whole: bool) -> Batch:
         """With whatever an earlier batch held that was not confirmed.
@@ -119,9 +134,9 @@ class Pending:
         self._cut.bytes = sum(map(len, batch.chunks.values()))
         self._cut.row_bytes = _row_bytes(batch.changes)
         if stream and left_open is not None:
-            next(inode for inode in batch.changes.inodes if inode.number == stream[0].inode.number).size = left_open
+            next(inode for inode in batch.changes.inodes if inode.number == stream.file.inode.number).size = left_open
             batch.tick = 0
-            self.written(stream[0], 0, appended_at=left_open)
+            self.written(stream.file, 0, appended_at=left_open)
         return batch
 
     def confirm(self, batch: Batch, version: int) -> None:
@@ -137,12 +152,12 @@ class Pending:
         self._seal(None)
         return self._batch(self._cut.joined(self._fresh))
 
-    def _seal(self, stream: tuple[Node, int] | None) -> int | None:
+    def _seal(self, stream: _Stream | None) -> int | None:
         left_open = None
         for node in self._fresh.nodes.values():
             if node.content and node.content.buffered:
-                if stream and stream[0] is node:
-                    left_open = node.content.seal(self._unsent, open_from=stream[1])
+                if stream and stream.file is node:
+                    left_open = node.content.seal(self._unsent, stream.start, has_advanced=stream.has_advanced)
                 else:
                     node.content.seal(self._unsent)
                 self._take_pages(node)

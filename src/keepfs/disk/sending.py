@@ -30,7 +30,7 @@ class Sender:
     def __init__(self, link: Link, lease: Lease, fetcher: Fetcher, pending: Pending, lock: threading.RLock) -> None:
         self._link, self._lease, self._fetcher, self._pending = link, lease, fetcher, pending
         self._has_work, self._progress = threading.Condition(lock), threading.Condition(lock)
-        self._pool = ThreadPoolExecutor(3, "keepfs-put")
+        self._pool = ThreadPoolExecutor(4, "keepfs-put")
         self._number = self._wanted = self._cut_at = 0
         self._is_stopped = False
         self.committed = 0

@@ -14,12 +14,13 @@ from keepfs.server.data.checking import Summary, require
 from keepfs.server.data.rows import INODE_COLUMNS, inode_from, row_from
 from keepfs.server.storage.database import in_batches
 from keepfs.server.storage.packs import held
+from keepfs.server.storage.statements import MANY, rows_of, run_for_each
 from keepfs.server.storage.tables import LIVE, chunks, entries, inodes, owners, pages
 from keepfs.wire.charges import charge
 from keepfs.wire.limits import COMMIT_ROWS
 from keepfs.wire.messages import MISSING, QUOTA, Changes, FailureError, Inode
 
-_MANY: BindParameter[Any] = bindparam("many", expanding=True)
+_MANY: BindParameter[Any] = bindparam(MANY, expanding=True)
 
 
 def _live(table: Table) -> ColumnElement[bool]:
@@ -56,10 +57,10 @@ class _Versioned:
         if ended := [{"of": disk.id, **dict(zip(("key0", "key1"), key, strict=False))} for key in keys]:
             if disk.frozen:
                 versions = {"frozen": disk.frozen, "version": disk.version + 1}
-                connection.execute(self._keep, [key | versions for key in ended])
-            connection.execute(self._delete, ended)
+                run_for_each(connection, self._keep, [key | versions for key in ended])
+            run_for_each(connection, self._delete, ended)
         if rows:
-            connection.execute(self._insert, rows)
+            run_for_each(connection, self._insert, rows)
 
 
 _inodes, _entries = _Versioned(inodes, "number"), _Versioned(entries, "parent", "name")
@@ -85,7 +86,7 @@ def apply(
 
 
 def _select(connection: Connection, query: Any, disk: Any, many: Sequence[Any], **more: int) -> list[Any]:
-    results = (connection.execute(query, {"of": disk.id, "many": batch, **more}) for batch in in_batches(many))
+    results = (rows_of(connection, query, {"of": disk.id, MANY: batch, **more}) for batch in in_batches(many))
     return [row for result in results for row in result]
 
 
@@ -135,7 +136,7 @@ def _claim_chunks(connection: Connection, disk: Any, sizes: dict[bytes, int], lo
         raise FailureError(MISSING, "The commit names chunks that this disk does not have.", missing[:COMMIT_ROWS])
     require(all(row.size == sizes[digest] for digest, row in known.items()), "an extent's size is not its chunk's")
     for batch in in_batches([digest for digest, row in known.items() if row.unused_since is not None]):
-        connection.execute(_IN_USE, {"of": disk.id, "many": batch})
+        connection.execute(_IN_USE, {"of": disk.id, MANY: batch})
 
 
 def _spend(connection: Connection, disk: Any, more: int) -> None:
@@ -145,6 +146,6 @@ def _spend(connection: Connection, disk: Any, more: int) -> None:
             QUOTA, f"The disk's grant of {disk.grant_bytes:,} bytes is spent. Remove files, or resize it."
         )
     if more:
-        used, budget = connection.execute(_SPEND, {"owner": disk.owner, "more": more}).one()
+        used, budget = rows_of(connection, _SPEND, {"owner": disk.owner, "more": more})[0]
         if more > 0 and budget is not None and used > budget:
             raise FailureError(QUOTA, "The owner's budget is spent. Remove files, or raise it.")

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from keepfs.server.data import leases, reading
 from keepfs.server.data.writing import Writing
 from keepfs.server.storage.packs import held
+from keepfs.server.storage.statements import rows_of
 from keepfs.server.storage.tables import disks, owners, snapshots
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import DENIED, INVALID, NOT_FOUND, FailureError, Reply, Request
@@ -82,7 +83,7 @@ class Requests:
 
     def _status(self, disk_id: int, snapshot: str = "") -> wire.Status:
         with self._database.reading() as connection:
-            if not (disk := connection.execute(_STATUS, {"disk": disk_id}).first()):
+            if not (disk := next(iter(rows_of(connection, _STATUS, {"disk": disk_id})), None)):
                 raise FailureError(DENIED, "This disk was deleted.")
             state = connection.execute(_SNAPSHOT, {"disk": disk_id, "name": snapshot}).first() if snapshot else disk
         if not state:

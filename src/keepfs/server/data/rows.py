@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, insert, select
 
+from keepfs.server.storage.statements import rows_of
 from keepfs.server.storage.tables import LIVE, disks, inodes
 from keepfs.wire.messages import DENIED, ROOT, FailureError, Inode
 
@@ -46,6 +47,6 @@ def add_root(connection: Connection, disk: int) -> None:
 
 def lock_disk(connection: Connection, disk: int) -> Any:
     """Its row. Whoever changes a disk's rows or chunks holds this lock, and takes it before the owner's."""
-    if not (row := connection.execute(_LOCK, {"disk": disk}).first()):
+    if not (rows := rows_of(connection, _LOCK, {"disk": disk})):
         raise FailureError(DENIED, "This disk was deleted.")
-    return row
+    return rows[0]

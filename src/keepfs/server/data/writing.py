@@ -16,6 +16,7 @@ from keepfs.server.data.rows import lock_disk
 from keepfs.server.storage.database import Database, is_database_full
 from keepfs.server.storage.garbage import reclaim
 from keepfs.server.storage.packs import Pack, Packs
+from keepfs.server.storage.statements import run_for_each
 from keepfs.server.storage.tables import disks
 from keepfs.wire import chunks
 from keepfs.wire.limits import MIB, TRANSFER_BYTES
@@ -50,7 +51,8 @@ class Writing:
                     connection, row, request.changes, check_versions=request.check_versions, lost=request.lost
                 )
                 values |= {"last_commit": request.number, "last_applied": True}
-                connection.execute(_UPDATE, values | {"disk": disk, "lease_until": time.time() + self._lease_seconds})
+                values |= {"disk": disk, "lease_until": time.time() + self._lease_seconds}
+                run_for_each(connection, _UPDATE, [values])
         except FailureError as error:
             if error.code in (FENCED, SPENT) or self._close(disk, request):
                 raise

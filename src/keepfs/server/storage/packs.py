@@ -18,6 +18,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.keys import Keys, PackCipher
+from keepfs.server.storage.statements import MANY, rows_of, run_for_each
 from keepfs.server.storage.tables import chunks, packs
 from keepfs.wire.limits import KIB, TRANSFER_BYTES
 from keepfs.wire.messages import INVALID, UNAVAILABLE, Chunk, FailureError
@@ -31,7 +32,7 @@ UNNAMED_SECONDS = 3600
 _INLINE_BYTES = 256 * KIB
 _GAP_BYTES = 256 * KIB  # reading past this much costs less than another request
 
-_MINE = (chunks.c.disk == bindparam("disk")) & chunks.c.hash.in_(bindparam("hashes", expanding=True))
+_MINE = (chunks.c.disk == bindparam("disk")) & chunks.c.hash.in_(bindparam(MANY, expanding=True))
 _SIZES = select(chunks.c.hash, chunks.c.size, chunks.c.unused_since).where(_MINE)
 _PLACES = select(chunks).where(_MINE)
 _PACK = select(packs.c.key, packs.c.data).where(packs.c.id == bindparam("pack"))
@@ -82,7 +83,7 @@ class Packs:
         if not pack.chunks:
             return 0
         add_row(connection, pack)
-        connection.execute(_ADD_CHUNKS, pack.chunks)
+        run_for_each(connection, _ADD_CHUNKS, pack.chunks)
         return int(pack.row["size"]) + ROW_BYTES * len(pack.chunks)  # what it repeats takes space too
 
     def discard(self, pack: Pack) -> None:
@@ -104,7 +105,7 @@ class Packs:
 
     def _read(self, disk: int, hashes: Sequence[bytes]) -> dict[bytes, memoryview]:
         with self._database.reading() as connection:
-            rows = connection.execute(_PLACES, {"disk": disk, "hashes": hashes}).all()
+            rows = rows_of(connection, _PLACES, {"disk": disk, MANY: hashes})
             if sum(row.size for row in rows) > TRANSFER_BYTES:
                 raise FailureError(INVALID, f"Ask for at most {TRANSFER_BYTES:,} bytes at a time.")
             located = _locate(connection, rows)
@@ -130,19 +131,19 @@ class Packs:
 def add_row(connection: Connection, pack: Pack) -> None:
     if time.time() - pack.row["created"] > UNNAMED_SECONDS / 2:
         raise FailureError(UNAVAILABLE, "The upload took so long that it may have been collected. Send it again.")
-    connection.execute(_ADD_PACK, pack.row)
+    run_for_each(connection, _ADD_PACK, [pack.row])
 
 
 def held(connection: Connection, disk: int, hashes: Sequence[bytes]) -> dict[bytes, Any]:
     """Of these chunks, the `size` and `unused_since` of those that the disk has."""
-    batches = (connection.execute(_SIZES, {"disk": disk, "hashes": batch}) for batch in in_batches(hashes))
+    batches = (rows_of(connection, _SIZES, {"disk": disk, MANY: batch}) for batch in in_batches(hashes))
     return {row[0]: row for rows in batches for row in rows}
 
 
 def _locate(connection: Connection, rows: Sequence[Any]) -> list[_Located]:
     located = []
     for name, group in groupby(sorted(rows, key=lambda row: (row.pack, row.start)), lambda row: row.pack):
-        if pack := connection.execute(_PACK, {"pack": name}).first():
+        for pack in rows_of(connection, _PACK, {"pack": name}):
             members = list(group)
             located.append(_Located(members, pack.key, None if pack.data is None else _cut(pack.data, 0, members)))
     return located
