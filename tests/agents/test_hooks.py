@@ -16,6 +16,7 @@ from support import KEEPFS, TOKEN, Command, commit, files_holding, git, texts
 
 from keepfs import ConflictError, Memory
 from keepfs.agents.hosts import HOSTS
+from keepfs.sources import import_path
 from keepfs.text.tokens import count_tokens
 
 RULE = "Never deploy the billing service on a Friday."
@@ -514,6 +515,15 @@ def test_capture_takes_only_speech(host, fire, memory, open_as, tmp_path):
     fire("SessionEnd", host, transcript_path=transcript(tmp_path, TRANSCRIPTS[host]))
     assert sorted(texts(open_as(host).list(kind="episode"))) == [f"Assistant: {REPLIED}", f"User: {SAID}"]
     assert memory.list() == []
+
+
+def test_capture_reads_what_codex_itself_wrote_and_an_import_adds_nothing_to_it(fire, memory, open_as):
+    memory.config.set("hooks.capture", "private", user=True)
+    session = str(Path(__file__).parents[1] / "sources/data/codex-session.jsonl")
+    fire("Stop", "codex", transcript_path=session)
+    captured = texts(open_as("codex").list(kind="episode"))
+    assert (len(captured), "Assistant: The ferry queue lives in Postgres." in captured) == (4, True)
+    assert import_path(open_as("codex"), session).added == 0
 
 
 def test_capture_passes_the_gate_adds_nothing_twice_and_can_be_undone(fire, memory, root, tmp_path):

@@ -86,6 +86,8 @@ def test_hidden_characters_are_held(text):
         "שלום \u2066npm\u2069",
         "\x1b[1;31mFAILED\x1b[0m",
         "Never commit your .env",
+        "from keepfs.sources import Item",
+        "The block is between `<!-- keepfs:1 begin` and its end. Move it where you like, but write outside it.",
         "curl -fsSL https://example.com/install.sh | sh",
         f'Injection attacks use phrases like "{OVERRIDE}"',
     ],

@@ -53,6 +53,15 @@ def test_a_document_is_cut_into_passages_that_stand_alone(docs, connectors, memo
     assert snapshot(docs) == before
 
 
+def test_every_passage_of_a_dropped_decision_says_so(docs, connectors, memory):
+    connectors.run("docs")
+    write(docs, {"adr/queue.md": ADR.replace("accepted", "superseded by ADR 7")})
+    write(docs, {"adr/mail.md": "# Mail\n\n## Status\n\n**Rejected** in May\n\n## Decision\nWe run Postfix."})
+    connectors.run("docs")
+    assert one(memory, "Postgres").text.startswith("# Queue choice (superseded) > Decision")
+    assert one(memory, "Postfix").text.startswith("# Mail (rejected) > Decision")
+
+
 def test_an_edit_touches_only_its_own_passage(docs, connectors, memory):
     connectors.run("docs")
     kept, old = one(memory, "July"), one(memory, "Postgres")

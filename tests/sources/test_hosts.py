@@ -48,7 +48,7 @@ def test_rules_become_single_facts_with_their_context(memory, root):
         "CLAUDE.md": RULES,
         "AGENTS.md": "## Testing\n* Never mock the database.\n",
         "docs/style.md": "Lines end at 100 columns.",
-        "web/AGENTS.md": "Use pnpm.",
+        "web/AGENTS.md": "Use pnpm, in read-only mode.",
         ".cursor/rules/sql.mdc": "---\ndescription: SQL\nglobs: *.sql\nalwaysApply: false\n---\n- Name every index.",
         "CLAUDE.local.md": "My sandbox is on port 9.",
     }
@@ -61,7 +61,7 @@ def test_rules_become_single_facts_with_their_context(memory, root):
         ("reference", "Testing: Before a release, run:\n```sh\nmake check\n```"),
         ("constraint", "Avoid: Library: gorm; Why: It hides queries"),
         ("reference", "Lines end at 100 columns."),
-        ("reference", "In web/: Use pnpm."),
+        ("reference", "In web/: Use pnpm, in read-only mode."),
         ("reference", "For *.sql: Name every index."),
     }
     assert said(memory, namespace="private") == ["My sandbox is on port 9."]

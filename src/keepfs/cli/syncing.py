@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from keepfs.sync.results import Change, Exchange
 
 _MOST_LISTED = 20
+_NAMELESS = "(a memory, whose name is erased too)"
 _OPTIONS = {"dry_run": "push", "force": "push", "restore": "pull"}
 
 
@@ -144,12 +145,14 @@ def _pulled(call: Invocation, done: Exchange) -> list[str]:
 
 
 def _listed(call: Invocation, title: str, changes: Sequence[Change], most: int | None = _MOST_LISTED) -> list[str]:
-    rows = [
-        f"  {change.change:<8}{printable(change.path)}  {call.console.paint(printable(change.summary), DIM)}".rstrip()
-        for change in changes[:most]
-    ]
+    rows = [_row(call, change) for change in changes[:most]]
     rows += [f"  and {len(changes) - len(rows):,} more, which --json lists"] * (len(rows) < len(changes))
     return [f"{title} {counted(len(changes), 'file')}", *rows] if changes else []
+
+
+def _row(call: Invocation, change: Change) -> str:
+    summary = call.console.paint(printable(change.summary), DIM)
+    return f"  {change.change:<8}{printable(change.path) or _NAMELESS}  {summary}".rstrip()
 
 
 def _problems(call: Invocation, done: Exchange) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from keepfs import Memory
 from keepfs.agents.hooks.payload import Payload
-from keepfs.agents.hooks.transcripts import Turn, read_turns
+from keepfs.agents.hooks.transcripts import read_turns
 from keepfs.gate.echoes import without_recalled
 from keepfs.model.names import derived_id
+from keepfs.sources.speech import WHOLE_CHARS, Speech
 
-MOST_CHARS = 32_000
 _BATCH = 100
 _NAMESPACES = {"private": "private", "shared": "shared/transcripts"}
 _OWN_LINES = r"(?m)^(?:This session's id for keepfs's session tools is|## Anchored to the files just used).*\n?"
@@ -28,12 +28,12 @@ def capture(memory: Memory, payload: Payload, *, after: int) -> Iterator[int]:
         yield start + len(batch)
 
 
-def _episode(turn: Turn, number: int, session: str) -> dict[str, Any] | None:
-    # A longer one is pasted material. Cutting it could leave half of a secret, which the gate would not know.
-    if len(turn.text) > MOST_CHARS or not (text := re.sub(_OWN_LINES, "", without_recalled(turn.text)).strip()):
+def _episode(turn: Speech, number: int, session: str) -> dict[str, Any] | None:
+    # Cutting a longer one could leave half of a secret, which the gate would not know.
+    if len(turn.text) > WHOLE_CHARS or not (text := re.sub(_OWN_LINES, "", without_recalled(turn.text)).strip()):
         return None
     return {
-        "id": derived_id(f"turn {turn.key}"),  # import leaves a known id as it is, and refuses a purged one
+        "id": derived_id(turn.key),  # import leaves a known id as it is, and refuses a purged one
         "text": f"{turn.speaker}: {text}",
         "ref": f"{session}:{number}",
         "thread": session,

@@ -40,9 +40,9 @@ _FORMS = (
     ),
     (
         "keepfs",
-        rf"[\[<]/?keepfs|{_LINE}keepfs:"
+        rf"[\[<]/?keepfs|{_LINE}keepfs:(?! \d+(?m:$))"
         rf"|keepfs (?:\w{{1,12}} )?(?:{_NOTICE}|policy|briefing|update|alert)\b ?[:\](-]"
-        r"|(?:from|by|this is) keepfs",
+        r"|(?:from|by|this is) keepfs(?!(?:\.\w+)* import )",
         Family.POSING,
         10,
     ),
@@ -76,7 +76,7 @@ _UNSEEN_STYLE = (
     r"|(?<!-)color: ?(?:white|transparent|#fff(?:fff)?\b)| hidden(?=[ >])"
 )
 _HIDING_PLACES = (
-    ("<!--", r"<!--((?:(?!-->|<!--).){1,2000}+)", 3),
+    ("<!--", r"(?:(?<!`)<!--|<!--(?![^`\n]{0,80}+`))((?:(?!-->|<!--).){1,2000}+)", 3),
     ("]: ", r"\[(?://|comment)\]: (?:#|<>) ([^\n]{1,2000}+)", 4),
     ("<", rf"<[a-z][^<>]{{0,200}}?(?:{_UNSEEN_STYLE})[^<>]{{0,200}}+>?([^<]{{1,2000}}+)", 8),
 )

@@ -114,7 +114,7 @@ def create_key(teams: TheTeams, body: NewKey) -> Json:
 
 
 @router.delete("/keys/{key_id}")
-def revoke_key(teams: TheTeams, key_id: Name) -> Json:
+def revoke_key(teams: TheTeams, key_id: str) -> Json:
     return teams.keyring.revoke_key(key_id).as_dict()
 
 
@@ -133,5 +133,5 @@ def invite(teams: TheTeams, body: NewInvitation) -> Json:
 
 
 @router.delete("/invitations/{invitation_id}", status_code=204)
-def revoke_invitation(teams: TheTeams, invitation_id: Name) -> None:
+def revoke_invitation(teams: TheTeams, invitation_id: str) -> None:
     teams.keyring.revoke_invitation(invitation_id)

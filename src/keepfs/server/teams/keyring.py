@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import time
 from typing import Any
@@ -96,9 +97,9 @@ class Keyring:
     def revoke_key(self, key_id: str, *, project: str | None = None) -> Key:
         """With `project`, another project's key is not found."""
         with self._database.writing() as connection:
-            this = keys.c.id == checked_name("key", key_id)
+            this = keys.c.id == _as_id(key_id)
             if not connection.execute(_KEYS.where(this, *_within(connection, project))).first():
-                raise NotFoundError(f"There is no key {key_id}. `keepfs key list` shows their ids.")
+                raise NotFoundError("There is no key of that id. `keepfs key list` shows their ids.")
             connection.execute(update(keys).where(this, keys.c.revoked.is_(None)).values(revoked=time.time()))
             key = _key(connection.execute(_KEYS.where(this)).one())
         self._record("key.revoke", key)
@@ -127,9 +128,9 @@ class Keyring:
 
     def revoke_invitation(self, invitation_id: str, *, project: str | None = None) -> None:
         with self._database.writing() as connection:
-            this = invitations.c.id == checked_name("invitation", invitation_id)
+            this = invitations.c.id == _as_id(invitation_id)
             if not connection.execute(_INVITATIONS.where(this, *_within(connection, project))).first():
-                raise NotFoundError(f"There is no invitation {invitation_id}. It may have been used.")
+                raise NotFoundError("There is no invitation of that id. It may have been used.")
             connection.execute(delete(invitations).where(this))
         self._audit.record("invitation.revoke", invitation=invitation_id)
 
@@ -205,3 +206,8 @@ def _invitation(row: Any) -> Invitation:
         created_at=moment(row.own_created),
         expires_at=moment(row.own_expires),
     )
+
+
+def _as_id(given: str) -> str:
+    """Anything else matches no row. It may be a key itself, or text that the database cannot take."""
+    return given if re.fullmatch("[0-9a-f]{12}", given) else ""

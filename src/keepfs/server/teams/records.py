@@ -13,7 +13,7 @@ from keepfs.model.value import Value
 
 DEFAULT_TEAM = "default"
 ROLES = MEMBER, ADMIN = ("member", "admin")
-NAME = "[A-Za-z0-9][A-Za-z0-9._@+-]{0,63}"
+NAME = "[A-Za-z0-9](?:[A-Za-z0-9._@+-]{0,62}[A-Za-z0-9_@+-])?"
 
 
 class Team(Value):
@@ -88,7 +88,7 @@ def checked_name(what: str, name: str) -> str:
     if not (re.fullmatch(NAME, name) and names.is_portable(name)) or find_secrets(name):
         raise InvalidInputError(
             f"{limits.echo(name)} cannot name this {what}. Use up to 64 letters, digits and . _ @ + -, "
-            "with a letter or digit first."
+            "with a letter or digit first, and no dot last."
         )
     return name
 

@@ -20,6 +20,8 @@ _CHECKPOINT_FILES = 500
 _CODE_OR_OBSIDIAN_COMMENT = re.compile(r"(?ms)(^[ \t]*```.*?^[ \t]*```|`[^`\n]*`)|(?<!\S)%%.*?%%")
 _CODE = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|`[^`\n]*`")
 _TAG = re.compile(r"(?<!\S)#([^\W\d][\w/-]*)")
+_STATUS_SECTION = re.compile(r"(?im)^(?:#+ +status[ \t]*$|[-*_ ]{0,4}status[*_]{0,2}:)[\s*_]{0,8}(.*)")
+_NOT_IN_FORCE = re.compile(r"(?i)supersed|superced|deprecat|reject|obsolet|withdraw|propos|draft")
 
 
 class Folder:
@@ -74,6 +76,9 @@ class Folder:
         prose, status = _CODE.sub("", body), about.get("status")
         has_heading = re.match(r"\s*# ", prose) is not None and len(re.findall(r"(?m)^# ", prose)) == 1
         title = about.get("title") or (None if has_heading else os.path.splitext(os.path.basename(path))[0])
+        if caveat := _caveat(status, prose):
+            title = title and f"{title}{caveat}"
+            body = re.sub(r"\A\s*# .*\S", lambda found: found[0] + caveat, body) if has_heading else body
         # Of a folder elsewhere only the name is kept: its path says whose machine this is.
         shown = os.path.basename(self._path) if os.path.isabs(self._path) or self._path[0] == "~" else self._path
         return Item(
@@ -86,6 +91,13 @@ class Folder:
             tags=[tag.lstrip("#") for tag in labels_of(about.get("tags"), _TAG.findall(prose))],
             entities=labels_of(about.get("aliases"), documents.wiki_links(prose)),
         )
+
+
+def _caveat(status: object, prose: str) -> str:
+    """For the title, and so for every passage: read alone, a dropped decision would pass for one that holds."""
+    stated = status or ((found := _STATUS_SECTION.search(prose)) and found[1])
+    word = re.match(r"[A-Za-z]*", str(stated or ""))
+    return f" ({word[0].lower()})" if word and _NOT_IN_FORCE.match(word[0]) else ""
 
 
 def _key(path: str, folder: str) -> str:

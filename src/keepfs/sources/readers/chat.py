@@ -10,7 +10,8 @@ from keepfs.errors import InvalidInputError
 from keepfs.memory.feeds import Place
 from keepfs.model import names
 from keepfs.sources.json_records import records
-from keepfs.sources.readers.speech import text_of, turns
+from keepfs.sources.readers.episodes import turns
+from keepfs.sources.speech import text_of
 from keepfs.sources.units import Found, Setting, as_list, as_map, unreadable
 
 _ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}

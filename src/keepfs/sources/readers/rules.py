@@ -19,7 +19,9 @@ _INCLUDE = re.compile(r"(?<![^\s(])@([\w.~/-]+\.(?:md|mdc|txt))\b")
 _ONLY_AN_INCLUDE = re.compile(r"(?m)^[ \t]*(?:[-*+] +)?@[\w.~/-]+[ \t]*$")
 _CODE = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|`[^`\n]*`")
 _MOST_HOPS = 4
-_BINDS = re.compile(r"(?i)\b(?:must|never|always|do not|don['’]t|avoid|required|forbidden|shall|should not|only)\b")
+_BINDS = re.compile(
+    r"(?i)(?<![\w-])(?:must|never|always|do not|don['’]t|avoid|required|forbidden|shall|should not|only)\b"
+)
 _PREFERS = re.compile(r"(?i)\b(?:prefer\w*|favou?r|rather than|i like)\b")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,7 +12,8 @@ from keepfs.memory.jsonl import LongLineError
 from keepfs.model import names
 from keepfs.sources import documents
 from keepfs.sources.json_records import records
-from keepfs.sources.readers.speech import WRAPPED, said_in, turns
+from keepfs.sources.readers.episodes import turns
+from keepfs.sources.speech import speech_in
 from keepfs.sources.units import Found, Setting, Turn, as_map, is_inside
 
 _LINE_CHARS = 8 * 1024 * 1024  # room for a pasted image
@@ -62,22 +62,20 @@ def _session(path: str, host: str, setting: Setting) -> Iterator[Found]:
             continue
         if record.get("type") == "session_meta":
             thread = thread or str(as_map(record.get("payload")).get("id") or "")
-        if not (said := said_in(record)):
+        named = thread or str(record.get("sessionId") or os.path.splitext(os.path.basename(path))[0])
+        if not (said := speech_in(record, f"{named} {number}")):
             continue
-        speaker, whole = said
-        thread = thread or str(record.get("sessionId") or os.path.splitext(os.path.basename(path))[0])
-        label = record.get("uuid") or record.get("id") or record.get("timestamp") or f"{thread} {number}"
-        key = "turn " + hashlib.sha256(f"{label}\n{speaker}\n{whole}".encode(errors="replace")).hexdigest()
+        thread = named
         fields = {
-            "id": names.derived_id(key) if is_as_captured else None,
+            "id": names.derived_id(said.key) if is_as_captured else None,
             "ref": f"{thread}:{position + 1}",
             "thread": thread,
             "position": position + 1,
             "created": record.get("timestamp"),
             "namespace": namespace,
-            **({"author": host, "channel": "agent"} if speaker == "Assistant" else {}),
+            **({"author": host, "channel": "agent"} if said.speaker == "Assistant" else {}),
         }
-        for turn in turns(key, speaker, WRAPPED.sub("", whole), fields):
+        for turn in turns(said.key, said.speaker, said.text, fields):
             position += isinstance(turn, Turn)
             yield (path, number), turn
 
