@@ -143,8 +143,8 @@ def held(connection: Connection, disk: int, hashes: Sequence[bytes]) -> dict[byt
 def _locate(connection: Connection, rows: Sequence[Any]) -> list[_Located]:
     located = []
     for name, group in groupby(sorted(rows, key=lambda row: (row.pack, row.start)), lambda row: row.pack):
+        members = list(group)
         for pack in rows_of(connection, _PACK, {"pack": name}):
-            members = list(group)
             located.append(_Located(members, pack.key, None if pack.data is None else _cut(pack.data, 0, members)))
     return located
 
