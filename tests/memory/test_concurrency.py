@@ -91,5 +91,4 @@ def test_async_memory_has_the_same_methods(root, memory):
         if callable(ours):
             assert inspect.signature(ours).parameters.keys() == inspect.signature(theirs).parameters.keys(), name
         elif name not in ("root", "agent"):
-            for_surfaces = {"check", "contents", "journal"}
-            assert {n for n in dir(ours) if n[0] != "_"} - for_surfaces == {n for n in dir(theirs) if n[0] != "_"}, name
+            assert {n for n in dir(ours) if n[0] != "_"} == {n for n in dir(theirs) if n[0] != "_"}, name

@@ -8,6 +8,8 @@ import pytest
 from support import KEEPFS, TOKEN, commit, git, texts
 
 from keepfs import AsyncMemory, InvalidInputError, NotFoundError, RefusedError
+from keepfs.memory.outlines import outlines as outlines_of
+from keepfs.memory.rehearsing import check_folder, check_note
 
 BTC = "shared/market/btc.md"
 
@@ -201,12 +203,12 @@ def test_the_file_filter_finds_what_is_anchored_there_after_a_move_too(ann, root
 def test_a_check_refuses_what_a_write_would_and_stores_nothing(ann, root):
     (root / ".keepfs/policy.toml").write_text("default.max_bytes = 30")
     ann.notes.write(BTC, f"Start of {TOKEN[:12]}", as_file=True)
-    ann.notes.check(BTC, "x" * 30)
+    check_note(ann, BTC, "x" * 30)
     for refused in (
-        lambda: ann.notes.check(BTC, "x" * 10, append=True),
-        lambda: ann.notes.check(BTC, TOKEN[12:], size=0, append=True),
-        lambda: ann.folders.check("shared", "x", size=10),
-        lambda: ann.folders.check("private/bob", ""),
+        lambda: check_note(ann, BTC, "x" * 10, append=True),
+        lambda: check_note(ann, BTC, TOKEN[12:], size=0, append=True),
+        lambda: check_folder(ann, "shared", "x", size=10),
+        lambda: check_folder(ann, "private/bob", ""),
     ):
         with pytest.raises(RefusedError):
             refused()
@@ -219,7 +221,7 @@ def test_the_light_listings_agree_with_the_full_one(ann, bob):
     ann.notes.write("shared/market/gone.md", "Gone.", valid_until="2026-03-01")
     bob.notes.write("private/own.md", "Mine.")
     ann.remember("The port is 80.")
-    outlines = ann.folders.contents(with_text=True)
+    outlines = outlines_of(ann, with_text=True)
     assert [(each.id, each.text) for each in outlines] == [(each.id, each.text) for each in reversed(ann.list())]
     assert ann.notes.names("shared/market") == ["btc.md"]
     assert [ann.folders.exists(f) for f in ("shared/market", "shared/mark", "private/bob")] == [True, False, False]

@@ -29,13 +29,18 @@ def mount_table(prefix: str = "") -> list[tuple[str, str]]:
         # Here the table takes a process to read, which a recall cannot afford each time.
         rows = _listed_in(int(time.monotonic())) if prefix else _listed()
         return [row for row in rows if row[0].startswith(prefix)]
+    return [(source, place) for source, place, _ in linux_mounts(prefix)]
+
+
+def linux_mounts(prefix: str = "") -> list[tuple[str, str, str]]:
+    """The source, place and type of each mount whose source starts with `prefix`."""
     try:
         with open("/proc/self/mounts", "rb", buffering=0) as file:
             table, start = file.readall(), prefix.encode()
     except OSError:
         return []
     lines = (line.split(b" ") for line in table.split(b"\n") if line and line.startswith(start))
-    return [(_unescaped(fields[0]), _unescaped(fields[1])) for fields in lines]
+    return [(_unescaped(fields[0]), _unescaped(fields[1]), _unescaped(fields[2])) for fields in lines]
 
 
 def leads_into(mounts: Collection[str], path: str) -> bool:

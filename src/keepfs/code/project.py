@@ -12,13 +12,13 @@ from keepfs.code.hashing import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symb
 from keepfs.code.languages import is_supported
 from keepfs.code.mounts import keepfs_mounts
 from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
+from keepfs.model.times import FILE_TICK_SECONDS
 
 # What one search may cost. They count work, not time, so a slow machine finds the same file.
 MAX_LISTED_ENTRIES = 100_000
 MAX_READ_FILES = 10_000
 MAX_READ_BYTES = 64 * 1024 * 1024
 MAX_SEARCH_PARSED_BYTES = 600 * 1024
-_TICK_SECONDS = 0.02  # file times lag the clock
 
 _SKIPPED_FOLDERS = frozenset(
     {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
@@ -54,7 +54,10 @@ def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str, *, si
             continue
         read_left -= len(data)
         if name in data:
-            if hash_code(path, data, symbol) == wanted_hash and _arrived_at(root, path, file) >= since - _TICK_SECONDS:
+            if (
+                hash_code(path, data, symbol) == wanted_hash
+                and _arrived_at(root, path, file) >= since - FILE_TICK_SECONDS
+            ):
                 return path
             parse_left -= len(data) if is_supported(path) else 0
         if read_left <= 0 or parse_left <= 0:

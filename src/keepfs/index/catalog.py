@@ -12,6 +12,7 @@ from keepfs.index.columns import Columns
 from keepfs.index.conditions import LISTED, Condition, where
 from keepfs.index.database import DamagedIndexError
 from keepfs.index.vocabulary import Vocabulary
+from keepfs.model import restrictions
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import ALIASED, EPISODE, RESTRICTED, Event, Record
@@ -255,12 +256,11 @@ class Catalog:
     def restrictions(self) -> dict[str, tuple[str, ...]]:
         """For each memory that only some agents may read: which."""
         if self._restrictions is None:
-            latest = {event.memory: event.names for event in self._events(f"action = '{RESTRICTED}' ORDER BY at")}
-            self._restrictions = {memory_id: readers for memory_id, readers in latest.items() if readers}
+            self._restrictions = restrictions.readers_of(self._events(f"action = '{RESTRICTED}'"))
         return self._restrictions
 
     def hidden_from(self, agent: str) -> list[str]:
-        return [memory_id for memory_id, readers in self.restrictions().items() if agent not in readers]
+        return restrictions.hidden_from(agent, self.restrictions())
 
     def _where(self, scope: Scope) -> Condition:
         return where(scope, self.hidden_from(scope.access.agent))

@@ -5,41 +5,20 @@ from __future__ import annotations
 import builtins
 import os
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
-from sys import intern
 
 from keepfs.errors import ConflictError, InvalidInputError
-from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screening import screen
 from keepfs.memory import changes, storing
 from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits, names
+from keepfs.model import names
 from keepfs.model.access import Access
 from keepfs.model.results import Entry, is_in_view
-from keepfs.model.times import from_micros
-from keepfs.model.value import Value
 from keepfs.status.judge import Judge
 from keepfs.store.store import MEMORY
 
 _MARKER = ".keep"  # git keeps no empty folder
-
-
-class Outline(Value):
-    """A live memory in brief."""
-
-    id: str
-    namespace: str
-    name: str
-    """As a note."""
-    author: str | None
-    kind: str
-    created: datetime
-    valid_until: datetime | None
-    size: int
-    text: str
 
 
 class Folders(Part):
@@ -62,26 +41,6 @@ class Folders(Part):
 
         return runtime.read(survey)
 
-    def contents(self, folder: str | None = None, *, with_text: bool = False) -> builtins.list[Outline]:
-        """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
-        runtime = self._runtime
-        scope = runtime.scope.replace(namespaces=(self._namespace(folder),)) if folder else runtime.scoped({})
-
-        def outline(judge: Judge) -> builtins.list[Outline]:
-            rows = dict(judge.catalog.select(scope, "oldest"))
-            live = [*judge.admitted(rows.items(), "live")]
-            ends = {doc: entry.valid_until for doc, entry in judge.entries(filter(rows.get, live)).items()}
-            return [
-                Outline(
-                    id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
-                    created=from_micros(created), valid_until=ends.get(doc), size=size, text=text,
-                )
-                for doc, id, namespace, name, author, kind, created, size, text
-                in judge.catalog.outlines(live, with_text=with_text)
-            ]  # fmt: skip
-
-        return runtime.read(outline)
-
     def exists(self, folder: str) -> bool:
         """Whether its parent lists it. This does not count, and so is fast in a folder of any size."""
         runtime, namespace = self._runtime, self._namespace(folder)
@@ -93,11 +52,6 @@ class Folders(Part):
             return any(_empty_folders(runtime, judge, namespace))
 
         return _is_made(runtime, namespace) or runtime.read(look)
-
-    def check(self, folder: str, text: str, *, size: int | None = None, count: int = 1) -> None:
-        """Raise what `count` new memories there would, and store nothing. For part of a text, `size` is that of all."""
-        size = len(text.strip().encode(errors="replace")) if size is None else size
-        check_fit(self._runtime, {"namespace": self._namespace(folder)}, text, size, count=count)
 
     def make(self, folder: str) -> None:
         """Keep a folder, or a store (`stores/NAME`), there while it is empty."""
@@ -168,24 +122,6 @@ class Folders(Part):
         """Here `private` is the top folder, and not the agent's own inside it."""
         top = str(folder).removeprefix("/memory/").strip("/")
         return top if top in names.TOPS else names.parse_namespace(folder, self._unchecked.agent)
-
-
-def check_fit(
-    runtime: Runtime, fields: Mapping[str, str], text: str, size: int, supersedes: tuple[str, ...] = (), count: int = 1
-) -> None:
-    """The limits, the gate, the policy and the quota, for `size` bytes of which `text` is all or a part."""
-    if size > limits.TEXT_BYTES:
-        raise InvalidInputError(f"The text is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
-    record = storing.screened(runtime, {**fields, "text": text if text.strip() else "-"})
-
-    def judge_it(judge: Judge) -> None:
-        storing.check_owner_spelling(judge, record.namespace, {})
-        allowance = Allowance(runtime.access, judge)
-        for number in range(count if size else 0):
-            allowance.spend(record.replace(id=str(number), text="" if number else "-" * size, supersedes=supersedes))
-
-    if has_quota(runtime.access) or names.space_of(record.namespace) != names.SHARED:
-        runtime.read(judge_it, depth="folders")
 
 
 def _is_made(runtime: Runtime, namespace: str) -> bool:

@@ -11,10 +11,8 @@ from typing import Any, TypedDict, Unpack
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.gate import holding
-from keepfs.gate.quota import has_quota
 from keepfs.gate.screening import screen
 from keepfs.memory import changes, storing
-from keepfs.memory.folders import check_fit
 from keepfs.memory.lookup import readable
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
@@ -108,18 +106,6 @@ class Notes(Part):
             return sorted({rows[doc][0] for doc in live})
 
         return runtime.read(find)
-
-    def check(self, path: str, text: str, *, size: int | None = None, append: bool = False) -> None:
-        """Raise what `write` or `append` would, and store nothing. For a part of a text, `size` is that of all."""
-        runtime, (namespace, name) = self._runtime, self._split(path)
-        fields = {"namespace": namespace, "note_name": name}
-        size = len(text.strip().encode(errors="replace")) if size is None else size
-        is_needed = append or has_quota(runtime.access)
-        own = [v for v in self._versions(namespace, name, "live", quick=True) if self._is_own(v)] if is_needed else []
-        if append and own:
-            before = file_text(own[-1])
-            text, size = before[before.rfind("\n", 0, -1000) + 1 :] + text, size + len(before.encode())
-        check_fit(runtime, fields, text, size, tuple(version.id for version in own))
 
     def write(
         self, path: str, text: str, *, replace_others: bool = False, as_file: bool = False, **details: Unpack[Details]

@@ -13,6 +13,7 @@ Clock = Callable[[], datetime]
 When = datetime | date | str
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+FILE_TICK_SECONDS = 0.02  # file times lag the clock by up to this, so a second change within it leaves no trace
 MICROSECOND = timedelta(microseconds=1)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = r"(\d{1,6})\s*([smhdw])\s*"

@@ -22,6 +22,7 @@ from keepfs.recall.relevance import coverage
 from keepfs.recall.reranking import add_verdicts, in_context
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
+from keepfs.text.traits import normalised
 from keepfs.text.words import chunks
 
 _SHORTLIST_MARGIN = 20
@@ -221,4 +222,4 @@ def _sameness(entry: Entry) -> object:
     """Two branches may each have stored one fact. Episodes with equal text are still different events."""
     if entry.kind == EPISODE:
         return entry.path
-    return " ".join(entry.text.casefold().split()), entry.namespace, entry.ref, entry.status, entry.superseded_by
+    return normalised(entry.text), entry.namespace, entry.ref, entry.status, entry.superseded_by

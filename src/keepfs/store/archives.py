@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError, StorageError
-from keepfs.model import limits
+from keepfs.model import limits, restrictions
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT, RESTRICTED, Event, Record
 from keepfs.model.reports import Snapshot
@@ -60,9 +60,8 @@ def current_members(store: Store) -> Iterator[Member]:
 def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
     """The memories that these files' own events keep from an agent."""
     contents = (member.content() for member in members if RESTRICTED.encode() in member.data)
-    events = [content for content in contents if isinstance(content, Event)]
-    readers = {e.memory: e.names for e in sorted(events, key=lambda event: event.at) if e.action == RESTRICTED}
-    return {memory_id for memory_id, named in readers.items() if named and agent not in named}
+    readers = restrictions.readers_of(content for content in contents if isinstance(content, Event))
+    return set(restrictions.hidden_from(agent, readers))
 
 
 def every_id(store: Store) -> list[str]:

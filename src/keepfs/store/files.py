@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from keepfs.errors import InvalidInputError, StorageError
+from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.store.system import sync_folder
 
 BINARY = getattr(os, "O_BINARY", 0)
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 NOT_FOLLOWED = "It is a symbolic link, which keepfs does not follow. Put the real file or folder here."
 
-# File times advance in ticks, so a second change within one tick leaves no trace.
-TICK_NS = 20_000_000
+TICK_NS = int(FILE_TICK_SECONDS * 1e9)
 _COARSE_TICK_NS = 2_000_000_000
 UNSETTLED = 0
 

@@ -20,7 +20,7 @@ what the project is, and the few rules that always hold.
 CONFIG_TEXT = f"# `keepfs config` lists every setting.\nformat = {FORMAT}\n"
 
 GIT_FILES = {
-    ".gitignore": "# These never leave this machine.\n/local/\n/*/private/\n/*/messages/\n.*.tmp\n",
+    ".gitignore": "# These never leave this machine.\n/local/\n/*/private/\n/*/messages/\n.*.tmp\n._*\n",
     ".gitattributes": "# Audit lines are only ever added, so both sides of a merge are right.\n*.jsonl merge=union\n",
 }
 

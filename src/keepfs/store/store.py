@@ -18,6 +18,7 @@ SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 
 _FILES_WORTH_ONE_SYNC = 32
+_SIDECAR = "._"  # on other systems' disks, macOS keeps a file's attributes in a binary twin named so
 
 
 def find_store(start: str, *, search: bool) -> Store:
@@ -88,12 +89,12 @@ class Store:
         return any(os.path.islink(self.path("/".join(steps[: depth + 1]))) for depth in range(len(steps)))
 
     def walk(self, top: str) -> Iterator[str]:
-        """The names of all files under a folder. Links to folders are not followed."""
+        """The names of all files under a folder. Links to folders are not followed, and sidecars are left out."""
         if self.has_link(top):
             return
         for folder, _, found in os.walk(self.path(top)):
             prefix = folder[len(self.folder) + 1 :].replace(os.sep, "/")
-            yield from (f"{prefix}/{name}" for name in sorted(found))
+            yield from (f"{prefix}/{name}" for name in sorted(found) if not name.startswith(_SIDECAR))
 
     def make_folder(self, name: str) -> None:
         """Create it durably, and never through a link, which a cloned repository could aim anywhere."""
@@ -145,8 +146,11 @@ class Store:
 
     def remove(self, name: str) -> None:
         with files.explained("delete", shown(name)), suppress(FileNotFoundError):
+            folder, file = os.path.split(self.path(name))
+            with suppress(OSError):  # its name has the memory's first words
+                os.remove(f"{folder}/{_SIDECAR}{file}")
             os.remove(self.path(name))
-            system.sync_folder(os.path.dirname(self.path(name)))
+            system.sync_folder(folder)
 
     def add(self, contents: Mapping[str, bytes]) -> dict[str, tuple[int, int]]:
         """Add new files, with the lock held. All are durable on return, and each appears whole or not at all.

@@ -5,25 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
+from keepfs.code.mounts import linux_mounts
+from keepfs.model.homes import cache_home as cache_home
+from keepfs.model.homes import config_home as config_home
+from keepfs.model.homes import state_home as state_home
+
 # File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
-
-
-def cache_home() -> str:
-    return _home("XDG_CACHE_HOME", "LOCALAPPDATA", ".cache")
-
-
-def config_home() -> str:
-    return _home("XDG_CONFIG_HOME", "APPDATA", ".config")
-
-
-def state_home() -> str:
-    return _home("XDG_STATE_HOME", "LOCALAPPDATA", ".local/state")
-
-
-def _home(xdg_variable: str, windows_variable: str, fallback: str) -> str:
-    base = os.environ.get(xdg_variable) or (os.name == "nt" and os.environ.get(windows_variable))
-    return os.path.abspath(os.path.join(base or os.path.join(os.path.expanduser("~"), fallback), "keepfs"))
 
 
 def login_name() -> str:
@@ -33,11 +21,7 @@ def login_name() -> str:
 def is_local_linux_disk(path: str) -> bool:
     if sys.platform != "linux":
         return False
-    try:
-        with open("/proc/self/mounts", errors="surrogateescape") as table:
-            mounts = {point.replace("\\040", " "): kind for _, point, kind, *_ in map(str.split, table)}
-    except OSError:
-        return False
+    mounts = {place: kind for _, place, kind in linux_mounts()}
     path = os.path.realpath(path)
     while path not in mounts and path != "/":
         path = os.path.dirname(path)

@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.memory.folders import Outline
+from keepfs.memory.outlines import Outline, outlines
+from keepfs.memory.rehearsing import check_folder
 from keepfs.model import names
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
@@ -63,7 +64,7 @@ class LocalStores:
         }
 
     def check(self, store: str, text: str, size: int, count: int, *, user: str | None, agent: str | None) -> None:
-        self._memory.folders.check(_namespace(store, user, agent), text, size=size, count=count)
+        check_folder(self._memory, _namespace(store, user, agent), text, size=size, count=count)
 
     def add(
         self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None
@@ -125,7 +126,7 @@ class LocalStores:
         key, listed = (store, with_text, self._memory.revision()), self._listed
         if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
             listed = self._listed = None
-            found = self._memory.folders.contents(_filter(store), with_text=with_text)
+            found = outlines(self._memory, _filter(store), with_text=with_text)
             first_expiry = min((each.valid_until for each in found if each.valid_until), default=None)
             listed = self._listed = key, first_expiry, found
         return listed[2]

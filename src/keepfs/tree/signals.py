@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from keepfs.errors import InvalidInputError
 from keepfs.memory.messages import IMPORTANCE
+from keepfs.memory.rehearsing import check_folder
 from keepfs.model import names
 from keepfs.model.fields import one_of
 from keepfs.model.times import deadline
@@ -42,7 +43,7 @@ class Recipient(Sink):
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
         self._options()
         inbox = names.inbox_namespace(self._to)
-        self._context.memory.folders.check(inbox, unchecked_part(text, passed), size=stored_size(text))
+        check_folder(self._context.memory, inbox, unchecked_part(text, passed), size=stored_size(text))
 
     def write(self, text: str, *, append: bool = False) -> None:
         if text.strip():

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 
 from keepfs.errors import InvalidInputError
+from keepfs.memory.outlines import outlines
 from keepfs.model import limits
 from keepfs.model.results import Entry, Hit
 from keepfs.recall.quoting import printable, quoted
@@ -58,7 +59,7 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     elif tag:
         notes = dict(sorted((entry.note_path, entry.text) for entry in memory.list(namespace=namespace, tag=tag)))
     else:
-        found = memory.folders.contents(namespace, with_text=True)
+        found = outlines(memory, namespace, with_text=True)
         notes = dict(sorted({f"{each.namespace}/{each.name}": each.text for each in found}.items()))
     lines = [
         f"{printable(path.removeprefix(f'{namespace}/'))}  {_one_line(text[:1000])[:_PREVIEW_CHARS]}\n"
@@ -78,7 +79,7 @@ def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
 
 
 def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
-    entries = context.memory.folders.contents(namespace)
+    entries = outlines(context.memory, namespace)
     notes = {(entry.namespace, entry.name) for entry in entries}
     return as_json(
         {

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from keepfs import InvalidInputError, KeepfsError, Memory
+from keepfs.memory.parts import code_root
 from keepfs.model import names
 from keepfs.store import system
 from keepfs.web.app import create_app
@@ -28,7 +29,7 @@ class LocalPage:
     def __init__(self, memory: Memory, *, port: int, read_only: bool) -> None:
         self._memory = memory
         self._read_only = read_only
-        self._code_root = memory.receipts.journal("web", "web").code_root
+        self._code_root = code_root(memory)
         self._listener = _listen(port)
         self.port: int = self._listener.getsockname()[1]
         self._token, self._session, self._csrf = (secrets.token_urlsafe(24) for _ in range(3))

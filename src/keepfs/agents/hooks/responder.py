@@ -15,6 +15,7 @@ from keepfs.agents.hooks.history import History
 from keepfs.agents.hooks.payload import Payload
 from keepfs.code.paths import project_path
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
+from keepfs.memory.journal import Journal
 from keepfs.memory.receipts import EDITED, WAS_STALE, Told
 from keepfs.model.results import is_in_view
 from keepfs.recall.quoting import printable
@@ -42,7 +43,7 @@ class Responder:
         self._memory = memory
         self._payload = payload
         self._probe = probe
-        self._journal = memory.receipts.journal(payload.host.name, payload.session or payload.host.name)
+        self._journal = Journal(memory, payload.host.name, payload.session or payload.host.name)
         self._history = History([], "")
         self._answer = Answer(memory.agent)
 

@@ -13,6 +13,7 @@ from keepfs.agents.hooks.payload import Payload, parse, read_stdin
 from keepfs.agents.hooks.responder import Responder
 from keepfs.agents.hosts import Event, Host
 from keepfs.errors import KeepfsError, NotFoundError
+from keepfs.memory.journal import Journal
 
 _ANSWER_SECONDS = 3.0
 _SPARE_SECONDS = 1.0  # of the host's own timeout, for starting and ending the process
@@ -90,7 +91,7 @@ class Hook:
 
     def _index_in_the_background(self, memory: Memory) -> None:
         """Any read brings the index up to date, and then ends."""
-        if self._probe or not memory.receipts.journal(self._host.name, self._host.name).claim_indexing():
+        if self._probe or not Journal(memory, self._host.name, self._host.name).claim_indexing():
             return
         from keepfs.agents.hooks.background import start
 

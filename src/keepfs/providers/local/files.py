@@ -63,10 +63,6 @@ def find_model(model: str) -> ModelFiles:
     return ModelFiles(model=model, folder=folder, weights=folder / weights)
 
 
-def cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-
-
 def _best_weights(exists: Callable[[str], bool]) -> str | None:
     return next(filter(exists, WEIGHTS), None) if all(map(exists, REQUIRED)) else None
 
@@ -77,7 +73,7 @@ def _weights_in(folder: Path) -> str | None:
 
 def _hub_cache() -> Path:
     # The hub's documented layout, read directly: importing its client takes longer than loading a model.
-    home = Path(os.environ.get("HF_HOME") or cache_home() / "huggingface")
+    home = Path(os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"))
     return Path(os.environ.get("HF_HUB_CACHE") or home / "hub").expanduser()
 
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +18,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from keepfs.errors import ProviderError
-from keepfs.providers.local.files import ModelFiles, cache_home
+from keepfs.model.homes import cache_home
+from keepfs.providers.local.files import ModelFiles
 
 Result = TypeVar("Result")
 
@@ -103,7 +105,7 @@ def _start_session(model: str | bytes) -> Any:
 
 
 def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
-    cached = cache_home() / "keepfs" / "models" / f"{fingerprint}.onnx"
+    cached = Path(cache_home(), "models", f"{fingerprint}.onnx")
     with suppress(Exception):  # Missing or damaged: either way it is made again.
         return _start_session(str(cached))
 
