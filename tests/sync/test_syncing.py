@@ -277,6 +277,23 @@ def test_the_loser_of_a_race_backs_off_merges_and_lands(project, ann, relay):
         assert bob.sync.status().outgoing == ()
 
 
+def test_a_push_of_several_commits_looks_again_only_after_a_push_or_a_purge(project, ann, relay, monkeypatch):
+    with project.replica("bob", relay.url) as bob:
+        share(ann, bob)
+        last = [bob.remember(f"Zone {word} is closed at night.") for word in "abcdefgh"][-1]
+        ann.remember("Ann pushes in between.")
+        monkeypatch.setattr(protocol, "BATCH_FILES", 2)
+        meanwhile = {2: lambda: Command(ann.root)("sync", "push", env=project.env())}
+        meanwhile[3] = lambda: Command(bob.root)("purge", last.id, "--yes")
+        relay.reset()
+        relay.before = lambda route: route == "commit" and meanwhile.get(relay.routes.count(route), int)()
+        shared = changes(bob.sync.push().outgoing)
+        assert relay.routes.count("changes") == 3 < relay.routes.count("commit")
+        assert not [path for _, path in shared if last.id in path]
+        ann.sync.pull()
+        assert (len(ann.list()), shared_files(ann)) == (8, shared_files(bob))
+
+
 def test_a_commit_whose_answer_was_lost_is_known_for_ones_own(project, relay):
     with project.replica("ann", relay.url) as ann:
         kept, dropped = (write(ann, f"memory/shared/{name}.md", f"Note {name}.\n") for name in "ab")

@@ -44,6 +44,9 @@ def test_the_public_contract(admin, server, tmp_path):
     assert "read-only" in other("sync", "push", env=reader, status=3).stderr
     assert made["key"] not in json.dumps(admin("key", "list"))
     assert made["key"].encode() not in at_rest(server) + server.log.read_bytes()
+    for wrong in ("00.", made["key"]):
+        with pytest.raises(NotFoundError, match="no key of that id"):
+            server.control.request("DELETE", f"/v1/keys/{wrong}")
     assert admin("key", "revoke", made["id"])["state"] == "revoked"
     assert "revoked" in one("sync", "pull", env=env, status=3).stderr
 

@@ -221,7 +221,8 @@ class Memory(Part):
     ) -> builtins.list[Hit]:
         """The memories that best answer `query`: `k` of them (10), or as many as fit `budget` tokens.
 
-        `history` adds superseded and expired ones; `as_of` answers with what was believed then.
+        The other side of a conflict comes too, even past `k`. `history` adds superseded and expired ones; `as_of`
+        answers with what was believed then.
         """
         runtime = self._runtime
         if budget is not None:
@@ -327,25 +328,31 @@ class Memory(Part):
 
         return consolidate(self._runtime, dry_run=dry_run)
 
-    def purge(self, *ids: str, text: str | None = None, dry_run: bool = False) -> Purge:
-        """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient."""
+    def purge(self, *ids: str, user: str | None = None, text: str | None = None, dry_run: bool = False) -> Purge:
+        """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient.
+
+        `user` erases all that is kept of that user: memories of any status, transients, and whole sessions.
+        """
         from keepfs.memory.purging import purge
 
-        return purge(self._runtime, ids, text, dry_run=dry_run)
+        return purge(self._runtime, ids, user, text, dry_run=dry_run)
 
     def import_(
         self,
         source: StrPath | IO[bytes] | Iterable[Mapping[str, Any]],
         *,
         namespace: str | None = None,
+        user: str | None = None,
         channel: str | None = None,
     ) -> ImportReport:
-        """Add the records of a JSONL file or an iterable. `namespace` and `channel` are for those that state none.
+        """Add the records of a JSONL file or an iterable. The options are for those that state none.
 
         The channels `tool` and `external` hold for every record, whatever it says of itself.
         """
+        from keepfs.gate.admission import namespace_for
         from keepfs.memory.importing import import_source
 
+        namespace = namespace if user is None else namespace_for(namespace, user, self.agent)
         defaults = {
             name: value for name, value in (("namespace", namespace), ("channel", channel)) if value is not None
         }

@@ -3,75 +3,92 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.gate.echoes import without_quotes_of
 from keepfs.index import database, vectors
-from keepfs.memory import changes
+from keepfs.memory import storing, tombstones
 from keepfs.memory.lookup import resolve
+from keepfs.memory.purge_check import out_of_reach, remains
 from keepfs.memory.runtime import Runtime
 from keepfs.memory.verifying import PROPOSALS
 from keepfs.model import names
 from keepfs.model.fields import clean_text, line
-from keepfs.model.record import CONFLICTED, EPISODE, PURGED, SUPERSEDED, Event, Record
+from keepfs.model.record import EPISODE, PURGED, Event, Record
 from keepfs.model.reports import Purge
-from keepfs.model.results import Entry, Problem
+from keepfs.model.results import Entry
 from keepfs.model.times import to_micros
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import erasing, git
+from keepfs.store import erasing
 from keepfs.store.archives import Member
-from keepfs.store.settings import PROVIDER_TABLES
-from keepfs.store.store import MEMORY, Store, shown
+from keepfs.store.store import MEMORY, Store
 from keepfs.sync import state
 from keepfs.text.needles import Needles
 
 _SHORTEST_TEXT = 6
-_CACHE_BLOCK = 8 * 1024 * 1024
-# Shorter text occurs in any database by chance.
-_SHORTEST_IN_A_CACHE = 12
+_SHORTEST_OF_A_USER = 20  # a chat is full of "Thanks", which tells nothing of them and must stay elsewhere
 
 
-def _chosen(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
-    targets = runtime.read(lambda judge: _targets(runtime, judge, ids), depth="everything")
-    for entry in targets:
-        runtime.check_change(entry)
-    return targets
-
-
-def purge(runtime: Runtime, ids: Sequence[str], text: str | None, *, dry_run: bool) -> Purge:
-    if not ids and text is None:
-        raise InvalidInputError("Say what to purge: ids, or a text that has none.")
+def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | None, *, dry_run: bool) -> Purge:
+    if not ids and user is None and text is None:
+        raise InvalidInputError("Say what to purge: ids, a user, or a text that has no id.")
+    if user is not None and (ids or text is not None):
+        raise InvalidInputError("A user is purged whole. Give either the user, or ids and a text.")
     texts = [] if text is None else [clean_text(text)]
     if texts and len(texts[0]) < _SHORTEST_TEXT:
         raise InvalidInputError(f"Give at least {_SHORTEST_TEXT} characters, or too much else would go with it.")
     if texts and not runtime.is_person:
         raise RefusedError("Refused: a text is purged from every agent's files, so only a person may do it.", "policy")
+    if space := None if user is None else names.user_namespace(line("user", user)):
+        runtime.access.check_write(space)
     if dry_run:
-        return Purge(clean=False, ids=tuple(sorted({entry.id for entry in _chosen(runtime, ids)})))
+        return Purge(clean=False, ids=tuple(sorted({entry.id for entry in _chosen(runtime, ids, space)})))
     store = runtime.store
     with runtime.slow.lock, runtime.writing():
-        targets = _chosen(runtime, ids)
+        targets = _chosen(runtime, ids, space)
         gone = {entry.id for entry in targets}
         earlier_versions = erasing.in_snapshots(store, runtime.agent) if gone else ()
         texts += [record.text for record in (*targets, *earlier_versions) if record.id in gone]
         texts += [record.text for record in _last_synced(store, gone).values()]
+        texts = [text for text in texts if not space or len(text) >= _SHORTEST_OF_A_USER]
         needles = Needles(texts)
-        old_events, tombstones = _bury(runtime, targets)
+        old_events, stones = tombstones.bury(runtime, targets)
         own_files = [*(entry.path.partition("/")[2] for entry in targets), *old_events]
-        changed = _erase(runtime, gone, needles, own_files, tombstones)
-        searched, remaining = _search(runtime, needles, texts)
+        if space:
+            own_files += [name for name in store.walk(f"{MEMORY}/{space}") if "/." in name]  # folders' markers
+        changed = _erase(runtime, gone, needles, own_files, stones, space)
+        searched, remaining = remains(runtime, needles, texts, space)
     return Purge(
         clean=not remaining,
         ids=tuple(sorted(gone)),
         changed=tuple(place for place, did_change in changed.items() if did_change),
         searched=searched,
         remaining=tuple(remaining),
-        out_of_reach=tuple(_out_of_reach(runtime)),
+        out_of_reach=tuple(out_of_reach(runtime, space)),
     )
+
+
+def _chosen(runtime: Runtime, ids: Sequence[str], space: str | None) -> list[Entry]:
+    targets = runtime.read(
+        lambda judge: _all_in(runtime, judge, space) if space else _targets(runtime, judge, ids), depth="everything"
+    )
+    for entry in targets:
+        runtime.check_change(entry)
+    return targets
+
+
+def _all_in(runtime: Runtime, judge: Judge, space: str) -> list[Entry]:
+    """Whatever their status, and those too that only a snapshot still has."""
+    storing.check_owner_spelling(judge, space, {})  # or a slip of case would be told that nothing is left
+    kept = (r for r in erasing.in_snapshots(runtime.store, runtime.agent) if names.is_within(r.namespace, space))
+    here = judge.entries(doc for doc, _ in judge.catalog.under(runtime.scope, space)).values()
+    ids = {entry.id for entry in here}
+    lost = {r.id: r for r in kept if r.id not in ids and not judge.catalog.with_id(r.id)}
+    return [*here, *(judge.entry(record) for record in lost.values() if runtime.access.may_read(record.namespace))]
 
 
 def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[str]:
@@ -90,21 +107,28 @@ def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[
     kept = (*erasing.in_snapshots(store, None), *_last_synced(store, set(purged_at)).values())
     texts = [record.text for record in (*records, *kept) if record.id in purged_at]
     own_files, now = [record.path.partition("/")[2] for record in records], to_micros(runtime.now()) * 1000
-    tombstones = [Member(name=name, data=data, modified=now) for name, (_, data) in events.items()]
-    _erase(runtime, set(purged_at), Needles(texts), [*own_files, *old_events], tombstones)
+    stones = [Member(name=name, data=data, modified=now) for name, (_, data) in events.items()]
+    _erase(runtime, set(purged_at), Needles(texts), [*own_files, *old_events], stones)
     return own_files
 
 
 def _erase(
-    runtime: Runtime, gone: set[str], needles: Needles, own_files: list[str], tombstones: list[Member]
+    runtime: Runtime,
+    gone: set[str],
+    needles: Needles,
+    own_files: list[str],
+    stones: list[Member],
+    space: str | None = None,
 ) -> dict[str, bool]:
     """Gives each place, and whether it changed."""
     store = runtime.store
-    eraser = erasing.Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone))
+    eraser = erasing.Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone), space)
     changed = {
         "audit trail": eraser.audit_trail(),
         "sessions": eraser.sessions(),
-        "snapshots": eraser.snapshots(tombstones, set(own_files)),
+        "snapshots": eraser.snapshots(
+            lambda held: [*stones, *tombstones.for_snapshot(runtime, gone, held)], set(own_files)
+        ),
         "drafts": eraser.leftovers(PROPOSALS),
         "files": bool(own_files),
         "index and vectors": True,
@@ -160,31 +184,6 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
     return list(targets.values())
 
 
-def _bury(runtime: Runtime, targets: list[Entry]) -> tuple[list[str], list[Member]]:
-    """Leave events that hold no text: that each was purged, and that its corrections and conflicts still stand.
-
-    Returns the files of the targets' other events, and the new ones.
-    """
-    gone = {entry.id for entry in targets}
-
-    def plan(judge: Judge) -> tuple[list[str], list[changes.Change]]:
-        old = [name for each in gone for name, action in judge.catalog.event_files(each) if action != PURGED]
-        events: list[changes.Change] = []
-        for entry in targets:
-            if history.shelved(entry, entry.events) != PURGED:
-                events.append((entry, {"action": PURGED, "at": max(judge.now, entry.created)}))
-            for earlier in (record for record in judge.lineage.replaced_by(entry) if record.id not in gone):
-                events.append((judge.entry(earlier), {"action": SUPERSEDED, "other": entry.id, "at": entry.created}))
-        for side in judge.entries(judge.catalog.with_history(runtime.scope)).values():
-            if side.conflicts_with and side.id not in gone and gone & {r.id for r in judge.lineage.chain(side)}:
-                events += [(side, {"action": CONFLICTED, "other": o}) for o in side.conflicts_with if o not in gone]
-        return old, events
-
-    old, events = runtime.read(plan, depth=None)
-    written, now = changes.append(runtime, events), to_micros(runtime.now()) * 1000
-    return old, [Member(name=name, data=data, modified=now) for name, data in written.items()]
-
-
 def _renew_caches(runtime: Runtime) -> None:
     """A new index has no free pages and no log. Other processes leave the old one at their next call."""
     root = runtime.store.root
@@ -199,49 +198,3 @@ def _renew_caches(runtime: Runtime) -> None:
     with suppress(OSError):
         vectors.keep_only(root, contents.values())
     runtime.close()
-
-
-def _search(runtime: Runtime, needles: Needles, texts: list[str]) -> tuple[int, list[Problem]]:
-    searched, remaining, is_still_indexed = 0, [], False
-    hidden = runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent), depth=None)
-    for name, finds in erasing.search(runtime.store, needles):
-        searched += 1
-        is_still_indexed |= bool(finds) and name.startswith(MEMORY)
-        if finds is None and runtime.may_see(name):
-            remaining.append(Problem(path=shown(name), message="It cannot be read. Check or delete it yourself."))
-        elif seen := [find for find in finds or () if runtime.may_see(find) and not any(id in find for id in hidden)]:
-            fix = f"Purge the memory in {seen[0]} too" if seen[0].startswith(MEMORY) else "Edit them out"
-            remaining.append(Problem(path=shown(name), message=f"It holds the same words. {fix}."))
-        runtime.progress("Searching", searched, None)
-    raw = [text[:200].encode() for text in texts if len(text) >= _SHORTEST_IN_A_CACHE and not is_still_indexed]
-    with suppress(OSError), os.scandir(database.cache_folder(runtime.store.root)) as caches:
-        for cache in (cache for cache in caches if cache.name.endswith((".db", "-wal"))):
-            searched += 1
-            if _has_bytes(cache.path, raw):
-                remaining.append(Problem(path=cache.path, message="It still holds the text. Delete it: it is derived."))
-    return searched, remaining
-
-
-def _has_bytes(path: str, wanted: list[bytes]) -> bool:
-    with open(path, "rb") as file:
-        block = b""
-        while wanted and (more := file.read(_CACHE_BLOCK)):
-            block = block[-1024:] + more
-            if any(each in block for each in wanted):
-                return True
-    return False
-
-
-def _out_of_reach(runtime: Runtime) -> Iterator[str]:
-    if git.head(runtime.store.root):
-        yield "git history, if it was ever committed: rewrite that with git filter-repo"
-    else:
-        yield "git history, if this store was ever in a repository"
-    if state.exists(runtime.store):
-        yield "the team's server, until you run `keepfs sync push`, and each teammate's store, until it pulls"
-    yield "other machines, clones and worktrees: run the purge there too"
-    yield "other memories with the same words that this agent may not read"
-    yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
-    for role in PROVIDER_TABLES:
-        if (provider := runtime.config.provider(role)[0]) not in (None, "local"):
-            yield f"what was sent to the {role} `{provider}`"

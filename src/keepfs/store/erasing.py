@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from keepfs.errors import KeepfsError, StorageError
+from keepfs.model.names import USERS, is_within
 from keepfs.model.record import Record
-from keepfs.store import archives, files
+from keepfs.store import archives, files, workspaces
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
 from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, SYNC_LOCK, Store
-from keepfs.store.workspaces import SESSIONS
+from keepfs.store.workspaces import SESSIONS, STATE
 from keepfs.text.needles import Needles
 
 _ANY_SIZE = 1 << 40
 _LOCKS = (f"{LOCAL}/lock", SYNC_LOCK)  # to close one would release it
-_OF_THE_TEXT = ("text", "sha256", "reason")
+_OF_THE_TEXT = ("text", "sha256", "reason", "namespace")
+_ID = re.compile(r'"id": ?"([^"]*)"')
 
 
 def in_snapshots(store: Store, agent: str | None) -> Iterator[Record]:
@@ -32,10 +36,31 @@ def in_snapshots(store: Store, agent: str | None) -> Iterator[Record]:
             yield from (record for record in contents if isinstance(record, Record) and record.id not in hidden)
 
 
+def of_other_users(store: Store, space: str | None) -> Callable[[str], bool]:
+    """Whether a file is a memory or in a session of another user than this one. Many users say the same things."""
+    sessions = workspaces.in_space(store, USERS) if space else {}
+
+    def is_theirs(name: str) -> bool:
+        top, _, rest = name.partition("/")
+        namespace = rest if top == MEMORY else sessions.get("/".join(name.split("/")[:3]), "")
+        return bool(space and is_within(namespace, USERS) and not is_within(namespace, space))
+
+    return is_theirs
+
+
 class Eraser:
     """Call with the store's lock held. Each method returns whether it changed anything."""
 
-    def __init__(self, store: Store, ids: set[str], needles: Needles, without_quotes: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        ids: set[str],
+        needles: Needles,
+        without_quotes: Callable[[str], str],
+        space: str | None = None,
+    ) -> None:
+        """With the `space` of a user, its transients and sessions go whole, and other users' sessions are spared."""
+        self._space = space
         self._store = store
         self._ids = ids
         self._needles = needles
@@ -49,7 +74,14 @@ class Eraser:
         def erased(name: str, text: str) -> str:
             return self._from_json(text) if name.endswith(".json") else self._needles.erased(self._without_quotes(text))
 
-        return self._rewrite([*self._store.walk(SESSIONS)], erased)
+        own = [*workspaces.in_space(self._store, self._space)] if self._space else []
+        for folder in own:
+            # The state goes last, so that a purge which was interrupted finds the session again.
+            for name in sorted(self._store.walk(folder), key=f"{folder}/{STATE}".__eq__):
+                self._store.remove(name)
+            shutil.rmtree(self._store.path(folder), ignore_errors=True)
+        is_spared = of_other_users(self._store, self._space)
+        return self._rewrite([name for name in self._store.walk(SESSIONS) if not is_spared(name)], erased) or bool(own)
 
     def leftovers(self, *folders: str) -> bool:
         """Drafts of writers that were killed, and what is derived."""
@@ -59,8 +91,8 @@ class Eraser:
             self._store.remove(name)
         return bool(names)
 
-    def snapshots(self, tombstones: list[Member], own_files: set[str]) -> bool:
-        """A snapshot that loses a memory gets the tombstones. Other memories with the same words are spared."""
+    def snapshots(self, tombstones: Callable[[list[Member]], list[Member]], own_files: set[str]) -> bool:
+        """One that loses a memory gets the tombstones for what it held. Memories with the same words are spared."""
         changed = False
         for snapshot_id in archives.every_id(self._store):
             try:
@@ -73,7 +105,7 @@ class Eraser:
             after = [kept for member in before if (kept := self._from_member(member, own_files))]
             label = self._needles.erased(snapshot.label)
             if after != before or label != snapshot.label:
-                after += [stone for stone in tombstones if len(after) < len(before)]
+                after += tombstones(before) if len(after) < len(before) else []
                 archives.write(self._store, snapshot.replace(label=label), {m.name: m for m in after}.values())
                 changed = True
         return changed
@@ -86,7 +118,8 @@ class Eraser:
         return member
 
     def _from_json(self, text: str) -> str:
-        if not any(memory_id in text for memory_id in self._ids) and not _holds(self._needles, text):
+        is_named = not self._ids.isdisjoint(_ID.findall(text)) or (self._space and f'"{self._space}' in text)
+        if not is_named and not _holds(self._needles, text):
             return text
         try:
             value = json.loads(text)
@@ -101,6 +134,7 @@ class Eraser:
         if not isinstance(value, dict):
             return value
         is_own = isinstance(value.get("id"), str) and value["id"] in self._ids
+        is_own |= bool(self._space and is_within(str(value.get("namespace")), self._space))
         return {key: "" if is_own and key in _OF_THE_TEXT else self._without_own_text(v) for key, v in value.items()}
 
     def _rewrite(self, names: list[str], erased: Callable[[str, str], str]) -> bool:

@@ -67,10 +67,10 @@ class Client:
                 page = [*map(_remote, reply["files"])]
                 files.update((remote.key, remote) for remote in page)
                 contents.update((paths.digest(data), data) for data in _cut(body, reply["lengths"]))
-                if not following:
-                    break
                 if on_page:
                     on_page(page, contents)
+                if not following:
+                    break
                 reply, body = following()
             project = self._project(reply)
         return News(project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents)

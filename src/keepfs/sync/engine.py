@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from keepfs.errors import ConflictError, RefusedError
 from keepfs.model.record import Event
@@ -20,6 +20,9 @@ from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
 from keepfs.sync.transport import back_off
 from keepfs.sync.writing import Write, Writer
+
+if TYPE_CHECKING:
+    from keepfs.sync.outgoing import Item
 
 T = TypeVar("T")
 
@@ -107,7 +110,11 @@ class Engine:
 
     def _fetch(self, agreed: State, *, to_push: bool, to_write: bool = True) -> tuple[News, Incoming]:
         cursor = agreed.fact("cursor")
-        news = self._client.news(cursor, self._draft_early if to_write and not cursor else None)
+        if to_write and not cursor:
+            news = self._client.news(cursor, self._draft_early)
+            self._writer.start_flushing()
+        else:
+            news = self._client.news(cursor)
         self._project = project = news.project
         if to_push and project.read_only:
             raise RefusedError("Refused: this key is read-only. Ask an admin for one that may write.", "policy")
@@ -147,7 +154,7 @@ class Engine:
         self._skip([Problem(path=shown(path), message=why) for path, why in left.items()])
 
     def _push(self, agreed: State, force: bool) -> bool:
-        """One commit. Returns whether there is more."""
+        """Returns whether there is more, which must wait for another pull."""
         from keepfs.sync.outgoing import Outgoing
 
         pull = self._pull(agreed, to_push=True)
@@ -157,8 +164,16 @@ class Engine:
         push.check()
         agreed.restamp(push.stamps)
         self._skip(push.skipped)
-        if not (items := push.items[: protocol.BATCH_FILES]):
-            return False
+        for start in range(0, len(push.items), protocol.BATCH_FILES):
+            if start and push.is_before_a_purge():
+                return True
+            end = start + protocol.BATCH_FILES
+            if not self._commit(agreed, push.items[start:end], is_level=not pull.blocked):
+                return end < len(push.items)
+        return False
+
+    def _commit(self, agreed: State, items: Sequence[Item], *, is_level: bool) -> bool:
+        """Returns whether nobody else has pushed meanwhile. `is_level`: all before the cursor was applied here."""
         uploads = {item.hash: item.upload for item in items if item.hash}
         missing = self._client.missing([*uploads])
         self._client.upload(upload for hash, upload in uploads.items() if hash in missing)
@@ -166,10 +181,10 @@ class Engine:
         agreed.save(sent=rows)
         is_purge = any(item.is_of_a_purge for item in items)
         cursor = self._client.commit(self._cursor, [item.remote for item in items], purge=is_purge)
-        agreed.save(rows, facts={"cursor": cursor} if cursor and not pull.blocked else None)
+        agreed.save(rows, facts={"cursor": cursor} if cursor and is_level else None)
         self._cursor = cursor or self._cursor
         self._outgoing += [item.change for item in items]
-        return len(items) < len(push.items)
+        return bool(cursor)
 
     def _note(self, pull: Incoming) -> None:
         self._incoming += [Change(change=pull.kinds[path], path=shown(path)) for path in pull.writes]

@@ -83,7 +83,9 @@ class Outgoing:
         self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
         if not is_applied:
             self._known = {key: row for key, row in self._known.items() if key not in pull.dropped} | pull.rows
-        self._purges = Purges([*known_purges(store, state), *(event for event, _ in pull.new_purges.values())])
+        self._store = store
+        self._purged = known_purges(store, state)
+        self._purges = Purges([*self._purged, *(event for event, _ in pull.new_purges.values())])
         self.stamps: dict[str, int] = {}
         """Of files that were touched, and not changed."""
         self.skipped: list[Problem] = []
@@ -102,6 +104,11 @@ class Outgoing:
     def secrets(self) -> list[Problem]:
         found = (screening.secret_in(i.path, i.file.data, i.start) for i in self.items if i.path and i.file)
         return [problem for problem in found if problem]
+
+    def is_before_a_purge(self) -> bool:
+        """Whether something was purged here since the files were read, so that `items` may hold its text."""
+        earlier = {(event.memory, event.at) for event in self._purged}
+        return any((event.memory, event.at) not in earlier for event in known_purges(self._store, self._state))
 
     def check(self) -> None:
         """Raise if anything stands in the way of the whole push."""

@@ -37,18 +37,17 @@ def may_hold_any(folder: str) -> bool:
 def travels(path: str) -> bool:
     """Then it also stays inside the store, and out of its private parts, on every operating system."""
     folder, _, name = path.rpartition("/")
-    is_sound = _PLAIN_NAME.fullmatch(name) or names.is_portable(name)
-    return bool(is_sound) and is_meant(path) and (path == name or _is_sound_folder(folder))
+    if path == name:
+        return is_meant(path)
+    return name.lower().endswith(_suffixes_in(folder)) and bool(_PLAIN_NAME.fullmatch(name) or names.is_portable(name))
 
 
 @lru_cache(1024)
-def _is_sound_folder(folder: str) -> bool:
+def _suffixes_in(folder: str) -> tuple[str, ...]:
     steps = folder.split("/")
-    return (
-        len(steps) <= _DEEPEST
-        and all(map(names.is_portable, steps))
-        and not _SHORT_NAME_ON_WINDOWS.search("".join(steps[1:2]))
-    )
+    is_sound = len(steps) <= _DEEPEST and all(map(names.is_portable, steps))
+    is_shared = may_hold_any(folder) and not _SHORT_NAME_ON_WINDOWS.search("".join(steps[1:2]))
+    return _SUFFIXES[steps[0]] if is_sound and is_shared else ()
 
 
 def is_trail(path: str) -> bool:

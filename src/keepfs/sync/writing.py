@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -51,6 +52,11 @@ class Writer:
         finally:
             os.close(descriptor)
         self._drafted[path] = file
+
+    def start_flushing(self) -> None:
+        """So that the disk works while the pull is decided. `write` does not rely on it."""
+        if len(self._drafted) >= _MANY_FILES:
+            threading.Thread(target=system.sync_file_system, args=(self._store.folder,), daemon=True).start()
 
     def write(self, writes: Mapping[str, Write]) -> dict[str, str]:
         """With the store's lock held. All are durable on return, but for those it gives, each with the reason."""
