@@ -67,6 +67,8 @@ def test_two_corrections_conflict_and_are_shown_together(memory, merged, keepfs)
     hits = memory.recall("cache Memcached")
     assert [(hit.id, hit.status.dispute) for hit in hits[:2]] == [(ours.id, "conflicted"), (theirs.id, "conflicted")]
     assert memory.context("cache Memcached").ids[:2] == (ours.id, theirs.id)
+    for size in ({}, {"budget": 500}):
+        assert [hit.id for hit in memory.recall("cache Memcached", k=1, **size)] == [ours.id, theirs.id]
     assert theirs.id in hits[0].banners[0]
     assert [{entry["id"] for entry in group} for group in keepfs.json("review")["conflicts"]] == [{ours.id, theirs.id}]
     assert "2 conflicted" in keepfs("status").stdout

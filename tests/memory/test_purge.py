@@ -76,6 +76,59 @@ def test_what_a_purged_memory_corrected_stays_corrected(memory):
     assert memory.list() == []
 
 
+def test_a_correction_that_only_a_snapshot_has_still_holds_there(memory, root):
+    first = memory.remember("The courier is unknown.")
+    second = memory.remember(TEXT, supersedes=first.id)
+    snapshot = memory.snapshots.create()
+    (root / second.path).unlink()
+    assert memory.purge(second.id).clean
+    assert texts(memory.list()) == ["The courier is unknown."]
+    memory.snapshots.restore(snapshot.id)
+    assert memory.list() == []
+
+
+def test_a_user_is_purged_whole_and_others_who_said_the_same_are_spared(open_as, root, home):
+    memory, same = open_as("support"), "Prefers e-mail to phone calls, in the mornings."
+    user, other = "auth0|7", "auth0|77"
+    memory.import_([{"text": same}, {"text": "Thanks"}], user=user)
+    memory.forget(memory.remember(TEXT, user=user).id)
+    lost = memory.remember("Marchbanks has the gold plan.", user=user)
+    assert memory.remember("I am rerunning the Marchbanks tests now.", user=user).outcome == "transient"
+    memory.sessions.append(memory.sessions.start("Call Zebulon", user=user).id, "working/notes.md", "Ivywood 5")
+    spared = [memory.remember(same, user=other).id, memory.remember("Say thanks at the end.").id]
+    theirs = memory.sessions.start(user=other)
+    memory.sessions.write(theirs.id, "working/notes.md", same)
+    snapshot = memory.snapshots.create()
+    (root / lost.path).unlink()
+    assert len(memory.purge(user=user, dry_run=True).ids) == 4
+
+    done = memory.purge(user=user)
+
+    assert (done.remaining, len(done.ids), traces(root, home)) == ((), 4, [])
+    assert (memory.sessions.list(), memory.sessions.read(theirs.id, "working/notes.md")) == ([theirs], same)
+    memory.snapshots.restore(snapshot.id)
+    assert sorted(entry.id for entry in memory.list(all=True)) == sorted(spared)
+    assert memory.purge(user=user).clean
+
+
+def test_a_users_purge_is_not_clean_while_a_file_of_theirs_is_left(memory, root):
+    saved = memory.remember(TEXT, user="ann")
+    (root / saved.path).with_name("scan.pdf").write_bytes(b"%PDF")
+    for wrong in ({"user": ""}, {"user": "Ann"}, {"user": "ann", "text": "Marchbanks"}):
+        with pytest.raises(InvalidInputError):
+            memory.purge(**wrong)
+    assert [problem.path for problem in memory.purge(user="ann").remaining] == [".keepfs/memory/users/ann"]
+
+
+def test_the_sidecars_of_macos_are_ignored_and_go_with_their_file(memory, root, home):
+    saved = memory.remember(TEXT)
+    for path in (root / saved.path, root / memory.snapshots.create().path):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X\xff")
+    assert (len(memory.list()), len(memory.snapshots.list()), memory.doctor().ok) == (1, 1, True)
+    assert memory.purge(saved.id).clean
+    assert list(root.rglob("*zebulon*")) == []
+
+
 def test_it_does_not_come_back_by_import_or_from_git(memory, root):
     saved = memory.remember(TEXT)
     exported = list(memory.export())

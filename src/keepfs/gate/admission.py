@@ -23,12 +23,12 @@ def admit(fields: Mapping[str, Any], *, access: Access, personal_data: str, defa
         limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
     screened = screen(fields, personal_data)
     text = screened.pop("text", "")
-    namespace = _namespace(screened.pop("namespace", None), screened.pop("user", None), access.agent)
+    namespace = namespace_for(screened.pop("namespace", None), screened.pop("user", None), access.agent)
     access.check_write(namespace)
     return to_record(screened, text, namespace=namespace, **defaults)
 
 
-def _namespace(given: object, user: object, agent: str) -> str:
+def namespace_for(given: object, user: object, agent: str) -> str:
     namespace = names.SHARED if given is None else names.parse_namespace(line("namespace", given), agent)
     if user is not None:
         own = names.user_namespace(line("user", user))

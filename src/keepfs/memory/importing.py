@@ -52,6 +52,8 @@ def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) ->
     storing.admit(runtime, sample, {"id": "", "kind": EPISODE, "created": runtime.now()})
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
+        if path.lower().endswith((".csv", ".tsv", ".md")):
+            raise InvalidInputError("import_ reads JSON Lines. For other formats, call keepfs.sources.import_path.")
         with explained("read", path), open(path, "rb") as stream:
             return Importer(runtime, path, defaults).run(read_lines(stream))
     if hasattr(source, "import_with"):  # a `feeds.Feed`

@@ -6,6 +6,7 @@ import builtins
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
+from keepfs.gate.admission import namespace_for
 from keepfs.gate.screening import screen
 from keepfs.gate.secrets import redacted
 from keepfs.memory import changes, promoting, storing
@@ -33,13 +34,20 @@ class Sessions(Part):
     """Scratch workspaces. Each belongs to the agent that started it."""
 
     def start(
-        self, task: str = "", *, id: str | None = None, namespace: str | None = None, channel: str | None = None
+        self,
+        task: str = "",
+        *,
+        id: str | None = None,
+        namespace: str | None = None,
+        user: str | None = None,
+        channel: str | None = None,
     ) -> Session:
-        """Open a workspace. `namespace` and `channel` are for what it promotes.
+        """Open a workspace. `namespace` or `user`, and `channel`, are for what it promotes.
 
         An `id` that is open is resumed. It keeps its task if it has one, and its namespace and channel.
         """
         runtime = self._runtime
+        namespace = namespace if user is None else namespace_for(namespace, user, runtime.agent)
         name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
         task = " ".join(str(task).split())

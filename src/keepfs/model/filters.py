@@ -56,7 +56,8 @@ class Scope(Value):
 def to_scope(access: Access, filters: Filters, *, everywhere: bool = False) -> Scope:
     """Other stores and messages are in it only if a namespace asks for them, or with `everywhere`."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        known = ", ".join(Filters.__annotations__)
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}. The filters are: {known}")
     user, since, until = filters.get("user"), filters.get("since"), filters.get("until")
     namespaces = tuple(names.parse_namespace(n, access.agent) for n in _values("namespace", filters.get("namespace")))
     return Scope(

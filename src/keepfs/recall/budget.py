@@ -72,4 +72,7 @@ def pack(hits: list[Hit], tokens: int, excerpter: Excerpter, most: int) -> list[
     for hit in [*hits[:1], *by_worth]:
         if len(taken) < most and not packer.is_repeat(hit) and (version := packer.take(hit, shorten=not taken)):
             taken[hit.path] = version
+            for rival in (other for other in hits if other.id in hit.conflicts_with and other.path not in taken):
+                if version := packer.take(rival):
+                    taken[rival.path] = version
     return [taken[hit.path] for hit in hits if hit.path in taken]

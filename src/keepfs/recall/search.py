@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
 from typing import Protocol
@@ -79,17 +80,19 @@ class Search:
             if not repeats or len(finalists) >= request.k or len(shortlist) < size:
                 break
             size *= 4
-        finalists = self._with_rivals(finalists)[: request.k]
+        finalists = self._with_rivals(finalists, request.k)
         entries = self._judge.entries(candidate.doc for candidate in finalists)
         if request.as_of:
             entries = {doc: _with_hindsight(entries[doc], now) for doc, now in self._today.entries(entries).items()}
         return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists]
 
-    def _with_rivals(self, finalists: list[Candidate]) -> list[Candidate]:
-        """The other side of a conflict follows at once, with the same score, whether or not it matches."""
+    def _with_rivals(self, finalists: list[Candidate], k: int) -> list[Candidate]:
+        """The first k. The other side of a conflict follows at once, whether or not it matches, and even past k."""
         placed: dict[int, Candidate] = {}
         entries = self._judge.entries(candidate.doc for candidate in finalists)
         for candidate in (candidate for candidate in finalists if candidate.doc not in placed):
+            if len(placed) >= k:
+                break
             placed[candidate.doc] = candidate
             rivals = self._catalog.with_ids(entries[candidate.doc].conflicts_with)
             for doc in self._admit(rivals) if rivals else ():
@@ -151,6 +154,13 @@ class Search:
                 self._verdicts |= dict.fromkeys(admitted, True)
             yield from filter(self._verdicts.__getitem__, batch)
             batch_size = min(4 * batch_size, 4096)
+            if self._request.scope.user:  # one among many: listing theirs is quicker than asking about all others'
+                docs = filter(self._of_the_user.__contains__, docs)
+
+    @cached_property
+    def _of_the_user(self) -> set[int]:
+        scope = self._request.scope
+        return {doc for doc, _ in self._catalog.under(scope, scope.user or "")}
 
     def _from_period(self, size: int) -> list[int]:
         """For "what happened last week?", the memories of that time, though they share no word with it."""

@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import suppress
 
-from keepfs.errors import InvalidInputError, StorageError
+from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY, check_version, identifier
 from keepfs.model.record import FORMAT
@@ -32,6 +32,17 @@ def every_id(store: Store) -> list[str]:
     with suppress(OSError):
         return [name for name in os.listdir(store.path(SESSIONS)) if names.is_portable(name)]
     return []
+
+
+def in_space(store: Store, space: str) -> dict[str, str]:
+    """The folder of each session that promotes into this namespace or one inside it, with where exactly."""
+    found = {}
+    for name in every_id(store):
+        with suppress(KeepfsError):
+            session = Workspace(store, name).load()
+            if session and session.namespace and names.is_within(session.namespace, space):
+                found[f"{SESSIONS}/{name}"] = session.namespace
+    return found
 
 
 class Workspace:
