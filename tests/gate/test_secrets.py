@@ -43,6 +43,7 @@ TOKENS = [
     ("Groq API key", "gsk_" + noise(52)),
     ("xAI API key", "xai-" + noise(80)),
     ("Voyage API key", "pa-" + noise(43)),
+    ("keepfs key", "kfk_" + noise(48, "0123456789abcdef")),
     ("Hugging Face token", "hf_" + noise(34, string.ascii_letters)),
     ("AWS access key id", "AKIA" + noise(16, CAPITALS)),
     ("AWS access key id", "ASIA" + noise(16, string.ascii_uppercase)),

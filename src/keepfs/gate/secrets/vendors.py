@@ -9,6 +9,7 @@ from keepfs.gate.secrets.values import is_filler
 # Kind, prefixes, and the pattern of the rest. Where two match, the earlier names the finding.
 # An open-ended run must be last, or be unable to hold its own prefix: else a failed match is quadratic.
 _FORMATS = (
+    ("keepfs key", "kfa_ kfe_ kfi_ kfk_", r"[0-9a-f]{48}"),
     ("Anthropic API key", "sk-ant-", r"[\w-]{20,}"),
     ("OpenRouter API key", "sk-or-v1-", r"\w{32,}"),
     ("OpenAI API key", "sk-proj- sk-svcacct- sk-admin- sk-None-", r"[\w-]{20,}"),
