@@ -53,7 +53,9 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     # Its other ports ask for no password, so they stay inside the container.
-    command: server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0 -master.telemetry=false
+    command: >-
+      server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0
+      -volume.max=0 -master.volumeSizeLimitMB=1024 -master.telemetry=false
     environment: *s3-credentials
     volumes:
       - s3:/data
