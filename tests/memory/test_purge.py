@@ -120,6 +120,12 @@ def test_a_users_purge_is_not_clean_while_a_file_of_theirs_is_left(memory, root)
     assert [problem.path for problem in memory.purge(user="ann").remaining] == [".keepfs/memory/users/ann"]
 
 
+def test_a_large_file_is_searched_in_parts_with_no_gap_between_them(memory, root):
+    saved = memory.remember("Zebulon lives on Ivywood Lane.")
+    (root / ".keepfs/dump.log").write_text(" " * (1024 * 1024 - 10) + "Zebulon lives on Ivywood Lane.")
+    assert [problem.path for problem in memory.purge(saved.id).remaining] == [".keepfs/dump.log"]
+
+
 def test_the_sidecars_of_macos_are_ignored_and_go_with_their_file(memory, root, home):
     saved = memory.remember(TEXT)
     for path in (root / saved.path, root / memory.snapshots.create().path):

@@ -226,3 +226,18 @@ def test_writing_the_core_never_overwrites_an_edit(memory, root):
         memory.core.write(TOKEN, sha256=memory.core.read().sha256)
     read = memory.core.read()
     assert memory.core.write(read.text + "And more.", sha256=read.sha256).text == "Edited by hand.\nAnd more.\n"
+
+
+def test_shared_lists_that_stand_for_gigabytes_are_refused(memory):
+    value = ["x" * 100]
+    for _ in range(7):
+        value = [value] * 30
+    with pytest.raises(InvalidInputError, match="over the limit"):
+        memory.remember("The shop opens at nine.", extra={"rows": value})
+
+
+def test_a_users_id_that_passes_a_cards_checksum_is_an_id(memory):
+    user = "4" + "1" * 15
+    assert memory.remember("Pays by card.", user=user).outcome == "stored"
+    with pytest.raises(RefusedError):
+        memory.remember(f"Pays with {user}.", user=user)

@@ -64,11 +64,23 @@ def harmless(text: str) -> str:
 
 def _as_text(name: str, value: Any) -> str:
     if name not in _OWN:
-        return "\n".join(_strings(value, str(name), 0))
+        return _joined(_strings(value, str(name), 0))
+    if name == "user" and isinstance(value, (str, int)) and str(value).isdecimal():
+        return f"user id {value}"  # unlabelled, one 16-digit id in forty would be taken for a card
     if not isinstance(value, str):
-        return "\n".join(_strings(value, "", 0))
+        return _joined(_strings(value, "", 0))
     # A time's digits would send every imported line through the slow checks for numbers.
     return "" if name == "created" and _ISO_TIME.fullmatch(value) else value
+
+
+def _joined(strings: Iterator[str]) -> str:
+    """It stops once past the limit: lists that share their items, as YAML's aliases do, can stand for gigabytes."""
+    taken, size = [], 0
+    for string in strings:
+        taken.append(string)
+        if (size := size + len(string) + 1) > limits.FILE_BYTES + 1:
+            break
+    return "\n".join(taken)
 
 
 def _strings(value: Any, key: str, depth: int) -> Iterator[str]:

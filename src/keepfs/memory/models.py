@@ -14,6 +14,7 @@ from keepfs.index import database
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache, vectors_path
 from keepfs.model.filters import Scope
+from keepfs.providers.loading import needs_semantic
 from keepfs.recall.candidates import Meaning
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
@@ -89,12 +90,8 @@ class ConfiguredModels:
         return self._run("embedder", embed)
 
     def _ready(self, embedder: providers.Embedder, text: str) -> tuple[Space, Vectors]:
-        try:
+        with needs_semantic("Hybrid recall"):
             from keepfs.recall.semantic.space import Space, unit_rows
-        except ImportError:
-            raise ProviderError(
-                'Hybrid recall needs an extra: run `pip install ".[semantic]"` in the keepfs clone.'
-            ) from None
         # The query goes first: it fails fastest, and it shows the dimension that the model has today.
         query = unit_rows([embedder.embed_query(text)], 1, None)[0]
         which = (embedder, len(query), database.identity(vectors_path(self._root)))

@@ -50,6 +50,7 @@ class Sessions(Part):
         namespace = namespace if user is None else namespace_for(namespace, user, runtime.agent)
         name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
+        limits.check_size("The task", str(task), limits.QUERY_BYTES, "Say it in a line.")
         task = " ".join(str(task).split())
         fields = {"text": line("task", task or "-"), "session": name, "namespace": names.PRIVATE, **given}
         sample = storing.screened(runtime, fields)

@@ -1,10 +1,12 @@
 """Finds a provider's factory by name, and calls it with the user's options."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, cast
 
-from keepfs.errors import ProviderError
+from keepfs.errors import KeepfsError, ProviderError
+from keepfs.extras import needs_extra
 from keepfs.providers.contracts import Embedder, Extractor, Reranker, Verifier
 from keepfs.providers.options import check_names, check_values
 
@@ -64,15 +66,23 @@ def _load(role: str, provider: str, options: Mapping[str, object], members: tupl
 
 
 def _start_built_in(title: str, module: str, name: str, options: Mapping[str, object]) -> object:
-    try:
+    with needs_semantic(title):
         factory = getattr(import_module(f"keepfs.providers.{module}"), name)
         check_names(title, factory, options)
         check_values(title, factory, options)
         return factory(**options)
-    except ImportError as error:
-        raise ProviderError(
-            f'{title} needs the semantic extra ({error}). In the keepfs clone, run: pip install ".[semantic]"'
-        ) from error
+
+
+@contextmanager
+def needs_semantic(who: str) -> Iterator[None]:
+    """As a ProviderError, so that recall goes on without the model."""
+    try:
+        with needs_extra("semantic", who):
+            yield
+    except KeepfsError as error:
+        if type(error) is KeepfsError:
+            raise ProviderError(str(error)) from None
+        raise
 
 
 def _plug_in_factory(role: str, provider: str) -> Callable[..., Any]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -16,11 +18,12 @@ from keepfs.model.record import Record
 from keepfs.store import archives, files, workspaces
 from keepfs.store.archives import SNAPSHOTS, Member
 from keepfs.store.core import CORE
-from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, SYNC_LOCK, Store
+from keepfs.store.store import AUDIT, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, SYNC_LOCK, Store, shown
 from keepfs.store.workspaces import SESSIONS, STATE
 from keepfs.text.needles import Needles
 
 _ANY_SIZE = 1 << 40
+_BLOCK, _OVERLAP = 1024 * 1024, 8 * 1024
 _LOCKS = (f"{LOCAL}/lock", SYNC_LOCK)  # to close one would release it
 _OF_THE_TEXT = ("text", "sha256", "reason", "namespace")
 _ID = re.compile(r'"id": ?"([^"]*)"')
@@ -157,9 +160,23 @@ def search(store: Store, needles: Needles) -> Iterator[tuple[str, list[str] | No
                 members = archives.members(store, os.path.basename(name)[:-4])
                 yield name, [member.name for member in members if _holds(needles, _text(member.data))]
             elif name not in _LOCKS and not os.path.islink(store.path(name)):
-                yield name, [name] * _holds(needles, _text(store.read(name, _ANY_SIZE) or b""))
+                yield name, [name] * any(_holds(needles, block) for block in _blocks(store, name))
         except KeepfsError:
             yield name, None
+
+
+def _blocks(store: Store, name: str) -> Iterator[str]:
+    """A file's text in parts that overlap, since anything at all may have been dropped into the store."""
+    path = store.path(name)
+    with files.explained("read", shown(name)), suppress(FileNotFoundError):
+        if (info := os.lstat(path)).st_size <= _BLOCK or not stat.S_ISREG(info.st_mode):
+            yield _text(store.read(name, _ANY_SIZE) or b"")
+            return
+        with open(path, "rb") as file:
+            block, encoding = "", files.encoding_of(file.peek(2))
+            text = io.TextIOWrapper(file, encoding, errors="replace")
+            while more := text.read(_BLOCK):
+                yield (block := block[-_OVERLAP:] + more)
 
 
 def _holds(needles: Needles, text: str) -> bool:
