@@ -19,6 +19,7 @@ author: Zoë
 tags: [queue]
 ---
 # Queue choice
+We need one by spring.
 
 ## Context
 Bookings spike in July. %% not for sharing %% See [[Load test|the test]] #peak
@@ -46,7 +47,7 @@ def test_a_document_is_cut_into_passages_that_stand_alone(docs, connectors, memo
     assert (context.author, context.source, context.channel) == ("Zoë", "docs/adr/queue.md", "external")
     assert (str(context.created.date()), context.tags, context.entities[0]) == (
         "2026-01-20",
-        ("queue", "peak"),
+        ("queue", "peak", "accepted"),
         "Load test",
     )
     assert one(memory, "Route 59 ").text.startswith("# times\n\n| Name | Length |\n|---|---|\n| Route")
@@ -81,7 +82,7 @@ def test_what_comes_back_is_restored_but_a_persons_word_stands(docs, connectors,
     assert counts(connectors.run("docs")) == {"retired": 1}
     write(docs, {"adr/queue.md": ADR.replace("Postgres", "a relay")})
     assert counts(connectors.run("docs")) == {"updated": 2, "unchanged": 1}
-    assert (bool(one(memory, "Status: accepted")), memory.recall("July")) == (True, [])
+    assert (bool(one(memory, "spring")), memory.recall("July")) == (True, [])
     assert memory.show(mine.id).status.dispute == "none"
 
 

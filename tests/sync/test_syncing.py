@@ -294,6 +294,18 @@ def test_a_push_of_several_commits_looks_again_only_after_a_push_or_a_purge(proj
         assert (len(ann.list()), shared_files(ann)) == (8, shared_files(bob))
 
 
+def test_a_hook_takes_no_snapshot_of_a_large_store_for_new_memories(ann, bob, monkeypatch):
+    monkeypatch.setattr("keepfs.memory.syncing._FILES_OF_A_QUICK_SNAPSHOT", 0)
+    first = ann.remember("The ferry leaves at noon.")
+    share(ann, bob)
+    ann.remember("The bus leaves at one.")
+    ann.sync.push()
+    assert bob.sync.pull(quick=True).snapshot is None
+    edit(ann.root / first.path, "noon.", "two.")
+    ann.sync.push()
+    assert bob.sync.pull(quick=True).snapshot
+
+
 def test_a_commit_whose_answer_was_lost_is_known_for_ones_own(project, relay):
     with project.replica("ann", relay.url) as ann:
         kept, dropped = (write(ann, f"memory/shared/{name}.md", f"Note {name}.\n") for name in "ab")

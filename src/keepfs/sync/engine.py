@@ -133,7 +133,7 @@ class Engine:
                 self._incoming += [Change(change="purged", path="") for _ in erased]
                 pull.decide()
                 if pull.writes and not self._snapshot:
-                    self._snapshot = self._host.snapshot(all(write.was is None for write in pull.writes.values()))
+                    self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in pull.writes.items()))
                 pull.leave_out(self._writer.write(pull.writes))
         # What could not be written is listed again next time.
         cursor = news.cursor if not pull.blocked else "" if news.is_everything else agreed.fact("cursor")
@@ -205,6 +205,11 @@ class Engine:
             skipped=tuple(self._skipped.values()),
             snapshot=self._snapshot,
         )
+
+
+def _only_adds(path: str, write: Write) -> bool:
+    """A new file, or more lines of an audit trail, which come with nearly every new memory."""
+    return write.was is None or bool(write.file and paths.is_trail(path) and write.file.data.startswith(write.was))
 
 
 def _retried(step: Callable[[], T]) -> T:

@@ -73,30 +73,33 @@ class Folder:
         if str(about.get("private")).lower() in ("true", "yes"):
             return Gone(key=key)
         body = _CODE_OR_OBSIDIAN_COMMENT.sub(lambda found: found[1] or "", body)
-        prose, status = _CODE.sub("", body), about.get("status")
+        prose, status = _CODE.sub("", body), about["status"] if isinstance(about.get("status"), str) else None
         has_heading = re.match(r"\s*# ", prose) is not None and len(re.findall(r"(?m)^# ", prose)) == 1
         title = about.get("title") or (None if has_heading else os.path.splitext(os.path.basename(path))[0])
         if caveat := _caveat(status, prose):
             title = title and f"{title}{caveat}"
             body = re.sub(r"\A\s*# .*\S", lambda found: found[0] + caveat, body) if has_heading else body
+            body = f"Status: {status}\n\n{body}" if status else body  # it may name what replaces the document
         # Of a folder elsewhere only the name is kept: its path says whose machine this is.
         shown = os.path.basename(self._path) if os.path.isabs(self._path) or self._path[0] == "~" else self._path
         return Item(
             key=key,
-            text=f"Status: {status}\n\n{body}" if status and isinstance(status, str) else body,
+            text=body,
             title=title and str(title),
             url=f"{shown}/{key}".removeprefix("./"),
             author=next(iter(labels_of(about.get("author"), about.get("authors"))), None),
             updated=documents.date_of(path, *map(about.get, ("updated", "modified", "date", "created"))),
-            tags=[tag.lstrip("#") for tag in labels_of(about.get("tags"), _TAG.findall(prose))],
+            tags=[
+                tag.lstrip("#") for tag in labels_of(about.get("tags"), _TAG.findall(prose), None if caveat else status)
+            ],
             entities=labels_of(about.get("aliases"), documents.wiki_links(prose)),
         )
 
 
-def _caveat(status: object, prose: str) -> str:
+def _caveat(status: str | None, prose: str) -> str:
     """For the title, and so for every passage: read alone, a dropped decision would pass for one that holds."""
     stated = status or ((found := _STATUS_SECTION.search(prose)) and found[1])
-    word = re.match(r"[A-Za-z]*", str(stated or ""))
+    word = re.match(r"[A-Za-z]*", stated or "")
     return f" ({word[0].lower()})" if word and _NOT_IN_FORCE.match(word[0]) else ""
 
 
