@@ -112,6 +112,8 @@ def test_edits_to_one_line_are_both_kept_and_reported_until_settled(ann, bob):
     share(bob, ann)
     assert sorted(texts(ann.recall("cache"))) == [f"The cache lives for {n} minutes." for n in ("five", "twenty")]
     (conflict,) = ann.sync.status().conflicts
+    assert [entry.path for entry in ann.list() if entry.status.dispute == "conflicted"] == [conflict.path]
+    assert "delete the copy" in ann.context().text
     (ann.root / conflict.path).unlink()
     share(ann, bob)
     assert bob.sync.status().conflicts == ()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from keepfs.errors import InvalidInputError
+from keepfs.model.addresses import is_loopback
 from keepfs.model.value import Value
 
 DEFAULT_ENDPOINT = "cms.cn-hangzhou.aliyuncs.com"
@@ -52,7 +52,4 @@ def _is_address(address: str) -> bool:
 
 
 def _is_loopback(address: str) -> bool:
-    host = urlsplit(f"//{address}").hostname or ""
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+    return is_loopback(urlsplit(f"//{address}").hostname or "")

@@ -12,6 +12,7 @@ from keepfs.model.filters import Scope
 from keepfs.model.record import Record
 from keepfs.model.results import Entry, View
 from keepfs.status.judge import Judge
+from keepfs.store.conflicts import about_twins
 from keepfs.store.store import FOLDER
 
 _SHORTEST_PREFIX = 4
@@ -41,8 +42,8 @@ def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
     entry = resolve(judge, scope, wanted)
     twins = judge.catalog.records(judge.catalog.in_scope(scope, judge.catalog.with_id(entry.id))).values()
     if len({twin.text for twin in twins}) > 1:
-        paths = " and ".join(sorted(twin.path for twin in twins))
-        raise ConflictError(f"{paths} have the same id. Remove the `id` line from the copy, then retry.")
+        paths = sorted(twin.path for twin in twins)
+        raise ConflictError(f"{' and '.join(paths)} have the same id. {about_twins(*paths[:2])} Then retry.")
     return entry
 
 

@@ -36,10 +36,10 @@ class Sync(Part):
 
         With no `secret`, a key that was saved for this server is used; `project` chooses among several.
         """
+        from keepfs.model.addresses import server_address
         from keepfs.sync import logins
         from keepfs.sync.client import Client
         from keepfs.sync.protocol import INVITATION_PREFIX
-        from keepfs.sync.transport import server_address
 
         server, store = server_address(server), self._usable.store
         if not (key := (secret or "").strip() or logins.saved_key(server, project)):

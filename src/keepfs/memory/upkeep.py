@@ -22,6 +22,7 @@ from keepfs.model.results import Checkup, Overview, Problem
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import core, files, scaffold
+from keepfs.store.conflicts import about_twins
 from keepfs.store.store import SCRATCH, shown
 
 _JOURNAL = "local/writes"
@@ -86,7 +87,7 @@ def doctor(runtime: Runtime) -> Checkup:
                     found.append(
                         Problem(
                             path=record.path,
-                            message=f"It has the same id as {first}. Remove the `id` line from the copy.",
+                            message=f"It has the same id as {first}. {about_twins(first, record.path)}",
                         )
                     )
                 found += _check_file(runtime, record, noted)

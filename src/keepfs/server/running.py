@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import uvicorn
 
 from keepfs import __version__
-from keepfs.disk.web import is_loopback
 from keepfs.errors import InvalidInputError, KeepfsError
+from keepfs.model.addresses import is_loopback
 from keepfs.server import listening
 from keepfs.server.app import create_app
 from keepfs.server.data.plane import DataPlane

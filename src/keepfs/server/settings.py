@@ -13,8 +13,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from keepfs.disk.sizes import parse_size
-from keepfs.disk.web import is_loopback
 from keepfs.errors import InvalidInputError
+from keepfs.model.addresses import is_loopback
 from keepfs.model.fields import check_version
 from keepfs.store.files import decode, explained
 

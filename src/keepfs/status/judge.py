@@ -28,6 +28,7 @@ from keepfs.model.record import (
 from keepfs.model.results import Entry, Status, View, is_in_view
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
+from keepfs.store.conflicts import SETTLE_A_COPY, is_conflict_copy
 from keepfs.text.traits import normalised
 
 if TYPE_CHECKING:
@@ -124,6 +125,8 @@ class Judge:
             if has_history and (rivals := self._rivals(record)):
                 fields["conflicts_with"] = rivals
                 findings.append(_dispute(rivals))
+            elif is_conflict_copy(record.path):
+                findings.append(("dispute", "conflicted", f"Edited two ways, so rely on neither. {SETTLE_A_COPY}"))
             if fields.get("anchors") and not self._past:
                 fields["anchors"], drifted = self._drift(record, fields["anchors"], fields.get("events", ()))
                 findings.append(drifted)

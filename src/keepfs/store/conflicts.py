@@ -1,6 +1,21 @@
-"""Git's conflict markers. A half-merged file states two things at once, so it is reported and not served."""
+"""What a merge that was not clean leaves: git's conflict markers, or sync's copy of a file."""
+
+import re
 
 from keepfs.errors import InvalidInputError
+
+COPY_MARK = r"\.conflict-[0-9a-f]{8}(?=\.\w+$)"
+SETTLE_A_COPY = "Put the right text in the original, and delete the copy."
+
+
+def is_conflict_copy(path: str) -> bool:
+    return ".conflict-" in path and bool(re.search(COPY_MARK, path))
+
+
+def about_twins(first: str, second: str) -> str:
+    """What to do about two files with one id."""
+    is_from_sync = is_conflict_copy(first) or is_conflict_copy(second)
+    return SETTLE_A_COPY if is_from_sync else "Remove the `id` line from the copy."
 
 
 def marker_line(text: str) -> int | None:
@@ -11,5 +26,6 @@ def marker_line(text: str) -> int | None:
 
 
 def check_merged(text: str) -> None:
+    """A half-merged file states two things at once, so it is reported and not served."""
     if line := marker_line(text):
         raise InvalidInputError(f"Line {line} has a git conflict marker. Keep one side and remove the markers.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from keepfs.errors import KeepfsError, RefusedError
 from keepfs.model.results import Problem
+from keepfs.store.conflicts import is_conflict_copy
 from keepfs.store.store import EVENTS, MEMORY, Store, shown
 from keepfs.sync import merging, paths, protocol, screening
 from keepfs.sync.branches import Branches
@@ -127,7 +128,7 @@ class Outgoing:
 
     def _differences(self, blocked: Mapping[str, str]) -> list[Item]:
         stamps = dict(self._folder.stamps()) | dict.fromkeys(self._pending, -1)
-        self.copies = sorted(path for path in stamps if paths.is_conflict_copy(path))
+        self.copies = sorted(path for path in stamps if is_conflict_copy(path))
         by_path = {row.path: row for row in self._known.values() if row.path}
         names = [path for path, stamp in stamps.items() if path not in by_path or by_path[path].stamp != stamp]
         found = {}

@@ -8,13 +8,13 @@ import re
 from functools import lru_cache
 
 from keepfs.model import limits, names
+from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.store import AUDIT, EVENTS, MEMORY
 
 TRAIL_BYTES = 32 * 1024 * 1024
 
 _SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",), AUDIT: (".jsonl",)}
 _AT_THE_TOP = re.compile(r"core(\.conflict-[0-9a-f]{8})?\.md|(config|policy|connectors)(\.conflict-[0-9a-f]{8})?\.toml")
-_COPY = re.compile(r"\.conflict-[0-9a-f]{8}(?=\.\w+$)")
 # The names that keepfs gives, told apart without a look at each character.
 _PLAIN_NAME = re.compile(r"[a-z0-9]{1,40}-[a-z0-9-]{1,50}\.[a-z]{2,5}")
 _SHORT_NAME_ON_WINDOWS = re.compile(r"~\d")
@@ -68,11 +68,7 @@ def key_of(path: str) -> str:
 
 
 def conflict_copy(path: str) -> str:
-    folder, slash, name = _COPY.sub("", path).rpartition("/")
+    folder, slash, name = re.sub(COPY_MARK, "", path).rpartition("/")
     stem, _, suffix = name.rpartition(".")
     ending = f".conflict-{os.urandom(4).hex()}.{suffix}"
     return f"{folder}{slash}{stem.encode()[: limits.NAME_BYTES - len(ending)].decode(errors='ignore')}{ending}"
-
-
-def is_conflict_copy(path: str) -> bool:
-    return ".conflict-" in path and bool(_COPY.search(path))

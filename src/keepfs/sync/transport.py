@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import http.client
-import ipaddress
 import json
-import os
 import random
 import re
 import ssl
@@ -14,35 +12,17 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from keepfs import __version__
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NewerFormatError, ProviderError, RefusedError
+from keepfs.model.addresses import CA_FILE, opener_for, server_address
 from keepfs.sync import protocol
 
 Reply = tuple[dict[str, Any], bytes]
 
-ALLOW_HTTP, CA_FILE = "KEEPFS_ALLOW_HTTP", "KEEPFS_CA_FILE"
 _TIMEOUT_SECONDS = 60
 _TRIES_WHEN_BUSY = 4
 _LONGEST_PAUSE_SECONDS = 2
-
-
-def server_address(url: str) -> str:
-    """In the one spelling that a key is bound to."""
-    url = url.strip().rstrip("/")
-    try:
-        parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.port != 0 and re.fullmatch(r"[!-~]+", url)
-    except ValueError:
-        is_sound = False
-    if not is_sound or not parts.hostname or parts.query or parts.fragment or "@" in parts.netloc:
-        raise InvalidInputError("The server's address must look like https://keepfs.example.com.")
-    if parts.scheme == "http" and not _is_loopback(parts.hostname) and os.environ.get(ALLOW_HTTP) not in ("1", "true"):
-        raise InvalidInputError(
-            f"A key sent to {url} could be read on the way. Use https, or set {ALLOW_HTTP}=1 on a network you trust."
-        )
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path}"
 
 
 def back_off(attempt: int) -> None:
@@ -55,13 +35,7 @@ class Transport:
         self._key = key.strip()
         if not re.fullmatch(r"[!-~]{1,200}", self._key):
             raise InvalidInputError("The key is empty, or has a space or an odd character in it. Copy it again.")
-        self._opener = urllib.request.OpenerDirector()  # with no handler for redirects
-        if self.url.startswith("http:"):
-            self._opener.add_handler(urllib.request.HTTPHandler())
-        else:
-            self._opener.add_handler(urllib.request.HTTPSHandler(context=_trust()))
-            if not _is_loopback(urlsplit(self.url).hostname or ""):
-                self._opener.add_handler(urllib.request.ProxyHandler())
+        self._opener = opener_for(self.url)
 
     def call(self, route: str, header: Mapping[str, Any], contents: Iterable[bytes] = ()) -> Reply:
         message = protocol.pack(header, contents)
@@ -118,20 +92,6 @@ class Transport:
                 cause, fix = cause.verify_message.rstrip("."), f"If a private authority signed it, set {CA_FILE}"
             cause = getattr(cause, "strerror", None) or str(cause)[:200]
             raise ProviderError(f"Cannot reach {self.url}: {cause}. {fix}.") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def _trust() -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=os.environ.get(CA_FILE) or None)
-    except OSError as error:
-        raise InvalidInputError(f"Cannot read PEM certificates from {CA_FILE}: {error.strerror}.") from None
 
 
 def _error(status: int, code: str, description: str) -> KeepfsError:

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import NamedTuple
 
 import httpx
 
 from keepfs.errors import ProviderError
+from keepfs.model.addresses import is_loopback
 
 
 class OptionNames(NamedTuple):
@@ -34,15 +34,8 @@ def parse_base_url(base_url: str, called: OptionNames = _OF_MODELS) -> httpx.URL
     )
 
 
-def is_loopback(url: httpx.URL) -> bool:
-    try:
-        return ip_address(url.host).is_loopback
-    except ValueError:
-        return url.host == "localhost"
-
-
 def check_encrypted(url: httpx.URL, called: OptionNames) -> None:
-    if url.scheme != "https" and not is_loopback(url):
+    if url.scheme != "https" and not is_loopback(url.host):
         raise ProviderError(f"A key is never sent to {url.host} over plain HTTP. Use https in {called.url}.")
 
 

@@ -10,7 +10,7 @@ from functools import cache
 
 import httpx
 
-from keepfs.providers.remote.credentials import is_loopback
+from keepfs.model.addresses import is_loopback
 
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 _MAX_QUOTED_CHARACTERS = 200
@@ -23,7 +23,7 @@ def open_client(url: httpx.URL, key: str | None, timeout: float, headers: Mappin
         follow_redirects=False,
         verify=_trusted_authorities(),
         # A proxy would carry what is meant for this computer, key included, to another.
-        trust_env=not is_loopback(url),
+        trust_env=not is_loopback(url.host),
     )
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 
-from keepfs.disk.web import is_loopback
+from keepfs.model.addresses import is_loopback
 from keepfs.server.logs import request_fields
 from keepfs.server.page.sessions import THE_ADMIN, Sessions
 from keepfs.server.services import Services
