@@ -19,10 +19,8 @@ MODULES = (
     "keepfs.frameworks.langgraph",
     "keepfs.frameworks.openai_agents",
 )
-NOT_PUBLIC = {
-    "Notes.check", "Folders.check", "Folders.contents", "Receipts.journal",
-    "Memory.__init__", "Run.__init__",
-}  # fmt: skip
+NOT_PUBLIC = {"Memory.__init__", "Run.__init__"}
+"""These are exported, but only keepfs makes them."""
 MIRROR = "AsyncMemory"
 """Its members are those of `Memory`, which a test of its own holds."""
 _PROTOCOLS = ("__init__", "__enter__", "__aenter__", "__iter__")
