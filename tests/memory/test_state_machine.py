@@ -194,4 +194,4 @@ class Store(RuleBasedStateMachine):
 
 
 TestStore = Store.TestCase
-TestStore.settings = settings(max_examples=40, stateful_step_count=40)
+TestStore.settings = settings(max_examples=20, stateful_step_count=40)

@@ -18,6 +18,7 @@ from keepfs.text.needles import Needles
 _CACHE_BLOCK = 8 * 1024 * 1024
 # Shorter text occurs in any database by chance.
 _SHORTEST_IN_A_CACHE = 12
+_SAMPLED = 100  # a cache is made anew as a whole, so one that was not has these too
 
 
 def remains(runtime: Runtime, needles: Needles, texts: list[str], space: str | None) -> tuple[int, list[Problem]]:
@@ -42,6 +43,7 @@ def remains(runtime: Runtime, needles: Needles, texts: list[str], space: str | N
             remaining.append(Problem(path=shown(name), message=f"It holds the same words. {fix}."))
         runtime.progress("Searching", searched, None)
     raw = [text[:200].encode() for text in texts if len(text) >= _SHORTEST_IN_A_CACHE and not is_still_indexed]
+    raw = sorted(raw, key=len)[-_SAMPLED:]
     with suppress(OSError), os.scandir(database.cache_folder(runtime.store.root)) as caches:
         for cache in (cache for cache in caches if cache.name.endswith((".db", "-wal"))):
             searched += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,12 @@ class Needles:
             pieces = [piece for sentence in sentences(text) for piece in passages(sentence, _LONGEST_PART)]
             long = [piece for piece in pieces if len(piece) >= _SHORTEST_PART]
             parts.update(long, passages(text, _LONGEST_PART) if len(text) <= _LONGEST_PART or not long else ())
-        self._parts = sorted({_flat(part).rstrip(".") for part in parts} - {""}, key=len, reverse=True)
+        parts = {_flat(part).rstrip(".") for part in parts} - {""}
+        # A part's inner words stand whole wherever it occurs, so only a text with the rarest needs searching for it.
+        counts = Counter(word for part in parts for word in part.split())
+        self._by_word: dict[str, list[str]] = {}
+        for part in parts:
+            self._by_word.setdefault(min(part.split()[1:-1], key=counts.__getitem__, default=""), []).append(part)
 
     def are_in(self, text: str) -> bool:
         return bool(self._found(text))
@@ -38,7 +44,8 @@ class Needles:
 
     def _found(self, text: str) -> list[re.Pattern[str]]:
         flat = _flat(text)
-        patterns = (_pattern(part) for part in self._parts if part in flat)
+        parts = [part for word in self._by_word.keys() & {"", *flat.split()} for part in self._by_word[word]]
+        patterns = (_pattern(part) for part in sorted(parts, key=lambda part: (-len(part), part)) if part in flat)
         return [pattern for pattern in patterns if pattern.search(text)]
 
 
