@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from keepfs.errors import KeepfsError
 
 
+def missing_extra(extra: str, who: str) -> str:
+    return f'{who} needs the `{extra}` extra. In your clone of keepfs, run `pip install ".[{extra}]"`.'
+
+
 @contextmanager
 def needs_extra(extra: str, who: str) -> Iterator[None]:
     """Around the imports that need it."""
@@ -16,5 +20,4 @@ def needs_extra(extra: str, who: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("keepfs"):
             raise
-        fix = f'In your clone of keepfs, run `pip install ".[{extra}]"`.'
-        raise KeepfsError(f"{who} needs the `{extra}` extra. {fix}") from None
+        raise KeepfsError(missing_extra(extra, who)) from None

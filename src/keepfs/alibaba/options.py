@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from keepfs.errors import ProviderError
+from keepfs.extras import missing_extra
 
 if TYPE_CHECKING:
     from keepfs.tree.backend import Backend
@@ -29,11 +30,8 @@ def connect(options: Namespace) -> Backend:
         settings = read_settings(options)
         from keepfs.alibaba.backend import AgentLoop
         from keepfs.alibaba.service import Service
-    except ImportError as error:
-        raise ProviderError(
-            f"--backend agentloop needs the `alibaba` extra ({error.name} is missing). "
-            'In your clone of keepfs, run: pip install ".[alibaba]"'
-        ) from None
+    except ImportError:
+        raise ProviderError(missing_extra("alibaba", "--backend agentloop")) from None
     backend = AgentLoop(Service(settings))
     backend.check()
     return backend

@@ -14,9 +14,9 @@ from pathlib import Path
 from keepfs.cli.invocation import Invocation
 from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.extras import needs_extra
+from keepfs.model.homes import cache_home, state_home
 from keepfs.mount import nfs, points, serving
 from keepfs.mount.control import Caller, key_of
-from keepfs.store.system import cache_home, state_home
 
 OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory", "nfs")
 _TREE_NAMES = ("memory", "keepfs-memory")

@@ -15,8 +15,8 @@ from keepfs.cli.invocation import Invocation, declare
 from keepfs.cli.tree import add_backend, is_remote
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model import names
+from keepfs.model.homes import state_home
 from keepfs.mount import points, serving
-from keepfs.store.system import state_home
 from keepfs.tree.tree import Tree
 
 if TYPE_CHECKING:

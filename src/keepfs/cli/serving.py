@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import KeepfsError
+from keepfs.extras import missing_extra
 
 _NEEDED = ("fastapi", "sqlalchemy", "alembic", "prometheus_client", "cryptography", "msgspec", "zstandard", "blake3")
 _STORAGE = ("config", "data_dir", "database", "chunks", "encryption_key_file")
@@ -17,7 +18,7 @@ _NETWORK = ("listen", "data_listen", "data_address", "tls_cert", "tls_key", "beh
 
 def check_server_extra() -> None:
     if not all(map(find_spec, _NEEDED)):
-        raise KeepfsError('This needs the `server` extra. In your clone of keepfs, run `pip install ".[server]"`.')
+        raise KeepfsError(missing_extra("server", "This"))
 
 
 def declare_serve(parser: ArgumentParser) -> None:

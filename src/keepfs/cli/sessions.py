@@ -32,6 +32,7 @@ def declare_session(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--id", help="with start: your own id for it")
     parser.add_argument("--namespace", help="with start: where its memories go (shared)")
+    parser.add_argument("--user", metavar="NAME", help="with start: the user that it is about")
     parser.add_argument("--channel", help="with start: where its memories come from")
 
 
@@ -44,7 +45,9 @@ def _list(call: Invocation) -> None:
 
 
 def _start(call: Invocation) -> None:
-    _opened(call, call.memory.sessions.start(*call.options.arguments, **call.given("id", "namespace", "channel")))
+    _opened(
+        call, call.memory.sessions.start(*call.options.arguments, **call.given("id", "namespace", "user", "channel"))
+    )
 
 
 def _resume(call: Invocation) -> None:

@@ -40,6 +40,7 @@ def declare_import(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a file or folder, or - for stdin")
     parser.add_argument("--from", dest="format", metavar="FORMAT", help="one of the above (found from the content)")
     parser.add_argument("--namespace", help="for records that state none")
+    parser.add_argument("--user", metavar="NAME", help="for records that state none: whose memories they are")
     parser.add_argument("--channel", help="for records that state none; tool or external holds for every record")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and store nothing")
 
@@ -48,7 +49,7 @@ def import_(call: Invocation) -> int:
     from keepfs.sources import import_path
 
     source = sys.stdin.buffer if call.options.path == "-" else call.options.path
-    report = import_path(call.memory, source, **call.given("format", "namespace", "channel", "dry_run"))
+    report = import_path(call.memory, source, **call.given("format", "namespace", "user", "channel", "dry_run"))
     warn_of_problems(call.console, report)
     call.console.result(report, lambda: summary(report))
     if report.unreadable:

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from keepfs.disk.control import enroll
 from keepfs.errors import InvalidInputError, NewerFormatError
-from keepfs.store.system import state_home
+from keepfs.model.homes import state_home
 from keepfs.wire.messages import Certificate
 
 _FORMAT = 1

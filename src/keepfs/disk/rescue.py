@@ -14,7 +14,8 @@ import msgspec
 
 from keepfs.disk.volume import Volume
 from keepfs.errors import NewerFormatError, StorageError
-from keepfs.store.system import state_home, sync_folder
+from keepfs.model.homes import state_home
+from keepfs.store.system import sync_folder
 from keepfs.wire import extents
 from keepfs.wire.messages import Changes
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from keepfs.code.mentions import find_mentions
-from keepfs.errors import InvalidInputError
 from keepfs.gate.durability import why_transient
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screening import screen
 from keepfs.gate.windows import stated_end
-from keepfs.model import limits, names
+from keepfs.model import limits
 from keepfs.model.access import Access
-from keepfs.model.fields import line, to_record
+from keepfs.model.fields import namespace_for, to_record
 from keepfs.model.record import EPISODE, Record
 
 
@@ -26,20 +25,6 @@ def admit(fields: Mapping[str, Any], *, access: Access, personal_data: str, defa
     namespace = namespace_for(screened.pop("namespace", None), screened.pop("user", None), access.agent)
     access.check_write(namespace)
     return to_record(screened, text, namespace=namespace, **defaults)
-
-
-def namespace_for(given: object, user: object, agent: str) -> str:
-    namespace = names.SHARED if given is None else names.parse_namespace(line("namespace", given), agent)
-    if user is not None:
-        own = names.user_namespace(line("user", user))
-        if given is not None and not names.is_within(namespace, own):
-            raise InvalidInputError(f"A user's memories go in {own}. Leave out the namespace, or give one inside that.")
-        namespace = own if given is None else namespace
-    if namespace == names.USERS:
-        raise InvalidInputError("Say whose memory it is: give a user, or the namespace users/NAME.")
-    if namespace in (names.STORES, names.MESSAGES):
-        raise InvalidInputError(f"Say which: give the namespace {namespace}/NAME.")
-    return namespace
 
 
 def transience(record: Record) -> str | None:

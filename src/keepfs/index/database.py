@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from contextlib import suppress
 
-from keepfs.store import system
+from keepfs.model.homes import cache_home
 from keepfs.store.lock import WAIT_SECONDS, locked
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
@@ -66,7 +66,7 @@ class DamagedIndexError(sqlite3.DatabaseError):
 def cache_folder(root: str) -> str:
     label = "".join(char for char in os.path.basename(root) if char.isascii() and char.isalnum())[:30]
     path = os.fsencode(root)
-    return os.path.join(system.cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
+    return os.path.join(cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
 
 
 def index_path(root: str) -> str:
@@ -142,7 +142,7 @@ def remove_orphans() -> None:
     """Delete the caches of stores that were moved or deleted."""
     import shutil
 
-    with suppress(OSError), os.scandir(os.path.join(system.cache_home(), "stores")) as caches:
+    with suppress(OSError), os.scandir(os.path.join(cache_home(), "stores")) as caches:
         for cache in caches:
             with suppress(OSError):
                 with open(os.path.join(cache.path, _ROOT_NOTE), "rb") as note:

@@ -349,8 +349,8 @@ class Memory(Part):
 
         The channels `tool` and `external` hold for every record, whatever it says of itself.
         """
-        from keepfs.gate.admission import namespace_for
         from keepfs.memory.importing import import_source
+        from keepfs.model.fields import namespace_for
 
         namespace = namespace if user is None else namespace_for(namespace, user, self.agent)
         defaults = {

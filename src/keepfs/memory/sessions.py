@@ -6,14 +6,13 @@ import builtins
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.gate.admission import namespace_for
 from keepfs.gate.screening import screen
 from keepfs.gate.secrets import redacted
 from keepfs.memory import changes, promoting, storing
 from keepfs.memory.parts import Part
 from keepfs.memory.promoting import DURABLE, FOLLOW_UPS, SUMMARY
 from keepfs.model import limits, names
-from keepfs.model.fields import line, one_of
+from keepfs.model.fields import line, namespace_for, one_of
 from keepfs.model.record import OUTSIDE, UNDONE
 from keepfs.model.reports import Extraction, Session
 from keepfs.model.results import Entry

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from keepfs.errors import InvalidInputError, NewerFormatError
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.record import CHANNELS, CONFIDENCE_BY_CHANNEL, FORMAT, KINDS, Anchor, Event, Record
 from keepfs.model.times import format_time, parse_time
 
@@ -244,3 +244,17 @@ def to_event(fields: object, memory: str | None = None) -> Event:
         names=labels("names", fields.get("names") or ()),
         anchors=None if fields.get("anchors") is None else anchors("anchors", fields["anchors"]),
     )
+
+
+def namespace_for(given: object, user: object, agent: str) -> str:
+    namespace = names.SHARED if given is None else names.parse_namespace(line("namespace", given), agent)
+    if user is not None:
+        own = names.user_namespace(line("user", user))
+        if given is not None and not names.is_within(namespace, own):
+            raise InvalidInputError(f"A user's memories go in {own}. Leave out the namespace, or give one inside that.")
+        namespace = own if given is None else namespace
+    if namespace == names.USERS:
+        raise InvalidInputError("Say whose memory it is: give a user, or the namespace users/NAME.")
+    if namespace in (names.STORES, names.MESSAGES):
+        raise InvalidInputError(f"Say which: give the namespace {namespace}/NAME.")
+    return namespace

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
+from keepfs.extras import missing_extra
 from keepfs.mount import points
 
 if TYPE_CHECKING:
@@ -28,8 +29,7 @@ def check_fuse() -> None:
     try:
         import_module("mfusepy")
     except ImportError:
-        extra = 'In your clone of keepfs, run `pip install ".[mount]"`'
-        raise KeepfsError(f"A mount needs the `mount` extra. {extra}, and `{_INSTALL}`. {_WITHOUT}") from None
+        raise KeepfsError(f"{missing_extra('mount', 'A mount')} Also run `{_INSTALL}`. {_WITHOUT}") from None
     except (OSError, AttributeError):
         raise KeepfsError(f"A mount needs FUSE, which is not installed. Run `{_INSTALL}`. {_WITHOUT}") from None
     if sys.platform == "linux":

@@ -16,9 +16,10 @@ from contextlib import suppress
 from keepfs.errors import InvalidInputError, StorageError
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store import files, system
+from keepfs.store import files
 
 FILE = ".keepfs/connectors.toml"
 _MOST_BYTES = 256 * 1024
@@ -102,4 +103,4 @@ def withdraw(root: str, name: str) -> None:
 
 
 def _approval(root: str, name: str) -> str:
-    return os.path.join(system.config_home(), "connectors", f"{name}-{files.sha256(os.fsencode(root))[:16]}.json")
+    return os.path.join(config_home(), "connectors", f"{name}-{files.sha256(os.fsencode(root))[:16]}.json")

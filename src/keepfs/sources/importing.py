@@ -10,6 +10,7 @@ from typing import IO
 from keepfs import Memory
 from keepfs.memory.feeds import Report
 from keepfs.memory.jsonl import read_lines
+from keepfs.model.fields import namespace_for
 from keepfs.sources import formats
 from keepfs.sources.intake import Intake
 from keepfs.sources.units import Setting
@@ -24,10 +25,12 @@ def import_path(
     *,
     format: str | None = None,
     namespace: str | None = None,
+    user: str | None = None,
     channel: str | None = None,
     dry_run: bool = False,
 ) -> Report:
-    """`namespace` and `channel` are for records that state none. A stream is JSON Lines unless `format` is given."""
+    """`namespace`, `user` and `channel` are for records that state none. A stream is JSON Lines by default."""
+    namespace = namespace if user is None else namespace_for(namespace, user, memory.agent)
 
     def intake(name: str) -> Intake:
         return Intake(memory, name, namespace=namespace, channel=channel, dry_run=dry_run)

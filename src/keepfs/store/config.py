@@ -8,8 +8,9 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError, RefusedError, StorageError
 from keepfs.model.fields import check_version
+from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
-from keepfs.store import files, system
+from keepfs.store import files
 from keepfs.store.settings import SETTINGS, is_provider_option, is_safe_in_a_store, read_setting
 from keepfs.store.store import Store, shown
 
@@ -23,7 +24,7 @@ class Config:
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
         self._store = store
         self._warn = warn
-        self._user_path = os.path.join(system.config_home(), CONFIG)
+        self._user_path = os.path.join(config_home(), CONFIG)
         self._seen: tuple[bytes | None, bytes | None] | None = None
         self._of_store: dict[str, Any] = {}
         self._of_user: dict[str, Any] = {}

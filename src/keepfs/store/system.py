@@ -6,9 +6,6 @@ import os
 import sys
 
 from keepfs.code.mounts import linux_mounts
-from keepfs.model.homes import cache_home as cache_home
-from keepfs.model.homes import config_home as config_home
-from keepfs.model.homes import state_home as state_home
 
 # File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
-from keepfs.store import files, system
+from keepfs.store import files
 from keepfs.store.lock import locked
 from keepfs.store.store import SYNC_LINK, Store, shown
 from keepfs.sync import state
@@ -61,7 +62,7 @@ def saved_key(server: str, project: str | None) -> str | None:
 def editing() -> Iterator[list[Login]]:
     """The user's logins, saved afterwards. What keeps them from being saved mostly fails before the block."""
     with files.explained("write", _path()):
-        os.makedirs(system.config_home(), 0o700, exist_ok=True)
+        os.makedirs(config_home(), 0o700, exist_ok=True)
     with locked(f"{_path()}.lock"):
         yield (logins := _saved())
         document = {VERSION_KEY: FORMAT, "logins": [login._asdict() for login in logins]}
@@ -116,4 +117,4 @@ def _parsed(where: str, data: bytes) -> Iterator[Any]:
 
 
 def _path() -> str:
-    return os.path.join(system.config_home(), "credentials.json")
+    return os.path.join(config_home(), "credentials.json")

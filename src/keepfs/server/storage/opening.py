@@ -13,6 +13,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, StorageError
+from keepfs.extras import missing_extra
 from keepfs.server.storage.binding import bind, check_bound
 from keepfs.server.storage.blobs import Blobs, FolderBlobs
 from keepfs.server.storage.database import Database
@@ -107,4 +108,4 @@ def _sqlite_url(path: Path, create: bool) -> str:
 
 def _need(module: str, extra: str) -> None:
     if not find_spec(module):
-        raise KeepfsError(f'This needs the {extra} extra. In a clone of keepfs, run: pip install ".[{extra}]"')
+        raise KeepfsError(missing_extra(extra, "This"))
