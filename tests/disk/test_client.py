@@ -41,7 +41,7 @@ def test_names_can_be_made_moved_and_removed(attach):
     disk.mkdir("a/b")
     disk.write_bytes("a/b/ü.txt", b"")
     disk.rename("a/b", "c")
-    assert [(info.name, info.kind) for info in disk.list()] == [("a", "folder"), ("c", "folder")]
+    assert [(info.name, info.type) for info in disk.list()] == [("a", "folder"), ("c", "folder")]
     assert disk.read_bytes("../../a/../c/./ü.txt") == b""
     for wrong in (lambda: disk.remove("c"), lambda: disk.rename("c", "c/d"), lambda: disk.read_bytes("c")):
         with pytest.raises(InvalidInputError):

@@ -19,8 +19,16 @@ MODULES = (
     "keepfs.frameworks.langgraph",
     "keepfs.frameworks.openai_agents",
 )
-NOT_PUBLIC = {"Memory.__init__", "Run.__init__"}
-"""These are exported, but only keepfs makes them."""
+NOT_PUBLIC = {
+    "Memory.__init__",
+    "Run.__init__",
+    "ControlPlane.request",
+    "Client.without_token",
+    "Client.close",
+    "Definition.digest",
+    "Graph.first",
+}
+"""These are on exported classes, but only keepfs uses them."""
 MIRROR = "AsyncMemory"
 """Its members are those of `Memory`, which a test of its own holds."""
 _PROTOCOLS = ("__init__", "__enter__", "__aenter__", "__iter__")

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from keepfs.errors import ProviderError
-from keepfs.providers import is_hub_model, load_embedder, load_extractor, load_reranker
+from keepfs.providers import load_embedder, load_extractor, load_reranker
+from keepfs.providers.options import is_hub_model
 
 PLUG_IN = """
 class Capitals:

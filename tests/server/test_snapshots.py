@@ -22,7 +22,7 @@ def test_snapshot_restore_and_fork_from_the_command_line(site):
     assert (agent.files(), site.agent(forked["agent_id"]).files()) == ({"plan": b"first"}, {"plan": b"second"})
     assert forked["quota_bytes"] == 5 << 20
     assert site.keepfs("disk", "snapshots", agent.name).stdout.endswith("  before\n")
-    site.keepfs("disk", "drop-snapshot", agent.name, "before")
+    site.keepfs("disk", "delete-snapshot", agent.name, "before")
     assert site.control.snapshots.list(agent.name) == ()
     actions = [record["action"] for record in site.audited()]
     assert {"snapshot.create", "snapshot.restore", "snapshot.delete", "disk.fork"} <= set(actions)

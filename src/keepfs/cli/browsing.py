@@ -61,9 +61,7 @@ def declare_list(parser: ArgumentParser) -> None:
         "-n", "--limit", type=int, metavar="N", help=f"at most N ({_SCREENFUL} on a terminal, else all)"
     )
     parser.add_argument("--offset", type=int, metavar="N", help="skip the first N")
-    parser.add_argument(
-        "--all", "--history", action="store_true", help="include the superseded, expired, forgotten and held"
-    )
+    parser.add_argument("--all", action="store_true", help="include the superseded, expired, forgotten and held")
     add_filters(parser)
 
 

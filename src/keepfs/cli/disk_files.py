@@ -33,7 +33,7 @@ def add_options(parser: ArgumentParser) -> None:
 def ls(call: Invocation) -> None:
     (path,) = call.options.arguments or ["/"]
     with _disk(read_only=True) as disk:
-        found = disk.list(path) if (info := disk.stat(path)).kind == "folder" else [info]
+        found = disk.list(path) if (info := disk.stat(path)).type == "folder" else [info]
     call.console.result({"entries": [vars(info) for info in found]}, lambda: "\n".join(map(_line, found)))
 
 
@@ -64,7 +64,7 @@ def put(call: Invocation) -> None:
         mode = status.st_mode & 0o777 if local != "-" and stat.S_ISREG(status.st_mode) else None
         with _disk(read_only=False, take_over=call.options.take_over) as disk:
             with suppress(NotFoundError):
-                path += "/" * (local != "-" and not path.endswith("/") and disk.stat(path).kind == "folder")
+                path += "/" * (local != "-" and not path.endswith("/") and disk.stat(path).type == "folder")
             path += os.path.basename(local) * path.endswith("/")
             info = disk.upload(path, source, if_version=call.options.if_version, mode=mode)
     call.console.result(vars(info), lambda: f"Stored {path} ({format_size(info.size)}, version {info.version}).")
@@ -106,7 +106,7 @@ def _disk(*, read_only: bool, take_over: bool = False) -> Disk:
 
 
 def _line(info: FileInfo) -> str:
-    when, mark = datetime.fromtimestamp(info.modified_ns // 10**9, UTC), {"folder": "/", "link": "@"}.get(info.kind, "")
+    when, mark = datetime.fromtimestamp(info.modified_ns // 10**9, UTC), {"folder": "/", "link": "@"}.get(info.type, "")
     return f"{format_size(info.size):>7}  {when:%Y-%m-%d %H:%M}  v{info.version:<6} {printable(info.name)}{mark}"
 
 

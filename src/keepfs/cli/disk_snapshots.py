@@ -79,7 +79,7 @@ def findings(report: FsckReport) -> str:
 ACTIONS: dict[str, Action] = {
     "snapshot": (take, "AGENT [NAME]", "keep the disk as it is now, at once"),
     "snapshots": (list_snapshots, "AGENT", "list them, oldest first"),
-    "drop-snapshot": (drop, "AGENT NAME", "delete one"),
+    "delete-snapshot": (drop, "AGENT NAME", "delete one"),
     "restore": (restore, "AGENT NAME", "put the disk back as it was then"),
     "fork": (fork, "AGENT NEW [SNAPSHOT]", "give a new agent a disk that starts the same"),
     "fsck": (fsck, "AGENT", "check every chunk, the tree and the usage; exits 1 on damage"),

@@ -57,7 +57,7 @@ def declare_disk(parser: ArgumentParser) -> None:
         "keepfs disk budget alice 100G",
     )
     parser.add_argument("--owner", metavar="ID", help="with list: only this owner's")
-    parser.add_argument("--yes", action="store_true", help="with delete: do not ask first")
+    parser.add_argument("-y", "--yes", action="store_true", help="with delete: do not ask first")
     disk_snapshots.add_options(parser)
     disk_files.add_options(parser)
 

@@ -85,7 +85,7 @@ def declare_sync(parser: ArgumentParser) -> None:
         "keepfs sync push",
         "KEEPFS_CONTROL_PLANE=https://keepfs.example.com KEEPFS_KEY=kfk_... keepfs sync pull",
     )
-    parser.add_argument("-n", "--dry-run", action="store_true", help="push: list what would be shared, and stop")
+    parser.add_argument("--dry-run", action="store_true", help="push: list what would be shared, and stop")
     parser.add_argument("--force", action="store_true", help="push: also what looks like an accident; never a secret")
     parser.add_argument("--restore", action="store_true", help="pull: also bring back files that were deleted here")
 

@@ -52,7 +52,7 @@ def declare_team(parser: ArgumentParser) -> None:
             "project": (_set_project, "PROJECT", "make one and its team, or change --quota or --hosted-mcp"),
             "invite": (_invite, "PROJECT MEMBER", "make a single-use invitation"),
             "invitations": (_invitations, "[PROJECT]", "those that can still be used"),
-            "uninvite": (_uninvite, "ID", "void an invitation"),
+            "revoke-invitation": (_revoke_invitation, "ID", "void an invitation"),
             "members": (_members, "[TEAM]", "members, with their roles"),
             "role": (_set_role, "TEAM MEMBER ROLE", "member, or admin, who manages the team on the web page"),
             "remove": (_remove, "TEAM MEMBER", "take a member off the team, and revoke their keys"),
@@ -143,7 +143,7 @@ def _invitations(call: Invocation) -> None:
     _list(call, "invitations", {"project": _first(call)}, "ID PROJECT MEMBER ROLE ACCESS EXPIRES", row)
 
 
-def _uninvite(call: Invocation) -> None:
+def _revoke_invitation(call: Invocation) -> None:
     _request("DELETE", "invitations", call.options.arguments[0])
     _done(call, "The invitation is void.")
 

@@ -43,7 +43,7 @@ def declare_remember(parser: ArgumentParser) -> None:
     add("--thread", help="the conversation that it is part of")
     add("--created", metavar="DATE", help="when it was said, if not now")
     add("--session", metavar="ID", help="so that `keepfs session undo` can retire it")
-    add("--durable", "--force", action="store_true", help="store it even if it looks transient")
+    add("--durable", action="store_true", help="store it even if it looks transient")
 
 
 def remember(call: Invocation) -> None:

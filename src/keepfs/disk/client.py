@@ -30,7 +30,7 @@ _PATIENCE_SECONDS = 30
 @dataclass(frozen=True)
 class FileInfo:
     name: str
-    kind: Kind
+    type: Kind
     size: int
     mode: int
     modified_ns: int
@@ -42,10 +42,10 @@ class Disk:
     """A path is from the disk's root, and cannot leave it. A change is durable on the server when its call returns."""
 
     def __init__(
-        self, control_plane: str, agent: str, token: str, *, read_only: bool = False, take_over: bool = False
+        self, control_plane: str, agent_id: str, token: str, *, read_only: bool = False, take_over: bool = False
     ) -> None:
         """Unless `read_only`, it is the disk's one writer until it is closed."""
-        identity = Identity(control_plane, agent, token)
+        identity = Identity(control_plane, agent_id, token)
         writes = not (read_only or identity.read_only)
         self._attachment = Attachment(identity, cache_limit(), writes=writes, take_over=take_over)
         self._volume, self._names, self._files = self._attachment.volume, self._attachment.names, self._attachment.files

@@ -66,7 +66,7 @@ def is_safe_in_a_store(key: str, value: object) -> bool:
         return value == "off"
     if not is_provider_option(key):
         return True
-    from keepfs.providers import is_hub_model
+    from keepfs.providers.options import is_hub_model
 
     return key in ("embedder.model", "reranker.model") and is_hub_model(str(value))
 

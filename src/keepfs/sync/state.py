@@ -136,7 +136,9 @@ def opened(store: Store, *, create: bool = False) -> Iterator[State]:
     if store.has_link(STATE):
         raise StorageError(f"{shown(STATE)}: {files.NOT_FOLLOWED}")
     try:
-        with closing(sqlite3.connect(store.path(STATE) if create or exists(store) else ":memory:", WAIT_SECONDS)) as db:
+        with closing(
+            sqlite3.connect(store.path(STATE) if create or exists(store) else ":memory:", timeout=WAIT_SECONDS)
+        ) as db:
             db.execute("PRAGMA secure_delete = ON")
             if version := db.execute("PRAGMA user_version").fetchone()[0]:
                 check_version(shown(STATE), version)
