@@ -65,7 +65,7 @@ def tree_of(disk, folder=""):
     tree = {}
     for info in disk.list(folder or "/"):
         path = os.path.join(folder, info.name)
-        tree |= {path: None} | tree_of(disk, path) if info.kind == "folder" else {path: disk.read_bytes(path)}
+        tree |= {path: None} | tree_of(disk, path) if info.type == "folder" else {path: disk.read_bytes(path)}
     return tree
 
 
