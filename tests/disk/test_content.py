@@ -46,6 +46,10 @@ class Core:
             self.volume.pending.since = self.volume.pending.since and 1e-9
             self.volume.sender.hurry()
 
+    def shrink(self):
+        with self.volume.lock:
+            self.volume.inventory.shrink(self.volume.pending)
+
     def commit(self):
         self(self.volume.sync)
         assert self._server.control.get(self._agent).used_bytes == self.volume.used
@@ -167,9 +171,10 @@ def test_bytes_blocks_and_usage_follow_a_model(shared_server, new_agent, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
-def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, new_agent, seed):
+def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, new_agent, seed, monkeypatch):
     """There is no kernel here to turn the wrong ones away first, as there is none under NFS."""
     pick = random.Random(seed).choice
+    monkeypatch.setattr("keepfs.disk.inventory._MOST_NODES", 8)
     with attached(shared_server, new_agent()) as core:
         names, files, known, held = core.names, core.files, [ROOT], set()
         core.volume.is_in_use = held.__contains__
@@ -200,8 +205,32 @@ def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, n
         for _ in range(3000):
             with suppress(OSError):
                 core(pick(steps))
-            pick([core.commit, core.let_time_pass, *[bool] * 150])()
+            pick([core.commit, core.let_time_pass, core.shrink, core.shrink, *[bool] * 150])()
         assert len(known) > 100
+
+
+def test_a_late_reply_undoes_no_change_that_was_sent_and_dropped_meanwhile(shared_server, new_agent, monkeypatch):
+    with attached(shared_server, new_agent()) as core:
+        first, second = (core(core.names.create, ROOT, name, FOLDER, 0, 0).number for name in (b"a", b"b"))
+        core.reattach()
+        call = core.volume.link.call
+
+        def overtaken(*request):
+            reply = call(*request)
+            monkeypatch.setattr(core.volume.link, "call", call)
+            core(core.names.rename, ROOT, b"a", second, b"a")
+            core(core.files.change, first, mode=0o700)
+            core.commit()
+            monkeypatch.setattr("keepfs.disk.inventory._MOST_NODES", 0)
+            for _ in range(3):
+                core.shrink()
+            assert not core.volume.inventory.at_hand(first)
+            return reply
+
+        core(core.files.stat, ROOT)
+        monkeypatch.setattr(core.volume.link, "call", overtaken)
+        assert core(core.names.lookup, ROOT, b"a") is None
+        assert (core.names.parent(first), core(core.files.stat, first).mode) == (second, stat.S_IFDIR | 0o700)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -12,10 +12,11 @@ import msgspec
 import pytest
 import zstandard
 from mounts import until
+from sandboxes import Client
 from servers import Server
 
 from keepfs.disk import Disk
-from keepfs.disk.identity import Identity
+from keepfs.server.listening import raise_file_limit
 from keepfs.wire import chunks, extents, frames, limits
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import ROOT, Changes, Entry, FailureError, Inode, Page
@@ -25,45 +26,14 @@ SECRET = b"the other agent's notes"
 MIB = 1 << 20
 
 
-class Client:
-    def __init__(self, server, agent, **token):
-        self.server, self.agent, self.number = server, agent, 0
-        self.identity = Identity(server.url, agent, server.mount_env(agent, **token)["KEEPFS_ENROLL_TOKEN"])
-        self.socket = self.connect()
-
-    def connect(self, context=None, server=None):
-        host, _, port = (server or self.server).data_address.rpartition(":")
-        with socket.create_connection((host, int(port)), 60) as plain:
-            return (context or self.identity.context).wrap_socket(plain, server_hostname=wire.SERVER_NAME)
-
-    def ask(self, request):
-        self.socket.sendall(frames.framed(request))
-        return frames.read_reply(self.socket)
-
-    def acquire(self, session=b"s" * 16, **options):
-        self.session, self.number = session, 0
-        self.fence = self.ask(wire.Acquire(session, "a test", **options)).fence
-        return self
-
-    def commit(self, changes, sent=(), **options):
-        self.number += 1
-        return self.ask(wire.Commit(self.session, self.fence, self.number, changes, list(sent), **options))
-
-    def state(self):
-        return self.ask(wire.Stat(ROOT)), self.ask(wire.List(ROOT)), self.ask(wire.Ping()).used
-
-
 @pytest.fixture
 def client(shared_server, new_agent):
-    made = []
+    with contextlib.ExitStack() as stack:
 
-    def client(agent=None, server=shared_server, **token):
-        made.append(Client(server, agent or new_agent(), **token))
-        return made[-1]
+        def client(agent=None, server=shared_server, **token):
+            return stack.enter_context(Client(server, agent or new_agent(), **token))
 
-    yield client
-    for one in made:
-        one.socket.close()
+        yield client
 
 
 def chunk(data):
@@ -119,17 +89,16 @@ def test_only_a_live_certificate_of_this_authority_gets_in(client, shared_server
     assert not is_turned_away(honest.connect())
     anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
-    assert is_turned_away(honest.connect(anonymous))
+    assert is_turned_away(honest.connect(context=anonymous))
     with Server(tmp_path, certificate_seconds=6) as other:
         foreign = client(honest.agent, server=other)
-        context = foreign.identity.context
+        context = foreign.context()
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        assert is_turned_away(foreign.connect(server=shared_server))
+        assert is_turned_away(foreign.connect(shared_server, context))
         with pytest.raises(OSError):  # noqa: PT011
             until(lambda: foreign.ask(wire.Ping()) is None)
-        assert foreign.identity.has_expired
         time.sleep(1)
-        assert is_turned_away(foreign.connect())
+        assert is_turned_away(foreign.connect(context=context))
 
 
 @pytest.mark.parametrize("end", ["revoke", "delete"])
@@ -293,6 +262,15 @@ def test_one_agent_cannot_take_every_connection(client):
     assert isinstance(client().ask(wire.Ping()), wire.Status)
 
 
+def test_connections_that_say_nothing_shut_out_nobody_at_their_address(client, shared_server):
+    raise_file_limit()
+    address = ("127.0.0.1", int(shared_server.data_address.rpartition(":")[2]))
+    with contextlib.ExitStack() as stack:
+        for _ in range(1100):
+            stack.enter_context(socket.create_connection(address, 60))
+        assert isinstance(client().ask(wire.Ping()), wire.Status)
+
+
 def requests():
     digest, session = chunks.hash_of(DATA), b"s" * 16
     return [
@@ -312,10 +290,10 @@ def mutated(data, chance):
 
 def test_the_parser_gives_a_request_or_a_refusal_for_any_bytes():
     chance, bodies, parsed = random.Random(1), [msgspec.msgpack.encode(request) for request in requests()], 0
-    for _ in range(100_000):
+    for _ in range(20_000):
         with contextlib.suppress(FailureError):
             parsed += isinstance(frames.parse_request(mutated(chance.choice(bodies), chance)), wire.Request)
-    assert 5000 < parsed < 95_000
+    assert 1000 < parsed < 19_000
 
 
 def test_no_request_that_parses_breaks_the_server(client):

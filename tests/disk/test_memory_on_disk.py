@@ -67,3 +67,11 @@ def test_the_tree_hides_no_file_and_comes_back_after_a_crash(new_sandbox):
     sandbox.sync()
     reader = new_sandbox("--memory", "--read-only", agent=sandbox.agent).mount()
     assert "parser" in (reader.point / "keepfs-memory/stores/default/search/what to ship.txt").read_text()
+
+
+def test_an_unmount_that_finds_the_disk_busy_leaves_its_memory_showing(new_sandbox):
+    box = new_sandbox("--memory").mount()
+    with open(box.point / "held", "w"):
+        assert "busy" in box.keepfs("unmount", box.point, status=1).stderr
+    assert (box.point / "memory/_help.txt").exists()
+    box.unmount()

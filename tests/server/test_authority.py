@@ -7,7 +7,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from sandboxes import Sandbox, ask, csr_for, eventually
+from mounts import until
+from sandboxes import Client, ask, csr_for
 from servers import Server
 from support import Command, files_holding
 
@@ -69,7 +70,7 @@ def test_a_weak_key_or_a_wrong_signature_is_refused():
 
 
 def test_the_data_plane_wants_tls_13_and_its_own_authority(server):
-    sandbox = Sandbox(server, "strict")
+    sandbox = Client(server, "strict")
     with sandbox.connect() as connection:
         ask(connection, wire.Ping())
         assert (connection.version(), connection.session.has_ticket) == ("TLSv1.3", False)
@@ -81,7 +82,7 @@ def test_the_data_plane_wants_tls_13_and_its_own_authority(server):
 
 
 def test_a_certificate_must_match_its_enrollment(server, services):
-    sandbox, authority = Sandbox(server, "matched"), services.authority
+    sandbox, authority = Client(server, "matched"), services.authority
     who = authority.identify(der(parsed(sandbox.certificate)))
     assert (who.agent, f"{who.disk:016x}", who.read_only) == ("matched", sandbox.reply["disk"], False)
     key, past = sandbox.key.public_key(), time.time() - 1
@@ -99,7 +100,7 @@ def test_a_certificate_must_match_its_enrollment(server, services):
 
 def test_renewal_keeps_the_enrollment_and_cannot_undo_a_revoke(server, services):
     authority = services.authority
-    who = authority.identify(der(parsed(Sandbox(server, "renewed").certificate)))
+    who = authority.identify(der(parsed(Client(server, "renewed").certificate)))
     renewed = der(parsed(authority.renew(who, csr_for()).certificate))
     assert authority.identify(renewed).enrollment == who.enrollment
     server.control.revoke("renewed")
@@ -110,11 +111,11 @@ def test_renewal_keeps_the_enrollment_and_cannot_undo_a_revoke(server, services)
 
 def test_a_rotation_cuts_nobody_off(tmp_path):
     with Server(tmp_path) as server:
-        sandbox, idle = Sandbox(server, "steady"), Sandbox(server, "idle")
+        sandbox, idle = Client(server, "steady"), Client(server, "idle")
         old = parsed(sandbox.authorities)
         Command(tmp_path)("admin", "rotate-ca", env=server.settings_env)
-        eventually(lambda: sandbox.renew() or parsed(sandbox.certificate).issuer != old.subject)
-        newcomer, listed = Sandbox(server, "newcomer"), server.control.request("GET", "/v1/authorities")["authorities"]
+        until(lambda: sandbox.renew() or parsed(sandbox.certificate).issuer != old.subject)
+        newcomer, listed = Client(server, "newcomer"), server.control.request("GET", "/v1/authorities")["authorities"]
         assert [(one["generation"], bool(one["retires_at"])) for one in listed] == [(1, True), (2, False)]
         assert [one.is_admitted() for one in (sandbox, idle, newcomer)] == [True, True, True]
 
@@ -122,7 +123,7 @@ def test_a_rotation_cuts_nobody_off(tmp_path):
         services = open_services(load_settings(data_dir=server.data_dir))
         (new,) = Signers(services.database, services.packs.keys, certificate_seconds=0).trusted()
         services.close()
-        eventually(lambda: not idle.is_admitted())
+        until(lambda: not idle.is_admitted())
         sandbox.renew()
         assert (sandbox.authorities, newcomer.is_admitted()) == (certificates.pem(new.signer.certificate), True)
 
@@ -133,7 +134,7 @@ def test_a_rotation_cuts_nobody_off(tmp_path):
             assert connection.recv(1) == b""
         with pytest.raises(RefusedError):
             enroll(server.url, unspent, "steady", csr_for())
-        assert (Sandbox(server, "steady").is_admitted(), sandbox.is_admitted()) == (True, False)
+        assert (Client(server, "steady").is_admitted(), sandbox.is_admitted()) == (True, False)
 
 
 def test_an_authority_near_its_end_is_replaced(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 import pytest
-from sandboxes import Sandbox, ask, csr_for, eventually
+from mounts import until
+from sandboxes import Client, ask, csr_for
 from servers import Server
 from support import Command, files_holding
 
@@ -133,7 +134,7 @@ def test_a_disk_is_not_handed_to_another_owner(server):
 
 def test_usage_follows_a_disk_and_is_held_to_the_budget(server):
     control = server.control
-    used = Sandbox(server, "mover", owner="giver").add_file()
+    used = Client(server, "mover", owner="giver").add_file()
     assert control.usage("giver").used_bytes == control.get("mover").used_bytes == used > 0
     control.set_budget("taker", used - 1)
     with pytest.raises(RefusedError, match="Raise the budget") as refusal:
@@ -191,14 +192,14 @@ def test_a_mistake_does_not_spend_the_token(server):
 
 @pytest.mark.parametrize("end", ["revoke", "delete"])
 def test_revoking_cuts_connections_and_voids_tokens(server, end):
-    sandbox, bystander = Sandbox(server, end), Sandbox(server, f"{end}-2")
+    sandbox, bystander = Client(server, end), Client(server, f"{end}-2")
     used, unspent = sandbox.add_file(), server.control.issue_token(end).token
     with sandbox.connect() as connection:
         assert ask(connection, wire.Acquire(b"s" * 16, "sandbox-9", take_over=True)).used == used
         assert server.control.get(end).holder == "sandbox-9"
         getattr(server.control, end)(end)
         assert connection.recv(1) == b""
-    again = Sandbox(server, end)
+    again = Client(server, end)
     assert (sandbox.is_admitted(), bystander.is_admitted()) == (False, True)
     assert again.ask(wire.Ping()).used == (used if end == "revoke" else 0)
     with pytest.raises(RefusedError):
@@ -206,7 +207,7 @@ def test_revoking_cuts_connections_and_voids_tokens(server, end):
 
 
 def test_a_read_only_token_cannot_write(server):
-    sandbox = Sandbox(server, "reader", read_only=True)
+    sandbox = Client(server, "reader", read_only=True)
     sandbox.renew()
     assert sandbox.reply["read_only"]
     assert sandbox.ask(wire.Acquire(b"s" * 16, "")).code == wire.DENIED
@@ -216,7 +217,7 @@ def test_tokens_expire_and_failures_are_limited_but_lock_nobody_out(tmp_path):
     with Server(tmp_path, token_seconds=0.2, auth_failures_per_minute=1) as server:
         server.control.allocate("late")
         late = server.control.issue_token("late")
-        eventually(lambda: (datetime.now(UTC) - late.expires_at).total_seconds() > 1)
+        until(lambda: (datetime.now(UTC) - late.expires_at).total_seconds() > 1)
         with pytest.raises(RefusedError, match="expired"):
             enroll(server.url, late.token, "late", csr_for())
         for number in range(3):

@@ -6,7 +6,7 @@ from functools import partial
 
 import backends
 import pytest
-from sandboxes import Sandbox, ask, csr_for
+from sandboxes import Client, ask, csr_for
 from servers import Server
 
 from keepfs import RefusedError
@@ -49,7 +49,7 @@ def test_an_agent_gets_one_disk(servers):
 
 
 def test_one_server_admits_and_revokes_for_both(servers):
-    sandbox = Sandbox(servers[0], "roamer")
+    sandbox = Client(servers[0], "roamer")
     sandbox.renew(servers[1])
     with sandbox.connect(servers[1]) as connection:
         assert isinstance(ask(connection, wire.Ping()), wire.Status)
@@ -60,7 +60,7 @@ def test_one_server_admits_and_revokes_for_both(servers):
 
 def test_a_budget_holds_when_disks_move_at_once(servers):
     agents, control = [f"mover-{n}" for n in range(6)], servers[0].control
-    (size,) = {Sandbox(servers[0], agent, owner="left").add_file() for agent in agents}
+    (size,) = {Client(servers[0], agent, owner="left").add_file() for agent in agents}
     control.set_budget("right", 2 * size)
     results = at_once([partial(servers[n % 2].control.reassign, agent, "right") for n, agent in enumerate(agents)])
     assert [type(result) for result in results if result] == [RefusedError] * 4

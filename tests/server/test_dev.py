@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from sandboxes import eventually
+from mounts import until
 from support import KEEPFS, Command, git, unavailable
 
 from keepfs import KeepfsError
@@ -54,7 +54,7 @@ def kill(folder, started, *which):
     for name in which:
         os.kill(started[name], signal.SIGKILL)
     stack = DevStack(folder / "keepfs-dev", print)
-    eventually(lambda: not any(getattr(stack.status(), name) for name in which))
+    until(lambda: not any(getattr(stack.status(), name) for name in which))
 
 
 def test_the_round_trip(keepfs, folder, note):
@@ -96,7 +96,7 @@ def test_it_comes_back_after_any_part_is_killed(keepfs, folder, note):
     assert note.read_text() == "written with no server"
 
     ControlPlane(again["control_plane"], again["admin_token"]).revoke("dev")
-    eventually(lambda: not DevStack(folder / "keepfs-dev", print).status().mounted)
+    until(lambda: not DevStack(folder / "keepfs-dev", print).status().mounted)
     again = keepfs.json("dev", "up", "-d")
     write_durably(note, NOTE)
 

@@ -14,8 +14,9 @@ import httpx2
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
+from mounts import until
 from prometheus_client.parser import text_string_to_metric_families
-from sandboxes import Sandbox, eventually
+from sandboxes import Client
 from servers import Server
 from support import PROJECT, Command
 
@@ -105,7 +106,7 @@ def test_it_needs_no_settings_and_keeps_all_across_a_graceful_stop(tmp_path):
         assert ready["admin_token_file"] == str(token_file)
         assert [stat.S_IMODE(path.stat().st_mode) for path in (token_file, token_file.parent)] == [0o600, 0o700]
         server.admin_token = token_file.read_text().strip()
-        sandbox = Sandbox(server, "kept")
+        sandbox = Client(server, "kept")
 
         body = b'{"grant_bytes": 5}'
         head = f"PATCH /v1/entities/agent/kept HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.admin_token}\r\n"
@@ -126,14 +127,14 @@ def test_it_needs_no_settings_and_keeps_all_across_a_graceful_stop(tmp_path):
 def test_ready_follows_the_chunk_store_and_healthy_does_not(server):
     assert get(server, "/readyz").json() == {"status": "ready"}
     away = (server.data_dir / "chunks").rename(server.data_dir / "away")
-    eventually(lambda: get(server, "/readyz").status_code == 503)
+    until(lambda: get(server, "/readyz").status_code == 503)
     assert get(server, "/healthz").status_code == 200
     away.rename(server.data_dir / "chunks")
-    eventually(lambda: get(server, "/readyz").status_code == 200)
+    until(lambda: get(server, "/readyz").status_code == 200)
 
 
 def test_metrics_count_by_route_and_name_no_agent(server):
-    assert Sandbox(server, "counted").is_admitted()
+    assert Client(server, "counted").is_admitted()
     get(server, "/counted")
     text = get(server, "/metrics").text
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
@@ -150,7 +151,7 @@ def test_one_id_ties_a_reply_to_the_log_and_the_audit_log(server):
     assert httpx2.delete(f"{server.url}/v1/entities/agent/traced", headers=headers).headers["X-Request-ID"] == "trace-1"
     (record,) = server.audited("disk.delete")
     assert (record["keepfs"], record["request_id"], record["address"]) == (1, "trace-1", "127.0.0.1")
-    (line,) = eventually(lambda: [line for line in logged(server) if line.get("request_id") == "trace-1"])
+    (line,) = until(lambda: [line for line in logged(server) if line.get("request_id") == "trace-1"])
     assert (line["method"], line["status"]) == ("DELETE", 204)
 
 
@@ -162,7 +163,7 @@ def test_behind_a_proxy(tmp_path):
         assert [line["audit"]["address"] for line in logged(server)] == ["127.0.0.2", "127.0.0.3"]
         assert get(server, "/metrics", Authorization=f"Bearer {'m' * 16}").status_code == 200
         assert get(server, "/v1/entities", Authorization=f"Bearer {'m' * 16}").status_code == 401
-        assert Sandbox(server, "far").reply["servers"] == [":9"]
+        assert Client(server, "far").reply["servers"] == [":9"]
 
 
 def write_certificate(folder):
@@ -185,12 +186,12 @@ def test_tls_with_a_private_authority_and_a_certificate_that_is_replaced(tmp_pat
         with pytest.raises(InvalidInputError, match="PEM"):
             ControlPlane(server.url, "token", ca_file=str(tmp_path / "key.pem"))
         monkeypatch.setenv("KEEPFS_CA_FILE", str(tmp_path / "cert.pem"))
-        assert Sandbox(server, "private").is_admitted()
+        assert Client(server, "private").is_admitted()
 
         (tmp_path / "key.pem").write_bytes(certificates.key_pem(certificates.new_key()))
         server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "stays in use" in server.log.read_text())
+        until(lambda: "stays in use" in server.log.read_text())
         assert server.control.get("private")
         new = write_certificate(tmp_path)
         server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: ssl.get_server_certificate(("127.0.0.1", int(server.url.rpartition(":")[2]))) == new)
+        until(lambda: ssl.get_server_certificate(("127.0.0.1", int(server.url.rpartition(":")[2]))) == new)

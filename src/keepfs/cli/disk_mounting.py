@@ -57,10 +57,13 @@ def mount_disk(call: Invocation) -> None:
     plan = Plan(point, cache_bytes, read_only, options.snapshot or "", options.take_over, options.allow_other)
     log_file = start_log(point, to_stderr=options.foreground, is_debug=options.debug)
 
+    def show_memory() -> str | None:
+        return _mount_tree(point, agent, read_only=read_only, allow_other=plan.allow_other) if options.memory else None
+
     def announce(pid: int) -> None:
         if is_nfs and _announce_unmounted(call, point, log_file):
             return
-        tree = _mount_tree(point, agent, read_only=read_only, allow_other=plan.allow_other) if options.memory else None
+        tree = show_memory()
         is_injected = not (options.no_inject or read_only) and _inject(call, point, tree)
         result = {"mount_point": point, "pid": pid, "agent": agent, "read_only": read_only, "log": log_file}
         result["memory"] = tree
@@ -78,7 +81,7 @@ def mount_disk(call: Invocation) -> None:
                 call.console.warn(notice)
             on_live()
 
-        MountedDisk(identity, plan).run(nfs.through_nfs if is_nfs else through_fuse, live)
+        MountedDisk(identity, plan, show_memory).run(nfs.through_nfs if is_nfs else through_fuse, live)
 
     if options.foreground:
         run(lambda: announce(os.getpid()))

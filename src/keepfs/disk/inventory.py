@@ -49,7 +49,7 @@ class Inventory:
         self._lock = lock
         self._at = at
         self._nodes: dict[int, Node] = {}
-        self._loading = self._changes = 0
+        self._shrinks = self._changes = 0
         self.may_be_old = False
         """For a reader: a reply that set out before the disk changed came after `forget_all`."""
         self._listing = threading.Lock()
@@ -116,36 +116,40 @@ class Inventory:
         self._changes += has_changed
 
     def shrink(self, unsent: Container[int]) -> None:
-        """Not while loading: a reply that set out before a change must find that change here."""
-        if len(self._nodes) > _MOST_NODES and not self._loading:
-            for number, node in list(islice(self._nodes.items(), len(self._nodes) - _MOST_NODES // 2)):
-                if number not in unsent and (node.inode.links or node.is_gone):
-                    del self._nodes[number]
+        """Drop the oldest that the server can give again. A folder stays while anything in it does."""
+        nodes = self._nodes
+        if len(nodes) <= _MOST_NODES:
+            return
+        self._shrinks += 1
+        staying = {}
+        for number, node in reversed(list(islice(nodes.items(), len(nodes) - _MOST_NODES // 2))):
+            is_nameless = not node.inode.links and not node.is_gone
+            if number in unsent or is_nameless or (node.names and not nodes.keys().isdisjoint(node.names.values())):
+                staying[number] = node
+            else:
+                del nodes[number]
+        for number in reversed(staying):  # to the back, or they would keep others from their turn
+            nodes[number] = nodes.pop(number)
 
     def _wait(self, load: Callable[..., None], *arguments: object) -> Wait:
         return Wait(partial(self._load, load, *arguments))
 
     def _load(self, load: Callable[..., None], *arguments: object) -> None:
-        with self._lock:
-            self._loading += 1
-            changes = self._changes
+        changes = self._changes
         try:
             load(*arguments)
         finally:
             with self._lock:
-                self._loading -= 1
                 self.may_be_old |= changes != self._changes
 
     def _stat(self, number: int) -> None:
-        rows = self._link.call(Stat(number, self._at), Rows)
-        self._install(rows)
+        rows = self._fetch(Stat(number, self._at))
         if not rows.inodes or rows.inodes[0].number != number:
             raise failure(errno.ESTALE)
 
     def _lookup(self, folder: Node, name: bytes) -> None:
-        rows = self._link.call(Lookup(folder.inode.number, name, self._at), Rows)
+        self._fetch(Lookup(folder.inode.number, name, self._at), folder)
         with self._lock:
-            self._install(rows, folder)
             if not folder.is_listed:
                 folder.names.setdefault(name, 0)
 
@@ -153,9 +157,8 @@ class Inventory:
         with self._listing if folder.inode.size > _SMALL_FOLDER else threading.Lock():
             after = b""
             while not folder.is_listed:
-                rows = self._link.call(List(folder.inode.number, after, self._at), Rows)
+                rows = self._fetch(List(folder.inode.number, after, self._at), folder)
                 with self._lock:
-                    self._install(rows, folder)
                     if not rows.more:
                         folder.names = {name: number for name, number in folder.names.items() if number}
                         folder.is_listed = True
@@ -171,7 +174,7 @@ class Inventory:
             raise failure(errno.ESTALE)
         content, inode = Content(page.extents for rows in replies for page in rows.pages), replies[0].inodes[0]
         with self._lock:
-            if not file.content and inode.version == replies[-1].inodes[0].version:
+            if not (file.content or file.is_gone) and inode.version == replies[-1].inodes[0].version:
                 file.content = content
                 file.inode = inode if self._is_reader else file.inode  # the extents may be of a later version
                 self._restore(file)
@@ -181,14 +184,27 @@ class Inventory:
         if self._is_reader:
             self._nodes[node.inode.number] = node
 
-    def _install(self, rows: Rows, folder: Node | None = None) -> None:
+    def _fetch(self, request: Stat | Lookup | List, folder: Node | None = None) -> Rows:
+        shrinks = self._shrinks
+        rows = self._link.call(request, Rows)
         with self._lock:
-            pages = {page.inode: page.extents for page in rows.pages}
-            for inode in rows.inodes:
-                if inode.number not in self._nodes:
-                    self.add(inode).page = pages.get(inode.number)
-            for entry in rows.entries if folder and not folder.is_listed else ():
-                if folder and folder.names.setdefault(entry.name, entry.inode) == entry.inode:
-                    child = self._nodes.get(entry.inode)
-                    if not child or stat.S_ISDIR(child.inode.mode):
-                        self.parents[entry.inode] = entry.parent
+            if shrinks == self._shrinks:  # else one of them may have been changed, sent and dropped meanwhile
+                self._add_inodes(rows)
+            if folder and not folder.is_listed:
+                self._add_entries(rows, folder)
+        return rows
+
+    def _add_inodes(self, rows: Rows) -> None:
+        pages = {page.inode: page.extents for page in rows.pages}
+        for inode in rows.inodes:
+            if inode.number not in self._nodes:
+                self.add(inode).page = pages.get(inode.number)
+
+    def _add_entries(self, rows: Rows, folder: Node) -> None:
+        """A folder that was dropped meanwhile has missed changes, so it cannot tell where another one is."""
+        files = {inode.number for inode in rows.inodes if not stat.S_ISDIR(inode.mode)}
+        is_current = self._is_reader or self._nodes.get(folder.inode.number) is folder
+        for entry in rows.entries:
+            number = folder.names.setdefault(entry.name, entry.inode)
+            if is_current and number == entry.inode and number not in files:
+                self.parents[number] = entry.parent

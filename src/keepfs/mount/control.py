@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs.errors import ConflictError, KeepfsError, StorageError
-from keepfs.store.system import state_home
+from keepfs.model.homes import state_home
 
 Answer = Callable[[str], dict[str, Any]]
 _LINE_BYTES = 1 << 16
@@ -53,7 +53,7 @@ class Listener:
                 with suppress(FileNotFoundError):
                     os.unlink(address)
             self._socket.bind(address)
-            self._socket.listen()
+            self._socket.listen(socket.SOMAXCONN)
         except OSError as error:
             raise StorageError(f"Cannot listen for commands on {point}: {error.strerror or error}.") from None
 
@@ -98,6 +98,11 @@ class Caller:
             return None
         return cls(connection)
 
+    @property
+    def pid(self) -> int | None:
+        """The mount's, where this process can see it."""
+        return _credentials(self._connection)[0] or None
+
     def ask(self, command: str) -> dict[str, Any]:
         """Any command but `status` may wait for the server."""
         try:
@@ -105,7 +110,7 @@ class Caller:
             self._connection.sendall(f"{command}\n".encode())
             reply: dict[str, Any] = json.loads(self._replies.readline(_LINE_BYTES))
         except TimeoutError:
-            pid = _credentials(self._connection)[0] or "PID"
+            pid = self.pid or "PID"
             raise KeepfsError(
                 f"The mount does not answer: it is starting, or frozen. `kill -CONT {pid}` resumes it; "
                 f"`kill -9 {pid}` ends it, and loses what it has not sent."

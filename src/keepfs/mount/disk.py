@@ -51,8 +51,9 @@ def through_fuse(attachment: Attachment, plan: Plan, on_unmount: Callable[[], No
 
 
 class MountedDisk:
-    def __init__(self, identity: Identity, plan: Plan) -> None:
-        self._identity, self._plan = identity, plan
+    def __init__(self, identity: Identity, plan: Plan, on_stay: Callable[[], object] = bool) -> None:
+        """`on_stay` puts back what an unmount took away before it found the disk busy."""
+        self._identity, self._plan, self._on_stay = identity, plan, on_stay
         self._ending, self._ended = threading.Event(), threading.Event()
         self._patience: float = FLUSH_SECONDS
         self._failure: KeepfsError | None = None
@@ -99,6 +100,8 @@ class MountedDisk:
             self._attachment.flush()
         elif command == "give up":
             self._patience = 0
+        elif command == "stay":
+            self._on_stay()
         elif command == "end":
             self._ending.set()
             self._ended.wait()

@@ -20,7 +20,8 @@ from keepfs.tree.error_log import ERRORS, UNSTORED
 NAME = "keepfs"
 DISK_SOURCE = "keepfs-disk:"
 """A disk's differs from the memory tree's, since code on a disk can be looked at safely."""
-_FINISH_SECONDS, _WRITE_BACK_SECONDS = 30, 3
+_FINISH_SECONDS, _WRITE_BACK_SECONDS, _DYING_SECONDS = 30, 3, 5
+_MNT_FORCE = 1
 
 
 def source() -> str:
@@ -39,6 +40,7 @@ def resolved(folder: str) -> str:
 
 def prepare(point: str) -> None:
     """Make it if it is missing, and clear away a mount whose process was killed."""
+    _free_if_stuck(point)
     while _source_at(point).startswith((SOURCE, DISK_SOURCE)):
         if _answers(point) or not _is_dead(point):
             raise ConflictError(f"{point} is mounted already. Use it, or run `keepfs unmount {point}` first.")
@@ -61,6 +63,8 @@ def is_disk_of(point: str, pid: int) -> bool:
 
 def unmount(point: str, *, force: bool = False) -> list[str]:
     """Returns once the mount's process has stored all that it held, with a line for each scratch file that is lost."""
+    if _free_if_stuck(point) and not _source_at(point):
+        return []
     if _answers(point) and (caller := Caller.of(point)):
         with closing(caller):
             pid = str(_unmount_disk(point, caller, force=force))
@@ -93,11 +97,17 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
         if not force and not caller.ask("status")["is_lost"]:
             raise StorageError(f"{error} {point} stays mounted, and keeps trying. --force ends it.") from None
         caller.ask("give up")
-    for name, place in mount_table(SOURCE):  # the tree of `--memory`, which has its own last writes to make
-        if os.path.dirname(place) == point and _source_at(place) == name:
-            unmount(place, force=force or has_failed)
-    if _source_at(point):
-        detach(point, lazily=force or has_failed)
+    # The tree of `--memory` goes first, since it has its own last writes to make.
+    trees = [at for name, at in mount_table(SOURCE) if os.path.dirname(at) == point and _source_at(at) == name]
+    for tree in trees:
+        unmount(tree, force=force or has_failed)
+    try:
+        if _source_at(point):
+            detach(point, lazily=force or has_failed)
+    except StorageError:
+        if trees:
+            caller.ask("stay")
+        raise
     return int(caller.ask("end")["pid"])
 
 
@@ -125,6 +135,30 @@ def _answers(point: str) -> bool:
         with closing(caller), suppress(EndedError):
             return bool(caller.ask("status"))
     return False
+
+
+def _free_if_stuck(point: str) -> bool:
+    """A disk's mount that is killed while the kernel drops pages for it cannot end until its connection is aborted."""
+    if not _is_dying(point):
+        return False
+    if os.geteuid() == 0 and _listed_at(point).startswith(DISK_SOURCE):
+        import ctypes
+
+        ctypes.CDLL(None).umount2(os.fsencode(point), _MNT_FORCE)  # which aborts it even if it is busy
+    give_up = time.monotonic() + _DYING_SECONDS
+    while _is_dying(point):
+        if time.monotonic() > give_up:
+            raise StorageError(f"The mount on {point} was killed, and cannot end. Run `sudo umount -f {point}`.")
+        time.sleep(0.1)  # each look stays in its socket's queue
+    return True
+
+
+def _is_dying(point: str) -> bool:
+    """Its first thread has ended, while another keeps its socket open."""
+    if not (caller := Caller.of(point)):
+        return False
+    with closing(caller):
+        return caller.pid is not None and not _is_running(caller.pid)
 
 
 def _await_exit(pid: str) -> None:

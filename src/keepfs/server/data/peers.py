@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from sqlalchemy.exc import SQLAlchemyError
 
-from keepfs.server.data.admission import Shares
+from keepfs.server.data.admission import Lobby, Shares
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import is_database_full
 from keepfs.wire import frames
@@ -38,7 +38,7 @@ class Commons:
     def __init__(self, services: Services, requests: Requests, registry: CollectorRegistry) -> None:
         self.services = services
         self.requests = requests
-        self.handshakes = Shares(each=256, total=1024)  # by address
+        self.lobby = Lobby[Peer](1024)
         self.connections = Shares(each=64, total=8192)  # by disk, as the rest are
         self.turns = Shares(each=4, total=64)
         self.memory = Shares(each=2 * FRAME_BYTES, total=256 * MIB)
@@ -51,10 +51,9 @@ class Commons:
 
 
 class Peer:
-    def __init__(self, commons: Commons, connection: ssl.SSLSocket, address: str) -> None:
+    def __init__(self, commons: Commons, connection: ssl.SSLSocket) -> None:
         self._commons = commons
         self._socket = connection
-        self._address = address
         self._closing = threading.Lock()
         self.who: Identity | None = None
         self.session: bytes | None = None
@@ -64,7 +63,7 @@ class Peer:
         self.is_busy = False
 
     def serve(self) -> None:
-        """The caller took a share of `handshakes` for it."""
+        """The caller put it in the lobby."""
         commons = self._commons
         try:
             who = self._identify()
@@ -93,7 +92,7 @@ class Peer:
             self._socket.do_handshake()
             self.who = self._commons.services.authority.identify(self._socket.getpeercert(binary_form=True) or b"")
         finally:
-            self._commons.handshakes.give_back(self._address)
+            self._commons.lobby.leave(self)
         return self.who
 
     def _say_last(self, failure: wire.Failure) -> None:

@@ -100,14 +100,13 @@ class DataPlane:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             context = self._services.authority.tls_context()
             connection = context.wrap_socket(plain, server_side=True, do_handshake_on_connect=False)
-        if not self._commons.handshakes.take(address[0]):
-            connection.close()
-            return
-        peer = Peer(self._commons, connection, address[0])
+        peer = Peer(self._commons, connection)
+        if oldest := self._commons.lobby.enter(peer, address[0]):
+            oldest.cut()
         try:
             _started(lambda: self._serve(peer))
         except RuntimeError:
-            self._commons.handshakes.give_back(address[0])
+            self._commons.lobby.leave(peer)
             raise
 
     def _serve(self, peer: Peer) -> None:
