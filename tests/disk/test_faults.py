@@ -210,3 +210,31 @@ def test_an_append_to_a_file_whose_last_chunk_is_damaged_commits(tmp_path):
             assert os.pread(log.fileno(), 9999, 401_408) == b"x" * 3593
             with failing_with(errno.EIO):
                 os.pread(log.fileno(), 10, 399_990)
+
+
+def test_a_mount_that_is_killed_while_the_kernel_drops_its_pages_is_cleared_by_the_next(site):
+    box = site.sandbox().mount("--cache-size", "0")
+    with open(box.point / "sparse", "wb") as file:
+        file.seek(8192)
+        file.write(data := bytes_of(9, 100_000))
+    box.unmount()
+    tasks = Path(f"/proc/{box.mount('--cache-size', '0').pid}/task")
+
+    def is_dropping():
+        with suppress(OSError):
+            return any((task / "stat").read_text().rpartition(") ")[2][0] == "D" for task in tasks.iterdir())
+
+    # In a process of its own: one that has a file of a stuck mount open cannot start another.
+    code = "import os, sys; f = os.open(sys.argv[1], 0); os.lseek(f, 0, os.SEEK_HOLE); print(flush=True); input(); "
+    code += "os.posix_fadvise(f, 0, 65536, os.POSIX_FADV_WILLNEED); os.lseek(f, 0, os.SEEK_HOLE)"
+    with python(code, box.point / "sparse", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as seeker:
+        seeker.stdout.readline()
+        site.server.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, site.server.process.pid, os.WSTOPPED)  # its threads stop one by one
+            os.write(seeker.stdin.fileno(), b"\n")
+            until(is_dropping)
+            os.kill(box.pid, signal.SIGKILL)
+        finally:
+            site.server.process.send_signal(signal.SIGCONT)
+        assert (box.mount().point / "sparse").read_bytes() == bytes(8192) + data
