@@ -11,7 +11,8 @@ VENV = CLONE / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 JOBS = {
     "demo": (".", ["examples/demo/demo.py"]),
-    "test": (".[all,dev]", ["-m", "pytest", "-n", "auto"]),
+    # Two workers to a core, since many tests wait on servers and timeouts.
+    "test": (".[all,dev]", ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4))]),
 }
 
 

@@ -19,7 +19,7 @@ from keepfs.wire.limits import MIB, TRANSFER_CHUNKS
 from keepfs.wire.messages import Chunks, FailureError, Get
 
 _MEMORY_BYTES = 40 * MIB
-_REQUEST_BYTES = 2 * MIB
+_REQUEST_BYTES = 4 * MIB
 
 
 class Stored(NamedTuple):
@@ -40,7 +40,7 @@ class Fetcher:
         self._recent_bytes = 0
         self._coming: dict[bytes, threading.Event] = {}
         self._damaged: set[bytes] = set()
-        self._pool = ThreadPoolExecutor(3, "keepfs-fetch")
+        self._pool = ThreadPoolExecutor(4, "keepfs-fetch")
 
     def at_hand(self, chunk: Stored) -> Bytes | None:
         found: Bytes | None = self.unsent.get(chunk.hash) or self._recent.get(chunk.hash)

@@ -18,7 +18,7 @@ from keepfs.wire.extents import PAGE_SPAN
 from keepfs.wire.limits import FILE_BYTES, MIB
 from keepfs.wire.messages import Inode
 
-_MOST_AHEAD = 16 * MIB
+_MOST_AHEAD = 24 * MIB
 _STEP_BYTES = PAGE_SPAN * (limits.COMMIT_ROWS // 8)
 _LATEST = (1 << 63) - 1
 _NO_XATTR = getattr(errno, "ENOATTR", errno.ENODATA)

@@ -18,7 +18,7 @@ from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILAB
 R = TypeVar("R", bound=Message)
 _CONNECT_SECONDS = 3
 _REPLY_SECONDS = 30  # for one to begin, or go on
-_MOST_IDLE = 4
+_MOST_IDLE = 6
 
 
 class Link:

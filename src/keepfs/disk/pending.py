@@ -15,8 +15,8 @@ from keepfs.wire.limits import MIB
 from keepfs.wire.messages import Changes, Entry, Page
 
 # Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
-_SEND_BYTES, _SEND_ROW_BYTES = 16 * MIB, MIB // 2
-_MOST_BYTES, _MOST_ROW_BYTES = 48 * MIB, 4 * MIB
+_SEND_BYTES, _SEND_ROW_BYTES = 24 * MIB, MIB // 2
+_MOST_BYTES, _MOST_ROW_BYTES = 64 * MIB, 4 * MIB
 _SEAL_BYTES = 2 * MIB
 _INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 48, 48
 

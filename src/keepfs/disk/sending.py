@@ -22,7 +22,7 @@ from keepfs.wire.messages import FULL, MISSING, QUOTA, SPENT, FailureError
 
 _DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.1
 _ALONG_BYTES = 256 * KIB  # this much rides with its commit, in one round trip
-_PUT_BYTES = 4 * MIB
+_PUT_BYTES = 6 * MIB
 _log = logging.getLogger("keepfs.disk")
 
 
