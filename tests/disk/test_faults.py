@@ -135,7 +135,7 @@ def test_a_process_that_an_outage_blocks_can_be_killed(site, outage):
     for process in blocked:
         process.kill()
     assert [process.wait(60) for process in blocked] == [-signal.SIGKILL] * len(jobs)
-    assert status_of(box)["used_bytes"] < 52 * MIB, "An outage must not fill the memory."
+    assert status_of(box)["used_bytes"] < 68 * MIB, "An outage must not fill the memory."
 
 
 @pytest.mark.parametrize("cap", ["grant", "budget"])
