@@ -57,10 +57,11 @@ def test_it_follows_every_kind_of_change_with_no_fsync(here, there):
         return found.st_ino, found.st_mode, found.st_nlink, found.st_size, found.st_mtime_ns, found.st_ctime_ns, held
 
     def is_level():
+        midway = errno.ENOENT, errno.ESTALE, errno.ENOTDIR  # a change can arrive in the middle of a walk
         try:
             return state(there) == state(here)
         except OSError as error:
-            return error.errno not in (errno.ENOENT, errno.ESTALE) and pytest.fail(str(error))
+            return error.errno not in midway and pytest.fail(str(error))
 
     (here / "folder").mkdir()
     for name in "abcd":
