@@ -1,3 +1,4 @@
+import compileall
 import os
 from pathlib import Path
 
@@ -13,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Models are downloaded once, though each test has a cache folder of its own.
 os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"))
+
+
+def pytest_sessionstart(session):
+    """Where PYTHONDONTWRITEBYTECODE is set, each of thousands of processes would else compile keepfs anew."""
+    compileall.compile_dir(session.config.rootpath / "src", quiet=2)
 
 
 @pytest.fixture(autouse=True)
