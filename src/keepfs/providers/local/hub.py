@@ -44,7 +44,7 @@ def _hub_call(model: str) -> Iterator[None]:
         except Exception as error:  # The client's exceptions change with the HTTP library under it.
             raise ProviderError(
                 f"Could not download {model} ({_cause(error)}). Check its name and the connection to "
-                "huggingface.co, or set model to a folder that holds it."
+                "the model hub, or set model to a folder that holds it."
             ) from error
         finally:
             logger.setLevel(level)
