@@ -82,7 +82,7 @@ class Requests:
         return self._status(who.disk)
 
     def _status(self, disk_id: int, snapshot: str = "") -> wire.Status:
-        with self._database.reading() as connection:
+        with self._database.glancing() as connection:
             if not (disk := next(iter(rows_of(connection, _STATUS, {"disk": disk_id})), None)):
                 raise FailureError(DENIED, "This disk was deleted.")
             state = connection.execute(_SNAPSHOT, {"disk": disk_id, "name": snapshot}).first() if snapshot else disk

@@ -1,4 +1,4 @@
-"""SQLite or PostgreSQL behind one pair of transactions."""
+"""SQLite or PostgreSQL behind the same transactions."""
 
 from __future__ import annotations
 
@@ -55,6 +55,12 @@ class Database:
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield connection
+
+    @contextmanager
+    def glancing(self) -> Iterator[Connection]:
+        """Each statement sees the latest state. It spares PostgreSQL the two round trips of a transaction."""
+        with self.engine.connect() as connection:
+            yield connection if self.is_sqlite else connection.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:

@@ -1,19 +1,18 @@
-"""Run the statements of every commit and read with little overhead.
+"""Run the statements of every heartbeat, commit and read with little overhead.
 
-On SQLite, SQLAlchemy takes some 50 microseconds to run a statement that takes the database 5, and an fsync needs a
-dozen. So those are compiled once, and then go straight to the driver.
+SQLAlchemy takes longer to run a short statement than the database does, and an fsync needs a dozen. So those are
+compiled once, and then go straight to the driver.
 """
 
 from __future__ import annotations
 
-import sqlite3
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import Connection, Dialect
 from sqlalchemy.exc import DBAPIError
 
 MANY = "many"
@@ -24,9 +23,9 @@ Parameters = Mapping[str, Any]
 
 def rows_of(connection: Connection, statement: Any, parameters: Parameters) -> Sequence[Any]:
     """No value is converted, so a Boolean may come as 0 or 1."""
-    if connection.dialect.name != "sqlite" or len(many := parameters.get(MANY, ())) > _SHORT_LIST:
+    if len(many := parameters.get(MANY, ())) > _SHORT_LIST:
         return connection.execute(statement, parameters).all()
-    sql, values, as_row = _compiled(statement, tuple(parameters), len(many))
+    sql, values, as_row = _compiled(connection.dialect, statement, tuple(parameters), len(many))
     if many:
         parameters = {**parameters, **{f"{MANY}_{at}": value for at, value in enumerate(many, 1)}}
     return list(
@@ -36,24 +35,32 @@ def rows_of(connection: Connection, statement: Any, parameters: Parameters) -> S
 
 def run_for_each(connection: Connection, statement: Any, each: Sequence[Parameters]) -> None:
     """All have the same keys. A column's default in Python is not applied."""
-    if connection.dialect.name != "sqlite":
-        connection.execute(statement, each)
-        return
-    sql, values, _ = _compiled(statement, tuple(each[0]), 0)
-    _on_driver(connection, sql, lambda driver: driver.executemany(sql, map(values, each)))
+    sql, values, _ = _compiled(connection.dialect, statement, tuple(each[0]), 0)
+    if len(each) == 1:  # psycopg would set up a pipeline for it
+        _on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])))
+    else:
+        _on_driver(connection, sql, lambda driver: driver.cursor().executemany(sql, map(values, each)))
 
 
 def _on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) -> Any:
+    pooled, dialect = connection.connection, connection.dialect
     try:
-        return job(connection.connection.driver_connection)
-    except sqlite3.Error as error:
-        raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
+        return job(pooled.driver_connection)
+    except dialect.loaded_dbapi.Error as error:
+        if dialect.is_disconnect(error, pooled, None):
+            with suppress(DBAPIError):  # SQLAlchemy must see it too, to drop the pool's other connections
+                connection.exec_driver_sql("SELECT 1")
+        raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error) from error
 
 
 @lru_cache(maxsize=512)
-def _compiled(statement: Any, names: tuple[str, ...], many: int) -> tuple[str, Callable[[Parameters], Any], Any]:
-    compiled = statement.compile(dialect=sqlite.dialect(), column_keys=list(names))
+def _compiled(
+    dialect: Dialect, statement: Any, names: tuple[str, ...], many: int
+) -> tuple[str, Callable[[Parameters], Any], Any]:
+    compiled = statement.compile(dialect=dialect, column_keys=list(names))
     state = compiled.construct_expanded_state({name: [0] * many if name == MANY else 0 for name in names})
-    order = [(name, state.parameters[name]) for name in state.positiontup]  # with the statement's own constants
     row = namedtuple("row", statement.exported_columns.keys())  # type: ignore[misc]
-    return state.statement, lambda given: [given.get(name, fixed) for name, fixed in order], row._make
+    fixed = state.parameters  # the statement's own constants
+    if not dialect.positional:
+        return state.statement, lambda given: {**fixed, **given}, row._make
+    return state.statement, lambda given: [given.get(name, fixed[name]) for name in state.positiontup], row._make
