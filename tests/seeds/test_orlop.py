@@ -5,7 +5,7 @@ import random
 import pytest
 from mounts import Sandbox, need_fuse
 from servers import Server
-from support import unavailable
+from support import Command, unavailable
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +54,7 @@ def test_the_chunks_can_rest_on_another_network_file_system(server, tmp_path):
             with Sandbox(tmp_path / "first", upper, "agent") as sandbox:
                 (sandbox.point / "dataset").write_bytes(data)
                 sandbox.unmount()
+            Command(tmp_path)("admin", "gc", env=upper.settings_env)  # until then, a small pack waits in the database
             with Sandbox(tmp_path / "second", upper, "agent") as sandbox:
                 assert (sandbox.point / "dataset").read_bytes() == data
         assert server.control.get("storage").used_bytes >= len(data)
