@@ -66,6 +66,7 @@ def test_the_writer_is_told_each_outcome_and_what_to_do(keepfs):
         (["recall"], 2, "Give a query"),
         (["recall", "x", "-k", "many"], 2, "-k"),
         (["remember", "two", TOKEN], 2, "Quote a text"),
+        (["write", "/stores/default/_add.txt", "Likes tea."], 2, "echo TEXT | keepfs write PATH"),
         (["forget"], 2, "never means everything"),
         (["forget", ""], 2, "id must have"),
         (["forget", "--tag", ""], 2, "empty"),

@@ -63,6 +63,7 @@ COMMANDS = {
     "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
 }
 
+_QUOTE_IT = "Quote a text of several words, and put -- before one that starts with a dash."
 _EXAMPLES = """\
 examples:
   keepfs init
@@ -93,9 +94,8 @@ class Parser(argparse.ArgumentParser):
         from keepfs.gate.secrets import redacted
 
         message = redacted(message)
-        hint = " Quote a text of several words, and put -- before one that starts with a dash." * (
-            "unrecognized" in message
-        )
+        advice = self.get_default("advice_on_extra_words") or _QUOTE_IT
+        hint = f" {advice}" if "unrecognized" in message else ""
         raise InvalidInputError(f"{message[:300]}.{hint} See `{self.prog} --help`.")
 
 

@@ -15,6 +15,7 @@ from keepfs.tree.nodes import Folder, Info
 from keepfs.tree.tree import Tree
 
 _REMOTE_FLAGS = ("env", "endpoint", "workspace", "project", "access_key_id", "access_key_secret")
+_PIPE_IT = "Pipe the text in, as in `echo TEXT | keepfs write PATH`."
 
 
 def add_backend(parser: ArgumentParser) -> None:
@@ -93,6 +94,7 @@ def declare_write(parser: ArgumentParser) -> None:
     )
     parser.add_argument("path", metavar="PATH", help="a file of the tree; a note's folders are made as needed")
     parser.add_argument("-a", "--append", action="store_true", help="as >> does")
+    parser.set_defaults(advice_on_extra_words=_PIPE_IT)
     add_backend(parser)
 
 
@@ -104,7 +106,7 @@ def write(call: Invocation) -> None:
     else:
         (file := tree.file(path)).check("")
         if not (text := call.text("-")).strip():
-            raise InvalidInputError("The text is empty. Pipe it in, as in `echo TEXT | keepfs write PATH`.")
+            raise InvalidInputError(f"The text is empty. {_PIPE_IT}")
         if remark := file.write(text, append=call.options.append):
             call.console.warn(remark)
     call.console.result({"written": path} | ({"remark": remark} if remark else {}), str)
