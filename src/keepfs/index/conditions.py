@@ -18,7 +18,7 @@ Condition = tuple[str, list[Any]]
 
 def where(scope: Scope, hidden: list[str]) -> Condition:
     """`hidden` are the ids that their authors keep from this agent."""
-    clauses = [_readable(scope.access), *((f"namespace NOT GLOB '{top}*'", []) for top in scope.without)]
+    clauses = [_readable(scope.access), *map(_outside, scope.without)]
     if hidden:
         clauses.append((f"id NOT IN {LISTED}", [json.dumps(hidden)]))
     if scope.kinds:
@@ -48,7 +48,7 @@ def where(scope: Scope, hidden: list[str]) -> Condition:
 @lru_cache(16)
 def _readable(access: Access) -> Condition:
     """The same answer as `Access.may_read`."""
-    ruled: list[Condition] = [(f"namespace NOT GLOB '{top}*'", []) for top in (names.PRIVATE, names.MESSAGES)]
+    ruled = [_outside(names.PRIVATE), _outside(names.MESSAGES)]
     if access.read != EVERYTHING:
         ruled.append((_matching("namespace"), [json.dumps([rule.glob for rule in access.read])]))
     if access.deny:
@@ -58,6 +58,11 @@ def _readable(access: Access) -> Condition:
 
 def _matching(column: str) -> str:
     return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
+
+
+def _outside(top: str) -> Condition:
+    """As NOT GLOB 'top*', which would cost a function call for each row."""
+    return "NOT (namespace >= ? AND namespace < ?)", [top, top[:-1] + chr(ord(top[-1]) + 1)]
 
 
 def _within(namespace: str, column: str = "namespace") -> Condition:

@@ -28,6 +28,7 @@ DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 _SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, RELEVANT: 0.75, RECENT: 1.0}
 _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 0.8, "summary": 0.8, "note": 0.7}
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
+_KIND_GROUPS = (("constraint",), tuple(_WITHOUT_QUERY), (EPISODE,))
 _MOST_RECENT = 8
 _WEAKEST_MATCH = 0.25  # of the best score
 _MOST_MISSES = 5
@@ -71,6 +72,7 @@ class Briefer:
         self._tokens = order.budget or DEFAULT_TOKENS
         self._depth = order.offset + min(max(self._tokens // 40, 20), 1000)
         self._excerpter = Excerpter([], judge.catalog.analyzer)
+        self._counts: dict[tuple[str, ...], int] = {}
         self._parts = {part.name: part for part in self._gather(search)}
         wanted = order.core.splitlines()[order.offset :] if order.section in (None, CORE) else []
         self._core = (
@@ -180,8 +182,13 @@ class Briefer:
         return sorted(sorted(entries, key=lambda entry: entry.created, reverse=True), key=is_external)
 
     def _count(self, kinds: tuple[str, ...]) -> int:
-        scope = self._scope(kinds)
-        return self._judge.count_live(scope) if scope else 0
+        """Sections overlap, and a count reads every row, so each group of kinds is counted once."""
+        groups = [group for group in _KIND_GROUPS if set(group) <= set(kinds)]
+        for group in groups:
+            if group not in self._counts:
+                scope = self._scope(group)
+                self._counts[group] = self._judge.count_live(scope) if scope else 0
+        return sum(self._counts[group] for group in groups)
 
     def _foremost(self, kinds: tuple[str, ...]) -> list[Entry]:
         """With no query to go by: the important, the trusted, and what the task type asks for."""
