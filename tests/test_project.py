@@ -24,6 +24,13 @@ def test_every_exported_name_exists():
     assert [getattr(keepfs, name).__name__ for name in keepfs.__all__] == keepfs.__all__
 
 
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5 (Debian 12 has 3.11.2), `(?:...)*+` matches wrongly. `(?>(?:...)*)` is right everywhere."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    sources = (PROJECT / "src").rglob("*.py")
+    assert [path.name for path in sources if possessive.search(path.read_text(encoding="utf-8"))] == []
+
+
 def test_every_link_in_the_docs_leads_somewhere():
     for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
