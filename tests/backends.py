@@ -8,6 +8,7 @@ import atexit
 import functools
 import json
 import os
+import pwd
 import secrets
 import shutil
 import signal
@@ -106,6 +107,10 @@ class Postgres(_Daemon):
     def __init__(self, durable=False):
         """`durable` turns fsync on, for a benchmark."""
         self._programs = _postgres_programs()
+        try:
+            pwd.getpwuid(os.geteuid())
+        except KeyError:  # as in `docker run --user 1234`
+            unavailable("PostgreSQL runs only as a user who has a name")
         super().__init__()
         self._durable, self._password, (self.port,) = durable, secrets.token_hex(8), free_ports(1)
         self._user = {}

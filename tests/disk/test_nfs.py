@@ -106,7 +106,7 @@ def test_libnfs_tools_copy_list_and_read_and_unmount_keeps_it(server, tmp_path):
         )
         assert disk.said["mounted"] is False
         assert not (disk.folder / "AGENTS.md").exists()
-        notes = disk.client.new_folder(disk.root, b"notes")
+        notes = disk.as_user(os.geteuid()).new_folder(disk.root, b"notes")
         assert disk.tool("nfs-cp", "/notes/café.bin", source=source).returncode == 0
         assert "3000001 café.bin" in disk.tool("nfs-ls", "/notes").stdout.decode()
         assert disk.tool("nfs-cat", "/notes/missing").returncode

@@ -90,10 +90,11 @@ def _stack(call: Invocation) -> DevStack:
 
 
 def _can_mount(call: Invocation) -> bool:
+    from keepfs.mount import nfs
     from keepfs.mount.serving import check_device
 
     try:
-        if sys.platform == "linux":
+        if not nfs.is_default():
             check_device("So only the server starts: `keepfs disk put`, `get` and `ls` need no mount.")
     except KeepfsError as error:
         call.console.warn(str(error))
