@@ -75,5 +75,6 @@ def _say(*words):
 
 
 if __name__ == "__main__":
+    os.chdir(sys.argv[1])
     Load().run(**json.load(sys.stdin))
     os._exit(0)

@@ -33,7 +33,8 @@ class Progress:
         self.done = self.synced = self.refusals = 0
         self.failure, self._changed = None, threading.Condition()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen([sys.executable, "-IS", load.__file__], cwd=point, **pipes)
+        # Not `cwd`: an early Python 3.11 stops all threads until the child is in it, and the mount needs our proxy's.
+        self.process = subprocess.Popen([sys.executable, "-IS", load.__file__, point], **pipes)
         with self.process.stdin as orders:
             json.dump({"steps": steps, "sync_seconds": sync_seconds}, orders)
         self._reader = threading.Thread(target=self._read, daemon=True)

@@ -130,7 +130,7 @@ def test_a_process_that_an_outage_blocks_can_be_killed(site, outage):
     getattr(site.proxy, outage)()
     jobs = ["os.fsync(os.open('new', os.O_CREAT))", "os.listdir('folder')", *["open('file', 'a').truncate(2)"] * 2]
     jobs.append("open('large', 'wb').write(bytes(200 << 20))")
-    blocked = [python(f"import os; {job}", cwd=box.point) for job in jobs]
+    blocked = [python(f"import os; os.chdir({str(box.point)!r}); {job}") for job in jobs]
     until(lambda: status_of(box)["trouble"] and status_of(box)["used_bytes"] > 40 * MIB)
     for process in blocked:
         process.kill()
