@@ -24,11 +24,23 @@ def test_every_exported_name_exists():
     assert [getattr(keepfs, name).__name__ for name in keepfs.__all__] == keepfs.__all__
 
 
-def test_no_pattern_repeats_a_group_possessively():
-    """Before Python 3.11.5 (Debian 12 has 3.11.2), `(?:...)*+` matches wrongly. `(?>(?:...)*)` is right everywhere."""
-    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[\d,]+\}+)\+")
-    sources = (PROJECT / "src").rglob("*.py")
-    assert [path.name for path in sources if possessive.search(path.read_text(encoding="utf-8"))] == []
+def possessively_repeated_groups(line):
+    line, opened = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "_", line), []
+    for mark in re.finditer(r"\(|\)((?:[*+?]|\{+[\d,]+\}+)\+)?", line):
+        if mark[0] == "(":
+            opened.append(mark.start())
+        else:
+            start = opened.pop() if opened else 0
+            if mark[1]:
+                yield line[start : mark.end()]
+
+
+def test_a_group_that_repeats_possessively_is_atomic():
+    """Before Python 3.11.5 (Debian 12 has 3.11.2), `(?:...)*+` keeps what a failed round read. `(?>...)*+` does not."""
+    lines = [line for path in (PROJECT / "src").rglob("*.py") for line in path.read_text(encoding="utf-8").splitlines()]
+    groups = [group for line in lines if "+" in line for group in possessively_repeated_groups(line)]
+    assert groups
+    assert [group for group in groups if not group.startswith("(?>")] == []
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -8,8 +8,8 @@ MAX_WORD_LENGTH = 400
 
 # Patterns stay strings until a text needs them: compiling is most of what an import would cost.
 _HINT = r"[./][^\W\d]|file\b"
-_FILE = r"(?:\./)?((?>(?:[\w.@+()\[\]-]++/)*)[\w.@+\[\]-]++)"
-_NAME = r"(?!\d)[\w$]++(?>(?:(?:\.|::)#?[\w$]++)*)"
+_FILE = r"(?:\./)?((?>[\w.@+()\[\]-]++/)*+[\w.@+\[\]-]++)"
+_NAME = r"(?!\d)[\w$]++(?>(?:\.|::)#?[\w$]++)*+"
 _PLACE = rf"(?:#L\d[\dLC-]*|(?::\d[\d-]*)+|(?:#|::?)({_NAME})(?:\(.*)?|#[\w-]*)?"
 _OPENERS = "\"'`([{<*“‘"
 _CLOSERS = "\"'`)]}>*”’.,;:!?"

@@ -6,7 +6,7 @@ from keepfs.gate.secrets.scan import Finding, Span, compiled, outline, preceding
 
 # Letters of Latin alphabets only: Chinese runs into an address with no space between.
 _ADDRESS = (
-    r"(?<![\w.%+\xc0-\u024f-])[.-]*+((?>(?:[\w.%+\xc0-\u024f-]|(?<=\w)'(?=\w)){1,64})"
+    r"(?<![\w.%+\xc0-\u024f-])[.-]*+((?>[\w.%+\xc0-\u024f-]|(?<=\w)'(?=\w)){1,64}+"
     r"@(?:[A-Za-z0-9\xc0-\u024f-]{1,63}+\.){1,8}[A-Za-z]{2,24})(?!\w|:[\w/~]|\.\w|\()"
 )
 # A git remote, an image for dense screens, a package's version, a systemd unit.

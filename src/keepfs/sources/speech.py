@@ -29,7 +29,7 @@ _WRAPPERS = (
     "|environment_context|user_instructions|user_shell_command|turn_aborted|subagent_notification"
     "|additional_data|attached_files|user_info"
 )
-_WRAPPED = re.compile(rf"(?s)<({_WRAPPERS})(?: [^<>\n]*)?>(?>(?:[^<]+|(?!</?\1[ >])<)*)</\1>")
+_WRAPPED = re.compile(rf"(?s)<({_WRAPPERS})(?: [^<>\n]*)?>(?>(?!</?\1[ >]).)*+</\1>")
 _ATTACHED = "\n--- Content from referenced files ---"
 
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from keepfs.errors import InvalidInputError
 
-_BLANK = re.compile(r"(?>(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*)", re.DOTALL)
-_SCALAR = re.compile(r'"(?>(?:[^"\\\n]+|\\.)*)"|[-+.\w]+')
+_BLANK = re.compile(r"(?>[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
+_SCALAR = re.compile(r'"(?>[^"\\\n]|\\.)*+"|[-+.\w]+')
 _CLOSERS = {"{": "}", "[": "]"}
 _NESTING = 100
 

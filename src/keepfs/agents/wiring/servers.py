@@ -20,8 +20,7 @@ WORKSPACE = "${workspaceFolder}"
 _TABLES = "mcp_servers"
 # From the header to the last line that is neither blank nor a comment: those belong to what follows.
 _TOML_TABLE = re.compile(
-    rf"^\[{_TABLES}\.{NAME}(?:\.[^\]\n]+)?\][^\r\n]*"
-    r"(?>(?:(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*?\r?\n[ \t]*[^\s#\[][^\r\n]*)*)",
+    rf"^\[{_TABLES}\.{NAME}(?:\.[^\]\n]+)?\][^\r\n]*(?>(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*?\r?\n[ \t]*[^\s#\[][^\r\n]*)*+",
     re.MULTILINE,
 )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}+")
-_HEX = re.compile(r"(?>(?:(?:\\x|%)?[0-9a-fA-F]{2} ?){12,})")
+_HEX = re.compile(r"(?>(?:\\x|%)?[0-9a-fA-F]{2} ?){12,}+")
 _PROSE = re.compile(rb"[A-Za-z]{2} [A-Za-z]{1,20} [A-Za-z]{2}")
 
 
