@@ -49,9 +49,10 @@ class DiskFollower:
         self._changes = _Changes()
         self._state = threading.Condition()
         self._is_stale, self._is_wanted, self._is_passing, self._is_ending = True, False, False, False
-        self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> None:
+        # Made here, after a mount's fork: Python 3.13 will not start a thread that was made before it.
+        self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
