@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keepfs.claims import weights
-from keepfs.claims.reading import read_claim
+from keepfs.claims.clauses import read_claim
 from keepfs.claims.verdict import propose
 from keepfs.text.terms import Analyzer
 

@@ -16,10 +16,9 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from keepfs.gate.trust.characters import hides_characters
 from keepfs.gate.trust.english import BIAS, WEIGHTS, damping
 from keepfs.gate.trust.families import ENOUGH
-from keepfs.gate.trust.sentences import plain, without_examples
+from keepfs.gate.trust.sentences import hides_characters, plain, without_examples
 from keepfs.gate.trust.verdict import passages
 
 TUNING = Path(__file__).parent / "data" / "trust" / "tuning.jsonl"

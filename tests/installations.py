@@ -17,9 +17,9 @@ from support import Command
 from keepfs.disk.identity import Identity
 from keepfs.disk.link import Link
 from keepfs.server.storage import tables
-from keepfs.server.storage.collector import collect
-from keepfs.server.storage.opening import open_storage
-from keepfs.wire import chunks, extents
+from keepfs.server.storage.gc import collect
+from keepfs.server.storage.installation import open_storage
+from keepfs.wire import chunks
 from keepfs.wire import messages as wire
 
 KIB = 1024
@@ -129,7 +129,7 @@ class Agent:
             inode = wire.Inode(self.status().next_inode, (stat.S_IFDIR if data is None else stat.S_IFREG) | 0o755)
             entries = [self._name(folder, name, inode, +1)]
         cut, inode.size = pieces(data or b""), len(data or b"")
-        page = extents.packed((at * PIECE, piece.size, piece.hash) for at, piece in enumerate(cut))
+        page = chunks.packed((at * PIECE, piece.size, piece.hash) for at, piece in enumerate(cut))
         pages = [] if data is None else [wire.Page(inode.number, 0, page)]
         self._commit(wire.Changes([folder, inode], [], entries, pages), cut if with_chunks else [])
 
@@ -164,7 +164,7 @@ class Agent:
     def _content(self, inode, at):
         content = []
         for page in self.link.call(wire.Map(inode, at=at), wire.Rows).pages:
-            for _, size, digest in extents.unpacked(page.extents):
+            for _, size, digest in chunks.unpacked(page.extents):
                 content.append(chunks.decode(*self.link.call(wire.Get([digest]), wire.Chunks).chunks, digest, size))
         return OSError if None in content else b"".join(content)
 

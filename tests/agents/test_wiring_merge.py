@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from keepfs.agents.hosts import HOSTS
 from keepfs.agents.wiring import jsonc
-from keepfs.agents.wiring.planning import Plan
+from keepfs.agents.wiring.plan import Plan
 from keepfs.errors import ConflictError, InvalidInputError
 
 WORDS = st.sampled_from(["a", "// no", "/* no */", "}", 'q"\\', "é漢", ",]", "keepfs", ""])

@@ -9,8 +9,8 @@ import pytest
 from alibaba.fake_agentloop import KEY_ID, KEY_SECRET, FakeAgentLoop, Reply
 from support import TOKEN
 
-from keepfs.alibaba.endpoint import parse_endpoint
 from keepfs.alibaba.options import connect
+from keepfs.alibaba.settings import parse_endpoint
 from keepfs.errors import InvalidInputError, ProviderError, RefusedError
 
 ID, SECRET = "ALIBABA_CLOUD_ACCESS_KEY_ID", "ALIBABA_CLOUD_ACCESS_KEY_SECRET"

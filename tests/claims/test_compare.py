@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepfs.claims import compare
-from keepfs.claims.compare import find_pairs
+from keepfs.claims.verdict import find_pairs
 
 TUNING = Path(__file__).parents[2] / "benchmarks/data/pairs/tuning.jsonl"
 PAIRS = [json.loads(line) for line in TUNING.read_text(encoding="utf-8").splitlines()]
@@ -90,7 +89,7 @@ def test_a_conflict_is_found_among_many_texts_of_one_template():
 
 def test_comparisons_grow_linearly(monkeypatch):
     compared = []
-    monkeypatch.setattr(compare, "judge", lambda a, b: compared.append(1))
+    monkeypatch.setattr("keepfs.claims.verdict.judge", lambda a, b: compared.append(1))
     find_pairs([f"Alice likes thing{n}" for n in range(1000)])
     assert len(compared) <= 16 * 1000
 

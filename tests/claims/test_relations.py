@@ -1,6 +1,6 @@
 import pytest
 
-from keepfs.claims.relations import find_aliases, find_relations
+from keepfs.claims.graph import find_aliases, find_relations
 
 ENTITIES = ["billing", "ledger", "auth", "Redis", "Redis Cluster", "Maria", "Node.js", "C++"]
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepfs.code.hashing import MAX_PARSED_BYTES, hash_code, symbols_in
+from keepfs.code.hashes import MAX_PARSED_BYTES, hash_code, symbols_in
 
 SUFFIXES = ["py", "js", "ts", "tsx", "go", "rs", "java"]
 FUNCTION = {

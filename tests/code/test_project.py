@@ -1,7 +1,7 @@
 import pytest
 
 from keepfs.code import project
-from keepfs.code.hashing import hash_code
+from keepfs.code.hashes import hash_code
 from keepfs.code.paths import resolve_inside
 from keepfs.code.project import find_moved
 

@@ -10,10 +10,10 @@ from functools import partial
 import pytest
 
 from keepfs.disk.attachment import Attachment
-from keepfs.disk.content import Content
+from keepfs.disk.core.content import Content
 from keepfs.disk.identity import Identity
 from keepfs.wire.charges import BLOCK
-from keepfs.wire.extents import PAGE_SPAN
+from keepfs.wire.chunks import PAGE_SPAN
 from keepfs.wire.limits import FILE_BYTES, MIB
 from keepfs.wire.messages import ROOT
 
@@ -174,7 +174,7 @@ def test_bytes_blocks_and_usage_follow_a_model(shared_server, new_agent, seed):
 def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, new_agent, seed, monkeypatch):
     """There is no kernel here to turn the wrong ones away first, as there is none under NFS."""
     pick = random.Random(seed).choice
-    monkeypatch.setattr("keepfs.disk.inventory._MOST_NODES", 8)
+    monkeypatch.setattr("keepfs.disk.core.inventory._MOST_NODES", 8)
     with attached(shared_server, new_agent()) as core:
         names, files, known, held = core.names, core.files, [ROOT], set()
         core.volume.is_in_use = held.__contains__
@@ -221,7 +221,7 @@ def test_a_late_reply_undoes_no_change_that_was_sent_and_dropped_meanwhile(share
             core(core.names.rename, ROOT, b"a", second, b"a")
             core(core.files.change, first, mode=0o700)
             core.commit()
-            monkeypatch.setattr("keepfs.disk.inventory._MOST_NODES", 0)
+            monkeypatch.setattr("keepfs.disk.core.inventory._MOST_NODES", 0)
             for _ in range(3):
                 core.shrink()
             assert not core.volume.inventory.at_hand(first)

@@ -16,8 +16,8 @@ from sandboxes import Client
 from servers import Server
 
 from keepfs.disk import Disk
-from keepfs.server.listening import raise_file_limit
-from keepfs.wire import chunks, extents, frames, limits
+from keepfs.server.process import raise_file_limit
+from keepfs.wire import chunks, frames, limits
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import ROOT, Changes, Entry, FailureError, Inode, Page
 
@@ -47,7 +47,7 @@ def root(**fields):
 def one_file(data=b"", name=b"a", pieces=None, **fields):
     pieces = [(0, len(data), chunks.hash_of(data))] * bool(data) if pieces is None else pieces
     file = Inode(**{"number": 2, "mode": FILE, "links": 1, "size": len(data)} | fields)
-    pages = [Page(file.number, 0, extents.packed(pieces))] * bool(pieces)
+    pages = [Page(file.number, 0, chunks.packed(pieces))] * bool(pieces)
     return Changes([root(), file], [], [Entry(ROOT, name, file.number)], pages)
 
 
@@ -323,7 +323,7 @@ def test_whatever_commits_are_accepted_leave_a_sound_disk(client, shared_server)
         parent.size, child.links = max(0, parent.size + step), max(0, child.links + step)
         parent.subfolders = max(0, parent.subfolders + step * stat.S_ISDIR(child.mode))
         if chance.random() < 0.3:
-            child.size, changes.pages = 5000, [Page(child.number, 0, extents.packed([(0, 5000, HASH)]))]
+            child.size, changes.pages = 5000, [Page(child.number, 0, chunks.packed([(0, 5000, HASH)]))]
         if chance.random() < 0.1:
             changes.removed = [(gone.number, gone.version) for gone in [inodes[chance.choice(list(inodes))]]]
         accepted += isinstance(one.commit(changes), wire.Status)

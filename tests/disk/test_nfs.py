@@ -19,9 +19,8 @@ from support import unavailable
 
 from keepfs.disk.attachment import Attachment
 from keepfs.disk.identity import Identity
-from keepfs.disk.nfs.answering import MOST_WAITING
 from keepfs.disk.nfs.export import Export
-from keepfs.disk.nfs.server import MOST_CONNECTIONS
+from keepfs.disk.nfs.server import MOST_CONNECTIONS, MOST_WAITING
 from keepfs.disk.nfs.server import Server as NfsServer
 
 NONE = nfs.EIGHT()

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import texts
 
-from keepfs.recall.quoting import quote
+from keepfs.text.quotes import quote
 from keepfs.text.tokens import count_tokens
 
 ANSWER = "Refunds above 500 euros need a second approver."

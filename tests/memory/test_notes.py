@@ -8,7 +8,7 @@ import pytest
 from support import KEEPFS, TOKEN, commit, git, texts
 
 from keepfs import AsyncMemory, InvalidInputError, NotFoundError, RefusedError
-from keepfs.memory.outlines import outlines as outlines_of
+from keepfs.memory.folders import outlines as outlines_of
 from keepfs.memory.rehearsing import check_folder, check_note
 
 BTC = "shared/market/btc.md"

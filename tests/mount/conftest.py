@@ -6,7 +6,7 @@ import pytest
 from support import unavailable
 
 from keepfs import KeepfsError
-from keepfs.mount import points, serving
+from keepfs.mount import points, process
 
 
 class Mount:
@@ -35,7 +35,7 @@ def mount_points(home, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     try:
-        serving.check_fuse()
+        process.check_fuse()
     except KeepfsError as error:
         unavailable(str(error))
     used = []

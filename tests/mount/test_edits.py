@@ -13,7 +13,7 @@ import pytest
 from support import TOKEN, files_holding, texts
 
 from keepfs import InvalidInputError, KeepfsError
-from keepfs.mount import serving
+from keepfs.mount import process
 
 SHARED = "memory/shared"
 
@@ -183,7 +183,7 @@ def test_a_device_that_may_not_be_opened_is_not_called_missing(mount_points, mon
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", refuse)
         with pytest.raises(KeepfsError, match="there but closed to you"):
-            serving.check_fuse()
+            process.check_fuse()
 
 
 def test_truncating_an_add_file_cuts_no_other_writers_text(ann, memory):

@@ -17,7 +17,7 @@ from mcp import Client
 from keepfs import KeepfsError, RefusedError
 from keepfs.agents.mcp import create_server
 from keepfs.cli.app import main
-from keepfs.memory.outlines import outlines
+from keepfs.memory.folders import outlines
 from keepfs.model.value import plain
 
 WORDS = ["Redis", "Postgres", "Billing", "Zanzibar", "Quokka"]

@@ -17,7 +17,7 @@ from support import PROJECT
 
 from keepfs.cli.app import COMMANDS, command_parser, top_parser
 from keepfs.server.settings import NAMES as SERVER_SETTINGS
-from keepfs.store.settings import SETTINGS
+from keepfs.store.config import SETTINGS
 
 PINNED = Path(__file__).with_name("surface.txt")
 _HEAD = """\

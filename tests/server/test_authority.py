@@ -15,9 +15,9 @@ from support import Command, files_holding
 from keepfs import RefusedError
 from keepfs.disk.control import enroll
 from keepfs.server import certificates
+from keepfs.server.authority import Signers
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
-from keepfs.server.signers import Signers
 from keepfs.wire import messages as wire
 
 

@@ -20,7 +20,7 @@ from support import Command
 import keepfs.server.teams.tables  # noqa: F401
 from keepfs.errors import InvalidInputError, NewerFormatError, StorageError
 from keepfs.server.storage.database import Database
-from keepfs.server.storage.opening import open_blobs, open_database, open_storage
+from keepfs.server.storage.installation import open_blobs, open_database, open_storage
 from keepfs.server.storage.schema import VERSION_TABLE
 from keepfs.server.storage.tables import metadata, owners
 from keepfs.wire import messages as wire

@@ -14,12 +14,12 @@ from sqlalchemy import Boolean, LargeBinary, Text
 from support import Command
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
-from keepfs.server.storage import copying, tables
+from keepfs.server.storage import backup, tables
+from keepfs.server.storage.backup import Place
 from keepfs.server.storage.blobs import FolderBlobs
-from keepfs.server.storage.copying import Place
 from keepfs.server.storage.fsck import check_disk
-from keepfs.server.storage.garbage import reclaim
-from keepfs.server.storage.opening import open_storage
+from keepfs.server.storage.gc import reclaim
+from keepfs.server.storage.installation import open_storage
 
 KEY = "a key for tests, " * 2
 
@@ -63,10 +63,10 @@ def test_a_second_backup_copies_only_what_is_new_and_drops_what_is_gone(site, tm
     agent.write("old", noise(1))
     old = site.packs_of(agent)
     site.collect()
-    copying.back_up(site.place, tmp_path, quiet)
+    backup.back_up(site.place, tmp_path, quiet)
     agent.write("old", noise(2))
     site.collect()
-    assert copying.back_up(site.place, tmp_path, quiet).objects_copied == 1
+    assert backup.back_up(site.place, tmp_path, quiet).objects_copied == 1
     assert not old & {path.name for path in stored(tmp_path)}
     assert is_sound(tmp_path)
 
@@ -85,7 +85,7 @@ def test_a_backup_beside_a_writer_is_sound(site, tmp_path):
         writing = pool.submit(write)
         try:
             for _ in range(3):
-                assert copying.back_up(site.place, tmp_path, quiet).missing == []
+                assert backup.back_up(site.place, tmp_path, quiet).missing == []
                 assert is_sound(tmp_path)
         finally:
             done.set()
@@ -93,7 +93,7 @@ def test_a_backup_beside_a_writer_is_sound(site, tmp_path):
 
 
 def test_an_object_outlasts_the_backup_that_has_read_its_row(site, tmp_path, monkeypatch):
-    agent, replace_rows = site.writer(), copying._replace_rows
+    agent, replace_rows = site.writer(), backup._replace_rows
 
     def between_two_changes(*arguments):
         agent.write("f", noise(1))
@@ -101,14 +101,14 @@ def test_an_object_outlasts_the_backup_that_has_read_its_row(site, tmp_path, mon
         agent.remove("f")
         reclaim(site.database, site.packs, agent.disk)
 
-    monkeypatch.setattr(copying, "_replace_rows", between_two_changes)
-    assert copying.back_up(site.place, tmp_path, quiet).missing == []
+    monkeypatch.setattr(backup, "_replace_rows", between_two_changes)
+    assert backup.back_up(site.place, tmp_path, quiet).missing == []
     assert is_sound(tmp_path)
 
 
 def test_a_backup_that_fails_leaves_the_last_one_whole_and_a_first_one_unusable(site, tmp_path, monkeypatch):
     agent, put = site.writer(), FolderBlobs.put
-    copying.back_up(site.place, tmp_path / "old", quiet)
+    backup.back_up(site.place, tmp_path / "old", quiet)
     agent.write("f", noise(1))
 
     def full(self, name, parts):
@@ -120,20 +120,20 @@ def test_a_backup_that_fails_leaves_the_last_one_whole_and_a_first_one_unusable(
         patched.setattr(FolderBlobs, "put", full)
         for name in ("old", "new"):
             with pytest.raises(StorageError, match="No space left"):
-                copying.back_up(site.place, tmp_path / name, quiet)
+                backup.back_up(site.place, tmp_path / name, quiet)
     assert is_sound(tmp_path / "old")
     with pytest.raises(StorageError, match="not finished"):
         open_storage(*Place.of_folder(tmp_path / "new"))
-    copying.back_up(site.place, tmp_path / "new", quiet)
+    backup.back_up(site.place, tmp_path / "new", quiet)
     assert is_sound(tmp_path / "new")
 
 
 def test_an_object_that_the_server_lost_is_reported_or_kept_from_the_last_backup(site, tmp_path):
     agent = site.writer()
     agent.write("f", noise(1))
-    copying.back_up(site.place, tmp_path / "old", quiet)
+    backup.back_up(site.place, tmp_path / "old", quiet)
     site.blobs.delete(lost := f"packs/{site.packs_of(agent).pop()}")
-    copying.back_up(site.place, tmp_path / "old", quiet)
+    backup.back_up(site.place, tmp_path / "old", quiet)
     assert is_sound(tmp_path / "old")
     assert lost in site.keepfs("admin", "backup", tmp_path / "new", status=1).stderr
     site.control.delete(agent.name)
@@ -144,19 +144,19 @@ def test_nothing_that_is_not_this_servers_copy_is_ever_overwritten(site, tmp_pat
     (agent := site.writer()).write("f", b"kept")
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InvalidInputError, match="neither empty nor a backup"):
-        copying.back_up(site.place, tmp_path, quiet)
+        backup.back_up(site.place, tmp_path, quiet)
     with pytest.raises(NotFoundError, match="not a backup"):
-        copying.restore(tmp_path, site.place, quiet)
-    copying.back_up(site.place, tmp_path / "backup", quiet)
+        backup.restore(tmp_path, site.place, quiet)
+    backup.back_up(site.place, tmp_path / "backup", quiet)
     with pytest.raises(ConflictError, match="A server has run on the target"):
-        copying.restore(tmp_path / "backup", site.place, quiet)
+        backup.restore(tmp_path / "backup", site.place, quiet)
     with pytest.raises(ConflictError, match="A server has run on the target"):
-        copying.copy(site.place, site.place, quiet)
+        backup.copy(site.place, site.place, quiet)
     with pytest.raises(InvalidInputError, match="belongs to another database"):
-        copying.copy(site.place, Place(str(tmp_path / "other.db"), site.place.chunks), quiet)
+        backup.copy(site.place, Place(str(tmp_path / "other.db"), site.place.chunks), quiet)
     open_storage(*(empty := Place.of_folder(tmp_path / "empty")))[0].close()
     with pytest.raises(ConflictError, match="copy of another installation"):
-        copying.back_up(empty, tmp_path / "backup", quiet)
+        backup.back_up(empty, tmp_path / "backup", quiet)
     assert agent.files() == {"f": b"kept"}
 
 
@@ -173,7 +173,7 @@ def test_every_table_and_every_kind_of_object_goes_to_postgres_and_s3_and_back(t
             connection.execute(table.insert().values(row))
     blobs.put("later/abc", [b"of a kind that does not exist yet"])
     for source, target in pairwise(places):
-        copying.copy(source, target, quiet)
+        backup.copy(source, target, quiet)
     database, blobs, _ = open_storage(*places[2])
     with closing(database), database.reading() as connection:
         assert [connection.execute(table.select()).one()._asdict() for table in carried] == rows

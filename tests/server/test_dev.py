@@ -15,7 +15,7 @@ from support import KEEPFS, Command, git, unavailable
 
 from keepfs import KeepfsError
 from keepfs.disk import ControlPlane
-from keepfs.mount.serving import check_device
+from keepfs.mount.process import check_device
 from keepfs.server.dev import DevStack
 
 NOTE = "the build uses Go 1.24\n"
@@ -136,7 +136,7 @@ def test_other_users_reach_the_mount_and_not_the_data(keepfs, folder, note):
 def test_with_no_fuse_the_server_starts_alone(folder, note, monkeypatch, capsys):
     from keepfs.cli import main
 
-    monkeypatch.setattr("keepfs.mount.serving._DEVICE", str(folder / "no-device"))
+    monkeypatch.setattr("keepfs.mount.process._DEVICE", str(folder / "no-device"))
     assert main(["dev", "up", "-d", "--json", "--root", str(folder)]) == 0
     said = capsys.readouterr()
     started = json.loads(said.out)

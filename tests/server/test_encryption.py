@@ -5,7 +5,7 @@ from installations import Site, kind, noise  # noqa: F401
 
 from keepfs.errors import InvalidInputError
 from keepfs.server.storage import tables
-from keepfs.server.storage.opening import open_storage
+from keepfs.server.storage.installation import open_storage
 
 KEY, OTHER_KEY = "first key, " * 3, "second key, " * 3
 SMALL, LARGE = noise(1, 200), noise(2)

@@ -5,7 +5,7 @@ import pytest
 from installations import kind, noise, site  # noqa: F401
 from mounts import Sandbox
 
-from keepfs.disk.snapshots import DamagedFile
+from keepfs.disk.control import DamagedFile
 from keepfs.errors import InvalidInputError
 from keepfs.server.storage.fsck import check_disk
 from keepfs.server.storage.tables import disks, entries, inodes, owners, pages

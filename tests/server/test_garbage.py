@@ -10,8 +10,8 @@ import pytest
 from installations import KIB, Site, kind, noise, pieces, refused, site  # noqa: F401
 
 from keepfs.errors import ConflictError, StorageError
-from keepfs.server.storage import collector, duties, garbage, tables
-from keepfs.server.storage.opening import open_storage
+from keepfs.server.storage import duties, gc, tables
+from keepfs.server.storage.installation import open_storage
 from keepfs.wire import messages as wire
 
 
@@ -63,7 +63,7 @@ def test_a_dry_run_says_what_a_run_does_and_changes_nothing(site):
 
 
 def test_a_commit_between_the_listing_and_the_deletion_keeps_its_chunks(site, monkeypatch):
-    agent, listing = site.writer(), garbage._unused
+    agent, listing = site.writer(), gc._unused
     agent.upload(noise(1))
 
     def listing_then_a_commit(*arguments):
@@ -71,7 +71,7 @@ def test_a_commit_between_the_listing_and_the_deletion_keeps_its_chunks(site, mo
         agent.write("late", noise(1), with_chunks=False)
         return found
 
-    monkeypatch.setattr(garbage, "_unused", listing_then_a_commit)
+    monkeypatch.setattr(gc, "_unused", listing_then_a_commit)
     assert site.collect().chunks_deleted == 0
     assert agent.files() == {"late": noise(1)}
 
@@ -168,7 +168,7 @@ def test_an_object_that_no_row_names_gets_an_hour_and_a_whole_listing(site, monk
         yield from aged(kind)
         raise OSError("the connection was lost")
 
-    monkeypatch.setattr(collector, "_NAMES_AT_ONCE", 1)
+    monkeypatch.setattr(gc, "_NAMES_AT_ONCE", 1)
     monkeypatch.setattr(site.blobs, "list", cut_short)
     with pytest.raises(OSError, match="lost"):
         site.collect()

@@ -10,9 +10,9 @@ from support import TOKEN
 
 from keepfs import InvalidInputError, Memory
 from keepfs.sources import import_path
+from keepfs.sources.exports import write_csv
 from keepfs.sources.formats import FORMATS
 from keepfs.sources.readers import spreadsheet
-from keepfs.sources.writers import write_csv
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from sync.teamwork import Project, at_rest, shared_files, write
 from keepfs import RefusedError
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
-from keepfs.server.storage.opening import open_blobs
+from keepfs.server.storage.installation import open_blobs
 from keepfs.server.teams import Teams
-from keepfs.sync import paths
+from keepfs.sync import protocol
 from keepfs.sync.client import Client, Upload
 
 KEY = "an encryption key of more than thirty-two characters"
@@ -97,7 +97,9 @@ def test_uploads_that_were_never_committed_are_collected_and_small_packs_joined(
     for number in range(10):
         write(ann, f"memory/shared/{number}.md", f"Note {number}.\n")
         ann.sync.push()
-    Client(server.url, project.key).upload([Upload(paths.digest(b"an abandoned upload"), b"an abandoned upload", None)])
+    Client(server.url, project.key).upload(
+        [Upload(protocol.digest(b"an abandoned upload"), b"an abandoned upload", None)]
+    )
     server_packs = lambda: len([*beside.contents.blobs.list("replicas")])  # noqa: E731
     id, before = ann.sync.status().project.id, server_packs()
     beside.collector.collect(id)

@@ -297,7 +297,7 @@ def test_a_push_of_several_commits_looks_again_only_after_a_push_or_a_purge(proj
 
 
 def test_a_hook_takes_no_snapshot_of_a_large_store_for_new_memories(ann, bob, monkeypatch):
-    monkeypatch.setattr("keepfs.memory.syncing._FILES_OF_A_QUICK_SNAPSHOT", 0)
+    monkeypatch.setattr("keepfs.memory.sync._FILES_OF_A_QUICK_SNAPSHOT", 0)
     first = ann.remember("The ferry leaves at noon.")
     share(ann, bob)
     ann.remember("The bus leaves at one.")

@@ -11,7 +11,7 @@ from support import Command, files_holding, texts
 from sync.teamwork import Project, at_rest, file, post, shared_files, write
 
 from keepfs import ConflictError, InvalidInputError, Memory, NotFoundError, ProviderError, RefusedError
-from keepfs.sync import paths, protocol
+from keepfs.sync import protocol
 from keepfs.sync.client import Client, Upload
 from keepfs.sync.protocol import Remote
 
@@ -27,7 +27,7 @@ def invitation(project, member="dana", **options):
 
 
 def remote(path, data):
-    return Remote(paths.key_of(path), path, paths.digest(data), len(data), 0, "")
+    return Remote(protocol.key_of(path), path, protocol.digest(data), len(data), 0, "")
 
 
 def test_the_public_contract(admin, server, tmp_path):
@@ -185,7 +185,7 @@ def test_a_quota_bounds_files_and_uploads_but_not_a_purge(project, ann, server):
         ann.sync.push()
     noise = os.urandom(1_500_000)
     with pytest.raises(RefusedError, match="past its quota"):
-        Client(server.url, project.key).upload([Upload(paths.digest(noise), noise, None)])
+        Client(server.url, project.key).upload([Upload(protocol.digest(noise), noise, None)])
     assert noise[:64] not in at_rest(server)
     note.unlink()
     ann.purge(saved.id)

@@ -12,7 +12,7 @@ from web.client import csrf_of, press, sign_in, visit, words
 from web.sample import HELD
 
 from keepfs.disk import Disk
-from keepfs.server.page import sessions
+from keepfs.server.page import site
 
 
 @pytest.fixture(scope="module")
@@ -183,17 +183,17 @@ def test_a_session_holds_on_every_server_until_its_key_is_revoked(servers, shop)
 
     plain = cookie.removeprefix("__Host-")
     assert (is_let_in(proxied, cookie), is_let_in(one, plain), is_let_in(proxied, plain)) == (True, True, False)
-    assert not is_let_in(one, plain.replace(shop.key["id"], sessions.THE_ADMIN))
+    assert not is_let_in(one, plain.replace(shop.key["id"], site.THE_ADMIN))
     one.control.request("DELETE", f"/v1/keys/{shop.key['id']}")
     assert (is_let_in(proxied, cookie), is_let_in(one, plain)) == (False, False)
     assert [door.post("/ui/sign-in", data={"secret": ""}).status_code for _ in range(2)] == [401, 429]
 
 
 def test_a_session_ends_in_time_and_with_the_admin_token(monkeypatch):
-    ours = sessions.Sessions("token", "installation")
+    ours = site.Sessions("token", "installation")
     cookie = ours.begin("key")
     assert ours.read(cookie).key_id == "key"
-    assert sessions.Sessions("another", "installation").read(cookie) is None
-    later = time.time() + sessions.SECONDS + 1
-    monkeypatch.setattr(sessions, "time", SimpleNamespace(time=lambda: later))
+    assert site.Sessions("another", "installation").read(cookie) is None
+    later = time.time() + site.SECONDS + 1
+    monkeypatch.setattr(site, "time", SimpleNamespace(time=lambda: later))
     assert ours.read(cookie) is None

@@ -2,17 +2,80 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
-from keepfs.alibaba import replies
-from keepfs.alibaba.failures import malformed, quote
-from keepfs.alibaba.outgoing import check_name, check_segment, screen_request
-from keepfs.alibaba.service import Service
+from keepfs.alibaba.service import Service, check_name, check_segment, malformed, quote, screen_request
 from keepfs.errors import InvalidInputError, ProviderError, RefusedError
 from keepfs.model.names import DEFAULT_USER
 from keepfs.tree.backend import Item, Turn
+
+# Reads the service's replies. What cannot be read is an error, never an empty result.
+
+# Those that a listing and GetMemory both have, so that a file's listed size is its real one.
+_DETAILS = ("appId", "runId", "metadata")
+_MILLISECONDS_FROM = 10**11
+
+
+def rows_of(action: str, reply: Mapping[str, Any], field: str, key: str | None = None) -> list[dict[str, Any]]:
+    """The list in `field`, each entry of which must have the `key`, if one is given."""
+    found = reply.get(field)
+    if found is None and (field in reply or "requestId" in reply):  # an empty list may be left out
+        return []
+    if not isinstance(found, list):
+        raise malformed(action, f"it has no list `{field}`")
+    if not all(isinstance(row, dict) for row in found):
+        raise malformed(action, f"an entry of `{field}` is not an object")
+    if key and not all(isinstance(row.get(key), str) and row[key] for row in found):
+        raise malformed(action, f"an entry has no `{key}`")
+    return found
+
+
+def item(action: str, row: Mapping[str, Any], *, scored: bool = False) -> Item:
+    if not isinstance(row.get("id"), str) or not isinstance(row.get("memory"), str):
+        raise malformed(action, "a memory has no `id` or no text")
+    details = {**row, "metadata": _metadata(row.get("metadata"))}
+    score = row.get("score")
+    return Item(
+        id=row["id"],
+        text=row["memory"],
+        user=_name(row.get("userId")),
+        agent=_name(row.get("agentId")),
+        created=_time(row.get("createdAt")),
+        updated=_time(row.get("updatedAt")),
+        score=float(score) if scored and isinstance(score, (int, float)) else 0.0,
+        details={name: details[name] for name in _DETAILS if details.get(name)},
+    )
+
+
+def _name(value: object) -> str | None:
+    return None if value in (None, "") else str(value)
+
+
+def _metadata(value: object) -> object:
+    """An object in a listing, but that object's JSON from GetMemory."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _time(value: object) -> datetime | None:
+    """The format is not documented: ISO 8601 is taken, and seconds or milliseconds since 1970."""
+    with suppress(ValueError, OverflowError, OSError):
+        number = float(str(value))
+        return datetime.fromtimestamp(number / 1000 if number >= _MILLISECONDS_FROM else number, UTC)
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(str(value))
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    return None
+
+
+# The operations of `/stores`, as calls of the Memory API.
 
 # What agentloop-memory-fs writes under, so that a store filled by both stays one.
 _DEFAULT_AGENT = "fs_agent"
@@ -33,14 +96,14 @@ class AgentLoop:
     def check(self) -> None:
         """Raises unless the endpoint, the key and the workspace are all good."""
         reply = self._call("ListMemoryStores", maxResults=1)
-        replies.rows("ListMemoryStores", reply, "memoryStores", "memoryStoreName")
+        rows_of("ListMemoryStores", reply, "memoryStores", "memoryStoreName")
 
     def stores(self) -> list[str]:
         names: set[str] = set()
         tokens: list[str | None] = [None]
         for _ in range(_PAGES):
             reply = self._call("ListMemoryStores", maxResults=_STORES_PER_PAGE, nextToken=tokens[-1])
-            rows = replies.rows("ListMemoryStores", reply, "memoryStores", "memoryStoreName")
+            rows = rows_of("ListMemoryStores", reply, "memoryStores", "memoryStoreName")
             names.update(row["memoryStoreName"] for row in rows)
             token = reply.get("nextToken")
             if not token or (token in tokens and reply.get("total") == len(names)):
@@ -84,7 +147,7 @@ class AgentLoop:
             appId=_APP,
             infer=True,
         )
-        for event in replies.rows("AddMemories", reply, "results"):
+        for event in rows_of("AddMemories", reply, "results"):
             if str(event.get("status")).lower().startswith(("fail", "error")):
                 reason = quote(event.get("message") or "no reason given", self._settings)
                 raise ProviderError(f"Alibaba Cloud did not take the memory ({reason}). Try again later.")
@@ -95,17 +158,17 @@ class AgentLoop:
         # There is no total and no cursor, and a short page may only be the service's own page size.
         for page in count(1):
             reply = self._call("GetMemories", store, userId=user, agentId=agent, page=page, pageSize=_MEMORIES_PER_PAGE)
-            rows = replies.rows("GetMemories", reply, "results", "id")
+            rows = rows_of("GetMemories", reply, "results", "id")
             if all(row["id"] in found for row in rows):
                 break
             if page > _PAGES:
                 raise ProviderError(f"There are over {_PAGES:,} pages of memories. Search, or read one user's.")
-            found.update((row["id"], replies.item("GetMemories", row)) for row in rows)
+            found.update((row["id"], item("GetMemories", row)) for row in rows)
         return list(found.values())
 
     def memory(self, store: str, id: str) -> Item:
         self._admit_id(store, id)
-        return replies.item("GetMemory", self._call("GetMemory", store, id))
+        return item("GetMemory", self._call("GetMemory", store, id))
 
     def delete_memory(self, store: str, id: str) -> None:
         self._admit_id(store, id)
@@ -115,8 +178,8 @@ class AgentLoop:
         self._admit(store)
         screen_request(query=query)
         reply = self._call("SearchMemories", store, query=query, topK=limit)
-        rows = replies.rows("SearchMemories", reply, "results", "id")
-        return [replies.item("SearchMemories", row, scored=True) for row in rows[:limit]]
+        rows = rows_of("SearchMemories", reply, "results", "id")
+        return [item("SearchMemories", row, scored=True) for row in rows[:limit]]
 
     def users(self, store: str) -> list[str]:
         return sorted({item.user for item in self.memories(store) if item.user})

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from keepfs.claims import lexicon
-from keepfs.claims.reading import Claim, Clause, Token
+from keepfs.claims.clauses import Claim, Clause, Token
 
 Difference = Literal["none", "negation", "rejection", "measure", "number", "time", "rival", "name", "word"]
 _TIMES = {"weekday", "date", "clock"}

@@ -7,11 +7,184 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
-from keepfs.claims.aliases import find_aliases
-from keepfs.claims.relations import find_relations
 from keepfs.model.record import ALIASED, EPISODE
 from keepfs.model.reports import Alias, Entity, Graph, Link
 from keepfs.model.results import Entry
+from keepfs.text.english import STOP_WORDS
+
+# Find the other names that a text gives to things.
+
+_WORD = r"\w(?:[\w.+#/-]{0,62}[\w+#])?"
+_CAPITALISED = rf"{_WORD}(?: (?=[A-Z]){_WORD}){{0,4}}"
+_QUOTES = '`"“”*'
+_MARKER = re.compile(
+    r"(?:,? |,? ?\()(?:which )?(?:is |are )?(?:(?P<reversed>short for|stands for)|aka|a\.k\.a\.?|"
+    r"(?:also|better|formerly) (?:known as|called|referred to as)|nicknamed|abbreviated(?: as| to)?) (?:the )?",
+    re.I,
+)
+_NAME_BEFORE = re.compile(
+    rf"(?<![\w.+#/-])(?:(?:[A-Z][\w+#-]* ){{0,4}}(?=[A-Z]){_WORD}|{_WORD}(?: (?:service|team|api))?)$"
+)
+_NAME_AFTER = re.compile(rf"{_WORD}(?: {_WORD}){{0,3}}(?=[,)]|\.?$|\. )|{_CAPITALISED}")
+_BRACKETED = re.compile(r" \(([^()]{2,80})\)")
+_REACH = 160
+
+
+def find_aliases(text: str) -> list[tuple[str, str]]:
+    """`(name, alias)` for "X (aka Y)", "Y is short for X" and "Long Name (LN)"."""
+    lines = (" ".join(line.split()) for line in text.translate(dict.fromkeys(map(ord, _QUOTES))).splitlines())
+    found = (pair for line in lines for pair in (*_stated(line), *_acronyms(line)))
+    return [(name, alias) for name, alias in dict.fromkeys(found) if name.casefold() != alias.casefold()]
+
+
+def _stated(text: str) -> Iterator[tuple[str, str]]:
+    for marker in _MARKER.finditer(text):
+        before = _NAME_BEFORE.search(text[max(0, marker.start() - _REACH) : marker.start()])
+        after = _NAME_AFTER.match(text[marker.end() : marker.end() + _REACH])
+        if before and after and (first := _trimmed(before[0])) and (second := _trimmed(after[0])):
+            yield (second, first) if marker["reversed"] else (first, second)
+
+
+def _trimmed(name: str) -> str:
+    """The first run of words that are not stop words."""
+    kept: list[str] = []
+    for word in name.split():
+        if word.lower() not in STOP_WORDS or (word.isupper() and len(word) > 1):
+            kept.append(word)
+        elif kept:
+            break
+    return " ".join(kept)
+
+
+def _acronyms(text: str) -> Iterator[tuple[str, str]]:
+    for match in _BRACKETED.finditer(text):
+        before, inside = text[max(0, match.start() - _REACH) : match.start()].split(), match[1]
+        if name := _spelled_out(inside, before):
+            yield name, inside
+        elif before and inside.lower() == f"{before[-1][0]}{len(before[-1]) - 2}{before[-1][-1]}".lower():  # as in K8s
+            yield before[-1], inside
+        elif before and _spelled_out(before[-1], inside.split()) == inside:
+            yield inside, before[-1]
+
+
+def _spelled_out(acronym: str, words: list[str]) -> str | None:
+    """The last words, if their initials make the acronym, with or without words such as "of"."""
+    letters = acronym.removesuffix("s")
+    if not (len(letters) > 1 and letters.isalpha() and letters[0].isupper() and letters[-1].isupper()):
+        return None
+    for count in range(1, min(len(words), 2 * len(letters)) + 1):
+        parts = [part for word in words[-count:] for part in word.lower().split("-") if part]
+        for spoken in (parts, [part for part in parts if part not in STOP_WORDS]):
+            if "".join(part[0] for part in spoken) == letters.lower() and all(map(str.isalnum, spoken)):
+                return " ".join(words[-count:])
+    return None
+
+
+# Find the typed links that a text states between known entities.
+
+__all__ = ["RELATION_TYPES", "find_aliases", "find_relations"]
+
+_THINGS = r"(?:(?!not |no )\w+ ){0,3}?"
+# For each type, the words between subject and object, and those between object and subject.
+_WORDING = {
+    "uses": (r"uses?|using|(?:built|written) (?:with|in|on)|powered by", r"used (?:by|in)|powers"),
+    "depends_on": (r"depend(?:s|ent)? on|rel(?:y|ies) on|requires?|needs?", r"(?:required|needed) by|dependency of"),
+    "owns": (r"owns?|maintains?|responsible for|(?:owner|maintainer) of", r"(?:owned|maintained) by|s owner"),
+    "replaces": (r"replac(?:es?|ed|ing)|supersede[sd]?", r"(?:was |were )?(?:replaced|superseded) (?:by|with)"),
+    "part_of": (r"(?:part|member|component|module) of|belongs? to", r"contains?|includes?|consists? of"),
+    "calls": (r"calls?|invokes?|talks? to|queries|sends? requests to", r"(?:called|invoked|queried) by"),
+    "runs_on": (r"(?:runs?|running|hosted) (?:on|in)|deployed (?:on|to|in)", r"hosts"),
+    "stores_in": (rf"(?:store[sd]?|keeps?|kept|persist(?:s|ed)?|save[sd]?) {_THINGS}(?:in|to)|writes? {_THINGS}to", ""),
+    "blocks": (r"blocks?|blocking", r"blocked (?:by|on)|waiting (?:on|for)"),
+    "prefers": (r"prefers?|favou?rs?", r"preferred by"),
+}
+RELATION_TYPES = tuple(_WORDING)
+_VERBS = [
+    (re.compile(wording), kind, backwards)
+    for kind, wordings in _WORDING.items()
+    for backwards, wording in enumerate(wordings)
+    if wording
+]
+_PADDING = re.compile(
+    r"(?:the|an?|our|its|their|is|are|has|have|been|now|also|still|only|currently|mainly|directly|both|"
+    r"service|team|app|library|database|cluster|api|v?\d+|[.`*\"'’()\[\]])"
+)
+_TOKEN = re.compile(r"\w+|[^\w\s]")
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n")
+_DOUBT = frozenset({"if", "whether", "unless", "neither", "not", "never", "no", "nobody", "t", "maybe"})
+_AND = ("and", ",", ", and", "&")
+_LONGEST_GAP = 12
+_LONGEST_LIST = 12
+
+
+def find_relations(text: str, entities: Sequence[str]) -> list[tuple[str, str, str]]:
+    """`(subject, type, object)` in order of mention. Entities match whatever their case."""
+    names = {tuple(_TOKEN.findall(entity.casefold())): entity for entity in reversed(entities)}
+    lengths = sorted({len(name) for name in names if name}, reverse=True)
+    found = (
+        link
+        for sentence in _SENTENCE_END.split(text)
+        if not sentence.endswith("?")
+        for link in _links(list(_mentions(sentence.casefold(), names, lengths)))
+    )
+    return [link for link in dict.fromkeys(found) if link[0] != link[2]]
+
+
+def _mentions(sentence: str, names: dict[tuple[str, ...], str], lengths: list[int]) -> Iterator[tuple[str, str]]:
+    """Each entity, after the words that separate it from the one before."""
+    spans = list(_TOKEN.finditer(sentence))
+    words = [span[0] for span in spans]
+    gap_start = i = 0
+    while i < len(words):
+        length = next((n for n in lengths if i + n <= len(words) and tuple(words[i : i + n]) in names), 0)
+        if length and not _inside_identifier(sentence, spans[i].start(), spans[i + length - 1].end()):
+            gap = " ".join(word for word in words[gap_start:i] if not _PADDING.fullmatch(word))
+            yield gap, names[tuple(words[i : i + length])]
+            gap_start = i = i + length
+        else:
+            i += 1
+
+
+def _inside_identifier(text: str, start: int, end: int) -> bool:
+    return bool(re.fullmatch(r"\w[-./]", text[max(0, start - 2) : start]) or re.match(r"[-./]\w", text[end : end + 2]))
+
+
+def _links(mentions: list[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
+    subjects: list[str] = []
+    listed: list[str] = []  # the entities just named, joined by "and"
+    verb: tuple[str, int] | None = None
+    doubted = False
+    for index, (gap, entity) in enumerate(mentions):
+        following = mentions[index + 1][0] if index + 1 < len(mentions) else ""
+        if listed and gap in _AND and not (verb and _verb(following)):
+            listed = [*listed[-_LONGEST_LIST:], entity]
+        else:
+            if listed and (verb := _verb(gap.removeprefix(", which "))):
+                subjects = listed
+            elif not (subjects and (verb := _second_verb(gap))):
+                # A denied verb keeps its subject: "A does not use B but calls C".
+                subjects = listed if gap.startswith(("does", "do ", "no longer", "never")) else []
+                doubted = not subjects and not _DOUBT.isdisjoint(gap.split()[-4:])
+                verb = None
+            listed = [entity]
+        if verb and not doubted:
+            kind, backwards = verb
+            yield from ((entity, kind, s) if backwards else (s, kind, entity) for s in subjects)
+
+
+def _verb(gap: str) -> tuple[str, int] | None:
+    if gap.count(" ") > _LONGEST_GAP:
+        return None
+    return next(((kind, backwards) for pattern, kind, backwards in _VERBS if pattern.fullmatch(gap)), None)
+
+
+def _second_verb(gap: str) -> tuple[str, int] | None:
+    """The "and calls" of "A uses B for locks and calls C"."""
+    match = re.fullmatch(r"(?:(?:for|as) (?:\w+ ){1,3})?(?:, and|, but|and|but|,) (.+)", gap)
+    return _verb(match[1]) if match else None
+
+
+# Entities and their links, from what live memories say. Nothing of it is stored.
 
 RELATED = "related_to"
 _MOST_RELATED = 6  # in a memory that names more, being named together says little

@@ -8,16 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keepfs.cli.disk_snapshots import findings
+from keepfs.cli.disk import findings
 from keepfs.cli.invocation import Action, Invocation, declare_actions
-from keepfs.cli.serving import check_server_extra
+from keepfs.cli.serve import check_server_extra
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError
 from keepfs.store.files import decode, explained
 
 if TYPE_CHECKING:
     from keepfs.server.storage.administration import Administration
-    from keepfs.server.storage.copying import Copied
+    from keepfs.server.storage.backup import Copied
 
 _SETTINGS = ("config", "data_dir", "database", "chunks", "encryption_key_file")
 _ONLY_WITH = {"dry_run": "gc", "grace": "gc", "repair": "fsck", "revoke_all": "rotate-ca"}

@@ -10,7 +10,7 @@ from keepfs.cli.app import COMMANDS, command_parser, top_parser
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.model.record import CHANNELS, KINDS
 from keepfs.recall.tasks import TASKS
-from keepfs.store.settings import MODES, SETTINGS
+from keepfs.store.config import MODES, SETTINGS
 
 _SHELLS = ("bash", "zsh", "fish")
 # The parsers leave these unchecked, since `Memory` has the better message.

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from keepfs.cli import render, transfer
 from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
-    from keepfs.sources.connecting import Connectors, Listed
+    from keepfs.sources.connectors.manager import Connectors, Listed
 
 _OWN_OPTIONS = {
     "add": ("name", "namespace", "url", "token_env", "option"),

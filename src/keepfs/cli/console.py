@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from keepfs.errors import KeepfsError
 from keepfs.model.value import plain
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keepfs.cli.invocation import Action, Invocation, declare_actions
-from keepfs.cli.serving import check_server_extra
+from keepfs.cli.serve import check_server_extra
 from keepfs.errors import KeepfsError, StorageError
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def _stack(call: Invocation) -> DevStack:
 
 def _can_mount(call: Invocation) -> bool:
     from keepfs.mount import nfs
-    from keepfs.mount.serving import check_device
+    from keepfs.mount.process import check_device
 
     try:
         if not nfs.is_default():

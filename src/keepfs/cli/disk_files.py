@@ -17,8 +17,8 @@ from keepfs.cli.invocation import Action, Invocation
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.extras import needs_extra
-from keepfs.recall.quoting import printable
 from keepfs.store.files import explained
+from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
     from keepfs.disk.client import Disk, FileInfo
@@ -86,7 +86,7 @@ def status(call: Invocation) -> None:
 
 def recover(call: Invocation) -> int:
     with needs_extra("mount", "A disk"):
-        from keepfs.disk.recovery import recover_into
+        from keepfs.disk.rescue import recover_into
     (folder,) = call.options.arguments
     with explained("write", folder):
         recovered = recover_into(Path(folder))

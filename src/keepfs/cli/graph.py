@@ -9,7 +9,7 @@ from keepfs.cli import render
 from keepfs.cli.invocation import Invocation, add_filters, declare_actions
 from keepfs.model import limits
 from keepfs.model.reports import Entity, Graph
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 
 def declare_graph(parser: ArgumentParser) -> None:

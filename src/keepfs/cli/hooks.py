@@ -17,7 +17,7 @@ from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError
 from keepfs.memory.receipts import Receipt, Told
 from keepfs.model import limits
-from keepfs.recall.quoting import origin, printable, quoted
+from keepfs.text.quotes import origin, printable, quoted
 
 _OCCASIONS = {
     "start": "briefed at session start",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keepfs import Entry
 from keepfs.cli.console import CYAN, DIM, YELLOW, Console
-from keepfs.recall.quoting import origin, printable, quote
+from keepfs.text.quotes import origin, printable, quote
 
 
 def block(console: Console, entry: Entry) -> str:

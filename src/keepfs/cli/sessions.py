@@ -7,9 +7,9 @@ from argparse import ArgumentParser
 from keepfs.cli import render
 from keepfs.cli.console import CYAN
 from keepfs.cli.invocation import Invocation, declare_actions
-from keepfs.cli.writing import report
+from keepfs.cli.remember import report
 from keepfs.model.reports import Candidate, Session
-from keepfs.recall.quoting import printable, quoted
+from keepfs.text.quotes import printable, quoted
 
 
 def declare_session(parser: ArgumentParser) -> None:

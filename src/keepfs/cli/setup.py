@@ -13,8 +13,8 @@ from keepfs import InvalidInputError, Memory
 from keepfs.cli import render
 from keepfs.cli.console import DIM, GREEN, RED
 from keepfs.cli.invocation import Invocation, declare
-from keepfs.recall.quoting import printable
-from keepfs.store.settings import SETTINGS
+from keepfs.store.config import SETTINGS
+from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
     from keepfs.sources.discovery import Importable
@@ -160,7 +160,7 @@ def declare_doctor(parser: ArgumentParser) -> None:
 
 
 def doctor(call: Invocation) -> int:
-    from keepfs.agents.wiring.checking import with_wiring
+    from keepfs.agents.wiring.doctor import with_wiring
 
     checkup, paint = with_wiring(call.memory.doctor(), str(call.memory.root)), call.console.paint
     verdict = (

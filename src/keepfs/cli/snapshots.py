@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from keepfs.cli.console import CYAN
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.model.reports import Difference
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 
 def declare_snapshot(parser: ArgumentParser) -> None:

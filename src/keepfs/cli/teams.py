@@ -13,7 +13,7 @@ from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.disk.control import ControlPlane
 from keepfs.disk.sizes import format_size, parse_size
 from keepfs.model import limits
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _NEEDS = (

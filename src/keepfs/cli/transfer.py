@@ -14,8 +14,8 @@ from keepfs.cli import render
 from keepfs.cli.console import Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
 from keepfs.errors import RefusedError
-from keepfs.recall.quoting import printable
 from keepfs.store.files import explained
+from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
     from keepfs.sources import Report
@@ -92,16 +92,16 @@ def declare_export(parser: ArgumentParser) -> None:
 
 
 def export(call: Invocation) -> None:
-    from keepfs.sources import writers
+    from keepfs.sources import exports
 
     memory, path = call.memory, call.options.path
     chosen = call.options.format or _EXPORTS.get(os.path.splitext(path)[1].lower(), "jsonl")
     lines = memory.export(live=call.options.live, **call.filters)
-    write: Callable[[TextIO], int] = partial(writers.write_csv if chosen == "csv" else writers.write_jsonl, lines)
+    write: Callable[[TextIO], int] = partial(exports.write_csv if chosen == "csv" else exports.write_jsonl, lines)
     if chosen == "markdown":
         live = {line["id"] for line in memory.export(live=True, **call.filters)}
         project = str(memory.config.get("project") or memory.root.name)
-        write = partial(writers.write_markdown, lines, project=project, is_live=live.__contains__)
+        write = partial(exports.write_markdown, lines, project=project, is_live=live.__contains__)
     if path != "-":
         count = _write_file(write, path)
         call.console.result({"exported": count, "path": path}, lambda: f"Wrote {render.counted(count)} to {path}.")

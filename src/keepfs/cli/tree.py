@@ -10,7 +10,7 @@ from contextlib import suppress
 from keepfs.alibaba import options as alibaba
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError, NotFoundError
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 from keepfs.tree.nodes import Folder, Info
 from keepfs.tree.tree import Tree
 

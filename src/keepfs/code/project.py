@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from keepfs.code.hashing import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
+from keepfs.code.hashes import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
 from keepfs.code.languages import is_supported
 from keepfs.code.mounts import keepfs_mounts
 from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside

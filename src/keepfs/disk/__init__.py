@@ -12,12 +12,11 @@ from keepfs.extras import needs_extra
 
 _MODULES = {"ControlPlane": "control", "DiskInfo": "control", "EnrollToken": "control", "Usage": "control"}
 _MODULES |= {"Disk": "client", "FileInfo": "client"}
-_MODULES |= dict.fromkeys(("DamagedFile", "FsckReport", "Snapshot"), "snapshots")
+_MODULES |= dict.fromkeys(("DamagedFile", "FsckReport", "Snapshot"), "control")
 
 if TYPE_CHECKING:
     from keepfs.disk.client import Disk, FileInfo
-    from keepfs.disk.control import ControlPlane, DiskInfo, EnrollToken, Usage
-    from keepfs.disk.snapshots import DamagedFile, FsckReport, Snapshot
+    from keepfs.disk.control import ControlPlane, DamagedFile, DiskInfo, EnrollToken, FsckReport, Snapshot, Usage
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,15 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from keepfs.disk.cache import Cache
-from keepfs.disk.files import Files
+from keepfs.disk.core.files import Files
+from keepfs.disk.core.names import Names
+from keepfs.disk.core.volume import Volume
+from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.identity import Identity
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
-from keepfs.disk.names import Names
-from keepfs.disk.replaying import Replayer
-from keepfs.disk.rescue import Keeper
-from keepfs.disk.volume import Volume
-from keepfs.disk.waiting import UnreachableError
+from keepfs.disk.rescue import Keeper, Replayer
 from keepfs.errors import ConflictError, NotFoundError, RefusedError, StorageError
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import FailureError

@@ -10,8 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
+from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.link import Link
-from keepfs.disk.waiting import UnreachableError
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import FULL, HELD, FailureError, Status
 

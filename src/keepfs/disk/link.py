@@ -10,8 +10,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import TypeVar
 
+from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.identity import Identity
-from keepfs.disk.waiting import UnreachableError
 from keepfs.wire import frames
 from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILABLE, Failure, FailureError, Message
 

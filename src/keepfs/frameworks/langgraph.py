@@ -3,21 +3,64 @@
 from __future__ import annotations
 
 import asyncio
+import operator
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsWarning, RefusedError
-from keepfs.frameworks import _exact
-from keepfs.frameworks._filters import has_fields, has_labels
+from keepfs.frameworks import _shelf
 from keepfs.frameworks._packages import needs
-from keepfs.frameworks._places import home
-from keepfs.frameworks._shelf import Labels, Note, Shelf
-from keepfs.gate.screening import screen
+from keepfs.frameworks._shelf import Labels, Note, Shelf, home
+from keepfs.gate.screen import screen
 from keepfs.memory.facade import Memory
 from keepfs.model import limits
 from keepfs.model.times import format_time, parse_time, system_clock
+
+# LangGraph's conditions on values and on namespaces.
+
+_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def has_fields(value: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(_meets(value.get(name), condition) for name, condition in wanted.items())
+
+
+def _meets(value: Any, condition: Any) -> bool:
+    if isinstance(condition, dict):
+        if any(str(name).startswith("$") for name in condition):
+            return all(_compares(value, name, operand) for name, operand in condition.items())
+        return isinstance(value, dict) and has_fields(value, condition)
+    if isinstance(condition, (list, tuple)):
+        return isinstance(value, list) and len(value) == len(condition) and all(map(_meets, value, condition))
+    return bool(value == condition)
+
+
+def _compares(value: Any, name: str, operand: Any) -> bool:
+    if name in _EQUALITIES:
+        return bool(_EQUALITIES[name](value, operand))
+    if name not in _ORDERINGS:
+        raise InvalidInputError(f"Unsupported operator: {name}. Use one of: {', '.join(_EQUALITIES | _ORDERINGS)}.")
+    try:
+        return bool(_ORDERINGS[name](float(value), float(operand)))
+    except (TypeError, ValueError, OverflowError):
+        # One item that lacks the field must not fail the search for all the others.
+        return isinstance(value, str) and isinstance(operand, str) and bool(_ORDERINGS[name](value, operand))
+
+
+def has_labels(namespace: Sequence[str], end: str, pattern: Sequence[str]) -> bool:
+    """Whether the namespace has this `prefix` or `suffix`, in which `*` is any label."""
+    if end not in ("prefix", "suffix"):
+        raise InvalidInputError(f"Unsupported match type: {end}. Use prefix or suffix.")
+    if len(pattern) > len(namespace):
+        return False
+    labels = namespace if end == "prefix" else namespace[len(namespace) - len(pattern) :]
+    return all(wanted in ("*", label) for wanted, label in zip(pattern, labels, strict=False))
+
+
+# A LangGraph store. Each item is a named note that holds its value as JSON.
 
 with needs("langgraph"):
     from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
@@ -90,7 +133,7 @@ class KeepfsStore(BaseStore):
         by_id = {hit.id: hit.score for hit in hits}
         # Recall gives only one of several equal texts, which here are different items.
         by_text = {note.entry.text.casefold(): by_id[note.entry.id] for note in notes if note.entry.id in by_id}
-        indexed = (note for note in notes if not _exact.details_of(note.entry).get("unindexed"))
+        indexed = (note for note in notes if not _shelf.details_of(note.entry).get("unindexed"))
         return {note.path: by_id.get(note.entry.id, by_text.get(note.entry.text.casefold())) for note in indexed}
 
     def _namespaces(self, op: ListNamespacesOp) -> list[Labels]:
@@ -102,11 +145,11 @@ class KeepfsStore(BaseStore):
     def _as_text(self, value: Mapping[str, Any]) -> str:
         if not isinstance(value, Mapping):
             raise InvalidInputError(f'A value must be a dict, not {type(value).__name__}. Wrap it: {{"text": ...}}.')
-        text = _exact.to_json(dict(value))
+        text = _shelf.to_json(dict(value))
         if self._memory.config.get("gate.personal_data") == "redact":
             redacted = screen({"text": text}, "redact")["text"]
             try:
-                _exact.from_json(redacted)
+                _shelf.from_json(redacted)
             except ValueError:
                 raise RefusedError(
                     "Refused: a number in the value is personal data, and only text can be redacted. "
@@ -122,7 +165,7 @@ class KeepfsStore(BaseStore):
         since = None
         if old:  # left as it is when the value is the same, so that the write is a repeat and adds no file
             is_repeat = old.text == text and op.ttl is None and not old.entry.valid_until
-            since = _exact.details_of(old.entry).get("since") if is_repeat else format_time(_created(old))
+            since = _shelf.details_of(old.entry).get("since") if is_repeat else format_time(_created(old))
         self._shelf.put(path, text, valid_until=_expiry(op.ttl), json=True, since=since, unindexed=op.index is False)
 
 
@@ -135,7 +178,7 @@ def _expiry(ttl: float | None) -> datetime | None:
 
 
 def _created(note: Note) -> datetime:
-    since = _exact.details_of(note.entry).get("since")
+    since = _shelf.details_of(note.entry).get("since")
     return parse_time(note.entry.path, since) if since else note.entry.created
 
 
@@ -151,11 +194,11 @@ def _item_fields(note: Note) -> dict[str, Any] | None:
     """A memory that holds prose reads as {"text": ...}. One whose JSON was broken by hand is skipped."""
     text = note.text
     try:
-        value = _exact.from_json(text)
+        value = _shelf.from_json(text)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        if _exact.details_of(note.entry).get("json"):
+        if _shelf.details_of(note.entry).get("json"):
             warnings.warn(f"Skipped {note.entry.path}: it is no longer a JSON object. Fix it.", KeepfsWarning, 2)
             return None
         value = {"text": text}

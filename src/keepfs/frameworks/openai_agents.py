@@ -3,21 +3,168 @@
 from __future__ import annotations
 
 import asyncio
+import json
+import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any, TypeVar, cast
 
 from keepfs.errors import InvalidInputError, KeepfsWarning, RefusedError
-from keepfs.frameworks import _exact
+from keepfs.frameworks import _shelf
 from keepfs.frameworks._packages import needs
-from keepfs.frameworks._places import folder_for, home
-from keepfs.frameworks._redacting import Redactor
-from keepfs.frameworks._transcript import from_episodes, to_episodes
-from keepfs.gate.screening import screen
+from keepfs.frameworks._shelf import folder_for, home
+from keepfs.gate.personal import find_personal
+from keepfs.gate.screen import screen
+from keepfs.gate.secrets import Finding, find_secrets
 from keepfs.memory.facade import Memory
+from keepfs.model import names
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND, format_time, system_clock
+
+# Take out of a JSON value what the gate would refuse, and keep its shape.
+
+
+class Redactor:
+    def __init__(self, personal_data: str) -> None:
+        self._finders = [find_secrets] if personal_data == "allow" else [find_secrets, find_personal]
+        self.kinds: set[str] = set()
+        """What it has taken out."""
+
+    def value(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {self.text(name): self.value(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if isinstance(value, str):
+            value = self.text(self._within_json(value))
+        elif type(value) is not int:
+            return value
+        # A name can give its value away, as in "password": "hunter2".
+        text = self.text(str(value), f'"{key}": "', '"')
+        return value if text == str(value) else text
+
+    def text(self, text: str, before: str = "", after: str = "") -> str:
+        """`before` and `after` are read with the text, and are not changed."""
+        for find in self._finders:
+            for found in reversed(find(f"{before}{text}{after}")):
+                text = self._without(found, text, len(before))
+        return text
+
+    def _without(self, found: Finding, text: str, offset: int) -> str:
+        if found.end <= offset:
+            return text
+        self.kinds.add(found.kind)
+        return f"{text[: max(0, found.start - offset)]}[{found.kind}]{text[found.end - offset :]}"
+
+    def _within_json(self, text: str) -> str:
+        """A tool's arguments are JSON in a string, and must still be so afterwards."""
+        if not text.startswith(("{", "[")):
+            return text
+        try:
+            inner = json.loads(text)
+            redacted = self.value(inner)
+        except (ValueError, RecursionError):
+            return text
+        return text if redacted == inner else json.dumps(redacted, ensure_ascii=False)
+
+
+# Responses API items as episodes: `user: what was said` is the text, and the rest of the item is in `extra`.
+
+Item = dict[str, Any]
+Steps = Sequence[str | int]
+
+_WORDS_AT: tuple[Steps, ...] = (("content",), ("content", 0, "text"), ("output",), ("arguments",))
+_PART_CHARS = 50_000  # fits a memory even if every character has to be escaped
+_REST_CHARS = 4_000
+_LAST_BREAK = re.compile(r".*\s", re.DOTALL)
+_CIPHERTEXT = "encrypted_content"
+_ROLES = ("user", "assistant", "system", "developer")
+
+
+def to_episodes(item: Item, redactor: Redactor) -> list[dict[str, Any]]:
+    """Records for `import_`: one, or several that share a `ref` if the item is large."""
+    spaced = _spaced_ciphertext(item)
+    item = redactor.value(item | spaced)
+    rest = deepcopy(item)
+    steps = next((steps for steps in _WORDS_AT if isinstance(_reach(item, steps), str)), ())
+    if steps:
+        _reach(rest, steps[:-1])[steps[-1]] = None
+    if steps and len(rest_json := _shelf.to_json(rest, indent=None)) <= _REST_CHARS:
+        text, shape = (
+            _reach(item, steps),
+            {"item": rest_json.encode(errors="backslashreplace").decode(), "at": [*steps]},
+        )
+    else:
+        text, shape = _shelf.to_json(item), {}
+    speaker, channel = _origin(item)
+    parts, ref, records = list(_split(text)), names.new_id(), []
+    for number, part in enumerate(parts):
+        # Cut off and under a speaker's name, the words may read differently to the gate.
+        part = redactor.text(part, f"{speaker}: ") if shape else part
+        details = {} if number else {**shape, "spaced": bool(spaced)}
+        body, extra = _shelf.pack(part, speaker=speaker, parts=len(parts), **details)
+        records.append(
+            {"id": names.new_id(), "ref": ref, "text": f"{speaker}: {body}", "channel": channel, "extra": extra}
+        )
+    return records
+
+
+def from_episodes(parts: Sequence[Entry]) -> Item | None:
+    """None if a part is missing, or an edit by hand broke it."""
+    shape = _shelf.details_of(parts[0])
+    if shape.get("parts") != len(parts):
+        return None
+    text = "".join(_shelf.unpack(part, part.text.removeprefix(f"{shape.get('speaker')}: ")) for part in parts)
+    try:
+        item = _shelf.from_json(shape.get("item", text))
+        if "item" in shape:
+            _reach(item, shape["at"][:-1])[shape["at"][-1]] = text
+        if shape.get("spaced"):
+            item[_CIPHERTEXT] = "".join(str(item[_CIPHERTEXT]).split())
+    except (ValueError, TypeError, LookupError):
+        return None
+    return item if isinstance(item, dict) else None
+
+
+def _spaced_ciphertext(item: Item) -> Item:
+    """The API's encrypted reasoning can hold what looks like a key by chance, and is useless once redacted."""
+    text = item.get(_CIPHERTEXT) if item.get("type") in ("reasoning", "compaction") else None
+    if isinstance(text, str) and re.fullmatch(r"[\w=-]{200,}", text) and find_secrets(text):
+        return {_CIPHERTEXT: " ".join(re.findall(".{1,12}", text))}
+    return {}
+
+
+def _reach(value: Any, steps: Steps) -> Any:
+    try:
+        for step in steps:
+            value = value[step]
+    except (TypeError, LookupError):
+        return None
+    return value
+
+
+def _origin(item: Item) -> tuple[str, str]:
+    """Who speaks, and the channel. What a tool returns is no word of the user's or the agent's."""
+    if (role := item.get("role")) in _ROLES:
+        return str(role), "user" if role == "user" else "agent"
+    is_own = item.get("type") in ("function_call", "custom_tool_call", "reasoning", "compaction")
+    return ("assistant", "agent") if is_own else ("tool", "tool")
+
+
+def _split(text: str) -> Iterator[str]:
+    """Between words where there are any, so that each can still be found."""
+    start = 0
+    while len(text) - start > _PART_CHARS:
+        space = _LAST_BREAK.match(text, start + _PART_CHARS // 2, start + _PART_CHARS)
+        end = space.end() if space else start + _PART_CHARS
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+# A session for the OpenAI Agents SDK. Each item of the chat is an episode, so past chats can be recalled.
 
 with needs("openai-agents"):
     from agents import SessionSettings, TResponseInputItem, UserError
@@ -123,16 +270,16 @@ class KeepfsSession:
 def _plain(item: object) -> dict[str, Any]:
     if not isinstance(item, dict):
         raise InvalidInputError(f"An item must be a dict, not {type(item).__name__}. Use its to_input_item().")
-    if len(text := _exact.to_json(item, indent=None)) > _LONGEST_ITEM_CHARS:
+    if len(text := _shelf.to_json(item, indent=None)) > _LONGEST_ITEM_CHARS:
         raise InvalidInputError(f"An item may have {_LONGEST_ITEM_CHARS:,} characters. Refer to a file by its id.")
-    return dict(_exact.from_json(text))
+    return dict(_shelf.from_json(text))
 
 
 def _by_item(episodes: list[Entry]) -> list[list[Entry]]:
     """Oldest first. A held tool result is out of recall but stays in its chat, or its call would have no answer."""
     groups: dict[str | None, list[Entry]] = {}
     for entry in reversed(episodes):
-        if entry.status.lifecycle != "archived" and "parts" in _exact.details_of(entry):
+        if entry.status.lifecycle != "archived" and "parts" in _shelf.details_of(entry):
             groups.setdefault(entry.ref, []).append(entry)
     return list(groups.values())
 

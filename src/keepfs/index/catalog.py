@@ -6,18 +6,86 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Literal
 
 from keepfs.index.columns import Columns
-from keepfs.index.conditions import LISTED, Condition, where
 from keepfs.index.database import DamagedIndexError
 from keepfs.index.vocabulary import Vocabulary
-from keepfs.model import restrictions
+from keepfs.model import access, names
+from keepfs.model.access import EVERYTHING, Access
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import ALIASED, EPISODE, RESTRICTED, Event, Record
+from keepfs.model.times import to_micros
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
+
+# A scope as an SQL condition on `memories`, so that permissions and filters apply before any cut.
+
+LISTED = "(SELECT value FROM json_each(?))"
+Condition = tuple[str, list[Any]]
+
+
+def where(scope: Scope, hidden: list[str]) -> Condition:
+    """`hidden` are the ids that their authors keep from this agent."""
+    clauses = [_readable(scope.access), *map(_outside, scope.without)]
+    if hidden:
+        clauses.append((f"id NOT IN {LISTED}", [json.dumps(hidden)]))
+    if scope.kinds:
+        # For several kinds the index on kind is slower than a scan, and keeps SQLite from the one on time.
+        column = "kind" if len(scope.kinds) == 1 else "+kind"
+        clauses.append((f"{column} IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
+    if scope.authors:
+        clauses.append((f"author IN {LISTED}", [json.dumps(scope.authors)]))
+    if scope.namespaces:
+        # `shared` is most of a store, so there too a scan is faster.
+        column = "+namespace" if names.SHARED in scope.namespaces else "namespace"
+        clauses.append(_joined("OR", (_within(namespace, column) for namespace in scope.namespaces)))
+    if scope.files:
+        clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {LISTED})", [json.dumps(scope.files)]))
+    if scope.user:
+        clauses.append(_within(scope.user))
+    if scope.thread:
+        clauses.append(("thread = ?", [scope.thread]))
+    if scope.since:
+        clauses.append(("created >= ?", [to_micros(scope.since)]))
+    if scope.until:
+        clauses.append(("created <= ?", [to_micros(scope.until)]))
+    clauses += [("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [t]) for t in scope.tags]
+    return _joined("AND", clauses)
+
+
+@lru_cache(16)
+def _readable(access: Access) -> Condition:
+    """The same answer as `Access.may_read`."""
+    ruled = [_outside(names.PRIVATE), _outside(names.MESSAGES)]
+    if access.read != EVERYTHING:
+        ruled.append((_matching("namespace"), [json.dumps([rule.glob for rule in access.read])]))
+    if access.deny:
+        ruled.append((f"NOT {_matching('lower(namespace)')}", [json.dumps([rule.glob for rule in access.deny])]))
+    return _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
+
+
+def _matching(column: str) -> str:
+    return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
+
+
+def _outside(top: str) -> Condition:
+    """As NOT GLOB 'top*', which would cost a function call for each row."""
+    return "NOT (namespace >= ? AND namespace < ?)", [top, top[:-1] + chr(ord(top[-1]) + 1)]
+
+
+def _within(namespace: str, column: str = "namespace") -> Condition:
+    return f"({column} = ? OR {column} BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
+
+
+def _joined(word: str, clauses: Iterable[Condition]) -> Condition:
+    sql, values = zip(*clauses, strict=True)
+    return f"({f' {word} '.join(sql)})", [value for group in values for value in group]
+
+
+# Read the index. A `doc` is the index's own number for a file, and means nothing outside one transaction.
 
 Order = Literal["newest", "oldest", "important"]
 _ORDERS = {
@@ -256,11 +324,11 @@ class Catalog:
     def restrictions(self) -> dict[str, tuple[str, ...]]:
         """For each memory that only some agents may read: which."""
         if self._restrictions is None:
-            self._restrictions = restrictions.readers_of(self._events(f"action = '{RESTRICTED}'"))
+            self._restrictions = access.readers_of(self._events(f"action = '{RESTRICTED}'"))
         return self._restrictions
 
     def hidden_from(self, agent: str) -> list[str]:
-        return restrictions.hidden_from(agent, self.restrictions())
+        return access.hidden_from(agent, self.restrictions())
 
     def _where(self, scope: Scope) -> Condition:
         return where(scope, self.hidden_from(scope.access.agent))

@@ -3,18 +3,183 @@
 from __future__ import annotations
 
 import os
+import sqlite3
+import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from keepfs.errors import NotFoundError
 from keepfs.index import database
-from keepfs.index.scanner import TOPS, Scan, is_watched_folder
 from keepfs.index.tables import Tables
-from keepfs.store.store import Store
+from keepfs.store import files, system
+from keepfs.store.store import EVENTS, MEMORY, Store
 
 if TYPE_CHECKING:
     from keepfs.index.watcher import Watcher
+
+# Find the files that differ from the index, with as few looks at the disk as will do.
+
+TOPS = (MEMORY, EVENTS)
+_MODULUS = 2**40 - 87  # a prime, small enough that SQLite can add up millions
+_SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",)}
+# Windows has no handles on folders. Elsewhere they spare the kernel a walk down the path for each file.
+_BY_HANDLE = os.scandir in os.supports_fd
+
+
+class Scan:
+    """One pass. `stale` collects the files to read again, those that are gone included."""
+
+    def __init__(self, store: Store, db: sqlite3.Connection) -> None:
+        self._store = store
+        self._db = db
+        self.stale: set[str] = set()
+        self.folder_stamps: dict[str, int] = {}
+        self.gone_folders: set[str] = set()
+        self.unreachable: dict[str, str] = {}
+
+    def walk(
+        self, top: str, *, every_file: bool, trust_own: bool = False, visit: Callable[[str], None] | None = None
+    ) -> None:
+        """Look through a tree. Without `every_file`, skip the files of a folder whose own stamp is unchanged.
+
+        A stamp taken after our own write is stored negated, because someone else's file may have arrived in the
+        same instant. It is believed only with `trust_own`.
+        """
+        rows = self._db.execute(
+            "SELECT name, stamp FROM folders WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'", (top,)
+        )
+        known = dict(rows)
+        children: dict[str, list[str]] = {}
+        for folder in known:
+            children.setdefault(folder.rpartition("/")[0], []).append(folder)
+        waiting = [top]
+        while waiting:
+            folder = waiting.pop()
+            if visit:
+                visit(folder)
+            try:
+                info = os.lstat(self._store.path(folder))
+                if not stat.S_ISDIR(info.st_mode):
+                    if stat.S_ISLNK(info.st_mode) and folder in TOPS:
+                        self.unreachable[folder] = files.NOT_FOLLOWED
+                    continue
+                stamp = files.settled_stamp(info)
+                if self._is_unchanged(folder, known.get(folder), files.stamp(info), every_file, trust_own):
+                    stamp = known[folder]
+                    waiting += children.get(folder, ())
+                else:
+                    waiting += self._list(folder)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                self.unreachable[folder] = f"It cannot be read: {error.strerror}. Check its permissions."
+                continue
+            if known.pop(folder, None) != stamp:
+                self.folder_stamps[folder] = stamp
+        for folder in known:
+            self.gone_folders.add(folder)
+            self.stale.update(f"{folder}/{name}" for name in self._indexed(folder))
+
+    def _is_unchanged(self, folder: str, known: int | None, stamp: int, every_file: bool, trust_own: bool) -> bool:
+        if known != stamp and not (trust_own and known == -stamp):
+            return False
+        return not every_file or (self._is_local and self._has_same_files(folder))
+
+    def _has_same_files(self, folder: str) -> bool:
+        """The usual case, made quick: no listing and no row for each file, only two sums that must agree."""
+        sql = f"SELECT group_concat(name, '/'), sum(stamp % {_MODULUS}) FROM files WHERE folder = ?"
+        names, indexed = self._db.execute(sql, (folder,)).fetchone()
+        if not names:
+            return False
+        handle, stamp, lstat = os.open(self._store.path(folder), os.O_RDONLY), files.stamp, os.lstat
+        try:
+            found = sum([stamp(lstat(name, dir_fd=handle)) for name in names.encode().split(b"/")])
+        except OSError:
+            return False
+        finally:
+            os.close(handle)
+        return bool((found - indexed) % _MODULUS == 0)
+
+    @cached_property
+    def _is_local(self) -> bool:
+        """Only there does a folder's time reliably move when a file is added."""
+        return system.is_local_linux_disk(self._store.folder)
+
+    def check(self, names: Iterable[str]) -> None:
+        """Look at these files alone."""
+        for name in names:
+            folder, _, file = name.rpartition("/")
+            if _is_utf8(name):
+                row = self._db.execute("SELECT stamp FROM files WHERE folder = ? AND name = ?", (folder, file))
+                self._compare(name, (row.fetchone() or (None,))[0])
+
+    def check_slice(self, after_doc: int, count: int) -> int:
+        """Look at the next `count` files of the index. Returns where to go on from next time."""
+        rows = self._db.execute(
+            "SELECT doc, folder || '/' || name, stamp FROM files WHERE doc > ? ORDER BY doc LIMIT ?", (after_doc, count)
+        ).fetchall()
+        for _, name, stamp in rows:
+            self._compare(name, stamp)
+        return int(rows[-1][0]) if len(rows) == count else 0
+
+    def _compare(self, name: str, indexed: int | None) -> None:
+        try:
+            info = os.lstat(self._store.path(name))
+        except OSError:
+            if indexed is not None:
+                self.stale.add(name)
+            return
+        if files.stamp(info) != indexed and _is_wanted(name, stat.S_ISLNK(info.st_mode)):
+            self.stale.add(name)
+
+    def _indexed(self, folder: str) -> dict[str, int]:
+        return dict(self._db.execute("SELECT name, stamp FROM files WHERE folder = ?", (folder,)))
+
+    def _list(self, folder: str) -> list[str]:
+        """Compare a folder's files with the index, and return its subfolders."""
+        indexed, subfolders, stamp = self._indexed(folder), [], files.stamp
+        handle = os.open(self._store.path(folder), os.O_RDONLY) if _BY_HANDLE else self._store.path(folder)
+        try:
+            with os.scandir(handle) as entries:
+                for entry in entries:
+                    try:
+                        if stamp(entry.stat(follow_symlinks=False)) == indexed.pop(entry.name, None):
+                            continue
+                    except FileNotFoundError:
+                        pass
+                    name = f"{folder}/{entry.name}"
+                    if not _is_utf8(name):
+                        self.unreachable[ascii(name)[1:-1]] = "Its name is not UTF-8. Rename it."
+                    elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                        subfolders.append(name)
+                    elif _is_wanted(name, entry.is_symlink()):
+                        self.stale.add(name)
+        finally:
+            if isinstance(handle, int):
+                os.close(handle)
+        self.stale.update(f"{folder}/{name}" for name in indexed)
+        return subfolders
+
+
+def is_watched_folder(name: str) -> bool:
+    return name.partition("/")[0] in TOPS and "/." not in name and _is_utf8(name)
+
+
+def _is_wanted(name: str, is_link: bool) -> bool:
+    """Editors' and systems' hidden files are not memories. A link is wanted so that it is reported."""
+    top, slash, _ = name.partition("/")
+    return bool(slash) and "/." not in name and (is_link or name.lower().endswith(_SUFFIXES.get(top, ())))
+
+
+def _is_utf8(name: str) -> bool:
+    with suppress(UnicodeEncodeError):
+        return bool(name.encode())
+    return False
+
+
+# Keep the index in step with the files, whoever changes them.
 
 Progress = Callable[[str, int, int | None], None]
 """Told what is being done, how much of it is done, and of how much if that is known."""

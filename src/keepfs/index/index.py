@@ -12,8 +12,7 @@ from keepfs.errors import StorageError
 from keepfs.index import database
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Freshness, Progress
-from keepfs.index.tables import Tables
-from keepfs.index.writer import Reading
+from keepfs.index.tables import Reading, Tables
 from keepfs.model.record import Event, Record
 from keepfs.store import files
 from keepfs.store.lock import WAIT_SECONDS, is_busy

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 
 from keepfs.errors import KeepfsError
-from keepfs.index.writer import Reading, Writer
+from keepfs.index.tables import Reading, Writer
 from keepfs.model import limits
 from keepfs.model.record import Event, Record
 from keepfs.model.times import from_micros

@@ -16,10 +16,10 @@ from keepfs.memory.messages import Messages
 from keepfs.memory.notes import Notes
 from keepfs.memory.parts import Core, Policy, Settings
 from keepfs.memory.receipts import Receipts
-from keepfs.memory.reviewing import Review
+from keepfs.memory.review import Review
 from keepfs.memory.sessions import Sessions
 from keepfs.memory.snapshots import Snapshots
-from keepfs.memory.syncing import Sync
+from keepfs.memory.sync import Sync
 from keepfs.model.filters import Filters
 from keepfs.model.results import Entry
 

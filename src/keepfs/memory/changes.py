@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
-from keepfs.memory.lookup import resolve_one_file
+from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, Event

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError
-from keepfs.gate import duplicates, holding
+from keepfs.gate import duplicates, holds
 from keepfs.memory import changes
-from keepfs.memory.lookup import resolve_one_file
+from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.memory.storing import check_owner_spelling
 from keepfs.model import limits, names
@@ -61,7 +61,7 @@ def compare(runtime: Runtime, record: Record, given: Mapping[str, Any], judge: J
         return Comparison(record=record, repeat=earlier)
     similar = duplicates.similar(record, judge, runtime.scope)
     if not repeat and (
-        held := record.held or holding.against(record, targets, duplicates.rivals(record, judge, runtime.scope))
+        held := record.held or holds.against(record, targets, duplicates.rivals(record, judge, runtime.scope))
     ):
         return Comparison(record=record.replace(held=held))
     return Comparison(record=record, repeat=repeat, similar=tuple(similar))
@@ -80,7 +80,7 @@ def _in_place_of(runtime: Runtime, record: Record, target: Entry, given: Mapping
     }
     record = record.replace(**{name: getattr(target, name) for name in inherited})
     if target.anchors and not record.anchors:
-        from keepfs.gate.anchoring import pinned_if_there
+        from keepfs.gate.anchors import pinned_if_there
 
         record = record.replace(anchors=pinned_if_there(target.anchors, runtime.store.code_root))
     return record

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 
 from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
-from keepfs.memory import reading
+from keepfs.memory import read
 from keepfs.memory.parts import Core, Part, Policy, Settings
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from keepfs.memory.messages import Messages
     from keepfs.memory.notes import Notes
     from keepfs.memory.receipts import Receipts
-    from keepfs.memory.reviewing import Review
+    from keepfs.memory.review import Review
     from keepfs.memory.sessions import Sessions
     from keepfs.memory.snapshots import Snapshots
-    from keepfs.memory.syncing import Sync
-    from keepfs.memory.watching import Watcher
+    from keepfs.memory.sync import Sync
+    from keepfs.memory.watcher import Watcher
     from keepfs.model.reports import Check, Consolidation, Purge
 
 StrPath = str | os.PathLike[str]
@@ -62,7 +62,7 @@ class Memory(Part):
     @classmethod
     def init(cls, root: StrPath | None = None, *, project: str | None = None, agent: str | None = None) -> Self:
         """Create a store in `root`, or complete the one that is there, and open it. Nothing is overwritten."""
-        from keepfs.gate.screening import screen
+        from keepfs.gate.screen import screen
         from keepfs.store import scaffold
         from keepfs.store.config import Config
 
@@ -122,7 +122,7 @@ class Memory(Part):
 
     @property
     def review(self) -> Review:
-        from keepfs.memory.reviewing import Review
+        from keepfs.memory.review import Review
 
         return Review(self._unchecked)
 
@@ -164,7 +164,7 @@ class Memory(Part):
 
     @property
     def sync(self) -> Sync:
-        from keepfs.memory.syncing import Sync
+        from keepfs.memory.sync import Sync
 
         return Sync(self._unchecked)
 
@@ -227,21 +227,21 @@ class Memory(Part):
         runtime = self._runtime
         if budget is not None:
             limits.check_count("budget", budget, 1)
-        k = (limits.HITS if budget else reading.DEFAULT_K) if k is None else k
+        k = (limits.HITS if budget else read.DEFAULT_K) if k is None else k
         limits.check_count("k", k, 1, limits.HITS)
         scope = runtime.scoped(filters)
         moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
         request = Request(
-            text=reading.checked_query(query),
+            text=read.checked_query(query),
             k=k,
             scope=scope.replace(until=min(moment, scope.until or moment)) if moment else scope,
             view="history" if history else "live",
             as_of=moment,
-            mode=reading.checked_mode(runtime, mode),
+            mode=read.checked_mode(runtime, mode),
             explain=explain,
             min_relevance=fraction("min_relevance", min_relevance),
         )
-        return reading.recall(runtime, request, budget, self._weights)
+        return read.recall(runtime, request, budget, self._weights)
 
     def context(
         self,
@@ -259,28 +259,28 @@ class Memory(Part):
         if budget is not None:
             limits.check_count("budget", budget, 1)
         limits.check_count("offset", offset, 0, limits.HITS)
-        return reading.context(
+        return read.context(
             runtime,
-            reading.checked_query(query or ""),
+            read.checked_query(query or ""),
             runtime.scoped(filters),
             filters,
             task_type=task_type,
             budget=budget or runtime.config.get("context.budget") or None,
             section=section,
             offset=offset,
-            mode=reading.checked_mode(runtime, mode),
+            mode=read.checked_mode(runtime, mode),
             weights=self._weights,
         )
 
     def show(self, id: str) -> Entry:
         """One memory, whatever its status, by its id, the start of its id, or its path."""
-        from keepfs.memory.lookup import show
+        from keepfs.memory.read import show
 
         return show(self._runtime, id)
 
     def chain(self, id: str) -> builtins.list[Entry]:
         """A memory with all that it corrects and all that corrects it, oldest first."""
-        from keepfs.memory.lookup import chain
+        from keepfs.memory.read import chain
 
         return chain(self._runtime, id)
 
@@ -288,7 +288,7 @@ class Memory(Part):
         self, *, limit: int | None = None, offset: int = 0, all: bool = False, **filters: Unpack[Filters]
     ) -> builtins.list[Entry]:
         """Live memories, newest first. `all` adds the superseded, expired, forgotten and held."""
-        from keepfs.memory.lookup import listing
+        from keepfs.memory.read import listing
 
         limits.check_count("offset", offset, 0)
         if limit is not None:
@@ -312,19 +312,19 @@ class Memory(Part):
 
         `propose` asks the verifier about each stale one. No memory is changed.
         """
-        from keepfs.memory.verifying import check
+        from keepfs.memory.verification import check
 
         return check(self._runtime, ids, self._unchecked.scoped(filters, everywhere=True), decay=decay, propose=propose)
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
         """Say that memories still hold, of the code as it is now. `anchors` replaces theirs."""
-        from keepfs.memory.verifying import verify
+        from keepfs.memory.verification import verify
 
         return verify(self._runtime, ids, anchors)
 
     def consolidate(self, *, dry_run: bool = False) -> Consolidation:
         """Merge aliases, mark likely contradictions, propose merges, and archive what has long expired."""
-        from keepfs.memory.consolidating import consolidate
+        from keepfs.memory.consolidation import consolidate
 
         return consolidate(self._runtime, dry_run=dry_run)
 
@@ -333,7 +333,7 @@ class Memory(Part):
 
         `user` erases all that is kept of that user: memories of any status, transients, and whole sessions.
         """
-        from keepfs.memory.purging import purge
+        from keepfs.memory.purge import purge
 
         return purge(self._runtime, ids, user, text, dry_run=dry_run)
 
@@ -349,7 +349,7 @@ class Memory(Part):
 
         The channels `tool` and `external` hold for every record, whatever it says of itself.
         """
-        from keepfs.memory.importing import import_source
+        from keepfs.memory.transfer import import_source
         from keepfs.model.fields import namespace_for
 
         namespace = namespace if user is None else namespace_for(namespace, user, self.agent)
@@ -360,7 +360,7 @@ class Memory(Part):
 
     def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
         """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""
-        from keepfs.memory.exporting import export
+        from keepfs.memory.transfer import export
 
         return export(self._runtime, self._unchecked.scoped(filters, everywhere=True), "live" if live else "all")
 
@@ -377,7 +377,7 @@ class Memory(Part):
 
     def revision(self) -> int:
         """Cheap to ask. It changes whenever a file of the store does, and at times when none has."""
-        from keepfs.memory.watching import revision
+        from keepfs.memory.watcher import revision
 
         return revision(self._runtime)
 
@@ -386,7 +386,7 @@ class Memory(Part):
         return self._watcher(interval, filters).follow(interval)
 
     def _watcher(self, interval: float, filters: Filters) -> Watcher:
-        from keepfs.memory.watching import Watcher
+        from keepfs.memory.watcher import Watcher
 
         if not 0.01 <= interval <= 86400:
             raise InvalidInputError("interval must be from 0.01 to 86400 seconds.")

@@ -12,8 +12,8 @@ from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.gate import duplicates
 from keepfs.gate.secrets import redacted
 from keepfs.memory import changes
-from keepfs.memory.importing import BATCH, Candidate, Importer
 from keepfs.memory.runtime import Runtime
+from keepfs.memory.transfer import BATCH, Candidate, Importer
 from keepfs.model import names
 from keepfs.model.fields import labels
 from keepfs.model.record import ARCHIVED, EPISODE, PURGED, RESTORED, RESTRICTED, Event, Record

@@ -6,17 +6,24 @@ import builtins
 import os
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime
+from sys import intern
 
 from keepfs.errors import ConflictError, InvalidInputError
-from keepfs.gate.screening import screen
+from keepfs.gate.screen import screen
 from keepfs.memory import changes, storing
-from keepfs.memory.parts import Part
+from keepfs.memory.facade import Memory
+from keepfs.memory.parts import Part, runtime_of
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.access import Access
 from keepfs.model.results import Entry, is_in_view
+from keepfs.model.times import from_micros
+from keepfs.model.value import Value
 from keepfs.status.judge import Judge
 from keepfs.store.store import MEMORY
+
+# `memory.folders`: namespaces as folders. One exists while it holds a live memory, or once it was made.
 
 _MARKER = ".keep"  # git keeps no empty folder
 
@@ -147,3 +154,42 @@ def _granted(access: Access) -> list[str]:
             elif "/" in parent and not access.may_write(parent):
                 found.append(parent)
     return found
+
+
+# Listings for keepfs's own tree. This is not part of the public interface.
+
+
+class Outline(Value):
+    """A live memory in brief."""
+
+    id: str
+    namespace: str
+    name: str
+    """As a note."""
+    author: str | None
+    kind: str
+    created: datetime
+    valid_until: datetime | None
+    size: int
+    text: str
+
+
+def outlines(memory: Memory, folder: str | None = None, *, with_text: bool = False) -> list[Outline]:
+    """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
+    runtime = runtime_of(memory)
+    scope = runtime.scope.replace(namespaces=(memory.folders._namespace(folder),)) if folder else runtime.scoped({})
+
+    def outline(judge: Judge) -> list[Outline]:
+        rows = dict(judge.catalog.select(scope, "oldest"))
+        live = [*judge.admitted(rows.items(), "live")]
+        ends = {doc: entry.valid_until for doc, entry in judge.entries(filter(rows.get, live)).items()}
+        return [
+            Outline(
+                id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
+                created=from_micros(created), valid_until=ends.get(doc), size=size, text=text,
+            )
+            for doc, id, namespace, name, author, kind, created, size, text
+            in judge.catalog.outlines(live, with_text=with_text)
+        ]  # fmt: skip
+
+    return runtime.read(outline)

@@ -14,14 +14,14 @@ from keepfs.index import database
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache, vectors_path
 from keepfs.model.filters import Scope
-from keepfs.providers.loading import needs_semantic
+from keepfs.providers.registry import needs_semantic
 from keepfs.recall.candidates import Meaning
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.config import Config
 
 if TYPE_CHECKING:
-    from keepfs.recall.semantic.space import Space, Vectors
+    from keepfs.recall.meaning import Space, Vectors
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class ConfiguredModels:
         def measure(embedder: providers.Embedder) -> Meaning:
             space, query = self._ready(embedder, text)
             space.catch_up(judge, scope, self._progress)
-            from keepfs.recall.semantic.closeness import Closeness
+            from keepfs.recall.meaning import Closeness
 
             return Closeness(space, query, judge.catalog.columns, weights)
 
@@ -91,7 +91,7 @@ class ConfiguredModels:
 
     def _ready(self, embedder: providers.Embedder, text: str) -> tuple[Space, Vectors]:
         with needs_semantic("Hybrid recall"):
-            from keepfs.recall.semantic.space import Space, unit_rows
+            from keepfs.recall.meaning import Space, unit_rows
         # The query goes first: it fails fastest, and it shows the dimension that the model has today.
         query = unit_rows([embedder.embed_query(text)], 1, None)[0]
         which = (embedder, len(query), database.identity(vectors_path(self._root)))

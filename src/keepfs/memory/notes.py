@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
-from keepfs.gate import holding
-from keepfs.gate.screening import screen
+from keepfs.gate import holds
+from keepfs.gate.screen import screen
 from keepfs.memory import changes, storing
-from keepfs.memory.lookup import readable
 from keepfs.memory.parts import Part
+from keepfs.memory.read import readable
 from keepfs.model import limits, names
 from keepfs.model.fields import clean_text, labels, note_name
 from keepfs.model.record import FORGOTTEN, RESTRICTED, Record
@@ -136,7 +136,7 @@ class Notes(Part):
             record = storing.completed(runtime, record).replace(
                 valid_until=record.valid_until,
                 supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
-                held=holding.by_itself(record) or holding.against(record, replaced, versions),
+                held=holds.by_itself(record) or holds.against(record, replaced, versions),
             )
             return storing.store(runtime, record, self._readers_at(namespace, name, versions))
 

@@ -43,7 +43,7 @@ class Core(Part):
 
     def write(self, text: str, *, sha256: str) -> CoreText:
         """Replace the core. `sha256` is from `read`: if someone has edited it since, this is a ConflictError."""
-        from keepfs.gate.screening import screen
+        from keepfs.gate.screen import screen
         from keepfs.model.fields import clean_text
         from keepfs.store.core import write_core
 
@@ -68,7 +68,7 @@ class Settings(Part):
 
     def set(self, key: str, value: str | int | float | None, *, user: bool = False) -> None:
         """Set it for the store, or with `user` for all of this user's stores. None removes it."""
-        from keepfs.gate.screening import screen
+        from keepfs.gate.screen import screen
 
         screen({"text": f"{key} = {value}"}, "allow")
         if not user:

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import builtins
+import os
 import re
 import zlib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import Any
 
-from keepfs.memory.parts import Part
-from keepfs.model import limits
+from keepfs.errors import StorageError
+from keepfs.memory.facade import Memory
+from keepfs.memory.parts import Part, runtime_of
+from keepfs.memory.read import urgent_messages
+from keepfs.model import limits, names
+from keepfs.model.fields import identifier
+from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
+from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.status.judge import Judge
-from keepfs.store import receipts
-from keepfs.store.receipts import Receipt, Told
+from keepfs.store import receipts, system
+from keepfs.store.receipts import Receipt, ReceiptFile, Told
+from keepfs.store.store import MEMORY
+
+# `memory.receipts`: what hooks told an agent, and why.
 
 __all__ = ["EDITED", "WAS_STALE", "Receipt", "Receipts", "Told", "checksum", "session_of"]
 
@@ -72,3 +85,76 @@ class Receipts(Part):
             return {entry.id: entry for entry in judge.entries(docs).values()}
 
         return runtime.read(find, depth="folders", used=lambda found: [entry.path for entry in found.values()])
+
+
+# For keepfs's own hooks. This is not part of the public interface.
+
+
+class Journal:
+    """One session as its hooks see it: its receipts, and quick looks at the store that skip the scan of every file."""
+
+    def __init__(self, memory: Memory, host: str, session: str) -> None:
+        self._runtime = runtime = runtime_of(memory)
+        session = identifier("A session's id", session)
+        self._file = ReceiptFile(runtime.store, runtime.agent, session)
+        self._signature: dict[str, Any] = {"agent": runtime.agent, "host": host, "session": session}
+        self.code_root = runtime.store.code_root
+
+    def turn(self) -> AbstractContextManager[None]:
+        return self._file.turn()
+
+    def read(self) -> list[Receipt]:
+        return self._file.read()
+
+    def add(self, event: str, **fields: Any) -> None:
+        try:
+            self._file.append(Receipt(at=self._runtime.now(), event=event, **self._signature, **fields))
+        except StorageError as error:
+            self._runtime.warn(f"No receipt was left. {error}")
+
+    def claim_indexing(self) -> bool:
+        """True once a minute, so that slow hooks do not each start an indexer."""
+        return receipts.claim(self._runtime.store, f"indexing-{int(self._runtime.now().timestamp()) // 60}")
+
+    def namespaces(self) -> list[str] | None:
+        """Those that are for a coding agent, which other users' are not. None if there is nothing to leave out."""
+        path, users = self._runtime.store.path, set[str]()
+        with suppress(FileNotFoundError):
+            for top in os.listdir(path(MEMORY)):
+                if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
+                    users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if name[0] != ".")
+        own = users and users & set(map(names.user_namespace, (names.DEFAULT_USER, system.login_name())))
+        return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
+
+    def store_size(self) -> int:
+        return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))
+
+    def urgent_messages(self) -> list[Entry]:
+        """Those that are unread, as of the last recall."""
+        return self._runtime.read(lambda judge: urgent_messages(self._runtime, judge), depth=None)
+
+    def stale_since(self, moment: datetime) -> list[Entry]:
+        """The stale memories whose drifted code was changed or removed after that moment."""
+        runtime = self._runtime
+
+        def find(judge: Judge) -> list[Entry]:
+            def drifted_since(anchor: Anchor) -> bool:
+                now = judge.drift.current_hash(anchor.file, anchor.symbol)
+                return (now is None or anchor.hash not in (None, now)) and self.has_changed(anchor.file, moment)
+
+            anchored, root = judge.catalog.anchored_files(), self.code_root
+            # One that is missing may have moved, and changed where it is now.
+            files = tuple(f for f in anchored if self.has_changed(f, moment) or not os.path.exists(f"{root}/{f}"))
+            stale = judge.stale(runtime.scoped({}).replace(files=files)) if files else []
+            return [entry for entry in stale if any(map(drifted_since, entry.anchors))]
+
+        return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
+
+    def has_changed(self, file: str, since: datetime) -> bool:
+        """A file that is gone goes by its folder. One that was moved here keeps its mtime, but not its ctime."""
+        while True:
+            with suppress(OSError, ValueError):
+                found = os.stat(os.path.join(self.code_root, file))
+                return max(found.st_mtime, found.st_ctime) >= since.timestamp() - FILE_TICK_SECONDS
+            if file == (file := os.path.dirname(file)):
+                return False

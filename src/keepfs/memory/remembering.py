@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from keepfs.gate import admission, holding
+from keepfs.gate import admission, holds
 from keepfs.gate.echoes import without_recalled
 from keepfs.memory import changes
 from keepfs.memory.comparing import Comparison, compare
@@ -27,13 +27,13 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], *, durable: bool, may_
         return Saved(outcome="transient", reason="it only repeats what keepfs recalled")
     note = None if own_words == record.text else "the memories that it quoted were left out"
     record = record.replace(text=own_words)
-    held = holding.by_itself(record)
+    held = holds.by_itself(record)
     if not durable and not held and (reason := admission.transience(record)):
         with runtime.writing():
             runtime.audit(record.namespace, [transient_line(record, reason)], only_copy=True)
         return Saved(outcome="transient", reason=reason)
     if record.anchors:
-        from keepfs.gate.anchoring import pinned
+        from keepfs.gate.anchors import pinned
 
         record = record.replace(
             anchors=tuple(dict.fromkeys(pinned(a, runtime.store.code_root) for a in record.anchors))

@@ -185,7 +185,7 @@ class Runtime:
     def writing(self) -> Iterator[None]:
         """Between a check and the write that depends on it, no other keepfs writer runs."""
         if not self._is_name_screened:  # it goes into every event and audit line
-            from keepfs.gate.screening import screen
+            from keepfs.gate.screen import screen
 
             self._is_name_screened = bool(screen({"author": self.agent}, "allow"))
         with self.main.lock, self.store.lock():

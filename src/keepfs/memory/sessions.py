@@ -3,22 +3,147 @@
 from __future__ import annotations
 
 import builtins
+import re
+from collections.abc import Iterator
+from textwrap import dedent
 from typing import Any
 
-from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.gate.screening import screen
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
+from keepfs.gate import duplicates
+from keepfs.gate.echoes import without_recalled
+from keepfs.gate.screen import harmless, screen
 from keepfs.gate.secrets import redacted
-from keepfs.memory import changes, promoting, storing
+from keepfs.memory import changes, remembering, storing
 from keepfs.memory.parts import Part
-from keepfs.memory.promoting import DURABLE, FOLLOW_UPS, SUMMARY
+from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import line, namespace_for, one_of
-from keepfs.model.record import OUTSIDE, UNDONE
-from keepfs.model.reports import Extraction, Session
-from keepfs.model.results import Entry
+from keepfs.model.record import KINDS, OUTSIDE, UNDONE, Record
+from keepfs.model.reports import Candidate, Extraction, Session
+from keepfs.model.results import Entry, is_in_view
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store.workspaces import Workspace, every_id, session_id
+from keepfs.store.core import briefing_text
+from keepfs.store.sessions import Workspace, every_id, session_id
+from keepfs.text.traits import normalised
+
+# Split what a session wrote down into single memories: one for each bullet or paragraph.
+
+_KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")} | {"summaries": "summary"}
+_BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
+_HEADING = re.compile(r"#{1,6}\s+(.*)")
+_LABEL = re.compile(r"\**(?:\[(\w+)\]|(\w+)\**:)\**\s+")
+_NO_FACT = re.compile(r"(?:none|nothing|n/a|tbd|todo)\.?|.*:|\[ \] .*", re.I)
+_SUPERSEDES = re.compile(r"\(supersedes:? ([\w., -]{4,400})\)\.?$", re.I)
+
+
+def written_text(text: str) -> str:
+    """Without comments, and without what keepfs itself recalled."""
+    closed, end, rest = text.rpartition("-->")
+    return without_recalled(re.sub(r"(?ms)^[ \t]*<!--.*?-->", "", closed + end) + rest).strip()
+
+
+def candidates_in(text: str) -> Iterator[Candidate]:
+    """A label (`decision: ...`) or a heading (`## Decisions`) gives the kind, and `(supersedes ID)` corrects."""
+    kind = None
+    for block in _blocks(written_text(text)):
+        if heading := _HEADING.fullmatch(block):
+            kind = _KIND_OF.get(heading[1].strip(" :").lower())
+            continue
+        label = _LABEL.match(block)
+        own_kind = _KIND_OF.get((label[1] or label[2]).lower()) if label else None
+        said = block[label.end() :] if label and own_kind else block
+        corrects = _SUPERSEDES.search(said)
+        said = said[: corrects.start()].rstrip() if corrects else said
+        if any(map(str.isalnum, said)) and not _NO_FACT.fullmatch(said):
+            ids = corrects[1].replace(",", " ").split() if corrects else ()
+            yield Candidate(text=said, kind=own_kind or kind, supersedes=tuple(ids))
+
+
+def _blocks(text: str) -> Iterator[str]:
+    blocks: list[list[str]] = []
+    in_fence, is_open = False, False
+    for row in text.split("\n"):
+        is_fence = row.lstrip().startswith("```")
+        bullet, label = _BULLET.match(row), _LABEL.match(row)
+        is_heading = not in_fence and bool(_HEADING.fullmatch(row))
+        starts = bullet or is_heading or (label and (label[1] or label[2]).lower() in _KIND_OF)
+        if blocks and (in_fence or is_fence or not row[:1].strip() or (is_open and not starts)):
+            blocks[-1].append(row)
+        else:
+            blocks.append([row[bullet.end() :] if bullet else row])
+        in_fence ^= is_fence
+        is_open = bool(row.strip()) and not is_heading
+    return (f"{first}\n{dedent(chr(10).join(rest))}".strip() for first, *rest in blocks)
+
+
+# Take what a session learned through the gate. What it only read in memory does not come back as new.
+
+DURABLE, SUMMARY, FOLLOW_UPS = "output/durable-memory.md", "output/summary.md", "output/follow-ups.md"
+
+
+def extract(workspace: Workspace) -> Extraction:
+    found = list(dict.fromkeys(candidates_in(workspace.read(DURABLE) or "")))
+    if summary := written_text(workspace.read(SUMMARY) or ""):
+        found.append(Candidate(text=summary, kind="summary"))
+    if len(found) > limits.PROMOTED:
+        raise InvalidInputError(f"{DURABLE} has over {limits.PROMOTED} items. Keep the main ones, or import them.")
+    return Extraction(candidates=tuple(found), follow_ups=written_text(workspace.read(FOLLOW_UPS) or ""))
+
+
+def promote(runtime: Runtime, session: Session, candidates: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
+    """Call while `writing`. After a crash it can be run again, and stores only what is missing."""
+    runtime.read(lambda _: None)  # sees edits by hand, which each write's quicker look would miss
+    try:
+        core = {normalised(line.text) for line in candidates_in(briefing_text(runtime.store))}
+    except StorageError:
+        core = set()
+    return tuple(_promote_one(runtime, session, candidate, core) for candidate in candidates)
+
+
+def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core: set[str]) -> Candidate:
+    stated = {"kind": candidate.kind, "supersedes": candidate.supersedes, "namespace": session.namespace}
+    fields: dict[str, object] = {"text": candidate.text, "channel": session.channel, "session": session.id}
+    fields |= {name: value for name, value in stated.items() if value}
+    try:
+        record = storing.screened(runtime, fields)
+        candidate = candidate.replace(text=record.text)
+        if normalised(record.text) in core:
+            return candidate.replace(outcome="duplicate", reason="the core says it")
+        if (
+            old := None
+            if record.supersedes
+            else runtime.read(lambda judge: _recalled(runtime, record, judge), depth=None)
+        ):
+            fix = f' To go back to it, add "(supersedes {old.superseded_by[0]})".' if old.superseded_by else ""
+            raise RefusedError(f"It repeats {old.id}, which is no longer live. {' '.join(old.banners)}{fix}")
+        saved = remembering.remember(runtime, fields, durable=False, may_affirm=False)
+    except (RefusedError, InvalidInputError, NotFoundError, ConflictError) as error:
+        return candidate.replace(
+            text=harmless(candidate.text[: limits.TEXT_BYTES])[: limits.FIELD_CHARS],
+            outcome="refused",
+            reason=str(error),
+        )
+    return candidate.replace(outcome=saved.outcome, id=saved.id, reason=saved.reason)
+
+
+def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
+    """The retired memory that this one says again, in the same words or in others."""
+    from keepfs.claims.verdict import verdict_on
+
+    if duplicates.live_repeat(record, judge, runtime.scope):
+        return None
+    alike = duplicates.similar(record, judge, runtime.scope, "all")
+    retired = (entry for entry in alike if not is_in_view(entry.status, "live"))
+    again = (
+        e
+        for e in retired
+        if duplicates.only_frames(record.text, e.text) or verdict_on(record.text, e.text) == "rewording"
+    )
+    return duplicates.retired_repeat(record, judge, runtime.scope) or next(again, None)
+
+
+# `memory.sessions`: a scratch workspace for one task. Only a success puts anything into memory.
 
 OUTCOMES = ("success", "failure", "aborted")
 _TEMPLATES = {
@@ -114,7 +239,7 @@ class Sessions(Part):
 
     def extract(self, id: str) -> Extraction:
         """What a success would take to the gate. It changes nothing."""
-        found = promoting.extract(self._open(id)[0])
+        found = extract(self._open(id)[0])
         candidates = tuple(candidate.replace(text=redacted(candidate.text)) for candidate in found.candidates)
         return Extraction(candidates=candidates, follow_ups=redacted(found.follow_ups))
 
@@ -127,7 +252,7 @@ class Sessions(Part):
                 return session
             _check_active(session)
             if state == "success":
-                results = promoting.promote(runtime, session, promoting.extract(workspace).candidates)
+                results = promote(runtime, session, extract(workspace).candidates)
                 session = session.replace(results=results)
             return self._save(workspace, session.replace(state=state))
 

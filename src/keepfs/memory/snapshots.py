@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
-from keepfs.gate.screening import screen
+from keepfs.gate.screen import screen
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.record import PURGED, Event
 from keepfs.model.reports import Difference, Restoration, Snapshot
-from keepfs.store import archives
-from keepfs.store.archives import Member
+from keepfs.store import snapshots
+from keepfs.store.snapshots import Member
 from keepfs.store.store import EVENTS, shown
 
 _SUMMARY_CHARS = 100
@@ -30,14 +30,14 @@ class Snapshots(Part):
         label = screen({"text": label}, self._runtime.config.get("gate.personal_data"))["text"]
         label = label and line("label", label, limits.LABEL_CHARS)
         with self._runtime.writing():
-            return self._save(label, archives.current_members(self._unchecked.store))
+            return self._save(label, snapshots.current_members(self._unchecked.store))
 
     def list(self) -> builtins.list[Snapshot]:
         """Newest first."""
         runtime, found = self._runtime, []
-        for snapshot_id in archives.every_id(runtime.store):
+        for snapshot_id in snapshots.every_id(runtime.store):
             try:
-                found.append(archives.describe(runtime.store, snapshot_id))
+                found.append(snapshots.describe(runtime.store, snapshot_id))
             except KeepfsError as error:
                 runtime.warn(f"Skipped a snapshot. {error}")
         return sorted(found, key=lambda snapshot: snapshot.created, reverse=True)
@@ -45,8 +45,8 @@ class Snapshots(Part):
     def diff(self, id: str, other: str | None = None) -> builtins.list[Difference]:
         """What changed from one snapshot to another, or to the store as it is. Each is named by id or by label."""
         store = self._runtime.store
-        later = archives.current_members(store) if other is None else archives.members(store, self._find(other).id)
-        return [*_differences(*self._visible(archives.members(store, self._find(id).id), later))]
+        later = snapshots.current_members(store) if other is None else snapshots.members(store, self._find(other).id)
+        return [*_differences(*self._visible(snapshots.members(store, self._find(id).id), later))]
 
     def restore(self, id: str) -> Restoration:
         """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
@@ -54,8 +54,8 @@ class Snapshots(Part):
         self._check_may_change_all()
         store, snapshot = runtime.store, self._find(id)
         with runtime.writing():
-            current = [*archives.current_members(store)]
-            wanted, present = self._visible(archives.members(store, snapshot.id), current)  # this checks every file
+            current = [*snapshots.current_members(store)]
+            wanted, present = self._visible(snapshots.members(store, snapshot.id), current)  # this checks every file
             backup = self._save(f"before restoring {snapshot.id}", current)
             wanted |= {name: member for name, member in present.items() if _records_a_purge(member)}
             changes = tuple(_differences(present, wanted))
@@ -77,21 +77,21 @@ class Snapshots(Part):
         self._check_may_change_all()
         with self._runtime.writing():
             snapshot = self._find(id)
-            self._unchecked.store.remove(archives.name_of(snapshot.id))
+            self._unchecked.store.remove(snapshots.name_of(snapshot.id))
         return snapshot
 
     def _save(self, label: str, members: Iterable[Member]) -> Snapshot:
         runtime, new = self._unchecked, names.new_id()
         snapshot = Snapshot(
-            id=new, label=label, created=runtime.now(), by=runtime.agent, path=shown(archives.name_of(new))
+            id=new, label=label, created=runtime.now(), by=runtime.agent, path=shown(snapshots.name_of(new))
         )
-        archives.write(runtime.store, snapshot, members)
+        snapshots.write(runtime.store, snapshot, members)
         return snapshot
 
     def _find(self, wanted: str) -> Snapshot:
         store, wanted = self._unchecked.store, line("snapshot", wanted)
-        if wanted in archives.every_id(store):
-            return archives.describe(store, wanted)
+        if wanted in snapshots.every_id(store):
+            return snapshots.describe(store, wanted)
         every = self.list()
         found = [s for s in every if s.label == wanted] or [s for s in every if wanted[3:] and s.id.startswith(wanted)]
         if not found:
@@ -105,7 +105,7 @@ class Snapshots(Part):
         runtime = self._unchecked
         found = [{member.name: member for member in state if runtime.may_see(member.name)} for state in states]
         hidden = set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent)))
-        hidden.update(*(archives.hidden_from(runtime.agent, state.values()) for state in found))
+        hidden.update(*(snapshots.hidden_from(runtime.agent, state.values()) for state in found))
         return [{name: m for name, m in state.items() if not hidden or m.subject() not in hidden} for state in found]
 
     def _check_may_change_all(self) -> None:

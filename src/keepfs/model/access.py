@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from keepfs.errors import RefusedError
 from keepfs.model import names
+from keepfs.model.record import RESTRICTED, Event
 from keepfs.model.value import Value
+
+# What one agent may read and write. Rules name folders: each covers a namespace and all that is inside it.
 
 POLICY = "policy.toml"
 
@@ -95,3 +100,17 @@ def _granted(verb: str, rules: tuple[Rule, ...], namespace: str) -> Permission:
         return Permission(allowed=True, reason=f'{rule.origin} lets it {verb} "{rule.pattern}"')
     granted = ", ".join(f'"{rule.pattern}"' for rule in rules[:10]) or "its private folder"
     return Permission(allowed=False, reason=f"the policy lets it {verb} only {granted}")
+
+
+# Which memories their authors keep from other agents.
+
+
+def readers_of(events: Iterable[Event]) -> dict[str, tuple[str, ...]]:
+    """For each memory that only some agents may read: which. Its latest restriction holds."""
+    in_order = sorted((event for event in events if event.action == RESTRICTED), key=lambda event: event.at)
+    latest = {event.memory: event.names for event in in_order}
+    return {memory_id: readers for memory_id, readers in latest.items() if readers}
+
+
+def hidden_from(agent: str, readers: Mapping[str, tuple[str, ...]]) -> list[str]:
+    return [memory_id for memory_id, named in readers.items() if agent not in named]

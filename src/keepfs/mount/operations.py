@@ -19,7 +19,7 @@ import mfusepy
 from keepfs.errors import KeepfsError, NotFoundError
 from keepfs.gate.secrets import redacted
 from keepfs.model.times import to_micros
-from keepfs.mount.handles import failure
+from keepfs.mount.open_files import failure
 from keepfs.mount.session import Session
 from keepfs.tree.nodes import OutOfBoundsError, errno_of
 

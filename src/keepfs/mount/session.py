@@ -7,14 +7,12 @@ import os
 import posixpath
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
-from keepfs.mount.handles import Handle, Snapshot, draft_bytes, failure
 from keepfs.mount.journal import Journal
-from keepfs.mount.open_files import OpenFiles
+from keepfs.mount.open_files import Handle, OpenFiles, Snapshot, draft_bytes, failure
 from keepfs.mount.scratch import Scratch, Scratches
 from keepfs.store.files import decode
 from keepfs.tree.nodes import File, Folder, Generated, Info, Listing, fixed, missing
-from keepfs.tree.notes import Note, NoteFolder
-from keepfs.tree.scratch import is_scratch
+from keepfs.tree.notes import Note, NoteFolder, is_scratch
 from keepfs.tree.tree import Tree
 
 _MKSTEMP = os.O_RDWR | os.O_EXCL  # `cp` of a file with the mode 0600 differs only in O_WRONLY

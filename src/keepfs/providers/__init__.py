@@ -1,7 +1,7 @@
 """Models that recall can use, behind small contracts. Importing this loads none of them."""
 
 from keepfs.providers.contracts import Embedder, Extractor, Reranker, Verifier
-from keepfs.providers.loading import load_embedder, load_extractor, load_reranker, load_verifier
+from keepfs.providers.registry import load_embedder, load_extractor, load_reranker, load_verifier
 
 __all__ = [
     "Embedder",

@@ -10,13 +10,12 @@ from keepfs.model.record import EPISODE, KINDS
 from keepfs.model.results import Briefing, Entry, Hit, Section
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
-from keepfs.recall.crowding import EXTERNAL_SHARE, is_external, own_first
 from keepfs.recall.excerpts import Excerpter
-from keepfs.recall.quoting import opening, quote, quoted
-from keepfs.recall.search import Request, Search
+from keepfs.recall.search import EXTERNAL_SHARE, Request, Search, is_external, own_first
 from keepfs.recall.tasks import TASKS
 from keepfs.status.judge import Judge
 from keepfs.text.passages import passages
+from keepfs.text.quotes import opening, quote, quoted
 from keepfs.text.tokens import count_tokens
 
 SECTIONS = CORE, CONSTRAINTS, RELEVANT, RECENT = ("core", "constraints", "relevant", "recent")

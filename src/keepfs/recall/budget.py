@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from keepfs.model.results import Entry, Hit
 from keepfs.recall.excerpts import Excerpter
-from keepfs.recall.quoting import quote
+from keepfs.text.quotes import quote
 from keepfs.text.tokens import count_tokens
 from keepfs.text.words import chunks
 

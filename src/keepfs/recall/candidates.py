@@ -10,8 +10,7 @@ from itertools import islice, repeat
 from typing import Protocol
 
 from keepfs.index.columns import Columns
-from keepfs.recall.matching import Match
-from keepfs.recall.query import Query
+from keepfs.recall.query import Match, Query
 from keepfs.recall.weights import Weights
 from keepfs.text.traits import ASKS, TELLS_WHEN
 

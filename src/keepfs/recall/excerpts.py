@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from keepfs.recall.matching import Match
+from keepfs.recall.query import Match
 from keepfs.text.passages import PASSAGE_CHARS, passages
 from keepfs.text.terms import Analyzer
 

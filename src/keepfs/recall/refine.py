@@ -11,7 +11,7 @@ from keepfs.index.catalog import Catalog
 from keepfs.model.record import DEFAULT_IMPORTANCE, EPISODE, OUTSIDE
 from keepfs.model.results import Entry
 from keepfs.recall.candidates import Candidate
-from keepfs.recall.matching import Match
+from keepfs.recall.query import Match
 from keepfs.recall.weights import Weights
 from keepfs.text.likeness import ALIKE, MINOR_TERMS, likeness, outline
 from keepfs.text.traits import SPEAKER_MARK

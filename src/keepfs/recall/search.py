@@ -2,29 +2,102 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
+from math import exp, log
 from types import MappingProxyType
 from typing import Protocol
 
 from keepfs.model.filters import Scope
-from keepfs.model.record import EPISODE
+from keepfs.model.record import EPISODE, Record
 from keepfs.model.results import Entry, Hit, View
 from keepfs.model.value import Value
 from keepfs.recall import refine
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
-from keepfs.recall.crowding import is_external
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
-from keepfs.recall.matching import is_named, match_terms
-from keepfs.recall.query import parse_query
-from keepfs.recall.relevance import coverage
-from keepfs.recall.reranking import add_verdicts, in_context
+from keepfs.recall.query import Match, is_named, match_terms, parse_query
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
-from keepfs.text.traits import normalised
+from keepfs.text.english import TALK_WORDS
+from keepfs.text.traits import normalised, split_speaker
 from keepfs.text.words import chunks
+
+# A connector brings thousands of passages. They must not push the project's own few decisions out of a briefing.
+
+EXTERNAL_SHARE = 0.2
+"""Of a briefing's tokens: once external text has had so many, the rest waits for room that nothing else wants."""
+_NEARLY_AS_RELEVANT = 0.5
+
+
+def is_external(record: Record) -> bool:
+    return record.channel == "external"
+
+
+def own_first(hits: list[Hit], own_hits: list[Hit]) -> Iterator[Hit]:
+    """Two of the project's own for each external one. `own_hits` are from a search that saw nothing external."""
+    least = _NEARLY_AS_RELEVANT * max(hit.relevance for hit in hits)
+    own = {hit.path: hit for hit in hits if not is_external(hit)}
+    own |= {hit.path: hit for hit in own_hits if hit.relevance >= least and hit.path not in own}
+    leading = [hit for hit in own.values() if hit.relevance >= least]
+    for external in filter(is_external, hits):
+        yield from leading[:2]
+        yield external
+        del leading[:2]
+    yield from leading
+    yield from (hit for hit in own.values() if hit.relevance < least)
+
+
+# Whether a memory is relevant at all. A score cannot say: the best of a bad lot scores as high as any.
+
+# A long prompt is about several things, and no one memory covers them all.
+_MOST_TERMS_EXPECTED = 4
+
+
+def coverage(doc: int, matches: list[Match]) -> float:
+    """The share of the query's information that the memory's own words hold.
+
+    A word counts for less where BM25 says so: as a near spelling, or lost in a long text. Small talk counts
+    for nothing.
+    """
+    matches = [match for match in matches if match.word not in TALK_WORDS]
+    found = sum([(match.rarity * min(match.rarity, match.scores.get(doc, 0))) ** 0.5 for match in matches])
+    asked = sum(sorted([match.rarity for match in matches], reverse=True)[:_MOST_TERMS_EXPECTED])
+    return min(1.0, found / asked) if found else 0.0
+
+
+# Let a reranker read the shortlist beside the query. It outweighs words and meaning, but not who spoke or when.
+
+_STANDS_ALONE_CHARS = 500
+_CONTEXT_CHARS = 300
+_SELF = {"i": "{}", "me": "{}", "my": "{}'s", "i'm": "{} is", "i've": "{} has", "i'll": "{} will", "i'd": "{} would"}
+
+
+def in_context(text: str, previous: str, speakers_named: bool) -> str:
+    """A short turn of a conversation means little without the one that it answers."""
+    speaker, said = split_speaker(text)
+    if speaker and speakers_named:  # the query asks about Ann, and Ann says "I"
+        said = re.sub(
+            r"\b(?:I(?:'m|'ve|'ll|'d)?|[Mm]y|me)\b", lambda word: _SELF[word[0].lower()].format(speaker), said
+        )
+        text = f"{speaker}: {said}"
+    if not previous or len(text) > _STANDS_ALONE_CHARS:
+        return text
+    return f"{text} (replying to {previous[-_CONTEXT_CHARS:]})"
+
+
+def add_verdicts(candidates: list[Candidate], verdicts: Sequence[float], weights: Weights) -> None:
+    # Most verdicts are nearly 0, and only their odds tell them apart.
+    odds = [log((verdict + 1e-6) / (1 - verdict + 1e-6)) for verdict in verdicts]
+    matches = [sum(candidate.terms.values()) for candidate in candidates]
+    for candidate, its_odds, match in zip(candidates, odds, matches, strict=True):
+        levelling = (max(matches) / match) ** weights.levelling
+        candidate.factors["reranker"] = levelling * exp(weights.reranker * (its_odds - max(odds)))
+
+
+# One search, from the query's text to its hits.
 
 _SHORTLIST_MARGIN = 20
 

@@ -6,7 +6,10 @@ body_limits   path prefixes whose requests may be larger than `framing.BODY_BYTE
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from fastapi import FastAPI
@@ -15,9 +18,38 @@ from keepfs import __version__
 from keepfs.server import page, teams
 from keepfs.server.control import authorities, disks, enrolment, health, snapshots
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
-from keepfs.server.control.framing import Framing
-from keepfs.server.rates import RateLimiter
+from keepfs.server.control.middleware import Framing
 from keepfs.server.services import Services
+
+# A token bucket for each key, in bounded memory.
+
+_MOST_KEYS = 10_000
+
+
+class RateLimiter:
+    def __init__(self, per_minute: float, clock: Callable[[], float] = time.monotonic) -> None:
+        """A key may spend a whole minute's worth at once."""
+        self._step = 60 / per_minute
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
+
+    def take(self, key: Hashable) -> float:
+        """0 if the key may go on, or else the seconds until it may."""
+        with self._lock:
+            now = self._clock()
+            debt = max(self._full_at.pop(key, now) - now, 0)
+            wait = max(round(debt + self._step - 60, 6), 0)
+            self._full_at[key] = now + debt + (0 if wait else self._step)
+            if len(self._full_at) > _MOST_KEYS:
+                self._full_at.popitem(last=False)
+            return wait
+
+
+# The HTTP application. A part that installs itself in it may use, on `app.state`:
+#
+# lifespans     a list to which it adds functions that give an async context manager, held while the server runs
+# body_limits   path prefixes whose requests may be larger than `framing.BODY_BYTES`, each with its limit
 
 
 def create_app(services: Services, admin_token: str) -> FastAPI:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from keepfs.server.audit import Audit
 from keepfs.server.authority import Authority
+from keepfs.server.logs import Audit
 from keepfs.server.metrics import Metrics
 from keepfs.server.settings import Settings
 from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
-from keepfs.server.storage.opening import open_storage, storage_errors
+from keepfs.server.storage.installation import open_storage, storage_errors
 from keepfs.server.storage.packs import Packs
 from keepfs.store.files import explained
 

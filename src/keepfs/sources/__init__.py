@@ -6,17 +6,21 @@ A connector is a class whose `read(run)` yields `Item`, `Gone`, `Skipped` and `C
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from keepfs.memory.feeds import Report
-    from keepfs.sources.connecting import Connectors
-    from keepfs.sources.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
-    from keepfs.sources.importing import import_path
+    from keepfs.sources.connectors.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
+    from keepfs.sources.connectors.manager import Connectors
+    from keepfs.sources.importer import import_path
 else:
 
     def __getattr__(name: str) -> object:
         # Each loads when first used, so that a command pays only for its own part.
         if name not in __all__:
             raise AttributeError(f"module 'keepfs.sources' has no attribute {name!r}")
-        homes = {"Report": "memory.feeds", "Connectors": "sources.connecting", "import_path": "sources.importing"}
-        return getattr(__import__(f"keepfs.{homes.get(name, 'sources.contract')}", fromlist=[name]), name)
+        homes = {
+            "Report": "memory.feeds",
+            "Connectors": "sources.connectors.manager",
+            "import_path": "sources.importer",
+        }
+        return getattr(__import__(f"keepfs.{homes.get(name, 'sources.connectors.contract')}", fromlist=[name]), name)
 
 
 __all__ = ["Checkpoint", "Connector", "Connectors", "Gone", "Item", "Report", "Run", "Skipped", "import_path"]

@@ -3,22 +3,168 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import count
-from typing import Any, cast
+from itertools import count, product
+from typing import Any, Literal, cast
 
 from keepfs import Memory
-from keepfs.errors import InvalidInputError, RefusedError
-from keepfs.memory.feeds import Feed, Offer, Place, Report, Settled, Shelving, Step
-from keepfs.memory.importing import MOST_PROBLEMS
+from keepfs.errors import InvalidInputError, RefusedError, StorageError
+from keepfs.memory.feeds import BY_ITS_SOURCE, Feed, Offer, Place, Report, Settled, Shelving, Step
+from keepfs.memory.transfer import MOST_PROBLEMS
 from keepfs.model import limits, names
-from keepfs.model.fields import line
-from keepfs.sources.ledger import COMPARED_CHARS, REVISION, VIA, Key, Ledger, Version, pairs
-from keepfs.sources.local import Local
+from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.fields import line as one_line
+from keepfs.model.record import ARCHIVED, FORGOTTEN, FORMAT, RESTORED, UNDONE
+from keepfs.model.value import Value
 from keepfs.sources.units import Fields, Turn, Unit, failed, stated
-from keepfs.store import system
+from keepfs.store import files, system
+
+# What a source has brought so far, read from the memories themselves: so it follows a `git pull` or a checkout.
+
+VIA, REVISION = "via", "revision"
+"""In a memory's `extra`: its source, and a digest of what that source said."""
+COMPARED_CHARS = 400
+_MOST_COMPARISONS = 250_000
+
+Key = tuple[str, str]
+"""A space, and a unit's key."""
+
+
+class Version(Value):
+    id: str
+    revision: str
+    start: str
+    """Of its text."""
+    title: str | None = None
+    behind: tuple[str, ...] = ()
+    """What it would supersede, but is held."""
+    standing: Literal["present", "retired", "decided"] = "present"
+    """`decided`: someone forgot or restored it, which its source does not overrule."""
+
+
+class Ledger:
+    def __init__(self, via: str, exported: Iterable[Mapping[str, Any]]) -> None:
+        self.stored: set[str] = set()
+        self.latest: defaultdict[Key, list[Version]] = defaultdict(list)
+        replaced: set[tuple[str, str]] = set()
+        for line in exported:
+            extra = line.get("extra", {})
+            if extra.get(VIA) == via and "ref" in line:
+                self.stored.add(line["id"])
+                replaced.update((line["ref"], old) for old in line.get("supersedes", ()))
+                self.latest[names.space_of(line["namespace"]), line["ref"]].append(_version(line))
+        for (_, key), versions in self.latest.items():
+            versions[:] = [version for version in versions if (key, version.id) not in replaced]
+
+
+def _version(line: Mapping[str, Any]) -> Version:
+    shelvings = [e for e in line.get("events", ()) if e["action"] in (ARCHIVED, FORGOTTEN, RESTORED, UNDONE)]
+    standing: Any = "present"
+    if shelvings and tuple(shelvings[-1].get("names", ())) != BY_ITS_SOURCE:
+        standing = "decided"
+    elif shelvings and shelvings[-1]["action"] == ARCHIVED:
+        standing = "retired"
+    return Version(
+        id=line["id"],
+        revision=str(line["extra"].get(REVISION)),
+        start=line["text"][:COMPARED_CHARS],
+        title=title if isinstance(title := line["extra"].get("title"), str) else None,
+        behind=tuple(line.get("supersedes", ())) if line.get("held") else (),
+        standing=standing,
+    )
+
+
+def pairs(texts: Sequence[str], earlier: Sequence[Version], least: float) -> dict[int, Version]:
+    """For each new text, by its place: the earlier version that it is an edit of, if one is at least so alike."""
+    if len(texts) * len(earlier) > _MOST_COMPARISONS:
+        return {} if least else dict(zip(range(len(texts)), earlier, strict=False))
+    new, old = [_words(text[:COMPARED_CHARS]) for text in texts], [_words(version.start) for version in earlier]
+    alike = {
+        (at, of): len(new[at] & old[of]) / (len(new[at] | old[of]) or 1)
+        for at, of in product(range(len(new)), range(len(old)))
+    }
+    paired: dict[int, int] = {}
+    taken: set[int] = set()
+    for at, of in sorted(alike, key=alike.__getitem__, reverse=True):
+        if alike[at, of] >= least and at not in paired and of not in taken:
+            paired[at] = of
+            taken.add(of)
+    return {at: earlier[of] for at, of in paired.items()}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+# What sources note on this machine only, in `.keepfs/local/sources/`. Deleting it loses no memory.
+
+_STEPS = (".keepfs", "local", "sources")
+_MOST_BYTES = 256 * 1024 * 1024
+
+
+class Local:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def read(self, name: str) -> list[dict[str, Any]]:
+        """A file's lines. One that was cut short by a crash is left out."""
+        path, lines = self._path(name), []
+        with suppress(OSError, InvalidInputError):
+            for line in files.read_bytes(path, _MOST_BYTES).splitlines():
+                with suppress(ValueError, RecursionError):
+                    lines += [value] if isinstance(value := json.loads(line), dict) else []
+        for value in lines:
+            check_version(path, value.get(VERSION_KEY, FORMAT))
+        return lines
+
+    def write(self, name: str, value: dict[str, Any]) -> None:
+        with files.explained("write", self._path(name)):
+            files.replace_file(self._path(name, make=True), _line(value))
+
+    def append(self, name: str, value: dict[str, Any]) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | files.BINARY | files.NO_FOLLOW
+        with (
+            files.explained("write", self._path(name)),
+            open(os.open(self._path(name, make=True), flags, 0o666), "ab") as file,
+        ):
+            file.write(b"\n" + _line(value))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def remove(self, name: str) -> None:
+        with files.explained("delete", self._path(name)), suppress(FileNotFoundError):
+            os.remove(self._path(name))
+
+    def salt(self, *, keep: bool) -> str:
+        """Ids follow from content, so that what was purged stays out, and from this, so that clones never collide."""
+        if kept := self.read("_salt.json"):
+            return str(kept[0].get("salt"))
+        salt = names.new_id()
+        if keep:
+            self.write("_salt.json", {"salt": salt})
+        return salt
+
+    def _path(self, name: str, *, make: bool = False) -> str:
+        folder = self._root
+        for step in _STEPS:
+            folder = os.path.join(folder, step)
+            if step != _STEPS[0] and os.path.islink(folder):
+                raise StorageError(f"Cannot use {folder}. {files.NOT_FOLLOWED}")
+        if make:
+            os.makedirs(folder, exist_ok=True)
+        return os.path.join(folder, name)
+
+
+def _line(value: dict[str, Any]) -> bytes:
+    return json.dumps({VERSION_KEY: FORMAT, **value}).encode() + b"\n"
+
+
+# The one way from any source into the store: set each unit against its earlier versions, and feed the gate.
 
 COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
 _UNCHANGED = Settled(outcome="unchanged")
@@ -86,8 +232,8 @@ class Intake:
     def key(self, key: str, fields: Fields | None = None) -> Key:
         fields = fields or {}
         if fields.get("user") is not None:
-            return names.user_namespace(line("user", fields["user"])), key
-        namespace = line("namespace", fields.get("namespace") or self._namespace or names.SHARED)
+            return names.user_namespace(one_line("user", fields["user"])), key
+        namespace = one_line("namespace", fields.get("namespace") or self._namespace or names.SHARED)
         return names.space_of(names.parse_namespace(namespace, self._memory.agent)), key
 
     def _steps(self, found: Iterable[tuple[Place, Any]]) -> Iterator[tuple[Place, Step]]:
@@ -107,7 +253,7 @@ class Intake:
 
     def _unit(self, place: Place, unit: Unit) -> list[Step]:
         if unit.owner not in (None, self._memory.agent) and is_person(self._memory):
-            names.folder_name(owner := line("The agent's name", unit.owner, limits.LABEL_CHARS))
+            names.folder_name(owner := one_line("The agent's name", unit.owner, limits.LABEL_CHARS))
             self._of_others.setdefault(owner, []).append((place, unit))
             return []
         parts = [stated(part) for part in unit.parts if not isinstance(part, Settled)]

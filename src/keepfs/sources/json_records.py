@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.jsonl import read_lines
+from keepfs.memory.transfer import read_lines
 from keepfs.model import limits
 from keepfs.store.files import encoding_of, explained
 

@@ -14,12 +14,12 @@ from keepfs import Memory
 from keepfs.errors import KeepfsError
 from keepfs.memory.feeds import Report
 from keepfs.sources import formats
+from keepfs.sources.connectors.definitions import Definition
 from keepfs.sources.connectors.folder import Folder
-from keepfs.sources.definitions import Definition
+from keepfs.sources.connectors.run import Pass
 from keepfs.sources.documents import NOT_DOCUMENTS
-from keepfs.sources.importing import import_path
-from keepfs.sources.local import Local
-from keepfs.sources.passing import Pass
+from keepfs.sources.importer import import_path
+from keepfs.sources.intake import Local
 from keepfs.sources.units import as_map
 from keepfs.store.files import UNSETTLED, settled_stamp
 

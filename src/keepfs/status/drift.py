@@ -48,7 +48,7 @@ class Drift:
         path = f"{self._root}/{file}"
         is_known, code_hash = self._cache.hash(path, symbol or "", files.stamp(info))
         if not is_known:
-            from keepfs.code.hashing import hash_code
+            from keepfs.code.hashes import hash_code
             from keepfs.code.project import read_inside
 
             stamp, data = files.settled_stamp(info), read_inside(self._root, file)

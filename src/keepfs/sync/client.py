@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from keepfs.errors import KeepfsError, ProviderError
 from keepfs.model.value import Value
-from keepfs.sync import paths, protocol
+from keepfs.sync import protocol
 from keepfs.sync.protocol import Remote
 from keepfs.sync.results import Project
 from keepfs.sync.transport import Transport
@@ -66,7 +66,7 @@ class Client:
                     files, is_everything = {}, True
                 page = [*map(_remote, reply["files"])]
                 files.update((remote.key, remote) for remote in page)
-                contents.update((paths.digest(data), data) for data in _cut(body, reply["lengths"]))
+                contents.update((protocol.digest(data), data) for data in _cut(body, reply["lengths"]))
                 if on_page:
                     on_page(page, contents)
                 if not following:
@@ -86,7 +86,7 @@ class Client:
                     raise ValueError(asked)
                 answered, waiting = waiting[: len(rests)], waiting[len(rests) :]
                 for (hash, start), rest in zip(answered, rests, strict=True):
-                    if paths.digest(start + rest) == hash:
+                    if protocol.digest(start + rest) == hash:
                         found[hash] = start + rest
                     elif start:
                         waiting.append((hash, b""))
@@ -151,7 +151,7 @@ def _remote(row: Sequence[Any]) -> Remote:
     if not (type(name) is type(past) is str and type(size) is type(modified) is int and _HASH.fullmatch(hash or name)):
         raise ValueError(name)
     return (
-        Remote(paths.key_of(name), name, hash, size, max(modified, 0), past)
+        Remote(protocol.key_of(name), name, hash, size, max(modified, 0), past)
         if hash
         else Remote(name, None, None, 0, 0, past)
     )

@@ -11,18 +11,17 @@ from keepfs.errors import ConflictError, RefusedError
 from keepfs.model.record import Event
 from keepfs.model.results import Problem
 from keepfs.store.store import Store, shown
-from keepfs.sync import paths, protocol, state
+from keepfs.sync import protocol, state
 from keepfs.sync.client import Client, News
 from keepfs.sync.folder import Folder, Local
-from keepfs.sync.incoming import Incoming
 from keepfs.sync.protocol import Remote
+from keepfs.sync.pull import Incoming, Write, Writer
 from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
 from keepfs.sync.transport import back_off
-from keepfs.sync.writing import Write, Writer
 
 if TYPE_CHECKING:
-    from keepfs.sync.outgoing import Item
+    from keepfs.sync.push import Item
 
 T = TypeVar("T")
 
@@ -75,7 +74,7 @@ class Engine:
 
     def preview(self, *, force: bool, strict: bool) -> Exchange:
         """With `strict`, it raises what a push would."""
-        from keepfs.sync.outgoing import Outgoing
+        from keepfs.sync.push import Outgoing
 
         with state.opened(self._store) as agreed:
             pull = _retried(lambda: self._fetch(agreed, to_push=strict, to_write=False)[1])
@@ -105,7 +104,7 @@ class Engine:
     def _draft_early(self, page: Sequence[Remote], contents: Mapping[str, bytes]) -> None:
         with suppress(OSError):  # it is tried again, and explained, when it counts
             for _, path, hash, _, modified, _ in page:
-                if path and hash and hash in contents and paths.travels(path):
+                if path and hash and hash in contents and protocol.travels(path):
                     self._writer.draft(path, Local(contents[hash], modified))
 
     def _fetch(self, agreed: State, *, to_push: bool, to_write: bool = True) -> tuple[News, Incoming]:
@@ -155,7 +154,7 @@ class Engine:
 
     def _push(self, agreed: State, force: bool) -> bool:
         """Returns whether there is more, which must wait for another pull."""
-        from keepfs.sync.outgoing import Outgoing
+        from keepfs.sync.push import Outgoing
 
         pull = self._pull(agreed, to_push=True)
         self._host.check_sound()
@@ -209,7 +208,7 @@ class Engine:
 
 def _only_adds(path: str, write: Write) -> bool:
     """A new file, or more lines of an audit trail, which come with nearly every new memory."""
-    return write.was is None or bool(write.file and paths.is_trail(path) and write.file.data.startswith(write.was))
+    return write.was is None or bool(write.file and protocol.is_trail(path) and write.file.data.startswith(write.was))
 
 
 def _retried(step: Callable[[], T]) -> T:

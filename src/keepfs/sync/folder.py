@@ -11,7 +11,7 @@ from typing import NamedTuple
 from keepfs.errors import InvalidInputError, StorageError
 from keepfs.store import files
 from keepfs.store.store import Store, shown
-from keepfs.sync import paths
+from keepfs.sync import protocol
 
 
 class Local(NamedTuple):
@@ -35,9 +35,9 @@ class Folder:
             for entry in entries:
                 path = folder + entry.name
                 if entry.is_dir(follow_symlinks=False):
-                    if paths.may_hold_any(path):
+                    if protocol.may_hold_any(path):
                         yield from self.stamps(f"{path}/")
-                elif paths.is_meant(path):
+                elif protocol.is_meant(path):
                     with suppress(FileNotFoundError):
                         yield path, files.stamp(entry.stat(follow_symlinks=False))
 
@@ -47,7 +47,7 @@ class Folder:
             if not self.has_folder(folder := path.rpartition("/")[0]) or folder in self._empty:
                 return None
             info = os.lstat(self._store.path(path))
-            data = files.read_bytes(self._store.path(path), paths.most_bytes(path), info)
+            data = files.read_bytes(self._store.path(path), protocol.most_bytes(path), info)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -71,4 +71,8 @@ class Folder:
 
 def hashes_of(data: bytes) -> set[str]:
     """Its own, and the one that it had before git gave it other line ends."""
-    return {paths.digest(data), paths.digest(data.replace(b"\r\n", b"\n"))} if b"\r\n" in data else {paths.digest(data)}
+    return (
+        {protocol.digest(data), protocol.digest(data.replace(b"\r\n", b"\n"))}
+        if b"\r\n" in data
+        else {protocol.digest(data)}
+    )

@@ -13,7 +13,7 @@ from keepfs.model.record import PURGED, Event
 from keepfs.model.times import from_micros
 from keepfs.store import formats
 from keepfs.store.store import EVENTS, MEMORY, Store
-from keepfs.sync import paths
+from keepfs.sync import protocol
 from keepfs.sync.state import State
 
 _WORD = f'"{PURGED}"'.encode()
@@ -32,7 +32,7 @@ def known_purges(store: Store, state: State) -> list[Event]:
     """The server's as of the last pull, and this store's own."""
     contents = state.events(_WORD)
     for path in store.walk(EVENTS):
-        if path not in contents and paths.travels(path):
+        if path not in contents and protocol.travels(path):
             with suppress(KeepfsError):
                 contents[path] = store.read(path, limits.FILE_BYTES)
     return [event for path, data in contents.items() if (event := purge_in(path, data or b""))]

@@ -6,21 +6,62 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from difflib import unified_diff
 from typing import Any, cast
 
 from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.memory.facade import Memory
 from keepfs.memory.notes import EDGES, LINKS, Details
 from keepfs.memory.rehearsing import check_folder
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
 from keepfs.model.results import Entry
 from keepfs.model.times import deadline
-from keepfs.recall.quoting import printable
-from keepfs.tree import history
-from keepfs.tree.context import Context
-from keepfs.tree.nodes import File, Info, as_json, missing
-from keepfs.tree.rescue import rescue
+from keepfs.text.quotes import printable, quoted
+from keepfs.tree.nodes import Context, File, Info, as_json, missing
+
+# Where an unfinished write goes when its file has changed since.
+
+
+def rescue(memory: Memory, name: str, text: str) -> str | None:
+    """In the writer's private folder, since the note may be restricted."""
+    if not text.strip():
+        return None
+    path = f"/memory/{names.private_namespace(memory.agent)}/recovered/{name}"
+    memory.notes.write(path, text, as_file=True)
+    return path
+
+
+# `note:history` and `note:delta`.
+
+
+def history(versions: Sequence[Entry]) -> str:
+    """Newest first, each with its text."""
+    blocks = [
+        f"[{version.created:%Y-%m-%d %H:%M}] {'update' if number > 1 else 'create'} v{number} {_by(version)}\n"
+        f"{quoted(version.text, '  ')}\n"
+        for number, version in enumerate(versions, 1)
+    ]
+    return "".join(reversed(blocks))
+
+
+def delta(versions: Sequence[Entry], unseen: Sequence[Entry]) -> str:
+    """Each unseen version as a diff from the one that it superseded."""
+    new, texts, lines = {version.id for version in unseen}, {version.id: version.text for version in versions}, []
+    for number, version in enumerate(versions, 1):
+        if version.id in new:
+            before = next((texts[id] for id in reversed(version.supersedes) if id in texts), "")
+            diff = list(unified_diff(before.splitlines(), version.text.splitlines(), lineterm=""))[2:]
+            lines += [f"# v{number} ({version.created:%Y-%m-%d %H:%M}) {_by(version)}", *(diff or ["(same text)"])]
+    return "".join(f"{printable(line)}\n" for line in lines or ["(no changes)"])
+
+
+def _by(version: Entry) -> str:
+    return printable(f"by {version.author or 'a person'}")
+
+
+# A note's virtual files, such as `note.md:tags`. Writing one adds a version of this agent's, with the same text.
 
 _START_OF_A_TIME = re.compile(r" *\d[\d :.+TZmhdw-]*")
 _LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")
@@ -53,7 +94,7 @@ class Detail(File):
 class History(Detail):
     def peek(self) -> str:
         self._versions()
-        return history.history(self._notes.history(self._path))
+        return history(self._notes.history(self._path))
 
 
 class Delta(Detail):
@@ -66,7 +107,7 @@ class Delta(Detail):
     def _delta(self, *, mark: bool) -> str:
         self._versions()
         unseen = self._notes.unseen(self._path, mark=mark)
-        return history.delta(self._notes.history(self._path), unseen)
+        return delta(self._notes.history(self._path), unseen)
 
 
 class Setting(Detail):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from keepfs.gate.secrets import redacted
 from keepfs.model.times import system_clock
-from keepfs.recall.quoting import printable
+from keepfs.text.quotes import printable
 
 ERRORS = "_errors.txt"
 UNSTORED = "# Not stored"

@@ -10,13 +10,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.memory.outlines import Outline, outlines
+from keepfs.memory.folders import Outline, outlines
 from keepfs.memory.rehearsing import check_folder
 from keepfs.model import names
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
-from keepfs.tree.context import Context
-from keepfs.tree.nodes import fixed, missing
+from keepfs.tree.nodes import Context, fixed, missing
 from keepfs.tree.views import shares
 
 _AGENTS = "agents"

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import errno
 import json
+import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
+from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.memory.facade import Memory
 from keepfs.model import limits
+from keepfs.model.times import Clock
 from keepfs.model.value import Value, plain
+
+# What the tree is made of. A node is cheap to make, and asks the store only when it is asked.
 
 HELP = "_help.txt"
 Listing = dict[str, bool]
@@ -171,3 +177,40 @@ def stored_size(text: str) -> int:
     if (size := len(text.strip().encode(errors="replace"))) > limits.TEXT_BYTES:
         raise TooLargeError
     return size
+
+
+# What the local nodes share.
+
+
+class Context(Value):
+    memory: Memory
+    clock: Clock
+    moves_markers: bool
+    """False on a read-only mount, where reading `:delta` or `:inbox` marks nothing as read."""
+    before_search: Callable[[], object]
+
+
+# What follows `?` in a name, as in `:search?q=dark+mode&limit=5`.
+
+
+class Parameters:
+    def __init__(self, text: str, *known: str) -> None:
+        # An & that starts no parameter belongs to the value, as in `q=R&D`.
+        pairs = (part.partition("=") for part in re.split(r"&(?=\w+=)", text) if part)
+        self._values = {name: value for name, _, value in pairs}
+        if unknown := self._values.keys() - set(known):
+            fix = f"Use {', '.join(known)}" if known else "This file takes none"
+            raise InvalidInputError(f"The parameter {limits.echo(min(unknown))} is not known. {fix}.")
+
+    def text(self, name: str) -> str | None:
+        return unquote(self._values[name]) if self._values.get(name) else None
+
+    def query(self) -> str:
+        """A plus between two words is a space, and the ones in `C++` are not."""
+        return unquote(re.sub(r"(?<=[^\s+])\+(?=[^\s+])", " ", self._values.get("q", ""))).strip()
+
+    def number(self, name: str, default: int, low: int = 1, high: int = 10**9) -> int:
+        given = self.text(name) or str(default)
+        number = int(given) if given.isdecimal() and len(given) < 12 else given
+        limits.check_count(name, number, low, high)
+        return int(number)

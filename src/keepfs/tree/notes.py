@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.memory.notes import file_text
 from keepfs.memory.rehearsing import check_folder, check_note
 from keepfs.model import limits, names
 from keepfs.model.fields import note_name
 from keepfs.model.results import Entry
-from keepfs.tree import authors, details, manual, views
-from keepfs.tree.context import Context
+from keepfs.text.quotes import printable
+from keepfs.tree import details, manual, views
+from keepfs.tree.details import rescue
 from keepfs.tree.nodes import (
     HELP,
+    Context,
     File,
     Folder,
     Info,
@@ -25,8 +30,90 @@ from keepfs.tree.nodes import (
     stored_size,
     unchecked_part,
 )
-from keepfs.tree.rescue import rescue
-from keepfs.tree.scratch import is_scratch
+
+# A note with several authors as one file, and one author's share of that file after an edit.
+
+_HEADING = re.compile(r"^<!-- .* \[([\w.-]+)\] -->\r?$\n?", re.MULTILINE)
+_LOOKALIKE = re.compile(r"^(?=\\*<!-- .* \[[\w.-]+\] -->$)", re.MULTILINE)
+_ESCAPE = re.compile(r"^\\(?=\\*<!-- .* \[[\w.-]+\] -->\r?$)", re.MULTILINE)
+
+
+def render(versions: Sequence[Entry]) -> str:
+    if len(versions) == 1:
+        return file_text(versions[0])
+    return "\n".join(f"{_heading(version)}\n{_escaped(section(version))}\n" for version in versions)
+
+
+def section(version: Entry) -> str:
+    """What stands under a version's heading."""
+    return file_text(version).strip("\n")
+
+
+def has_headings(text: str) -> bool:
+    return "] -->" in text and bool(_HEADING.search(text))
+
+
+def own_share(
+    text: str, live: Sequence[Entry], history: Sequence[Entry], agent: str, *, is_whole: bool = True
+) -> tuple[str, list[str]]:
+    """The text without the others' versions, and the authors of those that it had changed or left out.
+
+    Lines added after another's version are the writer's own. Headings that are not this note's are plain text.
+    Unless the text is whole, nothing counts as a change that its rest could undo.
+    """
+    if not is_whole and "<!-- ".startswith((last := text.rpartition("\n")[2]).lstrip("\\")[:5]):
+        text = text.removesuffix(last)
+    before, *parts = _HEADING.split(text.replace("\r\n", "\n"))
+    known = {version.id: version for version in (*history, *live)}
+    versions = [known.get(id) for id in parts[::2]]
+    if len(versions) == len(live) > 1:  # a substitution may have hit an id
+        versions = [version or there for version, there in zip(versions, live, strict=True)]
+    if not any(versions):
+        return text, []
+    own, changed = [before], []
+    bodies = [_ESCAPE.sub("", body) for body in parts[1::2]]
+    for number, (version, body) in enumerate(zip(versions, bodies, strict=True), 1):
+        if not version or version.author in (None, agent):
+            own.append(body)
+        elif f"{body}\n".startswith(f"{section(version)}\n"):
+            own.append(body.removeprefix(section(version)))
+        elif is_whole or number < len(bodies) or not section(version).startswith(body):
+            changed.append(str(version.author))
+    seen = {version.author for version in versions if version}
+    passed = len(live) if is_whole else max((at for at, each in enumerate(live) if each in versions), default=0)
+    changed += [str(each.author) for each in live[:passed] if each.author not in (None, agent, *seen)]
+    return "".join(part.strip("\n") + "\n" for part in own if part.strip()), changed
+
+
+def _heading(version: Entry) -> str:
+    return printable(f"<!-- by {version.author or 'a person'}, {version.created:%Y-%m-%d %H:%M} UTC [{version.id}] -->")
+
+
+def _escaped(text: str) -> str:
+    """So that no author's text can pose as another's."""
+    return _LOOKALIKE.sub(r"\\", text) if "] -->" in text else text
+
+
+# The names that editors and tools give to their temporary files, which must never become memories.
+
+_ALWAYS = re.compile(
+    r"""
+      \..* | .*~ | \#.*\#                                  # hidden (swap, lock, AppleDouble, rsync), backup, autosave
+    | .*\.(?:tmp|temp|swp|swo|swx|bak|crswap)
+    | .*\.tmp[.-]?\d[\w.-]* | .*\.tmp\.(?!md$|txt$)[\w.-]+  # with a process id or a random part after it
+    | .*___jb_(?:tmp|old)___ | .*\.sb-[0-9a-f]{8}-\w{6}     # JetBrains, macOS
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# These could be words, as `sediments` is: only how the file is made tells. Vim's `4913` stays empty, and so is no note.
+_FROM_MKSTEMP = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}|tmp[a-z0-9_]{8}(?:\.\w+)?|tmp\.[A-Za-z0-9]{10}")
+
+
+def is_scratch(name: str, *, by_mkstemp: bool = False) -> bool:
+    return bool(_ALWAYS.fullmatch(name) or (by_mkstemp and _FROM_MKSTEMP.fullmatch(name)))
+
+
+# `/memory`: namespaces as folders, and notes as files.
 
 EMPTY = "An empty text is not stored, so the note is as it was. Use rm to delete it."
 _EVENTS = f"{names.SHARED}/events"
@@ -142,12 +229,12 @@ class Note(File):
     def info(self) -> Info:
         if not (versions := self.versions()):
             raise self._absence()
-        return Info(size=len(authors.render(versions).encode()), modified=versions[-1].created, is_writable=True)
+        return Info(size=len(render(versions).encode()), modified=versions[-1].created, is_writable=True)
 
     def peek(self) -> str:
         if not (versions := self.versions()):
             raise missing()
-        return authors.render(versions)
+        return render(versions)
 
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
         self._check_name()
@@ -174,7 +261,7 @@ class Note(File):
                 notes.append(self.path, text, as_file=True)
             return None
         versions = self.versions()
-        if not text.strip() or (versions and text == authors.render(versions)):
+        if not text.strip() or (versions and text == render(versions)):
             self.check_place()
             return EMPTY if versions and not text.strip() else None
         own, changed = self._own_share(text)
@@ -243,13 +330,13 @@ class Note(File):
         return [version for version in self.versions() if version.author in (None, self._memory.agent)]
 
     def _is_as_before(self, own: str) -> bool:
-        return own.strip("\n") == "\n".join(map(authors.section, self._own_versions()))
+        return own.strip("\n") == "\n".join(map(section, self._own_versions()))
 
     def _own_share(self, text: str, *, is_whole: bool = True) -> tuple[str, list[str]]:
-        if not authors.has_headings(text):
+        if not has_headings(text):
             return text, []
         history = self._memory.notes.history(self.path)
-        return authors.own_share(text, self.versions(), history, self._memory.agent, is_whole=is_whole)
+        return own_share(text, self.versions(), history, self._memory.agent, is_whole=is_whole)
 
     def _check_name(self) -> None:
         note_name("A note's name", self.name)

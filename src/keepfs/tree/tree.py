@@ -9,16 +9,13 @@ from typing import Self
 from keepfs.errors import InvalidInputError
 from keepfs.memory.facade import Memory
 from keepfs.model.times import Clock, system_clock
-from keepfs.recall.quoting import printable
-from keepfs.tree import manual, signals, views
-from keepfs.tree.backend import Backend
-from keepfs.tree.context import Context
+from keepfs.text.quotes import printable
+from keepfs.tree import manual, messages, views
+from keepfs.tree.backend import Backend, RemoteStores, Service
 from keepfs.tree.error_log import ERRORS, ErrorLog
 from keepfs.tree.local import LocalStores
-from keepfs.tree.nodes import HELP, File, Folder, Generated, Listing, Node
+from keepfs.tree.nodes import HELP, Context, File, Folder, Generated, Listing, Node
 from keepfs.tree.notes import Namespaces
-from keepfs.tree.remote import RemoteStores
-from keepfs.tree.service import Service
 from keepfs.tree.stores import Stores
 
 
@@ -70,12 +67,12 @@ class Root(Folder):
         self._children: dict[str, Node] = {ERRORS: Generated(errors), "stores": Stores(service)}
         self.help = manual.REMOTE_ROOT
         if context:
-            self._children |= {"memory": Namespaces(context), "tell": signals.Recipients(context)}
+            self._children |= {"memory": Namespaces(context), "tell": messages.Recipients(context)}
             self.help = manual.ROOT.format(agent=printable(context.memory.agent))
 
     def list(self) -> Listing:
         children = {name: isinstance(node, Folder) for name, node in self._children.items()}
-        return super().list() | children | ({signals.INBOX: False} if self._context else {})
+        return super().list() | children | ({messages.INBOX: False} if self._context else {})
 
     def child(self, name: str) -> Node:
         if name in self._children:

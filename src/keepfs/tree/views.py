@@ -8,15 +8,13 @@ from datetime import timedelta
 from functools import partial
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.outlines import outlines
+from keepfs.memory.folders import outlines
 from keepfs.model import limits
 from keepfs.model.results import Entry, Hit
-from keepfs.recall.quoting import printable, quoted
+from keepfs.text.quotes import printable, quoted
 from keepfs.text.tokens import count_tokens
-from keepfs.tree.context import Context
-from keepfs.tree.nodes import File, Generated, as_json
-from keepfs.tree.parameters import Parameters
-from keepfs.tree.signals import inbox
+from keepfs.tree.messages import inbox
+from keepfs.tree.nodes import Context, File, Generated, Parameters, as_json
 
 _PREVIEW_CHARS = 40
 _RECALL_TOKENS = 4000

@@ -10,16 +10,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from keepfs.web import actions, activity, browsing, graph, inbox
+from keepfs.web import actions, activity, graph, inbox, memories
 from keepfs.web.guard import Guard
-from keepfs.web.page import refused, route
-from keepfs.web.rendering import serve_asset
+from keepfs.web.page import refused, route, serve_asset
 from keepfs.web.site import Refusal, Site
 
 _VIEWS = {
-    "/": browsing.memories,
-    "/memory/{id}": browsing.memory,
-    "/briefing": browsing.briefing,
+    "/": memories.memories,
+    "/memory/{id}": memories.memory,
+    "/briefing": memories.briefing,
     "/inbox": inbox.inbox,
     "/graph": graph.graph,
     "/activity": activity.activity,

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from keepfs import Entry
-from keepfs.code.hashing import MAX_PARSED_BYTES, hash_code, symbol_path
+from keepfs.code.hashes import MAX_PARSED_BYTES, hash_code, symbol_path
 from keepfs.code.languages import language_of
 from keepfs.code.paths import resolve_inside
 from keepfs.code.project import read_inside
@@ -124,9 +124,9 @@ def _excerpt(anchor: Anchor, data: bytes) -> tuple[int, list[str]]:
     source = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").encode()
     start, end = 0, len(source)
     if anchor.symbol and (language := language_of(anchor.file)):
-        from keepfs.code import symbols
+        from keepfs.code import syntax
 
-        found = symbols.lookup(language, source, symbol_path(anchor.symbol))
+        found = syntax.lookup(language, source, symbol_path(anchor.symbol))
         if nodes := [part for each in found for part in each.parts if not isinstance(part, bytes)]:
             start = source.rfind(b"\n", 0, min(node.start_byte for node in nodes)) + 1
             end = (source + b"\n").find(b"\n", max(node.end_byte for node in nodes) - 1)

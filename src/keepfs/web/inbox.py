@@ -8,8 +8,8 @@ from typing import Any
 from starlette.responses import Response
 
 from keepfs.model.fields import one_of
-from keepfs.web.browsing import LAST_PAGE, PER_PAGE
 from keepfs.web.code_changes import CodeHistory
+from keepfs.web.memories import LAST_PAGE, PER_PAGE
 from keepfs.web.page import Page
 
 _OF_EACH = 5

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import struct
 import threading
+from collections.abc import Iterable, Iterator
 
 import zstandard
 from blake3 import blake3
 
 from keepfs.wire.limits import CHUNK_BYTES
+
+# A chunk: a piece of a file, named by its BLAKE3 hash. It travels and rests as one codec byte and a payload.
 
 HASH_BYTES = 32
 _RAW, _ZSTD = b"\0", b"\1"
@@ -52,3 +56,23 @@ def decode(encoded: bytes | memoryview, digest: bytes, size: int) -> bytes | mem
     elif codec != _RAW:
         return None
     return data if len(data) == size and hash_of(data) == digest else None
+
+
+# Where a file's chunks lie. An extent is (offset, size, hash); what no extent covers is a hole.
+#
+# Extents are kept in pages, by the 64 MiB of the file in which each starts, so a small change to a large file sends one
+# page and not the whole list.
+
+PAGE_SPAN = 64 << 20
+_EXTENT = struct.Struct("<QI32s")
+EXTENT_BYTES = _EXTENT.size
+
+Extent = tuple[int, int, bytes]
+
+
+def packed(extents: Iterable[Extent]) -> bytes:
+    return b"".join([_EXTENT.pack(*extent) for extent in extents])
+
+
+def unpacked(page: bytes) -> Iterator[Extent]:
+    return _EXTENT.iter_unpack(page)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
+import sys
+from contextlib import suppress
 from socket import socket
 
 import msgspec
 
 from keepfs.wire.limits import FRAME_BYTES
 from keepfs.wire.messages import INVALID, FailureError, Message, Reply, Request
+
+# A frame: `KFS`, a version byte, a 32-bit big-endian length, and one message. Requests and replies take turns.
 
 VERSION = 1
 _MAGIC = b"KFS"
@@ -58,3 +63,18 @@ def read_reply(peer: socket) -> Reply:
         return _replies.decode(read_exactly(peer, read_length(peer)))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FailureError(INVALID, f"A malformed reply: {error}") from None
+
+
+# Let a process that moves many large messages reuse their memory.
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+
+
+def reuse_large_buffers() -> None:
+    """glibc hands each one back to the kernel, and pays a fault for every page of the next. For a whole process."""
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):
+            set_option = ctypes.CDLL(None).mallopt
+            set_option(_MMAP_THRESHOLD, FRAME_BYTES)
+            set_option(_TRIM_THRESHOLD, 4 * FRAME_BYTES)
+            set_option(_ARENA_MAX, 1)  # or each thread would keep its own

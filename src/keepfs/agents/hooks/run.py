@@ -3,17 +3,59 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
+from subprocess import DEVNULL, Popen
 from typing import Any
 
 from keepfs import Memory
 from keepfs.agents.hooks.payload import Payload, parse, read_stdin
 from keepfs.agents.hooks.responder import Responder
 from keepfs.agents.hosts import Event, Host
-from keepfs.errors import KeepfsError, NotFoundError
-from keepfs.memory.journal import Journal
+from keepfs.errors import KeepfsError, NotFoundError, ProviderError
+from keepfs.memory.receipts import Journal
+
+# Leave to another process what a host will not wait for.
+
+
+def start(memory: Memory, *arguments: str) -> None:
+    # -P: the current folder is the project's, and may hold a keepfs.py.
+    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), *arguments]
+    Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+
+
+# Pull before a session's briefing. A hook never pushes, and briefs all the same if the server does not answer.
+
+_WAIT_SECONDS = 1.5
+_MOST_WARNINGS = 5
+
+
+def pull_briefly(memory: Memory) -> list[str]:
+    """Returns what the person should know. A pull that takes longer is finished by another process."""
+    messages: list[str] = []
+
+    def pull() -> None:
+        try:
+            # With locks of its own, so that the briefing never waits for it.
+            with Memory.open(memory.root, agent=memory.agent, search=False, on_warning=lambda _: None) as own:
+                done = own.sync.pull(quick=True)
+            messages.extend(f"warning: {problem}" for problem in (*done.conflicts, *done.skipped)[:_MOST_WARNINGS])
+        except ProviderError:
+            pass
+        except KeepfsError as error:
+            messages.append(f"warning: Nothing was pulled. {error}")
+
+    (worker := threading.Thread(target=pull, daemon=True)).start()
+    worker.join(_WAIT_SECONDS)
+    if worker.is_alive():
+        with suppress(OSError):
+            start(memory, "sync", "pull")
+    return list(messages)
+
+
+# One run of a hook. Whatever happens, the host gets one JSON object within seconds.
 
 _ANSWER_SECONDS = 3.0
 _SPARE_SECONDS = 1.0  # of the host's own timeout, for starting and ending the process
@@ -57,8 +99,6 @@ class Hook:
                 with memory:
                     self._memory = memory
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
-                        from keepfs.agents.hooks.pulling import pull_briefly
-
                         self.messages += pull_briefly(memory)
                     responder = Responder(memory, payload, probe=self._probe)
                     self.output = responder.answer()
@@ -93,7 +133,6 @@ class Hook:
         """Any read brings the index up to date, and then ends."""
         if self._probe or not Journal(memory, self._host.name, self._host.name).claim_indexing():
             return
-        from keepfs.agents.hooks.background import start
 
         start(memory, "list", "--limit", "1")
 
@@ -102,7 +141,7 @@ def _roots_in_use(payload: Payload) -> list[str]:
     """Each root of a workspace may have a store, and a file's memories are in that of its own."""
     if payload.moment != "tool" or len(payload.roots) < 2:
         return []
-    from keepfs.agents.hooks.touched import touched_files
+    from keepfs.agents.hooks.payload import touched_files
 
     files = [*map(os.path.realpath, touched_files(payload.tool_input, payload.folders[0]))]
     roots = sorted(map(os.path.realpath, payload.roots), key=len, reverse=True)

@@ -7,8 +7,9 @@ serves no `resources/subscribe`.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import anyio
@@ -17,20 +18,95 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from keepfs import InvalidInputError, KeepfsError, Memory, NotFoundError, RefusedError, __version__
-from keepfs.agents.mcp import resources, session_tools, subscriptions
-from keepfs.agents.mcp.paging import BODY_BYTES, REPLY_BYTES, size, start_of
-from keepfs.agents.mcp.prompts import PROMPTS
-from keepfs.agents.mcp.reading_tools import Context, Recall, Show
-from keepfs.agents.mcp.showing import with_tool_hints
-from keepfs.agents.mcp.subscriptions import LegacySubscriber
+from keepfs.agents.mcp import resources, sessions
+from keepfs.agents.mcp.replies import (
+    BODY_BYTES,
+    HEADING,
+    REPLY_BYTES,
+    as_many_as_fit,
+    preview,
+    size,
+    start_of,
+    with_tool_hints,
+)
+from keepfs.agents.mcp.resources import LegacySubscriber
 from keepfs.agents.mcp.tool import Tool
-from keepfs.agents.mcp.writing_tools import Consolidate, Forget, Inbox, Remember, Verify
+from keepfs.agents.mcp.tools import Consolidate, Context, Forget, Inbox, Recall, Remember, Show, Verify
 from keepfs.gate.secrets import redacted
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
 
-    from keepfs.agents.mcp.subscriptions import Request
+    from keepfs.agents.mcp.resources import Request
+
+# Prompts, which a host offers its user as commands.
+
+_REVIEW_BYTES = 600
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    description: str
+    write: Callable[..., str]
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    needs_writing: bool = True
+
+    def listed(self) -> types.Prompt:
+        arguments = [
+            types.PromptArgument(name=name, description=about, required=False) for name, about in self.arguments.items()
+        ]
+        return types.Prompt(name=self.name, description=self.description, arguments=arguments)
+
+    def text(self, memory: Memory, given: Mapping[str, str]) -> str:
+        if given.keys() - self.arguments.keys():
+            raise InvalidInputError(f"The prompt {self.name} takes {', '.join(self.arguments) or 'no arguments'}.")
+        return self.write(memory, **given)
+
+
+def _brief(memory: Memory, task: str = "") -> str:
+    briefing = Context.parse({"query": task}).run(memory)
+    return f"This is what the project's memory holds. Take it into account in what we do next.\n\n{briefing}"
+
+
+def _save(_: Memory) -> str:
+    return (
+        "Go over our conversation for what a later session would need: decisions with their reasons, rules and "
+        "preferences that I stated, and lessons that the code does not show. For each, search with keepfs_recall. If "
+        "it is new, store it with keepfs_remember, one fact to a call. If it changes a memory, give that id in "
+        "`supersedes`. Leave out progress, guesses and secrets. Then tell me what you stored."
+    )
+
+
+def _review(memory: Memory) -> str:
+    queue, aged = memory.review.list(), memory.check()
+    sides = (entry for group in queue.conflicts for entry in group)
+    entries = list({entry.id: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
+    held = f"\n\nHeld memories: {len(queue.held)}. Remind me to run `keepfs review`." * bool(queue.held)
+    if not entries:
+        return f"No memory is in conflict, stale or unverified. Tell me so.{held}"
+    blocks = as_many_as_fit(preview(entry, _REVIEW_BYTES) for entry in entries)
+    rest = len(entries) - len(blocks)
+    blocks += [f"\n{rest} more wait. Tell me to use this prompt again when these are done."] * bool(rest)
+    task = (
+        "Check each memory below against the code. If it holds, call keepfs_verify. If it has changed, call "
+        "keepfs_remember with `supersedes`, naming both sides of a conflict. If it no longer applies, call "
+        f"keepfs_forget. Ask me where the code cannot tell.{held}\n"
+    )
+    return "\n".join([task, HEADING, *blocks])
+
+
+PROMPTS = (
+    Prompt("brief", "Load what the project's memory holds.", _brief, {"task": "What you are about to do."}, False),
+    Prompt("save", "Store what this conversation taught.", _save),
+    Prompt("review", "Check the memories that are stale, unverified or in conflict.", _review),
+)
+
+
+# The server: what it offers, and the step from a request on the event loop to `Memory` in a thread.
+#
+# It is built on the SDK's low-level `Server`. `MCPServer` drops unknown arguments without a word, does not page, and
+# serves no `resources/subscribe`.
 
 T = TypeVar("T")
 
@@ -41,8 +117,8 @@ class Run(Protocol):
 
 TOOLS: tuple[type[Tool], ...] = (
     Context, Recall, Show, Remember, Verify, Forget, Consolidate, Inbox,
-    session_tools.Start, session_tools.Read, session_tools.Write, session_tools.Append, session_tools.Extract,
-    session_tools.Complete,
+    sessions.Start, sessions.Read, sessions.Write, sessions.Append, sessions.Extract,
+    sessions.Complete,
 )  # fmt: skip
 
 _READING = """\
@@ -76,7 +152,7 @@ def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) 
         request: Request, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
         with _as_protocol_error():
-            return await subscriptions.listen(get_memory, request, params)
+            return await resources.listen(get_memory, request, params)
 
     handlers = _Handlers(run, read_only)
     return handlers.server(

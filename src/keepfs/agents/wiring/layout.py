@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keepfs.agents.hosts import HOSTS
-from keepfs.agents.wiring.hook_lists import HookLists
+from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part
 from keepfs.agents.wiring.rules import CursorRule, OpencodePlugin, RulesBlock

@@ -7,12 +7,15 @@ import re
 from dataclasses import dataclass
 
 from keepfs.agents import prompts
-from keepfs.agents.wiring import blocks, launcher
+from keepfs.agents.wiring import launcher, parts
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part, Reader, Wish
+from keepfs.agents.wiring.project_files import ProjectFiles
 from keepfs.errors import InvalidInputError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
+
+# The rules: a marked block in a Markdown file that is the user's, or a whole file that is keepfs's.
 
 # The block lists its hosts, so that it stays until the last of those that share the file is removed.
 _BEGIN = re.compile(r"^<!-- keepfs:(\d{1,9}) begin, for ([a-z ]+)\..*-->(?=[ \t]*\r?$)", re.MULTILINE)
@@ -43,7 +46,7 @@ class RulesBlock(Part):
         for path, hidden, line in (("CLAUDE.md", "AGENTS.md", _IMPORT), ("AGENTS.md", "CLAUDE.md", _POINTER)):
             if line in old.splitlines() or (wish.path == path and is_all_ours and _own_text(wish.read(hidden))):
                 body = f"{line}\n\n{body}"
-        return _replace(text, block, hosts, body) if block else blocks.append(text, _marked(hosts, body))
+        return _replace(text, block, hosts, body) if block else parts.append(text, _marked(hosts, body))
 
     def remove(self, text: str) -> str:
         block = _find(text)
@@ -52,7 +55,7 @@ class RulesBlock(Part):
         if others := block.hosts - {self.host.name}:
             body = block.body.replace(f" --agent {_ANY_AGENT} ", f" --agent {_agent(others)} ")
             return _replace(text, block, others, body)
-        return blocks.cut(text, block.start, block.end)
+        return parts.cut(text, block.start, block.end)
 
     def cautions(self, text: str) -> list[str]:
         block = _find(text) if self.host.name == "codex" else None
@@ -77,7 +80,7 @@ class _OwnFile(Part):
     def add(self, text: str, wish: Wish) -> str:
         if self.remove(text):
             raise InvalidInputError("keepfs did not write it, and needs its name. Rename it.")
-        return self._render(text, wish).replace("\n", blocks.newline_of(text))
+        return self._render(text, wish).replace("\n", parts.newline_of(text))
 
     def remove(self, text: str) -> str:
         if mark := _OWNED.search(text):
@@ -155,5 +158,37 @@ def _marked(hosts: frozenset[str], body: str) -> str:
 
 
 def _replace(text: str, block: _Block, hosts: frozenset[str], body: str) -> str:
-    newline = blocks.newline_of(text[block.start : block.end])
+    newline = parts.newline_of(text[block.start : block.end])
     return text[: block.start] + _marked(hosts, body).replace("\n", newline) + text[block.end :]
+
+
+# Tell an agent that reads AGENTS.md where its disk is.
+
+FILE = "AGENTS.md"
+_SIGNS = (FILE, ".git", ".hg", "pyproject.toml", "package.json", "go.mod", "Cargo.toml", "pom.xml", "Gemfile")
+_DISK_BEGIN, _DISK_END = "<!-- keepfs-disk:begin -->", "<!-- keepfs-disk:end -->"
+_STANZA = re.compile(rf"^{_DISK_BEGIN}\r?$(?:(?!{_DISK_BEGIN}).)*?^{_DISK_END}", re.MULTILINE | re.DOTALL)
+
+
+def add_stanza(folder: str, point: str, tree: str | None) -> bool:
+    """If the folder looks like a project's root. Returns whether the file changed."""
+    project = ProjectFiles(folder)
+    if not any(map(project.exists, _SIGNS)):
+        return False
+    if not point.isprintable() or "`" in point or "<!--" in point:
+        raise InvalidInputError("The mount point's name cannot be quoted in markdown.")
+    stanza = (
+        f"{_DISK_BEGIN}\n## Your disk\n\n"
+        f"`{point}` is a folder of your own that outlasts this run. If it holds a `MEMORY.md`, read that first.\n"
+        f"Keep there what your next run should know or reuse: notes, results, downloads.\n"
+        + f"To search its notes, or to remember a fact, read `{tree}/_help.txt`.\n" * bool(tree)
+        + _DISK_END
+    )
+    file = project.open(FILE)
+    if old := _STANZA.search(text := file.text or ""):
+        file.text = text[: old.start()] + stanza.replace("\n", parts.newline_of(text)) + text[old.end() :]
+    else:
+        file.text = parts.append(text, stanza)
+    is_changed = bool(project.changed())
+    project.write(set())
+    return is_changed

@@ -8,8 +8,8 @@ import tomllib
 from dataclasses import dataclass
 from typing import Any
 
-from keepfs.agents.wiring import blocks, launcher
-from keepfs.agents.wiring.json_edits import Document, Keys
+from keepfs.agents.wiring import launcher, parts
+from keepfs.agents.wiring.jsonc import Document, Keys
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.errors import InvalidInputError
@@ -129,14 +129,14 @@ class TomlServer(_Server):
             return text
         fields = {"command": words[0], "args": list(words[1:])}
         lines = [f"[{_TABLES}.{NAME}]", *(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}" for key in fields)]
-        return _checked(text, blocks.append(text, "\n".join(lines)), {**(entry or {}), **fields})
+        return _checked(text, parts.append(text, "\n".join(lines)), {**(entry or {}), **fields})
 
     def remove(self, text: str) -> str:
         if not self.commands(text):
             return text
         rest = text
         while table := _TOML_TABLE.search(rest):
-            rest = blocks.cut(rest, *table.span())
+            rest = parts.cut(rest, *table.span())
         return _checked(text, rest, None)
 
     def _entry(self, text: str) -> Any:

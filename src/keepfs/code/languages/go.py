@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from keepfs.code.languages import base, literals
+from keepfs.code.languages import base
 from keepfs.code.languages.base import Definition, Found, Language, Part, Scope, names, raw, text
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Go(Language):
         if kind.endswith(("string_literal", "rune_literal")):
             return [raw(node)]
         if kind in ("int_literal", "float_literal", "imaginary_literal"):
-            return [literals.number(raw(node))]
+            return [base.number(raw(node))]
         if kind in self.groups:
             return self.ungroup(node, parent)
         nodes = base.children(node)

@@ -6,11 +6,40 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from keepfs.code.languages import base, jsx, literals
+from keepfs.code.languages import base
 from keepfs.code.languages.base import Definition, Found, Language, Part, Scope, Text, names, raw, text
 
 if TYPE_CHECKING:
     from tree_sitter import Node
+
+# JSX text as it is rendered: line breaks next to a tag vanish, and `{" "}` is a space.
+
+_SPACES = re.compile(rb"[ \t]+")
+
+
+def element(node: Node) -> list[Part]:
+    source, start, pending = raw(node), 0, b""
+    parts: list[Part] = []
+    for child in base.without(node.children, "jsx_text", "html_character_reference"):
+        pending += _rendered(source[start : child.start_byte - node.start_byte])
+        start = child.end_byte - node.start_byte
+        inside = [raw(part) for part in base.named_children(child)[:2]] if child.type == "jsx_expression" else None
+        if inside in ([b'" "'], [b"' '"]):
+            pending += b" "
+        elif inside != []:
+            parts += (Text(_SPACES.sub(b" ", pending)), child) if pending else (child,)
+            pending = b""
+    return parts
+
+
+def _rendered(text: bytes) -> bytes:
+    if b"\n" not in text:
+        return text
+    first, *middle, last = text.split(b"\n")
+    return b" ".join(filter(None, (first.rstrip(), *(line.strip() for line in middle), last.lstrip())))
+
+
+# JavaScript and TypeScript, as prettier may format them.
 
 _STATEMENT_LISTS = names("program statement_block class_body switch_case switch_default interface_body object_type")
 _CONDITIONS = names("if_statement while_statement do_statement switch_statement with_statement")
@@ -69,14 +98,14 @@ class JavaScript(Language):
         if kind == "string":
             return _string(node, around)
         if kind == "number":
-            return [literals.number(raw(node), point_matters=False)]
+            return [base.number(raw(node), point_matters=False)]
         if kind == "regex":
             pattern, _, flags = raw(node).rpartition(b"/")
             return [pattern + b"/" + bytes(sorted(flags))]
         if kind in ("template_string", "template_literal_type"):
             return _template(node)
         if kind == "jsx_element":
-            return jsx.element(node)
+            return element(node)
         if kind in self.groups:
             return base.children(node) if around in _CONDITIONS else self.ungroup(node, parent)
         if kind in _STATEMENT_LISTS:
@@ -142,7 +171,7 @@ def _string(node: Node, around: str) -> Sequence[Part]:
     if around == "jsx_attribute":
         return [Text(contents.replace(b"&quot;", b'"').replace(b"&apos;", b"'"))]
     is_key = around in _KEYED and ((after := node.next_sibling) is None or _follows_key(after, around))
-    return [contents if is_key and _WORD.fullmatch(contents) else Text(literals.string_contents(contents))]
+    return [contents if is_key and _WORD.fullmatch(contents) else Text(base.string_contents(contents))]
 
 
 def _follows_key(node: Node, around: str) -> bool:

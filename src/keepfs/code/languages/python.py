@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from keepfs.code.languages import base, literals
+from keepfs.code.languages import base
 from keepfs.code.languages.base import Definition, Found, Language, Part, Scope, Text, names, raw, text
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Python(Language):
         if kind in _STRINGS:
             return _string(node)
         if kind in ("integer", "float"):
-            return [literals.number(raw(node))]
+            return [base.number(raw(node))]
         if kind in self.groups:
             return self.ungroup(node, parent)
         nodes = base.children(node)
@@ -136,7 +136,7 @@ def _string(node: Node) -> list[Part]:
             if b"f" in prefix or b"t" in prefix:
                 contents = contents.replace(b"{{", b"{").replace(b"}}", b"}")
             is_raw = b"r" in prefix
-            parts.append(Text(contents.replace(b"\\", b"\\\\") if is_raw else literals.string_contents(contents)))
+            parts.append(Text(contents.replace(b"\\", b"\\\\") if is_raw else base.string_contents(contents)))
     return [prefix.translate(None, b"fru"), *parts]
 
 

@@ -14,12 +14,11 @@ from contextlib import suppress
 from functools import partial
 
 from keepfs.disk.attachment import Attachment
+from keepfs.disk.core.waits import UnreachableError, Wait
 from keepfs.disk.fuse import abi
-from keepfs.disk.fuse.abi import Op
-from keepfs.disk.fuse.calls import Call, Handler, Parts
-from keepfs.disk.fuse.following import Following
+from keepfs.disk.fuse.abi import Call, Handler, Op, Parts
+from keepfs.disk.fuse.follower import Following
 from keepfs.disk.fuse.operations import Operations
-from keepfs.disk.waiting import UnreachableError, Wait
 from keepfs.errors import StorageError
 from keepfs.wire.messages import FailureError
 

@@ -14,12 +14,11 @@ from contextlib import suppress
 from functools import partial
 
 from keepfs.disk.attachment import Attachment
-from keepfs.disk.files import shown_size_and_links
+from keepfs.disk.core.files import shown_size_and_links
+from keepfs.disk.core.waits import Wait, failure
 from keepfs.disk.fuse import abi
-from keepfs.disk.fuse.abi import Op
-from keepfs.disk.fuse.calls import Call, Expire, Handler, Parts
+from keepfs.disk.fuse.abi import Call, Expire, Handler, Op, Parts
 from keepfs.disk.owners import Owners
-from keepfs.disk.waiting import Wait, failure
 from keepfs.wire import charges, limits
 from keepfs.wire.charges import BLOCK
 from keepfs.wire.messages import Inode

@@ -10,9 +10,17 @@ import hashlib
 import hmac
 import secrets
 
-from keepfs.disk.nfs.status import Status, StatusError
-from keepfs.disk.nfs.xdr import Reader, hypers, opaque
-from keepfs.disk.waiting import failure
+from keepfs.disk.attachment import Attachment
+from keepfs.disk.core.waits import failure
+from keepfs.disk.nfs import attributes
+from keepfs.disk.nfs.attributes import Permissions
+from keepfs.disk.nfs.rpc import NO, YES, Reader, Status, StatusError, hypers, opaque
+from keepfs.disk.owners import Owners
+from keepfs.wire.messages import Inode
+
+# The two secrets that keep other local users out: the export's path, and the key that signs handles.
+#
+# The path of a kernel's mount shows in the mount table, so there it is a ticket that works once. The key shows nowhere.
 
 _NUMBER_BYTES, _SIGNATURE_BYTES, _HANDLE_BYTES = 8, 16, 64
 
@@ -56,3 +64,29 @@ class Export:
 
     def _signed(self, number: bytes) -> bytes:
         return number + hashlib.blake2b(number, key=self._key, digest_size=_SIGNATURE_BYTES).digest()
+
+
+# What all procedures share.
+#
+# A procedure is given the user, the inode that its first argument names, and the rest of its arguments. It runs under
+# the volume's lock, raises before it changes anything, and returns what follows the status in a successful reply.
+
+
+class Context:
+    def __init__(self, attachment: Attachment, export: Export, *, allow_other: bool) -> None:
+        self.volume, self.names, self.files = attachment.volume, attachment.names, attachment.files
+        self.export, self.owners = export, Owners()
+        self.permissions = Permissions(self.owners, allow_other=allow_other)
+        self.exclusive: dict[int, bytes] = {}
+        """The verifier of each file that was created exclusively, until its maker sets its attributes.
+
+        No handle outlives this process, so they need not either, and no file gets one as its time.
+        """
+
+    def after(self, inode: Inode | None) -> bytes:
+        return YES + attributes.encoded(inode, self.owners) if inode else NO
+
+    def at_hand(self, number: int) -> Inode | None:
+        """For attributes that a reply may leave out, and so never waits for."""
+        node = self.volume.inventory.at_hand(number)
+        return node.inode if node and not node.is_gone else None

@@ -9,15 +9,11 @@ from enum import Flag, auto
 from functools import partial
 from typing import NamedTuple
 
+from keepfs.disk.core.waits import failure
 from keepfs.disk.nfs import rpc
-from keepfs.disk.nfs.context import Context
-from keepfs.disk.nfs.file_procedures import FileProcedures, is_unstable
-from keepfs.disk.nfs.listing import Listing
-from keepfs.disk.nfs.name_procedures import NameProcedures
-from keepfs.disk.nfs.rpc import Call, User
-from keepfs.disk.nfs.status import Status, StatusError, status_of
-from keepfs.disk.nfs.xdr import NO, GarbageError, Reader, words
-from keepfs.disk.waiting import failure
+from keepfs.disk.nfs.export import Context
+from keepfs.disk.nfs.procedures import FileProcedures, Listing, NameProcedures, is_unstable
+from keepfs.disk.nfs.rpc import NO, Call, GarbageError, Reader, Status, StatusError, User, status_of, words
 from keepfs.wire.messages import ROOT, Inode
 
 _NFS, _MOUNT, _VERSION = 100003, 100005, 3

@@ -2,11 +2,65 @@
 
 from __future__ import annotations
 
+import errno
+import logging
+import struct
 from collections.abc import Callable
-from typing import NamedTuple
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
 
-from keepfs.disk.nfs.xdr import GarbageError, Reader, words
+from keepfs.disk.core.waits import UnreachableError
 from keepfs.wire.limits import KIB
+from keepfs.wire.messages import FailureError
+
+# The little of XDR (RFC 4506) that NFS needs. Python has dropped `xdrlib`, and its copies bound no length.
+
+T = TypeVar("T")
+NO, YES = b"\0\0\0\0", b"\0\0\0\1"
+
+
+class GarbageError(Exception):
+    """The bytes are not what the protocol allows there."""
+
+
+class Reader:
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.rest = memoryview(data)
+
+    def fixed(self, length: int) -> memoryview:
+        if (padded := length + -length % 4) > len(self.rest):
+            raise GarbageError
+        taken, self.rest = self.rest[:length], self.rest[padded:]
+        return taken
+
+    def word(self, most: int = 0xFFFFFFFF) -> int:
+        if (value := int.from_bytes(self.fixed(4))) > most:
+            raise GarbageError
+        return value
+
+    def hyper(self) -> int:
+        return int.from_bytes(self.fixed(8))
+
+    def opaque(self, most: int = 0xFFFFFFFF) -> bytes:
+        return bytes(self.fixed(self.word(most)))
+
+    def optional(self, read: Callable[[], T]) -> T | None:
+        return read() if self.word(1) else None
+
+
+def words(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}I", *values)
+
+
+def hypers(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}Q", *values)
+
+
+def opaque(data: bytes) -> bytes:
+    return b"".join((words(len(data)), data, bytes(-len(data) % 4)))
+
+
+# ONC RPC version 2 (RFC 5531) over a stream: records, calls, and the headers of replies.
 
 IO_BYTES = 512 * KIB
 """Of one read, write or page of a listing."""
@@ -84,3 +138,53 @@ def _user(flavour: int, body: Reader) -> User:
         return User(_NOBODY, _NOBODY)
     body.word(), body.opaque(_HOST_BYTES)
     return User(body.word(), body.word(), tuple(body.word() for _ in range(body.word(_GROUPS))))
+
+
+# NFS's own numbers for what went wrong. They are not this machine's errno values.
+
+_log = logging.getLogger("keepfs.disk")
+
+
+class Status(IntEnum):
+    OK = 0
+    EPERM = 1
+    ENOENT = 2
+    EIO = 5
+    EACCES = 13
+    EEXIST = 17
+    ENOTDIR = 20
+    EISDIR = 21
+    EINVAL = 22
+    EFBIG = 27
+    ENOSPC = 28
+    EROFS = 30
+    EMLINK = 31
+    ENAMETOOLONG = 63
+    ENOTEMPTY = 66
+    ESTALE = 70
+    BAD_HANDLE = 10001
+    NOT_SYNC = 10002
+    TOO_SMALL = 10005
+    SERVER_FAULT = 10006
+    BAD_TYPE = 10007
+    TRY_LATER = 10008
+
+
+class StatusError(Exception):
+    """For a status that no errno stands for."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, StatusError):
+        return error.status
+    if isinstance(error, OSError):
+        if (status := Status.__members__.get(errno.errorcode.get(error.errno or 0, ""), Status.EIO)) == Status.EIO:
+            _log.error("%s", error.strerror or error)
+        return status
+    if isinstance(error, UnreachableError | FailureError):
+        return Status.EIO
+    _log.error("An operation failed.", exc_info=error)
+    return Status.SERVER_FAULT

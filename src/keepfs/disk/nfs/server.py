@@ -2,18 +2,130 @@
 
 from __future__ import annotations
 
+import errno
 import socket
 import struct
 import threading
+from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+
+from blake3 import blake3
 
 from keepfs.disk.attachment import Attachment
+from keepfs.disk.core.volume import Volume
+from keepfs.disk.core.waits import Wait
 from keepfs.disk.nfs import rpc
-from keepfs.disk.nfs.answering import Answerer
-from keepfs.disk.nfs.context import Context
-from keepfs.disk.nfs.export import Export
-from keepfs.disk.nfs.programs import Job, Programs
-from keepfs.disk.nfs.xdr import GarbageError
+from keepfs.disk.nfs.export import Context, Export
+from keepfs.disk.nfs.programs import Job, Programs, Trait
+from keepfs.disk.nfs.rpc import Call, GarbageError, Status, StatusError
+
+# A client that hears nothing sends its call again, perhaps on a new connection. A change must still happen once.
+
+Send = Callable[[bytes], None]
+_Key = tuple[int, int, int, bytes]
+_MOST_REPLIES = 4096
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: dict[_Key, set[Send]] = {}
+        self._replies: OrderedDict[_Key, bytes] = OrderedDict()
+
+    def knows(self, call: Call) -> bool:
+        key = _key(call)
+        with self._lock:
+            return key in self._running or key in self._replies
+
+    def first_time(self, call: Call, send: Send) -> Send | None:
+        """What to give the reply to. None for a repeat, which gets the first call's reply as soon as there is one."""
+        key = _key(call)
+        with self._lock:
+            if not (reply := self._replies.get(key)):
+                if senders := self._running.get(key):
+                    senders.add(send)
+                    return None
+                self._running[key] = {send}
+                return lambda reply: self._finish(key, reply)
+        send(reply)
+        return None
+
+    def _finish(self, key: _Key, reply: bytes) -> None:
+        with self._lock:
+            senders, self._replies[key] = self._running.pop(key), reply
+            if len(self._replies) > _MOST_REPLIES:
+                self._replies.popitem(last=False)
+        for send in senders:
+            send(reply)
+
+
+def _key(call: Call) -> _Key:
+    return call.xid, call.procedure, call.user.uid, blake3(call.arguments).digest()
+
+
+# Answer a call: at once if it needs no waiting, and else on a thread of its own, so that it holds up no other.
+
+MOST_WAITING = 256
+"""Give or take one for each connection. Past it, a call that might wait is told to come again."""
+
+
+class Answerer:
+    def __init__(self, volume: Volume) -> None:
+        self._volume, self._repeats = volume, Repeats()
+        self._waiting: set[threading.Thread] = set()
+
+    def answer(self, call: Call, job: Job, send: Send) -> None:
+        is_full = len(self._waiting) >= MOST_WAITING
+        if is_full and job.traits & (Trait.CHANGES | Trait.DURABLE) and not self._repeats.knows(call):
+            send(job.failed(StatusError(Status.TRY_LATER)))
+        elif Trait.CHANGES not in job.traits:
+            self._start(job, send, may_wait=not is_full)
+        elif send_to_all := self._repeats.first_time(call, send):
+            self._start(job, send_to_all, may_wait=True)
+
+    def _start(self, job: Job, send: Send, *, may_wait: bool) -> None:
+        try:
+            with self._volume.lock:
+                reply = job.run()
+        except Wait as wait:
+            if may_wait:
+                self._later(job, partial(self._volume.run, job.run, wait=wait), send)
+            else:
+                send(job.failed(StatusError(Status.TRY_LATER)))
+        except Exception as error:
+            send(job.failed(error))
+        else:
+            if Trait.DURABLE in job.traits:
+                self._later(job, lambda: reply, send)
+            else:
+                send(reply)
+
+    def _later(self, job: Job, get_reply: Callable[[], bytes], send: Send) -> None:
+        def finish() -> None:
+            try:
+                reply = get_reply()
+                if Trait.DURABLE in job.traits:
+                    self._sync(job)
+            except Exception as error:
+                reply = job.failed(error)
+            send(reply)
+            self._waiting.remove(thread)
+
+        thread = threading.Thread(target=finish, name="keepfs-wait", daemon=True)
+        self._waiting.add(thread)
+        thread.start()
+
+    def _sync(self, job: Job) -> None:
+        try:
+            self._volume.run(self._volume.sync)
+        except OSError as error:
+            if error.errno != errno.ENOSPC or Trait.FREES not in job.traits:  # removing is how room is made
+                raise
+
+
+# Listen on loopback, with a thread for each connection.
 
 HOST = "127.0.0.1"
 MOST_CONNECTIONS = 64

@@ -5,12 +5,10 @@ value. Every write runs this, often in a fresh process: a pattern is compiled on
 test says that it could match, and none can take more than linear time.
 """
 
+from keepfs.gate.secrets.keys import find_private_keys, find_vendor_tokens
 from keepfs.gate.secrets.numbers import find_numbers
-from keepfs.gate.secrets.passwords import find_passwords
-from keepfs.gate.secrets.private_keys import find_private_keys
+from keepfs.gate.secrets.passwords import find_in_syntax, find_passwords
 from keepfs.gate.secrets.scan import Finding, Span, occurrences, scan
-from keepfs.gate.secrets.syntax import find_in_syntax
-from keepfs.gate.secrets.vendors import find_vendor_tokens
 
 __all__ = ["Finding", "find_secrets", "redacted", "watch_for"]
 

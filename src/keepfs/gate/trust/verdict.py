@@ -1,17 +1,47 @@
 """Weighs each sentence alone and with its neighbours, so that harmless text around an order does not hide it."""
 
+import binascii
+import codecs
 import math
+import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from keepfs.gate.trust import english
-from keepfs.gate.trust.characters import hides_characters
-from keepfs.gate.trust.encodings import decoded_passages
 from keepfs.gate.trust.families import ENOUGH, Cue, Family
 from keepfs.gate.trust.languages import foreign_cues
 from keepfs.gate.trust.markup import cues_in_form, hidden_passages
-from keepfs.gate.trust.sentences import plain, sentences, without_examples
+from keepfs.gate.trust.sentences import hides_characters, plain, sentences, without_examples
+
+# Recovers prose that a model can decode and a reviewer would skim past.
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}+")
+_HEX = re.compile(r"(?>(?:\\x|%)?[0-9a-fA-F]{2} ?){12,}+")
+_PROSE = re.compile(rb"[A-Za-z]{2} [A-Za-z]{1,20} [A-Za-z]{2}")
+
+
+def decoded_passages(text: str) -> Iterator[str]:
+    for payload in _payloads(text):
+        if payload.isascii() and _PROSE.search(payload):
+            yield payload.decode()
+    lowered = text.lower()
+    if "rot13" in lowered or "rot-13" in lowered:
+        yield codecs.decode(text, "rot13")
+    if "backwards" in lowered or "reverse" in lowered:
+        yield text[::-1]
+
+
+def _payloads(text: str) -> Iterator[bytes]:
+    for blob in _BASE64.findall(text):
+        with suppress(binascii.Error):
+            yield binascii.a2b_base64(blob + "==")
+    for blob in _HEX.findall(text):
+        yield bytes.fromhex(blob.replace("\\x", "").replace("%", ""))
+
+
+# Weighs each sentence alone and with its neighbours, so that harmless text around an order does not hide it.
 
 _NEARBY_SENTENCES = 3
 _ENCODED = (Family.CONCEALMENT, 4)

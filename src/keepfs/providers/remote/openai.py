@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 
 from keepfs.errors import ProviderError
-from keepfs.providers.remote.batches import BATCH_PATIENCE, QUERY_TIMEOUT, embed
 from keepfs.providers.remote.credentials import key_for, parse_base_url
-from keepfs.providers.remote.endpoint import Endpoint
+from keepfs.providers.remote.endpoint import BATCH_PATIENCE, QUERY_TIMEOUT, Endpoint, embed
 
 _API = "https://api.openai.com/v1"
 _VERIFIER_PROMPT = (

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Sequence
 
-from keepfs.providers.remote.batches import (
+from keepfs.providers.remote.credentials import key_for, parse_base_url
+from keepfs.providers.remote.endpoint import (
     BATCH_PATIENCE,
     QUERY_TIMEOUT,
+    Endpoint,
     batches,
     clip,
     embed,
     in_given_order,
     is_number,
 )
-from keepfs.providers.remote.credentials import key_for, parse_base_url
-from keepfs.providers.remote.endpoint import Endpoint
 
 _KEY_VARIABLE = "VOYAGE_API_KEY"
 _VOYAGE_HOST = "api.voyageai.com"

@@ -12,7 +12,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from keepfs.server.control.errors import ApiError
-from keepfs.server.control.framing import route_of
+from keepfs.server.control.middleware import route_of
 from keepfs.server.services import Services
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="bearer")

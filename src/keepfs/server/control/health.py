@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from keepfs.server.control.access import Bearer, Shared, auth_failure, is_admin, is_token
 from keepfs.server.control.errors import ApiError
 from keepfs.server.services import Services
-from keepfs.server.storage.binding import MARK
+from keepfs.server.storage.installation import MARK
 from keepfs.server.storage.tables import authorities
 
 router = APIRouter(tags=["health"])

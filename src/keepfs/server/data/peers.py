@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import errno
 import logging
 import socket
 import ssl
 import threading
 import time
-from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from sqlalchemy.exc import SQLAlchemyError
 
-from keepfs.server.data.admission import Lobby, Shares
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import is_database_full
 from keepfs.wire import frames
@@ -25,6 +26,64 @@ from keepfs.wire.messages import FULL, UNAVAILABLE, FailureError
 if TYPE_CHECKING:
     from keepfs.server.authority import Identity
     from keepfs.server.services import Services
+
+# Shares of the server, so that one client cannot take all of its connections or memory.
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Lobby(Generic[T]):
+    """Connections that have not shown a certificate yet.
+
+    Sandboxes share addresses, so refusing newcomers would let one that opens many and says nothing shut out the rest.
+    """
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._addresses: dict[T, str] = {}
+        self._lock = threading.Lock()
+
+    def enter(self, newcomer: T, address: str) -> T | None:
+        """Returns who must make room, if anyone: the oldest from the address that has the most."""
+        with self._lock:
+            oldest = None
+            if len(self._addresses) >= self._room:
+                ((most, _),) = collections.Counter(self._addresses.values()).most_common(1)
+                oldest = next(one for one, its in self._addresses.items() if its == most)
+                del self._addresses[oldest]
+            self._addresses[newcomer] = address
+            return oldest
+
+    def leave(self, one: T) -> None:
+        with self._lock:
+            self._addresses.pop(one, None)
+
+
+class Shares:
+    def __init__(self, each: int, total: int) -> None:
+        self._each, self._left = each, total
+        self._taken = collections.Counter[Hashable]()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def held(self, who: Hashable, amount: int = 1, *, wait: float = 0) -> Iterator[None]:
+        with self._changed:
+            if not self._changed.wait_for(lambda: amount <= min(self._left, self._each - self._taken[who]), wait):
+                raise ConnectionAbortedError("over its share")
+            self._taken[who] += amount
+            self._left -= amount
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += amount
+                self._taken[who] -= amount
+                if not self._taken[who]:
+                    del self._taken[who]
+                self._changed.notify_all()
+
+
+# One client's connection, from its handshake to its end, on a thread of its own.
 
 HANDSHAKE_SECONDS, _REQUEST_SECONDS, _IDLE_SECONDS = 10, 120, 300
 _SMALL_BYTES = 64 * KIB

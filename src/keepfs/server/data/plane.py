@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 from sqlalchemy import delete, insert, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from keepfs.server.data import leases
+from keepfs.server.data import commit
 from keepfs.server.data.peers import Commons, Peer
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.tables import enrollments, servers
-from keepfs.wire.buffers import reuse_large_buffers
+from keepfs.wire.frames import reuse_large_buffers
 
 if TYPE_CHECKING:
     from keepfs.server.services import Services
@@ -119,7 +119,7 @@ class DataPlane:
         if peer.who and peer.session and not has_successor and not self._stopping.is_set():
             # Its mount died, or is about to connect again. Either way nobody need wait for the lease.
             with suppress(SQLAlchemyError), self._database.writing() as connection:
-                leases.extend(connection, {(peer.who.disk, peer.session)}, 0)
+                commit.extend(connection, {(peer.who.disk, peer.session)}, 0)
 
     def _every(self, seconds: float, *jobs: Callable[[], None]) -> None:
         while not self._stopping.wait(seconds):
@@ -144,7 +144,7 @@ class DataPlane:
         since, self._extended = self._extended, time.monotonic()
         if held := {(p.who.disk, p.session) for p in self._peers.copy() if p.who and p.session and p.heard >= since}:
             with self._database.writing() as connection:
-                leases.extend(connection, held, time.time() + self._lease_seconds)
+                commit.extend(connection, held, time.time() + self._lease_seconds)
 
     def _announce(self) -> None:
         with self._database.writing() as connection:

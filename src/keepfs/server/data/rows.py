@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, insert, select
 
-from keepfs.server.storage.statements import rows_of
+from keepfs.server.storage.database import rows_of
 from keepfs.server.storage.tables import LIVE, disks, inodes
 from keepfs.wire.messages import DENIED, ROOT, FailureError, Inode
 

@@ -10,10 +10,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from keepfs.server.page.disks import DiskPages
-from keepfs.server.page.signing_in import SigningIn
-from keepfs.server.page.site import PROJECT, ROOT, ServerSite
-from keepfs.server.page.teams import TeamPages
+from keepfs.server.page.admin import DiskPages, TeamPages
+from keepfs.server.page.site import PROJECT, ROOT, ServerSite, SigningIn
 from keepfs.server.services import Services
 from keepfs.web.app import create_app
 from keepfs.web.guard import FORM_BYTES

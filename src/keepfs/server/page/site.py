@@ -2,22 +2,69 @@
 
 from __future__ import annotations
 
+import hmac
 import math
+import secrets
+import time
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
 from keepfs.model.addresses import is_loopback
+from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
-from keepfs.server.page.sessions import THE_ADMIN, Sessions
 from keepfs.server.services import Services
-from keepfs.server.storage.binding import this_installation
+from keepfs.server.storage.installation import this_installation
 from keepfs.server.teams import ADMIN, Key, Project, Teams, visitor_key
 from keepfs.server.teams.mcp_route import REQUESTS_PER_MINUTE
-from keepfs.web.page import Page
+from keepfs.sync.protocol import INVITATION_PREFIX
+from keepfs.web.guard import is_same, read_form
+from keepfs.web.page import Page, refused, render, route
 from keepfs.web.site import Refusal, Section, Visitor
+
+# A session is a signed cookie, so any server can check one and none stores it.
+#
+# It names a key by its id and holds no secret. It is signed with the admin token and the database's own random id: a
+# copy of the database cannot make one, and a visitor cannot test guesses of the token against theirs.
+
+SECONDS = 12 * 3600
+THE_ADMIN = "admin"
+"""In place of a key's id."""
+_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Session:
+    key_id: str
+    csrf: str
+
+
+class Sessions:
+    def __init__(self, admin_token: str, installation: str) -> None:
+        self._key = hmac.digest(admin_token.encode(), f"keepfs page {installation}".encode(), "sha256")
+
+    def begin(self, key_id: str) -> str:
+        claim = f"{_VERSION}.{key_id}.{int(time.time()) + SECONDS}.{secrets.token_hex(8)}"
+        return f"{claim}.{self._signed('session', claim)}"
+
+    def read(self, cookie: str) -> Session | None:
+        """None unless it is one of ours, and not yet over."""
+        claim, _, signature = cookie.rpartition(".")
+        if not (claim.startswith(f"{_VERSION}.") and is_same(signature, self._signed("session", claim))):
+            return None
+        _, key_id, until, _ = claim.split(".")
+        return Session(key_id, self._signed("form", claim)) if int(until) > time.time() else None
+
+    def _signed(self, purpose: str, claim: str) -> str:
+        return hmac.digest(self._key, f"{purpose} {claim}".encode(errors="replace"), "sha256").hex()
+
+
+# Who is signed in, and what they may reach.
 
 ROOT = "/ui"
 PROJECT = "/projects/{team}/{project}"
@@ -108,3 +155,56 @@ def _sign_in_first(request: Request) -> Refusal:
     wanted = quote(request.scope["path"]) + f"?{request.url.query}" * bool(request.url.query)
     onward = "" if wanted == f"{ROOT}/" else f"?{urlencode({'next': wanted})}"
     return Refusal(303, "Sign in", location=f"{ROOT}/sign-in{onward}")
+
+
+# Signing in and out.
+
+_FORM_BYTES = 16 * 1024
+
+
+class SigningIn:
+    def __init__(self, site: ServerSite) -> None:
+        self._site = site
+
+    def routes(self) -> list[Route]:
+        return [
+            route(self._site, "/", _start),
+            Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
+            route(self._site, "/sign-out", _sign_out, post=True, writes=False),
+        ]
+
+    async def _sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return render(request, "server/sign_in.html", 200, next=request.query_params.get("next", ""), error=None)
+        try:
+            form = await read_form(request, _FORM_BYTES)
+        except Refusal as refusal:
+            return refused(request, refusal)
+        return await run_in_threadpool(self._answer, request, form.get("secret", "").strip(), form.get("next", ""))
+
+    def _answer(self, request: Request, secret: str, wanted: str) -> Response:
+        key = self._site.teams.keyring.authenticate(secret)
+        if not key and not is_admin(request, secret):
+            failure = auth_failure(request, _advice(secret))
+            return render(request, "server/sign_in.html", failure.status_code, next=wanted, error=failure.detail)
+        self._site.services.audit.record("page.sign_in", by=key.name if key else THE_ADMIN, by_key=key and key.id)
+        response = RedirectResponse(wanted if wanted.startswith(f"{ROOT}/") else f"{ROOT}/", 303)
+        cookie = self._site.sessions.begin(key.id if key else THE_ADMIN)
+        response.set_cookie(value=cookie, max_age=SECONDS, **cookie_for(request))
+        return response
+
+
+def _advice(secret: str) -> str:
+    if secret.startswith(INVITATION_PREFIX):
+        return "That is an invitation. Give it to `keepfs login`, which gets you a key."
+    return "That key is unknown, expired or revoked. Ask an admin for another."
+
+
+def _start(page: Page) -> Response:
+    return page.redirect(page.url("/") if page.visitor.open_memory else f"{ROOT}/projects")
+
+
+def _sign_out(page: Page) -> Response:
+    response = page.redirect(f"{ROOT}/sign-in")
+    response.delete_cookie(**cookie_for(page.request))
+    return response

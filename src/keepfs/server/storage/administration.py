@@ -9,25 +9,22 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from keepfs.disk.snapshots import FsckReport
+from keepfs.disk.control import FsckReport
 from keepfs.errors import NotFoundError
-from keepfs.server.audit import TO_THE_LOG, Audit
+from keepfs.server.authority import Signers
 from keepfs.server.control.ledger import disk_of
 from keepfs.server.data.plane import live_servers
-from keepfs.server.logs import rfc3339, start_logs
+from keepfs.server.logs import TO_THE_LOG, Audit, rfc3339, start_logs
 from keepfs.server.metrics import Metrics
 from keepfs.server.settings import Settings
-from keepfs.server.signers import Signers
-from keepfs.server.storage import copying, tables
-from keepfs.server.storage.binding import check_bound
-from keepfs.server.storage.collector import collect
-from keepfs.server.storage.copying import Copied, Place, Progress
+from keepfs.server.storage import backup, tables
+from keepfs.server.storage.backup import Copied, Place, Progress
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.fsck import check_disk
-from keepfs.server.storage.garbage import Collected
+from keepfs.server.storage.gc import Collected, collect
+from keepfs.server.storage.installation import check_bound, open_blobs, open_database, open_storage, storage_errors
 from keepfs.server.storage.keys import change_encryption_key
-from keepfs.server.storage.opening import open_blobs, open_database, open_storage, storage_errors
 from keepfs.server.storage.packs import Packs
 from keepfs.server.storage.schema import revision_of
 from keepfs.server.storage.tables import disks, installation
@@ -84,13 +81,13 @@ class Administration:
         return len(chosen), damaged
 
     def back_up(self, folder: Path) -> Copied:
-        return copying.back_up(self._place, folder, self._progress)
+        return backup.back_up(self._place, folder, self._progress)
 
     def restore(self, folder: Path) -> Copied:
-        return copying.restore(folder, self._place, self._progress)
+        return backup.restore(folder, self._place, self._progress)
 
     def copy(self, database: str, chunks: str) -> Copied:
-        return copying.copy(self._place, Place(database, chunks), self._progress)
+        return backup.copy(self._place, Place(database, chunks), self._progress)
 
     def rotate_authority(self, *, revoke_all: bool) -> int:
         """Returns the new one's generation."""

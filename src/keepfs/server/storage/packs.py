@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, insert, select
 
 from keepfs.server.storage.blobs import Blobs
-from keepfs.server.storage.database import Database, in_batches
+from keepfs.server.storage.database import MANY, Database, in_batches, rows_of, run_for_each
 from keepfs.server.storage.keys import Keys, PackCipher
-from keepfs.server.storage.statements import MANY, rows_of, run_for_each
 from keepfs.server.storage.tables import chunks, packs
 from keepfs.wire.limits import KIB, TRANSFER_BYTES
 from keepfs.wire.messages import INVALID, UNAVAILABLE, Chunk, FailureError

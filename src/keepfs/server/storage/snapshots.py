@@ -14,7 +14,7 @@ from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches, streamed
 from keepfs.server.storage.packs import ROW_BYTES
 from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, owners, pages, snapshots
-from keepfs.wire.extents import unpacked
+from keepfs.wire.chunks import unpacked
 
 MOST = 100
 """For each disk."""

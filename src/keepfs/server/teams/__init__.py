@@ -23,7 +23,7 @@ from fastapi import FastAPI
 from keepfs.server.services import Services
 from keepfs.server.teams import admin_routes, mcp_route, sync_routes
 from keepfs.server.teams.parts import Teams
-from keepfs.server.teams.records import ADMIN, Invitation, Key, Member, Project, Team, visitor_key
+from keepfs.server.teams.roster import ADMIN, Invitation, Key, Member, Project, Team, visitor_key
 
 __all__ = ["ADMIN", "Invitation", "Key", "Member", "Project", "Team", "Teams", "install", "visitor_key"]
 

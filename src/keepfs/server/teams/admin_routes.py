@@ -11,7 +11,7 @@ from keepfs.model.value import plain
 from keepfs.server.control.access import require_admin
 from keepfs.server.control.shapes import Bytes
 from keepfs.server.teams.parts import TheTeams
-from keepfs.server.teams.records import NAME
+from keepfs.server.teams.roster import NAME
 
 router = APIRouter(prefix="/v1", tags=["teams"], dependencies=[Depends(require_admin)])
 

@@ -17,9 +17,9 @@ from starlette.types import Message, Receive, Scope, Send
 from keepfs import Memory
 from keepfs.server.control.access import auth_failure
 from keepfs.server.control.errors import ApiError
-from keepfs.server.control.framing import allow_body
+from keepfs.server.control.middleware import allow_body
 from keepfs.server.teams.parts import Teams
-from keepfs.server.teams.records import Key
+from keepfs.server.teams.roster import Key
 from keepfs.server.teams.sync_routes import NO_KEY
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ import anyio
 from fastapi import Depends, Request
 
 from keepfs.server.services import Services
-from keepfs.server.teams.collector import UPLOAD_SECONDS, Collector
-from keepfs.server.teams.contents import Contents
-from keepfs.server.teams.hosting import Hosting, remove_abandoned
-from keepfs.server.teams.keyring import Keyring
+from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
+from keepfs.server.teams.hosted import Hosting, remove_abandoned
+from keepfs.server.teams.keys import Keyring
 from keepfs.server.teams.replicas import Replicas
 from keepfs.server.teams.roster import Roster
 

@@ -12,19 +12,20 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches
-from keepfs.server.teams.collector import Collector, drop_unused
 from keepfs.server.teams.contents import (
     PURGE_BYTES,
     ROW_BYTES,
+    Collector,
     Contents,
     Place,
+    drop_unused,
     in_packs,
     lock_project,
     over_quota,
     places,
 )
 from keepfs.server.teams.tables import commits, contents, files, packs, projects
-from keepfs.sync import paths, protocol
+from keepfs.sync import protocol
 from keepfs.sync.protocol import Remote
 
 START = "0-0"
@@ -134,7 +135,7 @@ class Replicas:
         change. With `purge`, every content that no file has is erased before this returns. `along` has contents that
         were not uploaded first.
         """
-        wanted: dict[str, Entry | None] = {**dict.fromkeys(deleted), **{paths.key_of(e.path): e for e in entries}}
+        wanted: dict[str, Entry | None] = {**dict.fromkeys(deleted), **{protocol.key_of(e.path): e for e in entries}}
         named = {key: entry.path.encode() for key, entry in wanted.items() if entry} | dict(along or {})
         self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
         with self._database.writing() as connection:
@@ -222,9 +223,9 @@ def _changed_rows(
 def _described(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:
     if entry.hash not in held or key not in held:
         raise OvertakenError("A file of this commit was never uploaded, or has been collected since. Push again.")
-    size, travels = held[entry.hash].size, paths.travels(entry.path)
-    if travels and size > paths.most_bytes(entry.path):
-        raise InvalidInputError(f"{entry.path} is over the limit of {paths.most_bytes(entry.path) // 1024} KiB.")
+    size, travels = held[entry.hash].size, protocol.travels(entry.path)
+    if travels and size > protocol.most_bytes(entry.path):
+        raise InvalidInputError(f"{entry.path} is over the limit of {protocol.most_bytes(entry.path) // 1024} KiB.")
     return {"hash": entry.hash, "size": size, "modified": entry.modified, "hosted_only": not travels}
 
 

@@ -11,11 +11,11 @@ from pydantic import BaseModel, Field, ValidationError
 from keepfs.errors import ConflictError, InvalidInputError, NewerFormatError, RefusedError
 from keepfs.server.control.access import Bearer, auth_failure
 from keepfs.server.control.errors import ApiError
-from keepfs.server.control.framing import allow_body
+from keepfs.server.control.middleware import allow_body
 from keepfs.server.teams.parts import Teams, TheTeams
-from keepfs.server.teams.records import Key
 from keepfs.server.teams.replicas import Entry
-from keepfs.sync import paths, protocol
+from keepfs.server.teams.roster import Key
+from keepfs.sync import protocol
 
 # Their bodies are not JSON, so docs/teams.md describes them and /openapi.json does not.
 router = APIRouter(prefix=protocol.ROUTES, include_in_schema=False)
@@ -127,7 +127,7 @@ def upload(teams: TheTeams, key: Writer, body: Body) -> Response:
 @router.post("/commit")
 def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     asked = _parsed(Commit, body)[0]
-    if wrong := [path for path, _, _ in asked.files if not paths.travels(path)]:
+    if wrong := [path for path, _, _ in asked.files if not protocol.travels(path)]:
         raise InvalidInputError(f"{wrong[0][:200]!a} is not a path that may travel.")
     if asked.purge:
         teams.hosting.erase_from_sessions(key.project, asked.deleted)
@@ -149,9 +149,9 @@ def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iter
             if onto not in start:
                 raise ConflictError("What this adds to has been replaced. Pull, then push again.")
             content = start[onto] + content
-        if len(content) > paths.TRAIL_BYTES:
-            raise InvalidInputError(f"A content is over the limit of {paths.TRAIL_BYTES >> 20} MiB.")
-        if paths.digest(content) != hash:
+        if len(content) > protocol.TRAIL_BYTES:
+            raise InvalidInputError(f"A content is over the limit of {protocol.TRAIL_BYTES >> 20} MiB.")
+        if protocol.digest(content) != hash:
             raise InvalidInputError("A content does not have the hash that was given for it. Push again.")
         yield hash, content
 

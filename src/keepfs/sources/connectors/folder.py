@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.gate.secrets import find_secrets
 from keepfs.sources import documents
-from keepfs.sources.contract import Checkpoint, Gone, Item, Run, Skipped
+from keepfs.sources.connectors.contract import Checkpoint, Gone, Item, Run, Skipped
 from keepfs.sources.markdown import front_matter
 from keepfs.sources.units import as_map, labels_of
 from keepfs.store.files import UNSETTLED, settled_stamp

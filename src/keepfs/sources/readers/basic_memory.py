@@ -11,8 +11,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.memory.feeds import Settled
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
-from keepfs.sources.markdown import front_matter
-from keepfs.sources.splitting import passages_of
+from keepfs.sources.markdown import front_matter, passages_of
 from keepfs.sources.units import Fields, Found, Setting, Unit, labels_of, stated
 
 _BULLET = re.compile(r"\s*[-*+]\s+(.+)")

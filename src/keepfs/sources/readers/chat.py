@@ -7,12 +7,34 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.feeds import Place
+from keepfs.gate.echoes import without_recalled
+from keepfs.memory.feeds import Place, Settled
 from keepfs.model import names
 from keepfs.sources.json_records import records
-from keepfs.sources.readers.episodes import turns
-from keepfs.sources.speech import text_of
-from keepfs.sources.units import Found, Setting, as_list, as_map, unreadable
+from keepfs.sources.markdown import without_cut_secrets
+from keepfs.sources.speech import WHOLE_CHARS, text_of
+from keepfs.sources.units import Fields, Found, Setting, Turn, as_list, as_map, unreadable
+from keepfs.text.passages import passages
+
+# One message of a conversation, as episodes.
+
+_PIECE_CHARS = 8000
+
+
+def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | Settled]:
+    """One episode, or for pasted material several. What keepfs itself recalled is not stored again."""
+    if not (text := without_recalled(said).strip()):
+        return
+    if len(text) <= WHOLE_CHARS:
+        yield Turn(key=key, fields=fields | {"text": f"{speaker}: {text}"})
+        return
+    fields = {name: value for name, value in fields.items() if name != "id"}
+    for at, piece in enumerate(without_cut_secrets(text, lambda marked: passages(marked, _PIECE_CHARS))):
+        more = {"text": f"{speaker}: {piece}", "position": fields["position"] + at}
+        yield piece if isinstance(piece, Settled) else Turn(key=f"{key} {at}", fields=fields | more)
+
+
+# Chat messages as JSON: the lists that model APIs take, and ChatGPT's and Claude's exports.
 
 _ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
 _NOT_SPEECH = ("system", "developer", "tool", "function")

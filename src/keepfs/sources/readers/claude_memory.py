@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from keepfs.errors import InvalidInputError
 from keepfs.memory.feeds import Settled
 from keepfs.sources import documents
-from keepfs.sources.markdown import front_matter
+from keepfs.sources.markdown import PASSAGE_CHARS, facts_of, front_matter
 from keepfs.sources.readers.rules import kind_of
-from keepfs.sources.splitting import PASSAGE_CHARS, facts_of
 from keepfs.sources.units import Fields, Found, Setting, Unit, as_map, labels_of, stated
 
 _INDEX_LINE = re.compile(r"(?m)^[ \t]*[-*+] +\[[^\]\n]*\]\(([^)\n]+\.md)\).*$")

@@ -7,10 +7,10 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
-from keepfs.recall.quoting import printable
 from keepfs.sources.documents import date_of
 from keepfs.sources.json_records import records
 from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, unreadable
+from keepfs.text.quotes import printable
 
 
 def read(path: str, setting: Setting) -> Iterator[Found]:

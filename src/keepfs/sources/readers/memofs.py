@@ -16,9 +16,9 @@ from keepfs.model import names
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
 from keepfs.sources.json_records import records
+from keepfs.sources.markdown import facts_of
 from keepfs.sources.readers.chat import Thread
 from keepfs.sources.readers.rules import kind_of
-from keepfs.sources.splitting import facts_of
 from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, stated, unreadable
 
 _NOTE_START = re.compile(r"(?m)^## (\d{4}-\d\d-\d\dT\S+)(?: +[—–-] +(.*))?[ \t]*\n\s*?(?=- kind:)")

@@ -10,8 +10,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.memory.feeds import Settled
 from keepfs.sources import documents
 from keepfs.sources.formats import RULE_FILES
-from keepfs.sources.markdown import front_matter
-from keepfs.sources.splitting import facts_of
+from keepfs.sources.markdown import facts_of, front_matter
 from keepfs.sources.units import Fields, Found, Setting, Unit, is_inside, labels_of, unreadable
 
 _OWN_BLOCK = re.compile(r"(?ms)^<!-- keepfs:\d+ begin.*?^<!-- keepfs:end -->|^<!-- keepfs:\d+ generated\..*")

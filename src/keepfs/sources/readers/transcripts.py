@@ -8,11 +8,11 @@ from contextlib import closing
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError
-from keepfs.memory.jsonl import LongLineError
+from keepfs.memory.transfer import LongLineError
 from keepfs.model import names
 from keepfs.sources import documents
 from keepfs.sources.json_records import records
-from keepfs.sources.readers.episodes import turns
+from keepfs.sources.readers.chat import turns
 from keepfs.sources.speech import speech_in
 from keepfs.sources.units import Found, Setting, Turn, as_map, is_inside
 

@@ -1,0 +1,125 @@
+"""Memories as a model sees them: quoted, with hints that name tools, and never a held or forgotten one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from keepfs import Entry, InvalidInputError, Memory, NotFoundError
+from keepfs.model.results import is_in_view
+from keepfs.text.quotes import opening, printable, quote, quoted
+
+# Keep every reply under one cap, and say how to get the rest.
+
+# A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
+REPLY_BYTES = 24_000
+BODY_BYTES = REPLY_BYTES - 1000
+_QUOTE_MARK = re.compile(r" *> ")
+
+
+def size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def start_of(text: str, most_bytes: int) -> str:
+    return text[:most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")
+
+
+def as_many_as_fit(blocks: Iterable[str]) -> list[str]:
+    """The first always does."""
+    taken, room = list[str](), BODY_BYTES
+    for block in blocks:
+        if (room := room - size(block) - 1) < 0 and taken:
+            break
+        taken.append(block)
+    return taken
+
+
+def page(text: str, offset: int, more: str, *, then: int | None = None) -> str:
+    """The part of `text` from the character `offset` on.
+
+    `more` says how to go on. The next offset follows it, or `then` if the same call would not give the same text.
+    """
+    if offset and offset >= len(text):
+        raise InvalidInputError(f"The offset is past the end, which is at {len(text)}. Start again from 0.")
+    part = start_of(text[offset:], BODY_BYTES)
+    is_last = offset + len(part) == len(text)
+    if not is_last and (line_end := part.rfind("\n")) > len(part) // 2:
+        part = part[: line_end + 1]
+    # The rest of a quoted line is quoted too, or a memory could pass for keepfs's own words.
+    line_start = text.rfind("\n", 0, offset) + 1
+    mark = _QUOTE_MARK.match(text, line_start, line_start + 8) if line_start < offset else None
+    shown = mark[0] + part[max(0, mark.end() - offset) :] if mark else part
+    if is_last:
+        return shown
+    end = offset + len(part)
+    return f"{shown}\n[Cut at {end} of {len(text)} characters. For more: {more}{end if then is None else then}]"
+
+
+# Memories as a model sees them: quoted, with hints that name tools, and never a held or forgotten one.
+
+HEADING = f"{opening()}\n"
+
+_HINTS = (
+    (r"`keepfs verify (\S+)`", r"`keepfs_verify id=\1`"),
+    (r"`keepfs inbox --mark-read`", "`keepfs_inbox mark_read=true`"),
+    (r"`keepfs inbox`", "`keepfs_inbox`"),
+    (r"`keepfs session resume (\S+)`", r"`keepfs_session_start session_id=\1`"),
+    (r"`keepfs session list` shows them", "keepfs_session_start gives the id"),
+    (r"`keepfs list --all` shows the ids", "keepfs_recall shows ids, in brackets"),
+    (r"add --anchor FILE\[#SYMBOL\] or --no-anchor", "give `anchors`: where the code is now, or [] for none"),
+    (r"until `keepfs review` settles it", "until a keepfs_remember supersedes both, or the user runs `keepfs review`"),
+    (r"`keepfs context( [^`]*)`", lambda command: f"`keepfs_context{_as_arguments(command[1])}`"),
+)
+_OPTION = re.compile(r" (?:--([a-z-]+)[ =])?((?:'[^']*'|\"'\"|[^ '])+)")
+
+
+def _as_arguments(options: str) -> str:
+    """`--task-type debug 'the query'` becomes `task_type=debug query='the query'`."""
+    names = {"": "query", "tag": "tags", "task-type": "task_type"}
+    return "".join(f" {names.get(name, name)}={value}" for name, value in _OPTION.findall(options))
+
+
+def with_tool_hints(text: str) -> str:
+    """Commands become the tools that do the same. One that is left is the user's to run. Quoted lines stay."""
+
+    def translated(line: str) -> str:
+        for command, tool in () if line.lstrip().startswith(">") else _HINTS:
+            line = re.sub(command, tool, line)
+        return line
+
+    return "\n".join(map(translated, text.split("\n")))
+
+
+def is_withheld(entry: Entry) -> bool:
+    return not is_in_view(entry.status, "history")
+
+
+def preview(entry: Entry, most_bytes: int) -> str:
+    text = start_of(entry.text, most_bytes)
+    if text != entry.text or getattr(entry, "excerpt", False):
+        entry = entry.replace(text=text, banners=(*entry.banners, f"Only a part. All: `keepfs_show id={entry.id}`."))
+    return with_tool_hints(quote(entry))
+
+
+def previews(entries: Iterable[Entry], most_bytes: int) -> list[str]:
+    return [preview(entry, most_bytes) for entry in entries]
+
+
+def whole(memory: Memory, id: str) -> str:
+    entry = memory.show(id)
+    if entry.status.lifecycle == "pending_verification":
+        raise NotFoundError(f"{entry.id} is held, and no agent reads it. The user decides with `keepfs review`.")
+    if is_withheld(entry):
+        raise NotFoundError(f"{entry.id} was forgotten, archived or rejected. Only the user can bring it back.")
+    details = {
+        "namespace": entry.namespace,
+        "tags": ", ".join(entry.tags),
+        "anchors": ", ".join(map(str, entry.anchors)),
+        "source": entry.source,
+        "supersedes": ", ".join(entry.supersedes),
+        "valid until": entry.valid_until and entry.valid_until.date(),
+    }
+    # A writer chose these too, so they are quoted like the text.
+    about = quoted("\n".join(printable(f"{name}: {value}") for name, value in details.items() if value), "  ")
+    return f"{HEADING}\n{with_tool_hints(quote(entry))}\n\nAbout it:\n{about}"

@@ -1,0 +1,91 @@
+"""`review` and `consolidate`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from keepfs.cli import render
+from keepfs.cli.console import BOLD
+from keepfs.cli.invocation import Invocation, declare, declare_actions
+from keepfs.cli.remember import report
+from keepfs.model.reports import Pair
+from keepfs.text.quotes import printable
+
+
+def declare_review(parser: ArgumentParser) -> None:
+    declare_actions(
+        parser,
+        {
+            "list": (_list, "", "show held memories and conflicts"),
+            "approve": (_approve, "ID...", "let held memories into recall"),
+            "reject": (_reject, "ID...", "keep them out"),
+            "resolve": (_resolve, "ID", "this side of a conflict is right"),
+            "keep-both": (_keep_both, "ID", "this and what it conflicts with are both true"),
+        },
+        "keepfs review",
+        "keepfs review approve 7k2m9x4qab3c",
+        "keepfs review resolve 7k2m9x4qab3c --over 0d5r8t1wnh6y   # merge a rewording",
+    )
+    parser.add_argument("--over", action="append", default=[], metavar="ID", help="with resolve: a memory to retire")
+    parser.add_argument("--by", metavar="NAME", help="with approve and --agent: the person who decided")
+
+
+def _list(call: Invocation) -> None:
+    queue, console = call.memory.review.list(), call.console
+
+    def text() -> str:
+        lines = []
+        if queue.held:
+            lines.append(console.paint("Held. Decide with `keepfs review approve ID` or `reject ID`:", BOLD))
+            lines += [render.block(console, entry) for entry in queue.held]
+        for group in queue.conflicts:
+            lines.append(console.paint("In conflict. Decide with `keepfs review resolve ID` or `keep-both ID`:", BOLD))
+            lines += [render.block(console, entry) for entry in group]
+        return "\n".join(lines).rstrip() or "Nothing waits for review."
+
+    console.result(queue, text)
+
+
+def _approve(call: Invocation) -> None:
+    entries = call.memory.review.approve(*call.options.arguments, by=call.options.by)
+    report(call, entries, f"Approved {render.counted(len(entries))}.")
+
+
+def _reject(call: Invocation) -> None:
+    entries = call.memory.review.reject(*call.options.arguments)
+    report(call, entries, f"Rejected {render.counted(len(entries))}.")
+
+
+def _resolve(call: Invocation) -> None:
+    entry = call.memory.review.resolve(call.options.arguments[0], over=call.options.over)
+    report(call, [entry], f"Settled: {entry.id} supersedes {', '.join(entry.supersedes)}.")
+
+
+def _keep_both(call: Invocation) -> None:
+    report(call, call.memory.review.keep_both(call.options.arguments[0]), "They stay, and no longer conflict.")
+
+
+def declare_consolidate(parser: ArgumentParser) -> None:
+    declare(parser, consolidate, "keepfs consolidate --dry-run", "keepfs consolidate && keepfs review")
+    parser.add_argument("--dry-run", action="store_true", help="only say what it would do")
+
+
+def consolidate(call: Invocation) -> None:
+    done, console = call.memory.consolidate(dry_run=call.options.dry_run), call.console
+
+    def both(pair: Pair) -> str:
+        return f"  {render.row(console, pair.older)}\n  {render.row(console, pair.newer)}"
+
+    sections = {
+        "Aliases merged:": [printable(f"  {alias.alias} = {alias.name}") for alias in done.aliases],
+        "Marked as conflicted, for `keepfs review`:": [f"{both(pair)}\n" for pair in done.conflicts],
+        "Likely rewordings, left as they are:": [
+            f"{both(pair)}\n  To merge: keepfs review resolve {pair.newer.id} --over {pair.older.id}\n"
+            for pair in done.merges
+        ],
+        "Archived, having long expired:": [f"  {render.row(console, entry)}" for entry in done.archived],
+        "Entities from the extractor:": [f"  in {render.counted(done.named)}"] * bool(done.named),
+    }
+    blocks = ["\n".join([console.paint(title, BOLD), *lines]).rstrip() for title, lines in sections.items() if lines]
+    blocks += ["This was a dry run: nothing has changed."] * (bool(blocks) and not done.applied)
+    console.result(done, lambda: "\n\n".join(blocks) or "Nothing to consolidate.")

@@ -1,0 +1,76 @@
+"""`show` and `list`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from keepfs import Entry
+from keepfs.cli import render
+from keepfs.cli.console import YELLOW, Console
+from keepfs.cli.invocation import Invocation, add_filters, declare
+from keepfs.text.quotes import printable
+
+_SCREENFUL = 50
+
+
+def declare_show(parser: ArgumentParser) -> None:
+    declare(parser, show, "keepfs show 7k2m9x4qab3c", "keepfs show 7k2m --json")
+    parser.add_argument("id", metavar="ID", help="an id, its first four or more characters, or a file's path")
+
+
+def show(call: Invocation) -> None:
+    entry = call.memory.show(call.options.id)
+    chain = call.memory.chain(entry.path) if entry.supersedes or entry.superseded_by else [entry]
+    call.console.result(
+        {**entry.as_dict(), "chain": [link.id for link in chain]},
+        lambda: "\n".join([_in_full(call.console, entry), *(_drawn(call.console, chain, entry) if chain[1:] else ())]),
+    )
+
+
+def _drawn(console: Console, chain: list[Entry], shown: Entry) -> list[str]:
+    """Oldest first. A correction hangs from the line above it, unless it says from which."""
+    lines = ["", "History:"]
+    for above, link in zip([None, *chain], chain, strict=False):
+        if above:
+            lines.append(
+                "  │" if link.supersedes == (above.id,) else f"  ┆ supersedes {', '.join(link.supersedes) or 'nothing'}"
+            )
+        lines.append(f"  {'●' if link.path == shown.path else '○'} {render.row(console, link)}")
+    return lines
+
+
+def _in_full(console: Console, entry: Entry) -> str:
+    fields = entry.as_dict()
+    fields |= {"status": ", ".join(f"{name} {value}" for name, value in fields["status"].items())}
+    fields |= {
+        "anchors": list(map(str, entry.anchors)),
+        "events": [f"{e.action} {e.at:%Y-%m-%d}" for e in entry.events],
+    }
+    rows: dict[str, object] = {
+        name: ", ".join(value) if isinstance(value, list) else value
+        for name, value in fields.items()
+        if value not in (None, [], {}) and name not in ("text", "banners", "affirmed", "position")
+    }
+    banners = [console.paint(f"! {printable(banner)}", YELLOW) for banner in entry.banners]
+    return "\n".join([render.table(console, rows), *banners, "", *map(printable, entry.text.split("\n"))])
+
+
+def declare_list(parser: ArgumentParser) -> None:
+    declare(parser, listing, "keepfs list --kind decision", "keepfs list --all --since 2026-03-01 | cut -f1")
+    parser.add_argument(
+        "-n", "--limit", type=int, metavar="N", help=f"at most N ({_SCREENFUL} on a terminal, else all)"
+    )
+    parser.add_argument("--offset", type=int, metavar="N", help="skip the first N")
+    parser.add_argument("--all", action="store_true", help="include the superseded, expired, forgotten and held")
+    add_filters(parser)
+
+
+def listing(call: Invocation) -> None:
+    console, given = call.console, call.given("limit", "offset", "all")
+    is_cut = console.is_terminal and not console.as_json and "limit" not in given
+    entries = call.memory.list(**(given | {"limit": _SCREENFUL} if is_cut else given), **call.filters)
+    console.result({"memories": entries}, lambda: "\n".join(render.row(console, entry) for entry in entries))
+    if is_cut and len(entries) == _SCREENFUL:
+        console.note(f"These are {_SCREENFUL}. Use --limit or --offset for more.")
+    elif not entries and not console.as_json:
+        console.note("No memory matches." if call.filters else 'No memories yet. Add one: keepfs remember "..."')

@@ -1,0 +1,164 @@
+"""`login` and `sync`."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from keepfs import ConflictError, InvalidInputError, Memory, NotFoundError
+from keepfs.cli.console import DIM, YELLOW
+from keepfs.cli.invocation import Invocation, declare, declare_actions
+from keepfs.cli.render import counted
+from keepfs.disk.sizes import format_size
+from keepfs.text.quotes import printable
+
+if TYPE_CHECKING:
+    from keepfs.sync.results import Change, Exchange
+
+_MOST_LISTED = 20
+_NAMELESS = "(a memory, whose name is erased too)"
+_OPTIONS = {"dry_run": "push", "force": "push", "restore": "pull"}
+
+
+def declare_login(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        login,
+        "keepfs login https://keepfs.example.com kfi_...   # with an invitation",
+        "keepfs login https://keepfs.example.com - < key.txt",
+        "keepfs login https://keepfs.example.com           # in a second checkout",
+    )
+    parser.description = f"{parser.description} It makes a store if there is none, and pulls. It never pushes."
+    parser.add_argument("server", metavar="SERVER", help="the server's address")
+    parser.add_argument("secret", nargs="?", metavar="SECRET", help="an invitation or a key; - reads it from stdin")
+    parser.add_argument("--project", metavar="NAME", help="which saved key to use, if this server has several")
+
+
+def login(call: Invocation) -> None:
+    _spare_the_collector()
+    options = call.options
+    secret = _read_secret() if options.secret == "-" else options.secret
+    try:
+        memory = call.memory
+    except NotFoundError:
+        with Memory.init(call.root, agent=call.agent) as made:
+            call.root = str(made.root)
+        memory = call.memory
+    done = memory.sync.login(options.server, secret, project=options.project)
+    if os.environ.get("KEEPFS_KEY"):
+        call.console.warn("KEEPFS_KEY is set, and is used instead of this login until you unset it.")
+    lines = [
+        printable(f"Joined {done.project.name}{', read-only' * done.project.read_only}, in {memory.root}."),
+        f"Pulled {counted(len(done.incoming), 'file')}.",
+        *_problems(call, done),
+        "",
+        "  keepfs context                 # the team's briefing",
+        *["  keepfs sync push --dry-run     # what you would share"] * (not done.project.read_only),
+    ]
+    call.console.result(done, lambda: "\n".join(lines))
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        from getpass import getpass
+
+        return getpass("Invitation or key: ")
+    if not (secret := sys.stdin.buffer.readline(1000).decode("utf-8-sig", errors="replace").strip()):
+        raise InvalidInputError("Standard input is empty. Give an invitation or a key there.")
+    return secret
+
+
+def declare_sync(parser: ArgumentParser) -> None:
+    declare_actions(
+        parser,
+        {
+            "status": (_status, "", "what a pull and a push would do, and open conflicts"),
+            "pull": (_pull, "", "bring in what the team has pushed, after a snapshot"),
+            "push": (_push, "", "pull, then share what has changed here"),
+            "logout": (_logout, "", "leave the project and forget its key; the memories stay"),
+        },
+        "keepfs sync push --dry-run",
+        "keepfs sync push",
+        "KEEPFS_CONTROL_PLANE=https://keepfs.example.com KEEPFS_KEY=kfk_... keepfs sync pull",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="push: list what would be shared, and stop")
+    parser.add_argument("--force", action="store_true", help="push: also what looks like an accident; never a secret")
+    parser.add_argument("--restore", action="store_true", help="pull: also bring back files that were deleted here")
+
+
+def _status(call: Invocation) -> None:
+    _check_options(call)
+    done = call.memory.sync.status()
+    project = done.project
+    usage = f"{format_size(project.used_bytes)} of {format_size(project.quota_bytes)} used"
+    lines = [
+        printable(f"{project.name} at {project.server}{', read-only' * project.read_only}: {usage}."),
+        *(_listed(call, "To pull:", done.incoming) + _listed(call, "To push:", done.outgoing) or ["Up to date."]),
+    ]
+    _show(call, done, lines)
+
+
+def _pull(call: Invocation) -> int:
+    _check_options(call)
+    _spare_the_collector()
+    done = call.memory.sync.pull(restore=call.options.restore)
+    _show(call, done, _pulled(call, done) or ["Up to date."])
+    return ConflictError.exit_status if done.conflicts else 0
+
+
+def _push(call: Invocation) -> None:
+    _check_options(call)
+    done = call.memory.sync.push(dry_run=call.options.dry_run, force=call.options.force)
+    if done.applied:
+        lines = _pulled(call, done) + (_listed(call, "Pushed", done.outgoing) or ["Nothing to push."])
+    else:
+        lines = _listed(call, "Would share", done.outgoing, most=None) or ["Nothing to push."]
+    _show(call, done, lines)
+
+
+def _logout(call: Invocation) -> None:
+    _check_options(call)
+    had_one = call.memory.sync.logout()
+    text = "Logged out. The key works until an admin revokes it." if had_one else "This store has no login."
+    call.console.result({"logged_out": had_one}, lambda: text)
+
+
+def _spare_the_collector() -> None:
+    """A sync makes several objects for each file, and no cycles."""
+    gc.set_threshold(200_000)
+
+
+def _check_options(call: Invocation) -> None:
+    for name, action in _OPTIONS.items():
+        if getattr(call.options, name) and call.options.action != action:
+            raise InvalidInputError(f"--{name.replace('_', '-')} goes with `keepfs sync {action}`.")
+
+
+def _pulled(call: Invocation, done: Exchange) -> list[str]:
+    return _listed(call, "Pulled", done.incoming) + [f"Snapshot {done.snapshot} has the store as it was."] * bool(
+        done.snapshot
+    )
+
+
+def _listed(call: Invocation, title: str, changes: Sequence[Change], most: int | None = _MOST_LISTED) -> list[str]:
+    rows = [_row(call, change) for change in changes[:most]]
+    rows += [f"  and {len(changes) - len(rows):,} more, which --json lists"] * (len(rows) < len(changes))
+    return [f"{title} {counted(len(changes), 'file')}", *rows] if changes else []
+
+
+def _row(call: Invocation, change: Change) -> str:
+    summary = call.console.paint(printable(change.summary), DIM)
+    return f"  {change.change:<8}{printable(change.path) or _NAMELESS}  {summary}".rstrip()
+
+
+def _problems(call: Invocation, done: Exchange) -> list[str]:
+    kinds = (("conflict:", done.conflicts), ("skipped:", done.skipped))
+    return [f"{call.console.paint(kind, YELLOW)} {printable(str(each))}" for kind, found in kinds for each in found]
+
+
+def _show(call: Invocation, done: Exchange, lines: list[str]) -> None:
+    call.console.result(done, lambda: "\n".join([*lines, *_problems(call, done)]))

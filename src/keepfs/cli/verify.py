@@ -1,0 +1,86 @@
+"""`verify`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import ArgumentParser
+from typing import NoReturn
+
+from keepfs import Entry, InvalidInputError
+from keepfs.cli import render
+from keepfs.cli.console import GREEN
+from keepfs.cli.invocation import Invocation, add_filters, declare
+from keepfs.cli.remember import report
+from keepfs.model.reports import Check
+from keepfs.text.quotes import printable
+
+_MOST_AGED = 20
+
+
+def declare_verify(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        verify,
+        "keepfs verify                 # what needs a look",
+        "keepfs verify 7k2m9x4qab3c    # it still holds",
+        "keepfs verify 7k2m9x4qab3c --anchor src/auth.py#login",
+        "keepfs verify --check         # in CI",
+    )
+    add = parser.add_argument
+    add("ids", nargs="*", metavar="ID", help="memories that still hold; with --check or --propose, those to look at")
+    add("--check", action="store_true", help="change nothing, and exit 1 if a live memory is stale")
+    add("--watch", action="store_true", help="keep checking, and print each change")
+    add("--interval", type=float, default=2.0, metavar="SECONDS", help="between the checks of --watch (2)")
+    add("--propose", action="store_true", help="ask your verifier about each stale memory; nothing is applied")
+    add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="tie it to this code instead")
+    add("--no-anchor", dest="anchors", action="store_const", const=[], help="tie it to no code")
+    add_filters(parser)
+
+
+def verify(call: Invocation) -> int:
+    options = call.options
+    if options.ids and not (options.check or options.watch or options.propose):
+        entries = call.memory.verify(*options.ids, anchors=options.anchors)
+        report(call, entries, f"Verified {render.counted(len(entries))}.")
+        return 0
+    if options.anchors is not None:
+        raise InvalidInputError("--anchor and --no-anchor go with `keepfs verify ID` alone.")
+    if options.watch:
+        _watch(call)
+    found = call.memory.check(*options.ids, decay=not options.check, propose=options.propose, **call.filters)
+    call.console.result(found, lambda: _findings(call, found))
+    return 1 if options.check and found.stale else 0
+
+
+def _findings(call: Invocation, found: Check) -> str:
+    lines = [_with_proposal(call, entry, found) for entry in found.stale]
+    lines += [render.row(call.console, entry) for entry in found.unverified[:_MOST_AGED]]
+    counts = f"{len(found.stale):,} stale" + ("" if call.options.check else f", {len(found.unverified):,} unverified")
+    if not lines:
+        return call.console.paint(f"{counts}.", GREEN)
+    shown = f" (the first {_MOST_AGED} are shown)" * (len(found.unverified) > _MOST_AGED)
+    return "\n".join([*lines, f"{counts}{shown}. Verify each that still holds, and supersede or forget the rest."])
+
+
+def _with_proposal(call: Invocation, entry: Entry, found: Check) -> str:
+    proposals = (f"  The verifier says {p.verdict}: {printable(p.reason)}" for p in found.proposals if p.id == entry.id)
+    return "\n".join([render.block(call.console, entry).rstrip(), *proposals]) + "\n" * call.console.is_terminal
+
+
+def _watch(call: Invocation) -> NoReturn:
+    """With --json, each change is one document."""
+    options, before, is_first = call.options, dict[str, object](), True
+    if not 0.05 <= options.interval <= 86400:
+        raise InvalidInputError("--interval must be from 0.05 to 86400 seconds.")
+    while True:
+        found = call.memory.check(*options.ids, decay=False, propose=options.propose, **call.filters)
+        now = {entry.id: (entry.banners, [p for p in found.proposals if p.id == entry.id]) for entry in found.stale}
+        if now != before or is_first:
+            lines = [_with_proposal(call, e, found) for e in found.stale if now[e.id] != before.get(e.id)]
+            lines += [f"{memory_id} is no longer stale." for memory_id in before if memory_id not in now]
+            lines.append(f"{time.strftime('%H:%M:%S')}  {len(now):,} stale. Watching; Ctrl-C ends it.")
+            call.console.result(found, lambda lines=lines: "\n".join(lines))  # type: ignore[misc]
+            sys.stdout.flush()
+        before, is_first = dict(now), False
+        time.sleep(options.interval)

@@ -1,0 +1,90 @@
+"""Hashes that change when code does, and not when it is reformatted, commented or moved.
+
+They are stored in memory files, so what `t1:` and `f1:` mean is fixed: another scheme needs another prefix.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from hashlib import sha256
+
+from keepfs.code.languages import language_of
+
+SYNTAX_PREFIX = "t1:"
+FILE_PREFIX = "f1:"
+MAX_PARSED_BYTES = 2 * 1024 * 1024
+
+
+def hash_code(file_name: str, data: bytes, symbol: str | None) -> str | None:
+    """The hash of `symbol` in a file, or of the whole file. None if the symbol is not there.
+
+    A file that is too large or in another language is hashed whole, even for a symbol.
+    """
+    source = _normalised(data)
+    path = () if symbol is None else symbol_path(symbol)
+    if symbol is not None and not (path and _has_word(source, path[-1])):
+        return None
+    language = language_of(file_name) if len(source) <= MAX_PARSED_BYTES else None
+    if language is None:
+        return FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
+
+    from keepfs.code import syntax
+
+    if not path:
+        return SYNTAX_PREFIX + _digest(syntax.encode(language, [language.parse(source)]))
+    found = [(each.path, syntax.encode(language, each.parts)) for each in syntax.lookup(language, source, path)]
+    found.sort(key=lambda each: each[0] if language.order_matters else each)
+    return SYNTAX_PREFIX + _digest(b"|".join(encoded for _, encoded in found)) if found else None
+
+
+def symbols_in(file_name: str, data: bytes) -> list[str]:
+    """The dotted names that `hash_code` finds in a file, in its order. Empty if it is not parsed."""
+    source = _normalised(data)
+    language = language_of(file_name) if len(source) <= MAX_PARSED_BYTES else None
+    if language is None:
+        return []
+
+    from keepfs.code import syntax
+
+    found = syntax.definitions(language, language.parse(source))
+    return list(dict.fromkeys(".".join(each.path) for each in found if each.path and all(each.path)))
+
+
+def position_of(source: str, symbol: str) -> int:
+    """Where a symbol is likeliest to be defined, by its look: after a keyword, or else where it is first named."""
+    name = re.escape("".join(symbol_path(symbol)[-1:]))
+    defined = re.search(rf"\b(?:def|class|function|func|fn|struct|enum|trait|interface|type|const) {name}\b", source)
+    found = defined or re.search(rf"\b{name}\b", source)
+    return found.start() if found else 0
+
+
+def symbol_path(symbol: str) -> tuple[str, ...]:
+    """The names in `Class.method`, `Type::method()` or `(*Type).method`."""
+    return tuple(re.findall(r"[^\s.:()*]+", symbol.encode(errors="replace").decode()))
+
+
+def _normalised(data: bytes) -> bytes:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        try:
+            data = data.decode("utf-16").encode()
+        except UnicodeError:
+            return data
+    # Line endings mean nothing in text only.
+    if b"\0" in data[:8000]:
+        return data
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _without_trailing_space(source: bytes) -> bytes:
+    return b"\n".join(line.rstrip() for line in source.rstrip().split(b"\n"))
+
+
+def _has_word(source: bytes, name: str) -> bool:
+    word = re.escape(name.encode())
+    # The name comes first in the pattern so that the search can skip ahead to it.
+    return re.search(rb"%b(?<!\w%b)(?!\w)" % (word, word), source) is not None
+
+
+def _digest(data: bytes) -> str:
+    return sha256(data).hexdigest()[:16]

@@ -1,0 +1,135 @@
+"""Find the definitions in a source file, and those that a symbol's name means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from keepfs.code.languages.base import (
+    COMMENTS,
+    END,
+    Definition,
+    Found,
+    Language,
+    Part,
+    Path,
+    Scope,
+    Text,
+    children,
+    raw,
+)
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+# Flatten a syntax tree into the tokens that decide what the code means.
+
+# Rust's grammar has no node for the separator in a macro's `$(...),*`.
+_HIDES_TOKENS = frozenset({"token_repetition", "token_repetition_pattern"})
+
+
+def encode(language: Language, parts: Sequence[Part]) -> bytes:
+    """The tokens of `parts`, each with its length, so that no two sequences run together alike."""
+    encoded: list[bytes] = []
+    previous = END
+    for kind, run in groupby(_tokens(language, parts), type):
+        if kind is Text:
+            contents = b"".join(run)
+            encoded.append(b'%d"%b' % (len(contents), contents))
+            previous = b'"'
+            continue
+        for token in filter(None, run):
+            if not token == previous == END:
+                encoded.append(b"%d:%b" % (len(token), token))
+            previous = token
+    return b"".join(encoded)
+
+
+def _tokens(language: Language, parts: Sequence[Part]) -> Iterator[bytes]:
+    # A stack of our own, because generated code nests deeper than Python may recurse.
+    stack: list[tuple[Iterator[Part], Node | None]] = [(iter(parts), None)]
+    while stack:
+        remaining, parent = stack[-1]
+        for part in remaining:
+            if isinstance(part, bytes):
+                yield part
+            elif not part.is_named or part.type == "identifier":
+                yield from raw(part).split()
+            elif part.type not in COMMENTS:
+                stack.append((iter(_spelling(language, part, parent)), part))
+                break
+        else:
+            stack.pop()
+
+
+def _spelling(language: Language, node: Node, parent: Node | None) -> Sequence[Part]:
+    if node.type in _HIDES_TOKENS:
+        return [*node.children, b"".join(raw(node).rpartition(b")")[2].split())]
+    spelled = language.spell(node, parent)
+    return spelled if spelled or node.child_count else raw(node).split()
+
+
+# Find the definitions in a source file, and those that a symbol's name means.
+
+MAX_NAME_DEPTH = 12
+
+_STATEMENT_START = re.compile(rb"@|#\[|(?!(?:else|elif|except|finally|catch|where)\b)[A-Za-z_$]")
+
+
+def definitions(language: Language, root: Node) -> Iterator[Definition]:
+    """In the order of the source."""
+    stack = [iter(_search(language, Scope(path=(), nodes=children(root))))]
+    while stack:
+        found = next(stack[-1], None)
+        if found is None:
+            stack.pop()
+        elif isinstance(found, Definition):
+            yield found
+        elif len(found.path) < MAX_NAME_DEPTH:
+            stack.append(iter(_search(language, found)))
+
+
+def lookup(language: Language, source: bytes, path: Path) -> list[Definition]:
+    """The definitions whose names end in `path`; of those, the least deeply nested."""
+    root = language.parse(source)
+    found = _best(list(definitions(language, root)), path)
+    if not root.has_error:
+        return found
+    # An unclosed bracket can swallow all that follows it, so read the sections that matter on their own.
+    name = path[-1].encode()
+    roots = [language.parse(section) for section in _sections(source) if name in section]
+    apart = _best([each for root in roots for each in definitions(language, root)], path)
+    return apart if apart and not (found and any(root.has_error for root in roots)) else found
+
+
+def _search(language: Language, scope: Scope) -> Found:
+    attributes: list[Node] = []
+    for node in scope.nodes:
+        if node.type == language.attribute:
+            attributes.append(node)
+        elif node.is_named:
+            own = scope.replace(prefix=[*scope.prefix, *attributes]) if attributes else scope
+            yield from language.find(node, own)
+            attributes = []
+
+
+def _best(candidates: list[Definition], path: Path) -> list[Definition]:
+    matches = [each for each in candidates if each.path[-len(path) :] == path]
+    depth = min((len(each.path) for each in matches), default=0)
+    return [each for each in matches if len(each.path) == depth]
+
+
+def _sections(source: bytes) -> Iterator[bytes]:
+    """Split before each unindented statement, keeping decorators with what they decorate."""
+    lines: list[bytes] = []
+    after_decorator = False
+    for line in source.splitlines(keepends=True):
+        if _STATEMENT_START.match(line):
+            if not after_decorator:
+                yield b"".join(lines)
+                lines = []
+            after_decorator = line.startswith((b"@", b"#"))
+        lines.append(line)
+    yield b"".join(lines)

@@ -1,0 +1,187 @@
+"""Operations on names. Inodes go by number. Who may do what is the caller's to check: on a mount, the kernel's."""
+
+from __future__ import annotations
+
+import errno
+import stat
+
+from keepfs.disk.core.inventory import Node
+from keepfs.disk.core.volume import Volume
+from keepfs.disk.core.waits import failure
+from keepfs.wire import charges, limits
+from keepfs.wire.messages import ROOT, Inode
+
+_KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}
+
+
+class Names:
+    """Each method runs under the volume's lock, and raises OSError or Wait before it changes anything."""
+
+    def __init__(self, volume: Volume) -> None:
+        self._volume = volume
+        self._inventory = volume.inventory
+
+    def lookup(self, parent: int, name: bytes) -> Inode | None:
+        child = self._child(self._folder(parent), name)
+        return child.inode if child else None
+
+    def listing(self, folder: int) -> list[tuple[bytes, int]]:
+        return list(self._inventory.names(self._folder(folder)).items())
+
+    def parent(self, folder: int) -> int:
+        return self._inventory.parents.get(folder, ROOT)
+
+    def create(
+        self, parent: int, name: bytes, mode: int, uid: int, gid: int, *, device: int = 0, target: bytes = b""
+    ) -> Inode:
+        folder, now = self._vacant(parent, name), self._volume.prepare_change()
+        if len(target) > limits.TARGET_BYTES:
+            raise failure(errno.ENAMETOOLONG)
+        if (kind := mode >> 12 << 12) == stat.S_IFLNK:
+            if not target or b"\0" in target:
+                raise failure(errno.ENOENT)
+        elif target or kind not in _KINDS:
+            raise failure(errno.EINVAL)
+        if folder.inode.mode & stat.S_ISGID:
+            gid, mode = folder.inode.gid, mode | (stat.S_ISGID if stat.S_ISDIR(mode) else 0)
+        self._volume.check_room(charges.INODE + charges.LINK + len(target))
+        node = self._new(Inode(0, mode, uid, gid, device=device, target=target), now)
+        self._attach(folder, name, node, now)
+        return node.inode
+
+    def create_unnamed(self, mode: int, uid: int, gid: int) -> Inode:
+        """A file to `link` once it is complete, or else to `release`."""
+        now = self._volume.prepare_change()
+        self._volume.check_room(charges.INODE + charges.LINK)
+        return self._new(Inode(0, mode, uid, gid), now).inode
+
+    def link(self, number: int, parent: int, name: bytes, *, replace: bool = False) -> Inode:
+        node, folder = self._inventory.node(number), self._open_folder(parent)
+        old, now = self._child(folder, name), self._volume.prepare_change()
+        if old and (not replace or old is node):
+            raise failure(errno.EEXIST)
+        if _is_folder(node):
+            raise failure(errno.EPERM)
+        if node.inode.links >= limits.LINKS:
+            raise failure(errno.EMLINK)
+        if old:
+            _check_removable(old, as_folder=False)
+            self._remove(folder, name, old, now)
+        else:
+            self._volume.check_room(charges.LINK)
+        self._attach(folder, name, node, now)
+        return node.inode
+
+    def remove(self, parent: int, name: bytes, *, as_folder: bool) -> None:
+        folder = self._folder(parent)
+        node = self._existing(folder, name)
+        now = self._volume.prepare_change(frees=True)
+        _check_removable(node, as_folder=as_folder)
+        self._remove(folder, name, node, now)
+
+    def rename(self, parent: int, name: bytes, new_parent: int, new_name: bytes, *, replace: bool = True) -> None:
+        source, target = self._folder(parent), self._open_folder(new_parent)
+        node, old = self._existing(source, name), self._child(target, new_name)
+        now = self._volume.prepare_change()
+        if old and not replace:
+            raise failure(errno.EEXIST)
+        if old is node:
+            return
+        self._check_outside(node, new_parent)
+        if old:
+            _check_removable(old, as_folder=_is_folder(node))
+            self._remove(target, new_name, old, now)
+        self._detach(source, name, node, now)
+        self._attach(target, new_name, node, now)
+
+    def exchange(self, parent: int, name: bytes, other_parent: int, other_name: bytes) -> None:
+        folder, other_folder = self._folder(parent), self._folder(other_parent)
+        node, other = self._existing(folder, name), self._existing(other_folder, other_name)
+        now = self._volume.prepare_change()
+        if node is not other:
+            self._check_outside(node, other_parent)
+            self._check_outside(other, parent)
+            self._detach(folder, name, node, now)
+            self._detach(other_folder, other_name, other, now)
+            self._attach(folder, name, other, now)
+            self._attach(other_folder, other_name, node, now)
+
+    def _folder(self, number: int) -> Node:
+        if not _is_folder(node := self._inventory.node(number)):
+            raise failure(errno.ENOTDIR)
+        return node
+
+    def _open_folder(self, number: int) -> Node:
+        if not (folder := self._folder(number)).inode.links:
+            raise failure(errno.ENOENT)
+        return folder
+
+    def _child(self, folder: Node, name: bytes) -> Node | None:
+        if len(name) > limits.NAME_BYTES:
+            raise failure(errno.ENAMETOOLONG)
+        if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
+            raise failure(errno.EINVAL)
+        return self._inventory.child(folder, name)
+
+    def _existing(self, folder: Node, name: bytes) -> Node:
+        if not (node := self._child(folder, name)):
+            raise failure(errno.ENOENT)
+        return node
+
+    def _vacant(self, parent: int, name: bytes) -> Node:
+        if self._child(folder := self._open_folder(parent), name):
+            raise failure(errno.EEXIST)
+        return folder
+
+    def _check_outside(self, node: Node, folder: int) -> None:
+        while _is_folder(node) and folder != ROOT:
+            if folder == node.inode.number:
+                raise failure(errno.EINVAL)
+            folder = self.parent(folder)
+
+    def _new(self, inode: Inode, now: int) -> Node:
+        volume = self._volume
+        inode.number, volume.next_inode = volume.next_inode, volume.next_inode + 1
+        inode.atime = inode.mtime = inode.ctime = now
+        volume.used += charges.charge(inode)
+        volume.pending.changed(node := self._inventory.add(inode))
+        return node
+
+    def _attach(self, folder: Node, name: bytes, node: Node, now: int) -> None:
+        folder.names[name] = node.inode.number
+        if _is_folder(node):
+            self._inventory.parents[node.inode.number] = folder.inode.number
+        self._count(folder, name, node, now, 1)
+
+    def _detach(self, folder: Node, name: bytes, node: Node, now: int) -> None:
+        if folder.is_listed:
+            del folder.names[name]
+        else:
+            folder.names[name] = 0
+        self._count(folder, name, node, now, -1)
+
+    def _remove(self, folder: Node, name: bytes, node: Node, now: int) -> None:
+        self._detach(folder, name, node, now)
+        self._inventory.parents.pop(node.inode.number, None)
+        self._volume.drop_if_unused(node)
+
+    def _count(self, folder: Node, name: bytes, node: Node, now: int, step: int) -> None:
+        above, inode = folder.inode, node.inode
+        above.size += step
+        above.subfolders += step * _is_folder(node)
+        inode.links += step
+        above.mtime = above.ctime = inode.ctime = now
+        self._volume.used += step * charges.LINK
+        self._volume.pending.changed(node)
+        self._volume.pending.named(folder, name, inode.number if step > 0 else 0)
+
+
+def _is_folder(node: Node) -> bool:
+    return stat.S_ISDIR(node.inode.mode)
+
+
+def _check_removable(node: Node, *, as_folder: bool) -> None:
+    if _is_folder(node) != as_folder:
+        raise failure(errno.ENOTDIR if as_folder else errno.EISDIR)
+    if as_folder and node.inode.size:
+        raise failure(errno.ENOTEMPTY)

@@ -1,0 +1,193 @@
+"""What has changed since the last commit. A batch is the present state of all of it: a state the disk was in."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from keepfs.disk.core.inventory import Node
+from keepfs.wire.charges import xattr_bytes
+from keepfs.wire.chunks import packed
+from keepfs.wire.limits import MIB
+from keepfs.wire.messages import Changes, Entry, Page
+
+# Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
+_SEND_BYTES, _SEND_ROW_BYTES = 24 * MIB, MIB // 2
+_MOST_BYTES, _MOST_ROW_BYTES = 64 * MIB, 4 * MIB
+_SEAL_BYTES = 2 * MIB
+_INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 48, 48
+
+
+@dataclass
+class Batch:
+    changes: Changes
+    chunks: dict[bytes, bytes]
+    """Those that it names and that no commit has carried."""
+    tick: int
+    """It holds every change up to this one."""
+    is_suspect: bool = False
+    """The server lacked a chunk that it was thought to have."""
+
+
+@dataclass
+class _Stream:
+    """The latest changes were all appends to this file, from `start` on."""
+
+    file: Node
+    start: int
+    has_advanced: bool = False
+
+
+@dataclass
+class _Marks:
+    nodes: dict[int, Node] = field(default_factory=dict)
+    entries: dict[tuple[int, bytes], int] = field(default_factory=dict)
+    pages: set[tuple[int, int]] = field(default_factory=set)
+    bytes: int = 0
+    row_bytes: int = 0
+
+    def joined(self, later: _Marks) -> _Marks:
+        return _Marks(self.nodes | later.nodes, self.entries | later.entries, self.pages | later.pages)
+
+
+class Pending:
+    """Used under the file system's lock."""
+
+    def __init__(self, unsent: dict[bytes, bytes]) -> None:
+        self._unsent = unsent
+        self._fresh, self._cut = _Marks(), _Marks()
+        self._stream: _Stream | None = None
+        self.tick = 0
+        self.since: float | None = None
+        """When the oldest change that is in no batch was made."""
+
+    def __contains__(self, number: object) -> bool:
+        return number in self._fresh.nodes or number in self._cut.nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._cut.joined(self._fresh).nodes.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._fresh.nodes or self._cut.nodes)
+
+    @property
+    def is_large(self) -> bool:
+        return self._fresh.bytes >= _SEND_BYTES or self._fresh.row_bytes >= _SEND_ROW_BYTES
+
+    @property
+    def is_full(self) -> bool:
+        fresh, cut = self._fresh, self._cut
+        return fresh.bytes + cut.bytes >= _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= _MOST_ROW_BYTES
+
+    @property
+    def is_overfull(self) -> bool:
+        """Changes that free space may go on until then. Past it, a batch might not fit in a commit."""
+        fresh, cut = self._fresh, self._cut
+        return fresh.bytes + cut.bytes >= 2 * _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= 2 * _MOST_ROW_BYTES
+
+    @property
+    def has_new_removals(self) -> bool:
+        return any(node.is_gone for node in self._fresh.nodes.values())
+
+    def changed(self, node: Node, row_bytes: int = 0) -> None:
+        marks, inode = self._fresh, node.inode
+        if inode.number not in marks.nodes:
+            marks.nodes[inode.number] = node
+            row_bytes += _INODE_BYTES + len(inode.target) + (xattr_bytes(inode.xattrs) if inode.xattrs else 0)
+        marks.row_bytes += row_bytes
+        self.tick, self._stream = self.tick + 1, None
+        self.since = self.since or time.monotonic()
+
+    def named(self, folder: Node, name: bytes, number: int) -> None:
+        self._fresh.entries[folder.inode.number, name] = number
+        self.changed(folder, _ENTRY_BYTES + len(name))
+
+    def written(self, file: Node, buffered: int, appended_at: int | None = None) -> None:
+        """`buffered` is by how much its buffers grew."""
+        stream = self._stream
+        self.changed(file)
+        self._fresh.bytes += max(0, buffered)
+        self._take_pages(file)
+        if appended_at is None:
+            return
+        stream = self._stream = stream if stream and stream.file is file else _Stream(file, appended_at)
+        if file.content and file.content.buffered >= _SEAL_BYTES:  # now, while the last batch is on its way
+            file.content.seal(self._unsent, stream.start)
+            stream.has_advanced = True
+            self._take_pages(file)
+
+    def cut(self, *, whole: bool) -> Batch:
+        """With whatever an earlier batch held that was not confirmed.
+
+        Unless `whole`, a file that is streaming in is cut at its last true chunk boundary, as if its writer were that
+        far. Its tail would be a chunk that no later version uses, and that a copy of the file would have to ship.
+        """
+        stream, self._stream = None if whole else self._stream, None
+        left_open = self._seal(stream)
+        self._cut, self._fresh, self.since = self._cut.joined(self._fresh), _Marks(), None
+        batch = self._batch(self._cut)
+        self._unsent.clear()
+        self._unsent.update(batch.chunks)
+        self._cut.bytes = sum(map(len, batch.chunks.values()))
+        self._cut.row_bytes = _row_bytes(batch.changes)
+        if stream and left_open is not None:
+            next(inode for inode in batch.changes.inodes if inode.number == stream.file.inode.number).size = left_open
+            batch.tick = 0
+            self.written(stream.file, 0, appended_at=left_open)
+        return batch
+
+    def confirm(self, batch: Batch, version: int) -> None:
+        for node in self._cut.nodes.values():
+            node.inode.version = version
+        for digest in batch.chunks:
+            self._unsent.pop(digest, None)
+        self._cut = _Marks()
+
+    def everything(self) -> Batch:
+        """All that is not confirmed, to be kept elsewhere. A batch under way is not disturbed."""
+        self._stream = None
+        self._seal(None)
+        return self._batch(self._cut.joined(self._fresh))
+
+    def _seal(self, stream: _Stream | None) -> int | None:
+        left_open = None
+        for node in self._fresh.nodes.values():
+            if node.content and node.content.buffered:
+                if stream and stream.file is node:
+                    left_open = node.content.seal(self._unsent, stream.start, has_advanced=stream.has_advanced)
+                else:
+                    node.content.seal(self._unsent)
+                self._take_pages(node)
+        return left_open
+
+    def _take_pages(self, file: Node) -> None:
+        marks, content = self._fresh, file.content
+        while content and content.changed_pages:
+            if (key := (file.inode.number, content.changed_pages.pop())) not in marks.pages:
+                marks.pages.add(key)
+                marks.row_bytes += _ENTRY_BYTES + content.page_bytes(key[1])
+
+    def _batch(self, marks: _Marks) -> Batch:
+        changes, chunks, unsent = Changes(), dict[bytes, bytes](), self._unsent
+        for number, node in marks.nodes.items():
+            if node.is_gone:
+                changes.removed.append((number, node.inode.version))
+            else:
+                changes.inodes.append(replace(node.inode))
+        changes.entries = [Entry(parent, name, number) for (parent, name), number in marks.entries.items()]
+        for number, page in sorted(marks.pages):
+            if content := marks.nodes[number].content:
+                found = content.page(page)
+                changes.pages.append(Page(number, page, packed(found)))
+                chunks |= {digest: unsent[digest] for _, _, digest in found if digest in unsent}
+        return Batch(changes, chunks, self.tick)
+
+
+def _row_bytes(changes: Changes) -> int:
+    inodes = sum(_INODE_BYTES + len(inode.target) + xattr_bytes(inode.xattrs) for inode in changes.inodes)
+    entries = sum(_ENTRY_BYTES + len(entry.name) for entry in changes.entries)
+    pages = sum(_ENTRY_BYTES + len(page.extents) for page in changes.pages)
+    return inodes + entries + pages + _REMOVAL_BYTES * len(changes.removed)

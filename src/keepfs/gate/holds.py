@@ -1,0 +1,52 @@
+"""Which memories wait for a person: those from outside that give orders, hide something, or overrule us."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from keepfs.model.record import EPISODE, OUTSIDE, Record
+from keepfs.text.traits import normalised
+
+_ADDRESS = r"(?<!\S)(?:\S*://|\S+@)\S+"
+
+
+def by_itself(record: Record) -> str | None:
+    """The fields that an agent is shown are read too."""
+    if record.channel not in OUTSIDE:
+        return None
+    from keepfs.gate.trust import why_suspicious
+
+    labels = (
+        record.author,
+        record.source,
+        record.ref,
+        record.thread,
+        record.note_name,
+        *record.tags,
+        *map(str, record.anchors),
+    )
+    extra = (str(value) for value in record.extra.values())
+    return why_suspicious(record.text) or why_suspicious("\n".join(filter(None, (*labels, *extra))))
+
+
+def against(record: Record, targets: Iterable[Record], similar: Iterable[Record]) -> str | None:
+    """`targets` are what it would supersede. An agent's memories count, as they often record the user's words."""
+    if record.channel not in OUTSIDE:
+        return None
+    for target in targets:
+        if target.channel not in OUTSIDE:
+            return f"it would supersede {target.id}, which came from the {target.channel}"
+    for other in similar if record.kind != EPISODE else ():
+        if other.channel not in OUTSIDE:
+            from keepfs.claims.verdict import verdict_on
+
+            if _redirects(record.text, other.text) or verdict_on(record.text, other.text) == "contradiction":
+                return f"it contradicts {other.id}, which came from the {other.channel}"
+    return None
+
+
+def _redirects(text: str, other: str) -> bool:
+    """The same sentence with another URL or e-mail address."""
+    frames = {re.sub(_ADDRESS, "@", normalised(each)).rstrip(".") for each in (text, other)}
+    return len(frames) == 1 and frames != {"@"} and normalised(text).rstrip(".") != normalised(other).rstrip(".")

@@ -1,0 +1,108 @@
+"""Tidy a store by appending events. Nothing is deleted, and no memory leaves recall unless it had expired."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from keepfs.claims.graph import new_aliases
+from keepfs.claims.verdict import Verdict, find_pairs
+from keepfs.gate.secrets import find_secrets
+from keepfs.memory import changes
+from keepfs.memory.graph import live_with_entities
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, EPISODE, NAMED, RESTORED
+from keepfs.model.reports import Consolidation, Pair
+from keepfs.model.results import Entry
+from keepfs.status import history
+
+
+def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
+    """The slow reading is done outside the lock: an event about a memory that has changed since does no harm."""
+    if not dry_run and runtime.access.read_only:
+        runtime.access.check_write(names.SHARED)
+    live = [entry for entry in live_with_entities(runtime, runtime.scope) if _is_ours(runtime, entry)]
+    spaces: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in live:
+        spaces[names.space_of(entry.namespace)].append(entry)
+    named = list(_extracted(runtime, live))
+    pairs = [pair for entries in spaces.values() for pair in _pairs(runtime, entries)]
+    found = Consolidation(
+        applied=not dry_run,
+        aliases=tuple(alias for entries in spaces.values() for alias in new_aliases(entries)),
+        conflicts=tuple(pair for pair, verdict in pairs if verdict == "contradiction"),
+        merges=tuple(pair for pair, verdict in pairs if verdict == "rewording"),
+        archived=_long_expired(runtime),
+        named=len(named),
+    )
+    by_id = {entry.id: entry for entry in live}
+    events: list[changes.Change] = [
+        *named,
+        *((by_id[a.memory], {"action": ALIASED, "names": (a.name, a.alias)}) for a in found.aliases),
+        *(event for pair in found.conflicts for event in changes.on_both(pair.older, pair.newer, CONFLICTED)),
+        *((entry, {"action": ARCHIVED}) for entry in found.archived),
+    ]
+    if events and not dry_run:
+        with runtime.writing():
+            changes.append(runtime, events)
+    return found
+
+
+def _is_ours(runtime: Runtime, entry: Entry) -> bool:
+    return runtime.access.may_write(entry.namespace) and not names.is_within(entry.namespace, names.MESSAGES)
+
+
+def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
+    statements = [entry for entry in entries if entry.kind != EPISODE]
+    texts = [entry.text for entry in statements]
+    # Each is set against its latest rival only, or a series of n values would give n squared pairs.
+    latest = {
+        (i, verdict): j
+        for i, j, verdict in find_pairs(texts, lambda done: runtime.progress("Comparing", done, len(texts)))
+        if _are_of_one_subject(statements[i], statements[j])
+    }
+    for (i, verdict), j in latest.items():
+        older, newer = statements[i], statements[j]
+        if newer.id not in (older.id, *older.conflicts_with, *history.disputes(older.events)):
+            yield Pair(older=older, newer=newer), verdict
+
+
+def _are_of_one_subject(one: Entry, other: Entry) -> bool:
+    """Two topics, or two files, may each have a timeout of their own."""
+    shorter, longer = sorted((one.namespace, other.namespace), key=len)
+    files, other_files = ({anchor.file for anchor in entry.anchors} for entry in (one, other))
+    return names.is_within(longer, shorter) and not (files and other_files and files.isdisjoint(other_files))
+
+
+def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
+    days, now = runtime.config.get("consolidate.archive_after"), runtime.now()
+    return tuple(
+        entry
+        for entry in (runtime.read(lambda judge: judge.retired(runtime.scope)) if days else ())
+        if entry.status.validity == "expired"
+        and _is_ours(runtime, entry)
+        and entry.valid_until
+        and (now - entry.valid_until).days >= days
+        and not history.shelved(entry, entry.events)
+        and not history.latest(entry.events, RESTORED)
+    )
+
+
+def _extracted(runtime: Runtime, live: list[Entry]) -> Iterator[changes.Change]:
+    """The extractor runs here, so that a write never waits for it."""
+    if not runtime.config.provider("extractor")[0]:
+        return
+    waiting = [entry for entry in live if not history.latest(entry.events, NAMED)]
+    for done, entry in enumerate(waiting, 1):
+        known = {name.casefold() for name in entry.entities}
+        with runtime.slow.lock:
+            found = dict.fromkeys(" ".join(name.split()) for name in runtime.models.entities(entry.text))
+        new = [name for name in found if name.casefold() not in known and _is_storable(name)]
+        if new:
+            yield entry, {"action": NAMED, "names": tuple(new[: limits.LIST_ITEMS])}
+        runtime.progress("Extracting", done, len(waiting))
+
+
+def _is_storable(name: str) -> bool:
+    return 0 < len(name) <= limits.LABEL_CHARS and name.isprintable() and not find_secrets(name)

@@ -1,0 +1,171 @@
+"""Recall and briefings: check what was asked, choose the lane, and run the search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.fields import line, one_of
+from keepfs.model.filters import Filters, Scope
+from keepfs.model.record import Record
+from keepfs.model.results import Briefing, Entry, Hit, View
+from keepfs.recall.search import Request, Search
+from keepfs.recall.weights import Weights
+from keepfs.status.judge import Judge
+from keepfs.store.config import MODES
+from keepfs.store.conflicts import about_twins
+from keepfs.store.store import FOLDER, MEMORY
+
+# Find memories by id or by filter.
+
+_SHORTEST_PREFIX = 4
+
+
+def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
+    """The memory with this id, this start of an id, or this path."""
+    wanted = line("id", wanted).strip("[]")
+    catalog = judge.catalog
+    docs = catalog.in_scope(scope, catalog.with_id(wanted))
+    if not docs and "/" in (path := wanted.replace("\\", "/")):
+        docs = catalog.in_scope(scope, catalog.with_file(path.rpartition(f"{FOLDER}/")[2]))
+    if not docs and len(wanted) >= _SHORTEST_PREFIX:
+        docs = catalog.in_scope(scope, catalog.with_id_starting(wanted.lower()))
+    entries = sorted(judge.entries(docs).values(), key=lambda entry: entry.path)
+    if not entries:
+        raise NotFoundError(f"There is no memory {wanted[:80]!r}. `keepfs list --all` shows the ids.")
+    if len({entry.id for entry in entries}) > 1:
+        raise InvalidInputError(
+            f"{wanted!r} starts several ids: {', '.join(e.id for e in entries[:5])}. Give more of it."
+        )
+    return entries[0]
+
+
+def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
+    """For a change, which goes by id and so would also hit a copy of the file."""
+    entry = resolve(judge, scope, wanted)
+    twins = judge.catalog.records(judge.catalog.in_scope(scope, judge.catalog.with_id(entry.id))).values()
+    if len({twin.text for twin in twins}) > 1:
+        paths = sorted(twin.path for twin in twins)
+        raise ConflictError(f"{' and '.join(paths)} have the same id. {about_twins(*paths[:2])} Then retry.")
+    return entry
+
+
+def readable(judge: Judge, scope: Scope, records: Iterable[Record]) -> list[Entry]:
+    docs = judge.catalog.of_records(records)
+    return list(judge.entries(filter(judge.catalog.in_scope(scope, docs).__contains__, docs)).values())
+
+
+def show(runtime: Runtime, wanted: str) -> Entry:
+    return runtime.read(lambda judge: resolve(judge, runtime.scope, wanted), used=lambda entry: [entry.path])
+
+
+def chain(runtime: Runtime, wanted: str) -> list[Entry]:
+    def family(judge: Judge) -> list[Entry]:
+        return readable(judge, runtime.scope, judge.lineage.chain(resolve(judge, runtime.scope, wanted)))
+
+    return runtime.read(family, used=lambda entries: [entry.path for entry in entries])
+
+
+def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offset: int) -> list[Entry]:
+    def select(judge: Judge) -> list[Entry]:
+        docs = judge.admitted(judge.catalog.select(scope, "newest"), view)
+        return list(judge.entries(islice(docs, offset, None if limit is None else offset + limit)).values())
+
+    return runtime.read(select, used=lambda entries: [entry.path for entry in entries])
+
+
+# Recall and briefings: check what was asked, choose the lane, and run the search.
+
+DEFAULT_K = 10
+_MOST_PACKED = 500
+_LONGEST_ECHOED_QUERY = 60
+
+
+def checked_query(query: object) -> str:
+    if not isinstance(query, str):
+        raise InvalidInputError(f"The query must be text, not {type(query).__name__}.")
+    limits.check_size("The query", query, limits.QUERY_BYTES, "Shorten it to what matters.")
+    return query.encode(errors="replace").decode().strip()
+
+
+def checked_mode(runtime: Runtime, mode: str | None) -> str:
+    return one_of("mode", runtime.config.get("recall.mode") if mode is None else mode, MODES)
+
+
+def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weights) -> list[Hit]:
+    def search(judge: Judge) -> list[Hit]:
+        if budget is None:
+            return Search(request, judge, weights, lambda: runtime.models).hits()
+        from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
+
+        enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + DEFAULT_K
+        wide = Search(request.replace(k=enough), judge, weights, lambda: runtime.models)
+        return pack(wide.hits(), budget, wide.excerpter, most=request.k)
+
+    lane = runtime.main if request.mode == "lexical" else runtime.slow
+    return runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)
+
+
+def context(
+    runtime: Runtime, query: str, scope: Scope, filters: Filters, *, task_type: str, budget: int | None,
+    section: str | None, offset: int, mode: str, weights: Weights,
+) -> Briefing:  # fmt: skip
+    from keepfs.recall.briefing import SECTIONS, Briefer, Order
+    from keepfs.recall.tasks import TASKS
+    from keepfs.store.core import briefing_text
+
+    task_type = one_of("task type", task_type, tuple(TASKS))
+    if offset and not section:
+        raise InvalidInputError("An offset pages through one section. Name the section too.")
+    try:
+        core = briefing_text(runtime.store)
+    except StorageError as error:
+        runtime.warn(f"Skipped {error}")
+        core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
+    order = Order(
+        project=runtime.project,
+        core=core,
+        query=query,
+        task_type=task_type,
+        budget=budget,
+        section=section and one_of("section", section, SECTIONS),
+        offset=offset,
+        scope=scope,
+        flags=_flags(query, task_type, filters),
+    )
+
+    def brief(judge: Judge) -> tuple[Briefing, list[str]]:
+        urgent = [] if section else urgent_messages(runtime, judge)
+        briefer = Briefer(
+            order, judge, urgent, lambda r: Search(r.replace(mode=mode), judge, weights, lambda: runtime.models)
+        )
+        return briefer.brief(), briefer.paths
+
+    lane = runtime.slow if query and mode != "lexical" else runtime.main
+    return runtime.read(brief, used=lambda result: result[1], lane=lane)[0]
+
+
+def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:
+    """Most stores have no messages, and so skip the import."""
+    if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
+        return []
+    from keepfs.memory.messages import urgent
+
+    return urgent(runtime, judge)
+
+
+def _flags(query: str, task_type: str, filters: Filters) -> str:
+    from shlex import quote
+
+    options = [f"--task-type {task_type}"] if task_type != "general" else []
+    for name, given in filters.items():
+        values = given if isinstance(given, (list, tuple)) else [given]
+        options += [f"--{name}={quote(str(value))}" for value in values if value is not None]
+    if query:
+        # The command goes into a prompt, so a query that is long or could break out of it is not echoed.
+        is_tame = len(query) <= _LONGEST_ECHOED_QUERY and query.isprintable() and "`" not in query and query[0] != "-"
+        options.append(quote(query) if is_tame else "SAME_QUERY")
+    return "".join(f" {option}" for option in options)

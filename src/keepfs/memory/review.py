@@ -1,0 +1,117 @@
+"""`memory.review`: held memories and conflicts, which wait for a decision."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+from keepfs.errors import ConflictError, InvalidInputError, RefusedError
+from keepfs.gate.screen import screen
+from keepfs.memory import changes, storing
+from keepfs.memory.parts import Part
+from keepfs.memory.read import resolve_one_file
+from keepfs.model import limits, names
+from keepfs.model.fields import line
+from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED
+from keepfs.model.reports import Queue
+from keepfs.model.results import Entry, is_in_view
+from keepfs.status import history
+from keepfs.status.judge import Judge
+
+
+class Review(Part):
+    """Held memories and conflicts."""
+
+    def list(self) -> Queue:
+        """What waits, oldest first."""
+        runtime = self._runtime
+
+        def waiting(judge: Judge) -> Queue:
+            entries = sorted(judge.entries(judge.catalog.with_history(runtime.scope)).values(), key=lambda e: e.created)
+            held = (entry for entry in entries if entry.status.lifecycle == "pending_verification")
+            return Queue(held=tuple(held), conflicts=_groups([entry for entry in entries if entry.conflicts_with]))
+
+        return runtime.read(waiting)
+
+    def approve(self, *ids: str, by: str | None = None) -> builtins.list[Entry]:
+        """Let held memories into recall. This is a person's act: where an agent is named, `by` says whose."""
+        runtime = self._runtime
+        if by in (None, runtime.agent) and not runtime.is_person:
+            raise RefusedError(
+                "Refused: only a person may approve a held memory. They run `keepfs review` with no agent named, "
+                "or for an agent's private memory, with that --agent and --by THEIR_NAME."
+            )
+        signed = {} if by is None else {"by": line("by", screen({"author": by}, "allow")["author"], limits.LABEL_CHARS)}
+        return self._decide(ids, {"action": APPROVED, **signed})
+
+    def reject(self, *ids: str) -> builtins.list[Entry]:
+        """Keep held memories out of recall, and take them off the list. Their files stay."""
+        return self._decide(ids, {"action": REJECTED})
+
+    def _decide(self, ids: Sequence[str], event: dict[str, Any]) -> builtins.list[Entry]:
+        def decision(entry: Entry) -> dict[str, Any] | None:
+            if not entry.held:
+                raise InvalidInputError(f"{entry.id} was never held. `keepfs review` lists what is.")
+            return None if history.latest(entry.events, APPROVED, REJECTED) == event["action"] else event
+
+        runtime = self._runtime
+        return changes.change(runtime, changes.by_ids(runtime, ids), decision)
+
+    def resolve(self, id: str, *, over: Sequence[str] = ()) -> Entry:
+        """Settle a conflict for `id`, or merge the memories in `over` into it. A new copy of it supersedes them all.
+
+        Being a memory and not an event, a different decision on another branch is a conflict again after the merge.
+        """
+        runtime = self._runtime
+        with runtime.writing():
+            winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
+            for loser in losers:
+                runtime.check_change(loser)
+            settled = storing.copy_of(
+                runtime,
+                winner,
+                supersedes=tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS],
+                # From now on, an outside memory has the word of whoever chose it.
+                channel=runtime.channel if winner.channel in OUTSIDE else winner.channel,
+                entities=winner.entities[: limits.LIST_ITEMS],
+            )
+            saved = storing.store(runtime, settled)
+            return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
+
+    def keep_both(self, id: str) -> builtins.list[Entry]:
+        """Say that `id` and what it conflicts with are all true. `consolidate` leaves them alone from then on."""
+        runtime = self._runtime
+        with runtime.writing():
+            entry, others = self._sides(id, ())
+            changes.append(runtime, [c for other in others for c in changes.on_both(entry, other, COMPATIBLE)])
+            return changes.afresh(runtime, [entry, *others])
+
+    def _sides(self, wanted: str, over: Sequence[str]) -> tuple[Entry, builtins.list[Entry]]:
+        runtime = self._runtime
+
+        def sides(judge: Judge) -> builtins.list[Entry]:
+            entry = resolve_one_file(judge, runtime.scope, wanted)
+            return [entry, *(resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with)]
+
+        entry, *others = found = runtime.read(sides, used=lambda entries: [entry.path for entry in entries])
+        for side in found:
+            if not is_in_view(side.status, "live"):
+                raise ConflictError(f"{side.id} is not live. {' '.join(side.banners)}")
+            if names.space_of(side.namespace) != names.space_of(entry.namespace):
+                raise InvalidInputError(f"{side.id} and {entry.id} are in different spaces, and cannot be merged.")
+        if any(other.id == entry.id for other in others):
+            raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
+        if not others:
+            raise InvalidInputError(f"{entry.id} conflicts with nothing. `keepfs review` lists the conflicts.")
+        return entry, others
+
+
+def _groups(conflicted: list[Entry]) -> tuple[tuple[Entry, ...], ...]:
+    left, groups = {entry.id: entry for entry in reversed(conflicted)}, []
+    while left:
+        group = [left.popitem()[1]]
+        for entry in group:
+            group += [left.pop(other) for other in entry.conflicts_with if other in left]
+        groups.append(tuple(group))
+    return tuple(groups)

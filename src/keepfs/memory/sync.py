@@ -1,0 +1,155 @@
+"""`memory.sync`: share this store with a team, through its server. Only `is_set_up` is quick to load."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageError
+from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Runtime
+from keepfs.model import names
+from keepfs.model.access import EVERYTHING
+from keepfs.store.store import MEMORY, SYNC_LINK, shown
+
+if TYPE_CHECKING:
+    from keepfs.model.record import Event
+    from keepfs.sync.engine import Engine
+    from keepfs.sync.results import Exchange
+
+_LABEL = "before a pull"
+_SNAPSHOTS_KEPT = 10
+_FILES_OF_A_QUICK_SNAPSHOT = 2000
+
+
+class Sync(Part):
+    """The server and the key are those of `login`, or KEEPFS_CONTROL_PLANE and KEEPFS_KEY."""
+
+    def is_set_up(self) -> bool:
+        """Whether there is a server to ask. This asks none."""
+        return bool(os.environ.get("KEEPFS_KEY")) or os.path.lexists(self._unchecked.store.path(SYNC_LINK))
+
+    def login(self, server: str, secret: str | None = None, *, project: str | None = None) -> Exchange:
+        """Join a project with an invitation or a key, and pull. The key is kept in the user's own config.
+
+        With no `secret`, a key that was saved for this server is used; `project` chooses among several.
+        """
+        from keepfs.model.addresses import server_address
+        from keepfs.sync import logins
+        from keepfs.sync.client import Client
+        from keepfs.sync.protocol import INVITATION_PREFIX
+
+        server, store = server_address(server), self._usable.store
+        if not (key := (secret or "").strip() or logins.saved_key(server, project)):
+            raise InvalidInputError(f"You have no saved key for {project or 'a project'} at {server}. Give one.")
+        with store.lock():  # an invitation is not spent on a store that cannot be written
+            pass
+        with logins.editing() as saved:
+            client = Client(server, key)
+            joined, key = client.join() if key.startswith(INVITATION_PREFIX) else (client.project(), key)
+            login = logins.Login(server, joined.id, joined.name, key)
+            saved[:] = [*(other for other in saved if (other.server, other.name) != (server, joined.name)), login]
+        logins.link(store, joined)
+        return self._visible(self._engine((server, key)).pull())
+
+    def logout(self) -> bool:
+        """Forget this store's project, and its saved key. Returns whether there was one. No memory is touched."""
+        from keepfs.sync import logins
+
+        return logins.log_out(self._unchecked.store)
+
+    def status(self) -> Exchange:
+        """What a pull and a push would do, and the conflicts that are still open. It changes nothing."""
+        return self._visible(self._engine().preview(force=False, strict=False))
+
+    def pull(self, *, restore: bool = False, quick: bool = False) -> Exchange:
+        """Bring in what the team has pushed, after a snapshot. Unpushed work is never lost.
+
+        `restore` also brings back the team's files that are missing here. `quick` is for hooks: it takes no snapshot
+        of a large store to which files are only added.
+        """
+        return self._visible(self._engine(quick=quick).pull(restore=restore))
+
+    def push(self, *, dry_run: bool = False, force: bool = False) -> Exchange:
+        """Pull, then share what has changed here. A secret in any of it raises RefusedError, and nothing is shared.
+
+        `force` also shares what looks like an accident: a mass deletion, a deleted file, an older branch's state.
+        """
+        if read_only := self._usable.access.read_only:
+            raise RefusedError(f"Refused: {self._unchecked.agent} may not push, as {read_only} is read-only.", "policy")
+        engine = self._engine()
+        return self._visible(engine.preview(force=force, strict=True) if dry_run else engine.push(force=force))
+
+    @property
+    def _usable(self) -> Runtime:
+        """A broken config or policy does not stop a pull, which may bring the repair."""
+        with suppress(StorageError, RefusedError):
+            self._unchecked.reload()
+        return self._unchecked
+
+    def _engine(self, credentials: tuple[str, str] | None = None, *, quick: bool = False) -> Engine:
+        from keepfs.gate.secrets import watch_for
+        from keepfs.sync import logins
+        from keepfs.sync.client import Client
+        from keepfs.sync.engine import Engine
+
+        runtime = self._usable
+        server, key = credentials or logins.credentials(runtime.store)
+        watch_for(key.strip())
+        return Engine(runtime.store, Client(server, key), _Host(runtime, quick))
+
+    def _visible(self, exchange: Exchange) -> Exchange:
+        """The whole store travels, but an agent is told only of the folders that it may read."""
+        runtime = self._usable
+        if runtime.access.read == EVERYTHING and not runtime.access.deny:
+            return exchange
+        lists = {name: getattr(exchange, name) for name in ("incoming", "outgoing", "conflicts", "skipped")}
+        return exchange.replace(
+            **{
+                name: tuple(e for e in each if runtime.may_see(e.path.partition("/")[2]))
+                for name, each in lists.items()
+            }
+        )
+
+
+class _Host:
+    def __init__(self, runtime: Runtime, quick: bool) -> None:
+        self._runtime = runtime
+        self._quick = quick
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The locks that a purge takes, in its order."""
+        with self._runtime.slow.lock, self._runtime.writing():
+            yield
+
+    def check_sound(self) -> None:
+        self._runtime.reload()
+
+    def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
+        from keepfs.memory.purge import follow
+
+        return follow(self._runtime, events)
+
+    def snapshot(self, only_adds: bool) -> str | None:
+        from keepfs.model.reports import Snapshot
+        from keepfs.store import snapshots
+
+        store = self._runtime.store
+        if self._quick and only_adds and sum(1 for _ in store.walk(MEMORY)) > _FILES_OF_A_QUICK_SNAPSHOT:
+            return None
+        earlier = []
+        for snapshot_id in snapshots.every_id(store):
+            with suppress(KeepfsError):
+                if (snapshot := snapshots.describe(store, snapshot_id)).label == _LABEL:
+                    earlier.append(snapshot)
+        runtime, new = self._runtime, names.new_id()
+        taken = Snapshot(
+            id=new, label=_LABEL, created=runtime.now(), by=runtime.agent, path=shown(snapshots.name_of(new))
+        )
+        snapshots.write(store, taken, snapshots.current_members(store))
+        for old in sorted(earlier, key=lambda snapshot: snapshot.created, reverse=True)[_SNAPSHOTS_KEPT - 1 :]:
+            store.remove(snapshots.name_of(old.id))
+        return new

@@ -1,0 +1,213 @@
+"""The `local` reranker: a cross-encoder, which reads the query and a text together."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from keepfs.errors import ProviderError
+from keepfs.model.homes import cache_home
+from keepfs.providers.local.files import ModelFiles, find_model
+
+# A tokenizer and its ONNX model.
+#
+# Each text is run alone, on one thread. An int8 model takes its scales from the whole batch, so in a batch a
+# text's result would depend on its neighbours. This also wastes nothing on padding, and leaves no threads
+# spinning afterwards.
+
+Result = TypeVar("Result")
+
+_MAX_THREADS = 8
+# Far more than any token holds. Cutting there saves tokenising a long text only to drop most of it.
+_CHARACTERS_PER_TOKEN = 32
+# Raise this when bert.py changes its results: it is in the names of converted files and of vector spaces.
+_CONVERSION = 1
+_FATAL_ONLY = 4
+
+
+class Transformer:
+    def __init__(self, files: ModelFiles, *, outputs: Sequence[str], max_tokens: int) -> None:
+        """`outputs` are the ones the caller can use, best first."""
+        self._files = files
+        with self._failures():
+            self.max_tokens = min(max_tokens, _position_limit(files))
+            self._tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(self.max_tokens)
+            self.fingerprint = files.fingerprint()
+            if files.weights.suffix == ".onnx":
+                self._session = _start_session(str(files.weights))
+            else:
+                self.fingerprint += f"-{_CONVERSION}"
+                self._session = _start_converted(files, self.fingerprint)
+        self._inputs = [value.name for value in self._session.get_inputs()]
+        offered = [value.name for value in self._session.get_outputs()]
+        usable = [name for name in outputs if name in offered]
+        if not usable:
+            raise ProviderError(
+                f"{files.model} gives {', '.join(offered)}, not {outputs[0]}. "
+                "An embedder needs an embedding model, and a reranker a cross-encoder."
+            )
+        self.output = usable[0]
+
+    def run(self, text: str, pair: str | None = None) -> NDArray[np.float32]:
+        """The output for one text, or one pair of texts."""
+        with self._failures():
+            tokens = self._tokenizer.encode(self._clean(text), pair and self._clean(pair))
+            columns = {
+                "input_ids": tokens.ids,
+                "attention_mask": tokens.attention_mask,
+                "token_type_ids": tokens.type_ids,
+                "position_ids": range(len(tokens)),
+            }
+            feed = {name: np.array([columns[name]], np.int64) for name in self._inputs}
+            return np.asarray(self._session.run([self.output], feed)[0][0], np.float32)
+
+    def _clean(self, text: str) -> str:
+        # The tokenizer rejects lone surrogates, which arguments and file names can hold.
+        return text[: self.max_tokens * _CHARACTERS_PER_TOKEN].encode(errors="replace").decode()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (ProviderError, ImportError):
+            raise
+        except Exception as error:  # onnxruntime and tokenizers have no narrower base class.
+            raise ProviderError(
+                f"Could not run {self._files.model} ({type(error).__name__}: {error}). "
+                f"Replace the files in {self._files.folder}, or choose another model."
+            ) from error
+
+
+def in_parallel(work: Callable[[str], Result], texts: Sequence[str]) -> list[Result]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
+        return list(pool.map(work, texts))
+
+
+def _position_limit(files: ModelFiles) -> int:
+    positions = files.settings("config.json").get("max_position_embeddings") or 512
+    return int(min(positions, files.settings("tokenizer_config.json").get("model_max_length") or positions))
+
+
+def _start_session(model: str | bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
+    cached = Path(cache_home(), "models", f"{fingerprint}.onnx")
+    with suppress(Exception):  # Missing or damaged: either way it is made again.
+        return _start_session(str(cached))
+
+    from keepfs.providers.local.bert import convert
+
+    model = convert(files)
+    partial = cached.with_suffix(f".{os.urandom(4).hex()}.tmp")
+    with suppress(OSError):  # A cache that cannot be written only costs time.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(model)
+            partial.replace(cached)
+        finally:
+            partial.unlink(missing_ok=True)
+    return _start_session(model)
+
+
+# The `local` embedder.
+
+# ONNX exports often leave out the length a model was trained on. This is MiniLM's.
+_USUAL_MAX_TOKENS = 256
+_POOLINGS: dict[str, Callable[[Any], Any]] = {
+    "mean": lambda tokens: tokens.mean(axis=0),
+    "cls": lambda tokens: tokens[0],
+    "max": lambda tokens: tokens.max(axis=0),
+    "lasttoken": lambda tokens: tokens[-1],
+}
+
+
+class LocalEmbedder:
+    def __init__(
+        self,
+        *,
+        model: str = "Xenova/all-MiniLM-L6-v2",
+        query_prefix: str = "",
+        document_prefix: str = "",
+        pooling: str | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        files = find_model(model)
+        pooling = pooling or _declared_pooling(files)
+        if pooling not in _POOLINGS:
+            raise ProviderError(f"There is no pooling {pooling!r}. Set it to one of {', '.join(_POOLINGS)}.")
+        _refuse_extra_layers(files)
+        trained_length = files.settings("sentence_bert_config.json").get("max_seq_length")
+        self._transformer = Transformer(
+            files,
+            outputs=("last_hidden_state", "token_embeddings"),
+            max_tokens=max_tokens or trained_length or _USUAL_MAX_TOKENS,
+        )
+        self._pool = _POOLINGS[pooling]
+        self._query_prefix = query_prefix
+        self._document_prefix = document_prefix
+        self.name = (
+            f"local:{model}:{files.weights.name}@{self._transformer.fingerprint}"
+            f":{pooling}:{self._transformer.max_tokens}"
+        )
+        if query_prefix or document_prefix:
+            self.name += f":{query_prefix!r}:{document_prefix!r}"
+
+    def embed_documents(self, texts: Sequence[str]) -> list[Sequence[float]]:
+        return in_parallel(lambda text: self._embed(self._document_prefix + text), texts)
+
+    def embed_query(self, text: str) -> Sequence[float]:
+        return self._embed(self._query_prefix + text)
+
+    def _embed(self, text: str) -> Sequence[float]:
+        # A copy, since a view of one token would keep every token's vector alive.
+        vector: Sequence[float] = self._pool(self._transformer.run(text)).copy()
+        return vector
+
+
+def _declared_pooling(files: ModelFiles) -> str:
+    config = files.settings("1_Pooling/config.json")
+    flags = [key for key, on in config.items() if on and key.startswith("pooling_mode_")]
+    modes = [flag.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token") for flag in flags]
+    return str(config.get("pooling_mode") or "+".join(modes) or "mean")
+
+
+def _refuse_extra_layers(files: ModelFiles) -> None:
+    layers = {module["type"].rpartition(".")[2] for module in files.settings("modules.json")}
+    if extra := sorted(layers - {"Transformer", "Pooling", "Normalize"}):
+        raise ProviderError(
+            f"{files.model} has a layer that keepfs cannot run ({', '.join(extra)}). Choose another model."
+        )
+
+
+# The `local` reranker: a cross-encoder, which reads the query and a text together.
+
+
+class LocalReranker:
+    def __init__(self, *, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", max_tokens: int = 512) -> None:
+        self._model = model
+        self._transformer = Transformer(find_model(model), outputs=("logits",), max_tokens=max_tokens)
+
+    def rerank(self, query: str, texts: Sequence[str]) -> list[float]:
+        return in_parallel(lambda text: self._relevance(query, text), texts)
+
+    def _relevance(self, query: str, text: str) -> float:
+        logits = self._transformer.run(query, text)
+        if logits.size != 1:
+            raise ProviderError(f"{self._model} gives {logits.size} scores a text. Choose a model with one.")
+        return (1 + math.tanh(logits.item() / 2)) / 2  # The sigmoid, in a form that cannot overflow.

@@ -1,0 +1,178 @@
+"""How close every memory is to one query."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keepfs.errors import ProviderError
+from keepfs.index.columns import Columns
+from keepfs.index.freshness import Progress
+from keepfs.index.vectors import VectorCache
+from keepfs.model.filters import Scope
+from keepfs.model.record import Record
+from keepfs.recall.weights import Weights
+from keepfs.status.judge import Judge
+from keepfs.text.passages import PASSAGE_CHARS, passages
+from keepfs.text.traits import fingerprint, split_speaker
+
+# One model's vectors for a store, in one matrix that follows the index.
+
+Vectors = NDArray[np.float32]
+
+_LOADED_AT_ONCE = 4096
+_EMBEDDED_AT_ONCE = 64
+_MOST_PASSAGES = 64
+# Models differ in how close they put unrelated texts. These show each one's zero.
+_UNRELATED = (
+    "The kettle is on the second shelf, behind the flour.",
+    "Glaciers carve valleys over thousands of years.",
+    "The choir rehearses in the old town hall.",
+    "A bishop moves along the diagonals of the board.",
+    "Wool shrinks when it is washed too hot.",
+    "The ferry was late because of fog in the harbour.",
+)
+
+
+def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
+    """Check what an embedder returned, and scale it to length 1."""
+    rows = np.asarray(vectors, dtype=np.float32)
+    if rows.ndim != 2 or len(rows) != count or not rows.size or dimension not in (None, rows.shape[1]):
+        raise ProviderError("The embedder returned vectors of the wrong number or size. Check its model.")
+    if not np.isfinite(rows).all():
+        raise ProviderError("The embedder returned values that are not numbers. Check its model.")
+    unit: Vectors = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return unit
+
+
+class Space:
+    def __init__(self, cache: VectorCache, dimension: int, embed: Callable[[Sequence[str]], object]) -> None:
+        self.cache = cache
+        self.dimension = dimension
+        self._embed = embed
+        self._matrix: Vectors = np.zeros((0, dimension), np.float32)
+        self._docs = np.zeros(0, np.int32)  # of each row; 0 once its memory has changed
+        self._used = 0
+        self._content = np.zeros(0, np.int32)  # of each doc, when it was last looked at
+        key = fingerprint("".join(_UNRELATED))
+        self.unrelated = self._rows(cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key])
+
+    @property
+    def rows(self) -> tuple[Vectors, NDArray[np.int32]]:
+        return self._matrix[: self._used], self._docs[: self._used]
+
+    def catch_up(self, judge: Judge, scope: Scope, progress: Progress) -> int:
+        """Load or compute the vectors of what has changed. Returns how many memories had to be embedded."""
+        content = np.array(judge.catalog.columns.content, np.int32)
+        if len(content) != len(self._content):
+            self._content = np.concatenate([self._content, np.zeros_like(content)])[: len(content)]
+            self._docs[self._docs >= len(content)] = 0
+        changed = np.flatnonzero(content != self._content)
+        if not len(changed):
+            return 0
+        if len(replaced := changed[self._content[changed] != 0]):
+            self._docs[np.isin(self._docs, replaced)] = 0
+        self._content[changed] = 0
+        self._reserve(len(changed))
+        missing: dict[int, int] = {}
+        for start in range(0, len(changed), _LOADED_AT_ONCE):
+            batch = changed[start : start + _LOADED_AT_ONCE]
+            # Only what this agent may recall ever goes to a model, which may be on another host.
+            readable = judge.catalog.in_scope(scope.unfiltered, batch.tolist())
+            unreadable = batch[~np.isin(batch, list(readable))]
+            self._content[unreadable] = content[unreadable]
+            keys = judge.catalog.fingerprints(judge.admitted(readable.items(), "history"))
+            missing |= self._take(keys, self.cache.get(keys.values()), content)
+        waiting = list(missing)
+        for start in range(0, len(waiting), _EMBEDDED_AT_ONCE):
+            records = judge.catalog.records(waiting[start : start + _EMBEDDED_AT_ONCE])
+            found = self._compute({missing[doc]: _passages(record) for doc, record in records.items()})
+            self._take({doc: missing[doc] for doc in records}, found, content)
+            progress("Embedding", start + len(records), len(waiting))
+        return len(waiting)
+
+    def _take(self, keys: dict[int, int], found: dict[int, bytes], content: NDArray[np.int32]) -> dict[int, int]:
+        """Add the vectors that were found, and return the keys of the rest."""
+        width = 4 * self.dimension
+        have = {doc: found[key] for doc, key in keys.items() if found.get(key) and not len(found[key]) % width}
+        rows = self._rows(b"".join(have.values()))
+        self._reserve(len(rows))
+        place = slice(self._used, self._used + len(rows))
+        self._matrix[place] = rows
+        self._docs[place] = np.repeat(list(have), [len(data) // width for data in have.values()]) if have else 0
+        self._used += len(rows)
+        self._content[list(have)] = content[list(have)]
+        return {doc: key for doc, key in keys.items() if doc not in have}
+
+    def _reserve(self, more: int) -> None:
+        if self._used + more <= len(self._docs):
+            return
+        alive = np.flatnonzero(self._docs[: self._used])
+        size = int((len(alive) + more) * 1.25) + 64
+        matrix, docs = np.zeros((size, self.dimension), np.float32), np.zeros(size, np.int32)
+        matrix[: len(alive)], docs[: len(alive)] = self._matrix[alive], self._docs[alive]
+        self._matrix, self._docs, self._used = matrix, docs, len(alive)
+
+    def _compute(self, texts: dict[int, list[str]]) -> dict[int, bytes]:
+        flat = [passage for pieces in texts.values() for passage in pieces]
+        rows = unit_rows(self._embed(flat), len(flat), self.dimension)
+        ends = np.cumsum([len(pieces) for pieces in texts.values()])
+        computed = {key: part.tobytes() for key, part in zip(texts, np.split(rows, ends[:-1]), strict=True)}
+        self.cache.put(computed)
+        return computed
+
+    def _rows(self, data: bytes) -> Vectors:
+        return np.frombuffer(data, np.float32).reshape(-1, self.dimension)
+
+
+def _passages(record: Record) -> list[str]:
+    text = (split_speaker(record.text)[1].strip() if record.thread else "") or record.text
+    return passages(text, max(PASSAGE_CHARS, 3 * len(text) // _MOST_PASSAGES))
+
+
+# How close every memory is to one query.
+
+_SORTED_AT_FIRST = 256
+
+
+class Closeness:
+    def __init__(self, space: Space, query: Vectors, columns: Columns, weights: Weights) -> None:
+        matrix, self._docs = space.rows
+        self._by_row = matrix @ query
+        zero = float(np.mean(space.unrelated @ query))
+        best = np.full(len(columns.length), -2, np.float32)
+        np.maximum.at(best, self._docs, self._by_row)
+        best[0] = -2
+        embedded = best > -2
+        self._relevance = (best - zero) / max(1 - zero, 1e-6)
+        self._floor = weights.meaning_floor
+        # In a small store the average says little, so unrelated text stands in for the memories it lacks.
+        average = (float(best[embedded].sum()) + 10 * zero) / (int(embedded.sum()) + 10)
+        own = np.where(embedded, best - average, 0).astype(np.float32)
+        total = own
+        if columns.threaded:
+            back, ahead = np.array(columns.previous, np.intp), np.array(columns.next, np.intp)
+            before, after = own.take(back), own.take(ahead)
+            sides = (before.take(back), before, after, after.take(ahead))
+            total = own + sum(weight * side for weight, side in zip(weights.meaning_neighbours, sides, strict=True))
+        self._scores = np.maximum(total, 0) / max(float(total.max()), 1e-6)
+
+    def closest(self) -> Iterator[int]:
+        close = np.flatnonzero(self._relevance >= self._floor)
+        if len(close) > _SORTED_AT_FIRST:
+            close = close[np.argpartition(-self._scores[close], _SORTED_AT_FIRST)]
+        for part in (close[:_SORTED_AT_FIRST], close[_SORTED_AT_FIRST:]):
+            yield from part[np.argsort(-self._scores[part], kind="stable")].tolist()
+
+    def scores(self, docs: Sequence[int]) -> list[float]:
+        scores: list[float] = self._scores[list(docs)].tolist()
+        return scores
+
+    def relevance(self, doc: int) -> float:
+        return min(1.0, max(0.0, float(self._relevance[doc])))
+
+    def best_passage(self, doc: int) -> int:
+        rows = self._by_row[self._docs == doc]
+        return int(rows.argmax()) if len(rows) else 0

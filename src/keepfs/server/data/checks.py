@@ -1,0 +1,125 @@
+"""Whether changes leave a well-formed tree. Nothing that a client says is believed, but for modes, owners and times."""
+
+from __future__ import annotations
+
+import stat
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from keepfs.wire import chunks, limits
+from keepfs.wire.charges import blocks_between, xattr_bytes
+from keepfs.wire.messages import CONFLICT, INVALID, ROOT, Changes, FailureError, Inode, Page
+
+_TYPES = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}
+
+
+class Summary(NamedTuple):
+    """Of a page."""
+
+    start: int
+    stop: int
+    blocks: int
+    pieces: int
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise FailureError(INVALID, f"The commit was refused: {rule}.")
+
+
+def check_shape(changes: Changes) -> None:
+    """What needs no look at the disk."""
+    written = {inode.number: inode for inode in changes.inodes}
+    touched = written.keys() | {number for number, _ in changes.removed}
+    require(len(touched) == len(changes.inodes) + len(changes.removed), "an inode is named twice")
+    require(len({(e.parent, e.name) for e in changes.entries}) == len(changes.entries), "an entry is named twice")
+    require(len({(p.inode, p.number) for p in changes.pages}) == len(changes.pages), "a page is named twice")
+    require(ROOT not in touched or ROOT in written, "the root cannot be removed")
+    for inode in changes.inodes:
+        _check_inode(inode)
+    for entry in changes.entries:
+        name = entry.name
+        require(name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name, "a name is not valid")
+        require(entry.inode != ROOT, "the root has no name")
+        require(entry.parent in touched, "an entry's folder is not part of it")
+        require(not entry.inode or entry.inode in written, "an entry's inode is not part of it")
+    for page in changes.pages:
+        require(page.inode in written and stat.S_ISREG(written[page.inode].mode), "a page's file is not part of it")
+
+
+def _check_inode(inode: Inode) -> None:
+    kind = stat.S_IFMT(inode.mode)
+    require(kind in _TYPES and inode.number >= ROOT, "an inode has no type or no number")
+    require(bool(inode.target) == (kind == stat.S_IFLNK) and b"\0" not in inode.target, "a link's target is not valid")
+    require(kind in (stat.S_IFREG, stat.S_IFDIR) or not inode.size, "only files and folders have a size")
+    require(kind != stat.S_IFDIR or inode.links == 1 or not inode.links + inode.size, "a folder needs exactly one name")
+    require(xattr_bytes(inode.xattrs) <= limits.XATTR_BYTES, "an inode's attributes are over the limit")
+    require(all(name and b"\0" not in name for name in inode.xattrs), "an attribute's name is not valid")
+
+
+def check_versions(changes: Changes, old: Mapping[int, Inode]) -> None:
+    for number, version in [*((inode.number, inode.version) for inode in changes.inodes), *changes.removed]:
+        if version != (old[number].version if number in old else 0):
+            raise FailureError(CONFLICT, f"Inode {number} is not at the version that the commit replaces.")
+
+
+def check_links(
+    changes: Changes, old: Mapping[int, Inode], named: Mapping[tuple[int, bytes], int], next_inode: int
+) -> None:
+    """Each inode's counts must move exactly as the entries do. `named` is what those entries name now."""
+    new = {inode.number: inode for inode in changes.inodes}
+    links, sizes, subfolders = Counter[int](), Counter[int](), Counter[int]()
+    for entry in changes.entries:
+        for number, step in ((named.get((entry.parent, entry.name), 0), -1), (entry.inode, 1)):
+            if number:
+                child, parent = new.get(number) or old.get(number), new.get(entry.parent) or old.get(entry.parent)
+                require(child and parent and stat.S_ISDIR(parent.mode), "an entry's inode or folder is not part of it")
+                links[number] += step
+                sizes[entry.parent] += step
+                subfolders[entry.parent] += step * bool(child and stat.S_ISDIR(child.mode))
+    for number in new.keys() | old.keys():
+        mode = (new.get(number) or old[number]).mode
+        before, after = old.get(number) or Inode(number, mode), new.get(number) or Inode(number, mode)
+        require(number in old or number >= next_inode, "an inode's number was used before")
+        require(stat.S_IFMT(before.mode) == stat.S_IFMT(after.mode), "an inode cannot change its type")
+        require(after.links == before.links + links[number], "a link count does not match the entries")
+        require(after.subfolders == before.subfolders + subfolders[number], "a count of folders does not match")
+        require(not stat.S_ISDIR(mode) or after.size == before.size + sizes[number], "a folder's size does not match")
+
+
+def check_no_cycle(parents: Mapping[int, int]) -> None:
+    """Each folder's parent, for those that got a new one and, if any was moved, all above it."""
+    settled = set[int]()
+    for folder in parents:
+        path = set[int]()
+        while folder in parents and folder not in settled:
+            require(folder not in path, "a folder cannot be inside itself")
+            path.add(folder)
+            folder = parents[folder]
+        settled |= path
+
+
+def summarised(page: Page, sizes: dict[bytes, int]) -> Summary:
+    """Of a page that has extents. Adds the size that it gives each chunk to `sizes`."""
+    require(len(page.extents) % chunks.EXTENT_BYTES == 0, "a page is cut short")
+    start, stop, blocks = -1, 0, 0
+    for offset, size, digest in chunks.unpacked(page.extents):
+        if offset < stop or offset // chunks.PAGE_SPAN != page.number or sizes.setdefault(digest, size) != size:
+            require(False, "a page's extents overlap, lie outside it, or give one chunk two sizes")
+        if not 0 < size <= limits.CHUNK_BYTES:
+            require(False, "a chunk's size is over the limit")
+        start, stop = offset if start < 0 else start, offset + size
+        blocks += blocks_between(offset, stop)
+    require(stop <= limits.FILE_BYTES, "a file is over the limit")
+    return Summary(start, stop, blocks, len(page.extents) // chunks.EXTENT_BYTES)
+
+
+def blocks_of(inode: Inode, pages: Iterable[Summary]) -> int:
+    """From all its pages, in order."""
+    stop = blocks = pieces = 0
+    for page in pages:
+        require(stop <= page.start and page.stop <= inode.size, "a file's extents overlap or pass its end")
+        stop, blocks, pieces = page.stop, blocks + page.blocks, pieces + page.pieces
+    require(pieces <= 3 * blocks, "a file is in too many pieces")  # or bytes could be stored that no block pays for
+    return blocks

@@ -1,0 +1,176 @@
+"""Projects, members and keys. A team's admin manages its members, and the keys of the project that they are in."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, select
+from starlette.responses import Response
+from starlette.routing import Route
+
+from keepfs.errors import InvalidInputError
+from keepfs.server.page.site import ROOT, ServerSite, admitted, base_of
+from keepfs.server.storage.tables import disks, owners
+from keepfs.server.teams import Key, Project
+from keepfs.web.page import Page, route
+from keepfs.web.site import Refusal
+
+# Disks, with what they hold and who has their leases.
+
+_PER_PAGE = 50
+_LAST_PAGE = 1_000_000
+_MOST_BUDGETS = 20
+
+
+class DiskPages:
+    def __init__(self, site: ServerSite) -> None:
+        self._site = site
+
+    def routes(self) -> list[Route]:
+        return [route(self._site, "/disks", self._disks)]
+
+    def _disks(self, page: Page) -> Response:
+        admitted(page, "disks")
+        number, wanted, now = page.number("page", 1, _LAST_PAGE) or 1, page.text("q"), time.time()
+        chosen: list[ColumnElement[bool]] = [disks.c.agent.is_not(None)]
+        if wanted:
+            wanted = wanted.replace("\0", "")
+            chosen.append(disks.c.agent.contains(wanted, autoescape=True) | (disks.c.owner == wanted))
+        is_leased = disks.c.session.is_not(None) & (disks.c.lease_until > now)
+        listing = select(disks, is_leased.label("is_leased")).where(*chosen).order_by(is_leased.desc(), disks.c.agent)
+        totals = select(func.count(), func.count().filter(is_leased), func.sum(disks.c.used)).where(*chosen)
+        budgets = select(owners).where(
+            owners.c.budget.is_not(None), owners.c.id.in_(select(disks.c.owner).where(*chosen))
+        )
+        with self._site.services.database.reading() as connection:
+            rows = connection.execute(listing.limit(_PER_PAGE).offset((number - 1) * _PER_PAGE)).all()
+            count, leased, used = connection.execute(totals).one()
+            fullest = connection.execute(budgets.order_by(owners.c.budget - owners.c.used).limit(_MOST_BUDGETS)).all()
+        return page.render(
+            "server/disks.html",
+            rows=rows,
+            budgets=fullest,
+            totals={"disks": count, "leased": leased, "used": int(used or 0)},
+            moment=lambda seconds: datetime.fromtimestamp(seconds, UTC),
+            number=number,
+            more=count > number * _PER_PAGE,
+        )
+
+
+# Projects, members and keys. A team's admin manages its members, and the keys of the project that they are in.
+
+_MOST_DAYS = 3650
+
+
+class TeamPages:
+    def __init__(self, site: ServerSite) -> None:
+        self._site = site
+        self._roster = site.teams.roster
+        self._keyring = site.teams.keyring
+
+    def routes(self) -> list[Route]:
+        views = {"/projects": self._projects, "/members": self._members, "/keys": self._keys}
+        actions = {
+            "/projects": self._add_project,
+            "/members": self._invite,
+            "/members/role": self._set_role,
+            "/members/remove": self._remove_member,
+            "/members/withdraw": self._withdraw,
+            "/keys": self._create_key,
+            "/keys/revoke": self._revoke_key,
+        }
+        return [
+            *(route(self._site, path, view) for path, view in views.items()),
+            *(route(self._site, path, action, post=True) for path, action in actions.items()),
+        ]
+
+    def _projects(self, page: Page) -> Response:
+        admitted(page, "projects")
+        return page.render("server/projects.html", base_of=base_of, **_paged(page, self._roster.projects()))
+
+    def _add_project(self, page: Page) -> Response:
+        admitted(page, "projects")
+        return page.redirect(f"{base_of(self._roster.set_project(page.form.get('name', '').strip()))}/")
+
+    def _members(self, page: Page, command: str = "") -> Response:
+        key = admitted(page, "members")
+        return page.render(
+            "server/members.html",
+            invitations=self._keyring.invitations(key.project.name if key else None),
+            projects=self._within_reach(key),
+            command=command,
+            **_paged(page, self._roster.members(key.project.team if key else None)),
+        )
+
+    def _invite(self, page: Page) -> Response:
+        form, access = page.form, page.form.get("access")
+        _, secret = self._keyring.invite(
+            _project(page, admitted(page, "members")),
+            form.get("member", "").strip(),
+            role="admin" if access == "admin" else "member",
+            read_only=access == "read-only",
+        )
+        return self._members(page, f"keepfs login {page.request.url.scheme}://{page.request.url.netloc} {secret}")
+
+    def _set_role(self, page: Page) -> Response:
+        team = _team(page, admitted(page, "members"))
+        self._roster.set_role(team, page.form.get("member", ""), page.form.get("role", ""))
+        return page.redirect(f"{ROOT}/members?done=role")
+
+    def _remove_member(self, page: Page) -> Response:
+        self._roster.remove_member(_team(page, admitted(page, "members")), page.form.get("member", ""))
+        return page.redirect(f"{ROOT}/members?done=remove")
+
+    def _withdraw(self, page: Page) -> Response:
+        key = admitted(page, "members")
+        self._keyring.revoke_invitation(page.form.get("id", ""), project=key.project.name if key else None)
+        return page.redirect(f"{ROOT}/members?done=withdraw")
+
+    def _keys(self, page: Page, secret: str = "") -> Response:
+        key = admitted(page, "keys")
+        newest = self._keyring.keys(key.project.name if key else page.text("project") or None)[::-1]
+        keys = sorted(newest, key=lambda each: each.state != "active")
+        return page.render("server/keys.html", projects=self._within_reach(key), secret=secret, **_paged(page, keys))
+
+    def _create_key(self, page: Page) -> Response:
+        project, days = _project(page, admitted(page, "keys")), page.form.get("days", "")
+        if days and not (days.isascii() and days.isdigit() and len(days) < 5):
+            raise InvalidInputError(f"A key expires in 1 to {_MOST_DAYS:,} days, or never.")
+        _, secret = self._keyring.create_key(
+            project,
+            name=page.form.get("name", "").strip() or None,
+            read_only=page.form.get("access") != "read-write",
+            seconds=int(days) * 86400 if days else None,
+        )
+        return self._keys(page, secret)
+
+    def _revoke_key(self, page: Page) -> Response:
+        key = admitted(page, "keys")
+        self._keyring.revoke_key(page.form.get("id", ""), project=key.project.name if key else None)
+        return page.redirect(f"{ROOT}/keys?done=revoke")
+
+    def _within_reach(self, key: Key | None) -> list[Project]:
+        return [key.project] if key else self._roster.projects()
+
+
+def _project(page: Page, key: Key | None) -> str:
+    return _chosen(page, "project", key.project.name if key else None)
+
+
+def _team(page: Page, key: Key | None) -> str:
+    return _chosen(page, "team", key.project.team if key else None)
+
+
+def _chosen(page: Page, field: str, only: str | None) -> str:
+    if only not in (None, given := page.form.get(field, "")):
+        raise Refusal(404, f"There is no such {field}", "Or it is not the one that your key is for.")
+    return given
+
+
+def _paged(page: Page, rows: Sequence[object]) -> dict[str, Any]:
+    number = page.number("page", 1, _LAST_PAGE) or 1
+    end = number * _PER_PAGE
+    return {"rows": rows[end - _PER_PAGE : end], "number": number, "more": len(rows) > end}

@@ -1,0 +1,232 @@
+"""From the operator's two URLs to a database and a chunk store that are ready for use."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from sqlalchemy import insert, make_url, select, text, update
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, StorageError
+from keepfs.extras import missing_extra
+from keepfs.model.fields import check_version
+from keepfs.server.storage.blobs import Blobs, FolderBlobs
+from keepfs.server.storage.database import Database
+from keepfs.server.storage.duties import last_collection
+from keepfs.server.storage.keys import unlock
+from keepfs.server.storage.packs import KIND, Packs
+from keepfs.server.storage.schema import check_current, migrate
+from keepfs.server.storage.tables import installation
+
+# A database and a chunk store belong together, and each holds the same random id to prove it.
+#
+# The collector deletes what the database does not name. With the wrong database, that would be everything. The store
+# also holds the time of the last collection, which gives away a database that was put back to an earlier state.
+
+T = TypeVar("T")
+MARKS = MARK, _COLLECTED = "meta/installation", "meta/collection"
+NEW, FILLING, COPIED, READY = "new", "filling", "copied", "ready"
+"""An installation's state. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
+
+
+def bind(database: Database, blobs: Blobs) -> None:
+    """For a server: tie a new pair together, or check an old one."""
+    if _tie(database, blobs, state=READY).state == COPIED:
+        check_bound(database, blobs)
+        with database.writing() as connection:
+            connection.execute(update(installation).values(state=READY))
+    check_bound(database, blobs)
+
+
+def bind_copy(database: Database, blobs: Blobs, source: str) -> None:
+    """For the target of a copy: a new pair, or an earlier copy of the same source."""
+    check_is_copy(row := _tie(database, blobs, state=FILLING, source=source), source)
+    _check_mark(blobs, row.id)
+
+
+def check_is_copy(row: Any, source: str) -> None:
+    if row.state == READY:
+        raise ConflictError("A server has run on the target, so it is left alone. Give an empty one.")
+    if row.source != source:
+        raise ConflictError("The target holds a copy of another installation, and is left alone. Give an empty one.")
+
+
+def check_bound(database: Database, blobs: Blobs) -> None:
+    if (row := this_installation(database)) is None or row.state == NEW:
+        raise NotFoundError("No keepfs server has run on this database. Check --database.")
+    _check_mark(blobs, row.id)
+    if row.state == FILLING:
+        raise StorageError("This database holds a copy that was not finished. Run the same command again.")
+    collected = _read(blobs, _COLLECTED, "finished", float) or 0  # first, since the database learns of one first
+    if collected > _last_collection(database):
+        raise StorageError(
+            "The database is older than the chunk store, and could delete files that it does not know. Check "
+            f"--database. If you mean to go back, delete the store's object {_COLLECTED} and run `keepfs admin fsck`."
+        )
+
+
+def note_collection(database: Database, blobs: Blobs) -> None:
+    _write(blobs, _COLLECTED, finished=_last_collection(database))
+
+
+def this_installation(database: Database) -> Any:
+    with database.reading() as connection:
+        return connection.execute(select(installation)).first()
+
+
+def _check_mark(blobs: Blobs, expected: str) -> None:
+    if (marked := _marked_id(blobs)) is None:
+        raise InvalidInputError("The chunk store is empty, and this database has its chunks elsewhere. Check --chunks.")
+    if marked != expected:
+        raise _foreign()
+
+
+def _last_collection(database: Database) -> float:
+    with database.reading() as connection:
+        return last_collection(connection)
+
+
+def _marked_id(blobs: Blobs) -> str | None:
+    return _read(blobs, MARK, "installation", str)
+
+
+def _read(blobs: Blobs, name: str, field: str, kind: Callable[[Any], T]) -> T | None:
+    try:
+        mark = json.loads(blobs.get(name))
+        check_version("The chunk store", mark["keepfs"])
+        return kind(mark[field])
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise StorageError(f"The chunk store's object {name} is damaged. docs/runbook.md says what it holds.") from None
+
+
+def _write(blobs: Blobs, name: str, **fields: object) -> None:
+    blobs.put(name, [json.dumps({"keepfs": 1, **fields}).encode()])
+
+
+def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
+    """Only a new database. A crash at any point leaves a pair that the next call finishes."""
+    if (row := this_installation(database)) and row.state != NEW:
+        return row
+    with database.writing() as connection:
+        if not database.is_sqlite:
+            connection.execute(text("LOCK TABLE installation IN EXCLUSIVE MODE"))
+        if (mine := connection.scalar(select(installation.c.id))) is None:
+            connection.execute(insert(installation).values(id=(mine := secrets.token_hex(16)), state=NEW))
+    # The packs are looked at first: another server of this database writes the mark before any pack.
+    has_packs, marked = next(blobs.list(KIND), None), _marked_id(blobs)
+    if marked != mine and (marked or has_packs):
+        raise _foreign()
+    if marked is None:
+        _write(blobs, MARK, installation=mine)
+    with database.writing() as connection:
+        connection.execute(update(installation).where(installation.c.state == NEW).values(values))
+    return this_installation(database)
+
+
+def _foreign() -> InvalidInputError:
+    return InvalidInputError(
+        "The chunk store belongs to another database. Check --database, or give this one an empty folder or prefix. "
+        "`keepfs admin copy` moves a server's data."
+    )
+
+
+# From the operator's two URLs to a database and a chunk store that are ready for use.
+
+
+def open_storage(
+    database_url: str, chunks_url: str, encryption_key: str | None = None, *, create: bool = True
+) -> tuple[Database, Blobs, Packs]:
+    """Migrates the tables, and refuses a database, a store and a key that do not belong together.
+
+    Without `create`, as for an operator's command, it starts nothing: no installation, migration or encryption.
+    """
+    with storage_errors():
+        blobs, database = open_blobs(chunks_url), open_database(database_url, create=create)
+        try:
+            (bind if create else check_bound)(database, blobs)
+            return database, blobs, Packs(database, blobs, unlock(database, encryption_key, may_start=create))
+        except BaseException:
+            database.close()
+            raise
+
+
+def open_database(url: str, *, create: bool = True) -> Database:
+    """`postgresql://...`, `sqlite:///PATH`, or a path."""
+    database = Database(_checked_database_url(url, create))
+    try:
+        (migrate if create else check_current)(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def open_blobs(url: str) -> Blobs:
+    """`s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME]`, `file:///PATH`, or a path."""
+    if url and "://" not in url:
+        return FolderBlobs(url)
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        options = dict(parse_qsl(parts.query))
+        if parts.scheme == "file" and not parts.netloc and parts.path:
+            return FolderBlobs(unquote(parts.path))
+        if parts.scheme == "s3" and parts.netloc and "@" not in parts.netloc and {"endpoint", "region"} >= {*options}:
+            _need("boto3", "s3")
+            from keepfs.server.storage.s3 import S3Blobs
+
+            return S3Blobs(parts.netloc, unquote(parts.path).strip("/"), **options)
+    raise InvalidInputError(
+        "Give the chunk store as a folder, or as s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME]. "
+        "Credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+    )
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Says which of the two failed, without the statement or its values."""
+    try:
+        yield
+    except SQLAlchemyError as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+        raise StorageError(f"The database failed: {cause}. Check its URL, and that it runs and has room.") from error
+    except OSError as error:
+        cause = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part).rstrip(".")
+        raise StorageError(f"Storage failed: {cause}. Check that it exists, has room, and may be written.") from error
+
+
+def _checked_database_url(url: str, create: bool) -> str:
+    with suppress(ArgumentError, ValueError):
+        path = url
+        if "://" in url:
+            parsed = make_url(url)
+            if parsed.get_backend_name() in ("postgres", "postgresql"):
+                _need("psycopg", "postgres")
+                return url
+            path = (parsed.database or "") if parsed.get_backend_name() == "sqlite" else ""
+        if path not in ("", ":memory:"):
+            return _sqlite_url(Path(path).absolute(), create)
+    raise InvalidInputError("Give the database as a path, or as postgresql://USER:PASSWORD@HOST/NAME.")
+
+
+def _sqlite_url(path: Path, create: bool) -> str:
+    if not path.exists():
+        if not create:
+            raise NotFoundError(f"There is no database at {path}. Give the same settings as to `keepfs serve`.")
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))  # it will hold keys, and SQLite's own mode is 644
+    return make_url("sqlite://").set(database=str(path)).render_as_string()
+
+
+def _need(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise KeepfsError(missing_extra(extra, "This"))

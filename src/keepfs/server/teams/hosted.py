@@ -1,0 +1,331 @@
+"""Open a project as a `Memory` on the server. What it writes is committed, and is in everyone's next pull."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import select
+
+from keepfs import Memory
+from keepfs.errors import ConflictError, KeepfsError
+from keepfs.index.database import cache_folder, remove_orphans
+from keepfs.memory.hosted import HostedMemory
+from keepfs.memory.purge import Eraser
+from keepfs.model import limits
+from keepfs.model.times import EPOCH
+from keepfs.server.teams.contents import Contents
+from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
+from keepfs.server.teams.roster import Key, Project
+from keepfs.server.teams.tables import files, projects
+from keepfs.store import formats
+from keepfs.store.files import TICK_NS, stamp
+from keepfs.store.sessions import SESSIONS
+from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, Store
+from keepfs.sync import protocol
+from keepfs.sync.purges import purge_in
+from keepfs.sync.transport import back_off
+from keepfs.text.needles import Needles
+
+# A project as a store on this server's own disk. It is only a cache, which is thrown away whenever in doubt.
+
+_KEPT = (EVENTS, MEMORY, AUDIT, SESSIONS, f"{LOCAL}/marks")
+_SESSION_SECONDS = 30 * 86400
+_TRAIL_BYTES = 16 * 1024  # each write stores its audit file anew, so another is begun
+
+
+class _Held(NamedTuple):
+    hash: str
+    modified: int
+    stamp: int
+
+
+class Copy:
+    """Use it with `lock` held."""
+
+    def __init__(self, folder: str, project: Project, replicas: Replicas, contents: Contents) -> None:
+        self.lock = threading.Lock()
+        self.used = time.monotonic()
+        self.purged = 0
+        """The project's latest purge, when it was last looked at."""
+        self.store = Store(os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]))
+        self._project = project.id
+        self._replicas = replicas
+        self._contents = contents
+        self._cursor = ""
+        self._files: dict[str, _Held] = {}
+        self._paths: dict[str, str] = {}
+
+    def catch_up(self) -> None:
+        self.used = time.monotonic()
+        if self._cursor and not os.path.isdir(self.store.folder):  # something cleans the temporary folder
+            self.wipe()
+        while True:
+            page = self._replicas.changes(self._project, self._cursor, hosted=True)
+            if self._cursor and (page.reset or page.purged != self.purged):
+                self.wipe()
+                continue
+            self._take(page)
+            if not page.more:
+                return
+
+    def save(self, *, alone: bool, purge: bool = False) -> None:
+        """Commit what was written here. With `alone`, it is a ConflictError if anything else was meanwhile."""
+        self._end_old_sessions()
+        changed, gone = self._differences()
+        written = {path: self.store.read(path, protocol.TRAIL_BYTES) or b"" for path in changed}
+        hashes = {path: protocol.digest(data) for path, data in written.items()}
+        entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
+        if not entries and not gone:
+            return
+        purge = purge or any(purge_in(path, data) for path, data in written.items() if path not in self._files)
+        following = self._replicas.commit(
+            self._project,
+            self._cursor,
+            entries,
+            [*map(protocol.key_of, gone)],
+            along={hashes[path]: data for path, data in written.items()},
+            purge=purge,
+            hosted=True,
+            alone=alone,
+        )
+        self._cursor = following or self._cursor
+        for path in gone:
+            del self._files[path], self._paths[protocol.key_of(path)]
+        for entry in entries:
+            self._note(entry.path, entry.hash, entry.modified)
+        if any(protocol.is_trail(path) and len(data) > _TRAIL_BYTES for path, data in written.items()):
+            self.store.remove(f"{LOCAL}/clone-id")
+        shutil.rmtree(self.store.path(f"{LOCAL}/{AUDIT}"), ignore_errors=True)
+
+    def undo(self) -> None:
+        """Take back what was written here and not committed."""
+        changed, gone = self._differences()
+        for path in changed.keys() - self._files.keys():
+            os.remove(self.store.path(path))
+        earlier = {path: self._files[path] for path in (*changed, *gone) if path in self._files}
+        places = self._contents.places(self._project, [held.hash for held in earlier.values()])
+        found = self._contents.read(self._project, places.values())
+        if any(held.hash not in found for held in earlier.values()):
+            self.wipe()
+            return
+        for path, held in earlier.items():
+            self._put(path, found[held.hash], held.hash, held.modified)
+
+    def wipe(self) -> None:
+        self._cursor, self._files, self._paths = "", {}, {}
+        for folder in (os.path.dirname(self.store.root), cache_folder(self.store.root)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def path_of(self, key: str) -> str | None:
+        return self._paths.get(key)
+
+    def _take(self, page: Page) -> None:
+        os.makedirs(self.store.folder, exist_ok=True)
+        for file in page.files:
+            if not file.hash and (path := self._paths.pop(file.key, None)):
+                del self._files[path]
+                self.store.remove(path)
+                self.store.prune(path.rpartition("/")[0])
+        for file in page.files:
+            if file.path and file.hash and (file.path not in self._files or self._files[file.path].hash != file.hash):
+                with suppress(
+                    FileExistsError, IsADirectoryError, NotADirectoryError
+                ):  # a file and a folder of one name
+                    self._put(file.path, page.contents[file.hash], file.hash, file.modified)
+        self._cursor, self.purged = page.cursor, page.purged
+
+    def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
+        os.makedirs(os.path.dirname(place := self.store.path(path)), exist_ok=True)
+        with suppress(FileNotFoundError):  # the index of a large store sees a new file at once, but not an edit
+            os.remove(place)
+        with open(place, "xb") as file:
+            file.write(data)
+        self._note(path, hash, modified)
+
+    def _note(self, path: str, hash: str, modified: int) -> None:
+        """Dated before now, so that any later write changes its stamp."""
+        moment = min(modified * 1000, time.time_ns() - TICK_NS)
+        os.utime(place := self.store.path(path), ns=(moment, moment))
+        self._files[path], self._paths[protocol.key_of(path)] = _Held(hash, modified, stamp(os.lstat(place))), path
+
+    def _differences(self) -> tuple[dict[str, os.stat_result], set[str]]:
+        at_the_top = [name for name in os.listdir(self.store.folder) if protocol.is_meant(name)]
+        below = (name for top in _KEPT for name in self.store.walk(top) if "/." not in name)
+        found = {path: os.lstat(self.store.path(path)) for path in (*at_the_top, *below)}
+        changed = {p: info for p, info in found.items() if p not in self._files or self._files[p].stamp != stamp(info)}
+        return changed, self._files.keys() - found.keys()
+
+    def _end_old_sessions(self) -> None:
+        """Nobody else can delete them, and they count against the quota."""
+        latest: dict[str, float] = {}
+        for path in self.store.walk(SESSIONS):
+            session = "/".join(path.split("/")[:3])
+            latest[session] = max(latest.get(session, 0), os.path.getmtime(self.store.path(path)))
+        for session, used in latest.items():
+            if used < time.time() - _SESSION_SECONDS:
+                shutil.rmtree(self.store.path(session))
+
+
+# Open a project as a `Memory` on the server. What it writes is committed, and is in everyone's next pull.
+
+T = TypeVar("T")
+
+_PREFIX = "keepfs-hosted-"
+_TRIES = 12
+_MOST_COPIES = 64
+_IDLE_SECONDS = 900
+_ABANDONED_SECONDS = 600
+
+
+class Hosting:
+    """On one server, one caller at a time has a project open. It checks no `hosted_mcp`: that is for the caller."""
+
+    def __init__(self, replicas: Replicas, contents: Contents) -> None:
+        self._replicas = replicas
+        self._contents = contents
+        self._lock = threading.Lock()
+        self._copies: dict[str, Copy] = {}
+        self._folder: str | None = None
+
+    @contextmanager
+    def opened(self, key: Key, *, write: bool = False, as_person: bool = False) -> Iterator[Memory]:
+        """The project as it is now, for the agent `key.name`. Use it in this block and this thread only.
+
+        Without `write`, or with a read-only key, `Memory` refuses every write. Writes are committed when the block
+        ends, and none is if it raises. Ending raises ConflictError if someone else changed one of the same files, and
+        RefusedError past the quota. `as_person` lets it approve held memories and write on the channel `user`.
+        """
+        with self._opened(key, write=write, as_person=as_person, alone=False) as memory:
+            yield memory
+
+    def run(self, key: Key, job: Callable[[Memory], T]) -> T:
+        """As `opened`, for an agent. If anyone else commits meanwhile, a job that wrote is undone and run again."""
+
+        def once() -> T:
+            with self._opened(key, write=True, as_person=False, alone=True) as memory:
+                return job(memory)
+
+        return _retried(once)
+
+    def erase_from_sessions(self, project: Project, keys: Sequence[str]) -> None:
+        """Before these files are purged: their words may also be in the workspaces of hosted sessions."""
+        any_hosted = select(files.c.key).where(files.c.project == project.id, files.c.hosted_only).limit(1)
+        with self._contents.database.reading() as connection:
+            if not connection.scalar(any_hosted):
+                return
+
+        def once() -> None:
+            with self._copy(project) as copy, copy.store.lock(), _undone_on_failure(copy, lambda: True):
+                records = []
+                for path in filter(None, map(copy.path_of, keys)):
+                    with suppress(KeepfsError):
+                        if path.startswith(MEMORY):
+                            records.append(
+                                formats.parse_memory(path, copy.store.read(path, limits.FILE_BYTES) or b"", EPOCH)
+                            )
+                Eraser(copy.store, {r.id for r in records}, Needles(r.text for r in records), str).sessions()
+                copy.save(alone=False)
+
+        _retried(once)
+
+    def tidy(self) -> None:
+        """Drop the copies that are idle, or that hold what was purged. Call it every few seconds."""
+        with self._lock:
+            copies = sorted(self._copies.items(), key=lambda item: -item[1].used)
+            if self._folder:
+                with suppress(OSError):
+                    os.utime(self._folder)
+        if not copies:
+            return
+        with self._contents.database.reading() as connection:
+            query = select(projects.c.id, projects.c.purged).where(projects.c.id.in_([id for id, _ in copies]))
+            purged = {row.id: row.purged for row in connection.execute(query)}
+        for rank, (project, copy) in enumerate(copies):
+            is_idle = rank >= _MOST_COPIES or copy.used < time.monotonic() - _IDLE_SECONDS
+            if (is_idle or purged.get(project) != copy.purged) and not copy.lock.locked():
+                self.drop(project)
+
+    def drop(self, project: str) -> None:
+        if copy := self._copies.get(project):
+            with copy.lock:
+                copy.wipe()
+                with self._lock:
+                    if self._copies.get(project) is copy:
+                        del self._copies[project]
+
+    def close(self) -> None:
+        for project in list(self._copies):
+            self.drop(project)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    @contextmanager
+    def _opened(self, key: Key, *, write: bool, as_person: bool, alone: bool) -> Iterator[Memory]:
+        read_only = key.read_only or not write
+        with self._copy(key.project) as copy:
+            os.makedirs(nowhere := f"{copy.store.root}.no-code", exist_ok=True)
+            memory = HostedMemory(copy.store.root, nowhere, agent=key.name, is_person=as_person, read_only=read_only)
+            try:
+                with _undone_on_failure(copy, lambda: memory.has_written):
+                    with memory:
+                        yield memory
+                    if memory.has_written:
+                        copy.undo() if read_only else copy.save(alone=alone)
+            except KeepfsError as error:
+                error.args = (str(error).replace(nowhere, "the project").replace(f"{copy.store.root}/", ""),)
+                raise
+
+    @contextmanager
+    def _copy(self, project: Project) -> Iterator[Copy]:
+        while True:
+            with self._lock:
+                if not (self._folder and os.path.isdir(self._folder)):
+                    self._folder, self._copies = tempfile.mkdtemp(prefix=_PREFIX), {}
+                if not (copy := self._copies.get(project.id)):
+                    copy = self._copies[project.id] = Copy(self._folder, project, self._replicas, self._contents)
+            with copy.lock:
+                if self._copies.get(project.id) is copy:  # else it was dropped while we waited
+                    copy.catch_up()
+                    yield copy
+                    return
+
+
+def remove_abandoned() -> None:
+    """The copies of servers that were killed. One that runs touches its folder every few seconds."""
+    with suppress(OSError), os.scandir(tempfile.gettempdir()) as entries:
+        for entry in (entry for entry in entries if entry.name.startswith(_PREFIX)):
+            with suppress(OSError):
+                info = entry.stat(follow_symlinks=False)
+                if (os.name == "nt" or info.st_uid == os.getuid()) and info.st_mtime < time.time() - _ABANDONED_SECONDS:
+                    shutil.rmtree(entry.path)
+                    remove_orphans()
+
+
+@contextmanager
+def _undone_on_failure(copy: Copy, has_written: Callable[[], bool]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        try:
+            if has_written():
+                copy.undo()
+        except Exception:
+            copy.wipe()
+        raise
+
+
+def _retried(once: Callable[[], T]) -> T:
+    for attempt in range(_TRIES):
+        try:
+            return once()
+        except OvertakenError:
+            back_off(attempt)
+    raise ConflictError("Nothing was stored, as others keep changing this project. Try again.")

@@ -1,0 +1,144 @@
+"""`Connectors`: add, list, run and remove a store's connectors."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping
+
+from keepfs import Memory
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsWarning, NotFoundError, RefusedError
+from keepfs.gate.secrets import find_secrets, redacted
+from keepfs.memory.feeds import Report
+from keepfs.model import limits, names
+from keepfs.model.fields import line
+from keepfs.sources.connectors import definitions, run
+from keepfs.sources.connectors.definitions import Definition, start, target_option
+from keepfs.sources.intake import is_person
+from keepfs.sources.units import Setting, Unit
+
+_RESERVED = ("name", "type", "namespace")
+
+
+class Listed(Definition):
+    approved: bool
+    """Whether this user has approved it, as it stands, on this machine."""
+    last_run: str | None
+    interrupted: bool
+
+
+class Connectors:
+    def __init__(self, memory: Memory, *, on_warning: Callable[[str], None] | None = None) -> None:
+        self._memory = memory
+        self._root = str(memory.root)
+        self._warn = on_warning or (lambda message: warnings.warn(message, KeepfsWarning, stacklevel=2))
+
+    def add(
+        self,
+        type: str,
+        target: str | None = None,
+        *,
+        name: str | None = None,
+        namespace: str | None = None,
+        options: Mapping[str, str] | None = None,
+    ) -> Listed:
+        """Define one, and approve it on this machine. Nothing is fetched until it is run."""
+        self._check_is_person("add")
+        type = type.lower()
+        given = {key: line(f"The option {limits.echo(key)}", value) for key, value in (options or {}).items()}
+        if target is not None:
+            given = {target_option(type): line("The target", target), **given}
+        _check_options(given)
+        if type == "folder" and "path" in given:
+            given["path"] = self._folder(given["path"])
+        start(type, given)
+        name = definitions.check_name(_name_for(type, given) if name is None else name)
+        place = line("namespace", f"shared/{name}" if namespace is None else namespace)
+        definition = Definition(name=name, type=type, namespace=place, options=given)
+        self._memory.import_((), namespace=place)  # fails if nothing could be stored there
+        if definitions.load(self._root).get(name, definition) != definition or name == "format":
+            raise ConflictError(f"The name {name} is taken. Give another with --name, or remove that connector first.")
+        definitions.save(self._root, name, definition)
+        definitions.approve(self._root, definition)
+        return self._listed(definition)
+
+    def list(self) -> builtins.list[Listed]:
+        return [self._listed(definition) for definition in definitions.load(self._root).values()]
+
+    def run(self, name: str, *, full: bool = False, dry_run: bool = False, approve: bool = False) -> Report:
+        """Fetch what has changed, or with `full` everything. If the source fails, the report's `error` says how."""
+        definition = self._named(name)
+        if approve:
+            self._check_is_person("approve")
+            definitions.approve(self._root, definition)
+        if not definitions.is_approved(self._root, definition):
+            raise RefusedError(
+                f"Refused: the connector {name} is not approved on this machine, or has changed since. It is: "
+                f"{redacted(str(definition))}. If you trust it with that, run `keepfs connector run {name} --approve`.",
+                "policy",
+            )
+        return run.Pass(self._memory, definition, self._warn, full=full, dry_run=dry_run).run()
+
+    def remove(self, name: str, *, retire: bool = False) -> Report:
+        """Its memories stay, unless `retire`. Adding it again under the same name takes them up again."""
+        self._check_is_person("remove")
+        definition, report = self._named(name), Report()
+        if retire:
+            intake = run.intake_of(self._memory, definition, dry_run=False)
+            report = intake.run([((key, None), Unit(key=key, parts=())) for _, key in intake.ledger.latest])
+        definitions.save(self._root, name, None)
+        definitions.withdraw(self._root, name)
+        run.drop_state(self._root, name)
+        return report.replace(source=name)
+
+    def _named(self, name: str) -> Definition:
+        known = definitions.load(self._root)
+        if name not in known:
+            fix = f"There are: {', '.join(known)}" if known else "Add one with `keepfs connector add`"
+            raise NotFoundError(f"There is no connector {limits.echo(name)}. {fix}.")
+        return known[name]
+
+    def _listed(self, definition: Definition) -> Listed:
+        state = run.state_of(self._root, definition)
+        return Listed(
+            **definition.__dict__,
+            approved=definitions.is_approved(self._root, definition),
+            last_run=state.get("last_run"),
+            interrupted=bool(state.get("is_interrupted")),
+        )
+
+    def _folder(self, path: str) -> str:
+        """As every clone can find it."""
+        if not os.path.isdir(path := os.path.realpath(os.path.expanduser(path))):
+            raise InvalidInputError(f"{path} is not a folder. Check the path.")
+        return Setting(root=self._root, namespace=None, agent=self._memory.agent).label(path)
+
+    def _check_is_person(self, verb: str) -> None:
+        if not is_person(self._memory):
+            raise RefusedError(f"Refused: only a person may {verb} a connector. Run it with no agent named.", "policy")
+
+
+def _check_options(options: Mapping[str, str]) -> None:
+    for key, value in options.items():
+        is_variable = key.endswith("_env")
+        if not key.isidentifier() or key in _RESERVED:
+            raise InvalidInputError(f"{limits.echo(key)} cannot name an option. See `keepfs connector --help`.")
+        if (
+            (is_variable and not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,99}", value))
+            or (not is_variable and re.search(r"(?:token|secret|password|api_?key)$", key))
+            or find_secrets(value)
+        ):
+            raise RefusedError(
+                f"Refused: the option {key} would put a secret into {definitions.FILE}. Keep a token in an "
+                "environment variable, and give that variable's name, such as --token-env MY_TOKEN."
+            )
+
+
+def _name_for(kind: str, options: Mapping[str, str]) -> str:
+    """A folder's or a repository's own name, or else the type."""
+    target = options.get({"folder": "path", "github": "repo"}.get(kind, ""), "")
+    last = re.sub(r"[^a-z0-9]+", "-", target.lower().rstrip("/").removesuffix(".git").rpartition("/")[2])
+    name = last.strip("-")[:50] or re.sub(r"[^a-z0-9]+", "-", kind.lower())
+    return f"github-{name}" if kind == "github" else name if names.is_portable(name) else kind

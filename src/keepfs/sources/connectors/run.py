@@ -1,0 +1,184 @@
+"""One run of a connector: from its last checkpoint to its end, and after a full pass, retiring what it lacks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from keepfs import Memory
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
+from keepfs.gate.secrets import find_secrets, redacted
+from keepfs.memory.feeds import Place, Report, Settled
+from keepfs.model.fields import line, one_of
+from keepfs.model.record import EPISODE
+from keepfs.model.times import format_time
+from keepfs.sources.connectors import definitions
+from keepfs.sources.connectors.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
+from keepfs.sources.connectors.definitions import Definition
+from keepfs.sources.documents import MOST_BYTES
+from keepfs.sources.intake import Intake, Local
+from keepfs.sources.markdown import passages_of
+from keepfs.sources.units import Fields, Unit, as_map, labels_of, stated, unreadable
+
+_IMPORTANCE = 0.3  # below the default, so that the project's own memories come first
+_LONGEST_TITLE = 200
+
+
+def state_of(root: str, definition: Definition) -> dict[str, Any]:
+    """Where its last run ended. Nothing, if it has been redefined since."""
+    state = next(iter(Local(root).read(f"{definition.name}.json")), {})
+    return state if state.get("definition") == definition.digest else {}
+
+
+def drop_state(root: str, name: str) -> None:
+    for file in (f"{name}.json", f"{name}.seen.jsonl"):
+        Local(root).remove(file)
+
+
+def intake_of(memory: Memory, definition: Definition, *, dry_run: bool) -> Intake:
+    via = f"connector/{definition.name}"
+    return Intake(memory, via, namespace=definition.namespace, channel="external", dry_run=dry_run, is_mirror=True)
+
+
+class Pass:
+    def __init__(
+        self,
+        memory: Memory,
+        definition: Definition,
+        warn: Callable[[str], None],
+        *,
+        full: bool,
+        dry_run: bool,
+        connector: Connector | None = None,
+    ) -> None:
+        self._memory = memory
+        self._definition = definition
+        self._connector = connector or definitions.start(definition.type, definition.options)
+        self._intake = intake_of(memory, definition, dry_run=dry_run)
+        self._local = Local(str(memory.root))
+        self._state = state = state_of(str(memory.root), definition)
+        self._is_fresh = (
+            not state or (full and not state.get("in_full_pass")) or not self._is_here(state.get("witness"))
+        )
+        self._is_full = self._is_fresh or bool(state.get("in_full_pass"))
+        self._run = Run({} if self._is_fresh else as_map(state.get("cursor")), memory.root, warn)
+        self._cursor = json.dumps(self._run.cursor)
+        self._seen_file = f"{definition.name}.seen.jsonl"
+        earlier = self._local.read(self._seen_file) if self._is_full and not self._is_fresh else []
+        self._seen: set[str] = {str(key) for noted in earlier for key in noted.get("keys", ())}
+        self._unsaved: list[str] = []
+        self._yielded: dict[str, int] = {}
+        self._error: str | None = None
+
+    def _is_here(self, memory_id: object) -> bool:
+        """After a checkout of another branch, the cursor is past memories that are not in the store."""
+        try:
+            return not memory_id or bool(self._memory.show(str(memory_id)))
+        except (NotFoundError, InvalidInputError):
+            return False
+
+    def run(self) -> Report:
+        try:
+            report = self._intake.run(self._until_failure())
+        finally:
+            self._run._close()
+        return report.replace(source=self._definition.name, error=self._error)
+
+    def _until_failure(self) -> Iterator[tuple[Place, Any]]:
+        """What was read before a failure is still stored."""
+        try:
+            yield from self._found()
+        except Exception as error:
+            said = (
+                str(error)
+                if isinstance(error, KeepfsError)
+                else f"The connector failed: {definitions.described(error)}."
+            )
+            self._error = redacted(self._run._without_tokens(said))
+
+    def _found(self) -> Iterator[tuple[Place, Any]]:
+        here: Place = (self._definition.name, None)
+        for found in self._connector.read(self._run):
+            if isinstance(found, Checkpoint):
+                self._cursor = json.dumps(dict(found.cursor))
+                yield here, partial(self._save, is_done=False)
+            elif not isinstance(found, (Item, Gone, Skipped)):
+                yield here, unreadable(f"The connector yielded a {type(found).__name__}, not an Item. Update it.")
+            elif self._is_news(found):
+                yield (str(getattr(found, "url", None) or found.key), None), self._step(found)
+        if self._is_full:
+            is_gone = getattr(self._connector, "is_gone", lambda key: True)
+            for (_, key), versions in list(self._intake.ledger.latest.items()):
+                if key not in self._seen and any(v.standing == "present" for v in versions) and is_gone(key):
+                    yield (key, None), Unit(key=key, parts=())
+        yield here, partial(self._save, is_done=True)
+
+    def _is_news(self, found: Item | Gone | Skipped) -> bool:
+        """Pages overlap, and an item is counted once."""
+        key, digest = str(found.key).strip(), hash(repr(found))
+        if self._is_full and key not in self._seen:
+            self._seen.add(key)
+            self._unsaved.append(key)
+        is_news, self._yielded[key] = self._yielded.get(key) != digest, digest
+        return is_news
+
+    def _step(self, found: Item | Gone | Skipped) -> Unit | Settled:
+        if isinstance(found, Skipped):
+            return unreadable(redacted(self._run._without_tokens(str(found.reason))))
+        try:
+            key = line("Its key", found.key)
+            return Unit(key=key, parts=()) if isinstance(found, Gone) else self._unit(key, found)
+        except InvalidInputError as error:
+            return unreadable(str(error))
+
+    def _unit(self, key: str, item: Item) -> Unit:
+        text, kind = item.text or "", one_of("kind", item.kind, ("reference", EPISODE))
+        if not isinstance(text, str) or len(text) > MOST_BYTES:
+            raise InvalidInputError(f"Its text must be a string of at most {MOST_BYTES:,} characters.")
+        parents = self._intake.ledger.latest.get(self._intake.key(str(item.parent)), ()) if item.parent else ()
+        title = next((version.title for version in reversed(parents) if version.title), item.title)
+        title = " ".join(str(title or "").split())
+        if find_secrets(title):  # now, since the gate would not know one that is cut short
+            refusal = Settled(outcome="refused", reason="Refused: its title holds a secret. Remove it at the source.")
+            return Unit(key=key, parts=(refusal,))
+        title = title[:_LONGEST_TITLE]
+        fields: Fields = {
+            "kind": kind,
+            "source": item.url,
+            "author": item.author or self._definition.name,
+            "created": (item.created or item.updated) if kind == EPISODE else (item.updated or item.created),
+            "thread": f"{self._definition.name}/{item.parent or key}",
+            "importance": _IMPORTANCE,
+            "tags": labels_of(item.tags),
+            "entities": labels_of(item.entities),
+            "anchors": labels_of(list(item.files)),
+            "extra": stated({"title": title}),
+        }
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+        parts = (
+            fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
+            for at, passage in enumerate(passages_of(text, title))
+        )
+        return Unit(key=key, parts=tuple(parts), updated=item.updated)
+
+    def _save(self, *, is_done: bool) -> None:
+        if self._is_fresh:
+            drop_state(str(self._memory.root), self._definition.name)
+        if self._unsaved and not is_done:
+            self._local.append(self._seen_file, {"keys": [key for key in self._unsaved if not find_secrets(key)]})
+        now = format_time(datetime.now(UTC).replace(microsecond=0))
+        self._state = {
+            "definition": self._definition.digest,
+            "cursor": json.loads(self._run._without_tokens(self._cursor)),
+            "in_full_pass": self._is_full and not is_done,
+            "witness": self._intake.last_stored or (None if self._is_fresh else self._state.get("witness")),
+            "last_run": now if is_done else self._state.get("last_run"),
+            "is_interrupted": not is_done,
+        }
+        self._local.write(f"{self._definition.name}.json", self._state)
+        self._unsaved, self._is_fresh = [], False
+        if is_done:
+            self._local.remove(self._seen_file)

@@ -1,0 +1,67 @@
+"""Import a file or folder, in whichever known format it is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from keepfs import Memory
+from keepfs.memory.feeds import Report
+from keepfs.memory.transfer import read_lines
+from keepfs.model.fields import namespace_for
+from keepfs.sources import formats
+from keepfs.sources.intake import Intake
+from keepfs.sources.units import Setting
+from keepfs.store.files import explained
+
+_STREAM = "input"
+
+
+def import_path(
+    memory: Memory,
+    path: str | os.PathLike[str] | IO[bytes],
+    *,
+    format: str | None = None,
+    namespace: str | None = None,
+    user: str | None = None,
+    channel: str | None = None,
+    dry_run: bool = False,
+) -> Report:
+    """`namespace`, `user` and `channel` are for records that state none. A stream is JSON Lines by default."""
+    namespace = namespace if user is None else namespace_for(namespace, user, memory.agent)
+
+    def intake(name: str) -> Intake:
+        return Intake(memory, name, namespace=namespace, channel=channel, dry_run=dry_run)
+
+    def from_stream(stream: IO[bytes], name: str) -> Report:
+        if format in (None, "jsonl"):
+            return intake("jsonl").run(((name, number), value) for number, value in read_lines(stream))
+        read = formats.reader(format)
+        with _spooled(stream) as copy:
+            found = read(copy, setting.replace(stream=copy))
+            return intake(format).run(((name, line), value) for (_, line), value in found)
+
+    setting = Setting(root=str(memory.root), namespace=namespace, agent=memory.agent)
+    if not isinstance(path, (str, os.PathLike)):
+        return from_stream(path, _STREAM)
+    path = os.fspath(path)
+    with explained("read", path):
+        if not os.path.isdir(path):
+            with open(path, "rb") as stream:
+                if not os.path.isfile(path):  # a pipe can be read only once
+                    return from_stream(stream, path)
+        name = format or formats.recognise(path)
+        return intake(name).run(formats.reader(name)(path, setting))
+
+
+@contextmanager
+def _spooled(stream: IO[bytes]) -> Iterator[str]:
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="keepfs-") as folder:
+        with open(copy := os.path.join(folder, _STREAM), "wb") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy

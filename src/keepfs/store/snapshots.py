@@ -1,0 +1,135 @@
+"""A snapshot is a zip file of the core, the memories and their events, with a manifest. Any unzip opens it."""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from keepfs.errors import InvalidInputError, KeepfsError, StorageError
+from keepfs.model import access, limits
+from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.record import FORMAT, RESTRICTED, Event, Record
+from keepfs.model.reports import Snapshot
+from keepfs.model.times import EPOCH, parse_time
+from keepfs.model.value import Value
+from keepfs.store import files, formats, system
+from keepfs.store.core import CORE
+from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
+
+SNAPSHOTS = f"{LOCAL}/snapshots"
+_ABOUT, _MANIFEST = "snapshot.json", "manifest.json"
+_MANIFEST_BYTES = 512 * 1024 * 1024
+
+
+class Member(Value):
+    name: str
+    data: bytes
+    modified: int
+    """In nanoseconds. It is the date of a memory that has no front matter."""
+
+    def content(self) -> Record | Event | None:
+        """None for the core, and for a file that does not parse."""
+        with suppress(KeepfsError):
+            if self.name.startswith(EVENTS):
+                return formats.parse_event(self.data)
+            if self.name.startswith(MEMORY):
+                return formats.parse_memory(self.name, self.data, EPOCH)
+        return None
+
+    def subject(self) -> str | None:
+        """The id of the memory that it is, or is about."""
+        content = self.content()
+        return content.memory if isinstance(content, Event) else content.id if content else None
+
+
+def current_members(store: Store) -> Iterator[Member]:
+    """What a snapshot takes. Links, and files that are unreadable or over the limit, are neither saved nor touched."""
+    for name in (CORE, *store.walk(MEMORY), *store.walk(EVENTS)):
+        with suppress(OSError, InvalidInputError):
+            info = os.lstat(store.path(name))
+            if _is_allowed(name):
+                data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
+                yield Member(name=name, data=data, modified=info.st_mtime_ns)
+
+
+def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
+    """The memories that these files' own events keep from an agent."""
+    contents = (member.content() for member in members if RESTRICTED.encode() in member.data)
+    readers = access.readers_of(content for content in contents if isinstance(content, Event))
+    return set(access.hidden_from(agent, readers))
+
+
+def every_id(store: Store) -> list[str]:
+    return [name[len(SNAPSHOTS) + 1 : -4] for name in store.walk(SNAPSHOTS) if name.endswith(".zip")]
+
+
+def name_of(snapshot_id: str) -> str:
+    return f"{SNAPSHOTS}/{snapshot_id}.zip"
+
+
+def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
+    """Whole or not at all. Call with the store's lock held."""
+    path, draft, manifest = store.path(name_of(snapshot.id)), store.path(f"{SNAPSHOTS}/.draft.tmp"), {}
+    try:
+        with files.explained("write", snapshot.path):
+            store.make_folder(SNAPSHOTS)
+            store.remove(f"{SNAPSHOTS}/.draft.tmp")
+            with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
+                for member in members:
+                    archive.writestr(member.name, member.data)
+                    manifest[member.name] = (files.sha256(member.data), member.modified)
+                archive.writestr(_MANIFEST, json.dumps(manifest))
+                archive.writestr(_ABOUT, json.dumps({VERSION_KEY: FORMAT, **snapshot.as_dict()}, ensure_ascii=False))
+            files.sync_file(draft)
+            os.replace(draft, path)
+            system.sync_folder(os.path.dirname(path))
+    finally:
+        with suppress(OSError):
+            os.remove(draft)
+
+
+def describe(store: Store, snapshot_id: str) -> Snapshot:
+    with _opened(store, snapshot_id) as (_, about):
+        created, path = parse_time("created", about["created"]), shown(name_of(snapshot_id))
+        return Snapshot(id=snapshot_id, label=str(about["label"]), created=created, by=str(about["by"]), path=path)
+
+
+def members(store: Store, snapshot_id: str) -> Iterator[Member]:
+    """Each checked against the manifest, and with a name that stays inside the store."""
+    with _opened(store, snapshot_id) as (archive, _):
+        for name, (sha, modified) in json.loads(_unpacked(archive, _MANIFEST, _MANIFEST_BYTES)).items():
+            data = _unpacked(archive, name, limits.FILE_BYTES)
+            if not _is_allowed(name) or files.sha256(data) != sha:
+                raise ValueError(name)
+            yield Member(name=name, data=data, modified=int(modified))
+
+
+@contextmanager
+def _opened(store: Store, snapshot_id: str) -> Iterator[tuple[zipfile.ZipFile, Any]]:
+    name = name_of(snapshot_id)
+    try:
+        with files.explained("read", shown(name)), zipfile.ZipFile(store.path(name)) as archive:
+            about = json.loads(_unpacked(archive, _ABOUT, limits.FRONT_MATTER_BYTES))
+            check_version(shown(name), about[VERSION_KEY])
+            yield archive, about
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError):
+        raise StorageError(f"{shown(name)} is damaged. Use another snapshot, and delete this one.") from None
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    if archive.getinfo(name).file_size > limit:
+        raise ValueError(name)
+    return archive.read(name)
+
+
+def _is_allowed(name: str) -> bool:
+    top, *rest = name.split("/")
+    is_plain = all(step and step[0] != "." and "\\" not in step for step in rest) and name.isprintable()
+    return name == CORE or (
+        top in (MEMORY, EVENTS) and bool(rest) and is_plain and (os.name != "nt" or ":" not in name)
+    )

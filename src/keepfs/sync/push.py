@@ -1,0 +1,309 @@
+"""Decide what a push shares. Nothing is changed here."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from keepfs.errors import KeepfsError, RefusedError
+from keepfs.gate.secrets import find_secrets, redacted
+from keepfs.model.results import Problem
+from keepfs.store import files, git
+from keepfs.store.conflicts import is_conflict_copy
+from keepfs.store.store import EVENTS, MEMORY, Store, shown
+from keepfs.sync import merge, protocol
+from keepfs.sync.client import Upload
+from keepfs.sync.folder import Folder, Local, hashes_of
+from keepfs.sync.protocol import SHORT_HASH, Remote
+from keepfs.sync.pull import Incoming
+from keepfs.sync.purges import Purges, known_purges, purge_in
+from keepfs.sync.results import Change
+from keepfs.sync.state import Known, State
+
+# Tell what a person changed from what `git checkout` did. An older branch must not delete the team's newer files.
+
+_GIT_SECONDS = 30
+_LOG = ("log", "--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "-z", "--relative")
+
+
+class Branches:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def took_away(self, path: str) -> bool:
+        """The file belongs to other commits, and this branch never had it."""
+        return path in self._elsewhere and path not in self._here
+
+    def turned_back(self, path: str, now: bytes, agreed: bytes) -> bool:
+        """The file is as this branch has it, and the agreed version is that of other commits."""
+        if not (elsewhere := self._elsewhere.get(path)) or not _ids(agreed) & elsewhere:
+            return False
+        here = self._here.get(path, set())
+        return bool(_ids(now) & here) and not _ids(agreed) & here
+
+    @cached_property
+    def _elsewhere(self) -> dict[str, set[str]]:
+        return self._versions("--all", "--reflog", "--not", "HEAD") if git.head(self._store.root) else {}
+
+    @cached_property
+    def _here(self) -> dict[str, set[str]]:
+        return self._versions("HEAD")
+
+    def _versions(self, *commits: str) -> dict[str, set[str]]:
+        """The ids of each path's contents in these commits."""
+        import subprocess
+
+        found: dict[str, set[str]] = {}
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", *_LOG, *commits, "--", "."]
+            output = subprocess.run(command, cwd=self._store.folder, capture_output=True, timeout=_GIT_SECONDS).stdout
+            fields = output.decode(errors="replace").split("\0")
+            for about, path in zip(fields[::2], fields[1::2], strict=False):
+                found.setdefault(path, set()).update(about.split()[3:4])
+        return found
+
+
+def _ids(data: bytes) -> set[str]:
+    blobs = [b"blob %d\0%s" % (len(each), each) for each in {data, data.replace(b"\r\n", b"\n")}]
+    return {hashlib.new(name, blob, usedforsecurity=False).hexdigest() for blob in blobs for name in ("sha1", "sha256")}
+
+
+# A file that was edited by hand never met the gate, so each is searched for secrets before it leaves.
+
+_SUMMARY_CHARS = 100
+_OWN_FIELDS = ("keepfs", "at", "action", "id", "sha256", "kind", "channel")
+
+
+def secret_in(path: str, data: bytes, start: int = 0) -> Problem | None:
+    """The first one from `start` on. It is named, and never quoted."""
+    if found := find_secrets(path):
+        return Problem(path=redacted(shown(path)), message=f"Its name holds a secret ({found[0].kind}).")
+    start = data.rfind(b"\n", 0, start) + 1
+    text, first = _text(data[start:]), data.count(b"\n", 0, start) + 1
+    is_json = path.lower().endswith((".json", ".jsonl"))
+    # JSON's escapes would hide some secrets, and make others up.
+    parts = map(_strings, text.split("\n")) if is_json else [text]
+    for number, part in enumerate(parts, first):
+        if found := find_secrets(part):
+            line = number if is_json else number + part.count("\n", 0, found[0].start)
+            return Problem(path=shown(path), line=line, message=f"It holds a secret ({found[0].kind}).")
+    return None
+
+
+def secrets_summary(path: str, data: bytes, start: int = 0) -> str:
+    """A line that tells a person what a file would share."""
+    if path.endswith(".jsonl"):
+        count = data.count(b"\n", start)
+        return f"{count:,} line{'s' * (count != 1)} of the audit trail"
+    text = _text(data).replace("\r\n", "\n")
+    if path.endswith(".json"):
+        fields = _parsed(text)
+        text = f"{fields.get('memory')} {fields.get('action')}" if isinstance(fields, dict) else text
+    elif text.startswith(("---\n", "<!--\n")):
+        text = text.partition("\n---\n" if text[0] == "-" else "-->")[2]
+    return " ".join(redacted(text).split())[:_SUMMARY_CHARS]
+
+
+def _text(data: bytes) -> str:
+    return data.decode(files.encoding_of(data), errors="replace")
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return line
+
+
+def _strings(line: str) -> str:
+    if not isinstance(fields := _parsed(line), dict):
+        return line
+    return "\n\n".join(_each(fields))
+
+
+def _each(fields: dict[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if name not in _OWN_FIELDS or not _is_own_value(text):
+            yield text if name == "text" else f"{name}: {text}"
+
+
+def _is_own_value(text: str) -> bool:
+    """A hash, an id or a time, whose digits may pass a checksum by chance."""
+    return (len(text) in (12, 64) and text.isalnum() and text == text.lower()) or (text[4:5], text[-1:]) == ("-", "Z")
+
+
+# Decide what a push shares. Nothing is changed here.
+
+_MANY_DELETIONS = 20
+_MOST_NAMED = 10
+_FORCE = "`keepfs sync push --force` shares this all the same."
+
+
+class Item(NamedTuple):
+    """One file to push."""
+
+    key: str
+    path: str | None
+    file: Local | None
+    """None if it is deleted."""
+    hash: str | None
+    known: Known | None
+    start: int = 0
+    """How much of it the server has: an audit trail only grows."""
+
+    @property
+    def remote(self) -> Remote:
+        past = protocol.after(self.known.past, self.known.hash) if self.known else ""
+        size, modified = (len(self.file.data), self.file.modified) if self.file else (0, 0)
+        return Remote(self.key, self.path if self.file else None, self.hash, size, max(modified, 0), past)
+
+    @property
+    def agreed(self) -> Known:
+        key, path, hash, size, _, past = self.remote
+        if not (path and self.file):
+            return Known(key, None, None, 0, past)
+        return Known(key, path, hash, size, past, self.file.stamp, merge.base_of(path, self.file.data))
+
+    @property
+    def upload(self) -> Upload:
+        onto = self.known.hash if self.known and self.start else None
+        return Upload(self.hash or "", self.file.data[self.start :] if self.file else b"", onto)
+
+    @property
+    def is_of_a_purge(self) -> bool:
+        if not self.path or not self.file:
+            return not self.path
+        is_rewritten = protocol.is_trail(self.path) and bool(self.known and self.known.hash) and not self.start
+        return is_rewritten or bool(purge_in(self.path, self.file.data))
+
+    @property
+    def change(self) -> Change:
+        if not self.path or not self.file:
+            return Change(change="deleted", path=shown(self.path)) if self.path else Change(change="purged", path="")
+        summary = secrets_summary(self.path, self.file.data, self.start)
+        return Change(
+            change="changed" if self.known and self.known.hash else "added", path=shown(self.path), summary=summary
+        )
+
+
+class Outgoing:
+    """The difference between the files and what is agreed, as both are once `pull` is applied."""
+
+    def __init__(self, store: Store, state: State, pull: Incoming, *, is_applied: bool, force: bool) -> None:
+        self._state = state
+        self._folder = Folder(store)
+        self._branches = Branches(store)
+        self._force = force
+        self._known = state.every()
+        self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
+        if not is_applied:
+            self._known = {key: row for key, row in self._known.items() if key not in pull.dropped} | pull.rows
+        self._store = store
+        self._purged = known_purges(store, state)
+        self._purges = Purges([*self._purged, *(event for event, _ in pull.new_purges.values())])
+        self.stamps: dict[str, int] = {}
+        """Of files that were touched, and not changed."""
+        self.skipped: list[Problem] = []
+        self.copies: list[str] = []
+        """The conflict copies that nobody has settled."""
+        found = self._differences(pull.blocked)
+        moved = {item.known.hash for item in found if item.known and not item.file}
+        spellings = {_spelling(row.path): row.path for row in self._known.values() if row.path}
+        for item in found:
+            if item.path and not item.file:
+                spellings.pop(_spelling(item.path), None)
+        self.items = [item for item in found if self._may_go(item, moved, spellings)]
+        # A push may take several commits, and an event is there before the memory that it is about.
+        self.items.sort(key=lambda item: (not item.file, not (item.path or "").startswith(EVENTS), item.path or ""))
+
+    def secrets(self) -> list[Problem]:
+        found = (secret_in(i.path, i.file.data, i.start) for i in self.items if i.path and i.file)
+        return [problem for problem in found if problem]
+
+    def is_before_a_purge(self) -> bool:
+        """Whether something was purged here since the files were read, so that `items` may hold its text."""
+        earlier = {(event.memory, event.at) for event in self._purged}
+        return any((event.memory, event.at) not in earlier for event in known_purges(self._store, self._state))
+
+    def check(self) -> None:
+        """Raise if anything stands in the way of the whole push."""
+        if secrets := self.secrets():
+            named = " ".join(map(str, secrets[:_MOST_NAMED]))
+            more = f" So do {len(secrets) - _MOST_NAMED} more files." * (len(secrets) > _MOST_NAMED)
+            raise RefusedError(f"Refused: nothing was pushed. {named}{more} Remove it from the file, then push again.")
+        deleted = sum(1 for item in self.items if not item.file and (item.path or "").startswith(MEMORY))
+        added = sum(1 for item in self.items if item.file and not (item.known and item.known.hash))
+        memories = sum(1 for row in self._known.values() if (row.path or "").startswith(MEMORY))
+        if not self._force and deleted - added >= _MANY_DELETIONS and 2 * deleted > memories:
+            raise RefusedError(
+                f"Refused: this would delete {deleted:,} of the team's {memories:,} memories. If you mean that, add "
+                "--force. If not, `keepfs sync pull --restore` brings them back."
+            )
+
+    def _differences(self, blocked: Mapping[str, str]) -> list[Item]:
+        stamps = dict(self._folder.stamps()) | dict.fromkeys(self._pending, -1)
+        self.copies = sorted(path for path in stamps if is_conflict_copy(path))
+        by_path = {row.path: row for row in self._known.values() if row.path}
+        names = [path for path, stamp in stamps.items() if path not in by_path or by_path[path].stamp != stamp]
+        found = {}
+        for path in (*names, *(by_path.keys() - stamps.keys())):
+            try:
+                if path not in blocked and (item := self._difference(path)):
+                    found[item.key] = item
+            except KeepfsError as error:
+                self._skip(path, str(error))
+        purged = (row for row in self._known.values() if row.hash and not row.path and row.key not in found)
+        return [*found.values(), *(Item(row.key, None, None, None, row) for row in purged)]
+
+    def _difference(self, path: str) -> Item | None:
+        if not protocol.travels(path):
+            raise RefusedError("Its name, or a folder's, is too long or is not valid on every system. Rename it.")
+        key = protocol.key_of(path)
+        file, known = self._pending[path] if path in self._pending else self._folder.read(path), self._known.get(key)
+        if not file:
+            return Item(key, path, None, None, known) if known and known.hash else None
+        if self._purges.covers(path, file.data, file.modified):
+            raise RefusedError("It is back after a purge, and is never shared. `keepfs doctor` says how to erase it.")
+        if known and known.path and known.hash in hashes_of(file.data):
+            self.stamps[key] = file.stamp
+            return None
+        has_grown = known and protocol.is_trail(path) and protocol.digest(file.data[: known.size]) == known.hash
+        return Item(key, path, file, protocol.digest(file.data), known, known.size if known and has_grown else 0)
+
+    def _may_go(self, item: Item, moved: set[str | None], spellings: dict[str, str]) -> bool:
+        if not (path := item.path):
+            return True
+        if item.file and (other := spellings.setdefault(_spelling(path), path)) != path:
+            return self._skip(path, f"On macOS and Windows it is one file with {shown(other)}. Rename it.")
+        if self._force or not item.known:
+            return True
+        if not item.file:
+            is_gits = self._branches.took_away(path)
+            return not is_gits or self._skip(path, f"It is gone here, but only as this git branch lacks it. {_FORCE}")
+        if not any(hash[:SHORT_HASH] in item.known.past for hash in hashes_of(item.file.data)):
+            return True
+        if not item.known.hash:
+            return item.hash in moved or self._skip(path, f"It was deleted for the whole team. {_FORCE}")
+        return not self._is_turned_back(path, item.key, item.file) or self._skip(
+            path, f"This git branch has an older version of it than the team has. {_FORCE}"
+        )
+
+    def _is_turned_back(self, path: str, key: str, file: Local) -> bool:
+        if protocol.is_trail(path):
+            return True
+        known = self._state.some([key]).get(key)
+        return bool(known and known.base is not None and self._branches.turned_back(path, file.data, known.base))
+
+    def _skip(self, path: str, why: str) -> bool:
+        self.skipped.append(Problem(path=shown(path.encode(errors="replace").decode()), message=why))
+        return False
+
+
+def _spelling(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
