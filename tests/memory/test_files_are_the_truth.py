@@ -17,7 +17,7 @@ def recall(request, open_as, monkeypatch):
     if request.param == "new process":
         return lambda query: sorted(texts(open_as().recall(query)))
     if "no notifications" in request.param:
-        monkeypatch.setattr("keepfs.store.system.is_local_linux_disk", lambda path: False)
+        monkeypatch.setattr("keepfs.system.machine.is_local_linux_disk", lambda path: False)
     memory = open_as()
     for _ in range(5):
         memory.recall("warming up")

@@ -17,7 +17,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.addresses import is_loopback
 from keepfs.model.value import Value
-from keepfs.store.files import decode
+from keepfs.system.files import decode
 
 # Where requests go, and whether they may go there unencrypted.
 

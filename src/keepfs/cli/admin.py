@@ -13,7 +13,7 @@ from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.cli.serve import check_server_extra
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError
-from keepfs.store.files import decode, explained
+from keepfs.system.files import decode, explained
 
 if TYPE_CHECKING:
     from keepfs.server.storage.administration import Administration

@@ -17,7 +17,7 @@ from keepfs.cli.invocation import Action, Invocation
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.extras import needs_extra
-from keepfs.store.files import explained
+from keepfs.system.files import explained
 from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:

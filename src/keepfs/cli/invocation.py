@@ -49,7 +49,7 @@ class Invocation:
         """The argument, or for `-` what is on standard input."""
         if argument != "-":
             return argument
-        from keepfs.store.files import decode
+        from keepfs.system.files import decode
 
         data = sys.stdin.buffer.read(2 * limits.TEXT_BYTES + 3)
         if len(data) > 2 * limits.TEXT_BYTES + 2:

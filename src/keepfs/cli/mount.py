@@ -18,9 +18,9 @@ from keepfs.cli.tree import add_backend, is_remote
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.extras import needs_extra
 from keepfs.model import names
-from keepfs.model.homes import cache_home, state_home
 from keepfs.mount import nfs, points, process
 from keepfs.mount.control import Caller, key_of
+from keepfs.system.machine import cache_home, state_home
 from keepfs.tree.tree import Tree
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from keepfs.cli.console import DIM, YELLOW
 from keepfs.cli.invocation import Invocation, declare, declare_actions
 from keepfs.cli.render import counted
 from keepfs.disk.sizes import format_size
+from keepfs.system.files import as_text
 from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def _read_secret() -> str:
         from getpass import getpass
 
         return getpass("Invitation or key: ")
-    if not (secret := sys.stdin.buffer.readline(1000).decode("utf-8-sig", errors="replace").strip()):
+    if not (secret := as_text(sys.stdin.buffer.readline(1000)).strip()):
         raise InvalidInputError("Standard input is empty. Give an invitation or a key there.")
     return secret
 

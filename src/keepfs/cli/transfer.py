@@ -14,7 +14,7 @@ from keepfs.cli import render
 from keepfs.cli.console import Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
 from keepfs.errors import RefusedError
-from keepfs.store.files import explained
+from keepfs.system.files import explained, replacing
 from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
@@ -119,15 +119,9 @@ def export(call: Invocation) -> None:
 
 def _write_file(write: Callable[[TextIO], int], path: str) -> int:
     # An earlier export stays whole until the new one is. A device or a pipe is written to directly.
-    target = os.path.realpath(path)
-    draft = path if os.path.exists(path) and not os.path.isfile(path) else f"{target}.{os.getpid()}.tmp"
-    try:
-        with explained("write", path):
-            with open(draft, "w", encoding="utf-8", newline="\n") as file:
-                count = write(file)
-            if draft != path:
-                os.replace(draft, target)
-    finally:
-        if draft != path and os.path.exists(draft):
-            os.remove(draft)
+    is_device = os.path.exists(path) and not os.path.isfile(path)
+    with explained("write", path), open(path, "wb") if is_device else replacing(os.path.realpath(path)) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="\n")
+        count = write(text)
+        text.detach()
     return count

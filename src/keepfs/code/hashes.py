@@ -5,11 +5,11 @@ They are stored in memory files, so what `t1:` and `f1:` mean is fixed: another 
 
 from __future__ import annotations
 
-import codecs
 import re
 from hashlib import sha256
 
 from keepfs.code.languages import language_of
+from keepfs.system.files import as_text
 
 SYNTAX_PREFIX = "t1:"
 FILE_PREFIX = "f1:"
@@ -65,15 +65,12 @@ def symbol_path(symbol: str) -> tuple[str, ...]:
 
 
 def _normalised(data: bytes) -> bytes:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        try:
-            data = data.decode("utf-16").encode()
-        except UnicodeError:
-            return data
-    # Line endings mean nothing in text only.
-    if b"\0" in data[:8000]:
+    """As UTF-8 with line feeds. Stored hashes rest on this, so what is not text stays as it is."""
+    try:
+        source = as_text(data, "surrogateescape").encode(errors="surrogateescape")
+    except UnicodeError:
         return data
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return source if b"\0" in source[:8000] else source.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _without_trailing_space(source: bytes) -> bytes:

@@ -6,8 +6,8 @@ import os
 import posixpath
 from contextlib import suppress
 
-from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.errors import InvalidInputError
+from keepfs.system.mounts import keepfs_mounts, leads_into
 
 # `git~1` and `keepfs~1` are their short names on Windows.
 PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})

@@ -10,9 +10,9 @@ from itertools import chain, islice
 
 from keepfs.code.hashes import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
 from keepfs.code.languages import is_supported
-from keepfs.code.mounts import keepfs_mounts
 from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
 from keepfs.model.times import FILE_TICK_SECONDS
+from keepfs.system.mounts import keepfs_mounts
 
 # What one search may cost. They count work, not time, so a slow machine finds the same file.
 MAX_LISTED_ENTRIES = 100_000

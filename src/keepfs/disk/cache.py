@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from keepfs.disk.sizes import parse_size
-from keepfs.model.homes import cache_home
+from keepfs.system.machine import cache_home
 from keepfs.wire.charges import BLOCK
 from keepfs.wire.chunks import hash_of
 from keepfs.wire.limits import MIB

@@ -20,7 +20,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from keepfs.disk.control import enroll
 from keepfs.errors import InvalidInputError, NewerFormatError
-from keepfs.model.homes import state_home
+from keepfs.system.files import replacing
+from keepfs.system.machine import state_home
 from keepfs.wire.messages import Certificate
 
 _FORMAT = 1
@@ -118,13 +119,8 @@ class Identity:
     def _save(self, papers: _Papers) -> None:
         with suppress(OSError):  # a sandbox with no writable home can still mount
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(dir=self._path.parent)
-            try:
-                with open(descriptor, "w") as file:
-                    json.dump({"keepfs": _FORMAT, **asdict(papers)}, file)
-                os.replace(draft, self._path)
-            except OSError:
-                os.unlink(draft)
+            with replacing(self._path, mode=0o600) as file:
+                file.write(json.dumps({"keepfs": _FORMAT, **asdict(papers)}).encode())
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

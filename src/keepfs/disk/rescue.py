@@ -22,8 +22,7 @@ from keepfs.disk.core.volume import Volume
 from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.identity import Identity, variables
 from keepfs.errors import ConflictError, KeepfsError, NewerFormatError, StorageError
-from keepfs.model.homes import state_home
-from keepfs.store.system import sync_folder
+from keepfs.system.machine import state_home, sync_folder
 from keepfs.wire import chunks
 from keepfs.wire.chunks import hash_of
 from keepfs.wire.messages import Changes, FailureError, Inode, Rows, Stat

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from keepfs.code.hashes import hash_code, symbols_in
-from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.code.paths import project_path
 from keepfs.code.project import MAX_READ_BYTES, read_inside
 from keepfs.errors import InvalidInputError
 from keepfs.model.record import Anchor
+from keepfs.system.mounts import keepfs_mounts, leads_into
 
 _MOST_MENTIONS = 8
 

@@ -7,8 +7,8 @@ import sqlite3
 import zlib
 from contextlib import suppress
 
-from keepfs.model.homes import cache_home
-from keepfs.store.lock import WAIT_SECONDS, locked
+from keepfs.system.lock import WAIT_SECONDS, locked
+from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
 _VERSION = 1

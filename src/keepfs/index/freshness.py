@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Literal
 from keepfs.errors import NotFoundError
 from keepfs.index import database
 from keepfs.index.tables import Tables
-from keepfs.store import files, system
 from keepfs.store.store import EVENTS, MEMORY, Store
+from keepfs.system import files, machine
 
 if TYPE_CHECKING:
     from keepfs.index.watcher import Watcher
@@ -105,7 +105,7 @@ class Scan:
     @cached_property
     def _is_local(self) -> bool:
         """Only there does a folder's time reliably move when a file is added."""
-        return system.is_local_linux_disk(self._store.folder)
+        return machine.is_local_linux_disk(self._store.folder)
 
     def check(self, names: Iterable[str]) -> None:
         """Look at these files alone."""

@@ -14,9 +14,9 @@ from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Freshness, Progress
 from keepfs.index.tables import Reading, Tables
 from keepfs.model.record import Event, Record
-from keepfs.store import files
-from keepfs.store.lock import WAIT_SECONDS, is_busy
 from keepfs.store.store import Store
+from keepfs.system import files
+from keepfs.system.lock import WAIT_SECONDS, is_busy
 
 if TYPE_CHECKING:
     from keepfs.index.code_cache import CodeCache

@@ -11,8 +11,9 @@ from keepfs.index.tables import Reading, Writer
 from keepfs.model import limits
 from keepfs.model.record import Event, Record
 from keepfs.model.times import from_micros
-from keepfs.store import files, formats
+from keepfs.store import formats
 from keepfs.store.store import MEMORY, Store
+from keepfs.system import files
 
 BATCH_BYTES = 8 * 1024 * 1024
 

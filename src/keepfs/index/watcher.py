@@ -6,8 +6,8 @@ local disks: elsewhere there is no watcher, and the scanner looks for itself.
 
 from __future__ import annotations
 
-from keepfs.store import system
 from keepfs.store.store import Store
+from keepfs.system import machine
 
 
 class Watcher:
@@ -27,7 +27,7 @@ class Watcher:
     @classmethod
     def start(cls, store: Store) -> Watcher | None:
         try:
-            return cls(store) if system.is_local_linux_disk(store.folder) else None
+            return cls(store) if machine.is_local_linux_disk(store.folder) else None
         except (ImportError, OSError):  # such as the user's limit on watchers
             return None
 

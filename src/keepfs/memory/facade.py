@@ -19,8 +19,8 @@ from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, Import
 from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.recall.search import Request
 from keepfs.recall.weights import Weights
-from keepfs.store import system
 from keepfs.store.store import Store, find_store
+from keepfs.system import machine
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -94,7 +94,7 @@ class Memory(Part):
         agent = os.environ.get("KEEPFS_AGENT") or None if agent is None else agent
         runtime = Runtime(
             find_store(os.fspath(root or "."), search=search),
-            agent=line("agent", system.login_name() if agent is None else agent, limits.LABEL_CHARS),
+            agent=line("agent", machine.login_name() if agent is None else agent, limits.LABEL_CHARS),
             channel="user" if agent is None else "agent",
             clock=clock,
             warn=on_warning,

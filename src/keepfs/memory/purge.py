@@ -29,13 +29,14 @@ from keepfs.model.results import Entry, Problem
 from keepfs.model.times import to_micros
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import files, formats, git, snapshots
+from keepfs.store import formats, git, snapshots
 from keepfs.store.config import PROVIDER_TABLES
 from keepfs.store.core import CORE
 from keepfs.store.sessions import SESSIONS, STATE, in_space
 from keepfs.store.snapshots import SNAPSHOTS, Member
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, SYNC_LOCK, Store, shown
 from keepfs.sync import state
+from keepfs.system import files
 from keepfs.text.needles import Needles
 
 # Take purged text out of the files that keepfs keeps beside the memories, and search the whole store for it.

@@ -21,9 +21,10 @@ from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
 from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.status.judge import Judge
-from keepfs.store import receipts, system
+from keepfs.store import receipts
 from keepfs.store.receipts import Receipt, ReceiptFile, Told
 from keepfs.store.store import MEMORY
+from keepfs.system import machine
 
 # `memory.receipts`: what hooks told an agent, and why.
 
@@ -123,7 +124,7 @@ class Journal:
             for top in os.listdir(path(MEMORY)):
                 if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
                     users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if name[0] != ".")
-        own = users and users & set(map(names.user_namespace, (names.DEFAULT_USER, system.login_name())))
+        own = users and users & set(map(names.user_namespace, (names.DEFAULT_USER, machine.login_name())))
         return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
 
     def store_size(self) -> int:

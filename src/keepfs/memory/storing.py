@@ -15,8 +15,9 @@ from keepfs.model.access import Access
 from keepfs.model.record import RESTRICTED, Event, Record
 from keepfs.model.results import Entry, Saved
 from keepfs.status.judge import Judge
-from keepfs.store import files, formats
+from keepfs.store import formats
 from keepfs.store.store import MEMORY, shown
+from keepfs.system import files
 
 
 def screened(runtime: Runtime, fields: Mapping[str, Any]) -> Record:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from keepfs.code.mounts import keepfs_mounts
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.gate.secrets import find_secrets
 from keepfs.index import database
@@ -21,9 +20,11 @@ from keepfs.model.record import FORMAT, PURGED, Record
 from keepfs.model.results import Checkup, Overview, Problem
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import core, files, scaffold
+from keepfs.store import core, scaffold
 from keepfs.store.conflicts import about_twins
 from keepfs.store.store import SCRATCH, shown
+from keepfs.system import files
+from keepfs.system.mounts import keepfs_mounts
 
 _JOURNAL = "local/writes"
 

@@ -16,8 +16,8 @@ from keepfs.model.record import FORMAT, VERIFIED, Anchor
 from keepfs.model.reports import Check, Proposal
 from keepfs.model.results import Entry, is_in_view
 from keepfs.status.judge import Judge
-from keepfs.store import files
 from keepfs.store.store import LOCAL
+from keepfs.system import files
 
 PROPOSALS = f"{LOCAL}/proposals"
 _CODE_CHARS = 12_000

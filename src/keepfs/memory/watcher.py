@@ -11,9 +11,9 @@ from keepfs.model.access import POLICY
 from keepfs.model.filters import Filters, Scope
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge
-from keepfs.store import files
 from keepfs.store.config import CONFIG
 from keepfs.store.core import CORE
+from keepfs.system import files
 
 
 def revision(runtime: Runtime) -> int:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs.errors import ConflictError, KeepfsError, StorageError
-from keepfs.model.homes import state_home
+from keepfs.system.machine import state_home
 
 Answer = Callable[[str], dict[str, Any]]
 _LINE_BYTES = 1 << 16

@@ -6,16 +6,17 @@ acknowledged. The text is stored on close, so that all of a `cp` or a long `echo
 
 from __future__ import annotations
 
-import codecs
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+import webencodings
 
 from keepfs.errors import InvalidInputError, KeepfsError, ProviderError, RefusedError, StorageError
 from keepfs.gate.secrets import find_secrets
 from keepfs.model import limits
 from keepfs.mount.journal import Entry, Journal, LeftOver
-from keepfs.store.files import encoding_of
+from keepfs.system.files import as_text
 from keepfs.tree.nodes import File, Sink, TooLargeError
 from keepfs.tree.tree import Tree
 
@@ -98,7 +99,7 @@ class Draft:
         text, before = _text_so_far(acknowledged), ""
         with suppress(KeepfsError):
             before = self.file.peek()
-        everything = before + (acknowledged + refused).decode(encoding_of(bytes(acknowledged[:2])), errors="replace")
+        everything = before + as_text(bytes(acknowledged + refused))
         starts = [found.start - len(before) for found in find_secrets(everything) if found.end > len(before)]
         end = min(starts, default=len(text))
         if (lines := text[: text.rfind("\n", 0, max(end, 0)) + 1]).strip():
@@ -141,7 +142,7 @@ def store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, fil
     """Then drop the journal's entry, or leave it if a later try may succeed."""
     try:
         file = file or tree.file(path)
-        remark = file.write(data.decode(encoding_of(data), errors="replace"), append=append)
+        remark = file.write(as_text(data), append=append)
     except KeepfsError as error:
         if may_pass(error, file):
             entry.leave()
@@ -168,7 +169,7 @@ def replay(tree: Tree, entry: Entry, left: LeftOver) -> None:
         store(tree, entry, left.path, left.data, append=left.append)
         return
     try:
-        place = file.rescue(left.data.decode(encoding_of(left.data), errors="replace"))
+        place = file.rescue(as_text(left.data))
     except KeepfsError as error:
         entry.leave()
         tree.report(left.path, f"It has changed since an unfinished write, which stays in the journal. {error}")
@@ -202,6 +203,6 @@ def resize(buffer: bytearray, size: int) -> int:
 def _text_so_far(data: bytearray) -> str:
     """Without a last character whose other bytes are still to come."""
     try:
-        return codecs.getincrementaldecoder(encoding_of(bytes(data[:2])))().decode(bytes(data))
+        return str(webencodings.IncrementalDecoder("utf-8", "strict").decode(bytes(data)))
     except UnicodeError:
         raise InvalidInputError("It is not UTF-8 text, and memory holds nothing else. Nothing was stored.") from None

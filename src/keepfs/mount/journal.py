@@ -17,7 +17,7 @@ from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store.files import NOT_FOLLOWED, explained
+from keepfs.system.files import NOT_FOLLOWED, explained
 
 _SUFFIX = ".tmp"  # with a leading dot, this is what `purge` erases as a draft
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from keepfs.code.mounts import mount_table
 from keepfs.errors import StorageError
+from keepfs.system.mounts import mount_table
 
 if TYPE_CHECKING:
     from keepfs.disk.attachment import Attachment

@@ -10,11 +10,11 @@ import sys
 import time
 from contextlib import closing, suppress
 
-from keepfs.code.mounts import SOURCE, mount_table
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.mount import nfs
 from keepfs.mount.control import Caller, EndedError
-from keepfs.store.files import explained
+from keepfs.system.files import explained
+from keepfs.system.mounts import SOURCE, mount_table
 from keepfs.tree.error_log import ERRORS, UNSTORED
 
 NAME = "keepfs"

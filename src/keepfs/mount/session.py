@@ -10,7 +10,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.mount.journal import Journal
 from keepfs.mount.open_files import Handle, OpenFiles, Snapshot, draft_bytes, failure
 from keepfs.mount.scratch import Scratch, Scratches
-from keepfs.store.files import decode
+from keepfs.system.files import decode
 from keepfs.tree.nodes import File, Folder, Generated, Info, Listing, fixed, missing
 from keepfs.tree.notes import Note, NoteFolder, is_scratch
 from keepfs.tree.tree import Tree

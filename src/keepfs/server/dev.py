@@ -20,15 +20,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from keepfs.code.mounts import mount_table
 from keepfs.disk.control import ControlPlane
 from keepfs.errors import InvalidInputError, KeepfsError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
 from keepfs.mount.control import Caller, EndedError
-from keepfs.store.files import explained, replace_file
-from keepfs.store.lock import locked
+from keepfs.system.files import explained, replace_file
+from keepfs.system.lock import locked
+from keepfs.system.mounts import mount_table
 
 FOLDER, AGENT = "keepfs-dev", "dev"
 _GRANT = 64 << 30

@@ -13,7 +13,7 @@ from types import MappingProxyType
 
 from prometheus_client import Counter
 
-from keepfs.store.files import explained
+from keepfs.system.files import explained
 
 # Logs: one JSON object a line, on stderr. Give more fields as `extra={"fields": {...}}`.
 

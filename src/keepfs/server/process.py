@@ -28,7 +28,7 @@ from keepfs.server.services import open_services
 from keepfs.server.settings import Address, Settings
 from keepfs.server.storage.gc import Upkeep
 from keepfs.server.storage.installation import storage_errors
-from keepfs.store.files import explained
+from keepfs.system.files import explained
 
 # The server's sockets: binding them, TLS for the control plane, and dropping callers who never finish asking.
 

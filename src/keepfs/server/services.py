@@ -12,7 +12,7 @@ from keepfs.server.storage.blobs import Blobs
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.installation import open_storage, storage_errors
 from keepfs.server.storage.packs import Packs
-from keepfs.store.files import explained
+from keepfs.system.files import explained
 
 
 @dataclass(frozen=True)

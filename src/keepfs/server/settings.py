@@ -16,7 +16,7 @@ from keepfs.disk.sizes import parse_size
 from keepfs.errors import InvalidInputError
 from keepfs.model.addresses import is_loopback
 from keepfs.model.fields import check_version
-from keepfs.store.files import decode, explained
+from keepfs.system.files import decode, explained
 
 CONFIG_VARIABLE = "KEEPFS_SERVER_CONFIG"
 _SECRETS = ("admin_token", "metrics_token", "encryption_key", "database")

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from keepfs.code.mounts import keepfs_mounts
 from keepfs.errors import InvalidInputError
 from keepfs.model.times import parse_time
-from keepfs.store import files
+from keepfs.system import files
+from keepfs.system.mounts import keepfs_mounts
 
 MOST_BYTES = 4 * 1024 * 1024
 NOT_DOCUMENTS = {"node_modules", "__pycache__", "venv", "site-packages"}

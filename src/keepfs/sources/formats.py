@@ -14,7 +14,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.sources import documents, json_records
 from keepfs.sources.units import Found, Setting
-from keepfs.store.files import encoding_of
+from keepfs.system.files import as_text
 
 # Each one's reader, and what it reads.
 FORMATS = {
@@ -145,7 +145,7 @@ def _of_record(record: dict[str, Any], path: str) -> str | None:
 def _start(path: str) -> str:
     with open(path, "rb") as file:
         start = file.read(8192)
-    return start.decode(encoding_of(start), "ignore")
+    return as_text(start, "ignore")
 
 
 def _slashed(path: str) -> str:

@@ -9,12 +9,12 @@ from typing import IO
 
 from keepfs import Memory
 from keepfs.memory.feeds import Report
-from keepfs.memory.transfer import read_lines
 from keepfs.model.fields import namespace_for
 from keepfs.sources import formats
 from keepfs.sources.intake import Intake
 from keepfs.sources.units import Setting
-from keepfs.store.files import explained
+from keepfs.store.jsonl import read_lines
+from keepfs.system.files import explained
 
 _STREAM = "input"
 

@@ -22,7 +22,7 @@ from keepfs.model.fields import line as one_line
 from keepfs.model.record import ARCHIVED, FORGOTTEN, FORMAT, RESTORED, UNDONE
 from keepfs.model.value import Value
 from keepfs.sources.units import Fields, Turn, Unit, failed, stated
-from keepfs.store import files, system
+from keepfs.system import files, machine
 
 # What a source has brought so far, read from the memories themselves: so it follows a `git pull` or a checkout.
 
@@ -174,7 +174,7 @@ _NOT_CONTENT = ("created", "position", "namespace", "user", "source")
 
 
 def is_person(memory: Memory) -> bool:
-    return memory.agent == system.login_name()
+    return memory.agent == machine.login_name()
 
 
 class Intake:

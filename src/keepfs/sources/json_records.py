@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
+import webencodings
+
 from keepfs.errors import InvalidInputError
-from keepfs.memory.transfer import read_lines
 from keepfs.model import limits
-from keepfs.store.files import encoding_of, explained
+from keepfs.store.jsonl import read_lines
+from keepfs.system.files import as_text, explained
 
 _WRAPPERS = ("results", "memories", "messages", "chat_messages", "conversations", "entities", "relations", "data")
 _SNIFFED_EVENTS = 5000
@@ -35,7 +37,7 @@ def is_lines(path: str) -> bool:
     """Unless it starts as an array, or as an object that goes on past its line or wraps an array."""
     with open(path, "rb") as file:
         start = file.read(4096)
-        text = start.decode(encoding_of(start), "ignore").lstrip()
+        text = as_text(start, "ignore").lstrip()
         file.seek(0)
         with closing(read_lines(file)) as lines:  # type: ignore[type-var]
             first = [value for _, value in islice(lines, 3)]
@@ -82,9 +84,5 @@ def _prefixes(path: str) -> list[str]:
 @contextmanager
 def _utf8(path: str) -> Iterator[Any]:
     with open(path, "rb") as file:
-        start = file.read(3)
-        file.seek(3 if start == codecs.BOM_UTF8 else 0)
-        if encoding_of(start) == "utf-16":  # only `read`, as the recoder passes `readinto` through as it is
-            yield SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", "utf-16").read)
-        else:
-            yield file
+        pieces, _ = webencodings.iter_decode(iter(partial(file.read, 64 * 1024), b""), "utf-8", "strict")
+        yield SimpleNamespace(read=lambda size: next(pieces, "").encode() if size else b"")

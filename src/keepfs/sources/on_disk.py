@@ -21,7 +21,7 @@ from keepfs.sources.documents import NOT_DOCUMENTS
 from keepfs.sources.importer import import_path
 from keepfs.sources.intake import Local
 from keepfs.sources.units import as_map
-from keepfs.store.files import UNSETTLED, settled_stamp
+from keepfs.system.files import UNSETTLED, settled_stamp
 
 _NOTES, _TRANSCRIPTS = (".md", ".markdown"), (".jsonl",)
 _TRANSCRIPT_FORMATS = ("claude-transcript", "codex-transcript", "chat")

@@ -6,10 +6,10 @@ import os
 import time
 from datetime import datetime
 
-from keepfs.code.mounts import keepfs_mounts, leads_into
 from keepfs.index.code_cache import CodeCache
 from keepfs.model.record import Anchor
-from keepfs.store import files
+from keepfs.system import files
+from keepfs.system.mounts import keepfs_mounts, leads_into
 
 CHANGED, GONE = "changed", "is gone"
 

@@ -12,8 +12,9 @@ from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY
 from keepfs.model.record import FORMAT
 from keepfs.model.times import format_time
-from keepfs.store import files, git
+from keepfs.store import git
 from keepfs.store.store import AUDIT, LOCAL, Store, shown
+from keepfs.system import files
 
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 _CLONE = f"{LOCAL}/clone-id"

@@ -9,11 +9,11 @@ from typing import Any
 from keepfs.errors import InvalidInputError, RefusedError, StorageError
 from keepfs.model import limits
 from keepfs.model.fields import check_version, line, one_of
-from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store import files
 from keepfs.store.store import Store, shown
+from keepfs.system import files
+from keepfs.system.machine import config_home
 
 # Every setting: its default, its meaning, and what it accepts.
 

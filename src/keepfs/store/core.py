@@ -7,9 +7,9 @@ import re
 from keepfs.errors import ConflictError, InvalidInputError, StorageError
 from keepfs.model import limits
 from keepfs.model.results import CoreText
-from keepfs.store import files
 from keepfs.store.conflicts import check_merged
 from keepfs.store.store import Store, shown
+from keepfs.system import files
 
 CORE = "core.md"
 

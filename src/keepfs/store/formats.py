@@ -10,9 +10,10 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, to_event, to_fields, to_record
 from keepfs.model.record import FORMAT, Event, Record
-from keepfs.store import files, frontmatter
+from keepfs.store import frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
 from keepfs.store.store import EVENTS, MEMORY, shown
+from keepfs.system import files
 from keepfs.text.words import unaccented
 
 # Set when the text itself quotes conflict markers, so that they are not taken for a failed merge.

@@ -9,8 +9,8 @@ from keepfs.errors import StorageError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
-from keepfs.store import files
 from keepfs.store.store import LOCAL, Store, shown
+from keepfs.system import files
 
 _MARKS = f"{LOCAL}/marks"
 _LIMIT = 16 * 1024 * 1024

@@ -11,8 +11,8 @@ from keepfs.model import names
 from keepfs.model.access import EVERYTHING, POLICY, Access, Rule, ascii_lower
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
-from keepfs.store import files
 from keepfs.store.store import shown
+from keepfs.system import files
 
 _BUILT_IN_ROLES: dict[str, dict[str, Any]] = {
     "member": {},

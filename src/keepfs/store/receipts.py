@@ -15,9 +15,9 @@ from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.times import parse_time
 from keepfs.model.value import Value
-from keepfs.store import files
-from keepfs.store.lock import locked
 from keepfs.store.store import RECEIPTS, Store, shown
+from keepfs.system import files
+from keepfs.system.lock import locked
 
 KEPT_DAYS, KEPT_SESSIONS, KEPT_BYTES = 30, 200, 256 * 1024
 _SUFFIX = ".jsonl"

@@ -6,10 +6,10 @@ import json
 import os
 
 from keepfs.model.record import FORMAT
-from keepfs.store import files
 from keepfs.store.config import CONFIG
 from keepfs.store.core import CORE
 from keepfs.store.store import MEMORY, Store
+from keepfs.system import files
 
 CORE_TEXT = """\
 <!--

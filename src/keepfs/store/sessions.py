@@ -12,8 +12,8 @@ from keepfs.model.fields import VERSION_KEY, check_version, identifier
 from keepfs.model.record import FORMAT
 from keepfs.model.reports import Candidate, Session
 from keepfs.model.times import parse_time
-from keepfs.store import files
 from keepfs.store.store import LOCAL, Store, shown
+from keepfs.system import files
 
 SESSIONS = f"{LOCAL}/sessions"
 STATE = "session.json"

@@ -17,9 +17,10 @@ from keepfs.model.record import FORMAT, RESTRICTED, Event, Record
 from keepfs.model.reports import Snapshot
 from keepfs.model.times import EPOCH, parse_time
 from keepfs.model.value import Value
-from keepfs.store import files, formats, system
+from keepfs.store import formats
 from keepfs.store.core import CORE
 from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
+from keepfs.system import files
 
 SNAPSHOTS = f"{LOCAL}/snapshots"
 _ABOUT, _MANIFEST = "snapshot.json", "manifest.json"
@@ -75,22 +76,15 @@ def name_of(snapshot_id: str) -> str:
 def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
     """Whole or not at all. Call with the store's lock held."""
     path, draft, manifest = store.path(name_of(snapshot.id)), store.path(f"{SNAPSHOTS}/.draft.tmp"), {}
-    try:
-        with files.explained("write", snapshot.path):
-            store.make_folder(SNAPSHOTS)
-            store.remove(f"{SNAPSHOTS}/.draft.tmp")
-            with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
-                for member in members:
-                    archive.writestr(member.name, member.data)
-                    manifest[member.name] = (files.sha256(member.data), member.modified)
-                archive.writestr(_MANIFEST, json.dumps(manifest))
-                archive.writestr(_ABOUT, json.dumps({VERSION_KEY: FORMAT, **snapshot.as_dict()}, ensure_ascii=False))
-            files.sync_file(draft)
-            os.replace(draft, path)
-            system.sync_folder(os.path.dirname(path))
-    finally:
-        with suppress(OSError):
-            os.remove(draft)
+    with files.explained("write", snapshot.path):
+        store.make_folder(SNAPSHOTS)
+        store.remove(f"{SNAPSHOTS}/.draft.tmp")
+        with files.replacing(path, draft=draft) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for member in members:
+                archive.writestr(member.name, member.data)
+                manifest[member.name] = (files.sha256(member.data), member.modified)
+            archive.writestr(_MANIFEST, json.dumps(manifest))
+            archive.writestr(_ABOUT, json.dumps({VERSION_KEY: FORMAT, **snapshot.as_dict()}, ensure_ascii=False))
 
 
 def describe(store: Store, snapshot_id: str) -> Snapshot:

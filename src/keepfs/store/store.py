@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
-from keepfs.store import files, git, system
-from keepfs.store.lock import locked
+from keepfs.store import git
+from keepfs.system import files, machine
+from keepfs.system.lock import locked
 
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
@@ -106,7 +107,7 @@ class Store:
             except FileNotFoundError:
                 with suppress(FileExistsError):
                     os.mkdir(path)
-                system.sync_folder(parent)
+                machine.sync_folder(parent)
                 continue
             if not stat.S_ISDIR(mode):
                 cause = files.NOT_FOLLOWED if stat.S_ISLNK(mode) else "It is a file, not a folder. Move it away."
@@ -150,7 +151,7 @@ class Store:
             with suppress(OSError):  # its name has the memory's first words
                 os.remove(f"{folder}/{_SIDECAR}{file}")
             os.remove(self.path(name))
-            system.sync_folder(folder)
+            machine.sync_folder(folder)
 
     def add(self, contents: Mapping[str, bytes]) -> dict[str, tuple[int, int]]:
         """Add new files, with the lock held. All are durable on return, and each appears whole or not at all.
@@ -167,7 +168,7 @@ class Store:
                     self.make_folder(folder)
                 for temporary, name in waiting.items():
                     files.write_new(temporary, contents[name], sync=not many)
-                if many and not system.sync_file_system(self.folder):
+                if many and not machine.sync_file_system(self.folder):
                     for temporary in waiting:
                         files.sync_file(temporary)
                 before = {folder: files.stamp(os.lstat(self.path(folder))) for folder in folders}
@@ -176,7 +177,7 @@ class Store:
                     del waiting[temporary]
                 stamps = {folder: (before[folder], self._settle(folder)) for folder in folders}
                 for folder in folders:
-                    system.sync_folder(self.path(folder))
+                    machine.sync_folder(self.path(folder))
                 return stamps
         finally:
             for temporary in waiting:

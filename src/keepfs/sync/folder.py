@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from keepfs.errors import InvalidInputError, StorageError
-from keepfs.store import files
 from keepfs.store.store import Store, shown
 from keepfs.sync import protocol
+from keepfs.system import files
 
 
 class Local(NamedTuple):

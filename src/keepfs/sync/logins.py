@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.model.fields import VERSION_KEY, check_version
-from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
-from keepfs.store import files
-from keepfs.store.lock import locked
 from keepfs.store.store import SYNC_LINK, Store, shown
 from keepfs.sync import state
 from keepfs.sync.results import Project
+from keepfs.system import files
+from keepfs.system.lock import locked
+from keepfs.system.machine import config_home
 
 SERVER_VARIABLE, KEY_VARIABLE = "KEEPFS_CONTROL_PLANE", "KEEPFS_KEY"
 _LIMIT = 1024 * 1024

@@ -8,10 +8,11 @@ import re
 from contextlib import suppress
 
 from keepfs.errors import InvalidInputError
-from keepfs.store import files, scaffold
+from keepfs.store import scaffold
 from keepfs.store.config import CONFIG
 from keepfs.store.core import CORE
 from keepfs.sync import protocol
+from keepfs.system import files
 
 _LINE_HASH_BYTES = 8
 _GIT_SECONDS = 20

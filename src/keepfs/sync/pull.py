@@ -13,8 +13,6 @@ from typing import Literal, NamedTuple
 from keepfs.errors import KeepfsError, StorageError
 from keepfs.model.record import Event
 from keepfs.model.results import Problem
-from keepfs.store import files, system
-from keepfs.store.files import UNSETTLED
 from keepfs.store.store import EVENTS, SYNC_DRAFTS, Store, shown
 from keepfs.sync import merge, protocol
 from keepfs.sync.client import Client, News
@@ -22,6 +20,8 @@ from keepfs.sync.folder import Folder, Local, hashes_of
 from keepfs.sync.protocol import SHORT_HASH, Remote
 from keepfs.sync.purges import Purges, known_purges, purge_in
 from keepfs.sync.state import Known, State
+from keepfs.system import files, machine
+from keepfs.system.files import UNSETTLED
 
 # Put a pull's files in place. Each is drafted and made durable first, so it appears whole or not at all.
 
@@ -66,7 +66,7 @@ class Writer:
     def start_flushing(self) -> None:
         """So that the disk works while the pull is decided. `write` does not rely on it."""
         if len(self._drafted) >= _MANY_FILES:
-            threading.Thread(target=system.sync_file_system, args=(self._store.folder,), daemon=True).start()
+            threading.Thread(target=machine.sync_file_system, args=(self._store.folder,), daemon=True).start()
 
     def write(self, writes: Mapping[str, Write]) -> dict[str, str]:
         """With the store's lock held. All are durable on return, but for those it gives, each with the reason."""
@@ -100,7 +100,7 @@ class Writer:
                     os.remove(f"{drafts}/{name}")
         for path in wanted.keys() - ready:
             self.draft(path, wanted[path])
-        if len(wanted) < _MANY_FILES or not system.sync_file_system(self._store.folder):
+        if len(wanted) < _MANY_FILES or not machine.sync_file_system(self._store.folder):
             for folder, _, name in (path.rpartition("/") for path in wanted):
                 files.sync_file(f"{self._folders[folder]}/{name}")
 
@@ -115,10 +115,10 @@ def _put(store: Store, folder: str, drafts: str, writes: Mapping[str, Write]) ->
     if len(writes) >= _MANY_FILES and all(write.was is None for write in writes.values()):
         with suppress(OSError):  # one rename does it, if the folder is empty
             os.chmod(drafts, os.stat(store.path(folder)).st_mode)
-            system.sync_folder(drafts)
+            machine.sync_folder(drafts)
             os.rename(drafts, store.path(folder))
         if not os.path.lexists(drafts):
-            system.sync_folder(os.path.dirname(store.path(folder)))
+            machine.sync_folder(os.path.dirname(store.path(folder)))
             return {}
     here = Folder(store)
     # What is new comes first: it may be the conflict copy of a file that is about to be replaced.
@@ -134,7 +134,7 @@ def _put(store: Store, folder: str, drafts: str, writes: Mapping[str, Write]) ->
             os.replace(f"{drafts}/{name}", store.path(path))
         else:
             os.remove(store.path(path))
-    system.sync_folder(store.path(folder))
+    machine.sync_folder(store.path(folder))
     return left
 
 

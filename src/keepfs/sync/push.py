@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from keepfs.errors import KeepfsError, RefusedError
 from keepfs.gate.secrets import find_secrets, redacted
 from keepfs.model.results import Problem
-from keepfs.store import files, git
+from keepfs.store import git
 from keepfs.store.conflicts import is_conflict_copy
 from keepfs.store.store import EVENTS, MEMORY, Store, shown
 from keepfs.sync import merge, protocol
@@ -24,6 +24,7 @@ from keepfs.sync.pull import Incoming
 from keepfs.sync.purges import Purges, known_purges, purge_in
 from keepfs.sync.results import Change
 from keepfs.sync.state import Known, State
+from keepfs.system import files
 
 # Tell what a person changed from what `git checkout` did. An older branch must not delete the team's newer files.
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from keepfs.errors import RefusedError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
-from keepfs.store import files
-from keepfs.store.lock import WAIT_SECONDS, locked
 from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store, shown
+from keepfs.system import files
+from keepfs.system.lock import WAIT_SECONDS, locked
 
 STATE = f"{SYNC}/state.db"
 _COLUMNS = """(

@@ -19,6 +19,7 @@ from keepfs.code.paths import resolve_inside
 from keepfs.code.project import read_inside
 from keepfs.gate.secrets import redacted
 from keepfs.model.record import Anchor
+from keepfs.system.files import as_text
 
 _SECONDS_PER_PAGE = 10
 _MOST_COMMITS = 50
@@ -121,7 +122,7 @@ def _excerpt(anchor: Anchor, data: bytes) -> tuple[int, list[str]]:
     """The number of the first line of the anchored code, and its lines without their secrets."""
     if b"\0" in data[:8000] or len(data) > MAX_PARSED_BYTES:
         return 1, []
-    source = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").encode()
+    source = as_text(data).replace("\r\n", "\n").encode()
     start, end = 0, len(source)
     if anchor.symbol and (language := language_of(anchor.file)):
         from keepfs.code import syntax

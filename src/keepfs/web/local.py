@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from keepfs import InvalidInputError, KeepfsError, Memory
 from keepfs.memory.parts import code_root
 from keepfs.model import names
-from keepfs.store import system
+from keepfs.system import machine
 from keepfs.web.app import create_app
 from keepfs.web.guard import is_same
 from keepfs.web.site import Refusal, Visitor
@@ -64,7 +64,7 @@ class LocalPage:
         elif not is_same(request.cookies.get(self._cookie, ""), self._session):
             advice = "Open the link that `keepfs ui` printed in your terminal. Each run has a new one."
             raise Refusal(401, "This page needs its link", advice)
-        memory, person = self._memory, system.login_name()
+        memory, person = self._memory, machine.login_name()
         role = "Local" if memory.agent == person else f"As {memory.agent}"
         may_write = not self._read_only and memory.policy.explain(memory.agent, names.PRIVATE).write.allowed
         return Visitor(

@@ -19,7 +19,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store.files import sha256
+from keepfs.system.files import sha256
 
 # What was empty before keepfs came: a file, a folder, a `"hooks": {}`.
 #

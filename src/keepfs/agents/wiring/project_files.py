@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import os
 from contextlib import suppress
@@ -10,10 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError
-from keepfs.store import files
+from keepfs.system import files
 
 FILE_BYTES = 1024 * 1024
-_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class OutsideError(InvalidInputError):
@@ -30,8 +28,13 @@ class File:
     """None if it is absent, or is to be deleted."""
 
     def encoded(self) -> bytes | None:
-        bom, encoding, errors = _codec(self.stored or b"")
-        return None if self.text is None else bom + self.text.encode(encoding, errors)
+        """In the encoding that the file had, and with its byte order mark if it had one."""
+        if self.text is None:
+            return None
+        stored = self.stored or b""
+        encoding = files.encoding_of(stored)
+        mark = "\ufeff".encode(encoding)
+        return (mark if stored.startswith(mark) else b"") + self.text.encode(encoding, "surrogateescape")
 
     def diff(self) -> str:
         old, new = ([*filter(None, _lines(text or ""))] for text in (self.before, self.text))
@@ -122,16 +125,9 @@ class ProjectFiles:
             raise ConflictError(f"{path} changed while keepfs was editing it. Nothing was changed: run this again.")
 
 
-def _codec(data: bytes) -> tuple[bytes, str, str]:
-    bom = next((bom for bom in _ENCODINGS if data.startswith(bom)), b"")
-    encoding = _ENCODINGS.get(bom, "utf-8")
-    return bom, encoding, "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-
-
 def _decode(data: bytes) -> str:
-    bom, encoding, errors = _codec(data)
     with suppress(UnicodeDecodeError):
-        if "\0" not in (text := data[len(bom) :].decode(encoding, errors)):
+        if "\0" not in (text := files.as_text(data, "surrogateescape")):
             return text
     raise InvalidInputError("It is not text. Save it as UTF-8.")
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from keepfs.errors import ProviderError
-from keepfs.model.homes import cache_home
 from keepfs.providers.local.files import ModelFiles, find_model
+from keepfs.system.files import replace_file
+from keepfs.system.machine import cache_home
 
 # A tokenizer and its ONNX model.
 #
@@ -114,14 +115,9 @@ def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
     from keepfs.providers.local.bert import convert
 
     model = convert(files)
-    partial = cached.with_suffix(f".{os.urandom(4).hex()}.tmp")
     with suppress(OSError):  # A cache that cannot be written only costs time.
         cached.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(model)
-            partial.replace(cached)
-        finally:
-            partial.unlink(missing_ok=True)
+        replace_file(str(cached), model)
     return _start_session(model)
 
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from keepfs.store.system import sync_folder
+from keepfs.system.files import replacing
+from keepfs.system.machine import sync_folder
 
 
 class Blobs(Protocol):
@@ -45,16 +46,8 @@ class FolderBlobs:
         path = self._path(name)
         self._make(path.parent)
         draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-        try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
-        sync_folder(str(path.parent))
+        with replacing(path, mode=0o600, draft=draft) as file:
+            file.writelines(parts)
 
     def get(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         with open(self._path(name), "rb") as file:

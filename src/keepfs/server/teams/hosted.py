@@ -26,12 +26,12 @@ from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
 from keepfs.server.teams.roster import Key, Project
 from keepfs.server.teams.tables import files, projects
 from keepfs.store import formats
-from keepfs.store.files import TICK_NS, stamp
 from keepfs.store.sessions import SESSIONS
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, Store
 from keepfs.sync import protocol
 from keepfs.sync.purges import purge_in
 from keepfs.sync.transport import back_off
+from keepfs.system.files import TICK_NS, stamp
 from keepfs.text.needles import Needles
 
 # A project as a store on this server's own disk. It is only a cache, which is thrown away whenever in doubt.

@@ -16,12 +16,12 @@ from keepfs.errors import InvalidInputError, KeepfsError, ProviderError, Storage
 from keepfs.gate.secrets import redacted
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY, check_version
-from keepfs.model.homes import config_home
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
 from keepfs.providers.options import check_names
 from keepfs.sources.connectors.contract import Connector
-from keepfs.store import files
+from keepfs.system import files
+from keepfs.system.machine import config_home
 
 # A store's connectors, in `connectors.toml`, and which of them the user has approved on this machine.
 #

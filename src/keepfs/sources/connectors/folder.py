@@ -13,7 +13,7 @@ from keepfs.sources import documents
 from keepfs.sources.connectors.contract import Checkpoint, Gone, Item, Run, Skipped
 from keepfs.sources.markdown import front_matter
 from keepfs.sources.units import as_map, labels_of
-from keepfs.store.files import UNSETTLED, settled_stamp
+from keepfs.system.files import UNSETTLED, settled_stamp
 
 _SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc")
 _CHECKPOINT_FILES = 500

@@ -13,7 +13,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
 from keepfs.sources.units import Found, Setting, unreadable
-from keepfs.store.files import encoding_of
+from keepfs.system.files import encoding_of
 
 JSON_COLUMNS = ("anchors", "extra", "events")
 LIST_COLUMNS = ("tags", "entities", "supersedes")
@@ -29,7 +29,7 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
     with open(path, "rb") as raw:
         encoding = encoding_of(raw.read(2))
     # A byte that is not UTF-8 is carried along, and then fails its own row only.
-    errors = "replace" if encoding == "utf-16" else "surrogateescape"
+    errors = "replace" if encoding != "utf-8" else "surrogateescape"
     with open(path, encoding=encoding, errors=errors, newline="") as file:
         header, separator, header_line = _header(path, file)
         width = max(at for at, name in enumerate(header) if name) + 1

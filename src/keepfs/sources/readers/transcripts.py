@@ -8,13 +8,13 @@ from contextlib import closing
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError
-from keepfs.memory.transfer import LongLineError
 from keepfs.model import names
 from keepfs.sources import documents
 from keepfs.sources.json_records import records
 from keepfs.sources.readers.chat import turns
 from keepfs.sources.speech import speech_in
 from keepfs.sources.units import Found, Setting, Turn, as_map, is_inside
+from keepfs.store.jsonl import LongLineError
 
 _LINE_CHARS = 8 * 1024 * 1024  # room for a pasted image
 _NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import errno
 import os
 import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedWriter
+
+import webencodings
 
 from keepfs.errors import InvalidInputError, StorageError
 from keepfs.model.times import FILE_TICK_SECONDS
-from keepfs.store.system import sync_folder
+from keepfs.system.machine import sync_folder
 
 BINARY = getattr(os, "O_BINARY", 0)
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
@@ -79,14 +81,21 @@ def read_bytes(path: str, limit: int, info: os.stat_result | None = None) -> byt
 
 
 def encoding_of(start: bytes) -> str:
-    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    """The codec for a stream that starts with these bytes. It reads a byte order mark as U+FEFF."""
+    return str(webencodings.decode(start[:2], "utf-8")[1].name)
+
+
+def as_text(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, or UTF-16 where a byte order mark says so. The mark is left out."""
+    return str(webencodings.decode(data, "utf-8", errors)[0])
 
 
 def decode(data: bytes) -> str:
+    """A whole text file, with line feeds only."""
     try:
-        text = data.decode(encoding_of(data))
+        text = as_text(data, "strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(f"Line {line} is not UTF-8, or is cut short. Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -115,18 +124,41 @@ def sync_file(path: str) -> None:
         os.fsync(file.fileno())
 
 
-def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0) -> None:
-    """Swap in new contents durably and at once. `still_wanted` runs at the last moment, and may raise."""
-    folder, name = os.path.split(path)
-    temporary = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
+@contextmanager
+def replacing(
+    path: str | os.PathLike[str],
+    *,
+    mode: int = 0,
+    draft: str | os.PathLike[str] | None = None,
+    still_wanted: Callable[[], None] | None = None,
+) -> Iterator[BufferedWriter]:
+    """A file to write, which takes the place of `path` at once and durably when the block ends.
+
+    If the block raises, `path` stays as it was. The new file has the permissions of the old, unless `mode` is given.
+    `draft` names the file while it is written. `still_wanted` runs at the last moment, and may raise.
+    """
+    folder, name = os.path.split(os.path.abspath(path))
+    draft = os.fspath(draft or os.path.join(folder, f".{name[:60]}.{os.urandom(4).hex()}.tmp"))
+    with suppress(FileNotFoundError):
+        mode = mode or stat.S_IMODE(os.stat(path).st_mode)
     try:
-        write_new(temporary, data, mode=mode or 0o666)
-        with suppress(FileNotFoundError):
-            os.chmod(temporary, mode or stat.S_IMODE(os.stat(path).st_mode))
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode or 0o666), "wb") as file:
+            if mode:
+                os.chmod(draft, mode)
+            yield file
+            file.flush()
+            settle(draft)
+            os.fsync(file.fileno())
         if still_wanted:
             still_wanted()
-        os.replace(temporary, path)
-    finally:
+        os.replace(draft, path)
+    except BaseException:
         with suppress(OSError):
-            os.remove(temporary)
+            os.remove(draft)
+        raise
     sync_folder(folder)
+
+
+def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0) -> None:
+    with replacing(path, mode=mode, still_wanted=still_wanted) as file:
+        file.write(data)

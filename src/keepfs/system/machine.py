@@ -5,7 +5,29 @@ from __future__ import annotations
 import os
 import sys
 
-from keepfs.code.mounts import linux_mounts
+from keepfs.system.mounts import linux_mounts
+
+# keepfs's own folders, outside any store.
+
+
+def cache_home() -> str:
+    return _home("XDG_CACHE_HOME", "LOCALAPPDATA", ".cache")
+
+
+def config_home() -> str:
+    return _home("XDG_CONFIG_HOME", "APPDATA", ".config")
+
+
+def state_home() -> str:
+    return _home("XDG_STATE_HOME", "LOCALAPPDATA", ".local/state")
+
+
+def _home(xdg_variable: str, windows_variable: str, fallback: str) -> str:
+    base = os.environ.get(xdg_variable) or (os.name == "nt" and os.environ.get(windows_variable))
+    return os.path.abspath(os.path.join(base or os.path.join(os.path.expanduser("~"), fallback), "keepfs"))
+
+
+# What differs between operating systems. Every shortcut here has a portable way beside it.
 
 # File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
