@@ -321,6 +321,11 @@ class Catalog:
         """Folders whose name differs from this one at most in letter case."""
         return [n for (n,) in self._db.execute("SELECT name FROM folders WHERE name = ? COLLATE NOCASE", (name,))]
 
+    def readers(self, memory_id: str) -> tuple[str, ...]:
+        """The only agents that may read a memory. Empty if it is open to all who may read its folder."""
+        events = self._events(f"memory = ? AND +action = '{RESTRICTED}' ORDER BY doc", memory_id)
+        return access.readers_of(events).get(memory_id, ())
+
     def restrictions(self) -> dict[str, tuple[str, ...]]:
         """For each memory that only some agents may read: which."""
         if self._restrictions is None:
