@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from keepfs.disk.control import enroll
 from keepfs.server.certificates import key_pem
-from keepfs.wire import frames
 from keepfs.wire import messages as wire
 
 
@@ -95,5 +94,5 @@ class Client:
 
 
 def ask(connection, request):
-    connection.sendall(frames.framed(request))
-    return frames.read_reply(connection)
+    connection.sendall(wire.framed(request))
+    return wire.read_reply(connection)

@@ -12,9 +12,8 @@ import pytest
 from keepfs.disk.attachment import Attachment
 from keepfs.disk.core.content import Content
 from keepfs.disk.identity import Identity
-from keepfs.wire.charges import BLOCK
 from keepfs.wire.chunks import PAGE_SPAN
-from keepfs.wire.limits import FILE_BYTES, MIB
+from keepfs.wire.limits import BLOCK, FILE_BYTES, MIB
 from keepfs.wire.messages import ROOT
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:6").split(":")))

@@ -17,7 +17,7 @@ from servers import Server
 
 from keepfs.disk import Disk
 from keepfs.server.process import raise_file_limit
-from keepfs.wire import chunks, frames, limits
+from keepfs.wire import chunks, limits
 from keepfs.wire import messages as wire
 from keepfs.wire.messages import ROOT, Changes, Entry, FailureError, Inode, Page
 
@@ -54,8 +54,8 @@ def one_file(data=b"", name=b"a", pieces=None, **fields):
 def is_turned_away(connection):
     with connection:
         try:
-            connection.sendall(frames.framed(wire.Ping()))
-            return getattr(frames.read_reply(connection), "code", None) == wire.DENIED
+            connection.sendall(wire.framed(wire.Ping()))
+            return getattr(wire.read_reply(connection), "code", None) == wire.DENIED
         except OSError:
             return True
 
@@ -238,10 +238,10 @@ def test_a_commit_needs_the_lease_the_version_and_a_new_number(client):
         b"KFS\2" + struct.pack(">I", 1) + b"\x90",
         b"KFS\1" + struct.pack(">I", 0xFFFFFFFF),
         b"KFS\1" + struct.pack(">I", 100_000) + b"\x93\xa4ping\xa0" + b"\x91" * 99_993,
-        bytes(frames.framed(wire.Lookup(ROOT, b"x" * 256))),
-        bytes(frames.framed(wire.Stat(-1))),
-        bytes(frames.framed(wire.Acquire(b"s" * 16, "\x1b[2J"))),
-        bytes(frames.framed(wire.Done())),
+        bytes(wire.framed(wire.Lookup(ROOT, b"x" * 256))),
+        bytes(wire.framed(wire.Stat(-1))),
+        bytes(wire.framed(wire.Acquire(b"s" * 16, "\x1b[2J"))),
+        bytes(wire.framed(wire.Done())),
     ],
     ids=["http", "newer version", "huge", "deep", "long name", "negative", "escape", "a reply"],
 )
@@ -249,7 +249,7 @@ def test_a_bad_frame_ends_its_connection_and_no_other(client, frame):
     one = client()
     with one.connect() as connection:
         connection.sendall(frame)
-        assert frames.read_reply(connection).code == wire.INVALID
+        assert wire.read_reply(connection).code == wire.INVALID
     assert isinstance(one.ask(wire.Ping()), wire.Status)
 
 
@@ -257,8 +257,8 @@ def test_one_agent_cannot_take_every_connection(client):
     greedy = client()
     with contextlib.ExitStack() as stack, pytest.raises(OSError):  # noqa: PT011, PT012
         for _ in range(100):
-            (connection := stack.enter_context(greedy.connect())).sendall(frames.framed(wire.Ping()))
-            frames.read_reply(connection)
+            (connection := stack.enter_context(greedy.connect())).sendall(wire.framed(wire.Ping()))
+            wire.read_reply(connection)
     assert isinstance(client().ask(wire.Ping()), wire.Status)
 
 
@@ -292,7 +292,7 @@ def test_the_parser_gives_a_request_or_a_refusal_for_any_bytes():
     chance, bodies, parsed = random.Random(1), [msgspec.msgpack.encode(request) for request in requests()], 0
     for _ in range(20_000):
         with contextlib.suppress(FailureError):
-            parsed += isinstance(frames.parse_request(mutated(chance.choice(bodies), chance)), wire.Request)
+            parsed += isinstance(wire.parse_request(mutated(chance.choice(bodies), chance)), wire.Request)
     assert 1000 < parsed < 19_000
 
 
@@ -301,7 +301,7 @@ def test_no_request_that_parses_breaks_the_server(client):
     codes = set()
     for _ in range(4000):
         with contextlib.suppress(FailureError):
-            request = frames.parse_request(mutated(chance.choice(bodies), chance))
+            request = wire.parse_request(mutated(chance.choice(bodies), chance))
             if isinstance(request, wire.Commit):
                 one.number = request.number = one.number + 1
             codes.add(getattr(one.ask(request), "code", "done"))

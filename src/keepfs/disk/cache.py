@@ -14,9 +14,8 @@ from contextlib import suppress
 
 from keepfs.disk.sizes import parse_size
 from keepfs.system.machine import cache_home
-from keepfs.wire.charges import BLOCK
 from keepfs.wire.chunks import hash_of
-from keepfs.wire.limits import MIB
+from keepfs.wire.limits import BLOCK, MIB
 
 Bytes = bytes | memoryview
 _QUEUED_BYTES = 24 * MIB

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.identity import Identity
-from keepfs.wire import frames
+from keepfs.wire import messages
 from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILABLE, Failure, FailureError, Message
 
 R = TypeVar("R", bound=Message)
@@ -72,11 +72,11 @@ class Link:
     def exchange(self, connection: ssl.SSLSocket, request: Message, expected: type[R]) -> R:
         """Closes the connection if it raises UnreachableError."""
         self.check()
-        frame = frames.framed(request)
+        frame = messages.framed(request)
         self._busy.add(connection)
         try:
             connection.sendall(frame)
-            reply = frames.read_reply(connection)
+            reply = messages.read_reply(connection)
             if isinstance(reply, Failure) and reply.code == UNAVAILABLE:
                 raise ConnectionError(reply.text.rstrip("."))
         except (OSError, FailureError) as error:

@@ -16,7 +16,7 @@ from keepfs.disk.identity import Identity
 from keepfs.errors import KeepfsError
 from keepfs.mount import points
 from keepfs.mount.control import Listener
-from keepfs.wire.frames import reuse_large_buffers
+from keepfs.wire.messages import reuse_large_buffers
 
 _log = logging.getLogger("keepfs.disk")
 

@@ -17,9 +17,8 @@ from keepfs.disk.cache import Bytes
 from keepfs.disk.core.fetcher import Stored
 from keepfs.disk.core.waits import failure
 from keepfs.wire import chunks
-from keepfs.wire.charges import BLOCK, blocks_between
 from keepfs.wire.chunks import Extent, hash_of
-from keepfs.wire.limits import CHUNK_BYTES, FILE_BYTES, KIB
+from keepfs.wire.limits import BLOCK, CHUNK_BYTES, FILE_BYTES, KIB, blocks_between
 
 Piece = Stored | bytearray
 Source = Callable[[Stored], Bytes]

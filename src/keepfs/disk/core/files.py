@@ -13,9 +13,8 @@ from keepfs.disk.core.inventory import Node
 from keepfs.disk.core.volume import Volume
 from keepfs.disk.core.waits import Wait, failure
 from keepfs.wire import limits
-from keepfs.wire.charges import BLOCK, xattr_bytes
 from keepfs.wire.chunks import PAGE_SPAN
-from keepfs.wire.limits import FILE_BYTES, MIB
+from keepfs.wire.limits import BLOCK, FILE_BYTES, MIB, xattr_bytes
 from keepfs.wire.messages import Inode
 
 _MOST_AHEAD = 24 * MIB

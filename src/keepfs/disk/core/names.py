@@ -8,7 +8,7 @@ import stat
 from keepfs.disk.core.inventory import Node
 from keepfs.disk.core.volume import Volume
 from keepfs.disk.core.waits import failure
-from keepfs.wire import charges, limits
+from keepfs.wire import limits
 from keepfs.wire.messages import ROOT, Inode
 
 _KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}
@@ -44,7 +44,7 @@ class Names:
             raise failure(errno.EINVAL)
         if folder.inode.mode & stat.S_ISGID:
             gid, mode = folder.inode.gid, mode | (stat.S_ISGID if stat.S_ISDIR(mode) else 0)
-        self._volume.check_room(charges.INODE + charges.LINK + len(target))
+        self._volume.check_room(limits.INODE_CHARGE + limits.LINK_CHARGE + len(target))
         node = self._new(Inode(0, mode, uid, gid, device=device, target=target), now)
         self._attach(folder, name, node, now)
         return node.inode
@@ -52,7 +52,7 @@ class Names:
     def create_unnamed(self, mode: int, uid: int, gid: int) -> Inode:
         """A file to `link` once it is complete, or else to `release`."""
         now = self._volume.prepare_change()
-        self._volume.check_room(charges.INODE + charges.LINK)
+        self._volume.check_room(limits.INODE_CHARGE + limits.LINK_CHARGE)
         return self._new(Inode(0, mode, uid, gid), now).inode
 
     def link(self, number: int, parent: int, name: bytes, *, replace: bool = False) -> Inode:
@@ -68,7 +68,7 @@ class Names:
             _check_removable(old, as_folder=False)
             self._remove(folder, name, old, now)
         else:
-            self._volume.check_room(charges.LINK)
+            self._volume.check_room(limits.LINK_CHARGE)
         self._attach(folder, name, node, now)
         return node.inode
 
@@ -143,7 +143,7 @@ class Names:
         volume = self._volume
         inode.number, volume.next_inode = volume.next_inode, volume.next_inode + 1
         inode.atime = inode.mtime = inode.ctime = now
-        volume.used += charges.charge(inode)
+        volume.used += limits.charge(inode)
         volume.pending.changed(node := self._inventory.add(inode))
         return node
 
@@ -171,7 +171,7 @@ class Names:
         above.subfolders += step * _is_folder(node)
         inode.links += step
         above.mtime = above.ctime = inode.ctime = now
-        self._volume.used += step * charges.LINK
+        self._volume.used += step * limits.LINK_CHARGE
         self._volume.pending.changed(node)
         self._volume.pending.named(folder, name, inode.number if step > 0 else 0)
 

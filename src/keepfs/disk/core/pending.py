@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from keepfs.disk.core.inventory import Node
-from keepfs.wire.charges import xattr_bytes
 from keepfs.wire.chunks import packed
-from keepfs.wire.limits import MIB
+from keepfs.wire.limits import MIB, xattr_bytes
 from keepfs.wire.messages import Changes, Entry, Page
 
 # Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.

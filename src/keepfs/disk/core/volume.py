@@ -17,7 +17,7 @@ from keepfs.disk.core.sender import Sender
 from keepfs.disk.core.waits import UnreachableError, Wait, failure
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
-from keepfs.wire.charges import charge
+from keepfs.wire.limits import charge
 from keepfs.wire.messages import NOW
 
 T = TypeVar("T")

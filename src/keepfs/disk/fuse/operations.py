@@ -19,8 +19,8 @@ from keepfs.disk.core.waits import Wait, failure
 from keepfs.disk.fuse import abi
 from keepfs.disk.fuse.abi import Call, Expire, Handler, Op, Parts
 from keepfs.disk.owners import Owners
-from keepfs.wire import charges, limits
-from keepfs.wire.charges import BLOCK
+from keepfs.wire import limits
+from keepfs.wire.limits import BLOCK
 from keepfs.wire.messages import Inode
 
 _NANO = 1_000_000_000
@@ -189,7 +189,7 @@ class Operations:
         pass
 
     def statfs(self, _: Call) -> Parts:
-        status, each = self._volume.lease.status, charges.INODE + charges.LINK
+        status, each = self._volume.lease.status, limits.INODE_CHARGE + limits.LINK_CHARGE
         free = max(0, status.limit - self._volume.used)
         blocks = status.grant // BLOCK, max(0, status.grant - self._volume.used) // BLOCK, free // BLOCK
         return (abi.STATFS_OUT.pack(*blocks, status.grant // each, free // each, BLOCK, limits.NAME_BYTES, BLOCK),)

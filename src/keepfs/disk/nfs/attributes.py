@@ -13,7 +13,7 @@ from keepfs.disk.core.files import shown_size_and_links
 from keepfs.disk.core.waits import failure
 from keepfs.disk.nfs.rpc import YES, Reader, User, hypers, words
 from keepfs.disk.owners import Owners
-from keepfs.wire.charges import BLOCK
+from keepfs.wire.limits import BLOCK
 from keepfs.wire.messages import Inode
 
 # Attributes as NFS carries them.

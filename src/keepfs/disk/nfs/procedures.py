@@ -18,7 +18,7 @@ from keepfs.disk.nfs import attributes
 from keepfs.disk.nfs.attributes import EXECUTE, READ, WRITE, Wanted
 from keepfs.disk.nfs.export import Context
 from keepfs.disk.nfs.rpc import IO_BYTES, NO, YES, Reader, Status, StatusError, User, hypers, opaque, words
-from keepfs.wire import charges, limits
+from keepfs.wire import limits
 from keepfs.wire.messages import Inode
 
 # Procedures on one inode, and on the disk as a whole.
@@ -93,13 +93,13 @@ class FileProcedures:
         return attributes.before(file) + self._after(file) + self._verifier
 
     def fsstat(self, user: User, inode: Inode, reader: Reader) -> bytes:
-        status, used, each = self._volume.lease.status, self._volume.used, charges.INODE + charges.LINK
+        status, used, each = self._volume.lease.status, self._volume.used, limits.INODE_CHARGE + limits.LINK_CHARGE
         free = max(0, status.limit - used)
         room = status.grant, max(0, status.grant - used), free, status.grant // each, free // each, free // each
         return self._after(inode) + hypers(*room) + words(0)
 
     def fsinfo(self, user: User, inode: Inode, reader: Reader) -> bytes:
-        transfers = words(IO_BYTES, IO_BYTES, charges.BLOCK) * 2 + words(_LISTING_BYTES)
+        transfers = words(IO_BYTES, IO_BYTES, limits.BLOCK) * 2 + words(_LISTING_BYTES)
         properties = _HAS_LINKS | _HAS_SYMLINKS | _IS_HOMOGENEOUS | _CAN_SET_TIME
         return self._after(inode) + transfers + hypers(limits.FILE_BYTES) + words(0, 1, properties)
 

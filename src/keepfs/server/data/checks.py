@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from keepfs.wire import chunks, limits
-from keepfs.wire.charges import blocks_between, xattr_bytes
+from keepfs.wire.limits import blocks_between, xattr_bytes
 from keepfs.wire.messages import CONFLICT, INVALID, ROOT, Changes, FailureError, Inode, Page
 
 _TYPES = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}

@@ -30,9 +30,8 @@ from keepfs.server.storage.database import MANY, Database, in_batches, is_databa
 from keepfs.server.storage.gc import reclaim
 from keepfs.server.storage.packs import Pack, Packs, held
 from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, owners, pages
-from keepfs.wire.charges import charge
 from keepfs.wire.chunks import decode
-from keepfs.wire.limits import COMMIT_ROWS, MIB, TRANSFER_BYTES
+from keepfs.wire.limits import COMMIT_ROWS, MIB, TRANSFER_BYTES, charge
 from keepfs.wire.messages import (
     FENCED,
     HELD,

@@ -18,7 +18,6 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import is_database_full
-from keepfs.wire import frames
 from keepfs.wire import messages as wire
 from keepfs.wire.limits import FRAME_BYTES, KIB, MIB, TRANSFER_BYTES
 from keepfs.wire.messages import FULL, UNAVAILABLE, FailureError
@@ -158,7 +157,7 @@ class Peer:
         """Closing with input unread would reset the connection, and the client would never see why."""
         self.deadline = time.monotonic() + 1
         with suppress(OSError):
-            self._socket.sendall(frames.framed(failure))
+            self._socket.sendall(wire.framed(failure))
             socket.socket.shutdown(self._socket, socket.SHUT_WR)
             while socket.socket.recv(self._socket, _SMALL_BYTES):
                 pass
@@ -166,15 +165,15 @@ class Peer:
     def _answer_one(self, who: Identity) -> None:
         commons = self._commons
         self.deadline, self.is_busy = time.monotonic() + _IDLE_SECONDS, False
-        length = frames.read_length(self._socket)
+        length = wire.read_length(self._socket)
         self.heard, self.is_busy = time.monotonic(), True
         self.deadline = self.heard + _REQUEST_SECONDS
         with commons.memory.held(who.disk, length, wait=_REQUEST_SECONDS) if length > _SMALL_BYTES else nullcontext():
-            request = frames.parse_request(frames.read_exactly(self._socket, length))
+            request = wire.parse_request(wire.read_exactly(self._socket, length))
             # Room for the reply is held until the client has taken it, which it may never do.
             is_large = length <= _SMALL_BYTES and isinstance(request, wire.Get | wire.List | wire.Stat | wire.Map)
             with commons.memory.held(who.disk, TRANSFER_BYTES, wait=_REQUEST_SECONDS) if is_large else nullcontext():
-                reply = frames.framed(self._reply(who, request))
+                reply = wire.framed(self._reply(who, request))
                 self._socket.sendall(reply)
         commons.traffic.labels("in").inc(length)
         commons.traffic.labels("out").inc(len(reply))

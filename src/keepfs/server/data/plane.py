@@ -19,7 +19,7 @@ from keepfs.server.data.peers import Commons, Peer
 from keepfs.server.data.requests import Requests
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.tables import enrollments, servers
-from keepfs.wire.frames import reuse_large_buffers
+from keepfs.wire.messages import reuse_large_buffers
 
 if TYPE_CHECKING:
     from keepfs.server.services import Services

@@ -20,8 +20,8 @@ from keepfs.server.storage.gc import in_transfers
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.packs import KIND, Packs
 from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, owners, pages
-from keepfs.wire.charges import charge
 from keepfs.wire.chunks import EXTENT_BYTES, decode, unpacked
+from keepfs.wire.limits import charge
 from keepfs.wire.messages import ROOT, FailureError, Inode, Page
 
 # For fsck: whether a disk's rows make a tree, and the paths of an inode in it.
