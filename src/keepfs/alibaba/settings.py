@@ -15,8 +15,8 @@ from dotenv import dotenv_values
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
-from keepfs.model.addresses import is_loopback
 from keepfs.model.value import Value
+from keepfs.net.addresses import is_loopback
 from keepfs.system.files import decode
 
 # Where requests go, and whether they may go there unencrypted.

@@ -2,110 +2,33 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from keepfs.disk.web import Endpoint
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, NotFoundError, ProviderError
 from keepfs.model.value import Value
+from keepfs.net.keepfs import COMMON_ERRORS, ErrorsByStatus, Server, refused_by_policy
 
-# `ControlPlane.snapshots`, and the reports of `fsck`.
+API_VERSION = "1"
+API_VERSION_HEADER = "Orlop-API-Version"
 
-LONG_SECONDS = 3600
-"""For a request whose work grows with the disk."""
-
-
-class Snapshot(Value):
-    name: str
-    created_at: datetime
-    used_bytes: int
-    """What the disk held. A snapshot does not count against the grant."""
-
-
-class DamagedFile(Value):
-    path: str
-    live: bool
-    """Whether it is damaged on the disk as it is now, and not only in snapshots."""
-    snapshots: tuple[str, ...]
-
-
-class FsckReport(Value):
-    agent_id: str
-    ok: bool
-    chunks: int
-    bad_chunks: int
-    bad_objects: tuple[str, ...]
-    """Those of the chunk store that hold them, which a backup may have whole."""
-    damaged: tuple[DamagedFile, ...]
-    problems: tuple[str, ...]
-    """With the tree or the usage."""
-    repaired: bool
-    """Whether bad chunks were then forgotten, or the usage corrected."""
-
-
-class Snapshots:
-    def __init__(self, control: ControlPlane) -> None:
-        self._control = control
-
-    def create(self, agent_id: str, name: str | None = None) -> Snapshot:
-        """Of what the server has, which is all that was fsynced. Without a name it is named by the time."""
-        return _snapshot(self._request("POST", agent_id, "snapshots", {"name": name}))
-
-    def list(self, agent_id: str) -> tuple[Snapshot, ...]:
-        """Oldest first."""
-        return tuple(map(_snapshot, self._request("GET", agent_id, "snapshots")["snapshots"]))
-
-    def delete(self, agent_id: str, name: str) -> None:
-        self._request("DELETE", agent_id, _route(name))
-
-    def restore(self, agent_id: str, name: str, *, force: bool = False) -> DiskInfo:
-        """Every snapshot stays. ConflictError while a writer has the disk, unless `force` cuts it off."""
-        return self._disk(agent_id, f"{_route(name)}/restore", {"force": force})
-
-    def fork(self, agent_id: str, new_agent_id: str, *, snapshot: str | None = None, grant_bytes: int = 0) -> DiskInfo:
-        """A disk of the same owner that starts as this one is, or was. The grant is the same unless given."""
-        return self._disk(
-            agent_id, "fork", {"entity_id": new_agent_id, "snapshot": snapshot, "grant_bytes": grant_bytes}
-        )
-
-    def _disk(self, agent_id: str, route: str, body: object) -> DiskInfo:
-
-        return disk_info(self._request("POST", agent_id, route, body))
-
-    def _request(self, method: str, agent_id: str, route: str, body: object = None) -> Any:
-
-        return self._control.request(method, f"{disk_path(agent_id)}/{route}", body, timeout=LONG_SECONDS)
-
-
-def fsck_report(reply: dict[str, Any]) -> FsckReport:
-    damaged = (DamagedFile(path=f["path"], live=f["live"], snapshots=tuple(f["snapshots"])) for f in reply["damaged"])
-    fields = {name: reply[name] for name in FsckReport.__annotations__}
-    lists = {name: tuple(reply[name]) for name in ("bad_objects", "problems")}
-    return FsckReport(**fields).replace(damaged=tuple(damaged), **lists)
-
-
-def _route(name: str) -> str:
-    if not name.strip(".") or "/" in name:  # either would lead to another route
-        raise InvalidInputError(f"{name[:60]!r} is not a snapshot's name. Use letters, digits and any of . _ - :")
-    return f"snapshots/{quote(name, safe='', errors='replace')}"
-
-
-def _snapshot(reply: dict[str, Any]) -> Snapshot:
-    created_at = datetime.fromisoformat(reply["created_at"])
-    return Snapshot(name=reply["name"], created_at=created_at, used_bytes=reply["used_bytes"])
-
-
-# The control plane's client: `ControlPlane` for the trusted host, and `enroll` for the sandbox.
+_REPLY_BYTES = 64 << 20
+_LONG_SECONDS = 3600
+"""The timeout of a request whose work grows with the disk."""
+_ERRORS: ErrorsByStatus = {**COMMON_ERRORS, 404: NotFoundError, 413: InvalidInputError, 429: refused_by_policy}
+_ID_RULE = "an id. Use letters, digits and any of . _ - : @ + = | ~"
+_SNAPSHOT_NAME_RULE = "a snapshot's name. Use letters, digits and any of . _ - :"
 
 
 class DiskInfo(Value):
     agent_id: str
     owner_id: str
     handle: str
-    """Never changes, and is never used again."""
+    """The disk's own id. It never changes, and no later disk gets it."""
     virtual_path: str
     quota_bytes: int
     used_bytes: int
@@ -129,16 +52,46 @@ class Usage(Value):
     """The owner's budget."""
 
 
+class Snapshot(Value):
+    name: str
+    created_at: datetime
+    used_bytes: int
+    """The size of the disk when the snapshot was taken. A snapshot does not count against the grant."""
+
+
+class DamagedFile(Value):
+    path: str
+    live: bool
+    """Whether it is damaged on the disk as it is now, and not only in snapshots."""
+    snapshots: tuple[str, ...]
+
+
+class FsckReport(Value):
+    agent_id: str
+    ok: bool
+    chunks: int
+    bad_chunks: int
+    bad_objects: tuple[str, ...]
+    """The objects in the chunk store that hold the bad chunks. A backup may have them whole."""
+    damaged: tuple[DamagedFile, ...]
+    problems: tuple[str, ...]
+    """Faults in the directory tree or in the count of used bytes."""
+    repaired: bool
+    """Whether bad chunks were then forgotten, or the usage corrected."""
+
+
 class ControlPlane:
-    """Safe to share between threads.
+    """Manages disks, their tokens and their owners' budgets. Safe to share between threads.
 
     Raises NotFoundError, InvalidInputError, ConflictError, RefusedError (a wrong token, or a budget), and ProviderError
     (the server is out of reach, or failed).
     """
 
     def __init__(self, url: str, admin_token: str, *, ca_file: str | None = None, timeout: float = 60) -> None:
-        self._endpoint = Endpoint(url, admin_token, ca_file=ca_file, timeout=timeout)
-        self.url = self._endpoint.url
+        self._server = Server(
+            url, admin_token, kind="token", reply_bytes=_REPLY_BYTES, ca_file=ca_file, timeout=timeout
+        )
+        self.url = self._server.url
         self.snapshots = Snapshots(self)
 
     @classmethod
@@ -149,29 +102,29 @@ class ControlPlane:
         return cls(*(os.environ[name] for name in names))
 
     def allocate(self, agent_id: str, owner_id: str = "", grant_bytes: int = 0) -> DiskInfo:
-        """The agent's disk, made now if it has none. One that exists is left as it is."""
+        """Return the agent's disk, and make it first if there is none. An existing disk is left as it is."""
         body = {"entity_type": "agent", "entity_id": agent_id, "owner_id": owner_id, "grant_bytes": grant_bytes}
-        return disk_info(self.request("POST", "/v1/entities", body))
+        return _disk_info(self.request("POST", "/v1/entities", body))
 
     def get(self, agent_id: str) -> DiskInfo:
-        return disk_info(self.request("GET", disk_path(agent_id)))
+        return _disk_info(self.request("GET", _disk_path(agent_id)))
 
     def disks(self, owner_id: str | None = None) -> Iterator[DiskInfo]:
-        """By agent id."""
+        """Every disk, or one owner's, in order of agent id."""
         query = {"owner_id": owner_id} if owner_id else {}
         while True:
             page = self.request("GET", f"/v1/entities?{urlencode(query, errors='replace')}")
-            yield from map(disk_info, page["entities"])
+            yield from map(_disk_info, page["entities"])
             if not page["next"]:
                 return
             query["after"] = page["next"]
 
     def resize(self, agent_id: str, grant_bytes: int) -> DiskInfo:
-        """Below what it holds, nothing is lost: the disk only cannot grow."""
-        return disk_info(self.request("PATCH", disk_path(agent_id), {"grant_bytes": grant_bytes}))
+        """Set the disk's grant. If that is less than the disk holds, nothing is lost, but the disk cannot grow."""
+        return _disk_info(self.request("PATCH", _disk_path(agent_id), {"grant_bytes": grant_bytes}))
 
     def reassign(self, agent_id: str, owner_id: str) -> None:
-        self.request("POST", f"{disk_path(agent_id)}/reassign", {"owner_id": owner_id})
+        self.request("POST", f"{_disk_path(agent_id)}/reassign", {"owner_id": owner_id})
 
     def revoke(self, agent_id: str) -> None:
         """Void the agent's certificates and unspent tokens, and cut its connections. Its files stay."""
@@ -179,12 +132,12 @@ class ControlPlane:
 
     def delete(self, agent_id: str) -> None:
         """Revoke, and erase the files and snapshots for good. It is no error if there is no such disk."""
-        self.request("DELETE", disk_path(agent_id))
+        self.request("DELETE", _disk_path(agent_id))
 
     def fsck(self, agent_id: str, *, repair: bool = False) -> FsckReport:
         """Check every chunk, the tree and the usage. `repair` forgets bad chunks, so that they can be written again."""
-        return fsck_report(
-            self.request("POST", f"{disk_path(agent_id)}/fsck", {"repair": repair}, timeout=LONG_SECONDS)
+        return _fsck_report(
+            self.request("POST", f"{_disk_path(agent_id)}/fsck", {"repair": repair}, timeout=_LONG_SECONDS)
         )
 
     def issue_token(self, agent_id: str, *, read_only: bool = False) -> EnrollToken:
@@ -192,7 +145,7 @@ class ControlPlane:
         return EnrollToken(token=reply["token"], expires_at=datetime.fromisoformat(reply["expires_at"]))
 
     def set_budget(self, owner_id: str, disk_bytes: int | None) -> None:
-        """One cap on what all the owner's disks hold. None lifts it."""
+        """Cap the total that all the owner's disks hold. None lifts the cap."""
         self.request("POST", f"/v1/entities/account/{_segment(owner_id)}/budget", {"disk_bytes": disk_bytes})
 
     def usage(self, owner_id: str) -> Usage:
@@ -200,28 +153,99 @@ class ControlPlane:
         return Usage(owner_id=reply["owner_id"], used_bytes=reply["used_bytes"], disk_bytes=reply["disk_bytes"])
 
     def request(self, method: str, path: str, body: object = None, *, timeout: float | None = None) -> Any:
-        """Any route of the server's /openapi.json. Gives the reply's JSON."""
-        return self._endpoint.request(method, path, body, timeout=timeout)
+        """Call any route of the server's /openapi.json, and return the reply's JSON."""
+        return _request_json(self._server, method, path, body, timeout)
+
+
+class Snapshots:
+    def __init__(self, control: ControlPlane) -> None:
+        self._control = control
+
+    def create(self, agent_id: str, name: str | None = None) -> Snapshot:
+        """Snapshot the disk as the server has it, with all that was fsynced. The default name is the time."""
+        return _snapshot(self._request("POST", agent_id, "snapshots", {"name": name}))
+
+    def list(self, agent_id: str) -> tuple[Snapshot, ...]:
+        """The disk's snapshots, oldest first."""
+        return tuple(map(_snapshot, self._request("GET", agent_id, "snapshots")["snapshots"]))
+
+    def delete(self, agent_id: str, name: str) -> None:
+        self._request("DELETE", agent_id, _snapshot_route(name))
+
+    def restore(self, agent_id: str, name: str, *, force: bool = False) -> DiskInfo:
+        """Put the disk back as it was in a snapshot. Every snapshot stays.
+
+        Raises ConflictError while a writer has the disk, unless `force` cuts the writer off.
+        """
+        return self._disk(agent_id, f"{_snapshot_route(name)}/restore", {"force": force})
+
+    def fork(self, agent_id: str, new_agent_id: str, *, snapshot: str | None = None, grant_bytes: int = 0) -> DiskInfo:
+        """Copy the disk, or one of its snapshots, to a new disk of the same owner and, by default, the same grant."""
+        return self._disk(
+            agent_id, "fork", {"entity_id": new_agent_id, "snapshot": snapshot, "grant_bytes": grant_bytes}
+        )
+
+    def _disk(self, agent_id: str, route: str, body: object) -> DiskInfo:
+        return _disk_info(self._request("POST", agent_id, route, body))
+
+    def _request(self, method: str, agent_id: str, route: str, body: object = None) -> Any:
+        return self._control.request(method, f"{_disk_path(agent_id)}/{route}", body, timeout=_LONG_SECONDS)
 
 
 def enroll(control_plane_url: str, token: str, agent_id: str, csr_pem: str) -> dict[str, Any]:
-    """Spend the token. Gives `certificate`, `authorities`, `servers`, `disk`, `read_only` and `expires_at`."""
-    return dict(
-        Endpoint(control_plane_url, token).request("POST", "/v1/enroll", {"agent_id": agent_id, "csr": csr_pem})
-    )
+    """Spend the token. Returns `certificate`, `authorities`, `servers`, `disk`, `read_only` and `expires_at`."""
+    server = Server(control_plane_url, token, kind="token", reply_bytes=_REPLY_BYTES)
+    return dict(_request_json(server, "POST", "/v1/enroll", {"agent_id": agent_id, "csr": csr_pem}))
 
 
-def disk_path(agent_id: str) -> str:
+def _request_json(server: Server, method: str, path: str, body: object, timeout: float | None = None) -> Any:
+    """Send JSON, and return the reply's JSON, or None if the reply has no body."""
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json", API_VERSION_HEADER: API_VERSION}
+    reply = server.request(method, path, data, headers, timeout=timeout)
+    version = reply.headers.get(API_VERSION_HEADER, API_VERSION)
+    if version.partition(".")[0] != API_VERSION:
+        raise ProviderError(f"{server.url} speaks version {version[:20]} of the control API. Upgrade keepfs.")
+    if reply.status >= 400:
+        raise server.error(reply, _ERRORS)
+    try:
+        return None if reply.status == 204 else json.loads(reply.body)
+    except (ValueError, RecursionError):
+        raise server.not_understood(reply) from None
+
+
+def _disk_path(agent_id: str) -> str:
     return f"/v1/entities/agent/{_segment(agent_id)}"
 
 
-def disk_info(reply: dict[str, Any]) -> DiskInfo:
+def _snapshot_route(name: str) -> str:
+    return f"snapshots/{_segment(name, _SNAPSHOT_NAME_RULE)}"
+
+
+def _segment(name: str, rule: str = _ID_RULE) -> str:
+    """A name as one step of a URL's path."""
+    if not name.strip(".") or "/" in name:  # either would lead to another route
+        raise InvalidInputError(f"{name[:60]!r} is not {rule}")
+    return quote(name, safe="", errors="replace")
+
+
+def _disk_info(reply: dict[str, Any]) -> DiskInfo:
     fields = {name: reply[name] for name in DiskInfo.__annotations__}
     fields["created_at"] = datetime.fromisoformat(reply["created_at"])
     return DiskInfo(**fields)
 
 
-def _segment(name: str) -> str:
-    if not name.strip(".") or "/" in name:  # either would lead to another route
-        raise InvalidInputError(f"{name[:60]!r} is not an id. Use letters, digits and any of . _ - : @ + = | ~")
-    return quote(name, safe="", errors="replace")
+def _snapshot(reply: dict[str, Any]) -> Snapshot:
+    created_at = datetime.fromisoformat(reply["created_at"])
+    return Snapshot(name=reply["name"], created_at=created_at, used_bytes=reply["used_bytes"])
+
+
+def _fsck_report(reply: dict[str, Any]) -> FsckReport:
+    fields = {name: reply[name] for name in FsckReport.__annotations__}
+    fields["bad_objects"] = tuple(reply["bad_objects"])
+    fields["problems"] = tuple(reply["problems"])
+    fields["damaged"] = tuple(
+        DamagedFile(path=file["path"], live=file["live"], snapshots=tuple(file["snapshots"]))
+        for file in reply["damaged"]
+    )
+    return FsckReport(**fields)

@@ -36,7 +36,7 @@ class Sync(Part):
 
         With no `secret`, a key that was saved for this server is used; `project` chooses among several.
         """
-        from keepfs.model.addresses import server_address
+        from keepfs.net.addresses import server_address
         from keepfs.sync import logins
         from keepfs.sync.client import Client
         from keepfs.sync.protocol import INVITATION_PREFIX

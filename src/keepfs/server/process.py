@@ -20,7 +20,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from keepfs import __version__
 from keepfs.errors import InvalidInputError, KeepfsError
-from keepfs.model.addresses import is_loopback
+from keepfs.net.addresses import is_loopback
 from keepfs.server.app import create_app
 from keepfs.server.data.plane import DataPlane
 from keepfs.server.logs import start_logs

@@ -14,8 +14,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from keepfs.disk.sizes import parse_size
 from keepfs.errors import InvalidInputError
-from keepfs.model.addresses import is_loopback
 from keepfs.model.fields import check_version
+from keepfs.net.addresses import is_loopback
 from keepfs.system.files import decode, explained
 
 CONFIG_VARIABLE = "KEEPFS_SERVER_CONFIG"

@@ -2,127 +2,154 @@
 
 from __future__ import annotations
 
+import random
 import re
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from keepfs.errors import KeepfsError, ProviderError
 from keepfs.model.value import Value
+from keepfs.net.keepfs import Server
 from keepfs.sync import protocol
 from keepfs.sync.protocol import Remote
 from keepfs.sync.results import Project
-from keepfs.sync.transport import Transport
+
+_Message = tuple[dict[str, Any], bytes]
+"""A header, and the contents that it describes."""
 
 _HASH = re.compile(r"[0-9a-f]{64}")
+_BUSY = (429, 503)
+_TRIES_WHEN_BUSY = 4
+_LONGEST_PAUSE_SECONDS = 2
 
 
 class News(Value):
-    """What has changed since a cursor."""
+    """What has changed on the server since a cursor."""
 
     project: Project
     cursor: str
     is_everything: bool
-    """The server did not know the cursor, and has listed all that it has."""
+    """There was no cursor, or the server did not know it, so the server has listed all its files."""
     files: Mapping[str, Remote]
-    """By key."""
+    """The changed files, by key."""
     contents: dict[str, bytes]
-    """By hash: those that came along."""
+    """The contents that the server sent along with the list, by hash."""
 
 
 class Upload(NamedTuple):
     hash: str
     data: bytes
     onto: str | None
-    """The hash of what the server has of it already: `data` is then only the rest."""
+    """The hash of a start of this content that the server already has. `data` is then only the rest."""
 
 
 class Client:
     def __init__(self, url: str, key: str) -> None:
-        self._transport = Transport(url, key)
-        self.url = self._transport.url
+        self._server = Server(url, key, kind="key", reply_bytes=protocol.MESSAGE_BYTES)
+        self.url = self._server.url
 
     def project(self) -> Project:
-        with self._understood():
-            return self._project(self._transport.call("project", {})[0])
+        with self._checking_replies():
+            reply, _ = self._call("project", {})
+            return self._project(reply)
 
     def join(self) -> tuple[Project, str]:
-        """Spend the invitation that this client was given, for a key."""
-        with self._understood():
-            reply = self._transport.call("join", {})[0]
+        """Spend the invitation that this client was given. Returns the project and the new key."""
+        with self._checking_replies():
+            reply, _ = self._call("join", {})
             return self._project(reply), str(reply["key"])
 
     def news(self, cursor: str, on_page: Callable[[Sequence[Remote], Mapping[str, bytes]], None] | None = None) -> News:
-        """`on_page` is given each page's files and the contents so far, while the server makes the next page."""
-        files, contents, is_everything = dict[str, Remote](), dict[str, bytes](), not cursor
-        with self._understood():
-            reply, body = self._transport.call("changes", {"cursor": cursor})
+        """Fetch every page of changes since `cursor`.
+
+        `on_page` is given each page's files and the contents so far, while the server makes the next page.
+        """
+        files: dict[str, Remote] = {}
+        contents: dict[str, bytes] = {}
+        is_everything = not cursor
+        with self._checking_replies():
+            reply, body = self._call("changes", {"cursor": cursor})
             while True:
                 if reply["more"] and reply["cursor"] == cursor:
-                    raise ValueError(cursor)
+                    raise ValueError("the cursor did not advance")
                 cursor = str(reply["cursor"])
-                following = self._transport.begin("changes", {"cursor": cursor}) if reply["more"] else None
+                next_page = self._call_in_background("changes", {"cursor": cursor}) if reply["more"] else None
                 if reply["reset"]:
-                    files, is_everything = {}, True
-                page = [*map(_remote, reply["files"])]
+                    files.clear()
+                    is_everything = True
+                page = [_remote(row) for row in reply["files"]]
                 files.update((remote.key, remote) for remote in page)
-                contents.update((protocol.digest(data), data) for data in _cut(body, reply["lengths"]))
+                contents.update((protocol.digest(data), data) for data in _split(body, reply["lengths"]))
                 if on_page:
                     on_page(page, contents)
-                if not following:
+                if not next_page:
                     break
-                reply, body = following()
+                reply, body = next_page()
             project = self._project(reply)
         return News(project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents)
 
     def download(self, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
-        """`wanted` has, for each hash, what the content probably starts with. Only the rest is fetched."""
-        found, waiting = {}, list(wanted.items())
-        with self._understood():
+        """Fetch contents by hash. `wanted` maps each hash to its probable start, and only the rest is fetched."""
+        found = {}
+        waiting = list(wanted.items())
+        with self._checking_replies():
             while waiting:
                 asked = [(hash, len(start)) for hash, start in waiting[: protocol.BATCH_FILES]]
-                reply, body = self._transport.call("download", {"contents": asked})
-                if not (rests := _cut(body, reply["lengths"])):
-                    raise ValueError(asked)
+                reply, body = self._call("download", {"contents": asked})
+                rests = _split(body, reply["lengths"])
+                if not rests:
+                    raise ValueError("no content was sent")
                 answered, waiting = waiting[: len(rests)], waiting[len(rests) :]
                 for (hash, start), rest in zip(answered, rests, strict=True):
                     if protocol.digest(start + rest) == hash:
                         found[hash] = start + rest
-                    elif start:
+                    elif start:  # the guess was wrong, so ask again for the whole
                         waiting.append((hash, b""))
                     else:
                         raise ProviderError(f"{self.url} sent a file that fails its hash. Nothing was changed here.")
         return found
 
     def missing(self, hashes: Sequence[str]) -> set[str]:
-        with self._understood():
-            return set(self._transport.call("missing", {"hashes": hashes})[0]["missing"]) if hashes else set()
+        """The hashes whose content the server lacks."""
+        if not hashes:
+            return set()
+        with self._checking_replies():
+            reply, _ = self._call("missing", {"hashes": hashes})
+            return set(reply["missing"])
 
     def upload(self, uploads: Iterable[Upload]) -> None:
-        batch, size = list[Upload](), 0
+        batch: list[Upload] = []
+        size = 0
         for upload in uploads:
             batch.append(upload)
-            if (size := size + len(upload.data)) > protocol.BATCH_BYTES:
+            size += len(upload.data)
+            if size > protocol.BATCH_BYTES:
                 self._upload(batch)
                 batch, size = [], 0
         if batch:
             self._upload(batch)
 
     def commit(self, cursor: str, files: Sequence[Remote], *, purge: bool) -> str | None:
-        """Returns the new cursor, unless others have pushed since `cursor`. Raises ConflictError if that matters."""
+        """Apply these changes on the server, and return the new cursor.
+
+        Returns None if others have pushed since `cursor`, and raises ConflictError if their changes clash with these.
+        """
         message = {
             "cursor": cursor,
             "purge": purge,
             "files": [(file.path, file.hash, file.modified) for file in files if file.hash],
             "deleted": [file.key for file in files if not file.hash],
         }
-        with self._understood():
-            following = self._transport.call("commit", message)[0]["cursor"]
-            return None if following is None else str(following)
+        with self._checking_replies():
+            reply, _ = self._call("commit", message)
+            return None if reply["cursor"] is None else str(reply["cursor"])
 
     def _upload(self, batch: list[Upload]) -> None:
         described = [(upload.hash, len(upload.data), upload.onto) for upload in batch]
-        self._transport.call("upload", {"contents": described}, (upload.data for upload in batch))
+        self._call("upload", {"contents": described}, (upload.data for upload in batch))
 
     def _project(self, reply: dict[str, Any]) -> Project:
         fields = reply["project"]
@@ -135,8 +162,48 @@ class Client:
             quota_bytes=int(fields["quota_bytes"]),
         )
 
+    def _call(self, route: str, header: Mapping[str, Any], contents: Iterable[bytes] = ()) -> _Message:
+        """Send one message and return the answer. A busy server is tried a few times."""
+        path = f"{protocol.ROUTES}/{route}"
+        message = protocol.pack(header, contents)
+        for attempt in range(1, _TRIES_WHEN_BUSY + 1):
+            reply = self._server.request("POST", path, message, {"Content-Type": protocol.MEDIA_TYPE})
+            if reply.status not in _BUSY or attempt == _TRIES_WHEN_BUSY:
+                break
+            back_off(attempt + 2)
+        if reply.status != 200:
+            raise self._server.error(reply)
+        try:
+            return protocol.unpack(reply.body)
+        except (ValueError, TypeError):
+            raise self._server.not_understood(reply) from None
+
+    def _call_in_background(self, route: str, header: Mapping[str, Any]) -> Callable[[], _Message]:
+        """Start a call, and return a function that waits for its answer.
+
+        The thread is a daemon, unlike an executor's, so that Ctrl-C does not wait for the server.
+        """
+        outcome: list[_Message | Exception] = []
+
+        def call() -> None:
+            try:
+                outcome.append(self._call(route, header))
+            except Exception as error:
+                outcome.append(error)
+
+        def answer() -> _Message:
+            caller.join()
+            if isinstance(outcome[0], Exception):
+                raise outcome[0]
+            return outcome[0]
+
+        caller = threading.Thread(target=call, daemon=True)
+        caller.start()
+        return answer
+
     @contextmanager
-    def _understood(self) -> Iterator[None]:
+    def _checking_replies(self) -> Iterator[None]:
+        """Turn a reply of the wrong shape into a ProviderError."""
         try:
             yield
         except KeepfsError:
@@ -145,20 +212,25 @@ class Client:
             raise ProviderError(f"{self.url} gave a reply that keepfs cannot read. Check the address.") from None
 
 
+def back_off(attempt: int) -> None:
+    """Sleep for a random time, whose limit doubles with each attempt."""
+    time.sleep(random.uniform(0, min(0.05 * 2**attempt, _LONGEST_PAUSE_SECONDS)))
+
+
 def _remote(row: Sequence[Any]) -> Remote:
-    """A live file is listed by its path, and a deleted one by its key."""
+    """Parse one row of a page of changes. A live file is listed by its path, and a deleted one by its key."""
     name, hash, size, modified, past = row
     if not (type(name) is type(past) is str and type(size) is type(modified) is int and _HASH.fullmatch(hash or name)):
         raise ValueError(name)
-    return (
-        Remote(protocol.key_of(name), name, hash, size, max(modified, 0), past)
-        if hash
-        else Remote(name, None, None, 0, 0, past)
-    )
+    if not hash:
+        return Remote(name, None, None, 0, 0, past)
+    return Remote(protocol.key_of(name), name, hash, size, max(modified, 0), past)
 
 
-def _cut(body: bytes, lengths: Sequence[int]) -> list[bytes]:
-    pieces, at = [], 0
+def _split(body: bytes, lengths: Sequence[int]) -> list[bytes]:
+    pieces = []
+    start = 0
     for length in lengths:
-        pieces.append(body[at : (at := at + length)])
+        pieces.append(body[start : start + length])
+        start += length
     return pieces

@@ -12,13 +12,12 @@ from keepfs.model.record import Event
 from keepfs.model.results import Problem
 from keepfs.store.store import Store, shown
 from keepfs.sync import protocol, state
-from keepfs.sync.client import Client, News
+from keepfs.sync.client import Client, News, back_off
 from keepfs.sync.folder import Folder, Local
 from keepfs.sync.protocol import Remote
 from keepfs.sync.pull import Incoming, Write, Writer
 from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
-from keepfs.sync.transport import back_off
 
 if TYPE_CHECKING:
     from keepfs.sync.push import Item

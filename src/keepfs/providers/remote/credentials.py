@@ -9,7 +9,7 @@ from typing import NamedTuple
 import httpx
 
 from keepfs.errors import ProviderError
-from keepfs.model.addresses import is_loopback
+from keepfs.net.addresses import is_loopback
 
 
 class OptionNames(NamedTuple):

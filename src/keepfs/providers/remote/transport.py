@@ -10,7 +10,7 @@ from functools import cache
 
 import httpx
 
-from keepfs.model.addresses import is_loopback
+from keepfs.net.addresses import is_loopback
 
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 _MAX_QUOTED_CHARACTERS = 200

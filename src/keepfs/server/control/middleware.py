@@ -15,7 +15,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from keepfs.disk.web import API_VERSION, API_VERSION_HEADER
+from keepfs.disk.control import API_VERSION, API_VERSION_HEADER
 from keepfs.server.control.errors import ApiError
 from keepfs.server.logs import request_fields
 from keepfs.server.services import Services

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from keepfs.model.addresses import is_loopback
+from keepfs.net.addresses import is_loopback
 from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
 from keepfs.server.services import Services

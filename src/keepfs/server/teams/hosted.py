@@ -29,8 +29,8 @@ from keepfs.store import formats
 from keepfs.store.sessions import SESSIONS
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, Store
 from keepfs.sync import protocol
+from keepfs.sync.client import back_off
 from keepfs.sync.purges import purge_in
-from keepfs.sync.transport import back_off
 from keepfs.system.files import TICK_NS, stamp
 from keepfs.text.needles import Needles
 
