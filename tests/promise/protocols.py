@@ -7,7 +7,7 @@ import urllib.request
 
 from support import KEEPFS
 
-from keepfs.server.teams import sync_routes
+from keepfs.server.teams import sync
 
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -49,7 +49,7 @@ def http_lines(url):
         _LOCAL.open(f"{url}/mcp", b"{}", timeout=60).close()
     except urllib.error.HTTPError as refusal:
         yield from ["POST /mcp"] * (refusal.code == 401)
-    yield from (f"{method} {route.path}" for route in sync_routes.router.routes for method in route.methods)
+    yield from (f"{method} {route.path}" for route in sync.router.routes for method in route.methods)
     for path, methods in api["paths"].items():
         for method, operation in methods.items():
             route = f"{method.upper()} {path}"

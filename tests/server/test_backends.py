@@ -19,9 +19,8 @@ from support import Command
 
 import keepfs.server.teams.tables  # noqa: F401
 from keepfs.errors import InvalidInputError, NewerFormatError, StorageError
-from keepfs.server.storage.database import Database
+from keepfs.server.storage.database import VERSION_TABLE, Database
 from keepfs.server.storage.installation import open_blobs, open_database, open_storage
-from keepfs.server.storage.schema import VERSION_TABLE
 from keepfs.server.storage.tables import metadata, owners
 from keepfs.wire import messages as wire
 

@@ -18,7 +18,7 @@ from support import Command, files_holding
 from keepfs import ConflictError, InvalidInputError, NotFoundError, ProviderError, RefusedError
 from keepfs.disk import ControlPlane
 from keepfs.disk.control import enroll
-from keepfs.server.app import RateLimiter
+from keepfs.server.control.access import RateLimiter
 from keepfs.wire import messages as wire
 
 

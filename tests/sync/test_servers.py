@@ -16,7 +16,7 @@ from keepfs import RefusedError
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
 from keepfs.server.storage.installation import open_blobs
-from keepfs.server.teams import Teams
+from keepfs.server.teams.services import Teams
 from keepfs.sync import protocol
 from keepfs.sync.client import Client, Upload
 

@@ -18,13 +18,13 @@ from typing import Any, cast
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from prometheus_client import Counter
 from sqlalchemy import bindparam, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from keepfs.errors import ConflictError, StorageError
 from keepfs.server import certificates
 from keepfs.server.certificates import PublicKey, Signer, key_pem, new_signer, pem
-from keepfs.server.metrics import Metrics
 from keepfs.server.storage.database import Database
 from keepfs.server.storage.keys import Keys
 from keepfs.server.storage.tables import authorities, disks, enroll_tokens, enrollments
@@ -132,10 +132,10 @@ class Identity:
 
 
 class Authority:
-    def __init__(self, database: Database, keys: Keys, certificate_seconds: float, metrics: Metrics) -> None:
+    def __init__(self, database: Database, keys: Keys, certificate_seconds: float, issued: Counter) -> None:
         self._database = database
         self._seconds = certificate_seconds
-        self._issued = metrics.certificates
+        self._issued = issued
         self._signers = Signers(database, keys, self._seconds)
         self._lock = threading.Lock()
         self._trusted = self._signers.trusted()

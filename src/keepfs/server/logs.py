@@ -56,7 +56,7 @@ _log = logging.getLogger("keepfs.audit")
 
 
 class Audit:
-    def __init__(self, path: str, failures: Counter) -> None:
+    def __init__(self, path: str, failures: Counter | None = None) -> None:
         self._path = path
         self._failures = failures
         if path == TO_THE_LOG:
@@ -76,7 +76,8 @@ class Audit:
         try:
             self._append(f"{json.dumps(record, default=str)}\n".encode())
         except OSError as error:
-            self._failures.inc()
+            if self._failures:
+                self._failures.inc()
             _log.error("Cannot write %s: %s", self._path, error.strerror, extra={"fields": {"audit": record}})
 
     def _append(self, line: bytes) -> None:

@@ -6,19 +6,54 @@ import secrets
 import time
 
 from fastapi import APIRouter, Depends, Request
+from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, insert, select
 
-from keepfs.server.certificates import requested_key
-from keepfs.server.control import ledger
+from keepfs.server.certificates import pem, requested_key
 from keepfs.server.control.access import Bearer, Shared, auth_failure, hashed, require_admin
-from keepfs.server.control.shapes import Credentials, Enrolment, Id, Token, TokenOptions, handle_of
-from keepfs.server.data.plane import live_servers
+from keepfs.server.control.disks import Id, Time, handle_of
 from keepfs.server.logs import rfc3339
+from keepfs.server.storage import ledger
+from keepfs.server.storage.installation import live_servers
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments
 
 router = APIRouter(prefix="/v1", tags=["enrolment"])
 _PREFIX = "kfe_"
 _NOT_GOOD = "The enroll token is spent, expired, revoked or unknown. Each works once: issue another."
+
+
+class TokenOptions(BaseModel):
+    read_only: StrictBool = False
+
+
+class Token(BaseModel):
+    token: str
+    expires_at: Time
+
+
+class Enrolment(BaseModel):
+    agent_id: Id
+    csr: str = Field(max_length=4096, description="A PEM certificate request. Only its key is used")
+
+
+class Credentials(BaseModel):
+    certificate: str
+    authorities: str
+    servers: list[str] = Field(description="Data planes, as host:port. With no host, it is the control plane's")
+    disk: str
+    read_only: bool
+    expires_at: Time
+
+
+class TrustedAuthority(BaseModel):
+    generation: int
+    certificate: str
+    created_at: Time
+    retires_at: Time | None
+
+
+class Authorities(BaseModel):
+    authorities: list[TrustedAuthority]
 
 
 @router.post("/agents/{agent_id}/enroll-token", dependencies=[Depends(require_admin)])
@@ -73,3 +108,19 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
 def _token_id(token: str) -> str:
     """Ties a token's issue to its use in the audit log."""
     return hashed(token).hex()[:12]
+
+
+@router.get("/authorities", dependencies=[Depends(require_admin)])
+def list_authorities(services: Shared) -> Authorities:
+    """Those that are trusted, oldest first. There are several during a rotation."""
+    return Authorities(
+        authorities=[
+            TrustedAuthority(
+                generation=one.number,
+                certificate=pem(one.signer.certificate),
+                created_at=rfc3339(one.created),
+                retires_at=rfc3339(one.retires) if one.retires else None,
+            )
+            for one in services.authority.trusted()
+        ]
+    )

@@ -8,11 +8,10 @@ from fastapi import APIRouter, Depends
 from pydantic import BaseModel, Field, StrictBool
 
 from keepfs.errors import ConflictError
-from keepfs.server.control import ledger
 from keepfs.server.control.access import Shared, require_admin
-from keepfs.server.control.shapes import Bytes, Disk, Id, Time, described, handle_of
+from keepfs.server.control.disks import Bytes, Disk, Id, Time, described, handle_of
 from keepfs.server.logs import rfc3339
-from keepfs.server.storage import snapshots
+from keepfs.server.storage import ledger, snapshots
 from keepfs.server.storage.fsck import check_disk
 
 router = APIRouter(prefix="/v1/entities/agent/{agent_id}", tags=["snapshots"], dependencies=[Depends(require_admin)])

@@ -5,11 +5,12 @@ from __future__ import annotations
 import stat
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from hmac import compare_digest
+from typing import Any, NamedTuple
 
 from keepfs.wire import chunks, limits
 from keepfs.wire.limits import blocks_between, xattr_bytes
-from keepfs.wire.messages import CONFLICT, INVALID, ROOT, Changes, FailureError, Inode, Page
+from keepfs.wire.messages import CONFLICT, FENCED, INVALID, ROOT, Changes, FailureError, Inode, Page
 
 _TYPES = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK}
 
@@ -123,3 +124,13 @@ def blocks_of(inode: Inode, pages: Iterable[Summary]) -> int:
         stop, blocks, pieces = page.stop, blocks + page.blocks, pieces + page.pieces
     require(pieces <= 3 * blocks, "a file is in too many pieces")  # or bytes could be stored that no block pays for
     return blocks
+
+
+def check_writer(disk: Any, session: bytes, fence: int | None = None) -> None:
+    if not is_writer(disk, session) or fence not in (None, disk.fence):
+        why = f"It is now held by {disk.holder}." if disk.session else "It was revoked, restored or taken over."
+        raise FailureError(FENCED, f"This writer has lost the disk. {why}")
+
+
+def is_writer(disk: Any, session: bytes) -> bool:
+    return disk.session is not None and compare_digest(disk.session, session)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from hmac import compare_digest
 from typing import Any
 
 from sqlalchemy import (
@@ -18,28 +17,36 @@ from sqlalchemy import (
     bindparam,
     delete,
     insert,
-    literal_column,
     select,
     update,
 )
 
 from keepfs.server.data import checks
 from keepfs.server.data.checks import Summary, check_shape, require
-from keepfs.server.data.rows import INODE_COLUMNS, inode_from, lock_disk, row_from
 from keepfs.server.storage.database import MANY, Database, in_batches, is_database_full, rows_of, run_for_each
 from keepfs.server.storage.gc import reclaim
+from keepfs.server.storage.ledger import lock_disk
 from keepfs.server.storage.packs import Pack, Packs, held
-from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, owners, pages
+from keepfs.server.storage.tables import (
+    INODE_COLUMNS,
+    LIVE,
+    chunks,
+    disks,
+    entries,
+    inode_from,
+    inodes,
+    owners,
+    pages,
+    row_from,
+)
 from keepfs.wire.chunks import decode
 from keepfs.wire.limits import COMMIT_ROWS, MIB, TRANSFER_BYTES, charge
 from keepfs.wire.messages import (
     FENCED,
-    HELD,
     INVALID,
     MISSING,
     QUOTA,
     SPENT,
-    Acquire,
     Changes,
     Chunk,
     Commit,
@@ -183,54 +190,6 @@ def _spend(connection: Connection, disk: Any, more: int) -> None:
 # One writer at a time. Safety rests on the fencing number alone; the lease's time only says when another may ask.
 
 
-def acquire(connection: Connection, disk_id: int, request: Acquire, seconds: float) -> str | None:
-    """Returns who held it until now, if this took it from a writer that was alive."""
-    disk, now, ousted = lock_disk(connection, disk_id), time.time(), None
-    values: dict[str, Any] = {"lease_until": now + seconds}
-    if request.resume:
-        check_writer(disk, request.session)
-    elif not _is_writer(disk, request.session):
-        ousted = disk.holder if disk.session and disk.lease_until > now else None
-        if ousted is not None and not request.take_over:
-            raise FailureError(HELD, f"The disk is held by {disk.holder}.", until=disk.lease_until)
-        values |= {"session": request.session, "holder": request.holder, "fence": disk.fence + 1, "last_commit": 0}
-        values |= _remove_orphans(connection, disk)
-    connection.execute(update(disks).where(disks.c.id == disk_id).values(values))
-    return ousted
-
-
-def check_writer(disk: Any, session: bytes, fence: int | None = None) -> None:
-    if not _is_writer(disk, session) or fence not in (None, disk.fence):
-        why = f"It is now held by {disk.holder}." if disk.session else "It was revoked, restored or taken over."
-        raise FailureError(FENCED, f"This writer has lost the disk. {why}")
-
-
-def release(connection: Connection, disk_id: int, session: bytes) -> None:
-    mine = (disks.c.id == disk_id) & (disks.c.session == session)
-    connection.execute(update(disks).where(mine).values(session=None, holder=None, lease_until=0))
-
-
-def extend(connection: Connection, held: Collection[tuple[int, bytes]], until: float) -> None:
-    """For each (disk, session) that is still the writer. A disk that is locked is being written, and can wait."""
-    for batch in in_batches(sorted(held)):
-        query = select(disks.c.id, disks.c.session).where(disks.c.id.in_([disk for disk, _ in batch]))
-        rows = connection.execute(query.with_for_update(skip_locked=True))
-        still = [disk for disk, session in rows if (disk, session) in held]
-        connection.execute(update(disks).where(disks.c.id.in_(still)).values(lease_until=until))
-
-
-def _is_writer(disk: Any, session: bytes) -> bool:
-    return disk.session is not None and compare_digest(disk.session, session)
-
-
-def _remove_orphans(connection: Connection, disk: Any) -> dict[str, int]:
-    """Files that were unlinked but still open when the last writer died."""
-    is_orphan = inodes.c.links == literal_column("0")  # a parameter would not match the partial index
-    query = select(inodes.c.number, inodes.c.born).where(inodes.c.disk == disk.id, is_orphan, inodes.c.died == LIVE)
-    orphans = [(number, version) for number, version in connection.execute(query)]
-    return apply(connection, disk, Changes(removed=orphans)) if orphans else {}
-
-
 # Uploads and commits: chunks first, then the rows that name them.
 
 _SLACK_BYTES = 64 * MIB
@@ -315,7 +274,7 @@ class Writing:
 
 
 def _was_applied(disk: Any, request: Commit) -> bool:
-    check_writer(disk, request.session, request.fence)
+    checks.check_writer(disk, request.session, request.fence)
     if request.number > disk.last_commit:
         return False
     if request.number == disk.last_commit and disk.last_applied:

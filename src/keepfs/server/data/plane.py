@@ -2,38 +2,222 @@
 
 from __future__ import annotations
 
+import collections
+import errno
 import logging
 import secrets
 import socket
+import ssl
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Generic, TypeVar
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from sqlalchemy import delete, insert, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from keepfs.server.data import commit
-from keepfs.server.data.peers import Commons, Peer
+from keepfs.server.data import leases
 from keepfs.server.data.requests import Requests
-from keepfs.server.storage.database import Database, in_batches
+from keepfs.server.services import SECONDS_BUCKETS, Services
+from keepfs.server.storage.database import in_batches, is_database_full
+from keepfs.server.storage.installation import live_servers
 from keepfs.server.storage.tables import enrollments, servers
-from keepfs.wire.messages import reuse_large_buffers
+from keepfs.wire import messages as wire
+from keepfs.wire.limits import FRAME_BYTES, KIB, MIB, TRANSFER_BYTES
+from keepfs.wire.messages import FULL, UNAVAILABLE, FailureError, reuse_large_buffers
 
 if TYPE_CHECKING:
-    from keepfs.server.services import Services
+    from keepfs.server.authority import Identity
 
-_ANNOUNCE_SECONDS, _SILENT_SECONDS = 5, 20
-_DRAIN_SECONDS = 10
+# One client's connection, from its handshake to its end, on a thread of its own.
+
+# Shares of the server, so that one client cannot take all of its connections or memory.
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Lobby(Generic[T]):
+    """Connections that have not shown a certificate yet.
+
+    Sandboxes share addresses, so refusing newcomers would let one that opens many and says nothing shut out the rest.
+    """
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._addresses: dict[T, str] = {}
+        self._lock = threading.Lock()
+
+    def enter(self, newcomer: T, address: str) -> T | None:
+        """Returns who must make room, if anyone: the oldest from the address that has the most."""
+        with self._lock:
+            oldest = None
+            if len(self._addresses) >= self._room:
+                ((most, _),) = collections.Counter(self._addresses.values()).most_common(1)
+                oldest = next(one for one, its in self._addresses.items() if its == most)
+                del self._addresses[oldest]
+            self._addresses[newcomer] = address
+            return oldest
+
+    def leave(self, one: T) -> None:
+        with self._lock:
+            self._addresses.pop(one, None)
+
+
+class Shares:
+    def __init__(self, each: int, total: int) -> None:
+        self._each, self._left = each, total
+        self._taken = collections.Counter[Hashable]()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def held(self, who: Hashable, amount: int = 1, *, wait: float = 0) -> Iterator[None]:
+        with self._changed:
+            if not self._changed.wait_for(lambda: amount <= min(self._left, self._each - self._taken[who]), wait):
+                raise ConnectionAbortedError("over its share")
+            self._taken[who] += amount
+            self._left -= amount
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += amount
+                self._taken[who] -= amount
+                if not self._taken[who]:
+                    del self._taken[who]
+                self._changed.notify_all()
+
+
+# One client's connection, from its handshake to its end, on a thread of its own.
+
+HANDSHAKE_SECONDS, _REQUEST_SECONDS, _IDLE_SECONDS = 10, 120, 300
+_SMALL_BYTES = 64 * KIB
+
 _log = logging.getLogger("keepfs.data")
 
 
-def live_servers(database: Database) -> list[str]:
-    """The data planes' addresses."""
-    query = select(servers.c.address).where(servers.c.seen > time.time() - _SILENT_SECONDS).distinct()
-    with database.reading() as connection:
-        return sorted(connection.scalars(query))
+class Commons:
+    """What all connections share."""
+
+    def __init__(self, services: Services, requests: Requests, registry: CollectorRegistry) -> None:
+        self.services = services
+        self.requests = requests
+        self.lobby = Lobby[Peer](1024)
+        self.connections = Shares(each=64, total=8192)  # by disk, as the rest are
+        self.turns = Shares(each=4, total=64)
+        self.memory = Shares(each=2 * FRAME_BYTES, total=256 * MIB)
+        self.seconds = Histogram(
+            "keepfs_data_request_seconds", "Time to answer", ["request"], buckets=SECONDS_BUCKETS, registry=registry
+        )
+        self.failures = Counter("keepfs_data_failures", "Refused requests and handshakes", ["code"], registry=registry)
+        self.traffic = Counter("keepfs_data_bytes", "Bytes of messages", ["direction"], registry=registry)
+        self.open = Gauge("keepfs_data_connections", "Open connections", registry=registry)
+
+
+class Peer:
+    def __init__(self, commons: Commons, connection: ssl.SSLSocket) -> None:
+        self._commons = commons
+        self._socket = connection
+        self._closing = threading.Lock()
+        self.who: Identity | None = None
+        self.session: bytes | None = None
+        """If it acquired the lease on this connection."""
+        self.heard = time.monotonic()
+        self.deadline = self.heard + HANDSHAKE_SECONDS
+        self.is_busy = False
+
+    def serve(self) -> None:
+        """The caller put it in the lobby."""
+        commons = self._commons
+        try:
+            who = self._identify()
+            with commons.connections.held(who.disk), commons.open.track_inprogress():
+                while True:
+                    self._answer_one(who)
+        except FailureError as error:
+            commons.failures.labels(error.code).inc()
+            self._say_last(error.failure)
+        except SQLAlchemyError as error:
+            self._say_last(_unavailable(error))
+        except OSError:
+            if not self.who:
+                commons.failures.labels("handshake").inc()
+        finally:
+            with self._closing:
+                self._socket.close()
+
+    def cut(self) -> None:
+        """From any thread. SSLSocket.shutdown would drop the TLS state under the thread that is using it."""
+        with self._closing, suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def _identify(self) -> Identity:
+        try:
+            self._socket.do_handshake()
+            self.who = self._commons.services.authority.identify(self._socket.getpeercert(binary_form=True) or b"")
+        finally:
+            self._commons.lobby.leave(self)
+        return self.who
+
+    def _say_last(self, failure: wire.Failure) -> None:
+        """Closing with input unread would reset the connection, and the client would never see why."""
+        self.deadline = time.monotonic() + 1
+        with suppress(OSError):
+            self._socket.sendall(wire.framed(failure))
+            socket.socket.shutdown(self._socket, socket.SHUT_WR)
+            while socket.socket.recv(self._socket, _SMALL_BYTES):
+                pass
+
+    def _answer_one(self, who: Identity) -> None:
+        commons = self._commons
+        self.deadline, self.is_busy = time.monotonic() + _IDLE_SECONDS, False
+        length = wire.read_length(self._socket)
+        self.heard, self.is_busy = time.monotonic(), True
+        self.deadline = self.heard + _REQUEST_SECONDS
+        with commons.memory.held(who.disk, length, wait=_REQUEST_SECONDS) if length > _SMALL_BYTES else nullcontext():
+            request = wire.parse_request(wire.read_exactly(self._socket, length))
+            # Room for the reply is held until the client has taken it, which it may never do.
+            is_large = length <= _SMALL_BYTES and isinstance(request, wire.Get | wire.List | wire.Stat | wire.Map)
+            with commons.memory.held(who.disk, TRANSFER_BYTES, wait=_REQUEST_SECONDS) if is_large else nullcontext():
+                reply = wire.framed(self._reply(who, request))
+                self._socket.sendall(reply)
+        commons.traffic.labels("in").inc(length)
+        commons.traffic.labels("out").inc(len(reply))
+
+    def _reply(self, who: Identity, request: wire.Request) -> wire.Reply:
+        commons = self._commons
+        # A writer's heartbeat must not queue behind its own uploads.
+        is_heartbeat = self.session is not None and isinstance(request, wire.Ping)
+        with nullcontext() if is_heartbeat else commons.turns.held(who.disk, wait=_REQUEST_SECONDS):
+            try:
+                with commons.seconds.labels(type(request).__name__.lower()).time():
+                    reply = commons.requests.answer(who, request)
+            except FailureError as error:
+                reply = error.failure
+            except Exception as error:
+                reply = _unavailable(error)
+        if isinstance(reply, wire.Failure):
+            commons.failures.labels(reply.code).inc()
+        elif isinstance(request, wire.Acquire | wire.Release):
+            self.session = request.session if isinstance(request, wire.Acquire) else None
+        return reply
+
+
+def _unavailable(error: Exception) -> wire.Failure:
+    """The cause is for the log: it may hold paths and addresses that a sandbox must not learn."""
+    cause = getattr(error, "orig", None) or error
+    is_expected = isinstance(error, OSError | SQLAlchemyError)
+    _log.error("A request failed: %s", cause, exc_info=None if is_expected else error)
+    if is_database_full(error) or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return wire.Failure(FULL, "The server's storage is full.")
+    return wire.Failure(UNAVAILABLE, "The server cannot reach its storage.")
+
+
+# Accept connections, and keep watch over them: deadlines, revocation, expiry and leases.
+
+_ANNOUNCE_SECONDS = 5
+_DRAIN_SECONDS = 10
 
 
 class DataPlane:
@@ -119,7 +303,7 @@ class DataPlane:
         if peer.who and peer.session and not has_successor and not self._stopping.is_set():
             # Its mount died, or is about to connect again. Either way nobody need wait for the lease.
             with suppress(SQLAlchemyError), self._database.writing() as connection:
-                commit.extend(connection, {(peer.who.disk, peer.session)}, 0)
+                leases.extend(connection, {(peer.who.disk, peer.session)}, 0)
 
     def _every(self, seconds: float, *jobs: Callable[[], None]) -> None:
         while not self._stopping.wait(seconds):
@@ -144,7 +328,7 @@ class DataPlane:
         since, self._extended = self._extended, time.monotonic()
         if held := {(p.who.disk, p.session) for p in self._peers.copy() if p.who and p.session and p.heard >= since}:
             with self._database.writing() as connection:
-                commit.extend(connection, held, time.time() + self._lease_seconds)
+                leases.extend(connection, held, time.time() + self._lease_seconds)
 
     def _announce(self) -> None:
         with self._database.writing() as connection:

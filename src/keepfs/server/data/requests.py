@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
-from keepfs.server.data import commit
+from keepfs.server.data import leases
 from keepfs.server.data.commit import Writing
-from keepfs.server.data.rows import INODE_COLUMNS, inode_from, visible
 from keepfs.server.storage.database import rows_of
 from keepfs.server.storage.packs import held
-from keepfs.server.storage.tables import LIVE, disks, entries, inodes, owners, pages, snapshots
+from keepfs.server.storage.tables import (
+    INODE_COLUMNS,
+    LIVE,
+    disks,
+    entries,
+    inode_from,
+    inodes,
+    owners,
+    pages,
+    snapshots,
+    visible,
+)
 from keepfs.wire import messages as wire
 from keepfs.wire.chunks import PAGE_SPAN
 from keepfs.wire.limits import MIB
@@ -150,13 +160,13 @@ class Requests:
                 self._writing.put(who.disk, request.chunks)
             case wire.Release():
                 with self._database.writing() as connection:
-                    commit.release(connection, who.disk, request.session)
+                    leases.release(connection, who.disk, request.session)
                 self._services.audit.record("lease.release", agent=who.agent)
         return wire.Done()
 
     def _acquire(self, who: Identity, request: wire.Acquire) -> wire.Status:
         with self._database.writing() as connection:
-            ousted = commit.acquire(connection, who.disk, request, self._lease_seconds)
+            ousted = leases.acquire(connection, who.disk, request, self._lease_seconds)
         if not request.resume:
             self._services.audit.record("lease.acquire", agent=who.agent, holder=request.holder, taken_from=ousted)
         return self._status(who.disk)

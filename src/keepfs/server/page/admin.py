@@ -14,7 +14,7 @@ from starlette.routing import Route
 from keepfs.errors import InvalidInputError
 from keepfs.server.page.site import ROOT, ServerSite, admitted, base_of
 from keepfs.server.storage.tables import disks, owners
-from keepfs.server.teams import Key, Project
+from keepfs.server.teams.roster import Key, Project
 from keepfs.web.page import Page, route
 from keepfs.web.site import Refusal
 

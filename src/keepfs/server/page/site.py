@@ -20,8 +20,9 @@ from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
 from keepfs.server.services import Services
 from keepfs.server.storage.installation import this_installation
-from keepfs.server.teams import ADMIN, Key, Project, Teams, visitor_key
-from keepfs.server.teams.mcp_route import REQUESTS_PER_MINUTE
+from keepfs.server.teams.mcp import REQUESTS_PER_MINUTE
+from keepfs.server.teams.roster import ADMIN, Key, Project, visitor_key
+from keepfs.server.teams.services import Teams
 from keepfs.sync.protocol import INVITATION_PREFIX
 from keepfs.web.guard import is_same, read_form
 from keepfs.web.page import Page, refused, render, route

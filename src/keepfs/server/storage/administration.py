@@ -12,21 +12,25 @@ from sqlalchemy import func, select
 from keepfs.disk.control import FsckReport
 from keepfs.errors import NotFoundError
 from keepfs.server.authority import Signers
-from keepfs.server.control.ledger import disk_of
-from keepfs.server.data.plane import live_servers
 from keepfs.server.logs import TO_THE_LOG, Audit, rfc3339, start_logs
-from keepfs.server.metrics import Metrics
 from keepfs.server.settings import Settings
 from keepfs.server.storage import backup, tables
 from keepfs.server.storage.backup import Copied, Place, Progress
-from keepfs.server.storage.database import Database
+from keepfs.server.storage.database import Database, revision_of
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.fsck import check_disk
 from keepfs.server.storage.gc import Collected, collect
-from keepfs.server.storage.installation import check_bound, open_blobs, open_database, open_storage, storage_errors
+from keepfs.server.storage.installation import (
+    check_bound,
+    live_servers,
+    open_blobs,
+    open_database,
+    open_storage,
+    storage_errors,
+)
 from keepfs.server.storage.keys import change_encryption_key
+from keepfs.server.storage.ledger import disk_of
 from keepfs.server.storage.packs import Packs
-from keepfs.server.storage.schema import revision_of
 from keepfs.server.storage.tables import disks, installation
 
 _WAIT_SECONDS = 90  # longer than the turn of a collector that was killed
@@ -114,4 +118,4 @@ class Administration:
         if path == TO_THE_LOG or not Path(path).exists():
             start_logs("warning")
             path = TO_THE_LOG
-        return Audit(path, Metrics().audit_failures)
+        return Audit(path)

@@ -19,7 +19,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
-from keepfs.server.data.plane import live_servers
 from keepfs.server.storage import duties, tables
 from keepfs.server.storage.blobs import Blobs, is_word
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
@@ -29,6 +28,7 @@ from keepfs.server.storage.installation import (
     bind_copy,
     check_bound,
     check_is_copy,
+    live_servers,
     open_blobs,
     open_database,
     storage_errors,

@@ -13,13 +13,24 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 from keepfs.disk.control import DamagedFile, FsckReport
 from keepfs.errors import NotFoundError
 from keepfs.server.data.checks import Summary, blocks_of, summarised
-from keepfs.server.data.rows import INODE_COLUMNS, inode_from, lock_disk, visible
 from keepfs.server.storage import snapshots, tables
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
 from keepfs.server.storage.gc import in_transfers
 from keepfs.server.storage.installation import check_bound
+from keepfs.server.storage.ledger import lock_disk
 from keepfs.server.storage.packs import KIND, Packs
-from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, owners, pages
+from keepfs.server.storage.tables import (
+    INODE_COLUMNS,
+    LIVE,
+    chunks,
+    disks,
+    entries,
+    inode_from,
+    inodes,
+    owners,
+    pages,
+    visible,
+)
 from keepfs.wire.chunks import EXTENT_BYTES, decode, unpacked
 from keepfs.wire.limits import charge
 from keepfs.wire.messages import ROOT, FailureError, Inode, Page

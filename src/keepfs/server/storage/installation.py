@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -19,12 +20,11 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.extras import missing_extra
 from keepfs.model.fields import check_version
 from keepfs.server.storage.blobs import Blobs, FolderBlobs
-from keepfs.server.storage.database import Database
+from keepfs.server.storage.database import Database, check_current, migrate
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.keys import unlock
 from keepfs.server.storage.packs import KIND, Packs
-from keepfs.server.storage.schema import check_current, migrate
-from keepfs.server.storage.tables import installation
+from keepfs.server.storage.tables import installation, servers
 
 # A database and a chunk store belong together, and each holds the same random id to prove it.
 #
@@ -230,3 +230,13 @@ def _sqlite_url(path: Path, create: bool) -> str:
 def _need(module: str, extra: str) -> None:
     if not find_spec(module):
         raise KeepfsError(missing_extra(extra, "This"))
+
+
+_SILENT_SECONDS = 20
+
+
+def live_servers(database: Database) -> list[str]:
+    """The data planes' addresses."""
+    query = select(servers.c.address).where(servers.c.seen > time.time() - _SILENT_SECONDS).distinct()
+    with database.reading() as connection:
+        return sorted(connection.scalars(query))

@@ -6,9 +6,26 @@ that a snapshot can see gets its `died` set when it is replaced, and any other i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    bindparam,
+)
+
+from keepfs.wire.messages import Inode
 
 LIVE = 1 << 62
 """As `died`: it has not."""
@@ -194,3 +211,27 @@ duties = Table(
     Column("until", Double, nullable=False, default=0),
     Column("finished", Double, nullable=False, default=0),
 )
+
+
+_FIELDS = Inode.__struct_fields__[:-1]
+
+INODE_COLUMNS = [*(inodes.c[name] for name in _FIELDS), inodes.c.born]
+
+
+def visible(table: Table) -> ColumnElement[bool]:
+    """The rows of the disk `:disk` at the version `:at`, which is LIVE - 1 for the present."""
+    return (table.c.disk == bindparam("disk")) & (table.c.born <= bindparam("at")) & (table.c.died > bindparam("at"))
+
+
+def inode_from(row: Sequence[Any]) -> Inode:
+    """From INODE_COLUMNS."""
+    inode = Inode(*row)
+    inode.xattrs = msgspec.msgpack.decode(row[-2]) if row[-2] else {}
+    return inode
+
+
+def row_from(inode: Inode, disk: int, version: int) -> dict[str, Any]:
+    row = msgspec.structs.asdict(inode)
+    del row["version"]
+    xattrs = msgspec.msgpack.encode(inode.xattrs) if inode.xattrs else b""
+    return row | {"disk": disk, "born": version, "died": LIVE, "xattrs": xattrs}

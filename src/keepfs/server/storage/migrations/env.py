@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from keepfs.server.storage.schema import VERSION_TABLE
+from keepfs.server.storage.database import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -12,9 +12,9 @@ from keepfs.errors import ConflictError, InvalidInputError, NewerFormatError, Re
 from keepfs.server.control.access import Bearer, auth_failure
 from keepfs.server.control.errors import ApiError
 from keepfs.server.control.middleware import allow_body
-from keepfs.server.teams.parts import Teams, TheTeams
 from keepfs.server.teams.replicas import Entry
 from keepfs.server.teams.roster import Key
+from keepfs.server.teams.services import Teams, TheTeams
 from keepfs.sync import protocol
 
 # Their bodies are not JSON, so docs/teams.md describes them and /openapi.json does not.

@@ -36,7 +36,7 @@ class Teams:
         self.hosting = Hosting(self.replicas, self.contents)
 
     @asynccontextmanager
-    async def looked_after(self) -> AsyncIterator[None]:
+    async def upkeep(self) -> AsyncIterator[None]:
         settings, stop = self.services.settings, threading.Event()
         grace = min(settings.gc_grace_seconds, UPLOAD_SECONDS)
         chores: list[tuple[float, Callable[[], None]]] = [

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, StrictBool, WithJsonSchema
 
 from keepfs.model.value import plain
 from keepfs.server.control.access import require_admin
-from keepfs.server.control.shapes import Bytes
-from keepfs.server.teams.parts import TheTeams
+from keepfs.server.control.disks import Bytes
 from keepfs.server.teams.roster import NAME
+from keepfs.server.teams.services import TheTeams
 
 router = APIRouter(prefix="/v1", tags=["teams"], dependencies=[Depends(require_admin)])
 

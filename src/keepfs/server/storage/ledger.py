@@ -1,17 +1,21 @@
-"""Disks and owners in the database, within the caller's transaction. A disk is locked before an owner."""
+"""A disk's rows as messages, and back."""
 
 from __future__ import annotations
 
 import secrets
+import stat
 import time
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from keepfs.errors import NotFoundError, RefusedError
-from keepfs.server.data.rows import add_root
-from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, owners
+from keepfs.server.storage.database import rows_of
+from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, inodes, owners, row_from
+from keepfs.wire.messages import DENIED, ROOT, FailureError, Inode
+
+# Disks and owners in the database, within the caller's transaction. A disk is locked before an owner.
 
 DEFAULT_OWNER = "default"
 
@@ -85,3 +89,22 @@ def _charge(connection: Connection, owner: str, size: int) -> None:
 def _add_if_new(connection: Connection, table: Table, **values: object) -> bool:
     statement = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
     return connection.scalar(statement.values(values).on_conflict_do_nothing().returning(table.c.id)) is not None
+
+
+# A disk's rows as messages, and back.
+
+_LOCK = select(disks).where(disks.c.id == bindparam("disk"), disks.c.deleted.is_(None)).with_for_update()
+
+
+def add_root(connection: Connection, disk: int) -> None:
+    """What a new disk holds. It is not charged for."""
+    now = time.time_ns()
+    root = Inode(ROOT, stat.S_IFDIR | 0o755, links=1, atime=now, mtime=now, ctime=now)
+    connection.execute(insert(inodes), row_from(root, disk, 1))
+
+
+def lock_disk(connection: Connection, disk: int) -> Any:
+    """Its row. Whoever changes a disk's rows or chunks holds this lock, and takes it before the owner's."""
+    if not (rows := rows_of(connection, _LOCK, {"disk": disk})):
+        raise FailureError(DENIED, "This disk was deleted.")
+    return rows[0]

@@ -18,9 +18,9 @@ from keepfs import Memory
 from keepfs.server.control.access import auth_failure
 from keepfs.server.control.errors import ApiError
 from keepfs.server.control.middleware import allow_body
-from keepfs.server.teams.parts import Teams
 from keepfs.server.teams.roster import Key
-from keepfs.server.teams.sync_routes import NO_KEY
+from keepfs.server.teams.services import Teams
+from keepfs.server.teams.sync import NO_KEY
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup, TaskStatus
