@@ -21,6 +21,7 @@ READS = {
 BREAKDOWNS = {
     "server error": failure(500, "InternalServerError"),
     "busy": failure(503, "ServiceUnavailable", headers={"x-acs-retry-after": "1"}),
+    "request timeout": failure(408, "RequestTimeout", headers={"x-acs-retry-after": "1"}),
     "gateway page": Reply(502, b"<html>Bad Gateway</html>"),
     "portal page": Reply(200, b"<html>Log in</html>"),
     "hang-up": Reply(hang_up=True),
@@ -84,7 +85,7 @@ def test_a_throttled_add_is_repeated_and_stored_once(backend, service, throttled
 
 def test_pauses_grow_and_obey_the_service(impatient, service, monkeypatch):
     pauses = []
-    monkeypatch.setattr("keepfs.alibaba.service.time.sleep", pauses.append)
+    monkeypatch.setattr("keepfs.net.vendor.time.sleep", pauses.append)
     service.script(THROTTLED, THROTTLED, THROTTLED, failure(429, "Throttling", headers={"x-acs-retry-after": "9000"}))
     assert impatient(pause=0.2, deadline=600).stores() == ["notes"]
     assert 0.1 <= pauses[0] <= 0.2 <= pauses[1] <= 0.4 <= pauses[2] <= 0.8

@@ -154,7 +154,14 @@ def test_loopback_bypasses_a_proxy(monkeypatch, server):
 def test_passing_failures_are_retried(server, pauses):
     server.script(Reply(429, headers={"Retry-After": "2"}), Reply(503), Reply(hang_up=True))
     assert connect(server).embed_query("hello") == server.vector("hello")
-    assert pauses == [2, 0.5, 1]
+    assert pauses == [2, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("wait", ["nan", "-5", "soon", "Thu, 01 Jan 1970 00:00:00 GMT"])
+def test_a_useless_retry_after_gives_the_usual_pause(server, pauses, wait):
+    server.script(Reply(429, headers={"Retry-After": wait}), Reply(408, headers={"Retry-After": wait}))
+    assert connect(server).embed_query("hello") == server.vector("hello")
+    assert pauses == [0.25, 0.25]
 
 
 def test_retries_end(server, pauses):
@@ -186,10 +193,11 @@ def test_a_slow_server_is_given_up_on(server, delay, trickle):
         connect(server, timeout=0.2).embed_query("hello")
 
 
-def test_a_server_that_is_down(server):
+def test_a_server_that_is_down_is_not_waited_for(server, pauses):
     server.stop()
     with pytest.raises(ProviderError, match="Could not reach"):
         connect(server).embed_query("hello")
+    assert not pauses
 
 
 def vectors(*embeddings, indexes=(0, 1)):

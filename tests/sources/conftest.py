@@ -1,8 +1,10 @@
+import time
 from types import SimpleNamespace
 
 import pytest
 
-from keepfs.sources import Connectors, client
+from keepfs.net import vendor
+from keepfs.sources import Connectors
 
 
 @pytest.fixture(autouse=True)
@@ -23,5 +25,5 @@ def connectors(memory, warned):
 def pauses(monkeypatch):
     """The seconds that a client would have slept."""
     pauses = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=pauses.append, monotonic=client.time.monotonic))
+    monkeypatch.setattr(vendor, "time", SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic, time=time.time))
     return pauses

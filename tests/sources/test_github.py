@@ -125,6 +125,9 @@ def test_limits_failures_redirects_and_empty_pages_are_ridden_out(hub, connector
         ([(403, {}, {"message": f"Resource not accessible by {ACCESS}"})], "Resource not accessible"),
         ([(404, {}, {"message": "Not Found"})], "that the token may read this"),
         ([(429, {"Retry-After": 3000}, {})], "rate limit of 127.0.0.1 is used up until"),
+        ([(429, {"Retry-After": "inf"}, {})], "rate limit of 127.0.0.1 is used up until"),
+        ([(429, {"Retry-After": 0}, {})] * 8, "rate limit of 127.0.0.1 is used up for now"),
+        ([(503, {"Retry-After": 3000}, {})], "failed once (HTTP 503)"),
         ([(503, {}, {})] * 5, "failed 5 times (HTTP 503)"),
         ([(200, {}, b"<html>Sign in</html>")], "no JSON"),
         ([(200, {}, {"message": "moved"})], "malformed"),
@@ -138,6 +141,13 @@ def test_a_failure_names_its_cause_and_loses_nothing(hub, connectors, memory, ro
     assert ACCESS not in report.error
     assert counts(connectors.run("hub")) == {"added": 1, "unchanged": 1}
     assert files_holding(ACCESS, root, home) == []
+
+
+def test_a_server_that_is_down_is_tried_again(connectors, pauses):
+    with GitHub() as hub:
+        connectors.add("github", f"{hub.url}/acme/ferry", name="hub")
+    assert "failed 5 times (ConnectError" in connectors.run("hub").error
+    assert pauses == [0.5, 2, 8, 20]
 
 
 @pytest.mark.parametrize("how", ["redirect", "link"])

@@ -14,15 +14,15 @@ from keepfs.providers.options import check_names, check_values
 _BUILT_IN: dict[str, dict[str, tuple[str, str]]] = {
     "embedder": {
         "local": ("local.models", "LocalEmbedder"),
-        "openai": ("remote.openai", "OpenAIEmbedder"),
-        "voyage": ("remote.voyage", "VoyageEmbedder"),
+        "openai": ("remote", "OpenAIEmbedder"),
+        "voyage": ("remote", "VoyageEmbedder"),
     },
     "reranker": {
         "local": ("local.models", "LocalReranker"),
-        "voyage": ("remote.voyage", "VoyageReranker"),
+        "voyage": ("remote", "VoyageReranker"),
     },
     "extractor": {},
-    "verifier": {"openai": ("remote.openai", "OpenAIVerifier")},
+    "verifier": {"openai": ("remote", "OpenAIVerifier")},
 }
 
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from keepfs.model.value import Value
 
 if TYPE_CHECKING:
-    from keepfs.sources.client import Client
+    from keepfs.sources.connectors.client import Client
 
 
 class Item(Value):
-    """One thing of the source, whole. keepfs cuts it into passages, and finds out whether it is new or edited."""
+    """One whole document or message. keepfs cuts it into passages, and finds out whether it is new or edited."""
 
     key: str
-    """The same for as long as the thing exists."""
+    """Identifies the item, and stays the same for as long as the item exists."""
     text: str
     """Markdown."""
     title: str | None = None
@@ -27,13 +27,13 @@ class Item(Value):
     created: datetime | str | None = None
     updated: datetime | str | None = None
     kind: Literal["reference", "episode"] = "reference"
-    """A document, which ages, or something that was said, which does not."""
+    """A `reference` is a document, which ages. An `episode` is something that was said, which does not."""
     parent: str | None = None
-    """The key of the item that this replies to. It joins that one's thread, and goes by its title if that is known."""
+    """The key of the item that this replies to. A reply joins its parent's thread, and takes its title if known."""
     tags: Sequence[str] = ()
     entities: Sequence[str] = ()
     files: Sequence[str] = ()
-    """Files of the project to anchor it to."""
+    """Files of the project to anchor the item to."""
 
 
 class Gone(Value):
@@ -43,55 +43,50 @@ class Gone(Value):
 
 
 class Skipped(Value):
-    """This item could not be read. It is reported, and what is stored of it stays."""
+    """This item could not be read. It is reported, and the memories already stored from it stay."""
 
     key: str
     reason: str
 
 
 class Checkpoint(Value):
-    """Once all that came before is stored, `cursor` is saved as the next run's. It must be plain JSON."""
+    """Once every earlier item is stored, `cursor` is saved for the next run. It must be plain JSON."""
 
     cursor: Mapping[str, Any]
 
 
 class Connector(Protocol):
-    """Its constructor takes the options, all as text, and uses no network. The first is the target of `add`.
+    """A class that reads one source. Its constructor takes the options, all as text, and uses no network.
 
-    It may also have `is_gone(key) -> bool`, which is then asked before a full pass retires what it did not yield.
+    The first option is the target of `add`. If the class has a method `is_gone(key) -> bool`, a full pass calls it
+    before retiring an item that `read` did not yield.
     """
 
     def read(self, run: Run) -> Iterable[Item | Gone | Skipped | Checkpoint]:
-        """Everything that has changed since `run.cursor`. To yield an unchanged item again does no harm."""
+        """Yield everything that has changed since `run.cursor`. Yielding an unchanged item again does no harm."""
 
 
 class Run:
     """One run of one connector."""
 
-    def __init__(self, cursor: dict[str, Any], root: Path, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, cursor: dict[str, Any], root: Path, warn: Callable[[str], None], clients: list[Client] | None = None
+    ) -> None:
+        """Each client that the connector opens is added to `clients`, for the caller to close."""
         self.cursor = cursor
-        """That of the last checkpoint. It is empty at the start of a full pass."""
+        """The cursor of the last checkpoint. It is empty at the start of a full pass."""
         self.root = root
+        """The project's folder."""
         self.warn = warn
-        self._clients: list[Client] = []
+        """Shows a warning to the user."""
+        self._clients = [] if clients is None else clients
 
     def client(
         self, url: str, *, token_env: str | None = None, headers: Mapping[str, str] = MappingProxyType({})
     ) -> Client:
-        """For a JSON API. The token in that variable goes to this host alone, as a bearer token."""
-        from keepfs.sources.client import Client, token_in
+        """A client for a JSON API. The token in the variable `token_env` goes to this host alone, as a bearer token."""
+        from keepfs.sources.connectors.client import Client, token_in
 
-        return self._keep(Client(url, token_in(token_env, url), headers, self.warn))
-
-    def _keep(self, client: Client) -> Client:
+        client = Client(url, token_in(token_env, url), headers, self.warn)
         self._clients.append(client)
         return client
-
-    def _without_tokens(self, text: str) -> str:
-        for client in self._clients:
-            text = client.without_token(text)
-        return text
-
-    def _close(self) -> None:
-        for client in self._clients:
-            client.close()

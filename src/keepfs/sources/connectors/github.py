@@ -1,4 +1,4 @@
-"""A GitHub repository's issues, pull requests, comments and reviews, a hundred to a request."""
+"""The `github` connector: a repository's issues, pull requests, comments and reviews."""
 
 from __future__ import annotations
 
@@ -6,86 +6,24 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 from typing import Any
 
 from keepfs.errors import InvalidInputError, ProviderError
 from keepfs.model.times import parse_time
-from keepfs.providers.remote.credentials import parse_base_url
-from keepfs.providers.remote.transport import seconds_of
-from keepfs.sources.client import OPTIONS, Client, Reply, token_in
+from keepfs.net.vendor import retry_after
+from keepfs.sources.connectors.client import Client, Reply, token_in, url_option
 from keepfs.sources.connectors.contract import Checkpoint, Item, Run, Skipped
 from keepfs.sources.units import as_list, as_map
 
-# How GitHub's API is reached: its addresses, where its token is found, and its rate limits.
+_Events = Iterator[Item | Skipped | Checkpoint]
 
-HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 _PUBLIC = "https://api.github.com"
 _REPOSITORY = re.compile(
     r"(?:(https?://[^/@]+)/|git@([\w.-]+):)?([\w-][\w.-]*/(?!\.+/?$)[\w.-]+?)(?:\.git)?/?", re.ASCII
 )
-
-
-def locate(repo: str, url: str | None) -> tuple[str, str]:
-    """`owner/name` and the REST API's address, from that name or from the repository's own address."""
-    if not (found := _REPOSITORY.fullmatch(repo)):
-        raise InvalidInputError("Give the repository as owner/name, or as its address.")
-    try:
-        site = parse_base_url(url or found[1] or f"https://{found[2] or 'github.com'}", OPTIONS)
-    except ProviderError as error:
-        raise InvalidInputError(str(error)) from None
-    if site.host in ("github.com", "www.github.com"):
-        return found[3], _PUBLIC
-    if site.path != "/" or site.host.startswith("api."):
-        return found[3], str(site)
-    return found[3], f"https://api.{site.host}" if site.host.endswith(".ghe.com") else f"{site}/api/v3"
-
-
-def graphql_address(api: str) -> str:
-    return f"{api.removesuffix('/v3')}/graphql"
-
-
-def find_token(api: str, variable: str | None) -> str | None:
-    """As `gh` does. github.com's token is never offered to another host."""
-    host = parse_base_url(api, OPTIONS).host
-    usual = ("GH_TOKEN", "GITHUB_TOKEN") if api == _PUBLIC else ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-    if variable := variable or next(filter(os.environ.get, usual), None):
-        return token_in(variable, api)
-    if api.startswith("https://"):
-        command = ["gh", "auth", "token", f"--hostname={host.removeprefix('api.')}"]
-        others = {name: value for name, value in os.environ.items() if name not in ("GH_TOKEN", "GITHUB_TOKEN")}
-        with suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env=others, timeout=10)
-            if not done.returncode and re.fullmatch(rb"[!-~]+", done.stdout.strip()):
-                return done.stdout.strip().decode()
-    return None
-
-
-class GitHubClient(Client):
-    def _limit_pause(self, reply: Reply, waits: int) -> float | None:
-        body, headers = as_map(reply.data), reply.headers
-        errors = [as_map(error) for error in as_list(body.get("errors"))]
-        says_so = any("rate limit" in str(each.get("message")).lower() for each in (body, *errors))
-        is_spent = headers.get("x-ratelimit-remaining") == "0"
-        # A 403 may be a plain lack of permission, and GraphQL reports its limit with a 200.
-        if not (
-            reply.status == 429
-            or (reply.status == 403 and (says_so or is_spent or "retry-after" in headers))
-            or (reply.status == 200 and bool(errors) and (says_so or is_spent))
-        ):
-            return None
-        if "retry-after" in headers:
-            return seconds_of(headers["retry-after"])
-        if is_spent and (reset := headers.get("x-ratelimit-reset", "")).isdecimal():
-            return max(int(reset[:12]) - reply.date.timestamp(), 0) + 1
-        return 60.0 * 2.0**waits
-
-
-# A GitHub repository's issues, pull requests, comments and reviews, a hundred to a request.
-
-Found = Iterator[Item | Skipped | Checkpoint]
-
 _OVERLAP = timedelta(minutes=5)  # an edit can show up in a list after a later one
 _REVIEWS = """
 fragment page on PullRequestReviewConnection {
@@ -114,32 +52,39 @@ class GitHub:
         self._token_env = token_env
         self._has_reviews = False
 
-    def read(self, run: Run) -> Found:
+    def read(self, run: Run) -> _Events:
         token = find_token(self._api, self._token_env)
-        self._client = run._keep(GitHubClient(self._api, token, HEADERS, run.warn))
         self._cursor = dict(run.cursor)
-        yield from self._list("issues", _issue, state="all")
-        yield from self._list("issues/comments", _comment)
-        yield from self._list("pulls/comments", _review_comment)
-        if token:
-            self._has_reviews = True
-            yield from self._reviews()
-        else:
+        with closing(_GitHubClient(self._api, token, _HEADERS, run.warn)) as self._client:
+            yield from self._list("issues", _issue, state="all")
+            yield from self._list("issues/comments", _comment)
+            yield from self._list("pulls/comments", _review_comment)
+            if token:
+                self._has_reviews = True
+                yield from self._reviews()
+        if not token:
             run.warn("With no token, the summaries of reviews are left out. Set GITHUB_TOKEN, or give --token-env.")
 
     def is_gone(self, key: str) -> bool:
+        """A run with no token reads no reviews, so it cannot tell that one was deleted."""
         return self._has_reviews or not key.startswith("reviews/")
 
-    def _list(self, path: str, convert: Callable[[dict[str, Any]], Item], **filters: str) -> Found:
-        """Oldest edit first. Each query starts where the last ended, as an edit would shift numbered pages."""
-        since, following, followed = _earlier(self._cursor.get(path)), None, set[str]()
+    def _list(self, path: str, convert: Callable[[dict[str, Any]], Item], **filters: str) -> _Events:
+        """Read one REST list, oldest edit first.
+
+        Each request starts at the last edit seen, since an edit during the run would shift numbered pages.
+        """
+        since = _with_overlap(self._cursor.get(path))
+        next_page: str | None = None
+        followed: set[str] = set()
         while True:
-            query = {**filters, "sort": "updated", "direction": "asc", "per_page": 100}
-            reply = (
-                self._client.get(following)
-                if following
-                else self._client.get(f"repos/{self._repo}/{path}", query | ({"since": since} if since else {}))
-            )
+            if next_page:
+                reply = self._client.get(next_page)
+            else:
+                query = {**filters, "sort": "updated", "direction": "asc", "per_page": 100}
+                if since:
+                    query["since"] = since
+                reply = self._client.get(f"repos/{self._repo}/{path}", query)
             if not isinstance(reply.data, list) or reply.next in followed:
                 raise ProviderError(f"GitHub's list of {path} is malformed, or never ends. Check --url.")
             for row in map(as_map, reply.data):
@@ -155,15 +100,19 @@ class GitHub:
             yield Checkpoint(cursor=self._cursor)
             if not reply.next:
                 return
-            # `since` is inclusive, so only the link can get past a page that was all edited in one second.
-            since, following = (latest, None) if latest > since else (since, reply.next)
-            followed.update(filter(None, [following]))
+            if latest > since:
+                since = latest
+                next_page = None
+            else:  # `since` is inclusive, so only the link can get past a page that was all edited in one second.
+                next_page = reply.next
+                followed.add(next_page)
 
-    def _reviews(self) -> Found:
-        """REST has these for one pull request at a time only."""
-        since = _earlier(self._cursor.get("reviews"))
+    def _reviews(self) -> _Events:
+        """Read reviews through GraphQL, since REST lists them for only one pull request at a time."""
+        since = _with_overlap(self._cursor.get("reviews"))
         order = {"field": "UPDATED_AT", "direction": "DESC"} if since else {"field": "CREATED_AT", "direction": "ASC"}
-        # Every pull request is in the list of issues, so a review after this moves one past that list's end.
+        # Pull requests are in the list of issues, which was just read. A later review updates its pull request
+        # to a time after that list's last edit, so the next run can start from there.
         after, until = self._cursor.get("reviews_under_way") or (None, self._cursor.get("issues"))
         while True:
             pulls = as_map(self._query(_PULLS, after=after, order=order).get("pullRequests"))
@@ -176,8 +125,10 @@ class GitHub:
             yield Checkpoint(cursor=self._cursor | {"reviews_under_way": [after, until]})
         yield Checkpoint(cursor=self._cursor | {"reviews": until, "reviews_under_way": None})
 
-    def _reviews_of(self, pull: dict[str, Any]) -> Found:
-        number, reviews, after = pull.get("number"), as_map(pull.get("reviews")), None
+    def _reviews_of(self, pull: dict[str, Any]) -> _Events:
+        number = pull.get("number")
+        reviews = as_map(pull.get("reviews"))
+        after = None
         while True:
             for review in map(as_map, as_list(reviews.get("nodes"))):
                 if str(review.get("body") or "").strip() and review.get("state") != "PENDING":
@@ -193,8 +144,9 @@ class GitHub:
         reply = as_map(self._client.post(graphql_address(self._api), body).data)
         repository = as_map(reply.get("data")).get("repository")
         if reply.get("errors") or not isinstance(repository, dict):
-            said = str(as_map(next(iter(as_list(reply.get("errors"))), None)).get("message", "no reason given"))
-            raise ProviderError(f"GitHub did not give the reviews ({said[:200]}). Let the token read pull requests.")
+            errors = as_list(reply.get("errors")) or [{}]
+            reason = str(as_map(errors[0]).get("message", "no reason given"))[:200]
+            raise ProviderError(f"GitHub did not give the reviews ({reason}). Let the token read pull requests.")
         return repository
 
 
@@ -205,32 +157,36 @@ def _next_cursor(connection: dict[str, Any], last: str | None) -> str | None:
     return str(page["endCursor"]) if page.get("hasNextPage") else None
 
 
-def _earlier(time: str | None) -> str:
+def _with_overlap(time: str | None) -> str:
     return f"{parse_time('A time from GitHub', time) - _OVERLAP:%Y-%m-%dT%H:%M:%SZ}" if time else ""
 
 
 def _issue(row: dict[str, Any]) -> Item:
-    pull, state = row.get("pull_request"), row.get("state") or "open"
-    state = "merged" if as_map(pull).get("merged_at") else state
-    reason = " as " + row["state_reason"].replace("_", " ") if state == "closed" and row.get("state_reason") else ""
+    pull = row.get("pull_request")
+    state = "merged" if as_map(pull).get("merged_at") else row.get("state") or "open"
+    reason = ""
+    if state == "closed" and row.get("state_reason"):
+        reason = " as " + row["state_reason"].replace("_", " ")
     labels = [as_map(label).get("name") or label for label in as_list(row.get("labels"))]
-    sort = "Issue" if pull is None else "Pull request"
-    return _said(row, f"issues/{int(row['number'])}", f"Status: {state}{reason}.\n\n").replace(
-        title=f"{sort} #{row['number']}: {row['title']}", tags=[sort.lower().replace(" ", "-"), state, *labels]
+    noun = "Issue" if pull is None else "Pull request"
+    return _episode(row, f"issues/{int(row['number'])}", f"Status: {state}{reason}.\n\n").replace(
+        title=f"{noun} #{row['number']}: {row['title']}", tags=[noun.lower().replace(" ", "-"), state, *labels]
     )
 
 
 def _comment(row: dict[str, Any]) -> Item:
     number = int(row["issue_url"].rpartition("/")[2])
-    return _said(row, f"issues/comments/{row['id']}", "").replace(
+    return _episode(row, f"issues/comments/{row['id']}", "").replace(
         parent=f"issues/{number}", title=f"#{number}", tags=["comment"]
     )
 
 
 def _review_comment(row: dict[str, Any]) -> Item:
-    number, line = int(row["pull_request_url"].rpartition("/")[2]), row.get("original_line") or row.get("line")
-    where = f"On `{row['path']}`{f', line {line}' if line else ''}:\n\n" if row.get("body") else ""
-    return _said(row, f"pulls/comments/{row['id']}", where).replace(
+    number = int(row["pull_request_url"].rpartition("/")[2])
+    line = row.get("original_line") or row.get("line")
+    place = f"`{row['path']}`, line {line}" if line else f"`{row['path']}`"
+    lead = f"On {place}:\n\n" if row.get("body") else ""
+    return _episode(row, f"pulls/comments/{row['id']}", lead).replace(
         parent=f"issues/{number}", title=f"Pull request #{number}", tags=["review"], files=[row["path"]]
     )
 
@@ -250,7 +206,8 @@ def _review(review: dict[str, Any], number: object) -> Item:
     )
 
 
-def _said(row: dict[str, Any], key: str, lead: str) -> Item:
+def _episode(row: dict[str, Any], key: str, lead: str) -> Item:
+    """The fields that issues and comments share. `lead` goes before the body."""
     return Item(
         key=key,
         text=lead + (row.get("body") or ""),
@@ -260,3 +217,61 @@ def _said(row: dict[str, Any], key: str, lead: str) -> Item:
         updated=row.get("updated_at"),
         kind="episode",
     )
+
+
+def locate(repo: str, url: str | None) -> tuple[str, str]:
+    """Return `owner/name` and the REST API's address, given that name or the repository's own address."""
+    if not (found := _REPOSITORY.fullmatch(repo)):
+        raise InvalidInputError("Give the repository as owner/name, or as its address.")
+    web_site, ssh_host, name = found.groups()
+    site = url_option(url or web_site or f"https://{ssh_host or 'github.com'}")
+    if site.host in ("github.com", "www.github.com"):
+        return name, _PUBLIC
+    if site.path != "/" or site.host.startswith("api."):
+        return name, str(site)
+    if site.host.endswith(".ghe.com"):
+        return name, f"https://api.{site.host}"
+    return name, f"{site}/api/v3"
+
+
+def graphql_address(api: str) -> str:
+    return f"{api.removesuffix('/v3')}/graphql"
+
+
+def find_token(api: str, variable: str | None) -> str | None:
+    """Look for a token where `gh` does. github.com's token is never offered to another host."""
+    host = url_option(api).host
+    usual = ("GH_TOKEN", "GITHUB_TOKEN") if api == _PUBLIC else ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+    if variable := variable or next(filter(os.environ.get, usual), None):
+        return token_in(variable, api)
+    if api.startswith("https://"):
+        command = ["gh", "auth", "token", f"--hostname={host.removeprefix('api.')}"]
+        others = {name: value for name, value in os.environ.items() if name not in ("GH_TOKEN", "GITHUB_TOKEN")}
+        with suppress(OSError, subprocess.SubprocessError):
+            done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env=others, timeout=10)
+            if not done.returncode and re.fullmatch(rb"[!-~]+", done.stdout.strip()):
+                return done.stdout.strip().decode()
+    return None
+
+
+class _GitHubClient(Client):
+    """A client that knows the ways in which GitHub reports a rate limit."""
+
+    def _rate_limit_wait(self, reply: Reply, earlier_limits: int) -> float | None:
+        body = as_map(reply.data)
+        headers = reply.headers
+        errors = [as_map(error) for error in as_list(body.get("errors"))]
+        names_a_limit = any("rate limit" in str(each.get("message")).lower() for each in (body, *errors))
+        is_spent = headers.get("x-ratelimit-remaining") == "0"
+        # A 403 may be a plain lack of permission, and GraphQL reports its limit with a 200.
+        if not (
+            reply.status == 429
+            or (reply.status == 403 and (names_a_limit or is_spent or "retry-after" in headers))
+            or (reply.status == 200 and bool(errors) and (names_a_limit or is_spent))
+        ):
+            return None
+        if "retry-after" in headers:
+            return retry_after(headers)
+        if is_spent and (reset := headers.get("x-ratelimit-reset", "")).isdecimal():
+            return max(int(reset[:12]) - reply.date.timestamp(), 0) + 1
+        return 60.0 * 2.0**earlier_limits

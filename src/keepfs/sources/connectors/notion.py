@@ -1,4 +1,4 @@
-"""The pages and data sources that are shared with a Notion integration."""
+"""The `notion` connector: the pages and data sources that are shared with an integration, as markdown."""
 
 from __future__ import annotations
 
@@ -11,131 +11,43 @@ from urllib.parse import quote
 
 from keepfs.errors import InvalidInputError, ProviderError
 from keepfs.model.times import format_time, parse_time
-from keepfs.providers.remote.credentials import parse_base_url
-from keepfs.sources.client import OPTIONS
+from keepfs.sources.connectors.client import url_option
 from keepfs.sources.connectors.contract import Checkpoint, Gone, Item, Run, Skipped
 from keepfs.sources.units import as_list, as_map
 
-# Notion's blocks and properties as markdown.
-
-Block = dict[str, Any]
-
-_MARKS = {"bulleted_list_item": "- ", "numbered_list_item": "1. ", "toggle": "- ", "quote": "> ", "callout": "> "}
-_LINKS = ("bookmark", "embed", "link_preview")
-_OWN_PAGES = ("child_page", "child_database")
-_DEEPEST = 30
-_NOT_CONTENT = ("title", "created_time", "last_edited_time", "created_by", "last_edited_by", "relation", "files")
-
-
-def markdown(blocks: Iterable[Block], children: Callable[[Block], Iterable[Block]], depth: int = 0) -> str:
-    parts = []
-    for block in blocks:
-        kind = str(block.get("type"))
-        body = as_map(block.get(kind))
-        inside = children(block) if block.get("has_children") and kind not in _OWN_PAGES and depth < _DEEPEST else ()
-        if kind == "table":
-            parts.append(_table(inside))
-            continue
-        own, nested = _own_text(kind, body), markdown(inside, children, depth + 1)
-        if mark := _MARKS.get(kind) or (kind == "to_do" and f"- [{'x' if body.get('checked') else ' '}] "):
-            margin = mark if mark == "> " else " " * (mark.index(" ") + 1)
-            whole = "\n".join(filter(None, (own, nested)))
-            parts.append(whole and mark + indent(whole, margin, lambda line: True).removeprefix(margin))
-        else:
-            parts += [own, nested]
-    return "\n\n".join(filter(None, parts))
-
-
-def _own_text(kind: str, body: Block) -> str:
-    text = rich_text(body.get("rich_text") or body.get("title"))
-    if kind.startswith("heading_") and kind[-1] in "1234":
-        return text and f"{'#' * (int(kind[-1]) + 1)} {' '.join(text.split())}"
-    if kind == "code":
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        return f"{fence}{body.get('language') or ''}\n{text}\n{fence}"
-    if kind in _OWN_PAGES:
-        return ""
-    # A file's address is signed and changes every hour, so only its caption is kept.
-    link = body.get("url") if kind in _LINKS else body.get("expression")
-    return " ".join(str(part) for part in (text, rich_text(body.get("caption")), link) if part)
-
-
-def _table(rows: Iterable[Block]) -> str:
-    cells = [as_list(as_map(row.get("table_row")).get("cells")) for row in rows]
-    lines = ["| " + " | ".join(" ".join(rich_text(c).split()).replace("|", "\\|") for c in row) + " |" for row in cells]
-    return "\n".join([lines[0], "|" + "---|" * len(cells[0]), *lines[1:]]) if lines else ""
-
-
-def rich_text(pieces: object, *, links: bool = True) -> str:
-    def shown(piece: Block) -> str:
-        text, target = str(piece.get("plain_text") or ""), piece.get("href")
-        return f"[{text}]({target})" if links and target and target != text and text.strip() else text
-
-    return "".join(shown(as_map(piece)) for piece in as_list(pieces))
-
-
-def title_of(properties: Block) -> str:
-    titles = (as_map(value) for value in properties.values() if as_map(value).get("type") == "title")
-    return rich_text(next(titles, {}).get("title"), links=False)
-
-
-def property_lines(properties: Block) -> str:
-    shown = ((name, _value(p)) for name, p in properties.items() if as_map(p).get("type") not in _NOT_CONTENT)
-    return "\n".join(f"- {name}: {' '.join(value.split())}" for name, value in sorted(shown) if value)
-
-
-def tags_of(properties: Block) -> list[str]:
-    chosen = (option for value in properties.values() for option in as_list(as_map(value).get("multi_select")))
-    return [str(as_map(option).get("name")) for option in chosen]
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(filter(None, map(_value, value)))
-    if not isinstance(value, dict):
-        return "" if value is None else ("yes" if value else "no") if isinstance(value, bool) else str(value)
-    if value.get("type") in ("rich_text", "title"):
-        return rich_text(value.get(value["type"]))
-    if "start" in value:
-        return " to ".join(str(value[end]) for end in ("start", "end") if value.get(end))
-    if "prefix" in value:
-        return "-".join(str(value[part]) for part in ("prefix", "number") if value.get(part))
-    if "name" in value or value.get("object") == "user":
-        return str(value.get("name") or "")
-    return _value(value.get(str(value.get("type"))))
-
-
-# The pages and data sources that are shared with a Notion integration.
-
-Found = Iterator[Item | Gone | Skipped | Checkpoint]
-Thing = dict[str, Any]
+_Events = Iterator[Item | Gone | Skipped | Checkpoint]
+_Object = dict[str, Any]
+"""A page, block, data source, user or list, as the API sends it."""
 
 _PUBLIC = "https://api.notion.com/v1"
 _HEADERS = {"Notion-Version": "2025-09-03"}
 _OVERLAP = timedelta(minutes=10)  # times are rounded down to the minute, and search lags behind edits
-_LISTED = 50  # pages between checkpoints; each takes a request or more
+_PAGES_PER_CHECKPOINT = 50  # each page takes a request or more
 _HIDDEN = (403, 404)
 _ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
 
+_MARKS = {"bulleted_list_item": "- ", "numbered_list_item": "1. ", "toggle": "- ", "quote": "> ", "callout": "> "}
+_LINKS = ("bookmark", "embed", "link_preview")
+_OWN_PAGES = ("child_page", "child_database")
+_DEEPEST_NESTING = 30
+_NOT_CONTENT = ("title", "created_time", "last_edited_time", "created_by", "last_edited_by", "relation", "files")
+
 
 class Notion:
-    """With `database`, an id or an address, only that one's rows."""
+    """Reads all that the integration sees, or only the rows of `database`, which is an id or an address."""
 
     def __init__(self, database: str | None = None, url: str = _PUBLIC, token_env: str | None = None) -> None:
         found = _ID.search((database or "").partition("?")[0].lower())
         if database and not found:
             raise InvalidInputError("Give a database's id or address, or nothing for all that the integration sees.")
-        try:
-            self._url = str(parse_base_url(url, OPTIONS))
-        except ProviderError as error:
-            raise InvalidInputError(str(error)) from None
+        self._url = str(url_option(url))
         if not token_env and self._url != _PUBLIC:
             raise InvalidInputError("NOTION_TOKEN goes to Notion only. With --url, name a variable in --token-env.")
         self._database = found and found[0]
         self._token_env = token_env or "NOTION_TOKEN"
         self._people: dict[str, str | None] = {}
 
-    def read(self, run: Run) -> Found:
+    def read(self, run: Run) -> _Events:
         self._client = run.client(self._url, token_env=self._token_env, headers=_HEADERS)
         self._cursor = cursor = dict(run.cursor)
         self._since = format_time(parse_time("since", cursor["since"]) - _OVERLAP) if cursor.get("since") else None
@@ -143,7 +55,7 @@ class Notion:
         cursor.setdefault("started", format_time(self._now))
         for source, name in sources.items():
             if source not in cursor.setdefault("done", []):
-                # What has just been shared is old, and still all new here.
+                # A data source that was only just shared has old rows, which must all be read.
                 yield from self._rows(source, name, self._since if source in cursor.get("known", ()) else None)
                 cursor["done"].append(source)
         if not self._database:
@@ -151,39 +63,41 @@ class Notion:
         yield Checkpoint(cursor={"since": cursor["started"], "known": list(sources)})
 
     def is_gone(self, key: str) -> bool:
-        """Notion's search may miss a page that is there."""
+        """Ask for the page itself, since Notion's search may miss a page that exists."""
         reply = self._client.get(f"pages/{quote(key, safe='')}", allow=_HIDDEN)
         return reply.status in _HIDDEN or _is_trashed(as_map(reply.data))
 
     def _data_sources(self) -> dict[str, str]:
-        """Their names, by their ids."""
+        """The name of each data source to read, by its id."""
         if self._database:
             reply = self._client.get(f"databases/{self._database}", allow=(400, 404))
             if reply.status != 200:  # it may be the id of a data source itself
                 reply = self._client.get(f"data_sources/{self._database}")
-            self._now, found = reply.date, as_map(reply.data)
-            things = [as_map(thing) for thing in as_list(found.get("data_sources"))] or [found]
+            self._now = reply.date
+            found = as_map(reply.data)
+            entries = [as_map(entry) for entry in as_list(found.get("data_sources"))] or [found]
         else:
             query = {"filter": {"property": "object", "value": "data_source"}}
-            things = [thing for page in self._listing("search", query, None) for thing in _results(page)]
+            entries = [entry for page in self._listing("search", query, None) for entry in _results(page)]
         return {
-            str(thing["id"]): str(thing.get("name") or rich_text(thing.get("title"), links=False))
-            for thing in things
-            if thing.get("id") and not _is_trashed(thing)
+            str(entry["id"]): str(entry.get("name") or _rich_text(entry.get("title"), links=False))
+            for entry in entries
+            if entry.get("id") and not _is_trashed(entry)
         }
 
-    def _rows(self, source: str, name: str, since: str | None) -> Found:
-        """In the order of their making, so that a query which ends at Notion's limit can be taken up again."""
-        at = as_map(self._cursor.get("rows"))
-        start = at.get("from") if at.get("source") == source else None
+    def _rows(self, source: str, name: str, since: str | None) -> _Events:
+        """Read a data source's rows, oldest first, so that a query which ends at Notion's limit can be continued."""
+        progress = as_map(self._cursor.get("rows"))
+        start = progress.get("from") if progress.get("source") == source else None
         while True:
             bounds = {"last_edited_time": since, "created_time": start}
             filters = [{"timestamp": field, field: {"on_or_after": time}} for field, time in bounds.items() if time]
-            query: Thing = {"sorts": [{"timestamp": "created_time", "direction": "ascending"}]}
-            reached, page = start, {}
-            for page in self._listing(
-                f"data_sources/{source}/query", query | ({"filter": {"and": filters}} if filters else {}), None
-            ):
+            query: _Object = {"sorts": [{"timestamp": "created_time", "direction": "ascending"}]}
+            if filters:
+                query["filter"] = {"and": filters}
+            reached = start
+            page: _Object = {}
+            for page in self._listing(f"data_sources/{source}/query", query, None):
                 for row in _results(page):
                     reached = row.get("created_time") or reached
                     yield from self._page(row, name)
@@ -198,7 +112,8 @@ class Notion:
                 return
             start = reached
 
-    def _pages(self, sources: dict[str, str]) -> Found:
+    def _pages(self, sources: dict[str, str]) -> _Events:
+        """Read the pages that are not rows of `sources`, latest edit first, back to the last run."""
         query = {
             "filter": {"property": "object", "value": "page"},
             "sort": {"timestamp": "last_edited_time", "direction": "descending"},
@@ -213,12 +128,15 @@ class Notion:
             if listed.get("has_more"):
                 yield Checkpoint(cursor=self._cursor | {"after": listed.get("next_cursor")})
 
-    def _listing(self, path: str, query: Thing, after: str | None) -> Iterator[Thing]:
+    def _listing(self, path: str, query: _Object, after: str | None) -> Iterator[_Object]:
         followed: set[str] = set()
         while True:
-            body = query | {"page_size": _LISTED} | ({"start_cursor": after} if after else {})
-            reply = self._client.post(path, body, allow=(400,) if after and not followed else ())
-            if reply.status == 400:  # a cursor from an earlier run has expired
+            body = query | {"page_size": _PAGES_PER_CHECKPOINT}
+            if after:
+                body["start_cursor"] = after
+            is_from_an_earlier_run = after and not followed
+            reply = self._client.post(path, body, allow=(400,) if is_from_an_earlier_run else ())
+            if reply.status == 400:  # that cursor has expired
                 after = None
                 continue
             self._now = reply.date
@@ -226,8 +144,9 @@ class Notion:
             if not (after := _next_cursor(as_map(reply.data), followed)):
                 return
 
-    def _page(self, page: Thing, source_name: str | None) -> Found:
-        key, properties = str(page.get("id")), as_map(page.get("properties"))
+    def _page(self, page: _Object, source_name: str | None) -> _Events:
+        key = str(page.get("id"))
+        properties = as_map(page.get("properties"))
         if page.get("object") != "page":
             return
         if _is_trashed(page):
@@ -236,9 +155,9 @@ class Notion:
         if (blocks := self._children(key)) is None:
             yield Skipped(key=key, reason="Notion does not give its content. Share the page with the integration.")
             return
-        content = markdown(blocks, lambda block: self._children(str(block.get("id"))) or ())
-        title = title_of(properties) or "Untitled"
-        text = "\n\n".join(filter(None, (property_lines(properties), content)))
+        content = _markdown(blocks, lambda block: self._children(str(block.get("id"))) or ())
+        title = _title_of(properties) or "Untitled"
+        text = "\n\n".join(filter(None, (_property_lines(properties), content)))
         yield Item(
             key=key,
             text=text or (title if source_name is not None else ""),
@@ -247,15 +166,18 @@ class Notion:
             author=self._name_of(as_map(page.get("created_by"))),
             created=page.get("created_time"),
             updated=page.get("last_edited_time"),
-            tags=tags_of(properties),
+            tags=_tags_of(properties),
         )
 
-    def _children(self, parent: str) -> list[Thing] | None:
-        """None if they are not for an integration to read."""
-        blocks: list[Thing] = []
-        after, followed = None, set[str]()
+    def _children(self, parent: str) -> list[_Object] | None:
+        """The blocks inside a page or block, or None if the integration may not read them."""
+        blocks: list[_Object] = []
+        after: str | None = None
+        followed: set[str] = set()
         while True:
-            query = {"page_size": 100, **({"start_cursor": after} if after else {})}
+            query: _Object = {"page_size": 100}
+            if after:
+                query["start_cursor"] = after
             reply = self._client.get(f"blocks/{quote(parent, safe='')}/children", query, allow=(400, *_HIDDEN))
             if reply.status != 200:
                 return None
@@ -263,27 +185,119 @@ class Notion:
             if not (after := _next_cursor(as_map(reply.data), followed)):
                 return blocks
 
-    def _name_of(self, person: Thing) -> str | None:
-        if (key := str(person.get("id") or "")) and key not in self._people:
+    def _name_of(self, person: _Object) -> str | None:
+        key = str(person.get("id") or "")
+        if key and key not in self._people:
             reply = self._client.get(f"users/{quote(key, safe='')}", allow=_HIDDEN)
             self._people[key] = as_map(reply.data).get("name")
         return self._people.get(key)
 
 
-def _results(listed: Thing) -> list[Thing]:
+def _results(listed: _Object) -> list[_Object]:
     if not isinstance(listed.get("results"), list):
         raise ProviderError("Notion sent a list with no results in it. Check --url.")
-    return [as_map(thing) for thing in listed["results"]]
+    return [as_map(entry) for entry in listed["results"]]
 
 
-def _next_cursor(listed: Thing, followed: set[str]) -> str | None:
+def _next_cursor(listed: _Object, followed: set[str]) -> str | None:
     if not listed.get("has_more"):
         return None
     if not isinstance(after := listed.get("next_cursor"), str) or after in followed:
-        raise ProviderError("A list of Notion's never ends. Check --url.")
+        raise ProviderError("Notion sent a list that never ends. Check --url.")
     followed.add(after)
     return after
 
 
-def _is_trashed(thing: Thing) -> bool:
-    return bool(thing.get("in_trash") or thing.get("archived"))
+def _is_trashed(entry: _Object) -> bool:
+    return bool(entry.get("in_trash") or entry.get("archived"))
+
+
+def _markdown(blocks: Iterable[_Object], children: Callable[[_Object], Iterable[_Object]], depth: int = 0) -> str:
+    """Write blocks as markdown. `children` fetches the blocks that are nested in a block."""
+    parts = []
+    for block in blocks:
+        kind = str(block.get("type"))
+        body = as_map(block.get(kind))
+        has_nested = block.get("has_children") and kind not in _OWN_PAGES and depth < _DEEPEST_NESTING
+        inside = children(block) if has_nested else ()
+        if kind == "table":
+            parts.append(_table(inside))
+            continue
+        own = _own_text(kind, body)
+        nested = _markdown(inside, children, depth + 1)
+        mark = _MARKS.get(kind)
+        if kind == "to_do":
+            mark = "- [x] " if body.get("checked") else "- [ ] "
+        if mark:
+            margin = mark if mark == "> " else " " * (mark.index(" ") + 1)
+            whole = "\n".join(filter(None, (own, nested)))
+            if whole:
+                parts.append(mark + indent(whole, margin, lambda line: True).removeprefix(margin))
+        else:
+            parts += [own, nested]
+    return "\n\n".join(filter(None, parts))
+
+
+def _own_text(kind: str, body: _Object) -> str:
+    text = _rich_text(body.get("rich_text") or body.get("title"))
+    if kind.startswith("heading_") and kind[-1] in "1234":
+        return text and f"{'#' * (int(kind[-1]) + 1)} {' '.join(text.split())}"
+    if kind == "code":
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        return f"{fence}{body.get('language') or ''}\n{text}\n{fence}"
+    if kind in _OWN_PAGES:
+        return ""
+    # A file's address is signed and changes every hour, so only its caption is kept.
+    link = body.get("url") if kind in _LINKS else body.get("expression")
+    return " ".join(str(part) for part in (text, _rich_text(body.get("caption")), link) if part)
+
+
+def _table(rows: Iterable[_Object]) -> str:
+    cells = [as_list(as_map(row.get("table_row")).get("cells")) for row in rows]
+    lines = [
+        "| " + " | ".join(" ".join(_rich_text(c).split()).replace("|", "\\|") for c in row) + " |" for row in cells
+    ]
+    return "\n".join([lines[0], "|" + "---|" * len(cells[0]), *lines[1:]]) if lines else ""
+
+
+def _rich_text(pieces: object, *, links: bool = True) -> str:
+    def shown(piece: _Object) -> str:
+        text = str(piece.get("plain_text") or "")
+        target = piece.get("href")
+        return f"[{text}]({target})" if links and target and target != text and text.strip() else text
+
+    return "".join(shown(as_map(piece)) for piece in as_list(pieces))
+
+
+def _title_of(properties: _Object) -> str:
+    titles = (as_map(value) for value in properties.values() if as_map(value).get("type") == "title")
+    return _rich_text(next(titles, {}).get("title"), links=False)
+
+
+def _property_lines(properties: _Object) -> str:
+    shown = ((name, _property_text(p)) for name, p in properties.items() if as_map(p).get("type") not in _NOT_CONTENT)
+    return "\n".join(f"- {name}: {' '.join(value.split())}" for name, value in sorted(shown) if value)
+
+
+def _tags_of(properties: _Object) -> list[str]:
+    chosen = (option for value in properties.values() for option in as_list(as_map(value).get("multi_select")))
+    return [str(as_map(option).get("name")) for option in chosen]
+
+
+def _property_text(value: Any) -> str:
+    """A property's value as text, whatever its type."""
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(_property_text, value)))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, dict):
+        return "" if value is None else str(value)
+    if value.get("type") in ("rich_text", "title"):
+        return _rich_text(value.get(value["type"]))
+    if "start" in value:
+        return " to ".join(str(value[end]) for end in ("start", "end") if value.get(end))
+    if "prefix" in value:
+        return "-".join(str(value[part]) for part in ("prefix", "number") if value.get(part))
+    if "name" in value or value.get("object") == "user":
+        return str(value.get("name") or "")
+    return _property_text(value.get(str(value.get("type"))))

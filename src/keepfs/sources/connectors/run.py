@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
@@ -22,6 +22,9 @@ from keepfs.sources.documents import MOST_BYTES
 from keepfs.sources.intake import Intake, Local
 from keepfs.sources.markdown import passages_of
 from keepfs.sources.units import Fields, Unit, as_map, labels_of, stated, unreadable
+
+if TYPE_CHECKING:
+    from keepfs.sources.connectors.client import Client
 
 _IMPORTANCE = 0.3  # below the default, so that the project's own memories come first
 _LONGEST_TITLE = 200
@@ -64,7 +67,8 @@ class Pass:
             not state or (full and not state.get("in_full_pass")) or not self._is_here(state.get("witness"))
         )
         self._is_full = self._is_fresh or bool(state.get("in_full_pass"))
-        self._run = Run({} if self._is_fresh else as_map(state.get("cursor")), memory.root, warn)
+        self._clients: list[Client] = []
+        self._run = Run({} if self._is_fresh else as_map(state.get("cursor")), memory.root, warn, self._clients)
         self._cursor = json.dumps(self._run.cursor)
         self._seen_file = f"{definition.name}.seen.jsonl"
         earlier = self._local.read(self._seen_file) if self._is_full and not self._is_fresh else []
@@ -84,7 +88,8 @@ class Pass:
         try:
             report = self._intake.run(self._until_failure())
         finally:
-            self._run._close()
+            for client in self._clients:
+                client.close()
         return report.replace(source=self._definition.name, error=self._error)
 
     def _until_failure(self) -> Iterator[tuple[Place, Any]]:
@@ -97,7 +102,7 @@ class Pass:
                 if isinstance(error, KeepfsError)
                 else f"The connector failed: {definitions.described(error)}."
             )
-            self._error = redacted(self._run._without_tokens(said))
+            self._error = redacted(self._without_tokens(said))
 
     def _found(self) -> Iterator[tuple[Place, Any]]:
         here: Place = (self._definition.name, None)
@@ -127,7 +132,7 @@ class Pass:
 
     def _step(self, found: Item | Gone | Skipped) -> Unit | Settled:
         if isinstance(found, Skipped):
-            return unreadable(redacted(self._run._without_tokens(str(found.reason))))
+            return unreadable(redacted(self._without_tokens(str(found.reason))))
         try:
             key = line("Its key", found.key)
             return Unit(key=key, parts=()) if isinstance(found, Gone) else self._unit(key, found)
@@ -164,6 +169,11 @@ class Pass:
         )
         return Unit(key=key, parts=tuple(parts), updated=item.updated)
 
+    def _without_tokens(self, text: str) -> str:
+        for client in self._clients:
+            text = client.without_token(text)
+        return text
+
     def _save(self, *, is_done: bool) -> None:
         if self._is_fresh:
             drop_state(str(self._memory.root), self._definition.name)
@@ -172,7 +182,7 @@ class Pass:
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         self._state = {
             "definition": self._definition.digest,
-            "cursor": json.loads(self._run._without_tokens(self._cursor)),
+            "cursor": json.loads(self._without_tokens(self._cursor)),
             "in_full_pass": self._is_full and not is_done,
             "witness": self._intake.last_stored or (None if self._is_fresh else self._state.get("witness")),
             "last_run": now if is_done else self._state.get("last_run"),
