@@ -1,4 +1,4 @@
-"""Bring up to date all that is generated: docs/cli.md, docs/sdk.md and the pinned surface."""
+"""Bring docs/cli.md and docs/sdk.md up to date, and add to tests/promise/surface.txt what the docs now show."""
 
 import argparse
 import sys
@@ -12,24 +12,32 @@ def main():
     import cli_page
     import fixtures
     import sdk_page
-    from promise import surface
+    from promise import pin, surface
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--unreleased",
+        "--fixtures",
         action="store_true",
-        help="also accept removals, and remake the newest fixtures: only for what no release has promised",
+        help="also remake the newest samples of the stored formats: only while no release has written those formats",
     )
-    is_unreleased = parser.parse_args().unreleased
+    options = parser.parse_args()
 
     for page, text in (("cli.md", cli_page.text()), ("sdk.md", sdk_page.text())):
         (PROJECT / "docs" / page).write_text(text, encoding="utf-8", newline="\n")
-    now, pinned = surface.current(), surface.PINNED.read_text(encoding="utf-8")
-    if (broken := surface.missing_from(now, pinned)) and not is_unreleased:
-        sys.exit("\n  ".join(["These were promised, and are changed or gone. Put them back:", *broken]))
-    surface.PINNED.write_text(now, encoding="utf-8", newline="\n")
-    print(f"The surface has {len(surface.missing_from(pinned, now))} lines more and {len(broken)} fewer.")
-    if is_unreleased:
+
+    pinned = pin.read()
+    added, broken = set(), set()
+    for title, promises in pinned.items():
+        offered, shown = surface.survey(title)
+        added |= shown - promises
+        broken |= promises - offered
+        promises.update(shown)
+    if broken:
+        sys.exit(pin.breach(broken))
+    pin.write(pinned)
+    print(f"New promises: {len(added)}.")
+
+    if options.fixtures:
         fixtures.make()
         print("The fixtures are new.")
 

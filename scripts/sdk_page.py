@@ -24,8 +24,9 @@ read-only. What was skipped or degraded is a `KeepfsWarning`, or goes to `on_war
 and parts of `Memory`, to await; its `export` and `watch` are for `async for`. The package is typed, so types are left
 out here.
 
-This page is the whole public interface, and a later keepfs only adds to it. Import just the names below: other classes
-are reached through them, and any other module or method may change.
+This page is the whole public interface. A later keepfs adds to it, and changes it only with an upgrade step in
+`CHANGELOG.md`. Import just the names below: other classes are reached through them, and any other module or method may
+change.
 """
 _GUIDES = {
     "keepfs.disk": "[Disks](disks.md) and [the server](server.md) are the guides. `Disk` needs the `mount` extra.",
@@ -37,91 +38,96 @@ _GUIDES = {
 
 def text():
     api = Api()
-    classes = {name: one for name, one in api.classes.items() if name not in (MIRROR, "Value")}
-    errors = [classes.pop(name) for name, one in list(classes.items()) if issubclass(one.real, BaseException)]
-    memory = classes.pop("Memory")
-    parts = {field.name: classes.pop(field.type) for field in memory.fields if field.type in classes}
-    blocks = [_HEAD.rstrip(), _exports(api), "## Memory", memory.doc, _members(memory, skipped=parts)]
-    for name, part in parts.items():
-        blocks += [f"### memory.{name}", _sentence(part.doc), _members(part)]
-    blocks += ["## Errors", _errors(errors)]
+    left = {name: one for name, one in api.classes.items() if name not in (MIRROR, "Value")}
+
+    def take(belongs):
+        """Removes some of the classes that have no section yet, and returns them."""
+        return [left.pop(name) for name, one in list(left.items()) if belongs(one)]
+
+    memory = left.pop("Memory")
+    blocks = [_HEAD.rstrip(), _exports(api), "## Memory", memory.doc, _members(memory, skipped=api.parts)]
+    for name, part in api.parts.items():
+        del left[part.name]
+        blocks += [f"### memory.{name}", _one_line(part.doc), _members(part)]
+    blocks += ["## Errors", _errors(take(lambda one: issubclass(one.real, BaseException)))]
     packages = []
     for package, guide in _GUIDES.items():
-        own = [classes.pop(name) for name, one in list(classes.items()) if one.real.__module__.startswith(package)]
+        classes = take(lambda one, package=package: one.real.__module__.startswith(package))
         functions = [_method(one) for name, one in api.functions.items() if name.startswith(package)]
-        packages += [f"## {package}", guide, "\n".join(functions), *_classes(own, brief=package.endswith("frameworks"))]
-    blocks += ["## Results and filters", *_classes(sorted(classes.values(), key=lambda one: one.name)), *packages]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+        packages += [f"## {package}", guide, "\n".join(functions), *_classes(classes)]
+    blocks += ["## Results and filters", *_classes(sorted(left.values(), key=lambda one: one.name)), *packages]
+    return "\n\n".join(block for block in blocks if block) + "\n"
 
 
 def _exports(api):
-    rows = (f"| `{module}` | {', '.join(f'`{name}`' for name in names)} |" for module, names in api.exports.items())
+    rows = (f"| `{module}` | {_listed(names)} |" for module, names in api.exports.items())
     return "\n".join(["| Module | Names |", "|---|---|", *rows])
 
 
 def _errors(errors):
     def row(one):
-        notes = [f"`{field.name}` is {field.doc}" for field in one.fields if field.doc]
-        return f"| `{one.name}` | {getattr(one.real, 'exit_status', '')} | {' '.join([_sentence(one.doc), *notes])} |"
+        notes = [_one_line(one.doc), *(f"`{field.name}` is {field.doc}" for field in one.fields if field.doc)]
+        return f"| `{one.name}` | {getattr(one.real, 'exit_status', '')} | {' '.join(notes)} |"
 
     return "\n".join(["| Class | Exit status | Meaning |", "|---|---|---|", *map(row, errors)])
 
 
-def _classes(classes, *, brief=False):
-    def is_data(one):
-        return not one.methods or hasattr(one.real, "_fields")
-
-    for one in (one for one in classes if not is_data(one)):
-        shown = one._replace(methods=one.methods[:1], fields=[]) if brief else one
-        yield from (f"### {one.real.__name__}", _sentence(one.doc), _members(shown))
-    if rows := [_data(one) for one in classes if is_data(one)]:
+def _classes(classes):
+    """A section for each class that does something, then one table of those that only hold data."""
+    rows = []
+    for one in classes:
+        if not one.methods or hasattr(one.real, "_fields"):
+            rows.append(_data_row(one))
+        else:
+            yield from (f"### {one.real.__name__}", _one_line(one.doc), _members(one))
+    if rows:
         yield "\n".join(["| Class | Fields | |", "|---|---|---|", *rows])
 
 
-def _data(one):
-    inherited = [f"those of `{_short(base)}`" for base in one.bases if base not in ("Value", "TypedDict")]
-    fields = [*inherited, *(f"`{field.name}`" for field in one.fields), *(f"`{_call(m)}`" for m in one.methods)]
-    notes = [_sentence(one.doc)]
+def _data_row(one):
+    members = [f"those of `{_unqualified(base)}`" for base in one.bases if base != "Value"]
+    members += [f"`{field.name}`" for field in one.fields]
+    members += [f"`{method.name}({method.parameters})`" for method in one.methods]
+    notes = [one.doc]
     for field in one.fields:
-        values = field.type.partition("Literal[")[2].partition("]")[0].replace("'", "`")
-        if said := " ".join(filter(None, [values and f"{values}.", _sentence(field.doc)])):
-            notes.append(f"**{field.name}**: {said}")
-    return f"| `{one.real.__name__}` | {', '.join(fields)} | {' '.join(filter(None, notes))} |"
+        values = f"{_listed(field.values)}." if field.values else ""
+        if values or field.doc:
+            notes.append(f"**{field.name}**: {values} {field.doc}")
+    return f"| `{one.real.__name__}` | {', '.join(members)} | {_one_line(' '.join(notes))} |"
 
 
 def _members(one, skipped=()):
-    fields = [_field(field) for field in one.fields if field.name not in skipped]
-    methods = [_method(method, one.real.__name__) for method in one.methods if not method.name.endswith("enter__")]
-    closing = ["- In a `with` block, it is closed at the end."] * any(m.name == "__enter__" for m in one.methods)
-    return "\n".join([*methods, *fields, *closing])
-
-
-def _field(field):
-    return f"- `{field.name}`" + f"<br>{_sentence(field.doc)}" * bool(field.doc)
+    items = [_method(method, one.real.__name__) for method in one.methods if method.name != "__enter__"]
+    items += [_item(field.name, field.doc) for field in one.fields if field.name not in skipped]
+    if any(method.name == "__enter__" for method in one.methods):
+        items.append("- In a `with` block, it is closed at the end.")
+    return "\n".join(items)
 
 
 def _method(function, owner=""):
-    name = owner if function.name == "__init__" else f"{owner}." * ("classmethod" in function.prefix) + function.name
-    returns = function.returns.replace("Self", owner).replace("None", "", function.returns == "None")
-    arguments = _call(function).removeprefix(function.name)
-    said = f"<br>{_sentence(function.doc)}" * bool(function.doc)
-    return f"- `{name}{arguments}{returns and ' -> '}{_short(returns)}`{said}"
+    if function.name == "__init__":
+        name = owner
+    elif function.is_classmethod:
+        name = f"{owner}.{function.name}"
+    else:
+        name = function.name
+    signature = f"{name}({function.parameters})"
+    if function.returns:
+        signature += f" -> {_unqualified(function.returns.replace('Self', owner))}"
+    return _item(signature, function.doc)
 
 
-def _call(function):
-    def bare(parameter):
-        name, _, rest = parameter.partition(": ")
-        if rest.startswith("Unpack["):
-            return f"**{rest.removeprefix('Unpack[').removesuffix(']')}"
-        return f"{name}={rest.rpartition(' = ')[2]}" if " = " in rest else name
-
-    lists = {"positional": [*map(bare, function.positional)], "keywords": [*map(bare, function.keywords)]}
-    return function._replace(**lists, returns="").signature()
+def _item(code, doc):
+    return f"- `{code}`<br>{_one_line(doc)}" if doc else f"- `{code}`"
 
 
-def _short(type):
+def _listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _unqualified(type):
     return re.sub(r"\b[a-z]+\.(?=[A-Z])", "", type)
 
 
-def _sentence(doc):
+def _one_line(doc):
     return " ".join(doc.split())

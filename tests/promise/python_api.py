@@ -1,12 +1,14 @@
-"""The public Python interface: each exported name, and every class that its signatures lead to.
+"""The Python interface that docs/sdk.md shows: each exported name, and every class that its signatures lead to.
 
 It is read from the source, since what `inspect` and `typing` print differs between versions of Python.
 """
 
 import ast
 import inspect
+import re
 from functools import cache
 from importlib import import_module
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,27 +29,32 @@ NOT_PUBLIC = {
     "Client.close",
     "Definition.digest",
     "Graph.first",
+    "Receipt.key",
+    "Receipt.turns",
+    "Value.replace",
 }
-"""These are on exported classes, but only keepfs uses them."""
+"""Members of public classes that only keepfs itself uses. They are left out of the page, and so out of the promise."""
 MIRROR = "AsyncMemory"
-"""Its members are those of `Memory`, which a test of its own holds."""
-_PROTOCOLS = ("__init__", "__enter__", "__aenter__", "__iter__")
+"""This class's members are not listed, because they are those of `Memory`. test_surface.py checks that."""
 
 
 class Function(NamedTuple):
     name: str
     positional: list[str]
-    """With the keywords that are required, and so all that a caller may not be asked for anew."""
+    """The positional parameters, then the required keywords. As in `keywords`, each is `name` or `name=default`."""
     keywords: list[str]
+    """The optional keywords."""
     returns: str
-    prefix: str
+    is_classmethod: bool
     doc: str
 
-    def signature(self, *, with_keywords=True):
-        keywords = self.keywords if with_keywords else []
-        has_star = any(one.startswith("*") for one in self.positional)
-        star = ["*"] if keywords and not has_star and not keywords[0].startswith("**") else []
-        return f"{self.name}({', '.join([*self.positional, *star, *keywords])}){self.returns and ' -> '}{self.returns}"
+    @property
+    def parameters(self):
+        """As they stand between the parentheses of a `def`."""
+        has_star = any(parameter.startswith("*") for parameter in self.positional)
+        if self.keywords and not has_star and not self.keywords[0].startswith("**"):
+            return ", ".join([*self.positional, "*", *self.keywords])
+        return ", ".join([*self.positional, *self.keywords])
 
 
 class Field(NamedTuple):
@@ -55,10 +62,16 @@ class Field(NamedTuple):
     type: str
     doc: str
 
+    @property
+    def values(self):
+        """The strings that the field may hold, if its type is a Literal."""
+        return re.findall(r"'([^']*)'", self.type.partition("Literal[")[2].partition("]")[0])
+
 
 class Class(NamedTuple):
     name: str
     bases: list[str]
+    """The public classes whose fields it inherits."""
     fields: list[Field]
     methods: list[Function]
     doc: str
@@ -66,78 +79,108 @@ class Class(NamedTuple):
 
 
 class Api:
+    """`exports` has the names of each public module. `functions` and `classes` describe them, by qualified name."""
+
     def __init__(self):
         self.exports = {module: sorted(import_module(module).__all__) for module in MODULES}
-        self.functions, self.classes, self._waiting = {}, {}, []
-        exported = [
-            (module, getattr(import_module(module), name)) for module in MODULES for name in self.exports[module]
-        ]
-        for module, value in exported:
-            if inspect.isclass(value):
-                self._add(value, is_exported=True)
-            else:
-                self.functions[f"{module}.{value.__name__}"] = self._function(_definition(value), value.__module__)
-        while self._waiting:
-            self._add(self._waiting.pop(0), is_exported=False)
+        self.functions = {}
+        self.classes = {}
+        self._mentioned = []  # classes that a signature names, and that are still to be described
+        for module, names in self.exports.items():
+            for name in names:
+                value = getattr(import_module(module), name)
+                if inspect.isclass(value):
+                    self._add_class(value, is_exported=True)
+                else:
+                    self.functions[f"{module}.{name}"] = self._function(_definition(value), value.__module__)
+        while self._mentioned:
+            self._add_class(self._mentioned.pop(0), is_exported=False)
 
-    def _add(self, real, *, is_exported):
-        if known := self.classes.get(name := name_of(real)):
-            assert known.real is real, f"Two public classes are called {name}. Rename one."
+    @property
+    def parts(self):
+        """The classes of `memory.notes`, `memory.sessions` and the like, by the name of the attribute."""
+        fields = self.classes["Memory"].fields
+        return {field.name: self.classes[field.type] for field in fields if field.type in self.classes}
+
+    def _add_class(self, real, *, is_exported):
+        name = _qualified_name(real)
+        if name in self.classes:
+            assert self.classes[name].real is real, f"Two public classes are called {name}. Rename one."
             return
         node, module = _definition(real), real.__module__
-        body = [] if real.__name__ == MIRROR else node.body
-        fields, methods = list(self._fields(body, module)), []
-        for member in (one for one in body if isinstance(one, ast.FunctionDef | ast.AsyncFunctionDef)):
+        if name == MIRROR:
+            self.classes[name] = Class(name, [], [], [], _doc(node), real)
+            return
+
+        # A class that is not exported is never made by a user, so its constructor is not public.
+        special = ("__init__", "__enter__", "__iter__") if is_exported else ("__enter__", "__iter__")
+        fields = list(self._declared_fields(node, module))
+        methods = []
+        for member in node.body:
+            if not isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                continue
             if member.name == "__init__":
-                fields += self._attributes(member, module)
-            is_offered = member.name in _PROTOCOLS and (is_exported or member.name != "__init__")
-            if (is_offered or not member.name.startswith("_")) and f"{node.name}.{member.name}" not in NOT_PUBLIC:
-                if "property" in map(ast.unparse, member.decorator_list):
-                    fields.append(Field(member.name, self._type(member.returns, module), _doc(member)))
-                else:
-                    methods.append(self._function(member, module))
-        bases = [self._type(base, module) for base in node.bases if body and _offers_something(_resolved(module, base))]
+                fields += self._assigned_fields(member, module)
+            if f"{node.name}.{member.name}" in NOT_PUBLIC or (member.name[0] == "_" and member.name not in special):
+                continue
+            if "property" in map(ast.unparse, member.decorator_list):
+                fields.append(Field(member.name, self._type(member.returns, module), _doc(member)))
+            else:
+                methods.append(self._function(member, module))
+        fields = [field for field in fields if field.name[0] != "_" and f"{node.name}.{field.name}" not in NOT_PUBLIC]
+        if module.startswith("keepfs.frameworks"):  # an adapter's members are its framework's to describe
+            fields = []
+            methods = [method for method in methods if method.name == "__init__"]
+        bases = [self._type(base, module) for base in node.bases if _is_public_base(_resolved(module, base))]
         self.classes[name] = Class(name, bases, fields, methods, _doc(node), real)
 
-    def _fields(self, body, module):
-        for member, following in zip(body, [*body[1:], None], strict=False):
-            if isinstance(member, ast.AnnAssign) and not member.target.id.startswith("_"):
-                yield Field(member.target.id, self._type(member.annotation, module), _text_of(following))
-            elif isinstance(member, ast.Assign) and isinstance(member.value, ast.Constant):
-                field = Field(member.targets[0].id, f"Literal[{member.value.value!r}]", _text_of(following))
-                yield from [field] * (not field.name.startswith("_"))
+    def _declared_fields(self, node, module):
+        for statement, following in zip_longest(node.body, node.body[1:]):
+            if isinstance(statement, ast.AnnAssign) and not statement.target.id.startswith("_"):
+                yield Field(statement.target.id, self._type(statement.annotation, module), _text_of(following))
 
-    def _attributes(self, constructor, module):
-        given = {one.arg: one.annotation for one in (*constructor.args.args, *constructor.args.kwonlyargs)}
-        for line, following in zip(constructor.body, [*constructor.body[1:], None], strict=True):
-            targets = getattr(line, "targets", None) or [getattr(line, "target", None)]
-            for target in getattr(targets[0], "elts", targets):
-                if isinstance(target, ast.Attribute) and not target.attr.startswith("_"):
-                    made = getattr(line.value, "func", None)
-                    annotation = made if inspect.isclass(_resolved(module, made)) else given.get(target.attr)
-                    annotation = getattr(line, "annotation", annotation)
-                    yield Field(target.attr, self._type(annotation, module) if annotation else "", _text_of(following))
+    def _assigned_fields(self, constructor, module):
+        """The attributes that a constructor sets. A type is from an annotation, a call of a class, or a parameter."""
+        parameters = {one.arg: one.annotation for one in (*constructor.args.args, *constructor.args.kwonlyargs)}
+        for statement, following in zip_longest(constructor.body, constructor.body[1:]):
+            for name in _attributes_set_by(statement):
+                called = getattr(statement.value, "func", None)
+                if isinstance(statement, ast.AnnAssign):
+                    annotation = statement.annotation
+                elif inspect.isclass(_resolved(module, called)):
+                    annotation = called
+                else:
+                    annotation = parameters.get(name)
+                yield Field(name, self._type(annotation, module) if annotation else "", _text_of(following))
 
     def _function(self, node, module):
-        def shown(argument, default=None, stars=""):
-            text = f"{stars}{argument.arg}: {self._type(argument.annotation, module)}"
-            return f"{text} = {_default(default, module)}" if default else text
+        def shown(parameter, default=None, stars=""):
+            annotation = self._type(parameter.annotation, module)
+            if annotation.startswith("Unpack["):
+                return "**" + annotation.removeprefix("Unpack[").removesuffix("]")
+            return f"{parameter.arg}={_default(default, module)}" if default else stars + parameter.arg
 
-        given, decorators = node.args, [ast.unparse(one) for one in node.decorator_list]
-        named = [*given.posonlyargs, *given.args]
-        defaults = zip(named, [None] * (len(named) - len(given.defaults)) + given.defaults, strict=True)
-        positional = [shown(*pair) for pair in defaults if pair[0].arg not in ("self", "cls")]
+        given = node.args
+        named = [one for one in (*given.posonlyargs, *given.args) if one.arg not in ("self", "cls")]
+        defaults = [None] * (len(named) - len(given.defaults)) + given.defaults
+        positional = [shown(parameter, default) for parameter, default in zip(named, defaults, strict=True)]
         keywords = list(zip(given.kwonlyargs, given.kw_defaults, strict=True))
-        required = [shown(argument) for argument, default in keywords if not default]
-        positional += [shown(given.vararg, stars="*")] if given.vararg else ["*"] * bool(required)
-        optional = [shown(*pair) for pair in keywords if pair[1]]
-        optional += [shown(given.kwarg, stars="**")] if given.kwarg else []
-        prefix = "async " * isinstance(node, ast.AsyncFunctionDef) + "classmethod " * ("classmethod" in decorators)
-        returns = "" if node.name == "__init__" else self._type(node.returns, module)
-        return Function(node.name, positional + required, optional, returns, prefix, _doc(node))
+        required = [shown(parameter) for parameter, default in keywords if not default]
+        optional = [shown(parameter, default) for parameter, default in keywords if default]
+        if given.vararg:
+            positional.append(shown(given.vararg, stars="*"))
+        elif required:
+            positional.append("*")
+        if given.kwarg:
+            optional.append(shown(given.kwarg, stars="**"))
+        returns = self._type(node.returns, module)
+        is_classmethod = "classmethod" in map(ast.unparse, node.decorator_list)
+        return Function(
+            node.name, positional + required, optional, "" if returns == "None" else returns, is_classmethod, _doc(node)
+        )
 
     def _type(self, node, module):
-        """With keepfs's aliases spelled out, since their names are not public. Its classes are queued."""
+        """An annotation as text. keepfs's type aliases are spelled out, and its classes are queued to be described."""
         match node:
             case ast.Constant(value=str(quoted)):
                 return self._type(ast.parse(quoted, mode="eval").body, module)
@@ -155,15 +198,16 @@ class Api:
                 if isinstance(definition, ast.Assign):
                     return self._type(definition.value, home)
                 if isinstance(definition, ast.ClassDef):
-                    self._waiting.append(getattr(import_module(home), definition.name))
-                    return name_of(self._waiting[-1])
+                    real = getattr(import_module(home), definition.name)
+                    self._mentioned.append(real)
+                    return _qualified_name(real)
         return ast.unparse(node)
 
 
-def name_of(real):
-    """With its package if that is a public one, since a disk has snapshots too."""
+def _qualified_name(real):
+    """A class's name, after that of its package if the package is public: `Snapshot` and `disk.Snapshot` differ."""
     package = real.__module__.split(".")[1]
-    return f"{package}." * (f"keepfs.{package}" in MODULES) + real.__name__
+    return f"{package}.{real.__name__}" if f"keepfs.{package}" in MODULES else real.__name__
 
 
 @cache
@@ -177,7 +221,7 @@ def _definition(value):
 
 @cache
 def _origin(module, name):
-    """The module of keepfs that defines a name, and the statement that does."""
+    """The module of keepfs that defines a name, and the statement that does (None if keepfs does not define it)."""
     for statement in _tree(module).body:
         if name in (getattr(statement, "name", None), *map(ast.unparse, getattr(statement, "targets", ()))):
             return module, statement
@@ -190,18 +234,31 @@ def _origin(module, name):
 
 
 def _resolved(module, node):
+    """What a plain name means in a module. None for any other expression."""
     return vars(import_module(module)).get(getattr(node, "id", None))
 
 
-def _offers_something(base):
-    is_ours = getattr(base, "__module__", "").startswith("keepfs")
-    return not is_ours or issubclass(base, BaseException) or any(not name.startswith("_") for name in dir(base))
+def _is_public_base(base):
+    if not getattr(base, "__module__", "").startswith("keepfs"):
+        return False
+    return any(not name.startswith("_") for name in dir(base))
+
+
+def _attributes_set_by(statement):
+    """The public attributes that an assignment sets."""
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return []
+    target = statement.target if isinstance(statement, ast.AnnAssign) else statement.targets[0]
+    targets = target.elts if isinstance(target, ast.Tuple) else [target]
+    return [one.attr for one in targets if isinstance(one, ast.Attribute) and not one.attr.startswith("_")]
 
 
 def _default(node, module):
+    """A default as text, or `...` if it is no plain value."""
     if isinstance(node, ast.Constant | ast.Tuple):
         return ast.unparse(node)
-    return repr(value) if isinstance(value := _resolved(module, node), int | float | str) else "..."
+    value = _resolved(module, node)
+    return repr(value) if isinstance(value, int | float | str) else "..."
 
 
 def _doc(node):
@@ -209,5 +266,6 @@ def _doc(node):
 
 
 def _text_of(statement):
+    """The text of a statement that is only a string, such as a field's docstring. Empty for any other."""
     is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return inspect.cleandoc(statement.value.value) if is_text else ""
