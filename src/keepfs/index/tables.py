@@ -19,7 +19,7 @@ from keepfs.model.record import Event, Record
 from keepfs.model.times import to_micros
 from keepfs.model.value import Value
 from keepfs.text.terms import Analyzer
-from keepfs.text.traits import SPEAKER_MARK, fingerprint, split_speaker, traits_of
+from keepfs.text.traits import SPEAKER_MARK, fingerprint, names_a_time, split_speaker
 from keepfs.text.words import chunks
 
 # Put files into the index and take them out. Callers hold a write transaction.
@@ -124,7 +124,7 @@ class Writer:
                 thread=zlib.crc32(f"{record.namespace}\n{record.thread}".encode()) >> 1 | 1 if record.thread else 0,
                 speaker=speaker,
                 day=record.created.toordinal(),
-                traits=traits_of(record.text, said[doc]),
+                tells_when=names_a_time(said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )
             # 2 marks a correction whose standing depends on its events.

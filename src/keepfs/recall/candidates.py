@@ -12,7 +12,6 @@ from typing import Protocol
 from keepfs.index.columns import Columns
 from keepfs.recall.query import Match, Query
 from keepfs.recall.weights import Weights
-from keepfs.text.traits import ASKS, TELLS_WHEN
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
@@ -90,7 +89,7 @@ class FirstPass:
         own = self._totals.get(doc, 0.0)
         terms = {"words": own / self.scale, "thread": (lexical - own) / self.scale, "meaning": meaning, "dated": dated}
         return Candidate(
-            doc, terms, dict(zip(("speaker", "period", "opening", "when", "asks"), self._priors(doc), strict=True))
+            doc, terms, dict(zip(("speaker", "period", "opening", "when"), self._priors(doc), strict=True))
         )
 
     def _by_own_score(self) -> list[int]:
@@ -139,17 +138,16 @@ class FirstPass:
         return list(map(sum, zip(*per_term, strict=True))) or [0.0] * len(pool)
 
     def _prior(self, doc: int) -> float:
-        speaker, period, opening, when, asks = self._priors(doc)
-        return speaker * period * opening * when * asks
+        speaker, period, opening, when = self._priors(doc)
+        return speaker * period * opening * when
 
-    def _priors(self, doc: int) -> tuple[float, float, float, float, float]:
+    def _priors(self, doc: int) -> tuple[float, float, float, float]:
         query, weights, columns = self._query, self._weights, self._columns
         return (
             weights.speaker if columns.speaker[doc] in query.speakers else 1,
             weights.period if query.period and self._is_in_period(doc) else 1,
             1 if columns.previous[doc] else weights.opening,
-            weights.tells_when if query.asks_when and columns.traits[doc] & TELLS_WHEN else 1,
-            weights.asks if query.names and columns.traits[doc] & ASKS else 1,
+            weights.tells_when if query.asks_when and columns.tells_when[doc] else 1,
         )
 
     def _is_in_period(self, doc: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from datetime import datetime
-from itertools import chain, pairwise
+from itertools import chain
 from math import log
 
 from keepfs.index.catalog import Catalog
@@ -17,36 +17,32 @@ from keepfs.text.likeness import ALIKE, MINOR_TERMS, likeness, outline
 from keepfs.text.traits import SPEAKER_MARK
 
 _PASSAGE_TERMS = 40
-_PHRASE_GAP = 2
 _FEEDBACK_MEMORIES = 8
 _FEEDBACK_TERMS = 10
 _RECENCY_HALF_LIFE_DAYS = 90
 _CORRECTION_REACH = 12
 
 
-def add_nearness(
+def add_passage(
     shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], weights: Weights, scale: float
 ) -> None:
-    """Reward query terms that stand side by side, and a long memory that has them in one passage."""
+    """Reward a long memory that has several query terms in one passage, since BM25 marks it down for its length."""
     if len(matches) < 2:
         return
     numbers = {spelling: number for number, match in enumerate(matches) for spelling in match.spellings}
     rarity = [match.rarity / scale for match in matches]
     for candidate in shortlist:
-        if not candidate.terms["words"]:
-            continue
         sequence = terms[candidate.doc]
-        found = [(at, numbers[term]) for at, term in enumerate(sequence) if term in numbers]
-        pairs = {min(a, b) for (at, a), (to, b) in pairwise(found) if to - at <= _PHRASE_GAP and abs(a - b) == 1}
-        candidate.terms["phrase"] = weights.phrase * sum(min(rarity[a], rarity[a + 1]) for a in pairs)
-        if len(sequence) > 2 * _PASSAGE_TERMS:
-            # BM25 marks a memory down for its length. Its best passage wins some of that back.
-            halves: dict[int, set[int]] = {}
-            for at, number in found:
-                halves.setdefault(2 * at // _PASSAGE_TERMS, set()).add(number)
-            together = (here | halves.get(half + 1, here) for half, here in halves.items())
-            best = max((sum([rarity[number] for number in passage]) for passage in together), default=0)
-            candidate.terms["passage"] = weights.passage * best
+        if not candidate.terms["words"] or len(sequence) <= 2 * _PASSAGE_TERMS:
+            continue
+        # Passages overlap: each is two neighbouring halves.
+        halves: dict[int, set[int]] = {}
+        for at, term in enumerate(sequence):
+            if term in numbers:
+                halves.setdefault(2 * at // _PASSAGE_TERMS, set()).add(numbers[term])
+        passages = (here | halves.get(half + 1, here) for half, here in halves.items())
+        best = max((sum([rarity[number] for number in passage]) for passage in passages), default=0)
+        candidate.terms["passage"] = weights.passage * best
 
 
 def add_feedback(

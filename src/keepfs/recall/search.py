@@ -185,7 +185,7 @@ class Search:
         first_pass = FirstPass(self._query, self._matches, self._catalog.columns, self._weights, self._admit)
         shortlist = first_pass.shortlist(size, self._meaning, self._from_period(size))
         self._terms = self._catalog.terms(candidate.doc for candidate in shortlist)
-        refine.add_nearness(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
+        refine.add_passage(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
         refine.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
         if self._request.mode == "rerank" and shortlist:
             self._rerank(_ranked(shortlist))

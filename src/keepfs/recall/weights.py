@@ -26,9 +26,6 @@ class Weights(Value):
     """For a memory that stands alone or opens its thread: it states its subject, where replies refer to it."""
     tells_when: float = 1.5
     """For a memory that names a time, when the query asks for one."""
-    asks: float = 0.85
-    """For a short turn that ends in a question, when the query is about a speaker: it is mostly about the other."""
-    phrase: float = 0.4
     passage: float = 0.4
     feedback: float = 0.2
     """For sharing rare terms with the best matches, as a share of the best score."""

@@ -9,10 +9,8 @@ from functools import lru_cache
 
 from keepfs.text.english import TIME_WORDS
 
-TELLS_WHEN, ASKS = 1, 2
 SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a mention of Ann
 
-_LONGEST_QUESTION = 200  # a longer text also tells something, however it ends
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
 
 
@@ -40,6 +38,6 @@ def split_speaker(text: str) -> tuple[str, str]:
     return (label[1], text[label.end() :]) if label else ("", text)
 
 
-def traits_of(text: str, chunks: Iterable[str]) -> int:
-    asks = text.endswith(("?", "？")) and len(text) <= _LONGEST_QUESTION
-    return TELLS_WHEN * (not TIME_WORDS.isdisjoint(map(str.lower, chunks))) | ASKS * asks
+def names_a_time(chunks: Iterable[str]) -> bool:
+    """Whether a text with these chunks has a word such as "yesterday", "week" or "March"."""
+    return not TIME_WORDS.isdisjoint(map(str.lower, chunks))
