@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from keepfs.model.filters import Scope
@@ -11,7 +11,7 @@ from keepfs.model.results import Briefing, Entry, Hit, Section
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
 from keepfs.recall.excerpts import Excerpter
-from keepfs.recall.search import EXTERNAL_SHARE, Request, Search, is_external, own_first
+from keepfs.recall.search import Request, Search, is_external
 from keepfs.recall.tasks import TASKS
 from keepfs.status.judge import Judge
 from keepfs.text.passages import passages
@@ -26,6 +26,10 @@ DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 # What each section may take of the room at first. What one leaves goes to the others.
 _SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, RELEVANT: 0.75, RECENT: 1.0}
 _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 0.8, "summary": 0.8, "note": 0.7}
+# A connector brings thousands of passages, which must not push the project's own few decisions out of a briefing.
+# Once external text has had this share of the tokens, the rest of it gets only the room that nothing else wants.
+_EXTERNAL_SHARE = 0.2
+_NEARLY_AS_RELEVANT = 0.5
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 _KIND_GROUPS = (("constraint",), tuple(_WITHOUT_QUERY), (EPISODE,))
 _MOST_RECENT = 8
@@ -79,7 +83,7 @@ class Briefer:
         )
         self._urgent = _Part(URGENT, urgent, len(urgent))
         self._core_shown = 0
-        self._external_room = self._tokens if order.section else self._tokens * EXTERNAL_SHARE
+        self._external_room = self._tokens if order.section else self._tokens * _EXTERNAL_SHARE
         self._placed: set[str] = set()
         self._packer = Packer(self._tokens, self._excerpter, 1 << 60 if order.budget else DEFAULT_BYTES)
 
@@ -129,7 +133,7 @@ class Briefer:
             hits = (searched := search(request)).hits()
             found = [hit for hit in hits if hit.score >= _WEAKEST_MATCH * hits[0].score]
             if any(map(is_external, found)) and (scope := self._scope(_STATEMENTS)):
-                found = list(own_first(found, search(request.replace(scope=scope, without_external=True)).hits()))
+                found = list(_own_first(found, search(request.replace(scope=scope, without_external=True)).hits()))
             self._excerpter = searched.excerpter
         parts = []
         if order.section in (None, CONSTRAINTS):
@@ -279,3 +283,17 @@ class Briefer:
 
 def _is_long(text: str) -> bool:
     return len(text) > 700
+
+
+def _own_first(hits: list[Hit], own_hits: list[Hit]) -> Iterator[Hit]:
+    """Put two of the project's own hits before each external one. `own_hits` are from a search without the external."""
+    least = _NEARLY_AS_RELEVANT * max(hit.relevance for hit in hits)
+    own = {hit.path: hit for hit in hits if not is_external(hit)}
+    own |= {hit.path: hit for hit in own_hits if hit.relevance >= least and hit.path not in own}
+    leading = [hit for hit in own.values() if hit.relevance >= least]
+    for external in filter(is_external, hits):
+        yield from leading[:2]
+        yield external
+        del leading[:2]
+    yield from leading
+    yield from (hit for hit in own.values() if hit.relevance < least)
