@@ -1,4 +1,10 @@
-"""`python3 run.py demo` or `python3 run.py test`: install keepfs from this clone into .venv, then run that."""
+"""Install keepfs from this clone into .venv, then run one of:
+
+  python3 run.py demo                      the demo
+  python3 run.py quick [PYTEST OPTIONS]    the fast tests that need no services
+  python3 run.py test [PYTEST OPTIONS]     all the tests
+
+KEEPFS_TEST_VENV names another folder than .venv, such as one for each version of Python."""
 
 import hashlib
 import os
@@ -7,12 +13,15 @@ import sys
 from pathlib import Path
 
 CLONE = Path(__file__).resolve().parent
-VENV = CLONE / ".venv"
+VENV = Path(os.environ.get("KEEPFS_TEST_VENV") or CLONE / ".venv").resolve()
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+# Two workers to a core, since many tests wait on servers and timeouts.
+PYTEST = ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4))]
+# For each job: what pip installs, and the arguments for Python.
 JOBS = {
     "demo": (".", ["examples/demo/demo.py"]),
-    # Two workers to a core, since many tests wait on servers and timeouts.
-    "test": (".[all,dev]", ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4))]),
+    "quick": (".[server,test]", [*PYTEST, "--quick", "--durations=5", "--durations-min=5"]),
+    "test": (".[all,dev]", PYTEST),
 }
 
 
@@ -22,6 +31,7 @@ def run(*command, failure):
 
 
 def install(job, target):
+    """Does nothing if this job was installed before, and pyproject.toml and the clone's path are as they were then."""
     wanted = hashlib.sha256((CLONE / "pyproject.toml").read_bytes() + os.fsencode(CLONE)).hexdigest()
     receipt = VENV / f"installed-for-{job}"
     if receipt.exists() and receipt.read_text() == wanted:

@@ -20,7 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from support import unavailable
+from support import need, unavailable
 
 EMBEDDED, SCALED = KINDS = ("sqlite-folder", "postgres-s3")
 # With these set, the AWS SDK never looks for the credentials of whoever runs the tests, or asks a metadata service.
@@ -106,7 +106,8 @@ class Postgres(_Daemon):
 
     def __init__(self, durable=False):
         """`durable` turns fsync on, for a benchmark."""
-        self._programs = _postgres_programs()
+        advice = "put `initdb` on PATH, or its folder in KEEPFS_TEST_POSTGRES_BIN"
+        self._programs = need(f"PostgreSQL: {advice}", _postgres_programs())
         try:
             pwd.getpwuid(os.geteuid())
         except KeyError:  # as in `docker run --user 1234`
@@ -150,9 +151,8 @@ class S3(_Daemon):
     bucket = "keepfs"
 
     def __init__(self):
-        self._weed = os.environ.get("KEEPFS_TEST_WEED") or shutil.which("weed")
-        if not self._weed:
-            unavailable("SeaweedFS is not installed: put `weed` on PATH, or name it in KEEPFS_TEST_WEED")
+        weed = os.environ.get("KEEPFS_TEST_WEED") or shutil.which("weed")
+        self._weed = need("SeaweedFS: put `weed` on PATH, or name it in KEEPFS_TEST_WEED", weed)
         super().__init__()
         for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
             os.environ.pop(name, None)
@@ -203,4 +203,4 @@ def _postgres_programs():
     for folder in (os.environ.get("KEEPFS_TEST_POSTGRES_BIN"), on_path and Path(on_path).resolve().parent, *debian):
         if folder and Path(folder, "postgres").exists():
             return Path(folder)
-    return unavailable("PostgreSQL is not installed: put `initdb` on PATH, or its folder in KEEPFS_TEST_POSTGRES_BIN")
+    return None

@@ -8,6 +8,8 @@ from support import Clock, Command
 
 from keepfs import Memory
 
+pytest_plugins = ["tiers"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -17,7 +19,7 @@ os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Pa
 
 
 def pytest_sessionstart(session):
-    """Where PYTHONDONTWRITEBYTECODE is set, each of thousands of processes would else compile keepfs anew."""
+    """Compile keepfs once. Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would do it again."""
     compileall.compile_dir(session.config.rootpath / "src", quiet=2)
 
 
@@ -53,11 +55,13 @@ def clock():
 
 @pytest.fixture
 def warned():
+    """The warnings of every `Memory` that `open_as` opened."""
     return []
 
 
 @pytest.fixture
 def open_as(root, clock, warned):
+    """A function that opens the store as the named agent, or with no name as the person who is logged in."""
     opened = []
 
     def open_as(agent=None, at=root):

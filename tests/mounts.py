@@ -11,12 +11,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from support import Command, unavailable
+from support import Command, need
 
 
 def need_fuse():
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        unavailable("FUSE is missing, or closed to this user")
+    need("FUSE, open to this user", os.access("/dev/fuse", os.R_OK | os.W_OK))
 
 
 def until(condition, seconds=60):

@@ -13,15 +13,31 @@ PROJECT = Path(__file__).parent.parent
 KEEPFS = [sys.executable, "-m", "keepfs"]
 # Put together here, so that no scanner takes this file for a leak.
 TOKEN = "ghp" + "_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
+LEFT_OUT = "Not in the quick tier"
+is_quick_run = False  # set by tiers.py
+
+
+def need(what, found=True):
+    """Say that a test needs more than the quick tier has: a service, a program, root or an optional library.
+
+    `--quick` then leaves the test out. In any other run, `found` says whether this machine has it, and is returned.
+    """
+    if is_quick_run:
+        pytest.skip(f"{LEFT_OUT}: it needs {what}")
+    if not found:
+        unavailable(f"This test needs {what}")
+    return found
 
 
 def unavailable(reason):
-    """A laptop may lack something that CI must have."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    """Skip the test, since a laptop may lack something. In CI, which must have everything, fail it."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 class Clock:
-    """Moves a second each time it is read, and days when told to."""
+    """A clock for `Memory` that moves one second each time it is read, and whole days by `advance`."""
 
     def __init__(self):
         self.now = datetime(2026, 3, 2, 9, tzinfo=UTC)
@@ -79,13 +95,14 @@ def texts(entries):
 
 
 def episodes(*lines, thread="chat", created="2026-01-05T10:00:00Z"):
+    """Records for `Memory.import_`: one conversation, with a turn for each line."""
     return [
         {"text": text, "ref": f"{thread}:{n}", "thread": thread, "created": created} for n, text in enumerate(lines)
     ]
 
 
 def files_holding(needle, *folders):
-    """The files whose name or bytes have it, in any letter case."""
+    """The files under `folders` whose name or content has the text `needle`, in any letter case."""
     needle = needle.lower()
     paths = (path for folder in folders for path in Path(folder).rglob("*") if path.is_file())
     return [path for path in paths if needle in path.name.lower() or needle.encode() in path.read_bytes().lower()]

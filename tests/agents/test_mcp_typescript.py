@@ -6,13 +6,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import KEEPFS, unavailable
+from support import KEEPFS, need, unavailable
 
 
 @pytest.fixture(scope="module")
 def script(tmp_path_factory):
-    if not (npm := shutil.which("npm")):
-        unavailable("Node.js 20 and npm are not installed")
+    npm = need("Node.js 20 and npm", shutil.which("npm"))
     folder = shutil.copytree(Path(__file__).with_name("typescript"), tmp_path_factory.mktemp("npm") / "client")
     options = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts", "--prefer-offline"]
     done = subprocess.run([npm, "install", *options], cwd=folder, capture_output=True, text=True, timeout=300)

@@ -10,7 +10,7 @@ import tomllib
 
 import pytest
 import yaml
-from support import PROJECT, TOKEN, unavailable
+from support import PROJECT, TOKEN, need
 
 from keepfs.agents import prompts
 from keepfs.cli.app import COMMANDS, command_parser
@@ -52,8 +52,7 @@ def test_every_command_of_the_usage_prompt_works(keepfs, root, store):
 def test_the_usage_prompts_mounted_commands_work(keepfs, root, tmp_path):
     mount = tmp_path / "my memory"
     prompt = keepfs("generate", "prompt", "usage", "--mount", mount).stdout
-    if not os.access("/dev/fuse", os.W_OK):
-        unavailable("FUSE is not available")
+    need("FUSE", os.access("/dev/fuse", os.W_OK))
     shell(re.search(r"Once `(.*?)`", prompt)[1], root)
     try:
         assert "tabs in Makefiles" in shell(blocks(prompt)[-1], root)
@@ -61,6 +60,7 @@ def test_the_usage_prompts_mounted_commands_work(keepfs, root, tmp_path):
         keepfs("unmount", mount)
 
 
+@pytest.mark.slow
 def test_the_install_prompt_names_its_source_and_its_steps_work(keepfs, tmp_path):
     prompt = keepfs("generate", "prompt", "install", "--source", "git+https://git.example/a b.git").stdout
     assert "git clone -- 'https://git.example/a b.git' ." in prompt

@@ -40,6 +40,7 @@ def test_doctor_says_nothing_of_files_that_are_not_wired(keepfs, root):
     assert keepfs.json("doctor") == {"ok": True, "memories": 0, "problems": [], "notes": []}
 
 
+@pytest.mark.slow
 def test_doctor_reports_a_command_that_fails_or_is_gone(keepfs, on_path):
     keepfs("generate", "agent", "opencode")
     install(on_path, "echo 'No module named keepfs' >&2; exit 1")
@@ -102,6 +103,7 @@ def test_wiring_in_the_users_own_form_is_no_problem(keepfs, root):
     assert ("5 hooks for Claude Code ran" in notes, "no hook for" in notes, "lacks" in notes) == (True, False, False)
 
 
+@pytest.mark.slow
 def test_an_edited_plugin_is_a_problem_that_generate_mends(keepfs, root):
     keepfs("generate", "agent", "opencode")
     plugin = root / ".opencode/plugins/keepfs.js"
@@ -113,6 +115,7 @@ def test_an_edited_plugin_is_a_problem_that_generate_mends(keepfs, root):
     assert plugin.read_text() == written
 
 
+@pytest.mark.slow
 def test_doctor_runs_nothing_that_a_clone_chose(keepfs, root, monkeypatch):
     install(root / "keepfs", "touch ran")
     (root / "sitecustomize.py").write_text("open('ran', 'w')")

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import unavailable
+from support import need
 
 _START = """
 import plugin from "./plugin.mjs";
@@ -43,7 +43,7 @@ console.log(JSON.stringify(request.system.join()));
 
 
 def drive(root, script):
-    node = shutil.which("node") or unavailable("Node.js is not installed")
+    node = need("Node.js", shutil.which("node"))
     shutil.copy(root / ".opencode/plugins/keepfs.js", root / "plugin.mjs")
     (root / "host.mjs").write_text(_START + script)
     return json.loads(subprocess.check_output([node, "host.mjs"], cwd=root, timeout=120))

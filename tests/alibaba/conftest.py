@@ -4,14 +4,13 @@ from importlib.util import find_spec
 
 import pytest
 from alibaba.fake_agentloop import FakeAgentLoop
-from support import unavailable
+from support import need
 
 
 @pytest.fixture(autouse=True)
 def service(monkeypatch, tmp_path):
     """The local service, which every test's variables name, so that none can fall back on the real one."""
-    if not find_spec("alibabacloud_cms20240330") or not find_spec("dotenv"):
-        unavailable("the alibaba extra is not installed")
+    need("the alibaba extra", find_spec("alibabacloud_cms20240330") and find_spec("dotenv"))
     for name in list(os.environ):
         if name.startswith(("ALIBABA_CLOUD_", "CMS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)

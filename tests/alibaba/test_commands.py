@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from alibaba.fake_agentloop import KEY_ID, KEY_SECRET, THROTTLED, WORKSPACE, failure
-from support import KEEPFS, TOKEN, Command, files_holding, unavailable
+from support import KEEPFS, TOKEN, Command, files_holding, need
 
 DOWN = failure(503, "ServiceUnavailable")
 
@@ -27,8 +27,7 @@ def keepfs(tmp_path, home, monkeypatch):
 
 @pytest.fixture
 def point(tmp_path):
-    if not (find_spec("mfusepy") and shutil.which("fusermount") and os.access("/dev/fuse", os.R_OK | os.W_OK)):
-        unavailable("FUSE is not available")
+    need("FUSE", find_spec("mfusepy") and shutil.which("fusermount") and os.access("/dev/fuse", os.R_OK | os.W_OK))
     (point := tmp_path / "memory").mkdir()
     yield point
     subprocess.run(["fusermount", "-uz", point], capture_output=True)

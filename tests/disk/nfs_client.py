@@ -9,7 +9,7 @@ import select
 from ctypes import POINTER, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from types import SimpleNamespace
 
-from support import unavailable
+from support import need, unavailable
 
 NFS, MOUNT = 100003, 100005
 UNSTABLE, DATA_SYNC, FILE_SYNC = UNCHECKED, GUARDED, EXCLUSIVE = range(3)
@@ -127,6 +127,7 @@ def plain(value):
 
 
 def library():
+    need("libnfs")
     if not (name := ctypes.util.find_library("nfs")) or not hasattr(loaded := ctypes.CDLL(name), "rpc_nfs3_null_async"):
         unavailable("libnfs 4 or 5 is missing")
     loaded.rpc_init_context.restype = loaded.libnfs_authunix_create.restype = c_void_p

@@ -13,7 +13,7 @@ import pytest
 from mounts import Sandbox, until
 from proxy import Proxy
 from servers import Server
-from support import unavailable
+from support import need, unavailable
 
 from keepfs.disk import Disk
 from keepfs.mount.control import Caller
@@ -107,6 +107,7 @@ def python(code, *arguments, **options):
 @contextmanager
 def small_file_system(folder, size):
     folder.mkdir(parents=True, exist_ok=True)
+    need("root")
     if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], capture_output=True).returncode:
         unavailable("mounting a tmpfs needs root")
     try:

@@ -84,6 +84,7 @@ def test_another_agents_names_inodes_and_hashes_look_like_what_nobody_has(client
     assert bytes(victim.ask(wire.Get([chunks.hash_of(SECRET)])).chunks[0]) == chunks.encode(SECRET)
 
 
+@pytest.mark.slow
 def test_only_a_live_certificate_of_this_authority_gets_in(client, shared_server, tmp_path):
     honest = client()
     assert not is_turned_away(honest.connect())
@@ -147,6 +148,7 @@ def test_a_chunk_must_be_what_it_says(client):
     assert one.ask(wire.Get([small.hash] * 4000)).code == wire.INVALID
 
 
+@pytest.mark.slow
 def test_uploads_that_are_never_committed_cannot_fill_the_store(client, tmp_path):
     with Server(tmp_path) as server:
         one, noise, most = client(server=server, size="1M"), random.Random(0), 0
@@ -253,6 +255,7 @@ def test_a_bad_frame_ends_its_connection_and_no_other(client, frame):
     assert isinstance(one.ask(wire.Ping()), wire.Status)
 
 
+@pytest.mark.slow
 def test_one_agent_cannot_take_every_connection(client):
     greedy = client()
     with contextlib.ExitStack() as stack, pytest.raises(OSError):  # noqa: PT011, PT012

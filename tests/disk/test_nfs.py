@@ -15,7 +15,7 @@ from disk import nfs_client as nfs
 from disk.nfs_client import EXCLUSIVE, FILE_SYNC, GUARDED, HOW, NOW, UNCHECKED, UNSTABLE, Client, wanted
 from mounts import Sandbox
 from servers import Server
-from support import unavailable
+from support import need, unavailable
 
 from keepfs.disk.attachment import Attachment
 from keepfs.disk.identity import Identity
@@ -440,8 +440,7 @@ def test_idle_strangers_give_way(disk, client):
 
 
 def test_what_linux_mounts_is_served_only_to_reserved_ports(server):
-    if os.geteuid():
-        pytest.skip("Only root can take a reserved port")
+    need("root, to take a reserved port", os.geteuid() == 0)
     identity = Identity(server.url, "ports", server.mount_env("ports")["KEEPFS_ENROLL_TOKEN"])
     with closing(Attachment(identity, 1 << 20, writes=False)) as attachment:
         export = Export("/")

@@ -12,7 +12,7 @@ from itertools import count
 
 import pytest
 from mounts import Sandbox, need_fuse, until
-from support import KEEPFS, PROJECT, commit, git, unavailable
+from support import KEEPFS, PROJECT, commit, git, need
 
 PYTHON = shlex.quote(sys.executable)
 MIB = 1 << 20
@@ -21,8 +21,7 @@ _numbers = count()
 
 def sh(script, folder, *needs, env=None):
     for program in needs:
-        if not shutil.which(program):
-            unavailable(f"{program} is not installed")
+        need(program, shutil.which(program))
     command, env = ["bash", "-euo", "pipefail", "-c", script], os.environ | (env or {})
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -220,8 +219,7 @@ def test_fio_verifies_what_it_wrote(here, elsewhere):
 def test_a_user_who_is_not_root_mounts_and_owns_what_another_made(new_sandbox):
     """In a mount namespace with a /dev/fuse of its own, since the machine's may be closed to that user."""
     need_fuse()
-    if os.geteuid():
-        unavailable("only root can become another user")
+    need("root, to become another user", os.geteuid() == 0)
     sandbox = new_sandbox()
     with sandbox:
         (sandbox.point / "by-root").write_text("one\n")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disk import calls
-from support import unavailable
+from support import need
 
 BLOCK = 4096
 _TIMES = ("st_atime_ns", "st_mtime_ns", "st_ctime_ns")
@@ -55,8 +55,7 @@ class Oracle(NamedTuple):
 @contextmanager
 def local_oracle(folder):
     """The folder itself if it is on ext4, and else a tmpfs. It has a disk's options, so no device can be opened."""
-    if os.geteuid():
-        unavailable("Acting as several users needs root")
+    need("root, to act as several users", os.geteuid() == 0)
     is_ext4 = subprocess.check_output(["stat", "-fc", "%t %S", folder], text=True).split() == ["ef53", str(BLOCK)]
     source = ["--bind", folder] if is_ext4 else ["-t", "tmpfs", "tmpfs"]
     subprocess.run(["mount", *source, "-o", "noatime,nodev,nosuid", folder], check=True)

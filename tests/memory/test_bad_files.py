@@ -3,7 +3,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import TOKEN, Command, files_holding, texts, unavailable
+from support import TOKEN, Command, files_holding, need, texts, unavailable
 
 from keepfs import ConflictError, KeepfsWarning, Memory, NewerFormatError, StorageError
 
@@ -144,6 +144,7 @@ def test_a_read_only_store_is_read_and_refuses_writes_clearly(keepfs, root, home
 def test_a_full_disk_fails_the_write_and_loses_nothing(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
+    need("root")
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", disk], capture_output=True).returncode:
         unavailable("mounting a small disk needs root on Linux")
     try:

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support import texts
 
 from keepfs import AsyncMemory
@@ -28,6 +29,7 @@ def start_writer(root, name, count):
     return subprocess.Popen([sys.executable, "-c", WRITER, root, name, str(count)], stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 def test_eight_processes_writing_at_once(root, memory):
     writers = [start_writer(root, f"w{n}", 20) for n in range(8)]
     acknowledged = {id for writer in writers for id in writer.communicate()[0].split()}

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from fake_vendors import FakeOpenAI, FakeVoyage, Reply
-from support import texts, unavailable
+from support import need, texts, unavailable
 
 from keepfs import ProviderError, RefusedError
 from keepfs.providers import load_embedder, load_reranker
@@ -27,6 +27,7 @@ def notes(memory):
 
 @pytest.fixture
 def local_models():
+    need("the local models")
     try:
         load_embedder("local", {})
         load_reranker("local", {})

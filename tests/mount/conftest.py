@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import unavailable
+from support import need, unavailable
 
 from keepfs import KeepfsError
 from keepfs.mount import points, process
@@ -34,6 +34,7 @@ def mount_points(home, monkeypatch):
     """Whatever is put in this list is unmounted at the end."""
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    need("FUSE")
     try:
         process.check_fuse()
     except KeepfsError as error:

@@ -7,15 +7,14 @@ from importlib.util import find_spec
 
 import pytest
 from alibaba.fake_agentloop import FakeAgentLoop, failure
-from support import unavailable
+from support import need
 
 ADD = "stores/notes/_add.txt"
 
 
 @pytest.fixture
 def service(monkeypatch, mount_points):
-    if not find_spec("alibabacloud_cms20240330"):
-        unavailable("the alibaba extra is not installed")
+    need("the alibaba extra", find_spec("alibabacloud_cms20240330"))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with FakeAgentLoop() as service:

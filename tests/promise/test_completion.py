@@ -1,11 +1,11 @@
-"""Each script in its own shell. bash is required; zsh and fish are tested where they are installed."""
+"""Each completion script, run in its own shell."""
 
 import shutil
 import subprocess
 import sys
 
 import pytest
-from support import Command, unavailable
+from support import Command, need, unavailable
 
 from keepfs.cli.app import COMMANDS
 
@@ -52,15 +52,15 @@ def test_bash(script):
     assert {line: offered(path, "bash", "-c", press_tab, "bash", *line.split(" ")) for line in CASES} == CASES
 
 
-@pytest.mark.skipif(not shutil.which("fish"), reason="fish is not installed")
 def test_fish(script):
+    need("fish", shutil.which("fish"))
     path, press_tab = script("fish"), "source ./_keepfs; complete --do-complete $argv[1]"
     for line, expected in CASES.items():  # fish adds looser matches of its own
         assert offered(path, "fish", "--no-config", "-c", press_tab, line) >= expected, line
 
 
-@pytest.mark.skipif(not shutil.which("zsh"), reason="zsh is not installed")
 def test_zsh_finds_it_on_the_fpath(script):
+    need("zsh", shutil.which("zsh"))
     load = "zsh -n _keepfs && fpath=($PWD $fpath) && autoload -U compinit && compinit -u -D && print $_comps[keepfs]"
     assert offered(script("zsh"), "zsh", "-f", "-c", load) == {"_keepfs"}
 

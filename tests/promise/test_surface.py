@@ -3,12 +3,15 @@ import inspect
 import pytest
 from promise import manual, pin, surface
 from promise.python_api import Api
+from support import need
 
 from keepfs import AsyncMemory
 
 
 @pytest.mark.parametrize("section", surface.SECTIONS)
 def test_the_surface_is_what_was_promised(section):
+    if section in ("Python", "JSON"):
+        need("the frameworks, which the adapters import")
     offered, shown = surface.survey(section)
     pinned = pin.read()[section]
     if broken := pinned - offered:
@@ -27,6 +30,7 @@ def test_only_a_whole_name_counts_as_shown():
 
 
 def test_async_memory_has_all_that_memory_promises(memory):
+    need("the frameworks, which the adapters import")
     api = Api()
     twin = AsyncMemory.open(memory.root)
     pairs = [(api.classes["Memory"], memory, twin)]

@@ -5,7 +5,7 @@ import random
 import pytest
 from mounts import Sandbox, need_fuse
 from servers import Server
-from support import Command, unavailable
+from support import Command, need, unavailable
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,7 @@ def test_each_of_the_four_variables_is_required(server, tmp_path):
 
 
 def test_claudes_own_file_memory_follows_its_agent_and_no_other(server, tmp_path):
+    need("anthropic")
     try:
         from anthropic.lib.tools._beta_builtin_memory_tool import BetaLocalFilesystemMemoryTool
     except ImportError:

@@ -109,6 +109,7 @@ def test_renewal_keeps_the_enrollment_and_cannot_undo_a_revoke(server, services)
             use()
 
 
+@pytest.mark.slow
 def test_a_rotation_cuts_nobody_off(tmp_path):
     with Server(tmp_path) as server:
         sandbox, idle = Client(server, "steady"), Client(server, "idle")

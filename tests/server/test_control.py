@@ -213,6 +213,7 @@ def test_a_read_only_token_cannot_write(server):
     assert sandbox.ask(wire.Acquire(b"s" * 16, "")).code == wire.DENIED
 
 
+@pytest.mark.slow
 def test_tokens_expire_and_failures_are_limited_but_lock_nobody_out(tmp_path):
     with Server(tmp_path, token_seconds=0.2, auth_failures_per_minute=1) as server:
         server.control.allocate("late")

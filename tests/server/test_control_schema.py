@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from servers import Server
+from support import need
 
 _CONFIG = """
 [[operations]]
@@ -18,6 +19,7 @@ parameters = { "path.agent_id" = "known" }
 
 
 def test_the_control_api_keeps_to_its_description(tmp_path):
+    need("schemathesis")
     (tmp_path / "schemathesis.toml").write_text(_CONFIG)
     with Server(tmp_path, log_level="error", auth_failures_per_minute=100_000) as server:
         server.control.allocate("known")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from mounts import until
-from support import KEEPFS, Command, git, unavailable
+from support import KEEPFS, Command, git, need, unavailable
 
 from keepfs import KeepfsError
 from keepfs.disk import ControlPlane
@@ -24,6 +24,7 @@ NOTE = "the build uses Go 1.24\n"
 @pytest.fixture
 def folder():
     """pytest's own are closed to other users."""
+    need("FUSE")
     try:
         check_device()
     except KeepfsError as error:
@@ -122,8 +123,7 @@ def test_ctrl_c_ends_it_in_the_foreground(keepfs, folder, note):
 
 
 def test_other_users_reach_the_mount_and_not_the_data(keepfs, folder, note):
-    if os.geteuid() != 0:
-        pytest.skip("only root can act as another user")
+    need("root, to act as another user", os.geteuid() == 0)
     as_nobody = {"user": 65534, "group": 65534, "extra_groups": [], "capture_output": True, "text": True}
     Command(folder, ["sh", "-c", 'umask 077; exec "$@"', "sh"])("dev", "up", "-d")
     note.write_text(NOTE)

@@ -78,6 +78,7 @@ def test_a_missing_or_wrong_key_is_refused_at_the_start(site, key, said):
         open_storage(*site.place, key)
 
 
+@pytest.mark.slow
 def test_encryption_can_be_turned_on_later_and_its_key_changed(tmp_path):
     place = backends.place(backends.EMBEDDED, tmp_path)
     (tmp_path / "new.key").write_bytes(b"\xef\xbb\xbf%s\r\n" % OTHER_KEY.encode())

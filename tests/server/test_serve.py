@@ -81,6 +81,7 @@ def test_the_manual_names_every_setting():
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
 
 
+@pytest.mark.slow
 def test_what_would_be_unsafe_or_cannot_work_is_refused(server, tmp_path):
     keepfs = Command(tmp_path)
     assert "--behind-proxy" in keepfs("serve", "--listen", "0.0.0.0:0", status=2).stderr

@@ -5,16 +5,15 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from support import KEEPFS, unavailable
+from support import KEEPFS, need
 from web import sample
 
 
 @pytest.fixture(scope="module")  # its event loop must be gone before other tests start theirs
 def chromium():
+    program = need("Chromium", shutil.which("chromium"))
     from playwright.sync_api import expect, sync_playwright
 
-    if not (program := shutil.which("chromium")):
-        unavailable("Chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
