@@ -39,6 +39,42 @@ def test_a_table_reads_the_same_however_it_was_saved(memory, tmp_path, text, enc
     assert counts(import_path(memory, file)) == {"unchanged": 1}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", '"id, old",text,kind\n7,Zoë steers.,decision\n'),
+        ("a.jsonl", '{"text": "Zoë steers."}\n'),
+        ("a.json", '[\n{"text": "Zoë steers."}\n]'),
+        ("AGENTS.md", "- Zoë steers.\n"),
+    ],
+)
+def test_a_byte_order_mark_is_not_part_of_the_first_record(memory, tmp_path, name, text, encoding):
+    (file := tmp_path / name).write_bytes(f"\ufeff{text}".encode(encoding))
+    assert counts(import_path(memory, file)) == {"added": 1}
+    assert said(memory) == ["Zoë steers."]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "text\nKept.\nCut short"),
+        ("a.jsonl", '{"text": "Kept."}\n{"text": "Cut short'),
+        ("a.json", '[\n{"text": "Kept."},\n{"text": "Cut short'),
+    ],
+)
+def test_utf_16_that_ends_inside_a_character_loses_only_its_last_record(memory, tmp_path, name, text):
+    (file := tmp_path / name).write_bytes(text.encode("utf-16")[:-1])
+    assert counts(import_path(memory, file)) == {"added": 1, "unreadable": 1}
+    assert said(memory) == ["Kept."]
+
+
+def test_rules_pasted_with_no_break_spaces_are_still_a_list(memory, tmp_path):
+    write(tmp_path, {"AGENTS.md": "##\xa0Deck\n-\xa0Never run.\n-\xa0Always wear boots.\n"})
+    import_path(memory, tmp_path / "AGENTS.md")
+    assert said(memory) == ["Deck: Always wear boots.", "Deck: Never run."]
+
+
 def test_a_bad_row_is_named_and_the_rest_go_in(memory):
     rows = [b"text,date", b"First.,", b"One, two, three,", b"Vague.,1/2/2026", b"caf\xe9,", b",2026-01-01", b'"Open,']
     report = import_path(memory, io.BytesIO(b"\n".join([*rows, f"{TOKEN},".encode(), b"Last.,", b"```"])), format="csv")

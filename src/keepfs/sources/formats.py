@@ -18,7 +18,7 @@ from keepfs.system.files import as_text
 
 # Each one's reader, and what it reads.
 FORMATS = {
-    "jsonl": ("own.read", 'keepfs\'s own export, or any {"text": ...} on each line'),
+    "jsonl": ("jsonl.read", 'keepfs\'s own export, or any {"text": ...} on each line'),
     "csv": ("spreadsheet.read", "a table with a `text` column"),
     "memofs": ("memofs.read", "a .memofs folder"),
     "avm": ("avm.read", "avm.db"),
@@ -54,7 +54,7 @@ def recognise(path: str) -> str:
     is_prose = os.path.isdir(path) or path.lower().endswith((".md", ".txt"))
     hint = " For documents, use `keepfs connector add folder DIR`." * is_prose
     if not is_prose and path.lower().endswith((".json", ".jsonl")):
-        with closing(json_records.records(path)) as found:  # type: ignore[type-var]
+        with closing(json_records.records(path)) as found:
             _, first = next(found)
         hint = f" {first}" if isinstance(first, InvalidInputError) else ""
     raise InvalidInputError(f"{path} is in no format that keepfs knows.{hint} {_known()}")
@@ -117,7 +117,7 @@ def _of_markdown(path: str) -> str | None:
 
 def _of_json(path: str) -> str | None:
     is_empty = True
-    with closing(json_records.records(path)) as found:  # type: ignore[type-var]
+    with closing(json_records.records(path)) as found:
         for _, record in islice(found, _SAMPLED_RECORDS):
             is_empty = False
             if isinstance(record, dict) and (name := _of_record(record, path)):

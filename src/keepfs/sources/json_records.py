@@ -1,52 +1,50 @@
-"""The records of a JSON file of any size: its lines, its one array, or the array that its one object wraps."""
+"""Stream the records of a JSON file of any size: JSON Lines, an array, or an object that wraps an array."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
-import webencodings
-
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
-from keepfs.store.jsonl import read_lines
+from keepfs.store.jsonl import read_lines, text_stream
 from keepfs.system.files import as_text, explained
 
 _WRAPPERS = ("results", "memories", "messages", "chat_messages", "conversations", "entities", "relations", "data")
 _SNIFFED_EVENTS = 5000
 
 Record = tuple[int, Any]
-"""A line's number or a place in the array, and the value, or the InvalidInputError that says why there is none."""
+"""A record's line or position in the array, and its value or the InvalidInputError that says why it has none."""
 
 
-def records(path: str, limit: int = limits.IMPORT_LINE_CHARS) -> Iterator[Record]:
+def records(path: str, limit: int = limits.IMPORT_LINE_CHARS) -> Generator[Record, None, None]:
+    """Each record of the file. `limit` is the longest line allowed in JSON Lines."""
     with explained("read", path):
         if is_lines(path):
-            with open(path, "rb") as file, closing(read_lines(file, limit)) as lines:  # type: ignore[type-var]
+            with open(path, "rb") as file, closing(read_lines(file, limit)) as lines:
                 yield from lines
         else:
             yield from _array(path)
 
 
 def is_lines(path: str) -> bool:
-    """Unless it starts as an array, or as an object that goes on past its line or wraps an array."""
+    """Whether the file is JSON Lines, and not one array or one object that spans lines or wraps an array."""
     with open(path, "rb") as file:
         start = file.read(4096)
         text = as_text(start, "ignore").lstrip()
         file.seek(0)
-        with closing(read_lines(file)) as lines:  # type: ignore[type-var]
+        with closing(read_lines(file)) as lines:
             first = [value for _, value in islice(lines, 3)]
     if not text.startswith(("[", "{")) or (first[1:] and all(isinstance(value, dict) for value in first[:2])):
         return True
     if isinstance(first[0], dict):
         keys = {key.lower() for key in first[0]}
         return bool(first[1:]) or "text" in keys or keys.isdisjoint(_WRAPPERS)
-    # The first line is no object. It is a damaged one, unless it opens a document.
+    # The first line is not a whole object. Either it opens a longer document, or it is a damaged line.
     if re.match(rf'\{{\s*\n|\[\s*[\n{{\]]|\{{[^\n]*"(?:{"|".join(_WRAPPERS)})": ?\[\s*[\n{{]', text):
         return False
     return path.lower().endswith((".jsonl", ".ndjson")) or any(isinstance(value, dict) for value in first[1:2])
@@ -60,7 +58,8 @@ def _array(path: str) -> Iterator[Record]:
         for prefix in _prefixes(path):
             with _utf8(path) as file:
                 for value in ijson.items(file, prefix, use_float=True):
-                    yield (number := number + 1), value
+                    number += 1
+                    yield number, value
     except (ijson.JSONError, UnicodeError, ValueError, SystemError):
         # The parser's own message quotes the text, which may be a secret.
         fault = (
@@ -70,6 +69,7 @@ def _array(path: str) -> Iterator[Record]:
 
 
 def _prefixes(path: str) -> list[str]:
+    """Where in the document the records are, as ijson prefixes. With no array, the document is one record."""
     import ijson
 
     with _utf8(path) as file, suppress(ijson.JSONError):
@@ -83,6 +83,6 @@ def _prefixes(path: str) -> list[str]:
 
 @contextmanager
 def _utf8(path: str) -> Iterator[Any]:
-    with open(path, "rb") as file:
-        pieces, _ = webencodings.iter_decode(iter(partial(file.read, 64 * 1024), b""), "utf-8", "strict")
-        yield SimpleNamespace(read=lambda size: next(pieces, "").encode() if size else b"")
+    """The file as ijson wants it: an object whose `read` returns UTF-8."""
+    with open(path, "rb") as file, text_stream(file) as text:
+        yield SimpleNamespace(read=lambda size: text.read(size).encode(errors="surrogatepass"))

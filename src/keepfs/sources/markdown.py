@@ -24,6 +24,8 @@ _FENCED = re.compile(
     r"\s*---[ \t]*\n((?:[ \t]*\n|#.*\n)*[ \t]*[\w\"'-][^\n:]*:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
 )
 _CODE_SPAN_OR_COMMENT = re.compile(r"(`[^`\n]*`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
+# Text that was pasted from a web page may have a no-break space after a bullet or a heading's marks.
+_MARK_AND_NO_BREAK_SPACE = re.compile(r"(?m)^([ \t]*(?:[-*+]|#{1,6}|\d{1,9}[.)]))\xa0")
 _KINDS = {"list_item_open": "item", "fence": "code", "code_block": "code", "table_open": "table"}
 
 
@@ -85,7 +87,7 @@ def item_text(block: Block) -> str:
 
 def _spans(text: str) -> Iterator[tuple[int, str, int, int, str]]:
     """Of each top block: its level if it is a heading, its kind, its lines, and a heading's words."""
-    tokens = _parser().parse(text)
+    tokens = _parser().parse(_MARK_AND_NO_BREAK_SPACE.sub(r"\1 ", text))
     for at, token in enumerate(tokens):
         if not token.map or token.type in ("hr", "bullet_list_open", "ordered_list_open"):
             continue

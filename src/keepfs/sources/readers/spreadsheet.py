@@ -6,34 +6,34 @@ import csv
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
-from typing import IO, Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
 from keepfs.sources.units import Found, Setting, unreadable
-from keepfs.system.files import encoding_of
+from keepfs.store.jsonl import text_stream
 
-JSON_COLUMNS = ("anchors", "extra", "events")
-LIST_COLUMNS = ("tags", "entities", "supersedes")
+_JSON_COLUMNS = ("anchors", "extra", "events")
+_LIST_COLUMNS = ("tags", "entities", "supersedes")
 _TEXT_NAMES = ("text", "memory", "content", "note", "fact", "body")
 _KNOWN = {*FIELD_NAMES, "namespace", "user", "date", "tag", VERSION_KEY}
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_LONGEST_HEADER = 64 * 1024
 _NO_ROW = re.compile(r"[\s\x1a]*(?:```\s*)?")  # the fence ends a table that was copied from a chat
 
 
 def read(path: str, setting: Setting) -> Iterator[Found]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.IMPORT_LINE_CHARS))
-    with open(path, "rb") as raw:
-        encoding = encoding_of(raw.read(2))
-    # A byte that is not UTF-8 is carried along, and then fails its own row only.
-    errors = "replace" if encoding != "utf-8" else "surrogateescape"
-    with open(path, encoding=encoding, errors=errors, newline="") as file:
-        header, separator, header_line = _header(path, file)
+    with open(path, "rb") as raw, text_stream(raw, newline="") as file:
+        lines = iter(partial(file.readline, limits.IMPORT_LINE_CHARS), "")
+        first_lines = list(islice(lines, _HEADER_WITHIN))
+        header, separator, header_line = _header(path, first_lines)
         width = max(at for at, name in enumerate(header) if name) + 1
-        for line, row in _rows(file, separator, header_line):
+        for line, row in _rows(chain(first_lines[header_line:], lines), separator, header_line):
             if isinstance(row, str):
                 yield (path, line), unreadable(row)
             elif any(cell.strip() for cell in row[len(header) :]):
@@ -43,42 +43,46 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
                 yield (path, line), _fields(dict(zip(header, row, strict=False)))
 
 
-def _header(path: str, file: IO[str]) -> tuple[list[str], str, int]:
-    """The column names, the separator, and the header's line. The file is left just after it."""
-    lines = list(islice(iter(lambda: file.readline(64 * 1024), ""), _HEADER_WITHIN))
+def _header(path: str, lines: list[str]) -> tuple[list[str], str, int]:
+    """Find the header among a file's first lines. Return its column names, the separator and its line number."""
     found = []
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
-            header = _names(next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True), []))
+            header = _names(next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), []))
             if "text" in header:
-                found.append((len(_KNOWN.intersection(header)), -number, len(header), separator, header))
+                # Best is the line with the most known columns, then the earliest, then the widest.
+                rank = (len(_KNOWN.intersection(header)), -number, len(header))
+                found.append((rank, header, separator, number))
     if not found:
         raise InvalidInputError(
             f"{path} has no header with a column `text` in its first {_HEADER_WITHIN} lines. Give that name to the "
-            "column of memories. Others may be kind, tags, created, author and namespace."
+            "column of memories, and save the file as UTF-8. Other columns may be kind, tags, created, author and "
+            "namespace."
         )
-    _, above, columns, separator, header = max(found, key=lambda each: each[:3])
+    _, header, separator, number = max(found, key=lambda each: each[0])
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise InvalidInputError(f"{path} has two columns named {limits.echo(twice)}. Rename one.")
-    file.seek(0)
-    for _ in range(-above):
-        file.readline()
-    return header, separator if columns > 1 else "\0", -above
+    # A table of one column has no separator, so a comma in it is part of the text.
+    return header, separator if len(header) > 1 else "\0", number
 
 
 def _names(row: list[str]) -> list[str]:
+    """A row's cells as column names, with the column of memories renamed to `text`."""
     spelled = [re.sub(r"[\s_-]+", "_", cell.strip().lstrip("\ufeff").strip('"').lower()) for cell in row]
     text = next((name for name in _TEXT_NAMES if name in spelled), None)
     return ["text" if name == text else name for name in spelled]
 
 
-def _rows(file: IO[str], separator: str, line: int) -> Iterator[tuple[int, list[str] | str]]:
-    """Each row with the line that it starts on, or why it is none. An open quote costs its own row only."""
+def _rows(source: Iterator[str], separator: str, line: int) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row after line number `line`, with the line that it starts on. A broken row comes as an error message.
+
+    After a quote that never closes, the lines that it swallowed are read again, so that only its own row is lost.
+    """
     taken: list[str] = []
     again: list[str] = []
 
     def lines() -> Iterator[str]:
-        while text := again.pop() if again else file.readline(limits.IMPORT_LINE_CHARS):
+        while text := again.pop() if again else next(source, ""):
             taken.append(text)
             yield text
 
@@ -102,14 +106,15 @@ def _rows(file: IO[str], separator: str, line: int) -> Iterator[tuple[int, list[
 
 
 def _fields(cells: dict[str, str]) -> Any:
+    """A row as a memory's fields. A row with the column `keepfs` came from our own export, which escapes cells."""
     fields: dict[str, Any] = {name: cell for name, cell in cells.items() if name and cell.strip()}
     if "text" not in fields:
         return unreadable("Its text is empty. Fill it in, or delete the row.")
     if VERSION_KEY not in fields:
         return {name: _typed_in(name, cell.strip()) for name, cell in fields.items()}
     fields = {name: cell.removeprefix("'") for name, cell in fields.items()}
-    for name in (*JSON_COLUMNS, *LIST_COLUMNS):
-        if name in fields and (name in JSON_COLUMNS or fields[name].lstrip().startswith("[")):
+    for name in (*_JSON_COLUMNS, *_LIST_COLUMNS):
+        if name in fields and (name in _JSON_COLUMNS or fields[name].lstrip().startswith("[")):
             try:
                 fields[name] = json.loads(fields[name])
             except (ValueError, RecursionError):
@@ -118,6 +123,7 @@ def _fields(cells: dict[str, str]) -> Any:
 
 
 def _typed_in(name: str, cell: str) -> object:
+    """The value of a cell that a person typed, such as `50%` or a list of tags."""
     if name in ("importance", "confidence") and re.fullmatch(r"\d{1,3}(?:[.,]\d+)?\s?%", cell):
         return float(cell[:-1].replace(",", ".")) / 100
     if name in ("tags", "tag", "entities", "anchors"):

@@ -39,7 +39,7 @@ def read_codex(path: str, setting: Setting) -> Iterator[Found]:
 
 def is_of_project(codex_session: str, root: str) -> bool:
     try:
-        with closing(records(codex_session)) as lines:  # type: ignore[type-var]
+        with closing(records(codex_session)) as lines:
             _, first = next(lines, (0, None))
     except KeepfsError:
         return False
