@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from keepfs.server.storage.backup import Copied
 
 _SETTINGS = ("config", "data_dir", "database", "chunks", "encryption_key_file")
-_ONLY_WITH = {"dry_run": "gc", "grace": "gc", "repair": "fsck", "revoke_all": "rotate-ca"}
+_ONLY_WITH = {"dry_run": "gc", "gc_grace_seconds": "gc", "repair": "fsck", "revoke_all": "rotate-ca"}
 
 
 def declare_admin(parser: ArgumentParser) -> None:
@@ -33,7 +33,13 @@ def declare_admin(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--dry-run", action="store_true", default=None, help="with gc: change nothing")
-    add("--grace", type=float, metavar="SECONDS", help="with gc: how long an unused chunk stays (gc_grace_seconds)")
+    add(
+        "--grace",
+        dest="gc_grace_seconds",
+        type=float,
+        metavar="SECONDS",
+        help="with gc: how long an unused chunk stays (gc_grace_seconds)",
+    )
     add("--repair", action="store_true", default=None, help="with fsck: forget bad chunks, and correct the usage")
     add("--revoke-all", action="store_true", default=None, help="with rotate-ca: void every certificate and token now")
     add = parser.add_argument_group("which server, as for `keepfs serve`").add_argument
@@ -53,7 +59,7 @@ def status(call: Invocation) -> None:
 
 def gc(call: Invocation) -> int:
     dry_run = bool(call.options.dry_run)
-    with _administration(call, gc_grace_seconds=call.options.grace) as admin:
+    with _administration(call, gc_grace_seconds=call.options.gc_grace_seconds) as admin:
         report = admin.collect(dry_run=dry_run)
     for problem in report.problems:
         call.console.warn(problem)
@@ -115,7 +121,7 @@ def change_key(call: Invocation) -> None:
 def _administration(call: Invocation, **settings: Any) -> AbstractContextManager[Administration]:
     for option in call.given(*_ONLY_WITH):
         if _ONLY_WITH[option] != call.options.action:
-            raise InvalidInputError(f"--{option.replace('_', '-')} goes only with `admin {_ONLY_WITH[option]}`.")
+            raise InvalidInputError(f"{option} goes only with `admin {_ONLY_WITH[option]}`.").about(option)
     if "" in call.options.arguments:
         raise InvalidInputError("An argument is empty. Is a variable unset?")
     check_server_extra()

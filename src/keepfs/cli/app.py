@@ -90,6 +90,11 @@ class Parser(argparse.ArgumentParser):
         shared.add_argument("--agent", metavar="NAME", default=unset, help="who is asking (KEEPFS_AGENT)")
         shared.add_argument("--json", action="store_true", default=unset, help="print one JSON document")
 
+    @property
+    def actions(self) -> list[argparse.Action]:
+        """Every option and positional argument. argparse has no public way to list them."""
+        return self._actions
+
     def error(self, message: str) -> NoReturn:
         from keepfs.gate.secrets import redacted
 
@@ -101,7 +106,7 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
-    console = Console(as_json="--json" in arguments[: [*arguments, "--"].index("--")])
+    console = Console(as_json="--json" in _before_double_dash(arguments))
     is_hook = arguments[_command_at(arguments) :][:1] == ["hook"]
     try:
         try:
@@ -150,8 +155,32 @@ def _run(arguments: list[str], console: Console) -> int:
     invocation = Invocation(options, console)
     try:
         return int(options.run(invocation) or 0)
+    except KeepfsError as error:
+        if error.argument and (option := _as_typed(error.argument, arguments)):
+            error.args = (error.naming(option),)
+        raise
     finally:
         invocation.close()
+
+
+def _as_typed(argument: str, arguments: list[str]) -> str | None:
+    """The option that gave `argument` its value on this command line, such as `-k` or `--limit` for `k`.
+
+    An option's `dest` is the name of the argument that it fills. With no such option typed, the value came from
+    elsewhere (a variable, a setting, a file), and the result is None.
+    """
+    parser = command_parser(arguments[_command_at(arguments)])
+    spellings = [option for action in parser.actions if action.dest == argument for option in action.option_strings]
+    for word in reversed(_before_double_dash(arguments)):
+        option = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if option in spellings:
+            return option
+    return None
+
+
+def _before_double_dash(arguments: list[str]) -> list[str]:
+    """The words that can be options."""
+    return arguments[: arguments.index("--")] if "--" in arguments else arguments
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

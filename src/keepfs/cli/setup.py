@@ -30,14 +30,16 @@ Say what the project is in .keepfs/core.md, and commit .keepfs/ to share it."""
 def declare_init(parser: ArgumentParser) -> None:
     declare(parser, init, "keepfs init", 'keepfs init ../shop --project-name "Web shop"')
     parser.add_argument("folder", nargs="?", metavar="DIR", help="where (--root, or the current folder)")
-    parser.add_argument("--project-name", metavar="NAME", help="the name at the top of briefings (the folder's)")
+    parser.add_argument(
+        "--project-name", dest="project", metavar="NAME", help="the name at the top of briefings (the folder's)"
+    )
     parser.add_argument("--no-input", action="store_true", help="list what could be imported, and ask nothing")
 
 
 def init(call: Invocation) -> None:
     from keepfs.sources.discovery import discover
 
-    with Memory.init(call.options.folder or call.root, project=call.options.project_name, agent=call.agent) as memory:
+    with Memory.init(call.options.folder or call.root, project=call.options.project, agent=call.agent) as memory:
         call.root = str(memory.root)
     overview = call.memory.status()
     news = f", with {render.counted(overview.memories)}." if overview.memories else f". Next:\n{_NEXT_STEPS}"

@@ -24,7 +24,7 @@ def pinned(anchor: Anchor, root: str) -> Anchor:
         raise InvalidInputError(
             f"Cannot anchor to {file}: it is not a readable file of at most {MAX_READ_BYTES >> 20} MiB in {root}. "
             "Give its path from there, and a symbol after #."
-        )
+        ).about("anchors", called="")
     if anchor.symbol and not anchor.hash:
         anchor = anchor.replace(symbol=_in_full(anchor.symbol, symbols_in(file, data)))
     code_hash = hash_code(file, data, anchor.symbol)
@@ -34,7 +34,8 @@ def pinned(anchor: Anchor, root: str) -> Anchor:
         symbols = symbols_in(file, data)
         near = get_close_matches(anchor.symbol or "", symbols, 3, 0.5) or symbols[:5]
         hint = f"It has {', '.join(near)}." if near else "Anchor to the whole file instead."
-        raise InvalidInputError(f"Cannot anchor to {file}#{anchor.symbol}: the file has no such symbol. {hint}")
+        message = f"Cannot anchor to {file}#{anchor.symbol}: the file has no such symbol. {hint}"
+        raise InvalidInputError(message).about("anchors", called="")
     return Anchor(file=file, symbol=anchor.symbol, hash=code_hash)
 
 

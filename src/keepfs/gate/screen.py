@@ -43,7 +43,7 @@ def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
                 raise RefusedError(
                     f"Refused: {_place(name)} holds a secret ({_kinds(found)}). Nothing was stored. "
                     "Say where it is kept instead, such as the name of its environment variable."
-                )
+                ).about(name, called=_place(name))
     if personal_data == "allow":
         return dict(fields)
     from keepfs.gate.personal import find_personal
@@ -53,7 +53,7 @@ def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
             raise RefusedError(
                 f"Refused: {_place(name)} holds personal data ({_kinds(found)}), and gate.personal_data is "
                 "`reject`. Nothing was stored. Leave it out, or change the setting."
-            )
+            ).about(name, called=_place(name))
     return {name: value if name in _IDENTITY else _redacted(value) for name, value in fields.items()}
 
 

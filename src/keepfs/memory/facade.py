@@ -389,7 +389,7 @@ class Memory(Part):
         from keepfs.memory.watcher import Watcher
 
         if not 0.01 <= interval <= 86400:
-            raise InvalidInputError("interval must be from 0.01 to 86400 seconds.")
+            raise InvalidInputError("interval must be from 0.01 to 86400 seconds.").about("interval")
         return Watcher(self._runtime, filters)
 
     def status(self, **filters: Unpack[Filters]) -> Overview:

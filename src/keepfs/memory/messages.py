@@ -33,7 +33,9 @@ class Messages(Part):
         if expires is not None:
             fields["valid_until"] = deadline("expires", expires, runtime.now())
             if fields["valid_until"] <= runtime.now():
-                raise InvalidInputError("The message would have expired already. Give a later time.")
+                raise InvalidInputError("The message would have expired already. Give a later time.").about(
+                    "expires", called=""
+                )
         return remember(runtime, fields, durable=True)
 
     def inbox(self, *, mark_read: bool = False) -> list[Message]:

@@ -333,7 +333,8 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
         raise InvalidInputError("A user is purged whole. Give either the user, or ids and a text.")
     texts = [] if text is None else [clean_text(text)]
     if texts and len(texts[0]) < _SHORTEST_TEXT:
-        raise InvalidInputError(f"Give at least {_SHORTEST_TEXT} characters, or too much else would go with it.")
+        message = f"Give at least {_SHORTEST_TEXT} characters, or too much else would go with it."
+        raise InvalidInputError(message).about("text", called="")
     if texts and not runtime.is_person:
         raise RefusedError("Refused: a text is purged from every agent's files, so only a person may do it.", "policy")
     if space := None if user is None else names.user_namespace(line("user", user)):

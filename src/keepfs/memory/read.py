@@ -117,9 +117,11 @@ def context(
     from keepfs.recall.tasks import TASKS
     from keepfs.store.core import briefing_text
 
-    task_type = one_of("task type", task_type, tuple(TASKS))
+    task_type = one_of("task_type", task_type, tuple(TASKS))
     if offset and not section:
-        raise InvalidInputError("An offset pages through one section. Name the section too.")
+        raise InvalidInputError("An offset pages through one section. Name the section too.").about(
+            "offset", called="An offset"
+        )
     try:
         core = briefing_text(runtime.store)
     except StorageError as error:

@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from textwrap import dedent
 from typing import Any
 
-from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
+from keepfs.errors import (
+    ConflictError,
+    InvalidInputError,
+    KeepfsError,
+    NotFoundError,
+    RefusedError,
+    StorageError,
+    checking,
+)
 from keepfs.gate import duplicates
 from keepfs.gate.echoes import without_recalled
 from keepfs.gate.screen import harmless, screen
@@ -172,7 +180,8 @@ class Sessions(Part):
         """
         runtime = self._runtime
         namespace = namespace if user is None else namespace_for(namespace, user, runtime.agent)
-        name = names.new_id() if id is None else session_id(id)
+        with checking("id"):
+            name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
         limits.check_size("The task", str(task), limits.QUERY_BYTES, "Say it in a line.")
         task = " ".join(str(task).split())

@@ -8,7 +8,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from keepfs.errors import InvalidInputError, NewerFormatError
+from keepfs.errors import InvalidInputError, NewerFormatError, checking
 from keepfs.model import limits, names
 from keepfs.model.record import CHANNELS, CONFIDENCE_BY_CHANNEL, FORMAT, KINDS, Anchor, Event, Record
 from keepfs.model.times import format_time, parse_time
@@ -32,7 +32,7 @@ def clean_text(value: object) -> str:
         raise InvalidInputError(f"text must be a string, not {type(value).__name__}.")
     text = value.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip()
     if not text:
-        raise InvalidInputError("The text is empty. Say what to remember.")
+        raise InvalidInputError("The text is empty. Say what to remember.").about("text", called="The text")
     limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
     _check_encodable("The text", text)
     # The first line keeps its indentation if there are more, since it may be code.
@@ -43,20 +43,22 @@ def clean_text(value: object) -> str:
 def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     choice = str(value).strip().lower()
     if choice not in choices:
-        raise InvalidInputError(f"{name} {limits.echo(value)} is not known. Use one of: {', '.join(choices)}.")
+        raise InvalidInputError(f"{name} {limits.echo(value)} is not known. Use one of: {', '.join(choices)}.").about(
+            name
+        )
     return choice
 
 
 def line(name: str, value: object, limit: int = limits.FIELD_CHARS) -> str:
     if not isinstance(value, (str, int, float)) or isinstance(value, bool):
-        raise InvalidInputError(f"{name} must be text, not {type(value).__name__}.")
+        raise InvalidInputError(f"{name} must be text, not {type(value).__name__}.").about(name)
     text = str(value).strip()
     if not 0 < len(text) <= limit:
-        raise InvalidInputError(f"{name} must have 1 to {limit} characters.")
+        raise InvalidInputError(f"{name} must have 1 to {limit} characters.").about(name)
     if not text.isprintable():
         _check_encodable(name, text)
         if len(text.splitlines()) > 1 or any(char < " " for char in text):
-            raise InvalidInputError(f"{name} must be one line, with no control characters.")
+            raise InvalidInputError(f"{name} must be one line, with no control characters.").about(name)
     return text
 
 
@@ -72,7 +74,7 @@ def fraction(name: str, value: object) -> float:
     except ValueError:
         number = -1
     if not 0 <= number <= 1:
-        raise InvalidInputError(f"{name} must be a number from 0 to 1, not {limits.echo(value)}.")
+        raise InvalidInputError(f"{name} must be a number from 0 to 1, not {limits.echo(value)}.").about(name)
     return number
 
 
@@ -82,33 +84,33 @@ def _check_encodable(name: str, text: str) -> None:
             return
     except UnicodeEncodeError:
         pass
-    raise InvalidInputError(f"{name} is not text: it holds a NUL or broken Unicode. Convert it to UTF-8.")
+    raise InvalidInputError(f"{name} is not text: it holds a NUL or broken Unicode. Convert it to UTF-8.").about(name)
 
 
 def _items(name: str, value: object) -> list[object]:
     items = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
     if len(items) > limits.LIST_ITEMS:
-        raise InvalidInputError(f"{name} has more than {limits.LIST_ITEMS} items. Keep the main ones.")
+        raise InvalidInputError(f"{name} has more than {limits.LIST_ITEMS} items. Keep the main ones.").about(name)
     return items
 
 
 def identifier(name: str, value: object) -> str:
     text = line(name, value, 64)
     if not (text.isascii() and text.replace("-", "").replace("_", "").replace(".", "").isalnum()):
-        raise InvalidInputError(f"{name} may hold only letters, digits, '.', '-' and '_'.")
+        raise InvalidInputError(f"{name} may hold only letters, digits, '.', '-' and '_'.").about(name)
     return text
 
 
 def note_name(name: str, value: object) -> str:
     text = line(name, value, limits.NOTE_NAME_CHARS)
     if "/" in text or text in (".", "..") or text != value:
-        raise InvalidInputError(f"{name} must be a file's name, with no slash and no space at either end.")
+        raise InvalidInputError(f"{name} must be a file's name, with no slash and no space at either end.").about(name)
     return text
 
 
 def _position(name: str, value: object) -> int:
     if not (str(value).isdecimal() and len(str(value)) < 16):
-        raise InvalidInputError(f"{name} must be a whole number.")
+        raise InvalidInputError(f"{name} must be a whole number.").about(name)
     return int(str(value))
 
 
@@ -123,7 +125,8 @@ def _anchor(value: object) -> Anchor:
 
 
 def anchors(name: str, value: object) -> tuple[Anchor, ...]:
-    return tuple(map(_anchor, _items(name, value)))
+    with checking(name):
+        return tuple(map(_anchor, _items(name, value)))
 
 
 _READERS: dict[str, Callable[[str, Any], object]] = {
@@ -251,10 +254,12 @@ def namespace_for(given: object, user: object, agent: str) -> str:
     if user is not None:
         own = names.user_namespace(line("user", user))
         if given is not None and not names.is_within(namespace, own):
-            raise InvalidInputError(f"A user's memories go in {own}. Leave out the namespace, or give one inside that.")
+            message = f"A user's memories go in {own}. Leave out the namespace, or give one inside that."
+            raise InvalidInputError(message).about("namespace", called="")
         namespace = own if given is None else namespace
     if namespace == names.USERS:
-        raise InvalidInputError("Say whose memory it is: give a user, or the namespace users/NAME.")
+        message = "Say whose memory it is: give a user, or the namespace users/NAME."
+        raise InvalidInputError(message).about("namespace", called="")
     if namespace in (names.STORES, names.MESSAGES):
-        raise InvalidInputError(f"Say which: give the namespace {namespace}/NAME.")
+        raise InvalidInputError(f"Say which: give the namespace {namespace}/NAME.").about("namespace", called="")
     return namespace

@@ -81,5 +81,6 @@ def _values(name: str, value: str | Sequence[str] | None) -> tuple[str, ...]:
     values = [value] if isinstance(value, str) else list(value)
     # An empty value is usually an unset variable, and must not widen a search or a deletion to everything.
     if not values or not all(str(item).strip() for item in values):
-        raise InvalidInputError(f"The {name} filter is empty. Give it a value, or leave it out.")
+        subject = f"The {name} filter"
+        raise InvalidInputError(f"{subject} is empty. Give it a value, or leave it out.").about(name, called=subject)
     return tuple(line(name, item) for item in values)

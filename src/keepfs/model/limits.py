@@ -35,4 +35,4 @@ def echo(value: object) -> str:
 
 def check_count(what: str, value: object, low: int, high: int = 10**9) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
-        raise InvalidInputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r}.")
+        raise InvalidInputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r}.").about(what)

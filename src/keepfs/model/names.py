@@ -6,7 +6,7 @@ import os
 import unicodedata
 from functools import lru_cache
 
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, checking
 from keepfs.model import limits
 
 TOPS = SHARED, USERS, PRIVATE, STORES, MESSAGES = ("shared", "users", "private", "stores", "messages")
@@ -52,11 +52,13 @@ def folder_name(name: str) -> str:
 
 
 def user_namespace(user: str) -> str:
-    return f"{USERS}/{folder_name(user)}"
+    with checking("user"):
+        return f"{USERS}/{folder_name(user)}"
 
 
 def private_namespace(agent: str) -> str:
-    return f"{PRIVATE}/{folder_name(agent)}"
+    with checking("agent"):
+        return f"{PRIVATE}/{folder_name(agent)}"
 
 
 def inbox_namespace(agent: str) -> str:
@@ -71,7 +73,7 @@ def parse_namespace(text: str, agent: str) -> str:
             f"{text[:60]!r} is not a namespace. Give up to {limits.NESTING} folder names, such as shared/billing, "
             f"each of 1 to {limits.NAME_BYTES} bytes, with no dot or space at either end and none of "
             '\\ : * ? " < > |. Windows reserves con, prn, aux, nul, com0 to com9 and lpt0 to lpt9.'
-        )
+        ).about("namespace", called="")
     if (parts[0].lower(), *parts[1:2]) == (STORES, DEFAULT_STORE):  # the project's own memory
         parts = parts[2:] if parts[2:3] == [USERS] else [SHARED, *parts[2:]]
     top = parts[0].lower()

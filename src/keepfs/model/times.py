@@ -47,10 +47,12 @@ def parse_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
     except _AmbiguousDateError:
         raise InvalidInputError(
             f"{name}: in {value!r}, day and month could be either way round. Write it as YYYY-MM-DD."
-        ) from None
+        ).about(name) from None
     except (ValueError, OverflowError):
         pass
-    raise InvalidInputError(f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].")
+    raise InvalidInputError(f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].").about(
+        name
+    )
 
 
 def deadline(name: str, value: object, now: datetime) -> datetime:
@@ -64,7 +66,7 @@ def deadline(name: str, value: object, now: datetime) -> datetime:
     except InvalidInputError:
         raise InvalidInputError(
             f"{name}: {limits.echo(text)} is neither a span (30m, 2h, 7d) nor a time (2030-01-31T09:00Z)."
-        ) from None
+        ).about(name) from None
 
 
 class _AmbiguousDateError(Exception):

@@ -90,7 +90,7 @@ class LocalPage:
 
 def _listen(port: int) -> socket.socket:
     if not 0 <= port <= 65535:
-        raise InvalidInputError(f"The port must be from 0 to 65535, not {port}.")
+        raise InvalidInputError(f"The port must be from 0 to 65535, not {port}.").about("port", called="The port")
     try:
         return socket.create_server((ADDRESS, port))
     except OSError as error:
