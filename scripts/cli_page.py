@@ -6,11 +6,11 @@ from textwrap import dedent
 
 from promise.surface import placeholder
 
-from keepfs.cli.app import COMMANDS, command_parser, top_parser
+from keepfs.cli.app import GROUPS, command_parser, top_parser
 
 _GUIDES = {
     "store.md": "init status config doctor show list",
-    "gate.md": "remember",
+    "gate.md": "remember edit",
     "recall.md": "recall context embed",
     "staleness.md": "forget restore verify review consolidate graph session snapshot purge",
     "agents.md": "generate",
@@ -32,7 +32,7 @@ _HEAD = """\
 
 # CLI reference
 
-`keepfs COMMAND --help` says the same. A value in brackets at the end of a description is the default.
+`keepfs COMMAND --help` prints the same text. A value in brackets at the end of a description is the default.
 
 {commands}
 
@@ -42,9 +42,9 @@ These go before or after the command.
 
 {options}
 
-With no `--agent`, the person who is logged in is asking. `--json` covers errors too, as `error` and `type`, and a
-command that keeps running prints one document a line. Scripts should read that: the wording of plain output may
-change. Warnings and progress go to stderr, and `NO_COLOR` turns colour off.
+With no `--agent`, the command acts as the person who is logged in. With `--json`, an error is printed as an object with
+`error` and `type`, and a command that keeps running prints one document a line. Scripts should use `--json`, because
+the wording of plain output may change. Warnings and progress go to stderr, and `NO_COLOR` turns colour off.
 
 | Exit status | Meaning |
 |---|---|
@@ -61,27 +61,39 @@ can be chosen only by the user. A server has [its own settings](server.md#settin
 
 
 def text():
-    parsers = {name: command_parser(name) for name in COMMANDS}
-    guides = {name: f"[{page[:-3]}]({page})" for page, names in _GUIDES.items() for name in names.split()}
-    commands = [(f"[`{name}`](#{name})", summary, guides.get(name, "")) for name, (_, summary) in COMMANDS.items()]
     everywhere = _groups(top_parser())["options of every command"]
-    parts = [_HEAD.format(commands=_table(("Command", "Does", "Guide"), commands), options=_options(everywhere))]
+    parts = [_HEAD.format(commands=_index(), options=_options(everywhere))]
     shared = {}
-    for name, parser in parsers.items():
-        parts += [f"{block}\n" for block in _command(name, parser, shared)]
+    for job, commands in GROUPS.items():
+        parts.append(f"## {job}\n")
+        for name in commands:
+            parts += [f"{block}\n" for block in _command(name, command_parser(name), shared)]
     for title, actions in shared.items():
         parts.append(f"## {title[0].upper()}{title[1:]}\n\n{_options(actions)}\n")
     return "\n".join(parts)
 
 
+def _index():
+    """A table of the commands for each job."""
+    guides = {name: f"[{page[:-3]}]({page})" for page, names in _GUIDES.items() for name in names.split()}
+    tables = []
+    for job, commands in GROUPS.items():
+        rows = [(f"[`{name}`](#{name})", summary, guides.get(name, "")) for name, (_, summary) in commands.items()]
+        tables.append(_table((job, "Does", "Guide"), rows))
+    return "\n\n".join(tables)
+
+
 def _command(name, parser, shared):
+    """The blocks of one command's section. Options that several commands take are put in `shared`, and linked to."""
     groups = _groups(parser)
     del groups["options of every command"]
     arguments = groups.pop("positional arguments", [])
-    yield f"## {name}"
+    yield f"### {name}"
     yield f"`{' '.join([parser.prog, *map(placeholder, arguments)])}`"
     yield from map(_paragraph, parser.description.split("\n\n"))
-    if listed := [one for one in arguments if one.metavar not in ("ACTION", "ARGUMENTS")] + groups.pop("options", []):
+    listed = [action for action in arguments if action.metavar not in ("ACTION", "ARGUMENTS")]
+    listed += groups.pop("options", [])
+    if listed:
         yield _options(listed)
     for title, actions in groups.items():
         if title in _SHARED_GROUPS and _options(shared.setdefault(title, actions)) == _options(actions):
@@ -92,14 +104,16 @@ def _command(name, parser, shared):
 
 
 def _groups(parser):
-    groups = {group.title: group._group_actions for group in parser._action_groups}
-    shown = {
-        title: [one for one in all if one.dest != "help" and one.help != SUPPRESS] for title, all in groups.items()
-    }
-    return {title: actions for title, actions in shown.items() if actions}
+    """The arguments that the help shows, by the title of their group."""
+    groups = {}
+    for group in parser._action_groups:
+        if shown := [action for action in group._group_actions if action.dest != "help" and action.help != SUPPRESS]:
+            groups[group.title] = shown
+    return groups
 
 
 def _paragraph(text):
+    """One paragraph of a description as markdown: prose as it is, two indented columns as a table, the rest as code."""
     title, *lines = text.splitlines()
     if not any(line.startswith("  ") for line in (title, *lines)):
         return text

@@ -13,55 +13,72 @@ from keepfs.cli.console import Console
 from keepfs.cli.invocation import Invocation
 from keepfs.errors import InvalidInputError, KeepfsError
 
-# Each command's module and summary. Only the module of the command that runs is imported.
-COMMANDS = {
-    "init": ("setup", "create a store in this project"),
-    "remember": ("remember", "store one fact, decision or preference"),
-    "recall": ("recall", "find the memories that answer a query"),
-    "context": ("recall", "print a briefing for an agent's prompt"),
-    "show": ("show", "print one memory in full, with its history"),
-    "list": ("show", "list memories, newest first"),
-    "forget": ("remember", "take memories out of recall, recoverably"),
-    "restore": ("remember", "bring back forgotten memories"),
-    "generate": ("generate", "wire an agent host to this store: rules, hooks and MCP"),
-    "hook": ("hooks", "answer one of an agent host's hooks"),
-    "why": ("hooks", "show what hooks told an agent, and why"),
-    "mcp": ("mcp", "serve the memory to an MCP client over stdio"),
-    "ls": ("tree", "list a folder of the memory tree"),
-    "cat": ("tree", "print a file of the memory tree"),
-    "write": ("tree", "write standard input to a file of the memory tree"),
-    "mount": ("mount", "mount the memory tree, or an agent's disk"),
-    "unmount": ("mount", "end a mount"),
-    "tell": ("messages", "send a message to an agent, or to all"),
-    "inbox": ("messages", "read this agent's messages"),
-    "watch": ("messages", "print new memories as they arrive"),
-    "policy": ("policy", "say what an agent may do with a path, and why"),
-    "verify": ("verify", "find stale and unverified memories, or renew one"),
-    "review": ("review", "approve or reject held memories, and settle conflicts"),
-    "consolidate": ("review", "merge aliases, mark contradictions, archive the long expired"),
-    "graph": ("graph", "list entities and their links, or export them"),
-    "session": ("sessions", "work in a scratch space, and keep only what a success taught"),
-    "snapshot": ("snapshots", "save, compare and restore the whole store"),
-    "purge": ("purge", "erase a memory everywhere, for good"),
-    "import": ("transfer", "bring in memories from a file, or from another tool"),
-    "export": ("transfer", "write every memory as JSONL, markdown or CSV"),
-    "connector": ("connectors", "keep GitHub, Notion or a folder of documents in the memory"),
-    "ui": ("ui", "open the memory in a browser"),
-    "login": ("sync", "join a team's project on a server"),
-    "sync": ("sync", "push to and pull from the team's server"),
-    "dev": ("dev", "run a server and a mounted disk on this machine"),
-    "serve": ("serve", "run the server: disks, sync, hosted MCP and the web page"),
-    "token": ("disk", "issue an agent's single-use enroll token"),
-    "disk": ("disk", "manage agents' disks, or reach one's files without a mount"),
-    "team": ("teams", "manage teams, projects, members and invitations"),
-    "key": ("teams", "create, list and revoke a project's keys"),
-    "admin": ("admin", "look after a server's data: backup, copy, garbage, keys"),
-    "embed": ("setup", "turn on recall by meaning, with a local model"),
-    "status": ("setup", "say what the store holds"),
-    "config": ("setup", "list, get or change settings"),
-    "doctor": ("setup", "check every file, and rebuild the index"),
-    "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
+# Each command's module and summary, under the job that it does. Only the module of the command that runs is imported.
+GROUPS = {
+    "Everyday": {
+        "init": ("setup", "create a store in this project"),
+        "remember": ("remember", "store one fact, decision or preference"),
+        "recall": ("recall", "find the memories that answer a query"),
+        "context": ("recall", "print a briefing for an agent's prompt"),
+        "list": ("show", "list memories, newest first"),
+        "show": ("show", "print one memory in full, with its history"),
+        "forget": ("remember", "take memories out of recall, recoverably"),
+        "restore": ("remember", "bring back forgotten memories"),
+        "status": ("setup", "say what the store holds"),
+        "ui": ("ui", "open the memory in a browser"),
+    },
+    "Connect agents": {
+        "generate": ("generate", "wire an agent host to this store: rules, hooks and MCP"),
+        "why": ("hooks", "show what hooks told an agent, and why"),
+        "mcp": ("mcp", "serve the memory to an MCP client over stdio"),
+        "hook": ("hooks", "answer one of an agent host's hooks"),
+        "session": ("sessions", "work in a scratch space, and keep only what a success taught"),
+        "tell": ("messages", "send a message to an agent, or to all"),
+        "inbox": ("messages", "read this agent's messages"),
+        "watch": ("messages", "print new memories as they arrive"),
+    },
+    "Keep the memory true": {
+        "verify": ("verify", "find stale and unverified memories, or renew one"),
+        "review": ("review", "approve or reject held memories, and settle conflicts"),
+        "consolidate": ("review", "merge aliases, mark contradictions, archive the long expired"),
+        "graph": ("graph", "list entities and their links, or export them"),
+        "snapshot": ("snapshots", "save, compare and restore the whole store"),
+        "purge": ("purge", "erase a memory everywhere, for good"),
+    },
+    "Import and export": {
+        "import": ("transfer", "bring in memories from a file, or from another tool"),
+        "export": ("transfer", "write every memory as JSONL, markdown or CSV"),
+        "connector": ("connectors", "keep GitHub, Notion or a folder of documents in the memory"),
+    },
+    "Use the memory as files": {
+        "ls": ("tree", "list a folder of the memory tree"),
+        "cat": ("tree", "print a file of the memory tree"),
+        "write": ("tree", "write standard input to a file of the memory tree"),
+        "mount": ("mount", "mount the memory tree, or an agent's disk"),
+        "unmount": ("mount", "end a mount"),
+    },
+    "Share with a team": {
+        "login": ("sync", "join a team's project on a server"),
+        "sync": ("sync", "push to and pull from the team's server"),
+        "team": ("teams", "manage teams, projects, members and invitations"),
+        "key": ("teams", "create, list and revoke a project's keys"),
+    },
+    "Run a server and agents' disks": {
+        "dev": ("dev", "run a server and a mounted disk on this machine"),
+        "serve": ("serve", "run the server: disks, sync, hosted MCP and the web page"),
+        "token": ("disk", "issue an agent's single-use enroll token"),
+        "disk": ("disk", "manage agents' disks, or reach one's files without a mount"),
+        "admin": ("admin", "look after a server's data: backup, copy, garbage, keys"),
+    },
+    "Configure and check": {
+        "config": ("setup", "list, get or change settings"),
+        "embed": ("setup", "turn on recall by meaning, with a local model"),
+        "policy": ("policy", "say what an agent may do with a path, and why"),
+        "doctor": ("setup", "check every file, and rebuild the index"),
+        "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
+    },
 }
+COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
 
 _QUOTE_IT = "Quote a text of several words, and put -- before one that starts with a dash."
 _EXAMPLES = """\
@@ -215,8 +232,11 @@ def command_parser(name: str) -> Parser:
 
 
 def top_parser() -> Parser:
-    listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
-    parser = Parser("keepfs", f"Memory for AI agents, kept as plain files.\n\ncommands:\n{listed}", _EXAMPLES)
+    lines = ["Memory for AI agents, kept as plain files."]
+    for title, commands in GROUPS.items():
+        lines += ["", f"{title.lower()}:"]
+        lines += [f"  {name:<13}{summary}" for name, (_, summary) in commands.items()]
+    parser = Parser("keepfs", "\n".join(lines), _EXAMPLES)
     parser.usage = "keepfs [options] COMMAND ..."
     parser.add_argument("-V", "--version", action="version", version=f"keepfs {__version__}")
     return parser
