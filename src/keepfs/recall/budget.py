@@ -14,18 +14,35 @@ E = TypeVar("E", bound=Entry)
 
 SMALLEST_QUOTE_TOKENS = 20
 _EXCERPT_SIZES = (700, 350, 170, 80)
-# Between ranking by worth alone (0) and by worth per token (1).
+# The power of its cost that divides a hit's score: 0 would rank by score alone, and 1 by score per token.
 _THRIFT = 0.3
 _FILLERS = frozenset({"a", "an", "the", "is", "are", "we", "our", "that"})
 
 
-def cost(text: str) -> int:
-    """Of a text and the line break after it."""
-    return count_tokens(text) + 1
+def pack(hits: list[Hit], tokens: int, excerpter: Excerpter, most: int) -> list[Hit]:
+    """The hits that fit in `tokens`, in rank order.
+
+    The best hit is taken first, then those that give most for their tokens, up to `most`. A hit brings along the hits
+    that conflict with it, if they fit.
+    """
+    packer = Packer(tokens, excerpter)
+    taken: dict[str, Hit] = {}
+    by_worth = sorted(hits[1:], key=lambda hit: hit.score / _cost(quote(hit)) ** _THRIFT, reverse=True)
+    for hit in [*hits[:1], *by_worth]:
+        if len(taken) >= most or packer.is_repeat(hit):
+            continue
+        version = packer.take(hit, shorten=not taken)
+        if version is None:
+            continue
+        taken[hit.path] = version
+        for rival in hits:
+            if rival.id in hit.conflicts_with and rival.path not in taken and (version := packer.take(rival)):
+                taken[rival.path] = version
+    return [taken[hit.path] for hit in hits if hit.path in taken]
 
 
 class Packer:
-    """Takes memories while there is room, and never one that says nothing new."""
+    """Keeps count of the tokens and bytes (`size`) that are left, and of the memories that were taken."""
 
     def __init__(self, tokens: int, excerpter: Excerpter, size: int = 1 << 60) -> None:
         self.tokens = tokens
@@ -34,7 +51,9 @@ class Packer:
         self._said: set[object] = set()
 
     def spend(self, text: str, at_most: int | None = None) -> bool:
-        price, size = cost(text), len(text.encode()) + 1
+        """Deduct the text's cost and return True, if it fits in what is left and in `at_most` tokens."""
+        price = _cost(text)
+        size = len(text.encode()) + 1
         if price > (self.tokens if at_most is None else min(at_most, self.tokens)) or size > self.size:
             return False
         self.tokens -= price
@@ -42,10 +61,11 @@ class Packer:
         return True
 
     def is_repeat(self, entry: Entry) -> bool:
+        """Whether a memory that says the same was already taken."""
         return _gist(entry) in self._said
 
     def take(self, entry: E, *, at_most: int | None = None, shorten: bool = False) -> E | None:
-        """The entry if it fits, or with `shorten` its best passage that does."""
+        """Spend the entry's cost and return it, or with `shorten` its best passage that fits. None if nothing fits."""
         if self.tokens < SMALLEST_QUOTE_TOKENS:
             return None
         version = entry
@@ -60,19 +80,14 @@ class Packer:
         return version
 
 
+def _cost(text: str) -> int:
+    """The tokens of a text and the line break after it."""
+    return count_tokens(text) + 1
+
+
 def _gist(entry: Entry) -> object:
-    """Equal for texts that differ only in punctuation, case and filler. Word order can be the whole meaning."""
+    """A key that is equal for texts that differ only in punctuation, case and filler words.
+
+    Word order is kept, since it can change the meaning.
+    """
     return tuple([word for word in chunks(entry.text.casefold()) if word not in _FILLERS]) or entry.text
-
-
-def pack(hits: list[Hit], tokens: int, excerpter: Excerpter, most: int) -> list[Hit]:
-    """The best hit, then those that give most for their tokens, in rank order."""
-    packer, taken = Packer(tokens, excerpter), dict[str, Hit]()
-    by_worth = sorted(hits[1:], key=lambda hit: hit.score / cost(quote(hit)) ** _THRIFT, reverse=True)
-    for hit in [*hits[:1], *by_worth]:
-        if len(taken) < most and not packer.is_repeat(hit) and (version := packer.take(hit, shorten=not taken)):
-            taken[hit.path] = version
-            for rival in (other for other in hits if other.id in hit.conflicts_with and other.path not in taken):
-                if version := packer.take(rival):
-                    taken[rival.path] = version
-    return [taken[hit.path] for hit in hits if hit.path in taken]

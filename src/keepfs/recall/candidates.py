@@ -1,30 +1,33 @@
 """The first pass: from the memories that match at all, to a shortlist scored with their threads.
 
-It reads only term counts and columns, so that its cost per matching memory is a few dictionary steps.
+This pass reads only term counts and packed columns, so each matching memory costs a few dictionary look-ups.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
+from math import prod
 from typing import Protocol
 
 from keepfs.index.columns import Columns
-from keepfs.recall.query import Match, Query
+from keepfs.recall.matches import Match
+from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
 
-# People tell of a thing some days after it happened.
+# People tell of an event some days after it happened, so a period in a query reaches this much further.
 _GRACE_DAYS = 7
+_PRIOR_NAMES = ("speaker", "period", "opening", "when")
 
 
 class Meaning(Protocol):
     """How close each memory is to the query by embedding."""
 
     def closest(self) -> Iterator[int]:
-        """Docs that are close at all, the closest first."""
+        """The docs that reach the relevance floor, the closest first."""
 
     def scores(self, docs: Sequence[int]) -> list[float]:
         """From 0 for an average memory to 1 for the closest."""
@@ -32,11 +35,12 @@ class Meaning(Protocol):
     def relevance(self, doc: int) -> float:
         """From 0 for unrelated text to 1 for the same, whatever else the store holds."""
 
-    def best_passage(self, doc: int) -> int: ...
+    def best_passage(self, doc: int) -> int:
+        """The number of the memory's passage that is closest."""
 
 
 class Candidate:
-    """A score is the sum of `terms` times each of `factors`."""
+    """A memory on the shortlist. Its score is the sum of `terms` times each of `factors`."""
 
     __slots__ = ("doc", "factors", "terms")
 
@@ -66,38 +70,42 @@ class FirstPass:
         """The best lexical score, by which all are divided."""
 
     def shortlist(self, size: int, meaning: Meaning | None, from_period: Sequence[int]) -> list[Candidate]:
+        """The best `size` of the top matches by words and by meaning, their neighbours, and the docs `from_period`."""
         seeds = list(islice(self._admit(self._by_own_score()), size))
         if meaning:
             seeds += islice(self._admit(meaning.closest()), size)
-        pool = sorted({*seeds, *from_period, *self._around(seeds)} - {0}, reverse=True)  # so ties keep one order
+        # Sorted, so that ties always come out in the same order. Doc 0 stands for a missing neighbour.
+        pool = sorted({*seeds, *from_period, *self._around(seeds)} - {0}, reverse=True)
         if not pool:
             return []
-        lexical = self._with_threads(pool, seeds)
+        lexical = self._with_threads(pool)
         self.scale = max(lexical) or 1.0
         closeness = meaning.scores(pool) if meaning else repeat(0.0)
-        weights, scores, parts = self._weights, {}, {}
+        weights = self._weights
+        scores, parts = {}, {}
         threaded = self._columns.threaded / self._columns.memories
         worth = threaded * weights.meaning + (1 - threaded) * weights.meaning_alone
         for doc, total, close in zip(pool, lexical, closeness, strict=False):
             dated = weights.period_match if self._query.period and self._is_in_period(doc) else 0.0
             parts[doc] = (total, worth * close, dated)
-            scores[doc] = (total / self.scale + worth * close + dated) * self._prior(doc)
+            scores[doc] = (total / self.scale + worth * close + dated) * prod(self._priors(doc))
         ranked = sorted((doc for doc in pool if scores[doc] > 0), key=scores.__getitem__, reverse=True)
         return [self._candidate(doc, *parts[doc]) for doc in islice(self._admit(ranked), size)]
 
     def _candidate(self, doc: int, lexical: float, meaning: float, dated: float) -> Candidate:
         own = self._totals.get(doc, 0.0)
         terms = {"words": own / self.scale, "thread": (lexical - own) / self.scale, "meaning": meaning, "dated": dated}
-        return Candidate(
-            doc, terms, dict(zip(("speaker", "period", "opening", "when"), self._priors(doc), strict=True))
-        )
+        return Candidate(doc, terms, dict(zip(_PRIOR_NAMES, self._priors(doc), strict=True)))
 
     def _by_own_score(self) -> list[int]:
-        totals, weights, columns = self._totals, self._weights, self._columns
+        """The matching docs, best first, by their own words, speaker and date."""
+        totals = self._totals
+        weights = self._weights
         # Of equal scores the latest indexed comes first, so that a cut through a tie keeps the newer ones.
         ranked = sorted(sorted(totals, reverse=True), key=totals.__getitem__, reverse=True)
         if self._query.speakers or self._query.period:
-            speakers, speaker = self._query.speakers, columns.speaker
+            speakers = self._query.speakers
+            speaker = self._columns.speaker
             totals = {
                 doc: total * weights.speaker if speaker[doc] in speakers else total for doc, total in totals.items()
             }
@@ -110,13 +118,16 @@ class FirstPass:
         return [doc for side in self._neighbours(docs) for doc in side] if self._columns.threaded else []
 
     def _neighbours(self, docs: list[int]) -> list[list[int]]:
-        """For each doc: the memory two back, one back, one ahead and two ahead."""
+        """Four lists in the order of `docs`: the memory two back in the thread, one back, one ahead and two ahead."""
         back, ahead = self._columns.previous.__getitem__, self._columns.next.__getitem__
         before, after = list(map(back, docs)), list(map(ahead, docs))
         return [list(map(back, before)), before, after, list(map(ahead, after))]
 
-    def _with_threads(self, pool: list[int], seeds: list[int]) -> list[float]:
-        """Each term counts once, where it is worth most: in the memory, a neighbour, or the thread."""
+    def _with_threads(self, pool: list[int]) -> list[float]:
+        """Each doc's lexical score.
+
+        A term counts once, where it is worth most: in the memory, a neighbour, or elsewhere in the thread.
+        """
         thread_of = self._columns.thread.__getitem__
         threads = list(map(thread_of, pool))
         if not any(threads) or self._query.minor_only:
@@ -125,7 +136,8 @@ class FirstPass:
         two_back, back, ahead, two_ahead = self._weights.neighbours
         per_term = []
         for match in self._matches:
-            score, best_in_thread = match.scores.get, {0: 0.0}
+            score = match.scores.get
+            best_in_thread = {0: 0.0}
             for doc in sorted(match.scores.keys() & pool, key=match.scores.__getitem__):
                 if thread := thread_of(doc):
                     best_in_thread[thread] = self._weights.thread * match.scores[doc]
@@ -137,12 +149,11 @@ class FirstPass:
             ])  # fmt: skip
         return list(map(sum, zip(*per_term, strict=True))) or [0.0] * len(pool)
 
-    def _prior(self, doc: int) -> float:
-        speaker, period, opening, when = self._priors(doc)
-        return speaker * period * opening * when
-
     def _priors(self, doc: int) -> tuple[float, float, float, float]:
-        query, weights, columns = self._query, self._weights, self._columns
+        """The factors of `_PRIOR_NAMES`, which do not depend on the words that match."""
+        query = self._query
+        weights = self._weights
+        columns = self._columns
         return (
             weights.speaker if columns.speaker[doc] in query.speakers else 1,
             weights.period if query.period and self._is_in_period(doc) else 1,
@@ -158,6 +169,7 @@ class FirstPass:
 
 
 def _totals(matches: list[Match], *, need_all: bool) -> dict[int, float]:
+    """Each doc's score over all terms. With `need_all`, only for the docs that have every term."""
     largest, *others = sorted((match.scores for match in matches), key=len, reverse=True) or [{}]
     totals = dict(largest)
     so_far = totals.get

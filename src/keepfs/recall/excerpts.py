@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from keepfs.recall.query import Match
+from keepfs.recall.matches import Match
 from keepfs.text.passages import PASSAGE_CHARS, passages
 from keepfs.text.terms import Analyzer
 
 LONG_CHARS = 2 * PASSAGE_CHARS
+"""A longer memory is shown as an excerpt."""
 
 
 class Excerpter:
@@ -19,7 +20,9 @@ class Excerpter:
         pieces = passages(text, size)
         worth = list(map(self._worth, pieces))
         at = worth.index(max(worth)) if any(worth) else min(otherwise, len(pieces) - 1)
-        return f"{'… ' * (at > 0)}{pieces[at]}{' …' * (at < len(pieces) - 1)}"
+        before = "… " if at > 0 else ""
+        after = " …" if at < len(pieces) - 1 else ""
+        return before + pieces[at] + after
 
     def _worth(self, passage: str) -> float:
         terms = set(self._analyzer.terms(passage)) if self._matches else ()

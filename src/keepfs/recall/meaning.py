@@ -1,4 +1,4 @@
-"""How close every memory is to one query."""
+"""Embeddings for hybrid recall: a store's vectors, and how close each memory is to a query."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from keepfs.status.judge import Judge
 from keepfs.text.passages import PASSAGE_CHARS, passages
 from keepfs.text.traits import fingerprint, split_speaker
 
-# One model's vectors for a store, in one matrix that follows the index.
-
 Vectors = NDArray[np.float32]
 
 _LOADED_AT_ONCE = 4096
 _EMBEDDED_AT_ONCE = 64
 _MOST_PASSAGES = 64
-# Models differ in how close they put unrelated texts. These show each one's zero.
+_SORTED_AT_FIRST = 256
+_NO_VECTOR = -2  # below any cosine
+# Models differ in how close they put unrelated texts. A query's closeness to these sentences counts as relevance 0.
 _UNRELATED = (
     "The kettle is on the second shelf, behind the flour.",
     "Glaciers carve valleys over thousands of years.",
@@ -48,16 +48,19 @@ def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
 
 
 class Space:
+    """One model's vectors for a store, in a matrix with a row for each passage. `catch_up` keeps it current."""
+
     def __init__(self, cache: VectorCache, dimension: int, embed: Callable[[Sequence[str]], object]) -> None:
         self.cache = cache
         self.dimension = dimension
         self._embed = embed
         self._matrix: Vectors = np.zeros((0, dimension), np.float32)
-        self._docs = np.zeros(0, np.int32)  # of each row; 0 once its memory has changed
+        self._docs = np.zeros(0, np.int32)  # the doc of each row, or 0 once its memory has changed
         self._used = 0
-        self._content = np.zeros(0, np.int32)  # of each doc, when it was last looked at
+        self._content = np.zeros(0, np.int32)  # the hash of each doc's text, when it was last loaded
         key = fingerprint("".join(_UNRELATED))
-        self.unrelated = self._rows(cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key])
+        vectors = cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key]
+        self.unrelated = self._rows(vectors)
 
     @property
     def rows(self) -> tuple[Vectors, NDArray[np.int32]]:
@@ -72,7 +75,8 @@ class Space:
         changed = np.flatnonzero(content != self._content)
         if not len(changed):
             return 0
-        if len(replaced := changed[self._content[changed] != 0]):
+        replaced = changed[self._content[changed] != 0]
+        if len(replaced):
             self._docs[np.isin(self._docs, replaced)] = 0
         self._content[changed] = 0
         self._reserve(len(changed))
@@ -107,15 +111,21 @@ class Space:
         return {doc: key for doc, key in keys.items() if doc not in have}
 
     def _reserve(self, more: int) -> None:
+        """Make room for `more` rows. Growing the matrix also drops the rows of memories that have changed."""
         if self._used + more <= len(self._docs):
             return
         alive = np.flatnonzero(self._docs[: self._used])
         size = int((len(alive) + more) * 1.25) + 64
-        matrix, docs = np.zeros((size, self.dimension), np.float32), np.zeros(size, np.int32)
-        matrix[: len(alive)], docs[: len(alive)] = self._matrix[alive], self._docs[alive]
-        self._matrix, self._docs, self._used = matrix, docs, len(alive)
+        matrix = np.zeros((size, self.dimension), np.float32)
+        matrix[: len(alive)] = self._matrix[alive]
+        docs = np.zeros(size, np.int32)
+        docs[: len(alive)] = self._docs[alive]
+        self._matrix = matrix
+        self._docs = docs
+        self._used = len(alive)
 
     def _compute(self, texts: dict[int, list[str]]) -> dict[int, bytes]:
+        """Embed the passages under each key, cache their vectors, and return them."""
         flat = [passage for pieces in texts.values() for passage in pieces]
         rows = unit_rows(self._embed(flat), len(flat), self.dimension)
         ends = np.cumsum([len(pieces) for pieces in texts.values()])
@@ -128,27 +138,27 @@ class Space:
 
 
 def _passages(record: Record) -> list[str]:
-    text = (split_speaker(record.text)[1].strip() if record.thread else "") or record.text
+    """The pieces to embed. A turn of a conversation is embedded without its speaker's name."""
+    text = record.text
+    if record.thread:
+        text = split_speaker(text)[1].strip() or text
     return passages(text, max(PASSAGE_CHARS, 3 * len(text) // _MOST_PASSAGES))
 
 
-# How close every memory is to one query.
-
-_SORTED_AT_FIRST = 256
-
-
 class Closeness:
+    """How close every memory is to one query. It implements `candidates.Meaning`."""
+
     def __init__(self, space: Space, query: Vectors, columns: Columns, weights: Weights) -> None:
         matrix, self._docs = space.rows
         self._by_row = matrix @ query
         zero = float(np.mean(space.unrelated @ query))
-        best = np.full(len(columns.length), -2, np.float32)
+        best = np.full(len(columns.length), _NO_VECTOR, np.float32)
         np.maximum.at(best, self._docs, self._by_row)
-        best[0] = -2
-        embedded = best > -2
+        best[0] = _NO_VECTOR
+        embedded = best > _NO_VECTOR
         self._relevance = (best - zero) / max(1 - zero, 1e-6)
         self._floor = weights.meaning_floor
-        # In a small store the average says little, so unrelated text stands in for the memories it lacks.
+        # The average of a few memories says little, so it is taken as if the store also had ten unrelated ones.
         average = (float(best[embedded].sum()) + 10 * zero) / (int(embedded.sum()) + 10)
         own = np.where(embedded, best - average, 0).astype(np.float32)
         total = own

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
-from math import exp, log
 from types import MappingProxyType
 from typing import Protocol
 
@@ -15,75 +13,22 @@ from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, Record
 from keepfs.model.results import Entry, Hit, View
 from keepfs.model.value import Value
-from keepfs.recall import refine
+from keepfs.recall import ranking
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
-from keepfs.recall.query import Match, is_named, match_terms, parse_query
+from keepfs.recall.matches import is_named, match_terms
+from keepfs.recall.query import parse_query
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
-from keepfs.text.english import TALK_WORDS
-from keepfs.text.traits import normalised, split_speaker
+from keepfs.text.traits import normalised
 from keepfs.text.words import chunks
 
-
-def is_external(record: Record) -> bool:
-    return record.channel == "external"
-
-
-# Whether a memory is relevant at all. A score cannot say: the best of a bad lot scores as high as any.
-
-# A long prompt is about several things, and no one memory covers them all.
-_MOST_TERMS_EXPECTED = 4
-
-
-def coverage(doc: int, matches: list[Match]) -> float:
-    """The share of the query's information that the memory's own words hold.
-
-    A word counts for less where BM25 says so: as a near spelling, or lost in a long text. Small talk counts
-    for nothing.
-    """
-    matches = [match for match in matches if match.word not in TALK_WORDS]
-    found = sum([(match.rarity * min(match.rarity, match.scores.get(doc, 0))) ** 0.5 for match in matches])
-    asked = sum(sorted([match.rarity for match in matches], reverse=True)[:_MOST_TERMS_EXPECTED])
-    return min(1.0, found / asked) if found else 0.0
-
-
-# Let a reranker read the shortlist beside the query. It outweighs words and meaning, but not who spoke or when.
-
-_STANDS_ALONE_CHARS = 500
-_CONTEXT_CHARS = 300
-_SELF = {"i": "{}", "me": "{}", "my": "{}'s", "i'm": "{} is", "i've": "{} has", "i'll": "{} will", "i'd": "{} would"}
-
-
-def in_context(text: str, previous: str, speakers_named: bool) -> str:
-    """A short turn of a conversation means little without the one that it answers."""
-    speaker, said = split_speaker(text)
-    if speaker and speakers_named:  # the query asks about Ann, and Ann says "I"
-        said = re.sub(
-            r"\b(?:I(?:'m|'ve|'ll|'d)?|[Mm]y|me)\b", lambda word: _SELF[word[0].lower()].format(speaker), said
-        )
-        text = f"{speaker}: {said}"
-    if not previous or len(text) > _STANDS_ALONE_CHARS:
-        return text
-    return f"{text} (replying to {previous[-_CONTEXT_CHARS:]})"
-
-
-def add_verdicts(candidates: list[Candidate], verdicts: Sequence[float], weights: Weights) -> None:
-    # Most verdicts are nearly 0, and only their odds tell them apart.
-    odds = [log((verdict + 1e-6) / (1 - verdict + 1e-6)) for verdict in verdicts]
-    matches = [sum(candidate.terms.values()) for candidate in candidates]
-    for candidate, its_odds, match in zip(candidates, odds, matches, strict=True):
-        levelling = (max(matches) / match) ** weights.levelling
-        candidate.factors["reranker"] = levelling * exp(weights.reranker * (its_odds - max(odds)))
-
-
-# One search, from the query's text to its hits.
-
+# How many candidates beyond the k asked for get the second pass.
 _SHORTLIST_MARGIN = 20
 
 
 class Models(Protocol):
-    """The optional models. Each answers None when it cannot, having said why, and recall goes on without it."""
+    """The optional models. A method that fails warns and returns None, and recall goes on without that model."""
 
     def meaning(self, text: str, judge: Judge, scope: Scope, weights: Weights) -> Meaning | None: ...
 
@@ -101,7 +46,7 @@ class Request(Value):
     min_relevance: float = 0.0
     kind_weights: Mapping[str, float] = MappingProxyType({})
     hints: frozenset[str] = frozenset()
-    """Terms that lift a memory which matches already, and find none by themselves."""
+    """Terms that raise the score of a memory that already matches. They make no hit by themselves."""
     without_external: bool = False
 
 
@@ -115,7 +60,7 @@ class Search:
         self._models = models
         self._query = parse_query(request.text, catalog, self._judge.now.date())
         self._matches = match_terms(self._query, catalog, weights, self._aliases())
-        self._verdicts: dict[int, bool] = {}
+        self._is_admitted: dict[int, bool] = {}
         self._meaning: Meaning | None = None
         self._terms: dict[int, list[str]] = {}
         self.excerpter = Excerpter(self._matches, catalog.analyzer)
@@ -125,7 +70,9 @@ class Search:
         if request.mode != "lexical" and self._query.words and self._catalog.columns.memories:
             text = self._query.without_names
             self._meaning = self._models().meaning(text, self._today, request.scope, self._weights)
-        size = max(request.k + _SHORTLIST_MARGIN, self._weights.reranked * (request.mode == "rerank"))
+        size = request.k + _SHORTLIST_MARGIN
+        if request.mode == "rerank":
+            size = max(size, self._weights.reranked)
         while True:
             shortlist = self._shortlist(size)
             finalists, repeats = self._finalists(shortlist)
@@ -140,21 +87,25 @@ class Search:
         return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists]
 
     def _with_rivals(self, finalists: list[Candidate], k: int) -> list[Candidate]:
-        """The first k. The other side of a conflict follows at once, whether or not it matches, and even past k."""
+        """The first k, each followed by the memories that conflict with it, even past k or with no match."""
         placed: dict[int, Candidate] = {}
         entries = self._judge.entries(candidate.doc for candidate in finalists)
-        for candidate in (candidate for candidate in finalists if candidate.doc not in placed):
+        for candidate in finalists:
+            if candidate.doc in placed:
+                continue
             if len(placed) >= k:
                 break
             placed[candidate.doc] = candidate
             rivals = self._catalog.with_ids(entries[candidate.doc].conflicts_with)
-            for doc in self._admit(rivals) if rivals else ():
+            for doc in self._admit(rivals):
                 placed.setdefault(doc, Candidate(doc, {"conflict": candidate.score}, {}))
         return list(placed.values())
 
     def _aliases(self) -> list[tuple[str, ...]]:
-        """The merged names that the query uses one of, from live memories that this agent may read."""
-        catalog, asked, pairs = self._catalog, self._query.words.keys(), []
+        """The pairs of merged names of which the query uses one, from live memories that this agent may read."""
+        catalog = self._catalog
+        asked = self._query.words.keys()
+        pairs = []
         for event in catalog.aliases():
             if any(is_named(name, asked, catalog.analyzer) for name in event.names):
                 rows = catalog.in_scope(self._request.scope.unfiltered, catalog.with_id(event.memory))
@@ -165,8 +116,8 @@ class Search:
         first_pass = FirstPass(self._query, self._matches, self._catalog.columns, self._weights, self._admit)
         shortlist = first_pass.shortlist(size, self._meaning, self._from_period(size))
         self._terms = self._catalog.terms(candidate.doc for candidate in shortlist)
-        refine.add_passage(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
-        refine.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
+        ranking.add_passage(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
+        ranking.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
         if self._request.mode == "rerank" and shortlist:
             self._rerank(_ranked(shortlist))
         return _ranked(shortlist)
@@ -180,34 +131,41 @@ class Search:
         padded_query = f" {' '.join(chunks(request.text)).casefold()} "
         for candidate in shortlist:
             entry = entries[candidate.doc]
-            refine.add_standing(candidate, entry, padded_query, self._judge.now, self._weights)
+            ranking.add_standing(candidate, entry, padded_query, self._judge.now, self._weights)
             if request.kind_weights or request.hints:
-                hinted = not request.hints.isdisjoint(self._terms[candidate.doc])
-                candidate.factors["task"] = request.kind_weights.get(entry.kind, 1) * (1 + self._weights.hint * hinted)
+                candidate.factors["task"] = request.kind_weights.get(entry.kind, 1)
+                if not request.hints.isdisjoint(self._terms[candidate.doc]):
+                    candidate.factors["task"] *= 1 + self._weights.hint
         shortlist.sort(key=lambda candidate: entries[candidate.doc].affirmed, reverse=True)
         if self._weights.correction:
-            refine.put_corrections_first(_ranked(shortlist), entries, self._terms, self._matches)
+            ranking.put_corrections_first(_ranked(shortlist), entries, self._terms, self._matches)
         distinct: dict[object, Candidate] = {}
         for candidate in _ranked(shortlist):
             distinct.setdefault(_sameness(entries[candidate.doc]), candidate)
         return list(distinct.values()), len(shortlist) - len(distinct)
 
     def _admit(self, docs: Iterable[int]) -> Iterator[int]:
-        """Permissions, filters and status come before any cut, so look as far down as it takes."""
-        docs, batch_size = iter(docs), self._request.k + _SHORTLIST_MARGIN + 10
+        """Yield the docs that pass permissions, filters and status, in order.
+
+        These checks come before the top k is cut, so this reads as far down the ranking as the caller needs, in growing
+        batches.
+        """
+        docs = iter(docs)
+        batch_size = self._request.k + _SHORTLIST_MARGIN + 10
         while batch := list(islice(docs, batch_size)):
-            if unknown := [doc for doc in batch if doc not in self._verdicts]:
+            if unknown := [doc for doc in batch if doc not in self._is_admitted]:
                 rows = self._catalog.in_scope(self._request.scope, unknown).items()
-                self._verdicts |= dict.fromkeys(unknown, False)
+                self._is_admitted |= dict.fromkeys(unknown, False)
                 admitted = list(self._judge.admitted(rows, self._request.view))
                 if self._request.without_external:
                     admitted = [
                         doc for doc, record in self._catalog.records(admitted).items() if not is_external(record)
                     ]
-                self._verdicts |= dict.fromkeys(admitted, True)
-            yield from filter(self._verdicts.__getitem__, batch)
+                self._is_admitted |= dict.fromkeys(admitted, True)
+            yield from filter(self._is_admitted.__getitem__, batch)
             batch_size = min(4 * batch_size, 4096)
-            if self._request.scope.user:  # one among many: listing theirs is quicker than asking about all others'
+            # With many users, listing this user's memories is quicker than checking all the others' in batches.
+            if self._request.scope.user:
                 docs = filter(self._of_the_user.__contains__, docs)
 
     @cached_property
@@ -216,13 +174,14 @@ class Search:
         return {doc for doc, _ in self._catalog.under(scope, scope.user or "")}
 
     def _from_period(self, size: int) -> list[int]:
-        """For "what happened last week?", the memories of that time, though they share no word with it."""
-        period, scope = self._query.period, self._request.scope
+        """For a query such as "what happened last week?": the memories of that time, even with no word in common."""
+        period = self._query.period
+        scope = self._request.scope
         if not period or not self._weights.period_match or not self._query.is_about_a_time:
             return []
-        first, last = max(
-            span for span in period.spans if span[0] <= self._judge.now.toordinal() or span == period.spans[0]
-        )
+        # Take the latest span that has begun, or else the first that the query names.
+        today = self._judge.now.toordinal()
+        first, last = max(span for span in period.spans if span[0] <= today or span == period.spans[0])
         since = datetime.fromordinal(first).replace(tzinfo=UTC)
         until = datetime.combine(datetime.fromordinal(last), datetime.max.time(), UTC)
         then = scope.replace(since=max(since, scope.since or since), until=min(until, scope.until or until))
@@ -230,45 +189,57 @@ class Search:
 
     def _rerank(self, candidates: list[Candidate]) -> None:
         read, rest = candidates[: self._weights.reranked], candidates[self._weights.reranked :]
-        entries, previous = self._judge.entries(candidate.doc for candidate in read), self._catalog.columns.previous
-        # A neighbour may be forgotten, held or restricted, and the reranker may be on another host.
+        entries = self._judge.entries(candidate.doc for candidate in read)
+        previous = self._catalog.columns.previous
+        # The reranker may be on another host, so it gets no previous turn that is forgotten, held or restricted.
         rows = self._catalog.in_scope(self._request.scope.unfiltered, (previous[doc] for doc in entries))
         before = {doc: r.text for doc, r in self._catalog.records(self._judge.admitted(rows.items(), "live")).items()}
         texts = [
-            in_context(self._shown(doc, entry), before.get(previous[doc], ""), bool(self._query.names))
+            ranking.in_context(self._shown(doc, entry), before.get(previous[doc], ""), bool(self._query.names))
             for doc, entry in entries.items()
         ]
         if verdicts := self._models().rerank(self._request.text, texts):
-            add_verdicts(read, verdicts, self._weights)
+            ranking.add_verdicts(read, verdicts, self._weights)
             for candidate in rest:
                 candidate.factors["reranker"] = min(each.factors["reranker"] for each in read)
 
     def _shown(self, doc: int, entry: Entry) -> str:
+        """The text of a hit: the whole memory, or the best passage of a long one."""
         if len(entry.text) <= LONG_CHARS:
             return entry.text
         return self.excerpter.best(entry.text, otherwise=self._meaning.best_passage(doc) if self._meaning else 0)
 
     def _relevance(self, doc: int) -> float:
-        by_words = coverage(doc, self._matches)
+        by_words = ranking.coverage(doc, self._matches)
         return max(by_words, self._meaning.relevance(doc)) if self._meaning else by_words
 
     def _hit(self, candidate: Candidate, entry: Entry) -> Hit:
-        signals: dict[str, float] = {}
-        if self._request.explain:
-            signals |= {f"+{name}": value for name, value in candidate.terms.items() if value > 1e-9}
-            signals |= {f"x{name}": value for name, value in candidate.factors.items() if value != 1}
-            if words := signals.pop("+words", 0):
-                own = {m.word: m.scores[candidate.doc] for m in self._matches if candidate.doc in m.scores}
-                fuzzy = {m.word for m in self._matches if m.term not in self._terms[candidate.doc]}
-                share = words / sum(own.values())
-                signals = {f"+{'fuzzy' if w in fuzzy else 'bm25'}:{w}": v * share for w, v in own.items()} | signals
         return Hit(
             **{**entry.__dict__, "text": self._shown(candidate.doc, entry)},
             score=candidate.score,
             relevance=round(self._relevance(candidate.doc), 3),
             excerpt=len(entry.text) > LONG_CHARS,
-            signals=signals,
+            signals=self._signals(candidate) if self._request.explain else {},
         )
+
+    def _signals(self, candidate: Candidate) -> dict[str, float]:
+        """The parts of the score, for `--explain`. The part that comes from words is split up by word."""
+        signals = {f"+{name}": value for name, value in candidate.terms.items() if value > 1e-9}
+        signals |= {f"x{name}": value for name, value in candidate.factors.items() if value != 1}
+        words = signals.pop("+words", 0)
+        if not words:
+            return signals
+        matches = [match for match in self._matches if candidate.doc in match.scores]
+        share = words / sum(match.scores[candidate.doc] for match in matches)
+        by_word = {}
+        for match in matches:
+            name = "bm25" if match.term in self._terms[candidate.doc] else "fuzzy"
+            by_word[f"+{name}:{match.word}"] = match.scores[candidate.doc] * share
+        return by_word | signals
+
+
+def is_external(record: Record) -> bool:
+    return record.channel == "external"
 
 
 def _ranked(candidates: list[Candidate]) -> list[Candidate]:
@@ -276,13 +247,17 @@ def _ranked(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _with_hindsight(then: Entry, now: Entry) -> Entry:
-    """Its status is that of the time asked about, with a word on what has become of it."""
+    """The entry with its status at the time asked about, and a banner if its validity has changed since."""
     since = [f"Since then: {now.banners[0]}"] if now.status.validity != then.status.validity else []
     return then.replace(superseded_by=now.superseded_by, banners=(*then.banners, *since))
 
 
 def _sameness(entry: Entry) -> object:
-    """Two branches may each have stored one fact. Episodes with equal text are still different events."""
+    """A key that is equal for copies of one memory.
+
+    Two git branches may each have stored the same fact. Episodes with equal text are different events, so they are
+    never copies.
+    """
     if entry.kind == EPISODE:
         return entry.path
     return normalised(entry.text), entry.namespace, entry.ref, entry.status, entry.superseded_by

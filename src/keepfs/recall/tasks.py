@@ -7,7 +7,9 @@ from keepfs.model.value import Value
 
 class Task(Value):
     kinds: dict[str, float]
+    """A factor for the score of each kind of memory."""
     words: str
+    """A memory that has one of these words scores a little higher."""
 
 
 TASKS = {

@@ -13,6 +13,7 @@ _UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
 _COUNTS = {"a": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "few": 3, "couple": 2}
 _LEADS_TO_A_DATE = {"in", "on", "of", "during", "since", "from", "last", "this", "early", "mid", "late", "around"}
 _YEARS_BACK = 10
+_MOST_SPANS = 64
 
 
 class Period(Value):
@@ -24,18 +25,24 @@ class Period(Value):
 
 
 def find_period(text: str, today: date) -> Period | None:
+    """The days that the text names, or None if it names none."""
     words = re.findall(r"\d{4}-\d\d(?:-\d\d)?|\w+", text.lower())
+    padded = ["", "", *words, "", ""]
     spans: list[tuple[date, date]] = []
     for at, word in enumerate(words):
-        before, after = ["", "", *words[max(0, at - 2) : at]][-2:], [*words[at + 1 : at + 3], "", ""][:2]
+        before = padded[at : at + 2]
+        after = padded[at + 3 : at + 5]
         try:
             spans += _calendar(word, before, after, today) or _relative(word, before, after, today)
         except (ValueError, OverflowError):
             continue  # "February 31" names no time
-    return Period(spans=tuple((a.toordinal(), b.toordinal()) for a, b in spans[:64])) if spans else None
+    if not spans:
+        return None
+    return Period(spans=tuple((first.toordinal(), last.toordinal()) for first, last in spans[:_MOST_SPANS]))
 
 
 def _calendar(word: str, before: list[str], after: list[str], today: date) -> list[tuple[date, date]]:
+    """The spans of a date at `word`, such as "2023-05" or "3 June". `before` and `after` are two words each."""
     if "-" in word:
         return [_span(*map(int, word.split("-")))]
     if _year(word) and before[1] in ("in", "during"):
@@ -54,8 +61,9 @@ def _calendar(word: str, before: list[str], after: list[str], today: date) -> li
 
 
 def _relative(word: str, before: list[str], after: list[str], today: date) -> list[tuple[date, date]]:
+    """The span of a time at `word` that is counted from today, such as "last week" or "2 months ago"."""
     if word in ("today", "yesterday"):
-        day = today - timedelta(word == "yesterday")
+        day = today if word == "today" else today - timedelta(1)
         return [(day, day)]
     if word in WEEKDAYS and before[1] == "last":
         day = today - timedelta((today.weekday() - WEEKDAYS.index(word) - 1) % 7 + 1)
@@ -84,16 +92,20 @@ def _start_of(unit: str, day: date) -> date:
 
 
 def _span(year: int, month: int = 0, day: int = 0) -> tuple[date, date]:
+    """The first and last day of a year, a month or a day."""
     if day:
         return date(year, month, day), date(year, month, day)
     last_month = month or 12
-    return date(year, month or 1, 1), date(year + last_month // 12, last_month % 12 + 1, 1) - timedelta(1)
+    first_day_after = date(year + last_month // 12, last_month % 12 + 1, 1)
+    return date(year, month or 1, 1), first_day_after - timedelta(1)
 
 
 def _day(word: str) -> int:
+    """The number in "3" or "3rd", or 0."""
     digits = word[:-2] if word.endswith(("st", "nd", "rd", "th")) else word
     return int(digits) if len(digits) <= 2 and digits.isdecimal() else 0
 
 
 def _year(word: str) -> int:
+    """The year that the word is, or 0."""
     return int(word) if len(word) == 4 and word.isdecimal() and word[:2] in ("19", "20") else 0

@@ -13,7 +13,8 @@ STOP_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 
-# Forms that a suffix stripper cannot reach. Those that are common words of their own (left, bit) stay out.
+# Irregular forms, each after its base. The stemmer only strips suffixes, so it cannot find these.
+# Forms that are also common words of their own (left, bit) are not listed.
 _IRREGULAR = """
     become became; begin began begun; break broke broken; bring brought; build built; buy bought; catch caught;
     child children; choose chose chosen; come came; draw drew drawn; drink drank; drive drove driven;
@@ -39,7 +40,7 @@ TIME_WORDS = frozenset(
     | {unit + plural for unit in ("weekend", "week", "month", "year") for plural in ("", "s")}
 )
 
-# How people talk to an agent. These words are rare in memories, so a search would take them for the subject.
+# Small talk in prompts. These words are rare in memories, so a search would otherwise take them for the subject.
 TALK_WORDS = frozenset(
     """
     able actually afternoon afterwards ahead already alright always another answer anyone anything anyway apologies

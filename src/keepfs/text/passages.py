@@ -9,7 +9,7 @@ _BREAKS = ("\n\n", "\n", ". ", "? ", "! ", "。", "; ", ", ", " ")
 
 
 def passages(text: str, size: int = PASSAGE_CHARS) -> list[str]:
-    """Pieces of at most `size` characters, cut at the strongest break in the second half of each."""
+    """Pieces of at most `size` characters, each cut at the strongest break in its last two thirds."""
     pieces, start = [], 0
     while len(text) - start > size:
         end = start + size

@@ -13,7 +13,7 @@ _CACHE_ENTRIES = 100_000
 
 
 class Analyzer:
-    """Caches what it has seen, since most of any text is words that came before. Not thread-safe."""
+    """Turns texts into terms. It caches every word, since most come again, and is not thread-safe."""
 
     def __init__(self) -> None:
         self._terms_of_chunk: dict[str, list[str]] = {}

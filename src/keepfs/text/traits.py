@@ -1,4 +1,4 @@
-"""Cheap facts about a text: its fingerprint, who speaks, and what sort of statement it is."""
+"""Cheap facts about a text: its fingerprint, who speaks, and whether it names a time."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?::
 
 
 def normalised(text: str) -> str:
-    """Equal for texts that differ only in spacing or case."""
+    """The text in a form that is equal for texts that differ only in spacing or case."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def fingerprint(text: str) -> int:
+    """A signed 64-bit hash of the normalised text."""
     return _short_fingerprint(text) if len(text) < 1000 else _fingerprint(text)
 
 
 def _fingerprint(text: str) -> int:
-    import hashlib
+    import hashlib  # slow to import, and a lexical recall does not need it
 
     return int.from_bytes(hashlib.sha256(normalised(text).encode()).digest()[:8], signed=True)
 
 
-_short_fingerprint = lru_cache(2048)(_fingerprint)  # a write asks three times
+_short_fingerprint = lru_cache(2048)(_fingerprint)  # one write needs the same fingerprint three times
 
 
 def split_speaker(text: str) -> tuple[str, str]:

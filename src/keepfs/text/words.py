@@ -6,6 +6,7 @@ Each gives one or more words, so that an identifier is found whole and by its pa
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from itertools import groupby, pairwise
@@ -17,7 +18,7 @@ _PARTS = re.compile(r"\d+(?:\.\d+)+|[^-_./:]+")
 _HUMPS = re.compile(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+")
 _LONGEST_WORD = 64
 
-# Letters whose "accent" Unicode does not treat as one, and joiners that sit inside words.
+# Letters that Unicode does not split into a base and an accent, and joiners that sit inside words.
 _RESPELLED = {
     "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "đ": "d", "Đ": "D", "ı": "i", "æ": "ae", "Æ": "Ae", "œ": "oe",
     "Œ": "Oe", "ß": "ss", "’": "'", "\u00ad": "", "\u200c": "", "\u200d": "", "\u0640": "",
@@ -70,7 +71,10 @@ def chunks(text: str) -> list[str]:
 
 
 def words_of(chunk: str) -> list[str]:
-    """The words that one chunk stands for: its parts, then the wholes that they make up."""
+    """The words that one chunk stands for: its parts, then the wholes that they make up.
+
+    `src/getUser.py` gives src, get, user, getuser and py, then getuserpy and srcgetuserpy.
+    """
     if chunk.isascii() and chunk.isalpha() and chunk[1:].islower():
         return [chunk.lower()[:_LONGEST_WORD]]
     words = [word for part in _PARTS.findall(chunk) for word in _split_part(part)]
@@ -82,15 +86,17 @@ def words_of(chunk: str) -> list[str]:
 
 
 def is_unspaced(char: str) -> bool:
+    """Whether the character is of a script in which spaces do not mark off words."""
     return char > "\u0dff" and _within(char, _UNSPACED)
 
 
 def _joined(identifier: str) -> str:
-    """`get_user`, `get-user` and `getUser` are one word, but `1.24` is not `124`."""
+    """Drop the separators, so that `get_user`, `get-user` and `getUser` are one word. `1.24` keeps its dot."""
     return re.sub(r"(?<!\d)[-_./:]+|[-_./:]+(?!\d)", "", identifier).casefold()
 
 
 def _split_part(part: str) -> list[str]:
+    """The words in a part that has no separators: the humps of camelCase, or pairs of unspaced characters."""
     if part.isascii():
         humps = _HUMPS.findall(part) if part.isalnum() else []
         # Many changes between letters and digits mean a hash, whose pieces say nothing.
@@ -103,7 +109,19 @@ def _split_part(part: str) -> list[str]:
         if not unspaced:
             words += _split_part(run) if run.isascii() else [run.casefold()]
             continue
+        # With no spaces to go by, every two neighbouring characters count as a word.
         words += [first + second for first, second in pairwise(run)]
-        # One Han character is a word by itself, and so is the syllable that opens a Korean word.
+        # One Han character is a word by itself, and so is the syllable that opens a Korean word ("가" is the first).
         words += [c for i, c in enumerate(run) if len(run) == 1 or _within(c, _HAN) or (i == 0 and c >= "가")]
     return words
+
+
+def read_word_lists(module_file: str, name: str) -> dict[str, str]:
+    """Read the data file `name` beside a module, and return the text under each `[heading]` in it.
+
+    Lines that start with "# " are comments. TOML would do, but parsing it would slow every write down.
+    """
+    with open(os.path.join(os.path.dirname(module_file), name), encoding="utf-8") as file:
+        text = "".join([line for line in file if not line.startswith("# ")])
+    sections = (section.partition("]\n") for section in f"\n{text}".split("\n[")[1:])
+    return {heading: body.strip() for heading, _, body in sections}
