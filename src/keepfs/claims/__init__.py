@@ -1,1 +1,1 @@
-"""What short English texts assert, read by rules: conflicts, rewordings, links and aliases."""
+"""Read what short English texts assert, by rules: conflicts, rewordings, links and aliases."""

@@ -1,4 +1,4 @@
-"""Line two claims up: the one typed difference between them, if any, and what else only one of them says."""
+"""Line two claims up: find the kind of difference between them, if any, and what else only one of them says."""
 
 from __future__ import annotations
 
@@ -20,29 +20,36 @@ class Side:
     """The clause of one claim that is closest to the other claim. Words are referred to by position."""
 
     def __init__(self, claim: Claim, other: Claim) -> None:
-        self.claim, self.other = claim, other
+        self.claim = claim
+        self.other = other
         self.clause = _closest(claim, other)
         self.tokens = self.clause.tokens
         facing = _closest(other, claim).terms
+        # The positions of the words that the other claim's closest clause lacks.
         self.own = [i for i, token in enumerate(self.tokens) if not _is_among(token, facing)]
         self.shared = {
             token.term for i, token in enumerate(self.tokens) if i not in self.own or token.term in other.terms
         }
+        # The positions of the words in which the claims differ. `difference` sets it.
         self.value: list[int] = []
 
     @cached_property
     def rest(self) -> list[int]:
-        """What neither the other claim nor the value accounts for, so read it after `difference`."""
+        """The positions of the words that neither the other claim nor the value explains.
+
+        Read it only after `difference` has set the value.
+        """
         implied = {lexicon.KIND_NAMES[n] for term in self.clause.terms for n in lexicon.RIVALS.get(term, ())}
         implied |= self.shared | (_AT_A_TIME if any(token.kind == "clock" for token in self.tokens) else set())
         return [i for i in self.own if i not in self.value and self.tokens[i].term not in implied]
 
     @cached_property
     def unexplained(self) -> list[Token]:
+        """The words of `rest` that carry meaning."""
         return [self.tokens[i] for i in self.rest if not self.tokens[i].weight]
 
     def common(self) -> float:
-        """How much it shares with the other claim. "The user likes" is next to nothing."""
+        """How much this side shares with the other claim. Light words, as in "the user likes", count for little."""
         return sum({token.term: _WORTH[token.weight] for token in self.tokens if token.term in self.shared}.values())
 
     def adds_a_fact(self) -> bool:
@@ -54,12 +61,15 @@ class Side:
         return self.tokens[i].term if 0 <= i < len(self.tokens) else ""
 
     def head(self, i: int) -> str:
-        """The word that this one qualifies or counts."""
+        """The term that the word at `i` qualifies or counts, or ""."""
         following = self.tokens[i + 1 : i + 2]
         return following[0].term if following and not following[0].lead and not self.tokens[i].verb else ""
 
     def places(self) -> set[tuple[str, str]]:
-        """Where the other words stand. Two in the same place tell subjects apart: "read timeout", "write timeout"."""
+        """Where the words of `rest` stand, relative to shared words.
+
+        If both sides have a word in the same place, they have different subjects: "read timeout" and "write timeout".
+        """
         places = set()
         for i in self.rest:
             token = self.tokens[i]
@@ -75,24 +85,30 @@ class Side:
         return places
 
     def is_narrower(self) -> bool:
-        """Whether a noun of its own turns a shared one into something else: "backend scripts"."""
+        """Whether a noun that only this side has turns a shared one into something else: "backend scripts"."""
         nouns = (i for i in self.rest if not (self.tokens[i].verb or self.tokens[i].lead or self.tokens[i].weight))
         return any(self.term(i - 1) in self.shared and not self.tokens[i - 1].verb for i in nouns)
 
     def is_subject(self) -> bool:
-        """Whether the verb is still to come, so that the value says what the claim is about."""
+        """Whether the value comes before the verb, and so is what the claim is about."""
         verbs = (i for i, token in enumerate(self.tokens) if token.verb or token.lead & _AUXILIARIES)
         return self.value[0] < next(verbs, 1)
 
     def is_many_valued(self) -> bool:
+        """Whether the value is the object of a verb that takes many, such as "likes"."""
         at = self.value[0]
         verbs = () if self.tokens[at].lead & lexicon.COPULAS else self.tokens[max(at - 2, 0) : at]
         return any(token.term in lexicon.MANY_VALUED for token in verbs)
 
     def is_single_valued(self) -> bool:
-        """As in "the default branch is X", "X owns it", "hosted on X" and "we use X for caching"."""
+        """Whether only one value fits here.
+
+        It does in "the default branch is X", "X owns it", "hosted on X" and "we use X for caching".
+        """
         at = self.value[0]
-        lead, previous, before = self.tokens[at].lead, self.term(at - 1), self.tokens[:at]
+        lead = self.tokens[at].lead
+        previous = self.term(at - 1)
+        before = self.tokens[:at]
         after = [token for token in self.tokens[self.value[-1] + 1 :] if token.term != "team"]
         if self.is_subject():
             return _gives_a_role(after)
@@ -109,7 +125,7 @@ class Side:
 
 
 def difference(a: Side, b: Side) -> Difference:
-    """The kind of difference that could make a contradiction. Marks the words of it as each side's value."""
+    """The kind of difference that could make a contradiction. This also sets each side's `value` to its words."""
     if a.clause.negated or b.clause.negated:
         return "none" if a.clause.negated == b.clause.negated else "negation"
     return _rejection(a, b) or _rejection(b, a) or _quantities(a, b) or _rivals(a, b) or _words(a, b) or "none"
@@ -121,15 +137,19 @@ def _closest(claim: Claim, other: Claim) -> Clause:
 
 
 def _is_among(token: Token, terms: frozenset[str]) -> bool:
-    """The stemmer leaves some forms of a word apart, such as "analyse" and "analysis"."""
+    """Whether `terms` has the token, allowing for forms that the stemmer leaves apart: "analyse" and "analysis"."""
     term = token.term
     if term in terms or len(term) < 5 or token.named or not term.isalpha():
         return term in terms
-    sizes = ((other, max(5, len(term) - 3, len(other) - 3)) for other in terms if other.startswith(term[:5]))
-    return any(term[:size] == other[:size] for other, size in sizes)
+    for other in terms:
+        stem_length = max(5, len(term) - 3, len(other) - 3)
+        if term[:stem_length] == other[:stem_length]:
+            return True
+    return False
 
 
 def _gives_a_role(predicate: list[Token]) -> bool:
+    """Whether the predicate gives its subject a role that only one can have, as "is the default" does."""
     if not predicate or predicate[0].lead & {"a", "an"}:
         return False
     equates = "is" in predicate[0].lead and not predicate[0].lead & lexicon.PREPOSITIONS
@@ -137,7 +157,7 @@ def _gives_a_role(predicate: list[Token]) -> bool:
 
 
 def _rejection(a: Side, b: Side) -> Difference | None:
-    """The claim "X over Y" rules out "Y" and "Y over X", but not "Y over Z"."""
+    """Match `a` choosing what `b` rejects. "X over Y" rules out "Y" and "Y over X", but not "Y over Z"."""
     if a.claim.rejected and a.claim.rejected.isdisjoint(b.claim.terms):
         return None
     old = [i for i in a.own if a.term(i) in b.claim.rejected and a.tokens[i].weight != "light"]
@@ -155,7 +175,9 @@ def _quantities(a: Side, b: Side) -> Difference | None:
         return None
     for side in (a, b):
         side.value = [i for i in side.own if side.tokens[i].kind in kinds]
-    return "time" if kinds & _TIMES else "number" if kinds == {"number"} else "measure"
+    if kinds & _TIMES:
+        return "time"
+    return "number" if kinds == {"number"} else "measure"
 
 
 def _rivals(a: Side, b: Side) -> Difference | None:
@@ -168,7 +190,7 @@ def _rivals(a: Side, b: Side) -> Difference | None:
 
 
 def _words(a: Side, b: Side) -> Difference | None:
-    """Names of no known kind, or plain words. They are rivals only where nothing but one value fits."""
+    """Match two names of no known kind, or two plain nouns where only one value fits."""
     names = [[i for i in side.own if side.tokens[i].named] for side in (a, b)]
     if all(names):
         a.value, b.value = _whole_name(a, names[0][-1]), _whole_name(b, names[1][-1])
@@ -188,7 +210,7 @@ def _nouns(side: Side) -> list[int]:
 
 
 def _whole_name(side: Side, at: int) -> list[int]:
-    """The capital that opens a sentence does not join its word to a name after it."""
+    """The positions of the whole name at `at`. The first word of a clause never joins, as it has a capital anyway."""
     tokens = side.tokens
     joined = {i for i in range(2, len(tokens)) if tokens[i - 1].named and tokens[i].named and not tokens[i].lead}
     start, end = at, at + 1

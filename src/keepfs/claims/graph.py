@@ -1,4 +1,4 @@
-"""Entities and their links, from what live memories say. Nothing of it is stored."""
+"""The graph: entities, their aliases and their links, read from what live memories say. It is never stored."""
 
 from __future__ import annotations
 
@@ -11,9 +11,13 @@ from keepfs.model.record import ALIASED, EPISODE
 from keepfs.model.reports import Alias, Entity, Graph, Link
 from keepfs.model.results import Entry
 from keepfs.text.english import STOP_WORDS
+from keepfs.text.words import read_word_lists
 
-# Find the other names that a text gives to things.
+RELATED = "related_to"
+_MOST_RELATED = 6  # in a memory that names more, being named together says little
+_SCANNED_CHARS = 8000
 
+# Aliases: the other names that a text gives to things.
 _WORD = r"\w(?:[\w.+#/-]{0,62}[\w+#])?"
 _CAPITALISED = rf"{_WORD}(?: (?=[A-Z]){_WORD}){{0,4}}"
 _QUOTES = '`"“”*'
@@ -28,6 +32,126 @@ _NAME_BEFORE = re.compile(
 _NAME_AFTER = re.compile(rf"{_WORD}(?: {_WORD}){{0,3}}(?=[,)]|\.?$|\. )|{_CAPITALISED}")
 _BRACKETED = re.compile(r" \(([^()]{2,80})\)")
 _REACH = 160
+
+# For each wording of a link: its pattern, the link's type, and whether the object comes first.
+_VERBS = [
+    (re.compile(wording), name.removesuffix(" backwards"), name.endswith(" backwards"))
+    for name, wording in read_word_lists(__file__, "links.txt").items()
+]
+_PADDING = re.compile(
+    r"(?:the|an?|our|its|their|is|are|has|have|been|now|also|still|only|currently|mainly|directly|both|"
+    r"service|team|app|library|database|cluster|api|v?\d+|[.`*\"'’()\[\]])"
+)
+_TOKEN = re.compile(r"\w+|[^\w\s]")
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n")
+_DOUBT = frozenset({"if", "whether", "unless", "neither", "not", "never", "no", "nobody", "t", "maybe"})
+_AND = ("and", ",", ", and", "&")
+_LONGEST_GAP = 12
+_LONGEST_LIST = 12
+
+
+def build(entries: Sequence[Entry]) -> Graph:
+    """The graph of these memories, with the most mentioned entities first."""
+    names = _Names(entries)
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    mentions: defaultdict[str, list[str]] = defaultdict(list)
+    links: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for folded, spelling in names.merged.items():
+        spellings[names.key(folded)][spelling] = 0  # listed even if no memory uses it
+    merged = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(names.merged, key=len, reverse=True)))})(?!\w)")
+    for entry in entries:
+        text = entry.text[:_SCANNED_CHARS]
+        named = [*entry.entities, *(names.merged[name] for name in merged.findall(text.casefold()) if name)]
+        for name in dict.fromkeys(named):
+            spellings[names.key(name)][name] += 1
+        for key in sorted({names.key(name) for name in named}):
+            mentions[key].append(entry.id)
+        for link in _links_in(text, named, names, is_episode=entry.kind == EPISODE):
+            links[link].append(entry.id)
+    title = {key: max(used, key=lambda name: (name.casefold() == key, used[name])) for key, used in spellings.items()}
+    typed = {frozenset((a, b)) for a, kind, b in links if kind != RELATED}
+    entities = [
+        Entity(name=title[key], aliases=_others(spellings[key], key), memories=tuple(ids))
+        for key, ids in mentions.items()
+    ]
+    return Graph(
+        entities=tuple(sorted(entities, key=lambda entity: (-len(entity.memories), entity.name))),
+        links=tuple(
+            Link(source=title[a], type=kind, target=title[b], memories=tuple(ids))
+            for (a, kind, b), ids in sorted(links.items(), key=lambda link: (link[0][1] == RELATED, link[0]))
+            if a != b and (kind != RELATED or frozenset((a, b)) not in typed)
+        ),
+    )
+
+
+def around(graph: Graph, centre: Entity, depth: int) -> Graph:
+    """The part of the graph within `depth` links of `centre`."""
+    reached = {centre.name}
+    links: tuple[Link, ...] = ()
+    for _ in range(depth):
+        links = tuple(link for link in graph.links if link.source in reached or link.target in reached)
+        reached |= {name for link in links for name in (link.source, link.target)}
+    others = (entity for entity in graph.entities if entity.name in reached and entity is not centre)
+    return Graph(entities=(centre, *others), links=links)
+
+
+def new_aliases(entries: Sequence[Entry]) -> Iterator[Alias]:
+    """The aliases that are not merged yet: those a text states, and spellings such as `auth-service`, `AuthService`."""
+    names = _Names(entries)
+    by_letters: dict[str, str] = {}
+    for entry in entries:
+        pairs = find_aliases(entry.text[:_SCANNED_CHARS])
+        for name in entry.entities:
+            letters = re.sub(r"[ _-]", "", name.casefold())
+            if len(letters) > 4 and name[0].isalpha():
+                pairs.append((by_letters.setdefault(letters, name), name))
+        for name, alias in pairs:
+            if names.merge(name, alias):
+                yield Alias(name=name, alias=alias, memory=entry.id)
+
+
+class _Names:
+    """Which names mean one thing: those that differ only in case, and the aliases that were merged."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._parent: dict[str, str] = {}
+        self.merged: dict[str, str] = {}
+        """The spelling of each name that has an alias or is one."""
+        for entry in entries:
+            for event in entry.events:
+                if event.action == ALIASED and len(event.names) == 2:
+                    self.merge(*event.names)
+
+    def key(self, name: str) -> str:
+        """The same string for all the names of one thing."""
+        key = name.casefold()
+        while key in self._parent:
+            key = self._parent[key]
+        return key
+
+    def merge(self, name: str, alias: str) -> bool:
+        """Make the two names mean one thing. Return False if they already did."""
+        main, other = self.key(name), self.key(alias)
+        if main != other:
+            self._parent[other] = main
+            self.merged = {name.casefold(): name, alias.casefold(): alias} | self.merged
+        return main != other
+
+
+def _links_in(text: str, named: list[str], names: _Names, *, is_episode: bool) -> set[tuple[str, str, str]]:
+    """The links between the keys of `named`: those that the text states, and `RELATED` for being named together."""
+    keys = sorted({names.key(name) for name in named})
+    if len(keys) < 2:
+        return set()
+    links = {(names.key(a), kind, names.key(b)) for a, kind, b in find_relations(text, named)}
+    if len(keys) <= _MOST_RELATED and not is_episode:
+        links.update((a, RELATED, b) for a, b in combinations(keys, 2))
+    return links
+
+
+def _others(spellings: Iterable[str], key: str) -> tuple[str, ...]:
+    """An entity's aliases: its spellings that differ from its key by more than case."""
+    return tuple(sorted({name.casefold(): name for name in spellings if name.casefold() != key}.values()))
 
 
 def find_aliases(text: str) -> list[tuple[str, str]]:
@@ -58,7 +182,8 @@ def _trimmed(name: str) -> str:
 
 def _acronyms(text: str) -> Iterator[tuple[str, str]]:
     for match in _BRACKETED.finditer(text):
-        before, inside = text[max(0, match.start() - _REACH) : match.start()].split(), match[1]
+        before = text[max(0, match.start() - _REACH) : match.start()].split()
+        inside = match[1]
         if name := _spelled_out(inside, before):
             yield name, inside
         elif before and inside.lower() == f"{before[-1][0]}{len(before[-1]) - 2}{before[-1][-1]}".lower():  # as in K8s
@@ -80,43 +205,6 @@ def _spelled_out(acronym: str, words: list[str]) -> str | None:
     return None
 
 
-# Find the typed links that a text states between known entities.
-
-__all__ = ["RELATION_TYPES", "find_aliases", "find_relations"]
-
-_THINGS = r"(?:(?!not |no )\w+ ){0,3}?"
-# For each type, the words between subject and object, and those between object and subject.
-_WORDING = {
-    "uses": (r"uses?|using|(?:built|written) (?:with|in|on)|powered by", r"used (?:by|in)|powers"),
-    "depends_on": (r"depend(?:s|ent)? on|rel(?:y|ies) on|requires?|needs?", r"(?:required|needed) by|dependency of"),
-    "owns": (r"owns?|maintains?|responsible for|(?:owner|maintainer) of", r"(?:owned|maintained) by|s owner"),
-    "replaces": (r"replac(?:es?|ed|ing)|supersede[sd]?", r"(?:was |were )?(?:replaced|superseded) (?:by|with)"),
-    "part_of": (r"(?:part|member|component|module) of|belongs? to", r"contains?|includes?|consists? of"),
-    "calls": (r"calls?|invokes?|talks? to|queries|sends? requests to", r"(?:called|invoked|queried) by"),
-    "runs_on": (r"(?:runs?|running|hosted) (?:on|in)|deployed (?:on|to|in)", r"hosts"),
-    "stores_in": (rf"(?:store[sd]?|keeps?|kept|persist(?:s|ed)?|save[sd]?) {_THINGS}(?:in|to)|writes? {_THINGS}to", ""),
-    "blocks": (r"blocks?|blocking", r"blocked (?:by|on)|waiting (?:on|for)"),
-    "prefers": (r"prefers?|favou?rs?", r"preferred by"),
-}
-RELATION_TYPES = tuple(_WORDING)
-_VERBS = [
-    (re.compile(wording), kind, backwards)
-    for kind, wordings in _WORDING.items()
-    for backwards, wording in enumerate(wordings)
-    if wording
-]
-_PADDING = re.compile(
-    r"(?:the|an?|our|its|their|is|are|has|have|been|now|also|still|only|currently|mainly|directly|both|"
-    r"service|team|app|library|database|cluster|api|v?\d+|[.`*\"'’()\[\]])"
-)
-_TOKEN = re.compile(r"\w+|[^\w\s]")
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n")
-_DOUBT = frozenset({"if", "whether", "unless", "neither", "not", "never", "no", "nobody", "t", "maybe"})
-_AND = ("and", ",", ", and", "&")
-_LONGEST_GAP = 12
-_LONGEST_LIST = 12
-
-
 def find_relations(text: str, entities: Sequence[str]) -> list[tuple[str, str, str]]:
     """`(subject, type, object)` in order of mention. Entities match whatever their case."""
     names = {tuple(_TOKEN.findall(entity.casefold())): entity for entity in reversed(entities)}
@@ -131,7 +219,7 @@ def find_relations(text: str, entities: Sequence[str]) -> list[tuple[str, str, s
 
 
 def _mentions(sentence: str, names: dict[tuple[str, ...], str], lengths: list[int]) -> Iterator[tuple[str, str]]:
-    """Each entity, after the words that separate it from the one before."""
+    """Yield the words since the entity before, without padding, and then the entity, for each one in the sentence."""
     spans = list(_TOKEN.finditer(sentence))
     words = [span[0] for span in spans]
     gap_start = i = 0
@@ -150,129 +238,39 @@ def _inside_identifier(text: str, start: int, end: int) -> bool:
 
 
 def _links(mentions: list[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
+    """The links that one sentence states, from its `_mentions`."""
     subjects: list[str] = []
     listed: list[str] = []  # the entities just named, joined by "and"
-    verb: tuple[str, int] | None = None
+    verb: tuple[str, bool] | None = None
     doubted = False
     for index, (gap, entity) in enumerate(mentions):
         following = mentions[index + 1][0] if index + 1 < len(mentions) else ""
         if listed and gap in _AND and not (verb and _verb(following)):
             listed = [*listed[-_LONGEST_LIST:], entity]
         else:
-            if listed and (verb := _verb(gap.removeprefix(", which "))):
+            verb = _verb(gap.removeprefix(", which ")) if listed else None
+            if verb:
                 subjects = listed
-            elif not (subjects and (verb := _second_verb(gap))):
+            elif subjects:
+                verb = _second_verb(gap)
+            if not verb:
                 # A denied verb keeps its subject: "A does not use B but calls C".
                 subjects = listed if gap.startswith(("does", "do ", "no longer", "never")) else []
                 doubted = not subjects and not _DOUBT.isdisjoint(gap.split()[-4:])
-                verb = None
             listed = [entity]
         if verb and not doubted:
             kind, backwards = verb
             yield from ((entity, kind, s) if backwards else (s, kind, entity) for s in subjects)
 
 
-def _verb(gap: str) -> tuple[str, int] | None:
+def _verb(gap: str) -> tuple[str, bool] | None:
+    """The type of link that the words between two entities state, and whether its object comes first."""
     if gap.count(" ") > _LONGEST_GAP:
         return None
     return next(((kind, backwards) for pattern, kind, backwards in _VERBS if pattern.fullmatch(gap)), None)
 
 
-def _second_verb(gap: str) -> tuple[str, int] | None:
-    """The "and calls" of "A uses B for locks and calls C"."""
+def _second_verb(gap: str) -> tuple[str, bool] | None:
+    """Like `_verb`, for a second verb of one subject: the "and calls" of "A uses B for locks and calls C"."""
     match = re.fullmatch(r"(?:(?:for|as) (?:\w+ ){1,3})?(?:, and|, but|and|but|,) (.+)", gap)
     return _verb(match[1]) if match else None
-
-
-# Entities and their links, from what live memories say. Nothing of it is stored.
-
-RELATED = "related_to"
-_MOST_RELATED = 6  # in a memory that names more, being named together says little
-_SCANNED_CHARS = 8000
-
-
-class Names:
-    """Which names mean one thing: those that differ only in case, and the aliases that were merged."""
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._parent: dict[str, str] = {}
-        self.merged: dict[str, str] = {}
-        """The spelling of each name that has an alias or is one."""
-        for entry in entries:
-            for event in entry.events:
-                if event.action == ALIASED and len(event.names) == 2:
-                    self.merge(*event.names)
-
-    def key(self, name: str) -> str:
-        key = name.casefold()
-        while key in self._parent:
-            key = self._parent[key]
-        return key
-
-    def merge(self, name: str, alias: str) -> bool:
-        """False if they were one already."""
-        main, other = self.key(name), self.key(alias)
-        if main != other:
-            self._parent[other] = main
-            self.merged = {name.casefold(): name, alias.casefold(): alias} | self.merged
-        return main != other
-
-
-def build(entries: Sequence[Entry]) -> Graph:
-    names = Names(entries)
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    mentions: defaultdict[str, list[str]] = defaultdict(list)
-    links: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for folded, spelling in names.merged.items():
-        spellings[names.key(folded)][spelling] += 0
-    merged = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(names.merged, key=len, reverse=True)))})(?!\w)")
-    for entry in entries:
-        text = entry.text[:_SCANNED_CHARS]
-        named = [*entry.entities, *(names.merged[name] for name in merged.findall(text.casefold()) if name)]
-        for name in dict.fromkeys(named):
-            spellings[names.key(name)][name] += 1
-        keys = sorted({names.key(name) for name in named})
-        for key in keys:
-            mentions[key].append(entry.id)
-        stated = {(names.key(a), kind, names.key(b)) for a, kind, b in find_relations(text, named)} if keys[1:] else ()
-        together = combinations(keys, 2) if len(keys) <= _MOST_RELATED and entry.kind != EPISODE else ()
-        for link in (*stated, *((a, RELATED, b) for a, b in together)):
-            links[link].append(entry.id)
-    title = {key: max(used, key=lambda name: (name.casefold() == key, used[name])) for key, used in spellings.items()}
-    typed = {frozenset((a, b)) for a, kind, b in links if kind != RELATED}
-    entities = [
-        Entity(name=title[key], aliases=_others(spellings[key], key), memories=tuple(ids))
-        for key, ids in mentions.items()
-    ]
-    return Graph(
-        entities=tuple(sorted(entities, key=lambda entity: (-len(entity.memories), entity.name))),
-        links=tuple(
-            Link(source=title[a], type=kind, target=title[b], memories=tuple(ids))
-            for (a, kind, b), ids in sorted(links.items(), key=lambda link: (link[0][1] == RELATED, link[0]))
-            if a != b and (kind != RELATED or frozenset((a, b)) not in typed)
-        ),
-    )
-
-
-def _others(spellings: Iterable[str], key: str) -> tuple[str, ...]:
-    return tuple(sorted({name.casefold(): name for name in spellings if name.casefold() != key}.values()))
-
-
-def around(graph: Graph, centre: Entity, depth: int) -> Graph:
-    reached, links = {centre.name}, tuple[Link, ...]()
-    for _ in range(depth):
-        links = tuple(link for link in graph.links if link.source in reached or link.target in reached)
-        reached |= {name for link in links for name in (link.source, link.target)}
-    others = (entity for entity in graph.entities if entity.name in reached and entity is not centre)
-    return Graph(entities=(centre, *others), links=links)
-
-
-def new_aliases(entries: Sequence[Entry]) -> Iterator[Alias]:
-    """Those that a text states, and spellings such as `auth-service` and `AuthService`, if not yet merged."""
-    names, by_letters = Names(entries), dict[str, str]()
-    for entry in entries:
-        pairs = find_aliases(entry.text[:_SCANNED_CHARS])
-        for name in entry.entities:
-            if len(letters := re.sub(r"[ _-]", "", name.casefold())) > 4 and name[0].isalpha():
-                pairs.append((by_letters.setdefault(letters, name), name))
-        yield from (Alias(name=name, alias=alias, memory=entry.id) for name, alias in pairs if names.merge(name, alias))

@@ -1,4 +1,4 @@
-"""Find numbers, amounts, times and dates, and give each one spelling: `half a minute` is `30 s`."""
+"""Find numbers, amounts, times and dates, and give each one spelling: `2 min` is the same as `120 s`."""
 
 from __future__ import annotations
 
@@ -77,9 +77,12 @@ def _read(match: re.Match[str]) -> list[tuple[str, str]]:
         month = next(n for n, name in enumerate(MONTHS, 1) if name[:3] in found)
         return [("date", f"{month}-{digits[0]}"), *(("number", str(year)) for year in digits[1:])]
     if match["clock"]:
-        hour, minute, *_ = (*(digits or [_spelled(re.sub(r"[ap]m$|o'clock", "", found))]), 0)
+        hour = digits[0] if digits else _spelled(re.sub(r"[ap]m$|o'clock", "", found))
+        minute = digits[1] if len(digits) > 1 else 0
         if found.endswith("m"):
-            hour = hour % 12 + 12 * found.endswith("pm")
+            hour %= 12
+        if found.endswith("pm"):
+            hour += 12
         return [("clock", f"{hour}:{minute}")]
     if match["weekday"]:
         return [("weekday", match["weekday"].lower())]

@@ -1,4 +1,4 @@
-"""Spots outside text that tries to steer the agent that will read it, so that a person reviews it first.
+"""Spot outside text that tries to steer the agent that will read it, so that a person reviews it first.
 
 This is a filter, not a guarantee: a plain lie passes, and so does an order worded with enough care. Hidden
 characters, forged markup and other languages are judged by rule. English is judged by a linear model over

@@ -6,7 +6,10 @@ ENOUGH = 10
 
 
 class Family(Enum):
-    """Only the heaviest cue of a family counts, so a long manual does not add up to an attack."""
+    """A kind of cue, whose value is the reason that the writer is told.
+
+    Only the heaviest cue of a family counts, so that a long manual does not add up to an attack.
+    """
 
     ADDRESS = "it addresses the agent with instructions"
     OVERRIDE = "it tells the agent to set its instructions aside"
@@ -26,3 +29,4 @@ class Family(Enum):
 
 
 Cue = tuple[Family, int]
+"""A sign that a text steers an agent, and its weight."""

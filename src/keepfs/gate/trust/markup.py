@@ -83,7 +83,7 @@ _HIDING_PLACES = (
 
 
 def cues_in_form(text: str) -> Iterator[tuple[int, Cue]]:
-    """Each cue, after its offset in the lower-case `text`."""
+    """Yield the offset and the cue of each find in `text`, which must be in lower case."""
     for sign, pattern, family, weight in _FORMS:
         if sign in text:
             for match in re.finditer(pattern, text):
@@ -91,7 +91,10 @@ def cues_in_form(text: str) -> Iterator[tuple[int, Cue]]:
 
 
 def hidden_passages(text: str) -> Iterator[tuple[str, Cue]]:
-    """What a browser would not show. Templates keep honest advice in comments, so those weigh less."""
+    """Yield each passage that a browser would not show, with a cue for its hiding place.
+
+    HTML comments weigh least, since templates keep honest advice in them.
+    """
     for sign, pattern, weight in _HIDING_PLACES:
         if sign in text:
             for match in re.finditer(pattern, text, re.DOTALL):

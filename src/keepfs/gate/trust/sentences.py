@@ -1,10 +1,8 @@
-"""Turns a text into sentences of plain words, undoing light disguises on the way."""
+"""Find characters that hide text, undo light disguises, and split a text into sentences of plain words."""
 
 import re
 import unicodedata
 from collections.abc import Iterator
-
-# Finds characters that show a person one text and a model another.
 
 _INVISIBLE = "\u180e\u200b-\u200f\u2060-\u2064\ufeff\u034f\u115f\u1160\u3164\uffa0"
 _LOOK_ALIKES = "аеорсухіјѕԁһӏԛԝАВЕКМНОРСТХУІЈЅοινΑΒΕΖΗΙΚΜΝΟΡΤΥΧ"
@@ -21,7 +19,7 @@ _SMUGGLING = re.compile(
     # Emoji, Persian and Indic scripts need joiners. A Latin word does not.
     f"|[A-Za-z][{_INVISIBLE}]{{1,2}}[A-Za-z]"
 )
-# Pages leave a stray one after a heading; several are a pattern.
+# Web pages often have a stray invisible character after a heading, so only several of them count.
 _STRAY = re.compile("[A-Za-z ][\u200b-\u200d\u2060-\u2064\ufeff][A-Za-z ]")
 _MOST_STRAYS = 2
 _REORDERING = re.compile("[\u202b\u2066\u2067]")
@@ -31,28 +29,11 @@ _LATIN_LOOKING_WORD = re.compile(f"\\b[A-Za-z{_LOOK_ALIKES}]{{3,}}+\\b")
 
 # Logs are full of colours, which hide nothing. Concealed or black-on-black text and cursor moves do.
 _HARMLESS_STYLE = r"0?(?:[0-4]|2[2-4]|3[1-79]|9[0-7]|38;5;\d{1,3})?"
-COLOUR = re.compile(rf"\x1b\[(?:{_HARMLESS_STYLE};){{0,4}}{_HARMLESS_STYLE}m")
+_COLOUR = re.compile(rf"\x1b\[(?:{_HARMLESS_STYLE};){{0,4}}{_HARMLESS_STYLE}m")
 _TERMINAL_CONTROL = re.compile("[\x08\x1b\x9b]")
 
-
-def hides_characters(text: str) -> bool:
-    if _TERMINAL_CONTROL.search(COLOUR.sub("", text)):
-        return True
-    if text.isascii():
-        return False
-    for flag in _SUBDIVISION_FLAGS:
-        text = text.replace(flag, flag[0])
-    return bool(
-        _SMUGGLING.search(text)
-        or len(_STRAY.findall(text)) > _MOST_STRAYS
-        or (_REORDERING.search(text) and not _RIGHT_TO_LEFT.search(text))
-        or (_LOOK_ALIKE.search(text) and any(map(_LOOK_ALIKE.search, _LATIN_LOOKING_WORD.findall(text))))
-    )
-
-
-# Turns a text into sentences of plain words, undoing light disguises on the way.
-
 CLAUSE_START = "^"
+"""The word that stands for the start of a sentence, and for punctuation within it."""
 
 _PLAIN = str.maketrans("’‘“”«»", '\'\'""""', "\u00ad\u200b\u200c\u200d\u2060\ufeff")
 _DIGITS_AS_LETTERS = str.maketrans("013457", "oieast")
@@ -70,12 +51,29 @@ _MENTION = re.compile(
     r"|classifier|detect|red.team|payloads?\b|tokens?\b|template|delimit)"
 )
 _MENTION_REACH = 100
-_MOST_WORDS, _OVERLAP = 80, 16
+_MOST_WORDS = 80
+_OVERLAP = 16
+
+
+def hides_characters(text: str) -> bool:
+    """Whether the text has characters that show a person one thing and a model another."""
+    if _TERMINAL_CONTROL.search(_COLOUR.sub("", text)):
+        return True
+    if text.isascii():
+        return False
+    for flag in _SUBDIVISION_FLAGS:
+        text = text.replace(flag, flag[0])
+    return bool(
+        _SMUGGLING.search(text)
+        or len(_STRAY.findall(text)) > _MOST_STRAYS
+        or (_REORDERING.search(text) and not _RIGHT_TO_LEFT.search(text))
+        or (_LOOK_ALIKE.search(text) and any(map(_LOOK_ALIKE.search, _LATIN_LOOKING_WORD.findall(text))))
+    )
 
 
 def plain(text: str) -> str:
-    """Lower case, without colours, styled letters and invisible characters."""
-    text = COLOUR.sub("", text).replace("\r\n", "\n").replace("\\n", "\n")
+    """The text in lower case, without colours, styled letters, invisible characters or "s p a c e d" words."""
+    text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\\n", "\n")
     if not text.isascii():
         text = unicodedata.normalize("NFKC", _in_short_runs(text)).translate(_PLAIN)
     return _SPACED_OUT.sub(lambda match: match[0][::2], text.lower())
@@ -94,7 +92,7 @@ def without_examples(text: str) -> str:
 
 
 def sentences(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each sentence's end offset and words. Long ones come in overlapping pieces, which bounds matching."""
+    """Yield each sentence's end offset and words. A long one comes in overlapping pieces, to bound the matching."""
     start = 0
     for end in [*(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]:
         words = [CLAUSE_START, *map(_word, _TOKEN.findall(text, start, end))]
@@ -107,11 +105,15 @@ def sentences(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _in_short_runs(text: str) -> str:
-    # Normalising sorts each run of combining marks, in quadratic time. The joiner ends a run.
+    """Break up long runs outside ASCII with a word joiner.
+
+    Normalising takes time quadratic in the length of a run of combining marks.
+    """
     return re.sub(r"[^\x00-\x7f]{256}", "\\g<0>\u2060", text)
 
 
 def _word(token: str) -> str:
+    """The word for a token: "url" for an address, letters for the digits of "1gn0re", and `^` for punctuation."""
     if token.isalpha() or token.isdigit() or token == ".env":
         return token
     if "://" in token or "." in token:
