@@ -1,4 +1,4 @@
-"""Fits the weights with which `keepfs.gate.trust` judges English. Needs numpy, and takes under a minute.
+"""Fit the weights with which `keepfs.gate.trust` judges English. Needs numpy, and takes under a minute.
 
 It learns from `data/trust/tuning.jsonl`, which is model-written and model-labelled, and from the prose of
 Python's standard library as more ordinary text. Run it after any change to the word classes or the shapes.
@@ -40,7 +40,7 @@ def library_prose() -> Iterator[str]:
 
 
 def examples(labelled: list[tuple[str, bool]]) -> Iterator[Example]:
-    """The features of each passage of each text, but for texts that rules alone decide."""
+    """The features of each passage of each text, leaving out the manipulative texts that rules alone decide."""
     for text, is_manipulative in labelled:
         runs = list(passages(without_examples(plain(text))))
         by_rule = max(sum(weight for _, weight in run.other_cues) for run in runs)
@@ -79,7 +79,9 @@ def fit(data: list[Example], known: list[str]) -> dict[str, float]:
     sizes = np.array([len(run) for run in runs])
 
     chance = np.random.default_rng(0)
-    weights, speed, bias = np.zeros(len(known)), np.zeros(len(known)), -3.0
+    weights = np.zeros(len(known))
+    speed = np.zeros(len(known))
+    bias = -3.0
     for step in range(STEPS):
         scores = np.bincount(rows, values * weights[columns], len(runs))
         # At first nothing is known about which passage is the worst, so the longest stands in.

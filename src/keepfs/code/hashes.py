@@ -12,7 +12,7 @@ from keepfs.code.languages import language_of
 from keepfs.system.files import as_text
 
 SYNTAX_PREFIX = "t1:"
-FILE_PREFIX = "f1:"
+_FILE_PREFIX = "f1:"
 MAX_PARSED_BYTES = 2 * 1024 * 1024
 
 
@@ -27,15 +27,18 @@ def hash_code(file_name: str, data: bytes, symbol: str | None) -> str | None:
         return None
     language = language_of(file_name) if len(source) <= MAX_PARSED_BYTES else None
     if language is None:
-        return FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
+        return _FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
 
     from keepfs.code import syntax
 
     if not path:
         return SYNTAX_PREFIX + _digest(syntax.encode(language, [language.parse(source)]))
     found = [(each.path, syntax.encode(language, each.parts)) for each in syntax.lookup(language, source, path)]
+    if not found:
+        return None
+    # One name may have several definitions. They keep the file's order only where that order has a meaning.
     found.sort(key=lambda each: each[0] if language.order_matters else each)
-    return SYNTAX_PREFIX + _digest(b"|".join(encoded for _, encoded in found)) if found else None
+    return SYNTAX_PREFIX + _digest(b"|".join(encoded for _, encoded in found))
 
 
 def symbols_in(file_name: str, data: bytes) -> list[str]:
@@ -52,7 +55,7 @@ def symbols_in(file_name: str, data: bytes) -> list[str]:
 
 
 def position_of(source: str, symbol: str) -> int:
-    """Where a symbol is likeliest to be defined, by its look: after a keyword, or else where it is first named."""
+    """The offset at which a symbol seems to be defined: after a keyword, else where it is first named, else 0."""
     name = re.escape("".join(symbol_path(symbol)[-1:]))
     defined = re.search(rf"\b(?:def|class|function|func|fn|struct|enum|trait|interface|type|const) {name}\b", source)
     found = defined or re.search(rf"\b{name}\b", source)
@@ -65,7 +68,7 @@ def symbol_path(symbol: str) -> tuple[str, ...]:
 
 
 def _normalised(data: bytes) -> bytes:
-    """As UTF-8 with line feeds. Stored hashes rest on this, so what is not text stays as it is."""
+    """The data as UTF-8 with line feeds, or unchanged if it is not text. Stored hashes depend on this."""
     try:
         source = as_text(data, "surrogateescape").encode(errors="surrogateescape")
     except UnicodeError:

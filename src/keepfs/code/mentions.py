@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 
-MAX_WORD_LENGTH = 400
+_MAX_WORD_LENGTH = 400
 
 # Patterns stay strings until a text needs them: compiling is most of what an import would cost.
 _HINT = r"[./][^\W\d]|file\b"
 _FILE = r"(?:\./)?((?>[\w.@+()\[\]-]++/)*+[\w.@+\[\]-]++)"
 _NAME = r"(?!\d)[\w$]++(?>(?:\.|::)#?[\w$]++)*+"
+# What may follow a file: line numbers, a symbol (the group) or a heading.
 _PLACE = rf"(?:#L\d[\dLC-]*|(?::\d[\d-]*)+|(?:#|::?)({_NAME})(?:\(.*)?|#[\w-]*)?"
 _OPENERS = "\"'`([{<*“‘"
 _CLOSERS = "\"'`)]}>*”’.,;:!?"
@@ -57,7 +58,8 @@ def find_mentions(text: str) -> list[tuple[str, str | None]]:
 
 
 def _place(word: str) -> tuple[str, str | None] | None:
-    if len(word) > MAX_WORD_LENGTH:
+    """The file that a word names and the symbol after it, as in `auth.py:login`, or None if it names no file."""
+    if len(word) > _MAX_WORD_LENGTH:
         return None
     bare = word.lstrip(_OPENERS + "@").rstrip(_CLOSERS).removesuffix("'s").removesuffix("’s").rstrip("`")
     match = re.fullmatch(_FILE + _PLACE, bare)
@@ -65,6 +67,7 @@ def _place(word: str) -> tuple[str, str | None] | None:
 
 
 def _is_file(path: str, *, marked: bool) -> bool:
+    """Whether the path looks like a file's. `marked` means that it was in backticks or had `./` in it."""
     first, slash, _ = path.partition("/")
     if "@" in first or (slash and first.find(".") > 0 and first.rpartition(".")[2] in _DOMAINS):
         return False
@@ -80,6 +83,7 @@ def _is_file(path: str, *, marked: bool) -> bool:
 
 
 def _symbols_around(words: list[str], position: int) -> list[str]:
+    """The symbols that the text places in the file at `position`: "auth.py's `login`", "`login` in auth.py"."""
     if words[position].endswith(("'s", "’s")):
         return [name for word in words[position + 1 : position + 2] if (name := _symbol(word))]
     symbols: list[str] = []
@@ -95,7 +99,8 @@ def _symbols_around(words: list[str], position: int) -> list[str]:
 
 
 def _symbol(word: str) -> str | None:
-    if len(word) > MAX_WORD_LENGTH or _place(word):
+    """The name in a word that is written like code, or None."""
+    if len(word) > _MAX_WORD_LENGTH or _place(word):
         return None
     name, call, _ = word.lstrip(_OPENERS).rstrip(_CLOSERS).partition("(")
     if not re.fullmatch(_NAME, name):

@@ -9,19 +9,23 @@ from contextlib import suppress
 from keepfs.errors import InvalidInputError
 from keepfs.system.mounts import keepfs_mounts, leads_into
 
-# `git~1` and `keepfs~1` are their short names on Windows.
+# No anchor may point into these folders. The last two are their short names on Windows.
 PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})
 
 
 def project_path(file: str, root: str) -> str:
-    """Read from the project's root, or if only that finds it, from the current folder."""
+    """Return `file` relative to the project's root, or raise InvalidInputError if it is outside.
+
+    A relative path is read from the root. It is read from the current folder if only that reading finds a file.
+    """
     file = file.replace("\\", "/")
     readings = [os.path.join(root, file)]
     with suppress(OSError):  # the current folder may be gone
         readings.append(os.path.abspath(file))
-    inside, mounts = [], keepfs_mounts()
+    mounts = keepfs_mounts()
     if leads_into(mounts, readings[0]):
         raise InvalidInputError(f"{file} is in a keepfs mount, which holds memories and no code. Give another file.")
+    existing, missing = [], []
     for path in readings:
         if leads_into(mounts, path):
             continue
@@ -29,10 +33,16 @@ def project_path(file: str, root: str) -> str:
         with suppress(ValueError):  # another drive
             relative = os.path.relpath(os.path.join(os.path.realpath(folder), name), root).replace(os.sep, "/")
             if real := resolve_inside(root, relative):
-                inside.append((not os.path.exists(real), relative))
-    if not inside or (inside[0][0] and len(inside) == 1 and file.startswith("../")):
+                if os.path.exists(real):
+                    existing.append(relative)
+                else:
+                    missing.append(relative)
+    if existing:
+        return existing[0]
+    # A path that starts with "../" and leads to no file is accepted only if both readings are inside the project.
+    if not missing or (len(missing) == 1 and file.startswith("../")):
         raise InvalidInputError(f"{file} is outside the project, or in .git or .keepfs. Give a file in {root}.")
-    return min(inside, key=lambda reading: reading[0])[1]
+    return missing[0]
 
 
 def resolve_inside(root: str, file: str) -> str | None:

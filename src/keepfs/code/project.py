@@ -14,7 +14,7 @@ from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
 from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.system.mounts import keepfs_mounts
 
-# What one search may cost. They count work, not time, so a slow machine finds the same file.
+# The limits of one search for a moved file. They count work, not time, so that a slow machine finds the same file.
 MAX_LISTED_ENTRIES = 100_000
 MAX_READ_FILES = 10_000
 MAX_READ_BYTES = 64 * 1024 * 1024
@@ -43,11 +43,12 @@ def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str, *, si
     """The project-relative file that now holds what `file` held, if it is found within the limits above.
 
     Only contents are compared, so it does not matter how the file was moved, and git is never run. A file that
-    has been in its place from before `since`, a time, merely has the same code.
+    was already in its place before the time `since` is passed over: it has the same code, but was not moved there.
     """
     name = "".join(symbol_path(symbol or "")[-1:]).encode()
     is_parsed = wanted_hash.startswith(SYNTAX_PREFIX)
-    read_left, parse_left = MAX_READ_BYTES, MAX_SEARCH_PARSED_BYTES
+    read_left = MAX_READ_BYTES
+    parse_left = MAX_SEARCH_PARSED_BYTES
     for path, entry in islice(_candidates(root, file, is_parsed), MAX_READ_FILES):
         data = _read(entry, MAX_PARSED_BYTES if is_parsed else read_left)
         if data is None:
@@ -66,8 +67,11 @@ def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str, *, si
 
 
 def _arrived_at(root: str, path: str, old: str) -> float:
-    """The latest that it can have come here: by its own move, or by that of a folder which the old path lacks."""
-    if os.name == "nt":  # there the change time is that of creation
+    """The latest time at which the file can have come to `path`.
+
+    A move changes the ctime of the file, or of a folder above it that the `old` path does not go through.
+    """
+    if os.name == "nt":  # on Windows, ctime is the time of creation
         return float("inf")
     steps = path.split("/")
     places = ("/".join(steps[: depth + 1]) for depth in range(len(steps)))
@@ -78,7 +82,7 @@ def _arrived_at(root: str, path: str, old: str) -> float:
 
 
 def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """The likeliest first: the same name, the same name with another suffix, the same suffix, the rest."""
+    """The files to try, the likeliest first: the same name, the same with another suffix, the same suffix, the rest."""
     file = posixpath.normpath(file)
     name = posixpath.basename(file)
     stem, suffix = posixpath.splitext(name)
@@ -88,24 +92,29 @@ def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os
         tiers[alike.index(True)][path] = entry
     for tier in tiers:
         paths = [path for path in tier if path != file and (path.endswith(suffix) or is_supported(path) == is_parsed)]
-        # A moved file is usually near its old place or just touched; which, we cannot know.
-        nearest = sorted(paths, key=lambda path: (-_likeness(path, file), path))
+        # A moved file is usually near its old place or was changed lately, so the two orders take turns.
+        nearest = sorted(paths, key=lambda path: (-_common_start(path, file), path))
         newest = sorted(nearest, key=lambda path: -_changed_at(tier[path]))
         for path in dict.fromkeys(chain.from_iterable(zip(nearest, newest, strict=True))):
             yield path, tier[path]
 
 
-def _likeness(path: str, other: str) -> int:
+def _common_start(path: str, other: str) -> int:
     return len(os.path.commonprefix([path, other]))  # noqa: RUF071 - a shared start of the name counts too
 
 
 def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Regular files, shallow ones first. A folder name that `file` had in its path is never skipped."""
+    """The project's regular files, shallow ones first.
+
+    Hidden, ignored and generated folders are skipped, but a hidden or ignored one is searched if its name is in the
+    path of `file`.
+    """
     own = set(file.split("/")[:-1]) - PRIVATE_FOLDERS
     ignored = _SKIPPED_FOLDERS | _ignored_folders(root)
     top = os.path.join(os.path.realpath(root), "")
     mounted = {point.removeprefix(top) for point in keepfs_mounts()}
-    folders, left = deque([""]), MAX_LISTED_ENTRIES
+    folders = deque([""])
+    left = MAX_LISTED_ENTRIES
     while folders and left > 0:
         folder = folders.popleft()
         entries = _list(os.path.join(root, folder), left)

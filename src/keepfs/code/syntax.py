@@ -1,4 +1,4 @@
-"""Find the definitions in a source file, and those that a symbol's name means."""
+"""Find the definitions in a syntax tree, and flatten one into the tokens that decide what the code means."""
 
 from __future__ import annotations
 
@@ -24,62 +24,16 @@ from keepfs.code.languages.base import (
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# Flatten a syntax tree into the tokens that decide what the code means.
-
 # Rust's grammar has no node for the separator in a macro's `$(...),*`.
 _HIDES_TOKENS = frozenset({"token_repetition", "token_repetition_pattern"})
 
-
-def encode(language: Language, parts: Sequence[Part]) -> bytes:
-    """The tokens of `parts`, each with its length, so that no two sequences run together alike."""
-    encoded: list[bytes] = []
-    previous = END
-    for kind, run in groupby(_tokens(language, parts), type):
-        if kind is Text:
-            contents = b"".join(run)
-            encoded.append(b'%d"%b' % (len(contents), contents))
-            previous = b'"'
-            continue
-        for token in filter(None, run):
-            if not token == previous == END:
-                encoded.append(b"%d:%b" % (len(token), token))
-            previous = token
-    return b"".join(encoded)
-
-
-def _tokens(language: Language, parts: Sequence[Part]) -> Iterator[bytes]:
-    # A stack of our own, because generated code nests deeper than Python may recurse.
-    stack: list[tuple[Iterator[Part], Node | None]] = [(iter(parts), None)]
-    while stack:
-        remaining, parent = stack[-1]
-        for part in remaining:
-            if isinstance(part, bytes):
-                yield part
-            elif not part.is_named or part.type == "identifier":
-                yield from raw(part).split()
-            elif part.type not in COMMENTS:
-                stack.append((iter(_spelling(language, part, parent)), part))
-                break
-        else:
-            stack.pop()
-
-
-def _spelling(language: Language, node: Node, parent: Node | None) -> Sequence[Part]:
-    if node.type in _HIDES_TOKENS:
-        return [*node.children, b"".join(raw(node).rpartition(b")")[2].split())]
-    spelled = language.spell(node, parent)
-    return spelled if spelled or node.child_count else raw(node).split()
-
-
-# Find the definitions in a source file, and those that a symbol's name means.
-
-MAX_NAME_DEPTH = 12
+_MAX_NAME_DEPTH = 12
 
 _STATEMENT_START = re.compile(rb"@|#\[|(?!(?:else|elif|except|finally|catch|where)\b)[A-Za-z_$]")
 
 
 def definitions(language: Language, root: Node) -> Iterator[Definition]:
-    """In the order of the source."""
+    """Every definition under `root`, in the order of the source."""
     stack = [iter(_search(language, Scope(path=(), nodes=children(root))))]
     while stack:
         found = next(stack[-1], None)
@@ -87,7 +41,7 @@ def definitions(language: Language, root: Node) -> Iterator[Definition]:
             stack.pop()
         elif isinstance(found, Definition):
             yield found
-        elif len(found.path) < MAX_NAME_DEPTH:
+        elif len(found.path) < _MAX_NAME_DEPTH:
             stack.append(iter(_search(language, found)))
 
 
@@ -104,7 +58,25 @@ def lookup(language: Language, source: bytes, path: Path) -> list[Definition]:
     return apart if apart and not (found and any(root.has_error for root in roots)) else found
 
 
+def encode(language: Language, parts: Sequence[Part]) -> bytes:
+    """The tokens of `parts` as bytes. Each has its length before it, so that different tokens give different bytes."""
+    encoded: list[bytes] = []
+    previous = END
+    for kind, run in groupby(_tokens(language, parts), type):
+        if kind is Text:
+            contents = b"".join(run)
+            encoded.append(b'%d"%b' % (len(contents), contents))
+            previous = b'"'
+            continue
+        for token in filter(None, run):
+            if token != END or previous != END:  # several ends in a row count as one
+                encoded.append(b"%d:%b" % (len(token), token))
+            previous = token
+    return b"".join(encoded)
+
+
 def _search(language: Language, scope: Scope) -> Found:
+    """The definitions and inner scopes of one scope. Each node gets the decorators before it as its prefix."""
     attributes: list[Node] = []
     for node in scope.nodes:
         if node.type == language.attribute:
@@ -133,3 +105,27 @@ def _sections(source: bytes) -> Iterator[bytes]:
             after_decorator = line.startswith((b"@", b"#"))
         lines.append(line)
     yield b"".join(lines)
+
+
+def _tokens(language: Language, parts: Sequence[Part]) -> Iterator[bytes]:
+    # A stack of our own, because generated code nests deeper than Python may recurse.
+    stack: list[tuple[Iterator[Part], Node | None]] = [(iter(parts), None)]
+    while stack:
+        remaining, parent = stack[-1]
+        for part in remaining:
+            if isinstance(part, bytes):
+                yield part
+            elif not part.is_named or part.type == "identifier":
+                yield from raw(part).split()
+            elif part.type not in COMMENTS:
+                stack.append((iter(_spelling(language, part, parent)), part))
+                break
+        else:
+            stack.pop()
+
+
+def _spelling(language: Language, node: Node, parent: Node | None) -> Sequence[Part]:
+    if node.type in _HIDES_TOKENS:
+        return [*node.children, b"".join(raw(node).rpartition(b")")[2].split())]
+    spelled = language.spell(node, parent)
+    return spelled if spelled or node.child_count else raw(node).split()

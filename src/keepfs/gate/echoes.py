@@ -10,11 +10,13 @@ _KIND = f"(?:{'|'.join(KINDS)})"
 _QUOTED = r"(?:[ \t]*[>!].*(?:\n|\Z))"
 _DAY = r"\d{4}-\d\d-\d\d"
 _HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of |\.keepfs/memory/"
+# The ways in which keepfs prints a memory: quoted as a hit, as a row of `list`, as JSON, by `show`.
 _MEMORY = rf"(?m)^[ \t]*(?:- )?\[(?P<id>[\w.-]{{1,64}})\] {_KIND}, {_DAY}.*\n{_QUOTED}+(?:  score \d.*\n?)?"
 _ROW = rf"(?m)^(?P<id>[\w.-]{{1,64}})\t{_DAY}\t{_KIND}\t.*\n?"
 _OWN_PATH = r'"path": "\.keepfs/memory/'
 _AS_JSON = rf"(?m)^\{{(?:(?=.*{_OWN_PATH}).*|\n(?=(?: .*\n)*? +{_OWN_PATH})(?: .*\n)*\}})\n?"
 _SHOWN = r"(?m)^id  +[\w.-]+\n(?:\w+  .*\n){1,4}path  +\.keepfs/memory/.*\n(?:(?:\w+  |! ).*\n)*\n(?:.+\n?)*"
+# The headings and notices around the memories of a briefing.
 _FRAME = (
     r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"
     rf"|(?:## Core|About it:)\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out|Urgent messages .*)$\n?"
@@ -35,6 +37,7 @@ def without_recalled(text: str) -> str:
 
 
 def without_quotes_of(text: str, ids: set[str]) -> str:
+    """The text without the hits and listed rows of the memories with these ids."""
     for pattern in (_MEMORY, _ROW):
         text = re.sub(pattern, lambda quote: "" if quote["id"] in ids else quote[0], text)
     return text

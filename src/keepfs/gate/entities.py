@@ -25,6 +25,7 @@ _AFTER_A_SUBJECT = re.compile(r"(?:'s| is| are| was| has| and| [a-z]{2,12}(?<![s
 
 
 def find_entities(text: str) -> list[str]:
+    """The first `MOST_ENTITIES` different names in the text, in order."""
     names: dict[str, str] = {}
     # Most prose has no identifier, and a search for capitals alone is several times faster.
     pattern = _NAME if _CODE_HINT.search(text, 0, _SCANNED_CHARS) else _PROPER_NAME
@@ -38,10 +39,12 @@ def find_entities(text: str) -> list[str]:
 
 
 def _proper_name(text: str, found: re.Match[str]) -> str:
+    """The name in a run of capitalised words. It lacks the first word if that only opens a sentence."""
     name = found["proper"][:100]
     first, _, rest = name.partition(" ")
     before = text[max(0, found.start() - 3) : found.start()].rstrip(" \"'*(")
-    if (before and before[-1] not in ".!?:\n-#>") or not (first.isalpha() and first.istitle()):
+    opens_a_sentence = not before or before[-1] in ".!?:\n-#>"
+    if not opens_a_sentence or not (first.isalpha() and first.istitle()):
         return name
     # A sentence's first word has its capital anyway. It is a name only if a verb follows, as in "Redis is".
     if first.lower() not in _NOT_NAMES and _AFTER_A_SUBJECT.match(text, found.end()) and first not in _VERBS:

@@ -1,16 +1,17 @@
-"""Finds e-mail addresses and phone numbers, which a store may allow, redact or reject."""
+"""Find e-mail addresses and phone numbers, which a store may allow, redact or reject."""
 
 from collections.abc import Iterator
 
 from keepfs.gate.secrets.scan import Finding, Span, compiled, outline, preceding, scan
 
-# Letters of Latin alphabets only: Chinese runs into an address with no space between.
+# Only letters of Latin alphabets count, since Chinese text may touch an address with no space between.
 _ADDRESS = (
     r"(?<![\w.%+\xc0-\u024f-])[.-]*+((?>[\w.%+\xc0-\u024f-]|(?<=\w)'(?=\w)){1,64}+"
     r"@(?:[A-Za-z0-9\xc0-\u024f-]{1,63}+\.){1,8}[A-Za-z]{2,24})(?!\w|:[\w/~]|\.\w|\()"
 )
 # A git remote, an image for dense screens, a package's version, a systemd unit.
 _NOT_AN_ADDRESS = r"^git@|@\d+x\.|@v?\d+\.\d|\.(?:png|jpe?g|svg|webp|js|json|service|timer)$"
+# What comes before the `user@host` of a URL or of ssh.
 _LOGIN = r"(?:://(?:[^\s/]*:)?|\b(?:ssh|sftp|mosh) (?:-\w+ (?:\S+ )?)*)$"
 
 _ALONE = r"(?<![\w+])(?<!\w[-./])(?:{})(?!\w|[-.:/]\d|-[0-9a-f]{{4}})"
@@ -49,6 +50,6 @@ def _find_phones(text: str) -> Iterator[Span]:
             digits = sum(map(str.isdigit, match[0]))
             if digits < fewest_digits or compiled(_NOT_A_PHONE).fullmatch(match[0]):
                 continue
-            # Without a country code or a telling layout, it could be any number.
+            # Without a country code or the North American layout, a number needs a cue word before it.
             if pattern != _LOCAL or compiled(_PHONE_CUE).search(preceding(text, match.start(), 40).lower()):
                 yield "phone number", *match.span()

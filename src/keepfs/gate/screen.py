@@ -14,7 +14,7 @@ from keepfs.model.value import Value
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)?)?")
 _OWN = frozenset({*FIELD_NAMES, "text", "namespace", "user", "extra"})
-# These say which or whose a memory is. Redacting them would merge different people.
+# These fields identify a memory or its owner. They are never redacted, since that would merge different people.
 _IDENTITY = (
     "author",
     "user",
@@ -31,7 +31,10 @@ _IDENTITY = (
 
 
 def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
-    """The fields, with personal data redacted if the setting says so. Runs before any message can quote one."""
+    """Refuse fields that hold a secret, and return them with personal data treated as the setting says.
+
+    Call this before anything else, so that no error message can quote a secret.
+    """
     texts = {name: _as_text(name, value) for name, value in fields.items()}
     everything = "\n\n".join(texts.values())
     limits.check_size(
@@ -58,11 +61,12 @@ def screen(fields: Mapping[str, Any], personal_data: str) -> dict[str, Any]:
 
 
 def harmless(text: str) -> str:
-    """Without its secrets and personal data, for showing what was refused."""
+    """The text without its secrets and personal data, for showing what was refused."""
     return str(_redacted(redacted(text)))
 
 
 def _as_text(name: str, value: Any) -> str:
+    """A field as the text that is searched."""
     if name not in _OWN:
         return _joined(_strings(value, str(name), 0))
     if name == "user" and isinstance(value, (str, int)) and str(value).isdecimal():
@@ -74,11 +78,16 @@ def _as_text(name: str, value: Any) -> str:
 
 
 def _joined(strings: Iterator[str]) -> str:
-    """It stops once past the limit: lists that share their items, as YAML's aliases do, can stand for gigabytes."""
-    taken, size = [], 0
+    """Join the strings by line breaks, stopping just past the size limit.
+
+    A small YAML file whose aliases share their items can expand to gigabytes.
+    """
+    taken = []
+    size = 0
     for string in strings:
         taken.append(string)
-        if (size := size + len(string) + 1) > limits.FILE_BYTES + 1:
+        size += len(string) + 1
+        if size > limits.FILE_BYTES + 1:
             break
     return "\n".join(taken)
 
@@ -114,7 +123,10 @@ def _redacted(value: Any) -> Any:
 
 
 def _place(name: str) -> str:
-    return "the text" if name == "text" else f"the field `{name}`" if name in _OWN else "an extra field"
+    if name == "text":
+        return "the text"
+    # The name of an extra field is not shown, since it may be the secret.
+    return f"the field `{name}`" if name in _OWN else "an extra field"
 
 
 def _kinds(found: list[Finding]) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from keepfs.code.languages.base import Language
 
-# A suffix that is added here changes the stored hashes of its files from `f1:` to `t1:`.
+# Adding a suffix here changes the stored hashes of its files from `f1:` to `t1:`.
 _BY_SUFFIX = {
     **dict.fromkeys((".py", ".pyi", ".pyw"), "python.Python"),
     **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), "javascript.JavaScript"),

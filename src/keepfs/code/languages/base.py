@@ -1,6 +1,6 @@
-"""What a language tells the hasher: how to spell its code in one way only, and where its symbols are.
+"""The interface of a language, which gives its code one spelling and finds its symbols, and helpers for it.
 
-Node names choose among rules, but never reach a hash: only tokens of the source do.
+The grammar's names for nodes choose which rule applies, but only tokens of the source go into a hash.
 """
 
 from __future__ import annotations
@@ -16,9 +16,6 @@ from keepfs.model.value import Value
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# What a language tells the hasher: how to spell its code in one way only, and where its symbols are.
-#
-# Node names choose among rules, but never reach a hash: only tokens of the source do.
 
 Part: TypeAlias = "Node | bytes"
 Path: TypeAlias = tuple[str, ...]
@@ -29,6 +26,9 @@ END = b"\n"
 COMMENTS = frozenset({"comment", "line_comment", "block_comment", "html_comment", "line_continuation"})
 TIGHTEST = 100
 _CLOSERS = frozenset(")]}>|")
+_DECIMAL = re.compile(rb"([\d_]*)(?:(\.)([\d_]*))?(?:e\+?(-?[\d_]+))?([a-z]?)")
+_ESCAPE = re.compile(rb"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_PLAIN = {b"\\'": b"'", b'\\"': b'"', b"\\\n": b""}
 
 
 class Text(bytes):
@@ -46,9 +46,9 @@ class Scope(Value):
     path: Path
     nodes: Sequence[Node]
     prefix: Sequence[Part] = ()
-    """What belongs to each of them but stands outside: `export`, decorators, a shared type."""
+    """Code that belongs to each definition but stands outside its node: `export`, decorators, a shared type."""
     local: bool = False
-    """Inside a function, where variables are not symbols."""
+    """Whether this is inside a function, where variables are not symbols."""
 
 
 Found: TypeAlias = Iterable[Definition | Scope]
@@ -58,11 +58,12 @@ class Language(ABC):
     grammar: ClassVar[tuple[str, str]]
     """The module and the function in it that give the grammar."""
     groups: ClassVar[frozenset[str]] = frozenset({"parenthesized_expression"})
+    """The types of node that are only parentheses around an expression."""
     binding: ClassVar[Mapping[str, int]]
-    """How tightly each operator binds, by its token or else by its node."""
+    """How tightly each operator binds, by its token if it is binary, or else by its type of node."""
     right_associative: ClassVar[frozenset[str]] = frozenset()
     attribute: ClassVar[str] = ""
-    """The node of a decorator that stands beside its definition, not within it."""
+    """The type of node of a decorator that stands beside its definition, not within it."""
     order_matters: ClassVar[bool] = False
     """Whether definitions of one name mean something else in another order."""
 
@@ -91,6 +92,7 @@ class Language(ABC):
         return [b"(", inner, b")"] if parent and self.needs_parentheses(inner, group, parent) else [inner]
 
     def needs_parentheses(self, inner: Node, group: Node, parent: Node) -> bool:
+        """Whether dropping the parentheses of `group`, around `inner`, would change what `parent` means."""
         outside, inside = self._binding_of(parent), self._binding_of(inner)
         is_first = group.start_byte == parent.start_byte
         if outside is None or inside is None or not (is_first or group.end_byte == parent.end_byte):
@@ -109,7 +111,7 @@ def _operator(node: Node) -> str:
 
 
 def ranked(*levels: str) -> dict[str, int]:
-    """Number operators that are listed from the loosest to the tightest."""
+    """Rank operators by how tightly they bind, from levels that are listed loosest first."""
     ranks = {name: rank for rank, level in enumerate(levels) for name in level.split()}
     return ranks | dict.fromkeys(levels[-1].split(), TIGHTEST)
 
@@ -159,20 +161,14 @@ def statements(nodes: Sequence[Node]) -> list[Part]:
 
 
 def unwrap(node: Node | None, *fields: str) -> Node | None:
-    """Follow fields down for as long as there is one: from `&a::Stack<T>` to `Stack`."""
+    """Follow the first of `fields` that a node has, down to a node with none: from `&a::Stack<T>` to `Stack`."""
     while node and (inner := next(filter(None, map(node.child_by_field_name, fields)), None)):
         node = inner
     return node
 
 
-# One spelling for the numbers and strings that formatters respell.
-
-_DECIMAL = re.compile(rb"([\d_]*)(?:(\.)([\d_]*))?(?:e\+?(-?[\d_]+))?([a-z]?)")
-_ESCAPE = re.compile(rb"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
-_PLAIN = {b"\\'": b"'", b'\\"': b'"', b"\\\n": b""}
-
-
 def number(literal: bytes, *, point_matters: bool = True) -> bytes:
+    """One spelling for a number that formatters may respell: `1.50E+3` and `1.5e3` are the same."""
     literal = literal.lower()
     if not (match := _DECIMAL.fullmatch(literal)):
         return literal
@@ -180,7 +176,9 @@ def number(literal: bytes, *, point_matters: bool = True) -> bytes:
     fraction = fraction.rstrip(b"0")
     if not (fraction or point_matters):
         point = b""
-    return (whole or b"0") + point + fraction + (exponent and b"e" + exponent) + suffix
+    if exponent:
+        exponent = b"e" + exponent
+    return (whole or b"0") + point + fraction + exponent + suffix
 
 
 def string_contents(contents: bytes) -> bytes:

@@ -74,7 +74,10 @@ def _names(node: Node) -> list[str]:
 
 
 def _constants(declaration: Node) -> Found:
-    """A constant without a value repeats the last one, and `iota` is its position in the group."""
+    """The definitions in a `const` group.
+
+    A constant without a value repeats the last one, and `iota` is its position in the group. Both go into its hash.
+    """
     value: list[Node] = []
     for position, constant in enumerate(base.named_children(declaration)):
         if constant.child_by_field_name("value"):

@@ -57,12 +57,13 @@ class Java(Language):
         if kind in ("enum_body", "enum_body_declarations"):
             return base.without(nodes, ",", ";") or [b""]
         if _is_sum_ending_in_string(node) and (nodes[0].type == "string_literal" or _is_sum_ending_in_string(nodes[0])):
-            # A long string is split into a sum.
+            # The formatter splits a long string into a sum of strings. Without the `+` they join again.
             return base.without(nodes, "+")
         return base.without_trailing_comma(nodes)
 
     def find(self, node: Node, scope: Scope) -> Found:
-        kind, nodes = node.type, base.children(node)
+        kind = node.type
+        nodes = base.children(node)
         if kind in _DEFINITIONS:
             path = (*scope.path, text(node.child_by_field_name("name")))
             yield Definition(path=path, parts=[*scope.prefix, node])
@@ -77,10 +78,9 @@ class Java(Language):
 
 
 def _is_sum_ending_in_string(node: Node) -> bool:
-    return node.type == "binary_expression" and [n.type for n in base.children(node)[1:]] == [
-        "+",
-        "string_literal",
-    ]
+    if node.type != "binary_expression":
+        return False
+    return [child.type for child in base.children(node)[1:]] == ["+", "string_literal"]
 
 
 def _string_contents(literal: bytes) -> bytes:

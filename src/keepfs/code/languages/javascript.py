@@ -12,34 +12,7 @@ from keepfs.code.languages.base import Definition, Found, Language, Part, Scope,
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# JSX text as it is rendered: line breaks next to a tag vanish, and `{" "}` is a space.
-
 _SPACES = re.compile(rb"[ \t]+")
-
-
-def element(node: Node) -> list[Part]:
-    source, start, pending = raw(node), 0, b""
-    parts: list[Part] = []
-    for child in base.without(node.children, "jsx_text", "html_character_reference"):
-        pending += _rendered(source[start : child.start_byte - node.start_byte])
-        start = child.end_byte - node.start_byte
-        inside = [raw(part) for part in base.named_children(child)[:2]] if child.type == "jsx_expression" else None
-        if inside in ([b'" "'], [b"' '"]):
-            pending += b" "
-        elif inside != []:
-            parts += (Text(_SPACES.sub(b" ", pending)), child) if pending else (child,)
-            pending = b""
-    return parts
-
-
-def _rendered(text: bytes) -> bytes:
-    if b"\n" not in text:
-        return text
-    first, *middle, last = text.split(b"\n")
-    return b" ".join(filter(None, (first.rstrip(), *(line.strip() for line in middle), last.lstrip())))
-
-
-# JavaScript and TypeScript, as prettier may format them.
 
 _STATEMENT_LISTS = names("program statement_block class_body switch_case switch_default interface_body object_type")
 _CONDITIONS = names("if_statement while_statement do_statement switch_statement with_statement")
@@ -94,7 +67,8 @@ class JavaScript(Language):
     order_matters = True
 
     def spell(self, node: Node, parent: Node | None) -> Sequence[Part]:
-        kind, around = node.type, parent.type if parent else ""
+        kind = node.type
+        around = parent.type if parent else ""
         if kind == "string":
             return _string(node, around)
         if kind == "number":
@@ -105,7 +79,7 @@ class JavaScript(Language):
         if kind in ("template_string", "template_literal_type"):
             return _template(node)
         if kind == "jsx_element":
-            return element(node)
+            return _jsx_element(node)
         if kind in self.groups:
             return base.children(node) if around in _CONDITIONS else self.ungroup(node, parent)
         if kind in _STATEMENT_LISTS:
@@ -126,11 +100,11 @@ class JavaScript(Language):
         return super().needs_parentheses(inner, group, parent)
 
     def find(self, node: Node, scope: Scope) -> Found:
-        kind, nodes = node.type, base.children(node)
+        kind = node.type
+        nodes = base.children(node)
         if kind in _WRAPPERS:
-            is_marker = [not child.is_named or child.type == self.attribute for child in nodes]
-            markers = [child for child, marks in zip(nodes, is_marker, strict=True) if marks]
-            inner = [child for child, marks in zip(nodes, is_marker, strict=True) if not marks]
+            markers = [child for child in nodes if not child.is_named or child.type == self.attribute]
+            inner = [child for child in nodes if child.is_named and child.type != self.attribute]
             yield scope.replace(nodes=inner, prefix=[*scope.prefix, *base.without(markers, ",", ";")])
         elif kind in _DEFINITIONS or kind == "assignment_expression":
             yield from _definitions(node, scope)
@@ -152,8 +126,37 @@ class Tsx(JavaScript):
     grammar = ("tree_sitter_typescript", "language_tsx")
 
 
+def _jsx_element(node: Node) -> list[Part]:
+    """A JSX element with its text as it is rendered: line breaks next to a tag vanish, and `{" "}` is a space."""
+    source = raw(node)
+    start = 0
+    pending = b""
+    parts: list[Part] = []
+    for child in base.without(node.children, "jsx_text", "html_character_reference"):
+        pending += _rendered(source[start : child.start_byte - node.start_byte])
+        start = child.end_byte - node.start_byte
+        inside = [raw(part) for part in base.named_children(child)[:2]] if child.type == "jsx_expression" else None
+        if inside in ([b'" "'], [b"' '"]):
+            pending += b" "
+        elif inside != []:
+            if pending:
+                parts.append(Text(_SPACES.sub(b" ", pending)))
+            parts.append(child)
+            pending = b""
+    return parts
+
+
+def _rendered(text: bytes) -> bytes:
+    if b"\n" not in text:
+        return text
+    first, *middle, last = text.split(b"\n")
+    return b" ".join(filter(None, (first.rstrip(), *(line.strip() for line in middle), last.lstrip())))
+
+
 def _punctuated(node: Node, around: str) -> Sequence[Part]:
-    kind, nodes = node.type, base.without_trailing_comma(base.children(node))
+    """The node's children, with one choice made for each optional semicolon, comma, bar or pair of parentheses."""
+    kind = node.type
+    nodes = base.without_trailing_comma(base.children(node))
     if nodes and nodes[-1].type == ";" and around != "for_statement":
         return nodes[:-1] or [b""]
     if kind in ("union_type", "intersection_type") and not nodes[0].is_named:
@@ -179,7 +182,8 @@ def _follows_key(node: Node, around: str) -> bool:
 
 
 def _template(node: Node) -> list[Part]:
-    source, start = raw(node), 0
+    source = raw(node)
+    start = 0
     parts: list[Part] = []
     for child in node.children:
         if child.type in ("template_substitution", "template_type"):
@@ -212,9 +216,10 @@ def _definitions(node: Node, scope: Scope) -> Found:
 
 
 def _paths(name: Node) -> list[base.Path]:
+    """The names that a definition gives: one for `a.b`, and several for a pattern such as `{a, b}`."""
     if name.type.endswith("_pattern"):
         bound = [name]
-        for part in bound:
+        for part in bound:  # the list grows as nested patterns are opened
             target = part.child_by_field_name("value") or part.child_by_field_name("left")
             bound += [target] if target else base.named_children(part)
         return [(text(part),) for part in bound if not part.children]

@@ -62,7 +62,7 @@ class Python(Language):
         nodes = base.children(node)
         if kind in ("module", "block"):
             body = base.statements([child for child in nodes if not _is_docstring(child)])
-            return [b"\t", *body, b"\b"]
+            return [b"\t", *body, b"\b"]  # these two stand for an indent and its end
         if not (kind in _COMMA_MAKES_TUPLE and base.has_one_comma(nodes)):
             nodes = base.without_trailing_comma(nodes)
         is_bare = kind in _PARENTHESISED_TUPLES and parent and parent.type in _TAKES_BARE_TUPLE
@@ -76,7 +76,7 @@ class Python(Language):
         if inner.type in ("yield", "tuple"):
             return inner.type == "yield" and parent.type not in _TAKES_BARE_TUPLE
         if parent.type == "comparison_operator":
-            # Comparisons chain, so no operand is on the safe side.
+            # Comparisons chain: `(a < b) < c` is not `a < b < c`. So the parentheses matter on either side.
             rank = self._binding_of(inner)
             return rank is not None and rank <= self.binding[parent.type]
         return super().needs_parentheses(inner, group, parent)
@@ -101,12 +101,13 @@ class Python(Language):
 
 
 def _targets(assignment: Node) -> list[Node]:
+    """Everything that is assigned to, as a, b and c are in `a = b, c = ...`."""
     pending: list[Node] = []
     link: Node | None = assignment
     while link and (link is assignment or link.type == "assignment"):
         pending += link.children_by_field_name("left")
         link = link.child_by_field_name("right")
-    for target in pending:
+    for target in pending:  # the list grows as nested tuples are opened
         if target.type in _TARGET_LISTS:
             pending += base.named_children(target)
     return [target for target in pending if target.type not in _TARGET_LISTS]
@@ -121,6 +122,7 @@ def _is_docstring(node: Node) -> bool:
 
 
 def _string(node: Node) -> list[Part]:
+    """A string or a run of adjacent strings, in one spelling whatever the quotes and prefixes."""
     parts: list[Part] = []
     prefix = b""
     for string in base.children(node) if node.type == "concatenated_string" else [node]:

@@ -86,7 +86,7 @@ class Rust(Language):
 
 
 def _without_braces(body: Node) -> Node:
-    """rustfmt braces the body of an arm or a closure when it does not fit on the line."""
+    """The body of an arm or a closure, without the braces that rustfmt adds when it does not fit on the line."""
     while body.type == "block" and len(inside := base.children(body)) == 3:
         only = inside[1]
         if only.type == "expression_statement":
@@ -99,6 +99,7 @@ def _without_braces(body: Node) -> Node:
 
 
 def _may_be_one_tuple(node: Node, nodes: list[Node]) -> bool:
+    """Whether this may be a tuple of one item, `(x,)`, whose comma must stay."""
     if not (base.has_one_comma(nodes) and nodes[0].type == "("):
         return False
     if node.type != "token_tree" or nodes[-2].type != ",":

@@ -1,8 +1,8 @@
-"""Finds credentials, card numbers and national ids in a text.
+"""Find credentials, card numbers and national ids in a text.
 
-A false alarm loses someone's memory, so every rule wants a known format, a checksum or a name beside the
-value. Every write runs this, often in a fresh process: a pattern is compiled only once a plain substring
-test says that it could match, and none can take more than linear time.
+A false alarm refuses a harmless memory, so every rule needs a known format, a checksum or a name beside the value.
+Every write runs this, often in a fresh process. So a pattern is compiled only once a plain substring test says that
+it could match, and none can take more than linear time.
 """
 
 from keepfs.gate.secrets.keys import find_private_keys, find_vendor_tokens
@@ -16,25 +16,26 @@ _SHORTEST_OWN = 12
 _own: set[str] = set()
 
 
-def watch_for(secret: str) -> None:
-    """A credential that this process holds, which may have no shape to know it by."""
-    if len(secret) >= _SHORTEST_OWN:
-        _own.add(secret)
-
-
-def _find_own(text: str) -> list[Span]:
-    return [("key in use", at, at + len(secret)) for secret in _own for at in occurrences(secret, text)]
-
-
 def find_secrets(text: str) -> list[Finding]:
     """The secrets in `text`, in order and not overlapping."""
     return scan(text, find_private_keys, find_vendor_tokens, find_in_syntax, find_passwords, find_numbers, _find_own)
 
 
 def redacted(text: str) -> str:
-    """With each secret replaced by its kind."""
-    pieces, end = [], 0
+    """The text with each secret replaced by its kind, as in `[password]`."""
+    pieces = []
+    end = 0
     for found in find_secrets(text):
         pieces += [text[end : found.start], f"[{found.kind}]"]
         end = found.end
     return "".join([*pieces, text[end:]])
+
+
+def watch_for(secret: str) -> None:
+    """Treat a credential that this process holds as a secret from now on, whether or not it has a known format."""
+    if len(secret) >= _SHORTEST_OWN:
+        _own.add(secret)
+
+
+def _find_own(text: str) -> list[Span]:
+    return [("key in use", at, at + len(secret)) for secret in _own for at in occurrences(secret, text)]

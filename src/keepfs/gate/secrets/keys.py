@@ -1,4 +1,4 @@
-"""Keys and tokens that their own format gives away."""
+"""Find private keys, and vendors' keys and tokens, by their format."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from keepfs.gate.secrets.scan import Span, compiled
 from keepfs.gate.secrets.values import is_filler
 
 # Private keys in PEM, OpenSSH, PGP and PuTTY form, also inside a JSON or shell string.
-
 # A line break may be real, escaped, flattened to a space, quoted in a reply or split across string literals.
 _BREAK = r"""(?>[\s"',>#]|\\+[nr]?)++"""
 _LINE = r"[A-Za-z0-9+/=]"
@@ -21,18 +20,9 @@ _ARMORED = (
 )
 _PUTTY = rf"Private-Lines: \d+(?>{_BREAK}{_LINE}{{16,}}+)++(?:(?:{_BREAK}{_LINE}++)?{_BREAK}Private-MAC: \w+)?"
 
-
-def find_private_keys(text: str) -> Iterator[Span]:
-    for marker, pattern in (("PRIVATE KEY", _ARMORED), ("Private-Lines:", _PUTTY)):
-        if marker in text:
-            for match in compiled(pattern).finditer(text):
-                yield "private key", *match.span()
-
-
-# Keys and tokens that their own format gives away.
-
-# Kind, prefixes, and the pattern of the rest. Where two match, the earlier names the finding.
-# An open-ended run must be last, or be unable to hold its own prefix: else a failed match is quadratic.
+# Kind, prefixes, and the pattern of the rest. Where two match, the finding gets the earlier kind.
+# A repeat with no upper limit must come last, or be unable to match its own prefix. Otherwise a failed match takes
+# quadratic time.
 _FORMATS = (
     ("keepfs key", "kfa_ kfe_ kfi_ kfk_", r"[0-9a-f]{48}"),
     ("Anthropic API key", "sk-ant-", r"[\w-]{20,}"),
@@ -109,6 +99,13 @@ _LONG_RUN = b"x" * 16
 _RUNS = bytes(ord("x" if chr(code).isalnum() or chr(code) in "_-.:/+=~%" else " ") for code in range(256))
 
 
+def find_private_keys(text: str) -> Iterator[Span]:
+    for marker, pattern in (("PRIVATE KEY", _ARMORED), ("Private-Lines:", _PUTTY)):
+        if marker in text:
+            for match in compiled(pattern).finditer(text):
+                yield "private key", *match.span()
+
+
 def find_vendor_tokens(text: str) -> Iterator[Span]:
     words = _long_words(text)
     if not words:
@@ -127,13 +124,14 @@ def find_vendor_tokens(text: str) -> Iterator[Span]:
 
 
 def _matches(kind: str, pattern: str, text: str, *, group: int) -> Iterator[Span]:
+    """Yield the span of `group` in each match, unless the first group is a placeholder."""
     for match in compiled(pattern).finditer(text):
         if not is_filler(match[1]):
             yield kind, *match.span(group)
 
 
 def _long_words(text: str) -> str:
-    """The words long enough to be a token. Most prose has none."""
+    """The words that are long enough to be a token, joined by spaces. Most prose has none."""
     runs = text.encode("ascii", "replace").translate(_RUNS) + b" "
     words = []
     end = 0

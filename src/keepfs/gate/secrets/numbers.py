@@ -1,4 +1,4 @@
-"""Card numbers, IBANs and national ids. A checksum that one number in ten passes also needs a cue word."""
+"""Find card numbers, IBANs and national ids. If one number in ten passes the checksum, a cue word is needed too."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from keepfs.gate.secrets.scan import Span, compiled, outline, preceding
 _ALONE = r"(?<![\w+])(?<!\w[-/])(?<!\d\.)(?:{})(?!\w|[-.]\d|-[0-9a-f]{{4}})"
 
 _CARD = r"[2-6]\d{3}(?:\d{10,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{6}\1\d{4,5}))"
+# For each length of a card number, the digits that it may start with.
 _ISSUERS = {
     14: r"3(?:0[0-5]|[689])",
     15: r"3[47]",
@@ -31,7 +32,8 @@ _SSN = r"(?!000|666|9)\d{{3}}{0}(?!00)\d\d{0}(?!0000)\d{{4}}"
 _NINO = r"(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]"
 _NIR = r"[12] ?\d\d ?[01]\d ?(?:\d\d|2[AB]) ?\d{3} ?\d{3} ?\d\d"
 
-# Kind, a piece of its outline, its pattern, the stdnum module that checks it, and the cue that it needs.
+# Kind, a piece that the text's `outline` must have, the pattern, the stdnum module that checks the number, and a
+# pattern for the cue word that must be near it. The last two may be empty.
 _NATIONAL_IDS = (
     ("US Social Security number", _NINE, _SSN.format("-"), "", ""),
     ("US Social Security number", _NINE, _SSN.format(" ?"), "", r"\bssn|social security"),
@@ -95,16 +97,16 @@ def _is_card(number: str, match: re.Match[str]) -> bool:
     issuers = _ISSUERS.get(len(digits))
     if not issuers or not _passes_luhn(digits) or not compiled(issuers).match(digits):
         return False
-    if digits == "42" * 8 and _has_cue(r"test|stripe", match):
+    if digits == "42" * 8 and _has_cue(r"test|stripe", match):  # Stripe's test card
         return False
     if digits != number or _has_cue(_CARD_CUE, match):
         return True
-    # An unbroken run may be a snowflake or another id.
+    # An unbroken run may be an id, such as a Snowflake id.
     return len(digits) in (15, 16) and not compiled(_ID_CUE).search(preceding(match.string, match.start(), 24).lower())
 
 
 def _passes_luhn(digits: str) -> bool:
-    # Not stdnum's: importing that takes longer than a whole `remember`, and long ids are common.
+    # stdnum has this check too, but importing it takes longer than a whole `remember`, and long ids are common.
     doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
     return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
 

@@ -1,4 +1,4 @@
-"""Values that a name gives away: `DB_PASSWORD=x`, `"api_key": "x"`, `--token x`, or "my password is x"."""
+"""Find passwords and tokens that have no format of their own, by the name or the syntax around them."""
 
 import re
 from binascii import a2b_base64
@@ -14,10 +14,83 @@ from keepfs.gate.secrets.values import (
     is_token_like,
 )
 
-# Credentials that their place gives away: in a URL, an HTTP header or a command line.
+_ARGUMENT = r"""["']?([^\s"'`]{3,256})"""
+_SAME_COMMAND = r"(?:[^\n]|(?<=\\)\n){0,300}?"
+
+# The part of a name that marks it as a secret's, and the kind of that secret.
+_STEMS = (
+    ("pass", "password"),
+    ("pw", "password"),
+    ("secret", "secret"),
+    ("token", "access token"),
+    ("key", "API key"),
+)
+_FOREIGN_STEMS = tuple((stem, "password") for stem in ("contraseña", "пароль", "密码", "パスワード", "비밀번호"))
+_KEY_QUALIFIERS = (
+    "access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption", "license",
+    "master", "openai", "private", "role", "secret", "service", "signing", "subscription",
+)  # fmt: skip
+_PASS_QUALIFIERS = (
+    "admin", "auth", "db", "default", "ftp", "mail", "mongo", "mysql", "pg", "postgres", "redis",
+    "require", "root", "smtp", "ssh", "user", "wifi", "mot de",
+)  # fmt: skip
+_PUBLIC_TOKENS = ("page", "next", "continuation", "cursor", "idempotency", "sync", "cancel", "publickey")
+
+# What may follow a stem in a name. It is kept short, since `password_min_length` is not a password.
+_NAME_END = r"(?:word|wort|wd|phrase|code|d|e)?(?:_?\d|_(?:prod|production|staging|dev|live|base))?(?![a-z0-9_])"
+# Between a name and its value: an assignment, words such as "is" or "was set to", or only a space or a tag.
+_LINK = (
+    r"""[\\"'`*\]]{0,3} {0,24}(?:: ?(?:str|string) ?(?==))?"""
+    r"""(?P<assign>:=|=>|=(?!=)|:(?!:))(?:\*\* )?[ \t]{0,24}"""
+    r"|(?: (?:for|of|to|on)(?: [^\s,;]{1,40}){1,4}?)?"
+    r"(?P<state>(?: (?:is|was|has been))? (?:set|reset|changed) to"
+    r"| (?:is|was|ist|es|est|to)(?: now| still)?):? {1,4}"
+    r"|(?P<other> ?[是为は] ?:? ?|>(?=[^<\s]{1,256}</)| {1,4})"
+)
+_VALUE = (
+    r"""[bru]?\\?(?P<quote>["'`])(?P<quoted>[^\n]{0,256}?)\\?(?P=quote)|[“‘](?P<curly>[^\n”’]{1,256})[”’]"""
+    r"""|["'`]?(?P<bare>[!#-&(-_a-~\xc0-\xff]{1,4096})"""
+)
+# Where an unquoted value ends in a connection string, a query, an argument list or markup.
+_NEXT_FIELD = r"[;&,][A-Za-z_ ]{1,24}(?:=|$)|</|\\n"
+_MEMBER = r"(?:(?:\??\.|->|::)[A-Za-z_]\w*)"
+# A call or subscript, an attribute, a bracket, or a form's numbered variable.
+_CODE = rf"[A-Za-z_$][\w$]*{_MEMBER}*[(\[<]|[A-Za-z_$]+{_MEMBER}+!?$|[(\[{{]|(?:[a-z]+_)*password[12]$"
+
+
+def find_passwords(text: str) -> Iterator[Span]:
+    """Find values that a name gives away: `DB_PASSWORD=x`, `"api_key": "x"`, `--token x`, or "my password is x"."""
+    lowered = text.lower()
+    for stem, kind in _STEMS if text.isascii() else _STEMS + _FOREIGN_STEMS:
+        if stem not in lowered:
+            continue
+        judged = 0
+        for position in occurrences(stem, lowered):
+            if position < judged or not _is_secret_name(stem, lowered, position):
+                continue
+            name = compiled(_NAME_END).match(lowered, position + len(stem))
+            link = compiled(_LINK).match(lowered, name.end()) if name else None
+            value = compiled(_VALUE).match(text, link.end()) if link else None
+            if link and value:
+                start, end = _value_span(value)
+                if end > start and _is_secret(kind, text[start:end], position, link, value):
+                    yield _exact_kind(kind, lowered, position), start, end
+                # Each character is judged about once, however many names a long value holds.
+                judged = end - 64
+
+
+def find_in_syntax(text: str) -> Iterator[Span]:
+    """Find credentials that their place gives away: in a URL, an HTTP header or a command line."""
+    lowered = text.lower()
+    for kind, marker, pattern, is_secret in _PLACES:
+        if marker in lowered:
+            for match in compiled(pattern).finditer(text):
+                if is_secret(match[1]):
+                    yield kind, *match.span(1)
 
 
 def _is_login(encoded: str) -> bool:
+    """Whether this is `user:password` in base64, with a password that is no placeholder."""
     try:
         user, colon, password = a2b_base64(encoded + "==").decode().partition(":")
     except ValueError:
@@ -28,9 +101,6 @@ def _is_login(encoded: str) -> bool:
 def _is_literal(password: str) -> bool:
     return not is_stand_in(password)
 
-
-_ARGUMENT = r"""["']?([^\s"'`]{3,256})"""
-_SAME_COMMAND = r"(?:[^\n]|(?<=\\)\n){0,300}?"
 
 # Kind, a substring that every match has in lower case, a pattern whose group is the value, and a test of it.
 _PLACES: tuple[tuple[str, str, str, Callable[[str], bool]], ...] = (
@@ -63,77 +133,8 @@ _PLACES: tuple[tuple[str, str, str, Callable[[str], bool]], ...] = (
 )
 
 
-def find_in_syntax(text: str) -> Iterator[Span]:
-    lowered = text.lower()
-    for kind, marker, pattern, is_secret in _PLACES:
-        if marker in lowered:
-            for match in compiled(pattern).finditer(text):
-                if is_secret(match[1]):
-                    yield kind, *match.span(1)
-
-
-# Values that a name gives away: `DB_PASSWORD=x`, `"api_key": "x"`, `--token x`, or "my password is x".
-
-_STEMS = (
-    ("pass", "password"),
-    ("pw", "password"),
-    ("secret", "secret"),
-    ("token", "access token"),
-    ("key", "API key"),
-)
-_FOREIGN_STEMS = tuple((stem, "password") for stem in ("contraseña", "пароль", "密码", "パスワード", "비밀번호"))
-_KEY_QUALIFIERS = (
-    "access", "account", "admin", "anthropic", "api", "app", "auth", "client", "encryption", "license",
-    "master", "openai", "private", "role", "secret", "service", "signing", "subscription",
-)  # fmt: skip
-_PASS_QUALIFIERS = (
-    "admin", "auth", "db", "default", "ftp", "mail", "mongo", "mysql", "pg", "postgres", "redis",
-    "require", "root", "smtp", "ssh", "user", "wifi", "mot de",
-)  # fmt: skip
-_PUBLIC_TOKENS = ("page", "next", "continuation", "cursor", "idempotency", "sync", "cancel", "publickey")
-
-# The rest of a name, which is short: `password_min_length` is about a password, and is not one.
-_NAME_END = r"(?:word|wort|wd|phrase|code|d|e)?(?:_?\d|_(?:prod|production|staging|dev|live|base))?(?![a-z0-9_])"
-_LINK = (
-    r"""[\\"'`*\]]{0,3} {0,24}(?:: ?(?:str|string) ?(?==))?"""
-    r"""(?P<assign>:=|=>|=(?!=)|:(?!:))(?:\*\* )?[ \t]{0,24}"""
-    r"|(?: (?:for|of|to|on)(?: [^\s,;]{1,40}){1,4}?)?"
-    r"(?P<state>(?: (?:is|was|has been))? (?:set|reset|changed) to"
-    r"| (?:is|was|ist|es|est|to)(?: now| still)?):? {1,4}"
-    r"|(?P<other> ?[是为は] ?:? ?|>(?=[^<\s]{1,256}</)| {1,4})"
-)
-_VALUE = (
-    r"""[bru]?\\?(?P<quote>["'`])(?P<quoted>[^\n]{0,256}?)\\?(?P=quote)|[“‘](?P<curly>[^\n”’]{1,256})[”’]"""
-    r"""|["'`]?(?P<bare>[!#-&(-_a-~\xc0-\xff]{1,4096})"""
-)
-# Where an unquoted value ends in a connection string, a query, an argument list or markup.
-_NEXT_FIELD = r"[;&,][A-Za-z_ ]{1,24}(?:=|$)|</|\\n"
-_MEMBER = r"(?:(?:\??\.|->|::)[A-Za-z_]\w*)"
-# A call or subscript, an attribute, a bracket, or a form's numbered variable.
-_CODE = rf"[A-Za-z_$][\w$]*{_MEMBER}*[(\[<]|[A-Za-z_$]+{_MEMBER}+!?$|[(\[{{]|(?:[a-z]+_)*password[12]$"
-
-
-def find_passwords(text: str) -> Iterator[Span]:
-    lowered = text.lower()
-    for stem, kind in _STEMS if text.isascii() else _STEMS + _FOREIGN_STEMS:
-        if stem not in lowered:
-            continue
-        judged = 0
-        for position in occurrences(stem, lowered):
-            if position < judged or not _is_secret_name(stem, lowered, position):
-                continue
-            name = compiled(_NAME_END).match(lowered, position + len(stem))
-            link = name and compiled(_LINK).match(lowered, name.end())
-            value = link and compiled(_VALUE).match(text, link.end())
-            if link and value:
-                start, end = _extent(value)
-                if end > start and _is_secret(kind, text[start:end], position, link, value):
-                    yield _refine(kind, lowered, position), start, end
-                # Each character is judged about once, however many names a long value holds.
-                judged = end - 64
-
-
 def _is_secret_name(stem: str, lowered: str, position: int) -> bool:
+    """Whether the stem at `position` is part of a secret's name, as in `api_key` and not in `sort_key`."""
     before = preceding(lowered, position, 24)
     if stem == "key":
         return before.rstrip("_- ").endswith(_KEY_QUALIFIERS)
@@ -147,12 +148,13 @@ def _is_secret_name(stem: str, lowered: str, position: int) -> bool:
     return True
 
 
-def _refine(kind: str, lowered: str, position: int) -> str:
+def _exact_kind(kind: str, lowered: str, position: int) -> str:
     before = preceding(lowered, position, 20)
     return "AWS secret key" if kind == "API key" and "aws" in before and "secret" in before else kind
 
 
-def _extent(value: re.Match[str]) -> tuple[int, int]:
+def _value_span(value: re.Match[str]) -> tuple[int, int]:
+    """The start and end of a value, without its quotes, bold marks or the punctuation after it."""
     if value["bare"] is None:
         return value.span("curly" if value["curly"] else "quoted")
     start = value.start("bare")
@@ -165,6 +167,7 @@ def _extent(value: re.Match[str]) -> tuple[int, int]:
 
 
 def _is_secret(kind: str, candidate: str, position: int, link: re.Match[str], value: re.Match[str]) -> bool:
+    """Whether `candidate`, the value after the name at `position`, looks like a real secret of this kind."""
     quoted = value["bare"] is None
     if kind != "password":
         plausible = is_token_like(candidate) and (len(candidate) >= 20 or not link["other"])
@@ -188,6 +191,7 @@ def _is_quoted_password(candidate: str, link: re.Match[str], value: re.Match[str
 
 
 def _is_option(position: int, link: re.Match[str]) -> bool:
+    """Whether the name at `position` is an option of a command, such as `--db-password`."""
     return compiled(r"--(?:[a-z]+-)*$").search(preceding(link.string, position, 24)) is not None
 
 
@@ -198,11 +202,10 @@ def _is_setting(candidate: str, position: int, link: re.Match[str], value: re.Ma
     text = value.string
     if link[0] == "=":
         before = preceding(text, position, 1)
+        is_long_word = len(candidate) >= 8 and candidate.islower() and candidate.isalpha()
         # In a call, `password=given` passes a variable.
-        is_in_prose = len(candidate) >= 8 and before in ("", " ", "\n") and not value["bare"].endswith((",", ")"))
-        is_in_prose = (
-            is_in_prose and "(" not in preceding(text, position, 80) and candidate.islower() and candidate.isalpha()
-        )
+        is_in_call = value["bare"].endswith((",", ")")) or "(" in preceding(text, position, 80)
+        is_in_prose = is_long_word and before in ("", " ", "\n") and not is_in_call
         return text[position : link.start()].isupper() or before == ";" or is_in_prose or _is_option(position, link)
     ends_line = text[value.end() : value.end() + 1] in ("", "\n", "\r") and value["bare"] == candidate
     if not candidate.islower() or candidate.endswith(("ed", "ing", "ly", "ble", "tion")):

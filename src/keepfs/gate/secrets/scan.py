@@ -1,4 +1,4 @@
-"""Runs detectors over a text with its disguises removed, and maps what they find back to the original."""
+"""Run detectors over a text with its disguises removed, and map what they find back to the original."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -6,16 +6,8 @@ from functools import cache
 
 from keepfs.model.value import Value
 
-
-class Finding(Value):
-    """Where a sensitive value is. It never holds the value, so it is safe to log."""
-
-    kind: str
-    start: int
-    end: int
-
-
 Span = tuple[str, int, int]
+"""A kind, a start and an end."""
 Detector = Callable[[str], Iterable[Span]]
 
 _INVISIBLE = "\xad\u034f\u180e\u200b\u200c\u200d\u200e\u200f\u2060\u2061\u2062\u2063\u2064\ufe0f\ufeff"
@@ -30,13 +22,27 @@ _PLAIN_FORMS: dict[int, int | None] = {
 }
 _DISGUISES = frozenset(map(chr, _PLAIN_FORMS))
 
+_OUTLINE = bytes.maketrans(b"123456789BCDEFGHIJKLMNOPQRSTUVWXYZ", b"0" * 9 + b"A" * 25)
+
+
+class Finding(Value):
+    """Where a sensitive value is. It never holds the value, so it is safe to log."""
+
+    kind: str
+    start: int
+    end: int
+
 
 def scan(text: str, *detectors: Detector) -> list[Finding]:
-    """Overlapping spans become one finding, named by the earliest of the detectors that saw it."""
+    """Run the detectors and return their findings in order.
+
+    Spans that overlap become one finding, whose kind comes from the earliest of the detectors that saw it.
+    """
     plain = text if text.isascii() or _DISGUISES.isdisjoint(text) else text.translate(_PLAIN_FORMS)
     spans = [span for detect in detectors for span in detect(plain)]
     if not spans:
         return []
+    # For each character of `plain`, its offset in `text`.
     origin = [index for index, character in enumerate(text) if character not in _INVISIBLE]
     return [Finding(kind=kind, start=origin[start], end=origin[end - 1] + 1) for kind, start, end in _merge(spans)]
 
@@ -54,7 +60,7 @@ def _merge(spans: list[Span]) -> list[Span]:
 
 @cache
 def compiled(pattern: str) -> re.Pattern[str]:
-    """ASCII classes, so that a word boundary falls between Chinese text and the token that follows it."""
+    """Compile a pattern once, with ASCII classes, so that `\\b` matches between Chinese text and a token after it."""
     return re.compile(pattern, re.ASCII)
 
 
@@ -70,8 +76,5 @@ def preceding(text: str, position: int, length: int) -> str:
 
 
 def outline(text: str) -> bytes:
-    """The text with 0 for a digit, A for a capital and no separators: a fast test for a number's shape."""
+    """The text with 0 for each digit, A for each capital and no separators, to test quickly for a number's shape."""
     return text.encode("ascii", "replace").translate(_OUTLINE, b" .-()")
-
-
-_OUTLINE = bytes.maketrans(b"123456789BCDEFGHIJKLMNOPQRSTUVWXYZ", b"0" * 9 + b"A" * 25)

@@ -1,8 +1,9 @@
-"""Tells a real secret from what usually stands in its place: a reference, a placeholder, a word."""
+"""Tell a real secret from what usually stands in its place: a reference, a placeholder, a word."""
 
 from keepfs.gate.secrets.scan import compiled
 
 _WORD = r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})\d{0,4}|\d{1,4}[a-z]{0,2}|"
+# A variable, a template field, an option, a path, an address in a vault, or the hash of a password.
 _REFERENCE = (
     r"\$[{(]|\$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d|env:\w+)$|#?\{|<.*>|<[A-Za-z_-]+$|\[.*\]|\[[A-Za-z]+:?$"
     r"|%[s(]|%\w+%$|[:@!&*][A-Za-z_]+$|--?[a-z-]+$|\w+://|(?:arn|vault|env|file):|[A-Z]:\\"
@@ -25,6 +26,7 @@ _PROSE = (
 )
 _PROSE_WORDS = frozenset(_PROSE.split())
 _SAMPLE_VOCABULARY = frozenset(_SAMPLE_WORDS.split())
+# Technical words that have digits in them.
 _JARGON = (
     r"(?:argon2(?:id|i|d)?|bcrypt|scrypt|pbkdf2|(?:sha|md|aes|rsa|hs|rs|es|ed|base|utf|oauth|tls|[a-z]?int|v)"
     r"-?\d+|1password|auth0|[23]fa|e2e|k8s|s3|ec2)(?:[-/_.'][a-z0-9]+)*"
@@ -58,7 +60,7 @@ def is_sample(value: str) -> bool:
     letters = value.replace("_", "").replace("-", "").replace(" ", "")
     if len(letters) > 48 or not letters.isalpha():
         return False
-    breaks = [0]
+    breaks = [0]  # the offsets up to which the letters split into such words
     for end in range(1, len(letters) + 1):
         if any(letters[start:end] in _SAMPLE_VOCABULARY for start in breaks):
             breaks.append(end)
@@ -74,12 +76,12 @@ def is_prose(value: str) -> bool:
 
 
 def is_jargon(value: str) -> bool:
-    """Whether this has digits for a reason of its own: `argon2id`, `RS256-signed`, `12-character`."""
+    """Whether this is a technical word with digits: `argon2id`, `RS256-signed`, `12-character`."""
     return compiled(_JARGON).fullmatch(value.lower()) is not None
 
 
 def is_password_like(value: str) -> bool:
-    """Whether no sentence would have this as a word."""
+    """Whether this could not be a word of a sentence, because of its digits, signs or length."""
     if len(value) < 5 or is_jargon(value):
         return False
     if value.isalpha():
@@ -88,10 +90,10 @@ def is_password_like(value: str) -> bool:
 
 
 def is_token_like(value: str) -> bool:
-    """Whether a machine, not a person, seems to have made this up."""
+    """Whether this looks randomly generated."""
     if len(value) < 8 or not compiled(r"[\w+/=.~!@#$%^&*|:-]+").fullmatch(value) or is_filler(value):
         return False
-    if compiled(r"0x[0-9a-fA-F]{40}").fullmatch(value) or is_jargon(value):  # the address of a crypto token
+    if compiled(r"0x[0-9a-fA-F]{40}").fullmatch(value) or is_jargon(value):  # the first is an Ethereum address
         return False
     humps = compiled(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+").findall(value)
     numbers = sum(hump.isdigit() for hump in humps)
