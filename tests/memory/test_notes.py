@@ -9,7 +9,6 @@ from support import KEEPFS, TOKEN, commit, git, texts
 
 from keepfs import AsyncMemory, InvalidInputError, NotFoundError, RefusedError
 from keepfs.memory.folders import outlines as outlines_of
-from keepfs.memory.rehearsing import check_folder, check_note
 
 BTC = "shared/market/btc.md"
 
@@ -203,12 +202,12 @@ def test_the_file_filter_finds_what_is_anchored_there_after_a_move_too(ann, root
 def test_a_check_refuses_what_a_write_would_and_stores_nothing(ann, root):
     (root / ".keepfs/policy.toml").write_text("default.max_bytes = 30")
     ann.notes.write(BTC, f"Start of {TOKEN[:12]}", as_file=True)
-    check_note(ann, BTC, "x" * 30)
+    ann.notes.check(BTC, "x" * 30)
     for refused in (
-        lambda: check_note(ann, BTC, "x" * 10, append=True),
-        lambda: check_note(ann, BTC, TOKEN[12:], size=0, append=True),
-        lambda: check_folder(ann, "shared", "x", size=10),
-        lambda: check_folder(ann, "private/bob", ""),
+        lambda: ann.notes.check(BTC, "x" * 10, append=True),
+        lambda: ann.notes.check(BTC, TOKEN[12:], size=0, append=True),
+        lambda: ann.folders.check("shared", "x", size=10),
+        lambda: ann.folders.check("private/bob", ""),
     ):
         with pytest.raises(RefusedError):
             refused()

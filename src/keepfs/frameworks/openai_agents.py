@@ -251,7 +251,7 @@ class KeepfsSession:
                 place["created"] = format_time(last.created + MICROSECOND)
             first = (last.position or 0) + 1 if last else 1
             placed = [record | place | {"position": number} for number, record in enumerate(records, first)]
-            report = self._memory.import_(placed, namespace=self.namespace)
+            report = self._memory.import_(placed, namespace=self.namespace, durable=True)
             if report.problems:
                 ids = {record["id"] for record in records}
                 if stored := [entry.id for entry in self._episodes(None) if entry.id in ids]:

@@ -83,11 +83,11 @@ def transience(record: Record) -> str | None:
     return None if record.kind == EPISODE or record.supersedes else why_transient(record.text)
 
 
-def completed(record: Record, code_root: str, find_anchors: str) -> Record:
+def completed(record: Record, code_root: str, *, find_anchors: str, find_end_date: bool) -> Record:
     """With what its text says of itself: entities, and for a statement its end date and its code."""
     found: dict[str, Any] = {"entities": _entities(record)}
     if record.kind != EPISODE:
-        if not record.valid_until and (end := stated_end(record.text, record.created)):
+        if find_end_date and not record.valid_until and (end := stated_end(record.text, record.created)):
             found["valid_until"] = end
         if not record.anchors and find_anchors != "none" and (mentions := find_mentions(record.text)):
             from keepfs.gate.anchors import mentioned

@@ -13,6 +13,7 @@ from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Entry, View, is_in_view
 from keepfs.model.times import to_micros
+from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.text.likeness import ALIKE, likeness, opens_alike, outline
 from keepfs.text.traits import normalised
@@ -50,9 +51,11 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
 
 def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
     """Live copies of a statement, as when two branches each stored it. What corrects one corrects all."""
+    if entry.kind == EPISODE or entry.note_name:
+        return []
     docs = judge.catalog.with_text(entry.text, statements_only=True, namespace=entry.namespace, ref=entry.ref)
-    copies = judge.entries(judge.catalog.in_scope(scope, docs)).values() if entry.kind != EPISODE else ()
-    return [c for c in copies if c.id != entry.id and not c.note_name and is_in_view(c.status, "live")]
+    copies = judge.entries(judge.admitted(judge.catalog.in_scope(scope, docs).items(), "live")).values()
+    return [c for c in copies if c.id != entry.id and not c.note_name]
 
 
 def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
@@ -73,6 +76,16 @@ def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     docs = judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)
     for entry in judge.entries(judge.catalog.in_scope(scope, docs)).values():
         if names.space_of(entry.namespace) == names.space_of(record.namespace) and not is_in_view(entry.status, "live"):
+            return entry
+    return None
+
+
+def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
+    """A memory of the same space with just this text, which is held or was rejected."""
+    docs = judge.catalog.with_text(record.text)
+    for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
+        is_here = names.space_of(entry.namespace) == names.space_of(record.namespace)
+        if is_here and history.unapproved(entry, entry.events):
             return entry
     return None
 

@@ -25,14 +25,17 @@ class Allowance:
             self._sizes = dict(zip(judge.catalog.ids(counted), counted.values(), strict=True))
         self._bytes = sum(self._sizes.values())
 
-    def spend(self, record: Record) -> None:
-        access, size = self._access, len(record.text.encode())
+    def spend(self, record: Record, size: int | None = None, count: int = 1) -> None:
+        """Count a new memory, or refuse it. A dry run may ask about `count` memories of `size` bytes in all."""
+        access = self._access
         if not has_quota(access):
             return
+        if size is None:
+            size = len(record.text.encode())
         freed = [] if record.held else [old for old in record.supersedes if old in self._sizes]
         growth = size - sum(self._sizes[old] for old in freed)
         for what, limit, used, more in (
-            ("memories", access.max_memories, len(self._sizes), 1 - len(freed)),
+            ("memories", access.max_memories, len(self._sizes), count - len(freed)),
             ("bytes", access.max_bytes, self._bytes, growth),
         ):
             if limit is not None and more > 0 and used + more > limit:

@@ -163,6 +163,7 @@ class AsyncMemory(_Twin[Memory]):
     init = _opener(Memory.init)
     open = _opener(Memory.open)
     remember = _threaded(Memory.remember)
+    update = _threaded(Memory.update)
     recall = _threaded(Memory.recall)
     context = _threaded(Memory.context)
     show = _threaded(Memory.show)

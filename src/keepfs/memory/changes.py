@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
@@ -26,15 +27,19 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
         runtime.check_change(entry)
-        # After every event that it answers, even if another machine's clock is ahead of ours.
-        at = max([now, *(event.at + MICROSECOND for event in entry.events)])
-        event = Event(**{"memory": entry.id, "at": at, "by": runtime.agent, **fields})
+        event = event_about(entry, runtime.agent, now, fields)
         contents[formats.event_name(event, entry.namespace)] = (formats.render_event(event), event)
         by_namespace.setdefault(entry.namespace, []).append({"action": event.action, "id": entry.id})
     runtime.add(contents)
     for namespace, lines in by_namespace.items():
         runtime.audit(namespace, lines)
     return {name: data for name, (data, _) in contents.items()}
+
+
+def event_about(entry: Entry, agent: str, now: datetime, fields: Mapping[str, Any]) -> Event:
+    """A new event, dated after the memory's others even if another machine's clock is ahead of ours."""
+    at = max([now, *(event.at + MICROSECOND for event in entry.events)])
+    return Event(**{"memory": entry.id, "at": at, "by": agent, **fields})
 
 
 def on_both(one: Entry, other: Entry, action: str) -> list[Change]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any, Self, Unpack
+from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
@@ -13,7 +13,7 @@ from keepfs.memory import read
 from keepfs.memory.parts import Core, Part, Policy, Settings
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
-from keepfs.model.fields import fraction, line
+from keepfs.model.fields import fraction, line, namespace_for
 from keepfs.model.filters import Filters
 from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
 from keepfs.model.times import Clock, When, parse_time, system_clock
@@ -34,11 +34,30 @@ if TYPE_CHECKING:
     from keepfs.memory.sessions import Sessions
     from keepfs.memory.snapshots import Snapshots
     from keepfs.memory.sync import Sync
+    from keepfs.memory.transfer import Importer
     from keepfs.memory.watcher import Watcher
     from keepfs.model.reports import Check, Consolidation, Purge
 
 StrPath = str | os.PathLike[str]
 Labels = str | Sequence[str]
+
+
+class Changes(TypedDict, total=False):
+    """What is left out stays as it was, and None clears it. `extra` is merged, and there None removes a key."""
+
+    kind: str | None
+    tags: Labels | None
+    namespace: str
+    importance: float | None
+    confidence: float | None
+    channel: str
+    source: str | None
+    entities: Labels | None
+    anchors: Labels | None
+    valid_until: When | None
+    ref: str | None
+    thread: str | None
+    extra: Mapping[str, Any] | None
 
 
 def _python_warning(message: str) -> None:
@@ -193,9 +212,10 @@ class Memory(Part):
     ) -> Saved:
         """Take a text through the gate. It is on disk when this returns; a secret raises RefusedError.
 
-        `kind` defaults to note, or to the kind of what it supersedes. `durable` keeps a text that looks transient.
+        A correction keeps every detail of what it `supersedes` that is left out here. Otherwise `kind` defaults to
+        note. `durable` keeps the text word for word, even if it looks transient or quotes keepfs's own output.
         """
-        from keepfs.memory.remembering import remember
+        from keepfs.memory import drafts, write
 
         fields = {
             "text": text, "kind": kind, "tags": tags, "namespace": namespace, "user": user, "importance": importance,
@@ -204,7 +224,18 @@ class Memory(Part):
             "session": session, "extra": extra and dict(extra),
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
-        return remember(self._runtime, given, durable=durable)
+        return write.write(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
+
+    def update(self, id: str, text: str | None = None, **changes: Unpack[Changes]) -> Saved:
+        """Supersede a memory with a version that differs only in what is given here. The result has the new id.
+
+        With the same text it is no new claim, so it keeps its author, its trust, its age and its warnings.
+        """
+        from keepfs.memory.write import update
+
+        if unknown := changes.keys() - Changes.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        return update(self._runtime, id, text, changes)
 
     def recall(
         self,
@@ -344,19 +375,27 @@ class Memory(Part):
         namespace: str | None = None,
         user: str | None = None,
         channel: str | None = None,
+        durable: bool = False,
     ) -> ImportReport:
         """Add the records of a JSONL file or an iterable. The options are for those that state none.
 
-        The channels `tool` and `external` hold for every record, whatever it says of itself.
+        The channels `tool` and `external` hold for every record, whatever it says of itself. `durable` keeps each
+        text word for word, as in `remember`.
         """
-        from keepfs.memory.transfer import import_source
-        from keepfs.model.fields import namespace_for
+        from keepfs.memory.transfer import import_lines
 
         namespace = namespace if user is None else namespace_for(namespace, user, self.agent)
-        defaults = {
-            name: value for name, value in (("namespace", namespace), ("channel", channel)) if value is not None
-        }
-        return import_source(self._runtime, source, defaults)
+        return import_lines(self.importer(namespace=namespace, channel=channel, durable=durable), source)
+
+    def importer(
+        self, *, namespace: str | None = None, channel: str | None = None, dry_run: bool = False, durable: bool = False
+    ) -> Importer:
+        """One run of an import, for the readers and connectors of `keepfs.sources`."""
+        from keepfs.memory.transfer import Importer
+
+        options = {"namespace": namespace, "channel": channel}
+        defaults = {name: value for name, value in options.items() if value is not None}
+        return Importer(self._runtime, defaults, dry_run=dry_run, durable=durable)
 
     def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
         """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""

@@ -11,7 +11,7 @@ from sys import intern
 
 from keepfs.errors import ConflictError, InvalidInputError
 from keepfs.gate.screen import screen
-from keepfs.memory import changes, storing
+from keepfs.memory import changes
 from keepfs.memory.facade import Memory
 from keepfs.memory.parts import Part, runtime_of
 from keepfs.memory.runtime import Runtime
@@ -66,10 +66,19 @@ class Folders(Part):
         screen({"namespace": namespace}, "allow")
         runtime.access.check_write(namespace)
         with runtime.writing():
-            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth="folders")
+            runtime.read(lambda judge: runtime.check_spelling(judge, namespace), depth="folders")
             marker = f"{MEMORY}/{namespace}/{_MARKER}"
             if runtime.store.read(marker, 1024) is None:
                 runtime.store.replace(marker, b"", was=None, limit=1024)
+
+    def check(self, folder: str, text: str, *, size: int | None = None, count: int = 1) -> None:
+        """Raise what storing `count` memories in a folder would raise, and store nothing.
+
+        If `text` is only a part of what will be written, `size` is the bytes of the whole.
+        """
+        from keepfs.memory import write
+
+        write.check(self._runtime, {"namespace": self._namespace(folder), "text": text}, size=size, count=count)
 
     def move(self, folder: str, to: str) -> None:
         """Move all that this agent can see in it, with its authors and history, to a folder that is new or empty."""

@@ -12,7 +12,7 @@ from keepfs.memory import changes
 from keepfs.memory.facade import Labels, Memory
 from keepfs.memory.runtime import Runtime
 from keepfs.model.record import VERIFIED, Anchor
-from keepfs.model.results import Entry, Saved, is_in_view
+from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import system_clock
 from keepfs.status.drift import Drift
 from keepfs.status.judge import Judge
@@ -22,7 +22,6 @@ from keepfs.store.store import Store
 T = TypeVar("T")
 
 _FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "off", "gate.find_anchors": "none"}
-_NO_CODE = "The server has no code to anchor to. Leave the anchors out, or do this in a checkout."
 
 
 class HostedMemory(Memory):
@@ -36,15 +35,10 @@ class HostedMemory(Memory):
         """If not, no file has changed."""
         return self._store.was_locked
 
-    def remember(self, text: str, *, anchors: Labels = (), **fields: Any) -> Saved:
-        if anchors:
-            raise InvalidInputError(_NO_CODE)
-        return super().remember(text, **fields)
-
     def verify(self, *ids: str, anchors: Labels | None = None) -> list[Entry]:
         """It renews a memory's age. Its anchors keep their hashes, so one that is stale in a checkout stays so."""
         if anchors:
-            raise InvalidInputError(_NO_CODE)
+            self._runtime.check_has_code()
 
         def renewal(entry: Entry) -> dict[str, Any]:
             if not is_in_view(entry.status, "live"):
@@ -54,7 +48,7 @@ class HostedMemory(Memory):
         runtime = self._runtime
         return changes.change(runtime, changes.by_ids(runtime, ids), renewal)
 
-    def import_(self, *_: object, **__: object) -> NoReturn:
+    def importer(self, *_: object, **__: object) -> NoReturn:
         _refuse("Importing")
 
     @property
@@ -113,6 +107,8 @@ class _NoCode(Drift):
 
 
 class _Runtime(Runtime):
+    has_code = False
+
     def __init__(self, store: Store, agent: str, channel: str, read_only: bool) -> None:
         super().__init__(store, agent, channel, system_clock, _ignore, _ignore)
         self.config = _StoreConfig(store, _ignore)

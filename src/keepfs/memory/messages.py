@@ -23,7 +23,7 @@ _INBOX = ":inbox"
 class Messages(Part):
     def tell(self, to: str, text: str, *, priority: str = "normal", expires: When | None = None) -> Saved:
         """Send to one agent, or to `@all`. Until it is read, an urgent one heads the recipient's briefings."""
-        from keepfs.memory.remembering import remember
+        from keepfs.memory import drafts, write
 
         runtime = self._runtime
         fields: dict[str, Any] = {"text": text, "kind": EPISODE}
@@ -36,7 +36,7 @@ class Messages(Part):
                 raise InvalidInputError("The message would have expired already. Give a later time.").about(
                     "expires", called=""
                 )
-        return remember(runtime, fields, durable=True)
+        return write.write(runtime, fields, drafts.DURABLE)
 
     def inbox(self, *, mark_read: bool = False) -> list[Message]:
         """The unread first, by priority and then newest first. Each reader has a marker of its own."""

@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
-from keepfs.gate import holds
 from keepfs.gate.screen import screen
-from keepfs.memory import changes, storing
+from keepfs.memory import changes, drafts, write
 from keepfs.memory.parts import Part
 from keepfs.memory.read import readable
 from keepfs.model import limits, names
@@ -29,6 +28,7 @@ LINKS = "links"
 EDGES = {"leading_space": "", "final_space": "\n"}
 """In `extra`, unless it is as here: the white space around a note that was written as a file. Its text keeps none."""
 _LONGEST_EDGE = 1000
+_CHECKED_TAIL = 1000  # characters of a note in which a secret could start that an append completes
 
 
 class Details(TypedDict, total=False):
@@ -121,24 +121,33 @@ class Notes(Part):
         with runtime.writing():
             versions = self._versions(namespace, name, "live", quick=True)
             replaced = [version for version in versions if replace_others or self._is_own(version)]
-            kept = {key: getattr(replaced[-1], key) for key in _KEPT} if replaced else {}
-            given = {key: dict(v) if isinstance(v, Mapping) else v for key, v in {**kept, **details}.items()}
-            if isinstance(given.get("extra") or {}, Mapping):
-                given["extra"] = _with_edges(given.get("extra"), text if as_file else None)
-            fields = {"text": text, "namespace": namespace, "note_name": name}
-            record = storing.screened(runtime, fields | {k: v for k, v in given.items() if v is not None})
-            if len(replaced) == 1 and all(
-                getattr(record, key) == getattr(replaced[0], key) for key in ("text", *_KEPT)
-            ):
-                return Saved(outcome="duplicate", id=replaced[0].id, path=replaced[0].path)
-            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth=None)
-            # A file does not vanish for a date in its text.
-            record = storing.completed(runtime, record).replace(
-                valid_until=record.valid_until,
-                supersedes=tuple(dict.fromkeys(version.id for version in replaced))[-limits.LIST_ITEMS :],
-                held=holds.by_itself(record) or holds.against(record, replaced, versions),
+            fields = {key: dict(value) if isinstance(value, Mapping) else value for key, value in details.items()}
+            extra = details.get("extra", replaced[-1].extra if replaced else None) or {}
+            if isinstance(extra, Mapping):
+                fields["extra"] = _with_edges(extra, text if as_file else None)
+            if fields.get("channel", "") is None:
+                del fields["channel"]
+            return write.write(
+                runtime,
+                fields | {"text": text, "namespace": namespace, "note_name": name},
+                drafts.NOTE,
+                targets=tuple(reversed(replaced))[: limits.LIST_ITEMS],
+                usual_readers=self._readers_at(namespace, name, versions),
             )
-            return storing.store(runtime, record, self._readers_at(namespace, name, versions))
+
+    def check(self, path: str, text: str, *, size: int | None = None, append: bool = False) -> None:
+        """Raise what `write` or `append` would raise, and store nothing.
+
+        If `text` is only a part of what will be written, `size` is the bytes of the whole.
+        """
+        namespace, name = self._split(path)
+        own = [version for version in self._versions(namespace, name, "live", quick=True) if self._is_own(version)]
+        if append and own:
+            before = file_text(own[-1])
+            size = len(before.encode()) + (len(text.strip().encode(errors="replace")) if size is None else size)
+            text = before[before.rfind("\n", 0, -_CHECKED_TAIL) + 1 :] + text
+        fields = {"text": text, "namespace": namespace, "note_name": name}
+        write.check(self._runtime, fields, size=size, targets=tuple(own)[-limits.LIST_ITEMS :])
 
     def append(self, path: str, text: str, *, as_file: bool = False) -> Saved:
         """Add lines to this agent's version, or start one. With `as_file` no line feed is put between."""
@@ -173,19 +182,19 @@ class Notes(Part):
                 return there
             for folder in (versions[0].namespace, namespace):
                 runtime.access.check_write(folder)
-            runtime.read(lambda judge: storing.check_owner_spelling(judge, namespace, {}), depth=None)
             is_same_space = names.space_of(namespace) == names.space_of(versions[0].namespace)
             allowed = self._readers_at(namespace, name, there)
             if allowed and is_same_space:  # its past becomes that of the restricted note
                 self._narrow([version for version in self.history(path) if self._is_own(version)], allowed)
             for version in versions:
                 replaced = [other for other in there if other.author in (None, version.author)]
-                old = [version] * is_same_space + replaced
                 details = _moved_details(version, replaced[-1] if replaced else None, namespace)
-                place = {"namespace": namespace, "note_name": name, "supersedes": tuple(entry.id for entry in old)}
-                storing.store(
-                    runtime, storing.copy_of(runtime, version, **details | place), self._within(version, allowed)
+                draft = drafts.copy_of(version, **details, namespace=namespace, note_name=name).replace(
+                    restates=version,
+                    targets=(version, *replaced) if is_same_space else tuple(replaced),
+                    readers=self._within(version, allowed),
                 )
+                write.store(runtime, draft)
             if not is_same_space:  # a correction cannot reach across spaces
                 changes.append(runtime, [(version, {"action": FORGOTTEN}) for version in versions])
             return self.read(to)
@@ -262,5 +271,9 @@ class Notes(Part):
         changes.append(self._runtime, events)
 
     def _readers(self, versions: Sequence[Entry]) -> tuple[str, ...]:
-        restrictions = self._unchecked.read(lambda judge: judge.catalog.restrictions(), depth=None) if versions else {}
-        return next((restrictions[version.id] for version in versions if version.id in restrictions), ())
+        """The readers of the first of these versions that is restricted."""
+
+        def first(judge: Judge) -> tuple[str, ...]:
+            return next(filter(None, (judge.catalog.readers(version.id) for version in versions)), ())
+
+        return self._unchecked.read(first, depth=None) if versions else ()

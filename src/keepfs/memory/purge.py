@@ -16,7 +16,7 @@ from typing import Any
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.gate.echoes import without_quotes_of
 from keepfs.index import database, vectors
-from keepfs.memory import changes, storing
+from keepfs.memory import changes
 from keepfs.memory.read import resolve
 from keepfs.memory.runtime import Runtime
 from keepfs.memory.verification import PROPOSALS
@@ -377,7 +377,7 @@ def _chosen(runtime: Runtime, ids: Sequence[str], space: str | None) -> list[Ent
 
 def _all_in(runtime: Runtime, judge: Judge, space: str) -> list[Entry]:
     """Whatever their status, and those too that only a snapshot still has."""
-    storing.check_owner_spelling(judge, space, {})  # or a slip of case would be told that nothing is left
+    runtime.check_spelling(judge, space)  # or a slip of case would be told that nothing is left
     kept = (r for r in in_snapshots(runtime.store, runtime.agent) if names.is_within(r.namespace, space))
     here = judge.entries(doc for doc, _ in judge.catalog.under(runtime.scope, space)).values()
     ids = {entry.id for entry in here}
@@ -469,7 +469,10 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Entry]:
             elif not history.latest(catalog.events(line("id", wanted)), PURGED):
                 raise
             continue
-        copies = catalog.with_text(entry.text, statements_only=True) if entry.kind != EPISODE else []
+        if entry.kind == EPISODE:  # the same words said at another time are another episode
+            copies = catalog.of_records(each for each in judge.lineage.chain(entry) if each.text == entry.text)
+        else:
+            copies = catalog.with_text(entry.text, statements_only=True)
         for copy in judge.entries(catalog.in_scope(runtime.scope, [*catalog.with_id(entry.id), *copies])).values():
             if copy.id == entry.id or names.space_of(copy.namespace) == names.space_of(entry.namespace):
                 targets[copy.path] = copy

@@ -8,7 +8,7 @@ from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
 from keepfs.gate.screen import screen
-from keepfs.memory import changes, storing
+from keepfs.memory import changes, drafts, write
 from keepfs.memory.parts import Part
 from keepfs.memory.read import resolve_one_file
 from keepfs.model import limits, names
@@ -66,17 +66,11 @@ class Review(Part):
         runtime = self._runtime
         with runtime.writing():
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
-            for loser in losers:
-                runtime.check_change(loser)
-            settled = storing.copy_of(
-                runtime,
-                winner,
-                supersedes=tuple(dict.fromkeys(entry.id for entry in (winner, *losers)))[: limits.LIST_ITEMS],
-                # From now on, an outside memory has the word of whoever chose it.
-                channel=runtime.channel if winner.channel in OUTSIDE else winner.channel,
-                entities=winner.entities[: limits.LIST_ITEMS],
-            )
-            saved = storing.store(runtime, settled)
+            # From now on, an outside memory has the word of whoever chose it.
+            channel = runtime.channel if winner.channel in OUTSIDE else winner.channel
+            draft = drafts.copy_of(winner, channel=channel, held=None, session=None)
+            readers = runtime.read(lambda judge: judge.catalog.readers(winner.id), depth=None)
+            saved = write.store(runtime, draft.replace(targets=(winner, *losers)[: limits.LIST_ITEMS], readers=readers))
             return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
 
     def keep_both(self, id: str) -> builtins.list[Entry]:

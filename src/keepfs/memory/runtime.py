@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from keepfs.errors import RefusedError, StorageError
+from keepfs.errors import InvalidInputError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.index.index import Index
@@ -48,6 +48,9 @@ class Lane:
 
 
 class Runtime:
+    has_code = True
+    """Whether the project's code is here to be anchored to. On a server it is not."""
+
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
     ) -> None:
@@ -149,6 +152,10 @@ class Runtime:
                 result = lane.index.read(judged, None)
             return result
 
+    def refresh(self) -> None:
+        """Look at every file for edits by hand. A write itself looks only at the folders, which is quicker."""
+        self.read(lambda _: None)
+
     @property
     def is_person(self) -> bool:
         """No agent was named."""
@@ -164,6 +171,26 @@ class Runtime:
         self.access.check_write(record.namespace)
         if record.namespace == names.BROADCASTS and record.author != self.agent and not self.is_person:
             raise RefusedError(f"Refused: {record.id} is a broadcast, which only its sender may change.", "policy")
+
+    def check_has_code(self) -> None:
+        if not self.has_code:
+            raise InvalidInputError("The server has no code to anchor to. Leave the anchors out, or use a checkout.")
+
+    def check_spelling(self, judge: Judge, namespace: str, checked: dict[str, str] | None = None) -> None:
+        """Refuse `users/Ann` beside `users/ann`: on macOS and Windows they are one folder, so each would read both.
+
+        `checked` remembers the spellings of a batch whose folders do not exist yet.
+        """
+        checked = {} if checked is None else checked
+        space = names.space_of(namespace)
+        folder = f"{MEMORY}/{space}"
+        if space == names.SHARED or checked.get(folder.lower()) == folder:
+            return
+        if folder not in (judge.catalog.folders_like(folder) or [checked.get(folder.lower(), folder)]):
+            raise InvalidInputError(
+                f"{space} differs only in letter case from a name that is in use. Spell it the same, or choose another."
+            )
+        checked[folder.lower()] = folder
 
     def may_see(self, name: str) -> bool:
         """Whether a file or folder of the store is one that this agent may know of."""

@@ -21,7 +21,7 @@ from keepfs.gate import duplicates
 from keepfs.gate.echoes import without_recalled
 from keepfs.gate.screen import harmless, screen
 from keepfs.gate.secrets import redacted
-from keepfs.memory import changes, remembering, storing
+from keepfs.memory import changes, drafts, write
 from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
@@ -101,7 +101,7 @@ def extract(workspace: Workspace) -> Extraction:
 
 def promote(runtime: Runtime, session: Session, candidates: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
     """Call while `writing`. After a crash it can be run again, and stores only what is missing."""
-    runtime.read(lambda _: None)  # sees edits by hand, which each write's quicker look would miss
+    runtime.refresh()
     try:
         core = {normalised(line.text) for line in candidates_in(briefing_text(runtime.store))}
     except StorageError:
@@ -114,7 +114,8 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
     fields: dict[str, object] = {"text": candidate.text, "channel": session.channel, "session": session.id}
     fields |= {name: value for name, value in stated.items() if value}
     try:
-        record = storing.screened(runtime, fields)
+        with write.auditing_refusals(runtime):
+            record = drafts.screened(runtime, fields)
         candidate = candidate.replace(text=record.text)
         if normalised(record.text) in core:
             return candidate.replace(outcome="duplicate", reason="the core says it")
@@ -125,7 +126,7 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
         ):
             fix = f' To go back to it, add "(supersedes {old.superseded_by[0]})".' if old.superseded_by else ""
             raise RefusedError(f"It repeats {old.id}, which is no longer live. {' '.join(old.banners)}{fix}")
-        saved = remembering.remember(runtime, fields, durable=False, may_affirm=False)
+        saved = write.write(runtime, fields, drafts.SESSION)
     except (RefusedError, InvalidInputError, NotFoundError, ConflictError) as error:
         return candidate.replace(
             text=harmless(candidate.text[: limits.TEXT_BYTES])[: limits.FIELD_CHARS],
@@ -186,7 +187,8 @@ class Sessions(Part):
         limits.check_size("The task", str(task), limits.QUERY_BYTES, "Say it in a line.")
         task = " ".join(str(task).split())
         fields = {"text": line("task", task or "-"), "session": name, "namespace": names.PRIVATE, **given}
-        sample = storing.screened(runtime, fields)
+        with write.auditing_refusals(runtime):
+            sample = drafts.screened(runtime, fields)
         workspace = Workspace(runtime.store, name)
         with runtime.writing():
             if earlier := workspace.load():

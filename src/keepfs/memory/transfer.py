@@ -1,307 +1,284 @@
-"""Every memory as a JSON object that `import` reads back to the same memory."""
+"""Import and export. An import takes many records along the write path in batches, and a bad one stops no other."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError, RefusedError
-from keepfs.gate import admission, duplicates, holds
-from keepfs.gate.quota import Allowance, has_quota
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NewerFormatError, NotFoundError, RefusedError
+from keepfs.gate.quota import has_quota
 from keepfs.gate.screen import screen
+from keepfs.gate.secrets import redacted
 from keepfs.index.loader import BATCH_BYTES
-from keepfs.memory import storing
+from keepfs.memory import changes, drafts, write
+from keepfs.memory.decisions import Plan
+from keepfs.memory.drafts import Draft, Way
 from keepfs.memory.runtime import Runtime
-from keepfs.model import names
-from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, to_event, to_fields
+from keepfs.model import limits, names
+from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, labels, to_event, to_fields
 from keepfs.model.filters import Scope
-from keepfs.model.record import APPROVED, EPISODE, FORMAT, OUTSIDE, PURGED, RESTRICTED, Event, Record
-from keepfs.model.results import ImportReport, Problem, View
+from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
+from keepfs.model.record import ARCHIVED, EPISODE, FORMAT, OUTSIDE, RESTORED, Event, Record
+from keepfs.model.results import Entry, ImportReport, Problem, View
 from keepfs.model.value import Value
-from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import formats
-from keepfs.store.jsonl import Line, read_lines
+from keepfs.store.jsonl import read_lines
 from keepfs.system.files import explained
-from keepfs.text.traits import fingerprint
 
-# Take many records through the gate, in batches. One bad record never stops the rest.
-
-BATCH = 2000
-MOST_PROBLEMS = 1000
+_BATCH = 2000
+_PAGE = 500
 _TRUST_FIELDS = ("channel", "confidence", "held")
 _OTHER_KEYS = ("text", "namespace", "user", "events", VERSION_KEY)
-
-Where = Any
-"""A line's number. A feed names its records in a way of its own."""
-Verdict = tuple[Event, ...] | KeepfsError | None
-"""None if a record is new, the events already stored if it is not, or why it cannot go in."""
-_Files = dict[str, tuple[bytes, Record | Event]]
+_DURABLE_IMPORT = drafts.IMPORT.replace(strips_quotes=False, may_be_transient=False)
 
 
-class Candidate(Value):
-    line: Where
-    record: Record
-    events: tuple[Event, ...]
-    has_own_id: bool
-    is_dated: bool
-    was_judged: bool
+class _Item(Value):
+    place: Place
+    draft: Draft
+    is_update: bool = False
 
 
-def import_source(runtime: Runtime, source: Any, defaults: Mapping[str, Any]) -> ImportReport:
-    sample = {"namespace": names.PRIVATE, **defaults, "text": "-"}  # a wrong default fails once, not on every line
-    storing.admit(runtime, sample, {"id": "", "kind": EPISODE, "created": runtime.now()})
+def import_lines(importer: Importer, source: Any) -> ImportReport:
+    """Import the JSON Lines in a path or a stream, or the mappings of an iterable."""
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
         if path.lower().endswith((".csv", ".tsv", ".md")):
             raise InvalidInputError("import_ reads JSON Lines. For other formats, call keepfs.sources.import_path.")
         with explained("read", path), open(path, "rb") as stream:
-            return Importer(runtime, path, defaults).run(read_lines(stream))
-    if hasattr(source, "import_with"):  # a `feeds.Feed`
-        report: ImportReport = source.import_with(runtime, defaults)
-        return report
-    lines = read_lines(source) if hasattr(source, "read") else enumerate(source, 1)
-    return Importer(runtime, "input", defaults).run(lines)
+            report = importer.run((((path, number), value) for number, value in read_lines(stream)), remarks=False)
+    else:
+        lines = read_lines(source) if hasattr(source, "read") else enumerate(source, 1)
+        report = importer.run(((("input", number), value) for number, value in lines), remarks=False)
+    return ImportReport(**{name: getattr(report, name) for name in ImportReport._fields})
 
 
 class Importer:
-    def __init__(self, runtime: Runtime, source: str, defaults: Mapping[str, Any]) -> None:
+    """One run of an import. `defaults` are for the records that state no namespace or channel."""
+
+    def __init__(self, runtime: Runtime, defaults: Mapping[str, Any], *, dry_run: bool, durable: bool) -> None:
         self._runtime = runtime
-        self._source = source
         self._defaults = defaults
+        self._dry_run = dry_run
+        self._line_way = _DURABLE_IMPORT if durable else drafts.IMPORT
         self._is_outside = str(defaults.get("channel")).strip().lower() in OUTSIDE
         self._now = runtime.now()
+        self._writer = write.Writer(runtime, dry_run=dry_run)
         self._counts: Counter[str] = Counter()
+        self._spaces: Counter[str] = Counter()
         self._problems: list[Problem] = []
-        self._set_aside: list[tuple[str, dict[str, Any]]] = []
-        self._batch: list[Candidate] = []
-        self._batch_size = 0
+        self._remarks: list[Problem] = []
+        self._refusals: list[dict[str, Any]] = []
+        self._batch: list[_Item] = []
+        self._batch_chars = 0
+        self._shelvings: list[tuple[Place, Shelving]] = []
+        self._early: list[_Item] | None = []
+        """Corrections whose target may be further down the input. None once the input has ended."""
+        self.last_stored: str | None = None
+        """The id of the latest memory that this run added."""
+        drafts.screened(runtime, {"namespace": names.PRIVATE, **defaults, "text": "-"})  # a wrong default fails once
 
-    def run(self, lines: Iterable[Line]) -> ImportReport:
-        self._runtime.read(lambda _: None)  # sees edits by hand, which each batch's quicker look would miss
-        for number, value in lines:
+    def run(self, steps: Iterable[tuple[Place, Any]], *, remarks: bool = True) -> Report:
+        """Each step is a line's fields, an `Offer`, a `Shelving`, a `Settled` outcome, or an error to report.
+
+        A step may also be a function, which is called once everything before it is stored. With `remarks`, the
+        problems also name what was held or shortened.
+        """
+        self._runtime.refresh()
+        for place, step in steps:
             try:
-                if item := self._read(number, value):
-                    self._batch.append(item)
-                    self._batch_size += len(item.record.text)
+                self._take(place, step)
             except (InvalidInputError, NewerFormatError, RefusedError) as error:
-                self._reject(number, error)
-            if len(self._batch) + len(self._set_aside) >= BATCH or self._batch_size > BATCH_BYTES:
+                self._reject(place, error)
+            waiting = len(self._batch) + len(self._refusals) + len(self._shelvings)
+            if waiting >= _BATCH or self._batch_chars > BATCH_BYTES:
                 self._flush()
         self._flush()
-        return self._report()
+        self._batch, self._early = _targets_first(self._early or []), None
+        self._flush()
+        problems = [*self._problems, *self._remarks] if remarks else self._problems
+        problems = sorted(problems[: limits.PROBLEMS], key=lambda problem: (problem.path, problem.line or 0))
+        counts: dict[str, Any] = dict(self._counts)
+        return Report(**counts, problems=tuple(problems), spaces=dict(self._spaces), dry_run=self._dry_run)
 
-    def _report(self) -> ImportReport:
-        return ImportReport(**self._counts, problems=tuple(sorted(self._problems, key=lambda p: p.line or 0)))
-
-    def _read(self, number: Where, value: Any) -> Candidate | None:
-        return self._candidate(number, value, position=number, durable=False)
-
-    def _candidate(self, where: Where, value: Any, *, position: int | None, durable: bool) -> Candidate | None:
-        if isinstance(value, KeepfsError):
-            raise value
-        if not isinstance(value, Mapping):
+    def _take(self, place: Place, step: Any) -> None:
+        if isinstance(step, Mapping):
+            self._add(_Item(place=place, draft=self._draft(step, self._line_way, position=place[1])))
+        elif isinstance(step, Offer):
+            self._add(_Item(place=place, draft=self._offered(step), is_update=step.is_update))
+        elif isinstance(step, Shelving):
+            self._shelvings.append((place, step))
+        elif isinstance(step, Settled):
+            self._count(place, step.outcome, step.reason)
+            self._runtime.progress("Importing", self._counts.total(), None)
+        elif isinstance(step, KeepfsError):
+            raise step
+        elif callable(step):
+            self._flush()
+            if not self._dry_run:
+                step()
+        else:
             raise InvalidInputError('It is not an object. Each line must be one, such as {"text": "..."}.')
-        fields = known_names(value, also=_OTHER_KEYS)
+
+    def _add(self, item: _Item) -> None:
+        self._batch.append(item)
+        self._batch_chars += len(item.draft.record.text)
+
+    def _draft(self, line: Mapping[str, Any], way: Way, *, position: int | None = None) -> Draft:
+        fields = known_names(line, also=_OTHER_KEYS)
         if "text" not in fields:
             raise InvalidInputError('It has no "text". That is the one field which each line needs.')
-        # An export was judged when first written, and must come back just as it was.
-        if is_export := VERSION_KEY in fields:
+        defaults: dict[str, Any] = {"kind": EPISODE, "created": self._now}
+        events = ()
+        if VERSION_KEY in fields:
             check_version("It", fields.pop(VERSION_KEY))
-        elif "id" in fields and not names.is_native_id(str(fields["id"])):
-            fields["source_id" if "ref" in fields else "ref"] = fields.pop("id")
-        given = {k: v for k, v in self._defaults.items() if k != "namespace" or "user" not in fields}
-        events = fields.pop("events", ()) if is_export else ()
+            way, events, defaults["author"] = drafts.EXPORT, fields.pop("events", ()), None
+        else:
+            if "id" in fields and not names.is_native_id(str(fields["id"])):
+                fields["source_id" if "ref" in fields else "ref"] = fields.pop("id")
+            if "thread" in fields:
+                defaults["position"] = position
         if self._is_outside:  # a file from outside has no say in how far it is trusted
-            events, fields = (), {name: value for name, value in fields.items() if name not in _TRUST_FIELDS}
-        defaults = {"id": names.new_id(), "kind": EPISODE, "created": self._now, "channel": self._runtime.channel}
-        if not is_export:
-            defaults |= {"author": self._runtime.agent, "position": position if "thread" in fields else None}
-        record = storing.admit(self._runtime, given | fields, defaults)
-        record = self._signed(record)
-        if not record.held and (held := holds.by_itself(record)):
-            record = record.replace(held=held)
-        if not (is_export or durable or record.held) and (reason := admission.transience(record)):
-            self._set_aside.append((record.namespace, storing.transient_line(record, reason)))
-            self._note(where, "transient", f"Not stored, because {reason}. Make it an episode to keep it.")
-            return None
-        if not is_export:
-            record = storing.completed(self._runtime, self._anchored(record))
-        return Candidate(
-            line=where,
-            record=record,
-            events=self._events(events, record),
-            has_own_id="id" in fields,
-            is_dated="created" in fields,
-            was_judged=is_export and not self._is_outside,
-        )
+            fields = {name: value for name, value in fields.items() if name not in _TRUST_FIELDS}
+            way, events = way.replace(weighs_rivals=True), ()
+        given = {name: value for name, value in self._defaults.items() if name != "namespace" or "user" not in fields}
+        draft = drafts.prepare(self._runtime, given | fields, way, **defaults)
+        if self._must_be_signed(draft.record):
+            draft = draft.replace(record=draft.record.replace(author=self._runtime.agent))
+        return draft.replace(events=_events(events, draft.record)) if events else draft
 
-    def _signed(self, record: Record) -> Record:
+    def _must_be_signed(self, record: Record) -> bool:
         """A line keeps its author, unless that would forge a message's sender or dodge a quota."""
         runtime = self._runtime
-        is_sent = names.is_within(record.namespace, names.MESSAGES) and record.namespace != names.inbox_namespace(
-            runtime.agent
-        )
-        if (is_sent and not runtime.is_person) or has_quota(runtime.access):
-            return record.replace(author=runtime.agent)
-        return record
+        if has_quota(runtime.access):
+            return True
+        is_message = names.is_within(record.namespace, names.MESSAGES)
+        return is_message and not runtime.is_person and record.namespace != names.inbox_namespace(runtime.agent)
 
-    def _anchored(self, record: Record) -> Record:
-        if not record.anchors:
-            return record
-        from keepfs.gate.anchors import imported
+    def _offered(self, offer: Offer) -> Draft:
+        fields = dict(offer.fields)
+        if "anchors" in fields:
+            fields["anchors"] = list(self._inside_the_project(fields["anchors"]))
+        way = drafts.SOURCE
+        if offer.is_loose or offer.is_passage:
+            way = way.replace(repeats="words" if offer.is_loose else "id", finds_end_date=not offer.is_passage)
+        draft = self._draft(fields, way)
+        if offer.readers:
+            draft = draft.replace(readers=labels("readers", offer.readers))
+        if offer.is_retired:
+            agent = self._runtime.agent
+            retired = Event(memory=draft.record.id, action=ARCHIVED, at=self._now, by=agent, names=BY_ITS_SOURCE)
+            draft = draft.replace(events=(retired,))
+        return draft
 
-        return record.replace(
-            anchors=tuple(imported(anchor, self._runtime.store.code_root) for anchor in record.anchors)
-        )
+    def _inside_the_project(self, files: Iterable[str]) -> Iterator[dict[str, str]]:
+        from keepfs.code.paths import project_path
 
-    def _weighed(self, item: Candidate, judge: Judge) -> Candidate:
-        """Held, if it comes from outside and overrules a memory that did not."""
-        record, scope = item.record, self._runtime.scope
-        if record.held or record.channel not in OUTSIDE:
-            return item
-        # What an export contradicts may have been written after it.
-        rivals = () if item.was_judged else duplicates.rivals(record, judge, scope)
-        held = holds.against(record, judge.lineage.predecessors(record), rivals)
-        return item.replace(record=record.replace(held=held)) if held else item
-
-    def _events(self, values: object, record: Record) -> tuple[Event, ...]:
-        if not values:
-            return ()
-        if not isinstance(values, list) or len(values) > BATCH:
-            raise InvalidInputError(f"events must be a list of at most {BATCH}.")
-        screen({"events": values}, "allow")
-        return tuple(to_event(value, record.id) for value in values)
-
-    def _reject(self, number: Where, error: KeepfsError) -> None:
-        if isinstance(error, RefusedError):
-            self._set_aside.append((names.PRIVATE, {"action": "refused", "reason": str(error)}))
-        self._note(number, "refused" if isinstance(error, RefusedError) else "unreadable", str(error))
-
-    def _note(self, number: Where, outcome: str, message: str) -> None:
-        self._counts[outcome] += 1
-        if len(self._problems) < MOST_PROBLEMS:
-            self._problems.append(self._problem(number, message))
-
-    def _problem(self, number: Where, message: str) -> Problem:
-        return Problem(path=self._source, line=number, message=message)
-
-    def _count(self, item: Candidate, outcome: str) -> None:
-        self._counts[outcome] += 1
+        for file in files:
+            with suppress(InvalidInputError):
+                yield {"file": project_path(file, self._runtime.store.code_root)}
 
     def _flush(self) -> None:
-        batch, self._batch, self._batch_size = self._batch, [], 0
-        if batch or self._set_aside:
-            self._store(batch)
+        batch, self._batch, self._batch_chars = self._batch, [], 0
+        if batch:
+            for item, decision in zip(batch, self._writer.write([item.draft for item in batch]), strict=True):
+                self._tally(item, decision)
             self._runtime.progress("Importing", self._counts.total(), None)
+        refusals, self._refusals = self._refusals, []
+        if refusals and not self._dry_run:
+            with self._runtime.writing():
+                self._runtime.audit(names.PRIVATE, refusals)
+        shelvings, self._shelvings = self._shelvings, []
+        if shelvings:
+            self._shelve(shelvings)
 
-    def _store(self, batch: list[Candidate]) -> None:
-        runtime = self._runtime
-        with runtime.writing():
-            contents, trail = self._plan(batch)
-            runtime.add(contents)
-            for private in (False, True):
-                if lines := [line for namespace, line in trail if names.is_local(namespace) == private]:
-                    runtime.audit(names.PRIVATE if private else names.SHARED, lines)
+    def _tally(self, item: _Item, decision: Plan | KeepfsError) -> None:
+        if isinstance(decision, NotFoundError) and self._early is not None:
+            self._early.append(item)
+            return
+        if isinstance(decision, KeepfsError):
+            self._reject(item.place, decision)
+            return
+        saved = decision.saved
+        if decision.record:
+            self.last_stored = decision.record.id
+            self._spaces[names.space_of(decision.record.namespace)] += 1
+        if saved.outcome == "transient":
+            fix = " Make it an episode to keep it." if item.draft.record.text else ""
+            self._count(item.place, "transient", f"Not stored, because {saved.reason}.{fix}")
+        elif saved.outcome == "duplicate":
+            self._counts["unchanged"] += 1
+        elif saved.outcome == "held":
+            self._counts["held"] += 1
+            _note(self._remarks, item.place, f"Held, because {saved.reason}. A person decides in `keepfs review`.")
+        else:
+            self._counts["updated" if item.is_update else "added"] += 1
+            if item.draft.remark:
+                _note(self._remarks, item.place, f"Stored, but {item.draft.remark}.")
 
-    def _plan(self, batch: list[Candidate]) -> tuple[_Files, list[tuple[str, dict[str, Any]]]]:
-        """The files to add, and the audit lines with their namespaces."""
+    def _shelve(self, shelvings: list[tuple[Place, Shelving]]) -> None:
+        """Archive what its source has dropped, and restore what it has brought back."""
         runtime = self._runtime
-        batch, verdicts = runtime.read(
-            lambda judge: ([self._weighed(item, judge) for item in batch], self._compare(batch, judge)),
-            depth="folders",
-        )
-        contents: _Files = {}
-        trail, self._set_aside = self._set_aside, []
-        for item, verdict in zip(batch, verdicts, strict=True):
-            try:
-                if isinstance(verdict, KeepfsError):
-                    raise verdict
-                new = None if verdict is not None else storing.prepared(runtime, item.record)
-            except KeepfsError as error:
-                self._reject(item.line, error)
-                continue
-            is_waiting = history.unapproved(item.record, item.events) == history.HELD
-            # Events go first, so that a crash between the two cannot bring back what was forgotten.
-            for event in set(item.events).difference(verdict or ()):
-                if not new and not self._may_add_later(event):
+
+        def find(judge: Judge) -> dict[str, Entry]:
+            docs = judge.catalog.in_scope(runtime.scope, judge.catalog.with_ids(step.id for _, step in shelvings))
+            return {entry.id: entry for entry in judge.entries(docs).values()}
+
+        with nullcontext() if self._dry_run else runtime.writing():
+            entries = runtime.read(find, depth="folders")
+            events: list[changes.Change] = []
+            for place, step in shelvings:
+                entry = entries.get(step.id)
+                if not entry or entry.status.validity == "superseded":
                     continue
-                trail.append((item.record.namespace, {"action": event.action, "id": event.memory, "imported": True}))
-                contents[formats.event_name(event, item.record.namespace)] = (formats.render_event(event), event)
-            if new:
-                contents[new[0]] = new[1:]
-                trail.append((item.record.namespace, storing.stored_line(item.record, new[1])))
-            self._count(item, "unchanged" if not new else "held" if is_waiting else "added")
-        return contents, trail
+                try:
+                    runtime.check_change(entry)
+                except RefusedError as error:
+                    self._count(place, "refused", str(error))
+                    continue
+                events.append((entry, {"action": ARCHIVED if step.is_retired else RESTORED, "names": BY_ITS_SOURCE}))
+                self._counts["retired" if step.is_retired else "updated"] += 1
+            if not self._dry_run:
+                changes.append(runtime, events)
 
-    def _may_add_later(self, event: Event) -> bool:
-        """An agent cannot approve or restrict a memory that is here by claiming that it happened."""
-        return self._runtime.is_person or event.action not in (APPROVED, RESTRICTED)
+    def _reject(self, place: Place, error: KeepfsError) -> None:
+        if isinstance(error, RefusedError):
+            self._refusals.append(write.refused_line(error))
+        is_refused = isinstance(error, (RefusedError, NotFoundError, ConflictError))
+        self._count(place, "refused" if is_refused else "unreadable", str(error))
 
-    def _identity(self, item: Candidate) -> object:
-        record = item.record
-        if item.has_own_id:
-            return record.id
-        return fingerprint(record.text), *duplicates.import_identity(record, dated=item.is_dated).values()
-
-    def _compare(self, batch: list[Candidate], judge: Judge) -> list[Verdict]:
-        verdicts: list[Verdict] = []
-        seen: dict[object, Candidate] = {}
-        spellings: dict[str, str] = {}
-        allowance = Allowance(self._runtime.access, judge)
-        for item in batch:
-            record, key = item.record, self._identity(item)
-            try:
-                storing.check_owner_spelling(judge, record.namespace, spellings)
-                earlier = seen.setdefault(key, item)
-                if earlier is item:
-                    if (stored := self._stored_already(item, judge)) is None:
-                        self._check_targets(record, judge)
-                        allowance.spend(record)
-                    verdicts.append(stored)
-                else:
-                    if item.has_own_id:
-                        _check_same(record, [earlier.record])
-                    verdicts.append(earlier.events)
-            except (InvalidInputError, RefusedError) as error:
-                if seen.get(key) is item:
-                    del seen[key]
-                verdicts.append(error)
-        return verdicts
-
-    def _check_targets(self, record: Record, judge: Judge) -> None:
-        for target in judge.lineage.predecessors(record):
-            self._runtime.check_change(target)
-            if target.id in judge.catalog.hidden_from(self._runtime.agent):
-                raise RefusedError(f"Refused: {target.id} is not this agent's to supersede.", "policy")
-
-    def _stored_already(self, item: Candidate, judge: Judge) -> tuple[Event, ...] | None:
-        catalog, record = judge.catalog, item.record
-        if not item.has_own_id:
-            same = duplicates.same_import(record, catalog, dated=item.is_dated)
-            return () if same and catalog.in_scope(self._runtime.scope, same) else None
-        if not (docs := catalog.with_id(record.id)):
-            if history.latest(catalog.events(record.id), PURGED):
-                raise RefusedError(f"Refused: {record.id} was purged from this store. Remove the id to add it anew.")
-            return None
-        readable = catalog.records(catalog.in_scope(self._runtime.scope, docs)).values()
-        _check_same(record, [stored for stored in readable if self._runtime.access.may_write(stored.namespace)])
-        return catalog.events(record.id)
+    def _count(self, place: Place, outcome: str, problem: str | None) -> None:
+        self._counts[outcome] += 1
+        if problem:
+            _note(self._problems, place, problem)
 
 
-def _check_same(record: Record, others: Iterable[Record]) -> None:
-    space = names.space_of(record.namespace)
-    if not any(other.text == record.text and names.space_of(other.namespace) == space for other in others):
-        raise InvalidInputError(
-            f"Another text has the id {record.id} already, and stays. Remove the id to add this one too."
-        )
+def _note(problems: list[Problem], place: Place, message: str) -> None:
+    if len(problems) < limits.PROBLEMS:
+        problems.append(Problem(path=redacted(place[0]), line=place[1], message=message))
 
 
-# Every memory as a JSON object that `import` reads back to the same memory.
+def _targets_first(items: list[_Item]) -> list[_Item]:
+    """The corrections in an order that has each after those that it supersedes."""
+    by_id = {item.draft.record.id: number for number, item in enumerate(items)}
+    earlier = {
+        number: [by_id[old] for old in item.draft.record.supersedes if old in by_id]
+        for number, item in enumerate(items)
+    }
+    try:
+        return [items[number] for number in TopologicalSorter(earlier).static_order()]
+    except CycleError:
+        return items
 
-_PAGE = 500
+
+def _events(values: object, record: Record) -> tuple[Event, ...]:
+    if not isinstance(values, list) or len(values) > _BATCH:
+        raise InvalidInputError(f"events must be a list of at most {_BATCH}.")
+    screen({"events": values}, "allow")
+    return tuple(to_event(value, record.id) for value in values)
 
 
 def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any]]:

@@ -108,6 +108,10 @@ def note_name(name: str, value: object) -> str:
     return text
 
 
+def _end_date(name: str, value: Any) -> datetime | None:
+    return None if str(value).strip().lower() == "never" else parse_time(name, value, end_of_day=True)
+
+
 def _position(name: str, value: object) -> int:
     if not (str(value).isdecimal() and len(str(value)) < 16):
         raise InvalidInputError(f"{name} must be a whole number.").about(name)
@@ -142,7 +146,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "entities": labels,
     "anchors": anchors,
     "supersedes": lambda name, value: tuple(identifier(name, item) for item in labels(name, value)),
-    "valid_until": lambda name, value: parse_time(name, value, end_of_day=True),
+    "valid_until": _end_date,
     "ref": line,
     "thread": line,
     "position": _position,

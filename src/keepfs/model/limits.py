@@ -19,6 +19,7 @@ HITS = 10_000
 WORKSPACE_FILE_BYTES = 1024 * 1024
 WORKSPACE_FILES = 200
 PROMOTED = 200
+PROBLEMS = 1000  # in one report of an import
 
 
 def check_size(what: str, text: str, limit: int, fix: str) -> None:

@@ -17,6 +17,8 @@ CONFIDENCE_BY_CHANNEL = {"user": 1.0, "agent": 0.8, "tool": 0.6, "external": 0.4
 CHANNELS = tuple(CONFIDENCE_BY_CHANNEL)
 OUTSIDE = ("tool", "external")
 DEFAULT_IMPORTANCE = 0.5
+VIA, REVISION = "via", "revision"
+"""In the `extra` of what a source brought: that source's name, and a digest of what it said."""
 
 
 class Anchor(Value):

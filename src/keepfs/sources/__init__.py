@@ -5,7 +5,7 @@ A connector is a class whose `read(run)` yields `Item`, `Gone`, `Skipped` and `C
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from keepfs.memory.feeds import Report
+    from keepfs.model.offers import Report
     from keepfs.sources.connectors.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
     from keepfs.sources.connectors.manager import Connectors
     from keepfs.sources.importer import import_path
@@ -16,7 +16,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'keepfs.sources' has no attribute {name!r}")
         homes = {
-            "Report": "memory.feeds",
+            "Report": "model.offers",
             "Connectors": "sources.connectors.manager",
             "import_path": "sources.importer",
         }

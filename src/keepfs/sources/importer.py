@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import IO
 
 from keepfs import Memory
-from keepfs.memory.feeds import Report
 from keepfs.model.fields import namespace_for
+from keepfs.model.offers import Report
 from keepfs.sources import formats
 from keepfs.sources.intake import Intake
 from keepfs.sources.units import Setting

@@ -10,27 +10,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import count, product
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, RefusedError, StorageError
-from keepfs.memory.feeds import BY_ITS_SOURCE, Feed, Offer, Place, Report, Settled, Shelving, Step
-from keepfs.memory.transfer import MOST_PROBLEMS
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.fields import line as one_line
-from keepfs.model.record import ARCHIVED, FORGOTTEN, FORMAT, RESTORED, UNDONE
+from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
+from keepfs.model.record import ARCHIVED, FORGOTTEN, FORMAT, RESTORED, REVISION, UNDONE, VIA
 from keepfs.model.value import Value
 from keepfs.sources.units import Fields, Turn, Unit, failed, stated
 from keepfs.system import files, machine
 
 # What a source has brought so far, read from the memories themselves: so it follows a `git pull` or a checkout.
 
-VIA, REVISION = "via", "revision"
-"""In a memory's `extra`: its source, and a digest of what that source said."""
 COMPARED_CHARS = 400
 _MOST_COMPARISONS = 250_000
 
+Step = Any
+"""What the importer takes: see `Importer.run`."""
 Key = tuple[str, str]
 """A space, and a unit's key."""
 
@@ -201,8 +200,8 @@ class Intake:
         self._last_found: str | None = None
 
     def run(self, found: Iterable[tuple[Place, Any]]) -> Report:
-        self._feed = Feed(self._steps(found), dry_run=self._dry_run)
-        reports = [cast(Report, self._memory.import_(self._feed, namespace=self._namespace, channel=self._channel))]
+        self._importer = self._memory.importer(namespace=self._namespace, channel=self._channel, dry_run=self._dry_run)
+        reports = [self._importer.run(self._steps(found))]
         for owner, units in self._of_others.items():
             with Memory.open(self._memory.root, agent=owner, search=False, on_warning=lambda _: None) as theirs:
                 reports.append(self._as_owner(theirs, units))
@@ -213,13 +212,12 @@ class Intake:
         try:
             return Intake(theirs, self._via, namespace=None, channel=self._channel, dry_run=self._dry_run).run(found)
         except RefusedError as error:  # the policy lets that agent write nothing
-            feed = Feed([(place, failed(error)) for place, _ in units], dry_run=True)
-            return cast(Report, self._memory.import_(feed))
+            return self._memory.importer(dry_run=True).run((place, failed(error)) for place, _ in units)
 
     @property
     def last_stored(self) -> str | None:
         """The id of a memory that this run has stored, or else of one that it found stored."""
-        return self._feed.last_stored or self._last_found
+        return self._importer.last_stored or self._last_found
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -343,6 +341,6 @@ def _revision(unit: Unit, part: Fields) -> str:
 def _summed(reports: list[Report]) -> Report:
     return reports[0].replace(
         **{name: sum(getattr(report, name) for report in reports) for name in COUNTS},
-        problems=tuple(problem for report in reports for problem in report.problems)[:MOST_PROBLEMS],
+        problems=tuple(problem for report in reports for problem in report.problems)[: limits.PROBLEMS],
         spaces=dict(sum((Counter(report.spaces) for report in reports), Counter())),
     )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.gate.secrets import find_secrets
-from keepfs.memory.feeds import Settled
+from keepfs.model.offers import Settled
 from keepfs.model.value import Value
 from keepfs.store import frontmatter
 from keepfs.text.passages import passages

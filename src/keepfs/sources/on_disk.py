@@ -12,7 +12,7 @@ from typing import Any
 
 from keepfs import Memory
 from keepfs.errors import KeepfsError
-from keepfs.memory.feeds import Report
+from keepfs.model.offers import Report
 from keepfs.sources import formats
 from keepfs.sources.connectors.definitions import Definition
 from keepfs.sources.connectors.folder import Folder

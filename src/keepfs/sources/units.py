@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from keepfs.errors import KeepfsError, RefusedError
-from keepfs.memory.feeds import Place, Settled
 from keepfs.model import limits
+from keepfs.model.offers import Place, Settled
 from keepfs.model.value import Value
 
 Fields = dict[str, Any]

@@ -13,7 +13,6 @@ from typing import Any, cast
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.memory.facade import Memory
 from keepfs.memory.notes import EDGES, LINKS, Details
-from keepfs.memory.rehearsing import check_folder
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
 from keepfs.model.results import Entry
@@ -116,7 +115,7 @@ class Setting(Detail):
 
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
         limits.check_size("The text", text, limits.FRONT_MATTER_BYTES, "Put the details in the note itself.")
-        check_folder(self._context.memory, self._path.rpartition("/")[0], text, size=0)
+        self._context.memory.folders.check(self._path.rpartition("/")[0], text, size=0)
         if not self._is_own(self._version()):
             raise RefusedError("Refused: the note has no version of yours. Write one first.", "policy")
         if text.strip():

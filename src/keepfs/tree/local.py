@@ -11,7 +11,6 @@ from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
 from keepfs.memory.folders import Outline, outlines
-from keepfs.memory.rehearsing import check_folder
 from keepfs.model import names
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
@@ -63,7 +62,7 @@ class LocalStores:
         }
 
     def check(self, store: str, text: str, size: int, count: int, *, user: str | None, agent: str | None) -> None:
-        check_folder(self._memory, _namespace(store, user, agent), text, size=size, count=count)
+        self._memory.folders.check(_namespace(store, user, agent), text, size=size, count=count)
 
     def add(
         self, store: str, turns: Sequence[Turn], *, user: str | None = None, agent: str | None = None

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 from keepfs.errors import InvalidInputError
 from keepfs.memory.messages import IMPORTANCE
-from keepfs.memory.rehearsing import check_folder
 from keepfs.model import names
 from keepfs.model.fields import one_of
 from keepfs.model.times import deadline
@@ -53,7 +52,7 @@ class Recipient(Sink):
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
         self._options()
         inbox = names.inbox_namespace(self._to)
-        check_folder(self._context.memory, inbox, unchecked_part(text, passed), size=stored_size(text))
+        self._context.memory.folders.check(inbox, unchecked_part(text, passed), size=stored_size(text))
 
     def write(self, text: str, *, append: bool = False) -> None:
         if text.strip():

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.memory.notes import file_text
-from keepfs.memory.rehearsing import check_folder, check_note
 from keepfs.model import limits, names
 from keepfs.model.fields import note_name
 from keepfs.model.results import Entry
@@ -244,14 +243,14 @@ class Note(File):
             raise _not_yours(changed)
         size = stored_size(own)
         try:
-            check_note(self._memory, self.path, part, size=size, append=append)
+            self._memory.notes.check(self.path, part, size=size, append=append)
         except InvalidInputError:
             stored_size(text + self.peek() if append and self.versions() else "")  # so that too much is EFBIG
             raise
 
     def check_place(self) -> None:
         """Whether this agent may write in the note's folder at all."""
-        check_folder(self._memory, self.namespace, "")
+        self._memory.folders.check(self.namespace, "")
 
     def write(self, text: str, *, append: bool = False) -> str | None:
         self._check_name()

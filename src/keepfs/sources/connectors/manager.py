@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from keepfs import Memory
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsWarning, NotFoundError, RefusedError
 from keepfs.gate.secrets import find_secrets, redacted
-from keepfs.memory.feeds import Report
 from keepfs.model import limits, names
 from keepfs.model.fields import line
+from keepfs.model.offers import Report
 from keepfs.sources.connectors import definitions, run
 from keepfs.sources.connectors.definitions import Definition, start, target_option
 from keepfs.sources.intake import is_person

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.gate.secrets import find_secrets, redacted
-from keepfs.memory.feeds import Place, Report, Settled
 from keepfs.model.fields import line, one_of
+from keepfs.model.offers import Place, Report, Settled
 from keepfs.model.record import EPISODE
 from keepfs.model.times import format_time
 from keepfs.sources.connectors import definitions

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.feeds import Settled
+from keepfs.model.offers import Settled
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
 from keepfs.sources.markdown import front_matter, passages_of

@@ -8,8 +8,8 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.gate.echoes import without_recalled
-from keepfs.memory.feeds import Place, Settled
 from keepfs.model import names
+from keepfs.model.offers import Place, Settled
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import without_cut_secrets
 from keepfs.sources.speech import WHOLE_CHARS, text_of

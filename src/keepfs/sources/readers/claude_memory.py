@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.feeds import Settled
+from keepfs.model.offers import Settled
 from keepfs.sources import documents
 from keepfs.sources.markdown import PASSAGE_CHARS, facts_of, front_matter
 from keepfs.sources.readers.rules import kind_of

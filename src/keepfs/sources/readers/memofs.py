@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.feeds import Place, Settled
 from keepfs.model import names
+from keepfs.model.offers import Place, Settled
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
 from keepfs.sources.json_records import records

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.feeds import Settled
+from keepfs.model.offers import Settled
 from keepfs.sources import documents
 from keepfs.sources.formats import RULE_FILES
 from keepfs.sources.markdown import facts_of, front_matter

@@ -1,0 +1,486 @@
+"""The second step of a write: set a draft against the store, and decide what becomes of it. Nothing is changed here."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.gate import duplicates, holds
+from keepfs.gate.quota import Allowance, has_quota
+from keepfs.memory import changes
+from keepfs.memory.drafts import Draft, completed
+from keepfs.memory.read import resolve_one_file
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.record import (
+    APPROVED,
+    EPISODE,
+    OUTSIDE,
+    PURGED,
+    REJECTED,
+    RESTRICTED,
+    VERIFIED,
+    Event,
+    Record,
+)
+from keepfs.model.results import Entry, Saved
+from keepfs.model.value import Value
+from keepfs.status import history
+from keepfs.status.judge import Judge
+from keepfs.store import formats
+from keepfs.system import files
+from keepfs.text.traits import fingerprint, normalised
+
+
+class Plan(Value):
+    """What the gate decided about one draft."""
+
+    saved: Saved
+    record: Record | None = None
+    data: bytes = b""
+    """The memory to add, if there is one, and the contents of its file."""
+    namespace: str = names.PRIVATE
+    events: tuple[Event, ...] = ()
+    audit: tuple[dict[str, Any], ...] = ()
+
+
+class Gate:
+    """The steps of the gate that look at other memories. It lasts for one read of the index."""
+
+    def __init__(self, runtime: Runtime, judge: Judge, unstored: Unstored, restored: set[str]) -> None:
+        self._runtime = runtime
+        self._judge = judge
+        self._catalog = judge.catalog
+        self._scope = runtime.scope
+        self._restored_earlier = restored
+        self._spellings: dict[str, str] = {}
+        self._waiting: dict[tuple[str, str], Entry | None] = {}
+        self._allowance = Allowance(runtime.access, judge)
+        self.unstored = unstored
+        self.restored: set[str] = set()
+        """The ids that this batch brings back from an export."""
+        self.paths_used: list[str] = []
+        """The files that the decisions rest on, which the caller checks for edits by hand."""
+        for plan in unstored.plans.values() if has_quota(runtime.access) else ():
+            assert plan.record
+            self._allowance.spend(plan.record)
+
+    def decision(self, draft: Draft) -> Plan | KeepfsError:
+        try:
+            return self.decide(draft)
+        except (InvalidInputError, RefusedError, NotFoundError, ConflictError) as error:
+            return error
+
+    def decide(self, draft: Draft) -> Plan:
+        """Every write is decided here."""
+        way = draft.way
+        if draft.transient:
+            return _set_aside(draft.record, draft.transient)
+        if way.repeats not in ("live", "none") and (known := self._imported_before(draft)) is not None:
+            return self._only_new_events(draft, known)
+
+        targets = self._targets(draft)
+        record = self._placed(draft, targets[0]) if targets else draft.record
+        self._runtime.check_spelling(self._judge, record.namespace, self._spellings)
+
+        repeat = self._live_repeat(draft, record)
+        if repeat and not targets and _improves_on(record, repeat):
+            if self._runtime.access.may_write(repeat.namespace):
+                # The writer says it anew, and has chosen the end date even if only by leaving it out.
+                draft = draft.replace(stated=draft.stated | {"author", "valid_until"})
+                targets, record = [repeat], self._placed(draft, repeat)
+        elif repeat and all(repeat.id in target.superseded_by for target in targets):
+            return self._repeated(draft, repeat)  # with targets, this is the same correction sent again
+        elif (
+            way.strips_quotes and not targets and (quoted := duplicates.quoted_by_id(record, self._judge, self._scope))
+        ):
+            return self._only_quoted(draft, quoted)
+
+        readers = self._readers(draft, targets)
+        if targets:
+            record = record.replace(supersedes=self._superseded(draft, record, targets, repeat, readers))
+        if old := draft.restates or self._restated(draft, record, targets):
+            return self._same_claim(draft, record, old, targets, readers)
+        return self._new_claim(draft, record, targets, readers)
+
+    def _same_claim(
+        self, draft: Draft, record: Record, old: Entry, targets: list[Entry], readers: tuple[str, ...]
+    ) -> Plan:
+        """The plan for a version that changes only the details or the place of `old`, and stands as `old` does."""
+        from keepfs.gate import corrections
+
+        record = corrections.as_same_claim(old, record, draft.stated, targets)
+        is_named_by_others = "id" in draft.stated
+        if not (draft.restates or is_named_by_others or corrections.changes_anything(old, record)):
+            return Plan(saved=_saved("duplicate", old))
+        space = names.space_of(record.namespace)
+        disputed = self._judge.entries(self._catalog.with_ids(history.disputes(old.events))).values()
+        rivals = {
+            other.id for other in disputed if not other.superseded_by and names.space_of(other.namespace) == space
+        }
+        events = corrections.carried_events(old, record, rivals - set(record.supersedes))
+        return self._accepted(draft, record, readers, tuple(events))
+
+    def _new_claim(self, draft: Draft, record: Record, targets: list[Entry], readers: tuple[str, ...]) -> Plan:
+        """The plan for a text that says something new, which may have to wait for a person."""
+        if draft.record.supersedes or targets:
+            record = self._completed_correction(draft, record, targets)
+        if waiting := self._same_text_held(draft, record):
+            if draft.way.repeats == "live":
+                return self._repeated(draft, waiting)
+            record = record.replace(held=record.held or waiting.held)
+        record = self._weighed(draft, record, targets)
+        if draft.size != 0:
+            self._allowance.spend(record, draft.size, draft.count)
+        plan = self._accepted(draft, record, readers, draft.events)
+        if draft.way.repeats != "live" or record.held:
+            return plan
+        similar = duplicates.similar(record, self._judge, self._scope)
+        return plan.replace(saved=plan.saved.replace(similar=tuple(similar)))
+
+    def _live_repeat(self, draft: Draft, record: Record) -> Entry | None:
+        if draft.way.repeats != "live":
+            return None
+        repeat = duplicates.live_repeat(record.replace(ref=draft.record.ref), self._judge, self._scope)
+        if repeat:
+            self.paths_used.append(repeat.path)
+        return repeat
+
+    def _only_quoted(self, draft: Draft, quoted: Entry) -> Plan:
+        """The plan for a text such as "[ID] its words"."""
+        if history.unapproved(quoted, quoted.events):
+            return self._repeated(draft, quoted)
+        return _set_aside(draft.record.replace(text=""), f"it only quotes {quoted.id}")
+
+    def _imported_before(self, draft: Draft) -> tuple[Event, ...] | None:
+        """The events that are stored of an imported record, or None if the record is new.
+
+        Its status does not matter: importing again must not undo a correction, or bring back what was forgotten.
+        """
+        record, catalog = draft.record, self._catalog
+        is_from_source, has_id = draft.way.repeats != "line", "id" in draft.stated
+        if has_id and not is_from_source and (planned := self.unstored.plans.get(record.id)) and planned.record:
+            _check_same(record, [planned.record])
+        if (events := self.unstored.identities.get(_identity(draft))) is not None:
+            return draft.events if is_from_source else events
+        if has_id and (docs := catalog.with_id(record.id)):
+            if is_from_source:
+                return draft.events
+            readable = catalog.records(catalog.in_scope(self._scope, docs)).values()
+            _check_same(record, [other for other in readable if self._runtime.access.may_write(other.namespace)])
+            return catalog.events(record.id)
+        if has_id and history.latest(catalog.events(record.id), PURGED):
+            fix = "It stays out." if is_from_source else "Remove the id to add it anew."
+            raise RefusedError(f"Refused: {record.id} was purged from this store. {fix}")
+        if record.supersedes and not has_id:
+            return () if self._is_stored_correction(record) else None
+        if record.supersedes:
+            return None
+        if draft.way.repeats == "words":
+            same = catalog.with_text(record.text, statements_only=True, namespace=record.namespace)
+        elif not has_id or (is_from_source and record.kind == EPISODE):
+            same = duplicates.same_import(record, catalog, dated="created" in draft.stated)
+        else:
+            return None
+        return draft.events if same and catalog.in_scope(self._scope, same) else None
+
+    def _is_stored_correction(self, record: Record) -> bool:
+        """Whether this very text has already superseded what the record names."""
+        first = record.supersedes[0]
+        with suppress(KeepfsError):
+            first = resolve_one_file(self._judge, self._scope, first).id
+        later = self._catalog.records(self._catalog.in_scope(self._scope, self._catalog.superseding(first))).values()
+        return any(normalised(other.text) == normalised(record.text) for other in later)
+
+    def _only_new_events(self, draft: Draft, known: tuple[Event, ...]) -> Plan:
+        """An agent cannot approve or restrict a stored memory by importing an event which says that it happened."""
+        new = [event for event in dict.fromkeys(draft.events) if event not in known]
+        if not self._runtime.is_person:
+            new = [event for event in new if event.action not in (APPROVED, RESTRICTED)]
+        saved, namespace = Saved(outcome="duplicate"), draft.record.namespace
+        return Plan(saved=saved, namespace=namespace, events=tuple(new), audit=_imported_lines(new))
+
+    def _targets(self, draft: Draft) -> list[Entry]:
+        """The memories that the draft says it supersedes, as far as they exist."""
+        if draft.targets:
+            return list(draft.targets)
+        found = []
+        for wanted in draft.record.supersedes:
+            if (plan := self.unstored.plans.get(wanted)) and plan.record:
+                found.append(self._judge.entry(plan.record, has_history=False).replace(events=plan.events))
+            elif draft.way.bad_targets == "refuse":
+                found.append(resolve_one_file(self._judge, self._scope, wanted))
+                self.paths_used.append(found[-1].path)
+            elif docs := self._catalog.with_id(wanted):
+                if not (readable := self._catalog.in_scope(self._scope, docs)):
+                    raise RefusedError(f"Refused: {wanted} is not this agent's to supersede.", "policy")
+                found += self._judge.entries(readable).values()
+        if draft.way.bad_targets != "refuse" and "namespace" in draft.stated:
+            space = names.space_of(draft.record.namespace)  # a link into another space has no effect
+            return [entry for entry in found if names.space_of(entry.namespace) == space]
+        return found
+
+    def _placed(self, draft: Draft, old: Entry) -> Record:
+        """The draft's record in the place of `old`."""
+        from keepfs.gate import corrections
+
+        if draft.way.inherits:
+            return corrections.with_details_of(old, draft.record, draft.stated, merges_extra=draft.way.merges_extra)
+        return draft.record if "namespace" in draft.stated else draft.record.replace(namespace=old.namespace)
+
+    def _superseded(
+        self, draft: Draft, record: Record, targets: list[Entry], repeat: Entry | None, readers: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        """Check that the writer may replace the targets, and give the ids for the record's `supersedes`."""
+        runtime, way = self._runtime, draft.way
+        runtime.access.check_write(record.namespace)
+        for target in targets:
+            runtime.check_change(target)
+        if way.bad_targets == "keep":
+            return record.supersedes
+        if way.bad_targets == "drop":
+            overtaken = {target.id for target in targets if target.superseded_by}
+            return tuple(old for old in record.supersedes if old not in overtaken)
+        for target in targets:
+            self._check_target(record, target)
+        # Live copies of the old text go too, as when two branches each stored it. So does a stored copy of the new
+        # text: its writer has repeated it only to add `supersedes`.
+        corrected = [] if way.is_complete else targets
+        copies = [twin for target in corrected for twin in duplicates.twins(target, self._judge, self._scope)]
+        copies += [repeat] if repeat else []
+        copies = [copy for copy in copies if self._catalog.readers(copy.id) == readers]
+        for copy in copies:
+            runtime.check_change(copy)
+        ids = tuple(dict.fromkeys(entry.id for entry in (*targets, *copies)))
+        limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
+        return ids
+
+    def _check_target(self, record: Record, target: Entry) -> None:
+        if (space := names.space_of(target.namespace)) != names.space_of(record.namespace):
+            raise InvalidInputError(
+                f"{target.id} is in {space}, and a correction must be too. Give the namespace {space}."
+            )
+        # Once its correction is forgotten or purged, a memory can be corrected anew.
+        successors = self._judge.entries(self._catalog.with_ids(target.superseded_by)).values()
+        later = [entry.id for entry in successors if entry.superseded_by or not changes.is_archived(entry)]
+        if target.id in self.unstored.successors:
+            later.append(self.unstored.successors[target.id])
+        if later:
+            raise ConflictError(
+                f"{target.id} is already superseded by {', '.join(later)}. Read that, and supersede it instead."
+            )
+
+    def _readers(self, draft: Draft, targets: list[Entry]) -> tuple[str, ...]:
+        """Who may read the new memory: only those who may read everything that it supersedes."""
+        if draft.readers is not None:
+            return draft.readers
+        if not targets:
+            return draft.usual_readers
+        if any(event.action == RESTRICTED for event in draft.events):
+            return ()  # its own history says
+        from keepfs.gate.corrections import common_readers
+
+        return common_readers(map(self._readers_of, self._new_to(draft, targets))) or draft.usual_readers
+
+    def _readers_of(self, target: Entry) -> tuple[str, ...]:
+        if plan := self.unstored.plans.get(target.id):
+            return next(
+                (e.names for e in reversed(plan.events) if e.action == RESTRICTED and e.memory == target.id), ()
+            )
+        return self._catalog.readers(target.id)
+
+    def _new_to(self, draft: Draft, targets: list[Entry]) -> list[Entry]:
+        """The targets, without those from the draft's own export, against which it was judged when first written."""
+        if draft.way.bad_targets != "keep":
+            return targets
+        return [old for old in targets if old.id not in self.restored and old.id not in self._restored_earlier]
+
+    def _restated(self, draft: Draft, record: Record, targets: list[Entry]) -> Entry | None:
+        """The target, if the draft has its text and so only changes details. That is no new claim."""
+        if len(targets) != 1 or not draft.way.inherits:
+            return None
+        (old,) = targets
+        if record.text != old.text or record.channel in OUTSIDE or history.shelved(old, old.events):
+            return None
+        if "author" in draft.stated or ("channel" in draft.stated and record.channel != old.channel):
+            return None  # someone else now vouches for it
+        if old.status.dispute == "conflicted" and not old.conflicts_with:
+            raise ConflictError(f"{old.id} cannot be changed yet. {' '.join(old.banners)}")
+        from keepfs.gate.corrections import as_same_claim, changes_anything
+
+        if draft.way.affirms and not changes_anything(old, as_same_claim(old, record, draft.stated, targets)):
+            return None  # with nothing changed at all, the writer is saying it anew
+        return old
+
+    def _completed_correction(self, draft: Draft, record: Record, targets: list[Entry]) -> Record:
+        """With what its own text says, and what the memory that it corrects had apart from its wording."""
+        runtime, way, stated = self._runtime, draft.way, draft.stated
+        if way.is_complete:
+            return record
+        record = completed(runtime, record, way, stated)
+        if not targets or not way.inherits:
+            return record
+        from keepfs.gate import corrections
+
+        old = targets[0]
+        record = corrections.as_new_claim(old, record, stated, self._judge.now, finds_end_date=way.finds_end_date)
+        if "anchors" in stated or not (kept := corrections.kept_anchors(old, record)):
+            return record
+        if runtime.has_code:  # the new text is about the code as it is now
+            from keepfs.gate.anchors import pinned_if_there
+
+            kept = list(pinned_if_there(kept, runtime.store.code_root))
+        return record.replace(anchors=tuple(dict.fromkeys([*kept, *record.anchors]))[: limits.LIST_ITEMS])
+
+    def _same_text_held(self, draft: Draft, record: Record) -> Entry | None:
+        """A held or rejected memory with this text. An agent cannot release one by sending it again as its own."""
+        is_resent = draft.way.repeats == "live" and record.channel in OUTSIDE
+        if draft.way.is_complete or not (record.channel == "agent" or is_resent):
+            return None
+        key = (normalised(record.text), names.space_of(record.namespace))
+        if key not in self._waiting:
+            self._waiting[key] = duplicates.unapproved_repeat(record, self._judge, self._scope)
+        waiting = self._waiting[key]
+        return waiting if waiting and (record.channel == "agent" or waiting.supersedes == record.supersedes) else None
+
+    def _weighed(self, draft: Draft, record: Record, targets: list[Entry]) -> Record:
+        """Held, if it comes from outside and overrules a memory that did not."""
+        if record.held or record.channel not in OUTSIDE or not draft.way.may_be_held:
+            return record
+        overruled = [old for old in self._new_to(draft, targets) if old.id in record.supersedes]
+        rivals = duplicates.rivals(record, self._judge, self._scope) if draft.way.weighs_rivals else ()
+        return record.replace(held=holds.against(record, overruled, rivals))
+
+    def _repeated(self, draft: Draft, repeat: Entry) -> Plan:
+        """The plan for a text that is stored already."""
+        record = draft.record
+        if verdict := history.unapproved(repeat, repeat.events):
+            reason = "it was rejected in review" if verdict == REJECTED else repeat.held
+            return Plan(saved=_saved("held", repeat).replace(reason=reason))
+        similar = [entry for entry in duplicates.similar(record, self._judge, self._scope) if entry.id != repeat.id]
+        renewal: dict[str, Any] = {}
+        if draft.way.affirms and record.channel not in OUTSIDE and self._runtime.access.may_write(repeat.namespace):
+            # After "30 s", "60 s" and "30 s" again, the first is the latest word once more.
+            is_overtaken = any(entry.affirmed > repeat.affirmed for entry in similar)
+            if "anchors" in draft.stated and not set(record.anchors) <= set(repeat.anchors):
+                anchors = {str(anchor): anchor for anchor in (*repeat.anchors, *record.anchors)}
+                repeat = repeat.replace(anchors=tuple(anchors.values())[-limits.LIST_ITEMS :])
+                renewal = {"action": VERIFIED, "anchors": repeat.anchors}
+            elif is_overtaken or repeat.status.lifecycle == "unverified":
+                renewal = {"action": VERIFIED}
+        events = [changes.event_about(repeat, self._runtime.agent, self._judge.now, renewal)] if renewal else []
+        given = [name for name in ("kind", "tags", "importance") if name in draft.stated]
+        differing = [name for name in given if getattr(record, name) != getattr(repeat, name)]
+        reason = f"its {' and '.join(differing)} did not change: supersede it for that" if differing else None
+        actions = [*(event.action for event in events), "duplicate"]
+        return Plan(
+            saved=_saved("duplicate", repeat).replace(reason=reason, similar=tuple(similar)),
+            namespace=repeat.namespace,
+            events=tuple(events),
+            audit=tuple({"action": action, "id": repeat.id} for action in actions),
+        )
+
+    def _accepted(self, draft: Draft, record: Record, readers: tuple[str, ...], events: tuple[Event, ...]) -> Plan:
+        """The plan to add a record. Later drafts of the run will find it."""
+        if readers:
+            agent = self._runtime.agent
+            events = (Event(memory=record.id, action=RESTRICTED, at=record.created, by=agent, names=readers), *events)
+        is_held = history.unapproved(record, events) == history.HELD
+        saved = _saved("held" if is_held else "stored", record)
+        if is_held:
+            saved = saved.replace(reason=record.held)
+        elif record.valid_until and record.valid_until < self._judge.now and draft.way.repeats == "live":
+            saved = saved.replace(
+                reason=f"it expired on {record.valid_until:%Y-%m-%d}, and so is out of recall already"
+            )
+        elif draft.remark:
+            saved = saved.replace(reason=draft.remark)
+        data = formats.render_memory(record)
+        audit = (*_imported_lines(draft.events), _stored_line(record, data))
+        plan = Plan(saved=saved, record=record, data=data, namespace=record.namespace, events=events, audit=audit)
+        self.unstored.plans[record.id] = plan
+        self.unstored.identities[_identity(draft)] = draft.events
+        if not history.unapproved(record, events):
+            self.unstored.successors.update(dict.fromkeys(record.supersedes, record.id))
+        if draft.way.bad_targets == "keep":
+            self.restored.add(record.id)
+        return plan
+
+
+class Unstored:
+    """What a run has decided to add, but the index does not have: this batch, or in a dry run every batch."""
+
+    def __init__(self) -> None:
+        self.plans: ChainMap[str, Plan] = ChainMap()
+        self.successors: ChainMap[str, str] = ChainMap()
+        self.identities: ChainMap[int, tuple[Event, ...]] = ChainMap()
+
+    def extended(self) -> Unstored:
+        """A view of this one that takes additions without changing it."""
+        view = Unstored()
+        view.plans, view.successors = self.plans.new_child(), self.successors.new_child()
+        view.identities = self.identities.new_child()
+        return view
+
+    def take(self, view: Unstored) -> None:
+        # The turns of a long transcript would fill the memory, and nothing corrects them.
+        added = view.plans.maps[0].items()
+        self.plans.update((id, plan) for id, plan in added if plan.record and not _is_turn(plan.record))
+        self.successors.update(view.successors.maps[0])
+        self.identities.update(view.identities.maps[0])
+
+
+def _is_turn(record: Record) -> bool:
+    return record.kind == EPISODE and record.thread is not None
+
+
+def _identity(draft: Draft) -> int:
+    """Equal for two records of one import that are the same memory."""
+    record = draft.record
+    if draft.way.repeats == "words" and not record.supersedes:
+        return hash((fingerprint(record.text), record.namespace))
+    if "id" in draft.stated:
+        return hash(record.id)
+    details = duplicates.import_identity(record, dated="created" in draft.stated).values()
+    return hash((fingerprint(record.text), record.supersedes, *details))
+
+
+def _check_same(record: Record, others: Sequence[Record]) -> None:
+    space = names.space_of(record.namespace)
+    is_anywhere = bool(record.supersedes)  # a correction may have taken its place from what it corrects
+    if not any(o.text == record.text and (is_anywhere or names.space_of(o.namespace) == space) for o in others):
+        raise InvalidInputError(
+            f"Another text has the id {record.id} already, and stays. Remove the id to add this one too."
+        )
+
+
+def _improves_on(record: Record, repeat: Entry) -> bool:
+    """Whether the same words now have another end date or none, or are now the user's own and not an outsider's."""
+    is_vouched_for = repeat.channel in OUTSIDE and record.channel == "user"
+    return is_vouched_for or record.valid_until != repeat.valid_until
+
+
+def _set_aside(record: Record, reason: str) -> Plan:
+    """The plan for a transient text. The audit trail keeps it, unless it was only a quote."""
+    line = {"action": "transient", "reason": reason, "namespace": record.namespace, "text": record.text}
+    saved = Saved(outcome="transient", reason=reason)
+    return Plan(saved=saved, namespace=record.namespace, audit=(line,) if record.text else ())
+
+
+def _saved(outcome: Any, record: Record) -> Saved:
+    return Saved(
+        outcome=outcome, id=record.id, path=record.path, anchors=record.anchors, valid_until=record.valid_until
+    )
+
+
+def _imported_lines(events: Sequence[Event]) -> tuple[dict[str, Any], ...]:
+    return tuple({"action": event.action, "id": event.memory, "imported": True} for event in events)
+
+
+def _stored_line(record: Record, data: bytes) -> dict[str, Any]:
+    line = {"action": "stored", "id": record.id, "kind": record.kind, "channel": record.channel}
+    held = {"action": "held", "reason": record.held, "text": record.text} if record.held else {}
+    return {**line, "sha256": files.sha256(data), **held}

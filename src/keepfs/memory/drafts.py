@@ -1,0 +1,152 @@
+"""The first step of a write: how the ways in differ, and the checks that need no look at other memories."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+from keepfs.gate import admission, holds
+from keepfs.gate.echoes import without_recalled
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.access import Access
+from keepfs.model.fields import FIELD_NAMES
+from keepfs.model.record import (
+    Anchor,
+    Event,
+    Record,
+)
+from keepfs.model.results import Entry
+from keepfs.model.value import Value
+
+
+class Way(Value):
+    """How one way in differs from `remember`, whose rules are the defaults."""
+
+    strips_quotes: bool = True
+    """Hits and briefings that the text quotes are taken out of it."""
+    may_be_transient: bool = True
+    finds_end_date: bool = True
+    """A phrase such as "until 1 March" becomes the end date."""
+    needs_code: bool = True
+    """An anchor to code that is not in the project is an error."""
+    repeats: Literal["live", "line", "id", "words", "none"] = "live"
+    """What makes a text a duplicate. `live`: a live memory says the same. `line`: the same line was imported before,
+    whatever became of it. `id`: a memory has its id, which its source derived from its content. `words`: that, or a
+    statement of any status in its namespace has the same words."""
+    affirms: bool = True
+    """Saying again what is stored renews it."""
+    inherits: bool = True
+    """A correction keeps the details that its writer left out. It keeps the readers on every way in."""
+    merges_extra: bool = True
+    """A correction's extra fields are added to the old ones, and do not replace them all."""
+    bad_targets: Literal["refuse", "drop", "keep"] = "refuse"
+    """What happens to an id in `supersedes` that is unknown, or is superseded already."""
+    is_complete: bool = False
+    """The record went through the gate once before, so nothing is added to it from its text."""
+    may_be_held: bool = True
+    weighs_rivals: bool = True
+    """Outside text is held if it contradicts a memory from a user or an agent."""
+
+
+REMEMBER = Way()
+DURABLE = Way(strips_quotes=False, may_be_transient=False)
+SESSION = Way(affirms=False)
+EDIT = DURABLE.replace(affirms=False)
+# A note is a file: it reads back as it was written, and does not vanish because of a date in its text.
+NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False)
+# An import may come from another checkout, and may be run again.
+IMPORT = Way(needs_code=False, repeats="line", affirms=False)
+# A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
+SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
+# An export comes back just as it was, with its forks and with its links to memories that are gone.
+EXPORT = EDIT.replace(repeats="line", inherits=False, bad_targets="keep", is_complete=True, weighs_rivals=False)
+# A copy of a stored memory: one that is moved, or the side that wins a conflict.
+COPY = EDIT.replace(repeats="none", inherits=False, is_complete=True, may_be_held=False)
+
+_CLEARABLE = frozenset({*FIELD_NAMES, "extra"})
+_UNSTATED_IF_EMPTY = ("anchors", "entities", "supersedes")
+
+
+class Draft(Value):
+    """A memory that has passed the checks which need no look at the store."""
+
+    record: Record
+    way: Way
+    stated: frozenset[str] = frozenset()
+    """The fields that its writer gave or cleared."""
+    targets: tuple[Entry, ...] = ()
+    """What it supersedes, if the caller has found that under the lock. It inherits from the first."""
+    restates: Entry | None = None
+    """The memory that it is a moved copy of."""
+    readers: tuple[str, ...] | None = None
+    """Who may read it, if its writer says. An empty tuple stands for everybody."""
+    usual_readers: tuple[str, ...] = ()
+    """Who may read it if it supersedes nothing that is restricted."""
+    events: tuple[Event, ...] = ()
+    """The history that it arrives with."""
+    size: int | None = None
+    count: int = 1
+    """In a dry run on part of a write: the bytes of the whole, and how many memories it makes."""
+    transient: str | None = None
+    """Why it is not worth keeping, if it is not."""
+    remark: str | None = None
+    """Something about the write that its writer should be told."""
+
+
+def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: Any) -> Draft:
+    """A field that is None is cleared: a correction does not inherit it. `defaults` fill what is left out."""
+    stated = {"namespace" if name == "user" else name for name in fields}
+    stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
+    given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
+    record, remark = screened(runtime, given, **defaults), None
+    if way.strips_quotes and (own_words := without_recalled(record.text)) != record.text:
+        if not own_words:
+            return Draft(record=record.replace(text=""), way=way, transient="it only repeats what keepfs recalled")
+        record, remark = record.replace(text=own_words), "the memories that it quoted were left out"
+    if not record.held and way.may_be_held and (held := holds.by_itself(record)):
+        record = record.replace(held=held)
+    if way.may_be_transient and not record.held and (reason := admission.transience(record)):
+        return Draft(record=record, way=way, transient=reason)
+    if record.anchors and not way.is_complete:
+        record = record.replace(anchors=_pinned(runtime, record, way))
+    if not record.supersedes and not way.is_complete:  # a correction's kind is not known yet
+        record = completed(runtime, record, way, stated)
+    return Draft(record=record, way=way, stated=frozenset(stated), remark=remark)
+
+
+def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
+    from keepfs.gate import anchors
+
+    runtime.check_has_code()
+    pin = anchors.pinned if way.needs_code else anchors.imported
+    return tuple(dict.fromkeys(pin(anchor, runtime.store.code_root) for anchor in record.anchors))
+
+
+def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
+    return admission.completed(
+        record,
+        runtime.store.code_root,
+        find_anchors="none" if "anchors" in stated else runtime.config.get("gate.find_anchors"),
+        find_end_date=way.finds_end_date and "valid_until" not in stated,
+    )
+
+
+def screened(runtime: Runtime, fields: Mapping[str, Any], **defaults: Any) -> Record:
+    """The fields as a record, once they have passed the limits, the search for secrets and the policy."""
+    # A correction goes where the memory that it corrects is, so its place is checked once that is known.
+    is_placed_later = bool(fields.get("supersedes")) and "namespace" not in fields and "user" not in fields
+    usual = {"id": names.new_id(), "kind": "note", "author": runtime.agent, "channel": runtime.channel}
+    return admission.admit(
+        fields,
+        access=Access(agent=runtime.agent) if is_placed_later else runtime.access,
+        personal_data=runtime.config.get("gate.personal_data"),
+        defaults=usual | (defaults if "created" in defaults else defaults | {"created": runtime.now()}),
+    )
+
+
+def copy_of(entry: Entry, **changed: Any) -> Draft:
+    """A draft that says what `entry` does, under a new id."""
+    fields = {name: getattr(entry, name) for name in Record._fields}
+    fields |= {"id": names.new_id(), "supersedes": (), "entities": entry.entities[: limits.LIST_ITEMS]}
+    return Draft(record=Record(**fields | changed), way=COPY, stated=frozenset(changed))

@@ -1,0 +1,141 @@
+"""The one path by which a memory is written, whether by `remember`, an edit, a note, an import or a source.
+
+1. `drafts.prepare` runs the checks that need no other memory, and gives a `Draft`. It takes no lock.
+2. `decisions.Gate.decide` sets the draft against the store, and gives a `Plan`. A dry run stops here.
+3. `_commit` adds the plan's files.
+
+Each way in says how it differs with a `drafts.Way`, and has no rules of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
+from keepfs.memory.decisions import Gate, Plan, Unstored
+from keepfs.memory.drafts import COPY, EDIT, Draft, Way, prepare
+from keepfs.memory.read import resolve_one_file
+from keepfs.memory.runtime import Runtime
+from keepfs.model import limits, names
+from keepfs.model.record import (
+    Event,
+    Record,
+)
+from keepfs.model.results import Saved
+from keepfs.status import history
+from keepfs.status.judge import Judge
+from keepfs.store import formats
+from keepfs.store.store import shown
+
+
+def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:
+    """Take one text through the gate and into the store. `more` are further fields of its `Draft`."""
+    with auditing_refusals(runtime):
+        return store(runtime, prepare(runtime, fields, way).replace(**more))
+
+
+def store(runtime: Runtime, draft: Draft) -> Saved:
+    with runtime.writing():
+        if "created" not in draft.stated:  # dated inside the lock, so that the later write is the newer memory
+            draft = draft.replace(record=draft.record.replace(created=runtime.now()))
+        return _only(Writer(runtime).write([draft])).saved
+
+
+def check(runtime: Runtime, fields: Mapping[str, Any], *, size: int | None, count: int = 1, **more: Any) -> None:
+    """Raise what `count` writes would raise, and store nothing. The text may be any part of `size` bytes in all."""
+    text = fields["text"].strip()
+    size = len(text.encode(errors="replace")) if size is None else size
+    if size > limits.TEXT_BYTES:
+        raise InvalidInputError(f"The text is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
+    with auditing_refusals(runtime):
+        draft = prepare(runtime, {**fields, "text": fields["text"] if text else "-"}, COPY)
+    _only(Writer(runtime, dry_run=True).write([draft.replace(size=size, count=count, **more)]))
+
+
+def update(runtime: Runtime, wanted: str, text: str | None, changed: Mapping[str, Any]) -> Saved:
+    """Supersede a memory with a version that differs only in `text`, if that is given, and in `changed`."""
+    cleared = {name: None for name in ("anchors", "entities") if changed.get(name) in ([], ())}
+    with runtime.writing():
+        old = runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, wanted), used=lambda e: [e.path])
+        if text in (None, old.text) and history.shelved(old, old.events):
+            raise ConflictError(f"{old.id} is out of recall, so its details cannot change. {' '.join(old.banners)}")
+        if isinstance(extra := changed.get("extra"), Mapping):
+            changed = {**changed, "extra": dict(extra)}
+        fields = {**changed, **cleared, "text": old.text if text is None else text, "supersedes": (old.id,)}
+        way = EDIT.replace(merges_extra=changed.get("extra", {}) is not None)
+        return write(runtime, fields, way, targets=(old,))
+
+
+class Writer:
+    """Decides drafts and stores them, a batch at a time. A draft may repeat or correct an earlier one of the run."""
+
+    def __init__(self, runtime: Runtime, *, dry_run: bool = False) -> None:
+        self._runtime = runtime
+        self._dry_run = dry_run
+        self._unstored = Unstored()
+        self._restored: set[str] = set()
+
+    def write(self, drafts: Sequence[Draft]) -> list[Plan | KeepfsError]:
+        """A plan for each draft, or the error that keeps it out."""
+        runtime = self._runtime
+
+        def decide_all(judge: Judge) -> tuple[Gate, list[Plan | KeepfsError]]:
+            # A read may be run again, so each attempt starts from what the earlier batches left.
+            gate = Gate(runtime, judge, self._unstored.extended(), self._restored)
+            return gate, [gate.decision(draft) for draft in drafts]
+
+        with nullcontext() if self._dry_run else runtime.writing():
+            gate, decisions = runtime.read(decide_all, depth="folders", used=lambda result: result[0].paths_used)
+            self._restored |= gate.restored
+            if self._dry_run:
+                self._unstored.take(gate.unstored)
+                return decisions
+            return _commit(runtime, decisions)
+
+
+def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan | KeepfsError]:
+    """Add the files of these plans, with the lock held. Nothing else in keepfs creates a memory's file."""
+    memories: dict[str, tuple[bytes, Record | Event]] = {}
+    events: dict[str, tuple[bytes, Record | Event]] = {}
+    trail: list[tuple[str, dict[str, Any]]] = []
+    done: list[Plan | KeepfsError] = []
+    for plan in decisions:
+        if isinstance(plan, Plan) and plan.record:
+            name = runtime.store.unused(formats.memory_name(plan.record))
+            memories[name] = (plan.data, plan.record.replace(path=shown(name)))
+            plan = plan.replace(saved=plan.saved.replace(path=shown(name)))
+        if isinstance(plan, Plan):
+            events |= {formats.event_name(e, plan.namespace): (formats.render_event(e), e) for e in plan.events}
+            trail += [(plan.namespace, line) for line in plan.audit]
+        done.append(plan)
+    # Events go first, so that a crash between the two cannot show what was restricted, or bring back the forgotten.
+    runtime.add(events)
+    runtime.add(memories)
+    for is_local, namespace in ((False, names.SHARED), (True, names.PRIVATE)):
+        if lines := [line for about, line in trail if names.is_local(about) == is_local]:
+            is_only_copy = not memories and any(line["action"] == "transient" for line in lines)
+            runtime.audit(namespace, lines, only_copy=is_only_copy)
+    return done
+
+
+def _only(decisions: list[Plan | KeepfsError]) -> Plan:
+    (decision,) = decisions
+    if isinstance(decision, KeepfsError):
+        raise decision
+    return decision
+
+
+@contextmanager
+def auditing_refusals(runtime: Runtime) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as refusal:
+        with suppress(StorageError, RefusedError), runtime.writing():
+            runtime.audit(names.PRIVATE, [refused_line(refusal)])
+        raise
+
+
+def refused_line(refusal: RefusedError) -> dict[str, Any]:
+    return {"action": "refused", "reason": str(refusal)}

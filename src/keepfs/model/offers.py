@@ -1,0 +1,57 @@
+"""What a source hands to the importer besides plain lines, and the report that it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from keepfs.model.results import ImportReport
+from keepfs.model.value import Value
+
+BY_ITS_SOURCE = ("source",)
+"""The `names` of an event that a source caused. A source takes back only its own events, never a person's."""
+
+Place = tuple[str, int | None]
+"""Where a record came from: a path or an address, and a line."""
+
+
+class Offer(Value):
+    """A record that its source kept on purpose, so it is never transient. Its id is derived from its content."""
+
+    fields: Mapping[str, Any]
+    readers: tuple[str, ...] = ()
+    is_update: bool = False
+    is_retired: bool = False
+    is_loose: bool = False
+    """It has no identity but its words, so any statement in the same words counts as this one."""
+    is_passage: bool = False
+    """It is part of a document, so a date in it is not taken as its end date."""
+
+
+class Shelving(Value):
+    """A memory that its source has dropped, or has brought back."""
+
+    id: str
+    is_retired: bool
+
+
+class Settled(Value):
+    """A record whose outcome its reader already knows, such as one that is unreadable or unchanged."""
+
+    outcome: str
+    reason: str | None = None
+
+
+class Report(ImportReport):
+    """The counts are of memories. `problems` also says why each held one was held."""
+
+    updated: int = 0
+    retired: int = 0
+    spaces: Mapping[str, int] = MappingProxyType({})
+    """Where the new memories are, such as `shared` or `private/claude`."""
+    source: str = ""
+    """The format, or the connector's name."""
+    dry_run: bool = False
+    error: str | None = None
+    """Why a connector stopped early. What is counted here is stored."""
