@@ -13,7 +13,20 @@ from keepfs.code.mentions import find_mentions
 from keepfs.gate.admission import stated_end
 from keepfs.gate.entities import find_entities
 from keepfs.model import limits
-from keepfs.model.record import ALIASED, APPROVED, EPISODE, NAMED, REVISION, VERIFIED, VIA, Anchor, Event, Record
+from keepfs.model.record import (
+    ALIASED,
+    APPROVED,
+    COMPATIBLE,
+    CONFLICTED,
+    EPISODE,
+    NAMED,
+    REVISION,
+    VERIFIED,
+    VIA,
+    Anchor,
+    Event,
+    Record,
+)
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
 from keepfs.status import history
@@ -102,8 +115,8 @@ def carried_events(old: Entry, record: Record, rivals: Collection[str]) -> Itera
     if APPROVED in latest and record.held:
         yield latest[APPROVED].replace(memory=record.id)
     yield from (event.replace(memory=record.id) for event in old.events if event.action in (ALIASED, NAMED))
-    disputes = history.disputes(old.events)
-    for event in {e.other: e for e in old.events if e.other in rivals and e.action == disputes[e.other]}.values():
+    disputes = {e.other: e for e in old.events if e.other in rivals and e.action in (CONFLICTED, COMPATIBLE)}
+    for event in disputes.values():
         yield event.replace(memory=record.id)
         yield event.replace(memory=event.other, other=record.id)
 

@@ -102,6 +102,7 @@ class AsyncNotes(_Twin[Notes]):
     list = _threaded(Notes.list)
     names = _threaded(Notes.names)
     write = _threaded(Notes.write)
+    check = _threaded(Notes.check)
     append = _threaded(Notes.append)
     annotate = _threaded(Notes.annotate)
     delete = _threaded(Notes.delete)
@@ -115,6 +116,7 @@ class AsyncFolders(_Twin[Folders]):
     list = _threaded(Folders.list)
     exists = _threaded(Folders.exists)
     make = _threaded(Folders.make)
+    check = _threaded(Folders.check)
     move = _threaded(Folders.move)
     remove = _threaded(Folders.remove)
 
