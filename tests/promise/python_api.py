@@ -23,6 +23,7 @@ MODULES = (
 )
 NOT_PUBLIC = {
     "Memory.__init__",
+    "Memory.importer",
     "Run.__init__",
     "ControlPlane.request",
     "Client.without_token",

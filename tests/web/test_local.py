@@ -159,3 +159,18 @@ def test_the_code_change_whatever_git_knows_of_it(ui, root, memory):
     assert ("Drop the old retries" in said, lines) == (True, [("del", str(n)) for n in range(4, 9)])
     client.post(f"/memory/{gone}/unanchor", data={"csrf": csrf_of(client.get("/inbox"))})
     assert (list(map(str, memory.show(gone).anchors)), memory.show(gone).status.drift) == (["twice.py#give_up"], "none")
+
+
+def test_changing_only_the_kind_keeps_the_warning_the_end_date_and_the_origin(ui, root, memory, open_as):
+    (root / "pay.py").write_text("def fee():\n    return 40\n")
+    text = "Delivery is free from 40 euros.\nIt was 30."
+    old = open_as("ann").remember(
+        text, channel="external", anchors="pay.py#fee", valid_until="2999-01-01", tags=["a,b"]
+    )
+    (root / "pay.py").write_text("def fee():\n    return 60\n")
+    client = visit(ui(root))
+    form = {"csrf": csrf_of(client.get("/write")), "supersedes": old.id, "tags": "a,b", "kind": "decision"}
+    assert "pat changed its details" in words(client.post("/write", data=form | {"text": text.replace("\n", "\r\n")}))
+    (new,) = memory.list()
+    assert (new.kind, new.tags, new.status.drift, new.valid_until) == ("decision", ("a,b",), "stale", old.valid_until)
+    assert (new.author, new.channel, new.confidence) == ("ann", "external", 0.4)

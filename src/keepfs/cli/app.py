@@ -22,6 +22,7 @@ GROUPS = {
         "context": ("recall", "print a briefing for an agent's prompt"),
         "list": ("show", "list memories, newest first"),
         "show": ("show", "print one memory in full, with its history"),
+        "edit": ("remember", "correct a memory's text, or change its tags, kind or other details"),
         "forget": ("remember", "take memories out of recall, recoverably"),
         "restore": ("remember", "bring back forgotten memories"),
         "status": ("setup", "say what the store holds"),

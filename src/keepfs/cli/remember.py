@@ -1,10 +1,15 @@
-"""`remember`, `forget` and `restore`."""
+"""`remember`, `edit`, `forget` and `restore`."""
 
 from __future__ import annotations
 
+import os
+import sys
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from keepfs import Entry, Saved
+from keepfs import Entry, InvalidInputError, KeepfsError, Saved
 from keepfs.cli import render
 from keepfs.cli.console import CYAN, DIM, GREEN, YELLOW, Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
@@ -15,6 +20,7 @@ _FIELDS = (
     "kind", "tags", "namespace", "user", "importance", "confidence", "channel", "source", "entities", "anchors",
     "supersedes", "valid_until", "ref", "thread", "created", "session", "durable",
 )  # fmt: skip
+_CLEARABLE = ("tags", "entities", "anchors", "source", "ref", "thread", "extra")
 
 
 def declare_remember(parser: ArgumentParser) -> None:
@@ -51,6 +57,84 @@ def remember(call: Invocation) -> None:
     call.console.result(saved, lambda: describe(call.console, saved))
 
 
+def declare_edit(parser: ArgumentParser) -> None:
+    declare(
+        parser,
+        edit,
+        'keepfs edit 7k2m9x4qab3c "The timeout is 60 s."',
+        "keepfs edit 7k2m9x4qab3c --kind decision --tag billing",
+        "keepfs edit 7k2m9x4qab3c --clear anchors --valid-until never",
+    )
+    add = parser.add_argument
+    add("id", metavar="ID", help="the memory to change. What you leave out stays as it is")
+    add("text", nargs="?", metavar="TEXT", help="the new text, or - for stdin. With nothing to change, $EDITOR opens")
+    add("--kind", help=", ".join(KINDS))
+    add("--tag", dest="tags", action="append", metavar="TAG", help="in place of its tags; repeat for several")
+    add("--namespace", help="another topic of the same space, such as shared/billing")
+    add("--importance", type=float, metavar="0..1", help="settles near-ties, and what a briefing leads with")
+    add("--confidence", type=float, metavar="0..1", help="how sure it is")
+    add("--channel", help=f"where the new text came from: {', '.join(CHANNELS)}")
+    add("--source", help="a URL, file or ticket")
+    add("--entity", dest="entities", action="append", metavar="NAME", help="in place of its entities")
+    add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="in place of its anchors")
+    add("--valid-until", metavar="DATE", help="the last day on which it holds, or never")
+    add("--ref", help="your own id for it")
+    add("--thread", help="the conversation that it is part of")
+    add("--clear", action="append", choices=_CLEARABLE, metavar="FIELD", help=f"empty one of: {', '.join(_CLEARABLE)}")
+
+
+def edit(call: Invocation) -> None:
+    changes: dict[str, Any] = dict.fromkeys(call.options.clear or ()) | call.given(*_FIELDS)
+    old = call.memory.show(call.options.id)
+    if call.options.text is not None:
+        saved = call.memory.update(call.options.id, call.text(call.options.text), **changes)
+    elif changes:
+        saved = call.memory.update(call.options.id, **changes)
+    else:
+        with _edited(old.text) as text:
+            saved = call.memory.update(call.options.id, text)
+
+    def summary() -> str:
+        if saved.id == old.id:
+            return f"Nothing changed in {call.console.paint(old.id, CYAN)}."
+        lines = [describe(call.console, saved.replace(similar=()))]
+        if saved.outcome == "stored":
+            lines.append(f"It supersedes {old.id}.")
+            lines += [f"! {printable(banner)}" for banner in call.memory.show(saved.id or "").banners]
+        return "\n".join(lines)
+
+    call.console.result(saved, summary)
+
+
+@contextmanager
+def _edited(text: str) -> Iterator[str]:
+    """The text as the user's editor leaves it. If the block fails, the file stays, so that no typing is lost."""
+    import shlex
+    import subprocess
+    import tempfile
+
+    from keepfs.system.files import decode
+
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not editor and not sys.stdin.isatty():
+        raise InvalidInputError("Say what to change: give the new text, or an option such as --kind or --tag.")
+    editor = editor or ("notepad" if os.name == "nt" else "vi")
+    with tempfile.NamedTemporaryFile(prefix="keepfs-edit-", suffix=".md", delete=False) as file:
+        file.write(f"{text}\n".encode())
+    # A shell runs it, as git does, since the variable may hold arguments.
+    path = f'"{file.name}"' if os.name == "nt" else shlex.quote(file.name)
+    if subprocess.call(f"{editor} {path}", shell=True):
+        os.remove(file.name)
+        raise KeepfsError(f"The editor `{editor}` failed, so nothing was changed. Check VISUAL and EDITOR.")
+    try:
+        with open(file.name, "rb") as edited:
+            yield decode(edited.read())
+    except KeepfsError as error:
+        error.args = (f"{error} What you typed is in {file.name}: delete that when you are done.",)
+        raise
+    os.remove(file.name)
+
+
 def describe(console: Console, saved: Saved) -> str:
     memory_id = console.paint(saved.id or "", CYAN)
     lines = [
@@ -83,7 +167,8 @@ def declare_forget(parser: ArgumentParser) -> None:
 
 def forget(call: Invocation) -> None:
     entries = call.memory.forget(*call.options.ids, **call.filters)
-    report(call, entries, f"Forgot {render.counted(len(entries))}." + " `keepfs restore ID` undoes it." * bool(entries))
+    undo = " `keepfs restore ID` undoes it." if entries else ""
+    report(call, entries, f"Forgot {render.counted(len(entries))}.{undo}")
 
 
 def declare_restore(parser: ArgumentParser) -> None:

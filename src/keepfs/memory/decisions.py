@@ -17,6 +17,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.record import (
     APPROVED,
+    EDITED,
     EPISODE,
     OUTSIDE,
     PURGED,
@@ -122,7 +123,8 @@ class Gate:
             other.id for other in disputed if not other.superseded_by and names.space_of(other.namespace) == space
         }
         events = corrections.carried_events(old, record, rivals - set(record.supersedes))
-        return self._accepted(draft, record, readers, tuple(events))
+        edited = Event(memory=record.id, action=EDITED, at=self._judge.now, by=self._runtime.agent)
+        return self._accepted(draft, record, readers, (*events, edited))
 
     def _new_claim(self, draft: Draft, record: Record, targets: list[Entry], readers: tuple[str, ...]) -> Plan:
         """The plan for a text that says something new, which may have to wait for a person."""

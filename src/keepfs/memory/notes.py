@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.gate.screen import screen
@@ -15,50 +15,15 @@ from keepfs.memory import changes, drafts, write
 from keepfs.memory.parts import Part
 from keepfs.memory.read import readable
 from keepfs.model import limits, names
-from keepfs.model.fields import clean_text, labels, note_name
+from keepfs.model.fields import labels, note_name
+from keepfs.model.notes import LINKS, Details, edges_of, file_text, without_edges
 from keepfs.model.record import FORGOTTEN, RESTRICTED, Record
 from keepfs.model.results import Entry, Saved, View, is_in_view
-from keepfs.model.times import When
 from keepfs.status.judge import Judge
 from keepfs.store.marks import Mark
 
 _KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
-LINKS = "links"
-"""In `extra`: the type of each link, by the path that it leads to."""
-EDGES = {"leading_space": "", "final_space": "\n"}
-"""In `extra`, unless it is as here: the white space around a note that was written as a file. Its text keeps none."""
-_LONGEST_EDGE = 1000
 _CHECKED_TAIL = 1000  # characters of a note in which a secret could start that an append completes
-
-
-class Details(TypedDict, total=False):
-    """What is left out stays as the author's last version had it. None clears it."""
-
-    kind: str | None
-    tags: str | Sequence[str] | None
-    importance: float | None
-    valid_until: When | None
-    source: str | None
-    extra: Mapping[str, Any] | None
-    channel: str | None
-
-
-def file_text(version: Record) -> str:
-    """A version as the file that it was written from."""
-    stated = ((version.extra.get(key), usual) for key, usual in EDGES.items())
-    start, end = (edge if isinstance(edge, str) and not edge.strip() else usual for edge, usual in stated)
-    return start + version.text + end
-
-
-def _with_edges(extra: Mapping[str, Any] | None, file: str | None) -> dict[str, Any]:
-    others = {key: value for key, value in (extra or {}).items() if key not in EDGES}
-    if not isinstance(file, str):
-        return others
-    length = len(clean_text(file))
-    file = file.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    end = len(file.rstrip())
-    edges = zip(EDGES, (file[: end - length][-_LONGEST_EDGE:], file[end:][-_LONGEST_EDGE:]), strict=True)
-    return others | {key: edge for key, edge in edges if edge != EDGES[key]}
 
 
 def _moved_details(version: Record, replaced: Record | None, namespace: str) -> dict[str, Any]:
@@ -69,7 +34,7 @@ def _moved_details(version: Record, replaced: Record | None, namespace: str) -> 
         extra[LINKS] = {to: kind for to, kind in links.items() if not names.is_local(to.removeprefix("/memory/"))}
         if not extra[LINKS]:
             del extra[LINKS]
-    return details | {"extra": extra | _with_edges(replaced.extra if replaced else None, None)}
+    return details | {"extra": extra | without_edges(replaced.extra if replaced else {})}
 
 
 class Notes(Part):
@@ -123,8 +88,8 @@ class Notes(Part):
             replaced = [version for version in versions if replace_others or self._is_own(version)]
             fields = {key: dict(value) if isinstance(value, Mapping) else value for key, value in details.items()}
             extra = details.get("extra", replaced[-1].extra if replaced else None) or {}
-            if isinstance(extra, Mapping):
-                fields["extra"] = _with_edges(extra, text if as_file else None)
+            if isinstance(extra, Mapping):  # anything else is for the gate to refuse
+                fields["extra"] = without_edges(extra) | (edges_of(text) if as_file else {})
             if fields.get("channel", "") is None:
                 del fields["channel"]
             return write.write(

@@ -19,6 +19,7 @@ from keepfs.memory.drafts import COPY, EDIT, Draft, Way, prepare
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
+from keepfs.model.fields import clean_text
 from keepfs.model.record import (
     Event,
     Record,
@@ -59,7 +60,7 @@ def update(runtime: Runtime, wanted: str, text: str | None, changed: Mapping[str
     cleared = {name: None for name in ("anchors", "entities") if changed.get(name) in ([], ())}
     with runtime.writing():
         old = runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, wanted), used=lambda e: [e.path])
-        if text in (None, old.text) and history.shelved(old, old.events):
+        if (text is None or clean_text(text) == old.text) and history.shelved(old, old.events):
             raise ConflictError(f"{old.id} is out of recall, so its details cannot change. {' '.join(old.banners)}")
         if isinstance(extra := changed.get("extra"), Mapping):
             changed = {**changed, "extra": dict(extra)}

@@ -88,6 +88,7 @@ VERIFIED = "verified"
 FORGOTTEN, UNDONE, ARCHIVED, RESTORED = "forgotten", "undone", "archived", "restored"
 APPROVED, REJECTED = "approved", "rejected"
 CONFLICTED, COMPATIBLE = "conflicted", "compatible"
+EDITED = "edited"  # on a version that changes only details: who changed them, and when
 ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
 PURGED = "purged"

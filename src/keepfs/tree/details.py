@@ -12,9 +12,9 @@ from typing import Any, cast
 
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.memory.facade import Memory
-from keepfs.memory.notes import EDGES, LINKS, Details
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
+from keepfs.model.notes import EDGES, LINKS, Details
 from keepfs.model.results import Entry
 from keepfs.model.times import deadline
 from keepfs.text.quotes import printable, quoted

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
-from keepfs.memory.notes import file_text
 from keepfs.model import limits, names
 from keepfs.model.fields import note_name
+from keepfs.model.notes import file_text
 from keepfs.model.results import Entry
 from keepfs.text.quotes import printable
 from keepfs.tree import details, manual, views

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from starlette.responses import Response
 
-from keepfs import Entry, KeepfsError
+from keepfs import Entry, KeepfsError, Saved
 from keepfs.model.record import KINDS
 from keepfs.web.code_changes import CodeHistory
 from keepfs.web.page import Page, as_refusal
@@ -47,7 +48,7 @@ def editor(page: Page) -> Response:
     if not page.visitor.may_write:
         raise Refusal(403, "You may only read", "Nothing can be written from here.")
     old = page.memory.show(page.text("supersedes")) if page.text("supersedes") else None
-    form = {"text": old.text, "kind": old.kind, "tags": ", ".join(old.tags)} if old else {}
+    form = _form_of(old) if old else {}
     return page.render("write.html", old=old, form=form | {"from": page.text("from")}, kinds=KINDS, error=None)
 
 
@@ -55,18 +56,33 @@ def write(page: Page) -> Response:
     form = page.form
     old = page.memory.show(form["supersedes"]) if form.get("supersedes") else None
     try:
-        saved = page.memory.remember(
-            form.get("text", ""),
-            kind=form.get("kind") or None,
-            tags=[tag.strip() for tag in form.get("tags", "").split(",") if tag.strip()],
-            supersedes=old.id if old else (),
-            durable=True,  # a person who fills in a form is not chatting
-        )
+        saved = _update(page, old) if old else _remember(page)
     except KeepfsError as error:  # the form comes back as it was typed
         return page.render("write.html", as_refusal(error).status, old=old, form=form, kinds=KINDS, error=str(error))
     if not saved.id:
         return page.render("write.html", 400, old=old, form=form, kinds=KINDS, error=f"Not stored: {saved.reason}.")
     return _onward(page, "correct" if old and saved.outcome == "stored" else saved.outcome, saved.id)
+
+
+def _remember(page: Page) -> Saved:
+    form = page.form
+    # A person who fills in a form is not chatting, so the text is never transient.
+    return page.memory.remember(
+        form.get("text", ""), kind=form.get("kind") or None, tags=form.get("tags", ""), durable=True
+    )
+
+
+def _update(page: Page, old: Entry) -> Saved:
+    """Only what was changed in the form is passed on, so that a tag with a comma in it is not split by another edit."""
+    form, before = page.form, _form_of(old)
+    changes: dict[str, Any] = {
+        name: form[name] for name in ("kind", "tags") if form.get(name, before[name]) != before[name]
+    }
+    return page.memory.update(old.id, form.get("text", ""), **changes)
+
+
+def _form_of(entry: Entry) -> dict[str, str]:
+    return {"text": entry.text, "kind": entry.kind, "tags": ", ".join(entry.tags)}
 
 
 def _onward(page: Page, done: str, id: str) -> Response:
