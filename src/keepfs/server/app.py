@@ -1,7 +1,8 @@
-"""The HTTP application. A part that installs itself in it may use, on `app.state`:
+"""The HTTP application: the control API, the routes of teams, and the web page.
 
-lifespans     a list to which it adds functions that give an async context manager, held while the server runs
-body_limits   path prefixes whose requests may be larger than `framing.BODY_BYTES`, each with its limit
+A part that installs itself in the application may add to two members of `app.state`. `lifespans` is a list of
+functions, each of which returns an async context manager that is held while the server runs. `body_limits` maps a path
+prefix to the size of body that it allows, in place of the middleware's default.
 """
 
 from __future__ import annotations
@@ -16,18 +17,10 @@ from keepfs.server import page
 from keepfs.server.control import disks, enrolment, health, snapshots
 from keepfs.server.control.access import RateLimiter
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
-from keepfs.server.control.middleware import Framing
+from keepfs.server.control.middleware import RequestMiddleware
 from keepfs.server.services import Services
 from keepfs.server.teams import admin, mcp, sync
 from keepfs.server.teams.services import Teams
-
-# A token bucket for each key, in bounded memory.
-
-
-# The HTTP application. A part that installs itself in it may use, on `app.state`:
-#
-# lifespans     a list to which it adds functions that give an async context manager, held while the server runs
-# body_limits   path prefixes whose requests may be larger than `framing.BODY_BYTES`, each with its limit
 
 
 def create_app(services: Services, admin_token: str) -> FastAPI:
@@ -38,7 +31,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
         responses=ERROR_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
-        docs_url=None,  # both would load scripts from another site
+        docs_url=None,  # FastAPI's two documentation pages would load scripts from another site
         redoc_url=None,
     )
     teams = Teams(services)
@@ -53,7 +46,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
         app.include_router(module.router)
     mcp.install(app, teams)
     page.install(app, services)
-    app.add_middleware(Framing, services=services, body_limits=app.state.body_limits)
+    app.add_middleware(RequestMiddleware, services=services, body_limits=app.state.body_limits)
     return app
 
 

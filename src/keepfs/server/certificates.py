@@ -7,6 +7,7 @@ import secrets
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TypeGuard
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -25,6 +26,8 @@ _SKEW_SECONDS = 300  # a sandbox's clock may be behind
 
 @dataclass(frozen=True)
 class Signer:
+    """An authority's certificate and private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
@@ -53,29 +56,26 @@ def new_key() -> ec.EllipticCurvePrivateKey:
 
 
 def new_signer() -> Signer:
-    key, name = new_key(), _name(f"keepfs authority {secrets.token_hex(6)}")
+    key = new_key()
+    name = _name(f"keepfs authority {secrets.token_hex(6)}")
     draft = _draft(key.public_key(), name, time.time() + _AUTHORITY_SECONDS, is_authority=True).issuer_name(name)
     domain = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_TRUST_DOMAIN)])
     return Signer(draft.add_extension(domain, critical=False).sign(key, hashes.SHA256()), key)
 
 
 def spiffe_id(agent: str) -> str:
-    """SPIFFE allows few characters in a path, and no percent-encoding."""
+    """The URI that names an agent. An id with characters that SPIFFE forbids in a path is given in hex."""
     if re.fullmatch(r"[A-Za-z0-9._-]+", agent):
         return f"{_TRUST_DOMAIN}/agent/{agent}"
     return f"{_TRUST_DOMAIN}/agent/hex/{agent.encode().hex()}"
 
 
 def requested_key(csr_pem: str) -> PublicKey:
-    """All that is ever taken from a request."""
+    """The public key of a certificate request. Nothing else in a request is ever used."""
     try:
         request = x509.load_pem_x509_csr(csr_pem.encode())
         key = request.public_key()
-        if (
-            isinstance(key, ed25519.Ed25519PublicKey)
-            or (isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in ("secp256r1", "secp384r1"))
-            or (isinstance(key, rsa.RSAPublicKey) and 2048 <= key.key_size <= 4096)
-        ) and request.is_signature_valid:
+        if _is_accepted(key) and request.is_signature_valid:
             return key
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         pass
@@ -105,11 +105,20 @@ def key_pem(key: ec.EllipticCurvePrivateKey, password: bytes | None = None) -> b
     return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, protection)
 
 
+def _is_accepted(key: object) -> TypeGuard[PublicKey]:
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return key.curve.name in ("secp256r1", "secp384r1")
+    if isinstance(key, rsa.RSAPublicKey):
+        return 2048 <= key.key_size <= 4096
+    return isinstance(key, ed25519.Ed25519PublicKey)
+
+
 def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
 
 
 def _draft(key: PublicKey, subject: x509.Name, expires: float, *, is_authority: bool) -> x509.CertificateBuilder:
+    """An unsigned certificate with the fields that all three kinds share."""
     usage = x509.KeyUsage(
         digital_signature=not is_authority,
         content_commitment=False,

@@ -1,4 +1,7 @@
-"""Logs: one JSON object a line, on stderr. Give more fields as `extra={"fields": {...}}`."""
+"""The server's log, on stderr, and its audit log. Each has one JSON object a line.
+
+To add fields to a line of the log, pass `extra={"fields": {...}}`.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,12 @@ from prometheus_client import Counter
 
 from keepfs.system.files import explained
 
-# Logs: one JSON object a line, on stderr. Give more fields as `extra={"fields": {...}}`.
-
 request_fields: ContextVar[Mapping[str, str]] = ContextVar("request_fields", default=MappingProxyType({}))
-"""The id and the address of the request under way, for each line that it causes."""
+"""The id and the caller's address of the current request. They are added to every line that it causes."""
+
+TO_THE_LOG = "-"
+"""As the audit log's path, this sends its records to the server's log."""
+_log = logging.getLogger("keepfs.audit")
 
 
 def rfc3339(seconds: float, precision: str = "seconds") -> str:
@@ -41,7 +46,7 @@ class _JsonLines(logging.Formatter):
 
 
 def start_logs(level: str) -> None:
-    """Libraries say only their warnings: below that they would print statements and credentials."""
+    """Sets up the log. Libraries log only warnings and errors: lower levels would show SQL and credentials."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -49,13 +54,9 @@ def start_logs(level: str) -> None:
     logging.getLogger("keepfs").setLevel(level.upper())
 
 
-# The audit log: who did what, one JSON object a line. It never holds a token, a key or a file's contents.
-
-TO_THE_LOG = "-"
-_log = logging.getLogger("keepfs.audit")
-
-
 class Audit:
+    """Records who did what. A record never holds a token, a key or a file's contents."""
+
     def __init__(self, path: str, failures: Counter | None = None) -> None:
         self._path = path
         self._failures = failures
@@ -66,7 +67,7 @@ class Audit:
                 self._append(b"")
 
     def record(self, action: str, **fields: object) -> None:
-        """Never raises: what it tells of has happened. A record that the file cannot take goes to the log."""
+        """Never raises, since the action has already happened. If the file fails, the record goes to the log."""
         known = {name: value for name, value in fields.items() if value is not None}
         time_now = rfc3339(time.time(), "milliseconds")
         record = {"keepfs": 1, "time": time_now, "action": action, **request_fields.get(), **known}
@@ -81,6 +82,6 @@ class Audit:
             _log.error("Cannot write %s: %s", self._path, error.strerror, extra={"fields": {"audit": record}})
 
     def _append(self, line: bytes) -> None:
-        """Opened each time, so that the file can be rotated by renaming it."""
+        """Opens the file each time, so that it can be rotated by renaming it."""
         with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
             file.write(line)

@@ -1,4 +1,4 @@
-"""What every part of a running server shares."""
+"""What every part of a running server shares: its settings, storage, authority, audit log and metrics."""
 
 from __future__ import annotations
 
@@ -16,29 +16,8 @@ from keepfs.server.storage.installation import open_storage, storage_errors
 from keepfs.server.storage.packs import Packs
 from keepfs.system.files import explained
 
-# Prometheus metrics. No label names an agent or an owner, so their number stays flat.
-
 SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-
-
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        """Other parts of the server add their own to it."""
-        ProcessCollector(registry=registry)
-        Info("keepfs_build", "This server's version", registry=registry).info({"version": __version__})
-        self.requests = Counter(
-            "keepfs_http_requests", "Answered requests", ["method", "route", "status"], registry=registry
-        )
-        self.seconds = Histogram(
-            "keepfs_http_request_seconds", "Time to answer", ["route"], buckets=SECONDS_BUCKETS, registry=registry
-        )
-        self.auth_failures = Counter("keepfs_auth_failures", "Requests with a wrong token", registry=registry)
-        self.certificates = Counter("keepfs_certificates", "Certificates issued to agents", ["by"], registry=registry)
-        self.audit_failures = Counter("keepfs_audit_failures", "Records that the audit log lacks", registry=registry)
-
-
-# What every part of a running server shares.
+"""The buckets of each histogram of response times."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +35,7 @@ class Services:
 
 
 def open_services(settings: Settings) -> Services:
-    """Makes the data folder, the tables and the certificate authority, where they are missing."""
+    """Opens everything, and creates the data folder, the tables and the certificate authority if they are missing."""
     if not settings.data_dir.is_dir():
         with explained("create the data folder", str(settings.data_dir)):
             settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
@@ -67,3 +46,22 @@ def open_services(settings: Settings) -> Services:
     with storage_errors():
         authority = Authority(database, packs.keys, settings.certificate_seconds, metrics.certificates)
     return Services(settings, database, blobs, packs, authority, audit, metrics)
+
+
+class Metrics:
+    """Prometheus metrics. No label names an agent or an owner, so the number of series does not grow with a fleet."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        """The data plane and the garbage collector add their own metrics to it."""
+        ProcessCollector(registry=registry)
+        Info("keepfs_build", "This server's version", registry=registry).info({"version": __version__})
+        self.requests = Counter(
+            "keepfs_http_requests", "Answered requests", ["method", "route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "keepfs_http_request_seconds", "Time to answer", ["route"], buckets=SECONDS_BUCKETS, registry=registry
+        )
+        self.auth_failures = Counter("keepfs_auth_failures", "Requests with a wrong token", registry=registry)
+        self.certificates = Counter("keepfs_certificates", "Certificates issued to agents", ["by"], registry=registry)
+        self.audit_failures = Counter("keepfs_audit_failures", "Records that the audit log lacks", registry=registry)

@@ -18,11 +18,11 @@ from keepfs.model.fields import check_version
 from keepfs.net.addresses import is_loopback
 from keepfs.system.files import decode, explained
 
-CONFIG_VARIABLE = "KEEPFS_SERVER_CONFIG"
+_CONFIG_VARIABLE = "KEEPFS_SERVER_CONFIG"
 _SECRETS = ("admin_token", "metrics_token", "encryption_key", "database")
-"""Each may also be given as NAME_file."""
+"""Each of these settings may also be read from a file, named by the setting NAME_file."""
 _PATHS = ("data_dir", "chunks", "tls_cert", "tls_key", "audit_log", *(f"{name}_file" for name in _SECRETS))
-_YEAR = 365 * 86400
+_YEAR_SECONDS = 365 * 86400
 
 
 class Address(NamedTuple):
@@ -45,7 +45,7 @@ _Secret = Annotated[str, Field(pattern=r"^[!-~]+$")]
 
 
 class Settings(BaseModel):
-    """Get them from `load_settings`, which fills in those that follow from others."""
+    """Create these with `load_settings`, which fills in the defaults that depend on other settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -66,11 +66,11 @@ class Settings(BaseModel):
 
     default_grant: Annotated[int, BeforeValidator(parse_size), Field(gt=0)] = 1 << 30
     mount_prefix: str = "/mnt/keepfs"
-    token_seconds: float = Field(600, gt=0, le=_YEAR)
-    certificate_seconds: float = Field(3600, ge=2, le=_YEAR / 12)
+    token_seconds: float = Field(600, gt=0, le=_YEAR_SECONDS)
+    certificate_seconds: float = Field(3600, ge=2, le=_YEAR_SECONDS / 12)
     lease_seconds: float = Field(10, ge=0.1, le=3600)
     gc_grace_seconds: float = Field(86400, ge=0)
-    gc_interval_seconds: float = Field(3600, ge=0, le=_YEAR)
+    gc_interval_seconds: float = Field(3600, ge=0, le=_YEAR_SECONDS)
 
     audit_log: str = ""
     log_level: str = Field("info", pattern="^(debug|info|warning|error)$")
@@ -85,8 +85,8 @@ NAMES = (*Settings.model_fields, *(f"{name}_file" for name in _SECRETS))
 
 
 def load_settings(config: str | None = None, **flags: Any) -> Settings:
-    """Reads, and creates nothing."""
-    config = config or os.environ.get(CONFIG_VARIABLE)
+    """Merges the file, the variables and the flags. It creates nothing on disk."""
+    config = config or os.environ.get(_CONFIG_VARIABLE)
     variables = {name: os.environ.get(f"KEEPFS_{name.upper()}") for name in NAMES}
     values: dict[str, Any] = {}
     for layer in (_read_file(config) if config else {}, variables, flags):
@@ -95,14 +95,16 @@ def load_settings(config: str | None = None, **flags: Any) -> Settings:
         return _completed(Settings(**values))
     except ValidationError as error:
         first = error.errors()[0]
-        name, cause = str(first["loc"][0]), first["msg"].removeprefix("Value error, ").rstrip(".")
+        name = str(first["loc"][0])
+        cause = first["msg"].removeprefix("Value error, ").rstrip(".")
         raise InvalidInputError(f"The setting {name} (KEEPFS_{name.upper()}) is wrong: {cause}.") from None
 
 
 def _completed(given: Settings) -> Settings:
+    """Fills in the defaults that follow from `data_dir` and `listen`."""
     if given.data_address and not given.data_address.port:
         raise InvalidInputError("The setting data_address needs the port that sandboxes connect to, which is not 0.")
-    folder, (host, port) = given.data_dir.expanduser().absolute(), given.listen
+    folder = given.data_dir.expanduser().absolute()
     database = given.database or str(folder / "keepfs.db")
     filled: dict[str, Any] = {
         "data_dir": folder,
@@ -111,11 +113,13 @@ def _completed(given: Settings) -> Settings:
         "audit_log": given.audit_log or str(folder / "audit.jsonl"),
     }
     if "data_listen" not in given.model_fields_set:
-        filled["data_listen"] = Address(host, port and (port + 1) % 65536)
+        host, port = given.listen
+        filled["data_listen"] = Address(host, (port + 1) % 65536 if port else 0)
     return given.model_copy(update=filled)
 
 
 def _read_file(path: str) -> dict[str, Any]:
+    """The settings in a TOML file, with its relative paths taken from the file's folder."""
     try:
         with explained("read", path):
             values = tomllib.loads(decode(Path(path).read_bytes()))
@@ -132,6 +136,7 @@ def _read_file(path: str) -> dict[str, Any]:
 
 
 def _with_secrets(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaces each NAME_file with NAME, set to that file's contents."""
     values = dict(layer)
     for name in _SECRETS:
         if (path := values.pop(f"{name}_file", None)) is not None:

@@ -1,1 +1,1 @@
-"""What a disk's client and its server agree on: messages, frames, chunks, and what counts against a grant."""
+"""What a disk's client and its server agree on: messages, chunks, limits, and what counts against a grant."""

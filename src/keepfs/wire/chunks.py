@@ -1,4 +1,10 @@
-"""A chunk: a piece of a file, named by its BLAKE3 hash. It travels and rests as one codec byte and a payload."""
+"""Chunks, and the extents that say where they lie in a file.
+
+A chunk is a piece of a file, named by its BLAKE3 hash. It is sent and stored as one codec byte and a payload.
+
+An extent is (offset, size, hash), and a range that no extent covers is a hole. Extents are kept in pages, by the 64 MiB
+of the file in which each starts. So a small change to a large file sends one page, and not the whole list.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +17,14 @@ from blake3 import blake3
 
 from keepfs.wire.limits import CHUNK_BYTES
 
-# A chunk: a piece of a file, named by its BLAKE3 hash. It travels and rests as one codec byte and a payload.
-
-HASH_BYTES = 32
 _RAW, _ZSTD = b"\0", b"\1"
 _SAMPLE_BYTES = 8192
+
+PAGE_SPAN = 64 << 20
+_EXTENT = struct.Struct("<QI32s")
+EXTENT_BYTES = _EXTENT.size
+
+Extent = tuple[int, int, bytes]
 
 
 class _Codecs(threading.local):
@@ -32,8 +41,10 @@ def hash_of(data: bytes | bytearray | memoryview) -> bytes:
 
 
 def encode(data: bytes) -> bytes:
-    compress, middle = _codecs.compressor.compress, len(data) // 2
-    # Archives, media and weights do not shrink, and a sample tells so at a fraction of the cost.
+    """Compresses a chunk if that makes it smaller, and puts the codec's byte in front."""
+    compress = _codecs.compressor.compress
+    middle = len(data) // 2
+    # Archives, media and weights do not shrink, and a sample shows that at a fraction of the cost.
     if middle > 2 * _SAMPLE_BYTES and len(compress(data[middle : middle + _SAMPLE_BYTES])) >= _SAMPLE_BYTES:
         return _RAW + data
     smaller = compress(data)
@@ -41,7 +52,7 @@ def encode(data: bytes) -> bytes:
 
 
 def decode(encoded: bytes | memoryview, digest: bytes, size: int) -> bytes | memoryview | None:
-    """The chunk, or None unless it has this hash and size. It never expands to more than `size`."""
+    """The chunk's bytes, or None unless they have this hash and size. It never expands them to more than `size`."""
     if not 0 < size <= CHUNK_BYTES or not 1 < len(encoded) <= size + 1:
         return None
     codec, payload = encoded[:1], memoryview(encoded)[1:]
@@ -58,19 +69,8 @@ def decode(encoded: bytes | memoryview, digest: bytes, size: int) -> bytes | mem
     return data if len(data) == size and hash_of(data) == digest else None
 
 
-# Where a file's chunks lie. An extent is (offset, size, hash); what no extent covers is a hole.
-#
-# Extents are kept in pages, by the 64 MiB of the file in which each starts, so a small change to a large file sends one
-# page and not the whole list.
-
-PAGE_SPAN = 64 << 20
-_EXTENT = struct.Struct("<QI32s")
-EXTENT_BYTES = _EXTENT.size
-
-Extent = tuple[int, int, bytes]
-
-
 def packed(extents: Iterable[Extent]) -> bytes:
+    """Extents as the bytes of a page."""
     return b"".join([_EXTENT.pack(*extent) for extent in extents])
 
 

@@ -1,4 +1,8 @@
-"""The limits of a disk and of a message. The server holds every client to them."""
+"""The limits of a disk and of a message, and what counts against a grant. The server holds every client to them.
+
+The mount works out the usage too, so that it can refuse a write at once. Data counts in blocks, before deduplication
+and compression. So `rm` always frees what `du` showed, and the usage reveals nothing about what else is stored.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from keepfs.wire.messages import Inode
-
-# The limits of a disk and of a message. The server holds every client to them.
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -21,17 +23,12 @@ CHUNK_BYTES = 512 * KIB
 
 FRAME_BYTES = 16 * MIB
 TRANSFER_BYTES = 8 * MIB
-"""Of chunks in one request or reply, uncompressed."""
+"""The most bytes of chunks in one request or reply, before compression."""
 TRANSFER_CHUNKS = 4096
 COMMIT_ROWS = 200_000
-"""Of each kind in one commit."""
+"""The most rows of each kind in one commit."""
 
-
-# What counts against a grant. The mount works it out to refuse a write at once, and the server to enforce it.
-#
-# Data counts in blocks, before deduplication and compression: `rm` then always frees what `du` showed, and usage tells
-# nothing of what else is stored.
-
+# What counts against a grant: each block of data, each inode, each of its names, and each attribute beyond its bytes.
 BLOCK = 4096
 INODE_CHARGE = 256
 LINK_CHARGE = 256
@@ -39,7 +36,10 @@ XATTR_CHARGE = 16
 
 
 def blocks_between(start: int, end: int) -> int:
-    """Those that begin in this range. Data after a hole starts on a block, so each counts once however it is cut."""
+    """How many blocks begin in this range.
+
+    Data after a hole starts on a block, so each block counts once however the file is cut.
+    """
     return (end + BLOCK - 1) // BLOCK - (start + BLOCK - 1) // BLOCK
 
 
@@ -48,6 +48,7 @@ def xattr_bytes(xattrs: dict[bytes, bytes]) -> int:
 
 
 def charge(inode: Inode) -> int:
+    """The bytes that an inode counts against the grant."""
     return (
         INODE_CHARGE + LINK_CHARGE * inode.links + BLOCK * inode.blocks + len(inode.target) + xattr_bytes(inode.xattrs)
     )

@@ -1,6 +1,8 @@
-"""The data plane's requests and replies. None names a disk: the client's certificate does.
+"""The data plane's requests and replies, and the frames that carry them.
 
-Each is a MessagePack array, tag first. A later version may add fields at the end, with defaults.
+A frame is `KFS`, a version byte, a 32-bit big-endian length, and one message. Requests and replies take turns. A
+message is a MessagePack array with its tag first, and a later version may add fields with defaults at its end. No
+message names a disk: the client's certificate does.
 """
 
 from __future__ import annotations
@@ -17,15 +19,11 @@ from msgspec import Meta, Struct
 from keepfs.wire import limits
 from keepfs.wire.limits import FRAME_BYTES
 
-# The data plane's requests and replies. None names a disk: the client's certificate does.
-#
-# Each is a MessagePack array, tag first. A later version may add fields at the end, with defaults.
-
 ROOT = 1
 SERVER_NAME = "data-plane.keepfs.invalid"
-"""In every data plane's certificate. A client trusts only the authority that enrolled it, so no real name is needed."""
+"""The name in every data plane's certificate. A client trusts only its own authority, so it needs no real name."""
 NOW = 0
-"""As `at`: the disk as it is, and not a snapshot."""
+"""As a request's `at`, this means the disk as it is now. Any other value is a snapshot's version."""
 
 Number = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
@@ -33,7 +31,27 @@ Time = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 Name = Annotated[bytes, Meta(max_length=limits.NAME_BYTES)]
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Label = Annotated[str, Meta(max_length=200, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
-_ROWS, _CHUNKS = Meta(max_length=limits.COMMIT_ROWS), Meta(max_length=limits.TRANSFER_CHUNKS)
+_ROWS = Meta(max_length=limits.COMMIT_ROWS)
+_CHUNKS = Meta(max_length=limits.TRANSFER_CHUNKS)
+
+# The codes of a Failure.
+INVALID = "invalid"  # the request is malformed, or breaks a rule of the tree
+DENIED = "denied"  # the certificate is void or read-only, or the disk was deleted
+NOT_FOUND = "not_found"  # there is no such snapshot
+HELD = "held"  # another writer has the lease
+FENCED = "fenced"  # this writer has lost the lease
+CONFLICT = "conflict"  # an inode is not at the version that the commit replaces
+QUOTA = "quota"  # the grant or the owner's budget is spent
+MISSING = "missing"  # the commit names chunks that the disk does not have
+FULL = "full"  # the server's storage is full
+UNAVAILABLE = "unavailable"  # the server's storage failed, and a retry may work
+SPENT = "spent"  # the commit's number was already refused, or passed by a later one
+
+_VERSION = 1
+_MAGIC = b"KFS"
+_HEADER = struct.Struct(">3sBI")
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # options of glibc's mallopt
 
 
 class Inode(Struct, array_like=True, gc=False):
@@ -42,9 +60,9 @@ class Inode(Struct, array_like=True, gc=False):
     uid: Word = 0
     gid: Word = 0
     links: Annotated[int, Meta(ge=0, le=limits.LINKS)] = 0
-    """How many entries name it. With none it is an orphan, kept until its writer lets go."""
+    """How many entries name it. With none it is an orphan, which is kept until its writer closes it."""
     size: Annotated[int, Meta(ge=0, le=limits.FILE_BYTES)] = 0
-    """A file's bytes, or a folder's entries."""
+    """A file's length in bytes, or a folder's number of entries."""
     subfolders: Word = 0
     blocks: Number = 0
     device: Word = 0
@@ -68,7 +86,7 @@ class Page(Struct, array_like=True, gc=False):
     inode: Number
     number: Word
     extents: bytes
-    """In a commit, none removes the page."""
+    """In a commit, empty bytes remove the page."""
 
 
 class Chunk(Struct, array_like=True, gc=False):
@@ -78,7 +96,7 @@ class Chunk(Struct, array_like=True, gc=False):
 
 
 class Changes(Struct, array_like=True):
-    """The new state of all that changed. It is applied whole or not at all."""
+    """The new state of every row that changed. It is applied whole or not at all."""
 
     inodes: Annotated[list[Inode], _ROWS] = []
     removed: Annotated[list[tuple[Number, Number]], _ROWS] = []
@@ -124,14 +142,14 @@ class List(Message):
 
 
 class Stat(Message):
-    """An inode, and the next few by number, which were often made with it."""
+    """Asks for an inode. The reply also has the next few by number, which were often made together with it."""
 
     inode: Number
     at: Number = NOW
 
 
 class Map(Message):
-    """A file's inode and its pages."""
+    """Asks for a file's inode and its pages."""
 
     inode: Number
     first_page: Word = 0
@@ -139,7 +157,7 @@ class Map(Message):
 
 
 class Have(Message):
-    """The reply is the Hashes that this disk lacks."""
+    """Asks which of these chunks the disk lacks. The reply is a Hashes."""
 
     hashes: Annotated[list[Hash], _CHUNKS]
 
@@ -172,7 +190,7 @@ class Renew(Message):
 class Status(Message):
     version: int
     fence: int
-    """The writer's, or 0 if there is none."""
+    """The writer's fencing number, or 0 if there is no writer."""
     used: int
     limit: int
     """What `used` may grow to: the grant, or less where the owner's budget is nearly spent."""
@@ -196,7 +214,7 @@ class Hashes(Message):
 
 
 class Chunks(Message):
-    """Encoded, in the order asked for. One that the disk lacks is empty."""
+    """Encoded chunks, in the order that they were asked for. A chunk that the disk lacks is empty."""
 
     chunks: list[memoryview]
 
@@ -212,7 +230,7 @@ class Done(Message):
 
 class Failure(Message):
     code: str
-    """One of the constants below."""
+    """One of the codes at the top of this module."""
     text: str
     hashes: list[bytes] = []
     """With MISSING: the chunks to send first."""
@@ -220,15 +238,12 @@ class Failure(Message):
     """With HELD: when the lease ends unless it is renewed."""
 
 
-INVALID, DENIED, NOT_FOUND, HELD, FENCED, CONFLICT = "invalid", "denied", "not_found", "held", "fenced", "conflict"
-QUOTA, MISSING, FULL, UNAVAILABLE, SPENT = "quota", "missing", "full", "unavailable", "spent"
-
 Request = Acquire | Release | Ping | Lookup | List | Stat | Map | Have | Put | Get | Commit | Renew
 Reply = Status | Rows | Hashes | Chunks | Certificate | Done | Failure
 
 
 class FailureError(Exception):
-    """A Failure, on its way to the wire or from it."""
+    """A Failure as an exception. The server raises it to send that reply, and a client raises it on receiving one."""
 
     def __init__(self, code: str, text: str, hashes: list[bytes] | None = None, until: float = 0) -> None:
         super().__init__(text)
@@ -236,13 +251,6 @@ class FailureError(Exception):
         self.failure = Failure(code, text, hashes or [], until)
 
 
-# A frame: `KFS`, a version byte, a 32-bit big-endian length, and one message. Requests and replies take turns.
-
-# A frame: `KFS`, a version byte, a 32-bit big-endian length, and one message. Requests and replies take turns.
-
-VERSION = 1
-_MAGIC = b"KFS"
-_HEADER = struct.Struct(">3sBI")
 _encoder = msgspec.msgpack.Encoder()
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
@@ -251,16 +259,20 @@ _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 def framed(message: Message) -> bytearray:
     frame = bytearray(_HEADER.size)
     _encoder.encode_into(message, frame, _HEADER.size)
-    _HEADER.pack_into(frame, 0, _MAGIC, VERSION, len(frame) - _HEADER.size)
+    _HEADER.pack_into(frame, 0, _MAGIC, _VERSION, len(frame) - _HEADER.size)
     return frame
 
 
 def read_length(peer: socket) -> int:
+    """Reads and checks a frame's header, and returns the length of the message that follows."""
     magic, version, length = _HEADER.unpack(read_exactly(peer, _HEADER.size))
     if magic != _MAGIC:
         raise FailureError(INVALID, "The other side does not speak keepfs's data protocol.")
-    if version != VERSION:
-        raise FailureError(INVALID, f"Wire versions {version} and {VERSION} met. Upgrade the older keepfs.")
+    if version != _VERSION:
+        raise FailureError(
+            INVALID,
+            f"The other side speaks wire version {version}, and this side {_VERSION}. Upgrade the older keepfs.",
+        )
     if length > FRAME_BYTES:
         raise FailureError(INVALID, f"A message of {length:,} bytes is over the limit of {FRAME_BYTES:,}.")
     return int(length)
@@ -268,7 +280,8 @@ def read_length(peer: socket) -> int:
 
 def read_exactly(peer: socket, length: int) -> bytearray:
     data = bytearray(length)
-    view, filled = memoryview(data), 0
+    view = memoryview(data)
+    filled = 0
     while filled < length:
         if not (count := peer.recv_into(view[filled:])):
             raise ConnectionResetError("the connection was closed")
@@ -290,13 +303,11 @@ def read_reply(peer: socket) -> Reply:
         raise FailureError(INVALID, f"A malformed reply: {error}") from None
 
 
-# Let a process that moves many large messages reuse their memory.
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
-
-
 def reuse_large_buffers() -> None:
-    """glibc hands each one back to the kernel, and pays a fault for every page of the next. For a whole process."""
+    """Tells glibc to keep large freed buffers, for the whole process.
+
+    By default it hands each back to the kernel, and the next message pays a fault for every page.
+    """
     if sys.platform == "linux":
         import ctypes
 
@@ -304,4 +315,4 @@ def reuse_large_buffers() -> None:
             set_option = ctypes.CDLL(None).mallopt
             set_option(_MMAP_THRESHOLD, FRAME_BYTES)
             set_option(_TRIM_THRESHOLD, 4 * FRAME_BYTES)
-            set_option(_ARENA_MAX, 1)  # or each thread would keep its own
+            set_option(_ARENA_MAX, 1)  # otherwise each thread would keep buffers of its own

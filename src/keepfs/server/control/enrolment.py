@@ -1,4 +1,4 @@
-"""Enroll tokens, and trading one for a certificate."""
+"""The routes that issue an enroll token, trade it for a certificate, and list the certificate authorities."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from keepfs.server.storage.installation import live_servers
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments
 
 router = APIRouter(prefix="/v1", tags=["enrolment"])
-_PREFIX = "kfe_"
-_NOT_GOOD = "The enroll token is spent, expired, revoked or unknown. Each works once: issue another."
+_TOKEN_PREFIX = "kfe_"
+_BAD_TOKEN = "The enroll token is spent, expired, revoked or unknown. Each works once: issue another."
 
 
 class TokenOptions(BaseModel):
@@ -58,40 +58,45 @@ class Authorities(BaseModel):
 
 @router.post("/agents/{agent_id}/enroll-token", dependencies=[Depends(require_admin)])
 def issue_token(services: Shared, agent_id: Id, body: TokenOptions | None = None) -> Token:
-    """It is short-lived, works once, and is stored only as a hash."""
-    token, now, read_only = _PREFIX + secrets.token_hex(24), time.time(), bool(body and body.read_only)
-    row = {"hash": hashed(token), "read_only": read_only, "expires": now + services.settings.token_seconds}
+    """Issues an enroll token. It is short-lived, works once, and is stored only as a hash."""
+    token = _TOKEN_PREFIX + secrets.token_hex(24)
+    read_only = bool(body and body.read_only)
+    now = time.time()
+    expires = now + services.settings.token_seconds
+    row = {"hash": hashed(token), "read_only": read_only, "expires": expires}
     with services.database.writing() as connection:
         disk = ledger.disk_of(connection, agent_id, lock=True).id
         for table in (enroll_tokens, enrollments):
             connection.execute(delete(table).where(table.c.disk == disk, table.c.expires < now))
         connection.execute(insert(enroll_tokens).values(disk=disk, **row))
     services.audit.record("token.issue", agent=agent_id, token_id=_token_id(token), read_only=read_only)
-    return Token(token=token, expires_at=rfc3339(now + services.settings.token_seconds))
+    return Token(token=token, expires_at=rfc3339(expires))
 
 
 @router.post("/enroll")
 def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -> Credentials:
-    """The bearer is an enroll token. It is spent only if a certificate is issued."""
-    is_good = (enroll_tokens.c.hash == hashed(token)) & (enroll_tokens.c.expires > time.time())
-    query = select(enroll_tokens, disks.c.agent).join(disks, disks.c.id == enroll_tokens.c.disk).where(is_good)
+    """Trades an enroll token, given as the bearer, for a certificate. A request that fails does not spend the token."""
+    is_valid = (enroll_tokens.c.hash == hashed(token)) & (enroll_tokens.c.expires > time.time())
+    query = select(enroll_tokens, disks.c.agent).join(disks, disks.c.id == enroll_tokens.c.disk).where(is_valid)
     with services.database.reading() as connection:
         found = connection.execute(query).first()
     if not found:
-        raise auth_failure(request, _NOT_GOOD)
+        raise auth_failure(request, _BAD_TOKEN)
     if found.agent != body.agent_id:
         raise auth_failure(request, f"The enroll token is not for {body.agent_id}. Check the agent's id.")
 
-    enrollment, expires = secrets.token_hex(16), services.authority.next_expiry()
+    enrollment = secrets.token_hex(16)
+    expires = services.authority.next_expiry()
     signed = services.authority.sign(requested_key(body.csr), found.agent, enrollment, expires)
     servers = live_servers(services.database)
     with services.database.writing() as connection:
         ledger.find_disk(connection, found.agent, lock=True)  # so that a revoke comes wholly before or after
-        if is_first := connection.execute(delete(enroll_tokens).where(is_good)).rowcount:
+        was_unspent = connection.execute(delete(enroll_tokens).where(is_valid)).rowcount
+        if was_unspent:
             row = {"disk": found.disk, "read_only": found.read_only, "created": time.time(), "expires": expires}
             connection.execute(insert(enrollments).values(id=enrollment, **row))
-    if not is_first:
-        raise auth_failure(request, _NOT_GOOD)
+    if not was_unspent:
+        raise auth_failure(request, _BAD_TOKEN)
 
     services.metrics.certificates.labels("enrolment").inc()
     services.audit.record("agent.enroll", agent=found.agent, token_id=_token_id(token), enrollment=enrollment)
@@ -106,13 +111,13 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
 
 
 def _token_id(token: str) -> str:
-    """Ties a token's issue to its use in the audit log."""
+    """The start of a token's hash, which ties its issue to its use in the audit log."""
     return hashed(token).hex()[:12]
 
 
 @router.get("/authorities", dependencies=[Depends(require_admin)])
 def list_authorities(services: Shared) -> Authorities:
-    """Those that are trusted, oldest first. There are several during a rotation."""
+    """Lists the trusted authorities, oldest first. There are several during a rotation (`keepfs admin rotate-ca`)."""
     return Authorities(
         authorities=[
             TrustedAuthority(

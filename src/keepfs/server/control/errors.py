@@ -1,6 +1,6 @@
 """One shape for every error: `{"error": CODE, "error_description": TEXT}`.
 
-A handler raises ApiError, a KeepfsError or a FailureError.
+A route may raise an ApiError, a KeepfsError or a FailureError, and each is answered in that shape.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.server.storage.database import cause_of
 from keepfs.wire import messages as wire
 
 _CODES = {
@@ -29,8 +30,9 @@ _CODES = {
     503: "unavailable",
 }
 _STATUSES = {InvalidInputError: 400, RefusedError: 403, NotFoundError: 404, ConflictError: 409}
-_FAILURES = {wire.INVALID: 400, wire.DENIED: 404, wire.NOT_FOUND: 404, wire.FULL: 503, wire.UNAVAILABLE: 503}
-_OUTAGES = (OperationalError, InterfaceError, TimeoutError, OSError)
+_FAILURE_STATUSES = {wire.INVALID: 400, wire.DENIED: 404, wire.NOT_FOUND: 404, wire.FULL: 503, wire.UNAVAILABLE: 503}
+OUTAGES = (OperationalError, InterfaceError, TimeoutError, OSError)
+"""What the database and the chunk store raise when they are out of reach."""
 _log = logging.getLogger("keepfs.http")
 
 
@@ -49,7 +51,7 @@ class ApiError(HTTPException):
     def __init__(
         self, status: int, description: str, code: str | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
-        """The code follows from the status, unless it is given."""
+        """If no `code` is given, it follows from the status."""
         super().__init__(status, description, headers)
         self.code = code or _CODES.get(status, "invalid_request")
 
@@ -58,44 +60,44 @@ class ApiError(HTTPException):
         return JSONResponse({"error": self.code, "error_description": text}, self.status_code, self.headers)
 
 
-def over_quota(description: str) -> ApiError:
+def _over_quota(description: str) -> ApiError:
     return ApiError(409, description, "quota_exceeded")
 
 
 def handle_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> JSONResponse:
-        response = _translated(error).response()
+        response = _as_api_error(error).response()
         if response.status_code == 405:  # Starlette names the methods of only one of a path's routes
-            described = app.openapi()["paths"].get(getattr(request.scope.get("route"), "path", ""), ())
-            response.headers["Allow"] = ", ".join(described).upper() or response.headers.get("Allow", "")
+            methods = app.openapi()["paths"].get(getattr(request.scope.get("route"), "path", ""), ())
+            response.headers["Allow"] = ", ".join(methods).upper() or response.headers.get("Allow", "")
         return response
 
-    for kind in (HTTPException, RequestValidationError, KeepfsError, wire.FailureError, *_OUTAGES):
+    for kind in (HTTPException, RequestValidationError, KeepfsError, wire.FailureError, *OUTAGES):
         app.add_exception_handler(kind, answer)
 
 
-def _translated(error: Exception) -> ApiError:
+def _as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, HTTPException):
         return ApiError(error.status_code, f"{error.detail}. /openapi.json lists the routes.", headers=error.headers)
     if isinstance(error, RequestValidationError):
-        return ApiError(400, _described(error.errors()[0]))
+        return ApiError(400, _validation_message(error.errors()[0]))
     if isinstance(error, wire.FailureError):
-        return (
-            over_quota(str(error)) if error.code == wire.QUOTA else ApiError(_FAILURES.get(error.code, 409), str(error))
-        )
+        if error.code == wire.QUOTA:
+            return _over_quota(str(error))
+        return ApiError(_FAILURE_STATUSES.get(error.code, 409), str(error))
     if isinstance(error, RefusedError) and error.cause == "quota":
-        return over_quota(str(error))
+        return _over_quota(str(error))
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return ApiError(status, str(error))
-    _log.error("Storage failed: %s", getattr(error, "orig", None) or error)
+    _log.error("Storage failed: %s", cause_of(error))
     return ApiError(503, "The server's storage failed, and its log says how. Retry.", headers={"Retry-After": "1"})
 
 
-def _described(problem: Mapping[str, Any]) -> str:
-    """Never quotes the value, which could be a secret."""
+def _validation_message(problem: Mapping[str, Any]) -> str:
+    """Says which field is wrong and why. It never quotes the value, which could be a secret."""
     field = ".".join(map(str, problem["loc"][1:]))[:100]
     if problem["type"] == "json_invalid" or (not field and problem["type"] != "value_error"):
         return "The body must be a JSON object, sent with Content-Type: application/json."

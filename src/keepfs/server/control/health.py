@@ -1,4 +1,4 @@
-"""What an orchestrator and Prometheus ask."""
+"""The routes that an orchestrator and Prometheus poll: health, readiness and metrics."""
 
 from __future__ import annotations
 
@@ -14,27 +14,28 @@ from sqlalchemy.exc import SQLAlchemyError
 from keepfs.server.control.access import Bearer, Shared, auth_failure, is_admin, is_token
 from keepfs.server.control.errors import ApiError
 from keepfs.server.services import Services
+from keepfs.server.storage.database import cause_of
 from keepfs.server.storage.installation import MARK
 from keepfs.server.storage.tables import authorities
 
 router = APIRouter(tags=["health"])
-_FRESH_SECONDS = 1
+_CACHE_SECONDS = 1
 _log = logging.getLogger("keepfs.http")
 
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
-    """The process answers."""
+    """Succeeds while the process runs."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 def readiness(services: Shared, request: Request) -> dict[str, str]:
-    """The database and the chunk store answer too. Anyone may ask, so they are asked once a second at most."""
+    """Succeeds if the database and the chunk store answer. Anyone may call this, so the result is kept for a second."""
     until, failing = getattr(request.app.state, "readiness", (0, None))
     if time.monotonic() > until:
         failing = _failing_part(services)
-        request.app.state.readiness = (time.monotonic() + _FRESH_SECONDS, failing)
+        request.app.state.readiness = (time.monotonic() + _CACHE_SECONDS, failing)
     if failing:
         raise ApiError(503, f"The {failing} does not answer. The server's log says why.")
     return {"status": "ready"}
@@ -42,7 +43,7 @@ def readiness(services: Shared, request: Request) -> dict[str, str]:
 
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{}]})
 def metrics(services: Shared, request: Request, token: Bearer) -> Response:
-    """Open on loopback. Beyond it, the bearer is the metrics token or the admin token."""
+    """Needs the metrics token or the admin token, unless the server is on loopback and has no metrics token."""
     settings = services.settings
     is_open = not (settings.is_exposed or settings.metrics_token)
     if not (is_open or is_token(token, settings.metrics_token) or is_admin(request, token)):
@@ -51,6 +52,7 @@ def metrics(services: Shared, request: Request, token: Bearer) -> Response:
 
 
 def _failing_part(services: Services) -> str | None:
+    """The name of the part of storage that does not answer. None if both do."""
     part = "database"
     try:
         with services.database.reading() as connection:
@@ -58,6 +60,6 @@ def _failing_part(services: Services) -> str | None:
         part = "chunk store"
         services.blobs.get(MARK)
     except (SQLAlchemyError, OSError) as error:
-        _log.error("The %s does not answer: %s", part, getattr(error, "orig", None) or error)
+        _log.error("The %s does not answer: %s", part, cause_of(error))
         return part
     return None

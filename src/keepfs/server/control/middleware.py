@@ -1,4 +1,4 @@
-"""Around every request: its id and address, a limit on its body, its log line and its metrics."""
+"""What is done for every request: it gets an id, its body is limited, and it is logged and counted."""
 
 from __future__ import annotations
 
@@ -20,29 +20,16 @@ from keepfs.server.control.errors import ApiError
 from keepfs.server.logs import request_fields
 from keepfs.server.services import Services
 
-BODY_BYTES = 64 << 10
+_BODY_BYTES = 64 << 10
 _PAUSE_SECONDS = 60
-_LIMIT = "keepfs.body_limit"
+"""How long a caller may pause while it sends a body."""
+_LIMIT_KEY = "keepfs.body_limit"
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _POLLED = ("/healthz", "/readyz", "/metrics")
 _log = logging.getLogger("keepfs.http")
 
 
-def allow_body(request: Request, most_bytes: int) -> None:
-    """For a handler that reads the body itself, once it knows who is asking."""
-    request.scope[_LIMIT] = most_bytes
-
-
-def route_of(scope: Scope) -> str:
-    """The pattern that matched. A path could hold a secret, and has no end of values."""
-    if mounted := scope.get("root_path"):
-        return "/".join(mounted.split("/")[:2])
-    if pattern := getattr(scope.get("route"), "path", None):
-        return str(pattern)
-    return str(scope["path"]) if "endpoint" in scope and not scope.get("path_params") else "other"
-
-
-class Framing:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, services: Services, body_limits: Mapping[str, int]) -> None:
         self._app = app
         self._metrics = services.metrics
@@ -53,30 +40,34 @@ class Framing:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        started, status, headers = time.perf_counter(), 0, Headers(scope=scope)
+        started = time.perf_counter()
+        status = 0
+        headers = Headers(scope=scope)
         request_id = self._prepare(scope, headers)
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, marks = message["status"], MutableHeaders(scope=message)
-                marks.update({"X-Request-ID": request_id, API_VERSION_HEADER: API_VERSION})
-                marks.setdefault("Cache-Control", "no-store")
-                marks.setdefault("X-Content-Type-Options", "nosniff")
+                status = message["status"]
+                reply_headers = MutableHeaders(scope=message)
+                reply_headers.update({"X-Request-ID": request_id, API_VERSION_HEADER: API_VERSION})
+                reply_headers.setdefault("Cache-Control", "no-store")
+                reply_headers.setdefault("X-Content-Type-Options", "nosniff")
             await send(message)
 
         try:
-            await self._app(scope, _limited(scope, headers, receive), send_marked)
+            await self._app(scope, _limited(scope, headers, receive), send_with_headers)
         except ClientDisconnect:
             pass
         except Exception:
             _log.exception("A request failed")
             if not status:
                 failed = ApiError(500, f"The server failed. Its log has the details, under {request_id}.")
-                await failed.response()(scope, receive, send_marked)
+                await failed.response()(scope, receive, send_with_headers)
         self._count(scope, status, time.perf_counter() - started)
 
     def _prepare(self, scope: Scope, headers: Headers) -> str:
+        """Notes the caller's address and the body's limit in `scope`, and returns the request's id."""
         if self._is_behind_proxy:
             scope["scheme"] = "https"
             # The proxy adds the last address. The caller could have written those before it.
@@ -84,10 +75,11 @@ class Framing:
             with suppress(ValueError):
                 scope["client"] = (str(ipaddress.ip_address(last.partition("%")[0])), 0)
         limits = (most for start, most in self._body_limits.items() if scope["path"].startswith(start))
-        scope[_LIMIT] = max(limits, default=BODY_BYTES)
+        scope[_LIMIT_KEY] = max(limits, default=_BODY_BYTES)
         given = headers.get("x-request-id", "")
         request_id = given if re.fullmatch(r"[A-Za-z0-9._-]{1,64}", given) else secrets.token_hex(8)
-        request_fields.set({"request_id": request_id, "address": (scope.get("client") or ("",))[0]})
+        client = scope.get("client")
+        request_fields.set({"request_id": request_id, "address": client[0] if client else ""})
         return request_id
 
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
@@ -99,12 +91,29 @@ class Framing:
         _log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})
 
 
+def allow_body(request: Request, most_bytes: int) -> None:
+    """Raises the limit on this request's body. A route that reads its own body calls this after checking the key."""
+    request.scope[_LIMIT_KEY] = most_bytes
+
+
+def route_of(scope: Scope) -> str:
+    """The route's pattern, for logs and metrics. The path itself could hold a secret, and has unlimited values."""
+    if mounted := scope.get("root_path"):
+        return "/".join(mounted.split("/")[:2])
+    if pattern := getattr(scope.get("route"), "path", None):
+        return str(pattern)
+    return str(scope["path"]) if "endpoint" in scope and not scope.get("path_params") else "other"
+
+
 def _limited(scope: Scope, headers: Headers, receive: Receive) -> Receive:
-    declared, seen, has_more = int(headers.get("content-length") or 0), 0, True
+    """Wraps `receive`, so that a body that is too large or that stalls is refused."""
+    declared = int(headers.get("content-length") or 0)
+    seen = 0
+    has_more = True
 
     def check(size: int) -> None:
-        if size > scope[_LIMIT]:
-            raise ApiError(413, f"The body is over the limit of {scope[_LIMIT]:,} bytes.")
+        if size > scope[_LIMIT_KEY]:
+            raise ApiError(413, f"The body is over the limit of {scope[_LIMIT_KEY]:,} bytes.")
 
     async def limited() -> Message:
         nonlocal seen, has_more
@@ -114,7 +123,8 @@ def _limited(scope: Scope, headers: Headers, receive: Receive) -> Receive:
                 message = await receive()
         except TimeoutError:
             raise ApiError(408, "The body stopped coming.", headers={"Connection": "close"}) from None
-        seen, has_more = seen + len(message.get("body", b"")), message.get("more_body", False)
+        seen += len(message.get("body", b""))
+        has_more = message.get("more_body", False)
         check(seen)
         return message
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from keepfs.errors import ConflictError
 from keepfs.server.control.access import Shared, require_admin
-from keepfs.server.control.disks import Bytes, Disk, Id, Time, described, handle_of
+from keepfs.server.control.disks import Bytes, Disk, Id, Time, disk_from, handle_of
 from keepfs.server.logs import rfc3339
 from keepfs.server.storage import ledger, snapshots
 from keepfs.server.storage.fsck import check_disk
@@ -64,19 +64,19 @@ class Findings(BaseModel):
 
 @router.get("/snapshots")
 def list_snapshots(services: Shared, agent_id: Id) -> Snapshots:
-    """Oldest first."""
+    """Lists the disk's snapshots, oldest first."""
     with services.database.reading() as connection:
         rows = snapshots.listed(connection, ledger.disk_of(connection, agent_id))
-    return Snapshots(snapshots=[_described(row) for row in rows])
+    return Snapshots(snapshots=[_snapshot_from(row) for row in rows])
 
 
 @router.post("/snapshots")
 def create_snapshot(services: Shared, agent_id: Id, body: NewSnapshot | None = None) -> Snapshot:
-    """Of what the server has, at once, and beside the writer."""
+    """Takes a snapshot of all that has reached the server. It is instant, and the writer may keep running."""
     with services.database.writing() as connection:
         row = snapshots.take(connection, ledger.disk_of(connection, agent_id, lock=True), body.name if body else None)
     services.audit.record("snapshot.create", agent=agent_id, snapshot=row.name)
-    return _described(row)
+    return _snapshot_from(row)
 
 
 @router.delete("/snapshots/{name}", status_code=204)
@@ -88,18 +88,21 @@ def delete_snapshot(services: Shared, agent_id: Id, name: Id) -> None:
 
 @router.post("/snapshots/{name}/restore")
 def restore_snapshot(services: Shared, agent_id: Id, name: Id, body: Restoration | None = None) -> Disk:
-    """What was written since is lost, unless a later snapshot has it. Every snapshot stays."""
+    """Puts the disk back to a snapshot. Later changes are lost, unless a later snapshot has them. No snapshot goes."""
     force = bool(body and body.force)
     with services.database.writing() as connection:
         snapshots.restore(connection, ledger.disk_of(connection, agent_id, lock=True), name, force=force)
         row = ledger.disk_of(connection, agent_id)
     services.audit.record("snapshot.restore", agent=agent_id, snapshot=name, force=force)
-    return described(row, services.settings)
+    return disk_from(row, services.settings)
 
 
 @router.post("/fork")
 def fork_disk(services: Shared, agent_id: Id, body: Fork) -> Disk:
-    """A disk for a new agent of the same owner. No bytes are copied, and it counts in full against the budget."""
+    """Makes a copy of the disk for a new agent of the same owner.
+
+    No bytes are copied, but it counts in full against the owner's budget.
+    """
     with services.database.writing() as connection:
         source = ledger.disk_of(connection, agent_id, lock=True)
         if not ledger.create_disk(connection, body.entity_id, source.owner, body.grant_bytes or source.grant_bytes):
@@ -107,12 +110,12 @@ def fork_disk(services: Shared, agent_id: Id, body: Fork) -> Disk:
         snapshots.fork(connection, source, body.snapshot, ledger.disk_of(connection, body.entity_id))
         row = ledger.disk_of(connection, body.entity_id)
     services.audit.record("disk.fork", agent=row.agent, disk=handle_of(row.id), source=agent_id, snapshot=body.snapshot)
-    return described(row, services.settings)
+    return disk_from(row, services.settings)
 
 
 @router.post("/fsck")
 def check_files(services: Shared, agent_id: Id, body: Check | None = None) -> Findings:
-    """Reads every chunk of the disk and its snapshots, so it takes as long as that does."""
+    """Checks the disk for damage. This reads every chunk of the disk and of its snapshots, so it can take long."""
     with services.database.reading() as connection:
         disk = ledger.disk_of(connection, agent_id)
     report = check_disk(services.database, services.packs, disk.id, repair=bool(body and body.repair))
@@ -120,5 +123,5 @@ def check_files(services: Shared, agent_id: Id, body: Check | None = None) -> Fi
     return Findings(**report.as_dict())
 
 
-def _described(row: Any) -> Snapshot:
+def _snapshot_from(row: Any) -> Snapshot:
     return Snapshot(name=row.name, created_at=rfc3339(row.created), used_bytes=row.used)

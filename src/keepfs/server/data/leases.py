@@ -14,19 +14,20 @@ from sqlalchemy import Connection, literal_column, select, update
 from keepfs.server.data.checks import check_writer, is_writer
 from keepfs.server.data.commit import apply
 from keepfs.server.storage.database import in_batches
-from keepfs.server.storage.ledger import lock_disk
+from keepfs.server.storage.ledger import NO_LEASE, is_leased, lock_disk
 from keepfs.server.storage.tables import LIVE, disks, inodes
 from keepfs.wire.messages import HELD, Acquire, Changes, FailureError
 
 
 def acquire(connection: Connection, disk_id: int, request: Acquire, seconds: float) -> str | None:
-    """Returns who held it until now, if this took it from a writer that was alive."""
-    disk, now, ousted = lock_disk(connection, disk_id), time.time(), None
-    values: dict[str, Any] = {"lease_until": now + seconds}
+    """Makes the session the disk's writer. Returns the former holder, if this took the disk from a live lease."""
+    disk = lock_disk(connection, disk_id)
+    ousted = None
+    values: dict[str, Any] = {"lease_until": time.time() + seconds}
     if request.resume:
         check_writer(disk, request.session)
     elif not is_writer(disk, request.session):
-        ousted = disk.holder if disk.session and disk.lease_until > now else None
+        ousted = disk.holder if is_leased(disk) else None
         if ousted is not None and not request.take_over:
             raise FailureError(HELD, f"The disk is held by {disk.holder}.", until=disk.lease_until)
         values |= {"session": request.session, "holder": request.holder, "fence": disk.fence + 1, "last_commit": 0}
@@ -37,11 +38,14 @@ def acquire(connection: Connection, disk_id: int, request: Acquire, seconds: flo
 
 def release(connection: Connection, disk_id: int, session: bytes) -> None:
     mine = (disks.c.id == disk_id) & (disks.c.session == session)
-    connection.execute(update(disks).where(mine).values(session=None, holder=None, lease_until=0))
+    connection.execute(update(disks).where(mine).values(NO_LEASE))
 
 
 def extend(connection: Connection, held: Collection[tuple[int, bytes]], until: float) -> None:
-    """For each (disk, session) that is still the writer. A disk that is locked is being written, and can wait."""
+    """Moves the end of the lease of each (disk, session) that is still the writer.
+
+    A disk whose row is locked is skipped, since it is being written and can wait.
+    """
     for batch in in_batches(sorted(held)):
         query = select(disks.c.id, disks.c.session).where(disks.c.id.in_([disk for disk, _ in batch]))
         rows = connection.execute(query.with_for_update(skip_locked=True))
@@ -50,7 +54,7 @@ def extend(connection: Connection, held: Collection[tuple[int, bytes]], until: f
 
 
 def _remove_orphans(connection: Connection, disk: Any) -> dict[str, int]:
-    """Files that were unlinked but still open when the last writer died."""
+    """Removes the files that were unlinked but still open when the last writer died. Returns what `apply` does."""
     is_orphan = inodes.c.links == literal_column("0")  # a parameter would not match the partial index
     query = select(inodes.c.number, inodes.c.born).where(inodes.c.disk == disk.id, is_orphan, inodes.c.died == LIVE)
     orphans = [(number, version) for number, version in connection.execute(query)]

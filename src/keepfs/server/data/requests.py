@@ -1,4 +1,4 @@
-"""Answer one client's requests. Its identity is the only source of the disk."""
+"""Answers the data plane's requests. The disk always comes from the client's identity, and never from the request."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
 from keepfs.server.data import leases
-from keepfs.server.data.commit import Writing
+from keepfs.server.data.commit import Committer
 from keepfs.server.storage.database import rows_of
-from keepfs.server.storage.packs import held
+from keepfs.server.storage.packs import held_chunks
 from keepfs.server.storage.tables import (
     INODE_COLUMNS,
-    LIVE,
+    PRESENT,
     disks,
     entries,
     inode_from,
@@ -48,66 +48,29 @@ if TYPE_CHECKING:
     from keepfs.server.authority import Identity
     from keepfs.server.services import Services
 
-# Answer questions about one disk's tree.
-
-_LISTED, _NEIGHBOURS, _PAGES = 2000, 128, 512
+_MOST_ENTRIES = 2000
+_MOST_PAGES = 512
+_NEIGHBOURS = 128
+"""How many inodes a Stat answers with."""
 _REPLY_BYTES = 8 * MIB
-_SHORT_FILE_BYTES, _SHORT_PAGE_PIECES = PAGE_SPAN // 32, 32
+# A file within both of these limits is sent with its page, which saves the client a Map.
+_SHORT_FILE_BYTES = PAGE_SPAN // 32
+_SHORT_PAGE_PIECES = 32
 
 _MANY: BindParameter[Any] = bindparam("many", expanding=True)
 _in_folder = select(entries.c.parent, entries.c.name, entries.c.inode).where(
     visible(entries), entries.c.parent == bindparam("parent")
 )
 _LOOKUP = _in_folder.where(entries.c.name == bindparam("name"))
-_LIST = _in_folder.where(entries.c.name > bindparam("name")).order_by(entries.c.name).limit(_LISTED + 1)
+_LIST = _in_folder.where(entries.c.name > bindparam("name")).order_by(entries.c.name).limit(_MOST_ENTRIES + 1)
 _INODES = select(*INODE_COLUMNS).where(visible(inodes), inodes.c.number.in_(_MANY)).order_by(inodes.c.number)
 _page = select(pages.c.inode, pages.c.number, pages.c.extents).where(visible(pages))
-_SHORT = _page.where(pages.c.inode.in_(_MANY), pages.c.pieces <= _SHORT_PAGE_PIECES)
+_SHORT_PAGES = _page.where(pages.c.inode.in_(_MANY), pages.c.pieces <= _SHORT_PAGE_PIECES)
 _MAP = (
     _page.where(pages.c.inode == bindparam("inode"), pages.c.number >= bindparam("first"))
     .order_by(pages.c.number)
-    .limit(_PAGES + 1)
+    .limit(_MOST_PAGES + 1)
 )
-
-
-def answer(connection: Connection, disk: int, request: Lookup | List | Stat | Map) -> Rows:
-    view = {"disk": disk, "at": min(request.at or LIVE, LIVE - 1)}
-    if isinstance(request, Map):
-        return _map(connection, view, request)
-    if isinstance(request, Stat):
-        return _described(connection, view, list(range(request.inode, request.inode + _NEIGHBOURS)), [])
-    query, name = (_LOOKUP, request.name) if isinstance(request, Lookup) else (_LIST, request.after)
-    found = [Entry(*row) for row in connection.execute(query, view | {"parent": request.parent, "name": name})]
-    rows = _described(connection, view, [entry.inode for entry in found[:_LISTED]], found[:_LISTED])
-    rows.more = len(found) > _LISTED
-    return rows
-
-
-def _described(connection: Connection, view: dict[str, Any], numbers: list[int], named: list[Entry]) -> Rows:
-    """Inodes that would make the reply too large are left for a Stat."""
-    found, room = list[Inode](), _REPLY_BYTES
-    for row in connection.execute(_INODES, view | {"many": numbers}) if numbers else ():
-        if (room := room - len(row[-2]) - len(row[-3])) > 0:
-            found.append(inode_from(row))
-    short = [one.number for one in found if stat.S_ISREG(one.mode) and one.blocks and one.size <= _SHORT_FILE_BYTES]
-    return Rows(
-        found, named, [Page(*row) for row in connection.execute(_SHORT, view | {"many": short})] if short else []
-    )
-
-
-def _map(connection: Connection, view: dict[str, Any], request: Map) -> Rows:
-    rows = Rows([inode_from(row) for row in connection.execute(_INODES, view | {"many": [request.inode]})], [], [])
-    room = _REPLY_BYTES
-    for row in connection.execute(_MAP, view | {"inode": request.inode, "first": request.first_page}):
-        if rows.more or room <= 0 or len(rows.pages) == _PAGES:
-            rows.more = True
-            continue
-        rows.pages.append(Page(*row))
-        room -= len(row.extents)
-    return rows
-
-
-# Answer one client's requests. Its identity is the only source of the disk.
 
 _WRITES = (wire.Acquire, wire.Release, wire.Have, wire.Put, wire.Commit)
 _NOTHING = memoryview(b"")
@@ -125,7 +88,7 @@ class Requests:
         self._database = services.database
         self._servers = servers
         self._lease_seconds = float(services.settings.lease_seconds)
-        self._writing = Writing(services.database, services.packs, self._lease_seconds)
+        self._committer = Committer(services.database, services.packs, self._lease_seconds)
 
     def answer(self, who: Identity, request: Request) -> Reply:
         if isinstance(request, _WRITES):
@@ -143,21 +106,21 @@ class Requests:
                 found = self._services.packs.read(who.disk, request.hashes)
                 return wire.Chunks([found.get(digest, _NOTHING) for digest in request.hashes])
         with self._database.reading() as connection:
-            return answer(connection, who.disk, request)
+            return _read_tree(connection, who.disk, request)
 
     def _write(self, who: Identity, request: wire.Acquire | wire.Release | wire.Have | wire.Put | wire.Commit) -> Reply:
         match request:
             case wire.Commit():
-                self._writing.commit(who.disk, request)
+                self._committer.commit(who.disk, request)
                 return self._status(who.disk)
             case wire.Acquire():
                 return self._acquire(who, request)
             case wire.Have():
                 with self._database.reading() as connection:
-                    known = held(connection, who.disk, request.hashes)
+                    known = held_chunks(connection, who.disk, request.hashes)
                 return wire.Hashes([digest for digest in request.hashes if digest not in known])
             case wire.Put():
-                self._writing.put(who.disk, request.chunks)
+                self._committer.put(who.disk, request.chunks)
             case wire.Release():
                 with self._database.writing() as connection:
                     leases.release(connection, who.disk, request.session)
@@ -172,9 +135,10 @@ class Requests:
         return self._status(who.disk)
 
     def _status(self, disk_id: int, snapshot: str = "") -> wire.Status:
-        with self._database.glancing() as connection:
-            if not (disk := next(iter(rows_of(connection, _STATUS, {"disk": disk_id})), None)):
+        with self._database.without_transaction() as connection:
+            if not (rows := rows_of(connection, _STATUS, {"disk": disk_id})):
                 raise FailureError(DENIED, "This disk was deleted.")
+            disk = rows[0]
             state = connection.execute(_SNAPSHOT, {"disk": disk_id, "name": snapshot}).first() if snapshot else disk
         if not state:
             raise FailureError(NOT_FOUND, f"This disk has no snapshot named {snapshot!r}.")
@@ -189,3 +153,50 @@ class Requests:
             lease_seconds=self._lease_seconds,
             servers=self._servers(),
         )
+
+
+def _read_tree(connection: Connection, disk: int, request: Lookup | List | Stat | Map) -> Rows:
+    view = {"disk": disk, "at": min(request.at or PRESENT, PRESENT)}
+    if isinstance(request, Map):
+        return _map(connection, view, request)
+    if isinstance(request, Stat):
+        return _with_inodes(connection, view, list(range(request.inode, request.inode + _NEIGHBOURS)), [])
+    query, name = (_LOOKUP, request.name) if isinstance(request, Lookup) else (_LIST, request.after)
+    found = [Entry(*row) for row in connection.execute(query, view | {"parent": request.parent, "name": name})]
+    rows = _with_inodes(connection, view, [entry.inode for entry in found[:_MOST_ENTRIES]], found[:_MOST_ENTRIES])
+    rows.more = len(found) > _MOST_ENTRIES
+    return rows
+
+
+def _with_inodes(connection: Connection, view: dict[str, Any], numbers: list[int], named: list[Entry]) -> Rows:
+    """A reply with these entries, these inodes, and the pages of the short files among them.
+
+    Inodes that would make the reply too large are left out, and the client asks for those with a Stat.
+    """
+    reply = Rows([], named, [])
+    if not numbers:
+        return reply
+    room = _REPLY_BYTES
+    for row in connection.execute(_INODES, view | {"many": numbers}):
+        room -= len(row.target) + len(row.xattrs)
+        if room > 0:
+            reply.inodes.append(inode_from(row))
+    if short := [inode.number for inode in reply.inodes if _is_short_file(inode)]:
+        reply.pages = [Page(*row) for row in connection.execute(_SHORT_PAGES, view | {"many": short})]
+    return reply
+
+
+def _is_short_file(inode: Inode) -> bool:
+    return stat.S_ISREG(inode.mode) and inode.blocks > 0 and inode.size <= _SHORT_FILE_BYTES
+
+
+def _map(connection: Connection, view: dict[str, Any], request: Map) -> Rows:
+    rows = Rows([inode_from(row) for row in connection.execute(_INODES, view | {"many": [request.inode]})], [], [])
+    room = _REPLY_BYTES
+    for row in connection.execute(_MAP, view | {"inode": request.inode, "first": request.first_page}):
+        if rows.more or room <= 0 or len(rows.pages) == _MOST_PAGES:
+            rows.more = True
+            continue
+        rows.pages.append(Page(*row))
+        room -= len(row.extents)
+    return rows

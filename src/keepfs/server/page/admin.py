@@ -1,4 +1,8 @@
-"""Projects, members and keys. A team's admin manages its members, and the keys of the project that they are in."""
+"""The pages for admins: projects, members, keys and disks.
+
+The admin token opens all of them. A team's admin manages that team's members, and the keys of the project that their
+own key is for.
+"""
 
 from __future__ import annotations
 
@@ -18,49 +22,9 @@ from keepfs.server.teams.roster import Key, Project
 from keepfs.web.page import Page, route
 from keepfs.web.site import Refusal
 
-# Disks, with what they hold and who has their leases.
-
 _PER_PAGE = 50
 _LAST_PAGE = 1_000_000
 _MOST_BUDGETS = 20
-
-
-class DiskPages:
-    def __init__(self, site: ServerSite) -> None:
-        self._site = site
-
-    def routes(self) -> list[Route]:
-        return [route(self._site, "/disks", self._disks)]
-
-    def _disks(self, page: Page) -> Response:
-        admitted(page, "disks")
-        number, wanted, now = page.number("page", 1, _LAST_PAGE) or 1, page.text("q"), time.time()
-        chosen: list[ColumnElement[bool]] = [disks.c.agent.is_not(None)]
-        if wanted:
-            wanted = wanted.replace("\0", "")
-            chosen.append(disks.c.agent.contains(wanted, autoescape=True) | (disks.c.owner == wanted))
-        is_leased = disks.c.session.is_not(None) & (disks.c.lease_until > now)
-        listing = select(disks, is_leased.label("is_leased")).where(*chosen).order_by(is_leased.desc(), disks.c.agent)
-        totals = select(func.count(), func.count().filter(is_leased), func.sum(disks.c.used)).where(*chosen)
-        budgets = select(owners).where(
-            owners.c.budget.is_not(None), owners.c.id.in_(select(disks.c.owner).where(*chosen))
-        )
-        with self._site.services.database.reading() as connection:
-            rows = connection.execute(listing.limit(_PER_PAGE).offset((number - 1) * _PER_PAGE)).all()
-            count, leased, used = connection.execute(totals).one()
-            fullest = connection.execute(budgets.order_by(owners.c.budget - owners.c.used).limit(_MOST_BUDGETS)).all()
-        return page.render(
-            "server/disks.html",
-            rows=rows,
-            budgets=fullest,
-            totals={"disks": count, "leased": leased, "used": int(used or 0)},
-            moment=lambda seconds: datetime.fromtimestamp(seconds, UTC),
-            number=number,
-            more=count > number * _PER_PAGE,
-        )
-
-
-# Projects, members and keys. A team's admin manages its members, and the keys of the project that they are in.
 
 _MOST_DAYS = 3650
 
@@ -100,13 +64,14 @@ class TeamPages:
         return page.render(
             "server/members.html",
             invitations=self._keyring.invitations(key.project.name if key else None),
-            projects=self._within_reach(key),
+            projects=self._projects_for(key),
             command=command,
             **_paged(page, self._roster.members(key.project.team if key else None)),
         )
 
     def _invite(self, page: Page) -> Response:
-        form, access = page.form, page.form.get("access")
+        form = page.form
+        access = form.get("access")
         _, secret = self._keyring.invite(
             _project(page, admitted(page, "members")),
             form.get("member", "").strip(),
@@ -133,10 +98,11 @@ class TeamPages:
         key = admitted(page, "keys")
         newest = self._keyring.keys(key.project.name if key else page.text("project") or None)[::-1]
         keys = sorted(newest, key=lambda each: each.state != "active")
-        return page.render("server/keys.html", projects=self._within_reach(key), secret=secret, **_paged(page, keys))
+        return page.render("server/keys.html", projects=self._projects_for(key), secret=secret, **_paged(page, keys))
 
     def _create_key(self, page: Page) -> Response:
-        project, days = _project(page, admitted(page, "keys")), page.form.get("days", "")
+        project = _project(page, admitted(page, "keys"))
+        days = page.form.get("days", "")
         if days and not (days.isascii() and days.isdigit() and len(days) < 5):
             raise InvalidInputError(f"A key expires in 1 to {_MOST_DAYS:,} days, or never.")
         _, secret = self._keyring.create_key(
@@ -152,25 +118,70 @@ class TeamPages:
         self._keyring.revoke_key(page.form.get("id", ""), project=key.project.name if key else None)
         return page.redirect(f"{ROOT}/keys?done=revoke")
 
-    def _within_reach(self, key: Key | None) -> list[Project]:
+    def _projects_for(self, key: Key | None) -> list[Project]:
         return [key.project] if key else self._roster.projects()
 
 
+class DiskPages:
+    """The list of disks, with what each holds and who has its lease."""
+
+    def __init__(self, site: ServerSite) -> None:
+        self._site = site
+
+    def routes(self) -> list[Route]:
+        return [route(self._site, "/disks", self._disks)]
+
+    def _disks(self, page: Page) -> Response:
+        admitted(page, "disks")
+        number = _page_number(page)
+        wanted = page.text("q")
+        chosen: list[ColumnElement[bool]] = [disks.c.agent.is_not(None)]
+        if wanted:
+            wanted = wanted.replace("\0", "")
+            chosen.append(disks.c.agent.contains(wanted, autoescape=True) | (disks.c.owner == wanted))
+        is_leased = disks.c.session.is_not(None) & (disks.c.lease_until > time.time())
+        listing = select(disks, is_leased.label("is_leased")).where(*chosen).order_by(is_leased.desc(), disks.c.agent)
+        totals = select(func.count(), func.count().filter(is_leased), func.sum(disks.c.used)).where(*chosen)
+        budgets = select(owners).where(
+            owners.c.budget.is_not(None), owners.c.id.in_(select(disks.c.owner).where(*chosen))
+        )
+        with self._site.services.database.reading() as connection:
+            rows = connection.execute(listing.limit(_PER_PAGE).offset((number - 1) * _PER_PAGE)).all()
+            count, leased, used = connection.execute(totals).one()
+            fullest = connection.execute(budgets.order_by(owners.c.budget - owners.c.used).limit(_MOST_BUDGETS)).all()
+        return page.render(
+            "server/disks.html",
+            rows=rows,
+            budgets=fullest,
+            totals={"disks": count, "leased": leased, "used": int(used or 0)},
+            moment=lambda seconds: datetime.fromtimestamp(seconds, UTC),
+            number=number,
+            more=count > number * _PER_PAGE,
+        )
+
+
 def _project(page: Page, key: Key | None) -> str:
-    return _chosen(page, "project", key.project.name if key else None)
+    return _form_field(page, "project", key.project.name if key else None)
 
 
 def _team(page: Page, key: Key | None) -> str:
-    return _chosen(page, "team", key.project.team if key else None)
+    return _form_field(page, "team", key.project.team if key else None)
 
 
-def _chosen(page: Page, field: str, only: str | None) -> str:
-    if only not in (None, given := page.form.get(field, "")):
+def _form_field(page: Page, field: str, only: str | None) -> str:
+    """The form's value for `field`. It is refused if the visitor is limited to `only` and it is anything else."""
+    given = page.form.get(field, "")
+    if only is not None and given != only:
         raise Refusal(404, f"There is no such {field}", "Or it is not the one that your key is for.")
     return given
 
 
 def _paged(page: Page, rows: Sequence[object]) -> dict[str, Any]:
-    number = page.number("page", 1, _LAST_PAGE) or 1
+    """The template's values for the requested page of a list."""
+    number = _page_number(page)
     end = number * _PER_PAGE
     return {"rows": rows[end - _PER_PAGE : end], "number": number, "more": len(rows) > end}
+
+
+def _page_number(page: Page) -> int:
+    return page.number("page", 1, _LAST_PAGE) or 1

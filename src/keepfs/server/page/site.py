@@ -1,4 +1,9 @@
-"""Who is signed in, and what they may reach."""
+"""Signing in to the server's web page, and what a visitor who has signed in may reach.
+
+A session is a signed cookie, so any server can check it and no server stores it. The cookie names a key by its id, and
+holds no secret. It is signed with the admin token and the installation's random id. So a copy of the database is not
+enough to forge a cookie, and a visitor cannot use theirs to test guesses of the token.
+"""
 
 from __future__ import annotations
 
@@ -28,75 +33,24 @@ from keepfs.web.guard import is_same, read_form
 from keepfs.web.page import Page, refused, render, route
 from keepfs.web.site import Refusal, Section, Visitor
 
-# A session is a signed cookie, so any server can check one and none stores it.
-#
-# It names a key by its id and holds no secret. It is signed with the admin token and the database's own random id: a
-# copy of the database cannot make one, and a visitor cannot test guesses of the token against theirs.
-
 SECONDS = 12 * 3600
+"""How long a session lasts."""
 THE_ADMIN = "admin"
-"""In place of a key's id."""
+"""Stands in a session for the key's id, if the visitor signed in with the admin token."""
 _VERSION = "1"
-
-
-@dataclass(frozen=True)
-class Session:
-    key_id: str
-    csrf: str
-
-
-class Sessions:
-    def __init__(self, admin_token: str, installation: str) -> None:
-        self._key = hmac.digest(admin_token.encode(), f"keepfs page {installation}".encode(), "sha256")
-
-    def begin(self, key_id: str) -> str:
-        claim = f"{_VERSION}.{key_id}.{int(time.time()) + SECONDS}.{secrets.token_hex(8)}"
-        return f"{claim}.{self._signed('session', claim)}"
-
-    def read(self, cookie: str) -> Session | None:
-        """None unless it is one of ours, and not yet over."""
-        claim, _, signature = cookie.rpartition(".")
-        if not (claim.startswith(f"{_VERSION}.") and is_same(signature, self._signed("session", claim))):
-            return None
-        _, key_id, until, _ = claim.split(".")
-        return Session(key_id, self._signed("form", claim)) if int(until) > time.time() else None
-
-    def _signed(self, purpose: str, claim: str) -> str:
-        return hmac.digest(self._key, f"{purpose} {claim}".encode(errors="replace"), "sha256").hex()
-
-
-# Who is signed in, and what they may reach.
 
 ROOT = "/ui"
 PROJECT = "/projects/{team}/{project}"
-_FOR_A_TEAMS_ADMIN = ("members", "keys")
-_FOR_THE_ADMIN = ("projects", *_FOR_A_TEAMS_ADMIN, "disks")
+_TEAM_ADMIN_SECTIONS = ("members", "keys")
+_ADMIN_SECTIONS = ("projects", *_TEAM_ADMIN_SECTIONS, "disks")
+
+_FORM_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class SignedIn(Visitor):
+class _SignedIn(Visitor):
     key: Key | None
     """None for the admin token."""
-
-
-def base_of(project: Project) -> str:
-    return f"{ROOT}/projects/{quote(project.name)}"
-
-
-def cookie_for(request: Request) -> dict[str, Any]:
-    """The name's prefix keeps a neighbouring domain from setting it."""
-    is_secure = request.scope["scheme"] == "https"
-    place = {"key": "__Host-keepfs", "path": "/"} if is_secure else {"key": "keepfs", "path": ROOT}
-    return {**place, "secure": is_secure, "httponly": True, "samesite": "lax"}
-
-
-def admitted(page: Page, section: str) -> Key | None:
-    """The visitor's key, or None for the admin token, if this section is theirs. Their acts are audited by name."""
-    visitor = page.visitor
-    if not isinstance(visitor, SignedIn) or section not in (each.name for each in visitor.sections):
-        raise Refusal(403, "That is for admins", "Sign out, and sign in with the server's admin token.")
-    request_fields.set({**request_fields.get(), "by": visitor.name, "by_key": visitor.key.id if visitor.key else ""})
-    return visitor.key
 
 
 class ServerSite:
@@ -106,37 +60,45 @@ class ServerSite:
         self.sessions = Sessions(admin_token, this_installation(services.database).id)
 
     def answers_to(self, host: str) -> bool:
-        """Over TLS, a stranger's name fails on the certificate."""
+        """Whether to serve a request with this Host.
+
+        A plain server on loopback accepts only loopback names, against DNS rebinding. Over TLS, a stranger's name
+        already fails on the certificate.
+        """
         settings = self.services.settings
         return bool(settings.tls_cert) or settings.is_exposed or is_loopback(host)
 
-    def visitor(self, request: Request) -> SignedIn:
-        session = self.sessions.read(request.cookies.get(cookie_for(request)["key"], ""))
-        key = self.teams.keyring.still_good(session.key_id) if session and session.key_id != THE_ADMIN else None
-        if not session or not (key or session.key_id == THE_ADMIN):
+    def visitor(self, request: Request) -> _SignedIn:
+        session = self.sessions.read(request.cookies.get(_cookie_options(request)["key"], ""))
+        if not session:
             raise _sign_in_first(request)
+        key = None
+        if session.key_id != THE_ADMIN:
+            key = self.teams.keyring.still_good(session.key_id)
+            if not key:
+                raise _sign_in_first(request)
         if key and "project" in request.path_params and request.method == "POST":
             self._count_a_write(key)
-        opener = self._opener(request, key)
-        is_teams_admin = key and key.role == ADMIN and not key.read_only
-        sections = _FOR_THE_ADMIN if not key else _FOR_A_TEAMS_ADMIN if is_teams_admin else ()
-        role = "Team admin" if is_teams_admin else "Read-only" if key and key.read_only else "Read-write"
+        project_key = self._key_for_project(request, key)
+        role, sections = _role_and_sections(key)
         hosting = self.teams.hosting
-        return SignedIn(
+        return _SignedIn(
             key=key,
             name=key.name if key else THE_ADMIN,
-            role=role if key else "Admin token",
+            role=role,
             may_write=not (key and key.read_only),
             csrf=session.csrf,
-            open_memory=(lambda write: hosting.opened(opener, write=write, as_person=True)) if opener else None,
-            title=opener.project.name.removeprefix("default/") if opener else "",
-            base=base_of(opener.project) if opener else ROOT,
+            open_memory=(lambda write: hosting.opened(project_key, write=write, as_person=True))
+            if project_key
+            else None,
+            title=project_key.project.name.removeprefix("default/") if project_key else "",
+            base=base_of(project_key.project) if project_key else ROOT,
             sections=tuple(Section(name, f"{ROOT}/{name}") for name in sections),
             sign_out=f"{ROOT}/sign-out",
         )
 
-    def _opener(self, request: Request, key: Key | None) -> Key | None:
-        """What opens the project in the path. To a key, every project but its own is one that does not exist."""
+    def _key_for_project(self, request: Request, key: Key | None) -> Key | None:
+        """The key that opens the project in the path. To a key, every project but its own does not exist."""
         if "project" not in request.path_params:
             return key
         name = "{team}/{project}".format_map(request.path_params)
@@ -150,20 +112,7 @@ class ServerSite:
             raise Refusal(429, "That is too fast", f"Nothing was changed. Go back, and try again in {wait} s.")
 
 
-def _sign_in_first(request: Request) -> Refusal:
-    if request.method == "POST":
-        return Refusal(403, "Your session has ended", "Nothing was changed. Sign in again on the start page.")
-    wanted = quote(request.scope["path"]) + f"?{request.url.query}" * bool(request.url.query)
-    onward = "" if wanted == f"{ROOT}/" else f"?{urlencode({'next': wanted})}"
-    return Refusal(303, "Sign in", location=f"{ROOT}/sign-in{onward}")
-
-
-# Signing in and out.
-
-_FORM_BYTES = 16 * 1024
-
-
-class SigningIn:
+class SignInPages:
     def __init__(self, site: ServerSite) -> None:
         self._site = site
 
@@ -188,11 +137,84 @@ class SigningIn:
         if not key and not is_admin(request, secret):
             failure = auth_failure(request, _advice(secret))
             return render(request, "server/sign_in.html", failure.status_code, next=wanted, error=failure.detail)
-        self._site.services.audit.record("page.sign_in", by=key.name if key else THE_ADMIN, by_key=key and key.id)
+        self._site.services.audit.record(
+            "page.sign_in", by=key.name if key else THE_ADMIN, by_key=key.id if key else None
+        )
         response = RedirectResponse(wanted if wanted.startswith(f"{ROOT}/") else f"{ROOT}/", 303)
         cookie = self._site.sessions.begin(key.id if key else THE_ADMIN)
-        response.set_cookie(value=cookie, max_age=SECONDS, **cookie_for(request))
+        response.set_cookie(value=cookie, max_age=SECONDS, **_cookie_options(request))
         return response
+
+
+@dataclass(frozen=True)
+class _Session:
+    key_id: str
+    csrf: str
+
+
+class Sessions:
+    def __init__(self, admin_token: str, installation: str) -> None:
+        self._key = hmac.digest(admin_token.encode(), f"keepfs page {installation}".encode(), "sha256")
+
+    def begin(self, key_id: str) -> str:
+        """The cookie for a new session."""
+        claim = f"{_VERSION}.{key_id}.{int(time.time()) + SECONDS}.{secrets.token_hex(8)}"
+        return f"{claim}.{self._signed('session', claim)}"
+
+    def read(self, cookie: str) -> _Session | None:
+        """The cookie's session, or None if this installation did not sign it or it has expired."""
+        claim, _, signature = cookie.rpartition(".")
+        if not (claim.startswith(f"{_VERSION}.") and is_same(signature, self._signed("session", claim))):
+            return None
+        _, key_id, until, _ = claim.split(".")
+        return _Session(key_id, self._signed("form", claim)) if int(until) > time.time() else None
+
+    def _signed(self, purpose: str, claim: str) -> str:
+        return hmac.digest(self._key, f"{purpose} {claim}".encode(errors="replace"), "sha256").hex()
+
+
+def base_of(project: Project) -> str:
+    return f"{ROOT}/projects/{quote(project.name)}"
+
+
+def _cookie_options(request: Request) -> dict[str, Any]:
+    """The cookie's name and attributes. The prefix `__Host-` keeps a neighbouring domain from setting it."""
+    is_secure = request.scope["scheme"] == "https"
+    place = {"key": "__Host-keepfs", "path": "/"} if is_secure else {"key": "keepfs", "path": ROOT}
+    return {**place, "secure": is_secure, "httponly": True, "samesite": "lax"}
+
+
+def admitted(page: Page, section: str) -> Key | None:
+    """Refuses a visitor who may not use this section. Returns their key, or None for the admin token.
+
+    It also adds the visitor's name to the audit records of this request.
+    """
+    visitor = page.visitor
+    if not isinstance(visitor, _SignedIn) or section not in (each.name for each in visitor.sections):
+        raise Refusal(403, "That is for admins", "Sign out, and sign in with the server's admin token.")
+    request_fields.set({**request_fields.get(), "by": visitor.name, "by_key": visitor.key.id if visitor.key else ""})
+    return visitor.key
+
+
+def _role_and_sections(key: Key | None) -> tuple[str, tuple[str, ...]]:
+    """The visitor's role as the page shows it, and the admins' sections that they may use."""
+    if key is None:
+        return "Admin token", _ADMIN_SECTIONS
+    if key.read_only:
+        return "Read-only", ()
+    if key.role == ADMIN:
+        return "Team admin", _TEAM_ADMIN_SECTIONS
+    return "Read-write", ()
+
+
+def _sign_in_first(request: Request) -> Refusal:
+    if request.method == "POST":
+        return Refusal(403, "Your session has ended", "Nothing was changed. Sign in again on the start page.")
+    wanted = quote(request.scope["path"])
+    if request.url.query:
+        wanted += f"?{request.url.query}"
+    onward = "" if wanted == f"{ROOT}/" else f"?{urlencode({'next': wanted})}"
+    return Refusal(303, "Sign in", location=f"{ROOT}/sign-in{onward}")
 
 
 def _advice(secret: str) -> str:
@@ -207,5 +229,5 @@ def _start(page: Page) -> Response:
 
 def _sign_out(page: Page) -> Response:
     response = page.redirect(f"{ROOT}/sign-in")
-    response.delete_cookie(**cookie_for(page.request))
+    response.delete_cookie(**_cookie_options(page.request))
     return response

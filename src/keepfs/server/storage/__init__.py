@@ -1,1 +1,1 @@
-"""The database and the chunk store, and what looks after them."""
+"""The database and the chunk store, with garbage collection, fsck and backups."""

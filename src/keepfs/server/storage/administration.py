@@ -1,4 +1,4 @@
-"""What an operator does to an installation from outside its servers, given their settings."""
+"""What `keepfs admin` does. It works straight on the database and the chunk store, given the servers' settings."""
 
 from __future__ import annotations
 
@@ -33,33 +33,37 @@ from keepfs.server.storage.ledger import disk_of
 from keepfs.server.storage.packs import Packs
 from keepfs.server.storage.tables import disks, installation
 
-_WAIT_SECONDS = 90  # longer than the turn of a collector that was killed
+_WAIT_SECONDS = 90  # long enough for the turn of a killed collector to lapse
 
 
 @contextmanager
 def administering(settings: Settings, progress: Progress) -> Iterator[Administration]:
+    """Yields an Administration, and closes whatever that has opened when the block ends."""
     with storage_errors(), ExitStack() as stack:
         yield Administration(settings, progress, stack)
 
 
 class Administration:
     def __init__(self, settings: Settings, progress: Progress, stack: ExitStack) -> None:
-        self._settings, self._progress, self._stack = settings, progress, stack
+        self._settings = settings
+        self._progress = progress
+        self._stack = stack
         self._place = Place(settings.database, settings.chunks)
 
     def status(self) -> dict[str, Any]:
         database = self._stack.enter_context(closing(open_database(self._place.database, create=False)))
         check_bound(database, open_blobs(self._place.chunks))
         with database.reading() as connection:
-            mine = connection.execute(select(installation)).one()
+            row = connection.execute(select(installation)).one()
             live = select(func.count(), func.sum(disks.c.used)).where(disks.c.deleted.is_(None))
             count, used = connection.execute(live).one()
             stored = connection.scalar(select(func.sum(tables.packs.c.size)))
-            schema, collected = revision_of(connection), last_collection(connection)
+            schema = revision_of(connection)
+            collected = last_collection(connection)
         return {
-            "installation": mine.id,
+            "installation": row.id,
             "schema": schema,
-            "encrypted": mine.root_key is not None,
+            "encrypted": row.root_key is not None,
             "servers": len(live_servers(database)),
             "disks": count,
             "used_bytes": int(used or 0),
@@ -71,7 +75,7 @@ class Administration:
         return collect(*self._open(), grace=self._settings.gc_grace_seconds, dry_run=dry_run, wait=_WAIT_SECONDS)
 
     def check(self, agents: Sequence[str], *, repair: bool) -> tuple[int, list[FsckReport]]:
-        """How many disks were checked, and the reports of the damaged. With no agents it checks all."""
+        """Runs fsck on these agents' disks, or on all. Returns how many were checked, and the damaged ones' reports."""
         database, packs = self._open()
         with database.reading() as connection:
             every = select(disks.c.id).where(disks.c.deleted.is_(None)).order_by(disks.c.agent)
@@ -94,16 +98,18 @@ class Administration:
         return backup.copy(self._place, Place(database, chunks), self._progress)
 
     def rotate_authority(self, *, revoke_all: bool) -> int:
-        """Returns the new one's generation."""
+        """Adds a certificate authority, and returns its generation."""
         database, packs = self._open()
         signers = Signers(database, packs.keys, self._settings.certificate_seconds)
-        audit, latest = self._audit(), signers.trusted()[-1].number
+        audit = self._audit()
+        latest = signers.trusted()[-1].number
         signers.add(after=latest, revoke_all=revoke_all)
         audit.record("authority.rotate", generation=latest + 1, revoke_all=revoke_all)
         return latest + 1
 
     def change_key(self, new: str) -> None:
-        database, audit = self._open()[0], self._audit()
+        database, _ = self._open()
+        audit = self._audit()
         change_encryption_key(database, self._settings.encryption_key, new)
         audit.record("encryption_key.change")
 
@@ -113,7 +119,7 @@ class Administration:
         return database, packs
 
     def _audit(self) -> Audit:
-        """To the server's audit log, or to standard error on a machine that has none."""
+        """The server's audit log, or standard error on a machine that does not have that file."""
         path = self._settings.audit_log
         if path == TO_THE_LOG or not Path(path).exists():
             start_logs("warning")

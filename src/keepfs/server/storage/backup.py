@@ -1,7 +1,7 @@
-"""Copy an installation to another database and chunk store, beside its writers. A backup is such a copy, in a folder.
+"""Copies an installation to another database and chunk store while it is in use. A backup is a copy in a folder.
 
-The target takes all rows in one transaction, which ends only once it has their objects. So a repeated copy moves only
-new objects, and one that is cut short leaves the last one whole.
+The target takes all rows in one transaction, which commits only once the objects that they name are there too. So a
+copy that is cut short leaves the previous copy whole. A repeated copy moves only the new objects.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.server.storage import duties, tables
-from keepfs.server.storage.blobs import Blobs, is_word
+from keepfs.server.storage.blobs import PACKS, REPLICAS, Blobs, is_word
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
 from keepfs.server.storage.installation import (
     COPIED,
@@ -34,14 +34,15 @@ from keepfs.server.storage.installation import (
     storage_errors,
     this_installation,
 )
-from keepfs.server.storage.packs import KIND
+from keepfs.server.storage.ledger import NO_LEASE
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, installation, packs
-from keepfs.server.teams.contents import KIND as REPLICAS
 from keepfs.server.teams.tables import packs as replica_packs
 
 Progress = Callable[[str, int, int | None], None]
-_OF_THE_PLACE = (installation, tables.duties, tables.servers)
-_NAMING = {KIND: select(packs.c.id).where(packs.c.data.is_(None)), REPLICAS: select(replica_packs.c.id)}
+_NOT_COPIED = (installation, tables.duties, tables.servers)
+"""The tables that describe one installation and its processes. The target keeps its own."""
+_OBJECT_IDS = {PACKS: select(packs.c.id).where(packs.c.data.is_(None)), REPLICAS: select(replica_packs.c.id)}
+"""For each kind of object, the query for the ids that the database names."""
 _ROWS_AT_ONCE = 500
 _THREADS = 4
 _WAIT_SECONDS = 600
@@ -53,7 +54,7 @@ class Place(NamedTuple):
 
     @classmethod
     def of_folder(cls, folder: Path) -> Place:
-        """Laid out as a server's data_dir is."""
+        """The database and the chunk store in a backup, which is laid out like a server's `data_dir`."""
         return cls(str(folder / "keepfs.db"), str(folder / "chunks"))
 
 
@@ -63,7 +64,7 @@ class Copied:
     objects_copied: int = 0
     bytes_copied: int = 0
     complete: bool = False
-    """No server was running, so nothing has happened since, and mounts can go on from the copy."""
+    """True if no server was running. The copy then lacks nothing, and mounts can carry on from it."""
     missing: list[str] = field(default_factory=list)
     """Objects that the source had lost."""
 
@@ -73,31 +74,35 @@ def back_up(source: Place, folder: Path, progress: Progress) -> Copied:
     with storage_errors():
         if folder.exists() and not Path(target.database).exists() and any(folder.iterdir()):
             raise InvalidInputError(f"{folder} is neither empty nor a backup. Give another folder.")
-    return copy(source, target, progress, may_continue=False)
+    return copy(source, target, progress, keep_sessions=False)
 
 
 def restore(folder: Path, target: Place, progress: Progress) -> Copied:
-    """The backup is only read: an older one is migrated in a scratch copy."""
+    """Copies a backup into `target`. The backup is only read: an older schema is migrated in a scratch copy."""
     backup = Place.of_folder(folder)
     with storage_errors(), tempfile.TemporaryDirectory(prefix="keepfs-restore-") as scratch:
         if not Path(backup.database).is_file():
             raise NotFoundError(f"{folder} is not a backup: it has no keepfs.db.")
-        _copy_sqlite(Path(backup.database), database := f"{scratch}/keepfs.db")
+        database = f"{scratch}/keepfs.db"
+        _copy_sqlite(Path(backup.database), database)
         open_database(database).close()
-        return copy(backup._replace(database=database), target, progress, may_continue=False)
+        return copy(backup._replace(database=database), target, progress, keep_sessions=False)
 
 
-def copy(source: Place, target: Place, progress: Progress, *, may_continue: bool = True) -> Copied:
-    """Encrypted data is copied as it is, so no key is needed."""
+def copy(source: Place, target: Place, progress: Progress, *, keep_sessions: bool = True) -> Copied:
+    """Copies every row and object. Encrypted data is copied as it is, so no key is needed.
+
+    Tokens, enrollments and leases are kept only if `keep_sessions` is set and no server is running.
+    """
     with storage_errors(), _opened(source, create=False) as (database, blobs):
         check_bound(database, blobs)
         with _opened(target, create=True) as (to_database, to_blobs):
             bind_copy(to_database, to_blobs, this_installation(database).id)
             with duties.turn(database, duties.COPY, _WAIT_SECONDS):
-                objects = _Objects(blobs, to_blobs, progress)
+                objects = _ObjectCopier(blobs, to_blobs, progress)
                 objects.copy_new()  # most of them, before any transaction is open
                 report = objects.report
-                report.complete = may_continue and not live_servers(database)
+                report.complete = keep_sessions and not live_servers(database)
                 with to_database.writing() as connection:
                     _replace_rows(database, connection, report, progress)
                     objects.copy_new()
@@ -109,14 +114,17 @@ def copy(source: Place, target: Place, progress: Progress, *, may_continue: bool
     return report
 
 
-class _Objects:
+class _ObjectCopier:
     def __init__(self, source: Blobs, target: Blobs, progress: Progress) -> None:
-        self._source, self._target, self._progress = source, target, progress
-        self._copied, self._listed = _names(target), set[str]()
+        self._source = source
+        self._target = target
+        self._progress = progress
+        self._copied = _object_names(target)
+        self._listed = set[str]()
         self.report = Copied()
 
     def copy_new(self) -> None:
-        self._listed = _names(self._source)
+        self._listed = _object_names(self._source)
         new = sorted(self._listed - self._copied)
         with ThreadPoolExecutor(_THREADS) as pool:
             for batch in in_batches(new):
@@ -128,12 +136,16 @@ class _Objects:
                     self._progress("objects", self.report.objects_copied, None)
 
     def finish(self, named: set[str]) -> None:
-        """A pack that the source has lost stays in the copy, which may be the only place that has it."""
+        """Reports the objects that are missing, and deletes from the target those that the source has collected.
+
+        An object that rows still name stays even if the source has lost it, since this may be the only copy.
+        """
         self.report.missing = sorted(named - self._copied)
         for name in self._copied - self._listed - named:
             self._target.delete(name)
 
     def _copy_one(self, name: str) -> int | None:
+        """Returns the object's size, or None if it has gone from the source."""
         with suppress(FileNotFoundError):
             data = self._source.get(name)
             self._target.put(name, [data])
@@ -141,13 +153,13 @@ class _Objects:
         return None
 
 
-def _names(blobs: Blobs) -> set[str]:
+def _object_names(blobs: Blobs) -> set[str]:
     listed = (name for kind in blobs.kinds() for name, _ in blobs.list(kind))
     return {name for name in listed if name not in MARKS and is_word(name.partition("/")[2])}
 
 
 def _replace_rows(source: Database, target: Connection, report: Copied, progress: Progress) -> None:
-    copied = [table for table in tables.metadata.sorted_tables if table not in _OF_THE_PLACE]
+    copied = [table for table in tables.metadata.sorted_tables if table not in _NOT_COPIED]
     with source.reading() as connection:
         allow_long_pauses(connection)
         allow_long_pauses(target)
@@ -165,14 +177,17 @@ def _replace_rows(source: Database, target: Connection, report: Copied, progress
 
 
 def _named_objects(connection: Connection) -> set[str]:
-    return {f"{kind}/{name}" for kind, query in _NAMING.items() for name in connection.scalars(query)}
+    return {f"{kind}/{name}" for kind, query in _OBJECT_IDS.items() for name in connection.scalars(query)}
 
 
 def _end_sessions(connection: Connection) -> None:
-    """The copy is behind what mounts have seen, and a token in it may have been spent or revoked since."""
+    """Voids the copy's tokens, enrollments and leases.
+
+    The copy is behind what mounts have seen, and a token in it may have been spent or revoked since.
+    """
     connection.execute(delete(enroll_tokens))
     connection.execute(delete(enrollments))
-    connection.execute(update(disks).values(session=None, holder=None, lease_until=0, fence=disks.c.fence + 1))
+    connection.execute(update(disks).values(**NO_LEASE, fence=disks.c.fence + 1))
 
 
 @contextmanager
@@ -183,7 +198,7 @@ def _opened(place: Place, *, create: bool) -> Iterator[tuple[Database, Blobs]]:
 
 
 def _copy_sqlite(path: Path, to: str) -> None:
-    # With no log beside it, nobody has it open, and it can be read even where nothing can be written.
+    # With no -wal file, nobody has the database open. Then `immutable` lets it be read from read-only media.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
         source = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)

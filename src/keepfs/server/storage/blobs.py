@@ -13,6 +13,11 @@ from typing import Protocol
 from keepfs.system.files import replacing
 from keepfs.system.machine import sync_folder
 
+PACKS = "packs"
+"""The kind of object that holds the chunks of disks."""
+REPLICAS = "replicas"
+"""The kind of object that holds the files of teams' projects."""
+
 
 class Blobs(Protocol):
     """Every method raises OSError if the store fails, with ENOSPC if it is full."""
@@ -21,30 +26,32 @@ class Blobs(Protocol):
         """Store the parts as one object, whole or not at all, and durably before returning."""
 
     def get(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        """Less than `length` if the object ends first. FileNotFoundError if there is none."""
+        """Reads an object, or a range of it, which may come short. Raises FileNotFoundError if there is none."""
 
     def delete(self, name: str) -> None:
-        """It is no error if there is none."""
+        """Deletes an object. It is no error if there is none."""
 
     def list(self, kind: str) -> Iterator[tuple[str, float]]:
-        """Each object's name, and when it was stored."""
+        """Yields the name of each object of this kind, and the time when it was stored."""
 
     def kinds(self) -> Iterator[str]:
-        """Those of which there may be objects."""
+        """Yields every kind of which the store may have objects."""
 
 
 def is_word(text: str) -> bool:
-    """Whether it can be a kind or an id."""
+    """Whether the text is valid as an object's kind or id."""
     return bool(re.fullmatch(r"[a-z0-9]+", text))
 
 
 class FolderBlobs:
+    """A chunk store in a local folder."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder).absolute()
 
     def put(self, name: str, parts: Sequence[bytes | memoryview]) -> None:
         path = self._path(name)
-        self._make(path.parent)
+        self._make_folder(path.parent)
         draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
         with replacing(path, mode=0o600, draft=draft) as file:
             file.writelines(parts)
@@ -58,23 +65,27 @@ class FolderBlobs:
         self._path(name).unlink(missing_ok=True)
 
     def list(self, kind: str) -> Iterator[tuple[str, float]]:
-        """With the drafts that a crash left, so that they are collected like any object that nothing names."""
-        for folder in (self._folder / kind).iterdir() if (self._folder / kind).exists() else ():
-            for path in folder.iterdir() if folder.is_dir() else ():
-                if path == self._path(name := f"{kind}/{path.name}"):
+        """Includes the drafts that a crash left, so that they are collected like any object that no row names."""
+        for folder in _subfolders(self._folder / kind):
+            for path in folder.iterdir():
+                name = f"{kind}/{path.name}"
+                if path == self._path(name):
                     with suppress(FileNotFoundError):
                         yield name, path.stat().st_mtime
 
     def kinds(self) -> Iterator[str]:
-        folders = self._folder.iterdir() if self._folder.exists() else ()
-        return (folder.name for folder in folders if folder.is_dir() and is_word(folder.name))
+        return (folder.name for folder in _subfolders(self._folder) if is_word(folder.name))
 
     def _path(self, name: str) -> Path:
         kind, _, key = name.partition("/")
         return self._folder / kind / key[:2] / key
 
-    def _make(self, folder: Path) -> None:
+    def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
-            self._make(folder.parent)
+            self._make_folder(folder.parent)
             folder.mkdir(0o700, exist_ok=True)
             sync_folder(str(folder.parent))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_dir()] if folder.exists() else []

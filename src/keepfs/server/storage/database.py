@@ -1,4 +1,11 @@
-"""SQLite or PostgreSQL behind the same transactions."""
+"""The database, SQLite or PostgreSQL: transactions, helpers for statements, and the schema's migrations.
+
+SQLAlchemy takes longer to run a short statement than the database does, and an fsync needs a dozen of them. So
+`rows_of` and `run_for_each` compile a statement once, and then hand it straight to the driver. They serve the
+statements that every heartbeat, commit and read runs.
+
+A migration is `migrations/versions/NNNN_what.py`, where NNNN is its revision.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +25,12 @@ from sqlalchemy.exc import DBAPIError
 
 from keepfs.errors import InvalidInputError, NewerFormatError, NotFoundError, StorageError
 
-# SQLite or PostgreSQL behind the same transactions.
-
-# SQLite or PostgreSQL behind the same transactions.
-
 T = TypeVar("T")
 _MOST_PARAMETERS = 5000
 _STREAMED_ROWS = 500
-_POOL = 12
+_POOL_SIZE = 12
 _WAIT_SECONDS = 30
-# So that a database that vanished without a word is noticed in seconds, and not in a quarter of an hour.
+# With these, a connection that drops silently is noticed in seconds, and not in a quarter of an hour.
 _POSTGRES_DEFAULTS = {
     "application_name": "keepfs",
     "connect_timeout": "5",
@@ -37,13 +40,22 @@ _POSTGRES_DEFAULTS = {
     "tcp_user_timeout": "25000",
 }
 
+MANY = "many"
+"""The name of the only parameter of `rows_of` that may be a list, for an `IN`."""
+_SHORT_LIST = 8
+Parameters = Mapping[str, Any]
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "keepfs_schema"
+_MIGRATION_LOCK = int.from_bytes(b"keepfs")
+
 
 class Database:
     def __init__(self, url: str) -> None:
         """`sqlite:///PATH` or `postgresql://...`."""
         parsed = make_url(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
-        pool: dict[str, Any] = {"pool_size": _POOL, "max_overflow": 0, "pool_timeout": _WAIT_SECONDS}
+        pool: dict[str, Any] = {"pool_size": _POOL_SIZE, "max_overflow": 0, "pool_timeout": _WAIT_SECONDS}
         if self.is_sqlite:
             arguments = {"isolation_level": None, "check_same_thread": False, "timeout": _WAIT_SECONDS}
             # Last in, first out: the connection that was just used has the pages in its cache.
@@ -53,12 +65,12 @@ class Database:
             parsed = parsed.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **parsed.query})
             self.engine = create_engine(parsed, **pool)
             event.listen(self.engine, "connect", _set_up_postgres)
-        # SQLite makes a second writer poll; a lock wakes it at once.
-        self._turn: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+        # SQLite makes a second writer poll for its turn, whereas this lock wakes it at once.
+        self._write_lock: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """Sees one state of the database throughout."""
+        """A transaction that sees one state of the database throughout."""
         with self.engine.connect() as connection:
             if self.is_sqlite:
                 _driver(connection).execute("BEGIN")
@@ -67,15 +79,18 @@ class Database:
             yield connection
 
     @contextmanager
-    def glancing(self) -> Iterator[Connection]:
-        """Each statement sees the latest state. It spares PostgreSQL the two round trips of a transaction."""
+    def without_transaction(self) -> Iterator[Connection]:
+        """A connection on which each statement sees the latest state. This saves PostgreSQL two round trips."""
         with self.engine.connect() as connection:
             yield connection if self.is_sqlite else connection.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Durable once the block ends. On PostgreSQL others write meanwhile, so lock a row before deciding by it."""
-        with self._turn, self.engine.begin() as connection:
+        """A transaction that is durable once the block ends.
+
+        On PostgreSQL others write at the same time, so lock a row before you act on its values.
+        """
+        with self._write_lock, self.engine.begin() as connection:
             if self.is_sqlite:
                 _driver(connection).execute("BEGIN IMMEDIATE")
             yield connection
@@ -84,31 +99,38 @@ class Database:
         self.engine.dispose()
 
 
+def cause_of(error: Exception) -> BaseException:
+    """The driver's own error, if SQLAlchemy wrapped one. Its text leaves out the statement and its values."""
+    return getattr(error, "orig", None) or error
+
+
 def is_database_full(error: Exception) -> bool:
-    cause = getattr(error, "orig", None)
+    cause = cause_of(error)
     return getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100"
 
 
-def in_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Few enough for one `IN`."""
-    return (values[at : at + _MOST_PARAMETERS] for at in range(0, len(values), _MOST_PARAMETERS))
+def in_batches(values: Sequence[T], size: int = _MOST_PARAMETERS) -> Iterator[Sequence[T]]:
+    """Cuts a list into slices. By default, each is short enough for one `IN`."""
+    return (values[at : at + size] for at in range(0, len(values), size))
 
 
 def streamed(connection: Connection, query: Executable) -> Iterator[Any]:
-    """The rows, without all of them in memory at once."""
+    """Yields a query's rows without holding all of them in memory."""
     with connection.execute(query, execution_options={"yield_per": _STREAMED_ROWS}) as rows:
         yield from rows
 
 
 def allow_long_pauses(connection: Connection) -> None:
-    """For one transaction that locks no disk, and has slow work to do between its statements."""
+    """Lifts PostgreSQL's idle timeout for a transaction that does slow work between statements and locks no disk."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
 
-def insert_if_absent(connection: Connection, table: Table, **row: Any) -> None:
+def insert_if_absent(connection: Connection, table: Table, **row: Any) -> bool:
+    """Returns whether the row was inserted. It is not if it would repeat a unique value."""
     dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
-    connection.execute(dialect.insert(table).values(row).on_conflict_do_nothing())
+    statement = dialect.insert(table).values(row).on_conflict_do_nothing().returning(*table.primary_key)
+    return connection.execute(statement).first() is not None
 
 
 def _driver(connection: Connection) -> Any:
@@ -121,7 +143,7 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             break
-        except sqlite3.OperationalError as error:  # SQLite does not wait for another who sets up the same new file
+        except sqlite3.OperationalError as error:  # SQLite does not wait for another process that sets up the file
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
@@ -130,45 +152,39 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _set_up_postgres(connection: Any, _: object) -> None:
-    # A server that froze in a transaction would else keep a disk locked against the others.
+    # A server that froze in a transaction would otherwise keep a disk locked against the other servers.
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_WAIT_SECONDS}s'")
     connection.commit()
 
 
-# Run the statements of every heartbeat, commit and read with little overhead.
-#
-# SQLAlchemy takes longer to run a short statement than the database does, and an fsync needs a dozen. So those are
-# compiled once, and then go straight to the driver.
-
-MANY = "many"
-"""The one parameter that may be a list, for an `IN`."""
-_SHORT_LIST = 8
-Parameters = Mapping[str, Any]
-
-
 def rows_of(connection: Connection, statement: Any, parameters: Parameters) -> Sequence[Any]:
-    """No value is converted, so a Boolean may come as 0 or 1."""
-    if len(many := parameters.get(MANY, ())) > _SHORT_LIST:
+    """Runs a statement on the driver and returns its rows. Values are not converted, so a Boolean may be 0 or 1."""
+    many = parameters.get(MANY, ())
+    if len(many) > _SHORT_LIST:  # each length is compiled and cached separately
         return connection.execute(statement, parameters).all()
     sql, values, as_row = _compiled(connection.dialect, statement, tuple(parameters), len(many))
     if many:
         parameters = {**parameters, **{f"{MANY}_{at}": value for at, value in enumerate(many, 1)}}
-    return list(
-        map(as_row, _on_driver(connection, sql, lambda driver: driver.execute(sql, values(parameters)).fetchall()))
-    )
+    rows = _run_on_driver(connection, sql, lambda driver: driver.execute(sql, values(parameters)).fetchall())
+    return [as_row(row) for row in rows]
 
 
 def run_for_each(connection: Connection, statement: Any, each: Sequence[Parameters]) -> None:
-    """All have the same keys. A column's default in Python is not applied."""
+    """Runs a statement on the driver once for each set of parameters.
+
+    All sets have the same keys. The defaults that tables.py gives columns are not applied.
+    """
     sql, values, _ = _compiled(connection.dialect, statement, tuple(each[0]), 0)
     if len(each) == 1:  # psycopg would set up a pipeline for it
-        _on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])))
+        _run_on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])))
     else:
-        _on_driver(connection, sql, lambda driver: driver.cursor().executemany(sql, map(values, each)))
+        _run_on_driver(connection, sql, lambda driver: driver.cursor().executemany(sql, map(values, each)))
 
 
-def _on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) -> Any:
-    pooled, dialect = connection.connection, connection.dialect
+def _run_on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) -> Any:
+    """Calls `job` with the driver's own connection, and raises its errors as SQLAlchemy would."""
+    pooled = connection.connection
+    dialect = connection.dialect
     try:
         return job(pooled.driver_connection)
     except dialect.loaded_dbapi.Error as error:
@@ -182,6 +198,7 @@ def _on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) -> A
 def _compiled(
     dialect: Dialect, statement: Any, names: tuple[str, ...], many: int
 ) -> tuple[str, Callable[[Parameters], Any], Any]:
+    """Returns the SQL, a function that arranges parameters for the driver, and a function that makes a named row."""
     compiled = statement.compile(dialect=dialect, column_keys=list(names))
     state = compiled.construct_expanded_state({name: [0] * many if name == MANY else 0 for name in names})
     row = namedtuple("row", statement.exported_columns.keys())  # type: ignore[misc]
@@ -191,44 +208,37 @@ def _compiled(
     return state.statement, lambda given: [given.get(name, fixed[name]) for name in state.positiontup], row._make
 
 
-# Bring a database's tables up to date. A migration is `migrations/versions/NNNN_what.py`, and NNNN is its revision.
-
-_FOLDER = Path(__file__).with_name("migrations")
-VERSION_TABLE = "keepfs_schema"
-_MIGRATION_LOCK = int.from_bytes(b"keepfs")
-
-
-def latest_revision() -> str:
-    return max(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
+def _latest_revision() -> str:
+    return max(path.name[:4] for path in _MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
 def revision_of(connection: Connection) -> str | None:
-    """None if keepfs has never used this database."""
+    """The revision of the database's schema, or None if keepfs has never used it. A newer one is an error."""
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    if revision and revision > latest_revision():
+    if revision and revision > _latest_revision():
         raise NewerFormatError(
-            f"The database has schema {revision}, and this keepfs knows up to {latest_revision()}. Upgrade keepfs."
+            f"The database has schema {revision}, and this keepfs knows up to {_latest_revision()}. Upgrade keepfs."
         )
     return revision
 
 
 def check_current(database: Database) -> None:
-    """A command must not change the tables under servers that still run an older keepfs."""
+    """Refuses a database that needs migrating. An admin command must not change the tables under older servers."""
     with database.reading() as connection:
         if (revision := revision_of(connection)) is None:
             raise NotFoundError("No keepfs server has run on this database. Check --database.")
-    if revision != latest_revision():
+    if revision != _latest_revision():
         raise StorageError(
             f"The database has schema {revision}, from an older keepfs. Use that one, or upgrade its servers first."
         )
 
 
 def migrate(database: Database) -> None:
-    """In one transaction, which servers that start together take in turn."""
+    """Brings the tables up to date in one transaction. Servers that start together take turns."""
     with database.reading() as connection:
-        if revision_of(connection) == latest_revision():
+        if revision_of(connection) == _latest_revision():
             return
     from alembic import command
     from alembic.config import Config
@@ -241,5 +251,5 @@ def migrate(database: Database) -> None:
                 f"The database has tables of another program, such as {tables[0]!r}. Give keepfs one of its own."
             )
         config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+        config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         command.upgrade(config, "head")

@@ -1,6 +1,6 @@
-"""Collections and copies take turns, across all servers, by a row that lapses if its holder dies.
+"""Garbage collections and copies take turns across all servers. The turn is a row that lapses if its holder dies.
 
-No deletion is unsafe for two collectors running at once. A copy is what needs the turn: objects must outlast it.
+Two collections could safely run at once. The turn exists for copies: no object may be deleted while a copy runs.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from keepfs.errors import ConflictError
 from keepfs.server.storage.database import Database, insert_if_absent
 from keepfs.server.storage.tables import duties
 
-COLLECTION, COPY = "garbage collection", "backup or copy"
+COLLECTION = "garbage collection"
+COPY = "backup or copy"
 _NAME = "upkeep"
 _THIS = duties.c.name == _NAME
 _LAPSE_SECONDS = 60
@@ -28,8 +29,9 @@ _POLL_SECONDS = 0.25
 
 @contextmanager
 def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
-    """ConflictError if someone else still has it after `wait` seconds."""
-    holder, deadline = secrets.token_hex(16), time.monotonic() + wait
+    """Holds the turn for the block. Raises ConflictError if another process still has it after `wait` seconds."""
+    holder = secrets.token_hex(16)
+    deadline = time.monotonic() + wait
     while busy := _take(database, holder, purpose):
         if time.monotonic() >= deadline:
             raise ConflictError(f"A {busy} is running. Try again when it ends, or a minute after it was killed.")
@@ -38,7 +40,7 @@ def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(_LAPSE_SECONDS / 6):
-            _set(database, holder, until=time.time() + _LAPSE_SECONDS)
+            _update_if_held(database, holder, until=time.time() + _LAPSE_SECONDS)
 
     renewer = threading.Thread(target=renew, name="keepfs-turn", daemon=True)
     renewer.start()
@@ -47,24 +49,26 @@ def turn(database: Database, purpose: str, wait: float = 0) -> Iterator[None]:
     finally:
         done.set()
         renewer.join()
-        now = time.time()
-        never_back = case((duties.c.finished < now, now), else_=duties.c.finished)  # servers' clocks differ
-        _set(
-            database, holder, until=0, holder=None, finished=never_back if purpose == COLLECTION else duties.c.finished
-        )
+        released: dict[str, Any] = {"until": 0, "holder": None}
+        if purpose == COLLECTION:
+            # Servers' clocks differ, and this time must never go back.
+            now = time.time()
+            released["finished"] = case((duties.c.finished < now, now), else_=duties.c.finished)
+        _update_if_held(database, holder, **released)
 
 
 def is_being_copied(connection: Connection) -> bool:
-    """Ask after deleting the row that names an object. If so, leave the object for a later collection."""
+    """Whether a copy is running. Ask after deleting an object's row, and if so, leave the object for later."""
     return bool(connection.scalar(select(duties.c.purpose == COPY).where(_THIS, duties.c.until > time.time())))
 
 
 def last_collection(connection: Connection) -> float:
+    """When the last collection ended, or 0 if there was none."""
     return float(connection.scalar(select(duties.c.finished).where(_THIS)) or 0)
 
 
 def _take(database: Database, holder: str, purpose: str) -> str | None:
-    """Returns the purpose of whoever has it instead."""
+    """Takes the turn and returns None, or returns the purpose of the process that has it."""
     with database.writing() as connection:
         insert_if_absent(connection, duties, name=_NAME)
         row = connection.execute(select(duties).where(_THIS).with_for_update()).one()
@@ -75,6 +79,6 @@ def _take(database: Database, holder: str, purpose: str) -> str | None:
     return None
 
 
-def _set(database: Database, holder: str, /, **values: Any) -> None:
+def _update_if_held(database: Database, holder: str, /, **values: Any) -> None:
     with suppress(SQLAlchemyError), database.writing() as connection:
         connection.execute(update(duties).where(_THIS, duties.c.holder == holder).values(values))

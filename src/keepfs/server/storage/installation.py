@@ -1,4 +1,9 @@
-"""From the operator's two URLs to a database and a chunk store that are ready for use."""
+"""An installation is a database and a chunk store that belong together. This opens the two, and checks that they do.
+
+The garbage collector deletes every object that the database does not name, so with the wrong database it would delete
+everything. Hence both hold the same random id. The store also holds the time of the last collection, which gives away a
+database that was put back to an earlier state.
+"""
 
 from __future__ import annotations
 
@@ -19,141 +24,41 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, StorageError
 from keepfs.extras import missing_extra
 from keepfs.model.fields import check_version
-from keepfs.server.storage.blobs import Blobs, FolderBlobs
-from keepfs.server.storage.database import Database, check_current, migrate
+from keepfs.server.storage.blobs import PACKS, Blobs, FolderBlobs
+from keepfs.server.storage.database import Database, cause_of, check_current, migrate
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.keys import unlock
-from keepfs.server.storage.packs import KIND, Packs
+from keepfs.server.storage.packs import Packs
 from keepfs.server.storage.tables import installation, servers
 
-# A database and a chunk store belong together, and each holds the same random id to prove it.
-#
-# The collector deletes what the database does not name. With the wrong database, that would be everything. The store
-# also holds the time of the last collection, which gives away a database that was put back to an earlier state.
-
 T = TypeVar("T")
-MARKS = MARK, _COLLECTED = "meta/installation", "meta/collection"
-NEW, FILLING, COPIED, READY = "new", "filling", "copied", "ready"
-"""An installation's state. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
+MARK = "meta/installation"
+_COLLECTED = "meta/collection"
+MARKS = (MARK, _COLLECTED)
+_NEW, _FILLING, COPIED, _READY = "new", "filling", "copied", "ready"
+"""The states of an installation. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
 
-
-def bind(database: Database, blobs: Blobs) -> None:
-    """For a server: tie a new pair together, or check an old one."""
-    if _tie(database, blobs, state=READY).state == COPIED:
-        check_bound(database, blobs)
-        with database.writing() as connection:
-            connection.execute(update(installation).values(state=READY))
-    check_bound(database, blobs)
-
-
-def bind_copy(database: Database, blobs: Blobs, source: str) -> None:
-    """For the target of a copy: a new pair, or an earlier copy of the same source."""
-    check_is_copy(row := _tie(database, blobs, state=FILLING, source=source), source)
-    _check_mark(blobs, row.id)
-
-
-def check_is_copy(row: Any, source: str) -> None:
-    if row.state == READY:
-        raise ConflictError("A server has run on the target, so it is left alone. Give an empty one.")
-    if row.source != source:
-        raise ConflictError("The target holds a copy of another installation, and is left alone. Give an empty one.")
-
-
-def check_bound(database: Database, blobs: Blobs) -> None:
-    if (row := this_installation(database)) is None or row.state == NEW:
-        raise NotFoundError("No keepfs server has run on this database. Check --database.")
-    _check_mark(blobs, row.id)
-    if row.state == FILLING:
-        raise StorageError("This database holds a copy that was not finished. Run the same command again.")
-    collected = _read(blobs, _COLLECTED, "finished", float) or 0  # first, since the database learns of one first
-    if collected > _last_collection(database):
-        raise StorageError(
-            "The database is older than the chunk store, and could delete files that it does not know. Check "
-            f"--database. If you mean to go back, delete the store's object {_COLLECTED} and run `keepfs admin fsck`."
-        )
-
-
-def note_collection(database: Database, blobs: Blobs) -> None:
-    _write(blobs, _COLLECTED, finished=_last_collection(database))
-
-
-def this_installation(database: Database) -> Any:
-    with database.reading() as connection:
-        return connection.execute(select(installation)).first()
-
-
-def _check_mark(blobs: Blobs, expected: str) -> None:
-    if (marked := _marked_id(blobs)) is None:
-        raise InvalidInputError("The chunk store is empty, and this database has its chunks elsewhere. Check --chunks.")
-    if marked != expected:
-        raise _foreign()
-
-
-def _last_collection(database: Database) -> float:
-    with database.reading() as connection:
-        return last_collection(connection)
-
-
-def _marked_id(blobs: Blobs) -> str | None:
-    return _read(blobs, MARK, "installation", str)
-
-
-def _read(blobs: Blobs, name: str, field: str, kind: Callable[[Any], T]) -> T | None:
-    try:
-        mark = json.loads(blobs.get(name))
-        check_version("The chunk store", mark["keepfs"])
-        return kind(mark[field])
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise StorageError(f"The chunk store's object {name} is damaged. docs/runbook.md says what it holds.") from None
-
-
-def _write(blobs: Blobs, name: str, **fields: object) -> None:
-    blobs.put(name, [json.dumps({"keepfs": 1, **fields}).encode()])
-
-
-def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
-    """Only a new database. A crash at any point leaves a pair that the next call finishes."""
-    if (row := this_installation(database)) and row.state != NEW:
-        return row
-    with database.writing() as connection:
-        if not database.is_sqlite:
-            connection.execute(text("LOCK TABLE installation IN EXCLUSIVE MODE"))
-        if (mine := connection.scalar(select(installation.c.id))) is None:
-            connection.execute(insert(installation).values(id=(mine := secrets.token_hex(16)), state=NEW))
-    # The packs are looked at first: another server of this database writes the mark before any pack.
-    has_packs, marked = next(blobs.list(KIND), None), _marked_id(blobs)
-    if marked != mine and (marked or has_packs):
-        raise _foreign()
-    if marked is None:
-        _write(blobs, MARK, installation=mine)
-    with database.writing() as connection:
-        connection.execute(update(installation).where(installation.c.state == NEW).values(values))
-    return this_installation(database)
-
-
-def _foreign() -> InvalidInputError:
-    return InvalidInputError(
-        "The chunk store belongs to another database. Check --database, or give this one an empty folder or prefix. "
-        "`keepfs admin copy` moves a server's data."
-    )
-
-
-# From the operator's two URLs to a database and a chunk store that are ready for use.
+_SILENT_SECONDS = 20
+"""A data plane that has not announced itself for this long counts as stopped."""
+_S3_OPTIONS = {"endpoint", "region"}
 
 
 def open_storage(
     database_url: str, chunks_url: str, encryption_key: str | None = None, *, create: bool = True
 ) -> tuple[Database, Blobs, Packs]:
-    """Migrates the tables, and refuses a database, a store and a key that do not belong together.
+    """Opens an installation, and refuses a database, a store and a key that do not belong together.
 
-    Without `create`, as for an operator's command, it starts nothing: no installation, migration or encryption.
+    With `create`, as for a server, it also sets up a new installation, migrates the tables, and turns encryption on if
+    a key is given. Without it, as for an admin command, it does none of these.
     """
     with storage_errors():
-        blobs, database = open_blobs(chunks_url), open_database(database_url, create=create)
+        blobs = open_blobs(chunks_url)
+        database = open_database(database_url, create=create)
         try:
-            (bind if create else check_bound)(database, blobs)
+            if create:
+                _bind(database, blobs)
+            else:
+                check_bound(database, blobs)
             return database, blobs, Packs(database, blobs, unlock(database, encryption_key, may_start=create))
         except BaseException:
             database.close()
@@ -164,7 +69,10 @@ def open_database(url: str, *, create: bool = True) -> Database:
     """`postgresql://...`, `sqlite:///PATH`, or a path."""
     database = Database(_checked_database_url(url, create))
     try:
-        (migrate if create else check_current)(database)
+        if create:
+            migrate(database)
+        else:
+            check_current(database)
     except BaseException:
         database.close()
         raise
@@ -180,8 +88,8 @@ def open_blobs(url: str) -> Blobs:
         options = dict(parse_qsl(parts.query))
         if parts.scheme == "file" and not parts.netloc and parts.path:
             return FolderBlobs(unquote(parts.path))
-        if parts.scheme == "s3" and parts.netloc and "@" not in parts.netloc and {"endpoint", "region"} >= {*options}:
-            _need("boto3", "s3")
+        if parts.scheme == "s3" and parts.netloc and "@" not in parts.netloc and set(options) <= _S3_OPTIONS:
+            _require_extra("boto3", "s3")
             from keepfs.server.storage.s3 import S3Blobs
 
             return S3Blobs(parts.netloc, unquote(parts.path).strip("/"), **options)
@@ -193,15 +101,137 @@ def open_blobs(url: str) -> Blobs:
 
 @contextmanager
 def storage_errors() -> Iterator[None]:
-    """Says which of the two failed, without the statement or its values."""
+    """Turns an error of the database or the store into a StorageError that says which failed, and quotes no SQL."""
     try:
         yield
     except SQLAlchemyError as error:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+        cause = str(cause_of(error)).partition("\n")[0].rstrip(".")
         raise StorageError(f"The database failed: {cause}. Check its URL, and that it runs and has room.") from error
     except OSError as error:
         cause = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part).rstrip(".")
         raise StorageError(f"Storage failed: {cause}. Check that it exists, has room, and may be written.") from error
+
+
+def this_installation(database: Database) -> Any:
+    """The database's row of `installation`, or None."""
+    with database.reading() as connection:
+        return connection.execute(select(installation)).first()
+
+
+def live_servers(database: Database) -> list[str]:
+    """The addresses of the data planes that are running."""
+    query = select(servers.c.address).where(servers.c.seen > time.time() - _SILENT_SECONDS).distinct()
+    with database.reading() as connection:
+        return sorted(connection.scalars(query))
+
+
+def _bind(database: Database, blobs: Blobs) -> None:
+    """Ties a new database and store together for a server, or checks a pair that is already tied."""
+    if _tie(database, blobs, state=_READY).state == COPIED:
+        check_bound(database, blobs)
+        with database.writing() as connection:
+            connection.execute(update(installation).values(state=_READY))
+    check_bound(database, blobs)
+
+
+def bind_copy(database: Database, blobs: Blobs, source: str) -> None:
+    """Prepares the target of a copy, which must be new, or an earlier copy of the installation `source`."""
+    row = _tie(database, blobs, state=_FILLING, source=source)
+    check_is_copy(row, source)
+    _check_mark(blobs, row.id)
+
+
+def check_is_copy(row: Any, source: str) -> None:
+    """Refuses a row of `installation` unless it is a copy of `source` on which no server has run."""
+    if row.state == _READY:
+        raise ConflictError("A server has run on the target, so it is left alone. Give an empty one.")
+    if row.source != source:
+        raise ConflictError("The target holds a copy of another installation, and is left alone. Give an empty one.")
+
+
+def check_bound(database: Database, blobs: Blobs) -> None:
+    """Refuses a database that is not this store's, that is an unfinished copy, or that is older than the store."""
+    if (row := this_installation(database)) is None or row.state == _NEW:
+        raise NotFoundError("No keepfs server has run on this database. Check --database.")
+    _check_mark(blobs, row.id)
+    if row.state == _FILLING:
+        raise StorageError("This database holds a copy that was not finished. Run the same command again.")
+    # A collection is noted in the database and then in the store, so the two are read in the opposite order.
+    collected = _read_mark(blobs, _COLLECTED, "finished", float) or 0
+    if collected > _last_collection(database):
+        raise StorageError(
+            "The database is older than the chunk store, and could delete files that it does not know. Check "
+            f"--database. If you mean to go back, delete the store's object {_COLLECTED} and run `keepfs admin fsck`."
+        )
+
+
+def note_collection(database: Database, blobs: Blobs) -> None:
+    """Copies the time of the last collection from the database to the store."""
+    _write_mark(blobs, _COLLECTED, finished=_last_collection(database))
+
+
+def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
+    """Gives a new database and its store one id, sets `values`, and returns the row of `installation`.
+
+    A database that is already tied is left as it is. After a crash at any point, the next call finishes the job.
+    """
+    if (row := this_installation(database)) and row.state != _NEW:
+        return row
+    with database.writing() as connection:
+        if not database.is_sqlite:
+            connection.execute(text("LOCK TABLE installation IN EXCLUSIVE MODE"))
+        if (own_id := connection.scalar(select(installation.c.id))) is None:
+            own_id = secrets.token_hex(16)
+            connection.execute(insert(installation).values(id=own_id, state=_NEW))
+    # Look for packs before reading the mark: another server of this database writes the mark before any pack.
+    has_packs = next(blobs.list(PACKS), None)
+    marked = _marked_id(blobs)
+    if marked != own_id and (marked or has_packs):
+        raise _foreign_store()
+    if marked is None:
+        _write_mark(blobs, MARK, installation=own_id)
+    with database.writing() as connection:
+        connection.execute(update(installation).where(installation.c.state == _NEW).values(values))
+    return this_installation(database)
+
+
+def _check_mark(blobs: Blobs, expected: str) -> None:
+    if (marked := _marked_id(blobs)) is None:
+        raise InvalidInputError("The chunk store is empty, and this database has its chunks elsewhere. Check --chunks.")
+    if marked != expected:
+        raise _foreign_store()
+
+
+def _last_collection(database: Database) -> float:
+    with database.reading() as connection:
+        return last_collection(connection)
+
+
+def _marked_id(blobs: Blobs) -> str | None:
+    return _read_mark(blobs, MARK, "installation", str)
+
+
+def _read_mark(blobs: Blobs, name: str, field: str, kind: Callable[[Any], T]) -> T | None:
+    """One field of an object under `meta/`, or None if there is no such object."""
+    try:
+        mark = json.loads(blobs.get(name))
+        check_version("The chunk store", mark["keepfs"])
+        return kind(mark[field])
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise StorageError(f"The chunk store's object {name} is damaged. docs/runbook.md says what it holds.") from None
+
+
+def _write_mark(blobs: Blobs, name: str, **fields: object) -> None:
+    blobs.put(name, [json.dumps({"keepfs": 1, **fields}).encode()])
+
+
+def _foreign_store() -> InvalidInputError:
+    return InvalidInputError(
+        "The chunk store belongs to another database. Check --database, or give this one an empty folder or prefix. "
+        "`keepfs admin copy` moves a server's data."
+    )
 
 
 def _checked_database_url(url: str, create: bool) -> str:
@@ -210,7 +240,7 @@ def _checked_database_url(url: str, create: bool) -> str:
         if "://" in url:
             parsed = make_url(url)
             if parsed.get_backend_name() in ("postgres", "postgresql"):
-                _need("psycopg", "postgres")
+                _require_extra("psycopg", "postgres")
                 return url
             path = (parsed.database or "") if parsed.get_backend_name() == "sqlite" else ""
         if path not in ("", ":memory:"):
@@ -227,16 +257,6 @@ def _sqlite_url(path: Path, create: bool) -> str:
     return make_url("sqlite://").set(database=str(path)).render_as_string()
 
 
-def _need(module: str, extra: str) -> None:
+def _require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
         raise KeepfsError(missing_extra(extra, "This"))
-
-
-_SILENT_SECONDS = 20
-
-
-def live_servers(database: Database) -> list[str]:
-    """The data planes' addresses."""
-    query = select(servers.c.address).where(servers.c.seen > time.time() - _SILENT_SECONDS).distinct()
-    with database.reading() as connection:
-        return sorted(connection.scalars(query))

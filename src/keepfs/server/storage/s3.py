@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from keepfs.server.storage.blobs import is_word
 
-_FULL = {"QuotaExceeded", "InsufficientStorage", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded"}
+_FULL_CODES = {"QuotaExceeded", "InsufficientStorage", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded"}
 _CONFIG = Config(
     connect_timeout=5,
     read_timeout=20,
@@ -61,7 +61,7 @@ class S3Blobs:
         return filter(is_word, (one["Prefix"][len(self._prefix) : -1] for one in found))
 
     def _listed(self, prefix: str, field: str) -> Iterator[Any]:
-        """One level only, so that another installation under a longer prefix is never touched."""
+        """Lists one level only, so that another installation under a longer prefix is never touched."""
         with self._as_os_errors():
             paginator = self._client.get_paginator("list_objects_v2")
             for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
@@ -75,13 +75,16 @@ class S3Blobs:
         try:
             yield
         except ClientError as error:
-            number = (
-                errno.ENOENT if _code(error) == "NoSuchKey" else errno.ENOSPC if _code(error) in _FULL else errno.EIO
-            )
-            raise OSError(number, f"bucket {self._bucket}: {error}") from error
+            raise OSError(_errno_of(error), f"bucket {self._bucket}: {error}") from error
         except BotoCoreError as error:
             raise OSError(errno.EIO, f"bucket {self._bucket}: {' '.join(str(error).split())}") from error
 
 
 def _code(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code"))
+
+
+def _errno_of(error: ClientError) -> int:
+    if _code(error) == "NoSuchKey":
+        return errno.ENOENT
+    return errno.ENOSPC if _code(error) in _FULL_CODES else errno.EIO

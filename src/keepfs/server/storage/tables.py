@@ -1,7 +1,7 @@
-"""The tables of disks. Times are seconds since 1970, but an inode's are nanoseconds.
+"""The tables of disks. Times are seconds since 1970, except an inode's, which are nanoseconds.
 
-Rows of `inodes`, `entries` and `pages` are versioned: one is part of the disk at version v if born <= v < died. A row
-that a snapshot can see gets its `died` set when it is replaced, and any other is deleted.
+Rows of `inodes`, `entries` and `pages` are versioned: a row is part of the disk at version v if born <= v < died.
+When a row is replaced, it is kept with its `died` set if a snapshot can see it, and is deleted otherwise.
 """
 
 from __future__ import annotations
@@ -28,7 +28,9 @@ from sqlalchemy import (
 from keepfs.wire.messages import Inode
 
 LIVE = 1 << 62
-"""As `died`: it has not."""
+"""The `died` of a row that is part of the disk now."""
+PRESENT = LIVE - 1
+"""The version at which to read a disk as it is now."""
 
 metadata = MetaData()
 
@@ -46,13 +48,13 @@ owners = Table(
     metadata,
     _key("id", Text),
     Column("budget", BigInteger),  # one cap on the usage of all the owner's disks
-    _number("used", default=0),  # the sum of theirs
+    _number("used", default=0),  # the sum of its disks' `used`
 )
 
 disks = Table(
     "disks",
     metadata,
-    _key("id"),  # random, so that a deleted disk's is never met again
+    _key("id"),  # random, so that a deleted disk's id is never used again
     Column("agent", Text, unique=True),  # null once it is deleted, until its rows are collected
     Column("owner", Text, nullable=False, index=True),
     _number("grant_bytes"),
@@ -64,12 +66,12 @@ disks = Table(
     _number("next_inode", default=2),
     _number("stored", default=0),  # what its chunks take in the store, garbage included
     _number("kept", default=0),  # how much of that was in use at the last collection
-    _number("swept", default=0),  # the version at the last collection; below 0 if another is due all the same
+    _number("swept", default=0),  # the version at the last collection; negative to force another collection
     _number("fence", default=0),
-    Column("session", LargeBinary),  # of the writer, or null
+    Column("session", LargeBinary),  # the writer's, or null if there is none
     Column("holder", Text),
     Column("lease_until", Double, nullable=False, default=0),
-    _number("last_commit", default=0),  # the session's latest commit that was decided
+    _number("last_commit", default=0),  # the number of the writer's latest commit that was applied or refused
     Column("last_applied", Boolean, nullable=False, default=False),
 )
 
@@ -123,7 +125,7 @@ snapshots = Table(
     Column("created", Double, nullable=False),
 )
 
-# A row here is the only right to read a chunk. A fork copies the rows, and so shares the packs.
+# A disk may read a chunk only if it has a row here. A fork copies the rows, and so shares the packs.
 chunks = Table(
     "chunks",
     metadata,
@@ -151,7 +153,7 @@ servers = Table(
     "servers",
     metadata,
     _key("id", Text),
-    Column("address", Text, nullable=False),  # host:port; with no host, it is the control plane's
+    Column("address", Text, nullable=False),  # host:port; an empty host means the control plane's host
     Column("seen", Double, nullable=False),
 )
 
@@ -164,7 +166,7 @@ enroll_tokens = Table(
     Column("expires", Double, nullable=False),
 )
 
-# One for each spent token. Its certificates, renewed ones too, carry its id, and are good only while it is here.
+# A row for each spent token. The agent's certificates, renewed ones too, carry its id and are valid while it exists.
 enrollments = Table(
     "enrollments",
     metadata,
@@ -188,7 +190,7 @@ owner_keys = Table(
     "owner_keys",
     metadata,
     _key("owner", Text),
-    Column("sealed", LargeBinary, nullable=False),  # by the root key
+    Column("sealed", LargeBinary, nullable=False),  # encrypted with the root key
 )
 
 # One row. The chunk store holds the same id.
@@ -196,7 +198,7 @@ installation = Table(
     "installation",
     metadata,
     _key("id", Text),
-    Column("state", Text, nullable=False),  # see binding.py
+    Column("state", Text, nullable=False),  # see installation.py
     Column("source", Text),  # the installation that this one is a copy of
     Column("root_key", LargeBinary),  # sealed by the operator's encryption key, if there is one
 )
@@ -213,24 +215,25 @@ duties = Table(
 )
 
 
-_FIELDS = Inode.__struct_fields__[:-1]
+_INODE_FIELDS = Inode.__struct_fields__[:-1]  # all but `version`, which is the column `born`
 
-INODE_COLUMNS = [*(inodes.c[name] for name in _FIELDS), inodes.c.born]
+INODE_COLUMNS = [*(inodes.c[name] for name in _INODE_FIELDS), inodes.c.born]
 
 
 def visible(table: Table) -> ColumnElement[bool]:
-    """The rows of the disk `:disk` at the version `:at`, which is LIVE - 1 for the present."""
+    """The rows of the disk `:disk` at the version `:at`, which may be PRESENT."""
     return (table.c.disk == bindparam("disk")) & (table.c.born <= bindparam("at")) & (table.c.died > bindparam("at"))
 
 
 def inode_from(row: Sequence[Any]) -> Inode:
-    """From INODE_COLUMNS."""
+    """The inode in a row that was selected as INODE_COLUMNS."""
     inode = Inode(*row)
     inode.xattrs = msgspec.msgpack.decode(row[-2]) if row[-2] else {}
     return inode
 
 
 def row_from(inode: Inode, disk: int, version: int) -> dict[str, Any]:
+    """The row of `inodes` for an inode that is written at this version."""
     row = msgspec.structs.asdict(inode)
     del row["version"]
     xattrs = msgspec.msgpack.encode(inode.xattrs) if inode.xattrs else b""

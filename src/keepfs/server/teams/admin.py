@@ -1,4 +1,4 @@
-"""The routes of `keepfs team` and `keepfs key`. They take the admin token."""
+"""The routes behind `keepfs team` and `keepfs key`. They take the admin token."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ router = APIRouter(prefix="/v1", tags=["teams"], dependencies=[Depends(require_a
 
 Json = dict[str, Any]
 Role = Literal["member", "admin"]
-# The roster checks names, and has the better message.
+# These patterns are only for /openapi.json. The roster checks names, with a better message.
 Name = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^{NAME}$"})]
 ProjectName = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^({NAME}/)?{NAME}$"})]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=3650 * 86400)]
@@ -66,14 +66,14 @@ def list_projects(teams: TheTeams, team: Name | None = None) -> Json:
 
 @router.put("/teams/{team}/projects/{project}")
 def set_project(teams: TheTeams, team: Name, project: Name, body: ProjectChange) -> Json:
-    """Makes the project and its team, if they are new."""
+    """Changes a project's settings. The project and its team are created if they are new."""
     changed = teams.roster.set_project(f"{team}/{project}", hosted_mcp=body.hosted_mcp, quota_bytes=body.quota_bytes)
     return changed.as_dict()
 
 
 @router.delete("/teams/{team}/projects/{project}", status_code=204)
 def delete_project(teams: TheTeams, team: Name, project: Name) -> None:
-    """Erases its files for good."""
+    """Deletes a project, and erases its files for good."""
     gone = teams.roster.delete_project(f"{team}/{project}")
     teams.hosting.drop(gone.id)
     teams.collector.rewrite(gone.id)
@@ -91,7 +91,7 @@ def change_member(teams: TheTeams, team: Name, member: Name, body: MemberChange)
 
 @router.delete("/teams/{team}/members/{member}", status_code=204)
 def remove_member(teams: TheTeams, team: Name, member: Name) -> None:
-    """Revokes their keys, and voids their invitations."""
+    """Removes a member, revokes their keys, and voids their invitations."""
     teams.roster.remove_member(team, member)
 
 
@@ -102,7 +102,7 @@ def list_keys(teams: TheTeams, project: ProjectName | None = None) -> Json:
 
 @router.post("/keys")
 def create_key(teams: TheTeams, body: NewKey) -> Json:
-    """Makes the project, if it is new. `key` is never shown again."""
+    """Creates a key, and its project too unless a member is named. The secret in `key` is never shown again."""
     if body.member is None:
         teams.roster.set_project(body.project)
     key, secret = teams.keyring.create_key(
@@ -125,7 +125,7 @@ def list_invitations(teams: TheTeams, project: ProjectName | None = None) -> Jso
 
 @router.post("/invitations")
 def invite(teams: TheTeams, body: NewInvitation) -> Json:
-    """`invitation` is never shown again."""
+    """Creates an invitation. The secret in `invitation` is never shown again."""
     invitation, secret = teams.keyring.invite(
         body.project, body.member, role=body.role, read_only=body.read_only, seconds=body.expires_in_seconds
     )

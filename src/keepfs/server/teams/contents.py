@@ -1,4 +1,8 @@
-"""A project's contents by hash, many to a pack. A pack is a header, then its contents as one zstd frame, sealed."""
+"""The contents of teams' files, stored by hash in packs, and the erasing of those that no file uses.
+
+A pack is a header and then many contents as one zstd frame, which is sealed if encryption is on. A pack that holds
+bytes which no row names is dirty. Dirty packs are rewritten at once after a purge, and otherwise from time to time.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import zstandard
@@ -13,16 +18,14 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select,
 
 from keepfs.disk.sizes import format_size
 from keepfs.errors import NotFoundError, RefusedError, StorageError
-from keepfs.server.storage.blobs import Blobs
+from keepfs.server.storage.blobs import REPLICAS, Blobs
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.duties import is_being_copied
+from keepfs.server.storage.gc import delete_objects, unnamed_objects
 from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.teams.tables import contents, files, packs, projects
 
-# A project's contents by hash, many to a pack. A pack is a header, then its contents as one zstd frame, sealed.
-
-KIND = "replicas"
-PACK_BYTES = 1 << 20
+_PACK_BYTES = 1 << 20
 ROW_BYTES = 128
 """What a row adds to a project's usage, so that empty files are not free."""
 PURGE_BYTES = 1 << 20
@@ -30,14 +33,27 @@ PURGE_BYTES = 1 << 20
 _HEADER = b"KFR\x01"
 _READERS = 8
 
-_PLACES = (
-    select(contents.c.hash, contents.c.pack, contents.c.start, contents.c.size, packs.c.encrypted)
-    .join_from(contents, packs, packs.c.id == contents.c.pack)
-    .where(contents.c.project == bindparam("project"), contents.c.hash.in_(bindparam("hashes", expanding=True)))
+_PLACES = select(contents.c.hash, contents.c.pack, contents.c.start, contents.c.size, packs.c.encrypted).join_from(
+    contents, packs, packs.c.id == contents.c.pack
+)
+_PLACES_BY_HASH = _PLACES.where(
+    contents.c.project == bindparam("project"), contents.c.hash.in_(bindparam("hashes", expanding=True))
+)
+
+UPLOAD_SECONDS = 3600
+"""How long an upload is kept while it waits for its commit."""
+_SMALL_PACKS_WORTH_JOINING = 16
+_PACKS_AT_ONCE = 256
+_MOVE = (
+    update(contents)
+    .where(contents.c.project == bindparam("of"), contents.c.hash == bindparam("moved"))
+    .values(pack=bindparam("to"), start=bindparam("at"))
 )
 
 
 class Place(NamedTuple):
+    """Where a content is. `start` and `size` are within its pack's decompressed bytes."""
+
     hash: str
     pack: str
     start: int
@@ -52,45 +68,56 @@ class Contents:
         self.keys = keys
 
     def missing(self, project: str, hashes: Sequence[str]) -> list[str]:
+        """Those of the hashes that the project lacks, each once."""
         held = self.places(project, hashes)
         return [hash for hash in dict.fromkeys(hashes) if hash not in held]
 
     def places(self, project: str, hashes: Sequence[str]) -> dict[str, Place]:
         with self.database.reading() as connection:
-            return places(connection, project, hashes)
+            return find_places(connection, project, hashes)
 
     def add(self, project: str, verified: Mapping[str, bytes]) -> None:
-        """One pack, durable on return. Until a commit names them these are uploads, which are collected in time."""
+        """Stores contents as one pack, durably.
+
+        Until a commit names them they are uploads, which are collected in time.
+        """
         row, placed = self.write_pack(project, verified)
         try:
             with self.database.writing() as connection:
                 _register(connection, lock_project(connection, project), row, placed)
         except (RefusedError, NotFoundError):
-            self.blobs.delete(f"{KIND}/{row['id']}")
+            self.blobs.delete(f"{REPLICAS}/{row['id']}")
             raise
 
     def read(self, project: str, wanted: Iterable[Place]) -> dict[str, bytes]:
-        """What has been erased meanwhile is left out."""
-        found, waiting = dict[str, bytes](), list(wanted)
+        """Reads contents from their places. Those that have been erased meanwhile are left out."""
+        found = dict[str, bytes]()
+        waiting = list(wanted)
         while waiting:
             found |= self._read(project, waiting)
             lost = [place for place in waiting if place.hash not in found]
-            # The collector may have moved one between the look at its row and the read of its pack.
+            # The collector may have moved a content after its row was read and before its pack was.
             waiting = list(self.places(project, [place.hash for place in lost]).values()) if lost else []
             if stuck := set(waiting) & set(lost):
-                raise StorageError(f"The chunk store lacks {KIND}/{stuck.pop().pack}. Restore it from a backup.")
+                raise StorageError(f"The chunk store lacks {REPLICAS}/{stuck.pop().pack}. Restore it from a backup.")
         return found
 
+    def get(self, project: str, hashes: Sequence[str]) -> dict[str, bytes]:
+        """Reads contents by hash. Those that the project lacks are left out."""
+        return self.read(project, self.places(project, hashes).values())
+
     def write_pack(self, project: str, batch: Mapping[str, bytes]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Outside any transaction. Gives its row, and those of its contents."""
-        pack, rows, size = secrets.token_hex(16), [], 0
+        """Stores a pack, and returns the rows for it and for its contents. Call this outside any transaction."""
+        pack = secrets.token_hex(16)
+        rows = []
+        size = 0
         for hash, data in batch.items():
             rows.append({"project": project, "hash": hash, "pack": pack, "start": size, "size": len(data)})
             size += len(data)
         body = zstandard.ZstdCompressor(1, write_checksum=True).compress(b"".join(batch.values()))
         if cipher := self._cipher(project, pack, self.keys.encrypting):
             body = cipher.seal(0, _HEADER, body)
-        self.blobs.put(f"{KIND}/{pack}", [_HEADER, body])
+        self.blobs.put(f"{REPLICAS}/{pack}", [_HEADER, body])
         return {"id": pack, "project": project, "size": size, "encrypted": bool(cipher)}, rows
 
     def _read(self, project: str, wanted: list[Place]) -> dict[str, bytes]:
@@ -103,33 +130,120 @@ class Contents:
             return [] if data is None else [(hash, data[start : start + size]) for hash, _, start, size, _ in members]
 
         with ThreadPoolExecutor(_READERS) as readers:
-            pieces = (readers.map if len(by_pack) > 2 else map)(cut, by_pack.values())
+            groups = by_pack.values()
+            pieces = readers.map(cut, groups) if len(groups) > 2 else map(cut, groups)
             return {hash: data for piece in pieces for hash, data in piece}
 
     def _read_pack(self, project: str, pack: str, encrypted: bool) -> bytes | None:
         try:
-            stored = memoryview(self.blobs.get(f"{KIND}/{pack}"))
+            stored = memoryview(self.blobs.get(f"{REPLICAS}/{pack}"))
         except FileNotFoundError:
             return None
-        cipher, body = self._cipher(project, pack, encrypted), stored[len(_HEADER) :]
-        try:
-            if stored[: len(_HEADER)] == _HEADER and (frame := cipher.open(0, _HEADER, body) if cipher else body):
+        body = stored[len(_HEADER) :]
+        cipher = self._cipher(project, pack, encrypted)
+        frame = cipher.open(0, _HEADER, body) if cipher else body
+        if frame and stored[: len(_HEADER)] == _HEADER:
+            with suppress(zstandard.ZstdError):
                 return zstandard.ZstdDecompressor().decompress(frame)
-        except zstandard.ZstdError:
-            pass
-        raise StorageError(f"{KIND}/{pack} in the chunk store is damaged. Restore it from a backup.")
+        raise StorageError(f"{REPLICAS}/{pack} in the chunk store is damaged. Restore it from a backup.")
 
     def _cipher(self, project: str, pack: str, encrypted: bool) -> PackCipher | None:
-        return self.keys.for_pack(f"project/{project}" if encrypted else None, pack)  # no disk's owner has a slash
+        # The project stands in for an owner. The slash keeps it apart from the owners of disks, whose ids have none.
+        return self.keys.for_pack(f"project/{project}" if encrypted else None, pack)
 
 
-def places(connection: Connection, project: str, hashes: Sequence[str]) -> dict[str, Place]:
-    batches = (connection.execute(_PLACES, {"project": project, "hashes": batch}) for batch in in_batches(hashes))
+class Collector:
+    """Collects the garbage of projects. Any number of collectors may run at once, on any servers."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._database = contents.database
+
+    def collect_all(self, grace: float = UPLOAD_SECONDS) -> None:
+        """Deletes the objects that a crash left without a row, and collects every project."""
+        database, blobs = self._database, self._contents.blobs
+        with database.reading() as connection:
+            every = connection.scalars(select(packs.c.project).distinct()).all()
+        delete_objects(database, blobs, REPLICAS, unnamed_objects(database, blobs, REPLICAS, packs.c.id))
+        _for_each_project(every, lambda project: self.collect(project, grace))
+
+    def collect(self, project: str, grace: float = UPLOAD_SECONDS) -> None:
+        """Drops a project's unused contents, joins its small packs, and encrypts its plain ones if encryption is on."""
+        mine = packs.c.project == project
+        with self._database.writing() as connection:
+            if _lock_if_present(connection, project):
+                drop_unused(connection, project, time.time() - grace)
+            small = (mine, packs.c.size < _PACK_BYTES // 16)
+            if connection.execute(select(func.count()).where(*small)).scalar_one() >= _SMALL_PACKS_WORTH_JOINING:
+                connection.execute(update(packs).where(*small).values(dirty=True))
+            if self._contents.keys.encrypting:
+                connection.execute(update(packs).where(mine, ~packs.c.encrypted).values(dirty=True))
+        self.rewrite(project)
+
+    def rewrite_all(self) -> None:
+        """Finishes the rewriting that a crash or a backup has held up."""
+        with self._database.reading() as connection:
+            waiting = connection.scalars(select(packs.c.project).where(packs.c.dirty).distinct()).all()
+        _for_each_project(waiting, self.rewrite)
+
+    def rewrite(self, project: str) -> None:
+        """Copies the contents in use out of the dirty packs, and deletes those packs.
+
+        It does nothing during a backup.
+        """
+        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty).limit(_PACKS_AT_ONCE)
+        while True:
+            with self._database.reading() as connection:
+                old = connection.scalars(dirty).all()
+                if not old or is_being_copied(connection):
+                    return
+                query = _PLACES.where(packs.c.id.in_(old)).order_by(contents.c.pack, contents.c.start)
+                kept = [Place(*row) for row in connection.execute(query)]
+            for batch in in_packs(self._read(project, kept)):
+                self._move(project, batch, old)
+            self._delete_emptied(old)
+
+    def _read(self, project: str, kept: list[Place]) -> Iterator[tuple[str, bytes]]:
+        """Yields each hash with its content, reading only a few packs' worth at a time."""
+        batch, size = [], 0
+        for place in kept:
+            batch.append(place)
+            size += place.size
+            if size >= 8 * _PACK_BYTES or place is kept[-1]:
+                yield from self._contents.read(project, batch).items()
+                batch, size = [], 0
+
+    def _move(self, project: str, batch: dict[str, bytes], old: Sequence[str]) -> None:
+        pack, placed = self._contents.write_pack(project, batch)
+        with self._database.writing() as connection:
+            _lock_if_present(connection, project)
+            still = set(connection.scalars(select(contents.c.hash).where(contents.c.pack.in_(old))))
+            moves = [
+                {"of": project, "moved": row["hash"], "to": row["pack"], "at": row["start"]}
+                for row in placed
+                if row["hash"] in still
+            ]
+            connection.execute(insert(packs), {**pack, "dirty": len(moves) < len(placed)})
+            if moves:
+                connection.execute(_MOVE, moves)
+
+    def _delete_emptied(self, old: Sequence[str]) -> None:
+        with self._database.writing() as connection:
+            named = set(connection.scalars(select(contents.c.pack).where(contents.c.pack.in_(old)).distinct()))
+            empty = set(old) - named
+            connection.execute(delete(packs).where(packs.c.id.in_(empty)))
+        delete_objects(self._database, self._contents.blobs, REPLICAS, empty)
+
+
+def find_places(connection: Connection, project: str, hashes: Sequence[str]) -> dict[str, Place]:
+    batches = (
+        connection.execute(_PLACES_BY_HASH, {"project": project, "hashes": batch}) for batch in in_batches(hashes)
+    )
     return {row[0]: Place(*row) for rows in batches for row in rows}
 
 
 def lock_project(connection: Connection, project: str) -> Any:
-    """Every change to a project's files or contents takes this first, and so they happen one after another."""
+    """Locks a project, and returns its row. Every change to its files or contents does this first."""
     if not (row := connection.execute(select(projects).where(projects.c.id == project).with_for_update()).first()):
         raise NotFoundError("The project was deleted.")
     return row
@@ -145,10 +259,12 @@ def over_quota(project: Any) -> RefusedError:
 
 
 def in_packs(items: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
+    """Groups contents by hash into batches of about one pack."""
     batch, size = {}, 0
     for hash, data in items:
         batch[hash] = data
-        if (size := size + len(data)) >= PACK_BYTES:
+        size += len(data)
+        if size >= _PACK_BYTES:
             yield batch
             batch, size = {}, 0
     if batch:
@@ -156,9 +272,11 @@ def in_packs(items: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
 
 
 def _register(connection: Connection, project: Any, pack: dict[str, Any], placed: list[dict[str, Any]]) -> None:
-    held, now = places(connection, project.id, [row["hash"] for row in placed]), time.time()
+    """Adds the rows of a new pack to a locked project, or refuses if the project has no room for it."""
+    held = find_places(connection, project.id, [row["hash"] for row in placed])
+    now = time.time()
     new = [{**row, "uploaded": now} for row in placed if row["hash"] not in held]
-    # There is room to replace every file, since the old one stays until the commit.
+    # Twice the quota leaves room to replace every file, since the old content stays until the commit.
     stored = project.stored + sum(row["size"] + ROW_BYTES for row in new)
     if stored > 2 * max(project.quota, project.used) + PURGE_BYTES:
         raise over_quota(project)
@@ -168,130 +286,29 @@ def _register(connection: Connection, project: Any, pack: dict[str, Any], placed
     connection.execute(update(projects).where(projects.c.id == project.id).values(stored=stored))
 
 
-# Erase the contents that no file has: at once after a purge, and otherwise from time to time.
-
-UPLOAD_SECONDS = 3600
-"""How long an upload waits for its commit, and an object for its row."""
-_SMALL_PACKS_WORTH_JOINING = 16
-_PACKS_AT_ONCE = 256
-_MOVE = (
-    update(contents)
-    .where(contents.c.project == bindparam("of"), contents.c.hash == bindparam("moved"))
-    .values(pack=bindparam("to"), start=bindparam("at"))
-)
-
-
 def drop_unused(connection: Connection, project: str, uploaded_before: float) -> None:
-    """With the project's row locked. Their packs are left dirty."""
+    """Deletes the rows of a locked project's contents that no file uses, and marks their packs as dirty.
+
+    An upload that no commit has named is dropped only if it came by `uploaded_before`.
+    """
     live = connection.execute(
         select(files.c.key, files.c.hash).where(files.c.project == project, files.c.hash.is_not(None))
     )
     named = {hash for row in live for hash in row}
     is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
     due = select(contents.c.hash, contents.c.pack, contents.c.size).where(contents.c.project == project, is_due)
-    unused = [row for row in connection.execute(due) if row[0] not in named]
+    unused = [row for row in connection.execute(due) if row.hash not in named]
     for batch in in_batches(unused):
-        hashes, holders = [row.hash for row in batch], {row.pack for row in batch}
+        hashes = [row.hash for row in batch]
+        holders = {row.pack for row in batch}
         connection.execute(delete(contents).where(contents.c.project == project, contents.c.hash.in_(hashes)))
         connection.execute(update(packs).where(packs.c.id.in_(holders)).values(dirty=True))
     if freed := sum(row.size + ROW_BYTES for row in unused):
         connection.execute(update(projects).where(projects.c.id == project).values(stored=projects.c.stored - freed))
 
 
-class Collector:
-    """Any number may run at once, on any servers."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
-        self._database = contents.database
-
-    def collect_all(self, grace: float = UPLOAD_SECONDS) -> None:
-        with self._database.reading() as connection:
-            every = connection.scalars(select(packs.c.project).distinct()).all()
-        self._delete_orphans()
-        _for_each(every, lambda project: self.collect(project, grace))
-
-    def collect(self, project: str, grace: float = UPLOAD_SECONDS) -> None:
-        mine = packs.c.project == project
-        with self._database.writing() as connection:
-            if _lock(connection, project):
-                drop_unused(connection, project, time.time() - grace)
-            small = (mine, packs.c.size < PACK_BYTES // 16)
-            if connection.execute(select(func.count()).where(*small)).scalar_one() >= _SMALL_PACKS_WORTH_JOINING:
-                connection.execute(update(packs).where(*small).values(dirty=True))
-            if self._contents.keys.encrypting:
-                connection.execute(update(packs).where(mine, ~packs.c.encrypted).values(dirty=True))
-        self.rewrite(project)
-
-    def rewrite_all(self) -> None:
-        """Finish what a crash or a backup has held up."""
-        with self._database.reading() as connection:
-            waiting = connection.scalars(select(packs.c.project).where(packs.c.dirty).distinct()).all()
-        _for_each(waiting, self.rewrite)
-
-    def rewrite(self, project: str) -> None:
-        """Copy what is still named out of the dirty packs, and delete them. That waits while a backup runs."""
-        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty).limit(_PACKS_AT_ONCE)
-        while True:
-            with self._database.reading() as connection:
-                old = connection.scalars(dirty).all()
-                if not old or is_being_copied(connection):
-                    return
-                columns = (contents.c.hash, contents.c.pack, contents.c.start, contents.c.size, packs.c.encrypted)
-                query = select(*columns).join_from(contents, packs, packs.c.id == contents.c.pack)
-                kept = [
-                    Place(*row) for row in connection.execute(query.where(packs.c.id.in_(old)).order_by(*columns[1:3]))
-                ]
-            for batch in in_packs(self._read(project, kept)):
-                self._move(project, batch, old)
-            self._delete(old)
-
-    def _read(self, project: str, kept: list[Place]) -> Iterator[tuple[str, bytes]]:
-        batch, size = [], 0
-        for place in kept:
-            batch.append(place)
-            if (size := size + place.size) >= 8 * PACK_BYTES or place is kept[-1]:
-                yield from self._contents.read(project, batch).items()
-                batch, size = [], 0
-
-    def _move(self, project: str, batch: dict[str, bytes], old: Sequence[str]) -> None:
-        pack, placed = self._contents.write_pack(project, batch)
-        with self._database.writing() as connection:
-            _lock(connection, project)
-            still = set(connection.scalars(select(contents.c.hash).where(contents.c.pack.in_(old))))
-            moves = [
-                {"of": project, "moved": r["hash"], "to": r["pack"], "at": r["start"]}
-                for r in placed
-                if r["hash"] in still
-            ]
-            connection.execute(insert(packs), {**pack, "dirty": len(moves) < len(placed)})
-            if moves:
-                connection.execute(_MOVE, moves)
-
-    def _delete(self, old: Sequence[str]) -> None:
-        with self._database.writing() as connection:
-            named = set(connection.scalars(select(contents.c.pack).where(contents.c.pack.in_(old)).distinct()))
-            connection.execute(delete(packs).where(packs.c.id.in_(empty := set(old) - named)))
-        with self._database.reading() as connection:
-            if is_being_copied(connection):
-                return
-        for pack in empty:
-            self._contents.blobs.delete(f"{KIND}/{pack}")
-
-    def _delete_orphans(self) -> None:
-        """Objects that a crash left without a row."""
-        before = time.time() - UPLOAD_SECONDS
-        old = [name for name, stored in self._contents.blobs.list(KIND) if stored < before]
-        with self._database.reading() as connection:
-            named = {f"{KIND}/{pack}" for pack in connection.scalars(select(packs.c.id))}
-            if is_being_copied(connection):
-                return
-        for name in set(old) - named:
-            self._contents.blobs.delete(name)
-
-
-def _for_each(every: Sequence[str], job: Callable[[str], None]) -> None:
-    """One project's damaged pack must not keep the others' garbage."""
+def _for_each_project(every: Sequence[str], job: Callable[[str], None]) -> None:
+    """Runs the job for all projects before raising an error, so that one damaged pack does not hold up the rest."""
     failures = []
     for project in every:
         try:
@@ -302,7 +319,7 @@ def _for_each(every: Sequence[str], job: Callable[[str], None]) -> None:
         raise failures[0]
 
 
-def _lock(connection: Connection, project: str) -> bool:
+def _lock_if_present(connection: Connection, project: str) -> bool:
     try:
         return bool(lock_project(connection, project))
     except NotFoundError:

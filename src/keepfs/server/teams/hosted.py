@@ -1,4 +1,8 @@
-"""Open a project as a `Memory` on the server. What it writes is committed, and is in everyone's next pull."""
+"""Opens a project as a `Memory` on the server. What that writes is committed, and is in everyone's next pull.
+
+The project is first unpacked as a store in this server's temporary folder. That copy is only a cache, and is thrown
+away whenever it is in doubt.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +24,7 @@ from keepfs.index.database import cache_folder, remove_orphans
 from keepfs.memory.hosted import HostedMemory
 from keepfs.memory.purge import Eraser
 from keepfs.model import limits
+from keepfs.model.record import Record
 from keepfs.model.times import EPOCH
 from keepfs.server.teams.contents import Contents
 from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
@@ -34,151 +39,13 @@ from keepfs.sync.purges import purge_in
 from keepfs.system.files import TICK_NS, stamp
 from keepfs.text.needles import Needles
 
-# A project as a store on this server's own disk. It is only a cache, which is thrown away whenever in doubt.
-
-_KEPT = (EVENTS, MEMORY, AUDIT, SESSIONS, f"{LOCAL}/marks")
+_SAVED_FOLDERS = (EVENTS, MEMORY, AUDIT, SESSIONS, f"{LOCAL}/marks")
 _SESSION_SECONDS = 30 * 86400
-_TRAIL_BYTES = 16 * 1024  # each write stores its audit file anew, so another is begun
-
-
-class _Held(NamedTuple):
-    hash: str
-    modified: int
-    stamp: int
-
-
-class Copy:
-    """Use it with `lock` held."""
-
-    def __init__(self, folder: str, project: Project, replicas: Replicas, contents: Contents) -> None:
-        self.lock = threading.Lock()
-        self.used = time.monotonic()
-        self.purged = 0
-        """The project's latest purge, when it was last looked at."""
-        self.store = Store(os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]))
-        self._project = project.id
-        self._replicas = replicas
-        self._contents = contents
-        self._cursor = ""
-        self._files: dict[str, _Held] = {}
-        self._paths: dict[str, str] = {}
-
-    def catch_up(self) -> None:
-        self.used = time.monotonic()
-        if self._cursor and not os.path.isdir(self.store.folder):  # something cleans the temporary folder
-            self.wipe()
-        while True:
-            page = self._replicas.changes(self._project, self._cursor, hosted=True)
-            if self._cursor and (page.reset or page.purged != self.purged):
-                self.wipe()
-                continue
-            self._take(page)
-            if not page.more:
-                return
-
-    def save(self, *, alone: bool, purge: bool = False) -> None:
-        """Commit what was written here. With `alone`, it is a ConflictError if anything else was meanwhile."""
-        self._end_old_sessions()
-        changed, gone = self._differences()
-        written = {path: self.store.read(path, protocol.TRAIL_BYTES) or b"" for path in changed}
-        hashes = {path: protocol.digest(data) for path, data in written.items()}
-        entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
-        if not entries and not gone:
-            return
-        purge = purge or any(purge_in(path, data) for path, data in written.items() if path not in self._files)
-        following = self._replicas.commit(
-            self._project,
-            self._cursor,
-            entries,
-            [*map(protocol.key_of, gone)],
-            along={hashes[path]: data for path, data in written.items()},
-            purge=purge,
-            hosted=True,
-            alone=alone,
-        )
-        self._cursor = following or self._cursor
-        for path in gone:
-            del self._files[path], self._paths[protocol.key_of(path)]
-        for entry in entries:
-            self._note(entry.path, entry.hash, entry.modified)
-        if any(protocol.is_trail(path) and len(data) > _TRAIL_BYTES for path, data in written.items()):
-            self.store.remove(f"{LOCAL}/clone-id")
-        shutil.rmtree(self.store.path(f"{LOCAL}/{AUDIT}"), ignore_errors=True)
-
-    def undo(self) -> None:
-        """Take back what was written here and not committed."""
-        changed, gone = self._differences()
-        for path in changed.keys() - self._files.keys():
-            os.remove(self.store.path(path))
-        earlier = {path: self._files[path] for path in (*changed, *gone) if path in self._files}
-        places = self._contents.places(self._project, [held.hash for held in earlier.values()])
-        found = self._contents.read(self._project, places.values())
-        if any(held.hash not in found for held in earlier.values()):
-            self.wipe()
-            return
-        for path, held in earlier.items():
-            self._put(path, found[held.hash], held.hash, held.modified)
-
-    def wipe(self) -> None:
-        self._cursor, self._files, self._paths = "", {}, {}
-        for folder in (os.path.dirname(self.store.root), cache_folder(self.store.root)):
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def path_of(self, key: str) -> str | None:
-        return self._paths.get(key)
-
-    def _take(self, page: Page) -> None:
-        os.makedirs(self.store.folder, exist_ok=True)
-        for file in page.files:
-            if not file.hash and (path := self._paths.pop(file.key, None)):
-                del self._files[path]
-                self.store.remove(path)
-                self.store.prune(path.rpartition("/")[0])
-        for file in page.files:
-            if file.path and file.hash and (file.path not in self._files or self._files[file.path].hash != file.hash):
-                with suppress(
-                    FileExistsError, IsADirectoryError, NotADirectoryError
-                ):  # a file and a folder of one name
-                    self._put(file.path, page.contents[file.hash], file.hash, file.modified)
-        self._cursor, self.purged = page.cursor, page.purged
-
-    def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
-        os.makedirs(os.path.dirname(place := self.store.path(path)), exist_ok=True)
-        with suppress(FileNotFoundError):  # the index of a large store sees a new file at once, but not an edit
-            os.remove(place)
-        with open(place, "xb") as file:
-            file.write(data)
-        self._note(path, hash, modified)
-
-    def _note(self, path: str, hash: str, modified: int) -> None:
-        """Dated before now, so that any later write changes its stamp."""
-        moment = min(modified * 1000, time.time_ns() - TICK_NS)
-        os.utime(place := self.store.path(path), ns=(moment, moment))
-        self._files[path], self._paths[protocol.key_of(path)] = _Held(hash, modified, stamp(os.lstat(place))), path
-
-    def _differences(self) -> tuple[dict[str, os.stat_result], set[str]]:
-        at_the_top = [name for name in os.listdir(self.store.folder) if protocol.is_meant(name)]
-        below = (name for top in _KEPT for name in self.store.walk(top) if "/." not in name)
-        found = {path: os.lstat(self.store.path(path)) for path in (*at_the_top, *below)}
-        changed = {p: info for p, info in found.items() if p not in self._files or self._files[p].stamp != stamp(info)}
-        return changed, self._files.keys() - found.keys()
-
-    def _end_old_sessions(self) -> None:
-        """Nobody else can delete them, and they count against the quota."""
-        latest: dict[str, float] = {}
-        for path in self.store.walk(SESSIONS):
-            session = "/".join(path.split("/")[:3])
-            latest[session] = max(latest.get(session, 0), os.path.getmtime(self.store.path(path)))
-        for session, used in latest.items():
-            if used < time.time() - _SESSION_SECONDS:
-                shutil.rmtree(self.store.path(session))
-
-
-# Open a project as a `Memory` on the server. What it writes is committed, and is in everyone's next pull.
+_TRAIL_BYTES = 16 * 1024  # each write stores its whole audit file again, so past this size a new one is begun
 
 T = TypeVar("T")
 
-_PREFIX = "keepfs-hosted-"
+_FOLDER_PREFIX = "keepfs-hosted-"
 _TRIES = 12
 _MOST_COPIES = 64
 _IDLE_SECONDS = 900
@@ -186,18 +53,18 @@ _ABANDONED_SECONDS = 600
 
 
 class Hosting:
-    """On one server, one caller at a time has a project open. It checks no `hosted_mcp`: that is for the caller."""
+    """On each server, one caller at a time has a project open. Checking `hosted_mcp` is the caller's job."""
 
     def __init__(self, replicas: Replicas, contents: Contents) -> None:
         self._replicas = replicas
         self._contents = contents
         self._lock = threading.Lock()
-        self._copies: dict[str, Copy] = {}
+        self._copies: dict[str, _Copy] = {}
         self._folder: str | None = None
 
     @contextmanager
     def opened(self, key: Key, *, write: bool = False, as_person: bool = False) -> Iterator[Memory]:
-        """The project as it is now, for the agent `key.name`. Use it in this block and this thread only.
+        """Yields the project as it is now, for the agent `key.name`. Use it in this block and this thread only.
 
         Without `write`, or with a read-only key, `Memory` refuses every write. Writes are committed when the block
         ends, and none is if it raises. Ending raises ConflictError if someone else changed one of the same files, and
@@ -207,7 +74,10 @@ class Hosting:
             yield memory
 
     def run(self, key: Key, job: Callable[[Memory], T]) -> T:
-        """As `opened`, for an agent. If anyone else commits meanwhile, a job that wrote is undone and run again."""
+        """Runs a job as an agent, with the rules of `opened`.
+
+        If it wrote while someone else committed, it is undone and run again.
+        """
 
         def once() -> T:
             with self._opened(key, write=True, as_person=False, alone=True) as memory:
@@ -216,7 +86,7 @@ class Hosting:
         return _retried(once)
 
     def erase_from_sessions(self, project: Project, keys: Sequence[str]) -> None:
-        """Before these files are purged: their words may also be in the workspaces of hosted sessions."""
+        """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged."""
         any_hosted = select(files.c.key).where(files.c.project == project.id, files.c.hosted_only).limit(1)
         with self._contents.database.reading() as connection:
             if not connection.scalar(any_hosted):
@@ -224,20 +94,14 @@ class Hosting:
 
         def once() -> None:
             with self._copy(project) as copy, copy.store.lock(), _undone_on_failure(copy, lambda: True):
-                records = []
-                for path in filter(None, map(copy.path_of, keys)):
-                    with suppress(KeepfsError):
-                        if path.startswith(MEMORY):
-                            records.append(
-                                formats.parse_memory(path, copy.store.read(path, limits.FILE_BYTES) or b"", EPOCH)
-                            )
+                records = copy.memories(keys)
                 Eraser(copy.store, {r.id for r in records}, Needles(r.text for r in records), str).sessions()
                 copy.save(alone=False)
 
         _retried(once)
 
     def tidy(self) -> None:
-        """Drop the copies that are idle, or that hold what was purged. Call it every few seconds."""
+        """Drops the copies that are idle, or that were made before a purge. Call this every few seconds."""
         with self._lock:
             copies = sorted(self._copies.items(), key=lambda item: -item[1].used)
             if self._folder:
@@ -254,6 +118,7 @@ class Hosting:
                 self.drop(project)
 
     def drop(self, project: str) -> None:
+        """Deletes this server's copy of a project."""
         if copy := self._copies.get(project):
             with copy.lock:
                 copy.wipe()
@@ -271,26 +136,32 @@ class Hosting:
     def _opened(self, key: Key, *, write: bool, as_person: bool, alone: bool) -> Iterator[Memory]:
         read_only = key.read_only or not write
         with self._copy(key.project) as copy:
-            os.makedirs(nowhere := f"{copy.store.root}.no-code", exist_ok=True)
-            memory = HostedMemory(copy.store.root, nowhere, agent=key.name, is_person=as_person, read_only=read_only)
+            no_code = f"{copy.store.root}.no-code"
+            os.makedirs(no_code, exist_ok=True)
+            memory = HostedMemory(copy.store.root, no_code, agent=key.name, is_person=as_person, read_only=read_only)
             try:
                 with _undone_on_failure(copy, lambda: memory.has_written):
                     with memory:
                         yield memory
-                    if memory.has_written:
-                        copy.undo() if read_only else copy.save(alone=alone)
+                    if memory.has_written and read_only:
+                        copy.undo()
+                    elif memory.has_written:
+                        copy.save(alone=alone)
             except KeepfsError as error:
-                error.args = (str(error).replace(nowhere, "the project").replace(f"{copy.store.root}/", ""),)
+                # The caller must not learn the paths of this server.
+                error.args = (str(error).replace(no_code, "the project").replace(f"{copy.store.root}/", ""),)
                 raise
 
     @contextmanager
-    def _copy(self, project: Project) -> Iterator[Copy]:
+    def _copy(self, project: Project) -> Iterator[_Copy]:
+        """Yields the project's copy, locked and up to date."""
         while True:
             with self._lock:
                 if not (self._folder and os.path.isdir(self._folder)):
-                    self._folder, self._copies = tempfile.mkdtemp(prefix=_PREFIX), {}
+                    self._folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
+                    self._copies = {}
                 if not (copy := self._copies.get(project.id)):
-                    copy = self._copies[project.id] = Copy(self._folder, project, self._replicas, self._contents)
+                    copy = self._copies[project.id] = _Copy(self._folder, project, self._replicas, self._contents)
             with copy.lock:
                 if self._copies.get(project.id) is copy:  # else it was dropped while we waited
                     copy.catch_up()
@@ -299,9 +170,9 @@ class Hosting:
 
 
 def remove_abandoned() -> None:
-    """The copies of servers that were killed. One that runs touches its folder every few seconds."""
+    """Deletes the copies that killed servers left behind. A running server touches its folder every few seconds."""
     with suppress(OSError), os.scandir(tempfile.gettempdir()) as entries:
-        for entry in (entry for entry in entries if entry.name.startswith(_PREFIX)):
+        for entry in (entry for entry in entries if entry.name.startswith(_FOLDER_PREFIX)):
             with suppress(OSError):
                 info = entry.stat(follow_symlinks=False)
                 if (os.name == "nt" or info.st_uid == os.getuid()) and info.st_mtime < time.time() - _ABANDONED_SECONDS:
@@ -309,8 +180,156 @@ def remove_abandoned() -> None:
                     remove_orphans()
 
 
+class _File(NamedTuple):
+    """A file as the project has it, and the stamp that it has in the copy while it is unchanged."""
+
+    hash: str
+    modified: int
+    stamp: int
+
+
+class _Copy:
+    """A project as a store on this server's own disk. Hold `lock` while you use it."""
+
+    def __init__(self, folder: str, project: Project, replicas: Replicas, contents: Contents) -> None:
+        self.lock = threading.Lock()
+        self.used = time.monotonic()
+        self.purged = 0
+        """The sequence number of the project's latest purge, as of the last `catch_up`."""
+        self.store = Store(os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]))
+        self._project = project.id
+        self._replicas = replicas
+        self._contents = contents
+        self._cursor = ""
+        self._files: dict[str, _File] = {}
+        self._paths: dict[str, str] = {}
+
+    def catch_up(self) -> None:
+        """Applies the project's changes since the last call. After a purge, it starts again from nothing."""
+        self.used = time.monotonic()
+        if self._cursor and not os.path.isdir(self.store.folder):  # something cleaned the temporary folder
+            self.wipe()
+        while True:
+            page = self._replicas.changes(self._project, self._cursor, hosted=True)
+            if self._cursor and (page.reset or page.purged != self.purged):
+                self.wipe()
+                continue
+            self._apply(page)
+            if not page.more:
+                return
+
+    def save(self, *, alone: bool) -> None:
+        """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
+        self._end_old_sessions()
+        changed, gone = self._differences()
+        written = {path: self.store.read(path, protocol.TRAIL_BYTES) or b"" for path in changed}
+        hashes = {path: protocol.digest(data) for path, data in written.items()}
+        entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
+        if not entries and not gone:
+            return
+        purge = any(purge_in(path, data) for path, data in written.items() if path not in self._files)
+        following = self._replicas.commit(
+            self._project,
+            self._cursor,
+            entries,
+            [protocol.key_of(path) for path in gone],
+            along={hashes[path]: data for path, data in written.items()},
+            purge=purge,
+            hosted=True,
+            alone=alone,
+        )
+        self._cursor = following or self._cursor
+        for path in gone:
+            del self._files[path], self._paths[protocol.key_of(path)]
+        for entry in entries:
+            self._track(entry.path, entry.hash, entry.modified)
+        if any(protocol.is_trail(path) and len(data) > _TRAIL_BYTES for path, data in written.items()):
+            self.store.remove(f"{LOCAL}/clone-id")  # the audit file is named after this id
+        shutil.rmtree(self.store.path(f"{LOCAL}/{AUDIT}"), ignore_errors=True)
+
+    def undo(self) -> None:
+        """Takes back what was written to the copy and not committed."""
+        changed, gone = self._differences()
+        for path in changed.keys() - self._files.keys():
+            os.remove(self.store.path(path))
+        earlier = {path: self._files[path] for path in (*changed, *gone) if path in self._files}
+        found = self._contents.get(self._project, [file.hash for file in earlier.values()])
+        if any(file.hash not in found for file in earlier.values()):
+            self.wipe()
+            return
+        for path, file in earlier.items():
+            self._put(path, found[file.hash], file.hash, file.modified)
+
+    def wipe(self) -> None:
+        self._cursor = ""
+        self._files.clear()
+        self._paths.clear()
+        for folder in (os.path.dirname(self.store.root), cache_folder(self.store.root)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def memories(self, keys: Sequence[str]) -> list[Record]:
+        """The memories among the files that have these keys. A file that cannot be parsed is left out."""
+        records = []
+        for key in keys:
+            path = self._paths.get(key)
+            if path and path.startswith(MEMORY):
+                with suppress(KeepfsError):
+                    records.append(formats.parse_memory(path, self.store.read(path, limits.FILE_BYTES) or b"", EPOCH))
+        return records
+
+    def _apply(self, page: Page) -> None:
+        os.makedirs(self.store.folder, exist_ok=True)
+        for file in page.files:
+            if not file.hash and (path := self._paths.pop(file.key, None)):
+                del self._files[path]
+                self.store.remove(path)
+                self.store.prune(path.rpartition("/")[0])
+        for file in page.files:
+            if file.path and file.hash and (file.path not in self._files or self._files[file.path].hash != file.hash):
+                # These errors mean that the project has a file and a folder of the same name.
+                with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
+                    self._put(file.path, page.contents[file.hash], file.hash, file.modified)
+        self._cursor = page.cursor
+        self.purged = page.purged
+
+    def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
+        place = self.store.path(path)
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        with suppress(FileNotFoundError):  # the index of a large store sees a new file at once, but not an edit
+            os.remove(place)
+        with open(place, "xb") as file:
+            file.write(data)
+        self._track(path, hash, modified)
+
+    def _track(self, path: str, hash: str, modified: int) -> None:
+        """Records a file as unchanged. Its time is set in the past, so that any later write changes its stamp."""
+        moment = min(modified * 1000, time.time_ns() - TICK_NS)
+        place = self.store.path(path)
+        os.utime(place, ns=(moment, moment))
+        self._files[path] = _File(hash, modified, stamp(os.lstat(place)))
+        self._paths[protocol.key_of(path)] = path
+
+    def _differences(self) -> tuple[dict[str, os.stat_result], set[str]]:
+        """The files that were added or changed since they were tracked, and the paths of those that are gone."""
+        at_the_top = [name for name in os.listdir(self.store.folder) if protocol.is_meant(name)]
+        below = (name for top in _SAVED_FOLDERS for name in self.store.walk(top) if "/." not in name)
+        found = {path: os.lstat(self.store.path(path)) for path in (*at_the_top, *below)}
+        changed = {p: info for p, info in found.items() if p not in self._files or self._files[p].stamp != stamp(info)}
+        return changed, self._files.keys() - found.keys()
+
+    def _end_old_sessions(self) -> None:
+        """Deletes the sessions that are long unused. Nobody else can, and they count against the quota."""
+        latest: dict[str, float] = {}
+        for path in self.store.walk(SESSIONS):
+            session = "/".join(path.split("/")[:3])
+            latest[session] = max(latest.get(session, 0), os.path.getmtime(self.store.path(path)))
+        for session, used in latest.items():
+            if used < time.time() - _SESSION_SECONDS:
+                shutil.rmtree(self.store.path(session))
+
+
 @contextmanager
-def _undone_on_failure(copy: Copy, has_written: Callable[[], bool]) -> Iterator[None]:
+def _undone_on_failure(copy: _Copy, has_written: Callable[[], bool]) -> Iterator[None]:
     try:
         yield
     except BaseException:

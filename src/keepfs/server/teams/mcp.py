@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from anyio.abc import TaskGroup, TaskStatus
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-REQUEST_BYTES = 1 << 20
+_REQUEST_BYTES = 1 << 20
 REQUESTS_PER_MINUTE = 300
 _caller: ContextVar[Key] = ContextVar("caller")
 
@@ -43,8 +43,8 @@ class _Endpoint:
         self._managers: dict[bool, StreamableHTTPSessionManager] = {}
         self._starting = anyio.Lock()
         self._tasks: TaskGroup
-        # A busy project waits here, and not in the threads that every route shares.
-        self._turns: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        # Requests for a busy project wait on its lock here, so that they do not fill the threads that all routes share.
+        self._project_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -55,16 +55,18 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         key = await anyio.to_thread.run_sync(self._admit, request)
-        allow_body(request, REQUEST_BYTES)
+        allow_body(request, _REQUEST_BYTES)
         body: list[Message] = [{"type": "http.request", "body": await request.body()}]
 
         async def replay() -> Message:
             return body.pop() if body else await receive()
 
         _caller.set(key)
-        await (await self._manager(key.read_only)).handle_request(scope, replay, send)
+        manager = await self._manager(key.read_only)
+        await manager.handle_request(scope, replay, send)
 
     def _admit(self, request: Request) -> Key:
+        """Returns the request's key, after checking it, its project's setting and its rate."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (key := self._teams.keyring.authenticate(secret.strip())):
             raise auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
@@ -80,14 +82,17 @@ class _Endpoint:
 
     async def _run(self, job: Callable[[Memory], Any]) -> Any:
         key = _caller.get()
-        async with self._turns.setdefault(key.project.id, anyio.Lock()):
+        async with self._project_locks.setdefault(key.project.id, anyio.Lock()):
             return await anyio.to_thread.run_sync(self._teams.hosting.run, key, job)
 
     async def _manager(self, read_only: bool) -> StreamableHTTPSessionManager:
-        """Made at the first request, since the SDK takes a second to load."""
+        """The SDK's manager for read-only or for writing keys.
+
+        The SDK takes a second to load, so the first request does.
+        """
         async with self._starting:
             if not self._managers:
-                await self._tasks.start(self._keep, await anyio.to_thread.run_sync(self._load))
+                await self._tasks.start(self._run_managers, await anyio.to_thread.run_sync(self._load))
         return self._managers[read_only]
 
     def _load(self) -> dict[bool, StreamableHTTPSessionManager]:
@@ -101,7 +106,9 @@ class _Endpoint:
             for read_only, server in servers.items()
         }
 
-    async def _keep(self, managers: dict[bool, StreamableHTTPSessionManager], *, task_status: TaskStatus[None]) -> None:
+    async def _run_managers(
+        self, managers: dict[bool, StreamableHTTPSessionManager], *, task_status: TaskStatus[None]
+    ) -> None:
         async with AsyncExitStack() as stack:
             for manager in managers.values():
                 await stack.enter_async_context(manager.run())

@@ -1,4 +1,7 @@
-"""A project's files by path and hash: what has changed since a cursor, and commits. No file is ever parsed."""
+"""The server's replica of each project: its files by path and hash, what changed since a cursor, and commits.
+
+No file is ever parsed here.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,19 @@ from keepfs.server.teams.contents import (
     Contents,
     Place,
     drop_unused,
+    find_places,
     in_packs,
     lock_project,
     over_quota,
-    places,
 )
 from keepfs.server.teams.tables import commits, contents, files, packs, projects
 from keepfs.sync import protocol
 from keepfs.sync.protocol import Remote
 
-START = "0-0"
+_START = "0-0"
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{1,16})")
 _REMEMBERED_CHANGES = 1_000_000
-_FILE_ROWS = 3  # its own, its name's and its content's
+_FILE_ROWS = 3  # a file has its own row, and a row of `contents` for its path and for its bytes
 _SMALL_BYTES = 8 * 1024
 _PAGE_FILES = 1500  # a client writes one page while the next is made
 
@@ -41,14 +44,15 @@ _COMMIT_OF = (
     .order_by(commits.c.last)
     .limit(1)
 )
-_NAME, _BODY = contents.alias("name"), contents.alias("body")
+_PATH = contents.alias("name")
+_BODY = contents.alias("body")
 _SINCE = (
     select(
         *files.c["key", "hash", "size", "modified", "past", "sequence"],
-        *_NAME.c["pack", "start", "size"],
+        *_PATH.c["pack", "start", "size"],
         *_BODY.c["pack", "start"],
     )
-    .outerjoin_from(files, _NAME, (_NAME.c.project == files.c.project) & (_NAME.c.hash == files.c.key))
+    .outerjoin_from(files, _PATH, (_PATH.c.project == files.c.project) & (_PATH.c.hash == files.c.key))
     .outerjoin(_BODY, (_BODY.c.project == files.c.project) & (_BODY.c.hash == files.c.hash))
     .where(files.c.project == bindparam("project"), files.c.sequence > bindparam("sequence"))
     .order_by(files.c.sequence)
@@ -57,21 +61,23 @@ _SINCE = (
 
 
 class OvertakenError(ConflictError):
-    """Nothing was committed, and the same may well succeed after a pull."""
+    """Nothing was committed, but the same commit may well succeed after a pull."""
 
     def __init__(self, message: str = "Someone else has changed the project meanwhile. Try again.") -> None:
         super().__init__(message)
 
 
 class Page(NamedTuple):
+    """One batch of the changes since a cursor."""
+
     files: list[Remote]
     contents: dict[str, bytes]
     cursor: str
     more: bool
     reset: bool
-    """The cursor was unknown, so this is the start of everything."""
+    """True if the cursor was unknown, so that this page starts again from the beginning."""
     purged: int
-    """It changes with each purge."""
+    """The sequence number of the project's latest purge."""
 
 
 class Entry(NamedTuple):
@@ -89,7 +95,10 @@ class Replicas:
         self._collector = collector
 
     def changes(self, project: str, cursor: str, *, hosted: bool = False) -> Page:
-        """Small contents come along, and all do on a first pull. `hosted` adds what only hosted MCP has."""
+        """The next page of changes after the cursor. It has the small files' contents, and on a first pull all of them.
+
+        With `hosted`, it has every content, and also lists the files that only hosted MCP sees.
+        """
         query = _SINCE if hosted else _SINCE.where(~files.c.hosted_only)
         with self._database.reading() as connection:
             if not (head := connection.execute(select(projects).where(projects.c.id == project)).first()):
@@ -97,19 +106,21 @@ class Replicas:
             since = _sequence(connection, project, cursor)
             rows = connection.execute(query, {"project": project, "sequence": since or 0}).all()
             sealed = select(packs.c.id).where(packs.c.project == project, packs.c.encrypted)
-            count, wanted = _fitting(rows, set(connection.scalars(sealed)) if rows else set(), hosted or not since)
+            encrypted = set(connection.scalars(sealed)) if rows else set()
+            count, wanted = _fill_page(rows, encrypted, every_content=hosted or not since)
             more = count < len(rows) or count == _PAGE_FILES
             following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
-        found, listed = self._contents.read(project, wanted), []
+        found = self._contents.read(project, wanted)
         if len(found) < len({place.hash for place in wanted}):  # replaced and erased since the listing
             return self.changes(project, cursor, hosted=hosted)
+        listed = []
         for key, hash, size, modified, past, *_ in rows[:count]:
             listed.append(Remote(key, found[key].decode() if hash else None, hash, size, modified, past))
         bodies = {file.hash: found[file.hash] for file in listed if file.hash and file.hash in found}
         return Page(listed, bodies, following, more, since is None, head.purged)
 
     def store(self, project: str, verified: Iterable[tuple[str, bytes]]) -> None:
-        """The first phase of a push."""
+        """Stores uploaded contents, which is the first phase of a push."""
         for batch in in_packs(verified):
             try:
                 self._contents.add(project, batch)
@@ -129,21 +140,24 @@ class Replicas:
         hosted: bool = False,
         alone: bool = False,
     ) -> str | None:
-        """All or nothing. Gives the new cursor, if nothing else came after `cursor`.
+        """Adds, changes and deletes files, all or none. Returns the new cursor, if nothing else came after `cursor`.
 
-        It is overtaken if one of these files has changed since then, or there was a purge; with `alone`, by any
-        change. With `purge`, every content that no file has is erased before this returns. `along` has contents that
-        were not uploaded first.
+        Raises OvertakenError if one of these files has changed since `cursor`, or there was a purge. With `alone`, any
+        change at all does that. With `purge`, every content that no file uses is erased before this returns. `along`
+        has the contents that were not uploaded first.
         """
         wanted: dict[str, Entry | None] = {**dict.fromkeys(deleted), **{protocol.key_of(e.path): e for e in entries}}
+        # A path is stored as a content too, under the file's key.
         named = {key: entry.path.encode() for key, entry in wanted.items() if entry} | dict(along or {})
         self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
         with self._database.writing() as connection:
-            row, since = lock_project(connection, project), _sequence(connection, project, cursor)
+            row = lock_project(connection, project)
+            since = _sequence(connection, project, cursor)
             if since is None or since < (row.sequence if alone else row.purged):
                 raise OvertakenError
             changed, growth = _changed_rows(connection, project, since, wanted, hosted)
-            if growth > 0 and row.used + growth > row.quota + PURGE_BYTES * purge:
+            limit = row.quota + PURGE_BYTES if purge else row.quota
+            if growth > 0 and row.used + growth > limit:
                 raise over_quota(row)
             last = _write(connection, project, row.sequence, changed)
             values = {"sequence": last, "used": row.used + growth, "purged": last if purge else row.purged}
@@ -157,29 +171,32 @@ class Replicas:
 
 
 def _sequence(connection: Connection, project: str, cursor: str) -> int | None:
-    """None if this project never gave that cursor."""
-    if cursor in ("", START):
+    """The sequence number that a cursor stands for, or None if this project never gave that cursor."""
+    if cursor in ("", _START):
         return 0
     if not (parts := _CURSOR.fullmatch(cursor)):
         return None
-    commit = connection.execute(_COMMIT_OF, {"project": project, "sequence": (sequence := int(parts[1]))}).first()
+    sequence = int(parts[1])
+    commit = connection.execute(_COMMIT_OF, {"project": project, "sequence": sequence}).first()
+    # A cursor from before the oldest commit that is remembered has no token to compare, and is accepted.
     return sequence if commit and (commit.token == parts[2] or sequence < commit.first) else None
 
 
 def _cursor(connection: Connection, project: str, sequence: int) -> str:
     if not sequence:
-        return START
+        return _START
     return f"{sequence}-{connection.execute(_COMMIT_OF, {'project': project, 'sequence': sequence}).one().token}"
 
 
-def _fitting(rows: Sequence[Any], encrypted: set[str], every_content: bool) -> tuple[int, list[Place]]:
-    """How many of the rows make a page, and what to read for them."""
-    wanted, total = [], 0
-    for count, (key, hash, size, _, past, _, name_pack, name_start, name_size, pack, start) in enumerate(rows, 1):
+def _fill_page(rows: Sequence[Any], encrypted: set[str], every_content: bool) -> tuple[int, list[Place]]:
+    """Returns how many of the rows fit in a page, and the places of the paths and contents to read for them."""
+    wanted = []
+    total = 0
+    for count, (key, hash, size, _, past, _, path_pack, path_start, path_size, pack, start) in enumerate(rows, 1):
         total += len(past)
         if hash:
-            wanted.append(Place(key, name_pack, name_start, name_size, name_pack in encrypted))
-            total += name_size
+            wanted.append(Place(key, path_pack, path_start, path_size, path_pack in encrypted))
+            total += path_size
             if every_content or size <= _SMALL_BYTES:
                 wanted.append(Place(hash, pack, start, size, pack in encrypted))
                 total += size
@@ -191,18 +208,23 @@ def _fitting(rows: Sequence[Any], encrypted: set[str], every_content: bool) -> t
 def _changed_rows(
     connection: Connection, project: str, since: int, wanted: Mapping[str, Entry | None], hosted: bool
 ) -> tuple[list[dict[str, Any]], int]:
-    """The new rows of `files`, and what they add to the project's usage."""
+    """Returns the new rows of `files`, and what they add to the project's usage. In `wanted`, None deletes a file."""
     mine = select(files).where(files.c.project == project)
     before = {
         row.key: row
         for batch in in_batches([*wanted])
         for row in connection.execute(mine.where(files.c.key.in_(batch)))
     }
-    held = places(connection, project, [hash for key, entry in wanted.items() if entry for hash in (key, entry.hash)])
-    rows, growth = [], 0
+    held = find_places(
+        connection, project, [hash for key, entry in wanted.items() if entry for hash in (key, entry.hash)]
+    )
+    rows = []
+    growth = 0
     for key, entry in wanted.items():
         old = before.get(key)
-        if (old.hash if old else None) == (entry.hash if entry else None) or (old and old.hosted_only and not hosted):
+        old_hash = old.hash if old else None
+        new_hash = entry.hash if entry else None
+        if old_hash == new_hash or (old and old.hosted_only and not hosted):
             continue
         if old and old.sequence > since:
             raise OvertakenError
@@ -212,7 +234,7 @@ def _changed_rows(
             "past": protocol.after(old.past, old.hash) if old else "",
         }
         if entry:
-            row |= _described(key, entry, held)
+            row |= _file_columns(key, entry, held)
         else:
             row |= {"hash": None, "size": 0, "modified": 0, "hosted_only": bool(old and old.hosted_only)}
         rows.append(row)
@@ -220,21 +242,23 @@ def _changed_rows(
     return rows, growth
 
 
-def _described(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:
+def _file_columns(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:
     if entry.hash not in held or key not in held:
         raise OvertakenError("A file of this commit was never uploaded, or has been collected since. Push again.")
-    size, travels = held[entry.hash].size, protocol.travels(entry.path)
+    size = held[entry.hash].size
+    travels = protocol.travels(entry.path)
     if travels and size > protocol.most_bytes(entry.path):
         raise InvalidInputError(f"{entry.path} is over the limit of {protocol.most_bytes(entry.path) // 1024} KiB.")
     return {"hash": entry.hash, "size": size, "modified": entry.modified, "hosted_only": not travels}
 
 
 def _usage(hash: Any, size: Any) -> int:
+    """What a file counts against the quota. A deleted file, which has no hash, keeps only one row."""
     return int(size) + ROW_BYTES * (_FILE_ROWS if hash else 1)
 
 
 def _write(connection: Connection, project: str, sequence: int, rows: list[dict[str, Any]]) -> int:
-    """Returns the last sequence number taken."""
+    """Writes the rows as one commit, each with the next sequence number, and returns the last number used."""
     if not rows:
         return sequence
     for batch in in_batches(rows):

@@ -1,4 +1,4 @@
-"""The parts that serve teams, and their upkeep."""
+"""What the routes of teams and the web page share, and the background work that it needs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import anyio
 from fastapi import Depends, Request
 
 from keepfs.server.services import Services
+from keepfs.server.storage.database import cause_of
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
@@ -26,6 +27,11 @@ _log = logging.getLogger("keepfs.teams")
 
 
 class Teams:
+    """The parts that serve teams. A route gets them by declaring `TheTeams`.
+
+    Their methods block, so call them in a worker thread. They raise KeepfsErrors, and none checks who is asking.
+    """
+
     def __init__(self, services: Services) -> None:
         self.services = services
         self.roster = Roster(services)
@@ -37,7 +43,9 @@ class Teams:
 
     @asynccontextmanager
     async def upkeep(self) -> AsyncIterator[None]:
-        settings, stop = self.services.settings, threading.Event()
+        """Runs the background chores for as long as the block does. A chore with an interval of 0 is turned off."""
+        settings = self.services.settings
+        stop = threading.Event()
         grace = min(settings.gc_grace_seconds, UPLOAD_SECONDS)
         chores: list[tuple[float, Callable[[], None]]] = [
             (_TIDY_SECONDS, self.hosting.tidy),
@@ -45,7 +53,11 @@ class Teams:
             (_RESUME_SECONDS, self.collector.rewrite_all),
             (settings.gc_interval_seconds, lambda: self.collector.collect_all(grace)),
         ]
-        threads = [threading.Thread(target=_repeat, args=(*chore, stop), daemon=True) for chore in chores if chore[0]]
+        threads = [
+            threading.Thread(target=_repeat, args=(seconds, chore, stop), daemon=True)
+            for seconds, chore in chores
+            if seconds
+        ]
         for thread in threads:
             thread.start()
         try:
@@ -63,7 +75,7 @@ def _repeat(seconds: float, chore: Callable[[], None], stop: threading.Event) ->
         try:
             chore()
         except Exception as error:
-            _log.error("The upkeep of teams failed, and will be tried again: %s", getattr(error, "orig", None) or error)
+            _log.error("The upkeep of teams failed, and will be tried again: %s", cause_of(error))
 
 
 async def _teams_of(request: Request) -> Teams:

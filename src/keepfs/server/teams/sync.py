@@ -1,4 +1,4 @@
-"""The routes of `keepfs sync`. They take a project's key, and no request names a project."""
+"""The routes behind `keepfs sync`. Each takes a project's key, which alone says what project is meant."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ router = APIRouter(prefix=protocol.ROUTES, include_in_schema=False)
 M = TypeVar("M", bound=BaseModel)
 Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
-_A_BATCH = Field(max_length=protocol.BATCH_FILES)
+_ONE_BATCH = Field(max_length=protocol.BATCH_FILES)
 NO_KEY = "This key is unknown, expired or revoked. Ask an admin for another."
 
 
@@ -32,21 +32,21 @@ class Since(BaseModel):
 
 
 class Hashes(BaseModel):
-    hashes: Annotated[list[Hash], _A_BATCH]
+    hashes: Annotated[list[Hash], _ONE_BATCH]
 
 
 class Uploads(BaseModel):
-    contents: Annotated[list[tuple[Hash, Count, Hash | None]], _A_BATCH]
+    contents: Annotated[list[tuple[Hash, Count, Hash | None]], _ONE_BATCH]
 
 
 class Downloads(BaseModel):
-    contents: Annotated[list[tuple[Hash, Count]], _A_BATCH]
+    contents: Annotated[list[tuple[Hash, Count]], _ONE_BATCH]
 
 
 class Commit(Since):
     purge: bool = False
-    files: Annotated[list[tuple[Annotated[str, Field(max_length=2000)], Hash, Count]], _A_BATCH]
-    deleted: Annotated[list[Hash], _A_BATCH]
+    files: Annotated[list[tuple[Annotated[str, Field(max_length=2000)], Hash, Count]], _ONE_BATCH]
+    deleted: Annotated[list[Hash], _ONE_BATCH]
 
 
 def _reader(request: Request, teams: TheTeams, secret: Bearer) -> Key:
@@ -77,29 +77,32 @@ Body = Annotated[bytes, Depends(_body)]
 def join(request: Request, teams: TheTeams, secret: Bearer) -> Response:
     if not (joined := teams.keyring.redeem(secret)):
         raise auth_failure(request, "This invitation is unknown, used or expired. Ask an admin for another.")
-    return _reply({**_about(joined[0]), "key": joined[1]})
+    key, key_secret = joined
+    return _reply({**_project_header(key), "key": key_secret})
 
 
 @router.post("/project")
 def project(key: Reader) -> Response:
-    return _reply(_about(key))
+    return _reply(_project_header(key))
 
 
 @router.post("/changes")
 def changes(teams: TheTeams, key: Reader, body: Body) -> Response:
     page = teams.replicas.changes(key.project.id, _parsed(Since, body)[0].cursor)
     files = [(file.path or file.key, file.hash, file.size, file.modified, file.past) for file in page.files]
-    header = {**_about(key), "cursor": page.cursor, "more": page.more, "reset": page.reset, "files": files}
+    header = {**_project_header(key), "cursor": page.cursor, "more": page.more, "reset": page.reset, "files": files}
     return _reply(header, list(page.contents.values()))
 
 
 @router.post("/download")
 def download(teams: TheTeams, key: Reader, body: Body) -> Response:
-    """Answers for as many as make a batch."""
-    asked, size = _parsed(Downloads, body)[0].contents, 0
+    """Sends the contents that were asked for, in order, until they fill a batch."""
+    asked = _parsed(Downloads, body)[0].contents
     places = teams.contents.places(key.project.id, [hash for hash, _ in asked])
+    size = 0
     for count, (hash, _) in enumerate(asked, 1):
-        if hash in places and (size := size + places[hash].size) > protocol.BATCH_BYTES:
+        size += places[hash].size if hash in places else 0
+        if size > protocol.BATCH_BYTES:
             asked = asked[:count]
             break
     found = teams.contents.read(key.project.id, {places[hash] for hash, _ in asked if hash in places})
@@ -141,11 +144,13 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
 
 
 def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iterator[tuple[str, bytes]]:
+    """Cuts an upload into its contents, and yields each with its hash once that is checked."""
     at = 0
     for hash, length, onto in uploads.contents:
-        content = data[at : (at := at + length)]
+        content = data[at : at + length]
+        at += length
         if onto:
-            start = teams.contents.read(project, teams.contents.places(project, [onto]).values())
+            start = teams.contents.get(project, [onto])
             if onto not in start:
                 raise ConflictError("What this adds to has been replaced. Pull, then push again.")
             content = start[onto] + content
@@ -157,6 +162,7 @@ def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iter
 
 
 def _parsed(shape: type[M], body: bytes) -> tuple[M, bytes]:
+    """A body's header as `shape`, and the bytes that follow it."""
     try:
         header, contents = protocol.unpack(body)
         return shape.model_validate(header), contents
@@ -167,11 +173,11 @@ def _parsed(shape: type[M], body: bytes) -> tuple[M, bytes]:
         raise InvalidInputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
 
 
-def _about(key: Key) -> dict[str, Any]:
+def _project_header(key: Key) -> dict[str, Any]:
     fields = {name: getattr(key.project, name) for name in ("id", "name", "used_bytes", "quota_bytes")}
     return {"project": {**fields, "read_only": key.read_only}}
 
 
 def _reply(header: dict[str, Any], contents: list[bytes] | None = None) -> Response:
-    lengths = {} if contents is None else {"lengths": [*map(len, contents)]}
+    lengths = {} if contents is None else {"lengths": [len(content) for content in contents]}
     return Response(protocol.pack({**header, **lengths}, contents or ()), media_type=protocol.MEDIA_TYPE)

@@ -1,6 +1,6 @@
 """The tables of teams. Times are seconds since 1970, and hashes are SHA-256 in hex.
 
-No table holds a file's contents or its name: both are in packs, which are encrypted and can be erased for certain.
+No table holds a file's contents or its name: both are in packs, which can be encrypted, and erased for certain.
 """
 
 from __future__ import annotations
@@ -37,14 +37,14 @@ members = Table("team_members", metadata, _key("team"), _key("name"), _text("rol
 projects = Table(
     "projects",
     metadata,
-    _key("id"),  # random, so that a deleted project's is never met again
+    _key("id"),  # random, so that a deleted project's id is never used again
     _text("team"),
     _text("name"),
     _time("created"),
     _flag("hosted_mcp"),
     _number("quota"),
-    _number("used"),  # by its files
-    _number("stored"),  # by its contents, with those that no file has yet or still
+    _number("used"),  # the bytes that its files count against the quota
+    _number("stored"),  # the bytes of all its contents, including uploads and replaced versions
     _number("sequence"),  # each change to a file takes the next number
     _number("purged"),  # the sequence of the latest purge
     UniqueConstraint("team", "name", name="projects_by_name"),
@@ -63,7 +63,7 @@ keys = Table(
     Column("expires", Double),
     Column("revoked", Double),
     Column("last_used", Double),
-    Column("rested", Double),  # when it has its whole allowance of hosted requests again
+    Column("rested", Double),  # when its allowance of hosted requests will be full again
 )
 
 invitations = Table(
@@ -83,11 +83,11 @@ files = Table(
     "project_files",
     metadata,
     _key("project"),
-    _key("key"),  # the hash of its path, which is a content like any other
+    _key("key"),  # the hash of its path, which is itself stored as a content
     Column("hash", Text),  # null once it is deleted: the row stays, so that no replica brings it back
     _number("size"),
     _number("modified"),
-    _text("past"),
+    _text("past"),  # the starts of its earlier hashes
     _number("sequence"),
     _flag("hosted_only"),  # a session, a message or a private memory of hosted MCP, which no pull gets
     Index("project_files_by_sequence", "project", "sequence"),
@@ -100,12 +100,12 @@ commits = Table(
     _key("project"),
     Column("last", BigInteger, primary_key=True, autoincrement=False),
     _number("first"),
-    _text("token"),  # random, so that a cursor from before a restored backup is known for one
+    _text("token"),  # random, so that a cursor from a history that a restored backup lost is recognised
     _time("created"),
     sqlite_with_rowid=False,
 )
 
-# A row here is the only right to read a content.
+# A project may read a content only if it has a row here.
 contents = Table(
     "project_contents",
     metadata,

@@ -1,1 +1,1 @@
-"""Alembic's folder. `schema.migrate` runs it."""
+"""Alembic's folder. `database.migrate` runs it."""

@@ -1,4 +1,4 @@
-"""Run the migrations inside the transaction that `schema.migrate` holds."""
+"""Run the migrations inside the transaction that `database.migrate` holds."""
 
 from alembic import context
 
