@@ -1,4 +1,11 @@
-"""Read the index. A `doc` is the index's own number for a file, and means nothing outside one transaction."""
+"""Every query that reads the index.
+
+A `doc` is the index's own number for a file, and means nothing outside one transaction. A caller's `Scope` becomes an
+SQL condition, so that permissions and filters apply before any limit.
+
+Queries name their index or their join order. The index has no statistics, and a wrong guess by SQLite's planner can
+make a query visit the whole store for each row.
+"""
 
 from __future__ import annotations
 
@@ -6,106 +13,43 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
 
 from keepfs.index.columns import Columns
-from keepfs.index.database import DamagedIndexError
+from keepfs.index.database import ENDING, HELD, PLAIN, UNRETIRED, UNSURE, DamagedIndexError, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import access, names
 from keepfs.model.access import EVERYTHING, Access
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import ALIASED, EPISODE, RESTRICTED, Event, Record
+from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
 
-# A scope as an SQL condition on `memories`, so that permissions and filters apply before any cut.
-
-LISTED = "(SELECT value FROM json_each(?))"
-Condition = tuple[str, list[Any]]
-
-
-def where(scope: Scope, hidden: list[str]) -> Condition:
-    """`hidden` are the ids that their authors keep from this agent."""
-    clauses = [_readable(scope.access), *map(_outside, scope.without)]
-    if hidden:
-        clauses.append((f"id NOT IN {LISTED}", [json.dumps(hidden)]))
-    if scope.kinds:
-        # For several kinds the index on kind is slower than a scan, and keeps SQLite from the one on time.
-        column = "kind" if len(scope.kinds) == 1 else "+kind"
-        clauses.append((f"{column} IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
-    if scope.authors:
-        clauses.append((f"author IN {LISTED}", [json.dumps(scope.authors)]))
-    if scope.namespaces:
-        # `shared` is most of a store, so there too a scan is faster.
-        column = "+namespace" if names.SHARED in scope.namespaces else "namespace"
-        clauses.append(_joined("OR", (_within(namespace, column) for namespace in scope.namespaces)))
-    if scope.files:
-        clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {LISTED})", [json.dumps(scope.files)]))
-    if scope.user:
-        clauses.append(_within(scope.user))
-    if scope.thread:
-        clauses.append(("thread = ?", [scope.thread]))
-    if scope.since:
-        clauses.append(("created >= ?", [to_micros(scope.since)]))
-    if scope.until:
-        clauses.append(("created <= ?", [to_micros(scope.until)]))
-    clauses += [("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [t]) for t in scope.tags]
-    return _joined("AND", clauses)
-
-
-@lru_cache(16)
-def _readable(access: Access) -> Condition:
-    """The same answer as `Access.may_read`."""
-    ruled = [_outside(names.PRIVATE), _outside(names.MESSAGES)]
-    if access.read != EVERYTHING:
-        ruled.append((_matching("namespace"), [json.dumps([rule.glob for rule in access.read])]))
-    if access.deny:
-        ruled.append((f"NOT {_matching('lower(namespace)')}", [json.dumps([rule.glob for rule in access.deny])]))
-    return _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
-
-
-def _matching(column: str) -> str:
-    return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
-
-
-def _outside(top: str) -> Condition:
-    """As NOT GLOB 'top*', which would cost a function call for each row."""
-    return "NOT (namespace >= ? AND namespace < ?)", [top, top[:-1] + chr(ord(top[-1]) + 1)]
-
-
-def _within(namespace: str, column: str = "namespace") -> Condition:
-    return f"({column} = ? OR {column} BETWEEN ? AND ?)", [namespace, f"{namespace}/", f"{namespace}/\U0010ffff"]
-
-
-def _joined(word: str, clauses: Iterable[Condition]) -> Condition:
-    sql, values = zip(*clauses, strict=True)
-    return f"({f' {word} '.join(sql)})", [value for group in values for value in group]
-
-
-# Read the index. A `doc` is the index's own number for a file, and means nothing outside one transaction.
-
+Row = tuple[int, int]
+"""A memory's doc and its state, which is PLAIN (0) if it has no history. `Judge.admitted` takes these."""
 Order = Literal["newest", "oldest", "important"]
+_Condition = tuple[str, list[Any]]
+
+_LISTED = "(SELECT value FROM json_each(?))"
 _ORDERS = {
     "newest": "created DESC, position DESC, id",
     "oldest": "created, position, id",
     "important": "importance DESC, created DESC",
 }
-# Most memories have no history and no end date, and so are live without a closer look.
-_NEEDS_A_LOOK = """(
-    conditional OR EXISTS (SELECT 1 FROM supersessions WHERE target = id)
-    OR EXISTS (SELECT 1 FROM events WHERE memory = id)
-)"""
-
-_ALL_THAT_NEED_A_LOOK = """(
-    SELECT doc FROM memories WHERE conditional
-    UNION ALL SELECT doc FROM memories WHERE id IN (SELECT target FROM supersessions UNION SELECT memory FROM events)
-)"""
+_MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND (valid_until IS NULL OR valid_until >= ?)"
 
 
 class Catalog:
+    """The index as one transaction sees it.
+
+    Methods with a `live_at` leave out the memories that are certainly not live at that moment, without visiting the
+    retired ones. The moment must be the present, since the stored states include every event.
+    """
+
     def __init__(self, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary) -> None:
         self._db = db
         self.columns = columns
@@ -114,71 +58,191 @@ class Catalog:
         self._restrictions: dict[str, tuple[str, ...]] | None = None
 
     def revision(self) -> int:
-        """Differs after any change to the index, by this connection or another."""
+        """A number that differs after any change to the index, by this connection or another."""
         return hash((id(self.vocabulary), self._db.total_changes, self._db.execute("PRAGMA data_version").fetchone()))
+
+    # Terms
 
     def occurrences(self, term: str) -> Counter[int]:
         """How often the term occurs in each memory that has it."""
-        # One JSON array crosses into Python several times faster than a row for each.
+        # One JSON array crosses into Python several times faster than a row for each occurrence.
         (docs,) = self._db.execute("SELECT json_group_array(doc) FROM occurrences WHERE term = ?", (term,)).fetchone()
         return Counter(json.loads(docs))
 
     def frequencies(self, terms: Iterable[str]) -> dict[str, int]:
         """How many memories hold each term."""
-        sql = f"SELECT term, memories FROM frequencies WHERE term IN {LISTED}"
-        return dict(self._db.execute(sql, (json.dumps(list(terms)),)))
+        sql = f"SELECT term, memories FROM frequencies WHERE term IN {_LISTED}"
+        return dict(self._db.execute(sql, (_listed(terms),)))
 
     def latest_with(self, term: str, limit: int) -> list[int]:
-        rows = self._db.execute(
-            "SELECT rowid FROM search WHERE search MATCH ? ORDER BY rowid DESC LIMIT ?", (f'"{term}"', limit)
-        )
-        return [doc for (doc,) in rows]
+        """The most recently indexed memories that hold a term."""
+        sql = "SELECT rowid FROM search WHERE search MATCH ? ORDER BY rowid DESC LIMIT ?"
+        return self._docs(sql, f'"{term}"', limit)
+
+    def speakers(self) -> list[tuple[int, str]]:
+        """The number and name of everyone who speaks in a thread."""
+        return self._db.execute("SELECT number, name FROM speakers").fetchall()
+
+    # Memories in a scope
+
+    def in_scope(self, scope: Scope, docs: Iterable[int]) -> dict[int, int]:
+        """Those of `docs` that are in scope, each with its state."""
+        condition, values = _where(scope)
+        sql = f"SELECT doc, state FROM memories NOT INDEXED WHERE doc IN {_LISTED} AND {condition}"
+        return dict(self._db.execute(sql, (_listed(docs), *values)))
+
+    def select(self, scope: Scope, order: Order, live_at: datetime | None = None) -> Iterator[Row]:
+        """The memories in scope. Rows are read as they are asked for."""
+        source, values = _source(scope, order, live_at)
+        return self._db.execute(f"SELECT doc, state FROM {source} ORDER BY {_ORDERS[order]}", values)
+
+    def count(self, scope: Scope, live_at: datetime | None = None) -> int:
+        source, values = _source(scope, None, live_at)
+        return int(self._db.execute(f"SELECT count(*) FROM {source}", values).fetchone()[0])
+
+    def census(self, scope: Scope, live_at: datetime) -> Counter[tuple[str, str]]:
+        """How many memories there are of each namespace and kind."""
+        source, values = _source(scope, None, live_at)
+        rows = self._db.execute(f"SELECT namespace, kind, count(*) FROM {source} GROUP BY 1, 2 ORDER BY 1, 2", values)
+        return Counter({(namespace, kind): count for namespace, kind, count in rows})
+
+    def unsure(self, scope: Scope, live_at: datetime) -> list[int]:
+        """The memories that `count` and `census` include, though they may be superseded."""
+        condition, values = _where(scope, live_at)
+        sql = f"SELECT doc FROM memories INDEXED BY unsure_memories WHERE state = {UNSURE} AND {condition}"
+        return self._docs(sql, *values)
+
+    def held(self, scope: Scope) -> list[int]:
+        """The memories that wait for a person's approval."""
+        condition, values = _where(scope)
+        sql = f"SELECT doc FROM memories INDEXED BY held_memories WHERE state = {HELD} AND {condition}"
+        return self._docs(sql, *values)
+
+    def ended(self, scope: Scope, before: datetime) -> list[int]:
+        """The unretired memories whose end date is before a moment."""
+        condition, values = _where(scope)
+        sql = f"SELECT doc FROM memories INDEXED BY unretired_by_end WHERE {UNRETIRED} AND valid_until < ?"
+        return self._docs(f"{sql} AND {condition}", to_micros(before), *values)
+
+    def unaffirmed_since(self, scope: Scope, moment: datetime, live_at: datetime) -> list[Row]:
+        """The memories that were written and last verified before a moment, oldest first."""
+        source, values = _source(scope, "oldest", live_at)
+        sql = f"SELECT doc, state FROM {source} AND created < ? AND affirmed < ? ORDER BY {_ORDERS['oldest']}"
+        return self._db.execute(sql, (*values, to_micros(moment), to_micros(moment))).fetchall()
+
+    def anchored(self, scope: Scope, live_at: datetime) -> list[int]:
+        """The memories that have, or once had, an anchor."""
+        condition, values = _where(scope, live_at)
+        if not scope.files:  # with files, the scope's own condition lists fewer ids
+            condition += " AND id IN (SELECT memory FROM anchors)"
+        return self._docs(f"SELECT doc FROM memories INDEXED BY memories_by_id WHERE {condition} ORDER BY doc", *values)
+
+    def maybe_conflicted(self, scope: Scope, live_at: datetime) -> list[int]:
+        """The memories that share a family with another unretired one, were once marked, or are a copy from sync."""
+        source, values = _source(scope, None, live_at)
+        sql = f"""
+            SELECT doc FROM {source} AND state != {PLAIN} AND (
+                EXISTS (
+                    SELECT 1 FROM memories kin INDEXED BY memories_by_family
+                    WHERE kin.family = memories.family AND kin.state < {HELD} AND kin.doc != memories.doc
+                )
+                OR EXISTS (SELECT 1 FROM events WHERE memory = memories.id AND action = '{CONFLICTED}')
+                OR EXISTS (SELECT 1 FROM files WHERE files.doc = memories.doc AND instr(files.name, '.conflict-'))
+            )
+        """
+        return sorted(self._docs(sql, *values))
+
+    # Memories in a folder
+
+    def in_folder(self, scope: Scope, namespace: str, name: str | None, live_at: datetime | None) -> list[Row]:
+        """The memories directly in a namespace or, given a name, only the versions of that note."""
+        condition, values = _where(scope, live_at)
+        index = "unretired_by_name" if live_at else "memories_by_name"
+        sql = f"SELECT doc, state FROM memories INDEXED BY {index} WHERE {condition} AND namespace = ?"
+        if name is None:
+            return self._db.execute(sql, (*values, namespace)).fetchall()
+        return self._db.execute(f"{sql} AND name = ?", (*values, namespace, name)).fetchall()
+
+    def newest_version(self, scope: Scope, namespace: str, name: str) -> list[int]:
+        """The last version of a note, whatever its status. Empty if there never was one."""
+        condition, values = _where(scope)
+        sql = f"""
+            SELECT doc FROM memories INDEXED BY memories_by_name WHERE namespace = ? AND name = ? AND {condition}
+            ORDER BY created DESC, id DESC LIMIT 1
+        """
+        return self._docs(sql, namespace, name, *values)
+
+    def under(self, scope: Scope, namespace: str, live_at: datetime | None = None) -> Iterator[Row]:
+        """The memories anywhere in a namespace. They are unsorted, so that the first comes at once."""
+        condition, values = _where(scope, live_at)
+        inside, bounds = _within(namespace)
+        index = "unretired_by_name" if live_at else "memories_by_name"
+        sql = f"SELECT doc, state FROM memories INDEXED BY {index} WHERE {inside} AND {condition}"
+        return self._db.execute(sql, (*bounds, *values))
+
+    def folders_under(self, name: str) -> list[str]:
+        """The store's folders at any depth inside this one."""
+        sql = "SELECT name FROM folders WHERE name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'"
+        return [found for (found,) in self._db.execute(sql, (name,))]
+
+    def folders_like(self, name: str) -> list[str]:
+        """The folders whose name differs from this one at most in letter case."""
+        sql = "SELECT name FROM folders WHERE name = ? COLLATE NOCASE"
+        return [found for (found,) in self._db.execute(sql, (name,))]
+
+    # Memories by one field, whoever may read them
+
+    def with_id(self, memory_id: str) -> list[int]:
+        """A list, since a copied file has the id of its original."""
+        return self._docs("SELECT doc FROM memories WHERE id = ?", memory_id)
+
+    def with_ids(self, ids: Iterable[str]) -> list[int]:
+        return [doc for memory_id in ids for doc in self.with_id(memory_id)]
+
+    def with_id_starting(self, start: str) -> list[int]:
+        return self._docs("SELECT doc FROM memories WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 200", start)
+
+    def with_file(self, name: str) -> list[int]:
+        """The doc of the file with this path inside `.keepfs/`, if it is indexed."""
+        folder, _, file = name.rpartition("/")
+        return self._docs("SELECT doc FROM files WHERE folder = ? AND name = ?", folder, file)
+
+    def of_records(self, records: Iterable[Record]) -> list[int]:
+        return [doc for record in records for doc in self.with_file(record.path.partition("/")[2])]
+
+    def with_text(self, text: str, *, statements_only: bool = False, **equal: Any) -> list[int]:
+        """Memories that differ from `text` only in spacing or case, and have the values of `equal` in its columns."""
+        clauses = ["fingerprint = ?", *(f"{column} IS ?" for column in equal)]
+        if statements_only:
+            clauses.append(f"kind != '{EPISODE}'")
+        sql = f"SELECT doc FROM memories INDEXED BY memories_by_text WHERE {' AND '.join(clauses)}"
+        return self._docs(sql, fingerprint(text), *equal.values())
 
     def of_kind(self, kind: str) -> list[int]:
         return self._docs("SELECT doc FROM memories WHERE kind = ?", kind)
 
-    def speakers(self) -> list[tuple[int, str]]:
-        return self._db.execute("SELECT number, name FROM speakers").fetchall()
+    def of_session(self, session: str) -> list[int]:
+        """The memories that a session wrote, oldest first."""
+        sql = "SELECT doc FROM memories INDEXED BY memories_by_session WHERE session = ? ORDER BY created"
+        return self._docs(sql, session)
 
-    def in_scope(self, scope: Scope, docs: Iterable[int]) -> dict[int, bool]:
-        """Those of `docs` that are in scope, each with whether its status needs a look."""
-        condition, values = self._where(scope)
-        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories NOT INDEXED WHERE doc IN {LISTED} AND {condition}"
-        return dict(self._db.execute(sql, (json.dumps(list(docs)), *values)))
+    def written_by(self, author: str) -> list[tuple[int, int, bool]]:
+        """The doc and size of each of an author's unretired memories, and whether it may be expired or superseded."""
+        sql = f"""
+            SELECT doc, size, state IN ({ENDING}, {UNSURE}) FROM memories INDEXED BY unretired_by_author
+            WHERE author = ? AND {UNRETIRED}
+        """
+        return self._db.execute(sql, (author,)).fetchall()
 
-    def without_history(self, docs: list[int]) -> set[int]:
-        return set(
-            self._docs(f"SELECT doc FROM memories WHERE doc IN {LISTED} AND NOT {_NEEDS_A_LOOK}", json.dumps(docs))
-        )
+    def every_doc(self) -> list[int]:
+        """All memories. This is for upkeep that shows nothing of what it finds."""
+        return self._docs("SELECT doc FROM memories")
 
-    def select(self, scope: Scope, order: Order) -> Iterator[tuple[int, bool]]:
-        """All that is in scope, as `in_scope` gives it."""
-        condition, values = self._where(scope)
-        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories WHERE {condition} ORDER BY {_ORDERS[order]}"
-        return self._db.execute(sql, values)
-
-    def census(self, scope: Scope) -> list[tuple[str, str, int]]:
-        """How many memories there are of each namespace and kind, whatever their status."""
-        condition, values = self._where(scope)
-        sql = f"SELECT namespace, kind, count(*) FROM memories WHERE {condition} GROUP BY 1, 2"
-        return self._db.execute(sql, values).fetchall()
-
-    def count(self, scope: Scope) -> int:
-        condition, values = self._where(scope)
-        return int(self._db.execute(f"SELECT count(*) FROM memories WHERE {condition}", values).fetchone()[0])
-
-    def with_history(self, scope: Scope) -> list[int]:
-        """The memories in scope whose status needs a look."""
-        condition, values = self._where(scope)
-        return self._docs(
-            f"SELECT doc FROM memories NOT INDEXED WHERE doc IN {_ALL_THAT_NEED_A_LOOK} AND {condition}", *values
-        )
+    # What the index holds about given memories
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
-        rows = self._db.execute(
-            f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {LISTED}",
-            (json.dumps(list(docs)),),
-        )
+        sql = f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {_LISTED}"
+        rows = self._db.execute(sql, (_listed(docs),))
         try:
             return {
                 doc: from_own_fields(json.loads(fields), namespace=namespace, path=path, text=text)
@@ -187,105 +251,94 @@ class Catalog:
         except (ValueError, TypeError) as error:
             raise DamagedIndexError(str(error)) from error
 
+    def states(self, docs: Iterable[int]) -> dict[int, int]:
+        return self._column("state", docs)
+
+    def fingerprints(self, docs: Iterable[int]) -> dict[int, int]:
+        return self._column("fingerprint", docs)
+
+    def note_names(self, docs: Iterable[int]) -> dict[int, str]:
+        return self._column("name", docs)
+
     def terms(self, docs: Iterable[int]) -> dict[int, list[str]]:
-        rows = self._db.execute(f"SELECT doc, terms FROM bodies WHERE doc IN {LISTED}", (json.dumps(list(docs)),))
+        rows = self._db.execute(f"SELECT doc, terms FROM bodies WHERE doc IN {_LISTED}", (_listed(docs),))
         return {doc: terms.split() for doc, terms in rows}
 
     def ids(self, docs: Iterable[int]) -> list[str]:
+        """The id of each doc, in their order."""
         sql = "SELECT memories.id FROM json_each(?) CROSS JOIN memories ON doc = value"
-        return [memory_id for (memory_id,) in self._db.execute(sql, (json.dumps(list(docs)),))]
-
-    def fingerprints(self, docs: Iterable[int]) -> dict[int, int]:
-        sql = f"SELECT doc, fingerprint FROM memories WHERE doc IN {LISTED}"
-        return dict(self._db.execute(sql, (json.dumps(list(docs)),)))
-
-    def with_id(self, memory_id: str) -> list[int]:
-        return self._docs("SELECT doc FROM memories WHERE id = ?", memory_id)
-
-    def with_ids(self, ids: Iterable[str]) -> list[int]:
-        return [doc for memory_id in ids for doc in self.with_id(memory_id)]
-
-    def of_records(self, records: Iterable[Record]) -> list[int]:
-        return [doc for record in records for doc in self.with_file(record.path.partition("/")[2])]
-
-    def with_id_starting(self, start: str) -> list[int]:
-        return self._docs("SELECT doc FROM memories WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 200", start)
-
-    def with_file(self, name: str) -> list[int]:
-        folder, _, file = name.rpartition("/")
-        return self._docs("SELECT doc FROM files WHERE folder = ? AND name = ?", folder, file)
-
-    def in_folder(self, namespace: str, name: str | None = None) -> list[int]:
-        """Directly in a namespace, or only the versions of the note with this name."""
-        if name is None:
-            return self._docs("SELECT doc FROM memories WHERE namespace = ?", namespace)
-        return self._docs("SELECT doc FROM memories WHERE namespace = ? AND name = ?", namespace, name)
-
-    def names_in(self, scope: Scope, namespace: str) -> dict[int, tuple[str, bool]]:
-        """What is directly in a namespace: each note's name, and whether its status needs a look."""
-        condition, values = self._where(scope)
-        sql = f"SELECT doc, name, {_NEEDS_A_LOOK} FROM memories WHERE namespace = ? AND {condition}"
-        return {doc: (name, look) for doc, name, look in self._db.execute(sql, (namespace, *values))}
+        return [memory_id for (memory_id,) in self._db.execute(sql, (_listed(docs),))]
 
     def outlines(self, docs: list[int], *, with_text: bool) -> Iterator[tuple[Any, ...]]:
-        """In the order of `docs`: doc, id, namespace, name, author, kind, created, size, and the text or nothing."""
+        """For each of `docs`, in order: doc, id, namespace, name, author, kind, created, size, and the text or ''."""
         text = "(SELECT text FROM bodies WHERE bodies.doc = value)" if with_text else "''"
         columns = f"doc, memories.id, namespace, name, author, kind, created, size, {text}"
         sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN memories ON doc = value"
-        return self._db.execute(sql, (json.dumps(docs),))
+        return self._db.execute(sql, (_listed(docs),))
 
-    def under(self, scope: Scope, namespace: str) -> Iterator[tuple[int, bool]]:
-        """What is anywhere in a namespace, as `in_scope` gives it. Unsorted, so that the first comes at once."""
-        condition, values = self._where(scope)
-        sql = f"SELECT doc, {_NEEDS_A_LOOK} FROM memories INDEXED BY memories_by_name WHERE "
-        yield from self._db.execute(f"{sql} namespace = ? AND {condition}", (namespace, *values))
-        inside = (f"{namespace}/", f"{namespace}/\U0010ffff")
-        yield from self._db.execute(f"{sql} namespace BETWEEN ? AND ? AND {condition}", (*inside, *values))
-
-    def written_by(self, author: str) -> list[tuple[int, int, bool]]:
-        """Each memory's doc and size, and whether its status needs a look."""
-        return self._db.execute(
-            f"SELECT doc, size, {_NEEDS_A_LOOK} FROM memories WHERE author = ?", (author,)
-        ).fetchall()
-
-    def folders_under(self, name: str) -> list[str]:
-        sql = "SELECT name FROM folders WHERE name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'"
-        return [found for (found,) in self._db.execute(sql, (name,))]
-
-    def with_text(self, text: str, *, statements_only: bool = False, **equal: Any) -> list[int]:
-        """Memories that differ from `text` only in spacing or case, and have these values in these columns."""
-        also = "".join(f" AND {column} IS ?" for column in equal) + f" AND kind != '{EPISODE}'" * statements_only
-        sql = f"SELECT doc FROM memories INDEXED BY memories_by_text WHERE fingerprint = ?{also}"
-        return self._docs(sql, fingerprint(text), *equal.values())
-
-    def plainly_superseded(self, docs: list[int]) -> set[int]:
-        """Those with a newer correction in their own folder that nothing can take back. Others may be too."""
-        sql = f"""
-            SELECT old.doc FROM memories old JOIN supersessions ON target = old.id
-            JOIN memories new ON new.doc = supersessions.doc WHERE old.doc IN {LISTED} AND new.conditional = 1
-            AND new.namespace = old.namespace AND new.created > old.created AND new.id != old.id
-        """
-        return set(self._docs(sql, json.dumps(docs)))
-
-    def has_fork(self, ids: Iterable[str]) -> bool:
-        """Whether one of these, or anything that they correct in turn, was corrected more than once."""
-        sql = """
-            WITH RECURSIVE earlier (id) AS (
-                SELECT value FROM json_each(?) UNION
-                SELECT target FROM earlier JOIN memories USING (id) JOIN supersessions USING (doc)
-            )
-            SELECT 1 FROM earlier WHERE (SELECT count(*) FROM supersessions WHERE target = id) > 1 LIMIT 1
-        """
-        return bool(self._docs(sql, json.dumps(list(ids))))
+    # Corrections
 
     def superseding(self, memory_id: str) -> list[int]:
+        """The memories that say they supersede this one."""
         return self._docs("SELECT doc FROM supersessions WHERE target = ?", memory_id)
 
+    def may_be_in_cycle(self, memory_id: str) -> bool:
+        """False if following corrections from this memory certainly never leads back to it."""
+        return bool(self._docs("SELECT doc FROM memories WHERE id = ? AND in_cycle", memory_id))
+
+    def unretired_kin(self, memory_id: str) -> list[int]:
+        """The members of a memory's family, itself included, that are neither retired nor held."""
+        sql = f"""
+            SELECT doc FROM memories INDEXED BY memories_by_family
+            WHERE family IN (SELECT family FROM memories WHERE id = ?) AND state < {HELD}
+        """
+        return self._docs(sql, memory_id)
+
+    # Events, anchors and restrictions
+
     def events(self, memory_id: str) -> tuple[Event, ...]:
+        """The events about a memory, oldest first."""
         return self._events("memory = ? ORDER BY at, action, fields", memory_id)
 
     def aliases(self) -> tuple[Event, ...]:
         return self._events(f"action = '{ALIASED}'")
+
+    def event_files(self, memory_id: str) -> list[tuple[str, str]]:
+        """The file name and action of each event about a memory."""
+        sql = "SELECT folder || '/' || name, action FROM events CROSS JOIN files USING (doc) WHERE memory = ?"
+        return self._db.execute(sql, (memory_id,)).fetchall()
+
+    def anchored_files(self) -> list[str]:
+        """The files that memories are, or once were, anchored to."""
+        # Each step seeks the next name, so a file with many anchors costs no more than a file with one.
+        sql = """
+            WITH RECURSIVE found (name) AS (
+                SELECT min(file) FROM anchors
+                UNION ALL SELECT (SELECT min(file) FROM anchors WHERE file > name) FROM found WHERE name NOT NULL
+            )
+            SELECT name FROM found WHERE name NOT NULL
+        """
+        return [file for (file,) in self._db.execute(sql)]
+
+    def readers(self, memory_id: str) -> tuple[str, ...]:
+        """The only agents that may read a memory. Empty if it is open to all who may read its folder."""
+        events = self._events(f"memory = ? AND +action = '{RESTRICTED}' ORDER BY doc", memory_id)
+        return access.readers_of(events).get(memory_id, ())
+
+    def restrictions(self) -> dict[str, tuple[str, ...]]:
+        """The readers of every restricted memory. This reads all the restrictions of the store."""
+        if self._restrictions is None:
+            self._restrictions = access.readers_of(self._events(f"action = '{RESTRICTED}'"))
+        return self._restrictions
+
+    def hidden_from(self, agent: str) -> list[str]:
+        """The ids that restrictions keep from an agent, whether or not a file has them now."""
+        return access.hidden_from(agent, self.restrictions())
+
+    def unusable_files(self) -> list[tuple[str, str]]:
+        """The name of each file that could not be indexed, and why."""
+        sql = "SELECT folder || '/' || name, problem FROM files INDEXED BY files_with_problems WHERE problem NOT NULL"
+        return self._db.execute(sql).fetchall()
 
     def _events(self, condition: str, *values: object) -> tuple[Event, ...]:
         rows = self._db.execute(f"SELECT fields FROM events WHERE {condition}", values)
@@ -294,49 +347,91 @@ class Catalog:
         except (ValueError, TypeError) as error:
             raise DamagedIndexError(str(error)) from error
 
-    def event_files(self, memory_id: str) -> list[tuple[str, str]]:
-        """The name and action of each event about a memory."""
-        sql = "SELECT folder || '/' || name, action FROM events JOIN files USING (doc) WHERE memory = ?"
-        return self._db.execute(sql, (memory_id,)).fetchall()
-
-    def anchored(self) -> list[int]:
-        """The memories that have, or once had, an anchor."""
-        return self._docs("SELECT doc FROM memories WHERE id IN (SELECT memory FROM anchors) ORDER BY created")
-
-    def anchored_files(self) -> list[str]:
-        """The files that memories are, or once were, anchored to."""
-        return [file for (file,) in self._db.execute("SELECT DISTINCT file FROM anchors")]
-
-    def of_session(self, session: str) -> list[int]:
-        return self._docs("SELECT doc FROM memories WHERE session = ? ORDER BY created", session)
-
-    def every_doc(self) -> list[int]:
-        """Whoever may read them: for upkeep that shows nothing of what it finds."""
-        return self._docs("SELECT doc FROM memories")
-
-    def unusable_files(self) -> list[tuple[str, str]]:
-        return self._db.execute("SELECT folder || '/' || name, problem FROM files WHERE problem NOT NULL").fetchall()
-
-    def folders_like(self, name: str) -> list[str]:
-        """Folders whose name differs from this one at most in letter case."""
-        return [n for (n,) in self._db.execute("SELECT name FROM folders WHERE name = ? COLLATE NOCASE", (name,))]
-
-    def readers(self, memory_id: str) -> tuple[str, ...]:
-        """The only agents that may read a memory. Empty if it is open to all who may read its folder."""
-        events = self._events(f"memory = ? AND +action = '{RESTRICTED}' ORDER BY doc", memory_id)
-        return access.readers_of(events).get(memory_id, ())
-
-    def restrictions(self) -> dict[str, tuple[str, ...]]:
-        """For each memory that only some agents may read: which."""
-        if self._restrictions is None:
-            self._restrictions = access.readers_of(self._events(f"action = '{RESTRICTED}'"))
-        return self._restrictions
-
-    def hidden_from(self, agent: str) -> list[str]:
-        return access.hidden_from(agent, self.restrictions())
-
-    def _where(self, scope: Scope) -> Condition:
-        return where(scope, self.hidden_from(scope.access.agent))
+    def _column(self, name: str, docs: Iterable[int]) -> dict[int, Any]:
+        return dict(self._db.execute(f"SELECT doc, {name} FROM memories WHERE doc IN {_LISTED}", (_listed(docs),)))
 
     def _docs(self, sql: str, *values: object) -> list[int]:
         return [doc for (doc,) in self._db.execute(sql, values)]
+
+
+def _source(scope: Scope, order: Order | None, live_at: datetime | None) -> _Condition:
+    """The part of a query after FROM: the table, the index that narrows this scope most, and the condition."""
+    prefix = "unretired" if live_at else "memories"
+    if scope.files:
+        index = "memories_by_id"
+    elif scope.thread:
+        index = "memories_by_thread"
+    elif scope.user or (len(scope.namespaces) == 1 and names.SHARED not in scope.namespaces):
+        index = f"{prefix}_by_name"  # `shared` is most of a store, so its name narrows nothing
+    elif order not in ("newest", "oldest"):
+        index = f"{prefix}_by_kind"
+    elif live_at and len(scope.kinds) == 1:
+        index = "unretired_by_kind_and_time"
+    else:
+        index = f"{prefix}_by_time"
+    condition, values = _where(scope, live_at)
+    return f"memories INDEXED BY {index} WHERE {condition}", values
+
+
+def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
+    """A scope as a condition on the table `memories`."""
+    clauses = [_readable(scope.access), *map(_outside, scope.without)]
+    if live_at:
+        clauses.append((_MAY_BE_LIVE, [to_micros(live_at)]))
+    if scope.kinds:
+        clauses.append((f"kind IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
+    if scope.authors:
+        clauses.append((f"author IN {_LISTED}", [_listed(scope.authors)]))
+    if scope.namespaces:
+        clauses.append(_joined("OR", map(_within, scope.namespaces)))
+    if scope.files:
+        clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {_LISTED})", [_listed(scope.files)]))
+    if scope.user:
+        clauses.append(_within(scope.user))
+    if scope.thread:
+        clauses.append(("thread = ?", [scope.thread]))
+    if scope.since:
+        clauses.append(("created >= ?", [to_micros(scope.since)]))
+    if scope.until:
+        clauses.append(("created <= ?", [to_micros(scope.until)]))
+    for tag in scope.tags:
+        clauses.append(("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [tag]))
+    return _joined("AND", clauses)
+
+
+@lru_cache(16)
+def _readable(access: Access) -> _Condition:
+    """True where `Access.may_read` is, and no restriction keeps the memory from this agent."""
+    ruled = [_outside(names.PRIVATE), _outside(names.MESSAGES)]
+    if access.read != EVERYTHING:
+        ruled.append((_matching("namespace"), [_listed(rule.glob for rule in access.read)]))
+    if access.deny:
+        ruled.append((f"NOT {_matching('lower(namespace)')}", [_listed(rule.glob for rule in access.deny)]))
+    folder_is_readable = _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
+    agent_is_a_reader = ("(readers IS NULL OR instr(readers, ?))", [reader_line(access.agent)])
+    return _joined("AND", [folder_is_readable, agent_is_a_reader])
+
+
+def _matching(column: str) -> str:
+    return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} || '/' GLOB value)"
+
+
+def _outside(top: str) -> _Condition:
+    """The same as NOT GLOB 'top*', which would cost a function call for each row."""
+    return "NOT (namespace >= ? AND namespace < ?)", [top, top[:-1] + chr(ord(top[-1]) + 1)]
+
+
+def _within(namespace: str) -> _Condition:
+    """One range that an index can serve, less the siblings in it such as `a-b` beside `a`. "0" follows "/"."""
+    sql = "(namespace >= ? AND namespace < ? AND (+namespace = ? OR +namespace >= ?))"
+    return sql, [namespace, f"{namespace}0", namespace, f"{namespace}/"]
+
+
+def _joined(operator: str, clauses: Iterable[_Condition]) -> _Condition:
+    sql, values = zip(*clauses, strict=True)
+    return f"({f' {operator} '.join(sql)})", [value for group in values for value in group]
+
+
+def _listed(values: Iterable[object]) -> str:
+    """The parameter for `_LISTED`."""
+    return json.dumps(list(values))

@@ -1,18 +1,32 @@
-"""The index's SQLite file: its place, its schema, and starting it afresh."""
+"""The index's SQLite file: where it is, its schema, and how it is created and deleted."""
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 import zlib
 from contextlib import suppress
 
+from keepfs.errors import StorageError
 from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 1
+_VERSION = 2
+_OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
+
+# The values of `memories.state`: how a memory stands today, as far as the index can tell. `states.py` sets them.
+PLAIN = 0  # live, with no events, no end date and no part in a correction
+LIVE = 1  # live, with such a history
+ENDING = 2  # live until its end date
+UNSURE = 3  # its corrections are undone or form a cycle, so only a `Judge` can tell whether it is superseded
+HELD = 4  # waits for approval
+SUPERSEDED = 5
+SHELVED = 6  # forgotten, undone, archived, rejected or purged
+UNRETIRED = f"state < {SUPERSEDED}"
+"""SQLite uses the `unretired_` indexes only for a query that has exactly this condition."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -23,23 +37,39 @@ CREATE INDEX files_by_name ON files (folder, name, stamp);
 CREATE INDEX files_with_problems ON files (doc) WHERE problem IS NOT NULL;
 
 CREATE TABLE memories (
-    doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, kind TEXT, author TEXT, created INTEGER, importance REAL,
-    thread TEXT, position INTEGER, ref TEXT, fingerprint INTEGER, conditional INTEGER, session TEXT,
-    name TEXT, size INTEGER
+    doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, space TEXT, name TEXT, kind TEXT, author TEXT,
+    created INTEGER, valid_until INTEGER, importance REAL, thread TEXT, position INTEGER, ref TEXT,
+    session TEXT, held INTEGER, fingerprint INTEGER, size INTEGER,
+    state INTEGER, readers TEXT, affirmed INTEGER, family INTEGER, in_cycle INTEGER
 );
 CREATE INDEX memories_by_id ON memories (id);
 CREATE INDEX memories_by_text ON memories (fingerprint, namespace, ref, thread, created);
-CREATE INDEX memories_by_name ON memories (namespace, name);
-CREATE INDEX memories_by_time ON memories (created);
-CREATE INDEX memories_by_kind ON memories (kind, importance, created);
+CREATE INDEX memories_by_name ON memories (namespace, name, created, id);
+CREATE INDEX memories_by_time ON memories (created, position);
+CREATE INDEX memories_by_kind ON memories (kind);
+CREATE INDEX memories_by_family ON memories (family, state);
 CREATE INDEX memories_by_thread ON memories (thread, namespace, created, position, id) WHERE thread IS NOT NULL;
+CREATE INDEX memories_by_session ON memories (session, created) WHERE session IS NOT NULL;
+CREATE INDEX unsure_memories ON memories (state) WHERE state = {UNSURE};
+CREATE INDEX held_memories ON memories (state) WHERE state = {HELD};
+CREATE INDEX unretired_by_name ON memories (namespace, name) WHERE {UNRETIRED};
+CREATE INDEX unretired_by_time ON memories (created DESC, position DESC, id) WHERE {UNRETIRED};
+CREATE INDEX unretired_by_kind_and_time ON memories (kind, created, position) WHERE {UNRETIRED};
+CREATE INDEX unretired_by_author ON memories (author) WHERE {UNRETIRED};
+CREATE INDEX unretired_by_end ON memories (valid_until) WHERE {UNRETIRED} AND valid_until IS NOT NULL;
+-- With all the columns that a count needs, so that counting reads no row of the table.
+CREATE INDEX unretired_by_kind ON memories (kind, importance, created, doc, namespace, state, valid_until, readers)
+    WHERE {UNRETIRED};
 CREATE TABLE bodies (doc INTEGER PRIMARY KEY, path TEXT, fields TEXT, terms TEXT, text TEXT);
 CREATE TABLE tags (doc INTEGER, tag TEXT, PRIMARY KEY (doc, tag)) WITHOUT ROWID;
 CREATE TABLE supersessions (doc INTEGER, target TEXT, PRIMARY KEY (doc, target)) WITHOUT ROWID;
 CREATE INDEX supersessions_by_target ON supersessions (target);
 CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
-CREATE TABLE events (doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, fields TEXT);
-CREATE INDEX events_by_memory ON events (memory);
+CREATE INDEX anchors_by_file ON anchors (file, memory);
+CREATE TABLE events (
+    doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, other TEXT, readers TEXT, fields TEXT
+);
+CREATE INDEX events_by_memory ON events (memory, action, at);
 CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
 CREATE INDEX events_of_restrictions ON events (at) WHERE action = 'restricted';
 
@@ -63,18 +93,32 @@ class DamagedIndexError(sqlite3.DatabaseError):
     """SQLite read the file, but what it holds makes no sense."""
 
 
+def reader_line(agent: str) -> str:
+    """An agent as the `readers` columns list it. JSON has no line feeds, so no name can match inside another."""
+    return f"\n{json.dumps(agent)}\n"
+
+
+def check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StorageError(
+            f"keepfs needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python has "
+            f"{sqlite3.sqlite_version}. Install keepfs with a Python that has a newer one, such as uv's or conda's."
+        )
+
+
 def cache_folder(root: str) -> str:
+    """The folder for a store's caches: a readable label, and a checksum of the store's path."""
     label = "".join(char for char in os.path.basename(root) if char.isascii() and char.isalnum())[:30]
     path = os.fsencode(root)
     return os.path.join(cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
 
 
-def index_path(root: str) -> str:
-    return os.path.join(cache_folder(root), f"index-{_VERSION}.db")
+def index_path(root: str, version: int = _VERSION) -> str:
+    return os.path.join(cache_folder(root), f"index-{version}.db")
 
 
 def identity(path: str) -> int | None:
-    """Changes when the file is deleted or replaced."""
+    """A file's inode number, which changes when it is replaced. None if there is no such file."""
     try:
         return os.stat(path).st_ino
     except OSError:
@@ -120,17 +164,21 @@ def _create(root: str, path: str) -> None:
             note.write(os.fsencode(root))
         # Built aside and renamed, so that nobody opens it half made or with an earlier index's log.
         remove(path)
-        remove(draft := f"{path}.new")
+        draft = f"{path}.new"
+        remove(draft)
         connection = connect(draft)
         try:
             connection.executescript(_SCHEMA + "PRAGMA journal_mode = WAL;")
         finally:
             connection.close()
         os.replace(draft, path)
+        for version in range(1, _VERSION):
+            with suppress(OSError):  # Windows refuses while an older keepfs has the file open
+                remove(index_path(root, version))
 
 
 def discard(root: str, which: int | None) -> None:
-    """Delete the index, unless another process has already replaced it."""
+    """Delete the index if its `identity` is `which`. If it is not, another process has already replaced it."""
     path = index_path(root)
     if which is not None and identity(path) == which:
         with locked(os.path.join(os.path.dirname(path), "lock")):
@@ -152,6 +200,7 @@ def remove_orphans() -> None:
 
 
 def remove(path: str) -> None:
+    """Delete a database with its log and its journal."""
     for suffix in ("", "-wal", "-shm", "-journal"):
         with suppress(FileNotFoundError):
             os.remove(path + suffix)

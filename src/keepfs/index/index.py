@@ -12,7 +12,7 @@ from keepfs.errors import StorageError
 from keepfs.index import database
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Freshness, Progress
-from keepfs.index.tables import Reading, Tables
+from keepfs.index.tables import Tables
 from keepfs.model.record import Event, Record
 from keepfs.store.store import Store
 from keepfs.system import files
@@ -69,6 +69,8 @@ class Index:
 
     def write(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
         """Add new files to the store, whose lock the caller holds, and index them without reading them back."""
+        from keepfs.index.writer import Reading
+
         folder_stamps = self._store.add({name: data for name, (data, _) in contents.items()})
 
         def attempt(tables: Tables, _: Freshness, is_new: bool) -> None:
@@ -95,7 +97,8 @@ class Index:
         return os.lstat(self._store.path(name))
 
     def _repairing(self, attempt: Callable[[Tables, Freshness, bool], T]) -> T:
-        """Try on the index as it is, then on a new one, then on one in memory."""
+        """Run `attempt` on the index as it is, then if that fails on a new index, then on one in memory."""
+        database.check_sqlite()
         for failures in range(3):
             try:
                 is_new = self._connect()

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 
 from keepfs.errors import KeepfsError
-from keepfs.index.tables import Reading, Writer
+from keepfs.index.writer import Reading, Writer
 from keepfs.model import limits
 from keepfs.model.record import Event, Record
 from keepfs.model.times import from_micros
@@ -27,14 +27,14 @@ def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
         done += 1
         # Looked at again inside the transaction: another process may have indexed it since the scan.
         known, info = writer.known(name), _status(store.path(name))
-        if known and info and known[1] == files.stamp(info):
+        if known and info and known.stamp == files.stamp(info):
             continue
         reading = info and _read(store, name, info)
-        if known and reading and reading.sha and reading.sha == known[2]:
-            writer.restamp(known[0], reading.stamp)
+        if known and reading and reading.sha and reading.sha == known.sha:
+            writer.restamp(known.doc, reading.stamp)
             continue
         if known:
-            writer.remove(known[0])
+            writer.remove(known.doc)
         if info and reading:
             readings.append(reading)
             size += info.st_size

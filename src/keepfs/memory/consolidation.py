@@ -79,12 +79,10 @@ def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
     days, now = runtime.config.get("consolidate.archive_after"), runtime.now()
     return tuple(
         entry
-        for entry in (runtime.read(lambda judge: judge.retired(runtime.scope)) if days else ())
-        if entry.status.validity == "expired"
-        and _is_ours(runtime, entry)
+        for entry in (runtime.read(lambda judge: judge.expired(runtime.scope)) if days else ())
+        if _is_ours(runtime, entry)
         and entry.valid_until
         and (now - entry.valid_until).days >= days
-        and not history.shelved(entry, entry.events)
         and not history.latest(entry.events, RESTORED)
     )
 

@@ -17,7 +17,7 @@ from keepfs.memory.parts import Part, runtime_of
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.access import Access
-from keepfs.model.results import Entry, is_in_view
+from keepfs.model.results import Entry
 from keepfs.model.times import from_micros
 from keepfs.model.value import Value
 from keepfs.status.judge import Judge
@@ -36,9 +36,8 @@ class Folders(Part):
 
         def survey(judge: Judge) -> dict[str, int]:
             live = Counter[str]()
-            for namespace, _, count in judge.catalog.census(scope):
+            for (namespace, _), count in judge.census(scope).items():
                 live[namespace] += count
-            live -= Counter(entry.namespace for entry in judge.retired(scope))
             live.update(dict.fromkeys(_empty_folders(runtime, judge, parent), 0))
             children = Counter[str]()
             for namespace, count in live.items():
@@ -53,10 +52,7 @@ class Folders(Part):
         runtime, namespace = self._runtime, self._namespace(folder)
 
         def look(judge: Judge) -> bool:
-            for doc, needs_a_look in judge.catalog.under(runtime.scope, namespace):
-                if not needs_a_look or is_in_view(judge.entries([doc])[doc].status, "live"):
-                    return True
-            return any(_empty_folders(runtime, judge, namespace))
+            return judge.has_live(runtime.scope, namespace) or any(_empty_folders(runtime, judge, namespace))
 
         return _is_made(runtime, namespace) or runtime.read(look)
 
@@ -189,7 +185,7 @@ def outlines(memory: Memory, folder: str | None = None, *, with_text: bool = Fal
     scope = runtime.scope.replace(namespaces=(memory.folders._namespace(folder),)) if folder else runtime.scoped({})
 
     def outline(judge: Judge) -> list[Outline]:
-        rows = dict(judge.catalog.select(scope, "oldest"))
+        rows = dict(judge.catalog.select(scope, "oldest", judge.now))
         live = [*judge.admitted(rows.items(), "live")]
         ends = {doc: entry.valid_until for doc, entry in judge.entries(filter(rows.get, live)).items()}
         return [

@@ -57,10 +57,8 @@ def urgent(runtime: Runtime, judge: Judge) -> list[Entry]:
 
 
 def _received(runtime: Runtime, judge: Judge) -> list[Entry]:
-    docs = [
-        doc for box in (names.inbox_namespace(runtime.agent), names.BROADCASTS) for doc in judge.catalog.in_folder(box)
-    ]
-    entries = judge.entries(judge.admitted(judge.catalog.in_scope(runtime.scope, docs).items(), "live")).values()
+    boxes = (names.inbox_namespace(runtime.agent), names.BROADCASTS)
+    entries = judge.entries(doc for box in boxes for doc in judge.in_folder(runtime.scope, box)).values()
     others = (entry for entry in entries if (entry.namespace, entry.author) != (names.BROADCASTS, runtime.agent))
     return sorted(others, key=lambda entry: entry.created, reverse=True)
 

@@ -66,9 +66,7 @@ class Notes(Part):
         runtime, namespace = self._runtime, names.parse_namespace(folder, self._unchecked.agent)
 
         def find(judge: Judge) -> builtins.list[str]:
-            rows = judge.catalog.names_in(runtime.scope, namespace)
-            live = judge.admitted(((doc, needs_a_look) for doc, (_, needs_a_look) in rows.items()), "live")
-            return sorted({rows[doc][0] for doc in live})
+            return sorted(set(judge.catalog.note_names(judge.in_folder(runtime.scope, namespace)).values()))
 
         return runtime.read(find)
 
@@ -201,8 +199,8 @@ class Notes(Part):
         runtime = self._runtime
 
         def find(judge: Judge) -> builtins.list[Entry]:
-            rows = judge.catalog.in_scope(runtime.scope, judge.catalog.in_folder(namespace, name))
-            return sorted(judge.entries(judge.admitted(rows.items(), view)).values(), key=lambda e: (e.created, e.id))
+            docs = judge.in_folder(runtime.scope, namespace, name, view)
+            return sorted(judge.entries(docs).values(), key=lambda e: (e.created, e.id))
 
         return runtime.read(find, depth="folders" if quick else "files", used=lambda found: [e.path for e in found])
 
@@ -224,7 +222,12 @@ class Notes(Part):
 
     def _readers_at(self, namespace: str, name: str, live: Sequence[Entry]) -> tuple[str, ...]:
         """Who may read what is put at a path. Some editors save by deleting the file and writing it anew."""
-        return self._readers(live or self._versions(namespace, name, "all", quick=True)[-1:])
+        runtime = self._runtime
+
+        def last_version(judge: Judge) -> builtins.list[Entry]:
+            return [*judge.entries(judge.catalog.newest_version(runtime.scope, namespace, name)).values()]
+
+        return self._readers(live or runtime.read(last_version, depth="folders"))
 
     def _within(self, version: Entry, allowed: tuple[str, ...]) -> tuple[str, ...]:
         """Those of `allowed` who may read a version now. Empty stands for all, here as everywhere."""

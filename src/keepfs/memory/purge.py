@@ -225,7 +225,7 @@ def bury(runtime: Runtime, targets: list[Entry]) -> tuple[list[str], list[Member
                 events.append((entry, {"action": PURGED, "at": max(judge.now, entry.created)}))
             for earlier in (record for record in judge.lineage.replaced_by(entry) if record.id not in gone):
                 events.append((judge.entry(earlier), {"action": SUPERSEDED, "other": entry.id, "at": entry.created}))
-        for side in judge.entries(judge.catalog.with_history(runtime.scope)).values():
+        for side in judge.conflicted(runtime.scope):
             if side.conflicts_with and side.id not in gone and gone & {r.id for r in judge.lineage.chain(side)}:
                 events += [(side, {"action": CONFLICTED, "other": o}) for o in side.conflicts_with if o not in gone]
         return old, events

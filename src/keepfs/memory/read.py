@@ -71,7 +71,7 @@ def chain(runtime: Runtime, wanted: str) -> list[Entry]:
 
 def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offset: int) -> list[Entry]:
     def select(judge: Judge) -> list[Entry]:
-        docs = judge.admitted(judge.catalog.select(scope, "newest"), view)
+        docs = judge.select(scope, "newest", view)
         return list(judge.entries(islice(docs, offset, None if limit is None else offset + limit)).values())
 
     return runtime.read(select, used=lambda entries: [entry.path for entry in entries])

@@ -28,9 +28,8 @@ class Review(Part):
         runtime = self._runtime
 
         def waiting(judge: Judge) -> Queue:
-            entries = sorted(judge.entries(judge.catalog.with_history(runtime.scope)).values(), key=lambda e: e.created)
-            held = (entry for entry in entries if entry.status.lifecycle == "pending_verification")
-            return Queue(held=tuple(held), conflicts=_groups([entry for entry in entries if entry.conflicts_with]))
+            conflicted = [entry for entry in judge.conflicted(runtime.scope) if entry.conflicts_with]
+            return Queue(held=tuple(judge.held(runtime.scope)), conflicts=_groups(conflicted))
 
         return runtime.read(waiting)
 

@@ -285,7 +285,7 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
     """A page at a time, so that a large store needs little memory and a slow consumer blocks nobody."""
 
     def every_id(judge: Judge) -> list[str]:
-        return judge.catalog.ids(judge.admitted(judge.catalog.select(scope, "oldest"), view))
+        return judge.catalog.ids(judge.select(scope, "oldest", view))
 
     def page(judge: Judge, ids: list[str]) -> list[dict[str, Any]]:
         docs = judge.catalog.with_ids(ids)

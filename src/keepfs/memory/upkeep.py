@@ -31,11 +31,9 @@ _JOURNAL = "local/writes"
 
 def overview(runtime: Runtime, scope: Scope) -> Overview:
     def survey(judge: Judge) -> Overview:
-        live = Counter({(namespace, kind): count for namespace, kind, count in judge.catalog.census(scope)})
-        retired = Counter((entry.namespace, entry.kind) for entry in judge.retired(scope))
         kinds: Counter[str] = Counter()
         namespaces: Counter[str] = Counter()
-        for (namespace, kind), count in (live - retired).items():
+        for (namespace, kind), count in judge.census(scope).items():
             kinds[kind] += count
             namespaces[namespace] += count
         return Overview(
@@ -45,7 +43,7 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
             agent=runtime.agent,
             mode=runtime.config.get("recall.mode"),
             memories=kinds.total(),
-            retired=retired.total(),
+            retired=judge.catalog.count(scope) - kinds.total(),
             attention=_attention(judge, scope),
             kinds=dict(kinds.most_common()),
             namespaces=dict(namespaces.most_common()),
@@ -57,10 +55,9 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
 
 
 def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
-    statuses = [entry.status for entry in judge.entries(judge.catalog.with_history(scope)).values()]
     return {
-        "held": sum(status.lifecycle == "pending_verification" for status in statuses),
-        "conflicted": sum(status.dispute == "conflicted" for status in statuses),
+        "held": len(judge.catalog.held(scope)),
+        "conflicted": len(judge.conflicted(scope)),
         "stale": len(judge.stale(scope)),
         "unverified": sum(1 for _ in judge.unverified(scope)),
     }

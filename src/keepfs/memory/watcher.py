@@ -54,6 +54,6 @@ class Watcher:
 
 def _live(judge: Judge, scope: Scope) -> dict[tuple[str, int], int]:
     """Docs by id and content."""
-    docs = list(judge.admitted(judge.catalog.select(scope, "oldest"), "live"))
+    docs = list(judge.select(scope, "oldest"))
     contents = judge.catalog.fingerprints(docs)
     return {(memory_id, contents[doc]): doc for memory_id, doc in zip(judge.catalog.ids(docs), docs, strict=True)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from keepfs.index.catalog import Order as SortOrder
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS
 from keepfs.model.results import Briefing, Entry, Hit, Section
@@ -170,11 +171,10 @@ class Briefer:
         kinds = tuple(kind for kind in kinds if kind in asked or not asked)
         return self._order.scope.replace(kinds=kinds) if kinds else None
 
-    def _select(self, kinds: tuple[str, ...], order: str, most: int) -> list[Entry]:
+    def _select(self, kinds: tuple[str, ...], order: SortOrder, most: int) -> list[Entry]:
         if not (scope := self._scope(kinds)):
             return []
-        rows = self._judge.catalog.select(scope, "newest" if order == "newest" else "important")
-        return list(self._judge.entries(islice(self._judge.admitted(rows, "live"), most)).values())
+        return list(self._judge.entries(islice(self._judge.select(scope, order), most)).values())
 
     def _newest(self, kinds: tuple[str, ...]) -> list[Entry]:
         entries = self._select(kinds, "newest", self._depth)

@@ -185,7 +185,7 @@ class Search:
         since = datetime.fromordinal(first).replace(tzinfo=UTC)
         until = datetime.combine(datetime.fromordinal(last), datetime.max.time(), UTC)
         then = scope.replace(since=max(since, scope.since or since), until=min(until, scope.until or until))
-        return list(islice(self._judge.admitted(self._catalog.select(then, "newest"), self._request.view), size))
+        return list(islice(self._judge.select(then, "newest", self._request.view), size))
 
     def _rerank(self, candidates: list[Candidate]) -> None:
         read, rest = candidates[: self._weights.reranked], candidates[self._weights.reranked :]

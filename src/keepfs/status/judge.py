@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from keepfs.index.catalog import Catalog
+from keepfs.index import database
+from keepfs.index.catalog import Catalog, Order, Row
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     COMPATIBLE,
@@ -34,18 +36,35 @@ from keepfs.text.traits import normalised
 if TYPE_CHECKING:
     from keepfs.status.drift import Drift
 
-Finding = tuple[str, Any, str]
+_Finding = tuple[str, Any, str]
 """A dimension, its value, and the banner."""
 
 _PLAIN = Status()
-# Whoever forgets something does not want it back by asking about last week.
+# These events count even in a look at an earlier time. Whoever forgets something does not want it back by asking about
+# last week.
 _TIMELESS = (FORGOTTEN, RESTORED, PURGED)
-_FEW = 4
+# The states in the index that decide whether a memory is in a view today. A memory in any other state is judged.
+_IS_IN_VIEW = {
+    "live": {
+        database.PLAIN: True,
+        database.LIVE: True,
+        database.HELD: False,
+        database.SUPERSEDED: False,
+        database.SHELVED: False,
+    },
+    "history": {state: state not in (database.HELD, database.SHELVED) for state in range(database.SHELVED + 1)},
+}
+_BATCH_ROWS = 128
+_MOST_ANCHORS_NAMED = 3
 _LONGEST_AGE_DAYS = 300_000
 
 
 class Judge:
-    """Valid for one transaction and one moment. What was written after that moment is not yet known."""
+    """Works out statuses, within one transaction and at one moment.
+
+    A judge of the present uses the states in the index to skip the memories that they decide. A judge of the past, from
+    `at`, does not know what was written after its moment, and so judges every memory that has a history.
+    """
 
     def __init__(
         self,
@@ -69,66 +88,117 @@ class Judge:
         self.lineage = Lineage(catalog, self._standing)
 
     def at(self, moment: datetime) -> Judge:
+        """A judge of how things stood at an earlier moment."""
         return Judge(self.catalog, self._setting, moment, self._look_at_code, self._reader, past=True)
 
     def entries(self, docs: Iterable[int]) -> dict[int, Entry]:
+        """Each doc's memory with its status, in the order of `docs`."""
         docs = list(docs)
         if missing := [doc for doc in docs if doc not in self._entries]:
-            plain = self.catalog.without_history(missing)
+            states = self.catalog.states(missing)
             for doc, record in self.catalog.records(missing).items():
-                self._entries[doc] = self.entry(record, has_history=doc not in plain)
+                self._entries[doc] = self.entry(record, has_history=states[doc] != database.PLAIN)
         return {doc: self._entries[doc] for doc in docs}
 
-    def admitted(self, rows: Iterable[tuple[int, bool]], view: View) -> Iterator[int]:
-        """Of rows from the catalog, in their order, the docs that are in this view."""
+    def admitted(self, rows: Iterable[Row], view: View) -> Iterator[int]:
+        """The docs of those rows from the catalog that are in a view, in the order of the rows."""
+        if view == "all":
+            yield from (doc for doc, _ in rows)
+            return
+        is_in = {database.PLAIN: True} if self._past else _IS_IN_VIEW[view]
         rows = iter(rows)
-        while batch := list(islice(rows, 128)):
-            if view == "live" and not self._past and len(doubtful := [doc for doc, look in batch if look]) > _FEW:
-                superseded = self.catalog.plainly_superseded(doubtful)  # spares judging each version of a long history
-                batch = [row for row in batch if row[0] not in superseded]
-            judged = {} if view == "all" else self.entries(doc for doc, needs_a_look in batch if needs_a_look)
-            yield from (doc for doc, _ in batch if doc not in judged or is_in_view(judged[doc].status, view))
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            judged = self.entries([doc for doc, state in batch if state not in is_in])
+            for doc, state in batch:
+                if is_in_view(judged[doc].status, view) if doc in judged else is_in[state]:
+                    yield doc
+
+    def select(self, scope: Scope, order: Order, view: View = "live") -> Iterator[int]:
+        """The docs that are in a scope and a view. They are read as they are asked for."""
+        return self.admitted(self.catalog.select(scope, order, self._live_at(view)), view)
+
+    def in_folder(self, scope: Scope, namespace: str, name: str | None = None, view: View = "live") -> Iterator[int]:
+        """The docs directly in a namespace or, given a name, only the versions of that note. They are unsorted."""
+        return self.admitted(self.catalog.in_folder(scope, namespace, name, self._live_at(view)), view)
+
+    def has_live(self, scope: Scope, namespace: str) -> bool:
+        """Whether there is a live memory anywhere in a namespace."""
+        rows = self.catalog.under(scope, namespace, self._live_at("live"))
+        return any(doc for row in rows for doc in self.admitted([row], "live"))
+
+    def _live_at(self, view: View) -> datetime | None:
+        """The `live_at` for a query of the catalog, which can leave memories out only for the present."""
+        return self.now if view == "live" and not self._past else None
+
+    # The next methods survey a whole scope, and are only for a judge of the present.
 
     def count_live(self, scope: Scope) -> int:
-        return self.catalog.count(scope) - len(self.retired(scope))
+        return self.catalog.count(scope, self.now) - len(self._miscounted(scope))
 
-    def retired(self, scope: Scope) -> list[Entry]:
-        """What is in scope and not live."""
-        entries = self.entries(self.catalog.with_history(scope)).values()
+    def census(self, scope: Scope) -> Counter[tuple[str, str]]:
+        """How many live memories there are of each namespace and kind."""
+        miscounted = Counter((entry.namespace, entry.kind) for entry in self._miscounted(scope))
+        return self.catalog.census(scope, self.now) - miscounted
+
+    def _miscounted(self, scope: Scope) -> list[Entry]:
+        """The memories that the catalog counts as live, and that are not."""
+        entries = self.entries(self.catalog.unsure(scope, self.now)).values()
         return [entry for entry in entries if not is_in_view(entry.status, "live")]
+
+    def held(self, scope: Scope) -> list[Entry]:
+        """The memories that wait for approval, oldest first."""
+        return self._oldest_first(self.catalog.held(scope))
+
+    def conflicted(self, scope: Scope) -> list[Entry]:
+        """The live memories that are in a conflict, oldest first."""
+        entries = self._oldest_first(self.catalog.maybe_conflicted(scope, self.now))
+        return [entry for entry in entries if entry.status.dispute == "conflicted"]
+
+    def expired(self, scope: Scope) -> list[Entry]:
+        """The memories whose end date has passed, and that are not superseded, shelved or held. Oldest first."""
+        entries = self._oldest_first(self.catalog.ended(scope, self.now))
+        return [e for e in entries if e.status.validity == "expired" and is_in_view(e.status, "history")]
+
+    def stale(self, scope: Scope) -> list[Entry]:
+        """The live memories whose code has changed, oldest first."""
+        entries = self._oldest_first(self.catalog.anchored(scope, self.now))
+        return [entry for entry in entries if entry.status.drift == "stale"]
 
     def unverified(self, scope: Scope) -> Iterator[int]:
         """The live memories that are past their kind's age, by kind and then oldest first."""
         for kind in KINDS:
-            if (age := self._age_limit(kind)) and (kind in scope.kinds or not scope.kinds):
-                rows = self.catalog.select(scope.replace(kinds=(kind,), until=self.now - age), "oldest")
-                for doc, needs_a_look in list(rows):
-                    status = self.entries([doc])[doc].status if needs_a_look else None
-                    if not status or (status.lifecycle, status.validity) == ("unverified", "current"):
-                        yield doc
+            age = self._age_limit(kind)
+            if age and (kind in scope.kinds or not scope.kinds):
+                rows = self.catalog.unaffirmed_since(scope.replace(kinds=(kind,)), self.now - age, self.now)
+                yield from self.admitted(rows, "live")
 
-    def stale(self, scope: Scope) -> list[Entry]:
-        entries = self.entries(self.catalog.in_scope(scope, self.catalog.anchored())).values()
-        return sorted((entry for entry in entries if entry.status.drift == "stale"), key=lambda entry: entry.created)
+    def _oldest_first(self, docs: list[int]) -> list[Entry]:
+        return sorted(self.entries(docs).values(), key=lambda entry: entry.created)
 
     def entry(self, record: Record, *, has_history: bool = True) -> Entry:
+        """A record with its status. `has_history=False` promises that it has no events and no part in a correction."""
         fields = {**record.__dict__, "affirmed": record.created}
-        shelved, successors = None, []
+        events: tuple[Event, ...] = ()
+        successors: list[str] = []
+        shelved = None
         if has_history:
-            events = fields["events"] = self._events(record)
+            events = self._events(record)
+            successors = self._successors(record)
+            shelved = history.shelved(record, events)
+            fields["events"] = events
             fields["affirmed"] = max([record.created, *(event.at for event in events if event.action == VERIFIED)])
-            fields["anchors"], fields["entities"] = history.anchors(record, events), history.entities(record, events)
-            shelved, successors = history.shelved(record, events), self._successors(record)
+            fields["anchors"] = history.anchors(record, events)
+            fields["entities"] = history.entities(record, events)
             fields["superseded_by"] = tuple(successors)
-        findings = [self._validity(record, successors), shelved and _shelf(record, shelved)]
-        if not any(findings):  # only what is live is worth a second look
+        findings = [self._validity(record, successors), _shelf(record, shelved) if shelved else None]
+        if not any(findings):  # only a live memory can be conflicted, stale or unverified
             if has_history and (rivals := self._rivals(record)):
                 fields["conflicts_with"] = rivals
                 findings.append(_dispute(rivals))
             elif is_conflict_copy(record.path):
                 findings.append(("dispute", "conflicted", f"Edited two ways, so rely on neither. {SETTLE_A_COPY}"))
             if fields.get("anchors") and not self._past:
-                fields["anchors"], drifted = self._drift(record, fields["anchors"], fields.get("events", ()))
+                fields["anchors"], drifted = self._drift(record, fields["anchors"], events)
                 findings.append(drifted)
             findings.append(self._decay(record, fields["affirmed"]))
         found = [finding for finding in findings if finding]
@@ -152,11 +222,12 @@ class Judge:
         return "undone" if history.is_undone(events) else "full"
 
     def _successors(self, record: Record) -> list[str]:
+        """The ids of the memories that supersede this one, those that were purged included."""
         later = self.lineage.successors(record) if self.lineage.is_superseded(record) else []
         purged = [event.other for event in self._events(record) if event.action == SUPERSEDED and event.other]
         return list(dict.fromkeys([*(successor.id for successor in later), *purged]))
 
-    def _validity(self, record: Record, successors: list[str]) -> Finding | None:
+    def _validity(self, record: Record, successors: list[str]) -> _Finding | None:
         if successors and not any(map(self.catalog.with_id, successors)):
             return "validity", "superseded", "Superseded by a memory that was purged: do not rely on it."
         if successors:
@@ -168,12 +239,22 @@ class Judge:
     def _rivals(self, record: Record) -> tuple[str, ...]:
         """The live memories that corrected the same thing differently, or were marked as contradicting it."""
         disputes = history.disputes(self._events(record))
-        others = [rival for rival in self.lineage.rivals(record) if disputes.get(rival.id) != COMPATIBLE]
+        others = [rival for rival in self._other_corrections(record) if disputes.get(rival.id) != COMPATIBLE]
         others += self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
         differing = (other for other in others if normalised(other.text) != normalised(record.text))
         return tuple(
             dict.fromkeys(other.id for other in differing if self._is_live(other) and self._is_readable(other))
         )
+
+    def _other_corrections(self, record: Record) -> list[Record]:
+        if self._past or not record.supersedes:
+            return self.lineage.rivals(record)
+        kin = self.catalog.unretired_kin(record.id)
+        if len(kin) < 2 and kin == self.catalog.of_records([record]):  # the usual case, which needs no search
+            return []
+        # Looking in vain for a memory that cannot be a rival would walk the whole history.
+        others = (other for other in self.catalog.records(kin).values() if other.path != record.path)
+        return self.lineage.rivals(record, [other for other in others if other.supersedes and self._is_live(other)])
 
     def _is_readable(self, record: Record) -> bool:
         return bool(self.catalog.in_scope(self._reader, self.catalog.with_id(record.id)))
@@ -183,41 +264,43 @@ class Judge:
 
     def _drift(
         self, record: Record, anchors: tuple[Anchor, ...], events: tuple[Event, ...]
-    ) -> tuple[tuple[Anchor, ...], Finding | None]:
+    ) -> tuple[tuple[Anchor, ...], _Finding | None]:
+        """The anchors in the files that hold them now, and a finding if the code of any has changed."""
         pinned_at = max([record.created, *(event.at for event in events if event.anchors)])
         checked = [self.drift.check(anchor, pinned_at) for anchor in anchors]
         drifted = [f"{anchor} {how}" for anchor, how in checked if how]
-        more = f" and {len(drifted) - 3} more" * (len(drifted) > 3)
-        banner = (
-            f"Stale: {', '.join(drifted[:3])}{more}. Read the code, then `keepfs verify {record.id}` or supersede it."
-        )
-        return tuple([anchor for anchor, _ in checked]), ("drift", "stale", banner) if drifted else None
+        current = tuple([anchor for anchor, _ in checked])
+        if not drifted:
+            return current, None
+        named = ", ".join(drifted[:_MOST_ANCHORS_NAMED])
+        if len(drifted) > _MOST_ANCHORS_NAMED:
+            named += f" and {len(drifted) - _MOST_ANCHORS_NAMED} more"
+        banner = f"Stale: {named}. Read the code, then `keepfs verify {record.id}` or supersede it."
+        return current, ("drift", "stale", banner)
 
     @cached_property
     def drift(self) -> Drift:
         return self._look_at_code()
 
     def _age_limit(self, kind: str) -> timedelta | None:
+        """How long a memory of this kind stays active without being verified. None if it always does."""
         if kind not in self._age_limits:
-            days = kind != EPISODE and self._setting(f"decay.{kind}")
+            days = 0 if kind == EPISODE else self._setting(f"decay.{kind}")
             self._age_limits[kind] = timedelta(min(days, _LONGEST_AGE_DAYS)) if days else None
         return self._age_limits[kind]
 
-    def _decay(self, record: Record, affirmed: datetime) -> Finding | None:
+    def _decay(self, record: Record, affirmed: datetime) -> _Finding | None:
         if (limit := self._age_limit(record.kind)) and (age := self.now - affirmed) > limit:
             return "lifecycle", "unverified", f"Unverified for {age.days} days: if true, `keepfs verify {record.id}`."
         return None
 
 
-def _dispute(rivals: tuple[str, ...]) -> Finding:
-    return (
-        "dispute",
-        "conflicted",
-        f"Conflicts with {', '.join(rivals)}: rely on neither until `keepfs review` settles it.",
-    )
+def _dispute(rivals: tuple[str, ...]) -> _Finding:
+    banner = f"Conflicts with {', '.join(rivals)}: rely on neither until `keepfs review` settles it."
+    return "dispute", "conflicted", banner
 
 
-def _shelf(record: Record, why: str) -> Finding:
+def _shelf(record: Record, why: str) -> _Finding:
     if why == history.HELD:
         return "lifecycle", "pending_verification", f"Held, because {record.held}: a person decides in `keepfs review`."
     banner = {

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import Literal
 
 from keepfs.index.catalog import Catalog
@@ -11,99 +12,142 @@ from keepfs.model import names
 from keepfs.model.record import Record
 
 Standing = Literal["full", "none", "undone"]
-"""Whether a memory can supersede another. An undone one cannot, but what corrects it takes its place."""
+"""Whether a memory can supersede another. An undone memory cannot, but its own corrections take its place."""
+_Step = Callable[[Record], Iterable[Record]]
 
 
 class Lineage:
-    """The supersession graph, loaded only where it is asked about."""
+    """The graph of supersessions, loaded only where it is asked about."""
 
     def __init__(self, catalog: Catalog, standing: Callable[[Record], Standing]) -> None:
         self._catalog = catalog
         self._standing = standing
-        self._successors: dict[str, list[Record]] = {}
+        self._claims: dict[str, list[Record]] = {}
+        self._corrections: dict[str, list[Record]] = {}
 
     def successors(self, record: Record) -> list[Record]:
-        if record.path not in self._successors:
-            later = _reach(record, lambda r: self._claimants(r) if r is record or self._standing(r) == "undone" else ())
-            standing = (r for r in later if r.id != record.id and self._standing(r) == "full")
-            self._successors[record.path] = sorted(standing, key=_age)
-        return self._successors[record.path]
-
-    def _claimants(self, record: Record) -> list[Record]:
-        return self._kin(record, self._catalog.superseding(record.id))
+        """The memories that supersede this one, directly or through undone ones, oldest first."""
+        if record.path not in self._corrections:
+            # The far end of a run of undone memories goes first, so that the run is walked once for all its members.
+            for member in reversed([record, *_reach(record, self._unvisited_undone_claimants)]):
+                self._corrections[member.path] = self._standing_corrections(member)
+        return [later for later in self._corrections[record.path] if later.id != record.id]
 
     def predecessors(self, record: Record) -> list[Record]:
-        """Those that exist: a link to a memory that is gone has no effect."""
+        """The memories that this one says it supersedes. A link to a memory that is gone has no effect."""
         return self.named(record, record.supersedes)
 
     def named(self, record: Record, ids: Iterable[str]) -> list[Record]:
-        return self._kin(record, self._catalog.with_ids(ids))
+        """The other memories with these ids that are in the record's space, oldest first."""
+        return self._in_space_of(record, self._catalog.with_ids(ids))
 
     def is_superseded(self, record: Record) -> bool:
         """In a cycle that nothing else supersedes, the newest member stays current."""
         if not self.successors(record):
             return False
-        if not record.supersedes:
+        if not record.supersedes or not self._catalog.may_be_in_cycle(record.id):
             return True
-        # A walk along the chain is needed only when the record could be the newest of a cycle.
-        if any(_age(later) > _age(record) for later in self.successors(record)):
+        if any(_age(later) > _age(record) for later in _reach(record, self.successors)):
             return True
-        later = _reach(record, self.successors)
-        earlier = {r.path for r in _reach(record, self.predecessors)}
-        return any(r.path not in earlier or _age(r) > _age(record) for r in later)
+        earlier = {member.path for member in _reach(record, self.predecessors)}
+        return any(later.path not in earlier for later in _reach(record, self.successors))
 
-    def rivals(self, record: Record) -> list[Record]:
-        """Other current memories that correct something which this one also corrects."""
-        if not record.supersedes or self._standing(record) != "full" or not self._catalog.has_fork(record.supersedes):
+    def rivals(self, record: Record, candidates: Iterable[Record] | None = None) -> list[Record]:
+        """The other current memories that correct something which this one also corrects, oldest first.
+
+        Given `candidates`, only those are looked for. The search starts at the nearest earlier version and ends when
+        all are found, so it does not depend on the length of the history before the fork.
+        """
+        if not record.supersedes or self._standing(record) != "full":
             return []
-        family = _reach(record, self.predecessors)
-        ends = {r.path: r for r in _reach_all(family, self.successors) if not self.is_superseded(r)}
-        return [rival for path, rival in ends.items() if path != record.path]
+        wanted = None if candidates is None else {candidate.path for candidate in candidates} - {record.path}
+        if wanted is not None and not wanted:
+            return []
+        found: list[Record] = []
+        visited: set[str] = set()
+        for earlier in _reach(record, self.predecessors):
+            for later in _reach(earlier, self.successors, visited):
+                if later.path != record.path and (wanted is None or later.path in wanted):
+                    found.append(later)
+            if wanted is not None and len(found) == len(wanted):
+                break
+        return sorted((rival for rival in found if not self.is_superseded(rival)), key=_age)
 
     def chain(self, record: Record) -> list[Record]:
-        """The whole family of corrections that it belongs to, oldest first."""
-        from graphlib import CycleError, TopologicalSorter
+        """The whole family of corrections that a memory belongs to, oldest first.
 
-        family = _reach(record, lambda r: [*self.predecessors(r), *self._claimants(r)])
-        members = sorted({r.path: r for r in [record, *family]}.values(), key=_age)
-        by_id = {member.id: member for member in members}
-        order = TopologicalSorter({m.path: [by_id[old].path for old in m.supersedes if old in by_id] for m in members})
-        with suppress(CycleError):  # whatever its date says, a correction comes after what it corrects
+        Whatever its date says, a correction comes after what it corrects. A family with a cycle goes by date alone.
+        """
+        from graphlib import CycleError, TopologicalSorter
+        from heapq import heappop, heappush
+
+        family = _reach(record, lambda member: [*self.predecessors(member), *self._claimants(member)])
+        members = sorted({member.path: member for member in [record, *family]}.values(), key=_age)
+        place_of = {member.id: place for place, member in enumerate(members)}
+        order = TopologicalSorter[int]()
+        for place, member in enumerate(members):
+            order.add(place, *(place_of[old] for old in member.supersedes if old in place_of))
+        try:
             order.prepare()
-            by_path, ready, ordered = {member.path: member for member in members}, list[Record](), []
-            while order.is_active():
-                ready = sorted([*ready, *map(by_path.__getitem__, order.get_ready())], key=_age)
-                ordered.append(ready.pop(0))
-                order.done(ordered[-1].path)
-            return ordered
-        return members
+        except CycleError:
+            return members
+        ready: list[int] = []
+        ordered = []
+        while order.is_active():
+            for place in order.get_ready():
+                heappush(ready, place)
+            oldest = heappop(ready)
+            ordered.append(members[oldest])
+            order.done(oldest)
+        return ordered
 
     def replaced_by(self, record: Record) -> list[Record]:
-        """What it supersedes, itself or through an undone memory."""
-        earlier = _reach(record, lambda r: self.predecessors(r) if r is record or self._standing(r) == "undone" else ())
-        return [r for r in earlier if any(later.id == record.id for later in self.successors(r))]
+        """The memories that this one supersedes, directly or through undone ones."""
 
-    def _kin(self, record: Record, docs: list[int]) -> list[Record]:
-        """A correction works only within one space, or a private memory could retire a shared one unseen."""
+        def step_back(member: Record) -> list[Record]:
+            return self.predecessors(member) if member is record or self._standing(member) == "undone" else []
+
+        earlier = _reach(record, step_back)
+        return [old for old in earlier if any(later.id == record.id for later in self.successors(old))]
+
+    def _claimants(self, record: Record) -> list[Record]:
+        """The memories that say they supersede this one, whatever their standing."""
+        if record.path not in self._claims:
+            self._claims[record.path] = self._in_space_of(record, self._catalog.superseding(record.id))
+        return self._claims[record.path]
+
+    def _unvisited_undone_claimants(self, record: Record) -> list[Record]:
+        claimants = (later for later in self._claimants(record) if later.path not in self._corrections)
+        return [later for later in claimants if self._standing(later) == "undone"]
+
+    def _standing_corrections(self, record: Record) -> list[Record]:
+        def step(member: Record) -> list[Record]:
+            if member is not record and self._standing(member) != "undone":
+                return []
+            known = self._corrections.get(member.path)
+            return self._claimants(member) if known is None else known
+
+        return sorted((later for later in _reach(record, step) if self._standing(later) == "full"), key=_age)
+
+    def _in_space_of(self, record: Record, docs: list[int]) -> list[Record]:
+        """A correction works only within one space. Otherwise a private memory could retire a shared one unseen."""
         space = names.space_of(record.namespace)
         found = self._catalog.records(docs).values() if docs else ()
-        return sorted((r for r in found if r.id != record.id and names.space_of(r.namespace) == space), key=_age)
+        others = (other for other in found if other.id != record.id and names.space_of(other.namespace) == space)
+        return sorted(others, key=_age)
 
 
-def _age(record: Record) -> tuple[object, ...]:
+def _age(record: Record) -> tuple[datetime, str]:
     return record.created, record.id
 
 
-def _reach(start: Record, step: Callable[[Record], Iterable[Record]]) -> list[Record]:
-    return _reach_all([start], step)
-
-
-def _reach_all(starts: list[Record], step: Callable[[Record], Iterable[Record]]) -> list[Record]:
-    found: dict[str, Record] = {}
-    waiting = list(starts)
+def _reach(start: Record, step: _Step, visited: set[str] | None = None) -> Iterator[Record]:
+    """Each record that one or more steps lead to, nearest first. Paths in `visited` are skipped, and new ones added."""
+    visited = set() if visited is None else visited
+    waiting = deque([start])
     while waiting:
-        for record in step(waiting.pop()):
-            if record.path not in found:
-                found[record.path] = record
+        for record in step(waiting.popleft()):
+            if record.path not in visited:
+                visited.add(record.path)
                 waiting.append(record)
-    return list(found.values())
+                yield record
