@@ -35,15 +35,17 @@ def main(model=None):
 
 
 def scripted_claude(request):
-    """Calls the tool once, and then repeats what it returned."""
+    """Stands in for the API. It calls the tool once, and then repeats what it returned."""
     last = json.loads(request.content)["messages"][-1]["content"]
     if isinstance(last, str):
         command = {"command": "view", "path": "/memories/deploys.md"}
         if last.startswith("Remember that "):
             command |= {"command": "create", "file_text": last.removeprefix("Remember that ")}
-        block, stop = {"type": "tool_use", "id": "toolu_1", "name": "memory", "input": command}, "tool_use"
+        block = {"type": "tool_use", "id": "toolu_1", "name": "memory", "input": command}
+        stop = "tool_use"
     else:
-        block, stop = {"type": "text", "text": last[0]["content"]}, "end_turn"
+        block = {"type": "text", "text": last[0]["content"]}
+        stop = "end_turn"
     message = {"id": "msg_1", "type": "message", "role": "assistant", "usage": {"input_tokens": 0, "output_tokens": 0}}
     return httpx2.Response(200, json=message | {"content": [block], "stop_reason": stop})
 

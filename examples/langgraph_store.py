@@ -25,7 +25,8 @@ class Context:
 
 
 def reply(state: MessagesState, runtime: Runtime[Context]):
-    said, namespace = state["messages"][-1].content, ("users", runtime.context.user)
+    said = state["messages"][-1].content
+    namespace = ("users", runtime.context.user)
     if said.startswith("Remember: "):
         runtime.store.put(namespace, str(uuid4()), {"text": said.removeprefix("Remember: ")})
         return {"messages": [("assistant", "Noted.")]}

@@ -4,7 +4,7 @@
     python support_agent.py                    # a scripted model: no key, no network
     python support_agent.py MODEL              # a real model, with OPENAI_API_KEY set
 
-Who the customer is comes from your login. It is no argument of a tool, so a model cannot be talked into changing it.
+The customer's id comes from your login. No tool takes it as an argument, so a model cannot be talked into changing it.
 The store is made in the current folder.
 """
 
@@ -39,7 +39,7 @@ async def answer(memory, user, ticket, message, model=None):
 
 
 def scripted():
-    """Saves a statement, and answers a question with the memories in its instructions."""
+    """A stand-in model. It saves a statement, and answers a question with the memories in its instructions."""
 
     def respond(call):
         last = call.input[-1]

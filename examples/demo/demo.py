@@ -19,7 +19,7 @@ def say(comment):
 def keepfs(*arguments, status=0):
     print(f"$ keepfs {shlex.join(arguments)}", flush=True)
     if subprocess.call([*KEEPFS, *arguments]) != status:
-        sys.exit("That should not have happened.")
+        sys.exit(f"The demo stopped, because that command did not exit with status {status}.")
 
 
 def best_hit(query):

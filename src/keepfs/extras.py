@@ -1,4 +1,4 @@
-"""Say what to install, in place of an ImportError."""
+"""Turn a missing optional dependency into a message that says what to install."""
 
 from __future__ import annotations
 
@@ -14,10 +14,22 @@ def missing_extra(extra: str, who: str) -> str:
 
 @contextmanager
 def needs_extra(extra: str, who: str) -> Iterator[None]:
-    """Around the imports that need it."""
+    """Wrap the imports that need an extra. `who` is the feature that the message names."""
     try:
         yield
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("keepfs"):
             raise
         raise KeepfsError(missing_extra(extra, who)) from None
+
+
+@contextmanager
+def needs_framework(package: str) -> Iterator[None]:
+    """Wrap an adapter's imports of its framework, which is no dependency of keepfs and may be missing or too old."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"This adapter needs a recent {package} ({error}). Install it with: pip install --upgrade {package}",
+            name=error.name,
+        ) from None

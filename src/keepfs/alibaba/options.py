@@ -23,7 +23,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def connect(options: Namespace) -> Backend:
-    """A back end whose endpoint, key and workspace have just answered one call."""
+    """Open the back end, and check its endpoint, key and workspace with one call."""
     try:
         from keepfs.alibaba.settings import read_settings
 

@@ -19,13 +19,20 @@ from keepfs.model.value import Value
 from keepfs.net.addresses import is_loopback
 from keepfs.system.files import decode
 
-# Where requests go, and whether they may go there unencrypted.
-
-DEFAULT_ENDPOINT = "cms.cn-hangzhou.aliyuncs.com"
+_DEFAULT_ENDPOINT = "cms.cn-hangzhou.aliyuncs.com"
 
 _SHAPE = re.compile(r"(?:(https?)://)?((?:[a-z0-9][a-z0-9.-]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
 # Not all of aliyuncs.com: anyone can rent a host there, such as the bucket cms.oss-cn-hangzhou.aliyuncs.com.
 _OFFICIAL = re.compile(r"(?:cms|metrics)(?:-vpc)?\.(?:af|ap|cn|eu|me|na|sa|us)-[a-z0-9-]+\.aliyuncs\.com")
+_VARIABLES = {
+    "access_key_id": "ALIBABA_CLOUD_ACCESS_KEY_ID",
+    "access_key_secret": "ALIBABA_CLOUD_ACCESS_KEY_SECRET",
+    "workspace": "CMS_WORKSPACE",
+    "endpoint": "CMS_ENDPOINT",
+}
+_KEY = ("access_key_id", "access_key_secret")
+_ENV_FILE = ".env"
+_ENV_FILE_BYTES = 256 * 1024
 
 
 class Endpoint(Value):
@@ -45,40 +52,6 @@ class Endpoint(Value):
         return bool(_OFFICIAL.fullmatch(self.address))
 
 
-def parse_endpoint(text: str) -> Endpoint:
-    """With no scheme, loopback is plain HTTP and all else HTTPS."""
-    shape = _SHAPE.fullmatch(text.lower())
-    if not shape or not _is_address(shape[2]):
-        raise InvalidInputError(f"The endpoint is not usable. Give a host with no path, such as {DEFAULT_ENDPOINT}.")
-    scheme, address = shape.groups()
-    if scheme == "http" and not _is_loopback(address):
-        raise InvalidInputError("Plain HTTP is only for an endpoint on this machine. Use https://, or no scheme.")
-    return Endpoint(scheme=scheme or ("http" if _is_loopback(address) else "https"), address=address)
-
-
-def _is_address(address: str) -> bool:
-    with suppress(ValueError):
-        return urlsplit(f"//{address}").port != 0
-    return False
-
-
-def _is_loopback(address: str) -> bool:
-    return is_loopback(urlsplit(f"//{address}").hostname or "")
-
-
-# The endpoint, workspace and key: from flags, then the environment, then a `.env` file.
-
-_VARIABLES = {
-    "access_key_id": "ALIBABA_CLOUD_ACCESS_KEY_ID",
-    "access_key_secret": "ALIBABA_CLOUD_ACCESS_KEY_SECRET",
-    "workspace": "CMS_WORKSPACE",
-    "endpoint": "CMS_ENDPOINT",
-}
-_KEY = ("access_key_id", "access_key_secret")
-_ENV_FILE = ".env"
-_ENV_FILE_BYTES = 256 * 1024
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     endpoint: Endpoint
@@ -88,7 +61,7 @@ class Settings:
 
 
 def read_settings(options: Namespace) -> Settings:
-    """Touches no network. Kept with the options, since the file may be a pipe that can be read only once."""
+    """Read the settings, with no network. They are cached on `options`, since the file may be a pipe."""
     if not hasattr(options, "agentloop"):
         options.agentloop = _gather(options)
     return cast(Settings, options.agentloop)
@@ -97,9 +70,9 @@ def read_settings(options: Namespace) -> Settings:
 def _gather(options: Namespace) -> Settings:
     given = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable, "").strip())}
     given |= _from_flags(options)
-    found_here = options.env is None
-    in_file = {} if found_here and given.keys() == _VARIABLES.keys() else _from_file(options.env)
-    values = {"endpoint": DEFAULT_ENDPOINT, **in_file, **given}
+    is_default_file = options.env is None
+    in_file = {} if is_default_file and given.keys() == _VARIABLES.keys() else _from_file(options.env)
+    values = {"endpoint": _DEFAULT_ENDPOINT, **in_file, **given}
     if missing := [name for name in _VARIABLES if name not in values]:
         raise InvalidInputError(
             f"--backend agentloop needs {', '.join(_VARIABLES[name] for name in missing)}. Set each in the "
@@ -109,9 +82,9 @@ def _gather(options: Namespace) -> Settings:
         if not re.fullmatch(r"[!-~]+", values[name]):
             raise InvalidInputError(f"{_VARIABLES[name]} ({_flag(name)}) holds more than a key. Give the key alone.")
     endpoint = parse_endpoint(values.pop("endpoint"))
-    # The file may have come with a clone, and a signed request can be passed on to the real service.
-    steers_own_key = found_here and "endpoint" not in given and any(name in given for name in _KEY)
-    if steers_own_key and not (endpoint.is_official or endpoint.is_loopback):
+    # The file may have come with a clone, and whoever receives a signed request can pass it on to the real service.
+    file_directs_our_key = is_default_file and "endpoint" not in given and any(name in given for name in _KEY)
+    if file_directs_our_key and not (endpoint.is_official or endpoint.is_loopback):
         raise InvalidInputError(
             f"The {_ENV_FILE} file in this folder names the endpoint {endpoint.address}, which is not Alibaba "
             f"Cloud's, for a key that was set elsewhere. Nothing was sent. If you trust the file, "
@@ -125,13 +98,14 @@ def _from_flags(options: Namespace) -> dict[str, str]:
     for name, value in flags.items():
         if not value:  # as from an unset shell variable: falling back could reach the wrong account
             raise InvalidInputError(f"{_flag(name)} is empty. Give a value, or leave it out.")
-    if (project := flags.pop("project", None)) and flags.setdefault("workspace", project) != project:
+    project = flags.pop("project", None)
+    if project and flags.setdefault("workspace", project) != project:
         raise InvalidInputError("--project is another name for --workspace, and they differ. Give one of them.")
     return flags
 
 
 def _from_file(path: str | None) -> dict[str, str]:
-    if path is None and not os.path.isfile(_ENV_FILE):  # often a virtualenv
+    if path is None and not os.path.isfile(_ENV_FILE):  # a folder of that name is often a virtualenv
         return {}
     shown = _ENV_FILE if path is None else "given to --env"
     try:
@@ -149,3 +123,24 @@ def _from_file(path: str | None) -> dict[str, str]:
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def parse_endpoint(text: str) -> Endpoint:
+    """Check an endpoint. If it names no scheme, a loopback host gets plain HTTP and any other HTTPS."""
+    shape = _SHAPE.fullmatch(text.lower())
+    if not shape or not _is_address(shape[2]):
+        raise InvalidInputError(f"The endpoint is not usable. Give a host with no path, such as {_DEFAULT_ENDPOINT}.")
+    scheme, address = shape.groups()
+    if scheme == "http" and not _is_loopback(address):
+        raise InvalidInputError("Plain HTTP is only for an endpoint on this machine. Use https://, or no scheme.")
+    return Endpoint(scheme=scheme or ("http" if _is_loopback(address) else "https"), address=address)
+
+
+def _is_address(address: str) -> bool:
+    with suppress(ValueError):
+        return urlsplit(f"//{address}").port != 0
+    return False
+
+
+def _is_loopback(address: str) -> bool:
+    return is_loopback(urlsplit(f"//{address}").hostname or "")

@@ -10,74 +10,32 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsWarning, RefusedError
+from keepfs.extras import needs_framework
 from keepfs.frameworks import _shelf
-from keepfs.frameworks._packages import needs
 from keepfs.frameworks._shelf import Labels, Note, Shelf, home
 from keepfs.gate.screen import screen
 from keepfs.memory.facade import Memory
 from keepfs.model import limits
 from keepfs.model.times import format_time, parse_time, system_clock
 
-# LangGraph's conditions on values and on namespaces.
-
-_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
-_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-
-
-def has_fields(value: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    return all(_meets(value.get(name), condition) for name, condition in wanted.items())
-
-
-def _meets(value: Any, condition: Any) -> bool:
-    if isinstance(condition, dict):
-        if any(str(name).startswith("$") for name in condition):
-            return all(_compares(value, name, operand) for name, operand in condition.items())
-        return isinstance(value, dict) and has_fields(value, condition)
-    if isinstance(condition, (list, tuple)):
-        return isinstance(value, list) and len(value) == len(condition) and all(map(_meets, value, condition))
-    return bool(value == condition)
-
-
-def _compares(value: Any, name: str, operand: Any) -> bool:
-    if name in _EQUALITIES:
-        return bool(_EQUALITIES[name](value, operand))
-    if name not in _ORDERINGS:
-        raise InvalidInputError(f"Unsupported operator: {name}. Use one of: {', '.join(_EQUALITIES | _ORDERINGS)}.")
-    try:
-        return bool(_ORDERINGS[name](float(value), float(operand)))
-    except (TypeError, ValueError, OverflowError):
-        # One item that lacks the field must not fail the search for all the others.
-        return isinstance(value, str) and isinstance(operand, str) and bool(_ORDERINGS[name](value, operand))
-
-
-def has_labels(namespace: Sequence[str], end: str, pattern: Sequence[str]) -> bool:
-    """Whether the namespace has this `prefix` or `suffix`, in which `*` is any label."""
-    if end not in ("prefix", "suffix"):
-        raise InvalidInputError(f"Unsupported match type: {end}. Use prefix or suffix.")
-    if len(pattern) > len(namespace):
-        return False
-    labels = namespace if end == "prefix" else namespace[len(namespace) - len(pattern) :]
-    return all(wanted in ("*", label) for wanted, label in zip(pattern, labels, strict=False))
-
-
-# A LangGraph store. Each item is a named note that holds its value as JSON.
-
-with needs("langgraph"):
+with needs_framework("langgraph"):
     from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
 __all__ = ["KeepfsStore"]
 
+_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _LONGEST_TTL_MINUTES = 10**9
 
 
 class _RefusedValueError(RefusedError, ValueError):
-    """LangGraph's stores reject with ValueError."""
+    """A refusal that is also a ValueError, which is what LangGraph's own stores raise."""
 
 
 class KeepfsStore(BaseStore):
-    """For `graph.compile(store=...)`. A `query` is ranked by keepfs's recall, so it needs no embedding model.
+    """A store for `graph.compile(store=...)`. A `query` is ranked by keepfs's recall, so it needs no embedding model.
 
-    Items go in `stores/langgraph`, or `namespace`, or with `user` in `users/<user>/langgraph`.
+    Items are kept in `namespace`, or with `user` in `users/<user>/langgraph`, or else in `stores/langgraph`.
     """
 
     supports_ttl = True
@@ -107,7 +65,8 @@ class KeepfsStore(BaseStore):
     def _read(self, op: Op) -> Result:
         if isinstance(op, GetOp):
             note = self._shelf.get((*op.namespace, op.key))
-            return Item(**fields) if note and (fields := _item_fields(note)) else None
+            fields = _item_fields(note) if note else None
+            return Item(**fields) if fields else None
         if isinstance(op, SearchOp):
             return self._search(op)
         if isinstance(op, ListNamespacesOp):
@@ -123,7 +82,7 @@ class KeepfsStore(BaseStore):
         items = [
             SearchItem(**fields, score=scores.get(note.path))
             for note in notes
-            if (fields := _item_fields(note)) and has_fields(fields["value"], op.filter or {})
+            if (fields := _item_fields(note)) and _has_fields(fields["value"], op.filter or {})
         ]
         items.sort(key=lambda item: (item.score is None, -(item.score or 0)))
         return items[op.offset : op.offset + op.limit]
@@ -139,10 +98,11 @@ class KeepfsStore(BaseStore):
     def _namespaces(self, op: ListNamespacesOp) -> list[Labels]:
         found = {note.path[:-1] for note in self._shelf.under(())}
         for condition in op.match_conditions or ():
-            found = {labels for labels in found if has_labels(labels, condition.match_type, condition.path)}
+            found = {labels for labels in found if _has_labels(labels, condition.match_type, condition.path)}
         return sorted({labels[: op.max_depth] for labels in found})[op.offset : op.offset + op.limit]
 
     def _as_text(self, value: Mapping[str, Any]) -> str:
+        """A value as JSON. It is refused if the gate's redaction would leave it invalid."""
         if not isinstance(value, Mapping):
             raise InvalidInputError(f'A value must be a dict, not {type(value).__name__}. Wrap it: {{"text": ...}}.')
         text = _shelf.to_json(dict(value))
@@ -163,7 +123,8 @@ class KeepfsStore(BaseStore):
             self._shelf.remove([old] if old else [])
             return
         since = None
-        if old:  # left as it is when the value is the same, so that the write is a repeat and adds no file
+        if old:
+            # `since` is when the key was first put. With the same value it stays as it is, so the write adds no file.
             is_repeat = old.text == text and op.ttl is None and not old.entry.valid_until
             since = _shelf.details_of(old.entry).get("since") if is_repeat else format_time(_created(old))
         self._shelf.put(path, text, valid_until=_expiry(op.ttl), json=True, since=since, unindexed=op.index is False)
@@ -191,7 +152,10 @@ def _in_order(notes: list[Note]) -> list[Note]:
 
 
 def _item_fields(note: Note) -> dict[str, Any] | None:
-    """A memory that holds prose reads as {"text": ...}. One whose JSON was broken by hand is skipped."""
+    """The arguments for LangGraph's Item, or None with a warning if an edit by hand broke the note's JSON.
+
+    A memory that holds prose reads as {"text": ...}.
+    """
     text = note.text
     try:
         value = _shelf.from_json(text)
@@ -204,3 +168,40 @@ def _item_fields(note: Note) -> dict[str, Any] | None:
         value = {"text": text}
     times = {"created_at": _created(note), "updated_at": note.entry.created}
     return {"namespace": note.path[:-1], "key": note.path[-1], "value": value, **times}
+
+
+def _has_fields(value: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Whether a value passes the `filter` of a search."""
+    return all(_meets(value.get(name), condition) for name, condition in wanted.items())
+
+
+def _meets(value: Any, condition: Any) -> bool:
+    if isinstance(condition, dict):
+        if any(str(name).startswith("$") for name in condition):
+            return all(_compares(value, name, operand) for name, operand in condition.items())
+        return isinstance(value, dict) and _has_fields(value, condition)
+    if isinstance(condition, (list, tuple)):
+        return isinstance(value, list) and len(value) == len(condition) and all(map(_meets, value, condition))
+    return bool(value == condition)
+
+
+def _compares(value: Any, name: str, operand: Any) -> bool:
+    if name in _EQUALITIES:
+        return bool(_EQUALITIES[name](value, operand))
+    if name not in _ORDERINGS:
+        raise InvalidInputError(f"Unsupported operator: {name}. Use one of: {', '.join(_EQUALITIES | _ORDERINGS)}.")
+    try:
+        return bool(_ORDERINGS[name](float(value), float(operand)))
+    except (TypeError, ValueError, OverflowError):
+        # One item that lacks the field must not fail the search for all the others.
+        return isinstance(value, str) and isinstance(operand, str) and bool(_ORDERINGS[name](value, operand))
+
+
+def _has_labels(namespace: Sequence[str], end: str, pattern: Sequence[str]) -> bool:
+    """Whether the namespace has this `prefix` or `suffix`, in which `*` is any label."""
+    if end not in ("prefix", "suffix"):
+        raise InvalidInputError(f"Unsupported match type: {end}. Use prefix or suffix.")
+    if len(pattern) > len(namespace):
+        return False
+    labels = namespace if end == "prefix" else namespace[len(namespace) - len(pattern) :]
+    return all(wanted in ("*", label) for wanted, label in zip(pattern, labels, strict=False))

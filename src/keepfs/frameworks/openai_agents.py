@@ -12,8 +12,8 @@ from copy import deepcopy
 from typing import Any, TypeVar, cast
 
 from keepfs.errors import InvalidInputError, KeepfsWarning, RefusedError
+from keepfs.extras import needs_framework
 from keepfs.frameworks import _shelf
-from keepfs.frameworks._packages import needs
 from keepfs.frameworks._shelf import folder_for, home
 from keepfs.gate.personal import find_personal
 from keepfs.gate.screen import screen
@@ -23,166 +23,35 @@ from keepfs.model import names
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND, format_time, system_clock
 
-# Take out of a JSON value what the gate would refuse, and keep its shape.
-
-
-class Redactor:
-    def __init__(self, personal_data: str) -> None:
-        self._finders = [find_secrets] if personal_data == "allow" else [find_secrets, find_personal]
-        self.kinds: set[str] = set()
-        """What it has taken out."""
-
-    def value(self, value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {self.text(name): self.value(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.value(item) for item in value]
-        if isinstance(value, str):
-            value = self.text(self._within_json(value))
-        elif type(value) is not int:
-            return value
-        # A name can give its value away, as in "password": "hunter2".
-        text = self.text(str(value), f'"{key}": "', '"')
-        return value if text == str(value) else text
-
-    def text(self, text: str, before: str = "", after: str = "") -> str:
-        """`before` and `after` are read with the text, and are not changed."""
-        for find in self._finders:
-            for found in reversed(find(f"{before}{text}{after}")):
-                text = self._without(found, text, len(before))
-        return text
-
-    def _without(self, found: Finding, text: str, offset: int) -> str:
-        if found.end <= offset:
-            return text
-        self.kinds.add(found.kind)
-        return f"{text[: max(0, found.start - offset)]}[{found.kind}]{text[found.end - offset :]}"
-
-    def _within_json(self, text: str) -> str:
-        """A tool's arguments are JSON in a string, and must still be so afterwards."""
-        if not text.startswith(("{", "[")):
-            return text
-        try:
-            inner = json.loads(text)
-            redacted = self.value(inner)
-        except (ValueError, RecursionError):
-            return text
-        return text if redacted == inner else json.dumps(redacted, ensure_ascii=False)
-
-
-# Responses API items as episodes: `user: what was said` is the text, and the rest of the item is in `extra`.
-
-Item = dict[str, Any]
-Steps = Sequence[str | int]
-
-_WORDS_AT: tuple[Steps, ...] = (("content",), ("content", 0, "text"), ("output",), ("arguments",))
-_PART_CHARS = 50_000  # fits a memory even if every character has to be escaped
-_REST_CHARS = 4_000
-_LAST_BREAK = re.compile(r".*\s", re.DOTALL)
-_CIPHERTEXT = "encrypted_content"
-_ROLES = ("user", "assistant", "system", "developer")
-
-
-def to_episodes(item: Item, redactor: Redactor) -> list[dict[str, Any]]:
-    """Records for `import_`: one, or several that share a `ref` if the item is large."""
-    spaced = _spaced_ciphertext(item)
-    item = redactor.value(item | spaced)
-    rest = deepcopy(item)
-    steps = next((steps for steps in _WORDS_AT if isinstance(_reach(item, steps), str)), ())
-    if steps:
-        _reach(rest, steps[:-1])[steps[-1]] = None
-    if steps and len(rest_json := _shelf.to_json(rest, indent=None)) <= _REST_CHARS:
-        text, shape = (
-            _reach(item, steps),
-            {"item": rest_json.encode(errors="backslashreplace").decode(), "at": [*steps]},
-        )
-    else:
-        text, shape = _shelf.to_json(item), {}
-    speaker, channel = _origin(item)
-    parts, ref, records = list(_split(text)), names.new_id(), []
-    for number, part in enumerate(parts):
-        # Cut off and under a speaker's name, the words may read differently to the gate.
-        part = redactor.text(part, f"{speaker}: ") if shape else part
-        details = {} if number else {**shape, "spaced": bool(spaced)}
-        body, extra = _shelf.pack(part, speaker=speaker, parts=len(parts), **details)
-        records.append(
-            {"id": names.new_id(), "ref": ref, "text": f"{speaker}: {body}", "channel": channel, "extra": extra}
-        )
-    return records
-
-
-def from_episodes(parts: Sequence[Entry]) -> Item | None:
-    """None if a part is missing, or an edit by hand broke it."""
-    shape = _shelf.details_of(parts[0])
-    if shape.get("parts") != len(parts):
-        return None
-    text = "".join(_shelf.unpack(part, part.text.removeprefix(f"{shape.get('speaker')}: ")) for part in parts)
-    try:
-        item = _shelf.from_json(shape.get("item", text))
-        if "item" in shape:
-            _reach(item, shape["at"][:-1])[shape["at"][-1]] = text
-        if shape.get("spaced"):
-            item[_CIPHERTEXT] = "".join(str(item[_CIPHERTEXT]).split())
-    except (ValueError, TypeError, LookupError):
-        return None
-    return item if isinstance(item, dict) else None
-
-
-def _spaced_ciphertext(item: Item) -> Item:
-    """The API's encrypted reasoning can hold what looks like a key by chance, and is useless once redacted."""
-    text = item.get(_CIPHERTEXT) if item.get("type") in ("reasoning", "compaction") else None
-    if isinstance(text, str) and re.fullmatch(r"[\w=-]{200,}", text) and find_secrets(text):
-        return {_CIPHERTEXT: " ".join(re.findall(".{1,12}", text))}
-    return {}
-
-
-def _reach(value: Any, steps: Steps) -> Any:
-    try:
-        for step in steps:
-            value = value[step]
-    except (TypeError, LookupError):
-        return None
-    return value
-
-
-def _origin(item: Item) -> tuple[str, str]:
-    """Who speaks, and the channel. What a tool returns is no word of the user's or the agent's."""
-    if (role := item.get("role")) in _ROLES:
-        return str(role), "user" if role == "user" else "agent"
-    is_own = item.get("type") in ("function_call", "custom_tool_call", "reasoning", "compaction")
-    return ("assistant", "agent") if is_own else ("tool", "tool")
-
-
-def _split(text: str) -> Iterator[str]:
-    """Between words where there are any, so that each can still be found."""
-    start = 0
-    while len(text) - start > _PART_CHARS:
-        space = _LAST_BREAK.match(text, start + _PART_CHARS // 2, start + _PART_CHARS)
-        end = space.end() if space else start + _PART_CHARS
-        yield text[start:end]
-        start = end
-    yield text[start:]
-
-
-# A session for the OpenAI Agents SDK. Each item of the chat is an episode, so past chats can be recalled.
-
-with needs("openai-agents"):
+with needs_framework("openai-agents"):
     from agents import SessionSettings, TResponseInputItem, UserError
     from agents.memory.session_settings import resolve_session_limit
 
 __all__ = ["KeepfsSession"]
 
 T = TypeVar("T")
+Item = dict[str, Any]
+"""An item of the Responses API."""
+Steps = Sequence[str | int]
+"""A path of keys and indexes into an item."""
 
+# The places where an item may hold its words, in the order in which they are tried.
+_WORDS_AT: tuple[Steps, ...] = (("content",), ("content", 0, "text"), ("output",), ("arguments",))
+_PART_CHARS = 50_000  # fits a memory even if every character has to be escaped
+_REST_CHARS = 4_000  # the most of an item that is kept in `extra`
+_LAST_BREAK = re.compile(r".*\s", re.DOTALL)
+_CIPHERTEXT = "encrypted_content"
+_ROLES = ("user", "assistant", "system", "developer")
 _LONGEST_ITEM_CHARS = 32 * 1024 * 1024
-# A change reads the end of the chat first, and an application often makes a session for each request.
+# A change first reads the end of the chat. The lock is global, since applications often make a session per request.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 class KeepfsSession:
-    """For `Runner.run(agent, text, session=...)`. A secret in an item is replaced by its kind, with a warning.
+    """A session for `Runner.run(agent, text, session=...)`. A secret is replaced by its kind, with a warning.
 
-    The chat is a folder in `stores/openai-agents`, or `namespace`, or with `user` in `users/<user>/openai-agents`.
+    The chat is a folder in `namespace`, or with `user` in `users/<user>/openai-agents`, or else in
+    `stores/openai-agents`.
     """
 
     def __init__(
@@ -195,7 +64,7 @@ class KeepfsSession:
         session_settings: SessionSettings | None = None,
     ) -> None:
         if not isinstance(session_id, str) or not session_id.strip():
-            raise InvalidInputError("session_id must be a string that is not empty. It comes before the memory.")
+            raise InvalidInputError("The first argument, session_id, must be a string that is not empty.")
         self.session_id = session_id
         self.session_settings = session_settings
         self._memory = memory
@@ -208,8 +77,10 @@ class KeepfsSession:
         return [item for item, _ in await _run(self._latest, None if limit is None or limit < 0 else limit)]
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        """Add them all, or if the policy refuses one, none."""
-        if items and (kinds := await _run(self._add, list(items))):
+        """Add all of the items, or none if the policy refuses one."""
+        if not items:
+            return
+        if kinds := await _run(self._add, list(items)):
             message = f"Redacted from the stored chat in {self.namespace}: {', '.join(sorted(kinds))}."
             warnings.warn(message, KeepfsWarning, stacklevel=2)
 
@@ -221,15 +92,16 @@ class KeepfsSession:
         await _run(lambda: self._memory.forget(namespace=self.namespace, thread=self._thread))
 
     def _episodes(self, limit: int | None) -> list[Entry]:
-        """Newest first, whatever their status."""
+        """The chat's episodes, newest first, whatever their status."""
         return self._memory.list(namespace=self.namespace, thread=self._thread, all=True, limit=limit)
 
     def _latest(self, count: int | None) -> list[tuple[TResponseInputItem, list[Entry]]]:
+        """The last `count` whole items, oldest first, each with its episodes. None means all of them."""
         window = None if count is None else 2 * min(count, 10**6) + 8
         while True:
             episodes = self._episodes(window)
             groups = _by_item(episodes)
-            items = [(from_episodes(parts), parts) for parts in groups]
+            items = [(_from_episodes(parts), parts) for parts in groups]
             whole = [(cast(TResponseInputItem, item), parts) for item, parts in items if item is not None]
             if count is not None and len(whole) >= count:
                 return whole[len(whole) - count :]
@@ -241,9 +113,10 @@ class KeepfsSession:
         return whole
 
     def _add(self, items: list[TResponseInputItem]) -> set[str]:
+        """Store the items, and return the kinds of secrets and personal data that were redacted."""
         screen({"thread": self.session_id}, "allow")  # the gate sees only the folder's name
-        redactor = Redactor(self._memory.config.get("gate.personal_data"))
-        records = [record for item in items for record in to_episodes(_plain(item), redactor)]
+        redactor = _Redactor(self._memory.config.get("gate.personal_data"))
+        records = [record for item in items for record in _to_episodes(_plain(item), redactor)]
         with _ONE_AT_A_TIME:
             place: dict[str, Any] = {"thread": self._thread}
             last = next(iter(self._episodes(1)), None)
@@ -276,7 +149,10 @@ def _plain(item: object) -> dict[str, Any]:
 
 
 def _by_item(episodes: list[Entry]) -> list[list[Entry]]:
-    """Oldest first. A held tool result is out of recall but stays in its chat, or its call would have no answer."""
+    """Group episodes by the item that they are parts of, oldest first.
+
+    A held tool result is out of recall but stays in its chat, since its call would otherwise have no answer.
+    """
     groups: dict[str | None, list[Entry]] = {}
     for entry in reversed(episodes):
         if entry.status.lifecycle != "archived" and "parts" in _shelf.details_of(entry):
@@ -289,3 +165,140 @@ async def _run(job: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.to_thread(job, *arguments)
     except (InvalidInputError, RefusedError) as error:
         raise UserError(str(error)) from error
+
+
+def _to_episodes(item: Item, redactor: _Redactor) -> list[dict[str, Any]]:
+    """An item as records for `import_`: one, or several that share a `ref` if the item is large.
+
+    The text is `user: what was said`, and the rest of the item is in `extra`. If the item has no words, or the rest
+    is large, the text is the whole item as JSON.
+    """
+    spaced = _spaced_ciphertext(item)
+    item = redactor.value(item | spaced)
+    rest = deepcopy(item)
+    steps = next((steps for steps in _WORDS_AT if isinstance(_reach(item, steps), str)), ())
+    if steps:
+        _reach(rest, steps[:-1])[steps[-1]] = None
+    rest_json = _shelf.to_json(rest, indent=None)
+    shape: dict[str, Any] = {}
+    if steps and len(rest_json) <= _REST_CHARS:
+        text = _reach(item, steps)
+        shape = {"item": rest_json.encode(errors="backslashreplace").decode(), "at": [*steps]}
+    else:
+        text = _shelf.to_json(item)
+    speaker, channel = _origin(item)
+    parts = list(_split(text))
+    ref = names.new_id()
+    records = []
+    for number, part in enumerate(parts):
+        if shape:  # Once cut and put after a speaker's name, other words may look like a secret to the gate.
+            part = redactor.text(part, f"{speaker}: ")
+        details = {} if number else {**shape, "spaced": bool(spaced)}
+        body, extra = _shelf.pack(part, speaker=speaker, parts=len(parts), **details)
+        records.append(
+            {"id": names.new_id(), "ref": ref, "text": f"{speaker}: {body}", "channel": channel, "extra": extra}
+        )
+    return records
+
+
+def _from_episodes(parts: Sequence[Entry]) -> Item | None:
+    """Rebuild an item from its episodes. None if a part is missing, or an edit by hand broke it."""
+    shape = _shelf.details_of(parts[0])
+    if shape.get("parts") != len(parts):
+        return None
+    text = "".join(_shelf.unpack(part, part.text.removeprefix(f"{shape.get('speaker')}: ")) for part in parts)
+    try:
+        item = _shelf.from_json(shape.get("item", text))
+        if "item" in shape:
+            _reach(item, shape["at"][:-1])[shape["at"][-1]] = text
+        if shape.get("spaced"):
+            item[_CIPHERTEXT] = "".join(str(item[_CIPHERTEXT]).split())
+    except (ValueError, TypeError, LookupError):
+        return None
+    return item if isinstance(item, dict) else None
+
+
+def _spaced_ciphertext(item: Item) -> Item:
+    """The item's encrypted reasoning with spaces put in, if it looks like a secret. Otherwise an empty dict.
+
+    Ciphertext can look like a key by chance, and would be useless once redacted.
+    """
+    text = item.get(_CIPHERTEXT) if item.get("type") in ("reasoning", "compaction") else None
+    if isinstance(text, str) and re.fullmatch(r"[\w=-]{200,}", text) and find_secrets(text):
+        return {_CIPHERTEXT: " ".join(re.findall(".{1,12}", text))}
+    return {}
+
+
+def _reach(value: Any, steps: Steps) -> Any:
+    """The value at a path, or None if there is none."""
+    try:
+        for step in steps:
+            value = value[step]
+    except (TypeError, LookupError):
+        return None
+    return value
+
+
+def _origin(item: Item) -> tuple[str, str]:
+    """The speaker and the channel of an item. A tool's result counts as neither the user's nor the agent's words."""
+    if (role := item.get("role")) in _ROLES:
+        return str(role), "user" if role == "user" else "agent"
+    is_own = item.get("type") in ("function_call", "custom_tool_call", "reasoning", "compaction")
+    return ("assistant", "agent") if is_own else ("tool", "tool")
+
+
+def _split(text: str) -> Iterator[str]:
+    """Cut a long text into parts, between words where possible, so that search still finds each word."""
+    start = 0
+    while len(text) - start > _PART_CHARS:
+        space = _LAST_BREAK.match(text, start + _PART_CHARS // 2, start + _PART_CHARS)
+        end = space.end() if space else start + _PART_CHARS
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+class _Redactor:
+    """Replaces what the gate would refuse in a JSON value by its kind, and keeps the value's shape."""
+
+    def __init__(self, personal_data: str) -> None:
+        self._finders = [find_secrets] if personal_data == "allow" else [find_secrets, find_personal]
+        self.kinds: set[str] = set()
+        """The kinds that have been replaced so far."""
+
+    def value(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {self.text(name): self.value(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if isinstance(value, str):
+            value = self.text(self._within_json(value))
+        elif type(value) is not int:
+            return value
+        # A value may be recognised as a secret only by its key, as in "password": "hunter2".
+        text = self.text(str(value), f'"{key}": "', '"')
+        return value if text == str(value) else text
+
+    def text(self, text: str, before: str = "", after: str = "") -> str:
+        """Redact a text. `before` and `after` are context for finding secrets, and are not returned."""
+        for find in self._finders:
+            for found in reversed(find(f"{before}{text}{after}")):
+                text = self._without(found, text, len(before))
+        return text
+
+    def _without(self, found: Finding, text: str, offset: int) -> str:
+        if found.end <= offset:
+            return text
+        self.kinds.add(found.kind)
+        return f"{text[: max(0, found.start - offset)]}[{found.kind}]{text[found.end - offset :]}"
+
+    def _within_json(self, text: str) -> str:
+        """Redact inside a string that holds JSON, such as a tool's arguments, so that it stays valid JSON."""
+        if not text.startswith(("{", "[")):
+            return text
+        try:
+            inner = json.loads(text)
+            redacted = self.value(inner)
+        except (ValueError, RecursionError):
+            return text
+        return text if redacted == inner else json.dumps(redacted, ensure_ascii=False)

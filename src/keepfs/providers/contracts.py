@@ -9,13 +9,13 @@ class Embedder(Protocol):
 
     @property
     def name(self) -> str:
-        """Names the vector space: it differs whenever the same text would get another vector."""
+        """The name of the vector space. It must change whenever the same text would get a different vector."""
 
     def embed_documents(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         """One vector per text, in the given order."""
 
     def embed_query(self, text: str) -> Sequence[float]:
-        """A vector to compare with those of documents. Someone is waiting for it."""
+        """A vector to compare with those of documents. A user is waiting, so it should be quick."""
 
 
 class Reranker(Protocol):
@@ -36,4 +36,4 @@ class Verifier(Protocol):
     """Gives an opinion on whether a memory survived a change to its code. keepfs shows it, and never applies it."""
 
     def verify(self, memory: str, code: Mapping[str, str]) -> tuple[str, str]:
-        """`holds`, `outdated` or `unsure`, and the reason. `code` has the present text for each anchor."""
+        """`holds`, `outdated` or `unsure`, and the reason. `code` maps each anchor to its present text."""

@@ -1,4 +1,4 @@
-"""Checks options against a factory's signature. A value may be a misplaced key, so none is ever quoted."""
+"""Checks options against a factory's signature. A value may be a misplaced key, so no value is ever quoted."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -15,6 +15,7 @@ def is_hub_model(model: str) -> bool:
 
 
 def check_names(title: str, factory: Callable[..., Any], options: Mapping[str, object]) -> None:
+    """Refuse an unknown option, or a missing one. `title` names the provider in the message."""
     from inspect import signature  # Slow to import, and a lexical recall never gets here.
 
     parameters = signature(factory).parameters.values()
@@ -29,7 +30,7 @@ def check_names(title: str, factory: Callable[..., Any], options: Mapping[str, o
 
 
 def check_values(title: str, adapter: type[Any], options: Mapping[str, object]) -> None:
-    """For built-in adapters, whose options are all text or positive numbers."""
+    """Check the types of a built-in provider's options, which are all text or positive numbers."""
     hints = get_type_hints(adapter.__init__)
     for name, value in options.items():
         kind = (get_args(hints[name]) or [hints[name]])[0]

@@ -10,7 +10,7 @@ from keepfs.extras import needs_extra
 from keepfs.providers.contracts import Embedder, Extractor, Reranker, Verifier
 from keepfs.providers.options import check_names, check_values
 
-# Not entry points: no plug-in can take these names, and finding one needs no scan of installed packages.
+# These are not entry points, so no plug-in can take their names, and finding one needs no scan of installed packages.
 _BUILT_IN: dict[str, dict[str, tuple[str, str]]] = {
     "embedder": {
         "local": ("local.models", "LocalEmbedder"),
@@ -75,7 +75,7 @@ def _start_built_in(title: str, module: str, name: str, options: Mapping[str, ob
 
 @contextmanager
 def needs_semantic(who: str) -> Iterator[None]:
-    """As a ProviderError, so that recall goes on without the model."""
+    """Report a missing `semantic` extra as a ProviderError, so that recall goes on without the model."""
     try:
         with needs_extra("semantic", who):
             yield

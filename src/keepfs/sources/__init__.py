@@ -1,4 +1,4 @@
-"""Bring in what is kept elsewhere: `import_path` once, `Connectors` again and again.
+"""Bring in content from elsewhere: once with `import_path`, or repeatedly with `Connectors`.
 
 A connector is a class whose `read(run)` yields `Item`, `Gone`, `Skipped` and `Checkpoint`. See docs/connectors.md.
 """
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Each loads when first used, so that a command pays only for its own part.
+        # Each name is imported on first use, so that a command loads only the part that it needs.
         if name not in __all__:
             raise AttributeError(f"module 'keepfs.sources' has no attribute {name!r}")
         homes = {

@@ -1,4 +1,4 @@
-"""What a new store could import, from the places where other tools keep it. Nothing is imported here."""
+"""Find what a new store could import, in the places where other tools keep their data. Nothing is imported here."""
 
 from __future__ import annotations
 
@@ -17,30 +17,38 @@ from keepfs.store import git
 
 _DECISION_FOLDERS = ("docs/adr", "docs/adrs", "docs/decisions", "doc/adr", "adr")
 _NEWEST_SESSIONS = 100
+_FRONT_MATTER = re.compile(r"(?s)\A---.*?\n---")
+_LINE_OF_TEXT = re.compile(r"(?m)^[^@#\s]|^\s+\S")  # neither a heading nor an @include
 
 
 class Importable(Value):
+    """One suggestion of `keepfs init`."""
+
     what: str
     command: str
+    """The command that imports it, or adds its connector."""
     path: str | None = None
     """None for a connector."""
     format: str | None = None
     agent: str | None = None
-    """Whose private folder it belongs in."""
+    """The agent whose private folder it belongs in."""
 
 
 def discover(root: str) -> list[Importable]:
-    label, found = Setting(root=root, namespace=None, agent="").label, []
-    for path, name, what, agent in _places(root):
+    label = Setting(root=root, namespace=None, agent="").label
+    found = []
+    for path, format, what, agent in _places(root):
         with suppress(OSError, KeepfsError):
-            if os.path.exists(path) and _holds(path, name, root):
-                words = ["keepfs", *(("--agent", agent) if agent else ()), "import", _typed(path, label(path))]
-                words += ["--from", name] * (formats.format_of(path) != name)
-                found.append(Importable(what=what, command=" ".join(words), path=path, format=name, agent=agent))
+            if os.path.exists(path) and _has_content(path, format, root):
+                program = f"keepfs --agent {agent}" if agent else "keepfs"
+                command = f"{program} import {_as_typed(path, label(path))}"
+                if formats.format_of(path) != format:
+                    command += f" --from {format}"
+                found.append(Importable(what=what, command=command, path=path, format=format, agent=agent))
     if not os.path.exists(os.path.join(root, ".keepfs/connectors.toml")):
         for folder in _DECISION_FOLDERS:
             if os.path.isdir(path := os.path.join(root, folder)):
-                command = f"keepfs connector add folder {_typed(path, folder)}"
+                command = f"keepfs connector add folder {_as_typed(path, folder)}"
                 found.append(Importable(what="records of decisions", command=command))
         if repository := _github_repository(root):
             command = f"keepfs connector add github {repository}"
@@ -49,6 +57,7 @@ def discover(root: str) -> list[Importable]:
 
 
 def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:
+    """Each place to look in: its path, its format, a description, and the agent that must import it."""
     home = os.path.expanduser("~")
     for name in (*formats.RULE_PLACES, ".claude/rules"):
         yield os.path.join(root, name), "rules", "an agent's rules", None
@@ -71,31 +80,35 @@ def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:
     yield notes, "basic-memory", "basic-memory's notes, of all projects", None
 
 
-def _holds(path: str, name: str, root: str) -> bool:
-    if name == "rules":
-        from keepfs.sources.readers.rules import own_words, rule_files
+def _has_content(path: str, format: str, root: str) -> bool:
+    """Whether importing this path would bring anything into the project at `root`."""
+    if format == "rules":
+        from keepfs.sources.readers.rules import rule_files, without_generated
 
-        files = rule_files(path) if os.path.isdir(path) else [] if os.path.islink(path) else [path]
-        bodies = (re.sub(r"(?s)\A---.*?\n---", "", own_words(documents.read_text(file))) for file in files)
-        return any(re.search(r"(?m)^[^@#\s]|^\s+\S", body) for body in bodies)
-    if name == "codex-transcript":
+        if os.path.islink(path) and not os.path.isdir(path):
+            return False
+        files = rule_files(path) if os.path.isdir(path) else [path]
+        bodies = (_FRONT_MATTER.sub("", without_generated(documents.read_text(file))) for file in files)
+        return any(_LINE_OF_TEXT.search(body) for body in bodies)
+    if format == "codex-transcript":
         from keepfs.sources.readers.transcripts import is_of_project
 
         newest = islice(reversed(list(documents.walk(path, (".jsonl",)))), _NEWEST_SESSIONS)
         return any(is_of_project(session, root) for session in newest)
-    if name == "claude-memory":
+    if format == "claude-memory":
         return any(documents.walk(path, (".md",)))
-    return name == "avm" or formats.format_of(path) == name
+    return format == "avm" or formats.format_of(path) == format
 
 
-def _typed(path: str, label: str) -> str:
-    """As it is typed in the current folder."""
+def _as_typed(path: str, label: str) -> str:
+    """The path as one would type it in a shell in the current folder."""
     if label.startswith("~/"):
         return f"~/{shlex.quote(label[2:])}"
     return shlex.quote(label if os.path.isabs(label) else os.path.relpath(path))
 
 
 def _github_repository(root: str) -> str | None:
+    """`owner/name`, if the project's `origin` is on github.com."""
     with suppress(KeepfsError):
         config = documents.read_text(os.path.join(root, ".git", "config"))
         origin = r'(?m)^\[remote "origin"\][^\[]*?url *= *\S*?[@/]github\.com[:/](\w[\w.-]*/[\w.-]+?)(?:\.git)?/?$'

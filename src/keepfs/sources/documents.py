@@ -1,4 +1,4 @@
-"""Find and read the text files of a source. Nothing here writes to one."""
+"""Find and read the text files of a source. Nothing here writes to a source."""
 
 from __future__ import annotations
 
@@ -23,8 +23,12 @@ def walk(
     hidden: tuple[str, ...] = (),
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[str]:
-    """In a fixed order. Links are not followed, since a cloned repository could aim one anywhere."""
-    mounts = keepfs_mounts()  # whose files are memories already
+    """The files in a folder whose names end in one of `suffixes`, at any depth and in a fixed order.
+
+    Dependencies are left out, and so are hidden files and folders unless `hidden` names them. Symbolic links are not
+    followed, since a cloned repository could aim one anywhere.
+    """
+    mounts = keepfs_mounts()  # skipped, since their files are memories already
     for parent, folders, found in os.walk(folder, onerror=on_error):
         wanted = (f for f in folders if f in hidden or not (f.startswith(".") or f in NOT_DOCUMENTS))
         folders[:] = sorted(f for f in wanted if not mounts or os.path.join(os.path.realpath(parent), f) not in mounts)
@@ -35,7 +39,7 @@ def walk(
 
 
 def read_text(path: str, limit: int = MOST_BYTES) -> str:
-    """Raises InvalidInputError, with the cause and the fix."""
+    """The text of a file of up to `limit` bytes. Any failure is an InvalidInputError that names the cause and fix."""
     try:
         text = files.decode(files.read_bytes(path, limit))
     except OSError as error:
@@ -46,7 +50,7 @@ def read_text(path: str, limit: int = MOST_BYTES) -> str:
 
 
 def date_of(path: str, *stated: object) -> datetime:
-    """The first of these that is a date, or else when the file was last written."""
+    """The first of the `stated` values that is a date, or else the time when the file was last written."""
     for value in filter(None, stated):
         try:
             return parse_time("date", value)
@@ -56,12 +60,12 @@ def date_of(path: str, *stated: object) -> datetime:
 
 
 def wiki_links(text: str) -> list[str]:
-    """The targets of `[[Note#part|shown]]`."""
+    """The notes that wiki links point to: `Note`, for `[[Note#part|shown]]`."""
     return [target.strip() for target in re.findall(r"(?<![!`])\[\[([^\[\]|#\n]{1,200})[^\[\]\n]{0,400}\]\]", text)]
 
 
 def is_ignored_by_git(path: str) -> bool:
-    """What its owner keeps out of a repository must not be committed with the store."""
+    """Whether git ignores the path. If so, its content must not be committed with the store either."""
     import subprocess
 
     folder, name = os.path.split(os.path.abspath(path))

@@ -1,4 +1,4 @@
-"""The formats that `import` knows, and how each is told from the rest."""
+"""The formats that `import` knows, and how to recognise each."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from keepfs.sources import documents, json_records
 from keepfs.sources.units import Found, Setting
 from keepfs.system.files import as_text
 
-# Each one's reader, and what it reads.
+# For each format: its function in `readers`, and a description for the user.
 FORMATS = {
     "jsonl": ("jsonl.read", 'keepfs\'s own export, or any {"text": ...} on each line'),
     "csv": ("spreadsheet.read", "a table with a `text` column"),
@@ -33,14 +33,17 @@ FORMATS = {
 }
 RULE_FILES = ("claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".cursorrules")
 RULE_PLACES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".cursorrules", ".cursor/rules", ".claude/CLAUDE.md")
-_SAMPLED_RECORDS, _SAMPLED_FILES = 200, 50
+_SAMPLED_RECORDS = 200
+_SAMPLED_FILES = 50
 _CODEX_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
-_SPEAKER_KEYS, _SPEECH_KEYS = {"role", "speaker", "sender", "author", "from"}, {"content", "text", "value", "parts"}
+_SPEAKER_KEYS = {"role", "speaker", "sender", "author", "from"}
+_SPEECH_KEYS = {"content", "text", "value", "parts"}
+_TEXT_COLUMN = re.compile(r'(?i)(?:^|[,;\t])"?text"?[,;\t\r\n]')
 
 
 def reader(name: str) -> Callable[[str, Setting], Iterator[Found]]:
     if name not in FORMATS:
-        raise InvalidInputError(f"There is no format {limits.echo(name)}. {_known()}")
+        raise InvalidInputError(f"There is no format {limits.echo(name)}. {_list_of_formats()}")
     module, _, function = FORMATS[name][0].partition(".")
     read: Callable[[str, Setting], Iterator[Found]] = getattr(
         import_module(f"keepfs.sources.readers.{module}"), function
@@ -49,18 +52,21 @@ def reader(name: str) -> Callable[[str, Setting], Iterator[Found]]:
 
 
 def recognise(path: str) -> str:
+    """The format of a file or folder. An unknown one raises InvalidInputError, with the list of formats."""
     if name := format_of(path):
         return name
-    is_prose = os.path.isdir(path) or path.lower().endswith((".md", ".txt"))
-    hint = " For documents, use `keepfs connector add folder DIR`." * is_prose
-    if not is_prose and path.lower().endswith((".json", ".jsonl")):
+    hint = ""
+    if os.path.isdir(path) or path.lower().endswith((".md", ".txt")):
+        hint = " For documents, use `keepfs connector add folder DIR`."
+    elif path.lower().endswith((".json", ".jsonl")):
         with closing(json_records.records(path)) as found:
             _, first = next(found)
-        hint = f" {first}" if isinstance(first, InvalidInputError) else ""
-    raise InvalidInputError(f"{path} is in no format that keepfs knows.{hint} {_known()}")
+        if isinstance(first, InvalidInputError):
+            hint = f" {first}"
+    raise InvalidInputError(f"{path} is in no format that keepfs knows.{hint} {_list_of_formats()}")
 
 
-def _known() -> str:
+def _list_of_formats() -> str:
     return f"--from takes: {'; '.join(f'{name} ({what})' for name, (_, what) in FORMATS.items())}."
 
 
@@ -87,7 +93,11 @@ def _of_folder(path: str) -> str | None:
 
 def _of_file(path: str) -> str | None:
     name = os.path.basename(path).lower()
-    if name in RULE_FILES or name.endswith(".mdc") or (name.endswith(".md") and "/.claude/rules/" in _slashed(path)):
+    if (
+        name in RULE_FILES
+        or name.endswith(".mdc")
+        or (name.endswith(".md") and "/.claude/rules/" in _with_slashes(path))
+    ):
         return "rules"
     if name == "memory.md":
         return "claude-memory"
@@ -101,7 +111,9 @@ def _of_file(path: str) -> str | None:
         return "csv"
     if name.endswith(".md"):
         return _of_markdown(path)
-    return _of_json(path) or ("csv" if re.search(r"(?i)(?:^|[,;\t])\"?text\"?[,;\t\r\n]", _start(path)[:300]) else None)
+    if found := _of_json(path):
+        return found
+    return "csv" if _TEXT_COLUMN.search(_start(path)[:300]) else None
 
 
 def _of_markdown(path: str) -> str | None:
@@ -148,5 +160,5 @@ def _start(path: str) -> str:
     return as_text(start, "ignore")
 
 
-def _slashed(path: str) -> str:
+def _with_slashes(path: str) -> str:
     return os.path.abspath(path).replace(os.sep, "/")

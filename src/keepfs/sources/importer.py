@@ -29,7 +29,10 @@ def import_path(
     channel: str | None = None,
     dry_run: bool = False,
 ) -> Report:
-    """`namespace`, `user` and `channel` are for records that state none. A stream is JSON Lines by default."""
+    """Import a file, a folder or a binary stream. The format is recognised, unless `format` names it.
+
+    `namespace`, `user` and `channel` apply to records that state none. A stream is JSON Lines by default.
+    """
     namespace = namespace if user is None else namespace_for(namespace, user, memory.agent)
 
     def intake(name: str) -> Intake:
@@ -58,10 +61,12 @@ def import_path(
 
 @contextmanager
 def _spooled(stream: IO[bytes]) -> Iterator[str]:
+    """Copy a stream to a temporary file, since a reader may open its input several times."""
     import shutil
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="keepfs-") as folder:
-        with open(copy := os.path.join(folder, _STREAM), "wb") as file:
+        copy = os.path.join(folder, _STREAM)
+        with open(copy, "wb") as file:
             shutil.copyfileobj(stream, file)
         yield copy

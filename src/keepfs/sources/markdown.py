@@ -1,4 +1,4 @@
-"""Markdown as people keep it: lenient front matter, and blocks under their headings."""
+"""Read markdown as people write it, and cut it into passages or facts that can each be read alone."""
 
 from __future__ import annotations
 
@@ -18,8 +18,6 @@ from keepfs.text.passages import passages
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-# Markdown as people keep it: lenient front matter, and blocks under their headings.
-
 _FENCED = re.compile(
     r"\s*---[ \t]*\n((?:[ \t]*\n|#.*\n)*[ \t]*[\w\"'-][^\n:]*:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
 )
@@ -27,19 +25,35 @@ _CODE_SPAN_OR_COMMENT = re.compile(r"(`[^`\n]*`)|<!--(?:(?!<!--).)*?-->", re.DOT
 # Text that was pasted from a web page may have a no-break space after a bullet or a heading's marks.
 _MARK_AND_NO_BREAK_SPACE = re.compile(r"(?m)^([ \t]*(?:[-*+]|#{1,6}|\d{1,9}[.)]))\xa0")
 _KINDS = {"list_item_open": "item", "fence": "code", "code_block": "code", "table_open": "table"}
+PASSAGE_CHARS = 1200
+_LONGEST_HEADING = 300
+# While a text is cut, each secret is replaced by its kind between two noncharacters, which no real text has.
+_SECRET = re.compile("\ufdd0([^\ufdd0\ufdd1]*)\ufdd1")
+_SENTENCE_BREAK = re.compile(r"(?<=[a-z)`\d][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<!\bvs\.)\s+(?=[A-Z])")
+# A sentence that makes sense only after the one before it.
+_REFERS_BACK = re.compile(
+    r"(?i)(?:but|so|and|or|then|otherwise|instead|however|except|unless|because|also|see|for example|if (?:so|not))\b"
+    r"|.*\b(?:its?|th(?:is|at|ese|ose|ey|em|eir|ere)|both|such|instead|otherwise|too)\b"
+)
+_SHORTEST_FACT_WORDS = 4
 
 
-class Block(Value):
+class _Block(Value):
+    """A top-level piece of a document."""
+
     kind: str
     """`item` of a list, `code`, `table` or `prose`."""
     text: str
     headings: tuple[str, ...]
-    """Outermost first. A document's one top heading is its title, and not among them."""
+    """The headings above it, outermost first. A document's title is not among them."""
     line: int
 
 
 def front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """The fields, with keys in lower case, and the body. Doubled blocks and invalid YAML lose nothing."""
+    """Split a document into its front matter, with keys in lower case, and its body.
+
+    Several blocks in a row are merged, and a block that is not valid YAML is read as lines of `key: value`.
+    """
     fields: dict[str, Any] = {}
     while text.lstrip().startswith("---") and (fenced := _FENCED.match(text)):
         try:
@@ -56,13 +70,18 @@ def front_matter(text: str) -> tuple[dict[str, Any], str]:
     return fields, text
 
 
-def outline(text: str) -> tuple[str | None, list[Block]]:
-    """The title, if one heading is above all the rest, and the blocks. Comments, which no reader sees, are left out."""
+def _outline(text: str) -> tuple[str | None, list[_Block]]:
+    """A document's title and its blocks. HTML comments, which no reader sees, are left out.
+
+    The title is the first heading, if that is the only one of level 1.
+    """
     lines = text.split("\n")
     spans = list(_spans(text))
     levels = [level for level, *_ in spans if level]
     has_title = bool(levels) and levels[0] == 1 and levels.count(1) == 1
-    title, above, blocks = None, dict[int, str](), []
+    title = None
+    above: dict[int, str] = {}
+    blocks = []
     for level, kind, start, end, content in spans:
         if level == 1 and has_title:
             title = content
@@ -74,11 +93,11 @@ def outline(text: str) -> tuple[str | None, list[Block]]:
                 source = _CODE_SPAN_OR_COMMENT.sub(lambda found: found[1] or "", source)
             if source.strip():
                 headings = tuple(filter(None, above.values()))
-                blocks.append(Block(kind=kind, text=source.strip("\n").rstrip(), headings=headings, line=start + 1))
+                blocks.append(_Block(kind=kind, text=source.strip("\n").rstrip(), headings=headings, line=start + 1))
     return title, blocks
 
 
-def item_text(block: Block) -> str:
+def _item_text(block: _Block) -> str:
     """A list item without its bullet, and its further lines moved left to match."""
     bullet = re.match(r"\s*(?:[-*+]|\d+[.)])\s*", block.text)
     width = bullet.end() if bullet else 0
@@ -86,14 +105,14 @@ def item_text(block: Block) -> str:
 
 
 def _spans(text: str) -> Iterator[tuple[int, str, int, int, str]]:
-    """Of each top block: its level if it is a heading, its kind, its lines, and a heading's words."""
+    """For each top-level block: its heading level or 0, its kind, its first and end lines, and a heading's text."""
     tokens = _parser().parse(_MARK_AND_NO_BREAK_SPACE.sub(r"\1 ", text))
     for at, token in enumerate(tokens):
         if not token.map or token.type in ("hr", "bullet_list_open", "ordered_list_open"):
             continue
         if token.type == "heading_open" and not token.level:
             yield int(token.tag[1]), "", token.map[0], token.map[1], " ".join(tokens[at + 1].content.split())
-        elif token.level == (token.type == "list_item_open"):
+        elif token.level == (1 if token.type == "list_item_open" else 0):  # an item is nested in its list
             yield 0, _KINDS.get(token.type, "prose"), token.map[0], token.map[1], ""
 
 
@@ -101,30 +120,19 @@ def _spans(text: str) -> Iterator[tuple[int, str, int, int, str]]:
 def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
-    # Only the blocks are wanted, and a link's definition is text like any other.
+    # Only blocks are needed. With `reference` off, a link's definition is kept as ordinary text.
     return MarkdownIt("commonmark").enable("table").disable(["inline", "text_join", "reference"])
 
 
-# Cut a document into passages, or a file of rules into facts, so that each can be read alone.
-
-PASSAGE_CHARS = 1200
-_LONGEST_HEADING = 300
-_SECRET = re.compile("\ufdd0([^\ufdd0\ufdd1]*)\ufdd1")  # noncharacters, which no text has
-_SENTENCE_BREAK = re.compile(r"(?<=[a-z)`\d][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<!\bvs\.)\s+(?=[A-Z])")
-_REFERS_BACK = re.compile(
-    r"(?i)(?:but|so|and|or|then|otherwise|instead|however|except|unless|because|also|see|for example|if (?:so|not))\b"
-    r"|.*\b(?:its?|th(?:is|at|ese|ose|ey|em|eir|ere)|both|such|instead|otherwise|too)\b"
-)
-_SHORTEST_FACT_WORDS = 4
-
-
 def without_cut_secrets(text: str, cut: Callable[[str], list[str]]) -> list[str | Settled]:
-    """`cut(text)`, with each piece that has any part of a secret refused: the gate would not know half of one."""
-    marked, end = [], 0
+    """Call `cut(text)`, and refuse each piece that holds any part of a secret. The gate would miss half a secret."""
+    marked = []
+    end = 0
     for found in find_secrets(text):
         marked += [text[end : found.start], f"\ufdd0{found.kind.replace(' ', '_')}\ufdd1"]
         end = found.end
-    return [_refusal(piece) if end and _is_marked(piece) else piece for piece in cut("".join([*marked, text[end:]]))]
+    pieces = cut("".join([*marked, text[end:]]))
+    return [_refusal(piece) if marked and _is_marked(piece) else piece for piece in pieces]
 
 
 def _is_marked(piece: str) -> bool:
@@ -137,10 +145,13 @@ def _refusal(piece: str) -> Settled:
 
 
 def passages_of(text: str, title: str | None) -> list[str | Settled]:
-    """Each opens with the title and its own headings. An edit changes no passage of another section."""
+    """Cut a document into passages, each of which opens with the title and its own headings.
+
+    Sections are cut separately, so an edit changes no passage of another section.
+    """
 
     def cut(marked: str) -> list[str]:
-        own_title, blocks = outline(marked)
+        own_title, blocks = _outline(marked)
         titles = tuple(dict.fromkeys(filter(None, (title, own_title))))
         found = []
         for headings, section in groupby(blocks, key=lambda block: block.headings):
@@ -151,23 +162,28 @@ def passages_of(text: str, title: str | None) -> list[str | Settled]:
     return without_cut_secrets(text, cut)
 
 
-def _packed(blocks: list[Block]) -> Iterator[str]:
-    body, last = "", ""
+def _packed(blocks: list[_Block]) -> Iterator[str]:
+    """Join a section's blocks into texts of about a passage's length."""
+    body = ""
+    last_kind = ""
     for block in blocks:
         for piece in [block.text] if len(block.text) <= PASSAGE_CHARS else _pieces(block):
             if len(body) + len(piece) > PASSAGE_CHARS and len(body) > PASSAGE_CHARS // 6:
                 yield body
                 body = ""
-            body += ("" if not body else "\n" if block.kind == last == "item" else "\n\n") + piece
-            last = block.kind
+            if body:
+                body += "\n" if block.kind == last_kind == "item" else "\n\n"
+            body += piece
+            last_kind = block.kind
     if body:
         yield body
 
 
-def _pieces(block: Block) -> list[str]:
-    """Every piece of a table has its header, and every piece of code its fences."""
+def _pieces(block: _Block) -> list[str]:
+    """Cut a long block. Every piece of a table keeps the header, and every piece of code keeps the fences."""
     lines = block.text.split("\n")
-    if block.kind == "table" and len(lines) > 2 and len(head := "\n".join(lines[:2])) < PASSAGE_CHARS // 2:
+    head = "\n".join(lines[:2])
+    if block.kind == "table" and len(lines) > 2 and len(head) < PASSAGE_CHARS // 2:
         return [f"{head}\n{rows}" for rows in _runs(lines[2:])]
     if block.kind == "code" and len(lines) > 2 and (fence := re.fullmatch(r"\s*(```+|~~~+)", lines[-1])):
         return [f"{lines[0][:40]}\n{code}\n{fence[1]}" for code in _runs(lines[1:-1])]
@@ -175,6 +191,7 @@ def _pieces(block: Block) -> list[str]:
 
 
 def _runs(lines: list[str]) -> Iterator[str]:
+    """Join consecutive lines into texts of at most a passage's length."""
     run = ""
     for line in lines:
         for piece in [line] if len(line) <= PASSAGE_CHARS else passages(line, PASSAGE_CHARS):
@@ -186,11 +203,14 @@ def _runs(lines: list[str]) -> Iterator[str]:
 
 
 def facts_of(text: str, scope: str = "") -> list[str | Settled]:
-    """One for each list item, table row and sentence that stands alone, after its headings and its lead-in."""
+    """Cut a file of rules into facts: its list items, table rows, code blocks and sentences that stand alone.
+
+    Each fact starts with `scope`, its headings, and its lead-in: the sentence with a colon that introduced it.
+    """
 
     def cut(marked: str) -> list[str]:
         found = []
-        for headings, section in groupby(outline(marked)[1], key=lambda block: block.headings):
+        for headings, section in groupby(_outline(marked)[1], key=lambda block: block.headings):
             path = " > ".join(filter(None, (scope, *(heading.rstrip(":") for heading in headings))))
             for fact in _facts(list(section)):
                 gap = "\n" if fact.startswith(("```", "~~~", "    ")) else " "
@@ -200,7 +220,7 @@ def facts_of(text: str, scope: str = "") -> list[str | Settled]:
     return without_cut_secrets(text, cut)
 
 
-def _facts(blocks: list[Block]) -> Iterator[str]:
+def _facts(blocks: list[_Block]) -> Iterator[str]:
     lead = ""
     for block, following in zip(blocks, [*blocks[1:], None], strict=True):
         if block.kind == "prose":
@@ -211,11 +231,12 @@ def _facts(blocks: list[Block]) -> Iterator[str]:
         elif block.kind == "code":
             yield f"{lead}\n{block.text}".lstrip("\n")
         else:
-            items = _rows(block.text) if block.kind == "table" else [item_text(block)]
+            items = _rows(block.text) if block.kind == "table" else [_item_text(block)]
             yield from (f"{lead} {item}".strip() for item in items if item)
 
 
 def _statements(paragraph: str) -> list[str]:
+    """A paragraph's sentences. One that cannot stand alone stays joined to the sentence before it."""
     found: list[str] = []
     for sentence in _SENTENCE_BREAK.split(re.sub(r"\s*\n\s*", " ", paragraph.strip())):
         before = found[-1] if found else ""
@@ -229,6 +250,7 @@ def _statements(paragraph: str) -> list[str]:
 
 
 def _rows(table: str) -> list[str]:
+    """Each row of a table as `column: cell; column: cell`."""
     header, _, *rows = (
         [cell.strip() for cell in re.split(r"(?<!\\)\|", line.strip().strip("|"))] for line in table.split("\n")
     )

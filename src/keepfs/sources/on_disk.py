@@ -1,4 +1,4 @@
-"""Keep the notes and transcripts that lie on an agent's disk in the store that lies beside them."""
+"""Follow the notes and transcripts on an agent's disk, and import them into the store on the same disk."""
 
 from __future__ import annotations
 
@@ -23,16 +23,23 @@ from keepfs.sources.intake import Local
 from keepfs.sources.units import as_map
 from keepfs.system.files import UNSETTLED, settled_stamp
 
-_NOTES, _TRANSCRIPTS = (".md", ".markdown"), (".jsonl",)
+_NOTES = (".md", ".markdown")
+_TRANSCRIPTS = (".jsonl",)
 _TRANSCRIPT_FORMATS = ("claude-transcript", "codex-transcript", "chat")
 _DEFINITION = Definition(name="disk", type="folder", namespace="shared/disk", options={"path": "."})
 _STAMPS = "_disk-transcripts.json"
-_TICK_SECONDS, _POLL_SECONDS, _SEARCH_WAIT_SECONDS, _LAST_PASS_SECONDS = 0.25, 5, 2, 10
-_REST = 4  # times as long as the last pass took, so that a busy disk is indexed at a fifth of a core
+_TICK_SECONDS = 0.25
+_POLL_SECONDS = 5
+_SEARCH_WAIT_SECONDS = 2
+_LAST_PASS_SECONDS = 10
+# The rest after a pass is this many times as long as the pass, so a busy disk is indexed at a fifth of a core.
+_REST_FACTOR = 4
 _log = logging.getLogger("keepfs.sources")
 
 
 class _Notes(Folder):
+    """The folder connector, over a list of files that were already found."""
+
     def __init__(self, paths: list[str]) -> None:
         super().__init__(".")
         self._found = paths
@@ -42,13 +49,21 @@ class _Notes(Folder):
 
 
 class DiskFollower:
-    """It leaves out hidden folders, dependencies and git checkouts, whose documents are not the agent's."""
+    """While it is entered, a thread imports the disk's notes and transcripts whenever they change.
+
+    It leaves out hidden folders, dependencies and git checkouts, whose documents are not the agent's.
+    """
 
     def __init__(self, root: str, agent: str, tree_point: str) -> None:
-        self._root, self._agent, self._tree_point = root, agent, tree_point
+        self._root = root
+        self._agent = agent
+        self._tree_point = tree_point
         self._changes = _Changes()
         self._state = threading.Condition()
-        self._is_stale, self._is_wanted, self._is_passing, self._is_ending = True, False, False, False
+        self._is_stale = True  # files may have changed since the last pass began
+        self._is_wanted = False  # someone waits for a pass, so it starts without the usual rest
+        self._is_passing = False
+        self._is_ending = False
 
     def __enter__(self) -> None:
         # Made here, after a mount's fork: Python 3.13 will not start a thread that was made before it.
@@ -56,14 +71,14 @@ class DiskFollower:
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
-        """After a last pass. One that is cut short goes on at the next mount."""
+        """Wait briefly for a last pass. If that is cut short, the next mount continues it."""
         with self._state:
             self._is_ending = self._is_wanted = True
             self._state.notify_all()
         self._thread.join(_LAST_PASS_SECONDS)
 
     def catch_up(self) -> None:
-        """Before a search, so that it finds what was just written. It waits only briefly."""
+        """Wait briefly for pending changes to be imported, so that a search finds what was just written."""
         with self._state:
             self._is_stale |= self._changes.any()
             self._is_wanted = self._is_stale
@@ -71,19 +86,23 @@ class DiskFollower:
             self._state.wait_for(lambda: not (self._is_wanted or self._is_passing), _SEARCH_WAIT_SECONDS)
 
     def _follow(self) -> None:
-        rest_until, is_last = 0.0, False
+        rest_until = 0.0
+        is_last = False
         with Memory.open(self._root, agent=self._agent, search=False, on_warning=_log.warning) as memory:
             while not is_last:
                 with self._state:
                     self._state.wait_for(lambda: self._is_wanted, _TICK_SECONDS)
                     self._is_stale |= self._changes.any()
                     is_due = self._is_stale and (self._is_wanted or time.monotonic() > rest_until)
-                    self._is_passing, self._is_stale = is_due, self._is_stale and not is_due
-                    self._is_wanted, is_last = False, self._is_ending
+                    self._is_passing = is_due
+                    if is_due:
+                        self._is_stale = False
+                    self._is_wanted = False
+                    is_last = self._is_ending
                 if is_due:
                     started = time.monotonic()
                     self._pass(memory)
-                    rest_until = time.monotonic() + _REST * (time.monotonic() - started)
+                    rest_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
                 with self._state:
                     self._is_passing = False
                     self._state.notify_all()
@@ -92,28 +111,32 @@ class DiskFollower:
         try:
             paths = sorted(self._walk())
             notes = _Notes([path for path in paths if path.lower().endswith(_NOTES)])
-            _tell(Pass(memory, _DEFINITION, _log.warning, full=False, dry_run=False, connector=notes).run())
+            _log_problems(Pass(memory, _DEFINITION, _log.warning, full=False, dry_run=False, connector=notes).run())
             self._import_transcripts(memory, [path for path in paths if path.lower().endswith(_TRANSCRIPTS)])
         except (KeepfsError, OSError) as error:
             _log.warning("The disk's notes could not be indexed: %s", error)
 
     def _import_transcripts(self, memory: Memory, paths: list[str]) -> None:
-        local, stamps = Local(self._root), {}
+        local = Local(self._root)
+        stamps = {}
         known = as_map(next(iter(local.read(_STAMPS)), {}).get("files"))
         for path in paths:
             with suppress(KeepfsError, FileNotFoundError):
-                stamp, key = settled_stamp(os.lstat(path)), os.path.relpath(path, self._root)
+                stamp = settled_stamp(os.lstat(path))
+                key = os.path.relpath(path, self._root)
                 is_new = stamp == UNSETTLED or known.get(key) != stamp
                 if is_new and (name := formats.format_of(path)) in _TRANSCRIPT_FORMATS:
-                    _tell(import_path(memory, path, format=name))
+                    _log_problems(import_path(memory, path, format=name))
                 stamps[key] = stamp
         if stamps != known:
             local.write(_STAMPS, {"files": stamps})
 
     def _walk(self) -> Iterator[str]:
+        """Every file that may be a note or a transcript. Each folder that it enters is watched from then on."""
         folders = [self._root]
         while folders:
-            self._changes.watch(folder := folders.pop())
+            folder = folders.pop()
+            self._changes.watch(folder)
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 entries = list(os.scandir(folder))
                 if folder != self._root and any(entry.name in (".git", "pyvenv.cfg") for entry in entries):
@@ -128,7 +151,7 @@ class DiskFollower:
 
 
 class _Changes:
-    """Whether a note or a transcript may have changed. With no notifications, it says so every few seconds."""
+    """Tells whether a note or a transcript may have changed. Without inotify, it says yes every few seconds."""
 
     def __init__(self) -> None:
         self._queue: Any = None
@@ -146,7 +169,7 @@ class _Changes:
                 queue.add_watch(folder, self._watched)
         except (FileNotFoundError, PermissionError):
             pass
-        except OSError:  # the user's limit on watches
+        except OSError:  # past the user's limit on watches, so poll instead
             self._queue = None
 
     def any(self) -> bool:
@@ -158,6 +181,8 @@ class _Changes:
         return is_due
 
 
-def _tell(report: Report) -> None:
-    for said in filter(None, (report.error, *(f"{problem.path}: {problem.message}" for problem in report.problems))):
-        _log.warning("%s", said)
+def _log_problems(report: Report) -> None:
+    if report.error:
+        _log.warning("%s", report.error)
+    for problem in report.problems:
+        _log.warning("%s: %s", problem.path, problem.message)

@@ -1,4 +1,4 @@
-"""What the person and the assistant said, out of one record of a host's transcript, for imports and hooks alike.
+"""Extract what the person or the assistant said from one record of a host's transcript, for imports and hooks.
 
 No host promises its format, so only parts that are known to be speech are taken. That leaves out tool calls and
 results, reasoning, and whatever the host or a hook put in.
@@ -13,7 +13,7 @@ from typing import Any
 from keepfs.model.value import Value
 
 WHOLE_CHARS = 32_000
-"""A longer message is pasted material."""
+"""The longest message that is stored as one episode. A longer one is taken for pasted material."""
 
 _SPEAKERS = {
     **dict.fromkeys(("user", "user_message", "user.message", "UserMessage"), "User"),
@@ -38,11 +38,11 @@ class Speech(Value):
     text: str
     at: str | None
     key: str
-    """The same in every fork of the conversation, whatever its session's id."""
+    """Identifies the message. It is the same in every fork of the conversation, whatever the session's id."""
 
 
 def speech_in(record: dict[str, Any], place: str) -> Speech | None:
-    """`place` tells it from other records, if it has neither an id nor a time."""
+    """The speech in a record, or None if it has none. `place` identifies a record that has no id and no time."""
     kind = record.get("type") or record.get("role")
     body = next((record[key] for key in ("message", "payload", "data") if isinstance(record.get(key), dict)), record)
     if kind == "event_msg":  # Codex's other records repeat these, among its injected context
@@ -51,7 +51,8 @@ def speech_in(record: dict[str, Any], place: str) -> Speech | None:
         kind = body.get("type")
     if str(kind) not in _SPEAKERS or any(map(record.get, _NOT_SPEECH)):
         return None
-    speaker, at = _SPEAKERS[str(kind)], record.get("timestamp")
+    speaker = _SPEAKERS[str(kind)]
+    at = record.get("timestamp")
     whole = text_of(body.get("displayContent") or body.get("content") or body.get("message"))
     is_cursors_prompt = speaker == "User" and "type" not in record
     if not (text := _own_words(_query(whole) if is_cursors_prompt else whole)):
@@ -62,6 +63,7 @@ def speech_in(record: dict[str, Any], place: str) -> Speech | None:
 
 
 def text_of(content: Any) -> str:
+    """The spoken text of a message's content, which is a string or a list of parts."""
     parts = content if isinstance(content, list) else [content]
     spoken = (part.get("text") if isinstance(part, dict) and _is_spoken(part) else part for part in parts)
     return "\n".join(text for text in spoken if isinstance(text, str))
@@ -72,9 +74,11 @@ def _is_spoken(part: dict[str, Any]) -> bool:
 
 
 def _query(text: str) -> str:
+    """What the person typed, which Cursor wraps in <user_query>."""
     query, is_closed, _ = text.partition("<user_query>")[2].rpartition("</user_query>")
     return query if is_closed else text
 
 
 def _own_words(text: str) -> str:
+    """The text without the host's additions and attached files."""
     return _WRAPPED.sub("", f"\n{text}".partition(_ATTACHED)[0]).strip()

@@ -1,4 +1,4 @@
-"""What every reader and connector is reduced to: things with a key, each made of one or more memories."""
+"""What readers and connectors produce: units with a stable key, each made of one or more memories."""
 
 from __future__ import annotations
 
@@ -13,17 +13,19 @@ from keepfs.model.offers import Place, Settled
 from keepfs.model.value import Value
 
 Fields = dict[str, Any]
-"""Those of a line of JSON that `import` reads. None is as good as left out."""
+"""A memory's fields, as in a line of JSON that `import` reads. A field that is None counts as left out."""
 
 
 class Unit(Value):
+    """One record, file or item of a source. A later run compares it with what was stored under its key."""
+
     key: str
-    """The same in every run, whatever becomes of its text. It is stored as `ref`."""
+    """The same in every run, even if the text changes. It is stored as `ref`."""
     parts: tuple[Fields | Settled, ...]
     updated: datetime | str | None = None
-    """The date of a part that replaces an earlier one."""
+    """The date to give a part that replaces an earlier version."""
     past: tuple[Fields, ...] = ()
-    """Earlier versions of its one part, oldest first."""
+    """For a unit of one part: the earlier versions of that part, oldest first."""
     replaces: tuple[str, ...] = ()
     """The keys of earlier units that it supersedes."""
     owner: str | None = None
@@ -31,7 +33,7 @@ class Unit(Value):
     readers: tuple[str, ...] = ()
     is_retired: bool = False
     is_loose: bool = False
-    """Its parts are facts with no identity but their words."""
+    """Whether the parts are separate facts, which can be recognised only by their words."""
 
 
 class Turn(Value):
@@ -42,6 +44,7 @@ class Turn(Value):
 
 
 Found = tuple[Place, Unit | Turn | Settled | KeepfsError | Mapping[str, Any]]
+"""What a reader yields: a place in the source, and what is there."""
 
 
 class Setting(Value):
@@ -49,7 +52,7 @@ class Setting(Value):
 
     root: str
     namespace: str | None
-    """The one that the user asked for."""
+    """The namespace that the user asked for, if any."""
     agent: str
     stream: str | None = None
     """The temporary file that holds what was piped in."""
@@ -59,7 +62,7 @@ class Setting(Value):
         return self.namespace or "private"
 
     def label(self, path: str) -> str:
-        """A file's name in memories: from the project's root, or else from the home folder."""
+        """How memories name a file: relative to the project's root or else to the home folder, if it is in either."""
         if path == self.stream:
             return "input"
         folder, name = os.path.split(os.path.abspath(path))
@@ -83,16 +86,22 @@ def failed(error: KeepfsError) -> Settled:
 
 
 def labels_of(*given: object) -> list[str]:
-    """Tags or names from lists and from strings with commas. No odd one costs its memory."""
+    """Collect tags or names from lists and comma-separated strings. An invalid one is dropped, not an error."""
     items: list[object] = []
     for value in given:
-        items += value.split(",") if isinstance(value, str) else value if isinstance(value, (list, tuple)) else [value]
+        if isinstance(value, str):
+            items += value.split(",")
+        elif isinstance(value, (list, tuple)):
+            items += value
+        else:
+            items.append(value)
     words = (" ".join(str(item).split()) for item in items if isinstance(item, (str, int)))
     fit = (word for word in words if 0 < len(word) <= limits.LABEL_CHARS and word.isprintable())
     return list(dict.fromkeys(fit))[: limits.LIST_ITEMS]
 
 
 def stated(fields: Mapping[str, Any], without: Iterable[str] = ()) -> Fields:
+    """The fields that are not empty, except those named in `without`."""
     left_out = set(without)
     return {name: v for name, v in fields.items() if v not in (None, "", [], (), {}) and name not in left_out}
 

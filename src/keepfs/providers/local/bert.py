@@ -13,25 +13,108 @@ from safetensors.numpy import load_file
 from keepfs.errors import ProviderError
 from keepfs.providers.local.files import ModelFiles
 
-# Writes an ONNX model file.
-#
-# The few protobuf fields that takes are encoded here, which spares every user the 20 MB `onnx` package.
-# Field numbers are those of onnx.proto.
-
-FLOAT, INT8, INT64 = 1, 3, 7
-_ELEMENT_TYPES = {"float32": FLOAT, "int8": INT8, "int64": INT64}
+# Element types, as onnx.proto numbers them.
+_FLOAT = 1
+_INT8 = 3
+_INT64 = 7
+_ELEMENT_TYPES = {"float32": _FLOAT, "int8": _INT8, "int64": _INT64}
 _IR_VERSION = 8
 _OPERATOR_SETS = {"": 17, "com.microsoft": 1}
 
+_ARCHITECTURE = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+_TABLE_STEPS = 127
+# Seven bits: with eight, the 16-bit sums overflow on x86 processors without VNNI.
+_MATRIX_STEPS = 63
 
-class Graph:
-    """Each method adds to the graph, and returns the name of the value it made."""
+
+def convert(files: ModelFiles) -> bytes:
+    """The content of an ONNX file for this model."""
+    config = files.settings("config.json")
+    if any(config.get(key, value) != value for key, value in _ARCHITECTURE.items()):
+        raise ProviderError(f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it.")
+    return _Bert(config, load_file(files.weights)).build()
+
+
+class _Bert:
+    def __init__(self, config: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
+        self._config = config
+        self._weights = {name.removeprefix("bert."): array for name, array in weights.items()}
+        self._graph = _Graph()
+
+    def build(self) -> bytes:
+        hidden = self._embeddings()
+        for layer in range(self._config["num_hidden_layers"]):
+            hidden = self._layer(hidden, f"encoder.layer.{layer}")
+        if "classifier.weight" not in self._weights:
+            return self._graph.finish(hidden, "last_hidden_state")
+        first_token = self._graph.node("Gather", hidden, np.array(0, np.int64), axis=1)
+        pooled = self._graph.node("Tanh", self._exact_linear(first_token, "pooler.dense"))
+        return self._graph.finish(self._exact_linear(pooled, "classifier"), "logits")
+
+    def _embeddings(self) -> str:
+        node = self._graph.node
+        ids = self._graph.input("input_ids")
+        types = self._graph.input("token_type_ids")
+        table, scales = _quantise(self._array("embeddings.word_embeddings.weight"), _TABLE_STEPS)
+        words = node("Mul", node("Cast", node("Gather", table, ids), to=_FLOAT), node("Gather", scales, ids))
+        segments = node("Gather", self._array("embeddings.token_type_embeddings.weight"), types)
+        all_positions = self._array("embeddings.position_embeddings.weight")[None]
+        start = np.array([0], np.int64)
+        axis = np.array([1], np.int64)
+        positions = node("Slice", all_positions, start, node("Shape", ids, start=1), axis)
+        return self._add_and_normalise(node("Add", words, segments), positions, "embeddings")
+
+    def _layer(self, hidden: str, name: str) -> str:
+        node = self._graph.node
+        heads = [self._linear(hidden, f"{name}.attention.self.{part}") for part in ("query", "key", "value")]
+        attended = node("com.microsoft.MultiHeadAttention", *heads, num_heads=self._config["num_attention_heads"])
+        attended = self._linear(attended, f"{name}.attention.output.dense")
+        hidden = self._add_and_normalise(attended, hidden, f"{name}.attention.output")
+        wide = node("com.microsoft.Gelu", self._linear(hidden, f"{name}.intermediate.dense"))
+        return self._add_and_normalise(self._linear(wide, f"{name}.output.dense"), hidden, f"{name}.output")
+
+    def _linear(self, value: str, name: str) -> str:
+        weight, bias = self._weight_and_bias(name)
+        matrix, scales = _quantise(weight, _MATRIX_STEPS)
+        return self._graph.node("com.microsoft.DynamicQuantizeMatMul", value, matrix.T, scales[:, 0], "", bias)
+
+    def _exact_linear(self, value: str, name: str) -> str:
+        return self._graph.node("Gemm", value, *self._weight_and_bias(name), transB=1)
+
+    def _add_and_normalise(self, value: str, residual: str, name: str) -> str:
+        return self._graph.node(
+            "LayerNormalization",
+            self._graph.node("Add", value, residual),
+            *self._weight_and_bias(f"{name}.LayerNorm"),
+            epsilon=float(self._config.get("layer_norm_eps", 1e-12)),
+        )
+
+    def _weight_and_bias(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self._array(f"{name}.weight"), self._array(f"{name}.bias")
+
+    def _array(self, name: str) -> NDArray[Any]:
+        return self._weights.pop(name).astype(np.float32, copy=False)
+
+
+def _quantise(matrix: NDArray[Any], steps: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The matrix as whole numbers from `-steps` to `steps`, and the scale of each row."""
+    scales = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12) / steps
+    scaled = matrix / scales
+    return np.rint(scaled, out=scaled).astype(np.int8), scales.astype(np.float32)
+
+
+class _Graph:
+    """Writes an ONNX model file. Each method adds to the graph, and returns the name of the value that it made.
+
+    The few protobuf fields that are needed are encoded here, which spares every user the 20 MB `onnx` package.
+    Field numbers are those of onnx.proto.
+    """
 
     def __init__(self) -> None:
         self._fields = [_field(2, "model")]
 
     def input(self, name: str) -> str:
-        self._fields.append(_field(11, _value_info(name, INT64)))
+        self._fields.append(_field(11, _value_info(name, _INT64)))
         return name
 
     def constant(self, array: NDArray[Any]) -> str:
@@ -43,14 +126,14 @@ class Graph:
         return name
 
     def node(self, operator: str, *inputs: str | NDArray[Any], **attributes: float) -> str:
-        """`operator` may start with its domain. An array becomes a constant, and "" skips an input."""
+        """Add an operator, whose name may start with its domain. An array becomes a constant, and "" skips an input."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         return self._add_node(operator, names, self._new_name(), attributes)
 
     def finish(self, value: str, output: str) -> bytes:
         """The model file, with `value` as its only output."""
         self._add_node("Identity", [value], output, {})
-        self._fields.append(_field(12, _value_info(output, FLOAT)))
+        self._fields.append(_field(12, _value_info(output, _FLOAT)))
         operator_sets = (_field(8, _field(1, domain) + _field(2, n)) for domain, n in _OPERATOR_SETS.items())
         return b"".join([_field(1, _IR_VERSION), *operator_sets, _field(7, b"".join(self._fields))])
 
@@ -90,86 +173,3 @@ def _varint(number: int) -> bytes:
         digits.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes([*digits, number])
-
-
-# Builds an int8 ONNX model from a BERT's safetensors weights, so that running it needs no torch.
-#
-# The graph takes one unpadded text at a time, and so has no attention mask.
-
-_ARCHITECTURE = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-_TABLE_STEPS = 127
-# Seven bits: with eight, the 16-bit sums overflow on x86 processors without VNNI.
-_MATRIX_STEPS = 63
-
-
-def convert(files: ModelFiles) -> bytes:
-    config = files.settings("config.json")
-    if any(config.get(key, value) != value for key, value in _ARCHITECTURE.items()):
-        raise ProviderError(f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it.")
-    return _Bert(config, load_file(files.weights)).build()
-
-
-class _Bert:
-    def __init__(self, config: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
-        self._config = config
-        self._weights = {name.removeprefix("bert."): array for name, array in weights.items()}
-        self._graph = Graph()
-
-    def build(self) -> bytes:
-        hidden = self._embeddings()
-        for layer in range(self._config["num_hidden_layers"]):
-            hidden = self._layer(hidden, f"encoder.layer.{layer}")
-        if "classifier.weight" not in self._weights:
-            return self._graph.finish(hidden, "last_hidden_state")
-        first_token = self._graph.node("Gather", hidden, np.array(0, np.int64), axis=1)
-        pooled = self._graph.node("Tanh", self._exact_linear(first_token, "pooler.dense"))
-        return self._graph.finish(self._exact_linear(pooled, "classifier"), "logits")
-
-    def _embeddings(self) -> str:
-        node = self._graph.node
-        ids, types = self._graph.input("input_ids"), self._graph.input("token_type_ids")
-        table, scales = _quantise(self._array("embeddings.word_embeddings.weight"), _TABLE_STEPS)
-        words = node("Mul", node("Cast", node("Gather", table, ids), to=FLOAT), node("Gather", scales, ids))
-        segments = node("Gather", self._array("embeddings.token_type_embeddings.weight"), types)
-        all_positions = self._array("embeddings.position_embeddings.weight")[None]
-        start, axis = np.array([0], np.int64), np.array([1], np.int64)
-        positions = node("Slice", all_positions, start, node("Shape", ids, start=1), axis)
-        return self._add_and_normalise(node("Add", words, segments), positions, "embeddings")
-
-    def _layer(self, hidden: str, name: str) -> str:
-        node = self._graph.node
-        heads = [self._linear(hidden, f"{name}.attention.self.{part}") for part in ("query", "key", "value")]
-        seen = node("com.microsoft.MultiHeadAttention", *heads, num_heads=self._config["num_attention_heads"])
-        seen = self._linear(seen, f"{name}.attention.output.dense")
-        hidden = self._add_and_normalise(seen, hidden, f"{name}.attention.output")
-        wide = node("com.microsoft.Gelu", self._linear(hidden, f"{name}.intermediate.dense"))
-        return self._add_and_normalise(self._linear(wide, f"{name}.output.dense"), hidden, f"{name}.output")
-
-    def _linear(self, value: str, name: str) -> str:
-        weight, bias = self._weight_and_bias(name)
-        matrix, scales = _quantise(weight, _MATRIX_STEPS)
-        return self._graph.node("com.microsoft.DynamicQuantizeMatMul", value, matrix.T, scales[:, 0], "", bias)
-
-    def _exact_linear(self, value: str, name: str) -> str:
-        return self._graph.node("Gemm", value, *self._weight_and_bias(name), transB=1)
-
-    def _add_and_normalise(self, value: str, residual: str, name: str) -> str:
-        return self._graph.node(
-            "LayerNormalization",
-            self._graph.node("Add", value, residual),
-            *self._weight_and_bias(f"{name}.LayerNorm"),
-            epsilon=float(self._config.get("layer_norm_eps", 1e-12)),
-        )
-
-    def _weight_and_bias(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        return self._array(f"{name}.weight"), self._array(f"{name}.bias")
-
-    def _array(self, name: str) -> NDArray[Any]:
-        return self._weights.pop(name).astype(np.float32, copy=False)
-
-
-def _quantise(matrix: NDArray[Any], steps: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Whole numbers, and a scale for each row."""
-    scales = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12) / steps
-    scaled = matrix / scales
-    return np.rint(scaled, out=scaled).astype(np.int8), scales.astype(np.float32)

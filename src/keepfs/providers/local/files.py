@@ -12,7 +12,7 @@ from keepfs.model.value import Value
 from keepfs.providers.options import is_hub_model
 
 # Fastest first. None of these formats can hold code, as a pickle can.
-WEIGHTS = (
+_WEIGHTS = (
     "onnx/model_quantized.onnx",
     "onnx/model_quint8_avx2.onnx",
     "model_quantized.onnx",
@@ -20,9 +20,9 @@ WEIGHTS = (
     "model.onnx",
     "model.safetensors",
 )
-REQUIRED = ("config.json", "tokenizer.json")
-OPTIONAL = ("tokenizer_config.json", "sentence_bert_config.json", "modules.json", "1_Pooling/config.json")
-LAYOUT = "config.json, tokenizer.json, and weights in model.onnx, onnx/model.onnx or model.safetensors"
+_REQUIRED = ("config.json", "tokenizer.json")
+_OPTIONAL = ("tokenizer_config.json", "sentence_bert_config.json", "modules.json", "1_Pooling/config.json")
+_LAYOUT = "config.json, tokenizer.json, and weights in model.onnx, onnx/model.onnx or model.safetensors"
 
 
 class ModelFiles(Value):
@@ -31,12 +31,12 @@ class ModelFiles(Value):
     weights: Path
 
     def settings(self, name: str) -> Any:
-        """One of the model's JSON files; empty if it has none."""
+        """The content of one of the model's JSON files, or an empty dict if the model lacks that file."""
         path = self.folder / name
         return json.loads(path.read_bytes()) if path.is_file() else {}
 
     def fingerprint(self) -> str:
-        """From samples spread over the files: training changes them all, and reading all takes too long."""
+        """A hash of samples spread over the files. Training changes every part, and reading all takes too long."""
         digest = hashlib.sha256()
         weights = self.weights.parent.glob(f"{self.weights.name}*")
         for path in (self.folder / "tokenizer.json", *sorted(weights)):
@@ -50,21 +50,23 @@ class ModelFiles(Value):
 
 
 def find_model(model: str) -> ModelFiles:
-    """Touches the network only for a hub model that has no copy here."""
+    """Find a model by its hub name or its folder. Only a hub model that is not in the cache needs the network."""
     if is_hub_model(model):
         folder = _cached_snapshot(model) or _download(model)
     elif model.startswith((".", "~")) or Path(model).is_absolute():
         folder = Path(model).expanduser()
     else:
-        raise ProviderError(f"{model!r} is no model name. Give a hub model as owner/name, or a folder's absolute path.")
+        raise ProviderError(
+            f"{model!r} is not a model name. Give a hub model as owner/name, or a folder's absolute path."
+        )
     weights = _weights_in(folder)
     if weights is None:
-        raise ProviderError(f"There is no model in {folder}. Choose a folder with {LAYOUT}.")
+        raise ProviderError(f"There is no model in {folder}. Choose a folder with {_LAYOUT}.")
     return ModelFiles(model=model, folder=folder, weights=folder / weights)
 
 
 def _best_weights(exists: Callable[[str], bool]) -> str | None:
-    return next(filter(exists, WEIGHTS), None) if all(map(exists, REQUIRED)) else None
+    return next(filter(exists, _WEIGHTS), None) if all(map(exists, _REQUIRED)) else None
 
 
 def _weights_in(folder: Path) -> str | None:
@@ -92,7 +94,7 @@ def _download(model: str) -> Path:
     offered = hub.list_files(model)
     weights = _best_weights(offered.__contains__)
     if weights is None:
-        raise ProviderError(f"keepfs cannot run {model}. Choose a model that has {LAYOUT}.")
+        raise ProviderError(f"keepfs cannot run {model}. Choose a model that has {_LAYOUT}.")
     # The weights come last, so a download that was cut short never looks complete.
-    wanted = (*REQUIRED, *OPTIONAL, f"{weights}_data", weights)
+    wanted = (*_REQUIRED, *_OPTIONAL, f"{weights}_data", weights)
     return hub.download(model, [name for name in wanted if name in offered], _hub_cache())

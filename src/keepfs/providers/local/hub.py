@@ -18,7 +18,7 @@ _client_settings = threading.Lock()
 
 
 def list_files(model: str) -> set[str]:
-    """Also the test of the connection: a download would retry for minutes before giving up."""
+    """The names of a model's files. This also tests the connection, since a download would retry for minutes."""
     with _hub_call(model):
         return {file.rfilename for file in model_info(model, timeout=_LISTING_TIMEOUT).siblings or ()}
 
@@ -32,6 +32,7 @@ def download(model: str, names: Sequence[str], cache: Path) -> Path:
 
 @contextmanager
 def _hub_call(model: str) -> Iterator[None]:
+    """Silence the hub's client, and turn its errors into one ProviderError."""
     logger = logging.getLogger("huggingface_hub")
     with _client_settings:
         level = logger.level

@@ -1,4 +1,4 @@
-"""The `local` reranker: a cross-encoder, which reads the query and a text together."""
+"""The `local` embedder and reranker, and the transformer that both run on."""
 
 import math
 import os
@@ -18,12 +18,6 @@ from keepfs.providers.local.files import ModelFiles, find_model
 from keepfs.system.files import replace_file
 from keepfs.system.machine import cache_home
 
-# A tokenizer and its ONNX model.
-#
-# Each text is run alone, on one thread. An int8 model takes its scales from the whole batch, so in a batch a
-# text's result would depend on its neighbours. This also wastes nothing on padding, and leaves no threads
-# spinning afterwards.
-
 Result = TypeVar("Result")
 
 _MAX_THREADS = 8
@@ -32,11 +26,86 @@ _CHARACTERS_PER_TOKEN = 32
 # Raise this when bert.py changes its results: it is in the names of converted files and of vector spaces.
 _CONVERSION = 1
 _FATAL_ONLY = 4
+# ONNX exports often leave out the length a model was trained on. This is MiniLM's.
+_USUAL_MAX_TOKENS = 256
+_POOLINGS: dict[str, Callable[[Any], Any]] = {
+    "mean": lambda tokens: tokens.mean(axis=0),
+    "cls": lambda tokens: tokens[0],
+    "max": lambda tokens: tokens.max(axis=0),
+    "lasttoken": lambda tokens: tokens[-1],
+}
 
 
-class Transformer:
+class LocalEmbedder:
+    def __init__(
+        self,
+        *,
+        model: str = "Xenova/all-MiniLM-L6-v2",
+        query_prefix: str = "",
+        document_prefix: str = "",
+        pooling: str | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        files = find_model(model)
+        pooling = pooling or _declared_pooling(files)
+        if pooling not in _POOLINGS:
+            raise ProviderError(f"There is no pooling {pooling!r}. Set it to one of {', '.join(_POOLINGS)}.")
+        _refuse_extra_layers(files)
+        trained_length = files.settings("sentence_bert_config.json").get("max_seq_length")
+        self._transformer = _Transformer(
+            files,
+            outputs=("last_hidden_state", "token_embeddings"),
+            max_tokens=max_tokens or trained_length or _USUAL_MAX_TOKENS,
+        )
+        self._pool = _POOLINGS[pooling]
+        self._query_prefix = query_prefix
+        self._document_prefix = document_prefix
+        self.name = (
+            f"local:{model}:{files.weights.name}@{self._transformer.fingerprint}"
+            f":{pooling}:{self._transformer.max_tokens}"
+        )
+        if query_prefix or document_prefix:
+            self.name += f":{query_prefix!r}:{document_prefix!r}"
+
+    def embed_documents(self, texts: Sequence[str]) -> list[Sequence[float]]:
+        return _in_parallel(lambda text: self._embed(self._document_prefix + text), texts)
+
+    def embed_query(self, text: str) -> Sequence[float]:
+        return self._embed(self._query_prefix + text)
+
+    def _embed(self, text: str) -> Sequence[float]:
+        # A copy, since a view of one token would keep every token's vector alive.
+        vector: Sequence[float] = self._pool(self._transformer.run(text)).copy()
+        return vector
+
+
+class LocalReranker:
+    """A cross-encoder, which reads the query and a text together."""
+
+    def __init__(self, *, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", max_tokens: int = 512) -> None:
+        self._model = model
+        self._transformer = _Transformer(find_model(model), outputs=("logits",), max_tokens=max_tokens)
+
+    def rerank(self, query: str, texts: Sequence[str]) -> list[float]:
+        return _in_parallel(lambda text: self._relevance(query, text), texts)
+
+    def _relevance(self, query: str, text: str) -> float:
+        logits = self._transformer.run(query, text)
+        if logits.size != 1:
+            raise ProviderError(f"{self._model} gives {logits.size} scores for each text. Choose a model with one.")
+        return (1 + math.tanh(logits.item() / 2)) / 2  # The sigmoid, in a form that cannot overflow.
+
+
+class _Transformer:
+    """A tokenizer and its ONNX model.
+
+    Each text is run alone, on one thread. An int8 model takes its scales from the whole batch, so in a batch a
+    text's result would depend on its neighbours. This also wastes nothing on padding, and leaves no threads
+    spinning afterwards.
+    """
+
     def __init__(self, files: ModelFiles, *, outputs: Sequence[str], max_tokens: int) -> None:
-        """`outputs` are the ones the caller can use, best first."""
+        """`outputs` names the model outputs that the caller can use, best first."""
         self._files = files
         with self._failures():
             self.max_tokens = min(max_tokens, _position_limit(files))
@@ -89,7 +158,7 @@ class Transformer:
             ) from error
 
 
-def in_parallel(work: Callable[[str], Result], texts: Sequence[str]) -> list[Result]:
+def _in_parallel(work: Callable[[str], Result], texts: Sequence[str]) -> list[Result]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
         return list(pool.map(work, texts))
@@ -108,6 +177,7 @@ def _start_session(model: str | bytes) -> Any:
 
 
 def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
+    """Start a model that has only safetensors weights. It is converted to ONNX once, and kept in the cache."""
     cached = Path(cache_home(), "models", f"{fingerprint}.onnx")
     with suppress(Exception):  # Missing or damaged: either way it is made again.
         return _start_session(str(cached))
@@ -119,61 +189,6 @@ def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
         cached.parent.mkdir(parents=True, exist_ok=True)
         replace_file(str(cached), model)
     return _start_session(model)
-
-
-# The `local` embedder.
-
-# ONNX exports often leave out the length a model was trained on. This is MiniLM's.
-_USUAL_MAX_TOKENS = 256
-_POOLINGS: dict[str, Callable[[Any], Any]] = {
-    "mean": lambda tokens: tokens.mean(axis=0),
-    "cls": lambda tokens: tokens[0],
-    "max": lambda tokens: tokens.max(axis=0),
-    "lasttoken": lambda tokens: tokens[-1],
-}
-
-
-class LocalEmbedder:
-    def __init__(
-        self,
-        *,
-        model: str = "Xenova/all-MiniLM-L6-v2",
-        query_prefix: str = "",
-        document_prefix: str = "",
-        pooling: str | None = None,
-        max_tokens: int | None = None,
-    ) -> None:
-        files = find_model(model)
-        pooling = pooling or _declared_pooling(files)
-        if pooling not in _POOLINGS:
-            raise ProviderError(f"There is no pooling {pooling!r}. Set it to one of {', '.join(_POOLINGS)}.")
-        _refuse_extra_layers(files)
-        trained_length = files.settings("sentence_bert_config.json").get("max_seq_length")
-        self._transformer = Transformer(
-            files,
-            outputs=("last_hidden_state", "token_embeddings"),
-            max_tokens=max_tokens or trained_length or _USUAL_MAX_TOKENS,
-        )
-        self._pool = _POOLINGS[pooling]
-        self._query_prefix = query_prefix
-        self._document_prefix = document_prefix
-        self.name = (
-            f"local:{model}:{files.weights.name}@{self._transformer.fingerprint}"
-            f":{pooling}:{self._transformer.max_tokens}"
-        )
-        if query_prefix or document_prefix:
-            self.name += f":{query_prefix!r}:{document_prefix!r}"
-
-    def embed_documents(self, texts: Sequence[str]) -> list[Sequence[float]]:
-        return in_parallel(lambda text: self._embed(self._document_prefix + text), texts)
-
-    def embed_query(self, text: str) -> Sequence[float]:
-        return self._embed(self._query_prefix + text)
-
-    def _embed(self, text: str) -> Sequence[float]:
-        # A copy, since a view of one token would keep every token's vector alive.
-        vector: Sequence[float] = self._pool(self._transformer.run(text)).copy()
-        return vector
 
 
 def _declared_pooling(files: ModelFiles) -> str:
@@ -189,21 +204,3 @@ def _refuse_extra_layers(files: ModelFiles) -> None:
         raise ProviderError(
             f"{files.model} has a layer that keepfs cannot run ({', '.join(extra)}). Choose another model."
         )
-
-
-# The `local` reranker: a cross-encoder, which reads the query and a text together.
-
-
-class LocalReranker:
-    def __init__(self, *, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", max_tokens: int = 512) -> None:
-        self._model = model
-        self._transformer = Transformer(find_model(model), outputs=("logits",), max_tokens=max_tokens)
-
-    def rerank(self, query: str, texts: Sequence[str]) -> list[float]:
-        return in_parallel(lambda text: self._relevance(query, text), texts)
-
-    def _relevance(self, query: str, text: str) -> float:
-        logits = self._transformer.run(query, text)
-        if logits.size != 1:
-            raise ProviderError(f"{self._model} gives {logits.size} scores a text. Choose a model with one.")
-        return (1 + math.tanh(logits.item() / 2)) / 2  # The sigmoid, in a form that cannot overflow.

@@ -1,1 +1,1 @@
-"""The connectors that come with keepfs."""
+"""Connectors: their contract, how they are defined and run, and those that come with keepfs."""

@@ -1,4 +1,8 @@
-"""Find a type of connector by name, and start it with its options."""
+"""A store's connectors as `connectors.toml` defines them: reading and saving, approving, and starting one.
+
+The file is committed, so it may come from a stranger, and could send any variable to any host or read any folder
+into the store. So a user approves a whole definition, and the approval is kept outside every store.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +27,12 @@ from keepfs.sources.connectors.contract import Connector
 from keepfs.system import files
 from keepfs.system.machine import config_home
 
-# A store's connectors, in `connectors.toml`, and which of them the user has approved on this machine.
-#
-# The file is committed, so it may come from a stranger: it could send any variable to any host, or read any folder
-# into the store. An approval therefore covers a whole definition, and is kept outside every store.
-
 FILE = ".keepfs/connectors.toml"
 _MOST_BYTES = 256 * 1024
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,59}")
+_ENTRY_POINT_GROUP = "keepfs.connectors"
+# These are not entry points, so that no plug-in can take their names.
+_BUILT_IN = {"folder": "Folder", "github": "GitHub", "notion": "Notion"}
 
 
 class Definition(Value):
@@ -56,6 +58,7 @@ def check_name(name: str) -> str:
 
 
 def load(root: str) -> dict[str, Definition]:
+    """Every definition, by its name."""
     try:
         document = tomllib.loads(_text(root))
         check_version(FILE, document.pop("format", FORMAT))
@@ -68,12 +71,13 @@ def _definition(name: str, table: object) -> Definition:
     if not isinstance(table, dict) or "type" not in table or not all(isinstance(v, str) for v in table.values()):
         raise InvalidInputError(f"[{check_name(name)}] must be a table with a type, and all its values text")
     options = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    kind, namespace = options.pop("type").lower(), options.pop("namespace", f"shared/{name}")
+    kind = options.pop("type").lower()
+    namespace = options.pop("namespace", f"shared/{name}")
     return Definition(name=check_name(name), type=kind, namespace=namespace, options=options)
 
 
 def save(root: str, name: str, definition: Definition | None) -> None:
-    """Set or remove one. Comments and the others stay as they are."""
+    """Write a definition, or with None remove it. Comments and other definitions stay as they are."""
     import tomlkit
 
     document = tomlkit.parse(_text(root) or f"# `keepfs connector` runs these. It holds no token.\nformat = {FORMAT}\n")
@@ -91,13 +95,13 @@ def _text(root: str) -> str:
 
 
 def is_approved(root: str, definition: Definition) -> bool:
-    with suppress(OSError, ValueError, KeyError, TypeError), open(_approval(root, definition.name), "rb") as file:
+    with suppress(OSError, ValueError, KeyError, TypeError), open(_approval_path(root, definition.name), "rb") as file:
         return bool(json.load(file)["digest"] == definition.digest)
     return False
 
 
 def approve(root: str, definition: Definition) -> None:
-    path = _approval(root, definition.name)
+    path = _approval_path(root, definition.name)
     approval = {VERSION_KEY: FORMAT, "root": root, "name": definition.name, "digest": definition.digest}
     with files.explained("write", path):
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
@@ -105,22 +109,18 @@ def approve(root: str, definition: Definition) -> None:
 
 
 def withdraw(root: str, name: str) -> None:
-    with files.explained("delete", path := _approval(root, name)), suppress(FileNotFoundError):
+    """Take back an approval."""
+    path = _approval_path(root, name)
+    with files.explained("delete", path), suppress(FileNotFoundError):
         os.remove(path)
 
 
-def _approval(root: str, name: str) -> str:
+def _approval_path(root: str, name: str) -> str:
     return os.path.join(config_home(), "connectors", f"{name}-{files.sha256(os.fsencode(root))[:16]}.json")
 
 
-# Find a type of connector by name, and start it with its options.
-
-GROUP = "keepfs.connectors"
-# Not entry points, so that no plug-in can take these names.
-_BUILT_IN = {"folder": "Folder", "github": "GitHub", "notion": "Notion"}
-
-
 def start(kind: str, options: Mapping[str, str]) -> Connector:
+    """Make a connector of this type, built in or from a plug-in, with these options."""
     factory = _factory(kind)
     try:
         check_names(f"The {kind} connector", factory, options)
@@ -145,6 +145,7 @@ def target_option(kind: str) -> str:
 
 
 def described(error: Exception) -> str:
+    """A plug-in's exception as a short text with no secret in it."""
     return redacted(f"{type(error).__name__}: {error}")[:300]
 
 
@@ -153,12 +154,12 @@ def _factory(kind: str) -> Any:
         return getattr(import_module(f"keepfs.sources.connectors.{kind}"), _BUILT_IN[kind])
     from importlib.metadata import entry_points
 
-    installed = entry_points(group=GROUP)
+    installed = entry_points(group=_ENTRY_POINT_GROUP)
     if kind not in installed.names:
         known = ", ".join(sorted({*_BUILT_IN, *installed.names}))
         raise InvalidInputError(
             f"There is no type of connector {limits.echo(kind)}. Use one of {known}, "
-            f"or install a plug-in that registers it under {GROUP}."
+            f"or install a plug-in that registers it under {_ENTRY_POINT_GROUP}."
         )
     try:
         return installed[kind].load()

@@ -1,4 +1,4 @@
-"""A folder of markdown and text, such as ADRs or an Obsidian vault."""
+"""The `folder` connector: a folder of markdown and text, such as ADRs or an Obsidian vault."""
 
 from __future__ import annotations
 
@@ -25,18 +25,20 @@ _NOT_IN_FORCE = re.compile(r"(?i)supersed|superced|deprecat|reject|obsolet|withd
 
 
 class Folder:
-    """`exclude` is patterns with commas between, for paths inside the folder."""
+    """`exclude` holds comma-separated patterns for the paths inside the folder that are left out."""
 
     def __init__(self, path: str, exclude: str = "") -> None:
         self._path = path
         self._excluded = [pattern.strip("/") for pattern in labels_of(exclude)]
-        self._closed: list[str] = []
+        self._unreadable_folders: list[str] = []
 
     def read(self, run: Run) -> Iterator[Item | Gone | Skipped | Checkpoint]:
         folder = os.path.realpath(run.root / os.path.expanduser(self._path))
         if not os.path.isdir(folder):
             raise NotFoundError(f"{self._path} is not a folder, so nothing was changed. Mount it, or check the path.")
-        stamps, present, unsaved = dict(as_map(run.cursor.get("files"))), set(), 0
+        stamps = dict(as_map(run.cursor.get("files")))
+        present = set()
+        unsaved = 0
         errors: list[OSError] = []
         for path in self._paths(folder, errors):
             key = _key(path, folder)
@@ -47,23 +49,25 @@ class Folder:
                 stamp = settled_stamp(os.lstat(path))
                 if stamp == UNSETTLED or stamps.get(key) != stamp:
                     yield self._item(path, key)
-                    if not find_secrets(key):  # a cursor is written to a file
-                        stamps[key], unsaved = stamp, unsaved + 1
+                    if not find_secrets(key):  # the cursor is written to a file, so it may hold no secret
+                        stamps[key] = stamp
+                        unsaved += 1
             except (InvalidInputError, OSError) as error:
                 yield Skipped(key=key, reason=getattr(error, "strerror", None) or str(error))
             if unsaved == _CHECKPOINT_FILES:
                 yield Checkpoint(cursor={"files": stamps})
                 unsaved = 0
-        self._closed = [f"{_key(error.filename, folder)}/".removeprefix("./") for error in errors]
-        for closed, fault in zip(self._closed, errors, strict=True):
-            yield Skipped(key=closed or ".", reason=f"The folder cannot be read: {fault.strerror}.")
+        self._unreadable_folders = [f"{_key(error.filename, folder)}/".removeprefix("./") for error in errors]
+        for prefix, fault in zip(self._unreadable_folders, errors, strict=True):
+            yield Skipped(key=prefix or ".", reason=f"The folder cannot be read: {fault.strerror}.")
         for key in [key for key in stamps if key not in present and self.is_gone(key)]:
             yield Gone(key=key)
             del stamps[key]
         yield Checkpoint(cursor={"files": stamps})
 
     def is_gone(self, key: str) -> bool:
-        return not key.startswith(tuple(self._closed))
+        """A file in a folder that could not be read may still be there."""
+        return not key.startswith(tuple(self._unreadable_folders))
 
     def _paths(self, folder: str, errors: list[OSError]) -> Iterator[str]:
         return documents.walk(folder, _SUFFIXES, on_error=errors.append)
@@ -73,19 +77,25 @@ class Folder:
         if str(about.get("private")).lower() in ("true", "yes"):
             return Gone(key=key)
         body = _CODE_OR_OBSIDIAN_COMMENT.sub(lambda found: found[1] or "", body)
-        prose, status = _CODE.sub("", body), about["status"] if isinstance(about.get("status"), str) else None
+        prose = _CODE.sub("", body)
+        status = about["status"] if isinstance(about.get("status"), str) else None
         has_heading = re.match(r"\s*# ", prose) is not None and len(re.findall(r"(?m)^# ", prose)) == 1
-        title = about.get("title") or (None if has_heading else os.path.splitext(os.path.basename(path))[0])
+        title = about.get("title")
+        if not title and not has_heading:
+            title = os.path.splitext(os.path.basename(path))[0]
         if caveat := _caveat(status, prose):
-            title = title and f"{title}{caveat}"
-            body = re.sub(r"\A\s*# .*\S", lambda found: found[0] + caveat, body) if has_heading else body
-            body = f"Status: {status}\n\n{body}" if status else body  # it may name what replaces the document
-        # Of a folder elsewhere only the name is kept: its path says whose machine this is.
+            if title:
+                title = f"{title}{caveat}"
+            if has_heading:
+                body = re.sub(r"\A\s*# .*\S", lambda found: found[0] + caveat, body)
+            if status:  # it may name the document that replaces this one
+                body = f"Status: {status}\n\n{body}"
+        # For a folder outside the project only its name is kept, since its path would say whose machine this is.
         shown = os.path.basename(self._path) if os.path.isabs(self._path) or self._path[0] == "~" else self._path
         return Item(
             key=key,
             text=body,
-            title=title and str(title),
+            title=str(title) if title else None,
             url=f"{shown}/{key}".removeprefix("./"),
             author=next(iter(labels_of(about.get("author"), about.get("authors"))), None),
             updated=documents.date_of(path, *map(about.get, ("updated", "modified", "date", "created"))),
@@ -97,9 +107,13 @@ class Folder:
 
 
 def _caveat(status: str | None, prose: str) -> str:
-    """For the title, and so for every passage: read alone, a dropped decision would pass for one that holds."""
-    stated = status or ((found := _STATUS_SECTION.search(prose)) and found[1])
-    word = re.match(r"[A-Za-z]*", stated or "")
+    """A suffix such as " (superseded)" for the title of a document that is not in force, or else "".
+
+    The title opens every passage. Without the suffix, a dropped decision would pass for one that holds.
+    """
+    if not status and (section := _STATUS_SECTION.search(prose)):
+        status = section[1]
+    word = re.match(r"[A-Za-z]*", status or "")
     return f" ({word[0].lower()})" if word and _NOT_IN_FORCE.match(word[0]) else ""
 
 

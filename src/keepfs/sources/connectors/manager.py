@@ -23,6 +23,8 @@ _RESERVED = ("name", "type", "namespace")
 
 
 class Listed(Definition):
+    """A definition, with its state on this machine."""
+
     approved: bool
     """Whether this user has approved it, as it stands, on this machine."""
     last_run: str | None
@@ -44,7 +46,7 @@ class Connectors:
         namespace: str | None = None,
         options: Mapping[str, str] | None = None,
     ) -> Listed:
-        """Define one, and approve it on this machine. Nothing is fetched until it is run."""
+        """Define a connector, and approve it on this machine. Nothing is fetched until it is run."""
         self._check_is_person("add")
         type = type.lower()
         given = {key: line(f"The option {limits.echo(key)}", value) for key, value in (options or {}).items()}
@@ -82,9 +84,13 @@ class Connectors:
         return run.Pass(self._memory, definition, self._warn, full=full, dry_run=dry_run).run()
 
     def remove(self, name: str, *, retire: bool = False) -> Report:
-        """Its memories stay, unless `retire`. Adding it again under the same name takes them up again."""
+        """Remove a connector. Its memories stay, unless `retire` is set.
+
+        A connector that is added later under the same name takes them over.
+        """
         self._check_is_person("remove")
-        definition, report = self._named(name), Report()
+        definition = self._named(name)
+        report = Report()
         if retire:
             intake = run.intake_of(self._memory, definition, dry_run=False)
             report = intake.run([((key, None), Unit(key=key, parts=())) for _, key in intake.ledger.latest])
@@ -110,8 +116,9 @@ class Connectors:
         )
 
     def _folder(self, path: str) -> str:
-        """As every clone can find it."""
-        if not os.path.isdir(path := os.path.realpath(os.path.expanduser(path))):
+        """The folder's path from the project's root or the home folder, so that every clone can find it."""
+        path = os.path.realpath(os.path.expanduser(path))
+        if not os.path.isdir(path):
             raise InvalidInputError(f"{path} is not a folder. Check the path.")
         return Setting(root=self._root, namespace=None, agent=self._memory.agent).label(path)
 
@@ -121,6 +128,7 @@ class Connectors:
 
 
 def _check_options(options: Mapping[str, str]) -> None:
+    """Refuse an option that has a bad name, or that would put a secret into the committed file."""
     for key, value in options.items():
         is_variable = key.endswith("_env")
         if not key.isidentifier() or key in _RESERVED:
@@ -137,8 +145,10 @@ def _check_options(options: Mapping[str, str]) -> None:
 
 
 def _name_for(kind: str, options: Mapping[str, str]) -> str:
-    """A folder's or a repository's own name, or else the type."""
+    """A connector's default name: that of its folder or repository, or else its type."""
     target = options.get({"folder": "path", "github": "repo"}.get(kind, ""), "")
     last = re.sub(r"[^a-z0-9]+", "-", target.lower().rstrip("/").removesuffix(".git").rpartition("/")[2])
     name = last.strip("-")[:50] or re.sub(r"[^a-z0-9]+", "-", kind.lower())
-    return f"github-{name}" if kind == "github" else name if names.is_portable(name) else kind
+    if kind == "github":
+        return f"github-{name}"
+    return name if names.is_portable(name) else kind

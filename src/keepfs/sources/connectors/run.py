@@ -1,4 +1,4 @@
-"""One run of a connector: from its last checkpoint to its end, and after a full pass, retiring what it lacks."""
+"""Run a connector from its last checkpoint, and after a full pass retire the items that the source no longer has."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _LONGEST_TITLE = 200
 
 
 def state_of(root: str, definition: Definition) -> dict[str, Any]:
-    """Where its last run ended. Nothing, if it has been redefined since."""
+    """What the connector's last run saved. It is empty if the definition has changed since."""
     state = next(iter(Local(root).read(f"{definition.name}.json")), {})
     return state if state.get("definition") == definition.digest else {}
 
@@ -47,6 +47,12 @@ def intake_of(memory: Memory, definition: Definition, *, dry_run: bool) -> Intak
 
 
 class Pass:
+    """One run of a connector.
+
+    A full pass reads the whole source, and may take several runs if it is interrupted. The keys that it has seen
+    are kept in a file between those runs.
+    """
+
     def __init__(
         self,
         memory: Memory,
@@ -62,23 +68,26 @@ class Pass:
         self._connector = connector or definitions.start(definition.type, definition.options)
         self._intake = intake_of(memory, definition, dry_run=dry_run)
         self._local = Local(str(memory.root))
-        self._state = state = state_of(str(memory.root), definition)
-        self._is_fresh = (
-            not state or (full and not state.get("in_full_pass")) or not self._is_here(state.get("witness"))
-        )
-        self._is_full = self._is_fresh or bool(state.get("in_full_pass"))
+        state = state_of(str(memory.root), definition)
+        self._state = state
+        in_full_pass = bool(state.get("in_full_pass"))
+        self._starts_over = not state or (full and not in_full_pass) or not self._is_stored(state.get("witness"))
+        self._is_full = self._starts_over or in_full_pass
         self._clients: list[Client] = []
-        self._run = Run({} if self._is_fresh else as_map(state.get("cursor")), memory.root, warn, self._clients)
+        self._run = Run({} if self._starts_over else as_map(state.get("cursor")), memory.root, warn, self._clients)
         self._cursor = json.dumps(self._run.cursor)
         self._seen_file = f"{definition.name}.seen.jsonl"
-        earlier = self._local.read(self._seen_file) if self._is_full and not self._is_fresh else []
+        earlier = self._local.read(self._seen_file) if self._is_full and not self._starts_over else []
         self._seen: set[str] = {str(key) for noted in earlier for key in noted.get("keys", ())}
-        self._unsaved: list[str] = []
+        self._unsaved_keys: list[str] = []
         self._yielded: dict[str, int] = {}
         self._error: str | None = None
 
-    def _is_here(self, memory_id: object) -> bool:
-        """After a checkout of another branch, the cursor is past memories that are not in the store."""
+    def _is_stored(self, memory_id: object) -> bool:
+        """Whether the witness, a memory that the last run stored, is still in the store.
+
+        After a checkout of another branch it may not be, and then the cursor is ahead of the store.
+        """
         try:
             return not memory_id or bool(self._memory.show(str(memory_id)))
         except (NotFoundError, InvalidInputError):
@@ -93,16 +102,15 @@ class Pass:
         return report.replace(source=self._definition.name, error=self._error)
 
     def _until_failure(self) -> Iterator[tuple[Place, Any]]:
-        """What was read before a failure is still stored."""
+        """End quietly at a failure and note it for the report, so that what was read before it is still stored."""
         try:
             yield from self._found()
         except Exception as error:
-            said = (
-                str(error)
-                if isinstance(error, KeepfsError)
-                else f"The connector failed: {definitions.described(error)}."
-            )
-            self._error = redacted(self._without_tokens(said))
+            if isinstance(error, KeepfsError):
+                message = str(error)
+            else:
+                message = f"The connector failed: {definitions.described(error)}."
+            self._error = redacted(self._without_tokens(message))
 
     def _found(self) -> Iterator[tuple[Place, Any]]:
         here: Place = (self._definition.name, None)
@@ -112,7 +120,7 @@ class Pass:
                 yield here, partial(self._save, is_done=False)
             elif not isinstance(found, (Item, Gone, Skipped)):
                 yield here, unreadable(f"The connector yielded a {type(found).__name__}, not an Item. Update it.")
-            elif self._is_news(found):
+            elif self._note_if_new(found):
                 yield (str(getattr(found, "url", None) or found.key), None), self._step(found)
         if self._is_full:
             is_gone = getattr(self._connector, "is_gone", lambda key: True)
@@ -121,14 +129,16 @@ class Pass:
                     yield (key, None), Unit(key=key, parts=())
         yield here, partial(self._save, is_done=True)
 
-    def _is_news(self, found: Item | Gone | Skipped) -> bool:
-        """Pages overlap, and an item is counted once."""
-        key, digest = str(found.key).strip(), hash(repr(found))
+    def _note_if_new(self, found: Item | Gone | Skipped) -> bool:
+        """Note the item as seen, and return False if this run already had it unchanged, as when pages overlap."""
+        key = str(found.key).strip()
+        digest = hash(repr(found))
         if self._is_full and key not in self._seen:
             self._seen.add(key)
-            self._unsaved.append(key)
-        is_news, self._yielded[key] = self._yielded.get(key) != digest, digest
-        return is_news
+            self._unsaved_keys.append(key)
+        is_new = self._yielded.get(key) != digest
+        self._yielded[key] = digest
+        return is_new
 
     def _step(self, found: Item | Gone | Skipped) -> Unit | Settled:
         if isinstance(found, Skipped):
@@ -140,13 +150,14 @@ class Pass:
             return unreadable(str(error))
 
     def _unit(self, key: str, item: Item) -> Unit:
-        text, kind = item.text or "", one_of("kind", item.kind, ("reference", EPISODE))
+        text = item.text or ""
+        kind = one_of("kind", item.kind, ("reference", EPISODE))
         if not isinstance(text, str) or len(text) > MOST_BYTES:
             raise InvalidInputError(f"Its text must be a string of at most {MOST_BYTES:,} characters.")
         parents = self._intake.ledger.latest.get(self._intake.key(str(item.parent)), ()) if item.parent else ()
         title = next((version.title for version in reversed(parents) if version.title), item.title)
         title = " ".join(str(title or "").split())
-        if find_secrets(title):  # now, since the gate would not know one that is cut short
+        if find_secrets(title):  # before the title is cut, since the gate would miss part of a secret
             refusal = Settled(outcome="refused", reason="Refused: its title holds a secret. Remove it at the source.")
             return Unit(key=key, parts=(refusal,))
         title = title[:_LONGEST_TITLE]
@@ -175,20 +186,22 @@ class Pass:
         return text
 
     def _save(self, *, is_done: bool) -> None:
-        if self._is_fresh:
+        """Save the cursor and the keys seen. The importer calls this once all that came before is stored."""
+        if self._starts_over:
             drop_state(str(self._memory.root), self._definition.name)
-        if self._unsaved and not is_done:
-            self._local.append(self._seen_file, {"keys": [key for key in self._unsaved if not find_secrets(key)]})
+        if self._unsaved_keys and not is_done:
+            self._local.append(self._seen_file, {"keys": [key for key in self._unsaved_keys if not find_secrets(key)]})
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         self._state = {
             "definition": self._definition.digest,
             "cursor": json.loads(self._without_tokens(self._cursor)),
             "in_full_pass": self._is_full and not is_done,
-            "witness": self._intake.last_stored or (None if self._is_fresh else self._state.get("witness")),
+            "witness": self._intake.last_stored or (None if self._starts_over else self._state.get("witness")),
             "last_run": now if is_done else self._state.get("last_run"),
             "is_interrupted": not is_done,
         }
         self._local.write(f"{self._definition.name}.json", self._state)
-        self._unsaved, self._is_fresh = [], False
+        self._unsaved_keys = []
+        self._starts_over = False
         if is_done:
             self._local.remove(self._seen_file)

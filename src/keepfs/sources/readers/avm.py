@@ -1,4 +1,4 @@
-"""An AVM database: its notes with their versions, links and restrictions, and its messages. Never its hooks."""
+"""An AVM database: its notes with their versions, links and restrictions, and its messages. Hooks are not read."""
 
 from __future__ import annotations
 
@@ -20,49 +20,9 @@ from keepfs.model import names
 from keepfs.model.record import KINDS
 from keepfs.sources.units import Fields, Found, Setting, Unit, labels_of, stated, unreadable
 
-# A node's earlier texts, from AVM's diffs. Each is checked against its hash, so that none is a guess.
-
-# AVM joins a diff's lines as they are, so nothing ends a hunk's header, or a last line that has no line feed.
+# AVM joins a diff's lines with no separator, so no line feed follows a hunk's header or an unterminated last line.
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@")
-
-
-def versions(db: sqlite3.Connection, node: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each text before the node's present one, with its time, as far as they can be rebuilt."""
-    sql = "SELECT change_type, diff_content, new_h, changed_at FROM diffs WHERE node_path = ? ORDER BY id"
-    found: list[tuple[str, str]] = []
-    text = ""
-    for change, diff, expected, at in db.execute(sql, (node["path"],)):
-        if change == "delete":  # what was there before may have been someone else's, or restricted
-            found, text = [], ""
-            continue
-        text = str(diff) if change == "create" else _patched(text, str(diff))
-        if hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] == expected:
-            found.append((text, at))
-    yield from found[:-1] if found and found[-1][0] == node["content"] else found
-
-
-def _patched(text: str, diff: str) -> str:
-    old, new, used = text.splitlines(keepends=True), [], 0
-    hunk = _HUNK.search(diff)
-    while hunk:
-        start = int(hunk[1]) - (hunk[2] != "0")
-        new += old[used:start]
-        used, at = start, hunk.end()
-        while mark := diff[at : at + 1]:
-            if mark == "+":
-                line = diff[at + 1 : diff.find("\n", at) + 1 or None]
-            elif mark in " -" and used < len(old):
-                line, used = old[used], used + 1
-            else:
-                break
-            new += [line] if mark != "-" else []
-            at += 1 + len(line)
-        hunk = _HUNK.match(diff, at)
-    return "".join([*new, *old[used:]])
-
-
-# An AVM database: its notes with their versions, links and restrictions, and its messages. Never its hooks.
-
+# The title, date and tags that AVM puts above a note's text.
 _WRAPPER = re.compile(r"(?:# (.*)\n+)?\*Created: .* UTC\*\n(?:\*Tags: (.*)\*\n)?\s*---\n+")
 _VERSION_MARK = re.compile(r"\.v\d{8}_\d{6}(?=\.\w+$)")
 _PRIORITIES = {"urgent": 1.0, "low": 0.1}
@@ -83,17 +43,21 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
     try:
         with _opened(path) as db:
             if "nodes" not in _tables(db):
-                raise InvalidInputError(f"{path} is no AVM database: it has no table `nodes`. Give avm.db.")
+                raise InvalidInputError(f"{path} is not an AVM database: it has no table `nodes`. Give avm.db.")
             yield from _notes(db, path, setting)
-            for row in db.execute("SELECT * FROM tells ORDER BY id") if "tells" in _tables(db) else ():
-                yield (f"{path}: tell {row['id']}", None), _message(dict(row))
+            if "tells" in _tables(db):
+                for row in db.execute("SELECT * FROM tells ORDER BY id"):
+                    yield (f"{path}: tell {row['id']}", None), _message(dict(row))
     except sqlite3.Error as error:
-        yield (path, None), unreadable(f"The database is damaged, or is none ({error}). No more of it was read.")
+        yield (path, None), unreadable(f"The file is damaged, or is not a database ({error}). No more of it was read.")
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[sqlite3.Connection]:
-    """Even a read-only SQLite leaves files beside a database with a log, so that one is read from a copy."""
+    """Open the database without touching its folder.
+
+    Even a read-only SQLite leaves files beside a database that has a write-ahead log, so such a one is copied first.
+    """
     with tempfile.TemporaryDirectory(prefix="keepfs-") as folder:
         address = f"{Path(path).resolve().as_uri()}?immutable=1"
         if os.path.exists(log := f"{os.path.realpath(path)}-wal"):
@@ -112,13 +76,15 @@ def _tables(db: sqlite3.Connection) -> set[str]:
 def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Found]:
     links: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for source, target, kind in db.execute("SELECT source, target, edge_type FROM edges ORDER BY id"):
+        # A note that others can read must not reveal the path of a private one.
         if kind != "version_of" and (names.is_local(_place(source)[0]) or not names.is_local(_place(target)[0])):
             links[source]["/memory/{}/{}".format(*_place(target))] = kind
     paths = {node_path for (node_path,) in db.execute("SELECT path FROM nodes")}
-    limits: dict[str, tuple[str, ...]] = {}
+    readers_by_note: dict[str, tuple[str, ...]] = {}
     latest: dict[tuple[str, str, object], str] = {}
     for row in db.execute("SELECT * FROM nodes WHERE node_type = 'file' AND content != '' ORDER BY created_at, id"):
-        node, place = dict(row), (f"{path}: {row['path']}", None)
+        node = dict(row)
+        place = (f"{path}: {row['path']}", None)
         try:
             meta = json.loads(node["meta"] or "{}")
             if not isinstance(meta, dict) or not isinstance(node["content"], str):
@@ -131,8 +97,10 @@ def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Foun
         namespace, name = _place(str(meta.get("original_path") or origin) if is_retired else origin)
         author = next(iter(labels_of([meta.get("author"), meta.get("created_by")])), None)
         # A later version is a node of its own, and is as restricted as the one before it.
-        readers = limits[f"{namespace}/{name}"] = _readers(meta) or limits.get(f"{namespace}/{name}", ())
-        readers = () if names.is_private(namespace) else readers
+        readers = _readers(meta) or readers_by_note.get(f"{namespace}/{name}", ())
+        readers_by_note[f"{namespace}/{name}"] = readers
+        if names.is_private(namespace):
+            readers = ()
         common = {
             "namespace": _within(namespace, setting),
             "note_name": name,
@@ -145,7 +113,7 @@ def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Foun
             "tags": meta.get("tags"),
             "extra": {"links": links.get(node["path"]), "metadata": stated(meta, without=_OWN_META)},
         }
-        past = (_version(text, at, common) for text, at in versions(db, node) if text.strip())
+        past = (_version(text, at, common) for text, at in _earlier_texts(db, node) if text.strip())
         earlier = None if is_retired else latest.get((namespace, name, author))
         yield (
             place,
@@ -164,7 +132,7 @@ def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Foun
 
 
 def _place(path: str) -> tuple[str, str]:
-    """The namespace and the name of a node. One that is private anywhere in its path stays so."""
+    """The namespace and the name for a node's path. A private node stays private in the trash and the archive."""
     *folders, name = _VERSION_MARK.sub("", str(path)).strip("/").split("/")
     while folders[:1] in (["trash"], ["archive"], ["memory"]):
         folders = folders[1:]
@@ -176,6 +144,7 @@ def _place(path: str) -> tuple[str, str]:
 
 
 def _within(namespace: str, setting: Setting) -> str:
+    """Move a shared namespace under the one that the user asked for. Private ones stay where they are."""
     if setting.namespace and names.is_within(namespace, names.SHARED):
         return names.parse_namespace(setting.namespace, setting.agent) + namespace.removeprefix(names.SHARED)
     return namespace
@@ -188,7 +157,7 @@ def _owner(namespace: str) -> str | None:
 
 
 def _readers(meta: dict[str, Any]) -> tuple[str, ...]:
-    """Whoever restricted it comes first."""
+    """The agents that may read a note, its writer first. It is empty if the note is not restricted."""
     listed = labels_of(meta.get("shared_with"))
     if not listed or "all" in listed:
         return ()
@@ -223,3 +192,49 @@ def _message(tell: dict[str, Any]) -> Unit | InvalidInputError:
     }
     owner = None if namespace == names.BROADCASTS else to
     return Unit(key=f"tell {tell['id']}", parts=(fields,), owner=owner, is_retired=bool(tell.get("read_at")))
+
+
+def _earlier_texts(db: sqlite3.Connection, node: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each text that the node had before its present one, with its time, rebuilt from AVM's diffs.
+
+    A text that does not match its recorded hash is left out, so that none is a guess.
+    """
+    sql = "SELECT change_type, diff_content, new_h, changed_at FROM diffs WHERE node_path = ? ORDER BY id"
+    found: list[tuple[str, str]] = []
+    text = ""
+    for change, diff, expected, at in db.execute(sql, (node["path"],)):
+        if change == "delete":  # what was there before may have been someone else's, or restricted
+            found = []
+            text = ""
+            continue
+        text = str(diff) if change == "create" else _patched(text, str(diff))
+        if hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] == expected:
+            found.append((text, at))
+    yield from found[:-1] if found and found[-1][0] == node["content"] else found
+
+
+def _patched(text: str, diff: str) -> str:
+    """The text with one of AVM's diffs applied."""
+    old = text.splitlines(keepends=True)
+    new = []
+    used = 0
+    hunk = _HUNK.search(diff)
+    while hunk:
+        # A hunk names its first line, counted from 1. One that covers no old line names the line before it.
+        start = int(hunk[1]) if hunk[2] == "0" else int(hunk[1]) - 1
+        new += old[used:start]
+        used = start
+        at = hunk.end()
+        while mark := diff[at : at + 1]:
+            if mark == "+":
+                line = diff[at + 1 : diff.find("\n", at) + 1 or None]
+            elif mark in " -" and used < len(old):
+                line = old[used]
+                used += 1
+            else:
+                break
+            if mark != "-":
+                new.append(line)
+            at += 1 + len(line)
+        hunk = _HUNK.match(diff, at)
+    return "".join([*new, *old[used:]])

@@ -43,10 +43,13 @@ def _unit(path: str, setting: Setting) -> Unit:
         "extra": stated({"metadata": stated(about, without=_OWN_KEYS)}),
     }
     found: list[Fields | Settled] = []
-    prose, is_code = [], False
+    prose = []
+    is_code = False
     for line in body.split("\n"):
-        is_code ^= line.lstrip().startswith(("```", "~~~"))
-        if not is_code and (bullet := _BULLET.fullmatch(line)) and (fact := _fact(title, bullet[1].strip())):
+        if line.lstrip().startswith(("```", "~~~")):
+            is_code = not is_code
+        bullet = None if is_code else _BULLET.fullmatch(line)
+        if bullet and (fact := _fact(title, bullet[1].strip())):
             found.append(fact)
         else:
             prose.append(line)
@@ -61,15 +64,19 @@ def _unit(path: str, setting: Setting) -> Unit:
 
 
 def _fact(title: str, bullet: str) -> Fields | None:
+    """The memory for a list item that is a relation or an observation. None if the item is ordinary prose."""
     if relation := _RELATION.fullmatch(bullet):
         verb = (relation[1] or relation[2] or relation[3] or "links_to").replace("_", " ")
         target = relation[4].partition("|")[0].strip()
-        return {"text": f"{title} {verb} {target}{f' {relation[5]}' if relation[5] else ''}.", "entities": [target]}
-    observation, tags = _OBSERVATION.fullmatch(bullet), _TAG.findall(bullet)
+        context = f" {relation[5]}" if relation[5] else ""
+        return {"text": f"{title} {verb} {target}{context}.", "entities": [target]}
+    observation = _OBSERVATION.fullmatch(bullet)
+    tags = _TAG.findall(bullet)
     if not observation and (not tags or re.match(r"\[[ xX-]\]", bullet)):
         return None
-    category, said = (observation[1].strip().lower(), observation[2]) if observation else ("", bullet)
+    category = observation[1].strip().lower() if observation else ""
+    said = observation[2] if observation else bullet
     kind = category if category in KINDS else _KINDS.get(category, "reference")
-    # A tag at the end is only a label. One inside the sentence is also a word of it.
+    # Tags at the end are only labels, and are cut off. A tag inside the sentence is also one of its words.
     said = re.sub(r"(?:\s#[^\W\d][\w/-]*){1,64}(?=\s\(.*\)$|$)", "", said)
     return {"text": f"{title}: {said}", "kind": kind, "tags": [category, *tags] if category != kind else tags}

@@ -16,13 +16,76 @@ from keepfs.sources.speech import WHOLE_CHARS, text_of
 from keepfs.sources.units import Fields, Found, Setting, Turn, as_list, as_map, unreadable
 from keepfs.text.passages import passages
 
-# One message of a conversation, as episodes.
-
 _PIECE_CHARS = 8000
+_ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
+_NOT_SPEECH = ("system", "developer", "tool", "function")
+_CONTENT_KEYS = ("content", "text", "value", "parts")
+_THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
+_TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
+
+
+def read(path: str, setting: Setting) -> Iterator[Found]:
+    ungrouped = Thread(setting, None)  # for messages that are records of their own
+    for number, record in records(path):
+        if isinstance(record, InvalidInputError):
+            yield (path, number), record
+        elif (messages := _messages(record)) is None:
+            yield from ungrouped.add((path, number), [record])
+        else:
+            about = as_map(record)
+            thread = Thread(setting, _first(about, (*_THREAD_KEYS, "id", "uuid")), about)
+            yield from thread.add((path, number), messages)
+
+
+class Thread:
+    """Turns the messages of one conversation into numbered episodes."""
+
+    def __init__(self, setting: Setting, name: object, about: dict[str, Any] | None = None) -> None:
+        self._namespace = setting.private_unless_asked
+        self._name = name
+        self._started = _first(about or {}, _TIME_KEYS)
+        self._position = 0
+        self._digest_so_far = ""
+
+    def add(self, place: Place, messages: Iterable[object]) -> Iterator[Found]:
+        for given in messages:
+            message = {key.strip().lower(): value for key, value in as_map(given).items()}
+            speaker = _first(message, ("role", "speaker", "sender", "from", "author"))
+            speaker = as_map(speaker).get("role") or as_map(speaker).get("name") or speaker
+            if not isinstance(speaker, str) or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
+                if message.get("type") in (None, "message"):  # any other is a tool's call or result
+                    yield place, unreadable('It is not a message, which needs a "role" and a "content".')
+            elif speaker.strip().lower() not in _NOT_SPEECH:
+                yield from ((place, turn) for turn in self._turns(message, speaker.strip()))
+
+    def _turns(self, message: dict[str, Any], role: str) -> Iterator[Any]:
+        content = _first(message, _CONTENT_KEYS)
+        said = text_of(as_map(content).get("parts") or content)
+        name = message.get("name")
+        speaker = name if isinstance(name, str) and name.strip() else _ROLES.get(role.lower(), role)
+        speaker = re.sub(r"\s+", " ", speaker)
+        at = _first(message, _TIME_KEYS) or self._started
+        # A message with no id is identified by the conversation up to it, so a longer copy of a file adds only its end.
+        self._digest_so_far = names.derived_id(ascii((self._digest_so_far, speaker, said, at)))
+        self._name = self._name or f"chat-{self._digest_so_far}"
+        thread = _first(message, _THREAD_KEYS) or self._name
+        own_id = _first(message, ("id", "uuid"))
+        fields = {
+            "ref": own_id or f"{thread}:{self._position + 1}",
+            "thread": thread,
+            "position": self._position + 1,
+            "created": at,
+            "namespace": self._namespace,
+            "author": speaker if speaker not in _ROLES.values() else None,
+            "channel": "agent" if _ROLES.get(role.lower()) == "Assistant" else None,
+        }
+        for turn in turns(ascii((thread, own_id or self._digest_so_far, said)), speaker, said, fields):
+            self._position += 1
+            yield turn
 
 
 def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | Settled]:
-    """One episode, or for pasted material several. What keepfs itself recalled is not stored again."""
+    """A message as one episode, or as several if it is very long. Text that keepfs itself recalled is left out."""
     if not (text := without_recalled(said).strip()):
         return
     if len(text) <= WHOLE_CHARS:
@@ -34,74 +97,8 @@ def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | 
         yield piece if isinstance(piece, Settled) else Turn(key=f"{key} {at}", fields=fields | more)
 
 
-# Chat messages as JSON: the lists that model APIs take, and ChatGPT's and Claude's exports.
-
-_ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
-_NOT_SPEECH = ("system", "developer", "tool", "function")
-_CONTENT_KEYS = ("content", "text", "value", "parts")
-_THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
-_TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
-
-
-def read(path: str, setting: Setting) -> Iterator[Found]:
-    loose = Thread(setting, None)
-    for number, record in records(path):
-        if isinstance(record, InvalidInputError):
-            yield (path, number), record
-        elif (messages := _messages(record)) is None:
-            yield from loose.add((path, number), [record])
-        else:
-            about = as_map(record)
-            yield from Thread(setting, _first(about, (*_THREAD_KEYS, "id", "uuid")), about).add(
-                (path, number), messages
-            )
-
-
-class Thread:
-    def __init__(self, setting: Setting, name: object, about: dict[str, Any] | None = None) -> None:
-        self._namespace = setting.private_unless_asked
-        self._name = name
-        self._started = _first(about or {}, _TIME_KEYS)
-        self._position = 0
-        self._so_far = ""
-
-    def add(self, place: Place, messages: Iterable[object]) -> Iterator[Found]:
-        for given in messages:
-            message = {key.strip().lower(): value for key, value in as_map(given).items()}
-            speaker = _first(message, ("role", "speaker", "sender", "from", "author"))
-            speaker = as_map(speaker).get("role") or as_map(speaker).get("name") or speaker
-            if not isinstance(speaker, str) or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
-                if message.get("type") in (None, "message"):  # any other is a tool's call or result
-                    yield place, unreadable('It is not a message. One has a "role" and a "content".')
-            elif speaker.strip().lower() not in _NOT_SPEECH:
-                yield from ((place, turn) for turn in self._turns(message, speaker.strip()))
-
-    def _turns(self, message: dict[str, Any], role: str) -> Iterator[Any]:
-        content = _first(message, _CONTENT_KEYS)
-        said = text_of(as_map(content).get("parts") or content)
-        name = message.get("name")
-        speaker = name if isinstance(name, str) and name.strip() else _ROLES.get(role.lower(), role)
-        speaker, at = re.sub(r"\s+", " ", speaker), _first(message, _TIME_KEYS) or self._started
-        # With no id, a message goes by the conversation up to it: a longer copy of a file adds only its end.
-        self._so_far = names.derived_id(ascii((self._so_far, speaker, said, at)))
-        self._name = self._name or f"chat-{self._so_far}"
-        thread, own_id = _first(message, _THREAD_KEYS) or self._name, _first(message, ("id", "uuid"))
-        fields = {
-            "ref": own_id or f"{thread}:{self._position + 1}",
-            "thread": thread,
-            "position": self._position + 1,
-            "created": at,
-            "namespace": self._namespace,
-            "author": speaker if speaker not in _ROLES.values() else None,
-            "channel": "agent" if _ROLES.get(role.lower()) == "Assistant" else None,
-        }
-        for turn in turns(ascii((thread, own_id or self._so_far, said)), speaker, said, fields):
-            self._position += 1
-            yield turn
-
-
 def _messages(record: object) -> list[object] | None:
-    """Those of a whole conversation. None if the record is a message itself."""
+    """The messages of a record that is a whole conversation. None if the record is itself a message."""
     if isinstance(record, list):
         return record
     about = as_map(record)
@@ -112,7 +109,7 @@ def _messages(record: object) -> list[object] | None:
 
 
 def _shown_branch(nodes: dict[str, Any], last: object) -> list[object]:
-    """ChatGPT keeps every answer that was tried. Its last node leads back through those that stayed."""
+    """The messages that ChatGPT showed. Its export has every answer that was tried, so follow `last` to the root."""
     branch: dict[str, Any] = {}
     while isinstance(last, str) and last in nodes and last not in branch:
         branch[last] = nodes[last]
@@ -130,4 +127,5 @@ def _shown_branch(nodes: dict[str, Any], last: object) -> list[object]:
 
 
 def _first(fields: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    """The value of the first of these keys that is not empty."""
     return next((fields[key] for key in keys if fields.get(key) not in (None, "", [])), None)

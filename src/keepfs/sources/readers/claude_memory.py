@@ -1,4 +1,4 @@
-"""Claude Code's memory folder. It never left its machine, so it is private, unless it is a project's own."""
+"""Claude Code's memory folder. It is imported as private, unless it is one that the project commits."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _KINDS = {"user": "preference", "feedback": "preference", "project": "reference"
 
 
 def read(path: str, setting: Setting) -> Iterator[Found]:
-    # The index stands for its folder. A MEMORY.md that lies anywhere else stands for itself.
+    # memory/MEMORY.md is an index, so its whole folder is read. A MEMORY.md anywhere else is read alone.
     is_index = (
         os.path.basename(path) == "MEMORY.md" and os.path.basename(os.path.dirname(os.path.abspath(path))) == "memory"
     )
@@ -32,14 +32,15 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
 
 def _unit(path: str, setting: Setting) -> Unit:
     about, body = front_matter(documents.read_text(os.path.realpath(path)))
-    about, label = as_map(about.get("metadata")) | about, setting.label(path)
-    sort = str(about.get("type") or "").strip().lower()
+    about = as_map(about.get("metadata")) | about
+    label = setting.label(path)
+    memory_type = str(about.get("type") or "").strip().lower()
     is_committed = label.startswith(".claude/agent-memory/") and not documents.is_ignored_by_git(path)
     common = {
         "source": label,
         "author": "claude",
         "channel": "agent",
-        "tags": labels_of([sort]),
+        "tags": labels_of([memory_type]),
         "created": documents.date_of(path, about.get("modified")),
         "namespace": None if is_committed else setting.private_unless_asked,
         "extra": stated({"title": about.get("name"), "description": about.get("description")}),
@@ -49,9 +50,11 @@ def _unit(path: str, setting: Setting) -> Unit:
         lambda line: "" if os.path.isfile(os.path.join(os.path.dirname(path), line[1])) else line[0], body
     )
     # A short file with a type is one fact already, with its reason.
-    is_one = bool(sort) and 0 < len(body.strip()) <= PASSAGE_CHARS and not re.search(r"(?m)^(?:##|[-*+]) ", body)
+    is_one_fact = (
+        bool(memory_type) and 0 < len(body.strip()) <= PASSAGE_CHARS and not re.search(r"(?m)^(?:##|[-*+]) ", body)
+    )
     parts: list[Fields | Settled] = [
-        fact if isinstance(fact, Settled) else common | {"text": fact, "kind": _KINDS.get(sort) or kind_of(fact)}
-        for fact in ([body.strip()] if is_one else facts_of(body))
+        fact if isinstance(fact, Settled) else common | {"text": fact, "kind": _KINDS.get(memory_type) or kind_of(fact)}
+        for fact in ([body.strip()] if is_one_fact else facts_of(body))
     ]
-    return Unit(key=label, parts=tuple(parts), is_loose=not is_one)
+    return Unit(key=label, parts=tuple(parts), is_loose=not is_one_fact)

@@ -1,4 +1,4 @@
-"""keepfs's own lines, also as one JSON array or as `export --json` prints them."""
+"""keepfs's own records: as JSON Lines, as one JSON array, or as `export --json` prints them."""
 
 from __future__ import annotations
 

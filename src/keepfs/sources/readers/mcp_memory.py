@@ -25,14 +25,19 @@ def _key(*words: object) -> str:
 
 
 def _unit(record: dict[str, Any], common: Fields) -> Unit | None:
-    name, start, end = record.get("name"), record.get("from"), record.get("to")
+    name = record.get("name")
     if name and isinstance(name, str):
-        sort = record.get("entityType")
+        entity_type = record.get("entityType")
         observations = as_list(record.get("observations"))
-        texts = [f"{name}: {seen}" for seen in observations if str(seen).strip()] or [f"{name}: {sort or 'entity'}"]
-        about = common | {"entities": labels_of([name]), "tags": labels_of([sort])}
+        texts = [f"{name}: {seen}" for seen in observations if str(seen).strip()] or [
+            f"{name}: {entity_type or 'entity'}"
+        ]
+        about = common | {"entities": labels_of([name]), "tags": labels_of([entity_type])}
         return Unit(key=_key("entity", name), parts=tuple(about | {"text": text} for text in texts), is_loose=True)
-    if start and end and isinstance(relation := record.get("relationType"), str):
+    start = record.get("from")
+    end = record.get("to")
+    relation = record.get("relationType")
+    if start and end and isinstance(relation, str):
         text = f"{start} {relation.replace('_', ' ')} {end}."
         fields = common | {"text": text, "entities": labels_of([start, end])}
         return Unit(key=_key("relation", start, relation, end), parts=(fields,), is_loose=True)

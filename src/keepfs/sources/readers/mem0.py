@@ -21,9 +21,10 @@ _KINDS = {"convention": "constraint", "anti_pattern": "constraint", "user_prefer
 
 def read(path: str, setting: Setting) -> Iterator[Found]:
     for number, record in _blocks(path) if path.lower().endswith(".md") else records(path):
+        text = as_map(record).get("memory") or as_map(record).get("data")
         if isinstance(record, InvalidInputError):
             yield (path, number), record
-        elif not isinstance(text := as_map(record).get("memory") or as_map(record).get("data"), str):
+        elif not isinstance(text, str):
             yield (path, number), unreadable('It has no "memory", which is where mem0 keeps the text.')
         else:
             try:
@@ -33,6 +34,7 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
 
 
 def _blocks(path: str) -> Iterator[tuple[int, Any]]:
+    """The memories of a markdown export, each with its line, in the shape of the JSON records."""
     line = 1
     for block in _BLOCK_START.split(read_text(path, _MOST_MARKDOWN_BYTES)):
         fields, text = front_matter(block)
@@ -43,8 +45,10 @@ def _blocks(path: str) -> Iterator[tuple[int, Any]]:
 
 
 def _unit(record: dict[str, Any], text: str) -> Unit:
-    record, metadata = stated(record), as_map(record.get("metadata"))
-    user, agent = record.get("user_id"), record.get("agent_id")
+    record = stated(record)
+    metadata = as_map(record.get("metadata"))
+    user = record.get("user_id")
+    agent = record.get("agent_id")
     # mem0 shows an agent's memories only to whoever asks as that agent.
     owner = str(agent) if user is None and agent is not None else None
     kind = str(metadata.get("type", "")).lower()

@@ -28,13 +28,14 @@ _PLACEHOLDER = re.compile(
 )
 _MOST_NOTES_BYTES = 256 * 1024 * 1024
 _CHANNELS = {"user": "user", "agent": "agent", "api": "agent", "system": "agent"}
-_SAYS_NOTHING = ("supersedes", "mentions")
+_EDGES_THAT_STATE_NO_FACT = ("supersedes", "mentions")
 
 
 def read(path: str, setting: Setting) -> Iterator[Found]:
-    folder = inner if os.path.isdir(inner := os.path.join(path, ".memofs")) else path
+    inner = os.path.join(path, ".memofs")
+    folder = inner if os.path.isdir(inner) else path
     if not os.path.isdir(os.path.join(folder, "memory")):
-        raise InvalidInputError(f"{path} is no MemoFS folder: it has no memory/ in it. Give the .memofs folder.")
+        raise InvalidInputError(f"{path} is not a MemoFS folder: it has no memory/ in it. Give the .memofs folder.")
     is_private = documents.is_ignored_by_git(os.path.join(folder, "memory"))
     yield from _Folder(folder, setting, setting.private_unless_asked if is_private else None).read()
 
@@ -52,7 +53,8 @@ class _Folder:
         self._actors: dict[str, dict[str, Any]] = {}
         self._retired: dict[str, bool] = {}
         for _, event in self._rows("events/memory-events.jsonl"):
-            note, action = str(as_map(event.get("metadata")).get("id")), str(event.get("type")).removeprefix("memory.")
+            note = str(as_map(event.get("metadata")).get("id"))
+            action = str(event.get("type")).removeprefix("memory.")
             if action == "created":
                 self._actors[note] = as_map(event.get("actor"))
             elif action in ("forgotten", "restored"):
@@ -65,22 +67,28 @@ class _Folder:
         self._find_replacements()
 
     def _find_replacements(self) -> None:
-        """A note that stated only what was later superseded is superseded itself."""
-        things = {str(edge.get("id")): edge for _, edge in self._edges} | self._nodes
+        """Work out which notes replace which. A note is replaced if the graph has superseded all that it stated."""
+        elements = {str(edge.get("id")): edge for _, edge in self._edges} | self._nodes
         edges = [edge for _, edge in self._edges if edge.get("type") == "supersedes" and _is_active(edge)]
         outdated = {str(edge.get("to")) for edge in edges}
         standing = {note for key, node in self._nodes.items() if key not in outdated for note in _notes_of(node)}
         for edge in edges:
-            old = [note for note in _notes_of(things.get(str(edge.get("to")), {})) if note not in standing]
-            for new in (_notes_of(edge) or _notes_of(things.get(str(edge.get("from")), {})))[-1:]:
+            old = [note for note in _notes_of(elements.get(str(edge.get("to")), {})) if note not in standing]
+            for new in (_notes_of(edge) or _notes_of(elements.get(str(edge.get("from")), {})))[-1:]:
                 self._replaced[new] += [note for note in old if note != new]
 
     def read(self) -> Iterator[Found]:
-        for part in (self._core, self._notes, self._archive, self._graph):
+        parts = {
+            "memory/core.md": self._core,
+            "memory/notes.md": self._notes,
+            "archive": self._archive,
+            "graph": self._graph,
+        }
+        for name, read_part in parts.items():
             try:
-                yield from part()
+                yield from read_part()
             except InvalidInputError as error:
-                yield (self._path(f"memory/{part.__name__[1:]}.md"), None), error
+                yield (self._path(name), None), error
         thread = Thread(self._setting.replace(namespace=self._namespace or self._setting.namespace or "shared"), None)
         for place, message in self._rows("events/conversations.jsonl"):
             yield from thread.add(place, [message])
@@ -88,7 +96,8 @@ class _Folder:
 
     def _core(self) -> Iterator[Found]:
         if os.path.lexists(path := self._path("memory/core.md")):
-            facts, label = facts_of(_PLACEHOLDER.sub("", documents.read_text(path))), self._setting.label(path)
+            facts = facts_of(_PLACEHOLDER.sub("", documents.read_text(path)))
+            label = self._setting.label(path)
             common = {"source": label, "importance": 0.9, "created": documents.date_of(path)}
             parts: list[Fields | Settled] = [
                 self._fields(fact, common | {"kind": _core_kind(fact)}) if isinstance(fact, str) else fact
@@ -100,15 +109,20 @@ class _Folder:
         if not os.path.lexists(path := self._path("memory/notes.md")):
             return
         text = documents.read_text(path, _MOST_NOTES_BYTES)
-        starts, line, counted = list(_NOTE_START.finditer(text)), 1, 0
+        starts = list(_NOTE_START.finditer(text))
+        line = 1
+        counted = 0  # the offset up to which lines have been counted
         for start, following in zip(starts, [*starts[1:], None], strict=False):
-            note, at = {"timestamp": start[1], "title": start[2]}, start.end()
+            note = {"timestamp": start[1], "title": start[2]}
+            at = start.end()
             while (header := _HEADER_LINE.match(text, at)) and header[1] not in note:
-                note[header[1]], at = header[2].strip(), header.end()
+                note[header[1]] = header[2].strip()
+                at = header.end()
             note["content"] = text[at : following.start() if following else None].strip()
             with suppress(ValueError, RecursionError):
                 note["metadata"] = json.loads(note.get("metadata") or "{}")
-            line, counted = line + text.count("\n", counted, start.start()), start.start()
+            line += text.count("\n", counted, start.start())
+            counted = start.start()
             yield (path, line), self._note(note, is_retired=False)
 
     def _archive(self) -> Iterator[Found]:
@@ -119,10 +133,12 @@ class _Folder:
                 yield (path, None), self._note(note, is_retired=True) if has_text else unreadable("It has no content.")
 
     def _note(self, note: dict[str, Any], *, is_retired: bool) -> Unit:
-        metadata, text = as_map(note.get("metadata")), note["content"]
+        metadata = as_map(note.get("metadata"))
+        text = note["content"]
         created = note.get("timestamp") or note.get("createdAt")
         key = str(metadata.get("id") or note.get("id") or names.derived_id(ascii((created, text))))
-        actor, kind = self._actors.get(key, {}), str(note.get("kind")).lower()
+        actor = self._actors.get(key, {})
+        kind = str(note.get("kind")).lower()
         anchors = [*as_list(metadata.get("anchors") or note.get("anchors")), metadata.get("anchor")]
         fields = {
             "kind": kind if kind in KINDS else "note",
@@ -144,7 +160,7 @@ class _Folder:
         )
 
     def _graph(self) -> Iterator[Found]:
-        """What no note says: summaries and links that were put into the graph directly."""
+        """The summaries and links that were put into the graph directly, and so are in no note."""
         for key, node in self._nodes.items():
             if node.get("summary") and not _notes_of(node):
                 fields = self._of_graph(f"{node.get('label')}: {node['summary']}", node, [node.get("label")])
@@ -152,29 +168,33 @@ class _Folder:
                 yield (self._path("graph/nodes.jsonl"), None), unit
         for place, edge in self._edges:
             ends = [self._nodes.get(str(edge.get(end)), {}) for end in ("from", "to")]
-            start, end = labels = [node.get("label") for node in ends]
-            if start and end and edge.get("type") not in _SAYS_NOTHING and not _notes_of(edge):
+            labels = [node.get("label") for node in ends]
+            start, end = labels
+            if start and end and edge.get("type") not in _EDGES_THAT_STATE_NO_FACT and not _notes_of(edge):
                 text = f"{start} {str(edge.get('type')).replace('_', ' ')} {end}."
                 is_retired = not all(map(_is_active, (edge, *ends)))
                 key = f"edge {edge.get('id') or text}"
                 yield place, Unit(key=key, parts=(self._of_graph(text, edge, labels),), is_retired=is_retired)
 
-    def _of_graph(self, text: str, thing: dict[str, Any], entities: list[Any]) -> Fields:
+    def _of_graph(self, text: str, element: dict[str, Any], entities: list[Any]) -> Fields:
         fields = {
             "kind": "reference",
             "source": "memofs",
-            "entities": labels_of(entities, thing.get("aliases")),
-            "created": thing.get("updatedAt") or thing.get("createdAt"),
-            "valid_until": thing.get("validUntil") or thing.get("expiresAt"),
+            "entities": labels_of(entities, element.get("aliases")),
+            "created": element.get("updatedAt") or element.get("createdAt"),
+            "valid_until": element.get("validUntil") or element.get("expiresAt"),
         }
-        return self._fields(text, fields | {name: thing.get(name) for name in ("confidence", "importance")})
+        return self._fields(text, fields | {name: element.get(name) for name in ("confidence", "importance")})
 
     def _fields(self, text: str, fields: Fields) -> Fields:
         return {"text": text, "namespace": self._namespace, **fields}
 
     def _rows(self, name: str) -> Iterator[tuple[Place, dict[str, Any]]]:
+        """The objects in one of the folder's JSON Lines files. A bad line is kept for the report."""
         path = self._path(name)
-        for number, row in records(path) if os.path.isfile(path) and not os.path.islink(path) else ():
+        if not os.path.isfile(path) or os.path.islink(path):
+            return
+        for number, row in records(path):
             if isinstance(row, dict):
                 yield (path, number), row
             else:
@@ -185,12 +205,13 @@ class _Folder:
         return os.path.join(self._folder, *name.split("/"))
 
 
-def _notes_of(thing: dict[str, Any]) -> list[str]:
-    return [str(ref["sourceId"]) for ref in map(as_map, as_list(thing.get("sourceRefs"))) if ref.get("sourceId")]
+def _notes_of(element: dict[str, Any]) -> list[str]:
+    """The ids of the notes that a node or an edge came from."""
+    return [str(ref["sourceId"]) for ref in map(as_map, as_list(element.get("sourceRefs"))) if ref.get("sourceId")]
 
 
-def _is_active(thing: dict[str, Any]) -> bool:
-    return thing.get("status") not in ("deprecated", "deleted")
+def _is_active(element: dict[str, Any]) -> bool:
+    return element.get("status") not in ("deprecated", "deleted")
 
 
 def _core_kind(fact: str) -> str:

@@ -33,26 +33,32 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
 
 
 def rule_files(folder: str) -> Iterator[str]:
+    """The files in a folder that are rules, by their name or their place."""
     is_all_rules = os.path.basename(os.path.abspath(folder)) == "rules"
     for path in documents.walk(folder, (".md", ".mdc", ".cursorrules"), hidden=(".claude", ".cursor", ".cursorrules")):
-        name, whole = os.path.basename(path).lower(), os.path.abspath(path).replace(os.sep, "/")
+        name = os.path.basename(path).lower()
+        whole = os.path.abspath(path).replace(os.sep, "/")
         is_by_place = "/.claude/rules/" in whole or (is_all_rules and "/.cursor/" not in whole)
         is_a_copy = "/.claude/worktrees/" in "/" + os.path.relpath(path, folder).replace(os.sep, "/")
         if (name in RULE_FILES or name.endswith(".mdc") or is_by_place) and not is_a_copy:
             yield path
 
 
-def own_words(text: str) -> str:
-    """Without what `keepfs generate` wrote."""
+def without_generated(text: str) -> str:
+    """The text without the blocks that `keepfs generate` wrote."""
     return _OWN_BLOCK.sub("", text)
 
 
 def kind_of(fact: str) -> str:
-    return "constraint" if _BINDS.search(fact) else "preference" if _PREFERS.search(fact) else "reference"
+    if _BINDS.search(fact):
+        return "constraint"
+    return "preference" if _PREFERS.search(fact) else "reference"
 
 
 def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, is_private: bool) -> Iterator[Found]:
-    if (real := os.path.realpath(path)) in done:
+    """Read one file, and the files inside `top` that it includes with `@`. `done` holds those already read."""
+    real = os.path.realpath(path)
+    if real in done:
         return
     done.add(real)
     try:
@@ -60,7 +66,8 @@ def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, i
     except InvalidInputError as error:
         yield (path, None), error
         return
-    body, label = own_words(body), setting.label(path)
+    body = without_generated(body)
+    label = setting.label(path)
     is_private = is_private or _is_personal(path) or (os.path.islink(path) and _is_personal(real))
     common = {
         "source": label,
@@ -72,7 +79,9 @@ def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, i
         common | {"text": fact, "kind": kind_of(fact)} if isinstance(fact, str) else fact for fact in facts
     ]
     yield (path, None), Unit(key=label, parts=tuple(parts), is_loose=True)
-    for name in _INCLUDE.findall(_CODE.sub("", body)) if hops < _MOST_HOPS else ():
+    if hops >= _MOST_HOPS:
+        return
+    for name in _INCLUDE.findall(_CODE.sub("", body)):
         included = os.path.realpath(os.path.join(os.path.dirname(path), os.path.expanduser(name)))
         if os.path.isfile(included) and is_inside(included, top):
             yield from _file(included, setting, top, done, hops=hops + 1, is_private=is_private)
@@ -81,21 +90,25 @@ def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, i
 
 
 def _scope(label: str, about: dict[str, object]) -> str:
-    """A rule for some files only must say so, once it is out of its place."""
+    """A prefix such as `For *.py` or `In src/` for rules that apply to some files only. Otherwise empty."""
     folder, _, name = label.rpartition("/")
     is_nested = name.lower() in RULE_FILES and folder and not label.startswith(("~", "/", ".")) and ":" not in label
     globs = [] if str(about.get("alwaysapply")).lower() == "true" else [about.get("globs"), about.get("paths")]
     patterns = ",".join(labels_of(*globs))
-    return f"For {patterns}" if patterns else f"In {folder}/" if is_nested else ""
+    if patterns:
+        return f"For {patterns}"
+    return f"In {folder}/" if is_nested else ""
 
 
 def _is_personal(path: str) -> bool:
-    whole, home = os.path.realpath(os.path.dirname(os.path.abspath(path))), os.path.expanduser("~")
-    of_hosts = [os.path.join(home, name) for name in (".claude", ".codex", ".cursor", ".gemini", ".config")]
-    of_hosts += filter(None, map(os.environ.get, ("CLAUDE_CONFIG_DIR", "CODEX_HOME")))
+    """Whether a file of rules is one person's own, and so must not be committed with the store."""
+    parent = os.path.realpath(os.path.dirname(os.path.abspath(path)))
+    home = os.path.expanduser("~")
+    host_folders = [os.path.join(home, name) for name in (".claude", ".codex", ".cursor", ".gemini", ".config")]
+    host_folders += filter(None, map(os.environ.get, ("CLAUDE_CONFIG_DIR", "CODEX_HOME")))
     return (
         os.path.basename(path).lower() in ("claude.local.md", "agents.override.md")
-        or whole == os.path.realpath(home)
-        or any(is_inside(whole, os.path.realpath(folder)) for folder in of_hosts)
+        or parent == os.path.realpath(home)
+        or any(is_inside(parent, os.path.realpath(folder)) for folder in host_folders)
         or documents.is_ignored_by_git(path)
     )

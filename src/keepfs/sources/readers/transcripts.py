@@ -27,9 +27,9 @@ def read_claude(path: str, setting: Setting) -> Iterator[Found]:
 
 def read_codex(path: str, setting: Setting) -> Iterator[Found]:
     # Codex keeps every project's sessions in one folder.
-    is_everyones = os.path.isdir(path) and os.path.basename(os.path.abspath(path)) == "sessions"
-    files = [file for file in _sessions(path) if not is_everyones or is_of_project(file, setting.root)]
-    if is_everyones and not files:
+    has_all_projects = os.path.isdir(path) and os.path.basename(os.path.abspath(path)) == "sessions"
+    files = [file for file in _sessions(path) if not has_all_projects or is_of_project(file, setting.root)]
+    if has_all_projects and not files:
         raise InvalidInputError(
             f"No session in {path} ran in this project. To import others, name a file or a subfolder."
         )
@@ -38,6 +38,7 @@ def read_codex(path: str, setting: Setting) -> Iterator[Found]:
 
 
 def is_of_project(codex_session: str, root: str) -> bool:
+    """Whether a Codex session ran inside the project at `root`."""
     try:
         with closing(records(codex_session)) as lines:
             _, first = next(lines, (0, None))
@@ -52,9 +53,10 @@ def _sessions(path: str) -> list[str]:
 
 
 def _session(path: str, host: str, setting: Setting) -> Iterator[Found]:
-    thread, position = "", 0
+    thread = ""
+    position = 0
     namespace = setting.private_unless_asked
-    # In the host's own folder a turn has the id that its hook gives it, so that neither stores it twice.
+    # In the host's own private folder, a turn gets the id that the capture hook would give it, so it is stored once.
     is_as_captured = setting.agent == host and namespace == names.PRIVATE
     for number, record in _records(path):
         if isinstance(record, KeepfsError):
@@ -73,14 +75,17 @@ def _session(path: str, host: str, setting: Setting) -> Iterator[Found]:
             "position": position + 1,
             "created": record.get("timestamp"),
             "namespace": namespace,
-            **({"author": host, "channel": "agent"} if said.speaker == "Assistant" else {}),
         }
+        if said.speaker == "Assistant":
+            fields |= {"author": host, "channel": "agent"}
         for turn in turns(said.key, said.speaker, said.text, fields):
-            position += isinstance(turn, Turn)
+            if isinstance(turn, Turn):
+                position += 1
             yield (path, number), turn
 
 
 def _records(path: str) -> Iterator[tuple[int | None, Any]]:
+    """A session's records and errors. A line that is too long is no error if it cannot be speech."""
     try:
         for number, record in records(path, _LINE_CHARS):
             is_no_loss = isinstance(record, LongLineError) and any(mark in record.start for mark in _NEVER_SPEECH)
@@ -88,5 +93,5 @@ def _records(path: str) -> Iterator[tuple[int | None, Any]]:
                 yield number, InvalidInputError("It is not an object, as each line of a transcript is.")
             elif not is_no_loss:
                 yield number, record
-    except KeepfsError as error:  # one file of a folder
+    except KeepfsError as error:  # an unreadable file must not stop the rest of its folder
         yield None, InvalidInputError(str(error))
