@@ -9,7 +9,7 @@ from support import need
 
 @pytest.fixture(autouse=True)
 def service(monkeypatch, tmp_path):
-    """The local service, which every test's variables name, so that none can fall back on the real one."""
+    """The local service. The environment of every test points to it, so that no test can reach the real one."""
     need("the alibaba extra", find_spec("alibabacloud_cms20240330") and find_spec("dotenv"))
     for name in list(os.environ):
         if name.startswith(("ALIBABA_CLOUD_", "CMS_")) or name.lower().endswith("_proxy"):
@@ -23,7 +23,7 @@ def service(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def dialled(monkeypatch):
-    """Each address that this process looks up. Any but loopback is stopped before it is, and fails the test."""
+    """The addresses that this process looks up. A lookup of any but loopback is blocked, and fails the test."""
     addresses, look_up = [], socket.getaddrinfo
 
     def on_loopback_only(host, port, *rest, **options):

@@ -19,7 +19,7 @@ DOWN = failure(503, "ServiceUnavailable")
 
 @pytest.fixture
 def keepfs(tmp_path, home, monkeypatch):
-    """In a folder that has no local store."""
+    """Runs the command in a folder that has no local store."""
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("TMPDIR", str(home))
     return Command(tmp_path)
@@ -36,7 +36,7 @@ def point(tmp_path):
 @pytest.fixture
 def sh(point):
     def sh(script, *, fails=None):
-        """Returns what it printed. `fails` is the error that it must end with."""
+        """Runs a shell command and returns its output. With `fails`, it must end with that error."""
         environment = {**os.environ, "M": str(point), "S": f"{point}/stores/notes", "LC_ALL": "C"}
         done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True, timeout=60)
         assert (done.returncode != 0 and fails in done.stderr) if fails else not (done.returncode or done.stderr), done

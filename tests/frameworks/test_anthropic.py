@@ -37,7 +37,10 @@ def listed(tool, path="/memories"):
 
 
 class Messages(BaseHTTPRequestHandler):
-    """Asks for each of the server's commands in turn. Like the API, it holds threads and wants calls answered."""
+    """A stand-in for the Messages API, which calls the tool with each of `server.commands` in turn.
+
+    Like the real API, it keeps threads, and rejects a request that leaves a tool call unanswered.
+    """
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

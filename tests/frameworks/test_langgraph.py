@@ -32,7 +32,7 @@ def plain(result):
 
 
 class Oracle(InMemoryStore):
-    """Without one quirk: it goes on listing a namespace that was emptied, or only read."""
+    """LangGraph's InMemoryStore, changed so that it stops listing a namespace that was emptied or only read."""
 
     def batch(self, ops):
         ops = list(ops)
@@ -45,7 +45,7 @@ class Oracle(InMemoryStore):
         return results
 
     def tidy(self):
-        """Namespaces go in the order of their oldest items."""
+        """Drop empty namespaces, and sort the rest by their oldest items."""
         order = getattr(self, "order", [])
         live = [(namespace, key) for namespace, items in self._data.items() for key in items]
         self.order = list(dict.fromkeys([*(place for place in order if place in live), *live]))

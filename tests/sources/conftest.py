@@ -8,7 +8,7 @@ from keepfs.sources import Connectors
 
 
 @pytest.fixture(autouse=True)
-def no_peers(home, monkeypatch):
+def no_real_tokens_or_files(home, monkeypatch):
     """No test finds the tokens, or the other tools' files, of the person who runs it."""
     monkeypatch.setenv("HOME", str(home))
     tokens = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "NOTION_TOKEN")

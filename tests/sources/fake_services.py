@@ -12,10 +12,15 @@ ACCESS = "plain-words-that-open-the-door"
 
 
 class Service:
-    """`faults` holds (words of a path, reply). Each answers the first request with them, and is then used up."""
+    """A JSON API on loopback.
+
+    `faults` holds pairs of a text and a reply. A pair answers the first request whose path or body contains its text,
+    and is then used up. A reply is (status, headers, body), or None to hang up.
+    """
 
     def __init__(self):
-        self.requests, self.faults = [], []
+        self.requests = []
+        self.faults = []
         self.now = datetime(2026, 2, 1, tzinfo=UTC)
         service = self
 
@@ -151,7 +156,10 @@ def rich(text):
 class Notion(Service):
     def __init__(self):
         super().__init__()
-        self.pages, self.children, self.sources, self.unsearchable = {}, {}, {}, set()
+        self.pages = {}
+        self.children = {}
+        self.sources = {}
+        self.unsearchable = set()
         self.most_rows = 10_000
         self._ids = 0
 

@@ -5,15 +5,18 @@ _COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "ref
 
 
 def counts(report):
+    """The counts that are not 0, from a report that must have no error."""
     assert report.error is None, report.error
     return {name: getattr(report, name) for name in _COUNTS if getattr(report, name)}
 
 
 def said(memory, **filters):
+    """The texts of the live memories, sorted."""
     return sorted(entry.text for entry in memory.list(**filters))
 
 
 def one(memory, words, **filters):
+    """The only live memory that contains these words."""
     (entry,) = [entry for entry in memory.list(**filters) if words in entry.text]
     return entry
 

@@ -1,4 +1,4 @@
-"""The shared path, through the folder connector, and the plug-in of the docs."""
+"""What all connectors share, tested through the folder connector, and the example plug-in in the docs."""
 
 import json
 import re

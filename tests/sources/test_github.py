@@ -62,7 +62,8 @@ def test_an_edit_supersedes_and_a_full_pass_retires(hub, connectors, memory):
 def test_there_is_no_request_for_each_item_and_few_when_nothing_changed(hub, connectors):
     for number in range(250):
         pull = hub.pull(f"Change {number}", "Small.", minutes=0 if number < 150 else 10)  # more than a page in a second
-        hub.review(pull, "Fine.") if number > 190 else None
+        if number > 190:
+            hub.review(pull, "Fine.")
     for number in range(60):
         hub.review(pull, f"Round {number}.")
     assert counts(connectors.run("hub")) == {"added": 250 + 59 + 60}

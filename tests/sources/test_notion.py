@@ -89,7 +89,8 @@ def test_an_interrupted_run_goes_on(notion, connectors, memory, has_expired):
     pages = [notion.page(f"Page {number}", "Words.") for number in range(55)]
     notion.faults += [(pages[2]["id"], (500, {}, {}))] * 5
     assert (connectors.run("notion").added, len(memory.list())) == (52, 52)
-    notion.faults += [('"start_cursor"', (400, {}, {"code": "validation_error"}))] * has_expired
+    if has_expired:
+        notion.faults.append(('"start_cursor"', (400, {}, {"code": "validation_error"})))
     assert counts(connectors.run("notion")) == {"added": 3, "unchanged": 52 if has_expired else 2}
 
 

@@ -12,7 +12,7 @@ from itertools import islice
 from keepfs.errors import KeepfsError
 from keepfs.model.value import Value
 from keepfs.sources import documents, formats
-from keepfs.sources.units import Setting
+from keepfs.sources.units import ImportContext
 from keepfs.store import git
 
 _DECISION_FOLDERS = ("docs/adr", "docs/adrs", "docs/decisions", "doc/adr", "adr")
@@ -35,7 +35,7 @@ class Importable(Value):
 
 
 def discover(root: str) -> list[Importable]:
-    label = Setting(root=root, namespace=None, agent="").label
+    label = ImportContext(root=root, namespace=None, agent="").label
     found = []
     for path, format, what, agent in _places(root):
         with suppress(OSError, KeepfsError):

@@ -13,7 +13,7 @@ from typing import Any
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.sources import documents, json_records
-from keepfs.sources.units import Found, Setting
+from keepfs.sources.units import Found, ImportContext
 from keepfs.system.files import as_text
 
 # For each format: its function in `readers`, and a description for the user.
@@ -41,11 +41,11 @@ _SPEECH_KEYS = {"content", "text", "value", "parts"}
 _TEXT_COLUMN = re.compile(r'(?i)(?:^|[,;\t])"?text"?[,;\t\r\n]')
 
 
-def reader(name: str) -> Callable[[str, Setting], Iterator[Found]]:
+def reader(name: str) -> Callable[[str, ImportContext], Iterator[Found]]:
     if name not in FORMATS:
         raise InvalidInputError(f"There is no format {limits.echo(name)}. {_list_of_formats()}")
     module, _, function = FORMATS[name][0].partition(".")
-    read: Callable[[str, Setting], Iterator[Found]] = getattr(
+    read: Callable[[str, ImportContext], Iterator[Found]] = getattr(
         import_module(f"keepfs.sources.readers.{module}"), function
     )
     return read

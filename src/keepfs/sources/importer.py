@@ -12,7 +12,7 @@ from keepfs.model.fields import namespace_for
 from keepfs.model.offers import Report
 from keepfs.sources import formats
 from keepfs.sources.intake import Intake
-from keepfs.sources.units import Setting
+from keepfs.sources.units import ImportContext
 from keepfs.store.jsonl import read_lines
 from keepfs.system.files import explained
 
@@ -43,10 +43,10 @@ def import_path(
             return intake("jsonl").run(((name, number), value) for number, value in read_lines(stream))
         read = formats.reader(format)
         with _spooled(stream) as copy:
-            found = read(copy, setting.replace(stream=copy))
+            found = read(copy, context.replace(stream=copy))
             return intake(format).run(((name, line), value) for (_, line), value in found)
 
-    setting = Setting(root=str(memory.root), namespace=namespace, agent=memory.agent)
+    context = ImportContext(root=str(memory.root), namespace=namespace, agent=memory.agent)
     if not isinstance(path, (str, os.PathLike)):
         return from_stream(path, _STREAM)
     path = os.fspath(path)
@@ -56,7 +56,7 @@ def import_path(
                 if not os.path.isfile(path):  # a pipe can be read only once
                     return from_stream(stream, path)
         name = format or formats.recognise(path)
-        return intake(name).run(formats.reader(name)(path, setting))
+        return intake(name).run(formats.reader(name)(path, context))
 
 
 @contextmanager

@@ -47,8 +47,8 @@ Found = tuple[Place, Unit | Turn | Settled | KeepfsError | Mapping[str, Any]]
 """What a reader yields: a place in the source, and what is there."""
 
 
-class Setting(Value):
-    """What a reader knows of the import."""
+class ImportContext(Value):
+    """What a reader needs to know about the import that it is part of."""
 
     root: str
     namespace: str | None

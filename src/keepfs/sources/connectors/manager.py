@@ -17,7 +17,7 @@ from keepfs.model.offers import Report
 from keepfs.sources.connectors import definitions, run
 from keepfs.sources.connectors.definitions import Definition, start, target_option
 from keepfs.sources.intake import is_person
-from keepfs.sources.units import Setting, Unit
+from keepfs.sources.units import ImportContext, Unit
 
 _RESERVED = ("name", "type", "namespace")
 
@@ -120,7 +120,7 @@ class Connectors:
         path = os.path.realpath(os.path.expanduser(path))
         if not os.path.isdir(path):
             raise InvalidInputError(f"{path} is not a folder. Check the path.")
-        return Setting(root=self._root, namespace=None, agent=self._memory.agent).label(path)
+        return ImportContext(root=self._root, namespace=None, agent=self._memory.agent).label(path)
 
     def _check_is_person(self, verb: str) -> None:
         if not is_person(self._memory):

@@ -1,1 +1,1 @@
-"""One reader for each format: `read(path, setting)` yields what it finds, each with its place."""
+"""One reader for each format: `read(path, context)` yields each record or error, with its place."""

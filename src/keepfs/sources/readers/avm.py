@@ -18,7 +18,7 @@ from typing import Any
 from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.record import KINDS
-from keepfs.sources.units import Fields, Found, Setting, Unit, labels_of, stated, unreadable
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, labels_of, stated, unreadable
 
 # AVM joins a diff's lines with no separator, so no line feed follows a hunk's header or an unterminated last line.
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@")
@@ -39,12 +39,12 @@ def is_avm(path: str) -> bool:
     return False
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     try:
         with _opened(path) as db:
             if "nodes" not in _tables(db):
                 raise InvalidInputError(f"{path} is not an AVM database: it has no table `nodes`. Give avm.db.")
-            yield from _notes(db, path, setting)
+            yield from _notes(db, path, context)
             if "tells" in _tables(db):
                 for row in db.execute("SELECT * FROM tells ORDER BY id"):
                     yield (f"{path}: tell {row['id']}", None), _message(dict(row))
@@ -73,7 +73,7 @@ def _tables(db: sqlite3.Connection) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
 
-def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Found]:
+def _notes(db: sqlite3.Connection, path: str, context: ImportContext) -> Iterator[Found]:
     links: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for source, target, kind in db.execute("SELECT source, target, edge_type FROM edges ORDER BY id"):
         # A note that others can read must not reveal the path of a private one.
@@ -102,7 +102,7 @@ def _notes(db: sqlite3.Connection, path: str, setting: Setting) -> Iterator[Foun
         if names.is_private(namespace):
             readers = ()
         common = {
-            "namespace": _within(namespace, setting),
+            "namespace": _within(namespace, context),
             "note_name": name,
             "author": author or "avm",
             "kind": meta.get("kind") if meta.get("kind") in KINDS else "reference",
@@ -143,10 +143,10 @@ def _place(path: str) -> tuple[str, str]:
     return "/".join(folders), name
 
 
-def _within(namespace: str, setting: Setting) -> str:
+def _within(namespace: str, context: ImportContext) -> str:
     """Move a shared namespace under the one that the user asked for. Private ones stay where they are."""
-    if setting.namespace and names.is_within(namespace, names.SHARED):
-        return names.parse_namespace(setting.namespace, setting.agent) + namespace.removeprefix(names.SHARED)
+    if context.namespace and names.is_within(namespace, names.SHARED):
+        return names.parse_namespace(context.namespace, context.agent) + namespace.removeprefix(names.SHARED)
     return namespace
 
 

@@ -12,7 +12,7 @@ from keepfs.model.offers import Settled
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
 from keepfs.sources.markdown import front_matter, passages_of
-from keepfs.sources.units import Fields, Found, Setting, Unit, labels_of, stated
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, labels_of, stated
 
 _BULLET = re.compile(r"\s*[-*+]\s+(.+)")
 _OBSERVATION = re.compile(r"\[(?![ xX-]\]|[\d:.]+\])([^\[\]()]+)\](?![(\[])\s*(.+)")
@@ -22,22 +22,22 @@ _KINDS = {"requirement": "constraint", "rule": "constraint", "principle": "const
 _OWN_KEYS = ("title", "type", "permalink", "tags", "created", "modified", "date", "author")
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     notes = documents.walk(path, (".md",)) if os.path.isdir(path) else [path]
     for note in notes:
         try:
-            yield (note, None), _unit(note, setting)
+            yield (note, None), _unit(note, context)
         except InvalidInputError as error:
             yield (note, None), error
 
 
-def _unit(path: str, setting: Setting) -> Unit:
+def _unit(path: str, context: ImportContext) -> Unit:
     about, body = front_matter(documents.read_text(os.path.realpath(path)))
     title = str(about.get("title") or os.path.splitext(os.path.basename(path))[0])
     tags = labels_of(about.get("tags"), [about.get("type")] if about.get("type") != "note" else [])
     common = {
         "kind": "reference",
-        "source": setting.label(path),
+        "source": context.label(path),
         "author": about.get("author") if isinstance(about.get("author"), str) else None,
         "created": documents.date_of(path, *map(about.get, ("modified", "created", "date"))),
         "extra": stated({"metadata": stated(about, without=_OWN_KEYS)}),
@@ -60,7 +60,7 @@ def _unit(path: str, setting: Setting) -> Unit:
         return common | part | {"tags": labels_of(tags, part.get("tags")), "entities": entities}
 
     parts = tuple(part if isinstance(part, Settled) else completed(part) for part in found)
-    return Unit(key=str(about.get("permalink") or setting.label(path)), parts=parts, is_loose=True)
+    return Unit(key=str(about.get("permalink") or context.label(path)), parts=parts, is_loose=True)
 
 
 def _fact(title: str, bullet: str) -> Fields | None:
@@ -68,8 +68,8 @@ def _fact(title: str, bullet: str) -> Fields | None:
     if relation := _RELATION.fullmatch(bullet):
         verb = (relation[1] or relation[2] or relation[3] or "links_to").replace("_", " ")
         target = relation[4].partition("|")[0].strip()
-        context = f" {relation[5]}" if relation[5] else ""
-        return {"text": f"{title} {verb} {target}{context}.", "entities": [target]}
+        remark = f" {relation[5]}" if relation[5] else ""
+        return {"text": f"{title} {verb} {target}{remark}.", "entities": [target]}
     observation = _OBSERVATION.fullmatch(bullet)
     tags = _TAG.findall(bullet)
     if not observation and (not tags or re.match(r"\[[ xX-]\]", bullet)):

@@ -13,7 +13,7 @@ from keepfs.model.offers import Place, Settled
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import without_cut_secrets
 from keepfs.sources.speech import WHOLE_CHARS, text_of
-from keepfs.sources.units import Fields, Found, Setting, Turn, as_list, as_map, unreadable
+from keepfs.sources.units import Fields, Found, ImportContext, Turn, as_list, as_map, unreadable
 from keepfs.text.passages import passages
 
 _PIECE_CHARS = 8000
@@ -24,8 +24,8 @@ _THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
 _TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
-    ungrouped = Thread(setting, None)  # for messages that are records of their own
+def read(path: str, context: ImportContext) -> Iterator[Found]:
+    ungrouped = Thread(context, None)  # for messages that are records of their own
     for number, record in records(path):
         if isinstance(record, InvalidInputError):
             yield (path, number), record
@@ -33,15 +33,15 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
             yield from ungrouped.add((path, number), [record])
         else:
             about = as_map(record)
-            thread = Thread(setting, _first(about, (*_THREAD_KEYS, "id", "uuid")), about)
+            thread = Thread(context, _first(about, (*_THREAD_KEYS, "id", "uuid")), about)
             yield from thread.add((path, number), messages)
 
 
 class Thread:
     """Turns the messages of one conversation into numbered episodes."""
 
-    def __init__(self, setting: Setting, name: object, about: dict[str, Any] | None = None) -> None:
-        self._namespace = setting.private_unless_asked
+    def __init__(self, context: ImportContext, name: object, about: dict[str, Any] | None = None) -> None:
+        self._namespace = context.private_unless_asked
         self._name = name
         self._started = _first(about or {}, _TIME_KEYS)
         self._position = 0

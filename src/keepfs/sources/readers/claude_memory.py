@@ -11,13 +11,13 @@ from keepfs.model.offers import Settled
 from keepfs.sources import documents
 from keepfs.sources.markdown import PASSAGE_CHARS, facts_of, front_matter
 from keepfs.sources.readers.rules import kind_of
-from keepfs.sources.units import Fields, Found, Setting, Unit, as_map, labels_of, stated
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_map, labels_of, stated
 
 _INDEX_LINE = re.compile(r"(?m)^[ \t]*[-*+] +\[[^\]\n]*\]\(([^)\n]+\.md)\).*$")
 _KINDS = {"user": "preference", "feedback": "preference", "project": "reference", "reference": "reference"}
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     # memory/MEMORY.md is an index, so its whole folder is read. A MEMORY.md anywhere else is read alone.
     is_index = (
         os.path.basename(path) == "MEMORY.md" and os.path.basename(os.path.dirname(os.path.abspath(path))) == "memory"
@@ -25,15 +25,15 @@ def read(path: str, setting: Setting) -> Iterator[Found]:
     folder = (os.path.dirname(path) or ".") if is_index else path
     for file in documents.walk(folder, (".md",)) if os.path.isdir(folder) else [path]:
         try:
-            yield (file, None), _unit(file, setting)
+            yield (file, None), _unit(file, context)
         except InvalidInputError as error:
             yield (file, None), error
 
 
-def _unit(path: str, setting: Setting) -> Unit:
+def _unit(path: str, context: ImportContext) -> Unit:
     about, body = front_matter(documents.read_text(os.path.realpath(path)))
     about = as_map(about.get("metadata")) | about
-    label = setting.label(path)
+    label = context.label(path)
     memory_type = str(about.get("type") or "").strip().lower()
     is_committed = label.startswith(".claude/agent-memory/") and not documents.is_ignored_by_git(path)
     common = {
@@ -42,7 +42,7 @@ def _unit(path: str, setting: Setting) -> Unit:
         "channel": "agent",
         "tags": labels_of([memory_type]),
         "created": documents.date_of(path, about.get("modified")),
-        "namespace": None if is_committed else setting.private_unless_asked,
+        "namespace": None if is_committed else context.private_unless_asked,
         "extra": stated({"title": about.get("name"), "description": about.get("description")}),
     }
     # A line of the index only repeats the file that it points to.

@@ -9,12 +9,12 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.sources.documents import date_of
 from keepfs.sources.json_records import records
-from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, unreadable
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_list, as_map, labels_of, unreadable
 from keepfs.text.quotes import printable
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
-    common = {"kind": "reference", "channel": "agent", "source": setting.label(path), "created": date_of(path)}
+def read(path: str, context: ImportContext) -> Iterator[Found]:
+    common = {"kind": "reference", "channel": "agent", "source": context.label(path), "created": date_of(path)}
     for number, record in records(path):
         unit = record if isinstance(record, InvalidInputError) else _unit(as_map(record), common)
         yield (path, number), unit or unreadable("It is neither an entity with a name nor a relation with two ends.")

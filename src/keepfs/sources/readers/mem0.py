@@ -12,14 +12,14 @@ from keepfs.model.record import KINDS
 from keepfs.sources.documents import read_text
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import front_matter
-from keepfs.sources.units import Found, Setting, Unit, as_map, labels_of, stated, unreadable
+from keepfs.sources.units import Found, ImportContext, Unit, as_map, labels_of, stated, unreadable
 
 _BLOCK_START = re.compile(r"(?m)^(?=---[ \t]*\n\s*id:)")
 _MOST_MARKDOWN_BYTES = 64 * 1024 * 1024
 _KINDS = {"convention": "constraint", "anti_pattern": "constraint", "user_preference": "preference"}
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     for number, record in _blocks(path) if path.lower().endswith(".md") else records(path):
         text = as_map(record).get("memory") or as_map(record).get("data")
         if isinstance(record, InvalidInputError):

@@ -19,7 +19,7 @@ from keepfs.sources.json_records import records
 from keepfs.sources.markdown import facts_of
 from keepfs.sources.readers.chat import Thread
 from keepfs.sources.readers.rules import kind_of
-from keepfs.sources.units import Fields, Found, Setting, Unit, as_list, as_map, labels_of, stated, unreadable
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_list, as_map, labels_of, stated, unreadable
 
 _NOTE_START = re.compile(r"(?m)^## (\d{4}-\d\d-\d\dT\S+)(?: +[—–-] +(.*))?[ \t]*\n\s*?(?=- kind:)")
 _HEADER_LINE = re.compile(r"- (kind|tags|confidence|source|writer|metadata):[ \t]*(.*)(?:\n|\Z)")
@@ -31,19 +31,19 @@ _CHANNELS = {"user": "user", "agent": "agent", "api": "agent", "system": "agent"
 _EDGES_THAT_STATE_NO_FACT = ("supersedes", "mentions")
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     inner = os.path.join(path, ".memofs")
     folder = inner if os.path.isdir(inner) else path
     if not os.path.isdir(os.path.join(folder, "memory")):
         raise InvalidInputError(f"{path} is not a MemoFS folder: it has no memory/ in it. Give the .memofs folder.")
     is_private = documents.is_ignored_by_git(os.path.join(folder, "memory"))
-    yield from _Folder(folder, setting, setting.private_unless_asked if is_private else None).read()
+    yield from _Folder(folder, context, context.private_unless_asked if is_private else None).read()
 
 
 class _Folder:
-    def __init__(self, folder: str, setting: Setting, namespace: str | None) -> None:
+    def __init__(self, folder: str, context: ImportContext, namespace: str | None) -> None:
         self._folder = folder
-        self._setting = setting
+        self._context = context
         self._namespace = namespace
         self._problems: list[Found] = []
         self._nodes = {str(node.get("id")): node for _, node in self._rows("graph/nodes.jsonl")}
@@ -89,7 +89,7 @@ class _Folder:
                 yield from read_part()
             except InvalidInputError as error:
                 yield (self._path(name), None), error
-        thread = Thread(self._setting.replace(namespace=self._namespace or self._setting.namespace or "shared"), None)
+        thread = Thread(self._context.replace(namespace=self._namespace or self._context.namespace or "shared"), None)
         for place, message in self._rows("events/conversations.jsonl"):
             yield from thread.add(place, [message])
         yield from self._problems
@@ -97,7 +97,7 @@ class _Folder:
     def _core(self) -> Iterator[Found]:
         if os.path.lexists(path := self._path("memory/core.md")):
             facts = facts_of(_PLACEHOLDER.sub("", documents.read_text(path)))
-            label = self._setting.label(path)
+            label = self._context.label(path)
             common = {"source": label, "importance": 0.9, "created": documents.date_of(path)}
             parts: list[Fields | Settled] = [
                 self._fields(fact, common | {"kind": _core_kind(fact)}) if isinstance(fact, str) else fact

@@ -11,7 +11,7 @@ from keepfs.model.offers import Settled
 from keepfs.sources import documents
 from keepfs.sources.formats import RULE_FILES
 from keepfs.sources.markdown import facts_of, front_matter
-from keepfs.sources.units import Fields, Found, Setting, Unit, is_inside, labels_of, unreadable
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, is_inside, labels_of, unreadable
 
 _OWN_BLOCK = re.compile(r"(?ms)^<!-- keepfs:\d+ begin.*?^<!-- keepfs:end -->|^<!-- keepfs:\d+ generated\..*")
 _INCLUDE = re.compile(r"(?<![^\s(])@([\w.~/-]+\.(?:md|mdc|txt))\b")
@@ -24,12 +24,12 @@ _BINDS = re.compile(
 _PREFERS = re.compile(r"(?i)\b(?:prefer\w*|favou?r|rather than|i like)\b")
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     done: set[str] = set()
     folder = os.path.realpath(path if os.path.isdir(path) else os.path.dirname(os.path.abspath(path)))
-    top = setting.root if is_inside(folder, setting.root) else folder
+    top = context.root if is_inside(folder, context.root) else folder
     for file in rule_files(path) if os.path.isdir(path) else [path]:
-        yield from _file(file, setting, top, done, hops=0, is_private=False)
+        yield from _file(file, context, top, done, hops=0, is_private=False)
 
 
 def rule_files(folder: str) -> Iterator[str]:
@@ -55,7 +55,9 @@ def kind_of(fact: str) -> str:
     return "preference" if _PREFERS.search(fact) else "reference"
 
 
-def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, is_private: bool) -> Iterator[Found]:
+def _file(
+    path: str, context: ImportContext, top: str, done: set[str], *, hops: int, is_private: bool
+) -> Iterator[Found]:
     """Read one file, and the files inside `top` that it includes with `@`. `done` holds those already read."""
     real = os.path.realpath(path)
     if real in done:
@@ -67,12 +69,12 @@ def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, i
         yield (path, None), error
         return
     body = without_generated(body)
-    label = setting.label(path)
+    label = context.label(path)
     is_private = is_private or _is_personal(path) or (os.path.islink(path) and _is_personal(real))
     common = {
         "source": label,
         "created": documents.date_of(real),
-        "namespace": setting.private_unless_asked if is_private else None,
+        "namespace": context.private_unless_asked if is_private else None,
     }
     facts = facts_of(_ONLY_AN_INCLUDE.sub("", body), _scope(label, about))
     parts: list[Fields | Settled] = [
@@ -84,7 +86,7 @@ def _file(path: str, setting: Setting, top: str, done: set[str], *, hops: int, i
     for name in _INCLUDE.findall(_CODE.sub("", body)):
         included = os.path.realpath(os.path.join(os.path.dirname(path), os.path.expanduser(name)))
         if os.path.isfile(included) and is_inside(included, top):
-            yield from _file(included, setting, top, done, hops=hops + 1, is_private=is_private)
+            yield from _file(included, context, top, done, hops=hops + 1, is_private=is_private)
         elif os.path.isfile(included):
             yield (path, None), unreadable(f"It includes {name}, which is outside its folder. Import that by itself.")
 

@@ -13,7 +13,7 @@ from typing import Any
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
-from keepfs.sources.units import Found, Setting, unreadable
+from keepfs.sources.units import Found, ImportContext, unreadable
 from keepfs.store.jsonl import text_stream
 
 _JSON_COLUMNS = ("anchors", "extra", "events")
@@ -26,7 +26,7 @@ _LONGEST_HEADER = 64 * 1024
 _NO_ROW = re.compile(r"[\s\x1a]*(?:```\s*)?")  # the fence ends a table that was copied from a chat
 
 
-def read(path: str, setting: Setting) -> Iterator[Found]:
+def read(path: str, context: ImportContext) -> Iterator[Found]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.IMPORT_LINE_CHARS))
     with open(path, "rb") as raw, text_stream(raw, newline="") as file:
         lines = iter(partial(file.readline, limits.IMPORT_LINE_CHARS), "")

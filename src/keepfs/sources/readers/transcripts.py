@@ -13,28 +13,28 @@ from keepfs.sources import documents
 from keepfs.sources.json_records import records
 from keepfs.sources.readers.chat import turns
 from keepfs.sources.speech import speech_in
-from keepfs.sources.units import Found, Setting, Turn, as_map, is_inside
+from keepfs.sources.units import Found, ImportContext, Turn, as_map, is_inside
 from keepfs.store.jsonl import LongLineError
 
 _LINE_CHARS = 8 * 1024 * 1024  # room for a pasted image
 _NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')
 
 
-def read_claude(path: str, setting: Setting) -> Iterator[Found]:
+def read_claude(path: str, context: ImportContext) -> Iterator[Found]:
     for file in _sessions(path):
-        yield from _session(file, "claude", setting)
+        yield from _session(file, "claude", context)
 
 
-def read_codex(path: str, setting: Setting) -> Iterator[Found]:
+def read_codex(path: str, context: ImportContext) -> Iterator[Found]:
     # Codex keeps every project's sessions in one folder.
     has_all_projects = os.path.isdir(path) and os.path.basename(os.path.abspath(path)) == "sessions"
-    files = [file for file in _sessions(path) if not has_all_projects or is_of_project(file, setting.root)]
+    files = [file for file in _sessions(path) if not has_all_projects or is_of_project(file, context.root)]
     if has_all_projects and not files:
         raise InvalidInputError(
             f"No session in {path} ran in this project. To import others, name a file or a subfolder."
         )
     for file in files:
-        yield from _session(file, "codex", setting)
+        yield from _session(file, "codex", context)
 
 
 def is_of_project(codex_session: str, root: str) -> bool:
@@ -52,12 +52,12 @@ def _sessions(path: str) -> list[str]:
     return list(documents.walk(path, (".jsonl",))) if os.path.isdir(path) else [path]
 
 
-def _session(path: str, host: str, setting: Setting) -> Iterator[Found]:
+def _session(path: str, host: str, context: ImportContext) -> Iterator[Found]:
     thread = ""
     position = 0
-    namespace = setting.private_unless_asked
+    namespace = context.private_unless_asked
     # In the host's own private folder, a turn gets the id that the capture hook would give it, so it is stored once.
-    is_as_captured = setting.agent == host and namespace == names.PRIVATE
+    is_as_captured = context.agent == host and namespace == names.PRIVATE
     for number, record in _records(path):
         if isinstance(record, KeepfsError):
             yield (path, number), record

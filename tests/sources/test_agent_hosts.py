@@ -1,4 +1,4 @@
-"""What agent hosts leave behind: rules, memory folders and transcripts, and `init`'s offer of them."""
+"""Importing an agent host's rules, memory folder and transcripts, and how `init` offers to."""
 
 import json
 import os

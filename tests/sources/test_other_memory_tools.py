@@ -162,8 +162,12 @@ def test_a_memofs_folder_that_git_ignores_is_private(memory, memofs, root):
 
 
 class Avm:
+    """Writes a database as AVM does, one day later at each write."""
+
     def __init__(self, path):
-        self.path, self.db, self.day = path, sqlite3.connect(path, isolation_level=None), 0
+        self.path = path
+        self.db = sqlite3.connect(path, isolation_level=None)
+        self.day = 0
         self.db.executescript("""
             PRAGMA journal_mode = WAL;
             CREATE TABLE nodes (id INTEGER PRIMARY KEY, path UNIQUE, content, meta, node_type, created_at, updated_at);
@@ -208,7 +212,7 @@ def test_avm_keeps_what_was_private_or_restricted(avm, memory, open_as):
     for target in ("/memory/private/scout/20260201_hunch.md", "/memory/shared/hr/pay.md"):
         avm.db.execute("INSERT INTO edges VALUES (NULL, '/memory/shared/hr/open.md', ?, 'peer')", (target,))
     avm.db.execute("INSERT INTO tells VALUES (1, 'scout', 'clerk', 'Call me.', 'urgent', '2026-02-09', NULL)")
-    before = snapshot(avm.path.parent)  # all of it is still in the log
+    before = snapshot(avm.path.parent)  # every change is still in SQLite's write-ahead log
     assert counts(import_path(memory, avm.path)) == {"added": 6, "unreadable": 1}
     assert snapshot(avm.path.parent) == before
     assert [line["text"] for line in open_as("guest").export()] == ["Caps are blue."] == said(memory, all=True)
