@@ -24,6 +24,7 @@ MODULES = (
 NOT_PUBLIC = {
     "Memory.__init__",
     "Memory.importer",
+    "Memory.hooks",
     "Run.__init__",
     "ControlPlane.request",
     "Client.without_token",

@@ -1,8 +1,11 @@
-"""The agent hosts: which of their events keepfs answers, and what that makes automatic.
+"""The agent hosts: which of their events keepfs answers, how each wants its answer, and how each differs otherwise.
 
-Each event is wired to `keepfs hook HOST EVENT`, where EVENT is `Event.name`. With KEEPFS_HOOK_PROBE=1 in its
-environment a hook answers as usual, leaves no receipt and no session, and reports a failure on stderr in a line
-that starts with `error:`. It always exits 0 and prints one JSON object.
+Other modules ask a `Host` for a field, and never compare its name. The files that each host reads are listed in
+`wiring/layout.py`, which a hook does not load.
+
+Each event is wired to `keepfs hook HOST EVENT`, where EVENT is `Event.name`. A hook always exits 0 and prints one JSON
+object. With KEEPFS_HOOK_PROBE=1 in its environment it answers as usual, leaves no receipt and no session, and reports
+a failure on stderr in a line that starts with `error:`.
 
 opencode has no command hooks, so its plugin runs the command itself, with a timeout and inside try/catch. On stdin
 it writes one JSON object and closes the pipe. Every event has `session_id` and `cwd` (the project's directory).
@@ -25,11 +28,21 @@ The answer is `{}`, or has one or both of these:
 
 from __future__ import annotations
 
-from typing import Literal
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from keepfs.model.value import Value
 
 Moment = Literal["start", "subagent", "prompt", "tool", "compacting", "compacted", "stop", "end"]
+
+PROJECT_VARIABLES = ("CURSOR_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
+"""Environment variables in which a host names the project's folder to a hook."""
+
+_PROMPT = "On each prompt: the few relevant memories that were not yet shown."
+_FILE = "When the agent reads or edits a file: the memories anchored to it."
+_STALE = "After a turn: you are told which memories its edits made stale."
+_SAVING = "Saving: the agent calls keepfs_remember, as its rules file asks."
 
 
 class Event(Value):
@@ -39,37 +52,87 @@ class Event(Value):
     matcher: str | None = None
     """For the host's `matcher` key, which is left out if this is None."""
     seconds: int = 10
+    """How long the host is told to wait for the hook."""
 
 
 class Host(Value):
     name: str
     title: str
     events: tuple[Event, ...]
-    timeout_unit: Literal["s", "ms"] = "s"
     automatic: tuple[str, ...]
+    """What works without anyone asking, in the words that `generate` prints."""
     not_automatic: tuple[str, ...]
 
+    # How the host reads a hook's answer.
+    nests_context: bool = True
+    """Whether it reads text for the model from `hookSpecificOutput.additionalContext`."""
+    context_key: str | None = None
+    """A top-level key from which it reads text for the model."""
+    notice_key: str | None = "systemMessage"
+    """The key from which it reads text for the person. None if it shows none."""
+    takes_context_on_prompt: bool = True
+    """If False, the memories for a prompt are sent with the next tool result."""
+
+    # How it reads its config.
+    timeout_unit: Literal["s", "ms"] = "s"
+    wants_plain_json: bool = False
+    """Whether it may reject a comment or a trailing comma."""
+    rules_bytes: int | None = None
+    """How much of its rules file it reads, if there is a limit."""
+
+    # Where it uses the config of another host, which these fields name.
+    prefers_server_of: str | None = None
+    """Its CLI starts that host's MCP server in place of its own."""
+    runs_hooks_of: str | None = None
+    """It runs that host's hooks as well as its own."""
+    sent: Callable[[Mapping[str, Any], str], bool] | None = None
+    """With `runs_hooks_of`: whether this host sent a payload, judged by its fields and its transcript's path."""
+
     def timeout(self, event: Event) -> int:
-        """For the host's `timeout` key."""
+        """The value for the host's `timeout` key."""
         return event.seconds * (1000 if self.timeout_unit == "ms" else 1)
 
     def event(self, name: str) -> Event | None:
-        """By its name in any case, with or without dashes."""
+        """The event with this name, in any letter case and with or without dashes. An exact match wins."""
         alike = [event for event in self.events if _letters(event.name) == _letters(name)]
         return min(alike, key=lambda event: event.name != name, default=None)
+
+    def event_at(self, moment: Moment) -> Event:
+        """The host's first event for this moment."""
+        return next(event for event in self.events if event.moment == moment)
+
+
+def caller(named: Host, fields: Mapping[str, Any], transcript: str) -> Host:
+    """The host that ran a hook which was wired for `named`. In doubt, that is `named` itself."""
+    for host in HOSTS.values():
+        if host.runs_hooks_of == named.name and host.sent and host.sent(fields, transcript):
+            return host
+    return named
 
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalpha, name)).lower()
 
 
-_PROMPT = "On each prompt: the few relevant memories that were not yet shown."
-_FILE = "When the agent reads or edits a file: the memories anchored to it."
-_STALE = "After a turn: you are told which memories its edits made stale."
-_SAVING = "Saving: the agent calls keepfs_remember, as its rules file asks."
+def _sent_by_cursor(fields: Mapping[str, Any], transcript: str) -> bool:
+    return "cursor_version" in fields
 
 
-def _like_claude(tools: str, end_seconds: int) -> tuple[Event, ...]:
+def _sent_by_copilot(fields: Mapping[str, Any], transcript: str) -> bool:
+    """Copilot's payloads imitate Claude Code's, so this needs a sign of Copilot and no sign of Claude Code."""
+    if "timestamp" not in fields or "permission_mode" in fields or ".claude" in transcript:
+        return False
+    signs = (
+        os.environ.get("COPILOT_CLI") or os.environ.get("COPILOT_PROJECT_DIR"),
+        ".copilot" in transcript.lower(),  # the CLI's ~/.copilot, and VS Code's GitHub.copilot-chat
+        fields.get("source") == "new",
+        "sessionId" in fields and "session_id" not in fields,
+        "tool_result" in fields and "tool_response" not in fields,
+    )
+    return any(signs)
+
+
+def _like_claude(tools: str, *, end_seconds: int) -> tuple[Event, ...]:
     return (
         Event(name="SessionStart", moment="start"),
         Event(name="SubagentStart", moment="subagent"),
@@ -84,20 +147,29 @@ _ALL = (
     Host(
         name="claude",
         title="Claude Code",
-        events=_like_claude("Read|Edit|MultiEdit|Write|NotebookEdit|Bash", 10),
+        events=_like_claude("Read|Edit|MultiEdit|Write|NotebookEdit|Bash", end_seconds=10),
+        wants_plain_json=True,
         automatic=("The briefing: at session start, after compaction and for subagents.", _PROMPT, _FILE, _STALE),
         not_automatic=(_SAVING,),
     ),
     Host(
         name="codex",
         title="Codex CLI",
-        events=_like_claude("Bash|apply_patch", 3),
+        events=_like_claude("Bash|apply_patch", end_seconds=3),
+        wants_plain_json=True,
+        rules_bytes=32 * 1024,
         automatic=("The briefing: at session start, after compaction and for subagents.", _PROMPT, _FILE, _STALE),
         not_automatic=("Codex skips new or changed hooks until you trust them with /hooks.", _SAVING),
     ),
     Host(
         name="cursor",
         title="Cursor",
+        nests_context=False,
+        context_key="additional_context",
+        notice_key=None,
+        takes_context_on_prompt=False,
+        runs_hooks_of="claude",
+        sent=_sent_by_cursor,
         events=(
             Event(name="sessionStart", moment="start"),
             Event(name="beforeSubmitPrompt", moment="prompt"),
@@ -135,6 +207,10 @@ _ALL = (
     Host(
         name="copilot",
         title="GitHub Copilot",
+        context_key="additionalContext",  # one hook file serves the CLI, which reads this, and VS Code, which nests
+        prefers_server_of="claude",
+        runs_hooks_of="claude",
+        sent=_sent_by_copilot,
         events=(
             Event(name="SessionStart", moment="start"),
             Event(name="SubagentStart", moment="subagent"),
@@ -160,6 +236,9 @@ _ALL = (
     Host(
         name="opencode",
         title="opencode",
+        nests_context=False,
+        context_key="context",
+        notice_key="notice",
         timeout_unit="ms",
         events=(
             Event(name="session.created", moment="start"),

@@ -132,7 +132,7 @@ def _print_entry(call: Invocation, client: str) -> None:
     program, *words = launcher.choose(call.options.command).words
     # A desktop app has neither the shell's PATH nor its folder.
     entry = client_entry(client, (launcher.on_lasting_path(program) or program, *words), str(call.memory.root))
-    call.console.note(f"Merge this into {CLIENTS[client][1]}, then restart it.")
+    call.console.note(f"Merge this into {CLIENTS[client].settings}, then restart it.")
     call.console.note("Nothing is automatic there: it has no hooks, so the model calls the keepfs tools by itself.")
     call.console.result(entry, lambda: json.dumps(entry, indent=2))
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from keepfs.memory.folders import Folders
     from keepfs.memory.graph import Graphs
+    from keepfs.memory.hooks import Hooks
     from keepfs.memory.messages import Messages
     from keepfs.memory.notes import Notes
     from keepfs.memory.receipts import Receipts
@@ -180,6 +181,12 @@ class Memory(Part):
         from keepfs.memory.receipts import Receipts
 
         return Receipts(self._unchecked)
+
+    @property
+    def hooks(self) -> Hooks:
+        from keepfs.memory.hooks import Hooks
+
+        return Hooks(self._unchecked)
 
     @property
     def sync(self) -> Sync:

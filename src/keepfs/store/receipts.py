@@ -25,13 +25,15 @@ _TEXT_FIELDS = ("agent", "host", "session", "event", "subagent", "key")
 
 
 class Told(Value):
+    """A memory that a receipt names, and why it was chosen."""
+
     id: str
     reason: str
     stale: bool = False
 
 
 class Receipt(Value):
-    """One thing that a hook did."""
+    """The record of one thing that a hook did."""
 
     at: datetime
     agent: str
@@ -40,25 +42,29 @@ class Receipt(Value):
     event: str
     memories: tuple[Told, ...] = ()
     tokens: int = 0
-    """Of the text that the agent was given."""
+    """The size of the text that the agent was given."""
     core: bool = False
+    """Whether that text included core.md."""
     subagent: str = ""
     key: str = ""
     """A checksum of the occasion, to recognise a hook that fires twice."""
     turns: int = 0
-    """How much of the transcript has been captured."""
+    """How many turns of the transcript have been captured."""
 
 
 class ReceiptFile:
-    """Written without the store's lock, and never synced: a lost receipt only shows a memory again."""
+    """One session's file. It is written without the store's lock, and never fsynced.
+
+    Losing a receipt does little harm: the agent is shown a memory a second time.
+    """
 
     def __init__(self, store: Store, agent: str, session: str) -> None:
         self._store = store
         self._stem = f"{RECEIPTS}/{session}.{zlib.crc32(ascii(agent).encode()):08x}"
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """One hook of a session at a time. In a store that cannot be written they do without."""
+    def locked(self) -> Iterator[None]:
+        """Let one hook of the session run at a time. In a store that cannot be written, hooks run without the lock."""
         with ExitStack() as stack:
             with suppress(StorageError, OSError):
                 self._store.make_folder(RECEIPTS)
@@ -70,8 +76,10 @@ class ReceiptFile:
         return read(self._store, self._stem + _SUFFIX)
 
     def append(self, receipt: Receipt) -> None:
+        """Add a line. A file over its limit is cut to its newer half, and a new file prunes the old ones."""
         name = self._stem + _SUFFIX
-        path, line = self._store.path(name), json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
+        path = self._store.path(name)
+        line = json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
         with files.explained("write", shown(name)):
             self._store.make_folder(RECEIPTS)
             flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | files.BINARY | files.NO_FOLLOW
@@ -79,7 +87,9 @@ class ReceiptFile:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(max(0, size - KEPT_BYTES // 2))
                 tail = file.read()
-                file.write(line := line if tail[-1:] in (b"", b"\n") else b"\n" + line)
+                if tail and not tail.endswith(b"\n"):  # an earlier write was cut short
+                    line = b"\n" + line
+                file.write(line)
             if size > KEPT_BYTES:
                 files.replace_file(path, tail.partition(b"\n")[2] + line)
         if not size:
@@ -87,7 +97,7 @@ class ReceiptFile:
 
 
 def claim(store: Store, what: str) -> bool:
-    """True for the first who asks."""
+    """Create a marker with this name. Returns True only to the caller that created it."""
     store.make_folder(RECEIPTS)
     with suppress(FileExistsError):
         os.close(os.open(store.path(f"{RECEIPTS}/{what}.claim"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
@@ -96,18 +106,20 @@ def claim(store: Store, what: str) -> bool:
 
 
 def every_file(store: Store) -> list[tuple[float, str]]:
-    """Each with the time of its last receipt, newest first."""
+    """The time of the last receipt and the name of each file, newest first."""
     found = []
     for name in store.walk(RECEIPTS):
         with suppress(OSError):
-            found += [(os.lstat(store.path(name)).st_mtime, name)] if name.endswith(_SUFFIX) else []
+            if name.endswith(_SUFFIX):
+                found.append((os.lstat(store.path(name)).st_mtime, name))
     return sorted(found, reverse=True)
 
 
 def read(store: Store, name: str) -> list[Receipt]:
-    """Without the lines that are damaged, or of a later format."""
+    """The receipts in a file, oldest first. Lines that are damaged or of a later format are skipped."""
     with suppress(StorageError):
-        return [*filter(None, map(_parsed, (store.read(name, 4 * KEPT_BYTES) or b"").splitlines()))]
+        lines = (store.read(name, 4 * KEPT_BYTES) or b"").splitlines()
+        return [receipt for receipt in map(_parsed, lines) if receipt]
     return []
 
 
@@ -130,11 +142,13 @@ def _parsed(line: bytes) -> Receipt | None:
 
 
 def _prune(store: Store) -> None:
+    """Delete the files of sessions that are too old or too many, and leftover locks and markers."""
     oldest = time.time() - KEPT_DAYS * 86400
     recent = {name.removesuffix(_SUFFIX) for at, name in every_file(store)[:KEPT_SESSIONS] if at > oldest}
     for name in store.walk(RECEIPTS):
         with suppress(OSError):
-            stem, path = name.rpartition(".")[0], store.path(name)
+            stem = name.rpartition(".")[0]
+            path = store.path(name)
             # A young lock may belong to a session that is about to write its first receipt.
             if stem not in recent and (name.endswith(_SUFFIX) or os.lstat(path).st_mtime < time.time() - 60):
                 os.remove(path)

@@ -1,4 +1,4 @@
-"""What a host sent on stdin, in one vocabulary."""
+"""What a host sends a hook on stdin, under the same names for every host, and the files that a tool call names."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from keepfs.agents.hosts import HOSTS, Event, Host, Moment
+from keepfs.agents.hosts import PROJECT_VARIABLES, Event, Host, Moment, caller
 from keepfs.errors import InvalidInputError
 from keepfs.memory.receipts import checksum, session_of
 from keepfs.model import limits
 from keepfs.model.value import Value
 
-# What a host sent on stdin, in one vocabulary.
-
-MOST_BYTES = 64 * 1024 * 1024
+_MOST_BYTES = 64 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
-_PROJECT_VARIABLES = ("CURSOR_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
+
+_MOST_FILES = 32
+_PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path", "target_file")
+_PATCH_KEYS = ("command", "cmd", "patchText", "patch", "input")
+_FOLDER_KEYS = ("workdir", "cwd", "working_directory", "dir_path", "directory")
+_EDITING = ("edit", "write", "replace", "patch", "create")
+_IN_A_PATCH = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\r?$"
+_SHELL_WORD = r""""([^"\n]+)"|'([^'\n]+)'|([^\s"';|&<>()=]+)"""
+_COMMAND_CHARS = 2000
 
 
 class Payload(Value):
@@ -27,26 +33,28 @@ class Payload(Value):
     session: str
     """keepfs's id for the host's session. Empty if the host named none."""
     subagent: str
+    """A checksum of the subagent's id. Empty for the main agent."""
     folders: tuple[str, ...]
     """Where to look for a store, in order."""
     roots: tuple[str, ...]
-    """Those of an editor's workspace."""
+    """The root folders of an editor's workspace."""
     source: str
+    """Why a session starts, such as `resume` or `compact`."""
     prompt: str
     tool_name: str
     tool_input: Any
     transcript: str
     key: str
-    """The same for both runs of a hook that two configs name."""
+    """A checksum of the occasion. If two configs name the hook, both of its runs have the same key."""
 
 
 def read_stdin() -> dict[str, Any]:
-    """One JSON object, without waiting for the pipe to close. A terminal or an empty input gives an empty one."""
+    """Read one JSON object, without waiting for the pipe to close. A terminal or an empty input gives {}."""
     data = bytearray()
     while not os.isatty(0) and (chunk := os.read(0, _CHUNK_BYTES)):
         data += chunk
-        if len(data) > MOST_BYTES:
-            raise InvalidInputError(f"The hook's input is over the limit of {MOST_BYTES >> 20} MiB.")
+        if len(data) > _MOST_BYTES:
+            raise InvalidInputError(f"The hook's input is over the limit of {_MOST_BYTES >> 20} MiB.")
         if data[-16:].rstrip(b" \t\r\n\0").endswith(b"}"):
             with suppress(InvalidInputError):
                 return _decoded(data)
@@ -61,14 +69,20 @@ def _decoded(data: bytearray) -> dict[str, Any]:
 
 
 def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
+    """Build the payload from a host's JSON. `named` is the host on the command line, which may not be the caller."""
+
     def text(*names: str) -> str:
+        """The first of these fields that holds a string, or ""."""
         found = next((fields[name] for name in names if fields.get(name) and isinstance(fields[name], str)), "")
         return found.encode(errors="replace").decode()
 
-    transcript, moment = text("transcript_path", "transcriptPath"), event.moment
-    host, listed = _caller(named, fields, transcript), fields.get("workspace_roots")
+    moment = event.moment
+    transcript = text("transcript_path", "transcriptPath")
+    host = caller(named, fields, transcript)
+    listed = fields.get("workspace_roots")
     roots = _folders(listed if isinstance(listed, list) else [])
-    subagent, prompt = text("agent_id", "subagent_id"), text("prompt")
+    prompt = text("prompt")
+    subagent = text("agent_id", "subagent_id")
     if moment == "subagent" and not subagent:  # Copilot's CLI gives subagents no id
         subagent = f"{text('agentName', 'agent_type')}@{fields.get('timestamp')}"
     source = "compact" if moment == "compacted" else text("source")
@@ -77,8 +91,8 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
         host=host,
         moment="start" if moment == "compacted" else moment,
         session=session_of(host.name, text("conversation_id", "session_id", "sessionId")),
-        subagent=subagent and checksum(subagent),
-        folders=_folders([text("cwd"), *roots, *map(os.environ.get, _PROJECT_VARIABLES)]),
+        subagent=checksum(subagent) if subagent else "",
+        folders=_folders([text("cwd"), *roots, *map(os.environ.get, PROJECT_VARIABLES)]),
         roots=roots,
         source=source,
         prompt=prompt,
@@ -90,37 +104,8 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
 
 
 def _folders(paths: list[Any]) -> tuple[str, ...]:
+    """The paths that are existing folders, each once."""
     return tuple(filter(os.path.isdir, dict.fromkeys(path for path in paths if isinstance(path, str))))
-
-
-def _caller(named: Host, fields: dict[str, Any], transcript: str) -> Host:
-    """Cursor and Copilot also run the hooks in Claude Code's settings. In doubt it is Claude Code."""
-    if named.name != "claude":
-        return named
-    if "cursor_version" in fields:
-        return HOSTS["cursor"]
-    if "timestamp" not in fields or "permission_mode" in fields or ".claude" in transcript:
-        return named
-    signs_of_copilot = (
-        os.environ.get("COPILOT_CLI") or os.environ.get("COPILOT_PROJECT_DIR"),
-        ".copilot" in transcript.lower(),  # the CLI's ~/.copilot, and VS Code's GitHub.copilot-chat
-        fields.get("source") == "new",
-        "sessionId" in fields and "session_id" not in fields,
-        "tool_result" in fields and "tool_response" not in fields,
-    )
-    return HOSTS["copilot"] if any(signs_of_copilot) else named
-
-
-# The files that a tool call names. Tools' names differ between hosts and versions, so its arguments tell which.
-
-MOST_FILES = 32
-_PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path", "target_file")
-_PATCH_KEYS = ("command", "cmd", "patchText", "patch", "input")
-_FOLDER_KEYS = ("workdir", "cwd", "working_directory", "dir_path", "directory")
-_EDITING = ("edit", "write", "replace", "patch", "create")
-_IN_A_PATCH = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\r?$"
-_SHELL_WORD = r""""([^"\n]+)"|'([^'\n]+)'|([^\s"';|&<>()=]+)"""
-_COMMAND_CHARS = 2000
 
 
 def is_editing(tool_name: str) -> bool:
@@ -128,28 +113,40 @@ def is_editing(tool_name: str) -> bool:
 
 
 def touched_files(tool_input: Any, folder: str) -> list[str]:
-    """As absolute paths. Those in a shell command count only if they exist."""
+    """The absolute paths of the files that a tool call names. A word in a shell command counts only if it exists.
+
+    Tool names differ between hosts and versions, so this looks only at the arguments.
+    """
     if isinstance(tool_input, str):  # JSON in a string, or a bare patch
-        text, tool_input = tool_input, {"patch": tool_input}
-        with suppress(ValueError, RecursionError):
-            tool_input = json.loads(text)
+        try:
+            tool_input = json.loads(tool_input)
+        except (ValueError, RecursionError):
+            tool_input = {"patch": tool_input}
     if not isinstance(tool_input, dict):
         return []
-    folder = os.path.join(folder, next((own for own in map(tool_input.get, _FOLDER_KEYS) if isinstance(own, str)), ""))
-    edits = tool_input.get("replacements")
-    calls = [tool_input, *(edit for edit in (edits if isinstance(edits, list) else ()) if isinstance(edit, dict))]
+    workdir = next((value for value in map(tool_input.get, _FOLDER_KEYS) if isinstance(value, str)), "")
+    folder = os.path.join(folder, workdir)
+    calls = [tool_input]
+    if isinstance(edits := tool_input.get("replacements"), list):
+        calls += [edit for edit in edits if isinstance(edit, dict)]
     named = [call[key] for call in calls for key in _PATH_KEYS if isinstance(call.get(key), str)]
     for command in map(tool_input.get, _PATCH_KEYS):
         command = " ".join(map(str, command)) if isinstance(command, list) else command
         if isinstance(command, str):
-            named += re.findall(_IN_A_PATCH, command) or _in_command(command, folder)
+            named += re.findall(_IN_A_PATCH, command) or _files_in_command(command, folder)
     paths = dict.fromkeys(os.path.join(folder, name) for name in named if name.isprintable())
-    return [path for path in paths if len(path) <= limits.FIELD_CHARS and not os.path.isdir(path)][:MOST_FILES]
+    return [path for path in paths if len(path) <= limits.FIELD_CHARS and not os.path.isdir(path)][:_MOST_FILES]
 
 
-def _in_command(command: str, folder: str) -> list[str]:
-    """After a `cd` the first folder still counts: a subshell may have ended, or the host have followed the `cd`."""
-    here, files, previous = folder, [], ""
+def _files_in_command(command: str, folder: str) -> list[str]:
+    """The existing files that a shell command names.
+
+    After a `cd`, a word is also tried in the first folder: a subshell may have ended, or the host may have reported the
+    folder after the `cd`.
+    """
+    files = []
+    here = folder
+    previous = ""
     for word in map("".join, re.findall(_SHELL_WORD, command[:_COMMAND_CHARS])):
         places = (os.path.join(start, word) for start in dict.fromkeys((here, folder)))
         if previous in ("cd", "pushd", "-C"):

@@ -8,14 +8,18 @@ from keepfs import Hit, Memory
 from keepfs.text.english import STOP_WORDS, TALK_WORDS
 
 FLOOR = 0.4  # see benchmarks/hooks
-_MEASURED_ON = 361
-_WEAKEST = 0.6  # of the best score
+_MEASURED_ON = 361  # the number of memories in that benchmark
+_WEAKEST = 0.6  # a hit needs this share of the best score
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
 
 
 def floor_for(memories: int) -> float:
-    """In a small store a word that no memory has outweighs several that match, so the same match scores less."""
+    """The least relevance that a hit needs in a store of this many memories.
+
+    In a small store, a word that no memory has outweighs several that match. The same match scores less there, so the
+    floor is lower.
+    """
 
     def worth_of_a_match(size: int) -> float:
         return log((size + 1) / 1.5) / log((size + 1) / 0.5)
@@ -24,7 +28,7 @@ def floor_for(memories: int) -> float:
 
 
 def relevant(memory: Memory, prompt: str, floor: float, namespaces: list[str] | None = None) -> list[Hit]:
-    """Best first."""
+    """The memories to offer for a prompt, best first."""
     mode = memory.config.get("hooks.mode")
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
@@ -36,13 +40,17 @@ def relevant(memory: Memory, prompt: str, floor: float, namespaces: list[str] | 
 
 
 def reason(hit: Hit) -> str:
-    """It names only words that the memory has too, so nothing of the prompt is kept."""
+    """Why a hit was chosen, for its receipt. It names only words that the memory has too, so it reveals no others."""
     by_weight = sorted(hit.signals, key=hit.signals.__getitem__, reverse=True)
     words = [signal.removeprefix("+bm25:") for signal in by_weight if signal.startswith("+bm25:")]
-    return f"relevance {hit.relevance:.2f} to the prompt" + f", by {', '.join(words[:5])}" * bool(words)
+    text = f"relevance {hit.relevance:.2f} to the prompt"
+    if words:
+        text += f", by {', '.join(words[:5])}"
+    return text
 
 
 def _is_subject(word: str) -> bool:
+    """Whether a word can say what a prompt is about, unlike "the" or "thanks"."""
     bare = word.lower().replace("’", "'").strip(".,;:!?()\"'*-…")
     stem = bare.partition("'")[0]
     is_too_short = len(bare) < 2 and bare.isascii()

@@ -7,63 +7,24 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from subprocess import DEVNULL, Popen
 from typing import Any
 
 from keepfs import Memory
-from keepfs.agents.hooks.payload import Payload, parse, read_stdin
+from keepfs.agents.hooks.payload import Payload, parse, read_stdin, touched_files
 from keepfs.agents.hooks.responder import Responder
 from keepfs.agents.hosts import Event, Host
 from keepfs.errors import KeepfsError, NotFoundError, ProviderError
-from keepfs.memory.receipts import Journal
 
-# Leave to another process what a host will not wait for.
-
-
-def start(memory: Memory, *arguments: str) -> None:
-    # -P: the current folder is the project's, and may hold a keepfs.py.
-    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), *arguments]
-    Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
-
-
-# Pull before a session's briefing. A hook never pushes, and briefs all the same if the server does not answer.
-
-_WAIT_SECONDS = 1.5
+_PULL_SECONDS = 1.5
 _MOST_WARNINGS = 5
-
-
-def pull_briefly(memory: Memory) -> list[str]:
-    """Returns what the person should know. A pull that takes longer is finished by another process."""
-    messages: list[str] = []
-
-    def pull() -> None:
-        try:
-            # With locks of its own, so that the briefing never waits for it.
-            with Memory.open(memory.root, agent=memory.agent, search=False, on_warning=lambda _: None) as own:
-                done = own.sync.pull(quick=True)
-            messages.extend(f"warning: {problem}" for problem in (*done.conflicts, *done.skipped)[:_MOST_WARNINGS])
-        except ProviderError:
-            pass
-        except KeepfsError as error:
-            messages.append(f"warning: Nothing was pulled. {error}")
-
-    (worker := threading.Thread(target=pull, daemon=True)).start()
-    worker.join(_WAIT_SECONDS)
-    if worker.is_alive():
-        with suppress(OSError):
-            start(memory, "sync", "pull")
-    return list(messages)
-
-
-# One run of a hook. Whatever happens, the host gets one JSON object within seconds.
 
 _ANSWER_SECONDS = 3.0
 _SPARE_SECONDS = 1.0  # of the host's own timeout, for starting and ending the process
-_OPENING_SECONDS = 1.0
+_OPENING_SECONDS = 1.0  # how long a prompt may wait, after its answer, for the session to be opened
 
 
 class Hook:
-    """The work is done in a thread that can be abandoned: it may be stuck on stdin, a lock or a slow disk."""
+    """One run of a hook. It works in a thread that can be abandoned if it sticks on stdin, a lock or a slow disk."""
 
     def __init__(self, host: Host, event: Event, *, root: str | None, agent: str | None) -> None:
         self._host = host
@@ -75,12 +36,17 @@ class Hook:
         self._answered = threading.Event()
         self.output: dict[str, Any] = {}
         self.messages: list[str] = []
-        """For stderr."""
+        """Lines for stderr."""
 
     def run(self) -> None:
-        """The work may still be going on afterwards. End the process: every write is safe against that."""
+        """Fill `output` and `messages`, within the time limit.
+
+        The thread may still be working when this returns. The caller should end the process, which no write is harmed
+        by.
+        """
         seconds = min(_ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
-        deadline, worker = time.monotonic() + seconds, threading.Thread(target=self._work, daemon=True)
+        deadline = time.monotonic() + seconds
+        worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
         if self._answered.wait(seconds):
             left = deadline - time.monotonic()
@@ -99,7 +65,7 @@ class Hook:
                 with memory:
                     self._memory = memory
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
-                        self.messages += pull_briefly(memory)
+                        self.messages += _pull_briefly(memory)
                     responder = Responder(memory, payload, probe=self._probe)
                     self.output = responder.answer()
                     self._answered.set()
@@ -112,10 +78,11 @@ class Hook:
             self._answered.set()
 
     def _open(self, payload: Payload) -> Memory | None:
-        """A user's own hooks run in every project, so having no store is no error."""
+        """Open the payload's store, or return None. Having none is no error: a user's hooks run in every project."""
         is_named = bool(self._root or os.environ.get("KEEPFS_ROOT"))
+        folders = [self._root] if is_named else [*_roots_in_use(payload), *payload.folders, None]
         missing = []
-        for folder in [self._root] if is_named else [*_roots_in_use(payload), *payload.folders, None]:
+        for folder in folders:
             try:
                 return Memory.open(
                     folder,
@@ -130,19 +97,51 @@ class Hook:
         return None
 
     def _index_in_the_background(self, memory: Memory) -> None:
-        """Any read brings the index up to date, and then ends."""
-        if self._probe or not Journal(memory, self._host.name, self._host.name).claim_indexing():
-            return
+        """Start a process that brings the index up to date, as any read does, and then ends."""
+        if not self._probe and memory.hooks.claim_indexing():
+            _start_in_background(memory, "list", "--limit", "1")
 
-        start(memory, "list", "--limit", "1")
+
+def _start_in_background(memory: Memory, *arguments: str) -> None:
+    """Run a keepfs command in a detached process, for work that the host will not wait for."""
+    from subprocess import DEVNULL, Popen
+
+    # -P: the current folder is the project's, and may hold a keepfs.py.
+    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), *arguments]
+    Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+
+
+def _pull_briefly(memory: Memory) -> list[str]:
+    """Pull from the team's server before a briefing, and return warnings for the person. A hook never pushes.
+
+    If the pull takes too long, another process finishes it.
+    """
+    messages: list[str] = []
+
+    def pull() -> None:
+        try:
+            # A second Memory has its own locks, so the briefing never waits for the pull.
+            with Memory.open(memory.root, agent=memory.agent, search=False, on_warning=lambda _: None) as own:
+                done = own.sync.pull(quick=True)
+            messages.extend(f"warning: {problem}" for problem in (*done.conflicts, *done.skipped)[:_MOST_WARNINGS])
+        except ProviderError:  # the server is unreachable, and the briefing goes ahead without it
+            pass
+        except KeepfsError as error:
+            messages.append(f"warning: Nothing was pulled. {error}")
+
+    worker = threading.Thread(target=pull, daemon=True)
+    worker.start()
+    worker.join(_PULL_SECONDS)
+    if worker.is_alive():
+        with suppress(OSError):
+            _start_in_background(memory, "sync", "pull")
+    return list(messages)
 
 
 def _roots_in_use(payload: Payload) -> list[str]:
-    """Each root of a workspace may have a store, and a file's memories are in that of its own."""
+    """The workspace roots that hold the files of a tool call, innermost first. Each root may have its own store."""
     if payload.moment != "tool" or len(payload.roots) < 2:
         return []
-    from keepfs.agents.hooks.payload import touched_files
-
-    files = [*map(os.path.realpath, touched_files(payload.tool_input, payload.folders[0]))]
+    files = [os.path.realpath(file) for file in touched_files(payload.tool_input, payload.folders[0])]
     roots = sorted(map(os.path.realpath, payload.roots), key=len, reverse=True)
     return [root for file in files for root in roots if file.startswith(os.path.join(root, ""))]

@@ -1,4 +1,7 @@
-"""`doctor`'s look at the wiring. A config may come from a clone, so only keepfs's own commands are ever run."""
+"""`doctor`'s check of the wiring: read each host's config, and run its hooks and MCP server as the host would.
+
+A config may come from a cloned repository, so only keepfs's own commands are ever run.
+"""
 
 from __future__ import annotations
 
@@ -9,27 +12,206 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from keepfs.agents.hosts import HOSTS
+from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring import launcher
 from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
-from keepfs.agents.wiring.layout import PARTS
+from keepfs.agents.wiring.layout import parts_of
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.agents.wiring.project_files import OutsideError, ProjectFiles
-from keepfs.agents.wiring.rules import hidden_rules
 from keepfs.agents.wiring.servers import WORKSPACE
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.model.results import Checkup, Problem
 
-# Run a hook or the MCP server as a host would. Each function returns what went wrong, or nothing.
-
 _SECONDS = 30
 _TOOLS = {"keepfs_context", "keepfs_recall"}
 
+_Place = tuple[Part, str]
+"""A part, and one of the files that may hold it."""
 
-def run_hook(words: Words, root: str) -> str | None:
+_PROJECT_FOLDER = re.compile(r"\$\{?(?:(?:CLAUDE|CURSOR|GEMINI)_PROJECT_DIR|workspaceFolder)\b\}?")
+
+
+class _Finding(NamedTuple):
+    path: str
+    message: str
+    is_problem: bool = False
+    """If not, it is only a note."""
+
+
+def with_wiring(checkup: Checkup, root: str) -> Checkup:
+    """The store's checkup, with the findings for each host that is wired to it."""
+    project = ProjectFiles(root)
+    findings = dict.fromkeys(finding for host in HOSTS.values() for finding in _examine(host, project))
+    problems = (*checkup.problems, *(Problem(path=f.path, message=f.message) for f in findings if f.is_problem))
+    notes = (*checkup.notes, *(Problem(path=f.path, message=f.message) for f in findings if not f.is_problem))
+    return checkup.replace(ok=checkup.ok and not problems, problems=problems, notes=notes)
+
+
+def _examine(host: Host, project: ProjectFiles) -> Iterator[_Finding]:
+    """Everything to say about one host's wiring."""
+    parts = parts_of(host)
+    texts, broken = _read(parts, project)
+    is_wired = any(part.is_in(text) for (part, _), text in texts.items())
+    for (part, name), cause in broken.items():
+        if isinstance(cause, OutsideError):  # no problem, since the host follows the link
+            if is_wired:
+                yield _Finding(name, "It is a link out of the project, and was not checked.")
+        elif "keepfs" in (project.peek(name) or "") or (is_wired and part.role != "rules"):
+            yield _Finding(name, _how_to_repair(cause), is_problem=True)
+    for (part, name), text in texts.items():
+        yield from _check(part, name, text, project.root)
+    if not is_wired:
+        return
+    has_rules = any(part.role == "rules" for part, _ in texts)
+    for part in parts:
+        own = {name: text for (holder, name), text in texts.items() if holder == part}
+        if own and isinstance(part, HookLists):
+            yield from _coverage(part, own, project)
+        elif not own and not any(holder == part for holder, _ in broken):
+            yield _missing(part, project, is_problem=has_rules)
+    for part in parts:
+        for name, warning in part.hidden_rules(project.peek).items():
+            yield _Finding(name, warning)
+
+
+def _read(parts: list[Part], project: ProjectFiles) -> tuple[dict[_Place, str], dict[_Place, KeepfsError]]:
+    """The text of each file that holds wiring, and the error for each file that cannot be understood."""
+    texts: dict[_Place, str] = {}
+    broken: dict[_Place, KeepfsError] = {}
+    for part in parts:
+        for name in (*part.paths, *part.personal):
+            try:
+                text = project.open(name).text or ""
+                if part.is_in(text) or part.foreign_commands(text):
+                    texts[part, name] = text
+            except KeepfsError as error:
+                broken[part, name] = error
+    return texts, broken
+
+
+def _coverage(part: HookLists, texts: dict[str, str], project: ProjectFiles) -> Iterator[_Finding]:
+    """Check a host's hook files together: for an event that none of them has, and a setting that turns hooks off."""
+    absent = [event.name for event in part.host.events if all(event in part.lacking(t) for t in texts.values())]
+    if absent:
+        yield _Finding(min(texts), f"It has no hook for {', '.join(absent)}. {_regenerate(part)}")
+    for name in {*part.paths, *part.personal} - texts.keys():
+        with suppress(KeepfsError):
+            for fault in part.faults(project.peek(name) or ""):
+                yield _Finding(name, fault, is_problem=True)
+
+
+def _missing(part: Part, project: ProjectFiles, *, is_problem: bool) -> _Finding:
+    """The finding for a part that a wired host lacks."""
+    name = next(filter(project.exists, part.paths), part.default or part.paths[0])
+    lack = f"It lacks keepfs's {part.role}."
+    try:  # to see whether `generate` would succeed, before advising it
+        part.add(project.peek(name) or "", Wish(launcher.PORTABLE, project="-", renames=False, read=project.peek))
+    except KeepfsError as error:
+        return _Finding(name, f"{lack} {error} Then: {_regenerate(part)}", is_problem)
+    return _Finding(name, f"{lack} {_regenerate(part)}", is_problem)
+
+
+def _how_to_repair(error: KeepfsError) -> str:
+    if isinstance(error, NewerFormatError):
+        return str(error)
+    return f"{error} Repair it by hand: `keepfs generate` does not edit a file that it cannot read."
+
+
+def _check(part: Part, name: str, text: str, root: str) -> Iterator[_Finding]:
+    """Check one part in one file, and run its commands if nothing keeps the host from running them."""
+    for caution in part.cautions(text):
+        yield _Finding(name, caution)
+    if part.host.wants_plain_json and name.endswith(".json") and not _is_plain_json(text):
+        yield _Finding(name, f"It has a comment or a trailing comma, which {part.host.title} may not accept.")
+    for words in part.foreign_commands(text):
+        if program := _missing_program(words, root):
+            message = f"It runs {program}, which was not found. Install that, or correct or delete the entry."
+            yield _Finding(name, message, is_problem=True)
+        elif part.role == "hooks":
+            yield _Finding(name, f"{launcher.program_of(words)[:200]} is not keepfs, so its hooks were not run.")
+    if faults := part.faults(text):
+        yield from (_Finding(name, fault, is_problem=True) for fault in faults)
+    else:
+        yield from _try_commands(part, name, part.commands(text), root)
+
+
+def _try_commands(part: Part, name: str, commands: list[Words], root: str) -> Iterator[_Finding]:
+    """Run those of a file's commands that are safe to run, and report on all of them."""
+    advice = "Correct it by hand." if name in part.personal else _regenerate(part)
+    runnable = []
+    for words in commands:
+        start = launcher.launcher_of(words, "hook" if part.role == "hooks" else "mcp")
+        trusted = _trusted_launcher(start)
+        arguments = _trusted_arguments(part, words[len(start) :], root)
+        if trusted and arguments:
+            runnable.append((*trusted, *arguments))
+        if program := _missing_program(words, root):
+            yield _Finding(name, f"It runs {program}, which was not found. Install that, or: {advice}", is_problem=True)
+        elif note := _note_on_launcher(start or words, was_run=bool(trusted and arguments)):
+            yield _Finding(name, note)
+    if part.role == "hooks":
+        failures = [f"The {words[-1]} hook {failure}" for words in runnable if (failure := _run_hook(words, root))]
+        success = f"{len(runnable)} hooks for {part.host.title} ran and answered."
+    else:
+        failures = [f"The MCP server {failure}" for words in runnable if (failure := _greet_server(words, root))]
+        success = f"The MCP server for {part.host.title} started and listed its tools."
+    if failures:
+        yield _Finding(name, f"{failures[0]} {advice}", is_problem=True)
+    elif runnable:
+        yield _Finding(name, success)
+
+
+def _is_plain_json(text: str) -> bool:
+    with suppress(ValueError):
+        return json.loads(text) is not None
+    return False
+
+
+def _trusted_launcher(start: Words) -> Words:
+    """The launcher to run, if `start` is the keepfs on PATH or the one that is running. Otherwise empty."""
+    found = launcher.on_lasting_path("keepfs") or launcher.on_path("keepfs")
+    if found and start in (launcher.PORTABLE, (found,)):
+        return (found,)
+    return start if start in launcher.own_launchers() else ()
+
+
+def _trusted_arguments(part: Part, given: Words, root: str) -> Words:
+    """The arguments to run with, if each is one that `generate` writes or is --read-only. Otherwise empty."""
+    if part.role == "hooks":
+        return given if len(given) == 3 and given[:2] == ("hook", part.host.name) and given[2][:1].isalpha() else ()
+    known = {"mcp", "--agent", part.host.name, "--root", WORKSPACE, "--read-only"}
+    is_known = given[:1] == ("mcp",) and known.issuperset(given)
+    return tuple(root if word == WORKSPACE else word for word in given) if is_known else ()
+
+
+def _missing_program(words: Words, root: str) -> str | None:
+    """The program that the command starts, if it is certainly not installed."""
+    program = launcher.program_of(words)
+    path = os.path.expanduser(_PROJECT_FOLDER.sub(".", program))
+    if "$" in path or "{" in path:  # only the host can say what those stand for
+        return None
+    is_there = os.path.isfile(os.path.join(root, path)) if os.path.dirname(path) else launcher.on_path(path)
+    return None if is_there else program[:200]
+
+
+def _note_on_launcher(start: Words, *, was_run: bool) -> str | None:
+    if not was_run:
+        shown = launcher.quote(start)[:200]
+        return f"`{shown} ...` was not run: doctor runs only this keepfs, with the arguments that it generates."
+    if start == launcher.PORTABLE and not launcher.on_lasting_path(start[0]):
+        return "keepfs is on PATH only in this virtual environment, so start the host from this shell."
+    return None
+
+
+def _regenerate(part: Part) -> str:
+    return f"`keepfs generate agent {part.host.name}` writes it afresh."
+
+
+def _run_hook(words: Words, root: str) -> str | None:
+    """Run a hook with a made-up event. Returns what went wrong, or None."""
     event = {"session_id": "keepfs-doctor", "cwd": root, "hook_event_name": words[-1], "prompt": "How is this built?"}
     try:
         done = subprocess.run(
@@ -48,7 +230,8 @@ def run_hook(words: Words, root: str) -> str | None:
         return f"did not start: {error.strerror}."
     errors = [line for line in done.stderr.splitlines() if line.startswith("error:")]
     if done.returncode or errors:
-        return f"failed: {_last_line(errors[0] if errors else done.stderr) or f'exit status {done.returncode}'}."
+        cause = _last_line(errors[0] if errors else done.stderr) or f"exit status {done.returncode}"
+        return f"failed: {cause}."
     try:
         is_object = isinstance(json.loads(done.stdout), dict)
     except ValueError:
@@ -56,15 +239,16 @@ def run_hook(words: Words, root: str) -> str | None:
     return None if is_object else "printed something other than one JSON object."
 
 
-def greet_server(words: Words, root: str) -> str | None:
+def _greet_server(words: Words, root: str) -> str | None:
+    """Start the MCP server and list its tools. Returns what went wrong, or None."""
     import asyncio
     import logging
 
-    logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it prints tracebacks of what is reported here
+    logging.getLogger("mcp").addHandler(logging.NullHandler())  # or the SDK prints a traceback for each failure
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         try:
             tools = asyncio.run(asyncio.wait_for(_list_tools(words, root, log), _SECONDS))
-        except Exception:  # the SDK's task groups wrap every cause, and the server's own words say more
+        except Exception:  # the SDK's task groups wrap every cause, so the server's log says more
             log.seek(0)
             return f"did not answer: {_last_line(log.read()) or 'it gave no reason'}."
     return None if tools >= _TOOLS else "does not offer keepfs's tools."
@@ -79,172 +263,9 @@ async def _list_tools(words: Words, root: str, log: TextIO) -> set[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Without this shell's choice of store and agent, which a host will not have."""
+    """This process's environment without its choice of store and agent, which a host will not have."""
     return {name: value for name, value in os.environ.items() if name not in ("KEEPFS_ROOT", "KEEPFS_AGENT")}
 
 
 def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2].removeprefix("error: ")[:300].rstrip(".")
-
-
-# `doctor`'s look at the wiring. A config may come from a clone, so only keepfs's own commands are ever run.
-
-Finding = tuple[bool, str]
-"""Whether it is a problem, and what to say."""
-Place = tuple[Part, str]
-"""A part, and one of the files that may hold it."""
-
-_PROJECT_FOLDER = re.compile(r"\$\{?(?:(?:CLAUDE|CURSOR|GEMINI)_PROJECT_DIR|workspaceFolder)\b\}?")
-_WANT_PLAIN_JSON = ("claude", "codex")
-
-
-def with_wiring(checkup: Checkup, root: str) -> Checkup:
-    """The checkup of a store, and of each host that is wired to it."""
-    project = ProjectFiles(root)
-    everything = dict.fromkeys(
-        (bad, Problem(path=name, message=said)) for host in HOSTS for name, (bad, said) in _examine(host, project)
-    )
-    problems = (*checkup.problems, *(problem for bad, problem in everything if bad))
-    notes = (*checkup.notes, *(note for bad, note in everything if not bad))
-    return checkup.replace(ok=checkup.ok and not problems, problems=problems, notes=notes)
-
-
-def _examine(host: str, project: ProjectFiles) -> Iterator[tuple[str, Finding]]:
-    parts = [part for part in PARTS if part.host.name == host]
-    texts, broken = _read(parts, project)
-    is_wired = any(part.is_in(text) for (part, _), text in texts.items())
-    for (part, name), cause in broken.items():
-        if isinstance(cause, OutsideError):  # the host reads it well enough
-            yield from [(name, (False, "It is a link out of the project, and was not checked."))] * is_wired
-        elif "keepfs" in (project.peek(name) or "") or (is_wired and part.role != "rules"):
-            yield name, (True, _repair(cause))
-    for (part, name), text in texts.items():
-        yield from ((name, finding) for finding in _check(part, name, text, project.root))
-    if not is_wired:
-        return
-    has_rules = any(part.role == "rules" for part, _ in texts)
-    for part in parts:
-        own = {name: text for (holder, name), text in texts.items() if holder == part}
-        if own and isinstance(part, HookLists):
-            yield from _coverage(part, own, project)
-        elif not own and not any(holder == part for holder, _ in broken):
-            yield _missing(part, project, is_bad=has_rules)
-    yield from ((name, (False, said)) for name, said in hidden_rules(host, project.peek).items())
-
-
-def _read(parts: list[Part], project: ProjectFiles) -> tuple[dict[Place, str], dict[Place, KeepfsError]]:
-    """The files that hold wiring, and those that cannot be understood."""
-    texts, broken = dict[Place, str](), dict[Place, KeepfsError]()
-    for part in parts:
-        for name in (*part.paths, *part.personal):
-            try:
-                text = project.open(name).text or ""
-                if part.is_in(text) or part.foreign_commands(text):
-                    texts[part, name] = text
-            except KeepfsError as error:
-                broken[part, name] = error
-    return texts, broken
-
-
-def _coverage(part: HookLists, texts: dict[str, str], project: ProjectFiles) -> Iterator[tuple[str, Finding]]:
-    """Of a host's hook files, taken together."""
-    absent = [event.name for event in part.host.events if all(event in part.lacking(t) for t in texts.values())]
-    if absent:
-        yield min(texts), (False, f"It has no hook for {', '.join(absent)}. {_regenerate(part)}")
-    for name in {*part.paths, *part.personal} - texts.keys():
-        with suppress(KeepfsError):
-            yield from ((name, (True, fault)) for fault in part.faults(project.peek(name) or ""))
-
-
-def _missing(part: Part, project: ProjectFiles, *, is_bad: bool) -> tuple[str, Finding]:
-    name = next(filter(project.exists, part.paths), part.default or part.paths[0])
-    lack = f"It lacks keepfs's {part.role}."
-    try:  # to give only advice that works
-        part.add(project.peek(name) or "", Wish(launcher.PORTABLE, "-", False, project.peek))
-    except KeepfsError as error:
-        return name, (is_bad, f"{lack} {error} Then: {_regenerate(part)}")
-    return name, (is_bad, f"{lack} {_regenerate(part)}")
-
-
-def _repair(error: KeepfsError) -> str:
-    by_hand = " Repair it by hand: `keepfs generate` does not edit a file that it cannot read."
-    return f"{error}{'' if isinstance(error, NewerFormatError) else by_hand}"
-
-
-def _check(part: Part, name: str, text: str, root: str) -> Iterator[Finding]:
-    yield from ((False, caution) for caution in part.cautions(text))
-    if part.host.name in _WANT_PLAIN_JSON and name.endswith(".json") and not _is_plain_json(text):
-        yield False, f"It has a comment or a trailing comma, which {part.host.title} may not accept."
-    for words in part.foreign_commands(text):
-        if program := _missing_program(words, root):
-            yield True, f"It runs {program}, which was not found. Install that, or correct or delete the entry."
-        elif part.role == "hooks":
-            yield False, f"{launcher.program_of(words)[:200]} is not keepfs, so its hooks were not run."
-    faults = part.faults(text)
-    yield from ((True, fault) for fault in faults)
-    if faults or not (commands := part.commands(text)):
-        return
-
-    advice, runnable = "Correct it by hand." if name in part.personal else _regenerate(part), []
-    for words in commands:
-        start = launcher.launcher_of(words, "hook" if part.role == "hooks" else "mcp")
-        trusted, arguments = _trusted(start), _arguments(part, words[len(start) :], root)
-        if trusted and arguments:
-            runnable.append((*trusted, *arguments))
-        if program := _missing_program(words, root):
-            yield True, f"It runs {program}, which was not found. Install that, or: {advice}"
-        elif note := _about(start or words, was_run=bool(trusted and arguments)):
-            yield False, note
-    if part.role == "hooks":
-        failures = [f"The {w[-1]} hook {failure}" for w in runnable if (failure := run_hook(w, root))]
-        success = f"{len(runnable)} hooks for {part.host.title} ran and answered."
-    else:
-        failures = [f"The MCP server {failure}" for w in runnable if (failure := greet_server(w, root))]
-        success = f"The MCP server for {part.host.title} started and listed its tools."
-    if runnable:
-        yield (True, f"{failures[0]} {advice}") if failures else (False, success)
-
-
-def _is_plain_json(text: str) -> bool:
-    with suppress(ValueError):
-        return json.loads(text) is not None
-    return False
-
-
-def _trusted(start: Words) -> Words:
-    """The keepfs on this user's PATH, or the one that is running. A path that a config names could be anything."""
-    found = launcher.on_lasting_path("keepfs") or launcher.on_path("keepfs")
-    if found and start in (launcher.PORTABLE, (found,)):
-        return (found,)
-    return start if start in launcher.own_launchers() else ()
-
-
-def _arguments(part: Part, given: Words, root: str) -> Words:
-    """Nothing unless each is one that `generate` writes, or --read-only."""
-    if part.role == "hooks":
-        return given if len(given) == 3 and given[:2] == ("hook", part.host.name) and given[2][:1].isalpha() else ()
-    known = {"mcp", "--agent", part.host.name, "--root", WORKSPACE, "--read-only"}
-    is_known = given[:1] == ("mcp",) and known.issuperset(given)
-    return tuple(root if word == WORKSPACE else word for word in given) if is_known else ()
-
-
-def _missing_program(words: Words, root: str) -> str | None:
-    program = launcher.program_of(words)
-    path = os.path.expanduser(_PROJECT_FOLDER.sub(".", program))
-    if "$" in path or "{" in path:  # only the host can say what those stand for
-        return None
-    is_there = os.path.isfile(os.path.join(root, path)) if os.path.dirname(path) else launcher.on_path(path)
-    return None if is_there else program[:200]
-
-
-def _about(start: Words, *, was_run: bool) -> str | None:
-    if not was_run:
-        shown = launcher.quote(start)[:200]
-        return f"`{shown} ...` was not run: doctor runs only this keepfs, with the arguments that it generates."
-    if start == launcher.PORTABLE and not launcher.on_lasting_path(start[0]):
-        return "keepfs is on PATH only in this virtual environment, so start the host from this shell."
-    return None
-
-
-def _regenerate(part: Part) -> str:
-    return f"`keepfs generate agent {part.host.name}` writes it afresh."

@@ -1,4 +1,4 @@
-"""Hooks in a JSON config: a handler for each event, among whatever others are there."""
+"""keepfs's hooks in a host's JSON config: one handler for each event, beside any others that are there."""
 
 from __future__ import annotations
 
@@ -16,17 +16,20 @@ from keepfs.agents.wiring.parts import Part, Wish
 @dataclass(frozen=True)
 class HookLists(Part):
     grouped: bool = True
-    """Whether an event lists groups of handlers, each under a matcher. A file of flat lists states a version."""
+    """Whether an event lists groups of handlers, each under a matcher. If not, the file also needs a `version`."""
     fixed: tuple[tuple[str, str], ...] = (("type", "command"),)
+    """Keys and values that every new handler gets."""
 
     def add(self, text: str, wish: Wish) -> str:
         document = Document(text)
         if not self.grouped and document.get("version") is None:
             document.set(("version",), 1)
-        while retired := next((keys for keys, words in self._ours(document) if not self.event_of(words)), None):
+        while retired := self._first_retired(document):
             self._delete(document, retired)
-        for keys, words in list(self._ours(document)):  # all but the launcher may be the user's own tuning
-            old, start = document.get(*keys, "command"), launcher.launcher_of(words, "hook")
+        # Only the launcher is replaced, since the user may have tuned the rest.
+        for keys, words in list(self._ours(document)):
+            old = document.get(*keys, "command")
+            start = launcher.launcher_of(words, "hook")
             line = old if isinstance(old, str) else launcher.quote(words)
             document.set((*keys, "command"), launcher.relaunched(line, start, wish.launcher))
         for event in self.lacking(document.text):
@@ -55,21 +58,28 @@ class HookLists(Part):
         return bool(self._hooked(text))
 
     def lacking(self, text: str) -> list[Event]:
+        """The host's events for which this file does not run keepfs."""
         hooked = self._hooked(text)
         return [event for event in self.host.events if event.name not in hooked]
 
-    def event_of(self, words: Words) -> Event | None:
-        return self.host.event("".join(_operands(words)[2:3]))
-
     def faults(self, text: str) -> list[str]:
-        return ["disableAllHooks is set, so no hook runs. Take it out."] * (
-            Document(text).get("disableAllHooks") is True
-        )
+        if Document(text).get("disableAllHooks") is True:
+            return ["disableAllHooks is set, so no hook runs. Take it out."]
+        return []
 
     def cautions(self, text: str) -> list[str]:
         lines = (command for _, command in self._handlers(Document(text)))
-        is_joined = any(self._is_ours(words) for line in lines for words in launcher.split_joined(line))
-        return ["A hook joins keepfs to another command, so keepfs neither edits nor checks it."] * is_joined
+        if any(self._is_ours(words) for line in lines for words in launcher.split_joined(line)):
+            return ["A hook joins keepfs to another command, so keepfs neither edits nor checks it."]
+        return []
+
+    def _first_retired(self, document: Document) -> Keys | None:
+        """The place of a keepfs handler whose event keepfs does not answer."""
+        for keys, words in self._ours(document):
+            operands = _operands(words)
+            if len(operands) < 3 or not self.host.event(operands[2]):
+                return keys
+        return None
 
     def _entry(self, event: Event, command: str) -> dict[str, Any]:
         handler = {**dict(self.fixed), "command": command, "timeout": self.host.timeout(event)}
@@ -77,14 +87,20 @@ class HookLists(Part):
         return {**matcher, "hooks": [handler]} if self.grouped else {**handler, **matcher}
 
     def _handlers(self, document: Document) -> Iterator[tuple[Keys, object]]:
+        """The place and the command of every handler in the file."""
         events = document.get("hooks")
-        for name, entries in events.items() if isinstance(events, dict) else ():
+        if not isinstance(events, dict):
+            return
+        for name, entries in events.items():
             for at, entry in _objects(entries):
-                inner = [(("hooks", n), handler) for n, handler in _objects(entry.get("hooks"))]
-                for keys, handler in inner if self.grouped else [((), entry)]:
-                    yield ("hooks", name, at, *keys), handler.get("command")
+                if self.grouped:
+                    for number, handler in _objects(entry.get("hooks")):
+                        yield ("hooks", name, at, "hooks", number), handler.get("command")
+                else:
+                    yield ("hooks", name, at), entry.get("command")
 
     def _ours(self, document: Document) -> Iterator[tuple[Keys, Words]]:
+        """The place and the words of each handler that runs `keepfs hook` for this host."""
         every = ((keys, launcher.split(command)) for keys, command in self._handlers(document))
         return ((keys, words) for keys, words in every if self._is_ours(words))
 
@@ -92,6 +108,7 @@ class HookLists(Part):
         return _operands(words)[:2] == ("hook", self.host.name)
 
     def _looks_ours(self, words: Words) -> bool:
+        """Whether the words end in `hook HOST EVENT`, whichever program they start."""
         given = launcher.operands(words)
         return given[-3:-1] == ("hook", self.host.name) and bool(self.host.event(given[-1]))
 
@@ -104,14 +121,17 @@ class HookLists(Part):
         }
 
     def _delete(self, document: Document, keys: Keys) -> None:
+        """Delete a handler, and its group if it was the only one there."""
         is_alone = self.grouped and len(document.get(*keys[:-1])) == 1
         document.delete(keys[:-2] if is_alone else keys)
 
 
 def _operands(words: Words) -> Words:
+    """The words after the launcher of a `keepfs hook` command, in lower case and without options."""
     start = launcher.launcher_of(words, "hook")
     return tuple(map(str.lower, launcher.operands(words[len(start) :]))) if start else ()
 
 
 def _objects(items: object) -> list[tuple[int, dict[str, Any]]]:
+    """The JSON objects in a list, each with its index. Anything but a list has none."""
     return [(at, item) for at, item in enumerate(items) if isinstance(item, dict)] if isinstance(items, list) else []

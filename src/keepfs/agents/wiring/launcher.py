@@ -1,4 +1,4 @@
-"""The words that start keepfs: which to write into a host's config, and how to know them again."""
+"""The launcher: the words that start keepfs. Which to write into a host's config, and how to recognise them there."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import dropwhile
 
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model.fields import line
@@ -21,6 +21,7 @@ _GLOBAL_OPTIONS = ("--root", "--agent")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 _WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|<>()])+""")
 _JOINT = re.compile(r"[;&|<>\n]")
+_PIECE = re.compile(r"(?:(?!\d[<>])[^;&|<>()\n])+")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _ONLY_HERE = (
     "The files name a command that may exist only on this machine, because {why}. Before you commit them, put "
@@ -34,6 +35,7 @@ class Launcher(Value):
 
 
 def choose(given: str | None) -> Launcher:
+    """The launcher to write: --command if it was given, else `keepfs` if that is on PATH, else this installation."""
     if given is not None:
         return _from_option(line("--command", given))
     if on_lasting_path("keepfs"):
@@ -46,11 +48,12 @@ def choose(given: str | None) -> Launcher:
 
 
 def own_launchers() -> list[Words]:
-    """The ways to start this very installation. Without -P, a project's folder named keepfs would be imported."""
+    """The ways to start this installation. Without -P, Python would import a project's folder named keepfs."""
     script = shutil.which("keepfs", path=os.path.dirname(sys.executable))
     module = (_slashed(sys.executable), "-P", "-m", "keepfs")
     packages = os.path.dirname(sys.modules["keepfs"].__path__[0])
-    return [*([(_slashed(script),)] if script else []), module, ("env", f"PYTHONPATH={packages}", *module)]
+    launchers: list[Words] = [(_slashed(script),)] if script else []
+    return [*launchers, module, ("env", f"PYTHONPATH={packages}", *module)]
 
 
 def on_path(program: str) -> str | None:
@@ -58,18 +61,19 @@ def on_path(program: str) -> str | None:
 
 
 def on_lasting_path(program: str) -> str | None:
-    """A host that is started from another shell, or from the desktop, has no environment activated."""
+    """The program's path, leaving out activated environments: a host that is started elsewhere does not have them."""
     return _find(program, [folder for folder in _path_folders() if not _is_activated(folder)])
 
 
 def quote(words: Sequence[str]) -> str:
+    """The words as one line for a shell."""
     if os.name == "nt":  # the one form that cmd and Git Bash read alike
         return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
     return shlex.join(words)
 
 
 def split(command: object) -> Words:
-    """The words of one plain command. A line that joins several is the user's own, and gives none."""
+    """The words of one plain command. Empty for a line that joins several, which is the user's own."""
     if isinstance(command, list):
         return tuple(command) if all(isinstance(word, str) for word in command) else ()
     if not isinstance(command, str) or _JOINT.search(_QUOTED.sub("", command)):
@@ -85,13 +89,11 @@ def split_joined(command: object) -> list[Words]:
     if not isinstance(command, str) or split(command):
         return []
     masked = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), command)
-    return [
-        split(command[piece.start() : piece.end()]) for piece in re.finditer(r"(?:(?!\d[<>])[^;&|<>()\n])+", masked)
-    ]
+    return [split(command[piece.start() : piece.end()]) for piece in _PIECE.finditer(masked)]
 
 
 def launcher_of(words: Words, subcommand: str) -> Words:
-    """What stands before keepfs's arguments, if these words run that subcommand of it. Else nothing."""
+    """The words before keepfs's arguments, if the command runs this subcommand of keepfs. Otherwise empty."""
     for at, word in enumerate(words, 1):
         if _names_keepfs(word) and operands(words[at:])[:1] == (subcommand,):
             return words[:at]
@@ -99,25 +101,33 @@ def launcher_of(words: Words, subcommand: str) -> Words:
 
 
 def operands(words: Words) -> Words:
-    """Without options, and the values of keepfs's own."""
+    """The words that are neither options nor the values of --root and --agent."""
     pairs = zip(("", *words), words, strict=False)
     return tuple(word for before, word in pairs if not word.startswith("-") and before not in _GLOBAL_OPTIONS)
 
 
 def without_variables(words: Words) -> Words:
-    """Without the `NAME=value` that a shell takes before a command."""
-    return words[len([*takewhile(_ASSIGNMENT.match, words)]) :]
+    """The words without the `NAME=value` assignments that a shell accepts before a command."""
+    return tuple(dropwhile(_ASSIGNMENT.match, words))
 
 
 def program_of(words: Words) -> str:
+    """The program that a command starts, looking past assignments and `env`."""
     words = without_variables(words)
     inner = without_variables(words[1:]) if words[:1] == ("env",) else ()
-    return inner[0] if inner and not inner[0].startswith("-") else "".join(words[:1])
+    if inner and not inner[0].startswith("-"):
+        return inner[0]
+    return words[0] if words else ""
 
 
 def relaunched(command: str, old: Words, new: Words) -> str:
-    """The line with another launcher. Its variables and arguments stay to the letter, since a shell expands them."""
-    kept = 0 if without_variables(new) != new else len(old) - len(without_variables(old))
+    """The command line with the launcher `old` replaced by `new`.
+
+    Its variables and arguments are kept character for character, since quoting them anew would stop a shell from
+    expanding them.
+    """
+    sets_variables = without_variables(new) != new
+    kept = 0 if sets_variables else len(old) - len(without_variables(old))  # how many leading assignments stay
     if old[kept:] == new:
         return command
     words = list(_WORD.finditer(command))
@@ -131,9 +141,10 @@ def _from_option(given: str) -> Launcher:
     if not words or not _names_keepfs(words[-1]):
         raise InvalidInputError(
             '--command must end in the keepfs program, as in "uv run keepfs" or /opt/bin/keepfs, and be one plain '
-            "command. That is how --remove knows it again."
+            "command. That is how --remove recognises it."
         )
-    program, cautions = os.path.expanduser(words[0]), []
+    program = os.path.expanduser(words[0])
+    cautions = []
     if os.path.dirname(program) and not os.path.isabs(program):
         program = _slashed(os.path.abspath(program))
         cautions.append(f"Hosts run commands in other folders too, so the files name the full path, {program}.")
@@ -147,6 +158,7 @@ def _names_keepfs(word: str) -> bool:
 
 
 def _starts_anywhere(words: Words) -> bool:
+    """Whether the launcher works without this shell's PYTHONPATH."""
     import subprocess
 
     bare = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -163,10 +175,15 @@ def _path_folders() -> list[str]:
 def _find(program: str, folders: list[str]) -> str | None:
     # Folder by folder, since on Windows a search of PATH starts in the current one.
     names = (program, f"{program}.exe") if os.name == "nt" else (program,)
-    return next((found for f in folders for name in names if (found := shutil.which(os.path.join(f, name)))), None)
+    for folder in folders:
+        for name in names:
+            if found := shutil.which(os.path.join(folder, name)):
+                return found
+    return None
 
 
 def _is_activated(folder: str) -> bool:
+    """Whether a folder on PATH belongs to a virtual environment, or to a conda environment other than base."""
     prefix = os.path.dirname(os.path.normpath(folder))
     is_conda = prefix == os.environ.get("CONDA_PREFIX") and os.environ.get("CONDA_DEFAULT_ENV") != "base"
     return is_conda or os.path.isfile(os.path.join(prefix, "pyvenv.cfg"))

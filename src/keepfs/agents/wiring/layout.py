@@ -1,23 +1,27 @@
-"""Which files each host reads, and the entry for the clients that have no project files."""
+"""Which files each host reads, and in which format. Also the MCP entry for clients that have no project files."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from keepfs.agents.hosts import HOSTS
+from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part
-from keepfs.agents.wiring.rules import CursorRule, OpencodePlugin, RulesBlock
+from keepfs.agents.wiring.rules import ClaudeRules, CursorRule, OpencodePlugin, OpencodeRules, RulesBlock
 from keepfs.agents.wiring.servers import NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
 
-_claude, _codex, _cursor = HOSTS["claude"], HOSTS["codex"], HOSTS["cursor"]
-_gemini, _copilot, _opencode = HOSTS["gemini"], HOSTS["copilot"], HOSTS["opencode"]
+_claude = HOSTS["claude"]
+_codex = HOSTS["codex"]
+_cursor = HOSTS["cursor"]
+_gemini = HOSTS["gemini"]
+_copilot = HOSTS["copilot"]
+_opencode = HOSTS["opencode"]
 # An editor may start a server anywhere. A terminal host starts it in the project or below, where the store is found.
 _ROOTED = ("--root", WORKSPACE)
 
 PARTS: tuple[Part, ...] = (
-    RulesBlock(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
+    ClaudeRules(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
     HookLists(_claude, "hooks", (".claude/settings.json",), personal=(".claude/settings.local.json",)),
     JsonServer(_claude, "MCP", (".mcp.json",)),
     RulesBlock(_codex, "rules", ("AGENTS.override.md", "AGENTS.md"), default="AGENTS.md"),
@@ -33,22 +37,34 @@ PARTS: tuple[Part, ...] = (
     HookLists(_copilot, "hooks", (".github/hooks/keepfs.json",), grouped=False),
     JsonServer(_copilot, "MCP", (".github/mcp.json",)),
     JsonServer(_copilot, "MCP", (".vscode/mcp.json",), options=_ROOTED, under="servers"),
-    RulesBlock(_opencode, "rules", ("AGENTS.md", "CLAUDE.md")),
+    OpencodeRules(_opencode, "rules", ("AGENTS.md", "CLAUDE.md")),
     OpencodePlugin(_opencode, "hooks", (".opencode/plugins/keepfs.js",)),
     OpencodeServer(
         _opencode, "MCP", ("opencode.jsonc", "opencode.json"), default="opencode.json", fixed=(("type", "local"),)
     ),
 )
 
-# Each one's key for servers, and where a person finds its settings.
+
+class Client(NamedTuple):
+    """An MCP client that has no hooks and no files in the project."""
+
+    servers_key: str
+    settings: str
+    """Where a person finds its settings."""
+
+
 CLIENTS = {
-    "claude-desktop": ("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)"),
-    "zed": ("context_servers", "Zed's settings.json (the command `zed: open settings file`)"),
+    "claude-desktop": Client("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)"),
+    "zed": Client("context_servers", "Zed's settings.json (the command `zed: open settings file`)"),
 }
 
 
+def parts_of(host: Host) -> list[Part]:
+    return [part for part in PARTS if part.host is host]
+
+
 def client_entry(client: str, launcher: Words, root: str) -> dict[str, Any]:
+    """The JSON that a person merges into the client's settings."""
     program, *words = launcher
-    return {
-        CLIENTS[client][0]: {NAME: {"command": program, "args": [*words, "mcp", "--agent", client, "--root", root]}}
-    }
+    server = {"command": program, "args": [*words, "mcp", "--agent", client, "--root", root]}
+    return {CLIENTS[client].servers_key: {NAME: server}}

@@ -1,4 +1,4 @@
-"""What every piece of a host's wiring can do. A piece turns text into text, and touches no file."""
+"""A part of a host's wiring: its rules, its hooks or its MCP server. A part edits text, and touches no file."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from typing import Literal
 from keepfs.agents.hosts import Host
 from keepfs.agents.wiring.launcher import Words
 
-# What every piece of a host's wiring can do. A piece turns text into text, and touches no file.
-
 Role = Literal["rules", "hooks", "MCP"]
 Reader = Callable[[str], str | None]
-"""A project file's text, or None if there is no such file."""
+"""Returns a project file's text, or None if there is no such file."""
 
 
 @dataclass(frozen=True)
@@ -26,25 +24,28 @@ class Wish:
     """Whether `project` was given, and so replaces a name that is already in the rules."""
     read: Reader
     path: str = ""
-    """Of the file that is being edited."""
+    """The path of the file that is being edited."""
 
 
 @dataclass(frozen=True)
 class Part:
+    """The base class. Each method takes the text of one file, which is "" if the file does not exist."""
+
     host: Host
     role: Role
     paths: tuple[str, ...]
-    """Where the host looks, in its order."""
+    """The files in which the host looks for this part, in its order of preference."""
     default: str | None = None
-    """The one to create, if not the first."""
+    """The file to create if none exists, where that is not the first."""
     personal: tuple[str, ...] = ()
     """Files that the host reads too, and that `generate` never edits."""
 
     def add(self, text: str, wish: Wish) -> str:
+        """The text with this part added, or brought up to date."""
         raise NotImplementedError
 
     def remove(self, text: str) -> str:
-        """Empty if nothing but keepfs's own was there."""
+        """The text without this part. Empty if the file held nothing else."""
         raise NotImplementedError
 
     def commands(self, text: str) -> list[Words]:
@@ -52,31 +53,36 @@ class Part:
         return []
 
     def foreign_commands(self, text: str) -> list[Words]:
-        """Those that stand where keepfs's would, but name another program."""
+        """The commands that stand where keepfs's would, but name another program."""
         return []
 
     def is_in(self, text: str) -> bool:
-        """Also in a form of the user's own, which `remove` leaves."""
+        """Whether the file has this part. A form that the user wrote, which `remove` leaves alone, counts too."""
         return self.remove(text) != text
 
     def faults(self, text: str) -> list[str]:
-        """Why the host will not act on what is in this file."""
+        """Reasons why the host will not act on what is in this file."""
         return []
 
     def cautions(self, text: str) -> list[str]:
-        """Why it may not."""
+        """Reasons why the host might not act on it."""
         return []
 
-
-# Add lines to the end of a text so that taking them out gives the same text back.
+    def hidden_rules(self, read: Reader) -> dict[str, str]:
+        """Warnings, by path, about a file of keepfs's that keeps the host from reading the team's own rules."""
+        return {}
 
 
 def newline_of(text: str) -> str:
+    """The line ending that most of the text's lines have."""
     return "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
 
 
 def append(text: str, block: str) -> str:
-    """After a blank line. The result ends in a line break only if the text did."""
+    """Add a block after a blank line, so that `cut` gives the same text back.
+
+    The result ends in a line break only if the text did, or was empty.
+    """
     newline = newline_of(text)
     block = block.replace("\n", newline)
     if not text:
@@ -85,8 +91,9 @@ def append(text: str, block: str) -> str:
 
 
 def cut(text: str, start: int, end: int) -> str:
-    """Take out the lines from `start` to `end`, which is before the last one's line break."""
-    before, after = text[:start], text[end:]
+    """Remove the lines from `start` to `end`, and the blank line before them. `end` is before the last line break."""
+    before = text[:start]
+    after = text[end:]
     if not after:
         return _without_break(_without_break(before))
     if _without_break(before).endswith("\n"):

@@ -10,89 +10,28 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
+from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring import launcher
-from keepfs.agents.wiring.layout import PARTS
+from keepfs.agents.wiring.layout import PARTS, parts_of
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles
-from keepfs.agents.wiring.rules import hidden_rules
+from keepfs.agents.wiring.rules import OpencodeRules
 from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
 from keepfs.system.files import sha256
 
-# What was empty before keepfs came: a file, a folder, a `"hooks": {}`.
-#
-# Removal clears away what it leaves empty, and cannot tell from the files whether keepfs made it. So `generate` tries
-# the removal beforehand, and notes here what that would lose. In most projects there is nothing to note, and no file.
-
-PATH = ".keepfs/local/wiring.json"
+_LEFTOVERS = ".keepfs/local/wiring.json"
 _TOKEN = re.compile(r"\w+|\s+|.")
 
-
-class Leftovers:
-    def __init__(self, project: ProjectFiles) -> None:
-        self._project = project
-        try:
-            self._file = project.open(PATH)
-        except OutsideError:  # a store that is linked in from elsewhere keeps no notes on this project
-            self._file = File(PATH, None, None, None)
-        try:
-            data = json.loads(self._file.text or "{}")
-            version, self._files, folders = data.get("keepfs"), dict(data.get("files", {})), data.get("folders", ())
-            self.folders: set[str] = set(map(str, folders))
-        except (ValueError, TypeError, AttributeError):
-            raise InvalidInputError("It is damaged. Delete it: it only lists what was empty.") from None
-        check_version("It", version or FORMAT)
-
-    def note(self, file: File, stripped: str) -> None:
-        """`stripped` is what removal would leave of a file that had nothing of keepfs's in it."""
-        self._files.pop(file.path, None)
-        if file.before is None:
-            self.folders |= {self._project.empty_folder_above(file) or ""} - {""}
-        elif stripped != file.before or not stripped:
-            self._files[file.path] = {"sha256": _digest(stripped), "patch": _patch(stripped, file.before)}
-
-    def restore(self, file: File, stripped: str) -> str | None:
-        """A file that the user has edited since is left as removal left it."""
-        noted = self._files.get(file.path)
-        try:
-            if not noted or noted["sha256"] != _digest(stripped):
-                return stripped or None
-            for start, end, text in reversed(noted["patch"]):
-                stripped = stripped[:start] + text + stripped[end:]
-        except (ValueError, TypeError, KeyError):
-            raise InvalidInputError(f"{PATH} is damaged. Delete it: it only lists what was empty.") from None
-        return stripped
-
-    def save(self, is_wired: bool) -> None:
-        data = {"keepfs": FORMAT, "files": self._files, "folders": sorted(self.folders)}
-        self._file.text = f"{json.dumps(data)}\n" if is_wired and (self._files or self.folders) else None
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="surrogatepass"))
-
-
-def _patch(old: str, new: str) -> list[Any]:
-    """Word by word, so that it holds brackets and key names, and never a value such as a token."""
-    was, now = _TOKEN.findall(old), _TOKEN.findall(new)
-    same = next((n for n, (a, b) in enumerate(zip(was, now, strict=False)) if a != b), 0)
-    return [
-        [len("".join(was[: same + a])), len("".join(was[: same + b])), "".join(now[same + c : same + d])]
-        for change, a, b, c, d in SequenceMatcher(None, was[same:], now[same:]).get_opcodes()
-        if change != "equal"
-    ]
-
-
-# Work out every edit that wires or unwires one host, before any is written.
-
 _STORE_FOLDERS = {".keepfs", ".keepfs/local"}
-_OPENCODES_RULES = next(part for part in PARTS if (part.host.name, part.role) == ("opencode", "rules"))
-_SHARE_MCP_JSON = {"claude", "copilot"}
+_OPENCODE_RULES = next(part for part in PARTS if isinstance(part, OpencodeRules))
 
 
 class Change(Value):
+    """What a plan does to one file. `holds` has the roles of its parts."""
+
     path: str
     holds: tuple[str, ...]
     action: Literal["created", "updated", "deleted", "unchanged"]
@@ -100,15 +39,20 @@ class Change(Value):
 
 
 class Plan:
+    """The edits for one host. Call `wire` or `unwire`, look at `changes` and `cautions`, and then `write`."""
+
     def __init__(self, root: str, host: str) -> None:
         self.cautions: list[str] = []
         self._project = ProjectFiles(root)
-        self._parts = [part for part in PARTS if part.host.name == host]
+        self._host = HOSTS[host]
+        self._parts = parts_of(self._host)
         self._roles: dict[str, list[str]] = {}
-        with _blaming(PATH):
-            self._leftovers = Leftovers(self._project)
+        """For each file that the plan touches, the roles of the parts that it holds."""
+        with _blaming(_LEFTOVERS):
+            self._leftovers = _Leftovers(self._project)
 
     def wire(self, words: launcher.Words, project: str, *, renames: bool) -> None:
+        """Plan to add the host's parts, launched by `words`. With `renames`, `project` replaces the old name."""
         wish = Wish(words, project, renames, self._project.peek)
         for part in self._parts:
             name = self._place(part)
@@ -119,27 +63,24 @@ class Plan:
                     if part.role != "rules":
                         raise
                     self.cautions.append(f"{name}: {error} Add the text of `keepfs generate prompt usage` yourself.")
-        if self._parts[0].host.name in ("codex", "opencode"):
+        if any("AGENTS.md" in part.paths for part in self._parts):
             self._follow_agents_md(wish)
         for path in self._roles:
             file = self._project.open(path)
             with _blaming(path):
-                if file.text != file.before and _stripped(file, file.before, self._project) == (file.before or ""):
-                    self._leftovers.note(file, _stripped(file, file.text, self._project))
+                if file.text != file.before and not self._was_wired(file):
+                    self._leftovers.note(file, self._stripped(file, file.text))
         self._leftovers.save(is_wired=True)
-        servers = {part.host.name for part in PARTS if part.role == "MCP" and self._holds(part, part.paths[0])}
-        if self._parts[0].host.name in _SHARE_MCP_JSON and servers >= _SHARE_MCP_JSON:
-            self.cautions.append("Copilot's CLI prefers Claude Code's .mcp.json, so its tools act as the agent claude.")
+        self._warn_of_shared_server()
 
     def unwire(self) -> None:
+        """Plan to take the host's parts out."""
         for part in self._parts:
-            for name in filter(self._is_marked, part.paths):
+            for name in filter(self._mentions_keepfs, part.paths):
                 with _blaming(name):
                     self._remove(part, name)
-            for name in (*part.paths, *part.personal) if part.role == "hooks" else ():
-                with suppress(KeepfsError):
-                    if part.is_in(self._project.peek(name) or ""):
-                        self.cautions.append(f"{name}: It has keepfs hooks of your own, which still run. Delete them.")
+            if part.role == "hooks":
+                self._warn_of_remaining_hooks(part)
         self._leftovers.save(is_wired=any(self._holds(part, name) for part in PARTS for name in part.paths))
 
     def changes(self) -> list[Change]:
@@ -148,6 +89,27 @@ class Plan:
 
     def write(self) -> None:
         self._project.write(self._leftovers.folders | _STORE_FOLDERS)
+
+    def _warn_of_shared_server(self) -> None:
+        """Warn if this host is one of two that are wired, and one of them starts the other's MCP server."""
+        for host in HOSTS.values():
+            other = HOSTS.get(host.prefers_server_of or "")
+            if other and self._host in (host, other) and self._server_file(host) and (file := self._server_file(other)):
+                who = host.name.capitalize()
+                self.cautions.append(
+                    f"{who}'s CLI prefers {other.title}'s {file}, so its tools act as the agent {other.name}."
+                )
+
+    def _server_file(self, host: Host) -> str | None:
+        """A file in which the host's MCP server is wired, if there is one."""
+        servers = (part for part in parts_of(host) if part.role == "MCP")
+        return next((part.paths[0] for part in servers if self._holds(part, part.paths[0])), None)
+
+    def _warn_of_remaining_hooks(self, part: Part) -> None:
+        for name in (*part.paths, *part.personal):
+            with suppress(KeepfsError):
+                if part.is_in(self._project.peek(name) or ""):
+                    self.cautions.append(f"{name}: It has keepfs hooks of your own, which still run. Delete them.")
 
     def _add(self, part: Part, name: str, wish: Wish) -> None:
         file = self._project.open(name)
@@ -171,8 +133,9 @@ class Plan:
             roles.append(part.role)
 
     def _follow_agents_md(self, wish: Wish) -> None:
-        """Once there is an AGENTS.md, opencode no longer reads CLAUDE.md, so its block moves."""
-        part, project = _OPENCODES_RULES, self._project
+        """Move opencode's block from CLAUDE.md to AGENTS.md once that exists, since opencode then reads only that."""
+        part = _OPENCODE_RULES
+        project = self._project
         first, fallback = part.paths
         is_apart = project.resolve(first) != project.resolve(fallback)
         if is_apart and project.peek(first) is not None and self._holds(part, fallback):
@@ -180,44 +143,123 @@ class Plan:
                 self._add(part, first, wish)
                 self._remove(part, fallback)
         if self._holds(part, first):
-            self.cautions += [f"{path}: {said}" for path, said in hidden_rules("opencode", project.peek).items()]
+            self.cautions += [f"{path}: {said}" for path, said in part.hidden_rules(project.peek).items()]
 
     def _place(self, part: Part) -> str:
-        """A file that the host already reads comes first: a new one could hide it."""
+        """The file to put a part in. An existing file comes first, since a new one could hide it from the host."""
         present = [name for name in part.paths if self._project.exists(name)]
         wired = [name for name in present if part.role != "rules" and self._holds(part, name)]
         return (*wired, *present, part.default or part.paths[0])[0]
 
     def _holds(self, part: Part, name: str) -> bool:
+        """Whether the file has this part in a form that keepfs can remove."""
         text = self._project.peek(name) or ""
         with suppress(KeepfsError):
             return part.remove(text) != text
         return False
 
-    def _is_marked(self, name: str) -> bool:
-        """Removal need not understand, or even reach, a file that never mentions keepfs."""
+    def _mentions_keepfs(self, name: str) -> bool:
+        """Whether removal must look at this file. One that never says "keepfs" need not even parse."""
         with _blaming(name), suppress(InvalidInputError):
             return "keepfs" in (self._project.open(name).text or "")
         return False
 
+    def _was_wired(self, file: File) -> bool:
+        """Whether the file held some host's wiring before this plan."""
+        return self._stripped(file, file.before) != (file.before or "")
 
-def _stripped(file: File, text: str | None, project: ProjectFiles) -> str:
-    """The text with every host's wiring taken out."""
-    text = text or ""
-    for part in PARTS:
-        if any(project.resolve(name) == file.path for name in part.paths):
-            text = part.remove(text)
-    return text
+    def _stripped(self, file: File, text: str | None) -> str:
+        """A text of this file, with every host's wiring taken out."""
+        text = text or ""
+        for part in PARTS:
+            if any(self._project.resolve(name) == file.path for name in part.paths):
+                text = part.remove(text)
+        return text
+
+
+class _Leftovers:
+    """A record of what was empty before keepfs was wired in: a file, a folder, a `"hooks": {}`.
+
+    Removal deletes what it leaves empty, and cannot tell from the files whether keepfs created it. So wiring tries the
+    removal in advance, and records what that would lose. Most projects have nothing to record, and no such file.
+    """
+
+    def __init__(self, project: ProjectFiles) -> None:
+        self._project = project
+        try:
+            self._file = project.open(_LEFTOVERS)
+        except OutsideError:  # a store that is linked in from elsewhere keeps no notes on this project
+            self._file = File(_LEFTOVERS, None, None, None)
+        try:
+            data = json.loads(self._file.text or "{}")
+            version = data.get("keepfs")
+            self._files = dict(data.get("files", {}))
+            self.folders: set[str] = set(map(str, data.get("folders", ())))
+        except (ValueError, TypeError, AttributeError):
+            raise InvalidInputError("It is damaged. Delete it: it only lists what was empty.") from None
+        check_version("It", version or FORMAT)
+
+    def note(self, file: File, stripped: str) -> None:
+        """Record how to get a file's original back from `stripped`, which is what removal would leave of it."""
+        self._files.pop(file.path, None)
+        if file.before is None:
+            if folder := self._project.empty_folder_above(file):
+                self.folders.add(folder)
+        elif stripped != file.before or not stripped:
+            self._files[file.path] = {"sha256": _digest(stripped), "patch": _patch(stripped, file.before)}
+
+    def restore(self, file: File, stripped: str) -> str | None:
+        """The text that a file should have after removal, or None to delete it.
+
+        `stripped` is what removal left. If the user has edited the file since it was wired, that stays as it is.
+        """
+        noted = self._files.get(file.path)
+        try:
+            if not noted or noted["sha256"] != _digest(stripped):
+                return stripped or None
+            for start, end, text in reversed(noted["patch"]):
+                stripped = stripped[:start] + text + stripped[end:]
+        except (ValueError, TypeError, KeyError):
+            raise InvalidInputError(f"{_LEFTOVERS} is damaged. Delete it: it only lists what was empty.") from None
+        return stripped
+
+    def save(self, *, is_wired: bool) -> None:
+        data = {"keepfs": FORMAT, "files": self._files, "folders": sorted(self.folders)}
+        self._file.text = f"{json.dumps(data)}\n" if is_wired and (self._files or self.folders) else None
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="surrogatepass"))
+
+
+def _patch(old: str, new: str) -> list[Any]:
+    """The edits that turn `old` into `new`, each as [start, end, text].
+
+    They are found word by word, so that they hold only brackets and key names, and never a value such as a token.
+    """
+    was = _TOKEN.findall(old)
+    now = _TOKEN.findall(new)
+    same = next((at for at, pair in enumerate(zip(was, now, strict=False)) if pair[0] != pair[1]), 0)
+    edits = []
+    for change, old_start, old_end, new_start, new_end in SequenceMatcher(None, was[same:], now[same:]).get_opcodes():
+        if change != "equal":
+            start = len("".join(was[: same + old_start]))
+            end = len("".join(was[: same + old_end]))
+            edits.append([start, end, "".join(now[same + new_start : same + new_end])])
+    return edits
 
 
 def _action(file: File) -> Literal["created", "updated", "deleted", "unchanged"]:
     if file.text == file.before:
         return "unchanged"
-    return "created" if file.before is None else "deleted" if file.text is None else "updated"
+    if file.before is None:
+        return "created"
+    return "deleted" if file.text is None else "updated"
 
 
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:
+    """Put the file's name before the message of an error about its content."""
     try:
         yield
     except (InvalidInputError, NewerFormatError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import io
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,24 +12,26 @@ from functools import partial
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError
 from keepfs.system import files
 
-FILE_BYTES = 1024 * 1024
+_FILE_BYTES = 1024 * 1024
 
 
 class OutsideError(InvalidInputError):
-    """A symbolic link leads where a cloned repository must not make keepfs write."""
+    """A symbolic link leads out of the project, or into .git. A cloned repository must not make keepfs write there."""
 
 
 @dataclass
 class File:
     path: str
-    """From the project's root, with links resolved."""
+    """Relative to the project's root, with links resolved."""
     stored: bytes | None
+    """The bytes on disk when it was opened."""
     before: str | None
+    """Those bytes as text."""
     text: str | None
-    """None if it is absent, or is to be deleted."""
+    """The text with the edits so far. None if the file is absent, or is to be deleted."""
 
     def encoded(self) -> bytes | None:
-        """In the encoding that the file had, and with its byte order mark if it had one."""
+        """The bytes to write: in the encoding that the file had, and with its byte order mark if it had one."""
         if self.text is None:
             return None
         stored = self.stored or b""
@@ -37,9 +40,10 @@ class File:
         return (mark if stored.startswith(mark) else b"") + self.text.encode(encoding, "surrogateescape")
 
     def diff(self) -> str:
-        old, new = ([*filter(None, _lines(text or ""))] for text in (self.before, self.text))
+        """The edits as a diff that `git apply` accepts."""
         source = "/dev/null" if self.before is None else f"a/{self.path}"
-        lines = difflib.unified_diff(old, new, source, "/dev/null" if self.text is None else f"b/{self.path}")
+        target = "/dev/null" if self.text is None else f"b/{self.path}"
+        lines = difflib.unified_diff(_lines(self.before or ""), _lines(self.text or ""), source, target)
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
@@ -49,7 +53,7 @@ class ProjectFiles:
         self._opened: dict[str, File] = {}
 
     def open(self, name: str) -> File:
-        """Two names of one file give one object, and writing it leaves the link a link."""
+        """The file with this name, read once. Two names for one file give one object, and a link stays a link."""
         path = self.resolve(name)
         if os.path.isabs(path) or ".git" in path.lower().split("/"):
             raise OutsideError("A symbolic link leads out of the project's files, and keepfs does not write there.")
@@ -60,12 +64,13 @@ class ProjectFiles:
         return self._opened[path]
 
     def peek(self, name: str) -> str | None:
-        """None too if it cannot be read."""
+        """The file's text, or None if it is absent or cannot be read."""
         with suppress(KeepfsError):
             return self.open(name).text
         return None
 
     def resolve(self, name: str) -> str:
+        """The path with links resolved: relative to the root, or absolute if it leads outside."""
         real = os.path.realpath(os.path.join(self.root, name))
         return real.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
 
@@ -76,7 +81,7 @@ class ProjectFiles:
         return [file for file in self._opened.values() if file.text != file.before]
 
     def write(self, kept_folders: set[str]) -> None:
-        """All or nothing. Folders that this leaves empty go too, but for `kept_folders`."""
+        """Write every changed file, or undo them all on a failure. Remove emptied folders, except `kept_folders`."""
         done: list[File] = []
         try:
             for file in self.changed():
@@ -96,6 +101,7 @@ class ProjectFiles:
                         folder = os.path.dirname(folder)
 
     def empty_folder_above(self, file: File) -> str | None:
+        """The nearest existing folder above the file, if that folder is empty."""
         folder = os.path.dirname(file.path)
         while folder and not self.exists(folder):
             folder = os.path.dirname(folder)
@@ -105,20 +111,22 @@ class ProjectFiles:
 
     def _read(self, path: str) -> bytes | None:
         with files.explained("read", path), suppress(FileNotFoundError):
-            return files.read_bytes(os.path.join(self.root, path), FILE_BYTES)
+            return files.read_bytes(os.path.join(self.root, path), _FILE_BYTES)
         return None
 
     def _put(self, path: str, old: bytes | None, new: bytes | None) -> None:
-        full, still_wanted = os.path.join(self.root, path), partial(self._check_unchanged, path, old)
+        """Replace the file, or delete it if `new` is None. Raises ConflictError if it no longer holds `old`."""
+        full = os.path.join(self.root, path)
+        check_unchanged = partial(self._check_unchanged, path, old)
         with files.explained("write", path):
-            if old is not None:  # a rename would replace a read-only file without a word
+            if old is not None:  # a rename would silently replace a read-only file
                 os.close(os.open(full, os.O_WRONLY))
             if new is None:
-                still_wanted()
+                check_unchanged()
                 os.remove(full)
             else:
                 os.makedirs(os.path.dirname(full), exist_ok=True)
-                files.replace_file(full, new, still_wanted)
+                files.replace_file(full, new, check_unchanged)
 
     def _check_unchanged(self, path: str, old: bytes | None) -> None:
         if self._read(path) != old:
@@ -133,5 +141,5 @@ def _decode(data: bytes) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    *ended, last = text.split("\n")
-    return [*(f"{line}\n" for line in ended), last]
+    """The lines with their endings. As in git, only a line feed ends a line."""
+    return io.StringIO(text, newline="\n").readlines()

@@ -1,4 +1,7 @@
-"""The rules: a marked block in a Markdown file that is the user's, or a whole file that is keepfs's."""
+"""The rules that keepfs gives an agent: a marked block in the user's Markdown file, or a whole file of keepfs's own.
+
+A mounted disk adds a separate stanza to AGENTS.md, which says where the disk is.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,6 @@ from keepfs.errors import InvalidInputError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 
-# The rules: a marked block in a Markdown file that is the user's, or a whole file that is keepfs's.
-
 # The block lists its hosts, so that it stays until the last of those that share the file is removed.
 _BEGIN = re.compile(r"^<!-- keepfs:(\d{1,9}) begin, for ([a-z ]+)\..*-->(?=[ \t]*\r?$)", re.MULTILINE)
 _END = re.compile(r"^<!-- keepfs:end -->(?=[ \t]*\r?$)", re.MULTILINE)
@@ -25,7 +26,21 @@ _PROJECT = re.compile(r"^## Memory for (.+?)\r?$", re.MULTILINE)
 _IMPORT = "@AGENTS.md"
 _POINTER = "Read `CLAUDE.md` too, unless you have it already: it holds this project's own rules."
 _ANY_AGENT = "agent"
-_CODEX_READS_BYTES = 32 * 1024
+
+_DISK_FILE = "AGENTS.md"
+_SIGNS_OF_A_ROOT = (
+    _DISK_FILE,
+    ".git",
+    ".hg",
+    "pyproject.toml",
+    "package.json",
+    "go.mod",
+    "Cargo.toml",
+    "pom.xml",
+    "Gemfile",
+)
+_DISK_BEGIN, _DISK_END = "<!-- keepfs-disk:begin -->", "<!-- keepfs-disk:end -->"
+_STANZA = re.compile(rf"^{_DISK_BEGIN}\r?$(?:(?!{_DISK_BEGIN}).)*?^{_DISK_END}", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -37,12 +52,16 @@ class _Block:
 
 
 class RulesBlock(Part):
+    """A marked block in a Markdown file. Hosts that read the same file share one block."""
+
     def add(self, text: str, wish: Wish) -> str:
         block = _find(text)
         hosts = (block.hosts if block else frozenset()) | {self.host.name}
-        old, is_all_ours = block.body if block else "", not _own_text(text)
+        old = block.body if block else ""
+        is_all_ours = not _own_text(text)
         body = _rules(old, wish, _agent(hosts))
-        # Claude Code reads AGENTS.md only while there is no CLAUDE.md, and opencode the other way round.
+        # Claude Code reads AGENTS.md only while there is no CLAUDE.md, and opencode the other way round. So a file
+        # that holds only this block points to the file that it hides.
         for path, hidden, line in (("CLAUDE.md", "AGENTS.md", _IMPORT), ("AGENTS.md", "CLAUDE.md", _POINTER)):
             if line in old.splitlines() or (wish.path == path and is_all_ours and _own_text(wish.read(hidden))):
                 body = f"{line}\n\n{body}"
@@ -58,25 +77,34 @@ class RulesBlock(Part):
         return parts.cut(text, block.start, block.end)
 
     def cautions(self, text: str) -> list[str]:
-        block = _find(text) if self.host.name == "codex" else None
-        if block and len(text[: block.end].encode(errors="replace")) > _CODEX_READS_BYTES:
-            return ["Codex reads only the first 32 KiB of its rules. Move the keepfs block up."]
+        limit = self.host.rules_bytes
+        if limit and (block := _find(text)) and len(text[: block.end].encode(errors="replace")) > limit:
+            who = self.host.name.capitalize()
+            return [f"{who} reads only the first {limit // 1024} KiB of its rules. Move the keepfs block up."]
         return []
 
 
-def hidden_rules(host: str, read: Reader) -> dict[str, str]:
-    """What to say of a file that has only keepfs's block, and keeps that host from reading the team's rules."""
-    claude, agents = read("CLAUDE.md") or "", read("AGENTS.md") or ""
-    if host == "claude" and claude and not _own_text(claude) and _own_text(agents) and _IMPORT not in claude:
-        return {"CLAUDE.md": "It hides AGENTS.md from Claude Code. `keepfs generate agent claude` imports that."}
-    is_listed = any("CLAUDE.md" in (read(name) or "") for name in ("opencode.json", "opencode.jsonc"))
-    if host == "opencode" and agents and not _own_text(agents) and _own_text(claude) and not is_listed:
-        advice = 'To have both loaded, add "instructions": ["CLAUDE.md"] to its config.'
-        return {"AGENTS.md": f"opencode loads it in place of CLAUDE.md. {advice}"}
-    return {}
+class ClaudeRules(RulesBlock):
+    def hidden_rules(self, read: Reader) -> dict[str, str]:
+        claude = read("CLAUDE.md") or ""
+        if claude and not _own_text(claude) and _own_text(read("AGENTS.md")) and _IMPORT not in claude:
+            return {"CLAUDE.md": "It hides AGENTS.md from Claude Code. `keepfs generate agent claude` imports that."}
+        return {}
+
+
+class OpencodeRules(RulesBlock):
+    def hidden_rules(self, read: Reader) -> dict[str, str]:
+        agents = read("AGENTS.md")
+        is_listed = any("CLAUDE.md" in (read(name) or "") for name in ("opencode.json", "opencode.jsonc"))
+        if agents and not _own_text(agents) and _own_text(read("CLAUDE.md")) and not is_listed:
+            advice = 'To have both loaded, add "instructions": ["CLAUDE.md"] to its config.'
+            return {"AGENTS.md": f"opencode loads it in place of CLAUDE.md. {advice}"}
+        return {}
 
 
 class _OwnFile(Part):
+    """A file that keepfs writes whole, and recognises by a marker line."""
+
     def add(self, text: str, wish: Wish) -> str:
         if self.remove(text):
             raise InvalidInputError("keepfs did not write it, and needs its name. Rename it.")
@@ -106,8 +134,10 @@ class OpencodePlugin(_OwnFile):
 
     def faults(self, text: str) -> list[str]:
         commands = self.commands(text)
-        if commands and text.replace("\r\n", "\n").strip() == self._source(commands[0][:-3]).strip():
-            return []
+        if commands:
+            start = commands[0][:-3]  # without `hook opencode EVENT`
+            if text.replace("\r\n", "\n").strip() == self._source(start).strip():
+                return []
         return ["It differs from keepfs's plugin, so it was not checked. `keepfs generate agent opencode` rewrites it."]
 
     def commands(self, text: str) -> list[Words]:
@@ -122,18 +152,22 @@ class OpencodePlugin(_OwnFile):
 
 
 def _agent(hosts: frozenset[str]) -> str:
-    """Without a name, an agent's shell commands would read and write as the person."""
+    """The --agent for a block's commands. With no name, an agent would read and write as the person."""
     return min(hosts) if len(hosts) == 1 else _ANY_AGENT
 
 
 def _own_text(text: str | None) -> str:
-    """What the user wrote."""
+    """What the user wrote in a file: its text without keepfs's block."""
     text = text or ""
-    begin, end = _BEGIN.search(text), _END.search(text)
-    return (text[: begin.start()] + text[end.end() :] if begin and end else text).strip()
+    begin = _BEGIN.search(text)
+    end = _END.search(text)
+    if begin and end:
+        text = text[: begin.start()] + text[end.end() :]
+    return text.strip()
 
 
 def _rules(old: str, wish: Wish, agent: str) -> str:
+    """The text of the rules. `old` is the text that it replaces."""
     # Clones have folders of different names, so a name once written stays.
     named = None if wish.renames else _PROJECT.search(old)
     project = named[1] if named else prompts.inert(wish.project)
@@ -141,7 +175,9 @@ def _rules(old: str, wish: Wish, agent: str) -> str:
 
 
 def _find(text: str) -> _Block | None:
-    begins, ends = list(_BEGIN.finditer(text)), list(_END.finditer(text))
+    """The file's block, or None. Raises if its markers are damaged, or of a later format."""
+    begins = list(_BEGIN.finditer(text))
+    ends = list(_END.finditer(text))
     if not begins and not ends:
         return None
     for begin in begins:
@@ -162,18 +198,13 @@ def _replace(text: str, block: _Block, hosts: frozenset[str], body: str) -> str:
     return text[: block.start] + _marked(hosts, body).replace("\n", newline) + text[block.end :]
 
 
-# Tell an agent that reads AGENTS.md where its disk is.
-
-FILE = "AGENTS.md"
-_SIGNS = (FILE, ".git", ".hg", "pyproject.toml", "package.json", "go.mod", "Cargo.toml", "pom.xml", "Gemfile")
-_DISK_BEGIN, _DISK_END = "<!-- keepfs-disk:begin -->", "<!-- keepfs-disk:end -->"
-_STANZA = re.compile(rf"^{_DISK_BEGIN}\r?$(?:(?!{_DISK_BEGIN}).)*?^{_DISK_END}", re.MULTILINE | re.DOTALL)
-
-
 def add_stanza(folder: str, point: str, tree: str | None) -> bool:
-    """If the folder looks like a project's root. Returns whether the file changed."""
+    """Say in the folder's AGENTS.md where the disk is mounted, if the folder looks like a project's root.
+
+    `tree` is where the disk's memory is shown, if it is. Returns whether the file changed.
+    """
     project = ProjectFiles(folder)
-    if not any(map(project.exists, _SIGNS)):
+    if not any(map(project.exists, _SIGNS_OF_A_ROOT)):
         return False
     if not point.isprintable() or "`" in point or "<!--" in point:
         raise InvalidInputError("The mount point's name cannot be quoted in markdown.")
@@ -181,11 +212,13 @@ def add_stanza(folder: str, point: str, tree: str | None) -> bool:
         f"{_DISK_BEGIN}\n## Your disk\n\n"
         f"`{point}` is a folder of your own that outlasts this run. If it holds a `MEMORY.md`, read that first.\n"
         f"Keep there what your next run should know or reuse: notes, results, downloads.\n"
-        + f"To search its notes, or to remember a fact, read `{tree}/_help.txt`.\n" * bool(tree)
-        + _DISK_END
     )
-    file = project.open(FILE)
-    if old := _STANZA.search(text := file.text or ""):
+    if tree:
+        stanza += f"To search its notes, or to remember a fact, read `{tree}/_help.txt`.\n"
+    stanza += _DISK_END
+    file = project.open(_DISK_FILE)
+    text = file.text or ""
+    if old := _STANZA.search(text):
         file.text = text[: old.start()] + stanza.replace("\n", parts.newline_of(text)) + text[old.end() :]
     else:
         file.text = parts.append(text, stanza)

@@ -28,6 +28,7 @@ _TOML_TABLE = re.compile(
 @dataclass(frozen=True)
 class _Server(Part):
     options: Words = ()
+    """Further arguments of `keepfs mcp` in a new entry."""
 
     def commands(self, text: str) -> list[Words]:
         words = _words(self._entry(text))
@@ -42,8 +43,9 @@ class _Server(Part):
 
     def faults(self, text: str) -> list[str]:
         entry = self._entry(text)
-        is_off = isinstance(entry, dict) and (entry.get("enabled") is False or entry.get("disabled") is True)
-        return ["The keepfs server is turned off there. Turn it on."] * is_off
+        if isinstance(entry, dict) and (entry.get("enabled") is False or entry.get("disabled") is True):
+            return ["The keepfs server is turned off there. Turn it on."]
+        return []
 
     def cautions(self, text: str) -> list[str]:
         if self.is_in(text) and not self.commands(text):
@@ -51,16 +53,18 @@ class _Server(Part):
         return []
 
     def _wanted(self, text: str, wish: Wish) -> Words:
-        """Nothing if the name is taken, as by a hosted server."""
+        """The command that the entry should have. Empty if another server, such as a hosted one, has the name."""
         if self._entry(text) is None:
             return (*wish.launcher, "mcp", "--agent", self.host.name, *self.options)
-        for words in self.commands(text):
-            arguments = words[len(launcher.launcher_of(words, "mcp")) :]
-            is_named = any(word.partition("=")[0] == "--agent" for word in arguments)
-            return (*wish.launcher, *arguments, *(() if is_named else ("--agent", self.host.name)))
-        return ()
+        if not (commands := self.commands(text)):
+            return ()
+        arguments = commands[0][len(launcher.launcher_of(commands[0], "mcp")) :]
+        if not any(word.partition("=")[0] == "--agent" for word in arguments):
+            arguments = (*arguments, "--agent", self.host.name)
+        return (*wish.launcher, *arguments)
 
     def _entry(self, text: str) -> Any:
+        """The config's entry named keepfs, or None."""
         raise NotImplementedError
 
 
@@ -68,9 +72,11 @@ class _Server(Part):
 class JsonServer(_Server):
     under: str = "mcpServers"
     fixed: tuple[tuple[str, str], ...] = (("type", "stdio"),)
+    """Keys and values that a new entry gets."""
 
     def add(self, text: str, wish: Wish) -> str:
-        document, words = Document(text), self._wanted(text, wish)
+        document = Document(text)
+        words = self._wanted(text, wish)
         keys = self._keys(document)
         if document.get(*keys) is None:
             document.set(keys, {**dict(self.fixed), **self._fields(words)})
@@ -100,13 +106,15 @@ class JsonServer(_Server):
 class GeminiServer(JsonServer):
     def cautions(self, text: str) -> list[str]:
         names = Document(text).get("context", "fileName")
-        is_hidden = isinstance(names, (str, list)) and "GEMINI.md" not in names
-        return super().cautions(text) + ["Add GEMINI.md to context.fileName, or its rules are not read."] * is_hidden
+        cautions = super().cautions(text)
+        if isinstance(names, (str, list)) and "GEMINI.md" not in names:
+            cautions.append("Add GEMINI.md to context.fileName, or its rules are not read.")
+        return cautions
 
 
 class OpencodeServer(JsonServer):
     def _keys(self, document: Document) -> Keys:
-        """Version 2 nests its servers, and also reads the older form."""
+        """The place of the entry. opencode 2 nests its servers under mcp.servers, and also reads the older form."""
         nested = document.get("mcp", "servers")
         is_nested = isinstance(nested, dict) and not isinstance(nested.get("type"), str)
         return ("mcp", "servers", NAME) if is_nested and not document.get("mcp", NAME) else ("mcp", NAME)
@@ -116,15 +124,16 @@ class OpencodeServer(JsonServer):
 
     def remove(self, text: str) -> str:
         rest = super().remove(text)
-        # opencode adds this key by itself to a config that it reads.
+        # opencode adds "$schema" to any config that it reads, so a file with only that key counts as empty.
         return "" if rest != text and re.fullmatch(r'\s*\{\s*"\$schema":\s*"[^"]*",?\s*\}\s*', rest) else rest
 
 
 class TomlServer(_Server):
-    """Edited as text where that has the meaning wanted, since tomlkit moves blank lines and comments."""
+    """The entry in Codex's TOML. It is edited as plain text where possible: tomlkit moves blank lines and comments."""
 
     def add(self, text: str, wish: Wish) -> str:
-        words, entry = self._wanted(text, wish), self._entry(text)
+        words = self._wanted(text, wish)
+        entry = self._entry(text)
         if not words or words == _words(entry):
             return text
         fields = {"command": words[0], "args": list(words[1:])}
@@ -144,9 +153,11 @@ class TomlServer(_Server):
 
 
 def _words(entry: object) -> Words:
+    """The command line of a server's entry."""
     if not isinstance(entry, dict):
         return ()
-    command, arguments = entry.get("command"), entry.get("args")
+    command = entry.get("command")
+    arguments = entry.get("args")
     return launcher.split([command, *arguments] if isinstance(arguments, list) else command)
 
 
@@ -161,18 +172,22 @@ def _toml(text: str) -> dict[str, Any]:
 
 
 def _checked(text: str, edited: str, entry: dict[str, Any] | None) -> str:
-    """`edited` if it differs from `text` in our entry alone, and else tomlkit's edit."""
+    """Return `edited` if it differs from `text` only in having `entry` as keepfs's. Otherwise edit with tomlkit."""
     wanted = _toml(text)
     if entry is None:
         del wanted[_TABLES][NAME]
     else:
         wanted[_TABLES][NAME] = entry
-    if _means(edited, wanted) or _means(edited := _by_tomlkit(text, entry), wanted):
+    if _means(edited, wanted):
+        return edited
+    edited = _by_tomlkit(text, entry)
+    if _means(edited, wanted):
         return edited
     raise InvalidInputError(f"It cannot be edited safely. Write each server as a table, [{_TABLES}.NAME].")
 
 
 def _means(text: str, data: dict[str, Any]) -> bool:
+    """Whether the text is TOML for exactly this data."""
     try:
         return json.dumps(_toml(text), sort_keys=True, default=str) == json.dumps(data, sort_keys=True, default=str)
     except InvalidInputError:

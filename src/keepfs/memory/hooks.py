@@ -1,0 +1,128 @@
+"""`memory.hooks`: what keepfs's own hooks need from a store. It is not part of the promised interface.
+
+A host waits for each hook, so these reads skip the scan of every memory's file that `recall` makes.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import Any
+
+from keepfs.code.paths import project_path
+from keepfs.errors import StorageError
+from keepfs.memory.parts import Part
+from keepfs.memory.read import urgent_messages
+from keepfs.memory.runtime import Runtime
+from keepfs.model import names
+from keepfs.model.fields import identifier
+from keepfs.model.record import Anchor
+from keepfs.model.results import Entry
+from keepfs.model.times import FILE_TICK_SECONDS
+from keepfs.status.judge import Judge
+from keepfs.store import receipts
+from keepfs.store.receipts import Receipt, ReceiptFile
+from keepfs.store.store import MEMORY
+from keepfs.system import machine
+
+
+class Hooks(Part):
+    """What keepfs's own hooks read and write."""
+
+    def receipts_of(self, host: str, session: str) -> SessionReceipts:
+        """This agent's receipts for one session, to read and to add to."""
+        return SessionReceipts(self._runtime, host, identifier("A session's id", session))
+
+    def claim_indexing(self) -> bool:
+        """Whether the caller should start an indexer. True once a minute, so that slow hooks do not each start one."""
+        runtime = self._runtime
+        minute = int(runtime.now().timestamp()) // 60
+        return receipts.claim(runtime.store, f"indexing-{minute}")
+
+    def namespaces(self) -> list[str] | None:
+        """The namespaces to tell a coding agent of, which leave out other users'. None if there are no other users."""
+        path = self._runtime.store.path
+        users: set[str] = set()
+        with suppress(FileNotFoundError):
+            for top in os.listdir(path(MEMORY)):
+                if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
+                    users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if not name.startswith("."))
+        if not users:
+            return None
+        own = users & {names.user_namespace(names.DEFAULT_USER), names.user_namespace(machine.login_name())}
+        return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
+
+    def store_size(self) -> int:
+        """The number of memories in the index."""
+        return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))
+
+    def urgent_messages(self) -> list[Entry]:
+        """This agent's unread urgent messages, as the index had them at the last read."""
+        runtime = self._runtime
+        return runtime.read(lambda judge: urgent_messages(runtime, judge), depth=None)
+
+    def stale_since(self, moment: datetime) -> list[Entry]:
+        """The stale memories whose code was changed or removed after that moment."""
+        runtime = self._runtime
+
+        def may_have_changed(file: str) -> bool:
+            # A missing file may have been moved, and then changed in its new place.
+            return self.has_changed(file, moment) or not os.path.exists(f"{runtime.store.code_root}/{file}")
+
+        def find(judge: Judge) -> list[Entry]:
+            def drifted_since(anchor: Anchor) -> bool:
+                now = judge.drift.current_hash(anchor.file, anchor.symbol)
+                has_drifted = now is None or anchor.hash not in (None, now)
+                return has_drifted and self.has_changed(anchor.file, moment)
+
+            files = tuple(filter(may_have_changed, judge.catalog.anchored_files()))
+            stale = judge.stale(runtime.scoped({}).replace(files=files)) if files else []
+            return [entry for entry in stale if any(map(drifted_since, entry.anchors))]
+
+        return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
+
+    def has_changed(self, file: str, since: datetime) -> bool:
+        """Whether a file of the project changed since then. For a missing file, whether its nearest folder did."""
+        while True:
+            with suppress(OSError, ValueError):
+                found = os.stat(os.path.join(self._unchecked.store.code_root, file))
+                # Moving a file keeps its mtime, and sets its ctime.
+                return max(found.st_mtime, found.st_ctime) >= since.timestamp() - FILE_TICK_SECONDS
+            folder = os.path.dirname(file)
+            if folder == file:
+                return False
+            file = folder
+
+    def project_path(self, path: str) -> str:
+        """A file's path as anchors spell it. Raises InvalidInputError if it is outside the project."""
+        return project_path(path, self._unchecked.store.code_root)
+
+
+class SessionReceipts:
+    """The receipts of one agent in one session. They are the only state that hooks keep."""
+
+    def __init__(self, runtime: Runtime, host: str, session: str) -> None:
+        self._runtime = runtime
+        self._host = host
+        self._session = session
+        self._file = ReceiptFile(runtime.store, runtime.agent, session)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep the session's other hooks waiting while the block runs."""
+        return self._file.locked()
+
+    def read(self) -> list[Receipt]:
+        """Every receipt, oldest first."""
+        return self._file.read()
+
+    def add(self, event: str, **fields: Any) -> None:
+        """Append a receipt with these fields. If it cannot be written, warn and go on."""
+        runtime = self._runtime
+        receipt = Receipt(
+            at=runtime.now(), agent=runtime.agent, host=self._host, session=self._session, event=event, **fields
+        )
+        try:
+            self._file.append(receipt)
+        except StorageError as error:
+            runtime.warn(f"No receipt was left. {error}")
