@@ -1,4 +1,4 @@
-"""Memories as a model sees them: quoted, with hints that name tools, and never a held or forgotten one."""
+"""The text of replies. It stays under one size limit, quotes memories, and has hints that name tools."""
 
 from __future__ import annotations
 
@@ -9,54 +9,10 @@ from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
 from keepfs.text.quotes import opening, printable, quote, quoted
 
-# Keep every reply under one cap, and say how to get the rest.
-
 # A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
 REPLY_BYTES = 24_000
 BODY_BYTES = REPLY_BYTES - 1000
 _QUOTE_MARK = re.compile(r" *> ")
-
-
-def size(text: str) -> int:
-    return len(text.encode(errors="replace"))
-
-
-def start_of(text: str, most_bytes: int) -> str:
-    return text[:most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")
-
-
-def as_many_as_fit(blocks: Iterable[str]) -> list[str]:
-    """The first always does."""
-    taken, room = list[str](), BODY_BYTES
-    for block in blocks:
-        if (room := room - size(block) - 1) < 0 and taken:
-            break
-        taken.append(block)
-    return taken
-
-
-def page(text: str, offset: int, more: str, *, then: int | None = None) -> str:
-    """The part of `text` from the character `offset` on.
-
-    `more` says how to go on. The next offset follows it, or `then` if the same call would not give the same text.
-    """
-    if offset and offset >= len(text):
-        raise InvalidInputError(f"The offset is past the end, which is at {len(text)}. Start again from 0.")
-    part = start_of(text[offset:], BODY_BYTES)
-    is_last = offset + len(part) == len(text)
-    if not is_last and (line_end := part.rfind("\n")) > len(part) // 2:
-        part = part[: line_end + 1]
-    # The rest of a quoted line is quoted too, or a memory could pass for keepfs's own words.
-    line_start = text.rfind("\n", 0, offset) + 1
-    mark = _QUOTE_MARK.match(text, line_start, line_start + 8) if line_start < offset else None
-    shown = mark[0] + part[max(0, mark.end() - offset) :] if mark else part
-    if is_last:
-        return shown
-    end = offset + len(part)
-    return f"{shown}\n[Cut at {end} of {len(text)} characters. For more: {more}{end if then is None else then}]"
-
-
-# Memories as a model sees them: quoted, with hints that name tools, and never a held or forgotten one.
 
 HEADING = f"{opening()}\n"
 
@@ -74,6 +30,50 @@ _HINTS = (
 _OPTION = re.compile(r" (?:--([a-z-]+)[ =])?((?:'[^']*'|\"'\"|[^ '])+)")
 
 
+def size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def start_of(text: str, most_bytes: int) -> str:
+    """As much of the text as fits in this many bytes."""
+    return text[:most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")
+
+
+def as_many_as_fit(blocks: Iterable[str]) -> list[str]:
+    """The leading blocks that fit in one reply. The first is always included."""
+    taken: list[str] = []
+    room = BODY_BYTES
+    for block in blocks:
+        room -= size(block) + 1
+        if room < 0 and taken:
+            break
+        taken.append(block)
+    return taken
+
+
+def page(text: str, offset: int, more: str, *, then: int | None = None) -> str:
+    """The part of `text` that starts at the character `offset` and fits in one reply.
+
+    If more follows, the page ends with the hint `more` and the next offset. `then` replaces that offset, for a call
+    that would not give the same text again.
+    """
+    if offset and offset >= len(text):
+        raise InvalidInputError(f"The offset is past the end, which is at {len(text)}. Start again from 0.")
+    part = start_of(text[offset:], BODY_BYTES)
+    is_last = offset + len(part) == len(text)
+    if not is_last and (line_end := part.rfind("\n")) > len(part) // 2:
+        part = part[: line_end + 1]
+    # The rest of a quoted line is quoted too, or a memory could pass for keepfs's own words.
+    line_start = text.rfind("\n", 0, offset) + 1
+    mark = _QUOTE_MARK.match(text, line_start, line_start + 8) if line_start < offset else None
+    shown = mark[0] + part[max(0, mark.end() - offset) :] if mark else part
+    if is_last:
+        return shown
+    end = offset + len(part)
+    following = end if then is None else then
+    return f"{shown}\n[Cut at {end} of {len(text)} characters. For more: {more}{following}]"
+
+
 def _as_arguments(options: str) -> str:
     """`--task-type debug 'the query'` becomes `task_type=debug query='the query'`."""
     names = {"": "query", "tag": "tags", "task-type": "task_type"}
@@ -81,10 +81,15 @@ def _as_arguments(options: str) -> str:
 
 
 def with_tool_hints(text: str) -> str:
-    """Commands become the tools that do the same. One that is left is the user's to run. Quoted lines stay."""
+    """Replace each command in a hint by the tool that does the same, except in quoted lines.
+
+    A command that has no tool stays, and is for the user to run.
+    """
 
     def translated(line: str) -> str:
-        for command, tool in () if line.lstrip().startswith(">") else _HINTS:
+        if line.lstrip().startswith(">"):
+            return line
+        for command, tool in _HINTS:
             line = re.sub(command, tool, line)
         return line
 
@@ -92,10 +97,12 @@ def with_tool_hints(text: str) -> str:
 
 
 def is_withheld(entry: Entry) -> bool:
+    """Whether the memory is held, forgotten, archived or rejected, so that no agent may read it."""
     return not is_in_view(entry.status, "history")
 
 
 def preview(entry: Entry, most_bytes: int) -> str:
+    """A memory, quoted and cut to this many bytes, with a pointer to the rest."""
     text = start_of(entry.text, most_bytes)
     if text != entry.text or getattr(entry, "excerpt", False):
         entry = entry.replace(text=text, banners=(*entry.banners, f"Only a part. All: `keepfs_show id={entry.id}`."))
@@ -107,6 +114,7 @@ def previews(entries: Iterable[Entry], most_bytes: int) -> list[str]:
 
 
 def whole(memory: Memory, id: str) -> str:
+    """A memory in full, with its details. Raises NotFoundError if it is withheld."""
     entry = memory.show(id)
     if entry.status.lifecycle == "pending_verification":
         raise NotFoundError(f"{entry.id} is held, and no agent reads it. The user decides with `keepfs review`.")

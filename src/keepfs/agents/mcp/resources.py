@@ -1,4 +1,7 @@
-"""The core, the recent, the graph and each memory, as resources."""
+"""The server's resources (the core, recent memories, the graph and each memory), and subscriptions to them.
+
+Since the protocol of 2026-07-28 a client subscribes with a `listen` stream. Older clients use `subscribe`.
+"""
 
 from __future__ import annotations
 
@@ -30,8 +33,6 @@ if TYPE_CHECKING:
 
     Request = ServerRequestContext["LegacySubscriber"]
 
-# The core, the recent, the graph and each memory, as resources.
-
 MARKDOWN = "text/markdown"
 _MEMORY = "keepfs://memory/"
 _URI = re.compile(r"(keepfs://(?:core|recent|graph|memory/[\w.-]{1,64}))/?(?:\?offset=(\d{1,9}))?", re.ASCII)
@@ -41,7 +42,16 @@ _RECENT_BYTES = 800
 _TITLE_CHARS = 80
 _ALL_OF_THE_CORE = 1_000_000
 # Pages grow: the first is quick, and the TypeScript client gives up after 64 of them.
-_FIRST_PAGE, _LARGEST_PAGE = 100, 1000
+_FIRST_PAGE = 100
+_LARGEST_PAGE = 1000
+
+_LIST = ResourcesListChanged()
+Topic = ResourceUpdated | ResourcesListChanged
+"""Something to watch, identified by the event that announces its change."""
+
+_MOST_TOPICS = 1000
+_INTERVAL_SECONDS = 0.25
+_REST_PER_WORK = 4  # so that a large and busy store leaves most of the time to tool calls
 
 
 def _core(memory: Memory) -> str:
@@ -61,7 +71,9 @@ def _graph(memory: Memory) -> str:
 
 
 def _some(ids: tuple[str, ...]) -> str:
-    return f"[{', '.join(ids[-3:])}{f' and {len(ids) - 3} more' * (len(ids) > 3)}]"
+    """The last three ids, and a count of the rest."""
+    more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
+    return f"[{', '.join(ids[-3:])}{more}]"
 
 
 _FIXED: dict[str, tuple[Callable[[Memory], str], str]] = {
@@ -78,52 +90,60 @@ TEMPLATE = types.ResourceTemplate(
 )
 
 
-def parse(uri: str) -> tuple[str, int]:
-    """The resource, and the offset of the page."""
+def _parse(uri: str) -> tuple[str, int]:
+    """The resource's URI without its query, and the offset of the page."""
     if not (match := _URI.fullmatch(uri)):
         known = ", ".join(resource.uri for resource in FIXED)
         raise NotFoundError(f"There is no such resource. Use {known} or {_MEMORY}ID, with ?offset=N for a later page.")
     return match[1], int(match[2] or 0)
 
 
-def content(memory: Memory, uri: str) -> str:
-    """All of its pages."""
-    uri, _ = parse(uri)
+def _content(memory: Memory, uri: str) -> str:
+    """The whole text of a resource, before it is cut into pages."""
+    uri, _ = _parse(uri)
     if uri.startswith(_MEMORY):
         return whole(memory, uri.removeprefix(_MEMORY))
     return _FIXED[uri.removeprefix("keepfs://")][0](memory)
 
 
 def read(memory: Memory, uri: str) -> str:
-    base, offset = parse(uri)
-    return page(content(memory, base), offset, f"{base}?offset=")
+    """The page of a resource that the URI asks for."""
+    base, offset = _parse(uri)
+    return page(_content(memory, base), offset, f"{base}?offset=")
 
 
 def listing(memory: Memory, cursor: str | None) -> types.ListResourcesResult:
-    entries, following = live_page(memory, cursor)
+    """One page of `resources/list`. The first page starts with the fixed resources."""
+    entries, following = _live_page(memory, cursor)
     listed = [
         types.Resource(
-            uri=_MEMORY + entry.id, name=entry.id, title=title(entry), description=origin(entry), mime_type=MARKDOWN
+            uri=_MEMORY + entry.id, name=entry.id, title=_title(entry), description=origin(entry), mime_type=MARKDOWN
         )
         for entry in entries
     ]
     return types.ListResourcesResult(resources=listed if cursor else FIXED + listed, next_cursor=following)
 
 
-def title(entry: Entry) -> str:
+def _title(entry: Entry) -> str:
     text = " ".join(entry.text[: 4 * _TITLE_CHARS].split())
-    return printable(text[:_TITLE_CHARS]) + "…" * (len(text) > _TITLE_CHARS)
+    return printable(text if len(text) <= _TITLE_CHARS else f"{text[:_TITLE_CHARS]}…")
 
 
-def live_page(memory: Memory, cursor: str | None) -> tuple[list[Entry], str | None]:
-    """Newest first. A cursor is a time, so that what is written or forgotten meanwhile shifts no later page."""
+def _live_page(memory: Memory, cursor: str | None) -> tuple[list[Entry], str | None]:
+    """A page of live memories, newest first, and the cursor for the next page if there is one.
+
+    A cursor holds a time, so that memories written or forgotten meanwhile do not shift later pages. It also holds how
+    many memories with exactly that time were listed, and how many in all.
+    """
     until, ties, seen = _position(cursor) if cursor else (None, 0, 0)
     most = min(max(seen, _FIRST_PAGE), _LARGEST_PAGE)
     entries = memory.list(limit=most + 1, offset=ties, until=until)
     if len(entries) <= most:
         return entries, None
     last = entries[most - 1].created
-    ties = ties * (last == until) + sum(entry.created == last for entry in entries[:most])
+    if last != until:
+        ties = 0
+    ties += sum(entry.created == last for entry in entries[:most])
     return entries[:most], f"{last.isoformat()}/{ties}/{seen + most}"
 
 
@@ -136,29 +156,21 @@ def _position(cursor: str) -> tuple[datetime, int, int]:
     raise InvalidInputError("That is not a cursor of this server. List again without one.")
 
 
-# Tell one subscriber when any process changes what it watches.
+class _Watch:
+    """Tells one subscriber when any process changes a topic. It polls the store and compares fingerprints."""
 
-LIST = ResourcesListChanged()
-Topic = ResourceUpdated | ResourcesListChanged
-"""What is watched goes by the event that says it changed."""
-
-_MOST_TOPICS = 1000
-_INTERVAL_SECONDS = 0.25
-_REST_PER_WORK = 4  # so that a large and busy store leaves most of the time to tool calls
-
-
-class Watch:
     def __init__(self, get_memory: Callable[[], Memory]) -> None:
         self._get_memory = get_memory
         self._seen: dict[Topic, int | None] = {}
+        """The last fingerprint of each topic."""
         self._revision: int | None = None
         self._lock = anyio.Lock()
         self._has_topics = anyio.Event()
         self._listed_at: int | None = None
-        """The revision that a client's list is of, while the list has no fingerprint yet."""
+        """The store's revision when the client listed. It stands in for the list's fingerprint until that is known."""
 
     async def add(self, topics: Iterable[Topic]) -> None:
-        """Every change after this returns is reported."""
+        """Watch these topics. Every change after this returns is reported."""
         async with self._lock:
             new = [topic for topic in dict.fromkeys(topics) if topic not in self._seen]
             if len(self._seen) + len(new) > _MOST_TOPICS:
@@ -168,15 +180,15 @@ class Watch:
             self._has_topics.set()
 
     async def add_list_soon(self) -> None:
-        """For a client that waits for a first page: a longer list is read afterwards, in the background."""
-        if LIST in self._seen:
+        """Watch the list of resources without keeping the client waiting: a long list is read in the background."""
+        if _LIST in self._seen:
             return
         if not await anyio.to_thread.run_sync(self._has_several_pages):
-            await self.add([LIST])
+            await self.add([_LIST])
             return
         async with self._lock:
             self._listed_at = await anyio.to_thread.run_sync(self._current_revision)
-            self._seen.setdefault(LIST, None)
+            self._seen.setdefault(_LIST, None)
             self._revision = None
             self._has_topics.set()
 
@@ -185,7 +197,7 @@ class Watch:
             self._seen.pop(topic, None)
 
     async def run(self, publish: Callable[[ServerEvent], Awaitable[None]]) -> None:
-        """Until it is cancelled. With nothing to watch, it never looks at the store."""
+        """Publish changes until cancelled. While there is nothing to watch, the store is not read."""
         while True:
             if not self._seen:
                 self._has_topics = anyio.Event()
@@ -200,57 +212,59 @@ class Watch:
         if (revision := self._current_revision()) == self._revision:
             return []
         now = {topic: self._fingerprint(topic) for topic in self._seen}
-        if self._seen.get(LIST, 0) is None and self._current_revision() == self._listed_at:
-            self._seen[LIST] = now[LIST]
+        lacks_fingerprint = _LIST in self._seen and self._seen[_LIST] is None
+        if lacks_fingerprint and self._current_revision() == self._listed_at:
+            self._seen[_LIST] = now[_LIST]
         changed = [topic for topic in now if now[topic] != self._seen[topic]]
         self._revision = revision
         self._seen |= now
         return changed
 
     def _has_several_pages(self) -> bool:
-        with _whatever_fails():
-            return bool(live_page(self._get_memory(), None)[1])
+        with _ignoring_errors():
+            return bool(_live_page(self._get_memory(), None)[1])
         return False
 
     def _current_revision(self) -> int:
-        with _whatever_fails():
+        with _ignoring_errors():
             return self._get_memory().revision()
         return 0
 
     def _fingerprint(self, topic: Topic) -> int:
-        """What cannot be read has one too, so that its coming or going is a change."""
-        with _whatever_fails():
+        """A hash of the topic's content. It is 0 if that cannot be read, so appearing or vanishing is a change too."""
+        with _ignoring_errors():
             memory = self._get_memory()
-            return hash(content(memory, topic.uri) if isinstance(topic, ResourceUpdated) else _listed(memory))
+            return hash(_content(memory, topic.uri) if isinstance(topic, ResourceUpdated) else _listed(memory))
         return 0
 
 
-def _whatever_fails() -> suppress:
-    """A failure here would end the server. The client meets the same one when it reads, and is told then."""
+def _ignoring_errors() -> suppress:
+    """An error in the watcher would end the server. The client gets the same error when it reads the resource."""
     return suppress(Exception)
 
 
 def _listed(memory: Memory) -> frozenset[tuple[str, str, str]]:
-    """Page by page, which lets tool calls in between."""
-    listed, cursor = set[tuple[str, str, str]](), None
+    """All that the list of resources shows. It is read page by page, so that tool calls can run in between."""
+    listed: set[tuple[str, str, str]] = set()
+    cursor = None
     while True:
-        entries, cursor = live_page(memory, cursor)
-        listed.update((entry.id, title(entry), origin(entry)) for entry in entries)
+        entries, cursor = _live_page(memory, cursor)
+        listed.update((entry.id, _title(entry), origin(entry)) for entry in entries)
         if not cursor:
             return frozenset(listed)
-
-
-# Subscriptions in both protocol eras: a `listen` stream since 2026-07-28, and `subscribe` before.
 
 
 async def listen(
     get_memory: Callable[[], Memory], request: Request, params: types.SubscriptionsListenRequestParams
 ) -> types.SubscriptionsListenResult:
-    """Each stream watches for itself, and so hears only of what its own caller may read."""
+    """Serve one `listen` stream. Each has its own watch, so it hears only of what its own caller may read."""
     wanted = params.notifications
     topics: list[Topic] = [ResourceUpdated(uri) for uri in wanted.resource_subscriptions or ()]
-    watch, bus = Watch(get_memory), InMemorySubscriptionBus()
-    await watch.add(topics + [LIST] * bool(wanted.resources_list_changed))
+    if wanted.resources_list_changed:
+        topics.append(_LIST)
+    watch = _Watch(get_memory)
+    bus = InMemorySubscriptionBus()
+    await watch.add(topics)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(watch.run, bus.publish)
         result = await ListenHandler(bus)(request, params)
@@ -259,10 +273,10 @@ async def listen(
 
 
 class LegacySubscriber:
-    """The client of one connection. It cannot ask for list changes, so it gets them once it has listed."""
+    """The subscriptions of one older client. It cannot ask for list changes, so it gets them once it has listed."""
 
     def __init__(self, get_memory: Callable[[], Memory]) -> None:
-        self._watch = Watch(get_memory)
+        self._watch = _Watch(get_memory)
         self._session: ServerSession | None = None
 
     @asynccontextmanager
@@ -280,7 +294,7 @@ class LegacySubscriber:
     async def subscribe(self, request: Request, uri: str) -> None:
         if _is_http(request):
             raise InvalidInputError("Over HTTP, subscribe with subscriptions/listen, of the protocol 2026-07-28.")
-        parse(uri)
+        _parse(uri)
         self._session = request.session
         await self._watch.add([ResourceUpdated(uri)])
 
@@ -295,5 +309,5 @@ class LegacySubscriber:
 
 
 def _is_http(request: Request) -> bool:
-    """There all callers share one lifespan, and would share one subscriber."""
+    """Whether the request came over HTTP, where all callers share one lifespan and would share one subscriber."""
     return request.request is not None

@@ -1,15 +1,14 @@
-"""The server: what it offers, and the step from a request on the event loop to `Memory` in a thread.
+"""The MCP server: what it offers, and how a request on the event loop reaches `Memory` in a worker thread.
 
-It is built on the SDK's low-level `Server`. `MCPServer` drops unknown arguments without a word, does not page, and
-serves no `resources/subscribe`.
+It is built on the SDK's low-level `Server`, because `MCPServer` silently drops unknown arguments, does not page, and
+does not serve `resources/subscribe`.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import anyio
@@ -19,12 +18,10 @@ from mcp.server.stdio import stdio_server
 
 from keepfs import InvalidInputError, KeepfsError, Memory, NotFoundError, RefusedError, __version__
 from keepfs.agents.mcp import resources, sessions
+from keepfs.agents.mcp.prompts import PROMPTS
 from keepfs.agents.mcp.replies import (
     BODY_BYTES,
-    HEADING,
     REPLY_BYTES,
-    as_many_as_fit,
-    preview,
     size,
     start_of,
     with_tool_hints,
@@ -39,81 +36,8 @@ if TYPE_CHECKING:
 
     from keepfs.agents.mcp.resources import Request
 
-# Prompts, which a host offers its user as commands.
-
-_REVIEW_BYTES = 600
-
-
-@dataclass(frozen=True)
-class Prompt:
-    name: str
-    description: str
-    write: Callable[..., str]
-    arguments: Mapping[str, str] = field(default_factory=dict)
-    needs_writing: bool = True
-
-    def listed(self) -> types.Prompt:
-        arguments = [
-            types.PromptArgument(name=name, description=about, required=False) for name, about in self.arguments.items()
-        ]
-        return types.Prompt(name=self.name, description=self.description, arguments=arguments)
-
-    def text(self, memory: Memory, given: Mapping[str, str]) -> str:
-        if given.keys() - self.arguments.keys():
-            raise InvalidInputError(f"The prompt {self.name} takes {', '.join(self.arguments) or 'no arguments'}.")
-        return self.write(memory, **given)
-
-
-def _brief(memory: Memory, task: str = "") -> str:
-    briefing = Context.parse({"query": task}).run(memory)
-    return f"This is what the project's memory holds. Take it into account in what we do next.\n\n{briefing}"
-
-
-def _save(_: Memory) -> str:
-    return (
-        "Go over our conversation for what a later session would need: decisions with their reasons, rules and "
-        "preferences that I stated, and lessons that the code does not show. For each, search with keepfs_recall. If "
-        "it is new, store it with keepfs_remember, one fact to a call. If it changes a memory, give that id in "
-        "`supersedes`. Leave out progress, guesses and secrets. Then tell me what you stored."
-    )
-
-
-def _review(memory: Memory) -> str:
-    queue, aged = memory.review.list(), memory.check()
-    sides = (entry for group in queue.conflicts for entry in group)
-    entries = list({entry.id: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
-    held = f"\n\nHeld memories: {len(queue.held)}. Remind me to run `keepfs review`." * bool(queue.held)
-    if not entries:
-        return f"No memory is in conflict, stale or unverified. Tell me so.{held}"
-    blocks = as_many_as_fit(preview(entry, _REVIEW_BYTES) for entry in entries)
-    rest = len(entries) - len(blocks)
-    blocks += [f"\n{rest} more wait. Tell me to use this prompt again when these are done."] * bool(rest)
-    task = (
-        "Check each memory below against the code. If it holds, call keepfs_verify. If it has changed, call "
-        "keepfs_remember with `supersedes`, naming both sides of a conflict. If it no longer applies, call "
-        f"keepfs_forget. Ask me where the code cannot tell.{held}\n"
-    )
-    return "\n".join([task, HEADING, *blocks])
-
-
-PROMPTS = (
-    Prompt("brief", "Load what the project's memory holds.", _brief, {"task": "What you are about to do."}, False),
-    Prompt("save", "Store what this conversation taught.", _save),
-    Prompt("review", "Check the memories that are stale, unverified or in conflict.", _review),
-)
-
-
-# The server: what it offers, and the step from a request on the event loop to `Memory` in a thread.
-#
-# It is built on the SDK's low-level `Server`. `MCPServer` drops unknown arguments without a word, does not page, and
-# serves no `resources/subscribe`.
 
 T = TypeVar("T")
-
-
-class Run(Protocol):
-    async def __call__(self, job: Callable[[Memory], T]) -> T: ...
-
 
 TOOLS: tuple[type[Tool], ...] = (
     Context, Recall, Show, Remember, Verify, Forget, Consolidate, Inbox,
@@ -138,11 +62,17 @@ _READ_ONLY = "This server is read-only: tell the user what should be stored, con
 _HOSTED = "\nThis is the team's server. It has no code: give no anchors, and check an anchored memory yourself."
 
 
-def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) -> Server[LegacySubscriber]:
-    """`get_memory` gives the caller's `Memory`, opened with an agent's name.
+class Run(Protocol):
+    """Runs a job with the caller's `Memory`, off the event loop."""
 
-    It is called for each request, in a worker thread that has the request's context variables. It keeps and closes
-    what it opens, and a KeepfsError from it reaches the client.
+    async def __call__(self, job: Callable[[Memory], T]) -> T: ...
+
+
+def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) -> Server[LegacySubscriber]:
+    """A server with subscriptions. `get_memory` returns the caller's `Memory`, opened with an agent's name.
+
+    `get_memory` is called for each request, in a worker thread that has the request's context variables. It owns and
+    closes what it opens. A KeepfsError that it raises reaches the client.
     """
 
     async def run(job: Callable[[Memory], T]) -> T:
@@ -165,7 +95,7 @@ def create_server(get_memory: Callable[[], Memory], *, read_only: bool = False) 
 
 
 def create_hosted_server(run: Run, *, read_only: bool = False) -> Server[Any]:
-    """The same tools, resources and prompts where no `Memory` outlives a request, and so with no subscriptions.
+    """A server for a host in which no `Memory` outlives a request. It has everything but subscriptions.
 
     `run` is given each job, with the request's context variables, and calls it with the caller's `Memory`.
     """
@@ -173,7 +103,7 @@ def create_hosted_server(run: Run, *, read_only: bool = False) -> Server[Any]:
 
 
 def serve_stdio(server: Server[LegacySubscriber]) -> None:
-    """Until the client closes standard input. Meanwhile the SDK sends stray output to stderr."""
+    """Serve until the client closes standard input. Meanwhile the SDK sends any stray output to stderr."""
 
     async def serve() -> None:
         options = server.create_initialization_options(NotificationOptions(resources_changed=True))
@@ -185,7 +115,7 @@ def serve_stdio(server: Server[LegacySubscriber]) -> None:
 
 class _Server(Server[Any]):
     def streamable_http_app(self, **options: Any) -> Starlette:
-        """There all callers would share one subscriber, so the older way to subscribe is not offered."""
+        """Leave out the older way to subscribe: over HTTP, all callers would share one subscriber."""
         for method in ("resources/subscribe", "resources/unsubscribe"):
             self._request_handlers.pop(method, None)
         return super().streamable_http_app(**options)
@@ -199,10 +129,11 @@ class _Handlers:
         self._prompts = {prompt.name: prompt for prompt in PROMPTS if not (read_only and prompt.needs_writing)}
 
     def server(self, more_instructions: str, **more: Any) -> Server[Any]:
+        writing = _READ_ONLY if self._read_only else _WRITING
         return _Server(
             "keepfs",
             version=__version__,
-            instructions=_READING + (_READ_ONLY if self._read_only else _WRITING) + more_instructions,
+            instructions=_READING + writing + more_instructions,
             on_list_tools=self.list_tools,
             on_call_tool=self.call_tool,
             on_list_resources=self.list_resources,
@@ -217,11 +148,12 @@ class _Handlers:
         return types.ListToolsResult(tools=[tool.listed() for tool in self._tools.values()])
 
     async def call_tool(self, _: Request, params: types.CallToolRequestParams) -> types.CallToolResult:
+        tool = Tool
         try:
             tool = self._tool(params.name)
             return _result(await self._run(lambda memory: tool.parse(params.arguments or {}).run(memory)))
         except KeepfsError as error:
-            return _result(with_tool_hints(str(error)), is_error=True)
+            return _result(with_tool_hints(tool.explain(error)), is_error=True)
         except Exception as error:
             logging.getLogger(__name__).exception("A tool call failed")
             message = f"keepfs failed with {type(error).__name__}. Tell the user: the server's log has the details."
@@ -276,13 +208,14 @@ class _Handlers:
 
 
 def _result(text: str, *, is_error: bool = False) -> types.CallToolResult:
-    if size(text) > REPLY_BYTES:  # what can be long is paged, so this is for freak ids, anchors and errors
+    if size(text) > REPLY_BYTES:  # long replies are paged, so only a huge id, anchor or error gets here
         text = f"{start_of(text, BODY_BYTES)}\n[Cut. keepfs_show reads a memory in pages.]"
     return types.CallToolResult(content=[types.TextContent(text=start_of(text, REPLY_BYTES))], is_error=is_error)
 
 
 @contextmanager
 def _as_protocol_error() -> Iterator[None]:
+    """Turn a KeepfsError into an MCP error, for requests whose results have no `isError`."""
     try:
         yield
     except KeepfsError as error:

@@ -1,4 +1,4 @@
-"""The six tools of a session: a scratch workspace of which only a success reaches memory."""
+"""The six tools of a session: a scratch workspace whose findings reach the memory only if it succeeds."""
 
 from __future__ import annotations
 
@@ -24,29 +24,6 @@ _FILES = (
 _NOTHING = f"There is nothing in {DURABLE} or {SUMMARY}."
 
 
-def _existing(memory: Memory, id: str) -> Session | None:
-    """It may have been started elsewhere, by a person or with the CLI, on a channel that no agent may use."""
-    session = next((each for each in memory.sessions.list() if each.id == id.strip().lower()), None)
-    if session and session.channel not in CHANNELS:
-        raise RefusedError(f"Refused: session {session.id} writes as the user. Start one of your own.")
-    return session
-
-
-def _check_readable(memory: Memory, id: str) -> None:
-    """Its files still have the words of what it stored, after that was held or forgotten."""
-    session = _existing(memory, id)
-    for result in session.results if session else ():
-        try:
-            is_closed = bool(result.id and is_withheld(memory.show(result.id)))
-        except NotFoundError:
-            is_closed = True
-        if is_closed:
-            raise RefusedError(
-                f"Refused: this session has ended, and its files hold the text of {result.id}, which is held or "
-                "forgotten. keepfs_recall finds the rest of what it stored."
-            )
-
-
 class Start(Tool):
     name = "keepfs_session_start"
     title = "Start or resume a session"
@@ -64,13 +41,14 @@ class Start(Tool):
     channel: Channel | None = choice(CHANNELS, f"{CHANNEL_HELP} It holds for all that the session stores.")
 
     def run(self, memory: Memory) -> str:
-        if earlier := _existing(memory, self.session_id or ""):
+        if earlier := _checked_session(memory, self.session_id or ""):
             self._check_unchanged(earlier, memory.agent)
         session = memory.sessions.start(
             self.task, id=self.session_id, namespace=self.namespace, channel=self.channel or "agent"
         )
         lines = [f"{'resumed' if earlier else 'started'} [{session.id}], on the channel {session.channel}."]
-        lines += ["Its task:", quoted(session.task, "  ")] * bool(earlier and session.task)
+        if earlier and session.task:
+            lines += ["Its task:", quoted(session.task, "  ")]
         return "\n".join([*lines, f"Give that id as session_id. {_FILES} End it with keepfs_session_complete."])
 
     def _check_unchanged(self, earlier: Session, agent: str) -> None:
@@ -94,8 +72,10 @@ class Read(Tool):
 
     def run(self, memory: Memory) -> str:
         _check_readable(memory, self.session_id)
-        sessions, id = memory.sessions, self.session_id
-        lines = sessions.read(id, self.path).split("\n") if self.path else sessions.files(id)
+        if self.path:
+            lines = memory.sessions.read(self.session_id, self.path).split("\n")
+        else:
+            lines = memory.sessions.files(self.session_id)
         text = "\n".join(map(printable, lines)) or "It is empty."
         return page(text, self.offset, "keepfs_session_read again, offset=")
 
@@ -111,7 +91,7 @@ class Write(Tool):
     text: str = Field(description="All of the file. A secret is refused.")
 
     def run(self, memory: Memory) -> str:
-        _existing(memory, self.session_id)
+        _checked_session(memory, self.session_id)
         memory.sessions.write(self.session_id, self.path, self.text)
         return f"Wrote {self.path}."
 
@@ -128,7 +108,7 @@ class Append(Tool):
     text: str = Field(description="The lines to add. A secret is refused.")
 
     def run(self, memory: Memory) -> str:
-        _existing(memory, self.session_id)
+        _checked_session(memory, self.session_id)
         memory.sessions.append(self.session_id, self.path, self.text)
         return f"Added to {self.path}."
 
@@ -151,7 +131,8 @@ class Extract(Tool):
             f"{number}. {_about(candidate)}\n{quoted(candidate.text, '  ')}"
             for number, candidate in enumerate(found.candidates, 1)
         ] or [_NOTHING]
-        lines += ["Follow-ups, which are not stored:", quoted(found.follow_ups, "  ")] * bool(found.follow_ups)
+        if found.follow_ups:
+            lines += ["Follow-ups, which are not stored:", quoted(found.follow_ups, "  ")]
         return page("\n".join(lines), self.offset, "keepfs_session_extract again, offset=")
 
 
@@ -169,20 +150,44 @@ class Complete(Tool):
     offset: Offset = 0
 
     def run(self, memory: Memory) -> str:
-        _existing(memory, self.session_id)
+        _checked_session(memory, self.session_id)
         session = memory.sessions.complete(self.session_id, self.outcome)
         stored = sum(result.outcome == "stored" for result in session.results)
         ending = {
             "success": f"Stored {stored} of {len(session.results)}, in their order:" if session.results else _NOTHING,
             "aborted": "Nothing was stored. keepfs_session_start with this session_id resumes it.",
         }.get(session.state, "Nothing was stored.")
-        # Without their texts: this can be asked again, when one of them is held or forgotten.
+        # The texts are left out, since the call can be repeated after one of them was held or forgotten.
         lines = [f"{number}. {_about(result)}" for number, result in enumerate(session.results, 1)]
         text = "\n".join([f"{session.state} [{session.id}]. {ending}", *lines])
         return page(text, self.offset, "keepfs_session_complete again, offset=")
 
 
+def _checked_session(memory: Memory, id: str) -> Session | None:
+    """The session with this id, or None. Refuses one on the channel `user`, as a person may have started."""
+    session = next((each for each in memory.sessions.list() if each.id == id.strip().lower()), None)
+    if session and session.channel not in CHANNELS:
+        raise RefusedError(f"Refused: session {session.id} writes as the user. Start one of your own.")
+    return session
+
+
+def _check_readable(memory: Memory, id: str) -> None:
+    """Refuse to read a session that stored a memory which is now withheld, since its files still hold the text."""
+    session = _checked_session(memory, id)
+    for result in session.results if session else ():
+        try:
+            is_closed = bool(result.id and is_withheld(memory.show(result.id)))
+        except NotFoundError:
+            is_closed = True
+        if is_closed:
+            raise RefusedError(
+                f"Refused: this session has ended, and its files hold the text of {result.id}, which is held or "
+                "forgotten. keepfs_recall finds the rest of what it stored."
+            )
+
+
 def _about(candidate: Candidate) -> str:
+    """One line on a candidate: its outcome, id and kind, what it supersedes, and the reason."""
     words = [candidate.outcome, candidate.id and f"[{candidate.id}]", candidate.kind]
     words += [f"supersedes {old}" for old in candidate.supersedes]
     reason = f": {with_tool_hints(candidate.reason)}" if candidate.reason else ""

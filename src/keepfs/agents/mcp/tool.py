@@ -1,4 +1,4 @@
-"""What a tool is: a model of its arguments that can run, and how loose arguments become one."""
+"""The base class of the tools: a pydantic model of one call's arguments, which accepts loose spellings and can run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from keepfs import InvalidInputError, Memory, RefusedError
+from keepfs import InvalidInputError, KeepfsError, Memory, RefusedError
 from keepfs.gate.secrets import redacted
 from keepfs.model.record import OUTSIDE
 
@@ -23,7 +23,7 @@ _NAMES_OF_A_WRITER = {"agent", "author", "actor", "actor_id", "by"}
 
 
 def _as_list(value: object) -> object:
-    """Models also send one string for a list, or the list's JSON in a string."""
+    """Accept one string for a list, or the list's JSON in a string. Models send both."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
@@ -39,7 +39,7 @@ def _not_the_user(value: object) -> object:
 
 
 def choice(values: tuple[str, ...], description: str, default: Any = None) -> Any:
-    """A field whose values the schema lists. `Memory` checks them, and has the better message."""
+    """A field whose schema lists its values. They are not checked here: `Memory` does that, with a better message."""
     return Field(default, description=description, json_schema_extra={"enum": list(values)})
 
 
@@ -59,10 +59,12 @@ class Tool(BaseModel):
     is_idempotent: ClassVar[bool] = True
 
     def run(self, memory: Memory) -> str:
+        """Make the call, and return the text for the model."""
         raise NotImplementedError
 
     @classmethod
     def listed(cls) -> types.Tool:
+        """The tool as `tools/list` describes it."""
         schema = cls.model_json_schema()
         properties = {name: _plain(field) for name, field in schema["properties"].items()}
         return types.Tool(
@@ -81,7 +83,7 @@ class Tool(BaseModel):
 
     @classmethod
     def parse(cls, arguments: Mapping[str, Any]) -> Self:
-        """No message repeats a value, since that may be a secret."""
+        """Check a call's arguments. No error repeats a value, since that may be a secret."""
         given: dict[str, Any] = {}
         for spelling, value in arguments.items():
             name = cls._field_named(spelling)
@@ -94,27 +96,36 @@ class Tool(BaseModel):
             raise InvalidInputError(" ".join([*problems, cls._usage()])) from None
 
     @classmethod
+    def explain(cls, error: KeepfsError) -> str:
+        """The error's message, naming the tool's argument where `Memory` calls that something else."""
+        name = _OTHER_NAMES.get(error.argument or "")
+        if name and name in cls.model_fields and error.argument not in cls.model_fields:
+            return error.naming(name)
+        return str(error)
+
+    @classmethod
     def _field_named(cls, spelling: str) -> str:
+        """The field that an argument's name means, also in camelCase, in kebab-case or as another server's word."""
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", spelling[:100]).lower()
         for name in (snake, _OTHER_NAMES.get(snake)):
             if name in cls.model_fields:
                 return str(name)
-        why = " Who is calling is set when the server starts." * (snake in _NAMES_OF_A_WRITER)
+        why = " The caller's name is set when the server starts." if snake in _NAMES_OF_A_WRITER else ""
         raise InvalidInputError(
             f"There is no argument {redacted(spelling[:1000])[:40]!r}, so nothing was done.{why} {cls._usage()}"
         )
 
     @classmethod
     def _usage(cls) -> str:
-        names = (name + " (required)" * field.is_required() for name, field in cls.model_fields.items())
+        names = (f"{name} (required)" if field.is_required() else name for name, field in cls.model_fields.items())
         return f"{cls.name} takes: {', '.join(names)}."
 
     def given(self, *names: str) -> dict[str, Any]:
-        """Those of these arguments that have a value, as keyword arguments."""
+        """The named arguments that have a value, as keyword arguments."""
         return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
 
 
 def _plain(field: dict[str, Any]) -> dict[str, Any]:
-    """One type and no null: some models' APIs refuse `anyOf`. Leaving an argument out means the same."""
+    """A field's schema with one type and no null, since some models' APIs refuse `anyOf`. Omitting it means null."""
     merged = {**field.get("anyOf", [{}])[0], **field}
     return {key: value for key, value in merged.items() if key not in ("anyOf", "title") and value not in (None, [])}

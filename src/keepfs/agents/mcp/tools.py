@@ -1,4 +1,4 @@
-"""The tools that change memory."""
+"""The tools that read and change memory. The tools of a session are in `sessions`."""
 
 from __future__ import annotations
 
@@ -26,14 +26,22 @@ from keepfs.recall.tasks import TASKS
 from keepfs.text.quotes import printable, quote_inbox, quoted
 from keepfs.text.tokens import count_tokens
 
-# The tools that only read.
-
 _MOST_TOKENS = 8000
 _MOST_HITS = 500  # more than fit in a reply
-_HEAD_BYTES = 250  # a hit's id, origin and warnings, as a rule
+_HEAD_BYTES = 250  # the usual size of a hit's id, origin and warnings
+
+CHANNEL_HELP = (
+    "Where it came from: `agent` for your own findings and what the user told you, `tool` for a tool's output, "
+    "`external` for web pages, issues, mail and other people's text. The last two are trusted less."
+)
+_ANCHORS_HELP = "as FILE or FILE#SYMBOL from the project's root"
+_SIMILAR_BYTES = 300
+_MOST_LISTED = 10
 
 
 class _Search(Tool):
+    """The filters that keepfs_context and keepfs_recall share."""
+
     query: str | None = None
     kind: str | None = choice(KINDS, "Only this kind.")
     tags: Labels = Field([], description="Only memories with all of these tags.")
@@ -68,7 +76,7 @@ class Context(_Search):
                 self.query, budget=budget, **self.given("task_type", "section", "offset"), **self.filters
             )
             text = with_tool_hints(briefing.text)
-            # Asking again for less, instead of cutting, keeps its account of what is left out true.
+            # Ask again for less. Cutting the text would falsify the briefing's list of what it left out.
             if size(text) > BODY_BYTES:
                 budget = min(briefing.tokens * BODY_BYTES // size(text), _MOST_TOKENS) * 95 // 100
             elif self.budget and budget and (excess := count_tokens(text) - self.budget) > 0:
@@ -96,10 +104,12 @@ class Recall(_Search):
 
     def run(self, memory: Memory) -> str:
         """There is no offset: near-ties rank differently for another `k`, so pages would repeat and skip hits."""
-        k = min(self.limit or (_MOST_HITS if self.budget else DEFAULT_K), _MOST_HITS)
+        default = _MOST_HITS if self.budget else DEFAULT_K
+        k = min(self.limit or default, _MOST_HITS)
         hits = memory.recall(self.query, k=k, **self.given("budget", "history", "as_of"), **self.filters)
         if not hits:
-            return f"No memory matches{' and fits the budget' * bool(self.budget)}. Try other words, or fewer filters."
+            nothing = "No memory matches and fits the budget" if self.budget else "No memory matches"
+            return f"{nothing}. Try other words, or fewer filters."
         share = max(BODY_BYTES // len(hits) - _HEAD_BYTES, _HEAD_BYTES)
         blocks = as_many_as_fit(preview(hit, share) for hit in hits)
         if len(blocks) < len(hits):
@@ -122,17 +132,6 @@ class Show(Tool):
 
     def run(self, memory: Memory) -> str:
         return page(whole(memory, self.id), self.offset, "keepfs_show again, offset=")
-
-
-# The tools that change memory.
-
-CHANNEL_HELP = (
-    "Where it came from: `agent` for your own findings and what the user told you, `tool` for a tool's output, "
-    "`external` for web pages, issues, mail and other people's text. The last two are trusted less."
-)
-_ANCHORS_HELP = "as FILE or FILE#SYMBOL from the project's root"
-_SIMILAR_BYTES = 300
-_MOST_LISTED = 10
 
 
 class Remember(Tool):
@@ -164,9 +163,10 @@ class Remember(Tool):
         return "\n".join([self._outcome(saved), *_notes(saved)])
 
     def _outcome(self, saved: Saved) -> str:
-        instead = ", in place of what it supersedes" * bool(self.supersedes)
+        instead = ", in place of what it supersedes" if self.supersedes else ""
+        note = f" Note: {saved.reason}." if saved.reason else ""
         return {
-            "stored": f"stored [{saved.id}]{instead}." + f" Note: {saved.reason}." * bool(saved.reason),
+            "stored": f"stored [{saved.id}]{instead}.{note}",
             "duplicate": f"duplicate [{saved.id}]: it was already stored.",
             "transient": f"transient: not stored, as {saved.reason}. If it will still matter in a month, say it as "
             "a lasting fact or set durable=true.",
@@ -274,6 +274,6 @@ class Inbox(Tool):
 
     def run(self, memory: Memory) -> str:
         messages = memory.messages.inbox(mark_read=self.mark_read)
-        # Marking changes their order, so the rest is read from the top.
+        # Marking messages as read changes their order, so the next page starts from the top.
         then = 0 if self.mark_read else None
         return page(quote_inbox(messages), self.offset, "keepfs_inbox mark_read=false offset=", then=then)

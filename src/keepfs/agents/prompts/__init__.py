@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 
 def fill(template: str, **values: str) -> str:
-    """In one pass, so that a value is never read as a placeholder."""
+    """A template with its values filled in. This takes one pass, so that a value is never read as a placeholder."""
     from importlib.resources import files
 
     text = files(__name__).joinpath(template).read_text(encoding="utf-8")
@@ -16,7 +16,7 @@ def fill(template: str, **values: str) -> str:
 
 
 def inert(name: str) -> str:
-    """A name as Markdown text: `@path` would import a file on some hosts, and `<!--` would hide what follows."""
+    """A name, escaped for Markdown: `@path` would import a file on some hosts, and `<!--` would hide what follows."""
     return re.sub(r"[<`]|(?<!\w)@", r"\\\g<0>", " ".join(name.split()))
 
 
