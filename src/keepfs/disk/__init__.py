@@ -10,9 +10,17 @@ from typing import TYPE_CHECKING
 
 from keepfs.extras import needs_extra
 
-_MODULES = {"ControlPlane": "control", "DiskInfo": "control", "EnrollToken": "control", "Usage": "control"}
-_MODULES |= {"Disk": "client", "FileInfo": "client"}
-_MODULES |= dict.fromkeys(("DamagedFile", "FsckReport", "Snapshot"), "control")
+_MODULES = {
+    "ControlPlane": "control",
+    "DamagedFile": "control",
+    "Disk": "client",
+    "DiskInfo": "control",
+    "EnrollToken": "control",
+    "FileInfo": "client",
+    "FsckReport": "control",
+    "Snapshot": "control",
+    "Usage": "control",
+}
 
 if TYPE_CHECKING:
     from keepfs.disk.client import Disk, FileInfo
@@ -20,7 +28,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Each loads when first used, since a host that only allocates disks needs no extra.
+        # Each name is imported when first used, since a host that only allocates disks needs no extra.
         if name not in _MODULES:
             raise AttributeError(f"module 'keepfs.disk' has no attribute {name!r}")
         with needs_extra("mount", "A disk"):

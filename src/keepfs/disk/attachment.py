@@ -1,4 +1,4 @@
-"""A disk in use, from its lease to its last commit. FUSE, NFS and the Python client all stand on this."""
+"""A disk in use, from its lease to its last commit. FUSE, NFS and the Python client are built on this."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from keepfs.wire.messages import FailureError
 
 FLUSH_SECONDS = 10
 """How long the end of a mount waits for a server that does not answer."""
-_KEEP_SECONDS, _LAST_KEEP_SECONDS = 3, 1
+_KEEP_SECONDS = 3
+"""How often the rescue file is written while changes cannot be sent."""
+_LAST_KEEP_SECONDS = 1
+"""How long closing may take before the rescue file is written as a precaution."""
 _COUNTS = ("requests", "commits", "bytes_sent", "chunks_sent", "chunks_fetched")
 _log = logging.getLogger("keepfs.disk")
 
@@ -40,8 +43,10 @@ class Attachment:
         with explained():
             self._lease = Lease(self._link, writes=writes, take_over=take_over, snapshot=snapshot)
         self.volume = Volume(self._link, self._lease, Cache(cache_bytes), is_snapshot=bool(snapshot))
-        self.names, self.files = Names(self.volume), Files(self.volume)
-        self._keeper, self._replayer = Keeper(self.volume), Replayer(self.volume)
+        self.names = Names(self.volume)
+        self.files = Files(self.volume)
+        self._keeper = Keeper(self.volume)
+        self._replayer = Replayer(self.volume)
         self._version = self._lease.status.version
         self._closed = threading.Event()
         self._outage: str | None = None
@@ -55,38 +60,48 @@ class Attachment:
             self.volume.sender.start(self._keeper.before_sending)
 
     def status(self) -> dict[str, Any]:
-        volume, link = self.volume, self._link
+        volume = self.volume
+        link = self._link
         trouble = str(link.ended or "") or volume.sender.refusal or volume.sender.trouble or self._outage
-        usage = {"used_bytes": volume.used, "limit_bytes": self._lease.status.limit}
-        state = {"read_only": not volume.is_writable, "unsent": bool(volume.pending), "trouble": trouble}
-        state["is_lost"] = bool(link.ended)
-        return {"agent": self.identity.agent, **state, **usage, **{name: link.counts[name] for name in _COUNTS}}
+        return {
+            "agent": self.identity.agent,
+            "read_only": not volume.is_writable,
+            "unsent": bool(volume.pending),
+            "trouble": trouble,
+            "is_lost": bool(link.ended),
+            "used_bytes": volume.used,
+            "limit_bytes": self._lease.status.limit,
+            **{name: link.counts[name] for name in _COUNTS},
+        }
 
     def refresh(self) -> None:
-        """Make a reader see the disk as it is now."""
+        """Send a heartbeat. A reader then forgets what it has loaded, if the disk has changed."""
         self._lease.beat()
         with self.volume.lock:
-            if not self._lease.session and (status := self._lease.status).version != self._version:
-                self._version, self.volume.used = status.version, status.used
+            status = self._lease.status
+            if not self._lease.session and status.version != self._version:
+                self._version = status.version
+                self.volume.used = status.used
                 self.volume.inventory.forget_all()
             elif self.volume.inventory.may_be_old:
                 self.volume.inventory.forget_all(has_changed=False)
 
     def flush(self, patience: float = FLUSH_SECONDS) -> None:
-        """If not everything can be made durable on the server, keep it in a local file, and raise."""
+        """Make every change durable on the server. If that fails, write the rescue file and raise StorageError."""
         try:
             self.volume.run(self.volume.sync, patience=patience)
         except (UnreachableError, FailureError, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StorageError(f"Some changes are not on the server. {cause} {self._keep()}") from None
-        with suppress(OSError):  # the server has all of it, so it would replay as nothing
+        with suppress(OSError):  # a rescue file that stays is harmless, since the server has all its changes
             self._keeper.after_sending()
 
     def close(self, patience: float = FLUSH_SECONDS) -> None:
+        """Flush, and give up the lease. Raises as `flush` does, but closes all the same."""
         volume = self.volume
         with volume.lock:
             volume.is_writable = False
-        # Whoever asked for the end may not wait as long as this does, before it kills the process.
+        # Whoever asked for the end may kill the process before the flush gives up.
         precaution = threading.Timer(_LAST_KEEP_SECONDS, self._keep)
         precaution.start()
         try:
@@ -97,24 +112,25 @@ class Attachment:
             self._replayer.hand_on()
             volume.sender.stop()
             self._keeper.close()
-            with suppress(UnreachableError, FailureError):
-                self._lease.release()
-            self._link.drop(busy_too=True)
-            volume.fetcher.close()
-            self._link.drop()
+            volume.close()
 
     def _keep(self) -> str:
+        """Write the rescue file, and return what to tell the user about it."""
         ended = self._link.ended
         can_replay = not ended or (ended.code == wire.DENIED and self.identity.has_expired)
         try:
             self._keeper.keep(can_replay=can_replay)
         except OSError as error:
             return f"Nor can they be kept in {self._keeper.path.parent}: {error.strerror}."
-        sent = "The next mount here sends them, unless another writer came between. " * can_replay
-        return f"They are kept in {self._keeper.path}. {sent}`keepfs disk recover DIR` copies the files out."
+        notice = f"They are kept in {self._keeper.path}."
+        if can_replay:
+            notice += " The next mount here sends them, unless another writer came between."
+        return f"{notice} `keepfs disk recover DIR` copies the files out."
 
     def _beat(self) -> None:
-        volume, calm = self.volume, time.monotonic()
+        """The heartbeat thread. It also keeps the rescue file current, and the inventory within its size."""
+        volume = self.volume
+        safe_at = time.monotonic()
         while not self._closed.wait(self._lease.beat_seconds):
             try:
                 self._beat_once()
@@ -127,11 +143,11 @@ class Attachment:
             if self._link.ended:
                 _log.error("The disk is lost. %s %s", self._link.ended, self._keep() if volume.pending else "")
                 return
-            # Should this process be killed in a long outage, little is lost.
+            # Write the rescue file every few seconds of an outage, so that little is lost if this process is killed.
             if not (volume.sender.trouble or volume.sender.refusal):
-                calm = time.monotonic()
-            elif time.monotonic() > calm + _KEEP_SECONDS:
-                calm = time.monotonic()
+                safe_at = time.monotonic()
+            elif time.monotonic() > safe_at + _KEEP_SECONDS:
+                safe_at = time.monotonic()
                 self._keep()
             with suppress(OSError):
                 self._keeper.after_sending()
@@ -151,13 +167,13 @@ class Attachment:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turn what the server said into keepfs's own errors."""
+    """Turn the data plane's failures into keepfs's public errors."""
     try:
         yield
     except FailureError as error:
         if error.code == wire.HELD:
             raise ConflictError(f"{error} Unmount it there, read it with --read-only, or use --take-over.") from None
-        kind = {wire.FENCED: ConflictError, wire.CONFLICT: ConflictError, wire.NOT_FOUND: NotFoundError}.get(error.code)
         if error.code in (wire.DENIED, wire.QUOTA):
             raise RefusedError(str(error), "policy" if error.code == wire.DENIED else "quota") from None
-        raise (kind or StorageError)(str(error)) from None
+        kinds = {wire.FENCED: ConflictError, wire.CONFLICT: ConflictError, wire.NOT_FOUND: NotFoundError}
+        raise kinds.get(error.code, StorageError)(str(error)) from None

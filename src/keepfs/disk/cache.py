@@ -13,16 +13,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from keepfs.disk.sizes import parse_size
+from keepfs.system.files import BINARY
 from keepfs.system.machine import cache_home
 from keepfs.wire.chunks import hash_of
 from keepfs.wire.limits import BLOCK, MIB
 
 Bytes = bytes | memoryview
 _QUEUED_BYTES = 24 * MIB
-_USE_SECONDS, _LINGER_SECONDS = 60, 0.5
+_USE_SECONDS = 60
+"""A chunk's mtime records its last use, and is updated no more often than this."""
+_LINGER_SECONDS = 0.5
+"""How long the writing thread waits for more chunks before it ends."""
 
 
 def cache_limit(given: str | None = None) -> int:
+    """The cache's size in bytes: as given, or from the environment, or the default."""
     return parse_size(given or os.environ.get("KEEPFS_CACHE_SIZE") or "2G")
 
 
@@ -30,7 +35,7 @@ class Cache:
     def __init__(self, limit: int) -> None:
         self._folder = os.path.join(cache_home(), "chunks-1")
         self._limit = limit
-        self._room = 0  # until the next trim
+        self._room = 0  # bytes that may be written before the next trim
         self._queue = deque[tuple[bytes, Bytes]]()
         self._queued = 0
         self._changed = threading.Condition()
@@ -41,9 +46,11 @@ class Cache:
 
     def get(self, digest: bytes, size: int) -> bytes | None:
         with suppress(OSError):
-            descriptor = os.open(path := self._path(digest), os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            path = self._path(digest)
+            descriptor = os.open(path, os.O_RDONLY | BINARY)
             try:
-                data, is_old = os.read(descriptor, size + 1), os.fstat(descriptor).st_mtime < time.time() - _USE_SECONDS
+                data = os.read(descriptor, size + 1)
+                is_old = os.fstat(descriptor).st_mtime < time.time() - _USE_SECONDS
             finally:
                 os.close(descriptor)
             if len(data) != size or hash_of(data) != digest:
@@ -55,7 +62,7 @@ class Cache:
         return None
 
     def add(self, chunks: Mapping[bytes, Bytes]) -> None:
-        """In the background, unless too much is waiting."""
+        """Queue chunks to be written in the background. Blocks while the queue is full."""
         if not chunks or not self._limit:
             return
         with self._changed:
@@ -65,10 +72,11 @@ class Cache:
             if not self._writer:
                 self._writer = threading.Thread(target=self._write_queue, daemon=True)
                 self._writer.start()
-            if self._queued >= _QUEUED_BYTES // 2:  # less can wait, and must not slow the next read or fsync
+            if self._queued >= _QUEUED_BYTES // 2:  # a shorter queue waits, so as not to slow a read or fsync
                 self._changed.notify_all()
 
     def drain(self) -> None:
+        """Wait until every queued chunk is written."""
         with self._changed:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._queued)
@@ -95,7 +103,8 @@ class Cache:
         if self._room < _space(len(data)):
             return
         self._room -= _space(len(data))
-        path, flags = self._path(digest), os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        path = self._path(digest)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
         try:
             descriptor = os.open(path, flags, 0o600)
         except FileNotFoundError:
@@ -103,23 +112,29 @@ class Cache:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             descriptor = os.open(path, flags, 0o600)
         try:
-            os.write(descriptor, data)  # one that is cut short fails its hash
+            os.write(descriptor, data)  # a chunk that is cut short fails its hash when it is read
         finally:
             os.close(descriptor)
 
     def _trim(self) -> None:
-        """Drop the least recently used until an eighth is free. Taking only that much lets other mounts share it."""
-        files, share = [], self._limit // 8
+        """Remove the least recently used chunks until an eighth of the cache is free.
+
+        This process then fills only that eighth before it looks again, so that several mounts can share the cache.
+        """
+        files = []
+        share = self._limit // 8
         for folder, _, names in os.walk(self._folder):
             for name in names:
                 with suppress(OSError):
-                    info = os.stat(path := os.path.join(folder, name))
+                    path = os.path.join(folder, name)
+                    info = os.stat(path)
                     files.append((info.st_mtime, _space(info.st_size), path))
         over = sum(size for _, size, _ in files) + share - self._limit
         for _, size, path in sorted(files) if over > 0 else ():
             with suppress(OSError):
                 os.unlink(path)
-            if (over := over - size) <= 0:
+            over -= size
+            if over <= 0:
                 break
         self._room = share
 
@@ -129,4 +144,5 @@ class Cache:
 
 
 def _space(size: int) -> int:
+    """The size rounded up to whole blocks."""
     return -(-size // BLOCK) * BLOCK

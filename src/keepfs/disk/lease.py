@@ -17,6 +17,7 @@ from keepfs.wire.messages import FULL, HELD, FailureError, Status
 
 _RETRIES = 3
 _ASK_SECONDS = 0.1
+"""The pause between requests for a lease that another writer holds."""
 
 
 class Lease:
@@ -24,6 +25,7 @@ class Lease:
         self._link = link
         self._snapshot = snapshot
         self.session = secrets.token_bytes(16) if writes else b""
+        """Identifies this writer to the server. It is empty for a reader."""
         self._holder = "".join(filter(str.isprintable, f"process {os.getpid()} on {socket.gethostname()}"))[:200]
         self._turn = threading.Lock()
         connection, self.status = self._begin(take_over)
@@ -32,6 +34,7 @@ class Lease:
         self.asked = time.monotonic()
         """When the latest heartbeat ended, with an answer or without."""
         self.heard = self.asked
+        """When a heartbeat was last answered."""
         self.beat_seconds = _beat_seconds(self.status)
         # A short lease must not give up on a server that is only busy, nor a long one hide an outage.
         self._timeout = min(max(2.0, self.status.lease_seconds / 2), 5.0)
@@ -43,13 +46,19 @@ class Lease:
             self._try_beat()
 
     def freshen(self, since: float) -> None:
-        """Learn the status, if the server answers. Those who ask at once share one heartbeat."""
+        """Update the status if the server answers, unless a heartbeat has ended after `since`.
+
+        So threads that ask at the same moment share one heartbeat.
+        """
         with self._turn, suppress(UnreachableError):
             if self.asked < since:
                 self._try_beat()
 
     def release(self) -> None:
-        """On another connection if need be: after a server's restart, the next writer would wait the lease out."""
+        """Give up the lease, on a new connection if the old one is dead.
+
+        Otherwise, after a server's restart, the next writer would have to wait for the lease to expire.
+        """
         with self._turn:
             connection, self._connection = self._connection, None
             if connection:
@@ -70,19 +79,21 @@ class Lease:
             self._link.drop(busy_too=isinstance(error.__cause__, TimeoutError))
             raise
         except FailureError as error:
-            if error.code != FULL:  # which passes: the next heartbeat asks again
+            if error.code != FULL:  # a full server is temporary, and the next heartbeat asks again
                 raise
         finally:
             self.asked = time.monotonic()
 
     def _beat(self) -> None:
-        link, identity = self._link, self._link.identity
+        link = self._link
+        identity = self._link.identity
         if not (connection := self._connection):
             connection = self._connection = self._resume()
         status = self._ping(connection)
         if self.session and status.fence != self.fence:
-            link.exchange(connection, self._resumption(), Status)  # which says who has it now
-        self.status, self.heard = status, time.monotonic()
+            link.exchange(connection, self._resumption(), Status)  # fails, and the failure names the new holder
+        self.status = status
+        self.heard = time.monotonic()
         if identity.needs_renewal:
             identity.renewed(link.exchange(connection, wire.Renew(identity.csr()), wire.Certificate))
             link.drop()
@@ -92,6 +103,7 @@ class Lease:
                 self._connection = self._resume()
 
     def _resume(self) -> ssl.SSLSocket:
+        """Open a new connection, and move the lease to it."""
         connection = self._link.connect()
         connection.settimeout(self._timeout)
         try:
@@ -111,20 +123,27 @@ class Lease:
         return status
 
     def _begin(self, take_over: bool) -> tuple[ssl.SSLSocket, Status]:
-        """A lost reply is asked for again. A new session would count as another writer, and void a rescue file."""
+        """Connect, and acquire the lease if this is a writer.
+
+        A lost reply is asked for again in the same session, since a new session would count as another writer, and void
+        a rescue file.
+        """
         retries = _RETRIES
         while True:
             connection = self._link.connect()
             try:
-                return connection, self._acquire(connection, take_over) if self.session else self._ping(connection)
+                status = self._acquire(connection, take_over) if self.session else self._ping(connection)
+                return connection, status
             except BaseException as error:
                 connection.close()
-                if not isinstance(error, UnreachableError) or (retries := retries - 1) < 0:
+                retries -= 1
+                if not isinstance(error, UnreachableError) or retries < 0:
                     raise
 
     def _acquire(self, connection: ssl.SSLSocket, take_over: bool) -> Status:
-        """A holder that renews its lease is alive, and keeps it. One whose machine vanished is waited out."""
-        settled, ends = None, None
+        """Ask for the lease until it is granted, or its holder renews it and so proves to be alive."""
+        settled = None  # from this time on, a later end of the lease can only be a renewal
+        ends = None
         while True:
             asked = time.monotonic()
             try:

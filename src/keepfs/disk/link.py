@@ -1,4 +1,4 @@
-"""Connections to the data plane. A call makes one round of attempts; whoever called decides how long to keep trying."""
+"""Connections to the data plane. A call tries each server once, and its caller decides how long to keep trying."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from keepfs.wire.messages import DENIED, FENCED, INVALID, SERVER_NAME, UNAVAILAB
 
 R = TypeVar("R", bound=Message)
 _CONNECT_SECONDS = 3
-_REPLY_SECONDS = 30  # for one to begin, or go on
+_REPLY_SECONDS = 30  # the longest silence before or within a reply
 _MOST_IDLE = 6
 
 
@@ -33,6 +33,7 @@ class Link:
         self._server = random.choice(identity.servers) if identity.servers else None
 
     def call(self, request: Message, expected: type[R]) -> R:
+        """Send a request on a pooled connection, or on a new one, and return the reply."""
         while True:
             with self._lock:
                 pooled = self._idle.pop() if self._idle else None
@@ -50,11 +51,12 @@ class Link:
             return reply
 
     def connect(self) -> ssl.SSLSocket:
-        """To the server that last worked, or else to any other."""
+        """Open a connection to the server that last worked, or else to any other."""
         if not self.ended and self.identity.has_expired:
             self.ended = FailureError(DENIED, "The certificate has expired. Mount again with a new token.")
         self.check()
-        servers, cause = self.identity.servers, "The server names no data plane."
+        servers = self.identity.servers
+        cause = "The server names no data plane."
         for server in sorted(random.sample(servers, len(servers)), key=lambda one: one != self._server):
             try:
                 with socket.create_connection(server, _CONNECT_SECONDS) as plain:
@@ -70,7 +72,7 @@ class Link:
         raise UnreachableError(cause)
 
     def exchange(self, connection: ssl.SSLSocket, request: Message, expected: type[R]) -> R:
-        """Closes the connection if it raises UnreachableError."""
+        """Send a request on this connection and return the reply. With UnreachableError, the connection is closed."""
         self.check()
         frame = messages.framed(request)
         self._busy.add(connection)
@@ -91,18 +93,20 @@ class Link:
         self.counts.update(requests=1, bytes_sent=len(frame))
         if isinstance(reply, Failure):
             refusal = FailureError(reply.code, reply.text, reply.hashes, reply.until)
-            self.ended = refusal if reply.code in (DENIED, FENCED) else self.ended
+            if reply.code in (DENIED, FENCED):
+                self.ended = refusal
             raise refusal
         if not isinstance(reply, expected):
             raise FailureError(INVALID, f"The server answered with a {type(reply).__name__}.")
         return reply
 
     def check(self) -> None:
+        """Raise FailureError if the link has ended for good."""
         if self.ended:
             raise FailureError(self.ended.code, str(self.ended))
 
     def drop(self, *, busy_too: bool = False) -> None:
-        """Later calls connect anew. With `busy_too`, those under way fail now, and not when they time out."""
+        """Close the idle connections. With `busy_too`, calls under way fail now, instead of when they time out."""
         with self._lock:
             while self._idle:
                 self._idle.pop().close()
@@ -111,6 +115,7 @@ class Link:
                     socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def _keep(self, connection: ssl.SSLSocket) -> None:
+        """Return a connection to the pool, unless the pool is full or the certificate has been renewed since."""
         with self._lock:
             if len(self._idle) < _MOST_IDLE and connection.context is self.identity.context:
                 self._idle.append(connection)

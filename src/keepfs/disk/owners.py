@@ -10,11 +10,12 @@ import os
 
 
 class Owners:
-    """Each mapping is its own inverse."""
+    """Maps stored ids to shown ids. Each mapping is its own inverse, so it also maps shown ids to stored ones."""
 
     def __init__(self) -> None:
         uid, gid = (os.geteuid(), os.getegid()) if hasattr(os, "geteuid") else (0, 0)
-        self._uids, self._gids = {0: uid, uid: 0}, {0: gid, gid: 0}
+        self._uids = {0: uid, uid: 0}
+        self._gids = {0: gid, gid: 0}
 
     def uid(self, uid: int) -> int:
         return self._uids.get(uid, uid)

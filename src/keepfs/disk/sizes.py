@@ -14,9 +14,11 @@ _UNITS = "BKMGTP"
 
 def parse_size(text: object) -> int:
     found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([KMGTP])I?)?B?", str(text).strip().upper())
-    if not found or (size := int(Decimal(found[1]) * 1024 ** _UNITS.index(found[2] or "B"))) > MOST_BYTES:
-        raise InvalidInputError(f"{str(text)[:40]!r} is not a size. Give bytes, or 512M, 1.5G and the like, up to 8P.")
-    return size
+    if found:
+        size = int(Decimal(found[1]) * 1024 ** _UNITS.index(found[2] or "B"))
+        if size <= MOST_BYTES:
+            return size
+    raise InvalidInputError(f"{str(text)[:40]!r} is not a size. Give bytes, or 512M, 1.5G and the like, up to 8P.")
 
 
 def format_size(size: int) -> str:

@@ -19,11 +19,12 @@ from keepfs.wire.limits import MIB, TRANSFER_CHUNKS
 from keepfs.wire.messages import Chunks, FailureError, Get
 
 _MEMORY_BYTES = 40 * MIB
+_OVERHEAD_BYTES = 200  # of each chunk that is held in memory
 _REQUEST_BYTES = 4 * MIB
 
 
 class Stored(NamedTuple):
-    """A chunk, by name."""
+    """A reference to a chunk."""
 
     size: int
     hash: bytes
@@ -34,22 +35,24 @@ class Fetcher:
         self._link = link
         self.cache = cache
         self.unsent: dict[bytes, bytes] = {}
-        """Under the file system's lock."""
+        """Chunks that no commit has carried yet. Guarded by the volume's lock."""
         self._lock = threading.Lock()
         self._recent = OrderedDict[bytes, Bytes]()
         self._recent_bytes = 0
         self._coming: dict[bytes, threading.Event] = {}
+        """The chunks that are being fetched, each with an event that is set when its request ends."""
         self._damaged: set[bytes] = set()
         self._pool = ThreadPoolExecutor(4, "keepfs-fetch")
 
     def at_hand(self, chunk: Stored) -> Bytes | None:
+        """The chunk's bytes, if they can be had without the server."""
         found: Bytes | None = self.unsent.get(chunk.hash) or self._recent.get(chunk.hash)
         if not found and chunk.hash not in self._coming and (found := self.cache.get(chunk.hash, chunk.size)):
             self.remember({chunk.hash: found})
         return found if found and len(found) == chunk.size else None
 
     def get(self, chunk: Stored, likely_next: Iterable[Stored] = ()) -> Bytes:
-        """Or Wait for it. `likely_next` then come in the same request."""
+        """Return the chunk's bytes, or raise Wait to fetch them. `likely_next` are fetched in the same request."""
         if found := self.at_hand(chunk):
             return found
         if chunk.hash in self._damaged:
@@ -58,6 +61,7 @@ class Fetcher:
         raise Wait(partial(self._need, chunk, [] if chunk.hash in self._coming else list(likely_next)))
 
     def has_seen(self, digest: bytes) -> bool:
+        """Whether the chunk is in memory or in the cache."""
         return digest in self._recent or self.cache.has(digest)
 
     def prefetch(self, wanted: Iterable[Stored]) -> None:
@@ -65,11 +69,12 @@ class Fetcher:
             self._pool.submit(self._fetch_quietly, *self._claim(group))
 
     def remember(self, found: Mapping[bytes, Bytes]) -> None:
+        """Keep chunks in memory, and drop the oldest to make room."""
         with self._lock:
             for digest, data in found.items():
                 self._recent_bytes += len(data) - len(self._recent.pop(digest, b""))
                 self._recent[digest] = data
-            while self._recent_bytes + 200 * len(self._recent) > _MEMORY_BYTES:
+            while self._recent_bytes + _OVERHEAD_BYTES * len(self._recent) > _MEMORY_BYTES:
                 self._recent_bytes -= len(self._recent.popitem(last=False)[1])
 
     def close(self) -> None:
@@ -86,7 +91,9 @@ class Fetcher:
             self._damaged.add(chunk.hash)
 
     def _claim(self, wanted: list[Stored]) -> tuple[list[Stored], threading.Event]:
-        done, claimed = threading.Event(), []
+        """Mark chunks as being fetched. Returns those that no other thread is fetching, and their event."""
+        done = threading.Event()
+        claimed = []
         with self._lock:
             for chunk in wanted:
                 if chunk.hash not in self._coming:
@@ -115,7 +122,7 @@ class Fetcher:
 
 
 def in_groups(wanted: Iterable[Stored], most_bytes: int) -> Iterator[list[Stored]]:
-    """Each small enough for one request."""
+    """Split chunks into groups that are each small enough for one request."""
     group, size = list[Stored](), 0
     for chunk in wanted:
         if group and (size + chunk.size > most_bytes or len(group) == TRANSFER_CHUNKS):

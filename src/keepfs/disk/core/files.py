@@ -19,6 +19,7 @@ from keepfs.wire.messages import Inode
 
 _MOST_AHEAD = 24 * MIB
 _STEP_BYTES = PAGE_SPAN * (limits.COMMIT_ROWS // 8)
+"""The longest range that one commit removes from a file."""
 _LATEST = (1 << 63) - 1
 _NO_XATTR = getattr(errno, "ENOATTR", errno.ENODATA)
 
@@ -32,7 +33,7 @@ class Files:
         self._source = volume.fetcher.get
 
     def stat(self, number: int) -> Inode:
-        """Not a copy: read it under the lock."""
+        """The inode itself, not a copy, so read it under the lock."""
         return self._inventory.node(number).inode
 
     def change(
@@ -46,14 +47,22 @@ class Files:
         atime: int | None = None,
         mtime: int | None = None,
     ) -> Inode:
+        """Set each attribute that is not None."""
         node = self._inventory.node(number)
-        inode, now = node.inode, self._volume.prepare_change(frees=size is not None)
+        inode = node.inode
+        now = self._volume.prepare_change(frees=size is not None)
         if size is not None:
             self._resize(number, size, now)
-        inode.mode = inode.mode if mode is None else stat.S_IFMT(inode.mode) | stat.S_IMODE(mode)
-        inode.uid, inode.gid = inode.uid if uid is None else uid, inode.gid if gid is None else gid
-        inode.atime = inode.atime if atime is None else max(-_LATEST, min(atime, _LATEST))
-        inode.mtime = inode.mtime if mtime is None else max(-_LATEST, min(mtime, _LATEST))
+        if mode is not None:
+            inode.mode = stat.S_IFMT(inode.mode) | stat.S_IMODE(mode)
+        if uid is not None:
+            inode.uid = uid
+        if gid is not None:
+            inode.gid = gid
+        if atime is not None:
+            inode.atime = max(-_LATEST, min(atime, _LATEST))
+        if mtime is not None:
+            inode.mtime = max(-_LATEST, min(mtime, _LATEST))
         inode.ctime = now
         self._volume.pending.changed(node)
         return inode
@@ -62,7 +71,8 @@ class Files:
         return self.read_opened(*self.opened(number), start, length)
 
     def read_opened(self, node: Node, content: Content, start: int, length: int) -> list[Bytes | bytearray]:
-        stop, fetcher = min(start + length, node.inode.size), self._volume.fetcher
+        stop = min(start + length, node.inode.size)
+        fetcher = self._volume.fetcher
         if node.inode.size > limits.CHUNK_BYTES:
             self._read_ahead(content, start, stop)
             return content.read(start, stop, lambda chunk: fetcher.get(chunk, content.stored(start, stop)))
@@ -71,12 +81,16 @@ class Files:
 
     def write(self, number: int, start: int, data: Bytes) -> None:
         node, content = self.opened(number)
-        inode, stop, now = node.inode, start + len(data), self._volume.prepare_change()
+        inode = node.inode
+        stop = start + len(data)
+        now = self._volume.prepare_change()
         if stop > FILE_BYTES:
             raise failure(errno.EFBIG)
         if not data:
             return
-        blocks, buffered, is_append = content.new_blocks(start, stop), content.buffered, start == inode.size
+        blocks = content.new_blocks(start, stop)
+        buffered = content.buffered
+        is_append = start == inode.size
         self._volume.check_room(blocks * BLOCK)
         content.write(start, data, self._source)
         self._account(inode, max(inode.size, stop), blocks, now)
@@ -85,20 +99,23 @@ class Files:
         self._volume.pending.written(node, grown, start if is_append else None)
 
     def copy(self, source: int, number: int, start: int, length: int) -> int:
-        """Append the source's chunks from the same offset, with no byte read or sent. Returns how much that covered."""
-        (original, shared), (node, content) = self.opened(source), self.opened(number)
-        inode, now = node.inode, self._volume.prepare_change()
+        """Append the source's whole chunks from the same offset, with no byte read or sent. Returns the bytes added."""
+        original, shared = self.opened(source)
+        node, content = self.opened(number)
+        inode = node.inode
+        now = self._volume.prepare_change()
         stop = shared.whole_chunks_until(start, min(start + length, original.inode.size))
         if start != inode.size or stop == start or (start % BLOCK and not content.stored(start - 1, start)):
             return 0
-        self._volume.check_room((blocks := shared.blocks(start, stop)) * BLOCK)
+        blocks = shared.blocks(start, stop)
+        self._volume.check_room(blocks * BLOCK)
         content.share(shared, start, stop)
         self._account(inode, stop, blocks, now)
         self._volume.pending.written(node, 0)
         return stop - start
 
     def allocate(self, number: int, start: int, stop: int, *, keep_size: bool) -> None:
-        """It fails if the range would not fit now, but sets nothing aside."""
+        """As fallocate, except that no space is reserved. Fails if the range would not fit now."""
         node, content = self.opened(number)
         now = self._volume.prepare_change()
         if stop > FILE_BYTES:
@@ -109,11 +126,13 @@ class Files:
 
     def punch(self, number: int, start: int, stop: int) -> None:
         node, content = self.opened(number)
-        now, buffered = self._volume.prepare_change(frees=True), content.buffered
+        now = self._volume.prepare_change(frees=True)
+        buffered = content.buffered
         if stop > FILE_BYTES:
             raise failure(errno.EFBIG)
-        stop += -stop % BLOCK if stop > node.inode.size else 0
-        self._shed(node, content, start, stop, now, shortens=False)
+        if stop > node.inode.size:
+            stop += -stop % BLOCK
+        self._remove_in_steps(node, content, start, stop, now, shortens=False)
         blocks = content.punch(start, stop, self._source)
         self._account(node.inode, node.inode.size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
@@ -128,9 +147,10 @@ class Files:
         return value
 
     def set_xattr(self, number: int, name: bytes, value: bytes | None, *, must_exist: bool | None = None) -> None:
-        """None removes it."""
+        """Set an extended attribute, or remove it if `value` is None. `must_exist=False` means that it must be new."""
         node = self._inventory.node(number)
-        inode, now = node.inode, self._volume.prepare_change(frees=value is None)
+        inode = node.inode
+        now = self._volume.prepare_change(frees=value is None)
         if must_exist is not None and must_exist != (name in inode.xattrs):
             raise failure(_NO_XATTR if must_exist else errno.EEXIST)
         if value is not None and inode.xattrs.get(name) == value:
@@ -142,13 +162,15 @@ class Files:
             raise failure(errno.EINVAL)
         if xattr_bytes(xattrs) > limits.XATTR_BYTES:
             raise failure(errno.ENOSPC)
-        self._volume.check_room(more := xattr_bytes(xattrs) - xattr_bytes(inode.xattrs))
-        inode.xattrs, inode.ctime = xattrs, now  # a new dict, since a batch may share the old one
+        more = xattr_bytes(xattrs) - xattr_bytes(inode.xattrs)
+        self._volume.check_room(more)
+        inode.xattrs = xattrs  # a new dict, since a batch may share the old one
+        inode.ctime = now
         self._volume.used += more
         self._volume.pending.changed(node, max(0, more))
 
     def opened(self, number: int) -> tuple[Node, Content]:
-        """For a reader, these stay one version of the file."""
+        """A regular file's node and content. For a reader, the two keep showing one version of the file."""
         node = self._inventory.node(number)
         if not stat.S_ISREG(node.inode.mode):
             raise failure(errno.EISDIR if stat.S_ISDIR(node.inode.mode) else errno.EINVAL)
@@ -158,14 +180,20 @@ class Files:
         node, content = self.opened(number)
         if size > FILE_BYTES:
             raise failure(errno.EFBIG)
-        self._shed(node, content, size, FILE_BYTES, now, shortens=True)
-        blocks, buffered = content.blocks(size, FILE_BYTES), content.buffered
+        self._remove_in_steps(node, content, size, FILE_BYTES, now, shortens=True)
+        blocks = content.blocks(size, FILE_BYTES)
+        buffered = content.buffered
         content.remove(size, FILE_BYTES, self._source)
         self._account(node.inode, size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
 
-    def _shed(self, node: Node, content: Content, start: int, stop: int, now: int, *, shortens: bool) -> None:
-        """Terabytes may lie in more pages than one commit can name. They go in steps from the end, each sent alone."""
+    def _remove_in_steps(
+        self, node: Node, content: Content, start: int, stop: int, now: int, *, shortens: bool
+    ) -> None:
+        """Remove the last step of a huge range, and raise Wait until that is committed. Does nothing to a small range.
+
+        Terabytes may lie in more pages than one commit can name, so each step is sent alone.
+        """
         if min(stop, node.inode.size) - start <= _STEP_BYTES:
             return
         stop -= stop % BLOCK
@@ -177,11 +205,15 @@ class Files:
                 raise Wait(partial(self._volume.sender.wait_for, self._volume.pending.tick))
 
     def _account(self, inode: Inode, size: int, blocks: int, now: int) -> None:
-        inode.size, inode.blocks, inode.mtime, inode.ctime = size, inode.blocks + blocks, now, now
+        """Record a change of contents: the new size, the blocks that were added, and the time."""
+        inode.size = size
+        inode.blocks = inode.blocks + blocks
+        inode.mtime = now
+        inode.ctime = now
         self._volume.used += blocks * BLOCK
 
     def _read_ahead(self, content: Content, start: int, stop: int) -> None:
-        """By as much again as has been read in order."""
+        """Prefetch twice as much as has been read in sequence, up to a limit."""
         if abs(start - content.read_until) > MIB:
             content.read_from = content.asked_until = start
         content.read_until = stop
@@ -193,7 +225,7 @@ class Files:
 
 
 def shown_size_and_links(inode: Inode) -> tuple[int, int]:
-    """As `stat` gives them."""
+    """The size and the link count that `stat` shows."""
     if stat.S_ISDIR(inode.mode):
-        return BLOCK, inode.links and 2 + inode.subfolders
+        return BLOCK, (2 + inode.subfolders if inode.links else 0)
     return inode.size or len(inode.target), inode.links

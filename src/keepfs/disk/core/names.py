@@ -1,4 +1,4 @@
-"""Operations on names. Inodes go by number. Who may do what is the caller's to check: on a mount, the kernel's."""
+"""Operations on names in folders. The caller checks permissions: on a FUSE mount, that is the kernel."""
 
 from __future__ import annotations
 
@@ -34,30 +34,36 @@ class Names:
     def create(
         self, parent: int, name: bytes, mode: int, uid: int, gid: int, *, device: int = 0, target: bytes = b""
     ) -> Inode:
-        folder, now = self._vacant(parent, name), self._volume.prepare_change()
+        folder = self._vacant(parent, name)
+        now = self._volume.prepare_change()
         if len(target) > limits.TARGET_BYTES:
             raise failure(errno.ENAMETOOLONG)
-        if (kind := mode >> 12 << 12) == stat.S_IFLNK:
+        kind = mode & ~0o7777  # not S_IFMT, so that stray high bits are refused
+        if kind == stat.S_IFLNK:
             if not target or b"\0" in target:
                 raise failure(errno.ENOENT)
         elif target or kind not in _KINDS:
             raise failure(errno.EINVAL)
         if folder.inode.mode & stat.S_ISGID:
-            gid, mode = folder.inode.gid, mode | (stat.S_ISGID if stat.S_ISDIR(mode) else 0)
+            gid = folder.inode.gid
+            if stat.S_ISDIR(mode):
+                mode |= stat.S_ISGID
         self._volume.check_room(limits.INODE_CHARGE + limits.LINK_CHARGE + len(target))
         node = self._new(Inode(0, mode, uid, gid, device=device, target=target), now)
         self._attach(folder, name, node, now)
         return node.inode
 
     def create_unnamed(self, mode: int, uid: int, gid: int) -> Inode:
-        """A file to `link` once it is complete, or else to `release`."""
+        """Create a file with no name. The caller must `link` it once it is complete, or else release it."""
         now = self._volume.prepare_change()
         self._volume.check_room(limits.INODE_CHARGE + limits.LINK_CHARGE)
         return self._new(Inode(0, mode, uid, gid), now).inode
 
     def link(self, number: int, parent: int, name: bytes, *, replace: bool = False) -> Inode:
-        node, folder = self._inventory.node(number), self._open_folder(parent)
-        old, now = self._child(folder, name), self._volume.prepare_change()
+        node = self._inventory.node(number)
+        folder = self._live_folder(parent)
+        old = self._child(folder, name)
+        now = self._volume.prepare_change()
         if old and (not replace or old is node):
             raise failure(errno.EEXIST)
         if _is_folder(node):
@@ -80,8 +86,10 @@ class Names:
         self._remove(folder, name, node, now)
 
     def rename(self, parent: int, name: bytes, new_parent: int, new_name: bytes, *, replace: bool = True) -> None:
-        source, target = self._folder(parent), self._open_folder(new_parent)
-        node, old = self._existing(source, name), self._child(target, new_name)
+        source = self._folder(parent)
+        target = self._live_folder(new_parent)
+        node = self._existing(source, name)
+        old = self._child(target, new_name)
         now = self._volume.prepare_change()
         if old and not replace:
             raise failure(errno.EEXIST)
@@ -95,8 +103,10 @@ class Names:
         self._attach(target, new_name, node, now)
 
     def exchange(self, parent: int, name: bytes, other_parent: int, other_name: bytes) -> None:
-        folder, other_folder = self._folder(parent), self._folder(other_parent)
-        node, other = self._existing(folder, name), self._existing(other_folder, other_name)
+        folder = self._folder(parent)
+        other_folder = self._folder(other_parent)
+        node = self._existing(folder, name)
+        other = self._existing(other_folder, other_name)
         now = self._volume.prepare_change()
         if node is not other:
             self._check_outside(node, other_parent)
@@ -111,7 +121,8 @@ class Names:
             raise failure(errno.ENOTDIR)
         return node
 
-    def _open_folder(self, number: int) -> Node:
+    def _live_folder(self, number: int) -> Node:
+        """A folder that has not been removed, and so can take a new name."""
         if not (folder := self._folder(number)).inode.links:
             raise failure(errno.ENOENT)
         return folder
@@ -129,11 +140,14 @@ class Names:
         return node
 
     def _vacant(self, parent: int, name: bytes) -> Node:
-        if self._child(folder := self._open_folder(parent), name):
+        """The folder `parent`, after checking that it does not have this name."""
+        folder = self._live_folder(parent)
+        if self._child(folder, name):
             raise failure(errno.EEXIST)
         return folder
 
     def _check_outside(self, node: Node, folder: int) -> None:
+        """Refuse to move a folder into itself, or into a folder below it."""
         while _is_folder(node) and folder != ROOT:
             if folder == node.inode.number:
                 raise failure(errno.EINVAL)
@@ -141,10 +155,12 @@ class Names:
 
     def _new(self, inode: Inode, now: int) -> Node:
         volume = self._volume
-        inode.number, volume.next_inode = volume.next_inode, volume.next_inode + 1
+        inode.number = volume.next_inode
+        volume.next_inode += 1
         inode.atime = inode.mtime = inode.ctime = now
         volume.used += limits.charge(inode)
-        volume.pending.changed(node := self._inventory.add(inode))
+        node = self._inventory.add(inode)
+        volume.pending.changed(node)
         return node
 
     def _attach(self, folder: Node, name: bytes, node: Node, now: int) -> None:
@@ -166,9 +182,12 @@ class Names:
         self._volume.drop_if_unused(node)
 
     def _count(self, folder: Node, name: bytes, node: Node, now: int, step: int) -> None:
-        above, inode = folder.inode, node.inode
+        """Update counts, times and usage for a name that was added (`step` is 1) or removed (-1)."""
+        above = folder.inode
+        inode = node.inode
         above.size += step
-        above.subfolders += step * _is_folder(node)
+        if _is_folder(node):
+            above.subfolders += step
         inode.links += step
         above.mtime = above.ctime = inode.ctime = now
         self._volume.used += step * limits.LINK_CHARGE

@@ -1,4 +1,8 @@
-"""What has changed since the last commit. A batch is the present state of all of it: a state the disk was in."""
+"""What has changed since the last commit.
+
+A batch holds the present state of everything that changed, so each commit is a state that the disk really was in.
+Changes are counted in ticks: each change raises the tick by one.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,26 @@ from keepfs.wire.chunks import packed
 from keepfs.wire.limits import MIB, xattr_bytes
 from keepfs.wire.messages import Changes, Entry, Page
 
-# Sending starts at the first pair of sizes; at the second, writers wait. Rows must fit in one frame.
-_SEND_BYTES, _SEND_ROW_BYTES = 24 * MIB, MIB // 2
-_MOST_BYTES, _MOST_ROW_BYTES = 64 * MIB, 4 * MIB
+# Sending starts at these sizes of data and of metadata.
+_SEND_BYTES = 24 * MIB
+_SEND_ROW_BYTES = MIB // 2
+# Writers wait at these. A commit's rows must fit in one frame.
+_MOST_BYTES = 64 * MIB
+_MOST_ROW_BYTES = 4 * MIB
 _SEAL_BYTES = 2 * MIB
-_INODE_BYTES, _REMOVAL_BYTES, _ENTRY_BYTES = 160, 48, 48
+# The estimated size of each kind of row.
+_INODE_BYTES = 160
+_REMOVAL_BYTES = 48
+_ENTRY_BYTES = 48
 
 
 @dataclass
 class Batch:
     changes: Changes
     chunks: dict[bytes, bytes]
-    """Those that it names and that no commit has carried."""
+    """The chunks that the changes name and that no commit has carried, by hash."""
     tick: int
-    """It holds every change up to this one."""
+    """The batch holds every change up to this tick."""
     is_suspect: bool = False
     """The server lacked a chunk that it was thought to have."""
 
@@ -42,6 +52,8 @@ class _Stream:
 
 @dataclass
 class _Marks:
+    """Which nodes, entries and pages have changed, and about how many bytes of data and of rows that makes."""
+
     nodes: dict[int, Node] = field(default_factory=dict)
     entries: dict[tuple[int, bytes], int] = field(default_factory=dict)
     pages: set[tuple[int, int]] = field(default_factory=set)
@@ -53,11 +65,12 @@ class _Marks:
 
 
 class Pending:
-    """Used under the file system's lock."""
+    """The changes that the server has not confirmed. Used under the volume's lock."""
 
     def __init__(self, unsent: dict[bytes, bytes]) -> None:
         self._unsent = unsent
-        self._fresh, self._cut = _Marks(), _Marks()
+        self._fresh = _Marks()  # in no batch yet
+        self._cut = _Marks()  # in a batch that is not confirmed
         self._stream: _Stream | None = None
         self.tick = 0
         self.since: float | None = None
@@ -74,16 +87,18 @@ class Pending:
 
     @property
     def is_large(self) -> bool:
+        """Whether enough has gathered to send it without delay."""
         return self._fresh.bytes >= _SEND_BYTES or self._fresh.row_bytes >= _SEND_ROW_BYTES
 
     @property
     def is_full(self) -> bool:
+        """Whether writers must wait."""
         fresh, cut = self._fresh, self._cut
         return fresh.bytes + cut.bytes >= _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= _MOST_ROW_BYTES
 
     @property
     def is_overfull(self) -> bool:
-        """Changes that free space may go on until then. Past it, a batch might not fit in a commit."""
+        """Whether even changes that free space must wait, since a larger batch might not fit in a commit."""
         fresh, cut = self._fresh, self._cut
         return fresh.bytes + cut.bytes >= 2 * _MOST_BYTES or fresh.row_bytes + cut.row_bytes >= 2 * _MOST_ROW_BYTES
 
@@ -92,53 +107,64 @@ class Pending:
         return any(node.is_gone for node in self._fresh.nodes.values())
 
     def changed(self, node: Node, row_bytes: int = 0) -> None:
-        marks, inode = self._fresh, node.inode
+        marks = self._fresh
+        inode = node.inode
         if inode.number not in marks.nodes:
             marks.nodes[inode.number] = node
             row_bytes += _INODE_BYTES + len(inode.target) + (xattr_bytes(inode.xattrs) if inode.xattrs else 0)
         marks.row_bytes += row_bytes
-        self.tick, self._stream = self.tick + 1, None
+        self.tick = self.tick + 1
+        self._stream = None
         self.since = self.since or time.monotonic()
 
     def named(self, folder: Node, name: bytes, number: int) -> None:
+        """Note that a name in a folder now leads to inode `number`, or was removed if that is 0."""
         self._fresh.entries[folder.inode.number, name] = number
         self.changed(folder, _ENTRY_BYTES + len(name))
 
     def written(self, file: Node, buffered: int, appended_at: int | None = None) -> None:
-        """`buffered` is by how much its buffers grew."""
+        """Note that a file's contents changed. `buffered` is the number of bytes by which its buffers grew."""
         stream = self._stream
         self.changed(file)
         self._fresh.bytes += max(0, buffered)
         self._take_pages(file)
         if appended_at is None:
             return
-        stream = self._stream = stream if stream and stream.file is file else _Stream(file, appended_at)
-        if file.content and file.content.buffered >= _SEAL_BYTES:  # now, while the last batch is on its way
+        if not stream or stream.file is not file:
+            stream = _Stream(file, appended_at)
+        self._stream = stream
+        if file.content and file.content.buffered >= _SEAL_BYTES:  # seal now, while the last batch is being sent
             file.content.seal(self._unsent, stream.start)
             stream.has_advanced = True
             self._take_pages(file)
 
     def cut(self, *, whole: bool) -> Batch:
-        """With whatever an earlier batch held that was not confirmed.
+        """Make the next batch. It includes whatever an earlier batch held that was not confirmed.
 
-        Unless `whole`, a file that is streaming in is cut at its last true chunk boundary, as if its writer were that
-        far. Its tail would be a chunk that no later version uses, and that a copy of the file would have to ship.
+        Unless `whole`, a file that is streaming in is cut at its last true chunk boundary, as if its writer had only
+        got that far. Its tail would be a chunk that no later version uses, and that a copy of the file would have to
+        ship.
         """
-        stream, self._stream = None if whole else self._stream, None
+        stream = None if whole else self._stream
+        self._stream = None
         left_open = self._seal(stream)
-        self._cut, self._fresh, self.since = self._cut.joined(self._fresh), _Marks(), None
+        self._cut = self._cut.joined(self._fresh)
+        self._fresh = _Marks()
+        self.since = None
         batch = self._batch(self._cut)
         self._unsent.clear()
         self._unsent.update(batch.chunks)
         self._cut.bytes = sum(map(len, batch.chunks.values()))
         self._cut.row_bytes = _row_bytes(batch.changes)
         if stream and left_open is not None:
-            next(inode for inode in batch.changes.inodes if inode.number == stream.file.inode.number).size = left_open
-            batch.tick = 0
+            streamed = next(inode for inode in batch.changes.inodes if inode.number == stream.file.inode.number)
+            streamed.size = left_open
+            batch.tick = 0  # the batch lacks the tail, so it must satisfy no fsync
             self.written(stream.file, 0, appended_at=left_open)
         return batch
 
     def confirm(self, batch: Batch, version: int) -> None:
+        """Note that the server has committed the batch, as this version of the disk."""
         for node in self._cut.nodes.values():
             node.inode.version = version
         for digest in batch.chunks:
@@ -146,12 +172,13 @@ class Pending:
         self._cut = _Marks()
 
     def everything(self) -> Batch:
-        """All that is not confirmed, to be kept elsewhere. A batch under way is not disturbed."""
+        """All unconfirmed changes, for the rescue file. A batch that is being sent is not disturbed."""
         self._stream = None
         self._seal(None)
         return self._batch(self._cut.joined(self._fresh))
 
     def _seal(self, stream: _Stream | None) -> int | None:
+        """Turn every changed file's buffers into chunks. Returns where the stream's unsealed tail starts, if any."""
         left_open = None
         for node in self._fresh.nodes.values():
             if node.content and node.content.buffered:
@@ -163,14 +190,19 @@ class Pending:
         return left_open
 
     def _take_pages(self, file: Node) -> None:
-        marks, content = self._fresh, file.content
+        marks = self._fresh
+        content = file.content
         while content and content.changed_pages:
-            if (key := (file.inode.number, content.changed_pages.pop())) not in marks.pages:
+            page = content.changed_pages.pop()
+            key = file.inode.number, page
+            if key not in marks.pages:
                 marks.pages.add(key)
-                marks.row_bytes += _ENTRY_BYTES + content.page_bytes(key[1])
+                marks.row_bytes += _ENTRY_BYTES + content.page_bytes(page)
 
     def _batch(self, marks: _Marks) -> Batch:
-        changes, chunks, unsent = Changes(), dict[bytes, bytes](), self._unsent
+        changes = Changes()
+        chunks: dict[bytes, bytes] = {}
+        unsent = self._unsent
         for number, node in marks.nodes.items():
             if node.is_gone:
                 changes.removed.append((number, node.inode.version))

@@ -20,18 +20,25 @@ from keepfs.wire import messages as wire
 from keepfs.wire.limits import KIB, MIB, TRANSFER_CHUNKS
 from keepfs.wire.messages import FULL, MISSING, QUOTA, SPENT, FailureError
 
-_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.1
-_ALONG_BYTES = 256 * KIB  # this much rides with its commit, in one round trip
+_DELAY_SECONDS = 0.5  # how long changes gather before they are sent unasked
+_RETRY_SECONDS = 0.1
+_ALONG_BYTES = 256 * KIB  # chunks up to this total go inside their commit, which saves a round trip
 _PUT_BYTES = 6 * MIB
 _log = logging.getLogger("keepfs.disk")
 
 
 class Sender:
     def __init__(self, link: Link, lease: Lease, fetcher: Fetcher, pending: Pending, lock: threading.RLock) -> None:
-        self._link, self._lease, self._fetcher, self._pending = link, lease, fetcher, pending
-        self._has_work, self._progress = threading.Condition(lock), threading.Condition(lock)
+        self._link = link
+        self._lease = lease
+        self._fetcher = fetcher
+        self._pending = pending
+        self._has_work = threading.Condition(lock)
+        self._progress = threading.Condition(lock)
         self._pool = ThreadPoolExecutor(4, "keepfs-put")
-        self._number = self._wanted = self._cut_at = 0
+        self._number = 0  # of the latest commit. The server knows a repeated commit by it
+        self._wanted = 0  # the latest tick that an fsync waits for
+        self._cut_at = 0  # the tick at which the latest batch was cut
         self._is_stopped = False
         self.committed = 0
         """The tick up to which every change is durable."""
@@ -39,10 +46,11 @@ class Sender:
         """Why the batch under way has not got through yet."""
         self.refusal: str | None = None
         """Why the server had no room for the last batch."""
-        self._attempt = self._refused = 0  # the one under way, and the latest that had no room
+        self._attempt = 0  # counts attempts to send a batch
+        self._refused = 0  # the latest attempt for which the server had no room
 
     def start(self, before_sending: Callable[[int], None]) -> None:
-        """`before_sending` is given the latest tick that a batch may hold."""
+        """Start the thread. Before each batch, it calls `before_sending` with the latest tick that it may send."""
         threading.Thread(target=self._run, args=(before_sending,), name="keepfs-send", daemon=True).start()
 
     def stop(self) -> None:
@@ -52,11 +60,11 @@ class Sender:
         self._pool.shutdown(wait=False)
 
     def hurry(self) -> None:
-        """With the lock held."""
+        """Wake the thread, to see whether a batch is due. The caller holds the volume's lock."""
         self._has_work.notify()
 
     def wait_for(self, tick: int) -> None:
-        """Until it is durable."""
+        """Wait until every change up to this tick is durable."""
         with self._progress:
             attempt = self._attempt
             while self.committed < tick:
@@ -73,13 +81,19 @@ class Sender:
                 self._await_progress(attempt)
 
     def send(self, batch: Batch, *, check_versions: bool = True, patience: float = math.inf) -> wire.Status:
-        """After a FailureError the server does not have it. After an UnreachableError it may."""
-        lease, along, lost = self._lease, None, list[bytes]()
+        """Upload a batch's chunks and commit it, retrying for up to `patience` seconds.
+
+        After a FailureError the server does not have the batch. After an UnreachableError it may.
+        """
+        lease = self._lease
+        along = None
+        lost: list[bytes] = []
         self._number += 1
         give_up = time.monotonic() + patience
         while not self._is_stopped and time.monotonic() < give_up:
             try:
-                along = self._upload(batch) if along is None else along
+                if along is None:
+                    along = self._upload(batch)
                 commit = wire.Commit(
                     lease.session, lease.fence, self._number, batch.changes, along, check_versions, lost
                 )
@@ -91,17 +105,21 @@ class Sender:
                 self._report_trouble(str(error))
             except FailureError as error:
                 if error.code == FULL and along is not None:
-                    self._report_refusal(str(error))  # it may have got in, so it must be asked again
+                    self._report_refusal(str(error))  # the commit may have got in, so it must be repeated
                     continue
                 if error.code not in (MISSING, SPENT):
                     raise
                 self._number += 1
                 lost += self._recover(batch, error.failure.hashes)
-                along, batch.is_suspect = None, True
+                along = None
+                batch.is_suspect = True
         raise UnreachableError(self.trouble or self.refusal or "The disk was detached.")
 
     def _await_progress(self, attempt: int) -> None:
-        """A refusal counts only if its attempt began after this one: the caller may have made room since."""
+        """Wait briefly for the thread, and raise if it cannot send.
+
+        A refusal counts only if it came in an attempt after `attempt`, since the caller may have made room before.
+        """
         self._link.check()
         if self._refused > attempt:
             raise failure(errno.ENOSPC, self.refusal)
@@ -120,15 +138,17 @@ class Sender:
         with self._progress:
             if cause != self.refusal:
                 _log.warning("Changes are waiting. %s", cause)
-            self.trouble, self.refusal = None, cause
+            self.trouble = None
+            self.refusal = cause
             if not may_fit_now:
-                self._refused, self._wanted = self._attempt, 0
+                self._refused = self._attempt
+                self._wanted = 0
                 self._progress.notify_all()
                 self._has_work.wait(_DELAY_SECONDS)
             self._attempt += 1
 
     def _run(self, before_sending: Callable[[int], None]) -> None:
-        """Whatever ends this ends the link, or `fsync` would wait for good."""
+        """The thread. Any error ends the link as well, since `fsync` would otherwise wait forever."""
         try:
             while self._send_next(before_sending):
                 pass
@@ -138,6 +158,7 @@ class Sender:
             self._link.ended = self._link.ended or FailureError(wire.INVALID, str(error) or type(error).__name__)
 
     def _send_next(self, before_sending: Callable[[int], None]) -> bool:
+        """Send one batch. Returns whether the thread should go on."""
         if not (batch := self._next()):
             return False
         before_sending(self._cut_at)
@@ -154,31 +175,34 @@ class Sender:
         self._fetcher.remember(batch.chunks)
         with self._progress:
             self._pending.confirm(batch, status.version)
-            self.committed, self._refused = max(self.committed, batch.tick), 0
+            self.committed = max(self.committed, batch.tick)
+            self._refused = 0
             self._progress.notify_all()
         self._fetcher.cache.add(batch.chunks)
         return True
 
     def _next(self) -> Batch | None:
+        """Wait until a batch is due, and cut it. Returns None once the sender is stopped."""
         pending = self._pending
         with self._has_work:
             while not self._is_stopped:
                 left = pending.since + _DELAY_SECONDS - time.monotonic() if pending.since else _DELAY_SECONDS
                 is_wanted = self._wanted > self.committed
                 if pending and (is_wanted or left <= 0 or pending.is_large or pending.is_full or self.refusal):
-                    self._attempt, self._cut_at = self._attempt + 1, pending.tick
+                    self._attempt = self._attempt + 1
+                    self._cut_at = pending.tick
                     return pending.cut(whole=is_wanted)
                 self._has_work.wait(left)
         return None
 
     def _upload(self, batch: Batch) -> list[wire.Chunk]:
-        """Returns those that ride with the commit."""
+        """Upload the batch's chunks that the server lacks. If they are few, return them to go inside the commit."""
         wanted = [Stored(len(data), digest) for digest, data in batch.chunks.items()]
         if batch.is_suspect or sum(chunk.size for chunk in wanted) > _ALONG_BYTES:
             groups = (wanted[at : at + TRANSFER_CHUNKS] for at in range(0, len(wanted), TRANSFER_CHUNKS))
             replies = (self._link.call(wire.Have([chunk.hash for chunk in group]), wire.Hashes) for group in groups)
             wanted = [Stored(len(batch.chunks[digest]), digest) for reply in replies for digest in reply.hashes]
-        else:  # if the guess is wrong, the commit says so
+        else:  # guess that the server has the chunks seen before. If it lacks one, the commit fails with MISSING
             wanted = [chunk for chunk in wanted if not self._fetcher.has_seen(chunk.hash)]
 
         def encoded(group: list[Stored]) -> list[wire.Chunk]:
@@ -195,7 +219,7 @@ class Sender:
         return []
 
     def _recover(self, batch: Batch, missing: list[bytes]) -> list[bytes]:
-        """The server has lost chunks that it once had. Those in the cache join the batch; the rest are returned."""
+        """Add to the batch those missing chunks that are still at hand. Returns the rest, which are lost."""
         sizes = {digest: size for page in batch.changes.pages for _, size, digest in chunks.unpacked(page.extents)}
         for digest in missing:
             if digest not in batch.chunks and (data := self._fetcher.at_hand(Stored(sizes[digest], digest))):

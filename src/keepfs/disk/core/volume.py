@@ -6,6 +6,7 @@ import errno
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar, cast
 
@@ -18,16 +19,20 @@ from keepfs.disk.core.waits import UnreachableError, Wait, failure
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
 from keepfs.wire.limits import charge
-from keepfs.wire.messages import NOW
+from keepfs.wire.messages import NOW, FailureError
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS = 300
+_INTERRUPTIBLE_SECONDS = 2
+"""How long an outage must last before an operation that is no longer wanted gives up."""
 _FRESH_SECONDS = 0.05
+"""A status older than this is asked for again before a change is refused for lack of room."""
 
 
 class Volume:
     def __init__(self, link: Link, lease: Lease, cache: Cache, *, is_snapshot: bool) -> None:
-        self.link, self.lease = link, lease
+        self.link = link
+        self.lease = lease
         self.lock = threading.RLock()
         self.is_writable = bool(lease.session)
         at = lease.status.version if is_snapshot else NOW
@@ -35,20 +40,25 @@ class Volume:
         self.fetcher = Fetcher(link, cache)
         self.pending = Pending(self.fetcher.unsent)
         self.sender = Sender(link, lease, self.fetcher, self.pending, self.lock)
-        self.used, self.next_inode = lease.status.used, lease.status.next_inode
+        self.used = lease.status.used
+        self.next_inode = lease.status.next_inode
         self.is_in_use: Callable[[int], bool] = lambda _: False
-        """Whether an inode must outlive its last name. If so, `release` follows."""
+        """Whether an inode is open, and so must outlive its last name. If so, `release` is called when it is closed."""
 
     def run(
         self,
         operation: Callable[[], T],
         *,
-        patience: float = PATIENCE_SECONDS,
-        is_unwanted: Callable[[], bool] = bool,
+        patience: float = _PATIENCE_SECONDS,
+        is_unwanted: Callable[[], bool] = lambda: False,
         wait: Wait | None = None,
     ) -> T:
-        """Run it atomically, after whatever it waits for. An outage pauses it for `patience` seconds at most."""
-        since = 0.0
+        """Run an operation under the lock. Each time it raises Wait, do the waiting and run it again.
+
+        An outage pauses it for at most `patience` seconds, or less if `is_unwanted`. Pass `wait` if the operation has
+        already been tried and raised that.
+        """
+        outage_began = 0.0
         while True:
             if not wait:
                 try:
@@ -59,24 +69,29 @@ class Volume:
             try:
                 wait.action()
             except UnreachableError:
-                since = since or time.monotonic()
-                if (waited := time.monotonic() - since) >= patience or (waited > 2 and is_unwanted()):
+                outage_began = outage_began or time.monotonic()
+                waited = time.monotonic() - outage_began
+                if waited >= patience or (waited > _INTERRUPTIBLE_SECONDS and is_unwanted()):
                     raise
                 time.sleep(min(0.02 + waited / 4, 0.5))
                 continue
-            if wait.is_all:
+            if wait.completes:
                 return cast(T, None)
             wait = None
-            if self.lease.heard > since:  # else the action may only have waited for another's fetch, which failed
-                since = 0.0
+            # Only a heartbeat ends an outage: the action may just have waited for another thread's fetch, which failed.
+            if self.lease.heard > outage_began:
+                outage_began = 0.0
 
     def sync(self) -> None:
         """An operation that ends once every change so far is durable on the server."""
         if self.sender.committed < self.pending.tick:
-            raise Wait(partial(self.sender.wait_for, self.pending.tick), is_all=True)
+            raise Wait(partial(self.sender.wait_for, self.pending.tick), completes=True)
 
     def prepare_change(self, *, frees: bool = False) -> int:
-        """Every change starts here. Returns its time."""
+        """Check that a change may be made now, and return its time in nanoseconds. Every change starts here.
+
+        A change that `frees` space need not wait for a server that is refusing changes for lack of space.
+        """
         if not self.is_writable:
             raise failure(errno.EROFS)
         self.link.check()
@@ -87,17 +102,29 @@ class Volume:
         return time.time_ns()
 
     def check_room(self, more: int) -> None:
+        """Raise ENOSPC if `more` bytes would not fit the grant and the owner's budget."""
         if more > 0 and self.used + more > self.lease.status.limit:
             if self.lease.asked < (now := time.monotonic()) - _FRESH_SECONDS:
                 raise Wait(partial(self.lease.freshen, now))  # the grant may just have been raised
             raise failure(errno.ENOSPC, "The disk's grant, or its owner's budget, is spent. Remove files, or raise it.")
 
     def release(self, number: int) -> None:
+        """Note that an inode is no longer open. It is removed if it has no name."""
         if (node := self.inventory.at_hand(number)) and self.is_writable and not self.link.ended:
             self.drop_if_unused(node)
+
+    def close(self) -> None:
+        """Give up the lease, and end every connection."""
+        with suppress(UnreachableError, FailureError):
+            self.lease.release()
+        self.link.drop(busy_too=True)
+        self.fetcher.close()
+        self.link.drop()
 
     def drop_if_unused(self, node: Node) -> None:
         if not node.inode.links and not node.is_gone and not self.is_in_use(node.inode.number):
             self.used -= charge(node.inode)
-            node.is_gone, node.content, node.page = True, None, None
+            node.is_gone = True
+            node.content = None
+            node.page = None
             self.pending.changed(node)

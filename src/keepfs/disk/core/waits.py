@@ -14,11 +14,11 @@ from keepfs.errors import StorageError
 
 
 class Wait(Exception):
-    def __init__(self, action: Callable[[], object], *, is_all: bool = False) -> None:
+    def __init__(self, action: Callable[[], object], *, completes: bool = False) -> None:
         self.action = action
-        """One attempt. It may raise UnreachableError, and is then tried again."""
-        self.is_all = is_all
-        """Whether the operation is complete once the action is."""
+        """Makes one attempt at what the operation waits for. If it raises UnreachableError, it is called again."""
+        self.completes = completes
+        """Whether the operation is complete once the action is, and so must not be run again."""
 
 
 class UnreachableError(StorageError):
@@ -26,4 +26,5 @@ class UnreachableError(StorageError):
 
 
 def failure(code: int, cause: str | None = None) -> OSError:
+    """The OSError that an operation raises for this errno."""
     return OSError(code, cause or os.strerror(code))

@@ -29,19 +29,22 @@ _RECENT_FILES = 1024
 
 @dataclass
 class _View:
+    """The version of an open file that the kernel knows."""
+
     node: Node
     content: Content
     handles: int = 0
     is_removed: bool = False
 
 
-class Following(Operations):
+class Follower(Operations):
     VALID = (0, 250_000_000)
     FEATURES = Operations.FEATURES | abi.AUTO_INVAL_DATA
 
     def __init__(self, attachment: Attachment, expire: Expire) -> None:
         super().__init__(attachment, expire)
-        self._refresh, self._inventory = attachment.refresh, attachment.volume.inventory
+        self._refresh = attachment.refresh
+        self._inventory = attachment.volume.inventory
         self._views: dict[int, _View] = {}
         self._recent = OrderedDict[int, Node]()  # so that a file that was just found can be opened
         self.handlers = {op: partial(self._handle, handler) for op, handler in self.handlers.items()}
@@ -70,14 +73,17 @@ class Following(Operations):
         return (abi.ATTR_OUT.pack(*self.VALID, 0, *self._attributes(inode)),)
 
     def read(self, call: Call) -> Parts:
-        (_, offset, size), view = abi.IO_IN.unpack_from(call.body), self._views[call.node]
+        _, offset, size = abi.IO_IN.unpack_from(call.body)
+        view = self._views[call.node]
         return self._files.read_opened(view.node, view.content, offset, size)
 
     def lseek(self, call: Call) -> Parts:
-        (offset, whence), view = abi.LSEEK_IN.unpack_from(call.body), self._views[call.node]
+        offset, whence = abi.LSEEK_IN.unpack_from(call.body)
+        view = self._views[call.node]
         return (abi.U64.pack(view.content.seek(offset, view.node.inode.size, hole=whence == abi.SEEK_HOLE)),)
 
     def _advance(self, view: _View) -> None:
+        """Move to the file's latest version. If its size and mtime are the same, tell the kernel to drop its pages."""
         old = view.node.inode
         view.node, view.content = self._files.opened(old.number)
         new = view.node.inode
@@ -87,7 +93,8 @@ class Following(Operations):
     def _entry(self, inode: Inode | None) -> bytes:
         if not inode or not stat.S_ISREG(inode.mode):
             return super()._entry(inode)
-        number, (seconds, nanoseconds) = inode.number, self.VALID
+        number = inode.number
+        seconds, nanoseconds = self.VALID
         if view := self._views.get(number):
             self._lookups[number] = self._lookups.get(number, 0) + 1
             return abi.ENTRY_OUT.pack(number, 0, seconds, 0, nanoseconds, 0, *self._attributes(view.node.inode))
@@ -98,13 +105,19 @@ class Following(Operations):
         return super()._entry(inode)
 
     def _handle(self, handler: Handler, call: Call) -> Parts | None:
+        """Run a handler, and route whatever it waits for through `_load`."""
         try:
             return handler(call)
         except Wait as wait:
-            raise Wait(partial(self._load, wait, call.node, handler == self.getattr), is_all=wait.is_all) from None
+            raise Wait(
+                partial(self._load, wait, call.node, handler == self.getattr), completes=wait.completes
+            ) from None
 
     def _load(self, wait: Wait, number: int, is_getattr: bool) -> None:
-        """After ESTALE the kernel follows the path once more, and must then find what is there now."""
+        """Do the waiting, and deal with an inode that the writer has removed.
+
+        After ESTALE the kernel follows the path once more, and must then find what is there now.
+        """
         try:
             wait.action()
         except OSError as error:

@@ -30,18 +30,22 @@ _XATTR_SPACES = (b"user.", b"trusted.", b"security.")
 
 
 class Operations:
+    """A method for each `Op`, under the same name. It runs under the volume's lock, and returns the reply's parts."""
+
     VALID = (86400, 0)
-    """How long the kernel may cache, in seconds and nanoseconds. Every change of a writer's passes through it."""
+    """How long the kernel may cache, in seconds and nanoseconds. Long, since the kernel sees every change."""
     FEATURES = abi.ASYNC_READ | abi.BIG_WRITES | abi.DO_READDIRPLUS | abi.READDIRPLUS_AUTO | abi.ASYNC_DIO
     FEATURES |= abi.PARALLEL_DIROPS | abi.MAX_PAGES | abi.CACHE_SYMLINKS
 
     def __init__(self, attachment: Attachment, expire: Expire) -> None:
         self._expire = expire
-        self._volume, self._names, self._files = attachment.volume, attachment.names, attachment.files
+        self._volume = attachment.volume
+        self._names = attachment.names
+        self._files = attachment.files
         self._valid = self.VALID
         self._owners = Owners()
-        self._lookups: dict[int, int] = {}
-        self._listings: dict[int, list[tuple[bytes, int]]] = {}
+        self._lookups: dict[int, int] = {}  # by inode: how many references the kernel holds
+        self._listings: dict[int, list[tuple[bytes, int]]] = {}  # by the handle of an open folder
         self._written_back: set[int] = set()
         self._handles = itertools.count(1)
         self._volume.is_in_use = self._lookups.__contains__
@@ -74,8 +78,8 @@ class Operations:
         mode = mode if valid & abi.MODE else inode.mode
         # Writing, truncating and chown clear setgid. The kernel sees to that only where the group may execute.
         is_touch = valid & (abi.ATIME | abi.MTIME) and not valid & abi.SIZE
-        is_at_stake = mode & stat.S_ISGID and not is_touch and not stat.S_ISDIR(inode.mode)
-        if is_at_stake and call.is_outside(self._owners.gid(inode.gid)):
+        may_lose_setgid = mode & stat.S_ISGID and not is_touch and not stat.S_ISDIR(inode.mode)
+        if may_lose_setgid and call.is_outside(self._owners.gid(inode.gid)):
             mode &= ~stat.S_ISGID
         inode = self._files.change(
             call.node,
@@ -86,8 +90,10 @@ class Operations:
             atime=atime * _NANO + atime_ns if valid & abi.ATIME else None,
             mtime=mtime * _NANO + mtime_ns if valid & abi.MTIME else None,
         )
-        inode.atime = inode.ctime if valid & abi.ATIME_NOW else inode.atime
-        inode.mtime = inode.ctime if valid & abi.MTIME_NOW else inode.mtime
+        if valid & abi.ATIME_NOW:
+            inode.atime = inode.ctime
+        if valid & abi.MTIME_NOW:
+            inode.mtime = inode.ctime
         return self.getattr(call)
 
     def readlink(self, call: Call) -> Parts:
@@ -106,7 +112,8 @@ class Operations:
         return self._create(call, call.names(abi.MKDIR_IN.size)[0], mode)
 
     def tmpfile(self, call: Call) -> Parts:
-        folder, mode = self._files.stat(call.node), abi.TWO_U32.unpack_from(call.body)[1]
+        folder = self._files.stat(call.node)
+        mode = abi.TWO_U32.unpack_from(call.body)[1]
         gid = folder.gid if folder.mode & stat.S_ISGID else self._owners.gid(call.gid)
         inode = self._names.create_unnamed(stat.S_IFREG | stat.S_IMODE(mode), self._owners.uid(call.uid), gid)
         return self._entry(inode), abi.OPEN_OUT.pack(0, abi.KEEP_CACHE)
@@ -125,7 +132,8 @@ class Operations:
         self._names.rename(call.node, name, abi.U64.unpack_from(call.body)[0], new_name)
 
     def rename2(self, call: Call) -> None:
-        (parent, flags), (name, new_name) = abi.RENAME2_IN.unpack_from(call.body), call.names(abi.RENAME2_IN.size)
+        parent, flags = abi.RENAME2_IN.unpack_from(call.body)
+        name, new_name = call.names(abi.RENAME2_IN.size)
         if flags == abi.EXCHANGE:
             self._names.exchange(call.node, name, parent, new_name)
         elif flags in (0, abi.NO_REPLACE):
@@ -165,7 +173,10 @@ class Operations:
             raise failure(errno.EOPNOTSUPP)
 
     def lseek(self, call: Call) -> Parts:
-        """A hole may have been written through a mapping. The kernel sends one lseek on a file at a time."""
+        """Before reporting a hole, have the kernel write back that range, which a mapping may have filled.
+
+        One mark for per_file inode is enough, since the kernel sends one lseek on a file at a time.
+        """
         offset, whence = abi.LSEEK_IN.unpack_from(call.body)
         hole = self._files.seek(call.node, offset, hole=True)
         is_about_a_hole = hole < self._files.stat(call.node).size and (whence == abi.SEEK_HOLE or hole == offset)
@@ -189,10 +200,13 @@ class Operations:
         pass
 
     def statfs(self, _: Call) -> Parts:
-        status, each = self._volume.lease.status, limits.INODE_CHARGE + limits.LINK_CHARGE
+        status = self._volume.lease.status
+        per_file = limits.INODE_CHARGE + limits.LINK_CHARGE
         free = max(0, status.limit - self._volume.used)
         blocks = status.grant // BLOCK, max(0, status.grant - self._volume.used) // BLOCK, free // BLOCK
-        return (abi.STATFS_OUT.pack(*blocks, status.grant // each, free // each, BLOCK, limits.NAME_BYTES, BLOCK),)
+        return (
+            abi.STATFS_OUT.pack(*blocks, status.grant // per_file, free // per_file, BLOCK, limits.NAME_BYTES, BLOCK),
+        )
 
     def getxattr(self, call: Call) -> Parts:
         return _sized(call, self._files.xattr(call.node, _supported(call.names(8)[0])))
@@ -205,7 +219,7 @@ class Operations:
         size, flags = abi.TWO_U32.unpack_from(call.body)
         name, _, value = bytes(call.body[8:]).partition(b"\0")
         must_exist = {abi.XATTR_CREATE: False, abi.XATTR_REPLACE: True}.get(flags)
-        if flags == abi.XATTR_CREATE | abi.XATTR_REPLACE:  # one of them fails
+        if flags == abi.XATTR_CREATE | abi.XATTR_REPLACE:  # one of the two must fail, so choose that one
             must_exist = name not in self._files.stat(call.node).xattrs
         self._files.set_xattr(call.node, _supported(name), value[:size], must_exist=must_exist)
 
@@ -219,19 +233,24 @@ class Operations:
         self._listings.pop(abi.U64.unpack_from(call.body)[0], None)
 
     def readdir(self, call: Call, *, with_attributes: bool = False) -> Parts:
-        """From the names as they were when reading began, so that removing some meanwhile skips no other."""
+        """List the names as they were when reading began, so that removing some meanwhile skips no other."""
         handle, offset, room = abi.IO_IN.unpack_from(call.body)
         if not offset or handle not in self._listings:
             dots = [(b".", call.node), (b"..", self._names.parent(call.node))]
             self._listings[handle] = dots + self._names.listing(call.node)
-        listing, inventory, reply = self._listings[handle], self._volume.inventory, bytearray()
+        listing = self._listings[handle]
+        inventory = self._volume.inventory
+        reply = bytearray()
         folder = inventory.at_hand(call.node)
         for at in range(offset, len(listing)):
             name, number = listing[at]
-            if at > 1 and folder and folder.is_listed and not (number := folder.names.get(name, 0)):
-                continue
+            if at > 1 and folder and folder.is_listed:  # past the dots, a name may have been removed or replaced
+                number = folder.names.get(name, 0)
+                if not number:
+                    continue
             size = abi.DIRENT.size + len(name) + -len(name) % 8
-            if (room := room - size - abi.ENTRY_OUT.size * with_attributes) < 0:
+            room -= size + abi.ENTRY_OUT.size if with_attributes else size
+            if room < 0:
                 break
             node = inventory.at_hand(number)
             if with_attributes:
@@ -252,6 +271,7 @@ class Operations:
         return (self._entry(self._names.create(call.node, name, mode, uid, gid, device=device, target=target)),)
 
     def _entry(self, inode: Inode | None) -> bytes:
+        """The reply to a lookup, which gives the kernel a reference to the inode. None means no such name."""
         seconds, nanoseconds = self._valid
         if not inode:
             return abi.ENTRY_OUT.pack(0, 0, seconds, 0, nanoseconds, 0, *_NO_ATTRIBUTES)
@@ -275,7 +295,7 @@ class Operations:
 
 
 def _supported(name: bytes) -> bytes:
-    """Not ACLs, which nothing would enforce."""
+    """Return an extended attribute's name if it is supported. ACLs are not, since nothing would enforce them."""
     if not name.startswith(_XATTR_SPACES):
         raise failure(errno.EOPNOTSUPP)
     if name in _XATTR_SPACES:
@@ -284,6 +304,7 @@ def _supported(name: bytes) -> bytes:
 
 
 def _sized(call: Call, value: bytes) -> Parts:
+    """Reply with the value, or with its size if the caller gave no room for it."""
     if not (room := abi.TWO_U32.unpack_from(call.body)[0]):
         return (abi.TWO_U32.pack(len(value), 0),)
     if room < len(value):

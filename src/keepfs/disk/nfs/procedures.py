@@ -1,7 +1,8 @@
-"""READDIR and READDIRPLUS.
+"""The procedures of NFS version 3.
 
-Names come in the order of their hashes, and a name's hash is its cookie. So a cookie stays good whatever is added or
-removed, its own name included, and there is nothing for a cookie verifier to verify.
+A procedure is given the user, the inode that its first argument names, and a reader for the rest of its arguments. It
+runs under the volume's lock, raises before it changes anything, and returns what follows the status in a successful
+reply.
 """
 
 from __future__ import annotations
@@ -13,26 +14,72 @@ import stat
 from bisect import bisect_left
 from collections.abc import Iterator
 
+from keepfs.disk.attachment import Attachment
 from keepfs.disk.core.waits import failure
 from keepfs.disk.nfs import attributes
-from keepfs.disk.nfs.attributes import EXECUTE, READ, WRITE, Wanted
-from keepfs.disk.nfs.export import Context
+from keepfs.disk.nfs.attributes import Wanted
+from keepfs.disk.nfs.export import Export
+from keepfs.disk.nfs.permissions import EXECUTE, READ, WRITE, Permissions
 from keepfs.disk.nfs.rpc import IO_BYTES, NO, YES, Reader, Status, StatusError, User, hypers, opaque, words
+from keepfs.disk.owners import Owners
 from keepfs.wire import limits
 from keepfs.wire.messages import Inode
 
-# Procedures on one inode, and on the disk as a whole.
-
 _UNSTABLE, _FILE_SYNC = 0, 2
 _MAY_READ, _MAY_LOOK_UP, _MAY_MODIFY, _MAY_EXTEND, _MAY_DELETE, _MAY_EXECUTE = (1 << bit for bit in range(6))
-_HAS_LINKS, _HAS_SYMLINKS, _IS_HOMOGENEOUS, _CAN_SET_TIME = 1, 2, 8, 16
+_HAS_LINKS = 1
+_HAS_SYMLINKS = 2
+_IS_HOMOGENEOUS = 8
+_CAN_SET_TIME = 16
 _LISTING_BYTES = 64 * limits.KIB
+
+_UNCHECKED, _EXCLUSIVE = 0, 2
+_VERIFIER_BYTES = 8
+_MOST_VERIFIERS = 4096
+
+_NO_VERIFIER = bytes(8)
+_FRAME_BYTES = 12  # the status, the end of the list, and whether that is the end of the folder
+_FIRST_COOKIE = 3
+_MOST_ORDERS = 16
+_Order = list[tuple[int, bytes]]
+
+
+class Context:
+    """What all procedures share."""
+
+    def __init__(self, attachment: Attachment, export: Export, *, allow_other: bool) -> None:
+        self.volume = attachment.volume
+        self.names = attachment.names
+        self.files = attachment.files
+        self.export = export
+        self.owners = Owners()
+        self.permissions = Permissions(self.owners, allow_other=allow_other)
+        self.exclusive: dict[int, bytes] = {}
+        """The verifier of each file that was created exclusively, until its creator sets its attributes.
+
+        Memory is enough for these, since no handle outlives this process. So no file has a verifier stored as its time,
+        as on other servers.
+        """
+
+    def after(self, inode: Inode | None) -> bytes:
+        """The optional attributes that a reply carries, which describe the inode after the call."""
+        return YES + attributes.encoded(inode, self.owners) if inode else NO
+
+    def at_hand(self, number: int) -> Inode | None:
+        """The inode, if it is already loaded. A reply may leave out some attributes, and never waits for those."""
+        node = self.volume.inventory.at_hand(number)
+        return node.inode if node and not node.is_gone else None
 
 
 class FileProcedures:
+    """Procedures on one inode, and on the disk as a whole."""
+
     def __init__(self, context: Context) -> None:
-        self._context, self._after = context, context.after
-        self._volume, self._files, self._permissions = context.volume, context.files, context.permissions
+        self._context = context
+        self._after = context.after
+        self._volume = context.volume
+        self._files = context.files
+        self._permissions = context.permissions
         # Unstable writes are lost only with this process. If the disk is lost sooner, COMMIT fails.
         self._verifier = secrets.token_bytes(8)
 
@@ -40,11 +87,13 @@ class FileProcedures:
         return attributes.encoded(inode, self._context.owners)
 
     def setattr(self, user: User, inode: Inode, reader: Reader) -> bytes:
-        wanted, guard = Wanted.read(reader), reader.optional(lambda: (reader.word(), reader.word()))
+        wanted = Wanted.read(reader)
+        guard = reader.optional(lambda: (reader.word(), reader.word()))
         if guard and guard != attributes.shown_time(inode.ctime):
             raise StatusError(Status.NOT_SYNC)
         wanted = self._permissions.allowed_change(user, inode, wanted)
-        before, owners = attributes.before(inode), self._context.owners
+        before = attributes.before(inode)
+        owners = self._context.owners
         self._files.change(
             inode.number,
             mode=wanted.mode,
@@ -59,12 +108,18 @@ class FileProcedures:
 
     def access(self, user: User, inode: Inode, reader: Reader) -> bytes:
         granted = self._permissions.granted(user, inode)
-        writes, runs = bool(granted & WRITE) and self._volume.is_writable, bool(granted & EXECUTE)
-        if stat.S_ISDIR(inode.mode):
-            allowed = runs * (_MAY_LOOK_UP | writes * (_MAY_MODIFY | _MAY_EXTEND | _MAY_DELETE))
-        else:
-            allowed = runs * _MAY_EXECUTE | writes * (_MAY_MODIFY | _MAY_EXTEND)
-        return self._after(inode) + words(reader.word() & (allowed | _MAY_READ * bool(granted & READ)))
+        may_write = granted & WRITE and self._volume.is_writable
+        allowed = _MAY_READ if granted & READ else 0
+        if not stat.S_ISDIR(inode.mode):
+            if granted & EXECUTE:
+                allowed |= _MAY_EXECUTE
+            if may_write:
+                allowed |= _MAY_MODIFY | _MAY_EXTEND
+        elif granted & EXECUTE:
+            allowed |= _MAY_LOOK_UP
+            if may_write:
+                allowed |= _MAY_MODIFY | _MAY_EXTEND | _MAY_DELETE
+        return self._after(inode) + words(reader.word() & allowed)
 
     def readlink(self, user: User, inode: Inode, reader: Reader) -> bytes:
         if not stat.S_ISLNK(inode.mode):
@@ -72,30 +127,44 @@ class FileProcedures:
         return self._after(inode) + opaque(inode.target)
 
     def read(self, user: User, file: Inode, reader: Reader) -> bytes:
-        offset, count = reader.hyper(), min(reader.word(), IO_BYTES)
+        offset = reader.hyper()
+        count = min(reader.word(), IO_BYTES)
         self._permissions.check_bytes(user, file, READ | EXECUTE)  # a client reads a program to run it
         data = b"".join(self._files.read(file.number, min(offset, file.size), count))
         return self._after(file) + words(len(data), offset + len(data) >= file.size) + opaque(data)
 
     def write(self, user: User, file: Inode, reader: Reader) -> bytes:
-        offset, count, stability = reader.hyper(), reader.word(), reader.word(_FILE_SYNC)
-        if count != len(data := reader.opaque()):
+        offset = reader.hyper()
+        count = reader.word()
+        stability = reader.word(_FILE_SYNC)
+        data = reader.opaque()
+        if count != len(data):
             raise failure(errno.EINVAL)
         self._permissions.check_bytes(user, file, WRITE)
         before = attributes.before(file)
         self._files.write(file.number, offset, data)
-        if data:  # it is marked as changed, and a second call on the core could wait
+        if data:  # set directly: the inode is already marked as changed, and a second call on the core could wait
             file.mode = self._permissions.mode_after_write(user, file)
-        return before + self._after(file) + words(count, stability and _FILE_SYNC) + self._verifier
+        committed = _UNSTABLE if stability == _UNSTABLE else _FILE_SYNC
+        return before + self._after(file) + words(count, committed) + self._verifier
 
     def commit(self, user: User, file: Inode, reader: Reader) -> bytes:
         reader.hyper(), reader.word()  # whatever the range, the whole disk becomes durable
         return attributes.before(file) + self._after(file) + self._verifier
 
     def fsstat(self, user: User, inode: Inode, reader: Reader) -> bytes:
-        status, used, each = self._volume.lease.status, self._volume.used, limits.INODE_CHARGE + limits.LINK_CHARGE
+        status = self._volume.lease.status
+        used = self._volume.used
+        per_file = limits.INODE_CHARGE + limits.LINK_CHARGE
         free = max(0, status.limit - used)
-        room = status.grant, max(0, status.grant - used), free, status.grant // each, free // each, free // each
+        room = (
+            status.grant,
+            max(0, status.grant - used),
+            free,
+            status.grant // per_file,
+            free // per_file,
+            free // per_file,
+        )
         return self._after(inode) + hypers(*room) + words(0)
 
     def fsinfo(self, user: User, inode: Inode, reader: Reader) -> bytes:
@@ -104,26 +173,20 @@ class FileProcedures:
         return self._after(inode) + transfers + hypers(limits.FILE_BYTES) + words(0, 1, properties)
 
     def pathconf(self, user: User, inode: Inode, reader: Reader) -> bytes:
-        """A long name is refused, only root gives a file away, and case matters and is kept."""
+        # The four flags: a long name is refused, only root gives a file away, case is not ignored, and case is kept.
         return self._after(inode) + words(limits.LINKS, limits.NAME_BYTES, True, True, False, True)
 
 
-def is_unstable(write_arguments: memoryview) -> bool:
-    reader = Reader(write_arguments)
-    reader.opaque(), reader.hyper(), reader.word()
-    return reader.word() == _UNSTABLE
-
-
-# Procedures that find, make, move and remove names.
-
-_UNCHECKED, _EXCLUSIVE = 0, 2
-_VERIFIER_BYTES, _MOST_VERIFIERS = 8, 4096
-
-
 class NameProcedures:
+    """Procedures that find, make, move and remove names."""
+
     def __init__(self, context: Context) -> None:
-        self._context, self._after, self._export = context, context.after, context.export
-        self._names, self._files, self._permissions = context.names, context.files, context.permissions
+        self._context = context
+        self._after = context.after
+        self._export = context.export
+        self._names = context.names
+        self._files = context.files
+        self._permissions = context.permissions
 
     def child(self, user: User, folder: Inode, name: bytes) -> Inode | None:
         self._permissions.check_folder(user, folder, EXECUTE)
@@ -137,9 +200,12 @@ class NameProcedures:
         return self._export.handle(child.number) + self._after(child) + self._after(folder)
 
     def create(self, user: User, folder: Inode, reader: Reader) -> bytes:
-        name, how, exclusive = reader.opaque(), reader.word(_EXCLUSIVE), self._context.exclusive
+        name = reader.opaque()
+        how = reader.word(_EXCLUSIVE)
+        exclusive = self._context.exclusive
         verifier = bytes(reader.fixed(_VERIFIER_BYTES)) if how == _EXCLUSIVE else None
-        wanted, before = Wanted() if verifier else Wanted.read(reader), attributes.before(folder)
+        wanted = Wanted() if verifier else Wanted.read(reader)
+        before = attributes.before(folder)
         if not (file := self.child(user, folder, name)):
             file = self._new(user, folder, name, stat.S_IFREG, wanted)
             if verifier:
@@ -155,25 +221,33 @@ class NameProcedures:
         return self._made(file, before, folder)
 
     def mkdir(self, user: User, folder: Inode, reader: Reader) -> bytes:
-        name, before = reader.opaque(), attributes.before(folder)
+        name = reader.opaque()
+        before = attributes.before(folder)
         return self._made(self._new(user, folder, name, stat.S_IFDIR, Wanted.read(reader)), before, folder)
 
     def symlink(self, user: User, folder: Inode, reader: Reader) -> bytes:
-        name, wanted, target, before = reader.opaque(), Wanted.read(reader), reader.opaque(), attributes.before(folder)
+        name = reader.opaque()
+        wanted = Wanted.read(reader)
+        target = reader.opaque()
+        before = attributes.before(folder)
         wanted.mode = 0o777
         return self._made(self._new(user, folder, name, stat.S_IFLNK, wanted, target=target), before, folder)
 
     def mknod(self, user: User, folder: Inode, reader: Reader) -> bytes:
-        name, kind = reader.opaque(), attributes.KINDS.get(reader.word(), 0)
+        name = reader.opaque()
+        kind = attributes.KINDS.get(reader.word(), 0)
         if kind not in (stat.S_IFBLK, stat.S_IFCHR, stat.S_IFSOCK, stat.S_IFIFO):
             raise StatusError(Status.BAD_TYPE)
-        wanted, before, is_device = Wanted.read(reader), attributes.before(folder), kind in (stat.S_IFBLK, stat.S_IFCHR)
+        wanted = Wanted.read(reader)
+        before = attributes.before(folder)
+        is_device = kind in (stat.S_IFBLK, stat.S_IFCHR)
         device = attributes.device_number(reader.word(), reader.word()) if is_device else 0
         return self._made(self._new(user, folder, name, kind, wanted, device=device), before, folder)
 
     def remove(self, user: User, folder: Inode, reader: Reader, *, as_folder: bool = False) -> bytes:
-        """It goes at once. A client hides a file that it still has open under another name."""
-        name, before = reader.opaque(), attributes.before(folder)
+        """Remove the name at once. A client that still has the file open renames it instead of calling this."""
+        name = reader.opaque()
+        before = attributes.before(folder)
         self._removable(user, folder, name)
         self._names.remove(folder.number, name, as_folder=as_folder)
         return before + self._after(folder)
@@ -182,17 +256,21 @@ class NameProcedures:
         return self.remove(user, folder, reader, as_folder=True)
 
     def rename(self, user: User, source: Inode, reader: Reader) -> bytes:
-        name, target, new_name = reader.opaque(), self._files.stat(self._export.read_handle(reader)), reader.opaque()
+        name = reader.opaque()
+        target = self._files.stat(self._export.read_handle(reader))
+        new_name = reader.opaque()
         moved = self._removable(user, source, name)
         self._removable(user, target, new_name)
         if moved and stat.S_ISDIR(moved.mode) and source.number != target.number:
             self._permissions.check(user, moved, WRITE)  # its ".." changes
-        source_before, target_before = attributes.before(source), attributes.before(target)
+        source_before = attributes.before(source)
+        target_before = attributes.before(target)
         self._names.rename(source.number, name, target.number, new_name)
         return source_before + self._after(source) + target_before + self._after(target)
 
     def link(self, user: User, file: Inode, reader: Reader) -> bytes:
-        folder, name = self._files.stat(self._export.read_handle(reader)), reader.opaque()
+        folder = self._files.stat(self._export.read_handle(reader))
+        name = reader.opaque()
         self._check_vacant(user, folder, name)
         before = attributes.before(folder)
         self._names.link(file.number, folder.number, name)
@@ -213,66 +291,69 @@ class NameProcedures:
         self, user: User, folder: Inode, name: bytes, kind: int, wanted: Wanted, *, device: int = 0, target: bytes = b""
     ) -> Inode:
         self._check_vacant(user, folder, name)
-        if (size := wanted.size or 0 if kind == stat.S_IFREG else 0) > limits.FILE_BYTES:
+        size = (wanted.size or 0) if kind == stat.S_IFREG else 0
+        if size > limits.FILE_BYTES:
             raise failure(errno.EFBIG)
         private = 0o700 if kind == stat.S_IFDIR else 0o600
         mode = kind | (private if wanted.mode is None else wanted.mode)
         mode, uid, gid = self._permissions.allowed_new(user, folder, mode, wanted)
         inode = self._names.create(folder.number, name, mode, uid, gid, device=device, target=target)
-        # It is marked as changed, and a second call on the core could wait.
+        # Set directly: the inode is already marked as changed, and a second call on the core could wait.
         inode.size = size
-        inode.atime = inode.atime if wanted.atime is None else wanted.atime
-        inode.mtime = inode.mtime if wanted.mtime is None else wanted.mtime
+        if wanted.atime is not None:
+            inode.atime = wanted.atime
+        if wanted.mtime is not None:
+            inode.mtime = wanted.mtime
         return inode
 
     def _made(self, inode: Inode, before: bytes, folder: Inode) -> bytes:
+        """The reply of a procedure that made an inode."""
         return YES + self._export.handle(inode.number) + self._after(inode) + before + self._after(folder)
 
 
-# READDIR and READDIRPLUS.
-#
-# Names come in the order of their hashes, and a name's hash is its cookie. So a cookie stays good whatever is added or
-# removed, its own name included, and there is nothing for a cookie verifier to verify.
-
-_NO_VERIFIER = bytes(8)
-_FRAME_BYTES = 12  # the status, the end of the list, and whether that is the end of the folder
-_FIRST_COOKIE = 3
-_MOST_ORDERS = 16
-_Order = list[tuple[int, bytes]]
-
-
 class Listing:
+    """READDIR and READDIRPLUS.
+
+    Names come in the order of their hashes, and a name's hash is its cookie. So a cookie stays good whatever is added
+    or removed, its own name included, and there is nothing for a cookie verifier to verify.
+    """
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._salt = secrets.token_bytes(16)  # so that no one can choose two names with one cookie
         self._orders: dict[int, tuple[tuple[int, int], _Order]] = {}
 
     def readdir(self, user: User, folder: Inode, reader: Reader, *, is_plus: bool = False) -> bytes:
-        context, cookie, _, names_room = self._context, reader.hyper(), reader.fixed(8), reader.word()
+        context = self._context
+        cookie = reader.hyper()
+        reader.fixed(len(_NO_VERIFIER))
+        names_room = reader.word()
         room = min(reader.word() if is_plus else names_room, IO_BYTES)
         context.permissions.check_folder(user, folder, READ)
         may_look = context.permissions.granted(user, folder) & EXECUTE
         parts = [context.after(folder) + _NO_VERIFIER]
         room -= _FRAME_BYTES + len(parts[0])
-        is_all = room >= 0
+        is_complete = room >= 0
         for number, name, its_cookie in self._entries(folder, cookie):
             entry = YES + hypers(number) + opaque(name) + hypers(its_cookie)
             names_room -= len(entry)
             if is_plus:
                 inode = context.at_hand(number) if may_look else None
                 entry += context.after(inode) + (YES + context.export.handle(number) if inode else NO)
-            if (room := room - len(entry)) < 0 or (names_room < 0 and len(parts) > 1):
-                is_all = False
+            room -= len(entry)
+            if room < 0 or (names_room < 0 and len(parts) > 1):
+                is_complete = False
                 break
             parts.append(entry)
-        if not is_all and len(parts) == 1:
+        if not is_complete and len(parts) == 1:
             raise StatusError(Status.TOO_SMALL)
-        return b"".join(parts) + NO + words(is_all)
+        return b"".join(parts) + NO + words(is_complete)
 
     def readdirplus(self, user: User, folder: Inode, reader: Reader) -> bytes:
         return self.readdir(user, folder, reader, is_plus=True)
 
     def _entries(self, folder: Inode, after: int) -> Iterator[tuple[int, bytes, int]]:
+        """Yield the inode number, name and cookie of each entry after a cookie."""
         inventory = self._context.volume.inventory
         names = inventory.names(inventory.node(folder.number))
         yield from [(folder.number, b".", 1), (self._context.names.parent(folder.number), b"..", 2)][after:]
@@ -283,9 +364,10 @@ class Listing:
                 yield number, name, cookie
 
     def _order(self, folder: Inode, names: dict[bytes, int]) -> _Order:
-        """Kept between pages. After a change, only the new names are hashed."""
+        """The folder's cookies and names, sorted. Kept between pages, and after a change only new names are hashed."""
         state, order = self._orders.pop(folder.number, (None, []))
-        if state != (now := (folder.ctime, len(names))):
+        now = folder.ctime, len(names)
+        if state != now:
             order = [entry for entry in order if entry[1] in names]
             order += [(self._cookie(name), name) for name in names.keys() - {name for _, name in order}]
             order.sort()
@@ -295,5 +377,12 @@ class Listing:
         return order
 
     def _cookie(self, name: bytes) -> int:
-        """Positive as a signed offset too."""
+        """A hash of 62 bits, so that it is positive even where a client takes it for a signed offset."""
         return _FIRST_COOKIE + (int.from_bytes(hashlib.blake2b(name, key=self._salt, digest_size=8).digest()) >> 2)
+
+
+def is_unstable(write_arguments: memoryview) -> bool:
+    """Whether a WRITE may be answered before its data is durable."""
+    reader = Reader(write_arguments)
+    reader.opaque(), reader.hyper(), reader.word()  # skip the handle, the offset and the count
+    return reader.word() == _UNSTABLE

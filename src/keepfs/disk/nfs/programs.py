@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from keepfs.disk.core.waits import failure
 from keepfs.disk.nfs import rpc
-from keepfs.disk.nfs.export import Context
-from keepfs.disk.nfs.procedures import FileProcedures, Listing, NameProcedures, is_unstable
+from keepfs.disk.nfs.procedures import Context, FileProcedures, Listing, NameProcedures, is_unstable
 from keepfs.disk.nfs.rpc import NO, Call, GarbageError, Reader, Status, StatusError, User, status_of, words
 from keepfs.wire.messages import ROOT, Inode
 
-_NFS, _MOUNT, _VERSION = 100003, 100005, 3
+_NFS = 100003
+_MOUNT = 100005
+_VERSION = 3
 _WRITE = 7
 _NULL, _MNT, _DUMP, _UMNT, _UMNTALL, _EXPORT = range(6)
 _MOUNT_ANSWERS = {_NULL: b"", _DUMP: NO, _UMNT: b"", _UMNTALL: b"", _EXPORT: NO}  # both lists are always empty
@@ -25,22 +26,26 @@ _PATH_BYTES = 1024
 
 
 class Trait(Flag):
+    """How a procedure must be treated."""
+
     PLAIN = 0
     PUBLIC = auto()
-    """It shows no name and no byte, and a kernel needs it to mount, or for `df`."""
+    """Any holder of a handle may call it. It shows no name or byte, and a kernel needs it to mount, or for `df`."""
     CHANGES = auto()
-    """It must not run twice."""
+    """It changes the disk, so a repeated call must not run it again."""
     DURABLE = auto()
-    """Its reply waits until the server has everything. A client's fsync of a folder sends nothing, and relies on it."""
+    """Its reply waits until the server has everything. Clients rely on this: an fsync of a folder sends no call."""
     FREES = auto()
+    """It frees space, so it succeeds even while the server has no room for the waiting changes."""
 
 
 class Job(NamedTuple):
-    """A call that has shown a secret."""
+    """A call that has shown a valid handle or the export's path, ready to run."""
 
     run: Callable[[], bytes]
-    """Under the volume's lock. It gives the whole reply."""
+    """Runs under the volume's lock, and returns the whole reply."""
     failed: Callable[[Exception], bytes]
+    """Returns the reply for an error."""
     traits: Trait
 
 
@@ -48,33 +53,43 @@ class _Procedure(NamedTuple):
     run: Callable[[User, Inode, Reader], bytes]
     traits: Trait = Trait.PLAIN
     on_failure: str = "a"
-    """What follows the status: `a` for the attributes of its first argument, `-` for any that are left out."""
+    """What follows a failure's status, in order: `a` for the first argument's attributes, `-` for any left out."""
 
 
 class Programs:
     def __init__(self, context: Context) -> None:
-        self._context, self._names = context, NameProcedures(context)
-        files, names, listing = FileProcedures(context), self._names, Listing(context)
+        self._context = context
+        self._names = NameProcedures(context)
+        files = FileProcedures(context)
+        names = self._names
+        listing = Listing(context)
         change = Trait.CHANGES | Trait.DURABLE
-        in_order = (
-            _Procedure(files.getattr, Trait.PUBLIC, ""),
-            _Procedure(files.setattr, change, "-a"),
-            _Procedure(names.lookup),
-            _Procedure(files.access, Trait.PUBLIC),
-            *map(_Procedure, (files.readlink, files.read)),
-            *(_Procedure(one, change, "-a") for one in (files.write, names.create, names.mkdir, names.symlink)),
-            _Procedure(names.mknod, change, "-a"),
-            *(_Procedure(one, change | Trait.FREES, "-a") for one in (names.remove, names.rmdir)),
-            _Procedure(names.rename, change, "-a--"),
-            _Procedure(names.link, change, "a--"),
-            *map(_Procedure, (listing.readdir, listing.readdirplus)),
-            *(_Procedure(one, Trait.PUBLIC) for one in (files.fsstat, files.fsinfo, files.pathconf)),
-            _Procedure(files.commit, Trait.DURABLE, "-a"),
-        )
-        self._procedures = dict(enumerate(in_order, 1))
+        self._procedures = {
+            1: _Procedure(files.getattr, Trait.PUBLIC, ""),
+            2: _Procedure(files.setattr, change, "-a"),
+            3: _Procedure(names.lookup),
+            4: _Procedure(files.access, Trait.PUBLIC),
+            5: _Procedure(files.readlink),
+            6: _Procedure(files.read),
+            _WRITE: _Procedure(files.write, change, "-a"),
+            8: _Procedure(names.create, change, "-a"),
+            9: _Procedure(names.mkdir, change, "-a"),
+            10: _Procedure(names.symlink, change, "-a"),
+            11: _Procedure(names.mknod, change, "-a"),
+            12: _Procedure(names.remove, change | Trait.FREES, "-a"),
+            13: _Procedure(names.rmdir, change | Trait.FREES, "-a"),
+            14: _Procedure(names.rename, change, "-a--"),
+            15: _Procedure(names.link, change, "a--"),
+            16: _Procedure(listing.readdir),
+            17: _Procedure(listing.readdirplus),
+            18: _Procedure(files.fsstat, Trait.PUBLIC),
+            19: _Procedure(files.fsinfo, Trait.PUBLIC),
+            20: _Procedure(files.pathconf, Trait.PUBLIC),
+            21: _Procedure(files.commit, Trait.DURABLE, "-a"),
+        }
 
     def route(self, call: Call) -> bytes | Job:
-        """The reply itself, if it needs nothing of the disk."""
+        """Return the job that answers a call, or the reply itself if it needs nothing of the disk."""
         if call.program not in (_NFS, _MOUNT):
             return rpc.accepted(call, outcome=rpc.PROGRAM_UNAVAILABLE)
         if call.version != _VERSION:
@@ -91,7 +106,9 @@ class Programs:
         return rpc.accepted(call, outcome=rpc.PROCEDURE_UNAVAILABLE)
 
     def _nfs_job(self, call: Call, procedure: _Procedure) -> bytes | Job:
-        context, reader, traits = self._context, Reader(call.arguments), procedure.traits
+        context = self._context
+        reader = Reader(call.arguments)
+        traits = procedure.traits
         try:
             number = context.export.read_handle(reader)
             if Trait.PUBLIC not in traits and (context.export.is_on_trial or not context.permissions.admits(call.user)):
@@ -118,11 +135,13 @@ class Programs:
         return rpc.accepted(call, words(status_of(error)) + b"".join(parts))
 
     def _mount_job(self, call: Call) -> bytes | Job:
-        """libnfs mounts the folder that holds the file it wants, so a path may go on below the export."""
-        context, path = self._context, Reader(call.arguments).opaque(_PATH_BYTES)
+        """Route MNT. Its path may go on below the export, since libnfs mounts the folder of the file that it wants."""
+        context = self._context
+        path = Reader(call.arguments).opaque(_PATH_BYTES)
 
         def failed(error: Exception) -> bytes:
-            return rpc.accepted(call, words(status if (status := status_of(error)) in _MOUNT_STATUSES else Status.EIO))
+            status = status_of(error)
+            return rpc.accepted(call, words(status if status in _MOUNT_STATUSES else Status.EIO))
 
         def run() -> bytes:
             inode = context.files.stat(ROOT)

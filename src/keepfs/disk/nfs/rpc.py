@@ -1,4 +1,7 @@
-"""ONC RPC version 2 (RFC 5531) over a stream: records, calls, and the headers of replies."""
+"""NFS on the wire: XDR values (RFC 4506), ONC RPC version 2 over a stream (RFC 5531), and NFS's status codes.
+
+The little of XDR that NFS needs is written here, since Python has dropped `xdrlib`, and its copies bound no length.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,28 @@ from keepfs.disk.core.waits import UnreachableError
 from keepfs.wire.limits import KIB
 from keepfs.wire.messages import FailureError
 
-# The little of XDR (RFC 4506) that NFS needs. Python has dropped `xdrlib`, and its copies bound no length.
-
 T = TypeVar("T")
 NO, YES = b"\0\0\0\0", b"\0\0\0\1"
+
+IO_BYTES = 512 * KIB
+"""The limit on one read, one write or one page of a listing."""
+_RECORD_BYTES = IO_BYTES + 4 * KIB
+AUTH_NONE, AUTH_SYS = 0, 1
+SUCCESS, PROGRAM_UNAVAILABLE, PROGRAM_MISMATCH, PROCEDURE_UNAVAILABLE, GARBAGE_ARGUMENTS = range(5)
+_LAST_FRAGMENT = 1 << 31
+_VERSION = 2
+_REPLY = 1
+_ACCEPTED = 0
+_DENIED = 1
+_RPC_MISMATCH = 0
+_AUTH_ERROR = 1
+_BAD_CREDENTIAL = 1
+_AUTH_BYTES = 400
+_HOST_BYTES = 255
+_GROUPS = 16
+_NOBODY = 65534
+
+_log = logging.getLogger("keepfs.disk")
 
 
 class GarbageError(Exception):
@@ -24,6 +45,8 @@ class GarbageError(Exception):
 
 
 class Reader:
+    """Reads XDR values in order. Raises GarbageError if the data ends early, or a value is over `most`."""
+
     def __init__(self, data: bytes | memoryview) -> None:
         self.rest = memoryview(data)
 
@@ -60,21 +83,8 @@ def opaque(data: bytes) -> bytes:
     return b"".join((words(len(data)), data, bytes(-len(data) % 4)))
 
 
-# ONC RPC version 2 (RFC 5531) over a stream: records, calls, and the headers of replies.
-
-IO_BYTES = 512 * KIB
-"""Of one read, write or page of a listing."""
-RECORD_BYTES = IO_BYTES + 4 * KIB
-AUTH_NONE, AUTH_SYS = 0, 1
-SUCCESS, PROGRAM_UNAVAILABLE, PROGRAM_MISMATCH, PROCEDURE_UNAVAILABLE, GARBAGE_ARGUMENTS = range(5)
-_LAST_FRAGMENT = 1 << 31
-_VERSION, _REPLY, _ACCEPTED, _DENIED = 2, 1, 0, 1
-_RPC_MISMATCH, _AUTH_ERROR, _BAD_CREDENTIAL = 0, 1, 1
-_AUTH_BYTES, _HOST_BYTES, _GROUPS, _NOBODY = 400, 255, 16, 65534
-
-
 class User(NamedTuple):
-    """As the client says. A kernel tells the truth; any other client that has a handle can claim to be anyone."""
+    """Who the client says is calling. A kernel tells the truth, but any other client can claim to be anyone."""
 
     uid: int
     gid: int
@@ -94,17 +104,28 @@ class Call(NamedTuple):
 
 
 class DeniedError(Exception):
+    """A call with the wrong RPC version or bad credentials. `reply` is the answer to send."""
+
     def __init__(self, xid: int, *cause: int) -> None:
         self.reply = words(xid, _REPLY, _DENIED, *cause)
 
 
 def read_record(read: Callable[[int], bytes]) -> bytes:
-    """Raises GarbageError if the stream ends, or the record is too long. Empty fragments count too."""
-    record, room, mark = bytearray(), RECORD_BYTES, 0
+    """Read one record. Raises GarbageError if the stream ends, or the record is too long.
+
+    Each fragment's header counts toward the limit, so that empty fragments cannot go on forever.
+    """
+    record = bytearray()
+    room = _RECORD_BYTES
+    mark = 0
     while not mark & _LAST_FRAGMENT:
         mark = Reader(read(4)).word()
         length = mark & ~_LAST_FRAGMENT
-        if (room := room - 4 - length) < 0 or len(fragment := read(length)) < length:
+        room -= 4 + length
+        if room < 0:
+            raise GarbageError
+        fragment = read(length)
+        if len(fragment) < length:
             raise GarbageError
         record += fragment
     return bytes(record)
@@ -115,9 +136,11 @@ def framed(reply: bytes) -> bytes:
 
 
 def parse_call(record: bytes) -> Call:
-    """Raises DeniedError if there is an answer to give, and GarbageError if it is no call at all."""
+    """Parse a record. Raises DeniedError if the call must be refused, and GarbageError if it is no call at all."""
     reader = Reader(record)
-    xid, _, rpc_version = reader.word(), reader.word(most=0), reader.word()
+    xid = reader.word()
+    reader.word(most=0)  # the type of message, which is 0 for a call
+    rpc_version = reader.word()
     if rpc_version != _VERSION:
         raise DeniedError(xid, _RPC_MISMATCH, _VERSION, _VERSION)
     program, version, procedure = reader.word(), reader.word(), reader.word()
@@ -136,16 +159,13 @@ def accepted(call: Call, results: bytes = b"", outcome: int = SUCCESS) -> bytes:
 def _user(flavour: int, body: Reader) -> User:
     if flavour == AUTH_NONE:
         return User(_NOBODY, _NOBODY)
-    body.word(), body.opaque(_HOST_BYTES)
+    body.word(), body.opaque(_HOST_BYTES)  # skip the stamp and the machine's name
     return User(body.word(), body.word(), tuple(body.word() for _ in range(body.word(_GROUPS))))
 
 
-# NFS's own numbers for what went wrong. They are not this machine's errno values.
-
-_log = logging.getLogger("keepfs.disk")
-
-
 class Status(IntEnum):
+    """NFS's own numbers for what went wrong. They are not this machine's errno values."""
+
     OK = 0
     EPERM = 1
     ENOENT = 2
@@ -171,17 +191,20 @@ class Status(IntEnum):
 
 
 class StatusError(Exception):
-    """For a status that no errno stands for."""
+    """Ends a procedure with a status, where no errno would lead to that status."""
 
     def __init__(self, status: Status) -> None:
         self.status = status
 
 
 def status_of(error: Exception) -> Status:
+    """The status to answer with. Logs the errors that a status does not explain."""
     if isinstance(error, StatusError):
         return error.status
     if isinstance(error, OSError):
-        if (status := Status.__members__.get(errno.errorcode.get(error.errno or 0, ""), Status.EIO)) == Status.EIO:
+        name = errno.errorcode.get(error.errno or 0, "")
+        status = Status.__members__.get(name, Status.EIO)
+        if status == Status.EIO:
             _log.error("%s", error.strerror or error)
         return status
     if isinstance(error, UnreachableError | FailureError):
