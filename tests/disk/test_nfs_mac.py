@@ -18,8 +18,8 @@ from support import PROJECT
 
 AS_A_MAC = """
 import os, types
-from keepfs.code import mounts
 from keepfs.mount import nfs, points
+from keepfs.system import mounts
 
 mounts.sys = nfs.sys = points.sys = types.SimpleNamespace(platform="darwin")
 mounts.MOUNT, nfs.MOUNT_NFS = (os.path.join(os.path.dirname(__file__), name) for name in ("mount", "mount_nfs"))

@@ -16,7 +16,7 @@ from typing import Any
 from keepfs.errors import ConflictError, KeepfsError, StorageError
 from keepfs.system.machine import state_home
 
-Answer = Callable[[str], dict[str, Any]]
+_Answer = Callable[[str], dict[str, Any]]
 _LINE_BYTES = 1 << 16
 _STATUS_SECONDS = 5
 
@@ -25,30 +25,20 @@ class EndedError(KeepfsError):
     """The mount's process closed the connection."""
 
 
-def key_of(point: str) -> str:
-    """Containers may share a network and a path, but not a mount namespace."""
-    space = ""
-    with suppress(OSError):
-        space = os.readlink("/proc/self/ns/mnt")
-    return hashlib.sha256(os.fsencode(f"{space}{point}")).hexdigest()[:24]
-
-
-def _address(point: str) -> str:
-    if sys.platform == "linux":  # abstract: it needs no folder, and goes with its process
-        return f"\0keepfs-{key_of(point)}"
-    return os.path.join(state_home(), f"{key_of(point)}.sock")
-
-
 class Listener:
+    """The mount's end of the socket. Only root and the mount's own user are answered."""
+
     def __init__(self, point: str) -> None:
-        self._socket, self._talks = socket.socket(socket.AF_UNIX), list[threading.Thread]()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._talks: list[threading.Thread] = []
         if caller := Caller.of(point):
             caller.close()
             raise ConflictError(
                 f"A mount on {point} is starting or ending. Try again, or run `keepfs unmount {point}`."
             )
         try:
-            if not (address := _address(point)).startswith("\0"):
+            address = _address(point)
+            if not address.startswith("\0"):
                 os.makedirs(os.path.dirname(address), 0o700, exist_ok=True)
                 with suppress(FileNotFoundError):
                     os.unlink(address)
@@ -57,22 +47,23 @@ class Listener:
         except OSError as error:
             raise StorageError(f"Cannot listen for commands on {point}: {error.strerror or error}.") from None
 
-    def serve(self, answer: Answer) -> None:
+    def serve(self, answer: _Answer) -> None:
         threading.Thread(target=self._accept, args=(answer,), daemon=True).start()
 
     def close(self) -> None:
-        """Whoever is waiting for the mount's last word gets it."""
+        """Stop listening, and give callers that are waiting for a last reply the time to get it."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
         for talk in self._talks:
             talk.join(5)
 
-    def _accept(self, answer: Answer) -> None:
+    def _accept(self, answer: _Answer) -> None:
         with suppress(OSError):
             while True:
                 caller, _ = self._socket.accept()
-                if _credentials(caller)[1] not in (None, 0, os.geteuid()):
+                _, uid = _credentials(caller)
+                if uid not in (None, 0, os.geteuid()):
                     caller.close()
                     continue
                 talk = threading.Thread(target=_talk, args=(caller, answer), daemon=True)
@@ -81,13 +72,15 @@ class Listener:
 
 
 class Caller:
+    """A command's end of the socket."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._replies = connection.makefile("rb")
 
     @classmethod
     def of(cls, point: str) -> Caller | None:
-        """None unless a disk's mount is running there."""
+        """Connect to the disk that is mounted on `point`. Returns None if none is running there."""
         if not hasattr(socket, "AF_UNIX"):
             return None
         connection = socket.socket(socket.AF_UNIX)
@@ -100,11 +93,11 @@ class Caller:
 
     @property
     def pid(self) -> int | None:
-        """The mount's, where this process can see it."""
+        """The mount's process id, if this process can see it."""
         return _credentials(self._connection)[0] or None
 
     def ask(self, command: str) -> dict[str, Any]:
-        """Any command but `status` may wait for the server."""
+        """Send a command and return the reply. Only `status` times out, since the others may wait for the server."""
         try:
             self._connection.settimeout(_STATUS_SECONDS if command == "status" else None)
             self._connection.sendall(f"{command}\n".encode())
@@ -126,7 +119,21 @@ class Caller:
         self._connection.close()
 
 
-def _talk(caller: socket.socket, answer: Answer) -> None:
+def key_of(point: str) -> str:
+    """A name for a mount point. It includes the mount namespace, since containers may share a network and a path."""
+    space = ""
+    with suppress(OSError):
+        space = os.readlink("/proc/self/ns/mnt")
+    return hashlib.sha256(os.fsencode(f"{space}{point}")).hexdigest()[:24]
+
+
+def _address(point: str) -> str:
+    if sys.platform == "linux":  # an abstract socket needs no folder, and vanishes with its process
+        return f"\0keepfs-{key_of(point)}"
+    return os.path.join(state_home(), f"{key_of(point)}.sock")
+
+
+def _talk(caller: socket.socket, answer: _Answer) -> None:
     with suppress(OSError), caller, caller.makefile("rb") as commands:
         while command := commands.readline(_LINE_BYTES):
             try:
@@ -137,7 +144,7 @@ def _talk(caller: socket.socket, answer: Answer) -> None:
 
 
 def _credentials(peer: socket.socket) -> tuple[int | None, int | None]:
-    """Its process and its user. Elsewhere than on Linux, the socket's folder keeps others out."""
+    """The peer's process id and user id, on Linux. Elsewhere the socket's folder keeps other users out."""
     if sys.platform != "linux":
         return None, None
     pid, uid, _ = struct.unpack("iIi", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))

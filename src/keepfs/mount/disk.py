@@ -23,6 +23,8 @@ _log = logging.getLogger("keepfs.disk")
 
 @dataclass(frozen=True)
 class Plan:
+    """Where and how to mount a disk."""
+
     point: str
     cache_bytes: int
     read_only: bool
@@ -32,7 +34,10 @@ class Plan:
 
 
 Presenter = Callable[[Attachment, Plan, Callable[[], None]], dict[str, Any] | None]
-"""Returns once the disk shows, with what it adds to the status. It calls its last argument after an unmount."""
+"""Shows the disk at its mount point, and returns the fields that it adds to the status.
+
+It calls its last argument once the disk has been unmounted.
+"""
 
 
 def through_fuse(attachment: Attachment, plan: Plan, on_unmount: Callable[[], None]) -> None:
@@ -51,10 +56,13 @@ def through_fuse(attachment: Attachment, plan: Plan, on_unmount: Callable[[], No
 
 
 class MountedDisk:
-    def __init__(self, identity: Identity, plan: Plan, on_stay: Callable[[], object] = bool) -> None:
-        """`on_stay` puts back what an unmount took away before it found the disk busy."""
-        self._identity, self._plan, self._on_stay = identity, plan, on_stay
-        self._ending, self._ended = threading.Event(), threading.Event()
+    def __init__(self, identity: Identity, plan: Plan, on_stay: Callable[[], object] = lambda: None) -> None:
+        """`on_stay` is called if an unmount finds the disk busy, to put back the memory tree that it had removed."""
+        self._identity = identity
+        self._plan = plan
+        self._on_stay = on_stay
+        self._ending = threading.Event()
+        self._ended = threading.Event()
         self._patience: float = FLUSH_SECONDS
         self._failure: KeepfsError | None = None
         self._details: dict[str, Any] = {}
@@ -65,8 +73,12 @@ class MountedDisk:
         )
 
     def run(self, present: Presenter, on_live: Callable[[list[str]], None]) -> None:
-        """Until it is unmounted, or gets SIGTERM, SIGINT or SIGHUP. `on_live` is given what the user should be told."""
+        """Serve until the disk is unmounted, or the process gets SIGTERM, SIGINT or SIGHUP.
+
+        `on_live` is called once the disk shows, with the notices for the user.
+        """
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            # The event is set on a thread, since a handler may interrupt code that holds the event's lock.
             signal.signal(number, lambda *_: threading.Thread(target=self._ending.set).start())
         was_live = False
         try:
@@ -74,7 +86,7 @@ class MountedDisk:
             was_live = True
             self._listener.serve(self._answer)
             on_live(self._attachment.notices)
-            while not self._ending.wait(0.2):  # a signal may go to another thread, and then wakes no one
+            while not self._ending.wait(0.2):  # poll, since a signal that goes to another thread does not end a wait
                 pass
         finally:
             self._end(was_live=was_live)

@@ -22,19 +22,23 @@ from keepfs.tree.tree import Tree
 
 
 class Draft:
+    """The text that one writer has written to a file, until it is stored."""
+
     def __init__(self, tree: Tree, journal: Journal, path: str, file: File, data: bytes, *, append: bool) -> None:
-        self._tree, self._journal = tree, journal
-        self.path, self.file = path, file
+        self._tree = tree
+        self._journal = journal
+        self.path = path
+        self.file = file
         self.append = append or isinstance(file, Sink)
-        """If so, `data` is only what is not stored yet."""
+        """Whether the text is added to the file. If so, `data` is only the part that is not stored yet."""
         self.data = bytearray(data)
         self.failure: KeepfsError | None = None
         self.is_left_over = False
-        """Storing it failed in a way that may pass, so the journal still has it."""
+        """Whether storing failed for a temporary reason, so that the journal still has the text."""
         self.is_emptied = False
-        """It was cut to nothing, and not written to since."""
+        """Whether the file was truncated to nothing, and not written to since."""
         self._entry: Entry | None = None
-        self._passed = 0
+        self._passed = 0  # how many characters of the text have been checked
         self._lock = threading.RLock()
 
     @property
@@ -67,7 +71,7 @@ class Draft:
                 self._accept(resize(self.data, size), size)
 
     def store(self) -> bool:
-        """False if nothing was pending."""
+        """Store the pending text. Returns False if there was none."""
         with self._all_or_nothing():
             if not (entry := self._entry):
                 return False
@@ -87,45 +91,50 @@ class Draft:
     def _hand_over(self, entry: Entry, data: bytearray) -> None:
         self._entry = None
         try:
-            store(self._tree, entry, self.path, bytes(data), append=self.append, file=self.file)
+            _store(self._tree, entry, self.path, bytes(data), append=self.append, file=self.file)
         except KeepfsError as error:
-            self.is_left_over = may_pass(error, self.file)
+            self.is_left_over = is_temporary(error, self.file)
             raise
 
     def _store_lines(self, acknowledged: bytearray, refused: bytes) -> None:
-        """An append keeps the whole lines that it was told were taken, up to the one where a secret starts."""
+        """After a refused append, store the acknowledged whole lines, up to any line where a secret starts."""
         if not (entry := self._entry):
             return
-        text, before = _text_so_far(acknowledged), ""
+        text = _text_so_far(acknowledged)
+        before = ""
         with suppress(KeepfsError):
             before = self.file.peek()
         everything = before + as_text(bytes(acknowledged + refused))
         starts = [found.start - len(before) for found in find_secrets(everything) if found.end > len(before)]
         end = min(starts, default=len(text))
-        if (lines := text[: text.rfind("\n", 0, max(end, 0)) + 1]).strip():
-            entry.save(data := bytearray(lines.encode()), 0)
+        lines = text[: text.rfind("\n", 0, max(end, 0)) + 1]
+        if lines.strip():
+            data = bytearray(lines.encode())
+            entry.save(data, 0)
             self._hand_over(entry, data)
             self._tree.report(self.path, "The whole lines that were appended before the next refusal are stored.")
 
     def _accept(self, changed_from: int, changed_to: int) -> None:
+        """Check the text after a change to this range of bytes, and journal it. Store it at once if it is complete."""
         self.is_emptied = False
         try:
             text = _text_so_far(self.data)
-        except InvalidInputError:  # it may end inside an old character, which the next write or a truncate will take
+        except InvalidInputError:  # the write may end inside an old character, whose rest a later call will replace
             text = _text_so_far(self.data[:changed_to]) + self.data[changed_to:].decode(errors="ignore")
         passed = min(self._passed, len(_text_so_far(self.data[:changed_from])))
         self.file.check(text, append=self.append, passed=passed)
         self._passed = len(text)
         if not self._entry:
             revision = "" if self.append else self.file.revision()
-            self._entry, changed_from = self._journal.begin(self.path, append=self.append, revision=revision), 0
+            self._entry = self._journal.begin(self.path, append=self.append, revision=revision)
+            changed_from = 0
         self._entry.save(self.data, changed_from)
         if self.file.is_complete(text):
             self.store()
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """After one refusal nothing more of the file is stored, though a writer that ignores it goes on."""
+        """Take the lock. After one refusal, refuse all the rest of the file, since a writer may ignore the error."""
         with self._lock:
             if self.failure:
                 raise self.failure
@@ -138,13 +147,13 @@ class Draft:
                 raise
 
 
-def store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, file: File | None = None) -> None:
-    """Then drop the journal's entry, or leave it if a later try may succeed."""
+def _store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, file: File | None = None) -> None:
+    """Write the text to its file, and drop its journal entry. The entry stays if a later try may succeed."""
     try:
         file = file or tree.file(path)
         remark = file.write(as_text(data), append=append)
     except KeepfsError as error:
-        if may_pass(error, file):
+        if is_temporary(error, file):
             entry.leave()
             tree.report(path, f"Not stored yet, and tried again before the next write and by the next mount. {error}")
         else:
@@ -159,14 +168,14 @@ def store(tree: Tree, entry: Entry, path: str, data: bytes, *, append: bool, fil
 
 
 def replay(tree: Tree, entry: Entry, left: LeftOver) -> None:
-    """Store what a journal holds, but never in place of what was written since."""
+    """Store a write that was left in the journal. If the file has changed since, keep the text beside it instead."""
     try:
         file = tree.file(left.path)
         is_overtaken = not left.append and file.revision() != left.revision
     except KeepfsError:
-        is_overtaken = False  # storing it fails in the same way, and deals with that
+        is_overtaken = False  # `_store` meets the same error, and handles it
     if not is_overtaken:
-        store(tree, entry, left.path, left.data, append=left.append)
+        _store(tree, entry, left.path, left.data, append=left.append)
         return
     try:
         place = file.rescue(as_text(left.data))
@@ -179,15 +188,18 @@ def replay(tree: Tree, entry: Entry, left: LeftOver) -> None:
         tree.report(left.path, f"It has changed since an unfinished write, whose text is now in {place}.")
 
 
-def may_pass(error: KeepfsError, file: File | None) -> bool:
-    """A remote service tells of a permission or a quota only once it has the text."""
+def is_temporary(error: KeepfsError, file: File | None) -> bool:
+    """Whether storing the same text may succeed later.
+
+    A refusal by policy or quota counts for a remote file, since a service reports those only once it has the text.
+    """
     if isinstance(error, RefusedError):
         return error.cause != "gate" and (file is None or isinstance(file, Sink))
     return isinstance(error, (ProviderError, StorageError))
 
 
 def put(buffer: bytearray, data: bytes, offset: int) -> int:
-    """Returns where the buffer first changed."""
+    """Write into a buffer, filling any gap with zeros. Returns the first offset that changed."""
     start = min(offset, len(buffer))
     buffer += bytes(offset - start)
     buffer[offset : offset + len(data)] = data
@@ -195,13 +207,14 @@ def put(buffer: bytearray, data: bytes, offset: int) -> int:
 
 
 def resize(buffer: bytearray, size: int) -> int:
+    """Cut a buffer, or extend it with zeros. Returns the first offset that changed."""
     start = min(size, len(buffer))
     buffer[start:] = bytes(size - start)
     return start
 
 
 def _text_so_far(data: bytearray) -> str:
-    """Without a last character whose other bytes are still to come."""
+    """Decode the bytes, leaving out a last character whose other bytes are still to come."""
     try:
         return str(webencodings.IncrementalDecoder("utf-8", "strict").decode(bytes(data)))
     except UnicodeError:

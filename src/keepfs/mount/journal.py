@@ -1,7 +1,8 @@
 """Writes that were acknowledged and are not stored yet, so that a mount which is killed loses none.
 
-Each is one file: a line of JSON, then the bytes that have passed the gate. Its mount holds a lock on it, and any
-that nobody holds is left over. Like a plain disk's cache, it outlives the process, and a power cut only after fsync.
+Each is one file: a line of JSON, then the bytes that have passed the gate. Its mount holds a lock on it, so a file that
+is not locked is left over. The journal outlives its process but is not synced, so as on a plain disk, a write is safe
+from a power cut only after fsync, which stores it.
 """
 
 from __future__ import annotations
@@ -23,16 +24,22 @@ _SUFFIX = ".tmp"  # with a leading dot, this is what `purge` erases as a draft
 
 
 class LeftOver(Value):
+    """A write that was found in the journal."""
+
     path: str
     append: bool
     revision: str
-    """That of the file when the write began."""
+    """The file's revision when the write began."""
     data: bytes
 
 
 class Entry:
+    """One write's file in the journal, open and locked."""
+
     def __init__(self, file: str, descriptor: int, start: int) -> None:
-        self._file, self._descriptor, self._start = file, descriptor, start
+        self._file = file
+        self._descriptor = descriptor
+        self._start = start
 
     def save(self, data: bytearray, changed_from: int) -> None:
         with explained("write", self._file):
@@ -46,7 +53,7 @@ class Entry:
         self.leave()
 
     def leave(self) -> None:
-        """For a later try, by this mount or the next."""
+        """Unlock the entry and keep it, for a later try by this mount or the next."""
         os.close(self._descriptor)
 
 
@@ -75,7 +82,7 @@ class Journal:
         return entry
 
     def left_over(self) -> Iterator[tuple[Entry, LeftOver]]:
-        """This agent's, oldest first. Drop or leave each."""
+        """Yield this agent's left-over writes, oldest first. The caller must `drop` or `leave` each entry."""
         for file in self._files():
             try:
                 descriptor = os.open(file, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -88,24 +95,30 @@ class Journal:
                 entry.leave()
 
     def _claim(self, descriptor: int) -> LeftOver | None:
+        """Lock and read an entry. Returns None if it is in use, damaged, removed or another agent's."""
         with suppress(OSError, ValueError, TypeError, LookupError, KeepfsError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             line, _, data = os.read(descriptor, 2 * limits.FILE_BYTES).partition(b"\n")
             header = json.loads(line)
             check_version("An open write", header[VERSION_KEY])
             if header["agent"] == self._agent and os.fstat(descriptor).st_nlink:
-                path, revision = str(header["path"]), str(header.get("revision", ""))
+                path = str(header["path"])
+                revision = str(header.get("revision", ""))
                 return LeftOver(path=path, append=bool(header["append"]), revision=revision, data=data)
         return None
 
     def _files(self) -> list[str]:
+        """The journal's files, oldest first."""
+        if self._is_behind_a_link():
+            return []
         dated = []
         with suppress(OSError):
-            for name in [] if self._is_behind_a_link() else os.listdir(self._folder):
+            for name in os.listdir(self._folder):
+                file = os.path.join(self._folder, name)
                 with suppress(FileNotFoundError):
-                    dated.append((os.lstat(file := os.path.join(self._folder, name)).st_mtime_ns, file))
+                    dated.append((os.lstat(file).st_mtime_ns, file))
         return [file for _, file in sorted(dated)]
 
     def _is_behind_a_link(self) -> bool:
-        """A cloned repository could aim one anywhere."""
+        """Whether the folder or its parent is a symbolic link, which a cloned repository could aim anywhere."""
         return os.path.islink(self._folder) or os.path.islink(os.path.dirname(self._folder))

@@ -22,8 +22,11 @@ if TYPE_CHECKING:
     from keepfs.mount.disk import Plan
 
 MOUNT_NFS = "/sbin/mount_nfs"
-_HOST, _EXPORT = "127.0.0.1", "/keepfs-disk-"
-_MOUNT_SECONDS, _WRITE_BACK_SECONDS, _WATCH_SECONDS = 30, 15, 1
+_HOST = "127.0.0.1"
+_EXPORT = "/keepfs-disk-"
+_MOUNT_SECONDS = 30
+_WRITE_BACK_SECONDS = 15
+_WATCH_SECONDS = 1
 _GIVE_UP_SECONDS = 360  # longer than any call waits for a server, so the kernel gives up only on a process that is gone
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
 _SYNC_VOLUME_WAIT = 2
@@ -35,6 +38,7 @@ def is_default() -> bool:
 
 
 def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], None]) -> dict[str, Any]:
+    """Serve the disk and try to mount it. If no kernel client can, the returned status has a URL for libnfs."""
     from keepfs.disk.nfs.export import Export
     from keepfs.disk.nfs.server import Server
 
@@ -45,8 +49,9 @@ def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], Non
         raise StorageError(f"Cannot serve NFS on {_HOST}: {error.strerror}.") from None
     # On Linux only root mounts, and any user can get a handle out of the mount, with name_to_handle_at(2).
     server.is_root_only = not is_default()
+    mount = _mount_on_mac if is_default() else _mount_on_linux
     try:
-        why_not = (_mount_on_mac if is_default() else _mount_on_linux)(f"{_HOST}:{export.path}", server.port, plan)
+        why_not = mount(f"{_HOST}:{export.path}", server.port, plan)
     except BaseException:
         server.close()
         raise
@@ -61,13 +66,16 @@ def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], Non
 
 
 def pid_in(source: str) -> int | None:
-    """Of the process that serves it, if this source from the mount table is a disk's through NFS."""
+    """The id of the serving process, if this source in the mount table is a disk's NFS export."""
     found = re.match(rf"{re.escape(_HOST)}:{_EXPORT}([0-9]{{1,9}})-", source)
     return int(found[1]) if found else None
 
 
 def write_back(point: str) -> None:
-    """An unmount by force drops the client's dirty pages. In an outage they arrive, but the kernel goes on waiting."""
+    """Have the kernel write its dirty pages, which a forced unmount would drop.
+
+    The wait is bounded, since in an outage the pages arrive here but the kernel goes on waiting for their commit.
+    """
     import ctypes
 
     def sync() -> None:
@@ -76,20 +84,23 @@ def write_back(point: str) -> None:
             libc.sync_volume_np(os.fsencode(point), _SYNC_VOLUME_WAIT)
             return
         with suppress(OSError):
-            libc.syncfs(descriptor := os.open(point, os.O_RDONLY))
+            descriptor = os.open(point, os.O_RDONLY)
+            libc.syncfs(descriptor)
             os.close(descriptor)
 
-    (thread := threading.Thread(target=sync, daemon=True)).start()
+    thread = threading.Thread(target=sync, daemon=True)
+    thread.start()
     thread.join(_WRITE_BACK_SECONDS)
 
 
 def _mount_on_mac(source: str, port: int, plan: Plan) -> str | None:
     options = [
         *("vers=3", "tcp", f"port={port}", f"mountport={port}", "noresvport", "retrycnt=0"),
-        *("locallocks", "noquota"),  # either would else look for a portmapper
+        *("locallocks", "noquota"),  # without these, the kernel would look for a portmapper
         *("hard", "intr", f"deadtimeout={_GIVE_UP_SECONDS}", "nfc", "rdirplus", "nobrowse", "nosuid", "nodev"),
-        *("rdonly", "actimeo=1", "nonegnamecache") * plan.read_only,
     ]
+    if plan.read_only:
+        options += ["rdonly", "actimeo=1", "nonegnamecache"]
     command = [MOUNT_NFS, "-o", ",".join(options), source, plan.point]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_MOUNT_SECONDS)
@@ -104,7 +115,10 @@ def _mount_on_mac(source: str, port: int, plan: Plan) -> str | None:
 
 
 def _mount_on_linux(source: str, port: int, plan: Plan) -> str | None:
-    """Returns why it cannot. The system call needs no nfs-utils, and puts the export in no process list."""
+    """Mount and return None, or return why this machine cannot mount NFS.
+
+    The system call needs no nfs-utils, and shows the export in no process list.
+    """
     import ctypes
 
     if sys.platform != "linux":
@@ -113,21 +127,26 @@ def _mount_on_linux(source: str, port: int, plan: Plan) -> str | None:
         *("vers=3", "proto=tcp", f"addr={_HOST}", f"port={port}", "sec=sys", "resvport", "nolock", "noacl"),
         *("mountvers=3", "mountproto=tcp", f"mountaddr={_HOST}", f"mountport={port}"),
         *("soft", f"timeo={_GIVE_UP_SECONDS * 10}", "retrans=1"),
-        *("actimeo=1", "lookupcache=positive") * plan.read_only,
     ]
-    libc, flags = (
-        ctypes.CDLL(None, use_errno=True),
-        ctypes.c_ulong(_MS_NOSUID | _MS_NODEV | _MS_RDONLY * plan.read_only),
-    )
-    if not libc.mount(source.encode(), os.fsencode(plan.point), b"nfs", flags, ",".join(options).encode()):
+    flags = _MS_NOSUID | _MS_NODEV
+    if plan.read_only:
+        options += ["actimeo=1", "lookupcache=positive"]
+        flags |= _MS_RDONLY
+    libc = ctypes.CDLL(None, use_errno=True)
+    data = ",".join(options).encode()
+    if not libc.mount(source.encode(), os.fsencode(plan.point), b"nfs", ctypes.c_ulong(flags), data):
         return None
-    if (number := ctypes.get_errno()) not in _NO_CLIENT:
+    number = ctypes.get_errno()
+    if number not in _NO_CLIENT:
         raise StorageError(f"Cannot mount {plan.point} through NFS: {os.strerror(number)}. Try it without --nfs.")
     return _NO_CLIENT[number]
 
 
 def _watch(server: Server, on_unmount: Callable[[], None]) -> None:
-    """A mount that was detached lazily has left the table, but may write for as long as it stays connected."""
+    """Call `on_unmount` once the mount has left the mount table and its client has disconnected.
+
+    Both are needed, since a mount that was detached lazily may write for as long as it stays connected.
+    """
     while True:
         time.sleep(_WATCH_SECONDS)
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""A session as libfuse calls it. This is the only module that imports mfusepy."""
+"""The memory tree's operations, as libfuse calls them. This is the only module that imports mfusepy."""
 
 from __future__ import annotations
 
@@ -25,22 +25,24 @@ from keepfs.tree.nodes import OutOfBoundsError, errno_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
-log = logging.getLogger("keepfs.mount")
+_log = logging.getLogger("keepfs.mount")
 
 _LONGEST_NAME = 1024
-_NO_REPLACE = 1  # the kernel has checked that one
+_NO_REPLACE = 1  # RENAME_NOREPLACE, which the kernel has already enforced
 
 
 def _operation(method: Callable[Concatenate[Operations, P], R]) -> Callable[Concatenate[Operations, P], R]:
-    """Take turns, and turn an error into an errno and a line of `_errors.txt`."""
+    """Run operations one at a time if the mount `takes_turns`, and turn errors into errnos and `_errors.txt`."""
 
     @functools.wraps(method)
     def call(self: Operations, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self.turn and not self.turn.acquire(blocking=False):
-            if os.path.exists(f"/proc/self/task/{_caller()}"):  # our own look at the project's code came in here
+            # A call from this very process is a check of the project's code that strayed in. Waiting would deadlock.
+            if os.path.exists(f"/proc/self/task/{_caller()}"):
                 raise failure(errno.ENOENT)
             self.turn.acquire()
-        path, outcome = self.subject(args), "ok"
+        path = self.subject(args)
+        outcome = "ok"
         try:
             return method(self, *args, **kwargs)
         except Exception as error:
@@ -50,18 +52,19 @@ def _operation(method: Callable[Concatenate[Operations, P], R]) -> Callable[Conc
         finally:
             if self.turn:
                 self.turn.release()
-            if log.isEnabledFor(logging.DEBUG):
-                log.debug("%s %r: %s", method.__name__, redacted(path), outcome)
+            if _log.isEnabledFor(logging.DEBUG):
+                _log.debug("%s %r: %s", method.__name__, redacted(path), outcome)
 
     return call
 
 
 def _caller() -> int:
+    """The process id of the current operation's caller."""
     return int(mfusepy.fuse_get_context()[2])
 
 
 class Operations:
-    """Whoever calls, each operation is the mount's agent's: modes and owners are only for show."""
+    """Every operation acts as the mount's agent, whoever calls it. Modes and owners are only for show."""
 
     use_ns = True
     flag_nopath = flag_nullpath_ok = True  # an open file goes by its handle, and so outlives its name
@@ -79,12 +82,10 @@ class Operations:
         return str(args[0] or self._folders.get(args[-1]) or self._session.files.path_of(args[-1]))
 
     def explain(self, operation: str, path: str, error: Exception) -> int:
+        """Add the error to `_errors.txt` if its errno does not say enough, and return that errno."""
         if isinstance(error, KeepfsError):
-            if (
-                operation not in ("getattr", "access")
-                or not isinstance(error, NotFoundError)
-                or isinstance(error, OutOfBoundsError)
-            ):
+            is_absent = isinstance(error, NotFoundError) and not isinstance(error, OutOfBoundsError)
+            if not (is_absent and operation in ("getattr", "access")):
                 self._session.tree.report(path, error)
             number = errno_of(error)
             # From a rename, mv takes EINVAL to mean a move into itself.
@@ -93,7 +94,7 @@ class Operations:
             if error.strerror != os.strerror(error.errno):
                 self._session.tree.report(path, error.strerror)
             return error.errno
-        log.exception("%s failed", operation)
+        _log.exception("%s failed", operation)
         self._session.tree.report(path, f"keepfs failed with a {type(error).__name__}. Mount with -d to see where.")
         return errno.EIO
 
@@ -104,7 +105,7 @@ class Operations:
     def getattr(self, path: str | None, handle: int | None = None) -> dict[str, int]:
         path = path or self._folders.get(handle or 0)
         info = self._session.info(path) if path else self._session.open_info(handle or 0)
-        mode = stat.S_IFREG | 0o444 | 0o200 * info.is_writable
+        mode = stat.S_IFREG | (0o644 if info.is_writable else 0o444)
         moment = to_micros(info.modified) * 1000 if info.modified else self._started
         return {
             "st_mode": stat.S_IFDIR | 0o755 if info.is_folder else mode,
@@ -123,7 +124,8 @@ class Operations:
             raise failure(errno.EACCES)
 
     def opendir(self, path: str) -> int:
-        self._folders[number := next(self._numbers)] = path
+        number = next(self._numbers)
+        self._folders[number] = path
         return number
 
     @_operation
@@ -195,7 +197,7 @@ class Operations:
         return {"f_bsize": 4096, "f_frsize": 4096, "f_namemax": 255, **blocks}
 
     def _ignore(self, *_: object) -> None:
-        """So that `cp -p`, `tar x` and `sed -i` have nothing to complain of."""
+        """Succeed and do nothing, so that `cp -p`, `tar x` and `sed -i` do not complain."""
 
     def _unsupported(self, *_: object) -> None:
         raise failure(errno.EPERM)
@@ -215,10 +217,10 @@ class _Fuse(mfusepy.FUSE):  # type: ignore[misc]
 
 
 def run(operations: Operations, mount_point: str, **options: str | int) -> None:
-    """Until it is unmounted or signalled.
+    """Serve until the tree is unmounted, or the process is signalled.
 
-    So that every writer is seen at once, the kernel keeps no data, attribute or absence. It may remember a name,
-    which saves asking about each folder of a path: whatever is then done with that name asks again.
+    The kernel caches no data, attribute or absence, so that every writer's change is seen at once. It may remember a
+    name, which saves asking about each folder of a path. Any operation on that name still comes here.
     """
     options |= {"hard_remove": True, "attr_timeout": 0, "entry_timeout": 1, "negative_timeout": 0, "direct_io": True}
     if mfusepy.fuse_version_major == 3:  # libfuse 3.14 complains of its own default

@@ -19,27 +19,31 @@ from keepfs.tree.error_log import ERRORS, UNSTORED
 
 NAME = "keepfs"
 DISK_SOURCE = "keepfs-disk:"
-"""A disk's differs from the memory tree's, since code on a disk can be looked at safely."""
-_FINISH_SECONDS, _WRITE_BACK_SECONDS, _DYING_SECONDS = 30, 3, 5
+"""How a disk's source starts in the mount table. It differs from the memory tree's, which code checks must avoid."""
+_FINISH_SECONDS = 30
+_WRITE_BACK_SECONDS = 3
+_DYING_SECONDS = 5
 _MNT_FORCE = 1
 
 
 def source() -> str:
-    """What the mount table shows. It names the process, so that `unmount` can wait for its last writes."""
+    """The memory tree's source in the mount table. It names the process, so that `unmount` can wait for its end."""
     return f"{SOURCE}{os.getpid()}"
 
 
 def resolved(folder: str) -> str:
+    """The real path of a mount point."""
     if not folder:
         raise InvalidInputError("Say which folder, as in `keepfs mount /tmp/memory`.")
     above, name = os.path.split(folder.rstrip("/"))
-    if _source_at(point := os.path.join(os.path.realpath(above), name)).startswith(DISK_SOURCE):
-        return point  # a look at it would hang if its process is frozen or, through NFS, gone
+    point = os.path.join(os.path.realpath(above), name)
+    if _source_at(point).startswith(DISK_SOURCE):
+        return point  # touching a disk would hang if its process is frozen or, with NFS, gone
     return os.path.realpath(folder)
 
 
 def prepare(point: str) -> None:
-    """Make it if it is missing, and clear away a mount whose process was killed."""
+    """Make the folder if it is missing, clear away a killed mount, and check that a new mount would hide nothing."""
     _free_if_stuck(point)
     while _source_at(point).startswith((SOURCE, DISK_SOURCE)):
         if _answers(point) or not _is_dead(point):
@@ -62,7 +66,10 @@ def is_disk_of(point: str, pid: int) -> bool:
 
 
 def unmount(point: str, *, force: bool = False) -> list[str]:
-    """Returns once the mount's process has stored all that it held, with a line for each scratch file that is lost."""
+    """Unmount, and wait until the mount's process has stored all that it held.
+
+    Returns a line for each scratch file that is lost.
+    """
     if _free_if_stuck(point) and not _source_at(point):
         return []
     if _answers(point) and (caller := Caller.of(point)):
@@ -87,8 +94,32 @@ def unmount(point: str, *, force: bool = False) -> list[str]:
     return lost
 
 
+def detach(point: str, *, lazily: bool) -> None:
+    """Run the system's unmount. With `lazily` it succeeds on a busy mount, so dirty pages are written back first."""
+    nfs_pid = _nfs_pid_at(point)
+    if nfs_pid and lazily and _is_running(nfs_pid):
+        nfs.write_back(point)
+    elif lazily and _listed_at(point).startswith(DISK_SOURCE):
+        _write_back(point)
+    if not nfs_pid and (helper := shutil.which("fusermount3") or shutil.which("fusermount")):
+        command = [helper, "-uz" if lazily else "-u", "--", point]
+    elif lazily:
+        command = ["umount", "-l" if sys.platform == "linux" else "-f", point]
+    else:
+        command = ["umount", point]
+    with explained("run", command[0]):
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition(": ")[2].rstrip(".")
+        fix = " Close its open files, leave its folders, then retry." if "busy" in cause else ""
+        raise StorageError(f"Cannot unmount {point}: {cause}.{fix}")
+
+
 def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
-    """A disk whose changes cannot be sent yet stays mounted, and goes on trying. Returns its process id."""
+    """Flush and unmount a disk, and return its process id.
+
+    Unless `force`, a disk whose changes cannot be sent yet stays mounted, and goes on trying.
+    """
     has_failed = False
     try:
         caller.ask("flush")
@@ -113,15 +144,17 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
 
 def _write_back(point: str) -> None:
     """Have the kernel hand over what was written through mmap, which a lazy unmount leaves to it."""
-    # Not in this process: one that waits on its own mount cannot be killed.
+    # This runs in a child, since a process that waits on its own mount cannot be killed.
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.Popen(["sync", "-f", point], stderr=subprocess.DEVNULL).wait(_WRITE_BACK_SECONDS)
-        if mapped := _mapped_in(point):  # that only starts the writing, and fsync waits for it
+        if mapped := _mapped_in(point):  # `sync -f` only starts the writing, whereas fsync waits for it
             subprocess.Popen(["sync", "--", *mapped], stderr=subprocess.DEVNULL).wait(_FINISH_SECONDS)
 
 
 def _mapped_in(point: str) -> set[bytes]:
-    found, inside = set[bytes](), os.fsencode(point) + b"/"
+    """The files under a mount point of which some process has a shared mapping."""
+    found: set[bytes] = set()
+    inside = os.fsencode(point) + b"/"
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
             rows = (line.rstrip(b"\n").split(None, 5) for line in maps)
@@ -130,7 +163,7 @@ def _mapped_in(point: str) -> set[bytes]:
 
 
 def _answers(point: str) -> bool:
-    """Whether a disk's mount there does. It raises for one that is frozen, at which any other look would hang."""
+    """Whether a disk's process answers there. Raises if it is frozen, when touching the mount would hang."""
     if caller := Caller.of(point):
         with closing(caller), suppress(EndedError):
             return bool(caller.ask("status"))
@@ -138,23 +171,26 @@ def _answers(point: str) -> bool:
 
 
 def _free_if_stuck(point: str) -> bool:
-    """A disk's mount that is killed while the kernel drops pages for it cannot end until its connection is aborted."""
+    """Free a disk's mount that was killed but cannot end. Returns whether there was one.
+
+    If its process is killed while the kernel drops pages for it, it hangs until its FUSE connection is aborted.
+    """
     if not _is_dying(point):
         return False
     if os.geteuid() == 0 and _listed_at(point).startswith(DISK_SOURCE):
         import ctypes
 
-        ctypes.CDLL(None).umount2(os.fsencode(point), _MNT_FORCE)  # which aborts it even if it is busy
+        ctypes.CDLL(None).umount2(os.fsencode(point), _MNT_FORCE)  # aborts the connection even if it is busy
     give_up = time.monotonic() + _DYING_SECONDS
     while _is_dying(point):
         if time.monotonic() > give_up:
             raise StorageError(f"The mount on {point} was killed, and cannot end. Run `sudo umount -f {point}`.")
-        time.sleep(0.1)  # each look stays in its socket's queue
+        time.sleep(0.1)  # not too often, since each check leaves a connection in the socket's queue
     return True
 
 
 def _is_dying(point: str) -> bool:
-    """Its first thread has ended, while another keeps its socket open."""
+    """Whether the main thread of a disk's process has ended, while another thread keeps its socket open."""
     if not (caller := Caller.of(point)):
         return False
     with closing(caller):
@@ -168,8 +204,10 @@ def _await_exit(pid: str) -> None:
 
 
 def _source_at(point: str) -> str:
-    """That of the topmost mount, or empty. A disk's reads the same through NFS as through FUSE."""
-    return f"{DISK_SOURCE}{pid}" if (pid := nfs.pid_in(name := _listed_at(point))) else name
+    """The source of the topmost mount there, or "". A disk's is the same through NFS as through FUSE."""
+    name = _listed_at(point)
+    pid = nfs.pid_in(name)
+    return f"{DISK_SOURCE}{pid}" if pid else name
 
 
 def _nfs_pid_at(point: str) -> int | None:
@@ -198,20 +236,3 @@ def _is_running(pid: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def detach(point: str, *, lazily: bool) -> None:
-    if (nfs_pid := _nfs_pid_at(point)) and lazily and _is_running(nfs_pid):
-        nfs.write_back(point)
-    elif lazily and _listed_at(point).startswith(DISK_SOURCE):
-        _write_back(point)
-    if not nfs_pid and (helper := shutil.which("fusermount3") or shutil.which("fusermount")):
-        command = [helper, "-uz" if lazily else "-u", "--", point]
-    else:
-        command = ["umount", *["-l" if sys.platform == "linux" else "-f"] * lazily, point]
-    with explained("run", command[0]):
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        cause = done.stderr.strip().rpartition(": ")[2].rstrip(".")
-        fix = " Close its open files, leave its folders, then retry." * ("busy" in cause)
-        raise StorageError(f"Cannot unmount {point}: {cause}.{fix}")

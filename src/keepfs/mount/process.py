@@ -24,6 +24,7 @@ _LIVE = b"\0"
 
 
 def check_fuse() -> None:
+    """Raise, with the fix, if the memory tree cannot be mounted on this machine."""
     if sys.platform == "win32":
         raise KeepfsError(f"A mount needs FUSE, which Windows lacks: use WSL. {_WITHOUT}")
     try:
@@ -37,7 +38,7 @@ def check_fuse() -> None:
 
 
 def check_device(otherwise: str = _WITHOUT) -> None:
-    """Only opening it tells: a container can forbid a device whose mode allows it."""
+    """Raise if /dev/fuse cannot be opened. Its mode does not tell, since a container can forbid it regardless."""
     container = "give the container `--device /dev/fuse --cap-add SYS_ADMIN`"
     try:
         os.close(os.open(_DEVICE, os.O_RDWR))
@@ -52,12 +53,17 @@ def check_device(otherwise: str = _WITHOUT) -> None:
 def serve(
     session: Session, point: str, on_live: Callable[[], None], *, is_remote: bool, read_only: bool, allow_other: bool
 ) -> None:
-    """Until it is unmounted, or gets SIGTERM, SIGINT or SIGHUP. One slow remote call does not hold up the others."""
+    """Serve the memory tree until it is unmounted, or the process gets SIGTERM, SIGINT or SIGHUP.
+
+    A remote tree's operations run side by side, so that one slow call does not hold up the others.
+    """
     from keepfs.mount.operations import Operations, run
 
     if not read_only:
         session.files.recover()
-    named = {"fsname": points.source()} | ({"subtype": points.NAME} if sys.platform == "linux" else {})
+    names = {"fsname": points.source()}
+    if sys.platform == "linux":
+        names["subtype"] = points.NAME
     was_live = False
 
     def announce() -> None:
@@ -66,16 +72,11 @@ def serve(
         on_live()
 
     try:
-        run(
-            Operations(session, announce, takes_turns=not is_remote),
-            point,
-            ro=read_only,
-            allow_other=allow_other,
-            **named,
-        )
+        operations = Operations(session, announce, takes_turns=not is_remote)
+        run(operations, point, ro=read_only, allow_other=allow_other, **names)
     except RuntimeError:  # libfuse has printed the cause; a signal ends it this way too
         if not was_live:
-            fix = " --allow-other needs the line `user_allow_other` in /etc/fuse.conf." * allow_other
+            fix = " --allow-other needs the line `user_allow_other` in /etc/fuse.conf." if allow_other else ""
             raise StorageError(f"FUSE did not mount {point}. It needs `{_INSTALL}`.{fix} {_WITHOUT}") from None
     finally:
         session.files.finish()
@@ -84,11 +85,15 @@ def serve(
 
 
 def in_background(job: Callable[[Callable[[], None]], None], log_file: str | None) -> int:
-    """Run `job` in a new process, and return its id once the job has called its argument."""
+    """Run `job` in a new process. Returns that process's id once the job has called its argument.
+
+    If the job fails before that, its error is raised here.
+    """
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     reading, writing = os.pipe()
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if not pid:
         os.close(reading)
         _be_the_child(job, writing, log_file)
     os.close(writing)
@@ -102,11 +107,12 @@ def in_background(job: Callable[[Callable[[], None]], None], log_file: str | Non
 
 
 def _be_the_child(job: Callable[[Callable[[], None]], None], pipe: int, log_file: str | None) -> NoReturn:
-    status, is_live = 1, False
+    status = 1
+    is_live = False
 
     def on_live() -> None:
         nonlocal is_live
-        # Whoever reads the command's output waits for every process that has it open.
+        # Let go of the command's output, since its reader waits for every process that has it open.
         nothing = os.open(os.devnull, os.O_RDWR)
         errors = os.open(log_file, os.O_WRONLY | os.O_APPEND) if log_file else nothing
         for number, target in enumerate((nothing, nothing, errors)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import posixpath
+from typing import NamedTuple
 
 from keepfs.model.times import system_clock
 from keepfs.mount.drafts import put, resize
@@ -19,21 +20,31 @@ class Scratch:
         self.data = bytearray(data)
         self.modified = system_clock()
         self.is_placeholder = is_placeholder
-        """It stands for a note until some writer gives that a text."""
+        """Whether this stands in for a new note that has no text yet."""
 
     def info(self) -> Info:
         return Info(size=len(self.data), modified=self.modified, is_writable=True)
 
 
-class Scratches:
-    """Renaming a note to a scratch name, as vim does before it saves, only sets the note aside in this mount.
+class _Aside(NamedTuple):
+    """A note that was renamed to a scratch name."""
 
-    So the text written in its place continues its history, and a crash in between loses nothing.
+    copy: Scratch
+    note: Note
+    versions: list[str]
+    """The ids of the note's versions when it was set aside."""
+
+
+class Scratches:
+    """A mount's scratch files, and the notes that are set aside.
+
+    Renaming a note to a scratch name, as vim does before it saves, only hides the note in this mount. So the text
+    written in its place continues its history, and a crash in between loses nothing.
     """
 
     def __init__(self) -> None:
         self.files: dict[str, Scratch] = {}
-        self._aside: dict[str, tuple[Scratch, Note, list[str]]] = {}
+        self._aside: dict[str, _Aside] = {}
 
     def add(self, path: str, scratch: Scratch) -> Scratch:
         self._check_room(len(scratch.data), 1)
@@ -55,18 +66,19 @@ class Scratches:
         resize(scratch.data, size)
 
     def with_text(self) -> list[str]:
-        """The paths of those that hold something, which an unmount would lose."""
+        """The paths of the scratch files that are not empty, which an unmount would lose."""
         return [path for path, scratch in self.files.copy().items() if scratch.data]
 
     def names_in(self, folder: str) -> list[str]:
         return [posixpath.basename(path) for path in self.files if posixpath.dirname(path) == folder]
 
     def set_aside(self, path: str, note: Note, copy: Scratch) -> None:
-        self._aside[path] = copy, note, [version.id for version in note.versions()]
+        self._aside[path] = _Aside(copy, note, [version.id for version in note.versions()])
 
     def is_aside(self, path: str) -> bool:
-        """A version that was written since, by anyone, brings the note back."""
-        if (aside := self._aside.get(path)) and aside[2] != [version.id for version in aside[1].versions()]:
+        """Whether the note at a path is set aside. A version that anyone has written since brings it back."""
+        aside = self._aside.get(path)
+        if aside and aside.versions != [version.id for version in aside.note.versions()]:
             del self._aside[path]
         return path in self._aside
 
@@ -76,11 +88,13 @@ class Scratches:
 
     def original(self, copy: Scratch) -> tuple[str, Note] | None:
         """The note that was renamed to this file, if nothing has taken its place."""
-        found = [(path, note) for path, (scratch, note, _) in self._aside.items() if scratch is copy]
-        return found[0] if found and self.is_aside(found[0][0]) else None
+        for path, aside in self._aside.items():
+            if aside.copy is copy:
+                return (path, aside.note) if self.is_aside(path) else None
+        return None
 
     def settle(self, path: str) -> None:
-        """The store has the last word on this path again."""
+        """Forget any placeholder or set-aside note at a path, so that it shows what the store has."""
         self._aside.pop(path, None)
         self.drop_placeholder(path)
 

@@ -15,10 +15,12 @@ from keepfs.tree.nodes import File, Folder, Generated, Info, Listing, fixed, mis
 from keepfs.tree.notes import Note, NoteFolder, is_scratch
 from keepfs.tree.tree import Tree
 
-_MKSTEMP = os.O_RDWR | os.O_EXCL  # `cp` of a file with the mode 0600 differs only in O_WRONLY
+_MKSTEMP = os.O_RDWR | os.O_EXCL  # how mkstemp opens. `cp` of a file with mode 0600 differs only by O_WRONLY
 
 
 class Session:
+    """One mount's view of the tree: the stored files, overlaid with its drafts and scratch files."""
+
     def __init__(self, tree: Tree, journal: Journal, mount_point: str) -> None:
         self.tree = tree
         self._scratches = Scratches()
@@ -72,7 +74,8 @@ class Session:
         self._check_may_exist(path)
         file = self.tree.file(path)
         if isinstance(file, Note):
-            if is_scratch(file.name, by_mkstemp=flags & _MKSTEMP == _MKSTEMP and not mode & 0o177):
+            by_mkstemp = flags & _MKSTEMP == _MKSTEMP and not mode & 0o177
+            if is_scratch(file.name, by_mkstemp=by_mkstemp):
                 file.check_place()
                 return self.files.add(Handle(path, self._scratches.add(path, Scratch()), flags, pid))
             self._scratches.add(path, Scratch(is_placeholder=True))
@@ -90,7 +93,7 @@ class Session:
         file = self.tree.file(path)
         if flags & os.O_ACCMODE != os.O_RDONLY:
             if isinstance(file, Note) and path not in self._scratches.files and not file.versions():
-                raise failure(errno.ESTALE)  # removed by another: the kernel looks the name up again, or creates it
+                raise failure(errno.ESTALE)  # another writer removed it. The kernel then looks it up or creates it
             return self.files.add(Handle(path, self.files.draft(path, file, flags), flags, pid))
         if draft := self.files.pending(path):
             return self.files.add(Handle(path, Snapshot(file, draft_bytes(draft)), flags, pid))
@@ -98,7 +101,10 @@ class Session:
         return self.files.add(Handle(path, Snapshot(file, b"" if is_empty else None), flags, pid))
 
     def truncate(self, path: str, size: int, pid: int) -> None:
-        """Each writer of a file such as `_add.txt` has a text of its own, which no other caller may cut."""
+        """Truncate by path, through the handles that are open for writing, or else through a new one.
+
+        Each writer of a file such as `_add.txt` has a text of its own, which no other caller may cut.
+        """
         is_one_text = self.tree.file(path).is_live
         handles = self.files.at(path).items()
         writers = [number for number, handle in handles if handle.can_write and (is_one_text or handle.pid == pid)]
@@ -129,13 +135,15 @@ class Session:
         if not (scratch := self._scratches.files.get(path)):
             self.tree.at(path).remove()
         elif original := self._scratches.original(scratch):
-            original[1].remove()
+            _, note = original
+            note.remove()
         self._forget(path)
 
     def rename(self, old: str, new: str) -> None:
         self.tree.errors.missed = None
         self.files.store_within(old)
-        source, target = self.tree.at(old), self.tree.at(new)
+        source = self.tree.at(old)
+        target = self.tree.at(new)
         if scratch := self._scratches.files.get(old):
             self._rename_scratch(old, scratch, new, self.tree.file(new))
         elif isinstance(source, Note) and isinstance(target, Note):
@@ -144,10 +152,11 @@ class Session:
             source.move(target.path if isinstance(target, Note) else target.namespace)
             self._scratches.move_folder(old, new)
         else:
-            raise failure(errno.EXDEV)  # on which mv copies and removes, and each of those says what it cannot do
+            raise failure(errno.EXDEV)  # mv then copies and removes, and each step reports its own error
         self.files.follow(old, new)
 
     def _note_absence(self, path: str) -> None:
+        """Note a missing name that could be a folder, so that `_errors.txt` can suggest mkdir."""
         folder, name = posixpath.split(path)
         if (folder == "/stores" or folder.startswith("/memory/")) and "." not in name and ":" not in name:
             self.tree.errors.missed = path
@@ -163,7 +172,8 @@ class Session:
     def _rename_note(self, old: str, source: Note, new: str, target: Note) -> None:
         if is_scratch(target.name) or self._scratches.temporary(new):
             source.check_place()
-            self._add_scratch(new, target, copy := Scratch(source.peek().encode()))
+            copy = Scratch(source.peek().encode())
+            self._add_scratch(new, target, copy)
             self._scratches.set_aside(old, source, copy)
         else:
             self._remark(new, source.move(target))
@@ -174,22 +184,29 @@ class Session:
             self._add_scratch(new, target, scratch)
             scratch.is_placeholder = False
         else:
-            try:
-                text = decode(bytes(scratch.data))
-            except InvalidInputError as error:
-                raise OSError(errno.EILSEQ, str(error)) from None
-            target.check(text)
-            original = self._scratches.original(scratch)
-            if original and original[0] != new and isinstance(target, Note):  # a move, by way of a scratch name
-                original[1].move(target)
-            # Unlike a truncation, which every save starts with, this is meant.
-            self._remark(
-                new, target.withdraw() if isinstance(target, Note) and not text.strip() else target.write(text)
-            )
-            self._replaced(new)
-            if not text.strip() and isinstance(target, Note) and not target.versions():
-                self._scratches.add(new, Scratch(is_placeholder=True))
+            self._store_scratch(scratch, new, target)
         del self._scratches.files[old]
+
+    def _store_scratch(self, scratch: Scratch, path: str, target: File) -> None:
+        """Store the text of a scratch file that is renamed to a real name, which is how many editors save."""
+        try:
+            text = decode(bytes(scratch.data))
+        except InvalidInputError as error:
+            raise OSError(errno.EILSEQ, str(error)) from None
+        target.check(text)
+        if (original := self._scratches.original(scratch)) and isinstance(target, Note):
+            old_path, note = original
+            if old_path != path:  # a note is moved by way of a scratch name
+                note.move(target)
+        if isinstance(target, Note) and not text.strip():
+            # Every save starts with a truncation, but renaming an empty file over a note is deliberate.
+            self._remark(path, target.withdraw())
+            self._replaced(path)
+            if not target.versions():
+                self._scratches.add(path, Scratch(is_placeholder=True))
+        else:
+            self._remark(path, target.write(text))
+            self._replaced(path)
 
     def _add_scratch(self, path: str, place: Note, scratch: Scratch) -> None:
         place.check_place()
