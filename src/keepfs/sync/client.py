@@ -102,7 +102,8 @@ class Client:
                 rests = _split(body, reply["lengths"])
                 if not rests:
                     raise ValueError("no content was sent")
-                answered, waiting = waiting[: len(rests)], waiting[len(rests) :]
+                answered = waiting[: len(rests)]
+                waiting = waiting[len(rests) :]
                 for (hash, start), rest in zip(answered, rests, strict=True):
                     if protocol.digest(start + rest) == hash:
                         found[hash] = start + rest

@@ -1,4 +1,4 @@
-"""Pull and push. Either may be cut off at any point: files are durable before the state that counts on them."""
+"""Pull and push. Either may be cut off at any point, since files are made durable before the state that lists them."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from keepfs.sync import protocol, state
 from keepfs.sync.client import Client, News, back_off
 from keepfs.sync.folder import Folder, Local
 from keepfs.sync.protocol import Remote
-from keepfs.sync.pull import Incoming, Write, Writer
+from keepfs.sync.pull import Incoming
 from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
+from keepfs.sync.writer import Write, Writer
 
 if TYPE_CHECKING:
     from keepfs.sync.push import Item
@@ -31,19 +32,21 @@ _UNSETTLED = "It is one side of a conflict. Put what should stay into the file t
 class Host(Protocol):
     """What a sync needs of the layers above."""
 
-    def writing(self) -> AbstractContextManager[None]: ...
+    def writing(self) -> AbstractContextManager[None]:
+        """Hold the store's lock."""
 
-    def snapshot(self, only_adds: bool) -> str | None: ...
+    def snapshot(self, only_adds: bool) -> str | None:
+        """Take a snapshot before a pull writes, if one is called for. Returns its id."""
 
     def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
-        """Erase those memories here. Returns the files that were."""
+        """Erase here the memories that these events purged. Returns the paths of the erased files."""
 
     def check_sound(self) -> None:
         """Raise if the settings or the policy are broken, since they would stop everyone who pulls them."""
 
 
 class Engine:
-    """For one pull, push or preview."""
+    """Runs one pull, push or preview."""
 
     def __init__(self, store: Store, client: Client, host: Host) -> None:
         self._store = store
@@ -72,7 +75,7 @@ class Engine:
         return self._exchange(applied=True)
 
     def preview(self, *, force: bool, strict: bool) -> Exchange:
-        """With `strict`, it raises what a push would."""
+        """Report what a pull and a push would do, and change nothing. With `strict`, raise what the push would."""
         from keepfs.sync.push import Outgoing
 
         with state.opened(self._store) as agreed:
@@ -85,7 +88,9 @@ class Engine:
             push.check()
         self._note(pull)
         self._outgoing += [item.change for item in push.items]
-        self._skip([*push.skipped, *(() if strict else push.secrets())])
+        self._skip(push.skipped)
+        if not strict:
+            self._skip(push.secrets())
         self._conflicts += [
             Problem(path=shown(copy), message=_UNSETTLED) for copy in push.copies if copy not in pull.writes
         ]
@@ -101,12 +106,13 @@ class Engine:
             yield agreed
 
     def _draft_early(self, page: Sequence[Remote], contents: Mapping[str, bytes]) -> None:
-        with suppress(OSError):  # it is tried again, and explained, when it counts
+        with suppress(OSError):  # `Writer.write` drafts the file again, and explains any error
             for _, path, hash, _, modified, _ in page:
                 if path and hash and hash in contents and protocol.travels(path):
                     self._writer.draft(path, Local(contents[hash], modified))
 
     def _fetch(self, agreed: State, *, to_push: bool, to_write: bool = True) -> tuple[News, Incoming]:
+        """Fetch the changes and their contents. A first pull drafts its files while later pages arrive."""
         cursor = agreed.fact("cursor")
         if to_write and not cursor:
             news = self._client.news(cursor, self._draft_early)
@@ -117,7 +123,7 @@ class Engine:
         if to_push and project.read_only:
             raise RefusedError("Refused: this key is read-only. Ask an admin for one that may write.", "policy")
         agreed.check_belongs_to(project.name)
-        if agreed.fact("project") != project.id and not news.is_everything:  # it was deleted, and made again
+        if agreed.fact("project") != project.id and not news.is_everything:  # the project was deleted and made again
             news = self._client.news("")
         pull = Incoming(self._store, agreed, news)
         pull.fetch(self._client)
@@ -133,8 +139,9 @@ class Engine:
                 if pull.writes and not self._snapshot:
                     self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in pull.writes.items()))
                 pull.leave_out(self._writer.write(pull.writes))
-        # What could not be written is listed again next time.
-        cursor = news.cursor if not pull.blocked else "" if news.is_everything else agreed.fact("cursor")
+        cursor = news.cursor
+        if pull.blocked:  # do not advance, so that what could not be written is listed again next time
+            cursor = "" if news.is_everything else agreed.fact("cursor")
         facts = {"cursor": cursor, "project": news.project.id, "name": news.project.name}
         if pull.rows or pull.dropped or agreed.sent() or any(agreed.fact(name) != facts[name] for name in facts):
             agreed.save(pull.rows.values(), facts=facts, dropped=pull.dropped)
@@ -143,16 +150,18 @@ class Engine:
         return pull
 
     def _restore(self, agreed: State) -> None:
+        """Download again the agreed files that are missing here."""
         here = {path for path, _ in Folder(self._store).stamps()}
         lost = {row.path: row.hash for row in agreed.every().values() if row.path and row.hash and row.path not in here}
-        contents, now = self._client.download(dict.fromkeys(lost.values(), b"")), time.time_ns() // 1000
+        contents = self._client.download(dict.fromkeys(lost.values(), b""))
+        now = time.time_ns() // 1000
         with self._host.writing():
             left = self._writer.write({path: Write(Local(contents[hash], now), None) for path, hash in lost.items()})
         self._incoming += [Change(change="added", path=shown(path)) for path in lost if path not in left]
         self._skip([Problem(path=shown(path), message=why) for path, why in left.items()])
 
     def _push(self, agreed: State, force: bool) -> bool:
-        """Returns whether there is more, which must wait for another pull."""
+        """Pull, then push. Returns whether there is more to push, which must wait for another pull."""
         from keepfs.sync.push import Outgoing
 
         pull = self._pull(agreed, to_push=True)
@@ -171,7 +180,10 @@ class Engine:
         return False
 
     def _commit(self, agreed: State, items: Sequence[Item], *, is_level: bool) -> bool:
-        """Returns whether nobody else has pushed meanwhile. `is_level`: all before the cursor was applied here."""
+        """Upload and commit one batch. Returns False if someone else has pushed meanwhile.
+
+        `is_level` says that every change before the cursor was applied here, so that the new cursor may be saved.
+        """
         uploads = {item.hash: item.upload for item in items if item.hash}
         missing = self._client.missing([*uploads])
         self._client.upload(upload for hash, upload in uploads.items() if hash in missing)
@@ -206,17 +218,19 @@ class Engine:
 
 
 def _only_adds(path: str, write: Write) -> bool:
-    """A new file, or more lines of an audit trail, which come with nearly every new memory."""
+    """Whether a write loses nothing: it is a new file, or more lines of an audit trail, as most pulls bring."""
     return write.was is None or bool(write.file and protocol.is_trail(path) and write.file.data.startswith(write.was))
 
 
 def _retried(step: Callable[[], T]) -> T:
-    """The loser of a race backs off, and starts again from a pull."""
-    deadline, attempt = time.monotonic() + _PATIENCE_SECONDS, 0
+    """Run a step. If it loses a race with another replica, back off and run it again."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    attempt = 0
     while True:
         try:
             return step()
         except ConflictError:
             if time.monotonic() > deadline:
                 raise
-        back_off(attempt := min(attempt + 1, 10))
+        attempt = min(attempt + 1, 10)
+        back_off(attempt)

@@ -15,6 +15,8 @@ from keepfs.system import files
 
 
 class Local(NamedTuple):
+    """A file's contents and date in this store."""
+
     data: bytes
     modified: int
     """In microseconds."""
@@ -22,7 +24,7 @@ class Local(NamedTuple):
 
 
 class Folder:
-    """For one look: it remembers which folders are there, and which are empty."""
+    """Reads the store's files. Make a new one for each pass, since it caches which folders exist and are empty."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -30,7 +32,10 @@ class Folder:
         self._empty: set[str] = set()
 
     def stamps(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        """Each file that is meant to travel. What cannot be listed is left out, so ask `read` before missing it."""
+        """Yield the path and stamp of each file that is meant to travel.
+
+        A folder that cannot be listed is left out, so confirm with `read` before taking a file for deleted.
+        """
         with suppress(OSError), os.scandir(self._store.path(folder)) as entries:
             for entry in entries:
                 path = folder + entry.name
@@ -42,9 +47,10 @@ class Folder:
                         yield path, files.stamp(entry.stat(follow_symlinks=False))
 
     def read(self, path: str) -> Local | None:
-        """None only if there is certainly no such file. Otherwise the error's message is about "it"."""
+        """Read a file. Returns None only if it is certainly absent. An error's message calls the file "it"."""
         try:
-            if not self.has_folder(folder := path.rpartition("/")[0]) or folder in self._empty:
+            folder = path.rpartition("/")[0]
+            if not self._has_folder(folder) or folder in self._empty:
                 return None
             info = os.lstat(self._store.path(path))
             data = files.read_bytes(self._store.path(path), protocol.most_bytes(path), info)
@@ -54,25 +60,25 @@ class Folder:
             raise StorageError(f"It cannot be read: {error.strerror}. Check its permissions.") from None
         return Local(data, info.st_mtime_ns // 1000, files.settled_stamp(info))
 
-    def has_folder(self, folder: str) -> bool:
+    def _has_folder(self, folder: str) -> bool:
         if folder not in self._folders:
             mode = 0
-            if self.has_folder(folder.rpartition("/")[0]):
+            if self._has_folder(folder.rpartition("/")[0]):
                 with suppress(FileNotFoundError):
                     mode = os.lstat(self._store.path(folder)).st_mode
             if mode and not stat.S_ISDIR(mode):
                 raise InvalidInputError(f"{shown(folder)} is a link or a file, not a folder. Move it away.")
             if mode:
                 with os.scandir(self._store.path(folder)) as entries:
-                    self._empty.update([folder] * (next(entries, None) is None))
+                    if next(entries, None) is None:
+                        self._empty.add(folder)
             self._folders[folder] = bool(mode)
         return self._folders[folder]
 
 
 def hashes_of(data: bytes) -> set[str]:
-    """Its own, and the one that it had before git gave it other line ends."""
-    return (
-        {protocol.digest(data), protocol.digest(data.replace(b"\r\n", b"\n"))}
-        if b"\r\n" in data
-        else {protocol.digest(data)}
-    )
+    """The content's hash and, if it has CRLF line ends, the hash that it had before git converted them."""
+    hashes = {protocol.digest(data)}
+    if b"\r\n" in data:
+        hashes.add(protocol.digest(data.replace(b"\r\n", b"\n")))
+    return hashes

@@ -1,4 +1,4 @@
-"""Keys are kept in the user's own config, each with its server. A store only says which project it belongs to."""
+"""Saved keys. Each is kept with its server in the user's own config. A store only says which project it belongs to."""
 
 from __future__ import annotations
 
@@ -18,59 +18,65 @@ from keepfs.system import files
 from keepfs.system.lock import locked
 from keepfs.system.machine import config_home
 
-SERVER_VARIABLE, KEY_VARIABLE = "KEEPFS_CONTROL_PLANE", "KEEPFS_KEY"
+_SERVER_VARIABLE = "KEEPFS_CONTROL_PLANE"
+_KEY_VARIABLE = "KEEPFS_KEY"
 _LIMIT = 1024 * 1024
 
 
 class Login(NamedTuple):
     server: str
     project: str
-    """Its id."""
+    """The project's id."""
     name: str
     key: str
 
 
 def credentials(store: Store) -> tuple[str, str]:
-    """The server and the key. A saved key goes to its own server, whatever the environment or the store says."""
-    if key := os.environ.get(KEY_VARIABLE):
-        if not (server := os.environ.get(SERVER_VARIABLE)):
-            raise InvalidInputError(f"{KEY_VARIABLE} is set, so set {SERVER_VARIABLE} to the server that it is for.")
+    """The server and the key to sync with. A saved key goes only to its own server, whatever else names another."""
+    if key := os.environ.get(_KEY_VARIABLE):
+        if not (server := os.environ.get(_SERVER_VARIABLE)):
+            raise InvalidInputError(f"{_KEY_VARIABLE} is set, so set {_SERVER_VARIABLE} to the server that it is for.")
         return server, key
     link = _link(store)
     for login in _saved():
-        if login[:2] == link:
+        if (login.server, login.project) == link:
             return login.server, login.key
+    cause = "You have no key for the project of this store" if link else "This store has no server"
     raise NotFoundError(
-        f"{'You have no key for the project of this store' if link else 'This store has no server'}. "
-        f"Run `keepfs login SERVER INVITATION`, or set {SERVER_VARIABLE} and {KEY_VARIABLE}."
+        f"{cause}. Run `keepfs login SERVER INVITATION`, or set {_SERVER_VARIABLE} and {_KEY_VARIABLE}."
     )
 
 
 def saved_key(server: str, project: str | None) -> str | None:
-    """For a second checkout, whose owner has spent the invitation."""
+    """The saved key for a server's project, if any. A second checkout needs it, since the invitation is spent."""
     found = [
         login
         for login in _saved()
         if login.server == server and project in (None, login.name, login.name.partition("/")[2])
     ]
-    if found[1:]:
+    if len(found) > 1:
         raise InvalidInputError(f"Choose with --project: {', '.join(login.name for login in found)}.")
     return found[0].key if found else None
 
 
 @contextmanager
 def editing() -> Iterator[list[Login]]:
-    """The user's logins, saved afterwards. What keeps them from being saved mostly fails before the block."""
+    """Yield the user's logins, and save them after the block.
+
+    The folder is made and locked first, so that most failures to save come before the block spends an invitation.
+    """
     with files.explained("write", _path()):
         os.makedirs(config_home(), 0o700, exist_ok=True)
     with locked(f"{_path()}.lock"):
-        yield (logins := _saved())
+        logins = _saved()
+        yield logins
         document = {VERSION_KEY: FORMAT, "logins": [login._asdict() for login in logins]}
         with files.explained("write", _path()):
             files.replace_file(os.path.realpath(_path()), json.dumps(document, indent=1).encode(), mode=0o600)
 
 
 def link(store: Store, project: Project) -> None:
+    """Record in the store which server and project it belongs to."""
     with state.opened(store) as agreed:
         agreed.check_belongs_to(project.name)
     data = json.dumps({VERSION_KEY: FORMAT, "server": project.server, "project": project.id}).encode()
@@ -78,12 +84,13 @@ def link(store: Store, project: Project) -> None:
 
 
 def log_out(store: Store) -> bool:
-    """Whether there was anything to forget."""
-    if not (link := _link(store)) and not state.exists(store):
+    """Forget the store's project, its saved key and its sync state. Returns whether there was anything to forget."""
+    link = _link(store)
+    if not link and not state.exists(store):
         return False
     if link:
         with editing() as logins:
-            logins[:] = [login for login in logins if login[:2] != link]
+            logins[:] = [login for login in logins if (login.server, login.project) != link]
     with state.lock(store), store.lock():
         for name in (state.STATE, SYNC_LINK):
             store.remove(name)
@@ -91,6 +98,7 @@ def log_out(store: Store) -> bool:
 
 
 def _link(store: Store) -> tuple[str, str] | None:
+    """The server and the project id that the store names, if any."""
     if (data := store.read(SYNC_LINK, _LIMIT)) is None:
         return None
     with _parsed(shown(SYNC_LINK), data) as document:

@@ -19,19 +19,25 @@ _GIT_SECONDS = 20
 
 
 def base_of(path: str, data: bytes) -> bytes:
-    """What to keep of an agreed version. Of an audit trail it is a hash of each line, which a purge may leave."""
+    """What to keep of an agreed version, for a later merge.
+
+    For an audit trail that is only a hash of each line, which a purge need not erase.
+    """
     return b"".join(map(_line_hash, data.splitlines())) if protocol.is_trail(path) else data
 
 
 def is_as_created(path: str, data: bytes) -> bool:
-    """As `init` wrote it, whatever the project's name. It holds nobody's work."""
+    """Whether a file is as `init` wrote it, apart from the project's name, and so holds nobody's work."""
     return re.sub(rb'(?m)^project = ".*"\n', b"", data.replace(b"\r\n", b"\n")) == _as_created(path)
 
 
 def merged(path: str, base: bytes | None, ours: bytes, theirs: bytes) -> bytes | None:
+    """Merge both sides' changes since `base`. Returns None if they clash, or the result is too large or broken."""
     if protocol.is_trail(path):
         return _merged_lines(base or b"", ours, theirs)
-    if (base := _as_created(path) if base is None else base) is None:
+    if base is None:
+        base = _as_created(path)
+    if base is None:
         return None
     if b"\r\n" in ours and b"\r\n" not in base:  # a checkout on Windows
         ours = ours.replace(b"\r\n", b"\n")
@@ -48,9 +54,10 @@ def _line_hash(line: bytes) -> bytes:
 
 
 def _merged_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """Theirs, less what we removed, and then what we added."""
+    """Merge an audit trail: their lines, without those that we removed, and then the lines that we added."""
     agreed = {base[at : at + _LINE_HASH_BYTES] for at in range(0, len(base), _LINE_HASH_BYTES)}
-    our_lines, their_lines = dict.fromkeys(ours.splitlines()), theirs.splitlines()
+    our_lines = dict.fromkeys(ours.splitlines())
+    their_lines = theirs.splitlines()
     kept = [line for line in their_lines if line in our_lines or _line_hash(line) not in agreed]
     shared = set(their_lines)
     added = [line for line in our_lines if line not in shared and _line_hash(line) not in agreed]
@@ -58,7 +65,7 @@ def _merged_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 
 def _merged_by_git(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """None if the changes touch, or there is no git."""
+    """Merge with `git merge-file`. Returns None if the changes touch, or there is no git."""
     import subprocess
     import tempfile
 
@@ -72,10 +79,15 @@ def _merged_by_git(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
 
 def _parses(path: str, data: bytes) -> bool:
-    """Lines that do not touch may still set one key twice, and a broken policy stops everything."""
+    """Whether a merged file is valid, if it is TOML.
+
+    Lines that do not touch may still set one key twice, and a broken policy stops everything.
+    """
     import tomllib
 
-    try:
-        return not path.endswith(".toml") or tomllib.loads(files.decode(data)) is not None
-    except (tomllib.TOMLDecodeError, InvalidInputError, RecursionError):
-        return False
+    if path.endswith(".toml"):
+        try:
+            tomllib.loads(files.decode(data))
+        except (tomllib.TOMLDecodeError, InvalidInputError, RecursionError):
+            return False
+    return True

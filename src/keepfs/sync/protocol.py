@@ -1,4 +1,7 @@
-"""What a client and a server say to each other: version 1 of the routes under /v1/sync."""
+"""The rules that a sync client and its server share: which files travel, and version 1 of the messages.
+
+Both ends check every path with `travels`, so neither has to trust the other.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +20,45 @@ from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.store import AUDIT, EVENTS, MEMORY
 
-# Which files travel. Both ends check every path against this, so neither has to trust the other.
-
 TRAIL_BYTES = 32 * 1024 * 1024
 
 _SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",), AUDIT: (".jsonl",)}
 _AT_THE_TOP = re.compile(r"core(\.conflict-[0-9a-f]{8})?\.md|(config|policy|connectors)(\.conflict-[0-9a-f]{8})?\.toml")
-# The names that keepfs gives, told apart without a look at each character.
+# A fast path: the names that keepfs itself gives match this, and need no check of each character.
 _PLAIN_NAME = re.compile(r"[a-z0-9]{1,40}-[a-z0-9-]{1,50}\.[a-z]{2,5}")
 _SHORT_NAME_ON_WINDOWS = re.compile(r"~\d")
 _DEEPEST = limits.NESTING + 2
 
+VERSION = 1
+ROUTES = "/v1/sync"
+MEDIA_TYPE = "application/vnd.keepfs.sync"
+KEY_PREFIX = "kfk_"
+INVITATION_PREFIX = "kfi_"
+
+BATCH_FILES = 20_000
+BATCH_BYTES = 8 * 1024 * 1024
+"""A batch ends with the content that takes it past this size."""
+MESSAGE_BYTES = TRAIL_BYTES + 3 * BATCH_BYTES
+SHORT_HASH = 16
+PAST_VERSIONS = 32
+
+
+class Remote(NamedTuple):
+    """A file as the server has it."""
+
+    key: str
+    path: str | None
+    """None once the file is deleted, and then `hash` is None too."""
+    hash: str | None
+    size: int
+    modified: int
+    """In microseconds. It is the date of a memory that has no front matter."""
+    past: str
+    """The first characters of each earlier version's hash, oldest first, separated by spaces."""
+
 
 def is_meant(path: str) -> bool:
-    """A file of a kind and in a place that travel. Its name may still be one that cannot."""
+    """Whether a file is of a kind, and in a place, that is synced. Its name may still be unfit: see `travels`."""
     top, slash, rest = path.partition("/")
     if not slash:
         return bool(_AT_THE_TOP.fullmatch(path))
@@ -38,12 +66,13 @@ def is_meant(path: str) -> bool:
 
 
 def may_hold_any(folder: str) -> bool:
+    """Whether a folder can hold files that are synced."""
     top, _, rest = folder.partition("/")
     return top in _SUFFIXES and "/." not in folder and not names.is_local(rest.casefold())
 
 
 def travels(path: str) -> bool:
-    """Then it also stays inside the store, and out of its private parts, on every operating system."""
+    """Whether a file is synced. Such a path stays in the store, and out of its private parts, on every system."""
     folder, _, name = path.rpartition("/")
     if path == name:
         return is_meant(path)
@@ -52,6 +81,7 @@ def travels(path: str) -> bool:
 
 @lru_cache(1024)
 def _suffixes_in(folder: str) -> tuple[str, ...]:
+    """The suffixes of the files that travel in this folder. Empty if the folder itself is unfit or private."""
     steps = folder.split("/")
     is_sound = len(steps) <= _DEEPEST and all(map(names.is_portable, steps))
     is_shared = may_hold_any(folder) and not _SHORT_NAME_ON_WINDOWS.search("".join(steps[1:2]))
@@ -59,6 +89,7 @@ def _suffixes_in(folder: str) -> tuple[str, ...]:
 
 
 def is_trail(path: str) -> bool:
+    """Whether the path is an audit trail's."""
     return path.startswith(f"{AUDIT}/")
 
 
@@ -71,53 +102,25 @@ def digest(data: bytes) -> str:
 
 
 def key_of(path: str) -> str:
-    """What a file goes by where its name may not be kept, since a memory's name holds its first words."""
+    """The hash by which a file is known where its name may not be kept. A memory's name holds its first words."""
     return digest(path.encode(errors="surrogatepass"))
 
 
 def conflict_copy(path: str) -> str:
+    """A new path for a conflict copy of this file, with a name that is within the length limit."""
     folder, slash, name = re.sub(COPY_MARK, "", path).rpartition("/")
     stem, _, suffix = name.rpartition(".")
     ending = f".conflict-{os.urandom(4).hex()}.{suffix}"
     return f"{folder}{slash}{stem.encode()[: limits.NAME_BYTES - len(ending)].decode(errors='ignore')}{ending}"
 
 
-# What a client and a server say to each other: version 1 of the routes under /v1/sync.
-
-VERSION = 1
-ROUTES = "/v1/sync"
-MEDIA_TYPE = "application/vnd.keepfs.sync"
-KEY_PREFIX, INVITATION_PREFIX = "kfk_", "kfi_"
-
-BATCH_FILES = 20_000
-BATCH_BYTES = 8 * 1024 * 1024
-"""A batch ends with the content that takes it past this."""
-MESSAGE_BYTES = TRAIL_BYTES + 3 * BATCH_BYTES
-SHORT_HASH = 16
-PAST_VERSIONS = 32
-
-
-class Remote(NamedTuple):
-    """A file as the server has it."""
-
-    key: str
-    path: str | None
-    """None once it is deleted, as `hash` is."""
-    hash: str | None
-    size: int
-    modified: int
-    """In microseconds. It is the date of a memory that has no front matter."""
-    past: str
-    """The start of each hash that it had before, oldest first, with spaces between."""
-
-
 def after(past: str, replaced: str | None) -> str:
-    """A file's past, once this version is part of it."""
+    """A file's `past` after the version with the hash `replaced` has been replaced."""
     return " ".join([*past.split(), replaced[:SHORT_HASH]][-PAST_VERSIONS:]) if replaced else past
 
 
 def pack(header: Mapping[str, Any], contents: Iterable[bytes] = ()) -> bytes:
-    """A line of JSON, then the contents that it describes, all compressed."""
+    """Encode a message: a line of JSON, then the contents that it describes, all compressed."""
     line = json.dumps({VERSION_KEY: VERSION, **header}, separators=(",", ":")).encode()
     return zlib.compress(b"".join([line, b"\n", *contents]), 1)
 

@@ -21,6 +21,7 @@ _ID = re.compile(rb"(?m)^id: ([\w.-]+)\r?$")
 
 
 def purge_in(path: str, data: bytes) -> Event | None:
+    """The event in this file, if it records a purge."""
     if path.startswith(EVENTS) and _WORD in data:
         with suppress(KeepfsError):
             if (event := formats.parse_event(data)).action == PURGED:
@@ -29,7 +30,7 @@ def purge_in(path: str, data: bytes) -> Event | None:
 
 
 def known_purges(store: Store, state: State) -> list[Event]:
-    """The server's as of the last pull, and this store's own."""
+    """The purge events that the server had at the last pull, and those in this store."""
     contents = state.events(_WORD)
     for path in store.walk(EVENTS):
         if path not in contents and protocol.travels(path):
@@ -43,10 +44,14 @@ class Purges:
         self._at: dict[str, datetime] = {e.memory: e.at for e in sorted(events, key=lambda event: event.at)}
 
     def covers(self, path: str, data: bytes, modified: int) -> bool:
-        """`modified`, in microseconds, tells a new bare file from the one that was purged at its path."""
+        """Whether this file is a copy of a purged memory.
+
+        `modified`, in microseconds, tells a new file with no front matter from the one that was purged at its path.
+        """
         if not self._at or not path.startswith(MEMORY):
             return False
-        stated = found[1].decode() if (found := _ID.search(data)) else None
+        found = _ID.search(data)
+        stated = found[1].decode() if found else None
         if stated and stated not in self._at and names.derived_id(path) not in self._at:
             return False
         try:

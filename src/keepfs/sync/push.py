@@ -26,120 +26,11 @@ from keepfs.sync.results import Change
 from keepfs.sync.state import Known, State
 from keepfs.system import files
 
-# Tell what a person changed from what `git checkout` did. An older branch must not delete the team's newer files.
-
 _GIT_SECONDS = 30
 _LOG = ("log", "--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "-z", "--relative")
 
-
-class Branches:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def took_away(self, path: str) -> bool:
-        """The file belongs to other commits, and this branch never had it."""
-        return path in self._elsewhere and path not in self._here
-
-    def turned_back(self, path: str, now: bytes, agreed: bytes) -> bool:
-        """The file is as this branch has it, and the agreed version is that of other commits."""
-        if not (elsewhere := self._elsewhere.get(path)) or not _ids(agreed) & elsewhere:
-            return False
-        here = self._here.get(path, set())
-        return bool(_ids(now) & here) and not _ids(agreed) & here
-
-    @cached_property
-    def _elsewhere(self) -> dict[str, set[str]]:
-        return self._versions("--all", "--reflog", "--not", "HEAD") if git.head(self._store.root) else {}
-
-    @cached_property
-    def _here(self) -> dict[str, set[str]]:
-        return self._versions("HEAD")
-
-    def _versions(self, *commits: str) -> dict[str, set[str]]:
-        """The ids of each path's contents in these commits."""
-        import subprocess
-
-        found: dict[str, set[str]] = {}
-        with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", *_LOG, *commits, "--", "."]
-            output = subprocess.run(command, cwd=self._store.folder, capture_output=True, timeout=_GIT_SECONDS).stdout
-            fields = output.decode(errors="replace").split("\0")
-            for about, path in zip(fields[::2], fields[1::2], strict=False):
-                found.setdefault(path, set()).update(about.split()[3:4])
-        return found
-
-
-def _ids(data: bytes) -> set[str]:
-    blobs = [b"blob %d\0%s" % (len(each), each) for each in {data, data.replace(b"\r\n", b"\n")}]
-    return {hashlib.new(name, blob, usedforsecurity=False).hexdigest() for blob in blobs for name in ("sha1", "sha256")}
-
-
-# A file that was edited by hand never met the gate, so each is searched for secrets before it leaves.
-
 _SUMMARY_CHARS = 100
 _OWN_FIELDS = ("keepfs", "at", "action", "id", "sha256", "kind", "channel")
-
-
-def secret_in(path: str, data: bytes, start: int = 0) -> Problem | None:
-    """The first one from `start` on. It is named, and never quoted."""
-    if found := find_secrets(path):
-        return Problem(path=redacted(shown(path)), message=f"Its name holds a secret ({found[0].kind}).")
-    start = data.rfind(b"\n", 0, start) + 1
-    text, first = _text(data[start:]), data.count(b"\n", 0, start) + 1
-    is_json = path.lower().endswith((".json", ".jsonl"))
-    # JSON's escapes would hide some secrets, and make others up.
-    parts = map(_strings, text.split("\n")) if is_json else [text]
-    for number, part in enumerate(parts, first):
-        if found := find_secrets(part):
-            line = number if is_json else number + part.count("\n", 0, found[0].start)
-            return Problem(path=shown(path), line=line, message=f"It holds a secret ({found[0].kind}).")
-    return None
-
-
-def secrets_summary(path: str, data: bytes, start: int = 0) -> str:
-    """A line that tells a person what a file would share."""
-    if path.endswith(".jsonl"):
-        count = data.count(b"\n", start)
-        return f"{count:,} line{'s' * (count != 1)} of the audit trail"
-    text = _text(data).replace("\r\n", "\n")
-    if path.endswith(".json"):
-        fields = _parsed(text)
-        text = f"{fields.get('memory')} {fields.get('action')}" if isinstance(fields, dict) else text
-    elif text.startswith(("---\n", "<!--\n")):
-        text = text.partition("\n---\n" if text[0] == "-" else "-->")[2]
-    return " ".join(redacted(text).split())[:_SUMMARY_CHARS]
-
-
-def _text(data: bytes) -> str:
-    return data.decode(files.encoding_of(data), errors="replace")
-
-
-def _parsed(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return line
-
-
-def _strings(line: str) -> str:
-    if not isinstance(fields := _parsed(line), dict):
-        return line
-    return "\n\n".join(_each(fields))
-
-
-def _each(fields: dict[str, Any]) -> Iterator[str]:
-    for name, value in fields.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if name not in _OWN_FIELDS or not _is_own_value(text):
-            yield text if name == "text" else f"{name}: {text}"
-
-
-def _is_own_value(text: str) -> bool:
-    """A hash, an id or a time, whose digits may pass a checksum by chance."""
-    return (len(text) in (12, 64) and text.isalnum() and text == text.lower()) or (text[4:5], text[-1:]) == ("-", "Z")
-
-
-# Decide what a push shares. Nothing is changed here.
 
 _MANY_DELETIONS = 20
 _MOST_NAMED = 10
@@ -151,12 +42,13 @@ class Item(NamedTuple):
 
     key: str
     path: str | None
+    """None if the file was purged."""
     file: Local | None
-    """None if it is deleted."""
+    """None if the file was deleted or purged."""
     hash: str | None
     known: Known | None
     start: int = 0
-    """How much of it the server has: an audit trail only grows."""
+    """How many of its bytes the server already has. Not 0 only for an audit trail that has grown."""
 
     @property
     def remote(self) -> Remote:
@@ -178,28 +70,33 @@ class Item(NamedTuple):
 
     @property
     def is_of_a_purge(self) -> bool:
-        if not self.path or not self.file:
-            return not self.path
+        """Whether this is a purged file, a purge's event, or an audit trail that was rewritten."""
+        if not self.path:
+            return True
+        if not self.file:
+            return False
         is_rewritten = protocol.is_trail(self.path) and bool(self.known and self.known.hash) and not self.start
         return is_rewritten or bool(purge_in(self.path, self.file.data))
 
     @property
     def change(self) -> Change:
-        if not self.path or not self.file:
-            return Change(change="deleted", path=shown(self.path)) if self.path else Change(change="purged", path="")
-        summary = secrets_summary(self.path, self.file.data, self.start)
+        if not self.path:
+            return Change(change="purged", path="")
+        if not self.file:
+            return Change(change="deleted", path=shown(self.path))
+        summary = _summary(self.path, self.file.data, self.start)
         return Change(
             change="changed" if self.known and self.known.hash else "added", path=shown(self.path), summary=summary
         )
 
 
 class Outgoing:
-    """The difference between the files and what is agreed, as both are once `pull` is applied."""
+    """The plan of one push: how the files differ from what is agreed, as both are once `pull` is applied."""
 
     def __init__(self, store: Store, state: State, pull: Incoming, *, is_applied: bool, force: bool) -> None:
         self._state = state
         self._folder = Folder(store)
-        self._branches = Branches(store)
+        self._branches = _Branches(store)
         self._force = force
         self._known = state.every()
         self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
@@ -209,22 +106,27 @@ class Outgoing:
         self._purged = known_purges(store, state)
         self._purges = Purges([*self._purged, *(event for event, _ in pull.new_purges.values())])
         self.stamps: dict[str, int] = {}
-        """Of files that were touched, and not changed."""
+        """The new stamps of files that were touched but not changed, by key."""
         self.skipped: list[Problem] = []
         self.copies: list[str] = []
         """The conflict copies that nobody has settled."""
         found = self._differences(pull.blocked)
         moved = {item.known.hash for item in found if item.known and not item.file}
-        spellings = {_spelling(row.path): row.path for row in self._known.values() if row.path}
+        spellings = {_folded(row.path): row.path for row in self._known.values() if row.path}
         for item in found:
             if item.path and not item.file:
-                spellings.pop(_spelling(item.path), None)
-        self.items = [item for item in found if self._may_go(item, moved, spellings)]
-        # A push may take several commits, and an event is there before the memory that it is about.
+                spellings.pop(_folded(item.path), None)
+        self.items: list[Item] = []
+        for item in found:
+            if why := self._why_held_back(item, moved, spellings):
+                self._skip(item.path or "", why)
+            else:
+                self.items.append(item)
+        # A push may take several commits, so events go before the memories that they are about, and deletions last.
         self.items.sort(key=lambda item: (not item.file, not (item.path or "").startswith(EVENTS), item.path or ""))
 
     def secrets(self) -> list[Problem]:
-        found = (secret_in(i.path, i.file.data, i.start) for i in self.items if i.path and i.file)
+        found = (_secret_in(i.path, i.file.data, i.start) for i in self.items if i.path and i.file)
         return [problem for problem in found if problem]
 
     def is_before_a_purge(self) -> bool:
@@ -236,7 +138,7 @@ class Outgoing:
         """Raise if anything stands in the way of the whole push."""
         if secrets := self.secrets():
             named = " ".join(map(str, secrets[:_MOST_NAMED]))
-            more = f" So do {len(secrets) - _MOST_NAMED} more files." * (len(secrets) > _MOST_NAMED)
+            more = f" So do {len(secrets) - _MOST_NAMED} more files." if len(secrets) > _MOST_NAMED else ""
             raise RefusedError(f"Refused: nothing was pushed. {named}{more} Remove it from the file, then push again.")
         deleted = sum(1 for item in self.items if not item.file and (item.path or "").startswith(MEMORY))
         added = sum(1 for item in self.items if item.file and not (item.known and item.known.hash))
@@ -266,7 +168,8 @@ class Outgoing:
         if not protocol.travels(path):
             raise RefusedError("Its name, or a folder's, is too long or is not valid on every system. Rename it.")
         key = protocol.key_of(path)
-        file, known = self._pending[path] if path in self._pending else self._folder.read(path), self._known.get(key)
+        file = self._pending[path] if path in self._pending else self._folder.read(path)
+        known = self._known.get(key)
         if not file:
             return Item(key, path, None, None, known) if known and known.hash else None
         if self._purges.covers(path, file.data, file.modified):
@@ -274,26 +177,34 @@ class Outgoing:
         if known and known.path and known.hash in hashes_of(file.data):
             self.stamps[key] = file.stamp
             return None
-        has_grown = known and protocol.is_trail(path) and protocol.digest(file.data[: known.size]) == known.hash
-        return Item(key, path, file, protocol.digest(file.data), known, known.size if known and has_grown else 0)
+        start = 0
+        if known and protocol.is_trail(path) and protocol.digest(file.data[: known.size]) == known.hash:
+            start = known.size
+        return Item(key, path, file, protocol.digest(file.data), known, start)
 
-    def _may_go(self, item: Item, moved: set[str | None], spellings: dict[str, str]) -> bool:
-        if not (path := item.path):
-            return True
-        if item.file and (other := spellings.setdefault(_spelling(path), path)) != path:
-            return self._skip(path, f"On macOS and Windows it is one file with {shown(other)}. Rename it.")
+    def _why_held_back(self, item: Item, moved: set[str | None], spellings: dict[str, str]) -> str | None:
+        """Why an item must not be pushed, or None if it may be.
+
+        `moved` has the hashes of the files that this push deletes. `spellings` maps folded paths to those in use.
+        """
+        path = item.path
+        if not path:
+            return None
+        if item.file:
+            other = spellings.setdefault(_folded(path), path)
+            if other != path:
+                return f"On macOS and Windows it is one file with {shown(other)}. Rename it."
         if self._force or not item.known:
-            return True
+            return None
         if not item.file:
-            is_gits = self._branches.took_away(path)
-            return not is_gits or self._skip(path, f"It is gone here, but only as this git branch lacks it. {_FORCE}")
-        if not any(hash[:SHORT_HASH] in item.known.past for hash in hashes_of(item.file.data)):
-            return True
-        if not item.known.hash:
-            return item.hash in moved or self._skip(path, f"It was deleted for the whole team. {_FORCE}")
-        return not self._is_turned_back(path, item.key, item.file) or self._skip(
-            path, f"This git branch has an older version of it than the team has. {_FORCE}"
-        )
+            if self._branches.took_away(path):
+                return f"It is gone here, but only because this git branch lacks it. {_FORCE}"
+        elif any(hash[:SHORT_HASH] in item.known.past for hash in hashes_of(item.file.data)):  # an earlier version
+            if not item.known.hash and item.hash not in moved:
+                return f"It was deleted for the whole team. {_FORCE}"
+            if item.known.hash and self._is_turned_back(path, item.key, item.file):
+                return f"This git branch has an older version of it than the team has. {_FORCE}"
+        return None
 
     def _is_turned_back(self, path: str, key: str, file: Local) -> bool:
         if protocol.is_trail(path):
@@ -301,10 +212,120 @@ class Outgoing:
         known = self._state.some([key]).get(key)
         return bool(known and known.base is not None and self._branches.turned_back(path, file.data, known.base))
 
-    def _skip(self, path: str, why: str) -> bool:
+    def _skip(self, path: str, why: str) -> None:
         self.skipped.append(Problem(path=shown(path.encode(errors="replace").decode()), message=why))
-        return False
 
 
-def _spelling(path: str) -> str:
+class _Branches:
+    """Tells what a person changed from what `git checkout` did, so that an older branch deletes no newer file."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def took_away(self, path: str) -> bool:
+        """Whether the file exists only in commits of other branches, and this branch never had it."""
+        return path in self._elsewhere and path not in self._here
+
+    def turned_back(self, path: str, now: bytes, agreed: bytes) -> bool:
+        """Whether the file is as this branch has it, while the agreed version exists only in other commits."""
+        if not (elsewhere := self._elsewhere.get(path)) or not _blob_ids(agreed) & elsewhere:
+            return False
+        here = self._here.get(path, set())
+        return bool(_blob_ids(now) & here) and not _blob_ids(agreed) & here
+
+    @cached_property
+    def _elsewhere(self) -> dict[str, set[str]]:
+        return self._versions("--all", "--reflog", "--not", "HEAD") if git.head(self._store.root) else {}
+
+    @cached_property
+    def _here(self) -> dict[str, set[str]]:
+        return self._versions("HEAD")
+
+    def _versions(self, *commits: str) -> dict[str, set[str]]:
+        """The git blob ids that each path has had in these commits."""
+        import subprocess
+
+        found: dict[str, set[str]] = {}
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", *_LOG, *commits, "--", "."]
+            output = subprocess.run(command, cwd=self._store.folder, capture_output=True, timeout=_GIT_SECONDS).stdout
+            fields = output.decode(errors="replace").split("\0")
+            for about, path in zip(fields[::2], fields[1::2], strict=False):
+                found.setdefault(path, set()).update(about.split()[3:4])
+        return found
+
+
+def _blob_ids(data: bytes) -> set[str]:
+    """Every id that git could give this content: SHA-1 or SHA-256, with its line ends as they are or as LF."""
+    blobs = [b"blob %d\0%s" % (len(each), each) for each in {data, data.replace(b"\r\n", b"\n")}]
+    return {hashlib.new(name, blob, usedforsecurity=False).hexdigest() for blob in blobs for name in ("sha1", "sha256")}
+
+
+def _secret_in(path: str, data: bytes, start: int = 0) -> Problem | None:
+    """Find the first secret from the line of offset `start` on. The problem names its kind, and never quotes it.
+
+    Every file is searched before it leaves, since a file that was edited by hand never met the gate.
+    """
+    if found := find_secrets(path):
+        return Problem(path=redacted(shown(path)), message=f"Its name holds a secret ({found[0].kind}).")
+    start = data.rfind(b"\n", 0, start) + 1
+    text = files.as_text(data[start:])
+    first = data.count(b"\n", 0, start) + 1
+    is_json = path.lower().endswith((".json", ".jsonl"))
+    # JSON's escapes would hide some secrets, and make others up.
+    parts = map(_unescaped, text.split("\n")) if is_json else [text]
+    for number, part in enumerate(parts, first):
+        if found := find_secrets(part):
+            line = number if is_json else number + part.count("\n", 0, found[0].start)
+            return Problem(path=shown(path), line=line, message=f"It holds a secret ({found[0].kind}).")
+    return None
+
+
+def _summary(path: str, data: bytes, start: int = 0) -> str:
+    """A line that tells a person what a file would share."""
+    if path.endswith(".jsonl"):
+        count = data.count(b"\n", start)
+        return "1 line of the audit trail" if count == 1 else f"{count:,} lines of the audit trail"
+    text = files.as_text(data).replace("\r\n", "\n")
+    if path.endswith(".json"):
+        fields = _parsed(text)
+        if isinstance(fields, dict):
+            text = f"{fields.get('memory')} {fields.get('action')}"
+    elif text.startswith("---\n"):
+        text = text.partition("\n---\n")[2]
+    elif text.startswith("<!--\n"):
+        text = text.partition("-->")[2]
+    return " ".join(redacted(text).split())[:_SUMMARY_CHARS]
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return line
+
+
+def _unescaped(line: str) -> str:
+    """A line of JSON as the plain text of its fields. Any other line is returned as it is."""
+    if not isinstance(fields := _parsed(line), dict):
+        return line
+    return "\n\n".join(_field_texts(fields))
+
+
+def _field_texts(fields: dict[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if name not in _OWN_FIELDS or not _is_own_value(text):
+            yield text if name == "text" else f"{name}: {text}"
+
+
+def _is_own_value(text: str) -> bool:
+    """Whether this is a hash, an id or a time that keepfs wrote, whose digits may look like a secret by chance."""
+    is_hash_or_id = len(text) in (12, 64) and text.isalnum() and text == text.lower()
+    is_time = text[4:5] == "-" and text.endswith("Z")
+    return is_hash_or_id or is_time
+
+
+def _folded(path: str) -> str:
+    """The path as macOS and Windows compare it."""
     return unicodedata.normalize("NFC", path).casefold()

@@ -23,9 +23,9 @@ class Project(Value):
 class Change(Value):
     change: Literal["added", "changed", "merged", "deleted", "purged"]
     path: str
-    """Empty for what was purged, since a file's name holds its first words."""
+    """Empty for a purged file, since a memory's file name holds its first words."""
     summary: str = ""
-    """The start of what is shared, in `outgoing`."""
+    """The start of the text that is shared. Only changes in `outgoing` have one."""
 
 
 class Exchange(Value):
@@ -41,4 +41,4 @@ class Exchange(Value):
     skipped: tuple[Problem, ...] = ()
     """Files that did not travel, each with its reason."""
     snapshot: str | None = None
-    """The id of the one that was taken before the pull."""
+    """The id of the snapshot that was taken before the pull, if any."""

@@ -42,9 +42,9 @@ class Known(NamedTuple):
     size: int
     past: str
     stamp: int = files.UNSETTLED
-    """Of the file here, when it was last seen to have that hash."""
+    """The local file's stamp when it was last seen to have that hash."""
     base: bytes | None = None
-    """What a merge starts from: see `merging.base_of`."""
+    """What a merge starts from: see `merge.base_of`."""
 
 
 class State:
@@ -52,11 +52,12 @@ class State:
         self._db = db
 
     def fact(self, name: str) -> str:
-        """`cursor`, `project` (its id) or `name`."""
-        return str((self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone() or ("",))[0])
+        """The saved `cursor`, `project` (its id) or `name` (the project's). Empty if there is none."""
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return str(row[0]) if row else ""
 
     def check_belongs_to(self, project: str) -> None:
-        """Else one team's memories would be mixed into another's."""
+        """Refuse a project other than the store's own, or one team's memories would be mixed into another's."""
         if self.fact("name") not in ("", project):
             raise RefusedError(
                 f"Refused: this store belongs to {self.fact('name')}, and the key is for {project}. Use another store. "
@@ -65,11 +66,13 @@ class State:
             )
 
     def every(self) -> dict[str, Known]:
-        """Without their bases."""
+        """Every known file by key, without its base."""
         return {row[0]: Known(*row) for row in self._db.execute("SELECT key, path, hash, size, past, stamp FROM files")}
 
     def some(self, keys: Iterable[str]) -> dict[str, Known]:
-        if len(keys := set(keys)) > _FEW:
+        """The known files that have these keys, with their bases."""
+        keys = set(keys)
+        if len(keys) > _FEW:
             return {row[0]: Known(*row) for row in self._db.execute("SELECT * FROM files") if row[0] in keys}
         marks = ",".join("?" * len(keys))
         return {row[0]: Known(*row) for row in self._db.execute(f"SELECT * FROM files WHERE key IN ({marks})", [*keys])}
@@ -84,6 +87,7 @@ class State:
         return dict(self._db.execute(sql, (word, f"{EVENTS}/%")))
 
     def bases(self, top: str) -> Iterator[tuple[str, bytes]]:
+        """The path and base of each file under a top folder, including the files of an unanswered commit."""
         sql = " UNION ALL ".join(f"SELECT path, base FROM {t} WHERE path LIKE ?1 AND base NOT NULL" for t in _TABLES)
         return self._db.execute(sql, (f"{top}/%",))
 
@@ -95,7 +99,7 @@ class State:
         dropped: Iterable[str] = (),
         sent: Iterable[Known] = (),
     ) -> None:
-        """All or nothing. What was `sent` before is forgotten."""
+        """Save all of this in one transaction. `sent` replaces what was sent before."""
         with self._db:
             self._db.execute("DELETE FROM sent")
             self._db.executemany("DELETE FROM files WHERE key = ?", ((key,) for key in dropped))
@@ -108,7 +112,7 @@ class State:
             self._db.executemany("UPDATE files SET stamp = ?2 WHERE key = ?1", stamps.items())
 
     def erase(self, paths: set[str], holds_text: Callable[[bytes], bool]) -> bool:
-        """A purged file loses its name and its base. Any other base with its words goes too."""
+        """Erase the path and base of each purged file, and any other base that `holds_text`. True if any changed."""
         before = self._db.total_changes
         with self._db:
             for table in _TABLES:
@@ -121,7 +125,10 @@ class State:
 
 
 def lock(store: Store) -> AbstractContextManager[None]:
-    """One sync at a time. It is taken before the store's lock, which is never held while a server is asked."""
+    """The lock that allows one sync at a time.
+
+    Take it before the store's lock, which is never held during a request to the server.
+    """
     with files.explained("write to", store.folder):
         store.make_folder(SYNC)
     return locked(store.path(SYNC_LOCK))
@@ -133,12 +140,12 @@ def exists(store: Store) -> bool:
 
 @contextmanager
 def opened(store: Store, *, create: bool = False) -> Iterator[State]:
+    """Open the state. If there is none and `create` is false, yield an empty one in memory."""
     if store.has_link(STATE):
         raise StorageError(f"{shown(STATE)}: {files.NOT_FOLLOWED}")
+    path = store.path(STATE) if create or exists(store) else ":memory:"
     try:
-        with closing(
-            sqlite3.connect(store.path(STATE) if create or exists(store) else ":memory:", timeout=WAIT_SECONDS)
-        ) as db:
+        with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
             db.execute("PRAGMA secure_delete = ON")
             if version := db.execute("PRAGMA user_version").fetchone()[0]:
                 check_version(shown(STATE), version)
