@@ -19,7 +19,7 @@ def need_fuse():
 
 
 def until(condition, seconds=60):
-    """Its first true value."""
+    """Poll a condition, and return its first true value."""
     give_up = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < give_up, "It never happened."
@@ -28,7 +28,7 @@ def until(condition, seconds=60):
 
 
 class Sandbox:
-    """It has its own cache and state folders, as another machine would."""
+    """A place to mount one agent's disk, with its own cache and state folders, as another machine would have."""
 
     def __init__(self, folder, server, agent, *flags, **token):
         self.folder, self.server, self.agent, self.flags, self.token = Path(folder), server, agent, flags, token
@@ -77,7 +77,7 @@ class Sandbox:
         """SIGKILL. The dead mount stays until the next mount, or `discard`."""
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGKILL)
-        until(self._is_dead)
+        until(self.is_dead)
         self.pid = None
 
     def discard(self):
@@ -89,7 +89,7 @@ class Sandbox:
     def _is_mounted(self):
         return f" {self.point} " in Path("/proc/self/mounts").read_text()
 
-    def _is_dead(self):
+    def is_dead(self):
         with suppress(OSError):
             return (
                 Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0] == "Z"

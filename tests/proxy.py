@@ -17,7 +17,10 @@ _HANDSHAKE_TURNS = 2
 
 class Proxy:
     def __init__(self, port=None, *, delay=0.0):
-        """To that port, or else to one that it keeps free for a server: see `settings`. `delay` is for each way."""
+        """Forward to `port`, or else to a port that is kept free for a server: see `settings`.
+
+        `delay` is added in each direction.
+        """
         self.delay = delay
         self._reserved = socket.socket()
         self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -34,7 +37,7 @@ class Proxy:
 
     @property
     def settings(self):
-        """Those of a server whose data plane is reached through this."""
+        """The settings for a server whose data plane is reached through this proxy."""
         return {"data_listen": f"{_HOST}:{self._target[1]}", "data_address": f"{_HOST}:{self.port}"}
 
     def cut(self):
@@ -130,7 +133,9 @@ class Proxy:
             pair.cut()
 
     def _on_request(self, pair, data):
-        pair.turns, pair.is_asking = pair.turns + (not pair.is_asking), True
+        if not pair.is_asking:
+            pair.turns += 1
+        pair.is_asking = True
         healed = self._healed
         if pair.turns >= _HANDSHAKE_TURNS and not pair.trap:
             pair.trap = self._trap_for(data)

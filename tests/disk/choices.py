@@ -28,11 +28,12 @@ class Choices:
         self._twins, self._random = twins, random.Random(seed)
         self._pick = self._random.choice
         table = [*self._on_names(), *self._on_attributes(), *self._on_bytes()]
-        table += self._on_xattrs() if twins.oracle.has_xattrs else []
+        if twins.oracle.has_xattrs:
+            table += self._on_xattrs()
         self._table = [(call, arguments) for weight, call, arguments in table for _ in range(weight)]
 
     def next(self):
-        """A user, a call, and its arguments."""
+        """Choose a user, a call and its arguments."""
         if len(self._twins.seen) > _CROWD and self._chance(0.3):
             return ROOT, self._pick([calls.unlink, calls.rmdir]), self._old()
         call, choose = self._pick(self._table)
@@ -82,8 +83,8 @@ class Choices:
     def _on_bytes(self):
         pick, file, offset, size = self._pick, self._file, self._offset, self._size
         is_ext4 = self._twins.oracle.is_ext4
-        modes = _FALLOCATE + [ZERO_RANGE, ZERO_RANGE | KEEP_SIZE] * is_ext4
-        too_far = [1 << 44, 1 << 62] * is_ext4
+        modes = [*_FALLOCATE, ZERO_RANGE, ZERO_RANGE | KEEP_SIZE] if is_ext4 else _FALLOCATE
+        too_far = [1 << 44, 1 << 62] if is_ext4 else []
         return [
             (10, calls.write, lambda: (file(), offset(), size())),
             (1, calls.write, lambda: (file(), pick([-1, *too_far]), size())),
@@ -139,6 +140,7 @@ class Choices:
         return self._odd(path) if self._chance(0.1) else path
 
     def _odd(self, path):
+        """A variation of the path that is malformed, or at a length limit."""
         padded = ["./" + "/" * (length - 2 - len(os.fsencode(path))) + path for length in (4095, 4096)]
         return self._pick(
             [f"{path}/", f"{path}/.", f"{path}/a", f"{path}/{'n' * 256}", f"{path}/{'n' * 2000}", "", *padded]

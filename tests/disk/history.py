@@ -25,7 +25,10 @@ class History:
             kind(chance.choice(files) if files else None)
 
     def position_of(self, tree, first, last):
-        """The latest count of steps in this range that gives the tree, or None. The next write may have begun."""
+        """The highest number of steps, from `first` to `last`, that gives this tree, or None.
+
+        The write that follows those steps may be there in part.
+        """
         for count in range(min(last, len(self.steps)), first - 1, -1):
             if tree == self.trees[count] or (count < last and self._is_within_write(tree, count)):
                 return count
@@ -70,17 +73,20 @@ class History:
         self._write(path, self._chance.randrange(len(self.trees[-1][path]) + 10_000))
 
     def _truncate(self, path):
-        size = self._chance.randrange(len(data := self.trees[-1][path]) + 5000)
+        data = self.trees[-1][path]
+        size = self._chance.randrange(len(data) + 5000)
         self._step("truncate", path, size, put={path: data[:size].ljust(size, b"\0")})
 
     def _new(self, other):
         if len(self._paths(bytes)) >= _MOST_FILES:
             self._remove(other)
-        self._step("create", path := self._free_path(), put={path: b""})
+        path = self._free_path()
+        self._step("create", path, put={path: b""})
         self._write(path, 0)
 
     def _replace(self, path):
-        self._step("create", draft := self._free_path(), put={draft: b""})
+        draft = self._free_path()
+        self._step("create", draft, put={draft: b""})
         self._write(draft, 0)
         if self._chance.random() < 0.3:
             self._fsync(draft)
@@ -96,9 +102,13 @@ class History:
         self._rename(path, self._chance.choice([self._free_path(), self._chance.choice(others)]))
 
     def _folder(self, _):
-        if len(folders := self._paths(type(None))) < _MOST_FOLDERS:
-            self._step("mkdir", path := self._free_path(), put={path: None})
-        elif any(path.startswith(f"{(folder := folders[len(self.steps) % len(folders)])}/") for path in self.trees[-1]):
+        folders = self._paths(type(None))
+        if len(folders) < _MOST_FOLDERS:
+            path = self._free_path()
+            self._step("mkdir", path, put={path: None})
+            return
+        folder = folders[len(self.steps) % len(folders)]
+        if any(path.startswith(f"{folder}/") for path in self.trees[-1]):
             self._rename(folder, self._free_path([one for one in folders if not f"{one}/".startswith(f"{folder}/")]))
         else:
             self._step("rmdir", folder, drop=[folder])
@@ -107,7 +117,7 @@ class History:
         self._step("fsync", path)
 
     def _pause(self, _):
-        """A long one lets the mount send by itself."""
+        """Mostly a short pause. A long one gives the mount time to send without an fsync."""
         self._step("pause", 0.6 if self._chance.random() < 0.04 else self._chance.random() / 50)
 
 

@@ -59,7 +59,7 @@ HOW = record(ctypes.Union, wanted=WANTED, verifier=EIGHT, alignment=HYPER)
 DEVICE = record(kind=WORD, wanted=WANTED, major=WORD, minor=WORD)
 SIZES = all_of(WORD, "rtmax rtpref rtmult wtmax wtpref wtmult dtpref")
 LIMITS = all_of(WORD, "links name_bytes no_trunc chown_restricted case_insensitive case_preserving")
-# Each has its arguments, what success gives, and what failure gives.
+# For each procedure: the fields of its arguments, of its reply on success, and of its reply on failure.
 PROCEDURES = {
     "getattr": ({"handle": BYTES}, {"attributes": ATTRIBUTES}, {}),
     "setattr": ({"handle": BYTES, "wanted": WANTED, "guard": maybe(TIME)}, CHANGED, CHANGED),
@@ -100,13 +100,17 @@ CALLBACK = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_void_p, c_void_p)
 
 def wanted(**given):
     def one(value):
-        return (1,) if value is NOW else (2, value) if isinstance(value, tuple) else (1, value)
+        if value is NOW:
+            return (1,)  # SET_TO_SERVER_TIME
+        if isinstance(value, tuple):
+            return 2, value  # SET_TO_CLIENT_TIME
+        return 1, value
 
     return WANTED(**{name: one(value) for name, value in given.items()})
 
 
 def plain(value):
-    """A copy, since libnfs frees a reply when its callback returns."""
+    """Copy a reply into Python values, since libnfs frees it when its callback returns."""
     if isinstance(value, BYTES):
         return ctypes.string_at(value.start, value.length)
     if isinstance(value, EIGHT):
@@ -187,7 +191,7 @@ class Client:
         return self.finish(self._call(name, decode, *arguments))
 
     def mount(self, path):
-        """Its status, and its handle."""
+        """Call MNT, and return the status and the handle."""
 
         def decode(address):
             reply = record(status=WORD, handle=BYTES).from_address(address)

@@ -44,7 +44,7 @@ class Site:
 
     @contextmanager
     def disk(self, agent, *, state=None, **options):
-        """With no cache, so that every byte is the server's."""
+        """Open a disk with no cache, so that every byte comes from the server."""
         with tempfile.TemporaryDirectory(dir=self.folder) as home:
             own = {"XDG_CACHE_HOME": home, "XDG_STATE_HOME": str(state or home), "KEEPFS_CACHE_SIZE": "0"}
             with patch.dict(os.environ, own | self.server.mount_env(agent)), Disk.from_env(**options) as disk:
@@ -65,7 +65,10 @@ def tree_of(disk, folder=""):
     tree = {}
     for info in disk.list(folder or "/"):
         path = os.path.join(folder, info.name)
-        tree |= {path: None} | tree_of(disk, path) if info.type == "folder" else {path: disk.read_bytes(path)}
+        if info.type == "folder":
+            tree |= {path: None, **tree_of(disk, path)}
+        else:
+            tree[path] = disk.read_bytes(path)
     return tree
 
 
@@ -74,7 +77,7 @@ def tree_at(point):
 
 
 def status_of(sandbox):
-    """As `keepfs disk status` gives it, without the cost of a process."""
+    """What `keepfs disk status` shows, without the cost of a process."""
     caller = Caller.of(str(sandbox.point))
     try:
         return caller.ask("status")
@@ -93,7 +96,7 @@ def has_ended(pid):
 
 
 def end_in_outage(sandbox):
-    """As a container is stopped: SIGTERM, and SIGKILL before the mount would give up."""
+    """Stop the mount as a container is stopped: SIGTERM, and then SIGKILL before the mount would give up."""
     pid = sandbox.pid
     os.kill(pid, signal.SIGTERM)
     until(lambda: rescue_files(sandbox) or has_ended(pid))
@@ -118,12 +121,12 @@ def small_file_system(folder, size):
 
 @contextmanager
 def filled(folder, spare=0):
-    """Only for a `small_file_system`."""
+    """Fill a `small_file_system` for the length of the block, leaving `spare` bytes free."""
     assert os.path.ismount(folder)
     with open(folder / "ballast", "wb", buffering=0) as ballast:
         try:
             while (free := os.statvfs(folder).f_bavail * os.statvfs(folder).f_frsize - spare) > 0:
-                with suppress(OSError):  # another took some of it first
+                with suppress(OSError):  # another process took some of the space first
                     os.posix_fallocate(ballast.fileno(), os.fstat(ballast.fileno()).st_size, free)
             yield
         finally:
@@ -138,7 +141,7 @@ def write_durably(path, data, mode="wb"):
 
 
 def flip(path, needle):
-    """One bit of the first place that has these bytes. False if there is none."""
+    """Flip one bit where a file first has these bytes. Returns False if it does not have them."""
     if (at := path.read_bytes().find(needle)) < 0:
         return False
     with path.open("r+b") as file:

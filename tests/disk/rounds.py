@@ -57,10 +57,14 @@ class Progress:
         with self.process.stdout as lines:
             for word, count, *code in map(str.split, lines):
                 with self._changed:
-                    self.done = int(count) if word == "done" else self.done
-                    self.synced = max(self.synced, int(count) * (word == "synced"))
-                    self.refusals += word == "full"
-                    self.failure = os.strerror(int(code[0])) if code else self.failure
+                    if word == "done":
+                        self.done = int(count)
+                    elif word == "synced":
+                        self.synced = max(self.synced, int(count))
+                    elif word == "full":
+                        self.refusals += 1
+                    elif word == "failed":
+                        self.failure = os.strerror(int(code[0]))
                     self._changed.notify_all()
 
 
@@ -78,7 +82,7 @@ class Rounds:
         self._tree = {}
 
     def play(self, fault, seed):
-        """Raises AssertionError if a promise is broken. Gives counts of what happened."""
+        """Play one round, and return counts of what happened. Raises AssertionError if a promise is broken."""
         self._chance, self._counts = random.Random(f"{fault} {seed}"), Counter(rounds=1)
         self._history = History(self._tree, self._chance, _STEPS)
         self._load = Progress(self._box.point, self._history.steps, self._chance.choice([0, 0, 0.005, 0.03]))
@@ -155,7 +159,7 @@ class Rounds:
 
     def _stall(self):
         self._proxy.stall()
-        self._linger(self._chance.choice([0.3, 0.3, 0.3, 4]))  # a long one outlasts the heartbeat's patience
+        self._linger(self._chance.choice([0.3, 0.3, 0.3, 4]))  # a long stall outlasts the heartbeat's timeout
         self._proxy.heal()
 
     def _lose_reply(self):
@@ -201,7 +205,7 @@ class Rounds:
         self._box.kill()
 
     def _stop_in_outage(self):
-        """All that the mount had taken comes back from its rescue file, whether its last commit got in or not."""
+        """Every change that the mount accepted must come back, whether or not its last commit got in."""
         if self._chance.random() < 0.5:
             self._proxy.lose_reply(then_down=True)
             self._await_trap()

@@ -40,9 +40,10 @@ class Core:
         return b"".join(self(self.files.read, number, start, length))
 
     def let_time_pass(self):
-        """As if half a second had: a batch is cut with no one waiting for it."""
+        """Act as if half a second had passed, so that a batch is cut with no fsync waiting for it."""
         with self.volume.lock:
-            self.volume.pending.since = self.volume.pending.since and 1e-9
+            if self.volume.pending.since:
+                self.volume.pending.since = 1e-9
             self.volume.sender.hurry()
 
     def shrink(self):
@@ -72,7 +73,7 @@ def attached(server, agent):
 
 @dataclass
 class Model:
-    """Of a file from `base` on. Before that it is a hole."""
+    """The expected contents of a file from the offset `base` on. Before that the file is a hole."""
 
     number: int
     data: bytearray = field(default_factory=bytearray)
@@ -106,7 +107,7 @@ class Edits:
         self.check(model, self.offset(model), self.size())
 
     def offset(self, model):
-        """Often at the edge of a block, a chunk or the file."""
+        """A random offset, often at the edge of a block, a chunk or the file."""
         _, content = self.core(self.core.files.opened, model.number)
         with self.core.volume.lock:
             edges = [start - self.base for start, _, _ in content.extents()] or [0]
@@ -171,7 +172,7 @@ def test_bytes_blocks_and_usage_follow_a_model(shared_server, new_agent, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
 def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, new_agent, seed, monkeypatch):
-    """There is no kernel here to turn the wrong ones away first, as there is none under NFS."""
+    """As under NFS, no kernel refuses invalid calls before they reach the core."""
     pick = random.Random(seed).choice
     monkeypatch.setattr("keepfs.disk.core.inventory._MOST_NODES", 8)
     with attached(shared_server, new_agent()) as core:
@@ -264,10 +265,10 @@ def test_tiny_edits_do_not_splinter_a_file_past_what_the_server_takes(shared_ser
 
 
 def test_single_bytes_far_apart_count_towards_a_full_batch(shared_server, new_agent):
-    """Or an outage could pile up more extents than one frame holds."""
+    """Otherwise an outage could pile up more extents than one frame holds."""
     with attached(shared_server, new_agent()) as core:
         number = core(core.names.create, ROOT, b"x", FILE, 0, 0).number
-        with core.volume.lock:  # which keeps the sender out
+        with core.volume.lock:  # holding the lock keeps the sender out
             for block in range(20_000):
                 if core.volume.pending.is_full:
                     break

@@ -43,7 +43,7 @@ def site(module_site):
 
 @pytest.fixture
 def beside():
-    """Runs a call that blocks."""
+    """Starts a blocking call on another thread, and returns its future."""
     pool = ThreadPoolExecutor()
     yield pool.submit
     pool.shutdown(wait=False)
@@ -155,7 +155,7 @@ def test_room_that_is_taken_away_under_unsent_changes_comes_back_with_rm(site, b
         box.sync()
     assert site.tree(box.agent) == {"old": b"old"}
     site.proxy.stall()
-    time.sleep(0.7)  # by when a batch that is bound to be refused is on its way: that must not fail the next fsync
+    time.sleep(0.7)  # a batch that will be refused is now on its way. It must not fail the next fsync
     (box.point / "second").unlink()
     syncing = beside(box.sync)
     time.sleep(0.1)
@@ -224,7 +224,7 @@ def test_a_mount_that_is_killed_while_the_kernel_drops_its_pages_is_cleared_by_t
         with suppress(OSError):
             return any((task / "stat").read_text().rpartition(") ")[2][0] == "D" for task in tasks.iterdir())
 
-    # In a process of its own: one that has a file of a stuck mount open cannot start another.
+    # Use a separate process, since a process that has a stuck mount's file open cannot start another.
     code = "import os, sys; f = os.open(sys.argv[1], 0); os.lseek(f, 0, os.SEEK_HOLE); print(flush=True); input(); "
     code += "os.posix_fadvise(f, 0, 65536, os.POSIX_FADV_WILLNEED); os.lseek(f, 0, os.SEEK_HOLE)"
     with python(code, box.point / "sparse", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as seeker:

@@ -157,7 +157,7 @@ def test_uploads_that_are_never_committed_cannot_fill_the_store(client, tmp_path
             fresh = [chunk(noise.randbytes(limits.CHUNK_BYTES)) for _ in range(15)] if turn < 18 else again
             assert one.ask(wire.Put([*fresh, chunk(b"%d" % turn)])) == wire.Done()
             most = max(most, sum(path.stat().st_size for path in server.data_dir.rglob("packs/*/*")))
-        assert 30 * MIB < most < 100 * MIB  # of 270
+        assert 30 * MIB < most < 100 * MIB  # out of the 270 MiB that were uploaded
 
 
 DATA = b"x" * 5000

@@ -447,7 +447,7 @@ def test_what_linux_mounts_is_served_only_to_reserved_ports(server):
         with closing(NfsServer(attachment, export, allow_other=False)) as served:
             served.is_root_only = True
             assert exchange(served.port, framed(call(0))) is None
-            with closing(Client(served.port)) as client:  # as root, libnfs takes one
+            with closing(Client(served.port)) as client:  # as root, libnfs calls from a reserved port
                 assert client.mount(export.path)[0] == 0
 
 
@@ -473,4 +473,4 @@ def test_damaged_calls_get_a_reply_or_a_hang_up_and_spoil_nothing(disk, client, 
             outcomes.add(reply[5:7] if reply[2] == 0 else "denied")
     assert {(0, 0), (4,), "denied"} <= outcomes
     assert not outcomes & {(0, 10006), (0, nfs.IO)}
-    client.commit(folder)  # the server accepts all that they led to
+    client.commit(folder)  # the server must accept every change that those calls made

@@ -108,7 +108,7 @@ def test_the_export_in_the_mount_table_is_a_spent_ticket_and_an_unmount_is_notic
             client.lookup(bytes.fromhex(state["root"]), b".")
         assert "mounted already" in mac.keepfs("mount", "--from-env", status=4).stderr
         (mac.system / "table").write_text("")
-        until(mac._is_dead)
+        until(mac.is_dead)
         mac.pid = None
 
         (mac.system / "thief").touch()
@@ -120,7 +120,7 @@ def test_a_signal_ends_it_after_the_last_writes_and_a_killed_one_is_cleared(serv
     with Mac(tmp_path, server, "ending") as mac:
         (mac.system / "dirty").write_text("late")
         os.kill(mac.pid, signal.SIGTERM)
-        until(mac._is_dead)
+        until(mac.is_dead)
         assert mac.mount().read(b"late") == b"a dirty page"
         mac.kill()
         (mac.system / "flags").unlink()

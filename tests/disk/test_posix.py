@@ -39,7 +39,7 @@ def sides(tmp_path_factory, shared_server):
         Sandbox(tmp_path_factory.mktemp("posix"), shared_server, "posix", "--allow-other") as sandbox,
     ):
         yield oracle, sandbox.point
-        sandbox.unmount()  # which fails if the server refused anything
+        sandbox.unmount()  # this fails if the server refused anything
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_every_call_on_every_bad_path(given):
             (calls.rename, "fifo", path, NO_REPLACE),
         ]
         steps += [(calls.rename, path, "fifo", NO_REPLACE)]
-        for kind in [kind for kind in KINDS if kind != "socket"]:  # whose path has a limit of its own
+        for kind in [kind for kind in KINDS if kind != "socket"]:  # a socket's path has its own limit
             steps += [MAKERS[kind](path, 0o777), (calls.rmdir if kind == "folder" else calls.unlink, path)]
         met |= {twins.do(OWNER, *step) for step in steps}
     assert met >= {None, "ENOENT", "ENOTDIR", "ELOOP", "EACCES", "ENAMETOOLONG", "EINVAL", "EBUSY", "ENOTEMPTY"}

@@ -76,7 +76,7 @@ def varied(tmp_path):
         head -c 3M /dev/urandom > large; truncate -s 50M large; echo end >> large
         echo old > 'é x'; chmod 4751 'é x'; touch -d '1999-12-31 23:59:59.123456789' 'é x'"""
     sh(script, tmp_path)
-    with suppress(OSError):  # a tmpfs has none before Linux 6.6
+    with suppress(OSError):  # a tmpfs has no user xattrs before Linux 6.6
         os.setxattr(tmp_path / "varied/large", "user.note", b"\0kept")
     return tmp_path / "varied"
 
@@ -151,7 +151,7 @@ def test_a_shared_mapping_is_seen_at_once_through_every_name(here, elsewhere):
             "import mmap; f = open('link', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[-3:] = b'end'", here
         ) as other:
             assert mapped[-3:] == (here / "file").read_bytes()[-3:] == b"end"
-            sh("cp file copy; cmp file copy", here)  # which asks where the holes are
+            sh("cp file copy; cmp file copy", here)  # cp asks where the holes are
             other.kill()
         file.write(b"written")
         mapped[7:14] = mapped[:7]
@@ -227,7 +227,7 @@ def test_a_user_who_is_not_root_mounts_and_owns_what_another_made(new_sandbox):
     keepfs = shlex.join(KEEPFS)
     work = f"""{keepfs} mount --from-env >/dev/null; trap '{keepfs} unmount /mnt/disk >/dev/null' EXIT
         (cd /mnt/disk; echo two >> by-root; mkdir mine; cp /bin/true mine; mine/true; stat -c %u:%g . by-root mine)"""
-    # It may read anything, since Python and this checkout may be under root's home.
+    # That user may read anything, since Python and this checkout may be under root's home.
     user = (
         "setpriv --reuid=65534 --regid=4322 --clear-groups --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
     )

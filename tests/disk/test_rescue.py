@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def test_an_unmount_that_cannot_flush_fails_loudly_and_keeps_the_data(site):
         with filled(state):
             with_unsent_changes(site, *boxes)
             ends = [
-                pool.submit(box.keepfs, "unmount", box.point, *["--force"] * (box is forced), status=1) for box in boxes
+                pool.submit(box.keepfs, "unmount", box.point, *(["--force"] if box is forced else []), status=1)
+                for box in boxes
             ]
             said = [end.result().stderr for end in ends]
         assert all("not on the server" in one for one in said)
@@ -106,6 +108,15 @@ def test_after_another_writer_nothing_is_replayed_and_recover_gives_the_files(si
     assert "keepfs disk recover" in warnings_of_mount(stopped)
     assert site.tree(stopped.agent) == SENT | {"log": b"another's"}
     [recovered] = stopped.json("disk", "recover", stopped.folder / "out")["recovered"]
+    assert tree_at(Path(recovered["folder"])) == UNSENT
+    assert not rescue_files(stopped)
+
+
+def test_recover_fetches_from_the_server_what_the_cache_lacks(stopped):
+    shutil.rmtree(stopped.cache, ignore_errors=True)
+    out = stopped.folder / "out"
+    assert "log has zeros" in stopped.keepfs("disk", "recover", out, env={"KEEPFS_ENROLL_TOKEN": ""}, status=1).stderr
+    [recovered] = stopped.json("disk", "recover", out)["recovered"]
     assert tree_at(Path(recovered["folder"])) == UNSENT
     assert not rescue_files(stopped)
 

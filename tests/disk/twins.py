@@ -54,7 +54,10 @@ class Oracle(NamedTuple):
 
 @contextmanager
 def local_oracle(folder):
-    """The folder itself if it is on ext4, and else a tmpfs. It has a disk's options, so no device can be opened."""
+    """The local folder to compare with: this one if it is on ext4, and otherwise a tmpfs on it.
+
+    It is mounted with a disk's options, so no device can be opened.
+    """
     need("root, to act as several users", os.geteuid() == 0)
     is_ext4 = subprocess.check_output(["stat", "-fc", "%t %S", folder], text=True).split() == ["ef53", str(BLOCK)]
     source = ["--bind", folder] if is_ext4 else ["-t", "tmpfs", "tmpfs"]
@@ -68,7 +71,7 @@ def local_oracle(folder):
 
 
 class Twins:
-    """In each pair, the local folder comes first."""
+    """A local folder and a folder on a mount, kept alike. In each pair of values, the local folder's comes first."""
 
     def __init__(self, oracle, point, name):
         self.oracle, self.name = oracle, name
@@ -81,7 +84,7 @@ class Twins:
         self.seen = self._look()
 
     def do(self, user, call, *arguments):
-        """Gives the result, or the errno's name."""
+        """Make a call on both sides and compare them. Returns the result, or the errno's name."""
         self.history.append(f"{user} {call.__name__}{arguments!r:.200}")
         if not self.oracle.has_fine_times:
             _await_tick(after=max(local.st_ctime_ns for local, _ in self.seen.values()))
@@ -96,13 +99,13 @@ class Twins:
         return got
 
     def prepare(self, call, *arguments):
-        """As root. It must succeed."""
+        """Make a call on both sides as root, without comparing. It must succeed."""
         for side in (0, 1):
             with chdir(self.roots[side]), acting_as(ROOT):
                 call(self.files[side], *arguments)
 
     def start(self):
-        """After `prepare`."""
+        """Note the state to compare with. Call it after the last `prepare`."""
         self.seen = self._look()
 
     def local_stat(self, target, *, follow=True):
@@ -191,8 +194,12 @@ def _facts(found, before):
     facts |= {"device": found.st_rdev, "size": None if stat.S_ISDIR(found.st_mode) else found.st_size}
     for name in _TIMES:
         value = getattr(found, name)
-        is_kept = before and value == getattr(before, name)
-        facts[name] = "kept" if is_kept else "now" if abs(value - time.time_ns()) < _DAY else value
+        if before and value == getattr(before, name):
+            facts[name] = "kept"
+        elif abs(value - time.time_ns()) < _DAY:
+            facts[name] = "now"
+        else:
+            facts[name] = value
     return facts
 
 

@@ -17,7 +17,7 @@ class Mount:
         return self.path / name
 
     def sh(self, script, at=".", *, fails=False, shell="bash", prefix=()):
-        """Its output. It stops at the first command that fails."""
+        """Run a script, which stops at its first failing command. Returns its output, or its errors if it `fails`."""
         command = [*prefix, shell, "-ec", f'cd "$0"\n{script}', self.path / at]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=60, cwd="/")
         assert bool(done.returncode) == fails, done.stdout + done.stderr
@@ -53,15 +53,18 @@ def mount_points(home, monkeypatch):
 @pytest.fixture
 def mount(keepfs, tmp_path, mount_points):
     def mount(agent="ann", *options, at=None):
-        mount_points.append(point := at or tmp_path / f"mount {len(mount_points)}")
-        return Mount(point, keepfs.json("mount", point, *options, *["--agent", agent] * bool(agent)))
+        point = at or tmp_path / f"mount {len(mount_points)}"
+        mount_points.append(point)
+        if agent:
+            options += ("--agent", agent)
+        return Mount(point, keepfs.json("mount", point, *options))
 
     return mount
 
 
 @pytest.fixture
 def clock():
-    """A mount lives by the real one."""
+    """The real clock, since a mount's process cannot use a test's."""
     from keepfs.model.times import system_clock
 
     return system_clock

@@ -1,4 +1,4 @@
-"""Refusals, signals and mounts that cannot be."""
+"""Refusals, signals and mounts that cannot start."""
 
 import errno
 import json

@@ -25,7 +25,7 @@ SHARED = "shared/ops/cache.md"
 
 
 class Surfaces:
-    """Each as the agent ann."""
+    """Every surface, each acting as the agent ann."""
 
     def __init__(self, memory, mount, portal, client):
         self.memory, self.mount, self._portal, self._client = memory, mount, portal, client

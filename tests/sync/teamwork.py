@@ -29,7 +29,7 @@ class Project:
         return {"KEEPFS_CONTROL_PLANE": url or self.server.url, "KEEPFS_KEY": key or self.key}
 
     def store(self, name):
-        """One that has not logged in."""
+        """A new store that has not logged in."""
         Memory.init(self.folder / name).close()
         return Memory.open(self.folder / name, search=False, on_warning=lambda _: None)
 
@@ -64,7 +64,8 @@ def file(memory, name):
 
 
 def write(memory, name, text):
-    (path := file(memory, name)).parent.mkdir(parents=True, exist_ok=True)
+    path = file(memory, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
 

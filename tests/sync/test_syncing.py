@@ -213,7 +213,7 @@ def test_a_purge_erases_the_text_from_the_server_and_from_every_replica(project,
 
     assert ann.purge(saved.id).clean
     edit(bob.root / saved.path, "16 Elm", "18 Elm")
-    bob.sync.push()  # which does not know of it yet
+    bob.sync.push()  # Bob does not know of the purge yet
     ann.sync.push()
     assert b"zanzibar" not in at_rest(server).lower()
     edit(bob.root / saved.path, "18 Elm", "20 Elm")

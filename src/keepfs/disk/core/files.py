@@ -207,7 +207,7 @@ class Files:
     def _account(self, inode: Inode, size: int, blocks: int, now: int) -> None:
         """Record a change of contents: the new size, the blocks that were added, and the time."""
         inode.size = size
-        inode.blocks = inode.blocks + blocks
+        inode.blocks += blocks
         inode.mtime = now
         inode.ctime = now
         self._volume.used += blocks * BLOCK

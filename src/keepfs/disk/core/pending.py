@@ -113,7 +113,7 @@ class Pending:
             marks.nodes[inode.number] = node
             row_bytes += _INODE_BYTES + len(inode.target) + (xattr_bytes(inode.xattrs) if inode.xattrs else 0)
         marks.row_bytes += row_bytes
-        self.tick = self.tick + 1
+        self.tick += 1
         self._stream = None
         self.since = self.since or time.monotonic()
 

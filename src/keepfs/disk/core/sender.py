@@ -189,7 +189,7 @@ class Sender:
                 left = pending.since + _DELAY_SECONDS - time.monotonic() if pending.since else _DELAY_SECONDS
                 is_wanted = self._wanted > self.committed
                 if pending and (is_wanted or left <= 0 or pending.is_large or pending.is_full or self.refusal):
-                    self._attempt = self._attempt + 1
+                    self._attempt += 1
                     self._cut_at = pending.tick
                     return pending.cut(whole=is_wanted)
                 self._has_work.wait(left)
