@@ -6,17 +6,16 @@ acknowledged. The text is stored on close, so that all of a `cp` or a long `echo
 
 from __future__ import annotations
 
+import codecs
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-
-import webencodings
 
 from keepfs.errors import InvalidInputError, KeepfsError, ProviderError, RefusedError, StorageError
 from keepfs.gate.secrets import find_secrets
 from keepfs.model import limits
 from keepfs.mount.journal import Entry, Journal, LeftOver
-from keepfs.system.files import as_text
+from keepfs.system.files import as_text, encoding_of
 from keepfs.tree.nodes import File, Sink, TooLargeError
 from keepfs.tree.tree import Tree
 
@@ -215,7 +214,9 @@ def resize(buffer: bytearray, size: int) -> int:
 
 def _text_so_far(data: bytearray) -> str:
     """Decode the bytes, leaving out a last character whose other bytes are still to come."""
+    # Not webencodings' incremental decoder, which holds back a text of one or two bytes, so that it goes unchecked.
+    decoder = codecs.getincrementaldecoder(encoding_of(bytes(data[:2])))()
     try:
-        return str(webencodings.IncrementalDecoder("utf-8", "strict").decode(bytes(data)))
+        return decoder.decode(bytes(data)).removeprefix("\ufeff")
     except UnicodeError:
         raise InvalidInputError("It is not UTF-8 text, and memory holds nothing else. Nothing was stored.") from None
