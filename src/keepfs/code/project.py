@@ -100,7 +100,11 @@ def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os
 
 
 def _common_start(path: str, other: str) -> int:
-    return len(os.path.commonprefix([path, other]))  # noqa: RUF071 - a shared start of the name counts too
+    """How many characters two paths start with alike. A shared start of the file's name counts too."""
+    for count, (ours, theirs) in enumerate(zip(path, other, strict=False)):
+        if ours != theirs:
+            return count
+    return min(len(path), len(other))
 
 
 def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
