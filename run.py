@@ -16,7 +16,8 @@ CLONE = Path(__file__).resolve().parent
 VENV = Path(os.environ.get("KEEPFS_TEST_VENV") or CLONE / ".venv").resolve()
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # Two workers to a core, since many tests wait on servers and timeouts.
-PYTEST = ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4))]
+# With worksteal an idle worker takes tests from a busy one, so that none is left alone with the slow ones at the end.
+PYTEST = ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4)), "--dist=worksteal"]
 # For each job: what pip installs, and the arguments for Python.
 JOBS = {
     "demo": (".", ["examples/demo/demo.py"]),

@@ -9,10 +9,9 @@ import re
 import pytest
 import support
 
-# Importing these takes seconds, so their files are left out even where they are installed.
-_OPTIONAL_LIBRARY = re.compile(
-    r"^(from|import) (agents|anthropic|huggingface_hub|langgraph|numpy|playwright|keepfs\.frameworks)\b", re.MULTILINE
-)
+# A file that imports one of these is left out even where it is installed, so that the tier is the same everywhere.
+_OPTIONAL = ("agents", "anthropic", "huggingface_hub", "langgraph", "playwright", "keepfs.alibaba", "keepfs.frameworks")
+_IMPORTS_ONE = re.compile(rf"^(from|import) ({'|'.join(_OPTIONAL)})\b", re.MULTILINE)
 
 
 def pytest_addoption(parser):
@@ -20,13 +19,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes more than about three seconds, so --quick leaves it out")
+    config.addinivalue_line("markers", "slow: takes more than about two seconds, so --quick leaves it out")
     support.is_quick_run = config.getoption("quick")
 
 
 def pytest_ignore_collect(collection_path):
     is_test_file = collection_path.match("test_*.py")
-    if support.is_quick_run and is_test_file and _OPTIONAL_LIBRARY.search(collection_path.read_text(encoding="utf-8")):
+    if support.is_quick_run and is_test_file and _IMPORTS_ONE.search(collection_path.read_text(encoding="utf-8")):
         return True
     return None  # False would overrule --ignore
 

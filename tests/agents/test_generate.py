@@ -194,6 +194,7 @@ def test_a_new_agents_md_points_to_the_teams_claude_md(generate, root, hosts):
     assert contents(root) == {root / "CLAUDE.md": b"Use tabs.\n"}
 
 
+@pytest.mark.slow
 def test_an_agents_md_written_later_is_imported(generate, keepfs, root):
     generate("claude")
     put(root / "AGENTS.md", "Use tabs.\n")

@@ -289,6 +289,7 @@ def test_a_locked_store_still_answers_and_opens_the_session_later(fire, memory, 
     assert len(memory.sessions.list()) == 1
 
 
+@pytest.mark.slow
 def test_indexing_that_outlasts_a_hook_goes_on_without_it(keepfs, memory, shared):
     with closing(sqlite3.connect(memory.status().index, isolation_level=None)) as index:
         index.execute("BEGIN IMMEDIATE")

@@ -160,6 +160,7 @@ def test_an_agent_remembers_corrects_and_loses_what_the_cli_forgets(serve, keepf
 
 
 @pytest.mark.parametrize("era", ERAS)
+@pytest.mark.slow
 def test_subscribers_hear_of_what_other_processes_change_and_of_nothing_else(serve, keepfs, root, memory, era):
     one = f"keepfs://memory/{(id := memory.remember('Billing uses Postgres.').id)}"
     host = serve(era=era)
@@ -176,6 +177,7 @@ def test_subscribers_hear_of_what_other_processes_change_and_of_nothing_else(ser
     host.hears("keepfs://recent", "keepfs://graph", one, "list")
 
 
+@pytest.mark.slow
 def test_read_only_lists_no_writing_tool_and_runs_none(serve, root, memory):
     id = memory.remember("Billing uses Postgres.").id
     before = {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
@@ -188,6 +190,7 @@ def test_read_only_lists_no_writing_tool_and_runs_none(serve, root, memory):
     assert before == {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_with_no_store_it_starts_says_why_and_works_after_init(serve, keepfs, tmp_path):
     keepfs.folder = tmp_path / "new"
     keepfs.folder.mkdir()
@@ -201,6 +204,7 @@ def test_with_no_store_it_starts_says_why_and_works_after_init(serve, keepfs, tm
     assert '"author": "mcp"' in json.dumps(entry)
 
 
+@pytest.mark.slow
 def test_stdout_has_only_protocol_whatever_comes_in(root, shared, memory):
     (shared / "broken.md").write_text("---\nkind: [\n---\nBroken.")
     hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}

@@ -35,6 +35,7 @@ def shell(line, folder):
 
 
 @pytest.mark.parametrize("store", ["default", "Pat's tickets"])
+@pytest.mark.slow
 def test_every_command_of_the_usage_prompt_works(keepfs, root, store):
     prompt = keepfs("generate", "prompt", "usage", "--store", store, "--agent", "support").stdout
     *unmounted, _ = blocks(prompt)

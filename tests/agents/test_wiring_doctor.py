@@ -23,6 +23,7 @@ def said(findings):
     return "\n".join(f"{finding['path']}: {finding['message']}" for finding in findings)
 
 
+@pytest.mark.slow
 def test_doctor_runs_the_hooks_and_greets_the_server_and_leaves_no_trace(keepfs, root):
     keepfs("remember", "It is built with make.", "--kind", "constraint")
     keepfs("generate", "agent", "cursor")

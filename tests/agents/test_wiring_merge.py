@@ -101,6 +101,7 @@ def includes(whole, part):
 
 @settings(max_examples=80)
 @given(json_texts(), SAVED_AS, st.sampled_from(list(HOSTS)))
+@pytest.mark.slow
 def test_json_keeps_its_data_comments_and_line_ends(sample, saved_as, host):
     data, text = sample
     with tempfile.TemporaryDirectory() as root:

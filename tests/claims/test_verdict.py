@@ -58,6 +58,7 @@ def test_verdict_in_either_order(a, b, expected):
 
 
 @pytest.mark.parametrize("label", ["contradiction", "rewording"])
+@pytest.mark.slow
 def test_tuning_pairs_do_not_regress(label):
     said = [pair["label"] for pair in PAIRS if verdict(pair["a"], pair["b"]) == label]
     assert said.count(label) >= 0.94 * len(said)
@@ -76,6 +77,7 @@ def test_a_realistic_store_raises_no_false_alarm():
     assert len(right) >= max(8, len(found) - 1)  # one real conflict is not labelled
 
 
+@pytest.mark.slow
 def test_other_texts_do_not_change_a_verdict():
     texts = [pair[side] for pair in PAIRS[::36] for side in "ab"]
     alone = [(i, j, verdict(texts[i], texts[j])) for i, j in combinations(range(len(texts)), 2)]
@@ -104,6 +106,7 @@ WORDS = sorted({word for pair in PAIRS for word in pair["a"].split()})
 
 @settings(deadline=None)
 @given(st.text(max_size=20), st.lists(st.sampled_from(WORDS), max_size=6), st.data())
+@pytest.mark.slow
 def test_any_texts_get_the_same_verdict_in_either_order(noise, words, data):
     a = " ".join([*words, noise])
     b = " ".join(data.draw(st.permutations([*words[1:], data.draw(st.sampled_from(WORDS)), noise])))

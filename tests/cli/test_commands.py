@@ -132,6 +132,7 @@ def on_a_terminal(root, *arguments):
     return output.decode()
 
 
+@pytest.mark.slow
 def test_colour_and_progress_on_a_terminal_and_none_in_a_pipe(keepfs, root):
     keepfs("remember", "The heron \x1b]0;owned\x07 nests.")
     for command in (["recall", "heron"], ["list"]):

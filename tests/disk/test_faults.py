@@ -26,6 +26,8 @@ from disk.rigs import (
 )
 from mounts import until
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

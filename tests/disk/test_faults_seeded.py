@@ -7,6 +7,8 @@ from disk.history import History
 from disk.load import bytes_of
 from disk.rounds import FAULTS, Rounds
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("faults", [FAULTS[:6], FAULTS[6:]], ids=" ".join)
 def test_what_was_fsynced_survives_and_the_tree_is_one_that_the_load_passed_through(tmp_path, faults):

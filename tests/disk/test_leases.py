@@ -11,6 +11,8 @@ import pytest
 from disk.rigs import Site, failing_with, rescue_files, status_of, write_durably
 from mounts import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def module_site(tmp_path_factory):

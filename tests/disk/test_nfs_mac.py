@@ -16,6 +16,8 @@ from mounts import Sandbox, until
 from servers import Server
 from support import PROJECT
 
+pytestmark = pytest.mark.slow
+
 AS_A_MAC = """
 import os, types
 from keepfs.mount import nfs, points

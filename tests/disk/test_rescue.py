@@ -22,6 +22,8 @@ from disk.rigs import (
 )
 from mounts import until
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = bytes_of(1, 900_000), bytes_of(2, 20_000)
 SENT = {"log": OLD, "doomed": b"doomed"}
 UNSENT = {"log": OLD + b"appended", "folder": None, "folder/new": NEW}

@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 from docs.examples import PAGES, blocks, blocks_of, commands
 from docs.reader import Reader
-from support import PROJECT
+from support import PROJECT, need
 
 from keepfs import InvalidInputError
 from keepfs.cli.app import COMMANDS, command_parser, parse
@@ -28,6 +28,8 @@ def check_parses(arguments):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(block.is_run for block in blocks(page))])
 def test_the_examples_run(page, tmp_path):
+    if page != "README.md":
+        need("time")
     with closing(Reader(tmp_path)) as reader:
         for block in blocks(page):
             if block.is_run:
@@ -47,6 +49,7 @@ def test_every_command_parses():
 
 
 def test_python_that_is_not_run_still_imports_what_exists():
+    need("the frameworks, which the adapters import")
     for block in (block for page in PAGES for block in blocks(page) if block.language == "python" and block.excuse):
         for node in ast.walk(ast.parse(block.code, block.place)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("keepfs"):

@@ -42,6 +42,7 @@ def test_eight_processes_writing_at_once(root, memory):
     assert sum(line["action"] in ("stored", "duplicate") for line in trail) == 320
 
 
+@pytest.mark.slow
 def test_sigkill_in_the_middle_of_writes_loses_nothing_acknowledged(root, memory, warned):
     chance, acknowledged = random.Random(7), set()
     for turn in range(8):

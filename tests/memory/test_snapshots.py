@@ -36,6 +36,7 @@ def test_a_restore_goes_back_and_can_itself_be_undone(memory, root, shared):
     assert (memory.list(all=True), memory.core.read().text) == (after, "A new core.\n")
 
 
+@pytest.mark.slow
 def test_the_commands(keepfs):
     first = keepfs.json("snapshot", "create", "empty")["id"]
     keepfs("remember", "The port is 80.")

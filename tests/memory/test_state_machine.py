@@ -15,6 +15,8 @@ from support import Clock
 
 from keepfs import ConflictError, Memory
 
+pytestmark = pytest.mark.slow
+
 PICK = st.integers(0, 1000)
 
 

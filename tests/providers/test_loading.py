@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from support import need
 
 from keepfs.errors import ProviderError
 from keepfs.providers import load_embedder, load_extractor, load_reranker
@@ -76,6 +77,8 @@ def test_a_plug_in_cannot_shadow_a_built_in():
     ],
 )
 def test_mistakes_are_named(load, provider, options, message):
+    if provider == "local":
+        need("the semantic extra")
     with pytest.raises(ProviderError, match=message):
         load(provider, options)
 

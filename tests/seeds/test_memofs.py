@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 from support import KEEPFS, TOKEN, Command, commit, files_holding, git, texts
 
@@ -22,6 +23,7 @@ def call_tools(root, agent, *calls):
     return [("error: " * result.is_error) + result.content[0].text for result in results]
 
 
+@pytest.mark.slow
 def test_what_one_agent_learns_through_the_ten_tools_the_others_are_told(keepfs, root, open_as):
     keepfs("generate", "agent", "claude", "--project-name", "My App")
     open_as("builder").remember("We deploy on Fridays.", kind="constraint")

@@ -104,6 +104,7 @@ def test_a_reader_sees_one_state_and_a_failed_writer_changes_nothing(database):
         assert reader.scalars(select(owners.c.id)).all() == ["kept"]
 
 
+@pytest.mark.slow
 def test_servers_that_start_together_make_one_installation(place, tmp_path):
     together = threading.Barrier(3)
 

@@ -21,6 +21,8 @@ from keepfs.server.storage.fsck import check_disk
 from keepfs.server.storage.gc import reclaim
 from keepfs.server.storage.installation import open_storage
 
+pytestmark = pytest.mark.slow
+
 KEY = "a key for tests, " * 2
 
 

@@ -237,6 +237,7 @@ def test_the_limiter_refills():
     assert [limiter.take("a") for _ in range(2)] == [0, 15]
 
 
+@pytest.mark.slow
 def test_the_commands(server, tmp_path, monkeypatch):
     for name, value in server.admin_env.items():
         monkeypatch.setenv(name, value)

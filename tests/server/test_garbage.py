@@ -241,6 +241,7 @@ def test_uploads_that_are_never_committed_cannot_fill_the_store(site):
     assert agent.files() == {"f": noise(0)}
 
 
+@pytest.mark.slow
 def test_a_server_collects_by_itself(tmp_path):
     place = backends.place(backends.EMBEDDED, tmp_path)
     with Site(tmp_path, place, gc_interval_seconds=0.05, gc_grace_seconds=0) as site:

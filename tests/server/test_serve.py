@@ -125,6 +125,7 @@ def test_it_needs_no_settings_and_keeps_all_across_a_graceful_stop(tmp_path):
         assert (server.control.get("kept").quota_bytes, sandbox.is_admitted()) == (5, True)
 
 
+@pytest.mark.slow
 def test_ready_follows_the_chunk_store_and_healthy_does_not(server):
     assert get(server, "/readyz").json() == {"status": "ready"}
     away = (server.data_dir / "chunks").rename(server.data_dir / "away")
@@ -156,6 +157,7 @@ def test_one_id_ties_a_reply_to_the_log_and_the_audit_log(server):
     assert (line["method"], line["status"]) == ("DELETE", 204)
 
 
+@pytest.mark.slow
 def test_behind_a_proxy(tmp_path):
     settings = {"auth_failures_per_minute": 1, "audit_log": "-", "metrics_token": "m" * 16, "log_level": "error"}
     with Server(tmp_path, behind_proxy=True, data_address=":9", **settings) as server:
@@ -178,6 +180,7 @@ def write_certificate(folder):
     return certificates.pem(signed)
 
 
+@pytest.mark.slow
 def test_tls_with_a_private_authority_and_a_certificate_that_is_replaced(tmp_path, monkeypatch):
     write_certificate(tmp_path)
     with Server(tmp_path, tls_cert="cert.pem", tls_key="key.pem") as server:

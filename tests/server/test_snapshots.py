@@ -11,6 +11,7 @@ from keepfs.server.storage import tables
 from keepfs.wire import messages as wire
 
 
+@pytest.mark.slow
 def test_snapshot_restore_and_fork_from_the_command_line(site):
     agent = site.writer()
     agent.write("plan", b"first")

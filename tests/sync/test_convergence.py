@@ -9,6 +9,8 @@ from sync.teamwork import file, shared_files, write
 
 from keepfs import KeepfsError, ProviderError
 
+pytestmark = pytest.mark.slow
+
 SEEDS = int(os.environ.get("KEEPFS_TEST_SEEDS", 6))
 STEPS = 60
 

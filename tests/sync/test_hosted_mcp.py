@@ -13,6 +13,8 @@ from sync.teamwork import Project, at_rest, post, shared_files, write
 from keepfs.agents.mcp import create_server
 from keepfs.agents.mcp.server import TOOLS
 
+pytestmark = pytest.mark.slow
+
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
 

@@ -2,6 +2,7 @@ import json
 import threading
 import time
 
+import pytest
 from support import Command, texts
 
 
@@ -29,6 +30,7 @@ def test_a_hook_pulls_and_never_pushes(project, ann, bob, relay):
     assert set(relay.routes) == {"changes"}
 
 
+@pytest.mark.slow
 def test_a_hook_briefs_the_same_when_the_server_is_down_or_slow(project, ann, bob, relay):
     bob.remember("Refunds need a second approver.", kind="constraint")
     ann.remember("We deploy from main only.")

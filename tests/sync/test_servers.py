@@ -20,6 +20,8 @@ from keepfs.server.teams.services import Teams
 from keepfs.sync import protocol
 from keepfs.sync.client import Client, Upload
 
+pytestmark = pytest.mark.slow
+
 KEY = "an encryption key of more than thirty-two characters"
 
 

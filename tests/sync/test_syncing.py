@@ -247,6 +247,7 @@ def test_a_purged_file_that_is_put_back_is_never_shared(ann):
     assert "back after a purge" in done.skipped[0].message
 
 
+@pytest.mark.slow
 def test_one_change_takes_four_requests_and_little_traffic(project, relay):
     with project.replica("ann", relay.url) as ann, project.replica("bob", relay.url) as bob:
         ann.import_(episodes(*(f"Message number {n}." for n in range(1000))))
