@@ -93,5 +93,5 @@ def test_async_memory_has_the_same_methods(root, memory):
         ours, theirs = getattr(memory, name), getattr(twin, name)
         if callable(ours):
             assert inspect.signature(ours).parameters.keys() == inspect.signature(theirs).parameters.keys(), name
-        elif name not in ("root", "agent"):
+        elif name not in ("root", "code_root", "agent"):
             assert {n for n in dir(ours) if n[0] != "_"} == {n for n in dir(theirs) if n[0] != "_"}, name

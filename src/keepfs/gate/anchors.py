@@ -17,7 +17,7 @@ _MOST_MENTIONS = 8
 
 
 def pinned(anchor: Anchor, root: str) -> Anchor:
-    """With its file spelled from the project's root, and its hash. Raises if there is no such code."""
+    """The anchor with its path from the project's root, and the present hash. Raises if there is no such code."""
     file = project_path(anchor.file, root)
     data = read_inside(root, file)
     if data is None:
@@ -40,7 +40,7 @@ def pinned(anchor: Anchor, root: str) -> Anchor:
 
 
 def _in_full(symbol: str, symbols: list[str]) -> str:
-    """`Class.method` for `method`, if only one class has it, so that another's later does not change the hash."""
+    """`Class.method` for `method` if only one class has it, so that adding it to another class changes no hash."""
     longer = [name for name in symbols if name.endswith(f".{symbol}")]
     return longer[0] if len(longer) == 1 and symbol not in symbols else symbol
 
@@ -54,9 +54,11 @@ def pinned_if_there(anchors: Iterable[Anchor], root: str) -> tuple[Anchor, ...]:
 
 
 def imported(anchor: Anchor, root: str) -> Anchor:
-    """An import may come from another checkout, so code that is not here is no error."""
+    """The anchor of an imported memory. It may come from another checkout, so missing code is no error."""
     spelled = anchor.replace(file=project_path(anchor.file, root))
-    return anchor if anchor.hash else (*pinned_if_there([spelled], root), spelled)[0]
+    if anchor.hash:
+        return anchor
+    return next(iter(pinned_if_there([spelled], root)), spelled)
 
 
 def mentioned(mentions: list[tuple[str, str | None]], root: str, *, symbols_only: bool) -> tuple[Anchor, ...]:

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from keepfs.code.mentions import find_mentions
-from keepfs.gate.admission import stated_end
+from keepfs.gate.end_dates import stated_end
 from keepfs.gate.entities import find_entities
 from keepfs.model import limits
 from keepfs.model.record import (

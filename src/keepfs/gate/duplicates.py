@@ -29,9 +29,9 @@ _LONGEST_FRAME = 60
 
 
 def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
-    """The live statement that says just this, where the writer would look for it.
+    """The live memory that has just this text, in the record's namespace or one inside it.
 
-    A named note is none, as its next save would take the repeat with it.
+    A named note does not count, since its next save would take the text away.
     """
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
@@ -50,7 +50,7 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
 
 
 def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
-    """Live copies of a statement, as when two branches each stored it. What corrects one corrects all."""
+    """The other live copies of a statement, as when two branches each stored it. A correction replaces them all."""
     if entry.kind == EPISODE or entry.note_name:
         return []
     docs = judge.catalog.with_text(entry.text, statements_only=True, namespace=entry.namespace, ref=entry.ref)
@@ -67,12 +67,12 @@ def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
 
 
 def same_import(record: Record, catalog: Catalog, *, dated: bool) -> list[int]:
-    """Whatever its status now: importing a file again must not undo a correction or bring back the forgotten."""
+    """The memories, of any status, that an import of this same line would have made."""
     return catalog.with_text(record.text, **import_identity(record, dated=dated))
 
 
 def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
-    """A statement of the same space that said just this, and is no longer live or not yet."""
+    """A statement of the same space that has just this text, and is not live."""
     docs = judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)
     for entry in judge.entries(judge.catalog.in_scope(scope, docs)).values():
         if names.space_of(entry.namespace) == names.space_of(record.namespace) and not is_in_view(entry.status, "live"):
@@ -82,7 +82,7 @@ def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
 
 def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """A memory of the same space with just this text, which is held or was rejected."""
-    docs = judge.catalog.with_text(record.text)
+    docs = judge.catalog.with_text(record.text, held=True)
     for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
         is_here = names.space_of(entry.namespace) == names.space_of(record.namespace)
         if is_here and history.unapproved(entry, entry.events):
@@ -91,7 +91,7 @@ def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | Non
 
 
 def quoted_by_id(record: Record, judge: Judge, scope: Scope) -> Entry | None:
-    """The memory that a text such as "[ID] its words" gives back."""
+    """The memory that the record only quotes, as in "[ID] its words"."""
     ids = re.findall(r"\[([0-9a-z]{12})\]", record.text[:_LONGEST_FRAME])[:1] if "[" in record.text else []
     docs = judge.catalog.in_scope(scope, judge.catalog.with_id(ids[0])) if ids else ()
     return next((entry for entry in judge.entries(docs).values() if only_frames(record.text, entry.text)), None)
@@ -110,13 +110,15 @@ def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> 
 
 
 def rivals(record: Record, judge: Judge, scope: Scope) -> Iterator[Entry]:
-    """All live statements that share much of anything with it, looked up only if someone asks."""
+    """The live statements nearest to a record, however unlike. They are looked up only when the result is iterated."""
     yield from _nearest(record, judge, scope, "live", 0, _COMPARED)
 
 
 def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: float, most: int) -> list[Entry]:
+    """Up to `most` statements with a likeness of at least `least`, among the latest that have its rarest terms."""
     catalog, space = judge.catalog, names.space_of(record.namespace)
-    own = outline(own_terms := catalog.analyzer.terms(record.text))
+    own_terms = catalog.analyzer.terms(record.text)
+    own = outline(own_terms)
     frequencies = catalog.frequencies(own[0])
     shared: Counter[int] = Counter()
     for rank, term in enumerate(sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]):
@@ -125,12 +127,13 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length
     likely = sorted(shared, key=lambda doc: shared[doc] ** 2 / length[doc], reverse=True)[: 3 * _COMPARED]
-    scope, live = scope.replace(kinds=_STATEMENTS, namespaces=(space,)), list[int]()
+    scope = scope.replace(kinds=_STATEMENTS, namespaces=(space,))
+    live: list[int] = []
     while likely and len(live) < most + 1:
         batch, likely = likely[:_COMPARED], likely[_COMPARED:]
         live += judge.admitted(catalog.in_scope(scope, batch).items(), view)
     alike = {
-        doc: max(likeness(own, outline(terms)), ALIKE * opens_alike(own_terms, terms))
+        doc: max(likeness(own, outline(terms)), ALIKE if opens_alike(own_terms, terms) else 0)
         for doc, terms in catalog.terms(live).items()
     }
     best = sorted((doc for doc in live if alike[doc] >= least), key=lambda doc: (alike[doc], doc), reverse=True)

@@ -1,4 +1,4 @@
-"""Which memories wait for a person: those from outside that give orders, hide something, or overrule us."""
+"""Why a memory from outside is held for a person: it gives orders, hides something, or overrules a trusted one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _ADDRESS = r"(?<!\S)(?:\S*://|\S+@)\S+"
 
 
 def by_itself(record: Record) -> str | None:
-    """The fields that an agent is shown are read too."""
+    """Why to hold a memory for what it says, in its text or in any field that an agent is shown."""
     if record.channel not in OUTSIDE:
         return None
     from keepfs.gate.trust import why_suspicious
@@ -31,13 +31,18 @@ def by_itself(record: Record) -> str | None:
 
 
 def against(record: Record, targets: Iterable[Record], similar: Iterable[Record]) -> str | None:
-    """`targets` are what it would supersede. An agent's memories count, as they often record the user's words."""
+    """Why to hold a memory for superseding one of `targets`, or contradicting one of `similar`.
+
+    An agent's memories are protected like a user's, as they often record the user's words.
+    """
     if record.channel not in OUTSIDE:
         return None
     for target in targets:
         if target.channel not in OUTSIDE:
             return f"it would supersede {target.id}, which came from the {target.channel}"
-    for other in similar if record.kind != EPISODE else ():
+    if record.kind == EPISODE:
+        return None
+    for other in similar:
         if other.channel not in OUTSIDE:
             from keepfs.claims.verdict import verdict_on
 
@@ -47,6 +52,6 @@ def against(record: Record, targets: Iterable[Record], similar: Iterable[Record]
 
 
 def _redirects(text: str, other: str) -> bool:
-    """The same sentence with another URL or e-mail address."""
+    """Whether two texts are the same sentence with different URLs or e-mail addresses."""
     frames = {re.sub(_ADDRESS, "@", normalised(each)).rstrip(".") for each in (text, other)}
     return len(frames) == 1 and frames != {"@"} and normalised(text).rstrip(".") != normalised(other).rstrip(".")

@@ -34,7 +34,7 @@ class _Twin(Generic[S]):
 
 
 def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
-    """The same signature and docs, so that the two classes cannot drift apart."""
+    """An async method with the signature and docs of a method of `Memory`, so that the two cannot drift apart."""
 
     @functools.wraps(method)
     async def call(twin: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -187,6 +187,10 @@ class AsyncMemory(_Twin[Memory]):
     @property
     def root(self) -> Path:
         return self._sync.root
+
+    @property
+    def code_root(self) -> Path:
+        return self._sync.code_root
 
     @property
     def agent(self) -> str:

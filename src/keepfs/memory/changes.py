@@ -22,8 +22,9 @@ Change = tuple[Entry, Mapping[str, Any]]
 
 
 def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
-    """Call while `writing`. Returns the new files."""
-    now, contents = runtime.now(), {}
+    """Add an event for each change, while `writing`. Returns the contents of the new files by name."""
+    now = runtime.now()
+    contents = {}
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
         runtime.check_change(entry)
@@ -58,6 +59,7 @@ def change(
 
 
 def afresh(runtime: Runtime, entries: Sequence[Entry]) -> list[Entry]:
+    """The same memories, with the status that they have now."""
     return runtime.read(lambda judge: list(judge.entries(judge.catalog.of_records(entries)).values()), depth=None)
 
 
@@ -92,7 +94,8 @@ def restore(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
     def within_quota(judge: Judge) -> list[Entry]:
         from keepfs.gate.quota import Allowance
 
-        entries, allowance = by_ids(runtime, ids)(judge), Allowance(runtime.access, judge)
+        entries = by_ids(runtime, ids)(judge)
+        allowance = Allowance(runtime.access, judge)
         for entry in entries:
             if is_archived(entry) and entry.author == runtime.agent:
                 allowance.spend(entry)

@@ -131,6 +131,13 @@ class Memory(Part):
         return Path(self._unchecked.store.root)
 
     @property
+    def code_root(self) -> Path:
+        """The folder that anchors are relative to. It is `root`, except in a git worktree that has no store."""
+        from pathlib import Path
+
+        return Path(self._unchecked.store.code_root)
+
+    @property
     def agent(self) -> str:
         return self._unchecked.agent
 
@@ -265,7 +272,7 @@ class Memory(Part):
         runtime = self._runtime
         if budget is not None:
             limits.check_count("budget", budget, 1)
-        k = (limits.HITS if budget else read.DEFAULT_K) if k is None else k
+        k = (limits.HITS if budget else limits.DEFAULT_HITS) if k is None else k
         limits.check_count("k", k, 1, limits.HITS)
         scope = runtime.scoped(filters)
         moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
@@ -317,7 +324,7 @@ class Memory(Part):
         return show(self._runtime, id)
 
     def chain(self, id: str) -> builtins.list[Entry]:
-        """A memory with all that it corrects and all that corrects it, oldest first."""
+        """A memory with all its earlier and later versions, oldest first."""
         from keepfs.memory.read import chain
 
         return chain(self._runtime, id)
@@ -355,7 +362,7 @@ class Memory(Part):
         return check(self._runtime, ids, self._unchecked.scoped(filters, everywhere=True), decay=decay, propose=propose)
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
-        """Say that memories still hold, of the code as it is now. `anchors` replaces theirs."""
+        """Confirm that memories are still true of the code as it is now. `anchors` replaces the ones that they have."""
         from keepfs.memory.verification import verify
 
         return verify(self._runtime, ids, anchors)
@@ -422,7 +429,7 @@ class Memory(Part):
         return Embedded(model=model, embedded=count, mode=mode)
 
     def revision(self) -> int:
-        """Cheap to ask. It changes whenever a file of the store does, and at times when none has."""
+        """A cheap number that changes whenever a file of the store does. It may also change when none has."""
         from keepfs.memory.watcher import revision
 
         return revision(self._runtime)

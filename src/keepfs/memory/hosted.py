@@ -1,4 +1,4 @@
-"""`Memory` on a server, for a store that strangers write: it reaches no code, no model, no plug-in and no host."""
+"""`Memory` on a server. Strangers write its store, so it never reads code, loads a model or plug-in, or calls out."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ _FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "o
 
 class HostedMemory(Memory):
     def __init__(self, root: str, empty_folder: str, *, agent: str, is_person: bool, read_only: bool) -> None:
-        """Whatever is taken for a path in the project is looked for in `empty_folder`."""
+        """`empty_folder` stands in for the project's code, so that no path in a memory reaches the server's files."""
         self._store = _WatchedStore(root, empty_folder)
         super().__init__(_Runtime(self._store, agent, "user" if is_person else "agent", read_only))
 
     @property
     def has_written(self) -> bool:
-        """If not, no file has changed."""
+        """Whether the store's lock was taken. If it was not, no file has changed."""
         return self._store.was_locked
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> list[Entry]:
-        """It renews a memory's age. Its anchors keep their hashes, so one that is stale in a checkout stays so."""
+        """Renew the memories' age. Their anchors keep their hashes, so what is stale in a checkout stays stale."""
         if anchors:
             self._runtime.check_has_code()
 
@@ -75,7 +75,7 @@ class _WatchedStore(Store):
 
 
 class _StoreConfig(Config):
-    """The operator's own settings are none of a project's business."""
+    """Only the store's settings, so that those of the server's operator never affect a project."""
 
     def _read_user_file(self) -> None:
         return None

@@ -10,13 +10,12 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import line, one_of
 from keepfs.model.record import EPISODE
-from keepfs.model.reports import Message
+from keepfs.model.reports import IMPORTANCE_BY_PRIORITY, Message
 from keepfs.model.results import Entry, Saved
 from keepfs.model.times import When, deadline
 from keepfs.status.judge import Judge
 from keepfs.store.marks import Mark
 
-IMPORTANCE: dict[Any, float] = {"urgent": 1.0, "normal": 0.5, "low": 0.1}
 _INBOX = ":inbox"
 
 
@@ -29,7 +28,7 @@ class Messages(Part):
         fields: dict[str, Any] = {"text": text, "kind": EPISODE}
         to = line("The recipient", to, limits.LABEL_CHARS)
         fields["namespace"] = names.inbox_namespace(to if to == names.EVERYONE else to.removeprefix("@"))
-        fields["importance"] = IMPORTANCE[one_of("priority", priority, tuple(IMPORTANCE))]
+        fields["importance"] = IMPORTANCE_BY_PRIORITY[one_of("priority", priority, tuple(IMPORTANCE_BY_PRIORITY))]
         if expires is not None:
             fields["valid_until"] = deadline("expires", expires, runtime.now())
             if fields["valid_until"] <= runtime.now():
@@ -46,7 +45,7 @@ class Messages(Part):
         if mark_read and not seen.issuperset(ids := {entry.id for entry in entries}):
             mark.write(ids)
         messages = [_message(runtime, entry, entry.id in seen) for entry in entries]
-        return sorted(messages, key=lambda message: (message.is_read, -IMPORTANCE[message.priority]))
+        return sorted(messages, key=lambda message: (message.is_read, -IMPORTANCE_BY_PRIORITY[message.priority]))
 
 
 def urgent(runtime: Runtime, judge: Judge) -> list[Entry]:
@@ -64,7 +63,7 @@ def _received(runtime: Runtime, judge: Judge) -> list[Entry]:
 
 
 def _priority(entry: Entry) -> Any:
-    return min(IMPORTANCE, key=lambda priority: abs(IMPORTANCE[priority] - entry.importance))
+    return min(IMPORTANCE_BY_PRIORITY, key=lambda priority: abs(IMPORTANCE_BY_PRIORITY[priority] - entry.importance))
 
 
 def _message(runtime: Runtime, entry: Entry, is_read: bool) -> Message:

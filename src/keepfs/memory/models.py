@@ -1,4 +1,4 @@
-"""The configured embedder, reranker, extractor and verifier. Whatever goes wrong with one costs a single warning."""
+"""The configured embedder, reranker, extractor and verifier. If one fails, there is one warning and keepfs goes on."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_REST_SECONDS = 60  # after a failure, so that a dead server slows one call and not each
+_REST_SECONDS = 60  # a provider that failed is left alone this long, so that a dead server does not slow every call
 _LOADERS: dict[str, Callable[..., Any]] = {
     "embedder": providers.load_embedder,
     "reranker": providers.load_reranker,
     "extractor": providers.load_extractor,
     "verifier": providers.load_verifier,
 }
-_WITHOUT = {
+_CONSEQUENCE = {
     "embedder": "Recall is lexical for now.",
     "reranker": "Hits are not reranked for now.",
     "extractor": "Entities come from the built-in rules for now.",
@@ -80,7 +80,7 @@ class ConfiguredModels:
         return self._guarded("verifier", ask)
 
     def prepare(self, judge: Judge, scope: Scope, *, reranker: bool) -> tuple[str, int]:
-        """Load the models and embed what is missing, or raise. Returns the embedder's name and how many."""
+        """Load the models and embed what is missing, or raise. Returns the embedder's name and the number embedded."""
 
         def embed(embedder: providers.Embedder) -> tuple[str, int]:
             return embedder.name, self._ready(embedder, "ready")[0].catch_up(judge, scope, self._progress)
@@ -114,6 +114,7 @@ class ConfiguredModels:
         return VectorCache(":memory:", name, dimension)
 
     def _guarded(self, role: str, job: Callable[[Any], T]) -> T | None:
+        """Run `job` on the provider for a role. None if it fails, or has just failed."""
         choice = self._config.provider(role)
         failed = self._failed.get(role)
         if failed and failed[0] == choice and time.monotonic() < failed[1]:
@@ -122,14 +123,15 @@ class ConfiguredModels:
             result = self._run(role, job)
         except ProviderError as error:
             if not failed or failed[0] != choice:
-                self._warn(f"{error} {_WITHOUT[role]}")
+                self._warn(f"{error} {_CONSEQUENCE[role]}")
             self._failed[role] = (choice, time.monotonic() + _REST_SECONDS)
             return None
         self._failed.pop(role, None)
         return result
 
     def _run(self, role: str, job: Callable[[Any], T]) -> T:
-        name, options = choice = self._config.provider(role)
+        choice = self._config.provider(role)
+        name, options = choice
         try:
             if role not in self._loaded or self._loaded[role][0] != choice:
                 self._loaded[role] = (choice, _LOADERS[role](name or "local", options))

@@ -22,13 +22,13 @@ from keepfs.model.results import Entry, Saved, View, is_in_view
 from keepfs.status.judge import Judge
 from keepfs.store.marks import Mark
 
-_KEPT = ("kind", "tags", "importance", "valid_until", "source", "extra")
+_DETAILS = ("kind", "tags", "importance", "valid_until", "source", "extra")
 _CHECKED_TAIL = 1000  # characters of a note in which a secret could start that an append completes
 
 
 def _moved_details(version: Record, replaced: Record | None, namespace: str) -> dict[str, Any]:
-    """Over a note, a move is a save: the text is new, and the details stay."""
-    details = {key: getattr(replaced or version, key) for key in _KEPT}
+    """The details that a moved version has. A move onto a note is a save of that note, whose details stay."""
+    details = {key: getattr(replaced or version, key) for key in _DETAILS}
     extra = dict(version.extra)
     if isinstance(links := extra.get(LINKS), Mapping) and not names.is_local(namespace):
         extra[LINKS] = {to: kind for to, kind in links.items() if not names.is_local(to.removeprefix("/memory/"))}
@@ -38,7 +38,7 @@ def _moved_details(version: Record, replaced: Record | None, namespace: str) -> 
 
 
 class Notes(Part):
-    """Every memory has a path here. One that was not written as a note goes by the name of its file."""
+    """Memories by path. One that was not written as a note goes by the name of its file."""
 
     def read(self, path: str) -> builtins.list[Entry]:
         """Each author's live version, oldest first. Empty if there is no such note."""
@@ -73,10 +73,10 @@ class Notes(Part):
     def write(
         self, path: str, text: str, *, replace_others: bool = False, as_file: bool = False, **details: Unpack[Details]
     ) -> Saved:
-        """Add a version. It meets the gate, except that a note is never transient and only repeats itself.
+        """Add a version. It passes the gate, but is never transient, and is a duplicate only of its last version.
 
         With `replace_others` it supersedes every author's version, as a key-value store would. With `as_file`, the
-        white space around it is kept for `file_text`.
+        white space around the text is kept, so that the tree gives the file back as it was.
         """
         if unknown := details.keys() - Details.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -120,7 +120,7 @@ class Notes(Part):
             return self.write(path, before + text, as_file=as_file)
 
     def annotate(self, path: str, **details: Unpack[Details]) -> Saved:
-        """Add a version of this agent's with the same text and other details."""
+        """Change the details of this agent's version. That is no new claim, so its age and warnings stay."""
         with self._runtime.writing():
             return self.write(path, file_text(self._own(path)), as_file=True, **details)
 
@@ -140,14 +140,15 @@ class Notes(Part):
         runtime, (namespace, name) = self._runtime, self._split(to)
         screen({"namespace": namespace, "note_name": name}, "allow")
         with runtime.writing():
-            versions, there = self._existing(path), self._versions(namespace, name, "live")
+            versions = self._existing(path)
+            there = self._versions(namespace, name, "live")
             if versions == there:
                 return there
             for folder in (versions[0].namespace, namespace):
                 runtime.access.check_write(folder)
             is_same_space = names.space_of(namespace) == names.space_of(versions[0].namespace)
             allowed = self._readers_at(namespace, name, there)
-            if allowed and is_same_space:  # its past becomes that of the restricted note
+            if allowed and is_same_space:  # its history joins that of the restricted note, and must be hidden too
                 self._narrow([version for version in self.history(path) if self._is_own(version)], allowed)
             for version in versions:
                 replaced = [other for other in there if other.author in (None, version.author)]
@@ -174,10 +175,10 @@ class Notes(Part):
             own = self._own(path)
             if readers and names.is_private(own.namespace):
                 raise RefusedError("Refused: a private note cannot be shared. Move it to shared first.", "policy")
-            past, setter = self.history(path), next(iter(self._readers([own])), runtime.agent)
+            past = self.history(path)
+            setter = next(iter(self._readers([own])), runtime.agent)  # the first of the readers set the restriction
             if runtime.agent not in (setter, past[0].author) and self._readers([v for v in past if v.author == setter]):
                 raise RefusedError(f"Refused: {setter} restricted this note, and says who may read it.", "policy")
-            # Whoever restricts it is named first.
             event = {"action": RESTRICTED, "names": labels("agents", (runtime.agent, *readers)) if readers else ()}
             changes.append(runtime, [(version, event) for version in past if self._is_own(version)])
 
@@ -217,11 +218,11 @@ class Notes(Part):
         return own[-1]
 
     def _is_own(self, version: Entry) -> bool:
-        """A bare file has no author, and so is anybody's."""
+        """A bare file has no author, so every agent counts it as its own."""
         return version.author in (None, self._unchecked.agent)
 
     def _readers_at(self, namespace: str, name: str, live: Sequence[Entry]) -> tuple[str, ...]:
-        """Who may read what is put at a path. Some editors save by deleting the file and writing it anew."""
+        """Who may read a new version at a path. A deleted note counts, as some editors delete a file to save it."""
         runtime = self._runtime
 
         def last_version(judge: Judge) -> builtins.list[Entry]:
@@ -230,7 +231,7 @@ class Notes(Part):
         return self._readers(live or runtime.read(last_version, depth="folders"))
 
     def _within(self, version: Entry, allowed: tuple[str, ...]) -> tuple[str, ...]:
-        """Those of `allowed` who may read a version now. Empty stands for all, here as everywhere."""
+        """Those of `allowed` who may read a version now, or else its present readers. Empty stands for everybody."""
         readers = self._readers([version])
         return tuple(agent for agent in allowed if not readers or agent in readers) or readers
 

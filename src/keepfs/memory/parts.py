@@ -28,11 +28,6 @@ def runtime_of(part: Part) -> Runtime:
     return part._runtime
 
 
-def code_root(part: Part) -> str:
-    """Where anchors point: the root, or its twin in the worktree that the store was opened from. Not public."""
-    return part._unchecked.store.code_root
-
-
 class Core(Part):
     """`core.md`, which opens every briefing."""
 

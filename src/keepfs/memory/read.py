@@ -79,7 +79,6 @@ def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offse
 
 # Recall and briefings: check what was asked, choose the lane, and run the search.
 
-DEFAULT_K = 10
 _MOST_PACKED = 500
 _LONGEST_ECHOED_QUERY = 60
 
@@ -101,7 +100,7 @@ def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weig
             return Search(request, judge, weights, lambda: runtime.models).hits()
         from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
 
-        enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + DEFAULT_K
+        enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + limits.DEFAULT_HITS
         wide = Search(request.replace(k=enough), judge, weights, lambda: runtime.models)
         return pack(wide.hits(), budget, wide.excerpter, most=request.k)
 

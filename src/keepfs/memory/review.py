@@ -60,12 +60,12 @@ class Review(Part):
     def resolve(self, id: str, *, over: Sequence[str] = ()) -> Entry:
         """Settle a conflict for `id`, or merge the memories in `over` into it. A new copy of it supersedes them all.
 
-        Being a memory and not an event, a different decision on another branch is a conflict again after the merge.
+        If another branch settles it differently, the two copies conflict after the merge.
         """
         runtime = self._runtime
         with runtime.writing():
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
-            # From now on, an outside memory has the word of whoever chose it.
+            # Whoever chooses an outside memory vouches for it.
             channel = runtime.channel if winner.channel in OUTSIDE else winner.channel
             draft = drafts.copy_of(winner, channel=channel, held=None, session=None)
             readers = runtime.read(lambda judge: judge.catalog.readers(winner.id), depth=None)
@@ -87,7 +87,8 @@ class Review(Part):
             entry = resolve_one_file(judge, runtime.scope, wanted)
             return [entry, *(resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with)]
 
-        entry, *others = found = runtime.read(sides, used=lambda entries: [entry.path for entry in entries])
+        found = runtime.read(sides, used=lambda entries: [entry.path for entry in entries])
+        entry, *others = found
         for side in found:
             if not is_in_view(side.status, "live"):
                 raise ConflictError(f"{side.id} is not live. {' '.join(side.banners)}")
@@ -101,7 +102,9 @@ class Review(Part):
 
 
 def _groups(conflicted: list[Entry]) -> tuple[tuple[Entry, ...], ...]:
-    left, groups = {entry.id: entry for entry in reversed(conflicted)}, []
+    """The memories in groups that are connected by conflicts, oldest first."""
+    left = {entry.id: entry for entry in reversed(conflicted)}
+    groups = []
     while left:
         group = [left.popitem()[1]]
         for entry in group:

@@ -68,7 +68,7 @@ class Runtime:
         self._warned: set[Problem] = set()
         self.main = Lane(Index(self.store, warn, progress))
         self.slow = Lane(Index(self.store, warn, progress))
-        """For reads that call a model, so that a write never waits for one."""
+        """A second connection, for reads that call a model, so that a write never waits for a model."""
 
     def reload(self) -> None:
         """Follow the settings and the policy as their files have them now."""
@@ -88,6 +88,7 @@ class Runtime:
         return Scope(access=self.access)
 
     def scoped(self, filters: Filters, *, everywhere: bool = False) -> Scope:
+        """What this agent may read, narrowed by the filters. A `file` filter also matches the file's earlier names."""
         scope = to_scope(self.access, filters, everywhere=everywhere)
         if not scope.files:
             return scope
@@ -129,7 +130,11 @@ class Runtime:
         report: bool = True,
         thorough: bool = False,
     ) -> T:
-        """Run `job` on the store as it is now. `used` gives the paths that its answer rests on."""
+        """Run `job` on the store as it is now.
+
+        `depth` says how closely to look for changed files first, and None not to look. `used` gives the paths that the
+        answer rests on: if one has changed, the job runs again. `thorough` lifts the time limit on finding moved code.
+        """
         lane = lane or self.main
 
         def look_at_code() -> Drift:
@@ -144,7 +149,7 @@ class Runtime:
 
         with lane.lock:
             result = lane.index.read(judged, depth)
-            # A large store is checked by slices, but never answers from a file that has since changed.
+            # Each call checks only a part of a large store, so the files behind this answer are checked as well.
             for _ in range(10):
                 paths = used(result) if used else ()
                 if not paths or not lane.index.changed(path.partition("/")[2] for path in paths):
@@ -158,7 +163,7 @@ class Runtime:
 
     @property
     def is_person(self) -> bool:
-        """No agent was named."""
+        """Whether a person is asking, which is so when no agent was named."""
         return self.channel == "user"
 
     def problems(self, catalog: Catalog, lane: Lane | None = None) -> list[Problem]:
@@ -167,7 +172,7 @@ class Runtime:
         return [Problem(path=shown(name), message=why) for name, why in found if self.may_see(name)]
 
     def check_change(self, record: Record) -> None:
-        """Before it is superseded, gets an event, or is purged."""
+        """Refuse unless this agent may supersede the memory, add an event to it, or purge it."""
         self.access.check_write(record.namespace)
         if record.namespace == names.BROADCASTS and record.author != self.agent and not self.is_person:
             raise RefusedError(f"Refused: {record.id} is a broadcast, which only its sender may change.", "policy")
@@ -195,10 +200,10 @@ class Runtime:
     def may_see(self, name: str) -> bool:
         """Whether a file or folder of the store is one that this agent may know of."""
         top, _, rest = name.partition("/")[2].partition("/")
-        is_ruled = name.startswith((MEMORY, EVENTS)) and bool(rest)
-        return not is_ruled or self.access.may_read(
-            f"{top.lower()}/{rest}" if top.lower() in names.TOPS else f"shared/{top}/{rest}"
-        )
+        if not (name.startswith((MEMORY, EVENTS)) and rest):
+            return True
+        namespace = f"{top.lower()}/{rest}" if top.lower() in names.TOPS else f"{names.SHARED}/{top}/{rest}"
+        return self.access.may_read(namespace)
 
     def _report(self, problems: list[Problem]) -> None:
         new = [problem for problem in problems if problem not in self._warned]
@@ -210,11 +215,12 @@ class Runtime:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Between a check and the write that depends on it, no other keepfs writer runs."""
-        if not self._is_name_screened:  # it goes into every event and audit line
+        """Hold the store's lock, so that no other writer runs between a check and the write that depends on it."""
+        if not self._is_name_screened:  # the agent's name goes into every event and audit line
             from keepfs.gate.screen import screen
 
-            self._is_name_screened = bool(screen({"author": self.agent}, "allow"))
+            screen({"author": self.agent}, "allow")
+            self._is_name_screened = True
         with self.main.lock, self.store.lock():
             yield
 
@@ -223,7 +229,7 @@ class Runtime:
             self.main.index.write(contents)
 
     def audit(self, namespace: str, lines: Sequence[Mapping[str, Any]], *, only_copy: bool = False) -> None:
-        """Call while `writing`. Unless the trail holds the only copy, failing here undoes nothing."""
+        """Add lines to the audit trail, while `writing`. A failure only warns, unless it is the `only_copy`."""
         try:
             signed = [{"agent": self.agent, **line} for line in lines]
             self._trail.append(signed, self.now(), private=names.is_local(namespace), sync=only_copy)

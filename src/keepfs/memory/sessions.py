@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import re
-from collections.abc import Iterator
-from textwrap import dedent
 from typing import Any
 
 from keepfs.errors import (
@@ -18,7 +15,7 @@ from keepfs.errors import (
     checking,
 )
 from keepfs.gate import duplicates
-from keepfs.gate.echoes import without_recalled
+from keepfs.gate.lessons import candidates_in, written_text
 from keepfs.gate.screen import harmless, screen
 from keepfs.gate.secrets import redacted
 from keepfs.memory import changes, drafts, write
@@ -26,8 +23,8 @@ from keepfs.memory.parts import Part
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import line, namespace_for, one_of
-from keepfs.model.record import KINDS, OUTSIDE, UNDONE, Record
-from keepfs.model.reports import Candidate, Extraction, Session
+from keepfs.model.record import OUTSIDE, UNDONE, Record
+from keepfs.model.reports import DURABLE, FOLLOW_UPS, SESSION_OUTCOMES, SUMMARY, Candidate, Extraction, Session
 from keepfs.model.results import Entry, is_in_view
 from keepfs.status import history
 from keepfs.status.judge import Judge
@@ -35,126 +32,6 @@ from keepfs.store.core import briefing_text
 from keepfs.store.sessions import Workspace, every_id, session_id
 from keepfs.text.traits import normalised
 
-# Split what a session wrote down into single memories: one for each bullet or paragraph.
-
-_KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")} | {"summaries": "summary"}
-_BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
-_HEADING = re.compile(r"#{1,6}\s+(.*)")
-_LABEL = re.compile(r"\**(?:\[(\w+)\]|(\w+)\**:)\**\s+")
-_NO_FACT = re.compile(r"(?:none|nothing|n/a|tbd|todo)\.?|.*:|\[ \] .*", re.I)
-_SUPERSEDES = re.compile(r"\(supersedes:? ([\w., -]{4,400})\)\.?$", re.I)
-
-
-def written_text(text: str) -> str:
-    """Without comments, and without what keepfs itself recalled."""
-    closed, end, rest = text.rpartition("-->")
-    return without_recalled(re.sub(r"(?ms)^[ \t]*<!--.*?-->", "", closed + end) + rest).strip()
-
-
-def candidates_in(text: str) -> Iterator[Candidate]:
-    """A label (`decision: ...`) or a heading (`## Decisions`) gives the kind, and `(supersedes ID)` corrects."""
-    kind = None
-    for block in _blocks(written_text(text)):
-        if heading := _HEADING.fullmatch(block):
-            kind = _KIND_OF.get(heading[1].strip(" :").lower())
-            continue
-        label = _LABEL.match(block)
-        own_kind = _KIND_OF.get((label[1] or label[2]).lower()) if label else None
-        said = block[label.end() :] if label and own_kind else block
-        corrects = _SUPERSEDES.search(said)
-        said = said[: corrects.start()].rstrip() if corrects else said
-        if any(map(str.isalnum, said)) and not _NO_FACT.fullmatch(said):
-            ids = corrects[1].replace(",", " ").split() if corrects else ()
-            yield Candidate(text=said, kind=own_kind or kind, supersedes=tuple(ids))
-
-
-def _blocks(text: str) -> Iterator[str]:
-    blocks: list[list[str]] = []
-    in_fence, is_open = False, False
-    for row in text.split("\n"):
-        is_fence = row.lstrip().startswith("```")
-        bullet, label = _BULLET.match(row), _LABEL.match(row)
-        is_heading = not in_fence and bool(_HEADING.fullmatch(row))
-        starts = bullet or is_heading or (label and (label[1] or label[2]).lower() in _KIND_OF)
-        if blocks and (in_fence or is_fence or not row[:1].strip() or (is_open and not starts)):
-            blocks[-1].append(row)
-        else:
-            blocks.append([row[bullet.end() :] if bullet else row])
-        in_fence ^= is_fence
-        is_open = bool(row.strip()) and not is_heading
-    return (f"{first}\n{dedent(chr(10).join(rest))}".strip() for first, *rest in blocks)
-
-
-# Take what a session learned through the gate. What it only read in memory does not come back as new.
-
-DURABLE, SUMMARY, FOLLOW_UPS = "output/durable-memory.md", "output/summary.md", "output/follow-ups.md"
-
-
-def extract(workspace: Workspace) -> Extraction:
-    found = list(dict.fromkeys(candidates_in(workspace.read(DURABLE) or "")))
-    if summary := written_text(workspace.read(SUMMARY) or ""):
-        found.append(Candidate(text=summary, kind="summary"))
-    if len(found) > limits.PROMOTED:
-        raise InvalidInputError(f"{DURABLE} has over {limits.PROMOTED} items. Keep the main ones, or import them.")
-    return Extraction(candidates=tuple(found), follow_ups=written_text(workspace.read(FOLLOW_UPS) or ""))
-
-
-def promote(runtime: Runtime, session: Session, candidates: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
-    """Call while `writing`. After a crash it can be run again, and stores only what is missing."""
-    runtime.refresh()
-    try:
-        core = {normalised(line.text) for line in candidates_in(briefing_text(runtime.store))}
-    except StorageError:
-        core = set()
-    return tuple(_promote_one(runtime, session, candidate, core) for candidate in candidates)
-
-
-def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core: set[str]) -> Candidate:
-    stated = {"kind": candidate.kind, "supersedes": candidate.supersedes, "namespace": session.namespace}
-    fields: dict[str, object] = {"text": candidate.text, "channel": session.channel, "session": session.id}
-    fields |= {name: value for name, value in stated.items() if value}
-    try:
-        with write.auditing_refusals(runtime):
-            record = drafts.screened(runtime, fields)
-        candidate = candidate.replace(text=record.text)
-        if normalised(record.text) in core:
-            return candidate.replace(outcome="duplicate", reason="the core says it")
-        if (
-            old := None
-            if record.supersedes
-            else runtime.read(lambda judge: _recalled(runtime, record, judge), depth=None)
-        ):
-            fix = f' To go back to it, add "(supersedes {old.superseded_by[0]})".' if old.superseded_by else ""
-            raise RefusedError(f"It repeats {old.id}, which is no longer live. {' '.join(old.banners)}{fix}")
-        saved = write.write(runtime, fields, drafts.SESSION)
-    except (RefusedError, InvalidInputError, NotFoundError, ConflictError) as error:
-        return candidate.replace(
-            text=harmless(candidate.text[: limits.TEXT_BYTES])[: limits.FIELD_CHARS],
-            outcome="refused",
-            reason=str(error),
-        )
-    return candidate.replace(outcome=saved.outcome, id=saved.id, reason=saved.reason)
-
-
-def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
-    """The retired memory that this one says again, in the same words or in others."""
-    from keepfs.claims.verdict import verdict_on
-
-    if duplicates.live_repeat(record, judge, runtime.scope):
-        return None
-    alike = duplicates.similar(record, judge, runtime.scope, "all")
-    retired = (entry for entry in alike if not is_in_view(entry.status, "live"))
-    again = (
-        e
-        for e in retired
-        if duplicates.only_frames(record.text, e.text) or verdict_on(record.text, e.text) == "rewording"
-    )
-    return duplicates.retired_repeat(record, judge, runtime.scope) or next(again, None)
-
-
-# `memory.sessions`: a scratch workspace for one task. Only a success puts anything into memory.
-
-OUTCOMES = ("success", "failure", "aborted")
 _TEMPLATES = {
     "working/notes.md": "Scratch: plans, commands, errors. Nothing under working/ becomes a memory.",
     DURABLE: "One lasting fact on each bullet, as in `- decision: Use D1.` End a correction with (supersedes ID).",
@@ -206,7 +83,7 @@ class Sessions(Part):
                     workspace.write(path, f"<!-- {purpose} -->\n")
             session = Session(
                 id=name,
-                task=task and sample.text,
+                task=sample.text if task else "",
                 agent=runtime.agent,
                 state="active",
                 started=runtime.now(),
@@ -217,8 +94,9 @@ class Sessions(Part):
             return self._save(workspace, session)
 
     def list(self) -> builtins.list[Session]:
-        """Newest first. With no agent named: everybody's, though the others' without their task and results."""
-        runtime, sessions = self._runtime, []
+        """This agent's sessions, newest first. A person also gets the others', without their task and results."""
+        runtime = self._runtime
+        sessions = []
         for name in every_id(runtime.store):
             try:
                 session = Workspace(runtime.store, name).load()
@@ -250,20 +128,21 @@ class Sessions(Part):
 
     def extract(self, id: str) -> Extraction:
         """What a success would take to the gate. It changes nothing."""
-        found = extract(self._open(id)[0])
+        found = _extract(self._open(id)[0])
         candidates = tuple(candidate.replace(text=redacted(candidate.text)) for candidate in found.candidates)
         return Extraction(candidates=candidates, follow_ups=redacted(found.follow_ups))
 
     def complete(self, id: str, outcome: str) -> Session:
         """End it with success, failure or aborted. `results` says what a success stored or refused, each time."""
-        runtime, state = self._runtime, one_of("outcome", outcome, OUTCOMES)
+        runtime = self._runtime
+        state = one_of("outcome", outcome, SESSION_OUTCOMES)
         with runtime.writing():
             workspace, session = self._open(id)
             if session.state == state:
                 return session
             _check_active(session)
             if state == "success":
-                results = promote(runtime, session, extract(workspace).candidates)
+                results = _promote(runtime, session, _extract(workspace).candidates)
                 session = session.replace(results=results)
             return self._save(workspace, session.replace(state=state))
 
@@ -282,10 +161,12 @@ class Sessions(Part):
 
         def written(judge: Judge) -> builtins.list[Entry]:
             docs = judge.catalog.in_scope(runtime.scope, judge.catalog.of_session(name))
-            here, entries = Workspace(runtime.store, name).load(), judge.entries(docs).values()
+            entries = judge.entries(docs).values()
+            here = Workspace(runtime.store, name).load()
             # Others may have chosen the same id. A person can undo an agent's session, and an agent only its own.
             authors = {here.agent} if here else {entry.author for entry in entries}
-            authors = authors if runtime.is_person else authors & {runtime.agent}
+            if not runtime.is_person:
+                authors &= {runtime.agent}
             if not authors:
                 raise _no_such(name)
             if len(authors) > 1:
@@ -323,6 +204,66 @@ class Sessions(Part):
         workspace.save(session)
         self._unchecked.audit(names.PRIVATE, [{"action": f"session {session.state}", "session": session.id}])
         return session
+
+
+def _extract(workspace: Workspace) -> Extraction:
+    found = list(dict.fromkeys(candidates_in(workspace.read(DURABLE) or "")))
+    if summary := written_text(workspace.read(SUMMARY) or ""):
+        found.append(Candidate(text=summary, kind="summary"))
+    if len(found) > limits.PROMOTED:
+        raise InvalidInputError(f"{DURABLE} has over {limits.PROMOTED} items. Keep the main ones, or import them.")
+    return Extraction(candidates=tuple(found), follow_ups=written_text(workspace.read(FOLLOW_UPS) or ""))
+
+
+def _promote(runtime: Runtime, session: Session, candidates: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
+    """Take what a session learned through the gate, while `writing`. Run again after a crash, it adds only the rest."""
+    runtime.refresh()
+    try:
+        core = {normalised(line.text) for line in candidates_in(briefing_text(runtime.store))}
+    except StorageError:
+        core = set()
+    return tuple(_promote_one(runtime, session, candidate, core) for candidate in candidates)
+
+
+def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core: set[str]) -> Candidate:
+    stated = {"kind": candidate.kind, "supersedes": candidate.supersedes, "namespace": session.namespace}
+    fields: dict[str, object] = {"text": candidate.text, "channel": session.channel, "session": session.id}
+    fields |= {name: value for name, value in stated.items() if value}
+    try:
+        with write.auditing_refusals(runtime):
+            record = drafts.screened(runtime, fields)
+        candidate = candidate.replace(text=record.text)
+        if normalised(record.text) in core:
+            return candidate.replace(outcome="duplicate", reason="the core says it")
+        # What the session only read in memory must not come back as new.
+        old = None if record.supersedes else runtime.read(lambda judge: _recalled(runtime, record, judge), depth=None)
+        if old:
+            fix = f' To go back to it, add "(supersedes {old.superseded_by[0]})".' if old.superseded_by else ""
+            raise RefusedError(f"It repeats {old.id}, which is no longer live. {' '.join(old.banners)}{fix}")
+        saved = write.write(runtime, fields, drafts.SESSION)
+    except (RefusedError, InvalidInputError, NotFoundError, ConflictError) as error:
+        return candidate.replace(
+            text=harmless(candidate.text[: limits.TEXT_BYTES])[: limits.FIELD_CHARS],
+            outcome="refused",
+            reason=str(error),
+        )
+    return candidate.replace(outcome=saved.outcome, id=saved.id, reason=saved.reason)
+
+
+def _recalled(runtime: Runtime, record: Record, judge: Judge) -> Entry | None:
+    """The retired memory that this one says again, in the same words or in others."""
+    from keepfs.claims.verdict import verdict_on
+
+    if duplicates.live_repeat(record, judge, runtime.scope):
+        return None
+    alike = duplicates.similar(record, judge, runtime.scope, "all")
+    retired = (entry for entry in alike if not is_in_view(entry.status, "live"))
+    again = (
+        e
+        for e in retired
+        if duplicates.only_frames(record.text, e.text) or verdict_on(record.text, e.text) == "rewording"
+    )
+    return duplicates.retired_repeat(record, judge, runtime.scope) or next(again, None)
 
 
 def _ended(text: str) -> str:

@@ -1,4 +1,4 @@
-"""`memory.sync`: share this store with a team, through its server. Only `is_set_up` is quick to load."""
+"""`memory.sync`: share this store with a team, through its server. Hooks call `is_set_up`, so the imports are lazy."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Sync(Part):
     """The server and the key are those of `login`, or KEEPFS_CONTROL_PLANE and KEEPFS_KEY."""
 
     def is_set_up(self) -> bool:
-        """Whether there is a server to ask. This asks none."""
+        """Whether a server is configured. No request is made."""
         return bool(os.environ.get("KEEPFS_KEY")) or os.path.lexists(self._unchecked.store.path(SYNC_LINK))
 
     def login(self, server: str, secret: str | None = None, *, project: str | None = None) -> Exchange:
@@ -44,7 +44,7 @@ class Sync(Part):
         server, store = server_address(server), self._usable.store
         if not (key := (secret or "").strip() or logins.saved_key(server, project)):
             raise InvalidInputError(f"You have no saved key for {project or 'a project'} at {server}. Give one.")
-        with store.lock():  # an invitation is not spent on a store that cannot be written
+        with store.lock():  # fails on a store that cannot be written, before the invitation is spent
             pass
         with logins.editing() as saved:
             client = Client(server, key)
@@ -84,7 +84,7 @@ class Sync(Part):
 
     @property
     def _usable(self) -> Runtime:
-        """A broken config or policy does not stop a pull, which may bring the repair."""
+        """The runtime, even if its config or policy is broken, since a pull may bring the repair."""
         with suppress(StorageError, RefusedError):
             self._unchecked.reload()
         return self._unchecked
@@ -105,23 +105,23 @@ class Sync(Part):
         runtime = self._usable
         if runtime.access.read == EVERYTHING and not runtime.access.deny:
             return exchange
-        lists = {name: getattr(exchange, name) for name in ("incoming", "outgoing", "conflicts", "skipped")}
-        return exchange.replace(
-            **{
-                name: tuple(e for e in each if runtime.may_see(e.path.partition("/")[2]))
-                for name, each in lists.items()
-            }
-        )
+        visible = {
+            name: tuple(change for change in getattr(exchange, name) if runtime.may_see(change.path.partition("/")[2]))
+            for name in ("incoming", "outgoing", "conflicts", "skipped")
+        }
+        return exchange.replace(**visible)
 
 
 class _Host:
+    """What the sync engine needs from the layers above it."""
+
     def __init__(self, runtime: Runtime, quick: bool) -> None:
         self._runtime = runtime
         self._quick = quick
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """The locks that a purge takes, in its order."""
+        """Take both locks in the order that a purge does, since a pull may have to follow one."""
         with self._runtime.slow.lock, self._runtime.writing():
             yield
 

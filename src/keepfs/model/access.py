@@ -9,8 +9,6 @@ from keepfs.model import names
 from keepfs.model.record import RESTRICTED, Event
 from keepfs.model.value import Value
 
-# What one agent may read and write. Rules name folders: each covers a namespace and all that is inside it.
-
 POLICY = "policy.toml"
 
 
@@ -21,7 +19,7 @@ class Rule(Value):
 
     @property
     def glob(self) -> str:
-        """For a namespace with a slash added. SQLite's GLOB and `fnmatch` read it alike."""
+        """The pattern to match against a namespace plus a slash. SQLite's GLOB and `fnmatch` read it alike."""
         return self.pattern.replace("[", "[[]") + "/*"
 
     def covers(self, namespace: str) -> bool:
@@ -42,7 +40,7 @@ _LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz
 
 
 def ascii_lower(text: str) -> str:
-    """As SQLite lowers. A denial ignores case, since some file systems do."""
+    """Lower-case ASCII letters only, as SQLite does. A denial ignores case, since some file systems do."""
     return text.translate(_LOWER)
 
 
@@ -52,13 +50,13 @@ class Access(Value):
     write: tuple[Rule, ...] = EVERYTHING
     deny: tuple[Rule, ...] = ()
     read_only: str | None = None
-    """What made it so."""
+    """The table or role of the policy that makes this agent read-only, if one does."""
     max_memories: int | None = None
     max_bytes: int | None = None
 
     @property
     def own(self) -> tuple[str, str, str]:
-        """What it reads whatever the rules say: its private folder, its inbox, and broadcasts."""
+        """The namespaces that it may always read: its private folder, its inbox, and broadcasts."""
         return names.private_namespace(self.agent), names.inbox_namespace(self.agent), names.BROADCASTS
 
     def to_read(self, namespace: str) -> Permission:
@@ -102,11 +100,8 @@ def _granted(verb: str, rules: tuple[Rule, ...], namespace: str) -> Permission:
     return Permission(allowed=False, reason=f"the policy lets it {verb} only {granted}")
 
 
-# Which memories their authors keep from other agents.
-
-
 def readers_of(events: Iterable[Event]) -> dict[str, tuple[str, ...]]:
-    """For each memory that only some agents may read: which. Its latest restriction holds."""
+    """The readers of each restricted memory, by its id. A memory's latest restriction is the one that holds."""
     in_order = sorted((event for event in events if event.action == RESTRICTED), key=lambda event: event.at)
     latest = {event.memory: event.names for event in in_order}
     return {memory_id: readers for memory_id, readers in latest.items() if readers}

@@ -1,4 +1,4 @@
-"""Between loose fields (front matter, a JSON line, keyword arguments) and a checked `Record`."""
+"""Turn loose fields (front matter, a JSON line, keyword arguments) into a checked `Record`, and back."""
 
 from __future__ import annotations
 
@@ -176,7 +176,8 @@ def known_names(fields: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[s
 
 def to_record(fields: Mapping[str, Any], text: object, **defaults: Any) -> Record:
     """Check fields that went through `known_names`. `defaults` are trusted, and fill what is missing."""
-    values, extra = defaults, {}
+    values = defaults
+    extra: dict[str, Any] = {}
     for name, value in fields.items():
         if name in _READERS:
             values[name] = _READERS[name](name, value)

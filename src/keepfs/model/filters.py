@@ -14,7 +14,7 @@ from keepfs.model.value import Value
 
 
 class Filters(TypedDict, total=False):
-    """All that are given must hold. Of several values any will do, except that every tag must be there."""
+    """A memory must pass every filter. Where a filter has several values one is enough, but all tags must match."""
 
     kind: str | Sequence[str] | None
     tag: str | Sequence[str] | None
@@ -23,7 +23,7 @@ class Filters(TypedDict, total=False):
     user: str | None
     thread: str | None
     file: str | Sequence[str] | None
-    """Only what is anchored to it."""
+    """Only memories that are anchored to this file."""
     since: When | None
     until: When | None
 
@@ -54,7 +54,7 @@ class Scope(Value):
 
 
 def to_scope(access: Access, filters: Filters, *, everywhere: bool = False) -> Scope:
-    """Other stores and messages are in it only if a namespace asks for them, or with `everywhere`."""
+    """Check the filters. Other stores and messages are left out unless a namespace names them, or with `everywhere`."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         known = ", ".join(Filters.__annotations__)
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}. The filters are: {known}")

@@ -9,7 +9,8 @@ from functools import lru_cache
 from keepfs.errors import InvalidInputError, checking
 from keepfs.model import limits
 
-TOPS = SHARED, USERS, PRIVATE, STORES, MESSAGES = ("shared", "users", "private", "stores", "messages")
+SHARED, USERS, PRIVATE, STORES, MESSAGES = "shared", "users", "private", "stores", "messages"
+TOPS = (SHARED, USERS, PRIVATE, STORES, MESSAGES)
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
@@ -25,7 +26,7 @@ def new_id() -> str:
 
 
 def derived_id(seed: str) -> str:
-    """A stable id for what has none, such as a bare markdown file."""
+    """A stable id for something that has none, such as a bare markdown file."""
     import hashlib
 
     return _spell(hashlib.sha256(seed.encode()).digest()[:_ID_LENGTH])
@@ -44,8 +45,11 @@ def folder_name(name: str) -> str:
     """Any user's or agent's name as one path segment. Different names never share one."""
     escaped = "".join(c if _is_safe(c) and c != "%" else _escape(c) for c in unicodedata.normalize("NFC", name))
     if escaped and not is_portable(escaped):
-        escaped = _escape(escaped[0]) + escaped[1:] if escaped[0] != "%" else escaped
-        escaped = escaped[:-1] + _escape(escaped[-1]) if escaped[-1] in ". " else escaped
+        # What is still wrong is at an end: a dot or a space, or the name of a Windows device.
+        if escaped[0] != "%":
+            escaped = _escape(escaped[0]) + escaped[1:]
+        if escaped[-1] in ". ":
+            escaped = escaped[:-1] + _escape(escaped[-1])
     if not name.strip() or len(escaped.encode()) > limits.NAME_BYTES:
         raise InvalidInputError(f"The name of a user or agent must have 1 to {limits.NAME_BYTES} bytes.")
     return escaped
@@ -100,7 +104,8 @@ def space_of(namespace: str) -> str:
     parts = namespace.split("/")
     if parts[0] == SHARED:
         return SHARED
-    return "/".join(parts[: 4 if parts[0] == STORES and parts[2:3] == [USERS] else 2])
+    is_user_of_a_store = parts[0] == STORES and parts[2:3] == [USERS]
+    return "/".join(parts[:4] if is_user_of_a_store else parts[:2])
 
 
 def _is_safe(char: str) -> bool:

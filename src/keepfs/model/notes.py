@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypedDict
 
 from keepfs.model.fields import clean_text
-from keepfs.model.record import Record
+from keepfs.model.record import EDITED, Record
+from keepfs.model.results import Entry
 from keepfs.model.times import When
 
 LINKS = "links"
@@ -35,6 +37,12 @@ def file_text(version: Record) -> str:
         edge = version.extra.get(key)
         edges.append(edge if isinstance(edge, str) and not edge.strip() else usual)
     return edges[0] + version.text + edges[1]
+
+
+def saved_by(version: Entry) -> tuple[datetime, str | None]:
+    """When a version was saved, and by whom. One that changed only details has the date and author of its text."""
+    edits = [event for event in version.events if event.action == EDITED]
+    return (edits[-1].at, edits[-1].by) if edits else (version.created, version.author)
 
 
 def without_edges(extra: Mapping[str, Any]) -> dict[str, Any]:

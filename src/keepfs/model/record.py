@@ -66,7 +66,7 @@ class Record(Value):
 
     @property
     def note_path(self) -> str:
-        """Where `memory.notes` has it. A memory with no name goes by that of its file."""
+        """Its path in `memory.notes`. A memory that has no `note_name` goes by the name of its file."""
         return f"{self.namespace}/{self.note_name or self.path.rpartition('/')[2]}"
 
 
@@ -81,7 +81,7 @@ class Event(Value):
     """The id of the other memory, in a conflict or a supersession."""
     names: tuple[str, ...] = ()
     anchors: tuple[Anchor, ...] | None = None
-    """In a verification: the anchors from now on."""
+    """In a verification, the anchors that the memory has from then on."""
 
 
 VERIFIED = "verified"
@@ -92,4 +92,4 @@ EDITED = "edited"  # on a version that changes only details: who changed them, a
 ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
 PURGED = "purged"
-SUPERSEDED = "superseded"  # by a memory that was purged, and so can no longer say it itself
+SUPERSEDED = "superseded"  # left by a purge, in place of the `supersedes` of the correction that it erased

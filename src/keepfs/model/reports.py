@@ -1,4 +1,4 @@
-"""What the less common operations return. Apart from `results`, which every recall loads."""
+"""What the less common operations return. These are kept out of `results`, which every recall has to import."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ class Explanation(Value):
     write: Permission
     max_memories: int | None
     max_bytes: int | None
+
+
+IMPORTANCE_BY_PRIORITY = {"urgent": 1.0, "normal": 0.5, "low": 0.1}
+"""A message's priority is stored as its importance."""
 
 
 class Message(Value):
@@ -94,7 +98,7 @@ class Graph(Value):
     links: tuple[Link, ...]
 
     def first(self, count: int) -> Graph:
-        """Only so many entities, and the links among them."""
+        """The first `count` entities, and the links among them."""
         kept = {entity.name for entity in self.entities[:count]}
         links = tuple(link for link in self.links if link.source in kept and link.target in kept)
         return Graph(entities=self.entities[:count], links=links)
@@ -112,8 +116,13 @@ def _mermaid_text(name: str) -> str:
     return "".join(char if char.isalnum() or char in " _./-" else f"#{ord(char)};" for char in name)
 
 
+SESSION_OUTCOMES = ("success", "failure", "aborted")
+DURABLE, SUMMARY, FOLLOW_UPS = "output/durable-memory.md", "output/summary.md", "output/follow-ups.md"
+"""The files of a session's workspace that are read when it completes."""
+
+
 class Candidate(Value):
-    """What a session would store, and after a success what came of it."""
+    """A memory that a session would store. After a success, it also has the gate's outcome."""
 
     text: str
     """If it was refused: its start, without secrets or personal data."""
@@ -131,7 +140,7 @@ class Session(Value):
     state: Literal["active", "success", "failure", "aborted"]
     started: datetime
     path: str
-    """Its workspace."""
+    """The folder of its workspace."""
     channel: str
     namespace: str | None = None
     results: tuple[Candidate, ...] = ()
@@ -161,7 +170,7 @@ class Difference(Value):
 class Restoration(Value):
     snapshot: Snapshot
     backup: Snapshot
-    """Taken first. Restoring it undoes this."""
+    """A snapshot that was taken just before. Restoring that one undoes this restore."""
     changes: tuple[Difference, ...]
 
 
@@ -169,7 +178,7 @@ class Purge(Value):
     clean: bool
     """Whether a search of the store and its caches, made afterwards, found nothing."""
     ids: tuple[str, ...]
-    """With any exact copies in the same space."""
+    """The memories that were erased, which include exact copies in the same space."""
     changed: tuple[str, ...] = ()
     """The places in which something was erased."""
     searched: int = 0

@@ -40,7 +40,7 @@ class Entry(Record):
     conflicts_with: tuple[str, ...] = ()
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
-    """For each way in which the status is not plain: what is wrong, and what to do."""
+    """One warning for each dimension of the status that is not the default. It says what is wrong and what to do."""
 
 
 class Hit(Entry):
@@ -65,7 +65,7 @@ class Saved(Value):
     reason: str | None = None
     anchors: tuple[Anchor, ...] = ()
     valid_until: datetime | None = None
-    """These two as they were given, or found in the text."""
+    """As it was given, inherited or found in the text. The same goes for `anchors`."""
     similar: tuple[Entry, ...] = ()
     """Live memories that this one may correct. If it does, remember it again with `supersedes`."""
 
@@ -94,7 +94,8 @@ class Problem(Value):
     line: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.message}"
+        place = f"{self.path}, line {self.line}" if self.line else self.path
+        return f"{place}: {self.message}"
 
 
 class ImportReport(Value):
@@ -129,9 +130,9 @@ class Checkup(Value):
     ok: bool
     memories: int
     problems: tuple[Problem, ...]
-    """What needs a person. keepfs never rewrites their files."""
+    """Faults that a person must fix, since keepfs never rewrites a file that someone may have edited."""
     notes: tuple[Problem, ...]
-    """What is only worth a look, and what was repaired."""
+    """Things that are only worth a look, and things that were repaired."""
 
 
 class Embedded(Value):

@@ -50,9 +50,8 @@ def parse_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
         ).about(name) from None
     except (ValueError, OverflowError):
         pass
-    raise InvalidInputError(f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ].").about(
-        name
-    )
+    message = f"{name}: {limits.echo(value)} is not a date. Write it as YYYY-MM-DD[THH:MM:SSZ]."
+    raise InvalidInputError(message).about(name)
 
 
 def deadline(name: str, value: object, now: datetime) -> datetime:
@@ -74,6 +73,7 @@ class _AmbiguousDateError(Exception):
 
 
 def _read(value: object) -> tuple[datetime, bool]:
+    """The moment, and whether the value gave a time of day. A long number is seconds or milliseconds since 1970."""
     if isinstance(value, datetime):
         return value, True
     text = str(value).strip()
@@ -94,7 +94,7 @@ def _read_free_form(text: str) -> tuple[datetime, bool]:
     year_first = re.match(r"\d{4}", text) is not None
     with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
         try:
-            # Two different defaults expose what the text leaves out.
+            # Where two parses with different defaults disagree, the text has left that part out.
             one = parser.parse(text, default=datetime(2000, 1, 1, 0))
             other = parser.parse(text, default=datetime(2004, 3, 3, 1))
             day_first = parser.parse(text, default=datetime(2000, 1, 1, 0), dayfirst=not year_first)

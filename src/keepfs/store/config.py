@@ -1,4 +1,4 @@
-"""Settings come from the store's `config.toml`, then the user's own, then the defaults."""
+"""Every setting, and where its value comes from: the store's `config.toml`, then the user's own, then the default."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from keepfs.store.store import Store, shown
 from keepfs.system import files
 from keepfs.system.machine import config_home
 
-# Every setting: its default, its meaning, and what it accepts.
-
+CONFIG = "config.toml"
+_LIMIT = 256 * 1024
+_USER_ONLY = "Each user chooses providers and transcript capture: `keepfs config set --user KEY VALUE`."
 MODES = ("lexical", "hybrid", "rerank")
 PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier")
 _DECAY_DAYS = {
@@ -68,8 +69,11 @@ def is_provider_option(key: str) -> bool:
 
 
 def is_safe_in_a_store(key: str, value: object) -> bool:
-    """A cloned repository may name a public model to run locally. Hosts, keys and code are the user's choice."""
-    if key == "hooks.capture":  # nor may it record the user's conversations
+    """Whether a store, which may come from a stranger's repository, may choose this setting.
+
+    It may name a public model to run locally. Only the user chooses hosts, keys, plug-ins and transcript capture.
+    """
+    if key == "hooks.capture":
         return value == "off"
     if not is_provider_option(key):
         return True
@@ -86,12 +90,6 @@ def read_setting(key: str, value: object) -> Any:
     return SETTINGS[key].read(key, value)
 
 
-# Settings come from the store's `config.toml`, then the user's own, then the defaults.
-
-CONFIG = "config.toml"
-_LIMIT = 256 * 1024
-
-
 class Config:
     """Follows both files, so that a long-lived process sees an edit at its next call."""
 
@@ -104,15 +102,15 @@ class Config:
         self._of_user: dict[str, Any] = {}
 
     def reload(self) -> None:
-        now = (self._store.read(CONFIG, _LIMIT), self._read_user_file())
-        if now == self._seen:
+        store_file, user_file = self._store.read(CONFIG, _LIMIT), self._read_user_file()
+        if (store_file, user_file) == self._seen:
             return
-        of_store = self._parse(shown(CONFIG), now[0])
-        self._of_user = self._parse(self._user_path, now[1])
+        of_store = self._parse(shown(CONFIG), store_file)
+        self._of_user = self._parse(self._user_path, user_file)
         self._of_store = {key: value for key, value in of_store.items() if is_safe_in_a_store(key, value)}
         if ignored := sorted(of_store.keys() - self._of_store.keys()):
             self._warn(f"{shown(CONFIG)}: ignored {', '.join(ignored)}. {_USER_ONLY}")
-        self._seen = now
+        self._seen = (store_file, user_file)
 
     def get(self, key: str) -> Any:
         for values in (self._of_store, self._of_user):
@@ -139,7 +137,7 @@ class Config:
             if not user and not is_safe_in_a_store(key, value):
                 raise RefusedError(f"{key} cannot be set in a store. {_USER_ONLY}")
         elif key not in SETTINGS:
-            read_setting(key, None)
+            read_setting(key, None)  # raises if there is no such setting
         if user:
             data = _edited(self._user_path, self._read_user_file(), key, value)
             with files.explained("write", self._user_path):
@@ -178,9 +176,6 @@ class Config:
             except InvalidInputError as error:
                 raise StorageError(f"{where}: {error}") from None
         return values
-
-
-_USER_ONLY = "Each user chooses providers and transcript capture: `keepfs config set --user KEY VALUE`."
 
 
 def _edited(where: str, data: bytes | None, key: str, value: object) -> bytes:

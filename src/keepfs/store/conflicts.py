@@ -1,4 +1,4 @@
-"""What a merge that was not clean leaves: git's conflict markers, or sync's copy of a file."""
+"""The traces of a merge that failed: git's conflict markers, and the second copy of a file that sync keeps."""
 
 import re
 
@@ -19,6 +19,7 @@ def about_twins(first: str, second: str) -> str:
 
 
 def marker_line(text: str) -> int | None:
+    """The number of the line at which a conflict starts, if the text has one."""
     start = f"\n{text}".find("\n<<<<<<< ")
     if start < 0 or ("\n=======" not in text[start:] and "\n>>>>>>> " not in text[start:]):
         return None

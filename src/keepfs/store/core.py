@@ -1,4 +1,4 @@
-"""`core.md`: the text that opens every briefing. People edit it, so every change checks for theirs."""
+"""`core.md`: the text that opens every briefing. People edit it, so a write fails rather than overwrite an edit."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ def write_core(store: Store, text: str, sha256: str) -> None:
 
 def briefing_text(store: Store) -> str:
     """The core without its comments."""
-    text = _decoded(store.read(CORE, limits.CORE_BYTES) or b"")  # with no hash: hashlib is slow to import
+    text = _decoded(store.read(CORE, limits.CORE_BYTES) or b"")  # not `read_core`, whose hashlib is slow to import
     try:
         check_merged(text)
     except InvalidInputError as error:
         raise StorageError(f"{shown(CORE)}: {error}") from None
-    closed, end, rest = text.rpartition("-->")
+    closed, end, rest = text.rpartition("-->")  # searching past the last end of a comment would take quadratic time
     return (re.sub(r"(?ms)^<!--.*?-->\n?", "", closed + end) + rest).strip()

@@ -23,7 +23,7 @@ _NOT_SLUG = re.compile(r"[^a-z0-9]+")
 
 
 def memory_name(record: Record) -> str:
-    """Lower-case ASCII and an id, so that no two names collide on any file system."""
+    """The path for a new memory's file. Its name is lower-case ASCII with an id, so it is unique on any file system."""
     slug = _NOT_SLUG.sub("-", unaccented(record.text[: _SLUG_CHARS + 20]).lower()).strip("-")
     if len(slug) > _SLUG_CHARS:
         slug = slug[: _SLUG_CHARS + 1].rpartition("-")[0]

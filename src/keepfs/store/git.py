@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 
 def upward(folder: str) -> Iterator[str]:
+    """A folder, and each one above it."""
     yield folder
-    while (parent := os.path.dirname(folder)) != folder:
-        yield (folder := parent)
+    while os.path.dirname(folder) != folder:
+        folder = os.path.dirname(folder)
+        yield folder
 
 
 def main_checkout(folder: str) -> str | None:

@@ -1,4 +1,4 @@
-"""`policy.toml`. Whatever is wrong in it denies everything, since a slip there could open what it should close."""
+"""`policy.toml`. Any mistake in it denies everything, since it could otherwise open what it was meant to close."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _Table = tuple[str, dict[str, Any]]
 
 
 def access_of(agent: str, data: bytes) -> Access:
-    """An agent has what its own table and its roles grant. Where none of them speaks, `[default]` does.
+    """An agent has what its own table and its roles grant. For a key that none of them states, `[default]` holds.
 
-    Denials add up, so that a new one never opens a folder. Only `exempt` lifts one of the default's.
+    Denials add up, so that a new one never opens a folder. Only `exempt` lifts a denial of `[default]`.
     """
     document = _Document(data)
     default: _Table = ("[default]", document.tables["default"])
@@ -36,7 +36,10 @@ def access_of(agent: str, data: bytes) -> Access:
     tables += [(f"the role {role}", document.roles[role]) for role in _roles(own if own is not None else default[1])]
 
     def stating(key: str) -> list[_Table]:
-        return [table for table in tables if key in table[1]] or [default] * (key in default[1])
+        """The agent's tables that state a key, or else the default one if it does."""
+        if stated := [table for table in tables if key in table[1]]:
+            return stated
+        return [default] if key in default[1] else []
 
     def rules(key: str, among: list[_Table]) -> Iterator[Rule]:
         for origin, table in among:
@@ -77,15 +80,15 @@ class _Document:
             self._text = files.decode(data)
             found = tomllib.loads(self._text)
         except (ValueError, RecursionError) as error:
-            last_line = f"line {data.count(10) + (not data.endswith(bytes([10])))}"
+            last_line = f"line {len(data.splitlines())}"
             raise _denying(f" is not valid TOML: {str(error).replace('end of document', last_line)}") from None
         try:
             check_version(shown(POLICY), found.pop("format", FORMAT))
         except InvalidInputError:
             raise self._wrong("format", f"format must be {FORMAT}") from None
         self.tables = {name: found.pop(name, {}) for name in ("default", "roles", "agents")}
-        for name in [*found, *(name for name, table in self.tables.items() if not isinstance(table, dict))]:
-            raise self._wrong(name, "the tables are [default], [roles.NAME] and [agents.NAME]")
+        if wrong := [*found, *(name for name, table in self.tables.items() if not isinstance(table, dict))]:
+            raise self._wrong(wrong[0], "the tables are [default], [roles.NAME] and [agents.NAME]")
         self.roles = _BUILT_IN_ROLES | self.tables["roles"]
         self._check("default", self.tables["default"], may_have_roles=True)
         for group in ("roles", "agents"):
@@ -123,11 +126,12 @@ class _Document:
                 raise self._wrong(key, f'"{pattern[:60]}" is not a folder in {", ".join(names.TOPS)}', name)
 
     def _wrong(self, key: str, what: str, table: str = "") -> RefusedError:
+        """An error that names the line of `key`. tomllib gives no positions, so the text is searched for it."""
         header = re.search(rf"(?m)^\s*\[.*\b{re.escape(table)}\b", self._text) if table else None
-        place = re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(key)})(?![\w-])").search(
-            self._text, header.start() if header else 0
-        )
-        return _denying(f", line {self._text.count(chr(10), 0, place.start(1) if place else 0) + 1}: {what}")
+        outside_comments = re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(key)})(?![\w-])")
+        place = outside_comments.search(self._text, header.start() if header else 0)
+        line = self._text.count("\n", 0, place.start(1) if place else 0) + 1
+        return _denying(f", line {line}: {what}")
 
 
 def _denying(cause: str) -> RefusedError:

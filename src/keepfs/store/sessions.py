@@ -21,7 +21,7 @@ _STATE_BYTES = 16 * limits.WORKSPACE_FILE_BYTES
 
 
 def session_id(given: object) -> str:
-    """In lower case, since it names a folder."""
+    """Check a session's id, and give it in lower case, since it names a folder."""
     name = identifier("A session's id", given).lower()
     if not names.is_portable(name):
         raise InvalidInputError(f"{name!r} cannot name a folder. Give the session another id.")
@@ -35,7 +35,7 @@ def every_id(store: Store) -> list[str]:
 
 
 def in_space(store: Store, space: str) -> dict[str, str]:
-    """The folder of each session that promotes into this namespace or one inside it, with where exactly."""
+    """The sessions that promote into this space: the namespace of each, by the session's folder."""
     found = {}
     for name in every_id(store):
         with suppress(KeepfsError):

@@ -23,6 +23,7 @@ from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
 from keepfs.system import files
 
 SNAPSHOTS = f"{LOCAL}/snapshots"
+_DRAFT = f"{SNAPSHOTS}/.draft.tmp"
 _ABOUT, _MANIFEST = "snapshot.json", "manifest.json"
 _MANIFEST_BYTES = 512 * 1024 * 1024
 
@@ -34,7 +35,7 @@ class Member(Value):
     """In nanoseconds. It is the date of a memory that has no front matter."""
 
     def content(self) -> Record | Event | None:
-        """None for the core, and for a file that does not parse."""
+        """The memory or event that it holds. None for the core, and for a file that does not parse."""
         with suppress(KeepfsError):
             if self.name.startswith(EVENTS):
                 return formats.parse_event(self.data)
@@ -43,13 +44,13 @@ class Member(Value):
         return None
 
     def subject(self) -> str | None:
-        """The id of the memory that it is, or is about."""
+        """The id of the memory that it holds, or that its event is about."""
         content = self.content()
         return content.memory if isinstance(content, Event) else content.id if content else None
 
 
 def current_members(store: Store) -> Iterator[Member]:
-    """What a snapshot takes. Links, and files that are unreadable or over the limit, are neither saved nor touched."""
+    """The files that a snapshot saves. It leaves out links and unreadable or oversized files, as a restore does."""
     for name in (CORE, *store.walk(MEMORY), *store.walk(EVENTS)):
         with suppress(OSError, InvalidInputError):
             info = os.lstat(store.path(name))
@@ -59,7 +60,7 @@ def current_members(store: Store) -> Iterator[Member]:
 
 
 def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
-    """The memories that these files' own events keep from an agent."""
+    """The ids of the memories that are restricted from an agent, going by the events among these files."""
     contents = (member.content() for member in members if RESTRICTED.encode() in member.data)
     readers = access.readers_of(content for content in contents if isinstance(content, Event))
     return set(access.hidden_from(agent, readers))
@@ -74,11 +75,12 @@ def name_of(snapshot_id: str) -> str:
 
 
 def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
-    """Whole or not at all. Call with the store's lock held."""
-    path, draft, manifest = store.path(name_of(snapshot.id)), store.path(f"{SNAPSHOTS}/.draft.tmp"), {}
+    """Write a snapshot, whole or not at all. Call with the store's lock held."""
+    path, draft = store.path(name_of(snapshot.id)), store.path(_DRAFT)
+    manifest = {}
     with files.explained("write", snapshot.path):
         store.make_folder(SNAPSHOTS)
-        store.remove(f"{SNAPSHOTS}/.draft.tmp")
+        store.remove(_DRAFT)  # that of a writer that was killed
         with files.replacing(path, draft=draft) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             for member in members:
                 archive.writestr(member.name, member.data)
@@ -94,7 +96,7 @@ def describe(store: Store, snapshot_id: str) -> Snapshot:
 
 
 def members(store: Store, snapshot_id: str) -> Iterator[Member]:
-    """Each checked against the manifest, and with a name that stays inside the store."""
+    """A snapshot's files. Each is checked against the manifest, and its name cannot lead out of the store."""
     with _opened(store, snapshot_id) as (archive, _):
         for name, (sha, modified) in json.loads(_unpacked(archive, _MANIFEST, _MANIFEST_BYTES)).items():
             data = _unpacked(archive, name, limits.FILE_BYTES)
@@ -124,6 +126,6 @@ def _unpacked(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
 def _is_allowed(name: str) -> bool:
     top, *rest = name.split("/")
     is_plain = all(step and step[0] != "." and "\\" not in step for step in rest) and name.isprintable()
-    return name == CORE or (
-        top in (MEMORY, EVENTS) and bool(rest) and is_plain and (os.name != "nt" or ":" not in name)
-    )
+    if os.name == "nt" and ":" in name:
+        return False
+    return name == CORE or (top in (MEMORY, EVENTS) and bool(rest) and is_plain)

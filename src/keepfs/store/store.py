@@ -19,7 +19,7 @@ SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 
 _FILES_WORTH_ONE_SYNC = 32
-_SIDECAR = "._"  # on other systems' disks, macOS keeps a file's attributes in a binary twin named so
+_SIDECAR = "._"  # on a disk of another system, macOS keeps a file's attributes in a second file with this prefix
 
 
 def find_store(start: str, *, search: bool) -> Store:
@@ -40,7 +40,8 @@ def find_store(start: str, *, search: bool) -> Store:
             for here in passed:
                 if _holds_store(twin := os.path.normpath(os.path.join(main, os.path.relpath(here, folder)))):
                     return Store(twin, code_root=here)
-    raise NotFoundError(f"No keepfs store in {start}{' or above it' * search}. Run `keepfs init` to make one.")
+    where = f"{start} or above it" if search else start
+    raise NotFoundError(f"No keepfs store in {where}. Run `keepfs init` to make one.")
 
 
 def _holds_store(folder: str) -> bool:
@@ -58,7 +59,7 @@ class Store:
     def __init__(self, root: str, code_root: str | None = None) -> None:
         self.root = root
         self.code_root = code_root or root
-        """Where anchors point: the root, or its twin in the worktree that the store was opened from."""
+        """What anchors are relative to: the root, or the same folder in the worktree that opened the store."""
         self._holder: tuple[int, int] | None = None
         self.folder = os.path.join(root, FOLDER)
 
@@ -72,8 +73,9 @@ class Store:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Held by writers, who may take it again. Readers need none, because files appear whole."""
-        if self._holder == (me := (os.getpid(), threading.get_ident())):
+        """The writers' lock, which its holder may take again. Readers need none, because files appear whole."""
+        me = (os.getpid(), threading.get_ident())
+        if self._holder == me:
             yield
             return
         with files.explained("write to", self.folder):
@@ -98,7 +100,7 @@ class Store:
             yield from (f"{prefix}/{name}" for name in sorted(found) if not name.startswith(_SIDECAR))
 
     def make_folder(self, name: str) -> None:
-        """Create it durably, and never through a link, which a cloned repository could aim anywhere."""
+        """Create a folder durably, and never through a link, which a cloned repository could aim anywhere."""
         path = self.folder
         for part in name.split("/"):
             parent, path = path, f"{path}/{part}"
@@ -139,7 +141,7 @@ class Store:
                 self.remove(name)
 
     def prune(self, folder: str) -> None:
-        """Remove a folder that is now empty, and those above it, since its name may say too much."""
+        """Remove a folder if it is empty, and likewise those above it. After a purge, even its name could be a leak."""
         with suppress(OSError):
             while folder.count("/") > 1:
                 os.rmdir(self.path(folder))
@@ -148,7 +150,7 @@ class Store:
     def remove(self, name: str) -> None:
         with files.explained("delete", shown(name)), suppress(FileNotFoundError):
             folder, file = os.path.split(self.path(name))
-            with suppress(OSError):  # its name has the memory's first words
+            with suppress(OSError):  # a sidecar's name has the memory's first words in it
                 os.remove(f"{folder}/{_SIDECAR}{file}")
             os.remove(self.path(name))
             machine.sync_folder(folder)

@@ -47,18 +47,18 @@ def explained(action: str, path: str) -> Iterator[None]:
 
 
 def stamp(info: os.stat_result) -> int:
-    """A number that changes when the file does. The change time catches tools that restore the other."""
+    """A number that changes when the file does. Its ctime is included, to catch tools that put the mtime back."""
     return (info.st_mtime_ns + 3 * info.st_ctime_ns + info.st_size) & 0x3FFF_FFFF_FFFF_FFFF
 
 
 def settled_stamp(info: os.stat_result) -> int:
-    """The stamp to remember a file by, or one that matches nothing while it could still change unseen."""
+    """The stamp to remember a file by. It is UNSETTLED while the file is so new that a change might not show in it."""
     tick = TICK_NS if info.st_mtime_ns % 1_000_000_000 else _COARSE_TICK_NS
     return stamp(info) if abs(time.time_ns() - info.st_mtime_ns) >= tick else UNSETTLED
 
 
 def settle(path: str) -> None:
-    """Date our own change one tick back, so that any later one is told apart at once."""
+    """Date a file that we just changed one tick back, so that any later change gives it another stamp."""
     moment = time.time_ns() - TICK_NS
     with suppress(OSError):
         os.utime(path, ns=(moment, moment))

@@ -1,4 +1,4 @@
-"""What differs between operating systems. Every shortcut here has a portable way beside it."""
+"""What differs between operating systems: the user's name and folders, and how to make a write durable."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import sys
 
 from keepfs.system.mounts import linux_mounts
 
-# keepfs's own folders, outside any store.
+# File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
+_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
 
 
 def cache_home() -> str:
@@ -25,12 +26,6 @@ def state_home() -> str:
 def _home(xdg_variable: str, windows_variable: str, fallback: str) -> str:
     base = os.environ.get(xdg_variable) or (os.name == "nt" and os.environ.get(windows_variable))
     return os.path.abspath(os.path.join(base or os.path.join(os.path.expanduser("~"), fallback), "keepfs"))
-
-
-# What differs between operating systems. Every shortcut here has a portable way beside it.
-
-# File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
-_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
 
 
 def login_name() -> str:

@@ -1,6 +1,6 @@
 """Where keepfs is mounted, from the mount table.
 
-No look at a project's code may enter a mount: two mounts that each looked into the other would wait for good.
+Reading a project's code must never enter a keepfs mount, since two mounts that read each other would deadlock.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ def keepfs_mounts() -> dict[str, str]:
 def mount_table(prefix: str = "") -> list[tuple[str, str]]:
     """The source and place of each mount whose source starts with `prefix`, the topmost last."""
     if sys.platform != "linux":
-        # Here the table takes a process to read, which a recall cannot afford each time.
-        rows = _listed_in(int(time.monotonic())) if prefix else _listed()
+        # Other systems list their mounts only through a program, which is too slow to run for every recall.
+        rows = _listed_once_a_second(int(time.monotonic())) if prefix else _listed()
         return [row for row in rows if row[0].startswith(prefix)]
     return [(source, place) for source, place, _ in linux_mounts(prefix)]
 
@@ -36,9 +36,10 @@ def linux_mounts(prefix: str = "") -> list[tuple[str, str, str]]:
     """The source, place and type of each mount whose source starts with `prefix`."""
     try:
         with open("/proc/self/mounts", "rb", buffering=0) as file:
-            table, start = file.readall(), prefix.encode()
+            table = file.readall()
     except OSError:
         return []
+    start = prefix.encode()
     lines = (line.split(b" ") for line in table.split(b"\n") if line and line.startswith(start))
     return [(_unescaped(fields[0]), _unescaped(fields[1]), _unescaped(fields[2])) for fields in lines]
 
@@ -51,7 +52,8 @@ def leads_into(mounts: Collection[str], path: str) -> bool:
         steps = (path if os.path.isabs(path) else f"{os.getcwd()}/{path}").split("/")[::-1]
     except OSError:  # the current folder is gone
         return True
-    here, links = "/", 0
+    here = "/"
+    links = 0
     while steps:
         here = os.path.normpath(os.path.join(here, steps.pop()))
         if here in mounts or links > _MOST_LINKS:
@@ -60,7 +62,8 @@ def leads_into(mounts: Collection[str], path: str) -> bool:
             target = os.readlink(here)
         except (OSError, ValueError):
             continue
-        here, links = "/" if target.startswith("/") else os.path.dirname(here), links + 1
+        here = "/" if target.startswith("/") else os.path.dirname(here)
+        links += 1
         steps += target.split("/")[::-1]
     return False
 
@@ -70,8 +73,8 @@ def _unescaped(field: bytes) -> str:
 
 
 @lru_cache(maxsize=1)
-def _listed_in(second: int) -> list[tuple[str, str]]:
-    """Only for the memory tree, which cannot be mounted without FUSE."""
+def _listed_once_a_second(second: int) -> list[tuple[str, str]]:
+    """`second` is the cache's key. A machine with no FUSE has no memory tree mounted, so nothing is run there."""
     return _listed() if any(map(os.path.exists, ("/Library/Filesystems/macfuse.fs", "/dev/fuse"))) else []
 
 

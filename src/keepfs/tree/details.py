@@ -1,4 +1,4 @@
-"""A note's virtual files, such as `note.md:tags`. Writing one adds a version of this agent's, with the same text."""
+"""A note's virtual files, such as `note.md:tags`. Writing one changes the details of this agent's version."""
 
 from __future__ import annotations
 
@@ -14,53 +14,11 @@ from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.memory.facade import Memory
 from keepfs.model import limits, names
 from keepfs.model.fields import labels
-from keepfs.model.notes import EDGES, LINKS, Details
+from keepfs.model.notes import EDGES, LINKS, Details, saved_by
 from keepfs.model.results import Entry
 from keepfs.model.times import deadline
 from keepfs.text.quotes import printable, quoted
 from keepfs.tree.nodes import Context, File, Info, as_json, missing
-
-# Where an unfinished write goes when its file has changed since.
-
-
-def rescue(memory: Memory, name: str, text: str) -> str | None:
-    """In the writer's private folder, since the note may be restricted."""
-    if not text.strip():
-        return None
-    path = f"/memory/{names.private_namespace(memory.agent)}/recovered/{name}"
-    memory.notes.write(path, text, as_file=True)
-    return path
-
-
-# `note:history` and `note:delta`.
-
-
-def history(versions: Sequence[Entry]) -> str:
-    """Newest first, each with its text."""
-    blocks = [
-        f"[{version.created:%Y-%m-%d %H:%M}] {'update' if number > 1 else 'create'} v{number} {_by(version)}\n"
-        f"{quoted(version.text, '  ')}\n"
-        for number, version in enumerate(versions, 1)
-    ]
-    return "".join(reversed(blocks))
-
-
-def delta(versions: Sequence[Entry], unseen: Sequence[Entry]) -> str:
-    """Each unseen version as a diff from the one that it superseded."""
-    new, texts, lines = {version.id for version in unseen}, {version.id: version.text for version in versions}, []
-    for number, version in enumerate(versions, 1):
-        if version.id in new:
-            before = next((texts[id] for id in reversed(version.supersedes) if id in texts), "")
-            diff = list(unified_diff(before.splitlines(), version.text.splitlines(), lineterm=""))[2:]
-            lines += [f"# v{number} ({version.created:%Y-%m-%d %H:%M}) {_by(version)}", *(diff or ["(same text)"])]
-    return "".join(f"{printable(line)}\n" for line in lines or ["(no changes)"])
-
-
-def _by(version: Entry) -> str:
-    return printable(f"by {version.author or 'a person'}")
-
-
-# A note's virtual files, such as `note.md:tags`. Writing one adds a version of this agent's, with the same text.
 
 _START_OF_A_TIME = re.compile(r" *\d[\d :.+TZmhdw-]*")
 _LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")
@@ -82,9 +40,10 @@ class Detail(File):
             return []
 
     def _version(self) -> Entry:
-        """This agent's, or else the latest."""
+        """This agent's version of the note, or else the latest."""
         versions = self._versions()
-        return [versions[-1], *filter(self._is_own, versions)][-1]
+        own = [version for version in versions if self._is_own(version)]
+        return (own or versions)[-1]
 
     def _is_own(self, version: Entry) -> bool:
         return version.author in (None, self._context.memory.agent)
@@ -93,7 +52,7 @@ class Detail(File):
 class History(Detail):
     def peek(self) -> str:
         self._versions()
-        return history(self._notes.history(self._path))
+        return _history(self._notes.history(self._path))
 
 
 class Delta(Detail):
@@ -106,7 +65,7 @@ class Delta(Detail):
     def _delta(self, *, mark: bool) -> str:
         self._versions()
         unseen = self._notes.unseen(self._path, mark=mark)
-        return delta(self._notes.history(self._path), unseen)
+        return _as_diffs(self._notes.history(self._path), unseen)
 
 
 class Setting(Detail):
@@ -122,7 +81,7 @@ class Setting(Detail):
             self._check_start(text.strip())
 
     def _check_start(self, text: str) -> None:
-        """Refuse what no further text can put right."""
+        """Refuse the start of a value if it is wrong whatever follows."""
 
     def revision(self) -> str:
         versions = self._live(self._path)
@@ -183,7 +142,7 @@ class Lifetime(Setting):
         return f"{hours // 24}d {hours % 24}h\n" if hours >= 24 else f"{hours}h {minutes}m\n".removeprefix("0h ")
 
     def is_complete(self, text: str) -> bool:
-        """Also with no line end, unless it may be the start of a value."""
+        """A text with no line end is complete too, unless it could be the start of a longer value."""
         return text.endswith("\n") or not ("never".startswith(text.strip()) or _START_OF_A_TIME.fullmatch(text))
 
     def _set(self, text: str, append: bool) -> None:
@@ -255,7 +214,7 @@ class Meta(Setting):
         self._notes.annotate(self._path, **cast(Details, details))
 
     def _facts(self, version: Entry) -> dict[str, Any]:
-        """What no write changes. It is ignored in one, so that the file can be read, edited and written back."""
+        """The read-only keys. A write ignores them, so that the file can be read, edited and written back."""
         past = self._notes.history(self._path) or [version]
         return {
             "path": f"/memory/{version.note_path}",
@@ -264,7 +223,7 @@ class Meta(Setting):
             "authors": list(dict.fromkeys(each.author for each in self._versions())),
             "created_by": past[0].author,
             "created_at": past[0].created,
-            "updated_at": version.created,
+            "updated_at": saved_by(version)[0],
             "version": len(past),
             **{name: getattr(version, name) for name in ("channel", "confidence", "entities", "status")},
         }
@@ -284,3 +243,39 @@ SUFFIXES: dict[str, type[Detail]] = {
 def detail(context: Context, path: str) -> File | None:
     note, _, suffix = path.rpartition(":")
     return SUFFIXES[suffix](context, note) if note and suffix in SUFFIXES else None
+
+
+def rescue(memory: Memory, name: str, text: str) -> str | None:
+    """Keep an unfinished write whose file has changed since. It is kept privately, as the note may be restricted."""
+    if not text.strip():
+        return None
+    path = f"/memory/{names.private_namespace(memory.agent)}/recovered/{name}"
+    memory.notes.write(path, text, as_file=True)
+    return path
+
+
+def _history(versions: Sequence[Entry]) -> str:
+    """The versions newest first, each with its text."""
+    blocks = [
+        f"[{saved_by(version)[0]:%Y-%m-%d %H:%M}] {'update' if number > 1 else 'create'} v{number} {_by(version)}\n"
+        f"{quoted(version.text, '  ')}\n"
+        for number, version in enumerate(versions, 1)
+    ]
+    return "".join(reversed(blocks))
+
+
+def _as_diffs(versions: Sequence[Entry], unseen: Sequence[Entry]) -> str:
+    """Each unseen version as a diff from the one that it superseded."""
+    new = {version.id for version in unseen}
+    texts = {version.id: version.text for version in versions}
+    lines = []
+    for number, version in enumerate(versions, 1):
+        if version.id in new:
+            before = next((texts[id] for id in reversed(version.supersedes) if id in texts), "")
+            diff = list(unified_diff(before.splitlines(), version.text.splitlines(), lineterm=""))[2:]
+            lines += [f"# v{number} ({saved_by(version)[0]:%Y-%m-%d %H:%M}) {_by(version)}", *(diff or ["(same text)"])]
+    return "".join(f"{printable(line)}\n" for line in lines or ["(no changes)"])
+
+
+def _by(version: Entry) -> str:
+    return printable(f"by {saved_by(version)[1] or 'a person'}")

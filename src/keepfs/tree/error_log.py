@@ -19,9 +19,9 @@ class ErrorLog:
     def __init__(self) -> None:
         self._lines: deque[str] = deque(maxlen=_KEPT_ERRORS)
         self.scratch_files: Callable[[], Sequence[str]] | None = None
-        """A mount sets this. With none, each command is a process that remembers no other's errors."""
+        """Lists the mount's temporary files that hold text. None where there is no mount, as in `keepfs ls`."""
         self.missed: str | None = None
-        """What may be a folder, and was not found. A write into it looks the same to a mount as `test -e` does."""
+        """The last folder that was not found. A mount cannot tell a write into it from a harmless `test -e`."""
 
     def add(self, path: str, reason: object) -> None:
         line = f"[{system_clock():%Y-%m-%d %H:%M:%S}] {_shown(path)}: {_shown(str(reason))}\n"
@@ -31,10 +31,9 @@ class ErrorLog:
 
     def unstored(self) -> list[str]:
         paths = self.scratch_files() if self.scratch_files else ()
-        named = [
-            *map(_shown, paths[:_NAMED_FILES]),
-            *[f"{len(paths) - _NAMED_FILES} more"] * (len(paths) > _NAMED_FILES),
-        ]
+        named = [_shown(path) for path in paths[:_NAMED_FILES]]
+        if len(paths) > _NAMED_FILES:
+            named.append(f"{len(paths) - _NAMED_FILES} more")
         return [f"{UNSTORED}: {name}. A file with a temporary name ends with the mount.\n" for name in named]
 
     def text(self) -> str:

@@ -38,7 +38,7 @@ class LocalStores:
         if self._memory.folders.exists(_top(store)):
             return True
         allowed = self._memory.policy.explain(self._memory.agent, _top(store))
-        return allowed.write.allowed and not allowed.read.allowed  # it may add there, and never learn what is there
+        return allowed.write.allowed and not allowed.read.allowed  # a store that it may only write to is always there
 
     def create_store(self, store: str) -> None:
         if self.has_store(store):
@@ -101,7 +101,7 @@ class LocalStores:
 
     def delete_memory(self, store: str, id: str) -> None:
         self._memory.forget(self._entry(store, id).id)
-        if not self.has_store(store):  # one that no mkdir made was there only by its memories
+        if not self.has_store(store):  # with no mkdir, it existed only through its memories
             with suppress(KeepfsError):
                 self.create_store(store)
 
@@ -121,9 +121,10 @@ class LocalStores:
 
     def _contents(self, store: str, *, with_text: bool = False) -> list[Outline]:
         """The last listing is good until a file changes or one of its memories expires."""
-        key, listed = (store, with_text, self._memory.revision()), self._listed
+        key = (store, with_text, self._memory.revision())
+        listed = self._listed
         if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
-            listed = self._listed = None
+            listed = self._listed = None  # frees a large listing before the next is made
             found = outlines(self._memory, _filter(store), with_text=with_text)
             first_expiry = min((each.valid_until for each in found if each.valid_until), default=None)
             listed = self._listed = key, first_expiry, found
@@ -155,18 +156,19 @@ def _filter(store: str) -> str | None:
 
 
 def _namespace(store: str, user: str | None, agent: str | None) -> str:
-    """What is added for an agent goes in a folder, since its author is always the agent that wrote it."""
+    """Where an add goes. An add for an agent gets a folder, since `author` always names the mount's own agent."""
     if user not in (None, names.DEFAULT_USER):
         return f"{_top(store)}/{names.user_namespace(str(user))}"
     return f"{_top(store)}/{_AGENTS}/{names.folder_name(agent)}" if agent else _top(store)
 
 
 def _place(namespace: str) -> tuple[str | None, list[str]]:
-    """A namespace's store, and its folders in that."""
+    """The store that a namespace belongs to, and its folders within that store."""
     top, *rest = namespace.split("/")
     if top == names.STORES and rest:
         return rest[0], rest[1:]
-    return None if top == names.MESSAGES else names.DEFAULT_STORE, rest if top == names.SHARED else [top, *rest]
+    store = None if top == names.MESSAGES else names.DEFAULT_STORE
+    return store, rest if top == names.SHARED else [top, *rest]
 
 
 @lru_cache(maxsize=1024)
@@ -174,7 +176,9 @@ def _owners(namespace: str, author: str | None) -> tuple[str, str | None]:
     """A memory's user and agent."""
     folders = _place(namespace)[1]
     group, owner = (folders[0], unquote(folders[1])) if folders[1:] else ("", "")
-    return owner if group == names.USERS else names.DEFAULT_USER, owner if group == _AGENTS else author
+    user = owner if group == names.USERS else names.DEFAULT_USER
+    agent = owner if group == _AGENTS else author
+    return user, agent
 
 
 def _item(memory: Entry | Outline) -> Item:

@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.messages import IMPORTANCE
 from keepfs.model import names
 from keepfs.model.fields import one_of
+from keepfs.model.reports import IMPORTANCE_BY_PRIORITY
 from keepfs.model.times import deadline
 from keepfs.text.quotes import quote_inbox
 from keepfs.tree import manual
@@ -59,11 +59,14 @@ class Recipient(Sink):
             self._context.memory.messages.tell(self._to, text, **self._options())
 
     def _options(self) -> dict[str, Any]:
-        given, now = Parameters(self._parameters, "priority", "expires"), self._context.clock()
-        expires = deadline("expires", text, now) if (text := given.text("expires")) else None
+        given = Parameters(self._parameters, "priority", "expires")
+        now = self._context.clock()
+        span = given.text("expires")
+        expires = deadline("expires", span, now) if span else None
         if expires and expires <= now:
             raise InvalidInputError("The message would have expired already. Give a later time.")
-        return {"priority": one_of("priority", given.text("priority") or "normal", (*IMPORTANCE,)), "expires": expires}
+        priority = one_of("priority", given.text("priority") or "normal", tuple(IMPORTANCE_BY_PRIORITY))
+        return {"priority": priority, "expires": expires}
 
 
 def inbox(context: Context, name: str) -> File | None:

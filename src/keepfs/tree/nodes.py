@@ -16,9 +16,8 @@ from keepfs.model import limits
 from keepfs.model.times import Clock
 from keepfs.model.value import Value, plain
 
-# What the tree is made of. A node is cheap to make, and asks the store only when it is asked.
-
 HELP = "_help.txt"
+_LONGEST_SECRET = 2000
 Listing = dict[str, bool]
 """Each name in a folder, and whether it is a folder."""
 
@@ -60,6 +59,7 @@ def missing() -> NotFoundError:
 
 
 def fixed(what: str) -> RefusedError:
+    """The error for changing something that cannot be changed."""
     return RefusedError(f"Refused: {what}. {HELP} in its folder says what can be done there.", "policy")
 
 
@@ -76,7 +76,7 @@ class Info(Value):
 
 class Node:
     def info(self) -> Info:
-        """Raises NotFoundError if nothing is there yet. It runs no search, and changes nothing."""
+        """What `stat` needs. Raises NotFoundError if nothing is there yet. It runs no search, and changes nothing."""
         raise NotImplementedError
 
     def remove(self) -> None:
@@ -95,7 +95,7 @@ class File(Node):
         return Info(size=len(self.peek().encode(errors="replace")))
 
     def peek(self) -> str:
-        """What `read` would give, if that is known without a search, and with no marker moved."""
+        """The text for `info` to measure: what `read` gives, but with no search run and no read marker moved."""
         raise NotImplementedError
 
     def read(self) -> str:
@@ -114,7 +114,7 @@ class File(Node):
         raise fixed("this file is read-only")
 
     def revision(self) -> str:
-        """Changes with whatever a write would replace. Empty if a write replaces nothing."""
+        """A value that differs whenever the content that a write would replace does. Empty if it replaces nothing."""
         return ""
 
     def rescue(self, text: str) -> str | None:
@@ -133,7 +133,7 @@ class Sink(File):
 
 
 class Generated(File):
-    """`read` is for a text that takes a search to make, or whose reading moves a marker."""
+    """A read-only file whose text a function makes. Give `read` if making it runs a search or moves a read marker."""
 
     def __init__(self, peek: Callable[[], str] = str, read: Callable[[], str] | None = None) -> None:
         self._peek, self._read = peek, read or peek
@@ -161,16 +161,18 @@ class Folder(Node):
         raise missing()
 
     def folder(self, name: str) -> Folder:
-        """A child on the way to another."""
+        """The child with this name, which must be a folder since the path goes on through it."""
         if not isinstance(child := self.child(name), Folder):
             raise missing()
         return child
 
 
 def unchecked_part(text: str, passed: int) -> str:
-    """What is new, and enough before it for a secret that straddles two writes. It starts with a line if it can."""
-    start = max(0, passed - 2000)
-    return text[text.rfind("\n", max(0, start - 2000), start) + 1 or max(0, start - 2000) :]
+    """The text after its first `passed` characters, with enough before them to find a secret that spans two writes."""
+    latest = max(0, passed - _LONGEST_SECRET)
+    earliest = max(0, latest - _LONGEST_SECRET)
+    line_end = text.rfind("\n", earliest, latest)
+    return text[earliest if line_end < 0 else line_end + 1 :]
 
 
 def stored_size(text: str) -> int:
@@ -179,10 +181,9 @@ def stored_size(text: str) -> int:
     return size
 
 
-# What the local nodes share.
-
-
 class Context(Value):
+    """What the nodes of a local tree share."""
+
     memory: Memory
     clock: Clock
     moves_markers: bool
@@ -190,10 +191,9 @@ class Context(Value):
     before_search: Callable[[], object]
 
 
-# What follows `?` in a name, as in `:search?q=dark+mode&limit=5`.
-
-
 class Parameters:
+    """What follows `?` in a name, as in `:search?q=dark+mode&limit=5`."""
+
     def __init__(self, text: str, *known: str) -> None:
         # An & that starts no parameter belongs to the value, as in `q=R&D`.
         pairs = (part.partition("=") for part in re.split(r"&(?=\w+=)", text) if part)

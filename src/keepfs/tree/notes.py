@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import note_name
-from keepfs.model.notes import file_text
 from keepfs.model.results import Entry
-from keepfs.text.quotes import printable
 from keepfs.tree import details, manual, views
+from keepfs.tree.authors import has_headings, own_share, render, section
 from keepfs.tree.details import rescue
 from keepfs.tree.nodes import (
     HELP,
@@ -30,72 +28,8 @@ from keepfs.tree.nodes import (
     unchecked_part,
 )
 
-# A note with several authors as one file, and one author's share of that file after an edit.
-
-_HEADING = re.compile(r"^<!-- .* \[([\w.-]+)\] -->\r?$\n?", re.MULTILINE)
-_LOOKALIKE = re.compile(r"^(?=\\*<!-- .* \[[\w.-]+\] -->$)", re.MULTILINE)
-_ESCAPE = re.compile(r"^\\(?=\\*<!-- .* \[[\w.-]+\] -->\r?$)", re.MULTILINE)
-
-
-def render(versions: Sequence[Entry]) -> str:
-    if len(versions) == 1:
-        return file_text(versions[0])
-    return "\n".join(f"{_heading(version)}\n{_escaped(section(version))}\n" for version in versions)
-
-
-def section(version: Entry) -> str:
-    """What stands under a version's heading."""
-    return file_text(version).strip("\n")
-
-
-def has_headings(text: str) -> bool:
-    return "] -->" in text and bool(_HEADING.search(text))
-
-
-def own_share(
-    text: str, live: Sequence[Entry], history: Sequence[Entry], agent: str, *, is_whole: bool = True
-) -> tuple[str, list[str]]:
-    """The text without the others' versions, and the authors of those that it had changed or left out.
-
-    Lines added after another's version are the writer's own. Headings that are not this note's are plain text.
-    Unless the text is whole, nothing counts as a change that its rest could undo.
-    """
-    if not is_whole and "<!-- ".startswith((last := text.rpartition("\n")[2]).lstrip("\\")[:5]):
-        text = text.removesuffix(last)
-    before, *parts = _HEADING.split(text.replace("\r\n", "\n"))
-    known = {version.id: version for version in (*history, *live)}
-    versions = [known.get(id) for id in parts[::2]]
-    if len(versions) == len(live) > 1:  # a substitution may have hit an id
-        versions = [version or there for version, there in zip(versions, live, strict=True)]
-    if not any(versions):
-        return text, []
-    own, changed = [before], []
-    bodies = [_ESCAPE.sub("", body) for body in parts[1::2]]
-    for number, (version, body) in enumerate(zip(versions, bodies, strict=True), 1):
-        if not version or version.author in (None, agent):
-            own.append(body)
-        elif f"{body}\n".startswith(f"{section(version)}\n"):
-            own.append(body.removeprefix(section(version)))
-        elif is_whole or number < len(bodies) or not section(version).startswith(body):
-            changed.append(str(version.author))
-    seen = {version.author for version in versions if version}
-    passed = len(live) if is_whole else max((at for at, each in enumerate(live) if each in versions), default=0)
-    changed += [str(each.author) for each in live[:passed] if each.author not in (None, agent, *seen)]
-    return "".join(part.strip("\n") + "\n" for part in own if part.strip()), changed
-
-
-def _heading(version: Entry) -> str:
-    return printable(f"<!-- by {version.author or 'a person'}, {version.created:%Y-%m-%d %H:%M} UTC [{version.id}] -->")
-
-
-def _escaped(text: str) -> str:
-    """So that no author's text can pose as another's."""
-    return _LOOKALIKE.sub(r"\\", text) if "] -->" in text else text
-
-
 # The names that editors and tools give to their temporary files, which must never become memories.
-
-_ALWAYS = re.compile(
+_ALWAYS_SCRATCH = re.compile(
     r"""
       \..* | .*~ | \#.*\#                                  # hidden (swap, lock, AppleDouble, rsync), backup, autosave
     | .*\.(?:tmp|temp|swp|swo|swx|bak|crswap)
@@ -104,15 +38,14 @@ _ALWAYS = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-# These could be words, as `sediments` is: only how the file is made tells. Vim's `4913` stays empty, and so is no note.
+# These could be real names, such as `sediments`, so they count only if the file is created the way mkstemp does it.
+# Vim's probe file `4913` needs no rule: it stays empty, and an empty file is never a note.
 _FROM_MKSTEMP = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}|tmp[a-z0-9_]{8}(?:\.\w+)?|tmp\.[A-Za-z0-9]{10}")
 
 
 def is_scratch(name: str, *, by_mkstemp: bool = False) -> bool:
-    return bool(_ALWAYS.fullmatch(name) or (by_mkstemp and _FROM_MKSTEMP.fullmatch(name)))
+    return bool(_ALWAYS_SCRATCH.fullmatch(name) or (by_mkstemp and _FROM_MKSTEMP.fullmatch(name)))
 
-
-# `/memory`: namespaces as folders, and notes as files.
 
 EMPTY = "An empty text is not stored, so the note is as it was. Use rm to delete it."
 _EVENTS = f"{names.SHARED}/events"
@@ -125,8 +58,10 @@ class Namespaces(Folder):
         self._context = context
 
     def list(self) -> Listing:
-        users = [names.USERS] * self._context.memory.folders.exists(names.USERS)
-        return super().list() | dict.fromkeys((names.PRIVATE, names.SHARED, *users), True)
+        listing = super().list() | {names.PRIVATE: True, names.SHARED: True}
+        if self._context.memory.folders.exists(names.USERS):
+            listing[names.USERS] = True
+        return listing
 
     def child(self, name: str) -> Node:
         if name in (names.PRIVATE, names.SHARED, names.USERS):
@@ -135,7 +70,7 @@ class Namespaces(Folder):
 
 
 class NoteFolder(Folder):
-    """Its help is there but not listed, so that `cp -r`, `rm -r` and `grep -r` meet nothing but notes."""
+    """A namespace. Its help file can be read but is not listed, so that `cp -r` and `grep -r` meet only notes."""
 
     help = manual.MEMORY
 
@@ -245,11 +180,11 @@ class Note(File):
         try:
             self._memory.notes.check(self.path, part, size=size, append=append)
         except InvalidInputError:
-            stored_size(text + self.peek() if append and self.versions() else "")  # so that too much is EFBIG
+            stored_size(text + self.peek() if append and self.versions() else "")  # raises EFBIG if that is the cause
             raise
 
     def check_place(self) -> None:
-        """Whether this agent may write in the note's folder at all."""
+        """Refuse unless this agent may write in the note's folder."""
         self._memory.folders.check(self.namespace, "")
 
     def write(self, text: str, *, append: bool = False) -> str | None:
@@ -305,7 +240,7 @@ class Note(File):
     def move(self, to: Note) -> str | None:
         to._check_name()
         text = self.peek()
-        if to._own_share(text)[0] != text:  # an edited copy of a note with several authors, put back
+        if to._own_share(text)[0] != text:  # this is an edited copy of a note with several authors, being put back
             self.check_place()
             remark = to.write(text)
             if to.versions() and (readers := self._memory.notes.readers(to.path)):
@@ -318,7 +253,7 @@ class Note(File):
         return None
 
     def _absence(self) -> NotFoundError:
-        """A write into a folder that the policy hides gets no further than this."""
+        """The error for a missing name. It names the policy if that hides a folder there, as a write stops here."""
         if "." not in self.name:
             with suppress(InvalidInputError):
                 if not (read := self._memory.policy.explain(self._memory.agent, self.path).read).allowed:
@@ -368,7 +303,7 @@ def _is_folder(context: Context, namespace: str) -> bool:
 
 
 def _keep(context: Context, namespace: str) -> None:
-    """A folder does not go with the last thing in it."""
+    """Keep a folder whose last note has just gone, as a disk would."""
     if namespace not in names.TOPS and not context.memory.folders.exists(namespace):
         with suppress(KeepfsError):
             context.memory.folders.make(namespace)

@@ -28,42 +28,7 @@ from keepfs.tree.nodes import (
     unchecked_part,
 )
 
-# What is written to `_add.txt`: JSON messages, or else plain text.
-
 _MOST_TURNS = 1000
-
-
-def messages_in(text: str) -> list[Turn] | None:
-    """From `[{"role", "content"}, ...]`, one such object, or `{"messages": [...]}`. None for any other text."""
-    text = text.strip()
-    if text[:1] + text[-1:] not in ("[]", "{}"):
-        return None
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    listed = value.get("messages", [value]) if isinstance(value, dict) else value
-    if not isinstance(listed, list) or not all(isinstance(item, dict) and "content" in item for item in listed):
-        return None
-    turns = [Turn(role=str(item.get("role") or "user"), content=_text_of(item["content"])) for item in listed]
-    if not 0 < len(turns := [turn for turn in turns if turn.content.strip()]) <= _MOST_TURNS:
-        raise InvalidInputError(f"Give 1 to {_MOST_TURNS:,} messages that have text in their `content`.")
-    return turns
-
-
-def turns_in(text: str) -> list[Turn]:
-    return messages_in(text) or [Turn(role="user", content=text.strip())]
-
-
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        return "\n".join(part for part in parts if isinstance(part, str))
-    return content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
-
-
-# `/stores`: adding, listing and searching memories, on any back end.
-
 ADD, ALL, INFO = "_add.txt", "_all.txt", "_info.json"
 _SEARCH_HITS = 20
 
@@ -86,7 +51,7 @@ class Stores(Folder):
 
 
 class _Fixture(Generated):
-    """It goes only with its store. Removing it succeeds and does nothing, so that `rm -r` can go on to the store."""
+    """A file that every store has. Removing it succeeds and does nothing, so that `rm -r` can go on to the store."""
 
     def remove(self) -> None:
         pass
@@ -101,7 +66,7 @@ class _InStore(Folder):
         return _Fixture(lambda: self.help) if name == HELP else super().child(name)
 
     def remove(self) -> None:
-        """As for a fixture, once it has no memories in it."""
+        """Succeed and do nothing, like a `_Fixture`, unless there are still memories in it."""
         if self.list().keys() - {HELP}:
             raise NotEmptyError("Remove single memories in the store's memories/, or the whole store with rmdir.")
 
@@ -125,7 +90,7 @@ class Store(_InStore):
             case "_add.txt":
                 return Add(service, store)
             case "_info.json":
-                return _Fixture(*(partial(_description, backend, store) for backend in (service.lately, service)))
+                return _Fixture(partial(_description, service.lately, store), partial(_description, service, store))
             case "memories":
                 return Memories(service, store)
             case "search":
@@ -147,19 +112,21 @@ class Add(Sink):
         self._service, self._store, self._user, self._agent = service, store, user, agent
 
     def check(self, text: str, *, append: bool = False, passed: int = 0) -> None:
-        size, count, part = stored_size(text), 1, unchecked_part(text, passed)
-        if turns := messages_in(text):  # JSON's escapes could hide a secret
+        size, count = stored_size(text), 1
+        part = unchecked_part(text, passed)
+        if turns := _messages_in(text):  # JSON's escapes could hide a secret
             size, count = sum(stored_size(turn.content) for turn in turns), len(turns)
             part = "\n".join([*{turn.role for turn in turns}, *(turn.content for turn in turns)])
         self._service.check(self._store, part, size, count, user=self._user, agent=self._agent)
 
     def write(self, text: str, *, append: bool = False) -> str | None:
-        if len(turns := turns_in(text)) > 1:  # all of them or none
+        turns = _turns_in(text)
+        if len(turns) > 1:  # checked together first, so that all are stored or none
             self.check(text)
         return self._service.add(self._store, turns, user=self._user, agent=self._agent) if text.strip() else None
 
     def remove(self) -> None:
-        """As for a fixture."""
+        """Succeed and do nothing, like a `_Fixture`."""
 
 
 class Memories(_InStore):
@@ -238,6 +205,38 @@ class Searches(_InStore):
         return f"# Search results: {printable(query)}\n# Found {len(found)} matches\n\n{_lines(found)}"
 
 
+def _messages_in(text: str) -> list[Turn] | None:
+    """The turns in `[{"role", "content"}, ...]`, one such object, or `{"messages": [...]}`. None for any other text."""
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    listed = value.get("messages", [value]) if isinstance(value, dict) else value
+    if not isinstance(listed, list) or not all(isinstance(item, dict) and "content" in item for item in listed):
+        return None
+    turns = [Turn(role=str(item.get("role") or "user"), content=_text_of(item["content"])) for item in listed]
+    turns = [turn for turn in turns if turn.content.strip()]
+    if not 0 < len(turns) <= _MOST_TURNS:
+        raise InvalidInputError(f"Give 1 to {_MOST_TURNS:,} messages that have text in their `content`.")
+    return turns
+
+
+def _turns_in(text: str) -> list[Turn]:
+    return _messages_in(text) or [Turn(role="user", content=text.strip())]
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "\n".join(part for part in parts if isinstance(part, str))
+    if content is None:
+        return ""
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+
+
 def _name(id: str) -> str:
     """Any id as one path segment that is none of the tree's own names."""
     name = id.replace("%", "%25").replace("/", "%2F").replace("\0", "%00")
@@ -259,7 +258,8 @@ def _lines(items: Sequence[Item]) -> str:
     lines = []
     for item in items:
         first, *rest = item.text.splitlines() or [""]
-        score, user = f" (score:{item.score:.2f})" if item.score else "", f" ({item.user})" if item.user else ""
+        score = f" (score:{item.score:.2f})" if item.score else ""
+        user = f" ({item.user})" if item.user else ""
         lines += [f"[{item.id}]{score}{user} {first}", *[f"  {line}" for line in rest]]
         lines += [f"  ! {warning}" for warning in item.details.get("warnings", ())]
     return "".join([f"{printable(line)}\n" for line in lines])

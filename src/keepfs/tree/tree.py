@@ -1,4 +1,4 @@
-"""From a path to its node."""
+"""The tree as a whole: its root, and finding the node for a path."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from keepfs.memory.facade import Memory
 from keepfs.model.times import Clock, system_clock
 from keepfs.text.quotes import printable
 from keepfs.tree import manual, messages, views
-from keepfs.tree.backend import Backend, RemoteStores, Service
+from keepfs.tree.backend import Backend, Service
 from keepfs.tree.error_log import ERRORS, ErrorLog
 from keepfs.tree.local import LocalStores
 from keepfs.tree.nodes import HELP, Context, File, Folder, Generated, Listing, Node
 from keepfs.tree.notes import Namespaces
+from keepfs.tree.remote import RemoteStores
 from keepfs.tree.stores import Stores
 
 
@@ -32,18 +33,18 @@ class Tree:
         *,
         read_only: bool = False,
         clock: Clock = system_clock,
-        before_search: Callable[[], object] = bool,
+        before_search: Callable[[], object] = lambda: None,
     ) -> Self:
         context = Context(memory=memory, clock=clock, moves_markers=not read_only, before_search=before_search)
         return cls(LocalStores(context), context)
 
     @classmethod
     def remote(cls, backend: Backend) -> Self:
-        """Only `/stores`."""
+        """A tree that has only `/stores`, served by a remote back end."""
         return cls(RemoteStores(backend), None)
 
     def at(self, path: str) -> Node:
-        """The node for a path, which need not exist yet: its `info` tells."""
+        """The node for a path. Nothing need be there yet: the node's `info` raises if nothing is."""
         *folders, name = posixpath.normpath(f"/{path}").lstrip("/").split("/")
         folder: Folder = self._root
         for step in folders:
@@ -77,5 +78,5 @@ class Root(Folder):
     def child(self, name: str) -> Node:
         if name in self._children:
             return self._children[name]
-        virtual = self._context and views.view(self._context, None, name)
+        virtual = views.view(self._context, None, name) if self._context else None
         return virtual or super().child(name)

@@ -21,7 +21,7 @@ _RECALL_TOKENS = 4000
 
 
 def view(context: Context, namespace: str | None, name: str) -> File | None:
-    """With no namespace it is about the whole project."""
+    """The virtual file with this name, if there is one. With no namespace it covers the whole project."""
     kind, _, parameters = name.partition("?")
     if kind not in _VIEWS:
         return inbox(context, name)
@@ -34,7 +34,7 @@ def view(context: Context, namespace: str | None, name: str) -> File | None:
 
 
 def shares(hits: Sequence[Hit]) -> list[float]:
-    """Scores from 0.01 to 1, in the hits' order: the best one's relevance, and the others in proportion."""
+    """A score from 0.01 to 1 for each hit. The best hit gets its relevance, and the others get less in proportion."""
     best = max((hit.score for hit in hits), default=0)
     return [min(1, max(0.01, hits[0].relevance * hit.score / best if best > 0 else 0)) for hit in hits]
 
@@ -48,7 +48,8 @@ def _one_line(text: str) -> str:
 
 
 def _list(context: Context, namespace: str | None, given: Parameters) -> str:
-    memory, limit, offset = context.memory, given.number("limit", 10**9), given.number("offset", 0, low=0)
+    memory = context.memory
+    limit, offset = given.number("limit", 10**9), given.number("offset", 0, low=0)
     tag = given.text("tag")
     if query := given.query():
         context.before_search()
@@ -107,11 +108,12 @@ def _search(context: Context, namespace: str | None, given: Parameters) -> str:
 
 
 def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
-    """Paths are longer than the ids that the packer reckons with, so the whole is counted again."""
+    """One line for each hit. Recall budgets for ids, and these lines have longer paths, so they are counted again."""
     budget = given.number("max_tokens", _RECALL_TOKENS)
     context.before_search()
     hits = context.memory.recall(given.query(), budget=budget, history=_with_history(given), namespace=namespace)
-    room, lines = budget - count_tokens(_summary([], budget)) - 2, list[str]()
+    room = budget - count_tokens(_summary([], budget)) - 2
+    lines: list[str] = []
     for hit, score in zip(hits, shares(hits), strict=True):
         start = f"[{_path(hit)}] ({score:.2f}) " + "".join(f"(! {printable(banner)}) " for banner in hit.banners)
         line = start + _one_line(hit.text)

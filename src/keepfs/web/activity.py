@@ -21,7 +21,7 @@ class Happening:
     at: datetime
     by: str | None
     action: str
-    """That of an event, or `written`, `corrected` or `held`."""
+    """An event's action, or `written`, `corrected` or `held`."""
     entry: Entry
 
     @property

@@ -12,7 +12,8 @@ from starlette.routing import BaseRoute, Route
 
 from keepfs.web import actions, activity, graph, inbox, memories
 from keepfs.web.guard import Guard
-from keepfs.web.page import refused, route, serve_asset
+from keepfs.web.html import serve_asset
+from keepfs.web.page import refused, route
 from keepfs.web.site import Refusal, Site
 
 _VIEWS = {
@@ -29,7 +30,7 @@ _ACTIONS = {"/write": actions.write, "/memory/{id}/{action}": actions.decide, "/
 
 
 def create_app(site: Site, *, prefix: str = "", routes: Sequence[BaseRoute] = ()) -> Starlette:
-    """The memory's pages under `prefix`, which may have parameters for the site to read, and the site's own."""
+    """The memory's pages under `prefix`, plus the site's own `routes`. The site reads any parameters in the prefix."""
     return Starlette(
         routes=[
             Route("/static/{name}", serve_asset),

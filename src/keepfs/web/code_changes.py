@@ -35,7 +35,7 @@ class Commit:
     at: datetime
     subject: str
     file: str
-    """As it was called then, from the top of the repository."""
+    """The file's path in that commit, from the top of the repository."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ class CodeChange:
     anchor: Anchor
     is_gone: bool
     is_diff: bool = False
-    """Otherwise git does not have the code as it was, and the lines are the code as it is."""
+    """Whether `lines` are a diff. If git does not have the code as it was, they are the code as it is now."""
     commit: Commit | None = None
-    """The first after which it no longer matched. None if the change is not committed."""
+    """The commit that changed the code, or None if the change is not committed."""
     lines: list[Line] = field(default_factory=list)
     omitted: int = 0
 
 
 class CodeHistory:
-    """For one page. Once its time is up, it shows code as it is and asks git nothing more."""
+    """Finds the changes for one page. Once its time is up it stops asking git, and shows the code as it is now."""
 
     def __init__(self, root: str | None) -> None:
         self._root = root
@@ -82,9 +82,17 @@ class CodeHistory:
         else:
             lines = list(_diff(*_excerpt(anchor, then), start, new))
         shown = [Line(line.change, line.number, line.text[:_LINE_CHARS]) for line in lines[:_MOST_SHOWN_LINES]]
-        return CodeChange(anchor, not code_hash, then is not None, commit, shown, len(lines) - len(shown))
+        return CodeChange(
+            anchor,
+            is_gone=not code_hash,
+            is_diff=then is not None,
+            commit=commit,
+            lines=shown,
+            omitted=len(lines) - len(shown),
+        )
 
     def _as_it_was(self, anchor: Anchor) -> tuple[bytes | None, Commit | None]:
+        """The latest version of the file that matches the anchor's hash, and the commit after it."""
         later = None
         for commit in self._commits(anchor.file):
             data = self._git("cat-file", "blob", f"{commit.id}:{commit.file}")
@@ -94,7 +102,7 @@ class CodeHistory:
         return None, None
 
     def _commits(self, file: str) -> Iterator[Commit]:
-        """Those that touched the file, newest first."""
+        """The commits that touched the file, newest first."""
         shape = ("--no-show-signature", "--no-relative", "--name-only", "-z", "--format=%H%n%at%n%an%n%s")
         log = self._git("log", f"-{_MOST_COMMITS}", "--follow", *shape, "--", file).decode(errors="replace")
         for id, at, author, subject, name in re.findall(

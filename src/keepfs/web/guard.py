@@ -25,7 +25,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",  # with none at all, a browser sends our own forms with `Origin: null`
+    "Referrer-Policy": "same-origin",  # with no-referrer, a browser would send our own forms with `Origin: null`
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -61,7 +61,7 @@ def _name_in(host: str) -> str:
 
 
 def _is_from_elsewhere(headers: Headers) -> bool:
-    """A browser sends at least one of the two headers. What sends neither has no one else's cookies."""
+    """Whether another site sent the request. A client with neither header is no browser, so it has no cookies."""
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     return "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,8 @@ def inbox(page: Page) -> Response:
     number, more = 1, False
     if only:
         # Deciding the last item of the last page leads to the page before.
-        number = max(1, min(page.number("page", 1, LAST_PAGE) or 1, -(-len(waiting[only]) // PER_PAGE)))
+        last = max(1, math.ceil(len(waiting[only]) / PER_PAGE))
+        number = min(page.number("page", 1, LAST_PAGE) or 1, last)
         shown = {only: waiting[only][(number - 1) * PER_PAGE : number * PER_PAGE]}
         more = len(waiting[only]) > number * PER_PAGE
     else:

@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from keepfs import InvalidInputError, KeepfsError, Memory
-from keepfs.memory.parts import code_root
 from keepfs.model import names
 from keepfs.system import machine
 from keepfs.web.app import create_app
@@ -24,12 +23,12 @@ ADDRESS = "127.0.0.1"
 
 
 class LocalPage:
-    """It listens from the moment it is made, so its link works as soon as it is printed."""
+    """The local web page. It listens as soon as it is created, so its link works when it is printed."""
 
     def __init__(self, memory: Memory, *, port: int, read_only: bool) -> None:
         self._memory = memory
         self._read_only = read_only
-        self._code_root = code_root(memory)
+        self._code_root = str(memory.code_root)
         self._listener = _listen(port)
         self.port: int = self._listener.getsockname()[1]
         self._token, self._session, self._csrf = (secrets.token_urlsafe(24) for _ in range(3))
@@ -42,8 +41,9 @@ class LocalPage:
         return f"http://{ADDRESS}:{self.port}/?token={self._token}"
 
     def url_for_once(self) -> str:
-        """For a browser's command line, which other users of the machine can read for as long as it runs."""
-        self._tickets.append(ticket := secrets.token_urlsafe(24))
+        """A link that works once, to start a browser with. Other users of the machine can read its command line."""
+        ticket = secrets.token_urlsafe(24)
+        self._tickets.append(ticket)
         return f"http://{ADDRESS}:{self.port}/?token={ticket}"
 
     def serve(self) -> None:

@@ -14,8 +14,10 @@ from keepfs.web.activity import happenings
 from keepfs.web.code_changes import CodeHistory
 from keepfs.web.page import Page
 
-# A hit's signals in words.
-
+PER_PAGE = 25
+LAST_PAGE = limits.HITS // PER_PAGE - 1
+_LARGEST_BUDGET = 200_000
+# What each of a hit's signals means.
 _MEANINGS = {
     "bm25": "It has this word. A rare word counts for more.",
     "fuzzy": "It has a near spelling, an abbreviation or an alias of this word.",
@@ -54,7 +56,7 @@ class Explanation:
     added: list[Signal]
     factors: list[Signal]
     share: float
-    """Of the best score."""
+    """Its score as a fraction of the best one."""
 
     @property
     def words(self) -> set[str]:
@@ -74,16 +76,10 @@ def explain(hit: Hit, best: float) -> Explanation:
     return Explanation(added, signals["x"], hit.score / best if best else 0)
 
 
-# Search, one memory, and the briefing.
-
-PER_PAGE = 25
-LAST_PAGE = limits.HITS // PER_PAGE - 1
-_LARGEST_BUDGET = 200_000
-
-
 def memories(page: Page) -> Response:
-    query, number = page.text("q"), page.number("page", 1, LAST_PAGE) or 1
-    skipped, retired = (number - 1) * PER_PAGE, bool(page.text("retired"))
+    query, retired = page.text("q"), bool(page.text("retired"))
+    number = page.number("page", 1, LAST_PAGE) or 1
+    skipped = (number - 1) * PER_PAGE
     filters = Filters(
         kind=page.text("kind") or None,
         tag=page.text("tag") or None,

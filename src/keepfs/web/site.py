@@ -17,7 +17,7 @@ class Section:
     """A link in the navigation."""
 
     name: str
-    """Also that of its icon."""
+    """The link's text, which also names its icon."""
     url: str
 
 
@@ -27,11 +27,11 @@ class Visitor:
     role: str
     may_write: bool
     csrf: str
-    """What each of their forms must send back."""
+    """The token that each of this visitor's forms must send back."""
     open_memory: Callable[[bool], AbstractContextManager[Memory]] | None
-    """Called with whether it is to write. None on a page that is about no project."""
+    """Opens the memory, for writing if it is passed True. None on a page that belongs to no project."""
     title: str = ""
-    """Instead of the name that the store gives itself."""
+    """If given, it is shown in place of the store's own project name."""
     base: str = ""
     """The path under which that memory's pages are."""
     code_root: str | None = None
@@ -49,7 +49,7 @@ class Site(Protocol):
 
 
 class Refusal(Exception):
-    """Answer with this instead of the page."""
+    """Raised to answer with an error page, or with `location` a redirect."""
 
     def __init__(self, status: int, title: str, advice: str = "", *, location: str | None = None) -> None:
         super().__init__(advice)

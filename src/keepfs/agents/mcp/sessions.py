@@ -10,9 +10,8 @@ from keepfs import ConflictError, Memory, NotFoundError, RefusedError
 from keepfs.agents.mcp.replies import is_withheld, page, with_tool_hints
 from keepfs.agents.mcp.tool import CHANNELS, Channel, Offset, Tool, choice
 from keepfs.agents.mcp.tools import CHANNEL_HELP
-from keepfs.memory.sessions import DURABLE, FOLLOW_UPS, OUTCOMES, SUMMARY
 from keepfs.model import names
-from keepfs.model.reports import Candidate, Session
+from keepfs.model.reports import DURABLE, FOLLOW_UPS, SESSION_OUTCOMES, SUMMARY, Candidate, Session
 from keepfs.text.quotes import printable, quoted
 
 SessionId = Annotated[str, Field(description="The id that keepfs_session_start gave.")]
@@ -146,7 +145,7 @@ class Complete(Tool):
     effect = "adds"
 
     session_id: SessionId
-    outcome: str = choice(OUTCOMES, "How the task ended.", ...)
+    outcome: str = choice(SESSION_OUTCOMES, "How the task ended.", ...)
     offset: Offset = 0
 
     def run(self, memory: Memory) -> str:

@@ -17,7 +17,7 @@ from keepfs.agents.mcp.replies import (
     with_tool_hints,
 )
 from keepfs.agents.mcp.tool import CHANNELS, Channel, Labels, Offset, Tool, choice
-from keepfs.memory.read import DEFAULT_K
+from keepfs.model.limits import DEFAULT_HITS
 from keepfs.model.filters import Filters
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Consolidation
@@ -97,14 +97,14 @@ class Recall(_Search):
     )
 
     query: str = Field(description="A question or keywords, in the words that a note about it would use.")
-    limit: int | None = Field(None, ge=1, description=f"At most this many hits; by default {DEFAULT_K}.")
+    limit: int | None = Field(None, ge=1, description=f"At most this many hits; by default {DEFAULT_HITS}.")
     budget: int | None = Field(None, ge=1, description="Only as many hits as fit in about this many tokens.")
     history: bool = Field(False, description="Include superseded and expired memories.")
     as_of: str | None = Field(None, description="Answer with what was believed on this date (YYYY-MM-DD).")
 
     def run(self, memory: Memory) -> str:
         """There is no offset: near-ties rank differently for another `k`, so pages would repeat and skip hits."""
-        default = _MOST_HITS if self.budget else DEFAULT_K
+        default = _MOST_HITS if self.budget else DEFAULT_HITS
         k = min(self.limit or default, _MOST_HITS)
         hits = memory.recall(self.query, k=k, **self.given("budget", "history", "as_of"), **self.filters)
         if not hits:

@@ -30,7 +30,8 @@ from keepfs.server.teams.roster import ADMIN, Key, Project, visitor_key
 from keepfs.server.teams.services import Teams
 from keepfs.sync.protocol import INVITATION_PREFIX
 from keepfs.web.guard import is_same, read_form
-from keepfs.web.page import Page, refused, render, route
+from keepfs.web.html import render
+from keepfs.web.page import Page, refused, route
 from keepfs.web.site import Refusal, Section, Visitor
 
 SECONDS = 12 * 3600
