@@ -3,171 +3,34 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import count, product
 from typing import Any, Literal
 
 from keepfs import Memory
-from keepfs.errors import InvalidInputError, RefusedError, StorageError
+from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.model import limits, names
-from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.fields import line as one_line
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
-from keepfs.model.record import ARCHIVED, FORGOTTEN, FORMAT, RESTORED, REVISION, UNDONE, VIA
+from keepfs.model.record import ARCHIVED, FORGOTTEN, RESTORED, REVISION, UNDONE, VIA
 from keepfs.model.value import Value
+from keepfs.sources.local import Local
 from keepfs.sources.units import Fields, Turn, Unit, failed, stated
-from keepfs.system import files, machine
+from keepfs.system import machine
 
-# What a source has brought so far, read from the memories themselves: so it follows a `git pull` or a checkout.
-
-COMPARED_CHARS = 400
+_COMPARED_CHARS = 400
 _MOST_COMPARISONS = 250_000
 
 Step = Any
 """What the importer takes: see `Importer.run`."""
 Key = tuple[str, str]
 """A space, and a unit's key."""
-
-
-class Version(Value):
-    id: str
-    revision: str
-    start: str
-    """Of its text."""
-    title: str | None = None
-    behind: tuple[str, ...] = ()
-    """What it would supersede, but is held."""
-    standing: Literal["present", "retired", "decided"] = "present"
-    """`decided`: someone forgot or restored it, which its source does not overrule."""
-
-
-class Ledger:
-    def __init__(self, via: str, exported: Iterable[Mapping[str, Any]]) -> None:
-        self.stored: set[str] = set()
-        self.latest: defaultdict[Key, list[Version]] = defaultdict(list)
-        replaced: set[tuple[str, str]] = set()
-        for line in exported:
-            extra = line.get("extra", {})
-            if extra.get(VIA) == via and "ref" in line:
-                self.stored.add(line["id"])
-                replaced.update((line["ref"], old) for old in line.get("supersedes", ()))
-                self.latest[names.space_of(line["namespace"]), line["ref"]].append(_version(line))
-        for (_, key), versions in self.latest.items():
-            versions[:] = [version for version in versions if (key, version.id) not in replaced]
-
-
-def _version(line: Mapping[str, Any]) -> Version:
-    shelvings = [e for e in line.get("events", ()) if e["action"] in (ARCHIVED, FORGOTTEN, RESTORED, UNDONE)]
-    standing: Any = "present"
-    if shelvings and tuple(shelvings[-1].get("names", ())) != BY_ITS_SOURCE:
-        standing = "decided"
-    elif shelvings and shelvings[-1]["action"] == ARCHIVED:
-        standing = "retired"
-    return Version(
-        id=line["id"],
-        revision=str(line["extra"].get(REVISION)),
-        start=line["text"][:COMPARED_CHARS],
-        title=title if isinstance(title := line["extra"].get("title"), str) else None,
-        behind=tuple(line.get("supersedes", ())) if line.get("held") else (),
-        standing=standing,
-    )
-
-
-def pairs(texts: Sequence[str], earlier: Sequence[Version], least: float) -> dict[int, Version]:
-    """For each new text, by its place: the earlier version that it is an edit of, if one is at least so alike."""
-    if len(texts) * len(earlier) > _MOST_COMPARISONS:
-        return {} if least else dict(zip(range(len(texts)), earlier, strict=False))
-    new, old = [_words(text[:COMPARED_CHARS]) for text in texts], [_words(version.start) for version in earlier]
-    alike = {
-        (at, of): len(new[at] & old[of]) / (len(new[at] | old[of]) or 1)
-        for at, of in product(range(len(new)), range(len(old)))
-    }
-    paired: dict[int, int] = {}
-    taken: set[int] = set()
-    for at, of in sorted(alike, key=alike.__getitem__, reverse=True):
-        if alike[at, of] >= least and at not in paired and of not in taken:
-            paired[at] = of
-            taken.add(of)
-    return {at: earlier[of] for at, of in paired.items()}
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
-
-
-# What sources note on this machine only, in `.keepfs/local/sources/`. Deleting it loses no memory.
-
-_STEPS = (".keepfs", "local", "sources")
-_MOST_BYTES = 256 * 1024 * 1024
-
-
-class Local:
-    def __init__(self, root: str) -> None:
-        self._root = root
-
-    def read(self, name: str) -> list[dict[str, Any]]:
-        """A file's lines. One that was cut short by a crash is left out."""
-        path, lines = self._path(name), []
-        with suppress(OSError, InvalidInputError):
-            for line in files.read_bytes(path, _MOST_BYTES).splitlines():
-                with suppress(ValueError, RecursionError):
-                    lines += [value] if isinstance(value := json.loads(line), dict) else []
-        for value in lines:
-            check_version(path, value.get(VERSION_KEY, FORMAT))
-        return lines
-
-    def write(self, name: str, value: dict[str, Any]) -> None:
-        with files.explained("write", self._path(name)):
-            files.replace_file(self._path(name, make=True), _line(value))
-
-    def append(self, name: str, value: dict[str, Any]) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | files.BINARY | files.NO_FOLLOW
-        with (
-            files.explained("write", self._path(name)),
-            open(os.open(self._path(name, make=True), flags, 0o666), "ab") as file,
-        ):
-            file.write(b"\n" + _line(value))
-            file.flush()
-            os.fsync(file.fileno())
-
-    def remove(self, name: str) -> None:
-        with files.explained("delete", self._path(name)), suppress(FileNotFoundError):
-            os.remove(self._path(name))
-
-    def salt(self, *, keep: bool) -> str:
-        """Ids follow from content, so that what was purged stays out, and from this, so that clones never collide."""
-        if kept := self.read("_salt.json"):
-            return str(kept[0].get("salt"))
-        salt = names.new_id()
-        if keep:
-            self.write("_salt.json", {"salt": salt})
-        return salt
-
-    def _path(self, name: str, *, make: bool = False) -> str:
-        folder = self._root
-        for step in _STEPS:
-            folder = os.path.join(folder, step)
-            if step != _STEPS[0] and os.path.islink(folder):
-                raise StorageError(f"Cannot use {folder}. {files.NOT_FOLLOWED}")
-        if make:
-            os.makedirs(folder, exist_ok=True)
-        return os.path.join(folder, name)
-
-
-def _line(value: dict[str, Any]) -> bytes:
-    return json.dumps({VERSION_KEY: FORMAT, **value}).encode() + b"\n"
-
-
-# The one way from any source into the store: set each unit against its earlier versions, and feed the gate.
-
-COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
+_COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
 _UNCHANGED = Settled(outcome="unchanged")
-_AN_EDIT = 0.6  # of two loose facts' words must be shared
+_AN_EDIT = 0.6  # two loose facts that share this much of their words are taken for versions of one
 # A file that is touched, or a passage that only moves down its page, is no new version.
 _NOT_CONTENT = ("created", "position", "namespace", "user", "source")
 
@@ -177,7 +40,7 @@ def is_person(memory: Memory) -> bool:
 
 
 class Intake:
-    """One source's run into one store. With `is_mirror`, what a unit no longer has is retired."""
+    """One run of one source into one store. With `is_mirror`, the parts that a unit no longer has are retired."""
 
     def __init__(
         self,
@@ -259,6 +122,7 @@ class Intake:
         settled: list[Step] = [part for part in unit.parts if isinstance(part, Settled)]
         if (earlier := self.ledger.latest.get(key)) or not unit.past:
             return settled + self._against(key, unit, parts, earlier or [])
+        # The unit is new, and brings its past: each version supersedes the one before.
         offers, earlier = [], []
         for fields in (*map(stated, unit.past), *parts):
             offer, latest = self._offer(key, unit, _revision(unit, fields), fields, earlier + self._replaced(key, unit))
@@ -267,6 +131,7 @@ class Intake:
         return [*(offer.replace(is_retired=False) for offer in offers[:-1]), offers[-1]]
 
     def _against(self, key: Key, unit: Unit, parts: list[Fields], earlier: list[Version]) -> list[Step]:
+        """The steps that turn a unit's stored versions into its present parts."""
         steps: list[Step] = []
         latest: list[Version] = []
         new: list[tuple[str, Fields]] = []
@@ -281,7 +146,7 @@ class Intake:
                 new.append((revision, part))
         earlier = _without(earlier, latest)
         least = _AN_EDIT if unit.is_loose else 0
-        edits = pairs([str(part.get("text")) for _, part in new], earlier, least) if new and earlier else {}
+        edits = _edits([str(part.get("text")) for _, part in new], earlier, least) if new and earlier else {}
         for at, (revision, part) in enumerate(new):
             edited = [edits[at]] if at in edits else []
             dated = part | {"created": unit.updated} if edited and unit.updated else part
@@ -311,9 +176,79 @@ class Intake:
             is_loose=unit.is_loose,
             is_passage=self._is_mirror,
         )
-        start, title = str(part.get("text"))[:COMPARED_CHARS], extra.get("title")
-        # The gate may yet refuse this one, and then what follows it must supersede these.
+        start, title = str(part.get("text"))[:_COMPARED_CHARS], extra.get("title")
+        # If the gate refuses this version, the next one must supersede what this one would have.
         return offer, Version(id=new_id, revision=revision, start=start, title=title, behind=tuple(supersedes[:8]))
+
+
+class Version(Value):
+    """One stored memory of a source."""
+
+    id: str
+    revision: str
+    start: str
+    """The start of its text."""
+    title: str | None = None
+    behind: tuple[str, ...] = ()
+    """If it is held: the ids that it would supersede, which are still live."""
+    standing: Literal["present", "retired", "decided"] = "present"
+    """`decided` means that someone forgot or restored it, which its source does not overrule."""
+
+
+class Ledger:
+    """What a source has brought so far. It is read from the memories, so it follows a `git pull` or a checkout."""
+
+    def __init__(self, via: str, exported: Iterable[Mapping[str, Any]]) -> None:
+        self.stored: set[str] = set()
+        self.latest: defaultdict[Key, list[Version]] = defaultdict(list)
+        replaced: set[tuple[str, str]] = set()
+        for line in exported:
+            extra = line.get("extra", {})
+            if extra.get(VIA) == via and "ref" in line:
+                self.stored.add(line["id"])
+                replaced.update((line["ref"], old) for old in line.get("supersedes", ()))
+                self.latest[names.space_of(line["namespace"]), line["ref"]].append(_version(line))
+        for (_, key), versions in self.latest.items():
+            versions[:] = [version for version in versions if (key, version.id) not in replaced]
+
+
+def _version(line: Mapping[str, Any]) -> Version:
+    shelvings = [e for e in line.get("events", ()) if e["action"] in (ARCHIVED, FORGOTTEN, RESTORED, UNDONE)]
+    standing: Any = "present"
+    if shelvings and tuple(shelvings[-1].get("names", ())) != BY_ITS_SOURCE:
+        standing = "decided"
+    elif shelvings and shelvings[-1]["action"] == ARCHIVED:
+        standing = "retired"
+    return Version(
+        id=line["id"],
+        revision=str(line["extra"].get(REVISION)),
+        start=line["text"][:_COMPARED_CHARS],
+        title=title if isinstance(title := line["extra"].get("title"), str) else None,
+        behind=tuple(line.get("supersedes", ())) if line.get("held") else (),
+        standing=standing,
+    )
+
+
+def _edits(texts: Sequence[str], earlier: Sequence[Version], least: float) -> dict[int, Version]:
+    """The earlier version that each new text is an edit of, by the text's index. They must be at least `least` alike."""
+    if len(texts) * len(earlier) > _MOST_COMPARISONS:
+        return {} if least else dict(zip(range(len(texts)), earlier, strict=False))
+    new, old = [_words(text[:_COMPARED_CHARS]) for text in texts], [_words(version.start) for version in earlier]
+    alike = {
+        (at, of): len(new[at] & old[of]) / (len(new[at] | old[of]) or 1)
+        for at, of in product(range(len(new)), range(len(old)))
+    }
+    paired: dict[int, int] = {}
+    taken: set[int] = set()
+    for at, of in sorted(alike, key=alike.__getitem__, reverse=True):
+        if alike[at, of] >= least and at not in paired and of not in taken:
+            paired[at] = of
+            taken.add(of)
+    return {at: earlier[of] for at, of in paired.items()}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
 
 
 def _shelvings(version: Version, *, is_retired: bool) -> list[Step]:
@@ -340,7 +275,7 @@ def _revision(unit: Unit, part: Fields) -> str:
 
 def _summed(reports: list[Report]) -> Report:
     return reports[0].replace(
-        **{name: sum(getattr(report, name) for report in reports) for name in COUNTS},
+        **{name: sum(getattr(report, name) for report in reports) for name in _COUNTS},
         problems=tuple(problem for report in reports for problem in report.problems)[: limits.PROBLEMS],
         spaces=dict(sum((Counter(report.spaces) for report in reports), Counter())),
     )

@@ -19,7 +19,7 @@ from keepfs.sources.connectors.folder import Folder
 from keepfs.sources.connectors.run import Pass
 from keepfs.sources.documents import NOT_DOCUMENTS
 from keepfs.sources.importer import import_path
-from keepfs.sources.intake import Local
+from keepfs.sources.local import Local
 from keepfs.sources.units import as_map
 from keepfs.system.files import UNSETTLED, settled_stamp
 

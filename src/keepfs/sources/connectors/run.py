@@ -19,7 +19,8 @@ from keepfs.sources.connectors import definitions
 from keepfs.sources.connectors.contract import Checkpoint, Connector, Gone, Item, Run, Skipped
 from keepfs.sources.connectors.definitions import Definition
 from keepfs.sources.documents import MOST_BYTES
-from keepfs.sources.intake import Intake, Local
+from keepfs.sources.intake import Intake
+from keepfs.sources.local import Local
 from keepfs.sources.markdown import passages_of
 from keepfs.sources.units import Fields, Unit, as_map, labels_of, stated, unreadable
 
