@@ -230,7 +230,7 @@ def _version(line: Mapping[str, Any]) -> Version:
 
 
 def _edits(texts: Sequence[str], earlier: Sequence[Version], least: float) -> dict[int, Version]:
-    """The earlier version that each new text is an edit of, by the text's index. They must be at least `least` alike."""
+    """The earlier version that each new text is an edit of, by the text's index. A pair is at least `least` alike."""
     if len(texts) * len(earlier) > _MOST_COMPARISONS:
         return {} if least else dict(zip(range(len(texts)), earlier, strict=False))
     new, old = [_words(text[:_COMPARED_CHARS]) for text in texts], [_words(version.start) for version in earlier]

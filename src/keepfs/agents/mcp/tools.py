@@ -17,8 +17,8 @@ from keepfs.agents.mcp.replies import (
     with_tool_hints,
 )
 from keepfs.agents.mcp.tool import CHANNELS, Channel, Labels, Offset, Tool, choice
-from keepfs.model.limits import DEFAULT_HITS
 from keepfs.model.filters import Filters
+from keepfs.model.limits import DEFAULT_HITS
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Consolidation
 from keepfs.recall.briefing import SECTIONS
