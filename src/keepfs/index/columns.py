@@ -25,15 +25,15 @@ class Columns:
             raise DamagedIndexError(str(error)) from error
         self._all = [packed[field::8] for field in range(8)]
         self.length, self.previous, self.next, self.thread = self._all[:4]
-        self.speaker, self.day, self.tells_when, self.content = self._all[4:]
+        self.speaker, self.day, self.traits, self.content = self._all[4:]
         self._changed: set[int] = set()
 
-    def put(self, doc: int, *, length: int, thread: int, speaker: int, day: int, tells_when: int, content: int) -> None:
+    def put(self, doc: int, *, length: int, thread: int, speaker: int, day: int, traits: int, content: int) -> None:
         while doc >= len(self.length):
             self._changed.add(len(self.length) // _BLOCK_DOCS)
             for column in self._all:
                 column.extend([0] * _BLOCK_DOCS)
-        for column, value in zip(self._all, (length, 0, 0, thread, speaker, day, tells_when, content), strict=True):
+        for column, value in zip(self._all, (length, 0, 0, thread, speaker, day, traits, content), strict=True):
             column[doc] = value
         self._changed.add(doc // _BLOCK_DOCS)
         self.memories += 1

@@ -18,7 +18,7 @@ from keepfs.model.record import RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
 from keepfs.model.value import Value
 from keepfs.text.terms import Analyzer
-from keepfs.text.traits import SPEAKER_MARK, fingerprint, names_a_time, split_speaker
+from keepfs.text.traits import SPEAKER_MARK, fingerprint, split_speaker, traits_of
 from keepfs.text.words import chunks
 
 _NEIGHBOUR = """
@@ -157,7 +157,7 @@ class Writer:
                 thread=_thread_number(record),
                 speaker=speaker,
                 day=record.created.toordinal(),
-                tells_when=names_a_time(said[doc]),
+                traits=traits_of(record.text, said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )
             rows.append(_memory_row(doc, record, content))

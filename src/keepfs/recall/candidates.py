@@ -14,13 +14,14 @@ from keepfs.index.columns import Columns
 from keepfs.recall.matches import Match
 from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
+from keepfs.text.traits import ASKS, TELLS_WHEN
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
 
 # People tell of an event some days after it happened, so a period in a query reaches this much further.
 _GRACE_DAYS = 7
-_PRIOR_NAMES = ("speaker", "period", "opening", "when")
+_PRIOR_NAMES = ("speaker", "period", "opening", "when", "asks")
 
 
 class Meaning(Protocol):
@@ -149,7 +150,7 @@ class FirstPass:
             ])  # fmt: skip
         return list(map(sum, zip(*per_term, strict=True))) or [0.0] * len(pool)
 
-    def _priors(self, doc: int) -> tuple[float, float, float, float]:
+    def _priors(self, doc: int) -> tuple[float, float, float, float, float]:
         """The factors of `_PRIOR_NAMES`, which do not depend on the words that match."""
         query = self._query
         weights = self._weights
@@ -158,7 +159,8 @@ class FirstPass:
             weights.speaker if columns.speaker[doc] in query.speakers else 1,
             weights.period if query.period and self._is_in_period(doc) else 1,
             1 if columns.previous[doc] else weights.opening,
-            weights.tells_when if query.asks_when and columns.tells_when[doc] else 1,
+            weights.tells_when if query.asks_when and columns.traits[doc] & TELLS_WHEN else 1,
+            weights.asks if query.names and columns.traits[doc] & ASKS else 1,
         )
 
     def _is_in_period(self, doc: int) -> bool:

@@ -44,6 +44,8 @@ class Weights(Value):
     """For a memory that stands alone or opens its thread. It states its subject, which replies only refer to."""
     tells_when: float = 1.5
     """For a memory that names a time, when the query asks for one."""
+    asks: float = 0.85
+    """For a short turn that ends in a question, when the query names a speaker. It is mostly about the listener."""
     entity: float = 1.1
     """For having an entity that the query names."""
     stale: float = 0.5

@@ -1,4 +1,4 @@
-"""Cheap facts about a text: its fingerprint, who speaks, and whether it names a time."""
+"""Cheap facts about a text: its fingerprint, who speaks, and whether it names a time or asks a question."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from functools import lru_cache
 
 from keepfs.text.english import TIME_WORDS
 
+TELLS_WHEN = 1  # the text has a word such as "yesterday", "week" or "March"
+ASKS = 2  # the text is a short question
 SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a mention of Ann
 
+_LONGEST_QUESTION = 200  # a longer text also tells something, however it ends
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
 
 
@@ -39,6 +42,11 @@ def split_speaker(text: str) -> tuple[str, str]:
     return (label[1], text[label.end() :]) if label else ("", text)
 
 
-def names_a_time(chunks: Iterable[str]) -> bool:
-    """Whether a text with these chunks has a word such as "yesterday", "week" or "March"."""
-    return not TIME_WORDS.isdisjoint(map(str.lower, chunks))
+def traits_of(text: str, chunks: Iterable[str]) -> int:
+    """The flags `TELLS_WHEN` and `ASKS` of a text with these chunks."""
+    traits = 0
+    if not TIME_WORDS.isdisjoint(map(str.lower, chunks)):
+        traits |= TELLS_WHEN
+    if text.endswith(("?", "？")) and len(text) <= _LONGEST_QUESTION:
+        traits |= ASKS
+    return traits

@@ -31,6 +31,7 @@ _MEANINGS = {
     "period": "It is from the time asked about.",
     "when": "It names a time, and the query asks for one.",
     "opening": "It stands alone or opens a conversation, so it states its subject.",
+    "asks": "It is a short question, so it says little about the person who asked it.",
     "entity": "The query names one of its entities.",
     "recency": "It was written or verified lately.",
     "importance": "How important its writer said it is.",
