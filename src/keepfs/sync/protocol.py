@@ -29,7 +29,7 @@ _PLAIN_NAME = re.compile(r"[a-z0-9]{1,40}-[a-z0-9-]{1,50}\.[a-z]{2,5}")
 _SHORT_NAME_ON_WINDOWS = re.compile(r"~\d")
 _DEEPEST = limits.NESTING + 2
 
-VERSION = 1
+_VERSION = 1
 ROUTES = "/v1/sync"
 MEDIA_TYPE = "application/vnd.keepfs.sync"
 KEY_PREFIX = "kfk_"
@@ -40,7 +40,7 @@ BATCH_BYTES = 8 * 1024 * 1024
 """A batch ends with the content that takes it past this size."""
 MESSAGE_BYTES = TRAIL_BYTES + 3 * BATCH_BYTES
 SHORT_HASH = 16
-PAST_VERSIONS = 32
+_PAST_VERSIONS = 32
 
 
 class Remote(NamedTuple):
@@ -116,12 +116,12 @@ def conflict_copy(path: str) -> str:
 
 def after(past: str, replaced: str | None) -> str:
     """A file's `past` after the version with the hash `replaced` has been replaced."""
-    return " ".join([*past.split(), replaced[:SHORT_HASH]][-PAST_VERSIONS:]) if replaced else past
+    return " ".join([*past.split(), replaced[:SHORT_HASH]][-_PAST_VERSIONS:]) if replaced else past
 
 
 def pack(header: Mapping[str, Any], contents: Iterable[bytes] = ()) -> bytes:
     """Encode a message: a line of JSON, then the contents that it describes, all compressed."""
-    line = json.dumps({VERSION_KEY: VERSION, **header}, separators=(",", ":")).encode()
+    line = json.dumps({VERSION_KEY: _VERSION, **header}, separators=(",", ":")).encode()
     return zlib.compress(b"".join([line, b"\n", *contents]), 1)
 
 
