@@ -110,7 +110,12 @@ def common_words(encodings: list[tiktoken.Encoding]) -> frozenset[bytes]:
         {token: encoding.encode_single_token(token) for token in encoding.token_byte_values()} for encoding in encodings
     ]
     shared = [token for token in ranks[0] if re.fullmatch(rb" [a-z]+", token) and all(token in each for each in ranks)]
-    shared.sort(key=lambda token: (sum(each[token] for each in ranks), token))
+
+    def rarity(token: bytes) -> int:
+        """Names and months are frequent with a capital, and the estimate ignores a word's case."""
+        return sum(min(each[token], each.get(token.title(), each[token])) for each in ranks)
+
+    shared.sort(key=lambda token: (rarity(token), token))
     return frozenset(token.strip() for token in shared[:COMMON_WORD_COUNT])
 
 
