@@ -35,13 +35,15 @@ deny = ["shared/hr"]
 
 
 def make():
-    target, private = FIXTURES / str(GENERATION), (str(PROJECT), f"{Path.home()}/", f"on {socket.gethostname()}")
+    target = FIXTURES / str(GENERATION)
+    private = (str(PROJECT), f"{Path.home()}/", f"on {socket.gethostname()}")
     target.mkdir(parents=True, exist_ok=True)
     for name in ("store", *SERVERS):
         with scratch() as folder:
             paths = (str(Path(__file__).with_name("fixture_machine")), os.environ.get("PYTHONPATH"))
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-            (kept := folder / "kept").mkdir()
+            kept = folder / "kept"  # what goes into the archive
+            kept.mkdir()
             if name in SERVERS:
                 _server(folder, kept, SERVERS[name])
             else:
@@ -150,8 +152,10 @@ def _files(disk):
 
 
 def _team(server, kept):
-    (checkout := kept / "checkout").mkdir()
-    keepfs, env = Command(checkout), server.admin_env | {"XDG_CONFIG_HOME": str(kept / "config")}
+    checkout = kept / "checkout"
+    checkout.mkdir()
+    keepfs = Command(checkout)
+    env = server.admin_env | {"XDG_CONFIG_HOME": str(kept / "config")}
     keepfs("team", "project", "acme/shop", "--quota", "64M", "--hosted-mcp", env=env)
     invitation = keepfs.json("team", "invite", "acme/shop", "dana", "--admin", env=env)["invitation"]
     keepfs("init", "--project-name", "Web shop", env=env)
@@ -164,6 +168,7 @@ def _team(server, kept):
 
 
 def _check_lacks(folder, words):
+    """Exits if a file in the folder, or in a zip in it, has one of the words."""
     for path in (path for path in folder.rglob("*") if path.is_file()):
         data = path.read_bytes()
         if path.suffix == ".zip":
@@ -175,7 +180,9 @@ def _check_lacks(folder, words):
 
 def _pack(folder, target):
     def anonymous(member):
-        member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", _MARCH
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        member.mtime = _MARCH
         return member
 
     with gzip.GzipFile(target, "wb", mtime=0) as file, tarfile.open(fileobj=file, mode="w") as archive:

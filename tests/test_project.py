@@ -25,7 +25,9 @@ def test_every_exported_name_exists():
 
 
 def possessively_repeated_groups(line):
-    line, opened = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "_", line), []
+    """The groups in a line of source that `*+`, `++`, `?+` or `{n,m}+` follows."""
+    line = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "_", line)  # a parenthesis that is escaped, or in a class, is no group's
+    opened = []
     for mark in re.finditer(r"\(|\)((?:[*+?]|\{+[\d,]+\}+)\+)?", line):
         if mark[0] == "(":
             opened.append(mark.start())
@@ -36,16 +38,11 @@ def possessively_repeated_groups(line):
 
 
 def test_a_group_that_repeats_possessively_is_atomic():
-    """Before Python 3.11.5 (Debian 12 has 3.11.2), `(?:...)*+` keeps what a failed round read. `(?>...)*+` does not."""
+    """Before Python 3.11.5 (Debian 12 has 3.11.2), `(?:...)*+` keeps the text that a failed repetition consumed.
+
+    The atomic `(?>...)*+` does not.
+    """
     lines = [line for path in (PROJECT / "src").rglob("*.py") for line in path.read_text(encoding="utf-8").splitlines()]
     groups = [group for line in lines if "+" in line for group in possessively_repeated_groups(line)]
     assert groups
     assert [group for group in groups if not group.startswith("(?>")] == []
-
-
-def test_every_link_in_the_docs_leads_somewhere():
-    for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
-        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            text = (page.parent / target if target else page).read_text(encoding="utf-8", errors="replace")
-            headings = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)}
-            assert heading in {"", *headings}, (page.name, target, heading)

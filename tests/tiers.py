@@ -33,7 +33,7 @@ def pytest_ignore_collect(collection_path):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow"):
-        support.need("time")
+        support.need("more time than the quick tier has")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,5 @@
 import ast
+import math
 import re
 import tomllib
 from collections.abc import Mapping
@@ -15,21 +16,23 @@ from keepfs.cli.app import COMMANDS, command_parser, parse
 
 
 def check_parses(arguments):
+    """Raises InvalidInputError if the CLI would refuse these arguments. It runs nothing."""
     with suppress(SystemExit):  # a request for help
         options = parse(arguments)
         if hasattr(options, "arguments"):
             command = next(word for word in arguments if word in COMMANDS)
             actions = next(one.choices for one in command_parser(command)._actions if isinstance(one.choices, Mapping))
-            usage, given = actions[options.action][1].split(), len(options.arguments)
-            least, most = sum(not word.startswith("[") for word in usage), given if "..." in str(usage) else len(usage)
-            if not least <= given <= most:
+            usage = actions[options.action][1].split()
+            least = sum(not word.startswith("[") for word in usage)
+            most = math.inf if any("..." in word for word in usage) else len(usage)
+            if not least <= len(options.arguments) <= most:
                 raise InvalidInputError(f"{options.action} takes {' '.join(usage) or 'no arguments'}.")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(block.is_run for block in blocks(page))])
 def test_the_examples_run(page, tmp_path):
     if page != "README.md":
-        need("time")
+        need("more time than the quick tier has")
     with closing(Reader(tmp_path)) as reader:
         for block in blocks(page):
             if block.is_run:

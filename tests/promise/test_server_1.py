@@ -37,7 +37,7 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def checkout(server, tmp_path, monkeypatch):
-    """As it was left, but for the server's address."""
+    """The fixture's synced checkout, pointed at the running server."""
     folder = tmp_path / "copy"
     unpacked("server-encrypted" if "encryption_key" in server.settings else "server-plain", folder)
     link = folder / "checkout/.keepfs/local/sync/link.json"
@@ -50,8 +50,9 @@ def checkout(server, tmp_path, monkeypatch):
 
 @pytest.fixture
 def identity(server, home):
-    """The file, under the name that it would have for this server, and a way to open it while it is still good."""
-    token, (kept,) = (server.folder / "enrolment.txt").read_text(), (server.folder / "identities").iterdir()
+    """The fixture's identity file, named for this server, and a function that opens it before it expires."""
+    token = (server.folder / "enrolment.txt").read_text()
+    (kept,) = (server.folder / "identities").iterdir()
     name = hashlib.sha256(f"{server.url}\0agent-7\0{token}".encode()).hexdigest()[:32]
     (path := home / f"state/keepfs/identities/{name}.json").parent.mkdir(parents=True)
     path.write_bytes(kept.read_bytes())

@@ -34,6 +34,8 @@ def root(tmp_path, clock):
 
 
 def standing(memory):
+    """For each memory that has a `ref`, the parts of its status that are not those of a healthy memory."""
+
     def unusual(status):
         return tuple(value for value in status.as_dict().values() if value not in ("current", "none", "active"))
 
@@ -114,7 +116,9 @@ def test_the_audit_trail(root):
 
 
 def made_newer(path):
-    path.write_bytes(later := re.sub(rb'(keepfs"?: )1', rb"\g<1>2", path.read_bytes()))
+    """Raises the format version in a file to 2, and returns the new content."""
+    later = re.sub(rb'(keepfs"?: )1', rb"\g<1>2", path.read_bytes())
+    path.write_bytes(later)
     return later
 
 
