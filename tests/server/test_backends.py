@@ -98,8 +98,15 @@ def test_a_reader_sees_one_state_and_a_failed_writer_changes_nothing(database):
         with database.writing() as writer:
             writer.execute(owners.insert().values(id="kept"))
         assert reader.execute(select(owners)).all() == []
-    with pytest.raises(ZeroDivisionError), database.writing() as writer:
-        writer.execute(owners.insert().values(id="lost", used=writer.execute(owners.delete()).rowcount // 0))
+
+    def fail_half_way():
+        with database.writing() as writer:
+            writer.execute(owners.delete())
+            writer.execute(owners.insert().values(id="lost"))
+            raise RuntimeError("half-way")
+
+    with pytest.raises(RuntimeError, match="half-way"):
+        fail_half_way()
     with database.reading() as reader:
         assert reader.scalars(select(owners.c.id)).all() == ["kept"]
 
@@ -151,6 +158,12 @@ def test_a_database_and_a_store_that_do_not_belong_together_are_refused(kind, pl
     with pytest.raises(InvalidInputError, match="belongs to another database"):
         start(other.database, place.chunks)
     start(*other)  # the refusals spoiled nothing
+
+
+def test_a_store_that_lost_its_mark_and_holds_only_files_of_teams_is_not_taken_for_empty(place, blobs):
+    blobs.put("replicas/aa", [b"x"])
+    with pytest.raises(InvalidInputError, match="belongs to another database"):
+        start(*place)
 
 
 def test_another_programs_database_is_left_alone(place):

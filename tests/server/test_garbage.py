@@ -12,6 +12,7 @@ from installations import KIB, Site, kind, noise, pieces, refused, site  # noqa:
 from keepfs.errors import ConflictError, StorageError
 from keepfs.server.storage import duties, gc, tables
 from keepfs.server.storage.installation import open_storage
+from keepfs.server.teams.contents import Collector, Contents
 from keepfs.wire import messages as wire
 
 
@@ -106,12 +107,12 @@ def test_collecting_without_grace_beside_writers_snapshots_and_forks_loses_nothi
         return [*kept, (agent.name, "", files)]
 
     with ThreadPoolExecutor(4) as pool:
-        collecting = [pool.submit(collect)]
+        collecting = pool.submit(collect)
         try:
             states = [state for kept in pool.map(work, range(2)) for state in kept]
         finally:
             done.set()
-        collecting[0].result()
+        collecting.result()
     site.collect()
     for name, snapshot, files in states:
         assert site.agent(name).files(snapshot) == files
@@ -122,7 +123,8 @@ def test_a_pack_that_is_mostly_dead_is_rewritten_for_all_who_share_it(site):
     agent = site.writer()
     agent.upload(noise(1, 128 * KIB) + noise(2, 1024 * KIB))
     agent.write("f", noise(1, 128 * KIB), with_chunks=False)
-    fork, old = site.agent(site.control.snapshots.fork(agent.name, f"{agent.name}-2").agent_id), site.packs_of(agent)
+    fork = site.agent(site.control.snapshots.fork(agent.name, f"{agent.name}-2").agent_id)
+    old = site.packs_of(agent)
     assert site.collect().bytes_freed // KIB == 1024
     assert site.packs_of(agent) == site.packs_of(fork) != old
     assert not old & site.objects()
@@ -155,8 +157,9 @@ def test_nothing_of_a_disk_is_deleted_if_its_references_cannot_all_be_listed(sit
     site.execute(change.values(extents=page.extents))
 
 
-def test_an_object_that_no_row_names_gets_an_hour_and_a_whole_listing(site, monkeypatch):
-    (agent := site.writer()).write("f", noise(1))
+def test_an_object_that_no_row_names_is_deleted_only_after_an_hour_and_a_complete_listing(site, monkeypatch):
+    agent = site.writer()
+    agent.write("f", noise(1))
     site.blobs.put("packs/5742a9", [b"left by a crash"])
     assert site.collect().objects_deleted == 0
     listing = site.blobs.list
@@ -211,7 +214,24 @@ def test_a_database_that_was_put_back_neither_collects_nor_starts_until_that_is_
     assert site.collect().problems == []
 
 
-def test_one_collection_runs_at_a_time_and_a_dead_ones_turn_lapses(site):
+def test_a_database_that_was_put_back_deletes_no_files_of_teams(site, monkeypatch):
+    """The server is still running, as after a failover to a replica that was behind."""
+    collector = Collector(Contents(site.database, site.blobs, site.packs.keys))
+    site.blobs.put("replicas/5742a9", [b"named only by the rows that were lost"])
+    site.execute(tables.duties.update().values(finished=tables.duties.c.finished - 3600))
+    listing = site.blobs.list
+    monkeypatch.setattr(site.blobs, "list", lambda kind: [(name, stored - 3700) for name, stored in listing(kind)])
+    try:
+        with pytest.raises(StorageError, match="older than the chunk store"):
+            collector.collect_all()
+        assert [name for name, _ in listing("replicas")] == ["replicas/5742a9"]
+    finally:
+        site.blobs.delete("meta/collection")
+    collector.collect_all()
+    assert list(listing("replicas")) == []
+
+
+def test_one_collection_runs_at_a_time_and_the_turn_of_a_killed_one_lapses(site):
     with duties.turn(site.database, duties.COLLECTION):
         with pytest.raises(ConflictError, match="garbage collection is running"):
             site.collect()

@@ -24,7 +24,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, StorageError
 from keepfs.extras import missing_extra
 from keepfs.model.fields import check_version
-from keepfs.server.storage.blobs import PACKS, Blobs, FolderBlobs
+from keepfs.server.storage.blobs import PACKS, REPLICAS, Blobs, FolderBlobs
 from keepfs.server.storage.database import Database, cause_of, check_current, migrate
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.keys import unlock
@@ -184,7 +184,7 @@ def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
             own_id = secrets.token_hex(16)
             connection.execute(insert(installation).values(id=own_id, state=_NEW))
     # Look for packs before reading the mark: another server of this database writes the mark before any pack.
-    has_packs = next(blobs.list(PACKS), None)
+    has_packs = any(next(blobs.list(kind), None) for kind in (PACKS, REPLICAS))
     marked = _marked_id(blobs)
     if marked != own_id and (marked or has_packs):
         raise _foreign_store()

@@ -22,6 +22,7 @@ from keepfs.server.storage.blobs import REPLICAS, Blobs
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.duties import is_being_copied
 from keepfs.server.storage.gc import delete_objects, unnamed_objects
+from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.teams.tables import contents, files, packs, projects
 
@@ -161,7 +162,9 @@ class Collector:
 
     def collect_all(self, grace: float = UPLOAD_SECONDS) -> None:
         """Deletes the objects that a crash left without a row, and collects every project."""
-        database, blobs = self._database, self._contents.blobs
+        database = self._database
+        blobs = self._contents.blobs
+        check_bound(database, blobs)
         with database.reading() as connection:
             every = connection.scalars(select(packs.c.project).distinct()).all()
         delete_objects(database, blobs, REPLICAS, unnamed_objects(database, blobs, REPLICAS, packs.c.id))
