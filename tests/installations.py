@@ -27,7 +27,7 @@ PIECE = 128 * KIB
 
 
 def noise(seed, size=400 * KIB):
-    """By default too much for a pack that is kept in the database."""
+    """Random bytes. The default size is too large for a pack that is kept in the database."""
     return random.Random(seed).randbytes(size)
 
 
@@ -60,7 +60,8 @@ class Site(Server):
         return agent
 
     def writer(self, name=None, **options):
-        (agent := self.agent(name, **options)).acquire()
+        agent = self.agent(name, **options)
+        agent.acquire()
         return agent
 
     def keepfs(self, *arguments, **options):
@@ -86,7 +87,7 @@ class Site(Server):
         return {row.pack for row in self.rows(tables.chunks, agent)}
 
     def flip_a_byte(self, agent, data):
-        """In the first chunk of this content, wherever it rests."""
+        """Damages the first chunk of this content, in the database or in the chunk store."""
         (row,) = (row for row in self.rows(tables.chunks, agent) if row.hash == pieces(data)[0].hash)
         (pack,) = (pack for pack in self.rows(tables.packs) if pack.id == row.pack)
         stored = bytearray(pack.data or self.blobs.get(f"packs/{pack.id}"))
@@ -98,7 +99,7 @@ class Site(Server):
 
 
 class Agent:
-    """It keeps nothing between calls, so all that it says of a disk comes from the server."""
+    """A client that caches nothing, so everything that it reports about a disk comes from the server."""
 
     def __init__(self, environment):
         self.name = environment["KEEPFS_AGENT_ID"]
@@ -122,7 +123,7 @@ class Agent:
         return not self.link.call(wire.Have([piece.hash for piece in pieces(data)]), wire.Hashes).hashes
 
     def write(self, path, data, *, with_chunks=True):
-        """None makes a folder."""
+        """Writes a file in one commit. If `data` is None, it makes a folder."""
         folder, name, inode = self._find(path)
         entries = []
         if not inode:
@@ -171,14 +172,16 @@ class Agent:
     def _find(self, path):
         inode = self.link.call(wire.Stat(wire.ROOT), wire.Rows).inodes[0]
         for name in path.encode(errors="surrogateescape").split(b"/"):
-            found = self.link.call(wire.Lookup((folder := inode).number, name), wire.Rows).inodes
+            folder = inode
+            found = self.link.call(wire.Lookup(folder.number, name), wire.Rows).inodes
             inode = found[0] if found else None
         return folder, name, inode
 
     def _name(self, folder, name, inode, step):
         inode.links += step
         folder.size += step
-        folder.subfolders += step * stat.S_ISDIR(inode.mode)
+        if stat.S_ISDIR(inode.mode):
+            folder.subfolders += step
         return wire.Entry(folder.number, name, inode.number if step > 0 else 0)
 
     def _commit(self, changes, sent=()):

@@ -29,7 +29,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def services(server):
-    """Those of a second server on the same database."""
+    """The services of a second server on the same database."""
     services = open_services(load_settings(data_dir=server.data_dir))
     yield services
     services.close()
@@ -120,7 +120,7 @@ def test_a_rotation_cuts_nobody_off(tmp_path):
         assert [(one["generation"], bool(one["retires_at"])) for one in listed] == [(1, True), (2, False)]
         assert [one.is_admitted() for one in (sandbox, idle, newcomer)] == [True, True, True]
 
-        # As a server does once the life of a certificate has passed.
+        # Drop the old authority, as a server does once a certificate's lifetime has passed.
         services = open_services(load_settings(data_dir=server.data_dir))
         (new,) = Signers(services.database, services.packs.keys, certificate_seconds=0).trusted()
         services.close()
@@ -148,7 +148,7 @@ def test_an_authority_near_its_end_is_replaced(tmp_path, monkeypatch):
     services.close()
 
 
-def test_the_encryption_key_seals_the_authoritys(tmp_path):
+def test_the_encryption_key_seals_the_private_key_of_the_authority(tmp_path):
     def bundle(**settings):
         services = open_services(load_settings(data_dir=tmp_path, **settings))
         signed = services.authority.sign(certificates.new_key().public_key(), "a", "0", time.time())

@@ -31,6 +31,7 @@ def quiet(*_):
 
 
 def is_sound(folder):
+    """Whether the backup in this folder has disks, and all of them pass fsck."""
     database, _, packs = open_storage(*Place.of_folder(folder), create=False)
     with closing(database):
         with database.reading() as connection:
@@ -134,7 +135,8 @@ def test_an_object_that_the_server_lost_is_reported_or_kept_from_the_last_backup
     agent = site.writer()
     agent.write("f", noise(1))
     backup.back_up(site.place, tmp_path / "old", quiet)
-    site.blobs.delete(lost := f"packs/{site.packs_of(agent).pop()}")
+    lost = f"packs/{site.packs_of(agent).pop()}"
+    site.blobs.delete(lost)
     backup.back_up(site.place, tmp_path / "old", quiet)
     assert is_sound(tmp_path / "old")
     assert lost in site.keepfs("admin", "backup", tmp_path / "new", status=1).stderr
@@ -143,7 +145,8 @@ def test_an_object_that_the_server_lost_is_reported_or_kept_from_the_last_backup
 
 
 def test_nothing_that_is_not_this_servers_copy_is_ever_overwritten(site, tmp_path):
-    (agent := site.writer()).write("f", b"kept")
+    agent = site.writer()
+    agent.write("f", b"kept")
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InvalidInputError, match="neither empty nor a backup"):
         backup.back_up(site.place, tmp_path, quiet)
@@ -156,7 +159,8 @@ def test_nothing_that_is_not_this_servers_copy_is_ever_overwritten(site, tmp_pat
         backup.copy(site.place, site.place, quiet)
     with pytest.raises(InvalidInputError, match="belongs to another database"):
         backup.copy(site.place, Place(str(tmp_path / "other.db"), site.place.chunks), quiet)
-    open_storage(*(empty := Place.of_folder(tmp_path / "empty")))[0].close()
+    empty = Place.of_folder(tmp_path / "empty")
+    open_storage(*empty)[0].close()
     with pytest.raises(ConflictError, match="copy of another installation"):
         backup.back_up(empty, tmp_path / "backup", quiet)
     assert agent.files() == {"f": b"kept"}

@@ -30,7 +30,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def http(server):
-    """With the headers of orlop's SDK, which names a content type even for no body."""
+    """A client with the headers of orlop's SDK, which sends a content type even when there is no body."""
     headers = {"Authorization": f"Bearer {server.admin_token}", "Content-Type": "application/json"}
     with httpx2.Client(base_url=server.url, headers=headers | {"Orlop-API-Version": "1"}, trust_env=False) as client:
         yield client

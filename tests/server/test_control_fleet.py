@@ -27,10 +27,15 @@ def servers(tmp_path_factory):
 
 
 def at_once(jobs):
-    """Each one's result or error."""
+    """Starts all the jobs at the same moment, and returns the result or the exception of each."""
     start = threading.Barrier(len(jobs))
+
+    def run(job):
+        start.wait()
+        return job()
+
     with ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(lambda job=job: (start.wait(), job())[1]) for job in jobs]
+        futures = [pool.submit(run, job) for job in jobs]
     return [future.exception() or future.result() for future in futures]
 
 

@@ -23,7 +23,7 @@ NOTE = "the build uses Go 1.24\n"
 
 @pytest.fixture
 def folder():
-    """pytest's own are closed to other users."""
+    """A temporary folder outside pytest's own, which other users cannot enter."""
     need("FUSE")
     try:
         check_device()

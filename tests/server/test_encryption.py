@@ -25,28 +25,29 @@ def at_rest(site):
     return b"".join([*values, *(site.blobs.get(f"packs/{name}") for name in site.objects())])
 
 
-def is_readable(site):
+def found_in_the_clear(site):
+    """Whether the small file, the large file and the authority's key can each be seen in storage."""
     stored = at_rest(site)
     return [SMALL in stored, LARGE[:100] in stored, b"PRIVATE KEY" in stored]
 
 
-def filled(agent):
+def with_two_files(agent):
     agent.write("small", SMALL)
     agent.write("large", LARGE)
     return agent
 
 
 def test_nothing_rests_in_the_clear_before_or_after_a_collection(site):
-    agent = filled(site.writer())
+    agent = with_two_files(site.writer())
     for _ in range(2):
-        assert not any(is_readable(site))
+        assert not any(found_in_the_clear(site))
         assert agent.files() == {"small": SMALL, "large": LARGE}
         site.collect()
     assert site.control.fsck(agent.name).ok
 
 
 def test_each_owner_has_a_key_that_opens_no_other_owners_pack(site):
-    alice, bob = filled(site.writer(owner="alice")), filled(site.writer(owner="bob"))
+    alice, bob = with_two_files(site.writer(owner="alice")), with_two_files(site.writer(owner="bob"))
     keys = {pack.id: pack.key for pack in site.rows(tables.packs)}
     assert [{keys[pack] for pack in site.packs_of(agent)} for agent in (alice, bob)] == [{"alice"}, {"bob"}]
     site.execute(tables.packs.update().where(tables.packs.c.key == "bob").values(key="alice"))
@@ -54,7 +55,7 @@ def test_each_owner_has_a_key_that_opens_no_other_owners_pack(site):
 
 
 def test_a_disk_that_changes_owner_stays_readable_and_goes_on_under_the_new_key(site):
-    agent = filled(site.writer(owner="carol"))
+    agent = with_two_files(site.writer(owner="carol"))
     site.control.reassign(agent.name, "dave")
     old = site.packs_of(agent)
     agent.write("new", b"new")
@@ -63,7 +64,7 @@ def test_a_disk_that_changes_owner_stays_readable_and_goes_on_under_the_new_key(
 
 
 def test_a_flipped_byte_spoils_one_chunk_and_fsck_names_its_file(site):
-    agent = filled(site.writer())
+    agent = with_two_files(site.writer())
     site.flip_a_byte(agent, LARGE)
     report = site.control.fsck(agent.name)
     assert (report.bad_chunks, [file.path for file in report.damaged]) == (1, ["/large"])
@@ -83,16 +84,17 @@ def test_encryption_can_be_turned_on_later_and_its_key_changed(tmp_path):
     place = backends.place(backends.EMBEDDED, tmp_path)
     (tmp_path / "new.key").write_bytes(b"\xef\xbb\xbf%s\r\n" % OTHER_KEY.encode())
     with Site(tmp_path, place) as site:
-        name = filled(site.writer()).name
+        name = with_two_files(site.writer()).name
         site.collect()
-        assert all(is_readable(site))
+        assert all(found_in_the_clear(site))
         said = site.keepfs("admin", "change-key", "new.key", status=2, env={"KEEPFS_ENCRYPTION_KEY": KEY}).stderr
         assert "Encryption is off" in said
     with Site(tmp_path, place, encryption_key=KEY) as site:
         site.collect()
-        assert not any(is_readable(site))
+        assert not any(found_in_the_clear(site))
         site.keepfs("admin", "change-key", "new.key")
-        (agent := site.agent(name)).acquire(take_over=True)
+        agent = site.agent(name)
+        agent.acquire(take_over=True)
         agent.write("later", b"under the running server")
     with pytest.raises(InvalidInputError, match="not the one"):
         open_storage(*place, KEY)

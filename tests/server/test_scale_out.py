@@ -43,7 +43,7 @@ def sandbox_of(site, folder):
     return Sandbox(folder, site, f"agent-{secrets.token_hex(4)}")
 
 
-def saved(path, data):
+def write_durably(path, data):
     with path.open("wb") as file:
         file.write(data)
         file.flush()
@@ -105,7 +105,8 @@ def test_a_mount_fails_over_when_its_server_is_killed(pair, tmp_path):
         for number, victim in enumerate(pair):  # the mount is on one of them at first, and then on the survivor
             victim.kill()
             try:
-                saved(sandbox.point / f"f{number}", files.setdefault(f"f{number}", noise(number)))
+                files[f"f{number}"] = noise(number)
+                write_durably(sandbox.point / f"f{number}", noise(number))
             finally:
                 victim.start()
         sandbox.unmount()
@@ -114,10 +115,10 @@ def test_a_mount_fails_over_when_its_server_is_killed(pair, tmp_path):
 
 def test_a_crash_of_postgres_only_pauses_a_mount(pair, tmp_path):
     with sandbox_of(pair[0], tmp_path / "a") as sandbox, ThreadPoolExecutor() as pool:
-        saved(sandbox.point / "before", noise(1))
+        write_durably(sandbox.point / "before", noise(1))
         backends.postgres().stop()
         try:
-            saving = pool.submit(saved, sandbox.point / "during", noise(2))
+            saving = pool.submit(write_durably, sandbox.point / "during", noise(2))
             with pytest.raises(KeepfsError, match="storage failed"):
                 pair[1].control.get(sandbox.agent)
             assert not saving.done()

@@ -74,8 +74,8 @@ def test_a_random_history_matches_a_model(site):
         elif action == "collect":
             site.collect()
         else:
-            agent.write(path, files.setdefault(path, b"") + b"%d" % step)
-            files[path] += b"%d" % step
+            files[path] = files.get(path, b"") + b"%d" % step
+            agent.write(path, files[path])
         assert agent.files() == files
     site.collect()
     assert {name: agent.files(name) for name in kept} == kept
@@ -99,7 +99,8 @@ def test_a_restore_gives_new_versions_and_never_reuses_an_inode_number(site):
     agent.release()
     site.control.snapshots.restore(agent.name, "s")
     after, restored = agent.status(), agent.link.call(wire.Lookup(wire.ROOT, b"f"), wire.Rows).inodes[0]
-    assert (after.next_inode, after.version, restored.version) == (before.next_inode, *[before.version + 1] * 2)
+    assert after.next_inode == before.next_inode
+    assert after.version == restored.version == before.version + 1
 
 
 def test_a_snapshot_keeps_chunks_until_it_is_deleted(site):

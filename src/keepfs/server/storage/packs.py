@@ -55,10 +55,10 @@ class _Located(NamedTuple):
 
 
 class Packs:
-    def __init__(self, database: Database, blobs: Blobs, keys: Keys | None = None) -> None:
+    def __init__(self, database: Database, blobs: Blobs, keys: Keys) -> None:
         self._database = database
         self.blobs = blobs
-        self.keys = keys or Keys(database, None)
+        self.keys = keys
 
     def write(self, disk: int, verified: Sequence[Chunk], *, may_be_inline: bool = True) -> Pack:
         """Stores a new pack, unless it is inline. Call this outside any transaction: it may wait for the store."""

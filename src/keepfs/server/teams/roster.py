@@ -168,7 +168,7 @@ class Roster:
         self._audit.record("member.remove", team=team, member=member)
 
 
-def visitor_key(project: Project, name: str, *, read_only: bool = False) -> Key:
+def visitor_key(project: Project, name: str) -> Key:
     """A key that is in no table, to open a project for someone who was let in by other means, such as the admin."""
     return Key(
         id="",
@@ -176,7 +176,7 @@ def visitor_key(project: Project, name: str, *, read_only: bool = False) -> Key:
         name=checked_name("visitor", name),
         member=None,
         role=None,
-        read_only=read_only,
+        read_only=False,
         state="active",
         created_at=project.created_at,
         expires_at=None,
