@@ -163,7 +163,7 @@ class Signers:
         ]
         now = time.time()
         if not found or found[-1].signer.certificate.not_valid_after_utc.timestamp() < now + _RENEW_BEFORE_SECONDS:
-            with suppress(ConflictError):  # another server was first
+            with suppress(ConflictError):  # another server added it first
                 self.add(after=found[-1].number if found else 0)
             return self.trusted()
         while found[0].retires and found[0].retires < now:

@@ -44,7 +44,7 @@ class Started:
     control_plane: str
     data_plane: str
     admin_token_file: str | None
-    """Where the admin token is, if the server listening it."""
+    """Where the admin token is, if the server made it."""
     pid: int
 
 

@@ -18,7 +18,7 @@ TARGET_BYTES = 4095
 FILE_BYTES = 1 << 44
 LINKS = 65_000
 XATTR_BYTES = 64 * KIB
-"""For all names and values of one inode together."""
+"""The limit for all the names and values of one inode's extended attributes together."""
 CHUNK_BYTES = 512 * KIB
 
 FRAME_BYTES = 16 * MIB

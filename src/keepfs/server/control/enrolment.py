@@ -90,7 +90,7 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
     signed = services.authority.sign(requested_key(body.csr), found.agent, enrollment, expires)
     servers = live_servers(services.database)
     with services.database.writing() as connection:
-        ledger.find_disk(connection, found.agent, lock=True)  # so that a revoke comes wholly before or after
+        ledger.find_disk(connection, found.agent, lock=True)  # a revocation comes wholly before this, or after
         was_unspent = connection.execute(delete(enroll_tokens).where(is_valid)).rowcount
         if was_unspent:
             row = {"disk": found.disk, "read_only": found.read_only, "created": time.time(), "expires": expires}

@@ -51,7 +51,7 @@ _FORM_BYTES = 16 * 1024
 @dataclass(frozen=True, kw_only=True)
 class _SignedIn(Visitor):
     key: Key | None
-    """None for the admin token."""
+    """The visitor's key, or None if they signed in with the admin token."""
 
 
 class ServerSite:

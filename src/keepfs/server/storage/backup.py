@@ -100,7 +100,7 @@ def copy(source: Place, target: Place, progress: Progress, *, keep_sessions: boo
             bind_copy(to_database, to_blobs, this_installation(database).id)
             with duties.turn(database, duties.COPY, _WAIT_SECONDS):
                 objects = _ObjectCopier(blobs, to_blobs, progress)
-                objects.copy_new()  # most of them, before any transaction is open
+                objects.copy_new()  # copies most objects before any transaction is open
                 report = objects.report
                 report.complete = keep_sessions and not live_servers(database)
                 with to_database.writing() as connection:

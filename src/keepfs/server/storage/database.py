@@ -52,7 +52,7 @@ _MIGRATION_LOCK = int.from_bytes(b"keepfs")
 
 class Database:
     def __init__(self, url: str) -> None:
-        """`sqlite:///PATH` or `postgresql://...`."""
+        """`url` is `sqlite:///PATH` or `postgresql://...`."""
         parsed = make_url(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         pool: dict[str, Any] = {"pool_size": _POOL_SIZE, "max_overflow": 0, "pool_timeout": _WAIT_SECONDS}
@@ -175,7 +175,7 @@ def run_for_each(connection: Connection, statement: Any, each: Sequence[Paramete
     All sets have the same keys. The defaults that tables.py gives columns are not applied.
     """
     sql, values, _ = _compiled(connection.dialect, statement, tuple(each[0]), 0)
-    if len(each) == 1:  # psycopg would set up a pipeline for it
+    if len(each) == 1:  # for `executemany`, psycopg would set up a pipeline
         _run_on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])))
     else:
         _run_on_driver(connection, sql, lambda driver: driver.cursor().executemany(sql, map(values, each)))

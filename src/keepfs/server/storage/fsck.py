@@ -141,7 +141,8 @@ def _repair(connection: Connection, disk: Any, bad: dict[bytes, str]) -> None:
     recounted = {"used": _usage_of(connection, disk.id), "swept": force_collection(disk)}
     connection.execute(update(disks).where(disks.c.id == disk.id).values(recounted))
     its_owner = owners.c.id == disk.owner
-    connection.execute(select(owners.c.id).where(its_owner).with_for_update())  # its other disks may be written
+    # Lock the owner before adding up its disks, since the others may be being written.
+    connection.execute(select(owners.c.id).where(its_owner).with_for_update())
     connection.execute(update(owners).where(its_owner).values(used=_used_by(connection, disk.owner)))
 
 

@@ -66,7 +66,7 @@ def open_storage(
 
 
 def open_database(url: str, *, create: bool = True) -> Database:
-    """`postgresql://...`, `sqlite:///PATH`, or a path."""
+    """Opens `postgresql://...`, `sqlite:///PATH` or a path. With `create`, it also makes or migrates the tables."""
     database = Database(_checked_database_url(url, create))
     try:
         if create:
@@ -80,7 +80,7 @@ def open_database(url: str, *, create: bool = True) -> Database:
 
 
 def open_blobs(url: str) -> Blobs:
-    """`s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME]`, `file:///PATH`, or a path."""
+    """Opens the chunk store at `s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME]`, `file:///PATH` or a path."""
     if url and "://" not in url:
         return FolderBlobs(url)
     with suppress(ValueError):

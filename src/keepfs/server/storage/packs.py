@@ -35,7 +35,8 @@ _OF_DISK = (chunks.c.disk == bindparam("disk")) & chunks.c.hash.in_(bindparam(MA
 _SIZES = select(chunks.c.hash, chunks.c.size, chunks.c.unused_since).where(_OF_DISK)
 _PLACES = select(chunks).where(_OF_DISK)
 _PACK = select(packs.c.key, packs.c.data).where(packs.c.id == bindparam("pack"))
-_ADD_PACK, _ADD_CHUNKS = insert(packs), insert(chunks)
+_ADD_PACK = insert(packs)
+_ADD_CHUNKS = insert(chunks)
 
 
 @dataclass(frozen=True)

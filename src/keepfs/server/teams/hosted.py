@@ -163,7 +163,7 @@ class Hosting:
                 if not (copy := self._copies.get(project.id)):
                     copy = self._copies[project.id] = _Copy(self._folder, project, self._replicas, self._contents)
             with copy.lock:
-                if self._copies.get(project.id) is copy:  # else it was dropped while we waited
+                if self._copies.get(project.id) is copy:  # otherwise it was dropped during the wait for its lock
                     copy.catch_up()
                     yield copy
                     return
@@ -295,7 +295,7 @@ class _Copy:
     def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
         place = self.store.path(path)
         os.makedirs(os.path.dirname(place), exist_ok=True)
-        with suppress(FileNotFoundError):  # the index of a large store sees a new file at once, but not an edit
+        with suppress(FileNotFoundError):  # a large store's index sees a new file at once, but not an edit in place
             os.remove(place)
         with open(place, "xb") as file:
             file.write(data)

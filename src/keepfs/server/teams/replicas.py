@@ -111,7 +111,7 @@ class Replicas:
             more = count < len(rows) or count == _PAGE_FILES
             following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
         found = self._contents.read(project, wanted)
-        if len(found) < len({place.hash for place in wanted}):  # replaced and erased since the listing
+        if len(found) < len({place.hash for place in wanted}):  # a content was replaced and erased since the listing
             return self.changes(project, cursor, hosted=hosted)
         listed = []
         for key, hash, size, modified, past, *_ in rows[:count]:

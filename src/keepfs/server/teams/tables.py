@@ -123,7 +123,7 @@ packs = Table(
     metadata,
     _key("id"),
     _text("project", index=True),
-    _number("size"),  # of its contents, before compression
+    _number("size"),  # the size of its contents, before compression
     _flag("encrypted"),
     _flag("dirty"),  # it holds bytes that no row names, and waits to be rewritten
 )
