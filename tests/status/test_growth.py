@@ -1,0 +1,112 @@
+"""No operation's queries grow faster than its job.
+
+The steps of SQLite's virtual machine are counted in lived-in stores of two sizes. That needs no clock, and fails on any
+SQLite whose planner makes a query scan a table. To try another SQLite, put its library first in LD_LIBRARY_PATH.
+"""
+
+import sqlite3
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from keepfs import Memory, StorageError
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+
+import lived_in
+from operations import OPERATIONS
+
+SMALL, FACTOR = 400, 5
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Counts the steps that an action takes inside transactions. Outside them is only the scan for changed files."""
+    counted, connect = [0], sqlite3.connect
+
+    def counting_connect(*arguments, **options):
+        db = connect(*arguments, **options)
+
+        def count():
+            counted[0] += db.in_transaction
+
+        db.set_progress_handler(count, 1)
+        return db
+
+    def steps(action):
+        before = counted[0]
+        action()
+        return counted[0] - before
+
+    monkeypatch.setattr(sqlite3, "connect", counting_connect)
+    return steps
+
+
+def test_no_query_grows_faster_than_its_job(tmp_path, steps):
+    taken = {operation: [] for operation in OPERATIONS}
+    for size in (SMALL, SMALL * FACTOR):
+        lived_in.make(tmp_path / str(size), lived_in.history(size))
+        with Memory.open(tmp_path / str(size), agent=lived_in.AGENT) as memory:
+            overview = memory.status()
+            assert 0.45 < overview.retired / size < 0.6
+            for operation, counts in taken.items():
+                if "snapshot" not in operation.name and "consolidate" not in operation.name:  # slow, and not in SQL
+                    # A write's count varies with when FTS5 merges its segments.
+                    rounds = 1 if operation.grows_because else 3
+                    counts.append(min(steps(lambda run=operation.run: run(memory)) for _ in range(rounds)))
+    growth = {operation: counts[1] / max(counts[0], 1) for operation, counts in taken.items() if counts}
+    too_fast = {
+        operation.name: taken[operation]
+        for operation, ratio in growth.items()
+        if ratio > 1.5 * (FACTOR if operation.grows_because else 1)
+    }
+    assert not too_fast
+    assert max(growth.values()) > FACTOR / 2  # so the count does see the queries
+
+
+@pytest.mark.parametrize("shape", ["dated alike", "dated backwards", "undone"])
+def test_an_odd_chain_is_not_walked_for_each_of_its_members(tmp_path, clock, steps, shape):
+    def chain(length):
+        for number in range(length):
+            earlier = timedelta(seconds=number if shape == "dated backwards" else 0)
+            line = {"id": f"v{length - number:04}", "text": f"The quota is {number}.", "created": clock.now - earlier}
+            if number:
+                line["supersedes"] = [f"v{length - number + 1:04}"]
+            if number and shape == "undone":
+                line |= {"session": "s", "events": [{"action": "undone", "at": clock.now}]}
+            yield {"keepfs": 1, **line}
+
+    counts = []
+    for length in (50, 50 * FACTOR):
+        with Memory.init(tmp_path / str(length)) as memory:
+            assert memory.import_(chain(length)).added == length
+            assert len(memory.list()) == 1
+            counts.append((steps(lambda: memory.list(all=True)), steps(memory.list)))
+    assert all(large < 1.5 * FACTOR * small for small, large in zip(*counts, strict=True)), counts
+
+
+def test_saving_the_same_words_again_and_again_gets_no_slower(memory, steps):
+    def change_and_change_back():
+        for text in ("The deploy is frozen for good.", "The deploy is open for good."):
+            memory.remember(text, supersedes=[entry.id for entry in memory.list()])
+
+    counts = [steps(change_and_change_back) for _ in range(100)]
+    assert min(counts[-5:]) < 1.5 * min(counts[20:25])
+
+
+def test_a_new_index_deletes_that_of_an_older_keepfs(memory):
+    index = Path(memory.status().index)
+    old = [index.with_name(name) for name in ("index-1.db", "index-1.db-wal")]
+    for file in old:
+        file.write_text("what an older keepfs indexed")
+    index.unlink()
+    memory.list()
+    assert [file for file in old if file.exists()] == []
+
+
+def test_too_old_a_sqlite_is_refused_with_the_fix(memory, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 23, 1))
+    with pytest.raises(StorageError, match=r"needs SQLite 3\.24\.0 or later.*Install keepfs with a Python"):
+        memory.list()
