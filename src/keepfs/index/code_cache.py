@@ -1,7 +1,7 @@
 """What was learned from the project's code: each anchor's hash by its file's stamp, and where files went.
 
-It has a file of its own, so that a reader never waits for the index's write lock. Losing it costs only time,
-so a failure to read or write it is no error.
+The cache has a file of its own, so that a reader never waits for the index's write lock. Losing the cache costs only
+time, so a failure to read or write it is not an error.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS hashes (path TEXT, symbol TEXT, stamp INTEGER, hash TEXT, PRIMARY KEY (path, symbol));
 CREATE TABLE IF NOT EXISTS moves (path TEXT, moved_to TEXT, PRIMARY KEY (path, moved_to));
+CREATE INDEX IF NOT EXISTS moves_by_destination ON moves (moved_to);
 CREATE TABLE IF NOT EXISTS misses (path TEXT, hash TEXT, since REAL, retry_at REAL, PRIMARY KEY (path, hash));
 """
 _WAIT_MILLISECONDS = 200
@@ -29,7 +30,7 @@ class CodeCache:
         self._hashes: dict[tuple[str, str], tuple[int, str | None]] = {}
 
     def hash(self, path: str, symbol: str, stamp: int) -> tuple[bool, str | None]:
-        """Whether it is known for this stamp, and the hash, which is None for a symbol that is not there."""
+        """Whether the hash is known for a file with this stamp, and the hash. It is None for a missing symbol."""
         known = self._hashes.get((path, symbol))
         if not known or known[0] != stamp:
             rows = self._run("SELECT stamp, hash FROM hashes WHERE path = ? AND symbol = ?", path, symbol)
@@ -43,9 +44,11 @@ class CodeCache:
         self._run("INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?)", path, symbol, stamp, code_hash)
 
     def moves(self, path: str) -> list[str]:
+        """The files in which this path's code was later found, the latest first."""
         return [to for (to,) in self._run("SELECT moved_to FROM moves WHERE path = ? ORDER BY rowid DESC", path)]
 
     def earlier_paths(self, moved_to: str) -> list[str]:
+        """The paths whose code was later found in this file."""
         return [path for (path,) in self._run("SELECT path FROM moves WHERE moved_to = ?", moved_to)]
 
     def put_move(self, path: str, moved_to: str) -> None:
@@ -61,6 +64,7 @@ class CodeCache:
         self._run("INSERT OR REPLACE INTO misses VALUES (?, ?, ?, ?)", path, code_hash, since, retry_at)
 
     def _run(self, sql: str, *values: object) -> list[Any]:
+        """The rows of a statement, or none if it fails. A damaged file is deleted."""
         try:
             if self._db is None:
                 self._db = database.connect(self._path)

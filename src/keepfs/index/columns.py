@@ -12,9 +12,17 @@ from array import array
 from keepfs.index.database import DamagedIndexError
 
 _BLOCK_DOCS = 120  # so that a block fits one database page
+_FIELDS = 8
 
 
 class Columns:
+    """The arrays, and three totals: `memories`, how many of them are `threaded`, and their `terms`.
+
+    For each doc, `length` is its number of terms, `thread` a hash of its thread, and `previous` and `next` its
+    neighbours there. `speaker` is a number from the table of speakers, `day` the ordinal of its date, `tells_when`
+    whether its text names a time, and `content` 31 bits of its text's fingerprint.
+    """
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         packed = array("i")
@@ -23,7 +31,7 @@ class Columns:
             self.memories, self.threaded, self.terms = db.execute("SELECT * FROM totals").fetchone()
         except (ValueError, TypeError) as error:
             raise DamagedIndexError(str(error)) from error
-        self._all = [packed[field::8] for field in range(8)]
+        self._all = [packed[field::_FIELDS] for field in range(_FIELDS)]
         self.length, self.previous, self.next, self.thread = self._all[:4]
         self.speaker, self.day, self.traits, self.content = self._all[4:]
         self._changed: set[int] = set()
@@ -41,6 +49,7 @@ class Columns:
         self.terms += length
 
     def remove(self, doc: int) -> None:
+        """Clear a memory's numbers, and join its two neighbours."""
         self.link(self.previous[doc], self.next[doc])
         self.memories -= 1
         self.threaded -= bool(self.thread[doc])
@@ -59,10 +68,11 @@ class Columns:
             self._changed.add(later // _BLOCK_DOCS)
 
     def save(self) -> None:
+        """Write the changed blocks and the totals to the database."""
         for block in self._changed:
-            packed = array("i", bytes(_BLOCK_DOCS * len(self._all) * self.length.itemsize))
+            packed = array("i", bytes(_BLOCK_DOCS * _FIELDS * self.length.itemsize))
             for field, column in enumerate(self._all):
-                packed[field :: len(self._all)] = column[block * _BLOCK_DOCS : (block + 1) * _BLOCK_DOCS]
+                packed[field::_FIELDS] = column[block * _BLOCK_DOCS : (block + 1) * _BLOCK_DOCS]
             self._db.execute("INSERT OR REPLACE INTO column_blocks VALUES (?, ?)", (block, packed.tobytes()))
         if self._changed:
             totals = (self.memories, self.threaded, self.terms)

@@ -1,4 +1,4 @@
-"""Keep the index in step with the files, whoever changes them."""
+"""Keep the index in step with the files, whoever changes them, with as few looks at the disk as will do."""
 
 from __future__ import annotations
 
@@ -19,17 +19,134 @@ from keepfs.system import files, machine
 if TYPE_CHECKING:
     from keepfs.index.watcher import Watcher
 
-# Find the files that differ from the index, with as few looks at the disk as will do.
+Progress = Callable[[str, int, int | None], None]
+"""Called with what is being done, how much of it is done, and the total if that is known."""
 
-TOPS = (MEMORY, EVENTS)
-_MODULUS = 2**40 - 87  # a prime, small enough that SQLite can add up millions
+Depth = Literal["folders", "files", "everything"]
+"""How hard a refresh looks. `folders` sees files come and go. `files` also sees edits in place, though in a large store
+only a slice of the files at a time. `everything` looks at every file."""
+
+FULL_SCAN_FILES = 20_000
+SLICE_FILES = 5_000
+_BATCH_FILES = 2_000
+_CALLS_BEFORE_WATCHING = 3  # a command makes fewer, and so never pays to start a watcher
+_TOPS = (MEMORY, EVENTS)
 _SUFFIXES = {MEMORY: (".md", ".markdown"), EVENTS: (".json",)}
+_MODULUS = 2**40 - 87  # a prime, small enough that SQLite can add up millions of stamps below it
 # Windows has no handles on folders. Elsewhere they spare the kernel a walk down the path for each file.
 _BY_HANDLE = os.scandir in os.supports_fd
 
 
-class Scan:
-    """One pass. `stale` collects the files to read again, those that are gone included."""
+class Freshness:
+    def __init__(self, store: Store, tables: Tables, progress: Progress) -> None:
+        self._store = store
+        self._tables = tables
+        self._progress = progress
+        self._watcher: Watcher | None = None
+        self._watched_folder: int | None = None
+        self._calls = 0
+        self.is_exact = False
+        """Whether the last refresh saw every change, so that the files behind an answer need no second look."""
+        self.unreachable: dict[str, str] = {}
+        """The folders and files that the last refresh could not enter or name, each with the reason."""
+
+    def refresh(self, depth: Depth) -> None:
+        """Index what has changed. A watcher says what that is, or else the store is scanned to this depth."""
+        folder = database.identity(self._store.folder)
+        if folder is None:
+            raise NotFoundError(f"{self._store.folder} is gone. Open the store again where it is now.")
+        scan = _Scan(self._store, self._tables.db)
+        # The watcher reports each change once. If indexing fails it stays dropped, so that the next refresh scans.
+        watcher, self._watcher = self._watcher, None
+        changes = watcher.drain() if watcher and folder == self._watched_folder else None
+        if watcher and changes and depth != "everything":
+            changed_files, changed_folders = changes
+            scan.check(changed_files)
+            to_walk = set(filter(_is_watched_folder, {*changed_folders, *self.unreachable}))
+            for name in to_walk | changed_files.intersection(_TOPS):  # a top folder may have become a link or a file
+                scan.walk(name, every_file=True, visit=watcher.watch)
+            self.is_exact = True
+        else:
+            watcher = self._restart(watcher, depth)
+            self._watched_folder = folder
+            self._scan(scan, depth, watcher)
+        self._apply(scan)
+        self.unreachable = scan.unreachable
+        if watcher and not watcher.covers_everything:
+            watcher.close()
+        else:
+            self._watcher = watcher
+
+    def recheck(self, names: Iterable[str]) -> bool:
+        """Bring these files up to date in the index. Returns whether any had changed."""
+        scan = _Scan(self._store, self._tables.db)
+        scan.check(names)
+        self._apply(scan)
+        return bool(scan.stale)
+
+    def _restart(self, watcher: Watcher | None, depth: Depth) -> Watcher | None:
+        """A new watcher, in place of one that lost track or once this process has read the store often enough."""
+        if depth != "folders":
+            self._calls += 1
+        if watcher:
+            watcher.close()
+        elif depth == "folders" or self._calls != _CALLS_BEFORE_WATCHING:
+            return None
+        from keepfs.index.watcher import Watcher
+
+        return Watcher.start(self._store)
+
+    def _scan(self, scan: _Scan, depth: Depth, watcher: Watcher | None) -> None:
+        self.is_exact = bool(watcher) or depth == "everything" or (depth == "files" and not self._is_large())
+        is_round_over = depth == "files" and not self.is_exact and self._check_next_slice(scan)
+        trust_own = not (self.is_exact or is_round_over)
+        for top in _TOPS:
+            scan.walk(top, every_file=self.is_exact, trust_own=trust_own, visit=watcher.watch if watcher else None)
+
+    def _is_large(self) -> bool:
+        sql = "SELECT max(doc) > ?1 AND EXISTS (SELECT 1 FROM files LIMIT 1 OFFSET ?1) FROM files"
+        return bool(self._tables.db.execute(sql, (FULL_SCAN_FILES,)).fetchone()[0])
+
+    def _check_next_slice(self, scan: _Scan) -> bool:
+        """Look at the next slice of a large store's files. Returns whether it was the last slice."""
+        # The bookmark is a file of its own, so that a reader never waits for the index's write lock.
+        path = os.path.join(database.cache_folder(self._store.root), "slice")
+        after = 0
+        with suppress(OSError, ValueError), open(path, "rb") as bookmark:
+            after = int(bookmark.read(12))
+        after = scan.check_slice(after, SLICE_FILES)
+        with suppress(OSError), open(path, "wb") as bookmark:
+            bookmark.write(b"%d" % after)
+        return not after
+
+    def _apply(self, scan: _Scan) -> None:
+        """Write a scan's findings to the index."""
+        if scan.stale:
+            self._load(sorted(scan.stale))
+        if scan.folder_stamps or scan.gone_folders:
+            # Folders come last, so that an interrupted run leaves no folder marked as seen.
+            with self._tables.writing() as writer:
+                for name, stamp in scan.folder_stamps.items():
+                    writer.mark_folder(name, stamp)
+                for name in scan.gone_folders:
+                    writer.drop_folder(name)
+
+    def _load(self, names: list[str]) -> None:
+        from keepfs.index.loader import load_some
+
+        done = 0
+        while done < len(names):
+            with self._tables.writing() as writer:
+                done += load_some(self._store, writer, names[done : done + _BATCH_FILES])
+            self._progress("Indexing", done, len(names))
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+
+
+class _Scan:
+    """One comparison of the disk with the index. `stale` collects the files that are new, changed or gone."""
 
     def __init__(self, store: Store, db: sqlite3.Connection) -> None:
         self._store = store
@@ -44,8 +161,8 @@ class Scan:
     ) -> None:
         """Look through a tree. Without `every_file`, skip the files of a folder whose own stamp is unchanged.
 
-        A stamp taken after our own write is stored negated, because someone else's file may have arrived in the
-        same instant. It is believed only with `trust_own`.
+        A folder's stamp from after our own write is stored negated, because someone else's file may have arrived in
+        the same instant. Such a stamp is believed only with `trust_own`. `visit` is called with each folder.
         """
         rows = self._db.execute(
             "SELECT name, stamp FROM folders WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'", (top,)
@@ -62,7 +179,7 @@ class Scan:
             try:
                 info = os.lstat(self._store.path(folder))
                 if not stat.S_ISDIR(info.st_mode):
-                    if stat.S_ISLNK(info.st_mode) and folder in TOPS:
+                    if stat.S_ISLNK(info.st_mode) and folder in _TOPS:
                         self.unreachable[folder] = files.NOT_FOLLOWED
                     continue
                 stamp = files.settled_stamp(info)
@@ -83,17 +200,23 @@ class Scan:
             self.stale.update(f"{folder}/{name}" for name in self._indexed(folder))
 
     def _is_unchanged(self, folder: str, known: int | None, stamp: int, every_file: bool, trust_own: bool) -> bool:
+        """Whether a folder need not be listed, given its stamp in the index and its stamp now."""
         if known != stamp and not (trust_own and known == -stamp):
             return False
         return not every_file or (self._is_local and self._has_same_files(folder))
 
     def _has_same_files(self, folder: str) -> bool:
-        """The usual case, made quick: no listing and no row for each file, only two sums that must agree."""
+        """Whether a folder's indexed files are all unchanged.
+
+        This is the usual case, so it is made quick: the sum of their stamps is compared, with no listing and no row
+        for each file.
+        """
         sql = f"SELECT group_concat(name, '/'), sum(stamp % {_MODULUS}) FROM files WHERE folder = ?"
         names, indexed = self._db.execute(sql, (folder,)).fetchone()
         if not names:
             return False
-        handle, stamp, lstat = os.open(self._store.path(folder), os.O_RDONLY), files.stamp, os.lstat
+        handle = os.open(self._store.path(folder), os.O_RDONLY)
+        stamp, lstat = files.stamp, os.lstat  # looked up once, since this loop is much of a command's time
         try:
             found = sum([stamp(lstat(name, dir_fd=handle)) for name in names.encode().split(b"/")])
         except OSError:
@@ -104,7 +227,7 @@ class Scan:
 
     @cached_property
     def _is_local(self) -> bool:
-        """Only there does a folder's time reliably move when a file is added."""
+        """Whether the store is on a local Linux disk. Only there does adding a file always change its folder's time."""
         return machine.is_local_linux_disk(self._store.folder)
 
     def check(self, names: Iterable[str]) -> None:
@@ -112,11 +235,12 @@ class Scan:
         for name in names:
             folder, _, file = name.rpartition("/")
             if _is_utf8(name):
-                row = self._db.execute("SELECT stamp FROM files WHERE folder = ? AND name = ?", (folder, file))
-                self._compare(name, (row.fetchone() or (None,))[0])
+                sql = "SELECT stamp FROM files WHERE folder = ? AND name = ?"
+                row = self._db.execute(sql, (folder, file)).fetchone()
+                self._compare(name, row[0] if row else None)
 
     def check_slice(self, after_doc: int, count: int) -> int:
-        """Look at the next `count` files of the index. Returns where to go on from next time."""
+        """Look at the next `count` files of the index. Returns the doc to go on from, or 0 after the last."""
         rows = self._db.execute(
             "SELECT doc, folder || '/' || name, stamp FROM files WHERE doc > ? ORDER BY doc LIMIT ?", (after_doc, count)
         ).fetchall()
@@ -139,13 +263,14 @@ class Scan:
 
     def _list(self, folder: str) -> list[str]:
         """Compare a folder's files with the index, and return its subfolders."""
-        indexed, subfolders, stamp = self._indexed(folder), [], files.stamp
+        indexed = self._indexed(folder)
+        subfolders = []
         handle = os.open(self._store.path(folder), os.O_RDONLY) if _BY_HANDLE else self._store.path(folder)
         try:
             with os.scandir(handle) as entries:
                 for entry in entries:
                     try:
-                        if stamp(entry.stat(follow_symlinks=False)) == indexed.pop(entry.name, None):
+                        if files.stamp(entry.stat(follow_symlinks=False)) == indexed.pop(entry.name, None):
                             continue
                     except FileNotFoundError:
                         pass
@@ -163,12 +288,12 @@ class Scan:
         return subfolders
 
 
-def is_watched_folder(name: str) -> bool:
-    return name.partition("/")[0] in TOPS and "/." not in name and _is_utf8(name)
+def _is_watched_folder(name: str) -> bool:
+    return name.partition("/")[0] in _TOPS and "/." not in name and _is_utf8(name)
 
 
 def _is_wanted(name: str, is_link: bool) -> bool:
-    """Editors' and systems' hidden files are not memories. A link is wanted so that it is reported."""
+    """Whether a file belongs in the index. A hidden file does not. A link does, so that it can be reported."""
     top, slash, _ = name.partition("/")
     return bool(slash) and "/." not in name and (is_link or name.lower().endswith(_SUFFIXES.get(top, ())))
 
@@ -177,117 +302,3 @@ def _is_utf8(name: str) -> bool:
     with suppress(UnicodeEncodeError):
         return bool(name.encode())
     return False
-
-
-# Keep the index in step with the files, whoever changes them.
-
-Progress = Callable[[str, int, int | None], None]
-"""Told what is being done, how much of it is done, and of how much if that is known."""
-
-Depth = Literal["folders", "files", "everything"]
-"""`folders` sees files come and go; `files` also sees edits in place, by slices in a large store."""
-
-FULL_SCAN_FILES = 20_000
-SLICE_FILES = 5_000
-_BATCH_FILES = 2_000
-_CALLS_BEFORE_WATCHING = 3  # a command makes fewer, and so never pays to start a watcher
-
-
-class Freshness:
-    def __init__(self, store: Store, tables: Tables, progress: Progress) -> None:
-        self._store = store
-        self._tables = tables
-        self._progress = progress
-        self._watcher: Watcher | None = None
-        self._watched_folder: int | None = None
-        self._calls = 0
-        self.is_exact = False
-        """Whether the last refresh saw every change, so that hits need no second look."""
-        self.unreachable: dict[str, str] = {}
-
-    def refresh(self, depth: Depth) -> None:
-        folder = database.identity(self._store.folder)
-        if folder is None:
-            raise NotFoundError(f"{self._store.folder} is gone. Open the store again where it is now.")
-        scan = Scan(self._store, self._tables.db)
-        # Set aside until the changes it gave are indexed: after a failure they would be lost for good.
-        watcher, self._watcher = self._watcher, None
-        changes = watcher.drain() if watcher and folder == self._watched_folder else None
-        if watcher and changes and depth != "everything":
-            scan.check(changes[0])
-            for name in {*filter(is_watched_folder, {*changes[1], *self.unreachable}), *changes[0].intersection(TOPS)}:
-                scan.walk(name, every_file=True, visit=watcher.watch)
-            self.is_exact = True
-        else:
-            watcher = self._restart(watcher, depth)
-            self._watched_folder = folder
-            self._scan(scan, depth, watcher)
-        self._apply(scan)
-        self.unreachable = scan.unreachable
-        if watcher and not watcher.covers_everything:
-            watcher.close()
-        else:
-            self._watcher = watcher
-
-    def recheck(self, names: Iterable[str]) -> bool:
-        """Look at these files now. True if any had changed."""
-        scan = Scan(self._store, self._tables.db)
-        scan.check(names)
-        self._apply(scan)
-        return bool(scan.stale)
-
-    def _restart(self, watcher: Watcher | None, depth: Depth) -> Watcher | None:
-        if watcher:
-            watcher.close()
-        self._calls += depth != "folders"
-        if not watcher and (depth == "folders" or self._calls != _CALLS_BEFORE_WATCHING):
-            return None
-        from keepfs.index.watcher import Watcher
-
-        return Watcher.start(self._store)
-
-    def _scan(self, scan: Scan, depth: Depth, watcher: Watcher | None) -> None:
-        self.is_exact = bool(watcher) or depth == "everything" or (depth == "files" and not self._is_large())
-        is_round_over = depth == "files" and not self.is_exact and self._check_next_slice(scan)
-        trust_own = not (self.is_exact or is_round_over)
-        for top in TOPS:
-            scan.walk(top, every_file=self.is_exact, trust_own=trust_own, visit=watcher.watch if watcher else None)
-
-    def _is_large(self) -> bool:
-        sql = "SELECT max(doc) > ?1 AND EXISTS (SELECT 1 FROM files LIMIT 1 OFFSET ?1) FROM files"
-        return bool(self._tables.db.execute(sql, (FULL_SCAN_FILES,)).fetchone()[0])
-
-    def _check_next_slice(self, scan: Scan) -> bool:
-        """True when it was the last slice."""
-        # In a file of its own, so that a reader never waits for the index's write lock.
-        path, after = os.path.join(database.cache_folder(self._store.root), "slice"), 0
-        with suppress(OSError, ValueError), open(path, "rb") as bookmark:
-            after = int(bookmark.read(12))
-        after = scan.check_slice(after, SLICE_FILES)
-        with suppress(OSError), open(path, "wb") as bookmark:
-            bookmark.write(b"%d" % after)
-        return not after
-
-    def _apply(self, scan: Scan) -> None:
-        if scan.stale:
-            self._load(sorted(scan.stale))
-        if scan.folder_stamps or scan.gone_folders:
-            # Last, so that an interrupted run leaves no folder marked as seen.
-            with self._tables.writing() as writer:
-                for name, stamp in scan.folder_stamps.items():
-                    writer.mark_folder(name, stamp)
-                for name in scan.gone_folders:
-                    writer.drop_folder(name)
-
-    def _load(self, names: list[str]) -> None:
-        from keepfs.index.loader import load_some
-
-        done = 0
-        while done < len(names):
-            with self._tables.writing() as writer:
-                done += load_some(self._store, writer, names[done : done + _BATCH_FILES])
-            self._progress("Indexing", done, len(names))
-
-    def close(self) -> None:
-        if self._watcher:
-            self._watcher.close()

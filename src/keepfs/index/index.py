@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A child process must neither use nor close its parent's connections.
+# A child process must neither use nor close its parent's connections. This list keeps them from being collected.
 _inherited: list[object] = []
 
 
@@ -36,12 +36,13 @@ class Index:
         self._progress = progress
         self.path = database.index_path(store.root)
         self._open: tuple[Tables, Freshness] | None = None
-        self._opened_as: tuple[int, int | None] = (0, None)
+        self._opened_by = 0  # the process's id
+        self._opened_file: int | None = None  # the file's `identity`
         self._in_memory = False
         self._code: CodeCache | None = None
 
     def code(self) -> CodeCache:
-        """Call within `read`."""
+        """The cache of the project's code. Call this within `read`."""
         from keepfs.index.code_cache import CodeCache
 
         self._code = self._code or CodeCache(self._store.root)
@@ -59,12 +60,12 @@ class Index:
         return self._repairing(attempt)
 
     def changed(self, names: Iterable[str]) -> bool:
-        """After a `read` that could not look at every file: did any of these change? They are fresh now."""
+        """Whether any of these files had changed without the last `read` noticing. If so, it is indexed now."""
         names = list(names)
         return self._repairing(lambda _, freshness, is_new: not freshness.is_exact and freshness.recheck(names))
 
     def unreachable(self) -> Mapping[str, str]:
-        """Folders that the last scan could not enter, and why."""
+        """The folders and files that the last scan could not enter or name, each with the reason."""
         return self._open[1].unreachable if self._open else {}
 
     def write(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
@@ -88,6 +89,7 @@ class Index:
             self._repairing(attempt)
 
     def rebuild(self) -> None:
+        """Delete the index, and read every file into a new one."""
         self.close()
         with suppress(OSError, StorageError):
             database.discard(self._store.root, database.identity(self.path))
@@ -111,7 +113,7 @@ class Index:
                     raise StorageError(f"Cannot index the store: {error}. SQLite needs FTS5 and JSON.") from error
                 self.close()
                 with suppress(OSError, StorageError):
-                    database.discard(self._store.root, self._opened_as[1])
+                    database.discard(self._store.root, self._opened_file)
                 if failures:
                     self._in_memory = True
                     self._warn(
@@ -121,26 +123,30 @@ class Index:
         raise AssertionError("the third attempt is in memory, and returns or raises")
 
     def _connect(self) -> bool:
-        """Open the index if it is not open, or is no longer the file on disk. True if it was opened now."""
-        now = (os.getpid(), None if self._in_memory else database.identity(self.path))
-        if self._open and now == self._opened_as:
+        """Open the index if it is not open, or is no longer the file on disk. Returns whether it was opened now."""
+        pid = os.getpid()
+        identity = None if self._in_memory else database.identity(self.path)
+        if self._open and (pid, identity) == (self._opened_by, self._opened_file):
             return False
         self.close()
-        self._opened_as = now
+        self._opened_by = pid
+        self._opened_file = identity
         try:
             db = database.open_in_memory() if self._in_memory else database.open_on_disk(self._store.root)
         except (OSError, StorageError) as error:
             raise _NoCacheError(getattr(error, "strerror", None) or "it cannot be locked") from error
-        if not self._in_memory and now[1] is None:
-            self._opened_as = (now[0], database.identity(self.path))
+        if not self._in_memory and identity is None:  # it was created just now
+            self._opened_file = database.identity(self.path)
         tables = Tables(db)
         self._open = (tables, Freshness(self._store, tables, self._progress))
         return True
 
     def close(self) -> None:
-        opened: list[Any] = [*(self._open or ()), *([self._code] if self._code else [])]
+        opened: list[Any] = list(self._open or ())
+        if self._code:
+            opened.append(self._code)
         self._open = self._code = None
-        if opened and self._opened_as[0] != os.getpid():
+        if opened and self._opened_by != os.getpid():
             _inherited.append(opened)
         else:
             for part in opened:

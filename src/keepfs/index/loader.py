@@ -20,16 +20,19 @@ BATCH_BYTES = 8 * 1024 * 1024
 
 def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
     """Bring the first of these files up to date, as many as make one batch. Returns how many."""
-    readings, size, done = [], 0, 0
+    readings = []
+    size = 0
+    done = 0
     for name in names:
         if size > BATCH_BYTES:
             break
         done += 1
-        # Looked at again inside the transaction: another process may have indexed it since the scan.
-        known, info = writer.known(name), _status(store.path(name))
+        # The file is compared again inside the transaction, as another process may have indexed it since the scan.
+        known = writer.known(name)
+        info = _stat_of_file(store.path(name))
         if known and info and known.stamp == files.stamp(info):
             continue
-        reading = info and _read(store, name, info)
+        reading = _read(store, name, info) if info else None
         if known and reading and reading.sha and reading.sha == known.sha:
             writer.restamp(known.doc, reading.stamp)
             continue
@@ -42,7 +45,8 @@ def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
     return done
 
 
-def _status(path: str) -> os.stat_result | None:
+def _stat_of_file(path: str) -> os.stat_result | None:
+    """None if the path is gone or is a folder."""
     try:
         info = os.lstat(path)
     except OSError:
@@ -51,7 +55,8 @@ def _status(path: str) -> os.stat_result | None:
 
 
 def _read(store: Store, name: str, info: os.stat_result) -> Reading:
-    stamp, sha = files.settled_stamp(info), ""
+    stamp = files.settled_stamp(info)
+    sha = ""
     content: Record | Event | str
     try:
         data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
@@ -63,5 +68,6 @@ def _read(store: Store, name: str, info: os.stat_result) -> Reading:
     except KeepfsError as error:
         content = str(error)
     except OSError as error:
-        content, stamp = f"It cannot be read: {error.strerror}. Check its permissions.", files.UNSETTLED
+        content = f"It cannot be read: {error.strerror}. Check its permissions."
+        stamp = files.UNSETTLED  # so that the next scan tries again
     return Reading(name=name, stamp=stamp, sha=sha, content=content)

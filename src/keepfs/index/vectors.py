@@ -1,4 +1,4 @@
-"""Embeddings on disk, by model and content. They cost far more than the index, so they outlive its rebuilds."""
+"""Embeddings on disk, by model and text. They cost far more than the index, so they outlive its rebuilds."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def vectors_path(root: str) -> str:
 
 
 def keep_only(root: str, contents: Iterable[int]) -> None:
-    """Erase every other vector of every model, from the file's free pages and its log too."""
+    """Erase all vectors but those of these texts' fingerprints, from the file's free pages and its log too.
+
+    If that cannot be done, the whole file is deleted.
+    """
     path = vectors_path(root)
     if database.identity(path) is None:
         return
@@ -56,6 +59,7 @@ class VectorCache:
             raise
 
     def get(self, contents: Iterable[int]) -> dict[int, bytes]:
+        """The vectors that are stored for these texts' fingerprints."""
         sql = "SELECT content, data FROM vectors WHERE model = ? AND content IN (SELECT value FROM json_each(?))"
         return dict(self._db.execute(sql, (self._model, json.dumps(list(contents)))))
 

@@ -1,4 +1,7 @@
-"""The words of the store as they were spelled. A typo is close to a word, and seldom to its stem."""
+"""The words of the store as they were spelled, for matching typos and abbreviations.
+
+Stems would not do, since a typo is close to a word and seldom to its stem.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ class Vocabulary:
         self._added: set[str] = set()
 
     def add(self, chunks: set[str]) -> None:
+        """Store the words in these chunks that start with a letter and have four characters or more."""
         if len(self._added) > _REMEMBERED_CHUNKS:
             self._added.clear()
         new = chunks - self._added
@@ -28,7 +32,7 @@ class Vocabulary:
         )
 
     def sharing_an_end(self, start: str, end: str, shortest: int, longest: int) -> list[tuple[str, str]]:
-        """Words of about the right length that begin or end so, each with its term."""
+        """The words within these lengths that begin with `start` or finish with `end`, each with its term."""
         return self._db.execute(
             """
             SELECT word, term FROM words WHERE word BETWEEN ?1 AND ?1 || ?5 AND length(word) BETWEEN ?3 AND ?4
@@ -39,7 +43,7 @@ class Vocabulary:
         ).fetchall()
 
     def longer_or_shorter(self, word: str, shortest: int, limit: int) -> list[str]:
-        """The terms of words that this one abbreviates, or that abbreviate it."""
+        """The terms of up to `limit` words that start with `word`, and of the words that `word` starts with."""
         starts = [word[:length] for length in range(shortest, len(word))]
         rows = self._db.execute(
             f"""

@@ -1,7 +1,7 @@
 """Change notifications, which spare a long-lived process from looking at every file on every call.
 
 Linux queues them before the changing call returns, so draining the queue misses nothing. That holds only for
-local disks: elsewhere there is no watcher, and the scanner looks for itself.
+local disks. Elsewhere there is no watcher, and each refresh scans the store.
 """
 
 from __future__ import annotations
@@ -17,15 +17,18 @@ class Watcher:
         self._store = store
         self._queue = INotify(nonblocking=True)
         self._folders: dict[int, str] = {}
-        self._is_folder, self._moved_away = int(flags.ISDIR), int(flags.MOVED_FROM)
+        self._is_folder = int(flags.ISDIR)
+        self._moved_away = int(flags.MOVED_FROM)
         self._touched = int(flags.ATTRIB)
         self._lost_track = int(flags.Q_OVERFLOW | flags.UNMOUNT)
         self._changes = int(flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_TO)
         self.covers_everything = True
+        """False once a folder could not be watched."""
         self.watch("")
 
     @classmethod
     def start(cls, store: Store) -> Watcher | None:
+        """A watcher of the store's own folder, or None where there can be none. `watch` adds the folders inside."""
         try:
             return cls(store) if machine.is_local_linux_disk(store.folder) else None
         except (ImportError, OSError):  # such as the user's limit on watchers
@@ -40,7 +43,7 @@ class Watcher:
             self.covers_everything = False
 
     def drain(self) -> tuple[set[str], set[str]] | None:
-        """The files and the folders that changed since the last call. None if that is not known."""
+        """The files and the folders that changed since the last call. None if the watcher lost track."""
         changed_files: set[str] = set()
         changed_folders: set[str] = set()
         while events := self._queue.read(timeout=0):
@@ -52,7 +55,8 @@ class Watcher:
                     # Our own writes touch their folder's times, which must not cost a scan of it.
                     if is_folder and event.mask & self._touched:
                         continue
-                    (changed_folders if is_folder else changed_files).add(f"{folder}/{event.name}".lstrip("/"))
+                    changed = changed_folders if is_folder else changed_files
+                    changed.add(f"{folder}/{event.name}".lstrip("/"))
         return changed_files, changed_folders
 
     def close(self) -> None:

@@ -19,10 +19,13 @@ from keepfs.status import history
 
 
 def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
-    """The slow reading is done outside the lock: an event about a memory that has changed since does no harm."""
+    """Find aliases, contradictions, rewordings and long-expired memories, and unless `dry_run` record them.
+
+    The slow reading is done outside the lock, since an event about a memory that has changed meanwhile does no harm.
+    """
     if not dry_run and runtime.access.read_only:
         runtime.access.check_write(names.SHARED)
-    live = [entry for entry in live_with_entities(runtime, runtime.scope) if _is_ours(runtime, entry)]
+    live = [entry for entry in live_with_entities(runtime, runtime.scope) if _may_tidy(runtime, entry)]
     spaces: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in live:
         spaces[names.space_of(entry.namespace)].append(entry)
@@ -49,14 +52,15 @@ def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
     return found
 
 
-def _is_ours(runtime: Runtime, entry: Entry) -> bool:
+def _may_tidy(runtime: Runtime, entry: Entry) -> bool:
     return runtime.access.may_write(entry.namespace) and not names.is_within(entry.namespace, names.MESSAGES)
 
 
 def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
+    """The pairs of statements that contradict or reword each other, and that nobody has ruled on yet."""
     statements = [entry for entry in entries if entry.kind != EPISODE]
     texts = [entry.text for entry in statements]
-    # Each is set against its latest rival only, or a series of n values would give n squared pairs.
+    # A statement is paired only with its latest rival. Otherwise a series of n values would give n squared pairs.
     latest = {
         (i, verdict): j
         for i, j, verdict in find_pairs(texts, lambda done: runtime.progress("Comparing", done, len(texts)))
@@ -69,18 +73,22 @@ def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdi
 
 
 def _are_of_one_subject(one: Entry, other: Entry) -> bool:
-    """Two topics, or two files, may each have a timeout of their own."""
+    """False for memories of different topics or different files, which may each have a timeout of their own, say."""
     shorter, longer = sorted((one.namespace, other.namespace), key=len)
     files, other_files = ({anchor.file for anchor in entry.anchors} for entry in (one, other))
     return names.is_within(longer, shorter) and not (files and other_files and files.isdisjoint(other_files))
 
 
 def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
-    days, now = runtime.config.get("consolidate.archive_after"), runtime.now()
+    """The memories that expired long enough ago to be archived. One that somebody has restored is left alone."""
+    days = runtime.config.get("consolidate.archive_after")
+    if not days:
+        return ()
+    now = runtime.now()
     return tuple(
         entry
-        for entry in (runtime.read(lambda judge: judge.expired(runtime.scope)) if days else ())
-        if _is_ours(runtime, entry)
+        for entry in runtime.read(lambda judge: judge.expired(runtime.scope))
+        if _may_tidy(runtime, entry)
         and entry.valid_until
         and (now - entry.valid_until).days >= days
         and not history.latest(entry.events, RESTORED)
@@ -88,7 +96,7 @@ def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
 
 
 def _extracted(runtime: Runtime, live: list[Entry]) -> Iterator[changes.Change]:
-    """The extractor runs here, so that a write never waits for it."""
+    """Events with the new entities that the extractor model finds. It runs here so that no write waits for it."""
     if not runtime.config.provider("extractor")[0]:
         return
     waiting = [entry for entry in live if not history.latest(entry.events, NAMED)]

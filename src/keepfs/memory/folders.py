@@ -1,4 +1,4 @@
-"""`memory.folders`: namespaces as folders. One exists while it holds a live memory, or once it was made."""
+"""`memory.folders`: namespaces as folders. A folder exists while it holds a live memory, or once it was made."""
 
 from __future__ import annotations
 
@@ -23,15 +23,14 @@ from keepfs.model.value import Value
 from keepfs.status.judge import Judge
 from keepfs.store.store import MEMORY
 
-# `memory.folders`: namespaces as folders. One exists while it holds a live memory, or once it was made.
-
 _MARKER = ".keep"  # git keeps no empty folder
 
 
 class Folders(Part):
     def list(self, folder: str) -> dict[str, int]:
         """The folders directly inside this one, each with the number of live memories anywhere in it."""
-        runtime, parent = self._runtime, self._namespace(folder)
+        runtime = self._runtime
+        parent = self._namespace(folder)
         scope = runtime.scope.replace(namespaces=(parent,))
 
         def survey(judge: Judge) -> dict[str, int]:
@@ -48,8 +47,9 @@ class Folders(Part):
         return runtime.read(survey)
 
     def exists(self, folder: str) -> bool:
-        """Whether its parent lists it. This does not count, and so is fast in a folder of any size."""
-        runtime, namespace = self._runtime, self._namespace(folder)
+        """Whether `list` of the folder's parent has it. Nothing is counted, so this is fast in a folder of any size."""
+        runtime = self._runtime
+        namespace = self._namespace(folder)
 
         def look(judge: Judge) -> bool:
             return judge.has_live(runtime.scope, namespace) or any(_empty_folders(runtime, judge, namespace))
@@ -98,11 +98,12 @@ class Folders(Part):
             self._unmake(old)
 
     def remove(self, folder: str, *, if_empty: bool = False) -> builtins.list[Entry]:
-        """Forget all that this agent can see in it. `restore` brings those back, and the folder with them.
+        """Forget every memory that this agent can see in a folder. `restore` brings them back, and the folder too.
 
         With `if_empty` nothing is forgotten, and a folder that holds something is a ConflictError.
         """
-        runtime, namespace = self._runtime, self._namespace(folder)
+        runtime = self._runtime
+        namespace = self._namespace(folder)
         if namespace in names.TOPS:
             raise InvalidInputError(f"{namespace} is always there. Remove the folders inside it instead.")
         runtime.access.check_write(namespace)
@@ -122,6 +123,7 @@ class Folders(Part):
             raise ConflictError(f"{namespace} is not empty. Remove what is in it first.")
 
     def _unmake(self, namespace: str) -> None:
+        """Delete the markers that keep a folder, and the folders inside it, there while they are empty."""
         runtime = self._runtime
         for name in [*runtime.store.walk(f"{MEMORY}/{namespace}")]:
             inner, _, file = name.partition("/")[2].rpartition("/")
@@ -131,25 +133,30 @@ class Folders(Part):
             os.rmdir(runtime.store.path(f"{MEMORY}/{namespace}"))
 
     def _namespace(self, folder: str) -> str:
-        """Here `private` is the top folder, and not the agent's own inside it."""
+        """A folder's full name. Unlike elsewhere, `private` means the top folder, not this agent's own inside it."""
         top = str(folder).removeprefix("/memory/").strip("/")
         return top if top in names.TOPS else names.parse_namespace(folder, self._unchecked.agent)
 
 
 def _is_made(runtime: Runtime, namespace: str) -> bool:
+    """Whether `make` left its marker in a folder that this agent may read."""
     marker = runtime.store.path(f"{MEMORY}/{namespace}/{_MARKER}")
     return os.path.lexists(marker) and runtime.access.may_read(namespace)
 
 
 def _empty_folders(runtime: Runtime, judge: Judge, parent: str) -> list[str]:
-    """What is there at or under `parent` even with no memory in it."""
+    """The folders at or under `parent` that exist even with no memory in them."""
     on_disk = (name.partition("/")[2] for name in judge.catalog.folders_under(f"{MEMORY}/{parent}"))
     granted = (namespace for namespace in _granted(runtime.access) if names.is_within(namespace, parent))
     return [*granted, *(namespace for namespace in on_disk if _is_made(runtime, namespace))]
 
 
 def _granted(access: Access) -> list[str]:
-    """The agent's own folder, and the way to each that it may write to but could not make or see."""
+    """The folders that the policy makes exist for an agent.
+
+    They are its private folder, each folder that it may write to but not read, and the parent of each folder that it
+    may write to, if it could not make that parent itself.
+    """
     found = [access.own[0]]
     for rule in access.write:
         if "*" not in rule.pattern and access.may_write(rule.pattern) and not names.is_local(rule.pattern):

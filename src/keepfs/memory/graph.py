@@ -18,7 +18,7 @@ from keepfs.model.results import Entry
 
 
 def live_with_entities(runtime: Runtime, scope: Scope) -> list[Entry]:
-    """Oldest first. A file that a person wrote never met the gate, so its entities are found now."""
+    """The live memories, oldest first. A file written by hand never met the gate, so its entities are found here."""
     entries = reversed(listing(runtime, scope, "live", None, 0))
     return [entry if entry.entities else entry.replace(entities=tuple(find_entities(entry.text))) for entry in entries]
 
@@ -27,13 +27,15 @@ class Graphs(Part):
     """Entities and their links, derived from the files on each call."""
 
     def all(self, **filters: Unpack[Filters]) -> Graph:
+        """Every entity and link of the live memories that pass the filters."""
         runtime = self._runtime
         return graph.build(live_with_entities(runtime, runtime.scoped(filters)))
 
     def neighbours(self, name: str, *, depth: int = 1, **filters: Unpack[Filters]) -> Graph:
-        """The entity with this name or alias, first, and those up to `depth` links from it."""
+        """The part of the graph within `depth` links of the entity with this name or alias, which comes first."""
         limits.check_count("depth", depth, 1, limits.NESTING)
-        wanted, whole = line("name", name).casefold(), self.all(**filters)
+        wanted = line("name", name).casefold()
+        whole = self.all(**filters)
         by_name = {name.casefold(): entity for entity in whole.entities for name in (entity.name, *entity.aliases)}
         if wanted not in by_name:
             from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""`memory.messages`: signals between agents. Each is an episode in the recipient's folder, out of recall."""
+"""`memory.messages`: messages between agents. Each is an episode in the recipient's folder, out of recall."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _INBOX = ":inbox"
 
 class Messages(Part):
     def tell(self, to: str, text: str, *, priority: str = "normal", expires: When | None = None) -> Saved:
-        """Send to one agent, or to `@all`. Until it is read, an urgent one heads the recipient's briefings."""
+        """Send to one agent, or to `@all`. Until it is read, an urgent message heads the recipient's briefings."""
         from keepfs.memory import drafts, write
 
         runtime = self._runtime
@@ -38,24 +38,30 @@ class Messages(Part):
         return write.write(runtime, fields, drafts.DURABLE)
 
     def inbox(self, *, mark_read: bool = False) -> list[Message]:
-        """The unread first, by priority and then newest first. Each reader has a marker of its own."""
+        """This agent's live messages: unread first, then by priority, then newest first.
+
+        `mark_read` marks them as read for this agent alone, even a broadcast.
+        """
         runtime = self._runtime
         mark = Mark(runtime.store, runtime.agent, _INBOX)
-        entries, seen = runtime.read(lambda judge: _received(runtime, judge)), mark.read()
-        if mark_read and not seen.issuperset(ids := {entry.id for entry in entries}):
+        entries = runtime.read(lambda judge: _received(runtime, judge))
+        seen = mark.read()
+        ids = {entry.id for entry in entries}
+        if mark_read and not seen.issuperset(ids):
             mark.write(ids)
         messages = [_message(runtime, entry, entry.id in seen) for entry in entries]
         return sorted(messages, key=lambda message: (message.is_read, -IMPORTANCE_BY_PRIORITY[message.priority]))
 
 
 def urgent(runtime: Runtime, judge: Judge) -> list[Entry]:
-    """Those that are unread."""
+    """This agent's unread urgent messages, newest first."""
     found = [entry for entry in _received(runtime, judge) if _priority(entry) == "urgent"]
     seen = Mark(runtime.store, runtime.agent, _INBOX).read() if found else set()
     return [entry for entry in found if entry.id not in seen]
 
 
 def _received(runtime: Runtime, judge: Judge) -> list[Entry]:
+    """The live messages to this agent and the other agents' broadcasts, newest first."""
     boxes = (names.inbox_namespace(runtime.agent), names.BROADCASTS)
     entries = judge.entries(doc for box in boxes for doc in judge.in_folder(runtime.scope, box)).values()
     others = (entry for entry in entries if (entry.namespace, entry.author) != (names.BROADCASTS, runtime.agent))
@@ -63,6 +69,7 @@ def _received(runtime: Runtime, judge: Judge) -> list[Entry]:
 
 
 def _priority(entry: Entry) -> Any:
+    """The priority whose importance is nearest to the message's."""
     return min(IMPORTANCE_BY_PRIORITY, key=lambda priority: abs(IMPORTANCE_BY_PRIORITY[priority] - entry.importance))
 
 

@@ -1,4 +1,4 @@
-"""Recall and briefings: check what was asked, choose the lane, and run the search."""
+"""Read memories: one by its id, a list by filters, the hits for a query, or a briefing."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from keepfs.store.config import MODES
 from keepfs.store.conflicts import about_twins
 from keepfs.store.store import FOLDER, MEMORY
 
-# Find memories by id or by filter.
-
 _SHORTEST_PREFIX = 4
+_MOST_PACKED = 500
+_LONGEST_ECHOED_QUERY = 60
 
 
 def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
@@ -44,7 +44,7 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
 
 
 def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
-    """For a change, which goes by id and so would also hit a copy of the file."""
+    """As `resolve`, but refuses an id that two different texts have. A change goes by id, and would hit both."""
     entry = resolve(judge, scope, wanted)
     twins = judge.catalog.records(judge.catalog.in_scope(scope, judge.catalog.with_id(entry.id))).values()
     if len({twin.text for twin in twins}) > 1:
@@ -54,8 +54,10 @@ def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
 
 
 def readable(judge: Judge, scope: Scope, records: Iterable[Record]) -> list[Entry]:
+    """The entries of those records that are in scope, in their order."""
     docs = judge.catalog.of_records(records)
-    return list(judge.entries(filter(judge.catalog.in_scope(scope, docs).__contains__, docs)).values())
+    in_scope = judge.catalog.in_scope(scope, docs)
+    return list(judge.entries(doc for doc in docs if doc in in_scope).values())
 
 
 def show(runtime: Runtime, wanted: str) -> Entry:
@@ -70,17 +72,13 @@ def chain(runtime: Runtime, wanted: str) -> list[Entry]:
 
 
 def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offset: int) -> list[Entry]:
+    """The memories in a scope and a view, newest first."""
+
     def select(judge: Judge) -> list[Entry]:
         docs = judge.select(scope, "newest", view)
         return list(judge.entries(islice(docs, offset, None if limit is None else offset + limit)).values())
 
     return runtime.read(select, used=lambda entries: [entry.path for entry in entries])
-
-
-# Recall and briefings: check what was asked, choose the lane, and run the search.
-
-_MOST_PACKED = 500
-_LONGEST_ECHOED_QUERY = 60
 
 
 def checked_query(query: object) -> str:
@@ -100,6 +98,7 @@ def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weig
             return Search(request, judge, weights, lambda: runtime.models).hits()
         from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
 
+        # Some hits will not fit, so more are fetched than the budget could hold.
         enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + limits.DEFAULT_HITS
         wide = Search(request.replace(k=enough), judge, weights, lambda: runtime.models)
         return pack(wide.hits(), budget, wide.excerpter, most=request.k)
@@ -112,7 +111,7 @@ def context(
     runtime: Runtime, query: str, scope: Scope, filters: Filters, *, task_type: str, budget: int | None,
     section: str | None, offset: int, mode: str, weights: Weights,
 ) -> Briefing:  # fmt: skip
-    from keepfs.recall.briefing import SECTIONS, Briefer, Order
+    from keepfs.recall.briefing import SECTIONS, Briefer, BriefingRequest
     from keepfs.recall.tasks import TASKS
     from keepfs.store.core import briefing_text
 
@@ -126,13 +125,13 @@ def context(
     except StorageError as error:
         runtime.warn(f"Skipped {error}")
         core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
-    order = Order(
+    request = BriefingRequest(
         project=runtime.project,
         core=core,
         query=query,
         task_type=task_type,
         budget=budget,
-        section=section and one_of("section", section, SECTIONS),
+        section=one_of("section", section, SECTIONS) if section else None,
         offset=offset,
         scope=scope,
         flags=_flags(query, task_type, filters),
@@ -140,9 +139,11 @@ def context(
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
         urgent = [] if section else urgent_messages(runtime, judge)
-        briefer = Briefer(
-            order, judge, urgent, lambda r: Search(r.replace(mode=mode), judge, weights, lambda: runtime.models)
-        )
+
+        def search(asked: Request) -> Search:
+            return Search(asked.replace(mode=mode), judge, weights, lambda: runtime.models)
+
+        briefer = Briefer(request, judge, urgent, search)
         return briefer.brief(), briefer.paths
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main
@@ -150,8 +151,8 @@ def context(
 
 
 def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:
-    """Most stores have no messages, and so skip the import."""
-    if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):
+    """This agent's unread urgent messages."""
+    if not judge.catalog.folders_under(f"{MEMORY}/{names.MESSAGES}"):  # most stores have none, and skip the import
         return []
     from keepfs.memory.messages import urgent
 
@@ -159,6 +160,7 @@ def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:
 
 
 def _flags(query: str, task_type: str, filters: Filters) -> str:
+    """The options and query that repeat a request on the command line, each after a space."""
     from shlex import quote
 
     options = [f"--task-type {task_type}"] if task_type != "general" else []

@@ -1,4 +1,4 @@
-"""`memory.snapshots`. A snapshot holds the whole store; an agent compares and restores what it may see of it."""
+"""`memory.snapshots`. A snapshot holds the whole store, but an agent compares and restores only what it may see."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from keepfs.store import snapshots
 from keepfs.store.snapshots import Member
 from keepfs.store.store import EVENTS, shown
 
+_SHORTEST_PREFIX = 4
 _SUMMARY_CHARS = 100
 _Files = dict[str, Member]
 
@@ -27,14 +28,17 @@ class Snapshots(Part):
     """Saved states of the core, the memories and their events. They stay on this machine."""
 
     def create(self, label: str = "") -> Snapshot:
+        """Save the store as it is now."""
         label = screen({"text": label}, self._runtime.config.get("gate.personal_data"))["text"]
-        label = label and line("label", label, limits.LABEL_CHARS)
+        if label:
+            label = line("label", label, limits.LABEL_CHARS)
         with self._runtime.writing():
             return self._save(label, snapshots.current_members(self._unchecked.store))
 
     def list(self) -> builtins.list[Snapshot]:
-        """Newest first."""
-        runtime, found = self._runtime, []
+        """Every snapshot, newest first. A damaged one is skipped with a warning."""
+        runtime = self._runtime
+        found = []
         for snapshot_id in snapshots.every_id(runtime.store):
             try:
                 found.append(snapshots.describe(runtime.store, snapshot_id))
@@ -46,13 +50,15 @@ class Snapshots(Part):
         """What changed from one snapshot to another, or to the store as it is. Each is named by id or by label."""
         store = self._runtime.store
         later = snapshots.current_members(store) if other is None else snapshots.members(store, self._find(other).id)
-        return [*_differences(*self._visible(snapshots.members(store, self._find(id).id), later))]
+        before, after = self._visible(snapshots.members(store, self._find(id).id), later)
+        return list(_differences(before, after))
 
     def restore(self, id: str) -> Restoration:
         """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
         runtime = self._runtime
         self._check_may_change_all()
-        store, snapshot = runtime.store, self._find(id)
+        store = runtime.store
+        snapshot = self._find(id)
         with runtime.writing():
             current = [*snapshots.current_members(store)]
             wanted, present = self._visible(snapshots.members(store, snapshot.id), current)  # this checks every file
@@ -74,6 +80,7 @@ class Snapshots(Part):
         return Restoration(snapshot=snapshot, backup=backup, changes=changes)
 
     def delete(self, id: str) -> Snapshot:
+        """Delete a snapshot, named by id or by label, and return what it was."""
         self._check_may_change_all()
         with self._runtime.writing():
             snapshot = self._find(id)
@@ -81,7 +88,8 @@ class Snapshots(Part):
         return snapshot
 
     def _save(self, label: str, members: Iterable[Member]) -> Snapshot:
-        runtime, new = self._unchecked, names.new_id()
+        runtime = self._unchecked
+        new = names.new_id()
         snapshot = Snapshot(
             id=new, label=label, created=runtime.now(), by=runtime.agent, path=shown(snapshots.name_of(new))
         )
@@ -89,19 +97,23 @@ class Snapshots(Part):
         return snapshot
 
     def _find(self, wanted: str) -> Snapshot:
-        store, wanted = self._unchecked.store, line("snapshot", wanted)
+        """The snapshot with this id, this label, or this start of an id."""
+        store = self._unchecked.store
+        wanted = line("snapshot", wanted)
         if wanted in snapshots.every_id(store):
             return snapshots.describe(store, wanted)
         every = self.list()
-        found = [s for s in every if s.label == wanted] or [s for s in every if wanted[3:] and s.id.startswith(wanted)]
+        found = [snapshot for snapshot in every if snapshot.label == wanted]
+        if not found and len(wanted) >= _SHORTEST_PREFIX:
+            found = [snapshot for snapshot in every if snapshot.id.startswith(wanted)]
         if not found:
             raise NotFoundError(f"There is no snapshot {limits.echo(wanted)}. `keepfs snapshot list` shows them.")
-        if found[1:]:
+        if len(found) > 1:
             raise InvalidInputError(f"That names several snapshots: {', '.join(s.id for s in found[:5])}. Give one id.")
         return found[0]
 
     def _visible(self, *states: Iterable[Member]) -> builtins.list[_Files]:
-        """What is restricted in any of them, or now, is left out of all."""
+        """The files of each state that this agent may see. A memory hidden in any state, or now, is left out of all."""
         runtime = self._unchecked
         found = [{member.name: member for member in state if runtime.may_see(member.name)} for state in states]
         hidden = set(runtime.read(lambda judge: judge.catalog.hidden_from(runtime.agent)))
@@ -110,11 +122,9 @@ class Snapshots(Part):
 
     def _check_may_change_all(self) -> None:
         access = self._runtime.access
-        if (
-            access.read_only
-            or access.deny
-            or not all(any(r.pattern == "*" for r in rules) for rules in (access.read, access.write))
-        ):
+        reads_all = any(rule.pattern == "*" for rule in access.read)
+        writes_all = any(rule.pattern == "*" for rule in access.write)
+        if access.read_only or access.deny or not (reads_all and writes_all):
             raise RefusedError(
                 f"Refused: this changes the whole store, and the policy limits {access.agent}.", "policy"
             )
@@ -128,8 +138,9 @@ def _differences(before: _Files, after: _Files) -> Iterator[Difference]:
                 change="added" if new else "removed", path=shown(name), summary=_summary(new or before[name])
             )
         elif old.data != new.data:
-            lines = (member.data.decode(errors="replace").splitlines() for member in (old, new))
-            diff = "\n".join([*difflib.unified_diff(next(lines), next(lines), lineterm="", n=1)][2:])
+            old_lines, new_lines = (member.data.decode(errors="replace").splitlines() for member in (old, new))
+            lines = list(difflib.unified_diff(old_lines, new_lines, lineterm="", n=1))
+            diff = "\n".join(lines[2:])  # the first two lines would name the files
             yield Difference(change="changed", path=shown(name), summary=_summary(new), diff=diff)
 
 

@@ -1,4 +1,4 @@
-"""`status` and `doctor`."""
+"""`status`, which counts what a store holds, and `doctor`, which checks every file of it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.gate.secrets import find_secrets
@@ -27,6 +26,7 @@ from keepfs.system import files
 from keepfs.system.mounts import keepfs_mounts
 
 _JOURNAL = "local/writes"
+_BATCH_MEMORIES = 1000
 
 
 def overview(runtime: Runtime, scope: Scope) -> Overview:
@@ -55,6 +55,7 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
 
 
 def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
+    """How many memories need a person's attention, for each reason."""
     return {
         "held": len(judge.catalog.held(scope)),
         "conflicted": len(judge.conflicted(scope)),
@@ -64,6 +65,7 @@ def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
 
 
 def doctor(runtime: Runtime) -> Checkup:
+    """Repair keepfs's own files, rebuild the index, and report on the files that people write."""
     problems: list[Problem] = []
     notes = [*_tidy(runtime), *_left_by_mounts(runtime)]
     with runtime.main.lock:
@@ -76,31 +78,29 @@ def doctor(runtime: Runtime) -> Checkup:
         problems.append(Problem(path=shown(core.CORE), message=str(error).removeprefix(f"{shown(core.CORE)}: ")))
 
     def examine(judge: Judge) -> Checkup:
-        found, noted, paths = [*runtime.problems(judge.catalog), *problems], list(notes), dict[str, str]()
+        found = [*runtime.problems(judge.catalog), *problems]
+        noted = list(notes)
+        first_paths: dict[str, str] = {}
         docs = [doc for doc, _ in judge.catalog.select(runtime.scope, "oldest")]
-        remaining = iter(docs)
-        while batch := list(islice(remaining, 1000)):
-            for record in judge.catalog.records(batch).values():
-                if (first := paths.setdefault(record.id, record.path)) != record.path:
-                    found.append(
-                        Problem(
-                            path=record.path,
-                            message=f"It has the same id as {first}. {about_twins(first, record.path)}",
-                        )
-                    )
+        for start in range(0, len(docs), _BATCH_MEMORIES):
+            for record in judge.catalog.records(docs[start : start + _BATCH_MEMORIES]).values():
+                first = first_paths.setdefault(record.id, record.path)
+                if first != record.path:
+                    message = f"It has the same id as {first}. {about_twins(first, record.path)}"
+                    found.append(Problem(path=record.path, message=message))
                 found += _check_file(runtime, record, noted)
                 if history.shelved(record, judge.catalog.events(record.id)) == PURGED:
-                    found.append(
-                        Problem(path=record.path, message=f"It is back after a purge: `keepfs purge {record.id}`.")
-                    )
+                    message = f"It is back after a purge: `keepfs purge {record.id}`."
+                    found.append(Problem(path=record.path, message=message))
                 noted += _missing_targets(judge, record)
-            runtime.progress("Checking", len(paths), len(docs))
+            runtime.progress("Checking", len(first_paths), len(docs))
         return Checkup(ok=not found, memories=len(docs), problems=tuple(found), notes=tuple(noted))
 
     return runtime.read(examine, depth=None, report=False)
 
 
 def _check_file(runtime: Runtime, record: Record, notes: list[Problem]) -> list[Problem]:
+    """The secrets in a memory's file. If the file looks cut short, that is added to `notes`."""
     try:
         text = files.decode(files.read_bytes(os.path.join(runtime.store.root, record.path), limits.FILE_BYTES))
     except (OSError, KeepfsError):
@@ -111,7 +111,7 @@ def _check_file(runtime: Runtime, record: Record, notes: list[Problem]) -> list[
 
 
 def _secrets(path: str, text: str) -> list[Problem]:
-    """A file edited by hand never met the gate."""
+    """A problem for each secret in a text. A file that was edited by hand never met the gate."""
     return [
         Problem(
             path=path,
@@ -129,8 +129,9 @@ def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
 
 
 def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
-    """Writes in the journal of a mount that has ended. Their paths may be private, so none is told."""
-    alive, folder = keepfs_mounts().values(), runtime.store.path(_JOURNAL)
+    """A note for each write in the journal of a mount that has ended. Its path may be private, and is not given."""
+    alive = keepfs_mounts().values()
+    folder = runtime.store.path(_JOURNAL)
     for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         with suppress(OSError, KeepfsError, ValueError, TypeError, LookupError):
             header = json.loads(files.read_bytes(os.path.join(folder, name), 2 * limits.FILE_BYTES).partition(b"\n")[0])
@@ -140,13 +141,13 @@ def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
 
 
 def _tidy(runtime: Runtime) -> Iterator[Problem]:
-    """Repair only what keepfs made itself. A read-only store is checked all the same."""
+    """Restore keepfs's own missing files, and delete its leftovers. A failure, as in a read-only store, is ignored."""
     store = runtime.store
     with suppress(KeepfsError, OSError):
         for name in scaffold.write_missing(store, scaffold.GIT_FILES):
             yield Problem(path=shown(name), message="It was missing, and is written anew.")
         with runtime.writing():
             store.make_folder(SCRATCH)
-            for name in os.listdir(store.path(SCRATCH)):  # of writers that were killed before they could finish
+            for name in os.listdir(store.path(SCRATCH)):  # left by writers that were killed
                 os.remove(store.path(f"{SCRATCH}/{name}"))
     database.remove_orphans()

@@ -21,14 +21,17 @@ from keepfs.system import files
 
 PROPOSALS = f"{LOCAL}/proposals"
 _CODE_CHARS = 12_000
+_REASON_CHARS = 500
 _PROPOSAL_BYTES = 16 * 1024
 
 
 def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]:
+    """Record that memories still hold, with the present hashes of their own anchors or of `anchors`."""
     from keepfs.gate.anchors import pinned
     from keepfs.gate.screen import screen
 
-    root, given = runtime.store.code_root, None
+    root = runtime.store.code_root
+    given = None
     if anchors is not None:
         screen({"anchors": anchors}, "allow")
         given = tuple(dict.fromkeys(pinned(anchor, root) for anchor in fields.anchors("anchors", anchors)))
@@ -50,6 +53,8 @@ def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]
 
 
 def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool) -> Check:
+    """The stale and unverified memories among `ids`, or with no ids in the whole scope."""
+
     def find(judge: Judge) -> Check:
         if not ids:
             aged = judge.entries(judge.unverified(scope)).values() if decay else ()
@@ -66,10 +71,11 @@ def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, pr
 
 
 def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
-    """A model is asked once about each state of the code."""
+    """The verifier's verdict on a stale memory. It is kept, so the model is asked once for each state of the code."""
     from keepfs.gate.secrets import redacted
 
-    name, choice = f"{PROPOSALS}/{files.sha256(entry.id.encode())[:16]}.json", runtime.config.provider("verifier")
+    name = f"{PROPOSALS}/{files.sha256(entry.id.encode())[:16]}.json"
+    choice = runtime.config.provider("verifier")
     if not choice[0]:
         raise InvalidInputError("No verifier is set. Choose one: `keepfs config set --user verifier.provider openai`.")
     code = {str(anchor): _code(runtime.store.code_root, anchor) for anchor in entry.anchors}
@@ -81,7 +87,8 @@ def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
     with runtime.slow.lock:
         if not (answer := runtime.models.verdict(redacted(entry.text), code)):
             return None
-    proposal = Proposal(id=entry.id, verdict=answer[0], reason=" ".join(redacted(answer[1]).split())[:500])
+    verdict, reason = answer
+    proposal = Proposal(id=entry.id, verdict=verdict, reason=" ".join(redacted(reason).split())[:_REASON_CHARS])
     with suppress(KeepfsError, OSError):
         runtime.store.make_folder(PROPOSALS)
         kept = {fields.VERSION_KEY: FORMAT, "asked": asked, **proposal.as_dict()}
@@ -90,7 +97,7 @@ def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
 
 
 def _code(root: str, anchor: Anchor) -> str:
-    """The file, or in a long one the part from the symbol on, with its secrets left out."""
+    """An anchor's file for the verifier to read, without its secrets. Of a long file, the part around the symbol."""
     from keepfs.code.hashes import position_of
     from keepfs.code.project import read_inside
     from keepfs.gate.secrets import redacted

@@ -16,7 +16,7 @@ CHANGED, GONE = "changed", "is gone"
 # Searching a large project for a moved file is slow, and someone is waiting for their recall.
 _SEARCH_SECONDS = 0.25
 _QUICK_SEARCH_SECONDS = 0.01
-_REST_PER_SECOND_SEARCHED = 200
+_REST_PER_SECOND_SEARCHED = 200  # seconds before a failed search is repeated, for each second that it took
 
 
 class Drift:
@@ -31,18 +31,25 @@ class Drift:
         self._mounts: dict[str, str] | None = None
 
     def check(self, anchor: Anchor, pinned_at: datetime) -> tuple[Anchor, str | None]:
-        """The anchor in the file that holds it now, and how it has drifted. One with no hash can only be gone."""
+        """The anchor in the file that holds its code now, and CHANGED, GONE or None.
+
+        An anchor that has no hash can be gone, but never changed.
+        """
         if not self._stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
             anchor = anchor.replace(file=moved)
-        now = self.current_hash(anchor.file, anchor.symbol)
-        return anchor, GONE if now is None else None if anchor.hash in (None, now) else CHANGED
+        current = self.current_hash(anchor.file, anchor.symbol)
+        if current is None:
+            return anchor, GONE
+        return anchor, None if anchor.hash in (None, current) else CHANGED
 
     def earlier_names(self, file: str) -> list[str]:
-        """What it is known to have been called."""
-        paths, prefix = self._cache.earlier_paths(file), f"{self._root}/"
-        return [old for path in paths if path.startswith(prefix) and not self._stat(old := path.removeprefix(prefix))]
+        """The names that a file is known to have had, and that no file has now."""
+        prefix = f"{self._root}/"
+        inside = (path.removeprefix(prefix) for path in self._cache.earlier_paths(file) if path.startswith(prefix))
+        return [name for name in inside if not self._stat(name)]
 
     def current_hash(self, file: str, symbol: str | None) -> str | None:
+        """The hash of a file or of a symbol in it, or None if that is not there."""
         if not (info := self._stat(file)):
             return None
         path = f"{self._root}/{file}"
@@ -51,12 +58,14 @@ class Drift:
             from keepfs.code.hashes import hash_code
             from keepfs.code.project import read_inside
 
-            stamp, data = files.settled_stamp(info), read_inside(self._root, file)
+            stamp = files.settled_stamp(info)
+            data = read_inside(self._root, file)
             code_hash = None if data is None else hash_code(file, data, symbol)
             self._cache.put_hash(path, symbol or "", stamp, code_hash)
         return code_hash
 
     def _stat(self, file: str) -> os.stat_result | None:
+        """None if the file is missing, or lies in a keepfs mount."""
         if file not in self._stats:
             if self._mounts is None:
                 self._mounts = keepfs_mounts()
@@ -68,7 +77,7 @@ class Drift:
         return self._stats[file]
 
     def _follow(self, anchor: Anchor, pinned_at: float) -> str | None:
-        """The file that has the code as it was, or else the one that it was last seen in."""
+        """For an anchor whose file is gone: a file that has its code unchanged, or else the last one that had it."""
         earlier = {to: self.current_hash(to, anchor.symbol) for to in self._cache.moves(f"{self._root}/{anchor.file}")}
         for file, code_hash in earlier.items():
             if code_hash and code_hash == anchor.hash:
@@ -76,9 +85,11 @@ class Drift:
         return self._search(anchor, pinned_at) or next((file for file, code_hash in earlier.items() if code_hash), None)
 
     def _search(self, anchor: Anchor, pinned_at: float) -> str | None:
+        """Search the project for an anchor's code, unless time has run out or a search failed too recently."""
         if not anchor.hash:
             return None
-        path, start = f"{self._root}/{anchor.file}", time.time()
+        path = f"{self._root}/{anchor.file}"
+        start = time.time()
         since, retry_at = self._cache.miss(path, anchor.hash) or (start, start)
         if not self._thorough and (start < retry_at or self._seconds_left <= 0):
             return None
@@ -87,7 +98,8 @@ class Drift:
         found = find_moved(
             self._root, anchor.file, anchor.symbol, anchor.hash, since=pinned_at if pinned_at <= start else 0
         )
-        self._seconds_left -= (took := time.time() - start)
+        took = time.time() - start
+        self._seconds_left -= took
         if found:
             self._cache.put_move(path, found)
         elif took > _QUICK_SEARCH_SECONDS:  # the longer it has been gone, the less often we look

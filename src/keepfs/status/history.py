@@ -1,4 +1,7 @@
-"""What a memory's events add up to. Of events that answer each other, the latest holds."""
+"""What a memory's events add up to. Of events that undo each other, the latest holds.
+
+Each function takes the events oldest first.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ HELD = "held"
 
 
 def shelved(record: Record, events: Sequence[Event]) -> str | None:
-    """Why it is out of recall: the action that put it away, or HELD."""
+    """Why a memory is out of recall: the action that put it away, or HELD. None if nothing did."""
     # A bare file's id comes from its path, and a new file may be written there after a purge.
     if any(event.action == PURGED and event.at >= record.created for event in events):
         return PURGED
@@ -35,8 +38,11 @@ def shelved(record: Record, events: Sequence[Event]) -> str | None:
 
 
 def unapproved(record: Record, events: Sequence[Event]) -> str | None:
-    verdict = latest(events, APPROVED, REJECTED)
-    return None if not record.held or verdict == APPROVED else verdict or HELD
+    """HELD or REJECTED for a memory that the gate held and nobody has approved, and otherwise None."""
+    if not record.held:
+        return None
+    verdict = latest(events, APPROVED, REJECTED) or HELD
+    return None if verdict == APPROVED else verdict
 
 
 def is_undone(events: Sequence[Event]) -> bool:
@@ -44,18 +50,21 @@ def is_undone(events: Sequence[Event]) -> bool:
 
 
 def latest(events: Sequence[Event], *actions: str) -> str | None:
+    """Which of these actions happened last, if any did."""
     return next((event.action for event in reversed(events) if event.action in actions), None)
 
 
 def anchors(record: Record, events: Sequence[Event]) -> tuple[Anchor, ...]:
+    """The anchors of the latest verification that states any, or else the memory's own."""
     renewed = (event.anchors for event in reversed(events) if event.action == VERIFIED and event.anchors is not None)
     return next(renewed, record.anchors)
 
 
 def entities(record: Record, events: Sequence[Event]) -> tuple[str, ...]:
+    """The memory's own entities, and those that `consolidate` found in it later."""
     return tuple(dict.fromkeys([*record.entities, *(name for e in events if e.action == NAMED for name in e.names)]))
 
 
 def disputes(events: Sequence[Event]) -> dict[str, str]:
-    """For each other memory that it was ever set against: CONFLICTED or COMPATIBLE."""
+    """The latest verdict, CONFLICTED or COMPATIBLE, on each memory that this one was ever compared with."""
     return {e.other: e.action for e in events if e.other and e.action in (CONFLICTED, COMPATIBLE)}

@@ -206,6 +206,7 @@ class Judge:
         return Entry(**fields, status=status, banners=tuple([banner for _, _, banner in found]))
 
     def _events(self, record: Record) -> tuple[Event, ...]:
+        """The events about a memory that are known at this judge's moment."""
         if record.id not in self._known_events:
             events = self.catalog.events(record.id)
             self._known_events[record.id] = tuple([e for e in events if e.action in _TIMELESS or self._is_known(e.at)])
@@ -237,7 +238,7 @@ class Judge:
         return None
 
     def _rivals(self, record: Record) -> tuple[str, ...]:
-        """The live memories that corrected the same thing differently, or were marked as contradicting it."""
+        """The ids of the live memories that corrected the same thing differently, or were marked as contradicting."""
         disputes = history.disputes(self._events(record))
         others = [rival for rival in self._other_corrections(record) if disputes.get(rival.id) != COMPATIBLE]
         others += self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
@@ -247,6 +248,7 @@ class Judge:
         )
 
     def _other_corrections(self, record: Record) -> list[Record]:
+        """`Lineage.rivals`, with the search narrowed by the index where it can be."""
         if self._past or not record.supersedes:
             return self.lineage.rivals(record)
         kin = self.catalog.unretired_kin(record.id)
