@@ -8,13 +8,14 @@ Every part grows with the store. Of N memories:
 - N/100 sessions wrote a tenth of them. The workspaces are still there, and so are two snapshots.
 """
 
-import json
 import random
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
+
+from common import read_jsonl
 
 from keepfs import Memory
 from keepfs.model.fields import VERSION_KEY
@@ -32,7 +33,7 @@ _TOPICS = ("shared", "shared", "shared", "shared/billing", "shared/deploy", "sha
 
 def corpus(seed: int, originals: list[Line] | None = None) -> Iterator[Line]:
     """Texts over and over, by default the project notes. Each copy gains three rarer words, so the vocabulary grows."""
-    originals = originals or [json.loads(line) for line in _NOTES.read_text(encoding="utf-8").splitlines()]
+    originals = originals or read_jsonl(_NOTES)
     chance = random.Random(seed)
     syllables = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
     words = ["".join(chance.choices(syllables, k=chance.randint(3, 4))) for _ in range(50_000)]
@@ -42,6 +43,20 @@ def corpus(seed: int, originals: list[Line] | None = None) -> Iterator[Line]:
             thread = {"thread": f"{copy}-{line['store']}-{line['thread']}"} if "thread" in line else {}
             kept = {key: line[key] for key in ("created", "kind", "tags") if key in line}
             yield {"text": f"{line['text']} ({added})", "ref": f"{copy}-{number}", **kept, **thread}
+
+
+def spliced_notes(total: int) -> list[Line]:
+    """Each has the first half of one project note and the second half of another.
+
+    Copies of the notes would give a store of ten times the size ten times as many near-copies of each text too.
+    """
+    notes, chance = read_jsonl(_NOTES), random.Random(1)
+    spliced = []
+    for _ in range(total):
+        first, second = chance.sample(notes, 2)
+        start, end = first["text"].split(), second["text"].split()
+        spliced.append(first | {"text": " ".join(start[: len(start) // 2] + end[len(end) // 2 :])})
+    return spliced
 
 
 def history(size: int, originals: list[Line] | None = None, *, anchors: bool = True) -> list[Line]:

@@ -5,6 +5,7 @@ benchmarks/growth times them, and tests/status/test_growth.py counts the steps o
 
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from lived_in import FIRST_OF_LONG_CHAIN, NOTE
@@ -55,6 +56,10 @@ def _session(memory: Memory) -> None:
     memory.sessions.undo(session.id)
 
 
+def _recall_as_of(memory: Memory) -> None:
+    memory.recall("quokka quota", as_of=datetime.now(UTC) - timedelta(days=180))
+
+
 def _tree_read(path: str) -> Callable[[Memory], object]:
     return lambda memory: Tree.local(memory).file(path).read()
 
@@ -70,7 +75,7 @@ OPERATIONS = [
         ("list --all", ALL, lambda m: m.list(all=True)),
         ("list --limit 20", FIXED, lambda m: m.list(limit=20)),
         ("list --all --limit 20", FIXED, lambda m: m.list(all=True, limit=20)),
-        ("list --kind --limit 20", FIXED, lambda m: m.list(kind="decision", limit=20)),
+        ("list --kind --limit 5", FIXED, lambda m: m.list(kind="decision", limit=5)),
         ("list --user", FIXED, lambda m: m.list(user="user1")),
         ("list --file", FIXED, lambda m: m.list(file="src/m0.py")),
         ("graph", ALL, lambda m: m.graph.all()),
@@ -80,7 +85,7 @@ OPERATIONS = [
         ("recall", MATCHES, lambda m: m.recall("how are failed payments retried")),
         ("recall --user", MATCHES, lambda m: m.recall("how are failed payments retried", user="user1")),
         ("recall, of a long chain", MATCHES, lambda m: m.recall("quokka quota")),
-        ("the same, --as-of", MATCHES, lambda m: m.recall("quokka quota", as_of=m.show("chain0000005").created)),
+        ("the same, --as-of", MATCHES, _recall_as_of),
         ("show, the first of a long chain", FIXED, lambda m: m.show(FIRST_OF_LONG_CHAIN)),
         ("chain, a short one", FIXED, lambda m: m.chain("f000000008v0")),
         ("chain, a long one", VERSIONS, lambda m: m.chain(FIRST_OF_LONG_CHAIN)),

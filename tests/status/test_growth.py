@@ -4,8 +4,10 @@ The steps of SQLite's virtual machine are counted in lived-in stores of two size
 SQLite whose planner makes a query scan a table. To try another SQLite, put its library first in LD_LIBRARY_PATH.
 """
 
+import os
 import sqlite3
 import sys
+import zipfile
 from datetime import timedelta
 from pathlib import Path
 
@@ -110,3 +112,17 @@ def test_too_old_a_sqlite_is_refused_with_the_fix(memory, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 23, 1))
     with pytest.raises(StorageError, match=r"needs SQLite 3\.24\.0 or later.*Install keepfs with a Python"):
         memory.list()
+
+
+def test_listing_snapshots_opens_only_those_that_changed(memory, root, warned, monkeypatch):
+    kept, damaged = memory.snapshots.create("kept"), memory.snapshots.create("damaged")
+    for snapshot in (kept, damaged):
+        os.utime(root / snapshot.path, (1, 1))  # a file that was written this instant is never trusted
+    assert memory.snapshots.list() == [damaged, kept]
+
+    opened, zip_file = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(Path(path)) or zip_file(path))
+    (root / damaged.path).write_text("not a zip")
+    assert memory.snapshots.list() == [kept]
+    assert opened == [root / damaged.path]
+    assert "is damaged" in warned[0]

@@ -33,14 +33,15 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
 
     A named note does not count, since its next save would take the text away.
     """
+    space = names.space_of(record.namespace)
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
     else:
-        docs = judge.catalog.with_text(record.text, statements_only=True)
+        docs = judge.catalog.with_text(record.text, statements_only=True, among="unretired", space=space)
     for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
         if (
             names.is_within(entry.namespace, record.namespace)
-            and names.space_of(entry.namespace) == names.space_of(record.namespace)
+            and names.space_of(entry.namespace) == space
             and is_in_view(entry.status, "live")
             and record.ref in (None, entry.ref)
             and entry.note_name in (None, record.note_name)
@@ -53,7 +54,8 @@ def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
     """The other live copies of a statement, as when two branches each stored it. A correction replaces them all."""
     if entry.kind == EPISODE or entry.note_name:
         return []
-    docs = judge.catalog.with_text(entry.text, statements_only=True, namespace=entry.namespace, ref=entry.ref)
+    place: dict[str, Any] = {"space": names.space_of(entry.namespace), "namespace": entry.namespace, "ref": entry.ref}
+    docs = judge.catalog.with_text(entry.text, statements_only=True, among="unretired", **place)
     copies = judge.entries(judge.admitted(judge.catalog.in_scope(scope, docs).items(), "live")).values()
     return [c for c in copies if c.id != entry.id and not c.note_name]
 
@@ -73,19 +75,20 @@ def same_import(record: Record, catalog: Catalog, *, dated: bool) -> list[int]:
 
 def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """A statement of the same space that has just this text, and is not live."""
-    docs = judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE)
-    for entry in judge.entries(judge.catalog.in_scope(scope, docs)).values():
-        if names.space_of(entry.namespace) == names.space_of(record.namespace) and not is_in_view(entry.status, "live"):
+    space = names.space_of(record.namespace)
+    docs = judge.catalog.with_text(record.text, statements_only=record.kind != EPISODE, space=space)
+    for doc in judge.catalog.in_scope(scope, docs):
+        entry = judge.entries([doc])[doc]
+        if not is_in_view(entry.status, "live"):
             return entry
     return None
 
 
 def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """A memory of the same space with just this text, which is held or was rejected."""
-    docs = judge.catalog.with_text(record.text, held=True)
+    docs = judge.catalog.with_text(record.text, among="once_held", space=names.space_of(record.namespace))
     for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
-        is_here = names.space_of(entry.namespace) == names.space_of(record.namespace)
-        if is_here and history.unapproved(entry, entry.events):
+        if history.unapproved(entry, entry.events):
             return entry
     return None
 

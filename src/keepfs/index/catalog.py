@@ -32,6 +32,8 @@ from keepfs.text.traits import fingerprint
 Row = tuple[int, int]
 """A memory's doc and its state, which is PLAIN (0) if it has no history. `Judge.admitted` takes these."""
 Order = Literal["newest", "oldest", "important"]
+Among = Literal["memories", "unretired", "once_held"]
+"""All memories, or only those that are not superseded or shelved, or only those that the gate held."""
 _Condition = tuple[str, list[Any]]
 
 _LISTED = "(SELECT value FROM json_each(?))"
@@ -40,7 +42,8 @@ _ORDERS = {
     "oldest": "created, position, id",
     "important": "importance DESC, created DESC",
 }
-_MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND (valid_until IS NULL OR valid_until >= ?)"
+_AMONG = {"memories": "1", "unretired": UNRETIRED, "once_held": "held"}
+_MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND valid_until >= ?"
 
 
 class Catalog:
@@ -157,7 +160,9 @@ class Catalog:
     def in_folder(self, scope: Scope, namespace: str, name: str | None, live_at: datetime | None) -> list[Row]:
         """The memories directly in a namespace or, given a name, only the versions of that note."""
         condition, values = _where(scope, live_at)
-        index = "unretired_by_name" if live_at else "memories_by_name"
+        index = "memories_by_name"
+        if live_at:
+            index = "unretired_by_end" if name is None else "unretired_by_name"
         sql = f"SELECT doc, state FROM memories INDEXED BY {index} WHERE {condition} AND namespace = ?"
         if name is None:
             return self._db.execute(sql, (*values, namespace)).fetchall()
@@ -210,12 +215,14 @@ class Catalog:
     def of_records(self, records: Iterable[Record]) -> list[int]:
         return [doc for record in records for doc in self.with_file(record.path.partition("/")[2])]
 
-    def with_text(self, text: str, *, statements_only: bool = False, **equal: Any) -> list[int]:
+    def with_text(
+        self, text: str, *, statements_only: bool = False, among: Among = "memories", **equal: Any
+    ) -> list[int]:
         """Memories that differ from `text` only in spacing or case, and have the values of `equal` in its columns."""
-        clauses = ["fingerprint = ?", *(f"{column} IS ?" for column in equal)]
+        clauses = ["fingerprint = ?", _AMONG[among], *(f"{column} IS ?" for column in equal)]
         if statements_only:
             clauses.append(f"kind != '{EPISODE}'")
-        sql = f"SELECT doc FROM memories INDEXED BY memories_by_text WHERE {' AND '.join(clauses)}"
+        sql = f"SELECT doc FROM memories INDEXED BY {among}_by_text WHERE {' AND '.join(clauses)}"
         return self._docs(sql, fingerprint(text), *equal.values())
 
     def of_kind(self, kind: str) -> list[int]:

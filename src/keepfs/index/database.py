@@ -13,7 +13,7 @@ from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 2
+_VERSION = 3
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -27,6 +27,8 @@ SUPERSEDED = 5
 SHELVED = 6  # forgotten, undone, archived, rejected or purged
 UNRETIRED = f"state < {SUPERSEDED}"
 """SQLite uses the `unretired_` indexes only for a query that has exactly this condition."""
+NEVER = 2**63 - 1
+"""The `valid_until` of a memory with no end date."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -56,7 +58,9 @@ CREATE INDEX unretired_by_name ON memories (namespace, name) WHERE {UNRETIRED};
 CREATE INDEX unretired_by_time ON memories (created DESC, position DESC, id) WHERE {UNRETIRED};
 CREATE INDEX unretired_by_kind_and_time ON memories (kind, created, position) WHERE {UNRETIRED};
 CREATE INDEX unretired_by_author ON memories (author) WHERE {UNRETIRED};
-CREATE INDEX unretired_by_end ON memories (valid_until) WHERE {UNRETIRED} AND valid_until IS NOT NULL;
+CREATE INDEX unretired_by_end ON memories (namespace, valid_until) WHERE {UNRETIRED};
+CREATE INDEX unretired_by_text ON memories (fingerprint, space) WHERE {UNRETIRED};
+CREATE INDEX once_held_by_text ON memories (fingerprint, space) WHERE held;
 -- With all the columns that a count needs, so that counting reads no row of the table.
 CREATE INDEX unretired_by_kind ON memories (kind, importance, created, doc, namespace, state, valid_until, readers)
     WHERE {UNRETIRED};

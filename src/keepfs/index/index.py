@@ -19,7 +19,7 @@ from keepfs.system import files
 from keepfs.system.lock import WAIT_SECONDS, is_busy
 
 if TYPE_CHECKING:
-    from keepfs.index.code_cache import CodeCache
+    from keepfs.index.caches import CodeCache
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Index:
 
     def code(self) -> CodeCache:
         """The cache of the project's code. Call this within `read`."""
-        from keepfs.index.code_cache import CodeCache
+        from keepfs.index.caches import CodeCache
 
         self._code = self._code or CodeCache(self._store.root)
         return self._code

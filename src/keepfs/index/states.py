@@ -11,7 +11,7 @@ import json
 import sqlite3
 from collections import defaultdict
 
-from keepfs.index.database import ENDING, HELD, LIVE, PLAIN, SHELVED, SUPERSEDED, UNSURE
+from keepfs.index.database import ENDING, HELD, LIVE, NEVER, PLAIN, SHELVED, SUPERSEDED, UNSURE
 from keepfs.model import record
 
 
@@ -53,7 +53,7 @@ UPDATE memories SET
             SELECT 1 {_CORRECTIONS} AND NOT {_IS_UNDONE} AND (NOT memories.in_cycle OR later.created > memories.created)
         ) THEN {SUPERSEDED}
         WHEN EXISTS (SELECT 1 {_CORRECTIONS}) THEN {UNSURE}
-        WHEN valid_until NOT NULL THEN {ENDING}
+        WHEN valid_until < {NEVER} THEN {ENDING}
         WHEN {_HAS_HISTORY} THEN {LIVE}
         ELSE {PLAIN}
     END,
@@ -65,7 +65,7 @@ WHERE id IN (SELECT value FROM json_each(?))
 # The ids among some whose rows may be wrong. A new row says PLAIN, which is right for most.
 _UNSETTLED = f"""
 SELECT id FROM memories WHERE id IN (SELECT value FROM json_each(?))
-AND (state != {PLAIN} OR valid_until NOT NULL OR {_HAS_HISTORY})
+AND (state != {PLAIN} OR valid_until < {NEVER} OR {_HAS_HISTORY})
 """
 
 _TARGETS = """

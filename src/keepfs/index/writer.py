@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from keepfs.index.columns import Columns
-from keepfs.index.database import PLAIN, reader_line
+from keepfs.index.database import NEVER, PLAIN, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names
 from keepfs.model.fields import event_fields, to_fields
@@ -204,7 +204,7 @@ class Writer:
 def _memory_row(doc: int, record: Record, content: int) -> tuple[object, ...]:
     """A row of `memories`, as for a memory with no history. `states.settle` then corrects its last five columns."""
     created = to_micros(record.created)
-    valid_until = to_micros(record.valid_until) if record.valid_until else None
+    valid_until = to_micros(record.valid_until) if record.valid_until else NEVER
     name = record.note_name or record.path.rpartition("/")[2]
     return (
         doc, record.id, record.namespace, names.space_of(record.namespace), name, record.kind, record.author,

@@ -6,10 +6,11 @@ import builtins
 import difflib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.gate.screen import screen
+from keepfs.index.caches import SnapshotCache
 from keepfs.memory.parts import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
@@ -17,7 +18,8 @@ from keepfs.model.record import PURGED, Event
 from keepfs.model.reports import Difference, Restoration, Snapshot
 from keepfs.store import snapshots
 from keepfs.store.snapshots import Member
-from keepfs.store.store import EVENTS, shown
+from keepfs.store.store import EVENTS, Store, shown
+from keepfs.system import files
 
 _SHORTEST_PREFIX = 4
 _SUMMARY_CHARS = 100
@@ -39,11 +41,14 @@ class Snapshots(Part):
         """Every snapshot, newest first. A damaged one is skipped with a warning."""
         runtime = self._runtime
         found = []
-        for snapshot_id in snapshots.every_id(runtime.store):
-            try:
-                found.append(snapshots.describe(runtime.store, snapshot_id))
-            except KeepfsError as error:
-                runtime.warn(f"Skipped a snapshot. {error}")
+        ids = snapshots.every_id(runtime.store)
+        with closing(SnapshotCache(runtime.store.root)) as cache:
+            cache.keep_only(ids)
+            for snapshot_id in ids:
+                try:
+                    found.append(_described(runtime.store, snapshot_id, cache))
+                except KeepfsError as error:
+                    runtime.warn(f"Skipped a snapshot. {error}")
         return sorted(found, key=lambda snapshot: snapshot.created, reverse=True)
 
     def diff(self, id: str, other: str | None = None) -> builtins.list[Difference]:
@@ -128,6 +133,18 @@ class Snapshots(Part):
             raise RefusedError(
                 f"Refused: this changes the whole store, and the policy limits {access.agent}.", "policy"
             )
+
+
+def _described(store: Store, snapshot_id: str, cache: SnapshotCache) -> Snapshot:
+    name = snapshots.name_of(snapshot_id)
+    with files.explained("read", shown(name)):
+        info = os.stat(store.path(name))
+    snapshot = cache.get(snapshot_id, files.stamp(info))
+    if not snapshot:
+        stamp = files.settled_stamp(info)
+        snapshot = snapshots.describe(store, snapshot_id)
+        cache.put(snapshot, stamp)
+    return snapshot
 
 
 def _differences(before: _Files, after: _Files) -> Iterator[Difference]:

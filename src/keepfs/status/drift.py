@@ -6,7 +6,7 @@ import os
 import time
 from datetime import datetime
 
-from keepfs.index.code_cache import CodeCache
+from keepfs.index.caches import CodeCache
 from keepfs.model.record import Anchor
 from keepfs.system import files
 from keepfs.system.mounts import keepfs_mounts, leads_into

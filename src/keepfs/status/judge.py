@@ -54,7 +54,8 @@ _IS_IN_VIEW = {
     },
     "history": {state: state not in (database.HELD, database.SHELVED) for state in range(database.SHELVED + 1)},
 }
-_BATCH_ROWS = 128
+_FIRST_BATCH_ROWS = 16
+_LARGEST_BATCH_ROWS = 512
 _MOST_ANCHORS_NAMED = 3
 _LONGEST_AGE_DAYS = 300_000
 
@@ -107,7 +108,9 @@ class Judge:
             return
         is_in = {database.PLAIN: True} if self._past else _IS_IN_VIEW[view]
         rows = iter(rows)
-        while batch := list(islice(rows, _BATCH_ROWS)):
+        batch_size = _FIRST_BATCH_ROWS  # small at first, since most callers want only a few
+        while batch := list(islice(rows, batch_size)):
+            batch_size = min(2 * batch_size, _LARGEST_BATCH_ROWS)
             judged = self.entries([doc for doc, state in batch if state not in is_in])
             for doc, state in batch:
                 if is_in_view(judged[doc].status, view) if doc in judged else is_in[state]:
@@ -252,7 +255,7 @@ class Judge:
         if self._past or not record.supersedes:
             return self.lineage.rivals(record)
         kin = self.catalog.unretired_kin(record.id)
-        if len(kin) < 2 and kin == self.catalog.of_records([record]):  # the usual case, which needs no search
+        if len(kin) < 2:  # only the record itself, which is the usual case
             return []
         # Looking in vain for a memory that cannot be a rival would walk the whole history.
         others = (other for other in self.catalog.records(kin).values() if other.path != record.path)

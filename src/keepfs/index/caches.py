@@ -1,0 +1,120 @@
+"""Small caches beside the index: of the project's code, and of the snapshots' descriptions.
+
+Each has a file of its own, so that a reader never waits for the index's write lock. Losing a cache costs only time, so
+a failure to read or write it is not an error.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from keepfs.index import database
+
+if TYPE_CHECKING:
+    from keepfs.model.reports import Snapshot
+
+_CODE_SCHEMA = """
+CREATE TABLE IF NOT EXISTS hashes (path TEXT, symbol TEXT, stamp INTEGER, hash TEXT, PRIMARY KEY (path, symbol));
+CREATE TABLE IF NOT EXISTS moves (path TEXT, moved_to TEXT, PRIMARY KEY (path, moved_to));
+CREATE INDEX IF NOT EXISTS moves_by_destination ON moves (moved_to);
+CREATE TABLE IF NOT EXISTS misses (path TEXT, hash TEXT, since REAL, retry_at REAL, PRIMARY KEY (path, hash));
+"""
+_SNAPSHOT_SCHEMA = "CREATE TABLE IF NOT EXISTS snapshots (id TEXT PRIMARY KEY, stamp INTEGER, about TEXT);"
+_WAIT_MILLISECONDS = 200
+
+
+class _Cache:
+    def __init__(self, root: str, name: str, schema: str) -> None:
+        self._path = os.path.join(database.cache_folder(root), name)
+        self._schema = schema
+        self._db: sqlite3.Connection | None = None
+
+    def _run(self, sql: str, *values: object) -> list[Any]:
+        """The rows of a statement, or none if it fails. A damaged file is deleted."""
+        try:
+            if self._db is None:
+                self._db = database.connect(self._path)
+                self._db.execute(f"PRAGMA busy_timeout = {_WAIT_MILLISECONDS}")
+                self._db.executescript(f"PRAGMA journal_mode = WAL; {self._schema}")
+            return self._db.execute(sql, values).fetchall()
+        except (sqlite3.Error, UnicodeError) as error:
+            self.close()
+            if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                with suppress(OSError):
+                    database.remove(self._path)
+            return []
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+
+class CodeCache(_Cache):
+    """Each anchor's hash by its file's stamp, where files went, and which searches for them failed."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root, "code-1.db", _CODE_SCHEMA)
+        self._hashes: dict[tuple[str, str], tuple[int, str | None]] = {}
+
+    def hash(self, path: str, symbol: str, stamp: int) -> tuple[bool, str | None]:
+        """Whether the hash is known for a file with this stamp, and the hash. It is None for a missing symbol."""
+        known = self._hashes.get((path, symbol))
+        if not known or known[0] != stamp:
+            rows = self._run("SELECT stamp, hash FROM hashes WHERE path = ? AND symbol = ?", path, symbol)
+            if not rows or rows[0][0] != stamp:
+                return False, None
+            known = self._hashes[path, symbol] = rows[0]
+        return True, known[1]
+
+    def put_hash(self, path: str, symbol: str, stamp: int, code_hash: str | None) -> None:
+        self._hashes[path, symbol] = (stamp, code_hash)
+        self._run("INSERT OR REPLACE INTO hashes VALUES (?, ?, ?, ?)", path, symbol, stamp, code_hash)
+
+    def moves(self, path: str) -> list[str]:
+        """The files in which this path's code was later found, the latest first."""
+        return [to for (to,) in self._run("SELECT moved_to FROM moves WHERE path = ? ORDER BY rowid DESC", path)]
+
+    def earlier_paths(self, moved_to: str) -> list[str]:
+        """The paths whose code was later found in this file."""
+        return [path for (path,) in self._run("SELECT path FROM moves WHERE moved_to = ?", moved_to)]
+
+    def put_move(self, path: str, moved_to: str) -> None:
+        self._run("INSERT OR REPLACE INTO moves VALUES (?, ?)", path, moved_to)
+        self._run("DELETE FROM misses WHERE path = ?", path)
+
+    def miss(self, path: str, code_hash: str) -> tuple[float, float] | None:
+        """When a search for this code first failed, and when another is due."""
+        rows = self._run("SELECT since, retry_at FROM misses WHERE path = ? AND hash = ?", path, code_hash)
+        return rows[0] if rows else None
+
+    def put_miss(self, path: str, code_hash: str, since: float, retry_at: float) -> None:
+        self._run("INSERT OR REPLACE INTO misses VALUES (?, ?, ?, ?)", path, code_hash, since, retry_at)
+
+
+class SnapshotCache(_Cache):
+    """Each snapshot's description by its file's stamp. To open a snapshot takes time for each file that it holds."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root, "snapshots-1.db", _SNAPSHOT_SCHEMA)
+
+    def get(self, snapshot_id: str, stamp: int) -> Snapshot | None:
+        from keepfs.model.reports import Snapshot
+
+        for (about,) in self._run("SELECT about FROM snapshots WHERE id = ? AND stamp = ?", snapshot_id, stamp):
+            with suppress(ValueError, TypeError, KeyError):
+                fields = json.loads(about)
+                return Snapshot(**fields | {"created": datetime.fromisoformat(fields["created"])})
+        return None
+
+    def put(self, snapshot: Snapshot, stamp: int) -> None:
+        about = json.dumps(snapshot.as_dict(), ensure_ascii=False)  # unescaped, so that a purge's search can find it
+        self._run("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot.id, stamp, about)
+
+    def keep_only(self, ids: list[str]) -> None:
+        self._run("DELETE FROM snapshots WHERE id NOT IN (SELECT value FROM json_each(?))", json.dumps(ids))
