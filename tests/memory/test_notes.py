@@ -8,7 +8,6 @@ import pytest
 from support import KEEPFS, TOKEN, commit, git, texts
 
 from keepfs import AsyncMemory, InvalidInputError, NotFoundError, RefusedError
-from keepfs.memory.folders import outlines as outlines_of
 
 BTC = "shared/market/btc.md"
 
@@ -220,7 +219,7 @@ def test_the_light_listings_agree_with_the_full_one(ann, bob):
     ann.notes.write("shared/market/gone.md", "Gone.", valid_until="2026-03-01")
     bob.notes.write("private/own.md", "Mine.")
     ann.remember("The port is 80.")
-    outlines = outlines_of(ann, with_text=True)
+    outlines = ann.folders.outlines(with_text=True)
     assert [(each.id, each.text) for each in outlines] == [(each.id, each.text) for each in reversed(ann.list())]
     assert ann.notes.names("shared/market") == ["btc.md"]
     assert [ann.folders.exists(f) for f in ("shared/market", "shared/mark", "private/bob")] == [True, False, False]

@@ -307,6 +307,22 @@ class Catalog:
         """The events about a memory, oldest first."""
         return self._events("memory = ? ORDER BY at, action, fields", memory_id)
 
+    def latest_events(self, scope: Scope, action: str | None) -> Iterator[tuple[int, Event]]:
+        """The events about the memories in scope, newest first, each with its memory's doc.
+
+        The scope's `since` and `until` apply to the time of the event.
+        """
+        condition, values = _where(scope.replace(since=None, until=None))
+        span = (to_micros(scope.since) if scope.since else -(2**62), to_micros(scope.until) if scope.until else 2**62)
+        sql = f"""
+            SELECT memories.doc, events.fields FROM events INDEXED BY events_by_time
+            CROSS JOIN memories INDEXED BY memories_by_id ON memories.id = events.memory
+            WHERE at BETWEEN ? AND ? AND +action = coalesce(?, +action) AND {condition}
+            ORDER BY at DESC
+        """
+        for doc, fields in self._db.execute(sql, (*span, action, *values)):
+            yield doc, to_event(json.loads(fields))
+
     def aliases(self) -> tuple[Event, ...]:
         return self._events(f"action = '{ALIASED}'")
 
@@ -415,7 +431,7 @@ def _readable(access: Access) -> _Condition:
     if access.deny:
         ruled.append((f"NOT {_matching('lower(namespace)')}", [_listed(rule.glob for rule in access.deny)]))
     folder_is_readable = _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
-    agent_is_a_reader = ("(readers IS NULL OR instr(readers, ?))", [reader_line(access.agent)])
+    agent_is_a_reader = ("(memories.readers IS NULL OR instr(memories.readers, ?))", [reader_line(access.agent)])
     return _joined("AND", [folder_is_readable, agent_is_a_reader])
 
 

@@ -74,6 +74,7 @@ CREATE TABLE events (
     doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, other TEXT, readers TEXT, fields TEXT
 );
 CREATE INDEX events_by_memory ON events (memory, action, at);
+CREATE INDEX events_by_time ON events (at);
 CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
 CREATE INDEX events_of_restrictions ON events (at) WHERE action = 'restricted';
 

@@ -14,10 +14,10 @@ from keepfs.memory.folders import Folders
 from keepfs.memory.graph import Graphs
 from keepfs.memory.messages import Messages
 from keepfs.memory.notes import Notes
-from keepfs.memory.parts import Core, Policy, Settings
 from keepfs.memory.receipts import Receipts
 from keepfs.memory.review import Review
 from keepfs.memory.sessions import Sessions
+from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.memory.snapshots import Snapshots
 from keepfs.memory.sync import Sync
 from keepfs.model.filters import Filters
@@ -117,6 +117,7 @@ class AsyncFolders(_Twin[Folders]):
     exists = _threaded(Folders.exists)
     make = _threaded(Folders.make)
     check = _threaded(Folders.check)
+    outlines = _threaded(Folders.outlines)
     move = _threaded(Folders.move)
     remove = _threaded(Folders.remove)
 
@@ -173,6 +174,7 @@ class AsyncMemory(_Twin[Memory]):
     forget = _threaded(Memory.forget)
     restore = _threaded(Memory.restore)
     chain = _threaded(Memory.chain)
+    activity = _threaded(Memory.activity)
     check = _threaded(Memory.check)
     verify = _threaded(Memory.verify)
     consolidate = _threaded(Memory.consolidate)

@@ -10,8 +10,8 @@ from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
 from keepfs.memory import read
-from keepfs.memory.parts import Core, Part, Policy, Settings
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
+from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.model import limits, names
 from keepfs.model.fields import fraction, line, namespace_for
 from keepfs.model.filters import Filters
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from keepfs.memory.sync import Sync
     from keepfs.memory.transfer import Importer
     from keepfs.memory.watcher import Watcher
-    from keepfs.model.reports import Check, Consolidation, Purge
+    from keepfs.model.reports import Check, Consolidation, Happening, Purge
 
 StrPath = str | os.PathLike[str]
 Labels = str | Sequence[str]
@@ -339,6 +339,22 @@ class Memory(Part):
         if limit is not None:
             limits.check_count("limit", limit, 1)
         return listing(self._runtime, self._unchecked.scoped(filters), "all" if all else "live", limit, offset)
+
+    def activity(
+        self,
+        *,
+        limit: int = 50,
+        offset: int = 0,
+        by: str | None = None,
+        action: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> builtins.list[Happening]:
+        """Who wrote, corrected, verified or forgot what, newest first. `since` and `until` apply to when they did."""
+        from keepfs.memory.activity import activity
+
+        limits.check_count("limit", limit, 1)
+        limits.check_count("offset", offset, 0)
+        return activity(self._runtime, self._unchecked.scoped(filters), by, action, slice(offset, offset + limit))
 
     def forget(self, *ids: str, **filters: Unpack[Filters]) -> builtins.list[Entry]:
         """Take memories out of recall, by ids or by filters. Their files stay, and `restore` undoes it."""

@@ -6,20 +6,18 @@ import builtins
 import os
 from collections import Counter
 from contextlib import suppress
-from datetime import datetime
 from sys import intern
 
 from keepfs.errors import ConflictError, InvalidInputError
 from keepfs.gate.screen import screen
 from keepfs.memory import changes
-from keepfs.memory.facade import Memory
-from keepfs.memory.parts import Part, runtime_of
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import Access
+from keepfs.model.filters import Scope
+from keepfs.model.reports import Outline
 from keepfs.model.results import Entry
 from keepfs.model.times import from_micros
-from keepfs.model.value import Value
 from keepfs.status.judge import Judge
 from keepfs.store.store import MEMORY
 
@@ -66,6 +64,12 @@ class Folders(Part):
             marker = f"{MEMORY}/{namespace}/{_MARKER}"
             if runtime.store.read(marker, 1024) is None:
                 runtime.store.replace(marker, b"", was=None, limit=1024)
+
+    def outlines(self, folder: str | None = None, *, with_text: bool = False) -> builtins.list[Outline]:
+        """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
+        runtime = self._runtime
+        scope = runtime.scope.replace(namespaces=(self._namespace(folder),)) if folder else runtime.scoped({})
+        return runtime.read(lambda judge: _outlines(judge, scope, with_text))
 
     def check(self, folder: str, text: str, *, size: int | None = None, count: int = 1) -> None:
         """Raise what storing `count` memories in a folder would raise, and store nothing.
@@ -168,40 +172,16 @@ def _granted(access: Access) -> list[str]:
     return found
 
 
-# Listings for keepfs's own tree. This is not part of the public interface.
-
-
-class Outline(Value):
-    """A live memory in brief."""
-
-    id: str
-    namespace: str
-    name: str
-    """As a note."""
-    author: str | None
-    kind: str
-    created: datetime
-    valid_until: datetime | None
-    size: int
-    text: str
-
-
-def outlines(memory: Memory, folder: str | None = None, *, with_text: bool = False) -> list[Outline]:
-    """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
-    runtime = runtime_of(memory)
-    scope = runtime.scope.replace(namespaces=(memory.folders._namespace(folder),)) if folder else runtime.scoped({})
-
-    def outline(judge: Judge) -> list[Outline]:
-        rows = dict(judge.catalog.select(scope, "oldest", judge.now))
-        live = [*judge.admitted(rows.items(), "live")]
-        ends = {doc: entry.valid_until for doc, entry in judge.entries(filter(rows.get, live)).items()}
-        return [
-            Outline(
-                id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
-                created=from_micros(created), valid_until=ends.get(doc), size=size, text=text,
-            )
-            for doc, id, namespace, name, author, kind, created, size, text
-            in judge.catalog.outlines(live, with_text=with_text)
-        ]  # fmt: skip
-
-    return runtime.read(outline)
+def _outlines(judge: Judge, scope: Scope, with_text: bool) -> list[Outline]:
+    rows = dict(judge.catalog.select(scope, "oldest", judge.now))
+    live = list(judge.admitted(rows.items(), "live"))
+    with_history = judge.entries(doc for doc in live if rows[doc])
+    return [
+        Outline(
+            id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
+            created=from_micros(created), valid_until=with_history[doc].valid_until if doc in with_history else None,
+            size=size, text=text,
+        )
+        for doc, id, namespace, name, author, kind, created, size, text
+        in judge.catalog.outlines(live, with_text=with_text)
+    ]  # fmt: skip

@@ -7,9 +7,8 @@ from typing import Unpack
 from keepfs.claims import graph
 from keepfs.errors import NotFoundError
 from keepfs.gate.entities import find_entities
-from keepfs.memory.parts import Part
 from keepfs.memory.read import listing
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits
 from keepfs.model.fields import line
 from keepfs.model.filters import Filters, Scope

@@ -12,9 +12,8 @@ from typing import Any
 
 from keepfs.code.paths import project_path
 from keepfs.errors import StorageError
-from keepfs.memory.parts import Part
 from keepfs.memory.read import urgent_messages
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.fields import identifier
 from keepfs.model.record import Anchor

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.parts import Part
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import line, one_of
 from keepfs.model.record import EPISODE

@@ -12,8 +12,8 @@ from typing import Any, Unpack
 from keepfs.errors import ConflictError, NotFoundError, RefusedError
 from keepfs.gate.screen import screen
 from keepfs.memory import changes, drafts, write
-from keepfs.memory.parts import Part
 from keepfs.memory.read import readable
+from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import labels, note_name
 from keepfs.model.notes import LINKS, Details, edges_of, file_text, without_edges

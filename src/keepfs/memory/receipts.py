@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable
 
-from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Part
 from keepfs.model import limits
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge

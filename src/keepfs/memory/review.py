@@ -9,8 +9,8 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
 from keepfs.gate.screen import screen
 from keepfs.memory import changes, drafts, write
-from keepfs.memory.parts import Part
 from keepfs.memory.read import resolve_one_file
+from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED

@@ -244,3 +244,16 @@ class Runtime:
                 lane.index.close()
         if "models" in self.__dict__:
             self.models.close()
+
+
+class Part:
+    """`Memory`, or a group of its methods such as `memory.notes`."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._unchecked = runtime
+
+    @property
+    def _runtime(self) -> Runtime:
+        """The runtime, with its settings and policy reloaded. That is also where a newer format is refused."""
+        self._unchecked.reload()
+        return self._unchecked

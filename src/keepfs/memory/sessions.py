@@ -19,8 +19,7 @@ from keepfs.gate.lessons import candidates_in, written_text
 from keepfs.gate.screen import harmless, screen
 from keepfs.gate.secrets import redacted
 from keepfs.memory import changes, drafts, write
-from keepfs.memory.parts import Part
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import line, namespace_for, one_of
 from keepfs.model.record import OUTSIDE, UNDONE, Record

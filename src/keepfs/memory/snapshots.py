@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.gate.screen import screen
 from keepfs.index.caches import SnapshotCache
-from keepfs.memory.parts import Part
+from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.record import PURGED, Event

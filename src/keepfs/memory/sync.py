@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageError
-from keepfs.memory.parts import Part
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
 from keepfs.store.store import MEMORY, SYNC_LINK, shown

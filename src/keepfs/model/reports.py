@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from keepfs.model.access import Permission
+from keepfs.model.record import EDITED
 from keepfs.model.results import Entry, Problem
 from keepfs.model.value import Value
 
@@ -33,6 +34,43 @@ class Message(Value):
     sent: datetime
     expires: datetime | None
     is_read: bool
+
+
+class Outline(Value):
+    """A live memory in brief."""
+
+    id: str
+    namespace: str
+    name: str
+    """Its name as a note."""
+    author: str | None
+    kind: str
+    created: datetime
+    valid_until: datetime | None
+    size: int
+    text: str
+
+
+class Happening(Value):
+    """Something that happened to a memory."""
+
+    at: datetime
+    by: str | None
+    action: str
+    """`written`, `corrected`, `held`, or the action of an event, such as `edited`, `verified` or `forgotten`."""
+    entry: Entry
+
+
+WRITES = ("written", "corrected", "held")
+
+
+def happenings_of(entry: Entry) -> list[Happening]:
+    """All that happened to one version. If it only changed details, what it took over from the last is left out."""
+    events = [Happening(at=event.at, by=event.by, action=event.action, entry=entry) for event in entry.events]
+    if edit := next((each for each in events if each.action == EDITED), None):
+        return [each for each in events if each.at >= edit.at]
+    action = "corrected" if entry.supersedes else "written"
+    return [Happening(at=entry.created, by=entry.author, action="held" if entry.held else action, entry=entry), *events]
 
 
 class Proposal(Value):

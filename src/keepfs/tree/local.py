@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError
-from keepfs.memory.folders import Outline, outlines
 from keepfs.model import names
+from keepfs.model.reports import Outline
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
 from keepfs.tree.nodes import Context, fixed, missing
@@ -125,7 +125,7 @@ class LocalStores:
         listed = self._listed
         if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
             listed = self._listed = None  # frees a large listing before the next is made
-            found = outlines(self._memory, _filter(store), with_text=with_text)
+            found = self._memory.folders.outlines(_filter(store), with_text=with_text)
             first_expiry = min((each.valid_until for each in found if each.valid_until), default=None)
             listed = self._listed = key, first_expiry, found
         return listed[2]

@@ -8,9 +8,10 @@ from datetime import timedelta
 from functools import partial
 
 from keepfs.errors import InvalidInputError
-from keepfs.memory.folders import outlines
 from keepfs.model import limits
-from keepfs.model.results import Entry, Hit
+from keepfs.model.notes import saved_by
+from keepfs.model.record import EDITED
+from keepfs.model.results import Entry, Hit, is_in_view
 from keepfs.text.quotes import printable, quoted
 from keepfs.text.tokens import count_tokens
 from keepfs.tree.messages import inbox
@@ -58,7 +59,7 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     elif tag:
         notes = dict(sorted((entry.note_path, entry.text) for entry in memory.list(namespace=namespace, tag=tag)))
     else:
-        found = outlines(memory, namespace, with_text=True)
+        found = memory.folders.outlines(namespace, with_text=True)
         notes = dict(sorted({f"{each.namespace}/{each.name}": each.text for each in found}.items()))
     lines = [
         f"{printable(path.removeprefix(f'{namespace}/'))}  {_one_line(text[:1000])[:_PREVIEW_CHARS]}\n"
@@ -69,16 +70,22 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
 
 def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
     since = given.text("since") or context.clock() - timedelta(minutes=given.number("minutes", 60, high=10**8))
-    lines = [
-        printable(f"{entry.created:%Y-%m-%d %H:%M}  {entry.note_path.removeprefix(f'{namespace}/')}")
-        + f"  by {printable(entry.author or 'a person')}\n"
-        for entry in context.memory.list(namespace=namespace, since=since, limit=given.number("limit", 20))
-    ]
+    memory, limit = context.memory, given.number("limit", 20)
+    written = memory.list(namespace=namespace, since=since, limit=limit)
+    # A note that was moved or retagged keeps the date of its text, so those are looked up by their events.
+    edits = memory.activity(namespace=namespace, since=since, action=EDITED, limit=limits.HITS)
+    edited = [edit.entry for edit in edits if is_in_view(edit.entry.status, "live")]
+    entries = {entry.path: entry for entry in (*written, *edited)}.values()
+    lines = []
+    for entry in sorted(entries, key=lambda entry: saved_by(entry)[0], reverse=True)[:limit]:
+        at, by = saved_by(entry)
+        name = entry.note_path.removeprefix(f"{namespace}/")
+        lines.append(printable(f"{at:%Y-%m-%d %H:%M}  {name}  by {by or 'a person'}") + "\n")
     return "".join(lines) or "(no changes)\n"
 
 
 def _stats(context: Context, namespace: str | None, _: Parameters) -> str:
-    entries = outlines(context.memory, namespace)
+    entries = context.memory.folders.outlines(namespace)
     notes = {(entry.namespace, entry.name) for entry in entries}
     return as_json(
         {

@@ -3,48 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import date, datetime
+from itertools import groupby
 
 from starlette.responses import Response
 
 from keepfs import Entry
 from keepfs.model import limits
+from keepfs.model.reports import Happening, happenings_of
 from keepfs.web.page import Page
 
 _HAPPENINGS_PER_PAGE = 50
 _RECEIPTS_PER_PAGE = 10
 
 
-@dataclass(frozen=True)
-class Happening:
-    at: datetime
-    by: str | None
-    action: str
-    """An event's action, or `written`, `corrected` or `held`."""
-    entry: Entry
-
-    @property
-    def day(self) -> date:
-        return self.at.date()
-
-
 def happenings(entries: Iterable[Entry]) -> list[Happening]:
     """Newest first."""
-    found = []
-    for entry in entries:
-        action = "held" if entry.held else "corrected" if entry.supersedes else "written"
-        found.append(Happening(entry.created, entry.author, action, entry))
-        found += [Happening(event.at, event.by, event.action, entry) for event in entry.events]
+    found = [happening for entry in entries for happening in happenings_of(entry)]
     return sorted(found, key=lambda happening: happening.at)[::-1]
 
 
 def activity(page: Page) -> Response:
-    number, by = page.number("page", 1, limits.HITS) or 1, page.text("by")
-    found = [each for each in happenings(page.memory.list(all=True)) if not by or each.by == by]
-    found = found[(number - 1) * _HAPPENINGS_PER_PAGE :]
-    shown = found[:_HAPPENINGS_PER_PAGE]
-    return page.render("activity.html", happenings=shown, number=number, more=len(found) > len(shown))
+    number = page.number("page", 1, limits.HITS) or 1
+    found = page.memory.activity(
+        limit=_HAPPENINGS_PER_PAGE + 1, offset=(number - 1) * _HAPPENINGS_PER_PAGE, by=page.text("by") or None
+    )
+    days = [(day, list(each)) for day, each in groupby(found[:_HAPPENINGS_PER_PAGE], lambda each: each.at.date())]
+    return page.render("activity.html", days=days, number=number, more=len(found) > _HAPPENINGS_PER_PAGE)
 
 
 def receipts(page: Page) -> Response:

@@ -4,28 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from keepfs.memory.runtime import Runtime
+from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.results import CoreText
 
 if TYPE_CHECKING:
     from keepfs.model.reports import Explanation
-
-
-class Part:
-    def __init__(self, runtime: Runtime) -> None:
-        self._unchecked = runtime
-
-    @property
-    def _runtime(self) -> Runtime:
-        """With its settings and policy as the files have them now. This is also what refuses a newer format."""
-        self._unchecked.reload()
-        return self._unchecked
-
-
-def runtime_of(part: Part) -> Runtime:
-    """For this package's own functions that are handed a `Memory`."""
-    return part._runtime
 
 
 class Core(Part):
