@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn, TypeVar
 
 from keepfs.errors import InvalidInputError, RefusedError
+from keepfs.index import database
 from keepfs.memory import changes
 from keepfs.memory.facade import Labels, Memory
+from keepfs.memory.purge import Eraser
 from keepfs.memory.runtime import Runtime
-from keepfs.model.record import VERIFIED, Anchor
+from keepfs.model.record import VERIFIED, Anchor, Record
 from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import system_clock
 from keepfs.status.drift import Drift
 from keepfs.status.judge import Judge
 from keepfs.store.config import Config
 from keepfs.store.store import Store
+from keepfs.text.needles import Needles
 
 T = TypeVar("T")
 
@@ -58,6 +62,20 @@ class HostedMemory(Memory):
     @property
     def snapshots(self) -> NoReturn:
         _refuse("A snapshot")
+
+
+def erase_from_sessions(store: Store, records: Sequence[Record]) -> None:
+    """The step of a purge that a pull cannot do for the server: its own sessions. Call with the store's lock held."""
+    ids = {record.id for record in records}
+    Eraser(store, ids, Needles(record.text for record in records)).sessions()
+
+
+def drop_index(root: str) -> None:
+    shutil.rmtree(database.cache_folder(root), ignore_errors=True)
+
+
+def drop_indexes_of_deleted_stores() -> None:
+    database.remove_orphans()
 
 
 def _refuse(what: str) -> NoReturn:

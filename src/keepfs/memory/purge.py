@@ -150,7 +150,7 @@ def _erase(
 ) -> dict[str, bool]:
     """Erase the memories everywhere. Returns each place, and whether anything changed in it."""
     store = runtime.store
-    eraser = Eraser(store, gone, needles, lambda text: without_quotes_of(text, gone), space)
+    eraser = Eraser(store, gone, needles, space)
     changed = {
         "audit trail": eraser.audit_trail(),
         "sessions": eraser.sessions(),
@@ -304,20 +304,12 @@ class Eraser:
     Each method returns whether it changed anything.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        ids: set[str],
-        needles: Needles,
-        without_quotes: Callable[[str], str],
-        space: str | None = None,
-    ) -> None:
+    def __init__(self, store: Store, ids: set[str], needles: Needles, space: str | None = None) -> None:
         """With the `space` of a user, its transients and sessions go whole, and other users' sessions are spared."""
         self._space = space
         self._store = store
         self._ids = ids
         self._needles = needles
-        self._without_quotes = without_quotes
 
     def audit_trail(self) -> bool:
         names = [*self._store.walk(AUDIT), *self._store.walk(f"{LOCAL}/{AUDIT}"), *self._store.walk(RECEIPTS)]
@@ -325,7 +317,11 @@ class Eraser:
 
     def sessions(self) -> bool:
         def erased(name: str, text: str) -> str:
-            return self._from_json(text) if name.endswith(".json") else self._needles.erased(self._without_quotes(text))
+            return (
+                self._from_json(text)
+                if name.endswith(".json")
+                else self._needles.erased(without_quotes_of(text, self._ids))
+            )
 
         own = [*in_space(self._store, self._space)] if self._space else []
         for folder in own:

@@ -20,9 +20,7 @@ from sqlalchemy import select
 
 from keepfs import Memory
 from keepfs.errors import ConflictError, KeepfsError
-from keepfs.index.database import cache_folder, remove_orphans
-from keepfs.memory.hosted import HostedMemory
-from keepfs.memory.purge import Eraser
+from keepfs.memory.hosted import HostedMemory, drop_index, drop_indexes_of_deleted_stores, erase_from_sessions
 from keepfs.model import limits
 from keepfs.model.record import Record
 from keepfs.model.times import EPOCH
@@ -37,7 +35,6 @@ from keepfs.sync import protocol
 from keepfs.sync.client import back_off
 from keepfs.sync.purges import purge_in
 from keepfs.system.files import TICK_NS, stamp
-from keepfs.text.needles import Needles
 
 _SAVED_FOLDERS = (EVENTS, MEMORY, AUDIT, SESSIONS, f"{LOCAL}/marks")
 _SESSION_SECONDS = 30 * 86400
@@ -94,8 +91,7 @@ class Hosting:
 
         def once() -> None:
             with self._copy(project) as copy, copy.store.lock(), _undone_on_failure(copy, lambda: True):
-                records = copy.memories(keys)
-                Eraser(copy.store, {r.id for r in records}, Needles(r.text for r in records), str).sessions()
+                erase_from_sessions(copy.store, copy.memories(keys))
                 copy.save(alone=False)
 
         _retried(once)
@@ -177,7 +173,7 @@ def remove_abandoned() -> None:
                 info = entry.stat(follow_symlinks=False)
                 if (os.name == "nt" or info.st_uid == os.getuid()) and info.st_mtime < time.time() - _ABANDONED_SECONDS:
                     shutil.rmtree(entry.path)
-                    remove_orphans()
+                    drop_indexes_of_deleted_stores()
 
 
 class _File(NamedTuple):
@@ -264,8 +260,8 @@ class _Copy:
         self._cursor = ""
         self._files.clear()
         self._paths.clear()
-        for folder in (os.path.dirname(self.store.root), cache_folder(self.store.root)):
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(os.path.dirname(self.store.root), ignore_errors=True)
+        drop_index(self.store.root)
 
     def memories(self, keys: Sequence[str]) -> list[Record]:
         """The memories among the files that have these keys. A file that cannot be parsed is left out."""
