@@ -1,4 +1,4 @@
-"""`admin`, which works straight on a server's database and chunk store, whether or not servers are running."""
+"""`admin`, which works directly on a server's database and chunk store, whether or not servers are running."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ def declare_admin(parser: ArgumentParser) -> None:
         "keepfs admin gc --dry-run",
         "keepfs admin backup /backups/keepfs --config server.toml",
         "keepfs admin copy postgresql://keepfs@db/keepfs s3://bucket/keepfs",
+        only_with=_ONLY_WITH,
     )
     add = parser.add_argument
-    add("--dry-run", action="store_true", default=None, help="with gc: change nothing")
+    add("--dry-run", action="store_true", help="with gc: change nothing")
     add(
         "--grace",
         dest="gc_grace_seconds",
@@ -40,11 +41,11 @@ def declare_admin(parser: ArgumentParser) -> None:
         metavar="SECONDS",
         help="with gc: how long an unused chunk stays (gc_grace_seconds)",
     )
-    add("--repair", action="store_true", default=None, help="with fsck: forget bad chunks, and correct the usage")
-    add("--revoke-all", action="store_true", default=None, help="with rotate-ca: void every certificate and token now")
+    add("--repair", action="store_true", help="with fsck: forget bad chunks, and correct the usage")
+    add("--revoke-all", action="store_true", help="with rotate-ca: void every certificate and token now")
     add = parser.add_argument_group("which server, as for `keepfs serve`").add_argument
     add("--config", metavar="FILE", help="settings in TOML; each is also a KEEPFS_* variable")
-    add("--data-dir", metavar="DIR", help="for all that is not given another place (./keepfs-data)")
+    add("--data-dir", metavar="DIR", help="where data goes that no other option places (./keepfs-data)")
     add("--database", metavar="URL", help="postgresql://..., or a SQLite file")
     add("--chunks", metavar="URL", help="s3://BUCKET/PREFIX, or a folder")
     add("--encryption-key-file", metavar="FILE", help="if the data is encrypted; backup, restore and copy need none")
@@ -58,7 +59,7 @@ def status(call: Invocation) -> None:
 
 
 def gc(call: Invocation) -> int:
-    dry_run = bool(call.options.dry_run)
+    dry_run = call.options.dry_run
     with _administration(call, gc_grace_seconds=call.options.gc_grace_seconds) as admin:
         report = admin.collect(dry_run=dry_run)
     for problem in report.problems:
@@ -74,7 +75,7 @@ def gc(call: Invocation) -> int:
 
 def fsck(call: Invocation) -> int:
     with _administration(call) as admin:
-        count, damaged = admin.check(call.options.arguments, repair=bool(call.options.repair))
+        count, damaged = admin.check(call.options.arguments, repair=call.options.repair)
     summary = f"Disks checked: {count:,}. Damaged: {len(damaged):,}."
     result = {"ok": not damaged, "disks": count, "damaged": damaged}
     call.console.result(result, lambda: "\n".join([*map(findings, damaged), summary]))
@@ -100,7 +101,7 @@ def copy(call: Invocation) -> int:
 
 
 def rotate_ca(call: Invocation) -> None:
-    revoke_all = bool(call.options.revoke_all)
+    revoke_all = call.options.revoke_all
     with _administration(call) as admin:
         generation = admin.rotate_authority(revoke_all=revoke_all)
     then = "Every agent needs a new token." if revoke_all else "Mounts move to it as they renew their certificates."
@@ -119,9 +120,6 @@ def change_key(call: Invocation) -> None:
 
 
 def _administration(call: Invocation, **settings: Any) -> AbstractContextManager[Administration]:
-    for option in call.given(*_ONLY_WITH):
-        if _ONLY_WITH[option] != call.options.action:
-            raise InvalidInputError(f"{option} goes only with `admin {_ONLY_WITH[option]}`.").about(option)
     if "" in call.options.arguments:
         raise InvalidInputError("An argument is empty. Is a variable unset?")
     check_server_extra()
@@ -132,13 +130,14 @@ def _administration(call: Invocation, **settings: Any) -> AbstractContextManager
 
 
 def _copied(call: Invocation, report: Copied, next_step: str) -> int:
+    """Print the result of a backup, restore or copy. Returns 1 if the original lacks objects."""
     if report.missing:
         lost = f"The original lacks {len(report.missing):,} objects, such as {report.missing[0]}"
-        call.console.warn(f"{lost}. All else is copied. `keepfs admin fsck` names the damaged files.")
+        call.console.warn(f"{lost}. Everything else is copied. `keepfs admin fsck` names the damaged files.")
         next_step = ""
     size = format_size(report.bytes_copied)
     text = f"Copied {report.rows:,} rows and {report.objects_copied:,} new objects ({size}). {next_step}"
-    call.console.result(asdict(report), text.strip)
+    call.console.result(asdict(report), lambda: text.strip())
     return int(bool(report.missing))
 
 
@@ -148,7 +147,7 @@ _ACTIONS: dict[str, Action] = {
     "fsck": (fsck, "[AGENT]", "check one disk or all; exits 1 on damage"),
     "backup": (backup, "FOLDER", "make a backup, or bring one up to date"),
     "restore": (restore, "FOLDER", "fill an empty database and chunk store from a backup"),
-    "copy": (copy, "DATABASE CHUNKS", "copy all to other back ends; repeat it to copy what is new"),
+    "copy": (copy, "DATABASE CHUNKS", "copy everything to another database and chunk store; repeat it to catch up"),
     "rotate-ca": (rotate_ca, "", "replace the certificate authority"),
     "change-key": (change_key, "FILE", "replace the encryption key with the one in this file"),
 }

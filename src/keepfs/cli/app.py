@@ -81,6 +81,7 @@ GROUPS = {
 }
 COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
 
+_SYNONYMS = {"search": "recall", "add": "remember"}
 _QUOTE_IT = "Quote a text of several words, and put -- before one that starts with a dash."
 _EXAMPLES = """\
 examples:
@@ -100,10 +101,12 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that has the options of every command, and raises InvalidInputError where argparse would exit."""
+
     def __init__(self, prog: str, description: str, epilog: str | None = None) -> None:
         super().__init__(prog, description=description, epilog=epilog, formatter_class=_Formatter, allow_abbrev=False)
         shared = self.add_argument_group("options of every command")
-        unset = argparse.SUPPRESS  # so that one given before the command is not overwritten
+        unset = argparse.SUPPRESS  # no default, or it would overwrite an option given before the command
         shared.add_argument("--root", metavar="DIR", default=unset, help="the folder that holds .keepfs/ (KEEPFS_ROOT)")
         shared.add_argument("--agent", metavar="NAME", default=unset, help="who is asking (KEEPFS_AGENT)")
         shared.add_argument("--json", action="store_true", default=unset, help="print one JSON document")
@@ -117,15 +120,17 @@ class Parser(argparse.ArgumentParser):
         from keepfs.gate.secrets import redacted
 
         message = redacted(message)
-        advice = self.get_default("advice_on_extra_words") or _QUOTE_IT
-        hint = f" {advice}" if "unrecognized" in message else ""
-        raise InvalidInputError(f"{message[:300]}.{hint} See `{self.prog} --help`.")
+        text = f"{message[:300]}."
+        if "unrecognized" in message:
+            text += f" {self.get_default('advice_on_extra_words') or _QUOTE_IT}"
+        raise InvalidInputError(f"{text} See `{self.prog} --help`.")
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     console = Console(as_json="--json" in _before_double_dash(arguments))
-    is_hook = arguments[_command_at(arguments) :][:1] == ["hook"]
+    at = _command_at(arguments)
+    is_hook = arguments[at : at + 1] == ["hook"]
     try:
         try:
             status = _run(arguments, console)
@@ -151,17 +156,19 @@ def _fail(console: Console, error: KeepfsError) -> int:
 
 
 def _fail_as_a_hook(console: Console, error: KeepfsError) -> int:
-    """Hosts take a status other than 0 as an order to block the prompt or the tool."""
+    """Report the error and exit 0: hosts take any other status as an order to block the prompt or the tool."""
     console.note(f"error: {error}")
     print("{}")
     return 0
 
 
 def _discard_output() -> None:
+    """Point stdout at the null device, so that Python's flush at exit does not fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _command_at(arguments: list[str]) -> int:
+    """The position of the command's name, after any options that come before it."""
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("--root", "--agent") else 1
@@ -202,23 +209,26 @@ def _before_double_dash(arguments: list[str]) -> list[str]:
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
-    """The options of a command line, with the command as `run`. A request for help prints it and exits."""
+    """Parse a command line. `run` in the result is the command's function. A request for help prints it and exits."""
     at = _command_at(arguments)
     options = top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
     name, *rest = arguments[at:] or ["help"]
     if name == "help":
-        (command_parser(rest[0]) if rest and rest[0] in COMMANDS else top_parser()).print_help()
+        parser = command_parser(rest[0]) if rest and rest[0] in COMMANDS else top_parser()
+        parser.print_help()
         raise SystemExit(0 if arguments[at:] else 2)
     if name not in COMMANDS:
         from difflib import get_close_matches
 
-        guess = get_close_matches({"search": "recall", "add": "remember"}.get(name, name), COMMANDS, 1)
-        top_parser().error(f"There is no command {name!r}" + (f". The nearest is `{guess[0]}`" if guess else ""))
+        message = f"There is no command {name!r}"
+        if nearest := get_close_matches(_SYNONYMS.get(name, name), COMMANDS, 1):
+            message += f". The nearest is `{nearest[0]}`"
+        top_parser().error(message)
     parser = command_parser(name)
     # Older versions of argparse lose a "--" when options and positionals are mixed.
     read = parser.parse_known_args if "--" in rest else parser.parse_known_intermixed_args
     options, unknown = read(rest, options)
-    if name == "recall" and not options.query:  # `keepfs recall --no-verify` looks that flag up
+    if name == "recall" and not options.query:  # `keepfs recall --no-verify` searches for that text
         options.query, unknown = unknown, []
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
@@ -226,6 +236,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def command_parser(name: str) -> Parser:
+    """One command's parser, as `declare_NAME` in the command's module sets it up."""
     module, summary = COMMANDS[name]
     parser = Parser(f"keepfs {name}", f"{summary[0].upper()}{summary[1:]}.")
     getattr(import_module(f"keepfs.cli.{module}"), f"declare_{name}")(parser)

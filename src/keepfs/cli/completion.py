@@ -6,14 +6,14 @@ from argparse import Action, ArgumentParser
 
 import shtab
 
-from keepfs.cli.app import COMMANDS, command_parser, top_parser
+from keepfs.cli.app import COMMANDS, Parser, command_parser, top_parser
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.model.record import CHANNELS, KINDS
 from keepfs.recall.tasks import TASKS
 from keepfs.store.config import MODES, SETTINGS
 
 _SHELLS = ("bash", "zsh", "fish")
-# The parsers leave these unchecked, since `Memory` has the better message.
+# Values that the parsers do not list as choices, because `Memory` checks them with a better message.
 _VALUES = {"--kind": KINDS, "--channel": CHANNELS, "--mode": MODES, "--task-type": TASKS, "KEY": SETTINGS}
 _TREE_COMMANDS = ("ls", "cat", "write")
 _ACTIONS_ON_FILES = ("admin", "connector", "disk")
@@ -37,26 +37,31 @@ def completion(call: Invocation) -> None:
 
 
 def _whole_parser() -> ArgumentParser:
+    """One parser with every command as a subcommand, which is what shtab reads."""
     whole = top_parser()
     _offer_values(whole, "")
     commands = whole.add_subparsers(prog="keepfs", parser_class=ArgumentParser)
     for name, (_, summary) in COMMANDS.items():
-        _offer_values(parser := command_parser(name), name)
+        parser = command_parser(name)
+        _offer_values(parser, name)
         commands.add_parser(name, help=summary, parents=[parser], add_help=False)
     return whole
 
 
-def _offer_values(parser: ArgumentParser, command: str) -> None:
-    for action in parser._actions:
-        if values := _VALUES.get(action.option_strings[-1] if action.option_strings else str(action.metavar)):
+def _offer_values(parser: Parser, command: str) -> None:
+    """Tell shtab what to complete for each argument: a list of values, files or folders."""
+    for action in parser.actions:
+        name = action.option_strings[-1] if action.option_strings else str(action.metavar)
+        if values := _VALUES.get(name):
             action.choices = list(values)
         elif action.choices:
-            action.choices = list(action.choices)  # shtab takes a mapping for one of subcommands
+            action.choices = list(action.choices)  # shtab would take a mapping for a set of subcommands
         elif paths := _paths_for(action, command):
             vars(action)["complete"] = paths
 
 
 def _paths_for(action: Action, command: str) -> object:
+    """shtab's marker for completing folders or files, or None if the argument is not a path on this machine."""
     if action.metavar == "DIR":
         return shtab.DIRECTORY
     is_file = (

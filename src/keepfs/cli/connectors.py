@@ -1,4 +1,4 @@
-"""`connector`."""
+"""`connector`, which keeps an outside source in the memory."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from keepfs.text.quotes import printable
 if TYPE_CHECKING:
     from keepfs.sources.connectors.manager import Connectors, Listed
 
-_OWN_OPTIONS = {
-    "add": ("name", "namespace", "url", "token_env", "option"),
-    "run": ("full", "dry_run", "approve"),
-    "remove": ("retire",),
+_ONLY_WITH = {
+    **dict.fromkeys(("name", "namespace", "url", "token_env", "option"), "add"),
+    **dict.fromkeys(("full", "dry_run", "approve"), "run"),
+    "retire": "remove",
 }
 
 
@@ -24,8 +24,8 @@ def declare_connector(parser: ArgumentParser) -> None:
     actions: dict[str, Action] = {
         "list": (list_, "", "each connector, and when it last ran"),
         "add": (add, "TYPE [TARGET]", "github OWNER/REPO, notion [DATABASE], folder DIR, or a plug-in's type"),
-        "run": (run, "[NAME]...", "fetch what has changed, of these or of all"),
-        "remove": (remove, "NAME", "its memories stay, unless --retire"),
+        "run": (run, "[NAME]...", "fetch what has changed, for the named connectors or for all"),
+        "remove": (remove, "NAME", "remove a connector; its memories stay, unless --retire"),
     }
     declare_actions(
         parser,
@@ -34,26 +34,28 @@ def declare_connector(parser: ArgumentParser) -> None:
         "keepfs connector add github https://git.acme.example/web/shop --token-env ACME_TOKEN",
         "keepfs connector add folder docs/adr",
         "keepfs connector run --full",
+        only_with=_ONLY_WITH,
     )
     adding = parser.add_argument_group("add")
-    adding.add_argument("--name", help="what to call it (after its target)")
+    adding.add_argument("--name", help="what to call it (made from its target)")
     adding.add_argument("--namespace", help="where its memories go (shared/NAME)")
-    adding.add_argument("--url", help="the address of the API, as of GitHub Enterprise")
-    adding.add_argument("--token-env", metavar="VARIABLE", help="the one that holds the token (the vendor's usual)")
+    adding.add_argument("--url", help="the address of the API, as for GitHub Enterprise")
+    adding.add_argument("--token-env", metavar="VARIABLE", help="the variable with the token (the vendor's usual)")
     adding.add_argument("--option", action="append", metavar="KEY=VALUE", help="any other option of the type")
     running = parser.add_argument_group("run")
     running.add_argument("--full", action="store_true", help="read everything again, and retire what is gone")
     running.add_argument("--dry-run", action="store_true", help="say what would happen, and store nothing")
-    running.add_argument("--approve", action="store_true", help="trust the named ones on this machine, as they stand")
-    parser.add_argument_group("remove").add_argument("--retire", action="store_true", help="take it all out of recall")
+    running.add_argument(
+        "--approve", action="store_true", help="trust the named connectors on this machine, as they are"
+    )
+    parser.add_argument_group("remove").add_argument(
+        "--retire", action="store_true", help="take its memories out of recall"
+    )
 
 
 def _connectors(call: Invocation) -> Connectors:
     from keepfs.sources import Connectors
 
-    for action, options in _OWN_OPTIONS.items():
-        if action != call.options.action and (wrong := [name for name in options if getattr(call.options, name)]):
-            raise InvalidInputError(f"--{wrong[0].replace('_', '-')} is an option of `keepfs connector {action}`.")
     return Connectors(call.memory, on_warning=call.console.warn)
 
 
@@ -84,22 +86,26 @@ def add(call: Invocation) -> None:
 def run(call: Invocation) -> int:
     from keepfs.sources import Report
 
-    connectors, names = _connectors(call), call.options.arguments
+    connectors = _connectors(call)
+    names = call.options.arguments
     if call.options.approve and not names:
         raise InvalidInputError("Name each connector that you approve. `keepfs connector list` shows what they do.")
-    if not (names := names or [each.name for each in connectors.list()]):
+    names = names or [each.name for each in connectors.list()]
+    if not names:
         raise NotFoundError("There are no connectors. Add one with `keepfs connector add`.")
-    reports, status = [], 0
+    reports = []
+    status = 0
     for name in names:
         try:
             report = connectors.run(name, **call.given("full", "dry_run", "approve"))
         except KeepfsError as error:
             if len(names) == 1:
                 raise
-            report, status = Report(source=name, error=str(error)), error.exit_status
+            report = Report(source=name, error=str(error))
+            status = error.exit_status
         transfer.warn_of_problems(call.console, report)
         if report.error:
-            kept = " What was stored stays, and the next run goes on from it." * bool(report.spaces)
+            kept = " What was stored stays, and the next run goes on from it." if report.spaces else ""
             call.console.note(f"error: {name}: {report.error}{kept}")
         status = status or int(bool(report.error or report.unreadable))
         reports.append(report)

@@ -30,16 +30,18 @@ class Console:
         self._next_progress = time.monotonic() + _QUIET_SECONDS
         self._bar_is_shown = False
 
-    def result(self, value: Any, text: Callable[[], str]) -> None:
+    def result(self, value: Any, text: Callable[[], str] | None = None) -> None:
+        """Print a command's result: `value` with --json, and otherwise what `text` returns."""
         self._clear_bar()
         if self.as_json:
             print(json.dumps(plain(value), ensure_ascii=False, indent=2 if self.is_terminal else None))
-        elif rendered := text():
+        elif text and (rendered := text()):
             print(rendered)
 
     def note(self, message: str) -> None:
+        """Print a remark on stderr."""
         self._clear_bar()
-        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        print(printable_lines(message), file=sys.stderr)
 
     def warn(self, message: str) -> None:
         self._clear_bar()
@@ -52,18 +54,21 @@ class Console:
             print(json.dumps({"error": str(error), "type": type(error).__name__}))
 
     def progress(self, label: str, done: int, total: int | None) -> None:
+        """Show progress on stderr, once the command has run long enough to need it."""
         if time.monotonic() < self._next_progress or done == total:
             return
         count = f"{done:,} of {total:,}" if total else f"{done:,}"
         if sys.stderr.isatty():
             bar = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] " if total else ""
             print(f"\r\x1b[K{label} {bar}{count}", end="", file=sys.stderr, flush=True)
-            self._bar_is_shown, self._next_progress = True, time.monotonic() + 0.1
-        elif time.monotonic() > self._next_progress + 5:  # a log wants a plain line now and then
+            self._bar_is_shown = True
+            self._next_progress = time.monotonic() + 0.1
+        elif time.monotonic() > self._next_progress + 5:  # not a terminal: a plain line every five seconds
             print(f"{label}: {count}", file=sys.stderr)
             self._next_progress = time.monotonic()
 
     def paint(self, text: str, style: str, stream: TextIO | None = None) -> str:
+        """The text in a colour or style, if the stream (by default stdout) is a terminal that wants colour."""
         is_terminal = stream.isatty() if stream else self.is_terminal
         if not is_terminal or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
             return text
@@ -71,9 +76,15 @@ class Console:
 
     @property
     def width(self) -> int:
+        """The width to wrap at. A pipe has no limit."""
         return min(os.get_terminal_size().columns or 80, 120) if self.is_terminal else 1 << 30
 
     def _clear_bar(self) -> None:
         if self._bar_is_shown:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._bar_is_shown = False
+
+
+def printable_lines(text: str) -> str:
+    """The text with its control characters escaped, except for line feeds."""
+    return "\n".join(map(printable, text.split("\n")))

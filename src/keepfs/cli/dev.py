@@ -1,4 +1,4 @@
-"""`dev`."""
+"""`dev`, which runs a server and one mounted disk on this machine."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def declare_dev(parser: ArgumentParser) -> None:
     add("--allow-other", action="store_true", help="with up: let other Unix users into the mount")
     add("--no-mount", action="store_true", help="with up: only the server")
     add("--force", action="store_true", help="with down: keep what cannot be sent in a rescue file, and go on")
-    add("--dir", metavar="DIR", help="for the data and the mount point (./keepfs-dev)")
+    add("--dir", metavar="DIR", help="the folder for the data and the mount point (./keepfs-dev)")
 
 
 def status(call: Invocation) -> None:
@@ -40,37 +40,43 @@ def status(call: Invocation) -> None:
 
 def up(call: Invocation) -> None:
     check_server_extra()
-    options, stack = call.options, _stack(call)
-    ending: list[int] = []
+    options = call.options
+    stack = _stack(call)
+    received: list[int] = []
     if not options.detach:
-        is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_nohup)):
-            signal.signal(number, lambda number, _: ending.append(number))
+        signals = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+            signals.append(signal.SIGHUP)
+        for number in signals:
+            signal.signal(number, lambda number, _: received.append(number))
     has_started = stack.up(mount=not options.no_mount and _can_mount(call), allow_other=options.allow_other)
     while stack.losses:
         call.console.warn(stack.losses.pop())
     if options.allow_other and (closed := stack.closed_to_others()):
         call.console.warn(f"Other users cannot reach the mount until you run `chmod o+x {shlex.quote(str(closed))}`.")
-    _report(call, started := stack.status())
+    started = stack.status()
+    _report(call, started)
     if not has_started:
         call.console.note("It was up already. `keepfs dev down` ends it.")
     elif not options.detach:
         sys.stdout.flush()
         call.console.note("Ctrl-C ends it, and keeps the files.")
-        while not ending and stack.server_pid() == started.server_pid:
+        while not received and stack.server_pid() == started.server_pid:
             time.sleep(0.1)
-        if ending or not stack.server_pid():
+        if received or not stack.server_pid():
             _end(stack, force=False)
 
 
 def down(call: Invocation) -> None:
     stack = _stack(call)
-    was_up, ended = _end(stack, force=call.options.force), stack.status()
+    was_up = _end(stack, force=call.options.force)
+    ended = stack.status()
     kept = f"It is down. The files are kept in {ended.folder}/data, and `keepfs dev up -d` mounts them again."
     call.console.result(ended, lambda: kept if was_up else f"Nothing is up in {ended.folder}.")
 
 
 def _end(stack: DevStack, *, force: bool) -> bool:
+    """Unmount and stop. Returns whether anything was up, and raises if changes were lost."""
     try:
         was_up = stack.down(force=force)
     except KeepfsError as error:
@@ -90,6 +96,7 @@ def _stack(call: Invocation) -> DevStack:
 
 
 def _can_mount(call: Invocation) -> bool:
+    """Whether this machine can mount a disk. If it cannot, this warns why."""
     from keepfs.mount import nfs
     from keepfs.mount.process import check_device
 

@@ -8,92 +8,12 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from keepfs.cli import disk_files
+from keepfs.cli import disk_files, render
 from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.disk.control import ControlPlane, DiskInfo, FsckReport
 from keepfs.disk.sizes import format_size, parse_size
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, checking
 from keepfs.text.quotes import printable
-
-# The actions of `disk` for snapshots, forks and fsck.
-
-
-def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="with restore: cut off a writer that holds the disk")
-    parser.add_argument("--size", help="with fork: the new disk's grant (the same)")
-    parser.add_argument("--repair", action="store_true", help="with fsck: forget bad chunks, and correct the usage")
-
-
-def take(call: Invocation) -> None:
-    snapshot = ControlPlane.from_env().snapshots.create(*call.options.arguments)
-    call.console.result(snapshot, lambda: snapshot.name)
-
-
-def list_snapshots(call: Invocation) -> None:
-    (agent,) = call.options.arguments
-    found = ControlPlane.from_env().snapshots.list(agent)
-    lines = [f"{one.created_at:%Y-%m-%d %X} UTC  {format_size(one.used_bytes):>7}  {one.name}" for one in found]
-    nothing = f"There is no snapshot. `keepfs disk snapshot {agent}` takes one."
-    call.console.result({"snapshots": found}, lambda: "\n".join(lines) or nothing)
-
-
-def drop(call: Invocation) -> None:
-    agent, name = call.options.arguments
-    ControlPlane.from_env().snapshots.delete(agent, name)
-    call.console.result({"agent_id": agent, "name": name}, lambda: f"Deleted the snapshot {name} of {agent}.")
-
-
-def restore(call: Invocation) -> None:
-    agent, name = call.options.arguments
-    disk = ControlPlane.from_env().snapshots.restore(agent, name, force=call.options.force)
-    call.console.result(disk, lambda: f"The disk of {agent} is as it was at {name}.")
-
-
-def fork(call: Invocation) -> None:
-    agent, new, *named = call.options.arguments
-    size = 0 if call.options.size is None else parse_size(call.options.size)
-    disk = ControlPlane.from_env().snapshots.fork(agent, new, snapshot=named[0] if named else None, grant_bytes=size)
-    next_step = f"`keepfs token issue --agent {new}` gives its token"
-    call.console.result(disk, lambda: f"{new} has a disk that holds {format_size(disk.used_bytes)}. {next_step}.")
-
-
-def fsck(call: Invocation) -> int:
-    (agent,) = call.options.arguments
-    report = ControlPlane.from_env().fsck(agent, repair=call.options.repair)
-    call.console.result(report, lambda: findings(report))
-    return int(not report.ok)
-
-
-def findings(report: FsckReport) -> str:
-    if report.ok:
-        return f"{report.agent_id}: no damage in the tree, the usage or {report.chunks:,} chunks."
-    lines = [f"{report.agent_id}: the disk is damaged. Bad chunks: {report.bad_chunks:,} of {report.chunks:,}."]
-    for file in report.damaged:
-        where = f" ({'also' if file.live else 'only'} in {', '.join(file.snapshots)})" if file.snapshots else ""
-        lines.append(f"  damaged: {file.path}{where}")
-    lines += [f"  bad object: {name}" for name in report.bad_objects]
-    lines += [f"  {problem}" for problem in report.problems]
-    if report.repaired:
-        lines.append("Bad chunks are forgotten, and the usage is right.")
-    if report.bad_chunks and not report.repaired:
-        first = "Copy the bad objects back from a backup. Failing that, run" if report.bad_objects else "Run"
-        lines.append(f"{first} this with --repair, and then write each file again or remove it.")
-    elif report.damaged:
-        lines.append("Write each file again from a good copy, or remove it.")
-    return "\n".join(map(printable, lines))
-
-
-ACTIONS: dict[str, Action] = {
-    "snapshot": (take, "AGENT [NAME]", "keep the disk as it is now, at once"),
-    "snapshots": (list_snapshots, "AGENT", "list them, oldest first"),
-    "delete-snapshot": (drop, "AGENT NAME", "delete one"),
-    "restore": (restore, "AGENT NAME", "put the disk back as it was then"),
-    "fork": (fork, "AGENT NEW [SNAPSHOT]", "give a new agent a disk that starts the same"),
-    "fsck": (fsck, "AGENT", "check every chunk, the tree and the usage; exits 1 on damage"),
-}
-
-
-# `token` and `disk`, which reach the server named by KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN.
 
 
 def declare_token(parser: ArgumentParser) -> None:
@@ -103,8 +23,13 @@ def declare_token(parser: ArgumentParser) -> None:
         "export KEEPFS_ENROLL_TOKEN=$(keepfs token issue --agent agent-7 --size 1G)",
         "keepfs token issue --agent agent-7 --read-only --json",
     )
-    parser.add_argument("--size", help="the grant of a new disk, such as 512M or 10G (the server's default)")
-    parser.add_argument("--owner", metavar="ID", help="whose budget a new disk counts against")
+    parser.add_argument(
+        "--size",
+        dest="grant_bytes",
+        metavar="SIZE",
+        help="the grant of a new disk, such as 512M or 10G (the server's default)",
+    )
+    parser.add_argument("--owner", dest="owner_id", metavar="ID", help="whose budget a new disk counts against")
     parser.add_argument("--read-only", action="store_true", help="for a mount that cannot write")
 
 
@@ -112,8 +37,9 @@ def issue(call: Invocation) -> None:
     options = call.options
     if not (agent := call.agent or os.environ.get("KEEPFS_AGENT")):
         raise InvalidInputError("Say whose token it is, as in `keepfs token issue --agent agent-7`.")
-    size, control = 0 if options.size is None else parse_size(options.size), ControlPlane.from_env()
-    disk = control.allocate(agent, options.owner or "", size)
+    size = _grant(call)
+    control = ControlPlane.from_env()
+    disk = control.allocate(agent, options.owner_id or "", size)
     if size and size != disk.quota_bytes:
         change = f"keepfs disk resize {agent} {format_size(size)}"
         call.console.warn(f"The disk exists, and keeps its grant of {format_size(disk.quota_bytes)}: see `{change}`.")
@@ -131,19 +57,21 @@ def issue(call: Invocation) -> None:
 def declare_disk(parser: ArgumentParser) -> None:
     declare_actions(
         parser,
-        _ACTIONS | ACTIONS | disk_files.ACTIONS,
+        _ACTIONS | disk_files.ACTIONS,
         "keepfs disk list --owner alice",
         "keepfs disk resize agent-7 10G",
         "keepfs disk budget alice 100G",
     )
-    parser.add_argument("--owner", metavar="ID", help="with list: only this owner's")
+    parser.add_argument("--owner", dest="owner_id", metavar="ID", help="with list: only this owner's disks")
     parser.add_argument("-y", "--yes", action="store_true", help="with delete: do not ask first")
-    add_options(parser)
+    parser.add_argument("--force", action="store_true", help="with restore: cut off a writer that holds the disk")
+    parser.add_argument("--size", dest="grant_bytes", metavar="SIZE", help="with fork: the new disk's grant (the same)")
+    parser.add_argument("--repair", action="store_true", help="with fsck: forget bad chunks, and correct the usage")
     disk_files.add_options(parser)
 
 
 def list_disks(call: Invocation) -> None:
-    disks = list(ControlPlane.from_env().disks(call.options.owner))
+    disks = list(ControlPlane.from_env().disks(call.options.owner_id))
     nothing = "There is no disk. `keepfs token issue --agent ID` allocates one."
     call.console.result({"disks": disks}, lambda: _table(disks) if disks else nothing)
 
@@ -190,14 +118,16 @@ def delete(call: Invocation) -> None:
 
 
 def reassign(call: Invocation) -> None:
-    (agent, owner), control = call.options.arguments, ControlPlane.from_env()
+    agent, owner = call.options.arguments
+    control = ControlPlane.from_env()
     control.reassign(agent, owner)
     disk = control.get(agent)
     call.console.result(disk, lambda: f"The disk of {agent} belongs to {disk.owner_id}.")
 
 
 def budget(call: Invocation) -> None:
-    (owner, *size), control = call.options.arguments, ControlPlane.from_env()
+    owner, *size = call.options.arguments
+    control = ControlPlane.from_env()
     if size:
         control.set_budget(owner, None if size == ["none"] else parse_size(*size))
     usage = control.usage(owner)
@@ -205,13 +135,80 @@ def budget(call: Invocation) -> None:
     call.console.result(usage, lambda: f"The disks of {owner} hold {format_size(usage.used_bytes)}, with {cap}.")
 
 
+def take_snapshot(call: Invocation) -> None:
+    snapshot = ControlPlane.from_env().snapshots.create(*call.options.arguments)
+    call.console.result(snapshot, lambda: snapshot.name)
+
+
+def list_snapshots(call: Invocation) -> None:
+    (agent,) = call.options.arguments
+    found = ControlPlane.from_env().snapshots.list(agent)
+    lines = [f"{one.created_at:%Y-%m-%d %X} UTC  {format_size(one.used_bytes):>7}  {one.name}" for one in found]
+    nothing = f"There is no snapshot. `keepfs disk snapshot {agent}` takes one."
+    call.console.result({"snapshots": found}, lambda: "\n".join(lines) or nothing)
+
+
+def delete_snapshot(call: Invocation) -> None:
+    agent, name = call.options.arguments
+    ControlPlane.from_env().snapshots.delete(agent, name)
+    call.console.result({"agent_id": agent, "name": name}, lambda: f"Deleted the snapshot {name} of {agent}.")
+
+
+def restore(call: Invocation) -> None:
+    agent, name = call.options.arguments
+    disk = ControlPlane.from_env().snapshots.restore(agent, name, force=call.options.force)
+    call.console.result(disk, lambda: f"The disk of {agent} is as it was at {name}.")
+
+
+def fork(call: Invocation) -> None:
+    agent, new, *named = call.options.arguments
+    size = _grant(call)
+    disk = ControlPlane.from_env().snapshots.fork(agent, new, snapshot=named[0] if named else None, grant_bytes=size)
+    next_step = f"`keepfs token issue --agent {new}` gives its token"
+    call.console.result(disk, lambda: f"{new} has a disk that holds {format_size(disk.used_bytes)}. {next_step}.")
+
+
+def fsck(call: Invocation) -> int:
+    (agent,) = call.options.arguments
+    report = ControlPlane.from_env().fsck(agent, repair=call.options.repair)
+    call.console.result(report, lambda: findings(report))
+    return int(not report.ok)
+
+
+def findings(report: FsckReport) -> str:
+    """What fsck found on one disk, and what to do about it."""
+    if report.ok:
+        return f"{report.agent_id}: no damage in the tree, the usage or {report.chunks:,} chunks."
+    lines = [f"{report.agent_id}: the disk is damaged. Bad chunks: {report.bad_chunks:,} of {report.chunks:,}."]
+    for file in report.damaged:
+        line = f"  damaged: {file.path}"
+        if file.snapshots:
+            line += f" ({'also' if file.live else 'only'} in {', '.join(file.snapshots)})"
+        lines.append(line)
+    lines += [f"  bad object: {name}" for name in report.bad_objects]
+    lines += [f"  {problem}" for problem in report.problems]
+    if report.repaired:
+        lines.append("Bad chunks are forgotten, and the usage is right.")
+    if report.bad_chunks and not report.repaired:
+        first = "Copy the bad objects back from a backup. Failing that, run" if report.bad_objects else "Run"
+        lines.append(f"{first} this with --repair, and then write each file again or remove it.")
+    elif report.damaged:
+        lines.append("Write each file again from a good copy, or remove it.")
+    return "\n".join(map(printable, lines))
+
+
 def _table(disks: Sequence[DiskInfo]) -> str:
     rows = [("AGENT", "OWNER", "USED", "GRANT", "WRITER")]
     for disk in disks:
         sizes = format_size(disk.used_bytes), format_size(disk.quota_bytes)
         rows.append((disk.agent_id, disk.owner_id, *sizes, printable(disk.holder or "-")))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return render.columns(rows)
+
+
+def _grant(call: Invocation) -> int:
+    """--size in bytes, or 0 for the default."""
+    with checking("grant_bytes"):
+        return 0 if call.options.grant_bytes is None else parse_size(call.options.grant_bytes)
 
 
 _ACTIONS: dict[str, Action] = {
@@ -222,4 +219,10 @@ _ACTIONS: dict[str, Action] = {
     "delete": (delete, "AGENT", "revoke, and erase its files for good"),
     "reassign": (reassign, "AGENT OWNER", "count it against another owner's budget"),
     "budget": (budget, "OWNER [SIZE]", "show or set the cap on all an owner's disks; `none` lifts it"),
+    "snapshot": (take_snapshot, "AGENT [NAME]", "keep the disk as it is now, at once"),
+    "snapshots": (list_snapshots, "AGENT", "list its snapshots, oldest first"),
+    "delete-snapshot": (delete_snapshot, "AGENT NAME", "delete a snapshot"),
+    "restore": (restore, "AGENT NAME", "put the disk back as it was at a snapshot"),
+    "fork": (fork, "AGENT NEW [SNAPSHOT]", "give a new agent a disk that starts as a copy"),
+    "fsck": (fsck, "AGENT", "check every chunk, the tree and the usage; exits 1 on damage"),
 }

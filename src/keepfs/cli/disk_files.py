@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 from argparse import ArgumentParser
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
@@ -33,7 +33,8 @@ def add_options(parser: ArgumentParser) -> None:
 def ls(call: Invocation) -> None:
     (path,) = call.options.arguments or ["/"]
     with _disk(read_only=True) as disk:
-        found = disk.list(path) if (info := disk.stat(path)).type == "folder" else [info]
+        info = disk.stat(path)
+        found = disk.list(path) if info.type == "folder" else [info]
     call.console.result({"entries": [vars(info) for info in found]}, lambda: "\n".join(map(_line, found)))
 
 
@@ -46,7 +47,7 @@ def get(call: Invocation) -> None:
             disk.download(path, sys.stdout.buffer)
             return
         target = Path(local, path.rpartition("/")[2]) if os.path.isdir(local) else Path(local)
-        # A download that fails leaves what was there.
+        # Download to a temporary file first, so that a failure leaves the target as it was.
         with explained("write", str(target)), tempfile.TemporaryFile() as whole:
             info = disk.download(path, cast(BinaryIO, whole))
             whole.seek(0)
@@ -63,9 +64,10 @@ def put(call: Invocation) -> None:
         status = os.fstat(source.fileno())
         mode = status.st_mode & 0o777 if local != "-" and stat.S_ISREG(status.st_mode) else None
         with _disk(read_only=False, take_over=call.options.take_over) as disk:
-            with suppress(NotFoundError):
-                path += "/" * (local != "-" and not path.endswith("/") and disk.stat(path).type == "folder")
-            path += os.path.basename(local) * path.endswith("/")
+            if not path.endswith("/") and local != "-" and _is_folder(disk, path):
+                path += "/"
+            if path.endswith("/"):
+                path += os.path.basename(local)
             info = disk.upload(path, source, if_version=call.options.if_version, mode=mode)
     call.console.result(vars(info), lambda: f"Stored {path} ({format_size(info.size)}, version {info.version}).")
 
@@ -77,7 +79,8 @@ def status(call: Invocation) -> None:
     given = call.options.arguments or [os.environ.get("KEEPFS_MOUNT_POINT") or os.environ.get("ORLOP_MOUNT_POINT", "")]
     if not given[0]:
         raise InvalidInputError("Say which mount point, as in `keepfs disk status /mnt/agent-memory`.")
-    if not (caller := Caller.of(point := points.resolved(given[0]))):
+    point = points.resolved(given[0])
+    if not (caller := Caller.of(point)):
         raise NotFoundError(f"No disk's mount is running on {point}.")
     with closing(caller):
         state = caller.ask("status")
@@ -105,8 +108,16 @@ def _disk(*, read_only: bool, take_over: bool = False) -> Disk:
     return Disk.from_env(read_only=read_only, take_over=take_over)
 
 
+def _is_folder(disk: Disk, path: str) -> bool:
+    try:
+        return disk.stat(path).type == "folder"
+    except NotFoundError:
+        return False
+
+
 def _line(info: FileInfo) -> str:
-    when, mark = datetime.fromtimestamp(info.modified_ns // 10**9, UTC), {"folder": "/", "link": "@"}.get(info.type, "")
+    when = datetime.fromtimestamp(info.modified_ns // 10**9, UTC)
+    mark = {"folder": "/", "link": "@"}.get(info.type, "")
     return f"{format_size(info.size):>7}  {when:%Y-%m-%d %H:%M}  v{info.version:<6} {printable(info.name)}{mark}"
 
 

@@ -1,4 +1,4 @@
-"""`generate`."""
+"""`generate`, which wires an agent host or prints a prompt."""
 
 from __future__ import annotations
 
@@ -52,38 +52,48 @@ def declare_generate(parser: ArgumentParser) -> None:
     add("--command", help="how keepfs is started (keepfs if that is on PATH, else its full path)")
     add("--dry-run", action="store_true", default=None, help="agent: print a diff, and write nothing")
     add("--remove", action="store_true", default=None, help="agent: take out what keepfs added")
-    add("--store", metavar="NAME", help="prompt: the store that the agent is to use; it is made if new (default)")
+    add("--store", metavar="NAME", help="prompt: the store for the agent to use, created if new (default)")
     add("--mount", metavar="DIR", help="prompt: where the tree is mounted (~/memory)")
     add("--backend", choices=("local", "agentloop"), help="prompt: who keeps the memory, as for `mount` (local)")
     add("--source", metavar="URL|DIR", help="prompt install: a git URL or a clone (where this keepfs came from)")
 
 
 def generate(call: Invocation) -> None:
-    what, name = call.options.what, call.options.name
+    what = call.options.what
+    name = call.options.name
     if name not in _TARGETS[what]:
         wrong = f"There is no {what} {limits.echo(name)}." if name else f"Say which {what}."
         raise InvalidInputError(f"{wrong} Give one of {', '.join(_TARGETS[what])}.")
     if extra := [key for key in call.given(*_WIRING, *_USAGE, "source") if key not in _TARGETS[what][name]]:
-        raise InvalidInputError(f"--{extra[0].replace('_', '-')} does not apply to `generate {what} {name}`.")
+        raise InvalidInputError(f"{extra[0]} does not apply to `generate {what} {name}`.").about(extra[0])
     if what == "prompt":
         text = _install_prompt(call) if name == "install" else _usage_prompt(call)
-        text = prompts.fill("SKILL.md", usage=text.strip()) if name == "skill" else text
-        call.console.result({"text": text}, text.strip)
+        if name == "skill":
+            text = prompts.fill("SKILL.md", usage=text.strip())
+        call.console.result({"text": text}, lambda: text.strip())
     elif name in CLIENTS:
         _print_entry(call, name)
+    elif call.options.remove:
+        _unwire(call, HOSTS[name])
     else:
-        (_unwire if call.options.remove else _wire)(call, HOSTS[name])
+        _wire(call, HOSTS[name])
 
 
 def _wire(call: Invocation, host: Host) -> None:
-    root, chosen = str(call.memory.root), launcher.choose(call.options.command)
+    root = str(call.memory.root)
+    chosen = launcher.choose(call.options.command)
     plan = Plan(root, host.name)
     plan.wire(chosen.words, _project(call), renames=call.options.project_name is not None)
-    plan.cautions += filter(None, [chosen.caution])
+    if chosen.caution:
+        plan.cautions.append(chosen.caution)
     paint = call.console.paint
     closing = [
-        *("", paint(f"Automatic in {host.title}:", BOLD), *(f"  {fact}" for fact in host.automatic)),
-        *(paint("Not automatic:", BOLD), *(f"  {fact}" for fact in host.not_automatic), ""),
+        "",
+        paint(f"Automatic in {host.title}:", BOLD),
+        *(f"  {fact}" for fact in host.automatic),
+        paint("Not automatic:", BOLD),
+        *(f"  {fact}" for fact in host.not_automatic),
+        "",
         f"Restart {host.title}, and approve keepfs if it asks. `keepfs doctor` checks the wiring.",
     ]
     facts = {"command": chosen.words, "automatic": host.automatic, "not_automatic": host.not_automatic}
@@ -102,13 +112,16 @@ def _unwire(call: Invocation, host: Host) -> None:
 
 
 def _carry_out(call: Invocation, plan: Plan, facts: dict[str, object], closing: list[str]) -> None:
-    console, changes, dry_run = call.console, plan.changes(), bool(call.options.dry_run)
+    """Write the plan, or with --dry-run show its diff. `facts` go into the JSON, and `closing` ends the text."""
+    console = call.console
+    changes = plan.changes()
+    dry_run = bool(call.options.dry_run)
     if dry_run:
-        lines = [*_diff(console, changes)]
+        lines = list(_diff(console, changes))
     else:
         plan.write()
         width = max((len(change.path) for change in changes), default=0)
-        lines = [f"In {printable(str(facts['root']))}:"] * (facts["root"] != os.getcwd())
+        lines = [] if facts["root"] == os.getcwd() else [f"In {printable(str(facts['root']))}:"]
         lines += [
             f"{c.action:<10} {printable(c.path):<{width}}  {console.paint(', '.join(c.holds), DIM)}" for c in changes
         ]
@@ -124,11 +137,15 @@ def _carry_out(call: Invocation, plan: Plan, facts: dict[str, object], closing: 
 
 def _diff(console: Console, changes: list[Change]) -> Iterable[str]:
     for text in "".join(change.diff for change in changes).split("\n")[:-1]:
-        shown = printable(text.removesuffix("\r")) + "\r" * text.endswith("\r")
-        yield console.paint(shown, GREEN if text[0] == "+" else RED) if text[0] in "+-" else shown
+        shown = printable(text.removesuffix("\r"))
+        if text.endswith("\r"):  # `git apply` needs it
+            shown += "\r"
+        colour = {"+": GREEN, "-": RED}.get(text[0])
+        yield console.paint(shown, colour) if colour else shown
 
 
 def _print_entry(call: Invocation, client: str) -> None:
+    """Print the MCP entry for a client that has no files in the project."""
     program, *words = launcher.choose(call.options.command).words
     # A desktop app has neither the shell's PATH nor its folder.
     entry = client_entry(client, (launcher.on_lasting_path(program) or program, *words), str(call.memory.root))
@@ -182,8 +199,9 @@ def _usage_prompt(call: Invocation) -> str:
 
 
 def _remote_usage_prompt(call: Invocation, command: Iterable[str], folder: str) -> str:
-    """It needs no local store, and makes no call to the service."""
-    store, name = call.options.store, call.options.project_name
+    """The usage prompt for Alibaba Cloud. It needs no local store, and makes no call to the service."""
+    store = call.options.store
+    name = call.options.project_name
     if store is None:
         raise InvalidInputError("Alibaba Cloud has no default store. Name the agent's with --store.")
     return prompts.fill(
@@ -196,16 +214,23 @@ def _remote_usage_prompt(call: Invocation, command: Iterable[str], folder: str) 
 
 
 def _mount(call: Invocation) -> str:
+    """The mount point, as a word for a shell."""
     given = call.options.mount
     return "~/memory" if given is None else launcher.quote([os.path.abspath(line("--mount", given))])
 
 
 def _project(call: Invocation) -> str:
-    given, memory = call.options.project_name, call.memory
-    return memory.config.get("project") or memory.root.name if given is None else _screened("--project-name", given)
+    """The project's name: --project-name, else the store's setting, else the name of its folder."""
+    if call.options.project_name is not None:
+        return _screened("--project-name", call.options.project_name)
+    return str(call.memory.config.get("project") or call.memory.root.name)
 
 
 def _screened(option: str, text: str) -> str:
+    """An option's value, checked to be one line with no secret in it."""
     from keepfs.gate.screen import screen
 
-    return line(option, screen({"text": text}, "allow")["text"])
+    try:
+        return line(option, screen({"text": text}, "allow")["text"])
+    except RefusedError as error:
+        raise RefusedError(error.naming(option)) from None

@@ -1,4 +1,4 @@
-"""`graph`."""
+"""`graph`, which shows the entities that memories name, and their links."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ def declare_graph(parser: ArgumentParser) -> None:
 
 
 def _chosen(call: Invocation) -> Graph:
-    options, graphs = call.options, call.memory.graph
-    graph = (
-        graphs.neighbours(*options.arguments, depth=options.depth, **call.filters)
-        if options.arguments
-        else graphs.all(**call.filters)
-    )
+    """The part of the graph that the arguments and options ask for."""
+    options = call.options
+    if options.arguments:
+        graph = call.memory.graph.neighbours(*options.arguments, depth=options.depth, **call.filters)
+    else:
+        graph = call.memory.graph.all(**call.filters)
     if options.limit is None:
         return graph
     limits.check_count("limit", options.limit, 1)
@@ -59,7 +59,8 @@ def _show(call: Invocation) -> None:
 
 
 def _some(ids: tuple[str, ...]) -> str:
-    return ", ".join(ids[-5:]) + ", ..." * (len(ids) > 5)
+    last = ", ".join(ids[-5:])
+    return f"{last}, ..." if len(ids) > 5 else last
 
 
 def _export(call: Invocation) -> None:

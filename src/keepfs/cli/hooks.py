@@ -1,4 +1,4 @@
-"""`hook` and `why`."""
+"""`hook`, which a host runs, and `why`, which shows what hooks told an agent."""
 
 from __future__ import annotations
 
@@ -54,13 +54,13 @@ def hook(call: Invocation) -> NoReturn:
         print(json.dumps(running.output), flush=True)
         for message in running.messages:
             print(printable(message), file=sys.stderr, flush=True)
-    os._exit(0)  # an orderly exit takes milliseconds that a host waits for, and the work may be stuck
+    os._exit(0)  # the host would wait for an orderly exit, and the hook's thread may be stuck
 
 
 def declare_why(parser: ArgumentParser) -> None:
     declare(parser, why, "keepfs why", "keepfs why 7k2m   # when was this memory shown?", "keepfs why --agent claude")
     parser.add_argument("id", nargs="?", metavar="ID", help="only this memory")
-    parser.add_argument("--session", metavar="ID", help="only this session: keepfs's or the host's id, or its start")
+    parser.add_argument("--session", metavar="ID", help="only this session, by keepfs's or the host's id or its start")
     parser.add_argument("-n", "--limit", type=int, metavar="N", help="the last N receipts (10)")
 
 
@@ -92,15 +92,20 @@ def _as_json(receipt: Receipt, entries: Mapping[str, Entry]) -> dict[str, Any]:
 
 def _as_text(console: Console, receipt: Receipt, entries: Mapping[str, Entry]) -> str:
     who = f"a subagent of {receipt.agent}" if receipt.subagent else receipt.agent
-    occasion = _OCCASIONS.get(receipt.event, receipt.event) + f", {receipt.tokens} tokens" * bool(receipt.tokens)
+    occasion = _OCCASIONS.get(receipt.event, receipt.event)
+    if receipt.tokens:
+        occasion += f", {receipt.tokens} tokens"
     heading = f"{receipt.at:%Y-%m-%d %H:%M:%S} UTC  {who}, session {receipt.session}: {occasion}"
-    lines = [console.paint(printable(heading), BOLD), *["- core.md: it opens every briefing"] * receipt.core]
+    lines = [console.paint(printable(heading), BOLD)]
+    if receipt.core:
+        lines.append("- core.md: it opens every briefing")
     return "\n".join([*lines, *(_told(told, entries.get(told.id)) for told in receipt.memories)])
 
 
 def _told(told: Told, entry: Entry | None) -> str:
     if not entry:
         return printable(f"- [{told.id}] is private to another agent, or no longer stored")
-    notes = [f"Why: {told.reason}."] * bool(told.reason) + [f"Now: {banner}" for banner in entry.banners]
+    notes = [f"Why: {told.reason}."] if told.reason else []
+    notes += [f"Now: {banner}" for banner in entry.banners]
     text = entry.text if len(entry.text) <= _SHOWN_CHARS else f"{entry.text[:_SHOWN_CHARS]}…"
     return "\n".join([f"- [{entry.id}] {origin(entry)}", quoted(text, "  "), *(f"  ! {printable(n)}" for n in notes)])

@@ -1,4 +1,8 @@
-"""One run of one command: its options, its console, and the store that it opens."""
+"""One run of one command (its options, its console and the store that it opens), and helpers to declare commands.
+
+An option's `dest` is the name of the argument that it fills. That is how an error about the argument comes to name the
+option.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,9 @@ from keepfs.model import limits
 from keepfs.model.filters import Filters
 from keepfs.model.record import KINDS
 
+Action = tuple[Callable[["Invocation"], int | None], str, str]
+"""One action of a command: its function, its arguments as in `ID [PATH]` or `ID...`, and its summary."""
+
 
 class Invocation:
     def __init__(self, options: Namespace, console: Console) -> None:
@@ -27,6 +34,7 @@ class Invocation:
 
     @property
     def memory(self) -> Memory:
+        """The store, opened on first use."""
         if not self._memory:
             self._memory = Memory.open(
                 self.root,
@@ -42,11 +50,11 @@ class Invocation:
         return cast(Filters, self.given(*Filters.__annotations__))
 
     def given(self, *names: str) -> dict[str, Any]:
-        """Those of these options that were given, as keyword arguments."""
+        """The named options that were given, as keyword arguments."""
         return {name: value for name in names if (value := getattr(self.options, name, None)) is not None}
 
     def text(self, argument: str) -> str:
-        """The argument, or for `-` what is on standard input."""
+        """The argument itself, or standard input if the argument is `-`."""
         if argument != "-":
             return argument
         from keepfs.system.files import decode
@@ -62,25 +70,28 @@ class Invocation:
 
 
 def declare(parser: ArgumentParser, run: Callable[[Invocation], int | None], *examples: str) -> None:
+    """Set a command's function, which may return an exit status, and the examples at the end of its help."""
     parser.set_defaults(run=run)
     parser.epilog = "examples:\n" + "\n".join(f"  {example}" for example in examples)
 
 
-Action = tuple[Callable[[Invocation], int | None], str, str]
-"""What runs it, its arguments as in `ID [PATH]` or `ID...`, and its summary."""
+def declare_actions(
+    parser: ArgumentParser, actions: Mapping[str, Action], *examples: str, only_with: Mapping[str, str] | None = None
+) -> None:
+    """Declare a command that has actions, of which the first is the default.
 
-
-def declare_actions(parser: ArgumentParser, actions: Mapping[str, Action], *examples: str) -> None:
-    """For a command with actions, of which the first is the default."""
+    `only_with` maps an option's `dest` to the one action that takes it.
+    """
 
     def run(call: Invocation) -> int | None:
-        name, given = call.options.action, call.options.arguments
+        name = call.options.action
         act, usage, _ = actions[name]
-        most = len(given) if usage.endswith("...") else len(usage.split())
-        if not sum(not word.startswith("[") for word in usage.split()) <= len(given) <= most:
-            raise InvalidInputError(
-                f"Use `{' '.join(filter(None, (parser.prog, name, usage)))}`. Quote a text of several words."
-            )
+        if not _fits(usage, len(call.options.arguments)):
+            form = f"{parser.prog} {name} {usage}".strip()
+            raise InvalidInputError(f"Use `{form}`. Quote a text of several words.")
+        for option, action in (only_with or {}).items():
+            if action != name and getattr(call.options, option) != parser.get_default(option):
+                raise InvalidInputError(f"{option} goes only with `{parser.prog} {action}`.").about(option)
         return act(call)
 
     declare(parser, run, *examples)
@@ -91,14 +102,23 @@ def declare_actions(parser: ArgumentParser, actions: Mapping[str, Action], *exam
     parser.add_argument(
         "action", nargs="?", default=default, choices=actions, metavar="ACTION", help=f"see above ({default})"
     )
-    parser.add_argument("arguments", nargs="*", metavar="ARGUMENTS", help="those of the action")
+    parser.add_argument("arguments", nargs="*", metavar="ARGUMENTS", help="the action's arguments")
+
+
+def _fits(usage: str, count: int) -> bool:
+    """Whether an action with this usage takes that many arguments."""
+    words = usage.split()
+    required = [word for word in words if not word.startswith("[")]
+    return count >= len(required) and (count <= len(words) or usage.endswith("..."))
 
 
 def add_filters(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("filters")
     group.add_argument("--kind", action="append", help=f"{', '.join(KINDS)}; repeat for any of several")
     group.add_argument("--tag", action="append", help="repeat to require several")
-    group.add_argument("--namespace", action="append", help="this one and those inside it, such as shared/billing")
+    group.add_argument(
+        "--namespace", action="append", help="this namespace and those inside it, such as shared/billing"
+    )
     group.add_argument("--author", action="append", metavar="NAME", help="who wrote it")
     group.add_argument("--user", metavar="NAME", help="only this user's memories")
     group.add_argument("--thread", help="only this conversation")

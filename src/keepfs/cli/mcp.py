@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""`mcp`, which serves the store to one MCP client."""
 
 from __future__ import annotations
 
@@ -13,27 +13,28 @@ from keepfs.cli.invocation import Invocation, declare
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 
-DEFAULT_AGENT = "mcp"
+_DEFAULT_AGENT = "mcp"
 
 
 def declare_mcp(parser: ArgumentParser) -> None:
     declare(parser, mcp, "keepfs mcp --agent claude", "keepfs mcp --root ~/work/shop --read-only")
     parser.description = (
         f"{parser.description}\n\nAn agent's host starts this; `keepfs generate agent HOST` sets that up. "
-        f"With no --agent, the agent is `{DEFAULT_AGENT}`."
+        f"With no --agent, the agent is `{_DEFAULT_AGENT}`."
     )
     parser.add_argument("--read-only", action="store_true", help="offer no tool that writes")
 
 
 def mcp(call: Invocation) -> None:
-    # Always a name: without one, `Memory` would take the model for the person who is logged in.
-    agent = (os.environ.get("KEEPFS_AGENT") or DEFAULT_AGENT) if call.agent is None else call.agent
-    call.agent = line("agent", agent, limits.LABEL_CHARS)
-    names.folder_name(call.agent)
+    # The agent always has a name. Without one, `Memory` would take the model for the person who is logged in.
+    if call.agent is None:
+        call.agent = os.environ.get("KEEPFS_AGENT") or _DEFAULT_AGENT
+    call.agent = line("agent", call.agent, limits.LABEL_CHARS)
+    names.private_namespace(call.agent)  # refuses a name that is too long now, and not at the first request
     opening = threading.Lock()
 
     def get_memory() -> Memory:
-        """Tried again on each request, until there is a store."""
+        """Open the store. Each request tries again, until there is one."""
         with opening:
             try:
                 return call.memory

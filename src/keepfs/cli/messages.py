@@ -33,7 +33,7 @@ def tell(call: Invocation) -> None:
 
 def declare_inbox(parser: ArgumentParser) -> None:
     declare(parser, inbox, "keepfs --agent reviewer inbox", "keepfs inbox --mark-read")
-    parser.add_argument("--mark-read", action="store_true", help="for this agent alone")
+    parser.add_argument("--mark-read", action="store_true", help="mark them as read, for this agent alone")
 
 
 def inbox(call: Invocation) -> None:
@@ -43,8 +43,8 @@ def inbox(call: Invocation) -> None:
 
 def declare_watch(parser: ArgumentParser) -> None:
     declare(parser, watch, "keepfs watch shared/events", "keepfs watch messages --json   # one document a line")
-    parser.add_argument("folder", nargs="?", metavar="NAMESPACE", help="this one and those inside it (the project's)")
-    parser.add_argument("--interval", type=float, metavar="SECONDS", help="between looks (0.25)")
+    parser.add_argument("folder", nargs="?", metavar="NAMESPACE", help="watch only this and those inside it")
+    parser.add_argument("--interval", type=float, metavar="SECONDS", help="the time between checks (0.25)")
     add_filters(parser)
 
 

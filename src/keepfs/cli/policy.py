@@ -1,4 +1,4 @@
-"""`policy`."""
+"""`policy`, which explains what an agent may do."""
 
 from __future__ import annotations
 

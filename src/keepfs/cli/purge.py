@@ -1,4 +1,4 @@
-"""`purge`."""
+"""`purge`, which erases for good."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from keepfs.text.quotes import printable
 def declare_purge(parser: ArgumentParser) -> None:
     declare(parser, purge, "keepfs purge 7k2m9x4qab3c", 'keepfs purge --text "lives at 12 Elm Street" --yes')
     parser.add_argument("ids", nargs="*", metavar="ID", help="exact copies in the same space go too")
-    parser.add_argument("--user", metavar="NAME", help="all that is kept of this user")
-    parser.add_argument("--text", help="for what has no id, such as a transient in the audit trail; - for stdin")
+    parser.add_argument("--user", metavar="NAME", help="everything that is kept about this user")
+    parser.add_argument("--text", help="a text with no id, such as a transient in the audit trail; - for stdin")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
 
 def purge(call: Invocation) -> int:
-    options, paint = call.options, call.console.paint
+    options = call.options
+    paint = call.console.paint
     text = options.text and call.text(options.text)
     if not options.yes:
         _confirm(call, call.memory.purge(*options.ids, user=options.user, text=text, dry_run=True).ids)

@@ -45,7 +45,8 @@ def recall(call: Invocation) -> None:
             return block
         signals = "  ".join(f"{name[0]}{value:.2f} {name[1:]}" for name, value in hit.signals.items())
         explanation = console.paint(f"  score {hit.score:.3f}, relevance {hit.relevance:.2f}:  {signals}", DIM)
-        return f"{block.rstrip()}\n{explanation}" + "\n" * console.is_terminal
+        gap = "\n" if console.is_terminal else ""
+        return f"{block.rstrip()}\n{explanation}{gap}"
 
     console.result({"hits": hits}, lambda: "\n".join(map(shown, hits)).rstrip("\n"))
     if not hits and not console.as_json:

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from keepfs import Entry
 from keepfs.cli.console import CYAN, DIM, YELLOW, Console
 from keepfs.text.quotes import origin, printable, quote
 
 
 def block(console: Console, entry: Entry) -> str:
-    """Wrapped and coloured on a terminal. In a pipe the reader may be an agent, so it is quoted data."""
+    """A memory in full, wrapped and coloured on a terminal. In a pipe it is quoted, since an agent may be reading."""
     if not console.is_terminal:
         return quote(entry)
     from textwrap import fill
 
+    def wrapped(text: str) -> str:
+        return fill(printable(text), console.width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
     lines = [f"{console.paint(entry.id, CYAN)}  {console.paint(origin(entry), DIM)}"]
-    for text, style in [
-        *((f"! {banner}", YELLOW) for banner in entry.banners),
-        *((line, "") for line in entry.text.splitlines()),
-    ]:
-        wrapped = fill(
-            printable(text), console.width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-        )
-        lines.append(console.paint(wrapped, style) if style else wrapped)
+    lines += [console.paint(wrapped(f"! {banner}"), YELLOW) for banner in entry.banners]
+    lines += map(wrapped, entry.text.splitlines())
     return "\n".join(lines) + "\n"
 
 
 def row(console: Console, entry: Entry) -> str:
-    """One line. In a pipe its fields are separated by tabs, and nothing is cut."""
+    """A memory on one line. In a pipe its fields are separated by tabs, and nothing is cut."""
     text = printable(" ".join(entry.text.split()))
-    day, state = entry.created.date().isoformat(), states(entry)
+    day = entry.created.date().isoformat()
+    state = states(entry)
     if not console.is_terminal:
         return "\t".join([entry.id, day, entry.kind, state or "live", text])
     mark = f"({state}) " if state else ""
@@ -39,16 +39,25 @@ def row(console: Console, entry: Entry) -> str:
 
 
 def states(entry: Entry) -> str:
-    """The dimensions of its status that are not plain."""
+    """The parts of a memory's status that are not the usual ones, such as `stale, superseded`."""
     return ", ".join(value for value in entry.status.as_dict().values() if value not in ("current", "none", "active"))
 
 
 def table(console: Console, rows: dict[str, object]) -> str:
+    """Names and values in two columns."""
     width = max(map(len, rows), default=0)
     return "\n".join(
         f"{console.paint(f'{name:<{width}}', DIM)}  {printable(str(value))}" for name, value in rows.items()
     )
 
 
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of cells, with each column as wide as its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def counted(count: int, noun: str = "memory") -> str:
-    return f"{count:,} {noun if count == 1 else 'memories' if noun == 'memory' else noun + 's'}"
+    """A count with its noun, as in `1 memory` or `2 files`."""
+    plural = "memories" if noun == "memory" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"

@@ -18,9 +18,9 @@ def declare_review(parser: ArgumentParser) -> None:
         {
             "list": (_list, "", "show held memories and conflicts"),
             "approve": (_approve, "ID...", "let held memories into recall"),
-            "reject": (_reject, "ID...", "keep them out"),
+            "reject": (_reject, "ID...", "keep held memories out of recall"),
             "resolve": (_resolve, "ID", "this side of a conflict is right"),
-            "keep-both": (_keep_both, "ID", "this and what it conflicts with are both true"),
+            "keep-both": (_keep_both, "ID", "both sides of this conflict are true"),
         },
         "keepfs review",
         "keepfs review approve 7k2m9x4qab3c",
@@ -31,7 +31,8 @@ def declare_review(parser: ArgumentParser) -> None:
 
 
 def _list(call: Invocation) -> None:
-    queue, console = call.memory.review.list(), call.console
+    queue = call.memory.review.list()
+    console = call.console
 
     def text() -> str:
         lines = []
@@ -71,7 +72,8 @@ def declare_consolidate(parser: ArgumentParser) -> None:
 
 
 def consolidate(call: Invocation) -> None:
-    done, console = call.memory.consolidate(dry_run=call.options.dry_run), call.console
+    done = call.memory.consolidate(dry_run=call.options.dry_run)
+    console = call.console
 
     def both(pair: Pair) -> str:
         return f"  {render.row(console, pair.older)}\n  {render.row(console, pair.newer)}"
@@ -84,8 +86,9 @@ def consolidate(call: Invocation) -> None:
             for pair in done.merges
         ],
         "Archived, having long expired:": [f"  {render.row(console, entry)}" for entry in done.archived],
-        "Entities from the extractor:": [f"  in {render.counted(done.named)}"] * bool(done.named),
+        "Entities from the extractor:": [f"  in {render.counted(done.named)}"] if done.named else [],
     }
     blocks = ["\n".join([console.paint(title, BOLD), *lines]).rstrip() for title, lines in sections.items() if lines]
-    blocks += ["This was a dry run: nothing has changed."] * (bool(blocks) and not done.applied)
+    if blocks and not done.applied:
+        blocks.append("This was a dry run: nothing has changed.")
     console.result(done, lambda: "\n\n".join(blocks) or "Nothing to consolidate.")

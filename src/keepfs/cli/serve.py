@@ -1,4 +1,4 @@
-"""`serve`."""
+"""`serve`, which runs the server."""
 
 from __future__ import annotations
 
@@ -31,15 +31,15 @@ def declare_serve(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--config", metavar="FILE", help="settings in TOML; each is also a KEEPFS_* variable (docs/server.md)")
-    add("--data-dir", metavar="DIR", help="for all that is not given another place (./keepfs-data)")
+    add("--data-dir", metavar="DIR", help="where data goes that no other option places (./keepfs-data)")
     add("--database", metavar="URL", help="postgresql://..., or a SQLite file")
     add("--chunks", metavar="URL", help="s3://BUCKET/PREFIX, or a folder")
     add("--encryption-key-file", metavar="FILE", help="a master key, to encrypt what is stored")
-    add("--listen", metavar="HOST:PORT", help="of the control plane (127.0.0.1:8470); port 0 is a free one")
-    add("--data-listen", metavar="HOST:PORT", help="of the data plane (the next port)")
+    add("--listen", metavar="HOST:PORT", help="the control plane's address (127.0.0.1:8470); port 0 picks a free one")
+    add("--data-listen", metavar="HOST:PORT", help="the data plane's address (the next port)")
     add("--data-address", metavar="HOST:PORT", help="where sandboxes reach the data plane, if that differs")
     add("--tls-cert", metavar="FILE", help="the control plane's PEM chain; SIGHUP reads it again")
-    add("--tls-key", metavar="FILE", help="its key")
+    add("--tls-key", metavar="FILE", help="the key of that certificate")
     add("--behind-proxy", action="store_true", default=None, help="a proxy ends TLS, and sets X-Forwarded-For")
     add("--log-level", metavar="LEVEL", help="debug, info, warning or error (info)")
 
@@ -49,7 +49,7 @@ def serve(call: Invocation) -> None:
     from keepfs.server.settings import load_settings
 
     settings = load_settings(**call.given(*_STORAGE, *_NETWORK))
-    # What is imported lives for good, so no collection need walk it, now or while requests wait.
+    # Imported objects are never freed. Freezing them spares the garbage collector from walking them during requests.
     gc.disable()
     from keepfs.server import process
 

@@ -1,15 +1,17 @@
-"""`session`."""
+"""`session`, a scratch workspace whose findings are stored only if it succeeds."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser
 
 from keepfs.cli import render
-from keepfs.cli.console import CYAN
+from keepfs.cli.console import CYAN, printable_lines
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.cli.remember import report
 from keepfs.model.reports import Candidate, Session
 from keepfs.text.quotes import printable, quoted
+
+_NOTHING = "There is nothing in output/durable-memory.md or output/summary.md."
 
 
 def declare_session(parser: ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def declare_session(parser: ArgumentParser) -> None:
             "append": (_write, "ID PATH [TEXT]", "add lines to a file"),
             "extract": (_extract, "ID", "show what a success would store"),
             "complete": (_complete, "ID OUTCOME", "end it with success, failure or aborted; only success stores"),
-            "resume": (_resume, "ID", "go on with an aborted one"),
+            "resume": (_resume, "ID", "go on with an aborted session"),
             "undo": (_undo, "ID", "retire every memory that it wrote"),
         },
         'keepfs session start "fix the login bug" --id login',
@@ -66,35 +68,34 @@ def _read(call: Invocation) -> None:
     session, *path = call.options.arguments
     if path:
         text = call.memory.sessions.read(session, *path)
-        call.console.result({"text": text}, lambda: "\n".join(map(printable, text.removesuffix("\n").split("\n"))))
+        call.console.result({"text": text}, lambda: printable_lines(text.removesuffix("\n")))
     else:
         names = call.memory.sessions.files(session)
         call.console.result({"files": names}, lambda: "\n".join(map(printable, names)))
 
 
 def _write(call: Invocation) -> None:
-    (session, path, text), sessions = [*call.options.arguments, "-"][:3], call.memory.sessions
-    (sessions.append if call.options.action == "append" else sessions.write)(session, path, call.text(text))
-    call.console.result({"id": session, "path": path}, lambda: "")
+    session, path, *text = call.options.arguments
+    sessions = call.memory.sessions
+    write = sessions.append if call.options.action == "append" else sessions.write
+    write(session, path, call.text(text[0] if text else "-"))
+    call.console.result({"id": session, "path": path})
 
 
 def _extract(call: Invocation) -> None:
     found = call.memory.sessions.extract(*call.options.arguments)
     lines = [*map(_candidate, found.candidates)] or [_NOTHING]
-    lines += ["Follow-ups, which are not stored:", quoted(found.follow_ups, "  ")] * bool(found.follow_ups)
+    if found.follow_ups:
+        lines += ["Follow-ups, which are not stored:", quoted(found.follow_ups, "  ")]
     call.console.result(found, lambda: "\n".join(lines))
-
-
-_NOTHING = "There is nothing in output/durable-memory.md or output/summary.md."
 
 
 def _candidate(candidate: Candidate) -> str:
     about = [candidate.outcome, candidate.id, candidate.kind, *(f"supersedes {old}" for old in candidate.supersedes)]
     heading = " ".join(filter(None, about)) or "note"
-    return (
-        printable(f"- {heading}{f': {candidate.reason}' if candidate.reason else ''}")
-        + f"\n{quoted(candidate.text, '  ')}"
-    )
+    if candidate.reason:
+        heading += f": {candidate.reason}"
+    return f"- {printable(heading)}\n{quoted(candidate.text, '  ')}"
 
 
 def _complete(call: Invocation) -> None:
@@ -110,8 +111,7 @@ def _complete(call: Invocation) -> None:
 
 def _undo(call: Invocation) -> None:
     entries = call.memory.sessions.undo(*call.options.arguments)
-    report(
-        call,
-        entries,
-        f"Retired {render.counted(len(entries))}." + " `keepfs restore ID` brings one back." * bool(entries),
-    )
+    summary = f"Retired {render.counted(len(entries))}."
+    if entries:
+        summary += " `keepfs restore ID` brings one back."
+    report(call, entries, summary)

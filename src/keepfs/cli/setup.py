@@ -29,7 +29,7 @@ Say what the project is in .keepfs/core.md, and commit .keepfs/ to share it."""
 
 def declare_init(parser: ArgumentParser) -> None:
     declare(parser, init, "keepfs init", 'keepfs init ../shop --project-name "Web shop"')
-    parser.add_argument("folder", nargs="?", metavar="DIR", help="where (--root, or the current folder)")
+    parser.add_argument("folder", nargs="?", metavar="DIR", help="where to create it (--root, or the current folder)")
     parser.add_argument(
         "--project-name", dest="project", metavar="NAME", help="the name at the top of briefings (the folder's)"
     )
@@ -46,17 +46,19 @@ def init(call: Invocation) -> None:
     found = discover(call.root)
     width = min(max((len(each.command) for each in found), default=0), 60)
     offers = "".join(f"\n  {printable(each.command):<{width}}  # {each.what}" for each in found)
-    news += offers and f"\n\nYou could bring in:{offers}"
+    if offers:
+        news += f"\n\nYou could bring in:{offers}"
     call.console.result(
         {**overview.as_dict(), "importable": found},
         lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}",
     )
-    is_asked = not (call.options.no_input or call.console.as_json or overview.memories)
-    if is_asked and call.console.is_terminal and sys.stdin.isatty():
+    may_ask = not (call.options.no_input or call.console.as_json or overview.memories)
+    if may_ask and call.console.is_terminal and sys.stdin.isatty():
         _offer(call, found)
 
 
 def _offer(call: Invocation, found: list[Importable]) -> None:
+    """Ask about each file that could be imported, and import those that the person wants."""
     from keepfs.cli import transfer
     from keepfs.sources import import_path
 
@@ -67,7 +69,8 @@ def _offer(call: Invocation, found: list[Importable]) -> None:
         if not (answer := sys.stdin.readline()):
             return
         if answer.strip().lower() in ("y", "yes"):
-            agent, console = each.agent or call.agent, call.console
+            agent = each.agent or call.agent
+            console = call.console
             with Memory.open(call.root, agent=agent, on_warning=console.warn, on_progress=console.progress) as memory:
                 report = import_path(memory, each.path, format=each.format)
             transfer.warn_of_problems(console, report)
@@ -128,13 +131,17 @@ def declare_config(parser: ArgumentParser) -> None:
         "action", nargs="?", default="list", choices=("list", "get", "set", "unset"), help="what to do (list)"
     )
     parser.add_argument("key", nargs="?", metavar="KEY", help="such as recall.mode")
-    parser.add_argument("value", nargs="?", metavar="VALUE", help="for set")
+    parser.add_argument("value", nargs="?", metavar="VALUE", help="with set: the new value")
     parser.add_argument("--user", action="store_true", help="in your own config, for all of your stores")
 
 
 def config(call: Invocation) -> None:
-    options, settings, console = call.options, call.memory.config, call.console
-    if (options.key is None, options.value is None) != (options.action == "list", options.action != "set"):
+    options = call.options
+    console = call.console
+    settings = call.memory.config
+    needs_key = options.action != "list"
+    needs_value = options.action == "set"
+    if (options.key is not None) != needs_key or (options.value is not None) != needs_value:
         raise InvalidInputError("Use `keepfs config`, `config get KEY`, `config set KEY VALUE` or `config unset KEY`.")
     if options.action in ("set", "unset"):
         settings.set(options.key, options.value and _typed(options.value), user=options.user)
@@ -152,6 +159,7 @@ def config(call: Invocation) -> None:
 
 
 def _typed(text: str) -> str | int | float:
+    """A setting's value as a number, if it is written as one."""
     if text.isdecimal() and len(text) < 19:
         return int(text)
     return float(text) if "." in text and text.replace(".", "", 1).isdecimal() else text
@@ -164,7 +172,8 @@ def declare_doctor(parser: ArgumentParser) -> None:
 def doctor(call: Invocation) -> int:
     from keepfs.agents.wiring.doctor import with_wiring
 
-    checkup, paint = with_wiring(call.memory.doctor(), str(call.memory.root)), call.console.paint
+    checkup = with_wiring(call.memory.doctor(), str(call.memory.root))
+    paint = call.console.paint
     verdict = (
         paint("All is well.", GREEN) if checkup.ok else f"{render.counted(len(checkup.problems), 'problem')} to fix."
     )

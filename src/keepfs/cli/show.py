@@ -21,20 +21,20 @@ def declare_show(parser: ArgumentParser) -> None:
 def show(call: Invocation) -> None:
     entry = call.memory.show(call.options.id)
     chain = call.memory.chain(entry.path) if entry.supersedes or entry.superseded_by else [entry]
-    call.console.result(
-        {**entry.as_dict(), "chain": [link.id for link in chain]},
-        lambda: "\n".join([_in_full(call.console, entry), *(_drawn(call.console, chain, entry) if chain[1:] else ())]),
-    )
+    lines = [_in_full(call.console, entry)]
+    if len(chain) > 1:
+        lines += _drawn(call.console, chain, entry)
+    call.console.result({**entry.as_dict(), "chain": [link.id for link in chain]}, lambda: "\n".join(lines))
 
 
 def _drawn(console: Console, chain: list[Entry], shown: Entry) -> list[str]:
-    """Oldest first. A correction hangs from the line above it, unless it says from which."""
+    """The chain of corrections, oldest first. A memory supersedes the one above it, unless a line names another."""
     lines = ["", "History:"]
     for above, link in zip([None, *chain], chain, strict=False):
-        if above:
-            lines.append(
-                "  │" if link.supersedes == (above.id,) else f"  ┆ supersedes {', '.join(link.supersedes) or 'nothing'}"
-            )
+        if above and link.supersedes == (above.id,):
+            lines.append("  │")
+        elif above:
+            lines.append(f"  ┆ supersedes {', '.join(link.supersedes) or 'nothing'}")
         lines.append(f"  {'●' if link.path == shown.path else '○'} {render.row(console, link)}")
     return lines
 
@@ -66,9 +66,12 @@ def declare_list(parser: ArgumentParser) -> None:
 
 
 def listing(call: Invocation) -> None:
-    console, given = call.console, call.given("limit", "offset", "all")
+    console = call.console
+    given = call.given("limit", "offset", "all")
     is_cut = console.is_terminal and not console.as_json and "limit" not in given
-    entries = call.memory.list(**(given | {"limit": _SCREENFUL} if is_cut else given), **call.filters)
+    if is_cut:
+        given["limit"] = _SCREENFUL
+    entries = call.memory.list(**given, **call.filters)
     console.result({"memories": entries}, lambda: "\n".join(render.row(console, entry) for entry in entries))
     if is_cut and len(entries) == _SCREENFUL:
         console.note(f"These are {_SCREENFUL}. Use --limit or --offset for more.")

@@ -1,4 +1,4 @@
-"""`snapshot`."""
+"""`snapshot`, which saves, compares and restores the whole store."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ def declare_snapshot(parser: ArgumentParser) -> None:
         {
             "list": (_list, "", "snapshots, newest first"),
             "create": (_create, "[LABEL]", "save the core, the memories and their events"),
-            "diff": (_diff, "ID [OTHER]", "what changed since, or between two; a label will do for an id"),
-            "restore": (_restore, "ID", "go back to one, after taking a snapshot"),
-            "delete": (_delete, "ID", "remove one"),
+            "diff": (_diff, "ID [OTHER]", "what changed since a snapshot, or between two; ID may be a label"),
+            "restore": (_restore, "ID", "go back to a snapshot, after taking a new one"),
+            "delete": (_delete, "ID", "remove a snapshot"),
         },
         "keepfs snapshot create before-import",
         "keepfs snapshot diff before-import",

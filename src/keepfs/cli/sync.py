@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 20
 _NAMELESS = "(a memory, whose name is erased too)"
-_OPTIONS = {"dry_run": "push", "force": "push", "restore": "pull"}
+_ONLY_WITH = {"dry_run": "push", "force": "push", "restore": "pull"}
 
 
 def declare_login(parser: ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def declare_login(parser: ArgumentParser) -> None:
 
 
 def login(call: Invocation) -> None:
-    _spare_the_collector()
+    _collect_garbage_rarely()
     options = call.options
     secret = _read_secret() if options.secret == "-" else options.secret
     try:
@@ -52,14 +52,16 @@ def login(call: Invocation) -> None:
     done = memory.sync.login(options.server, secret, project=options.project)
     if os.environ.get("KEEPFS_KEY"):
         call.console.warn("KEEPFS_KEY is set, and is used instead of this login until you unset it.")
+    access = ", read-only" if done.project.read_only else ""
     lines = [
-        printable(f"Joined {done.project.name}{', read-only' * done.project.read_only}, in {memory.root}."),
+        printable(f"Joined {done.project.name}{access}, in {memory.root}."),
         f"Pulled {counted(len(done.incoming), 'file')}.",
         *_problems(call, done),
         "",
         "  keepfs context                 # the team's briefing",
-        *["  keepfs sync push --dry-run     # what you would share"] * (not done.project.read_only),
     ]
+    if not done.project.read_only:
+        lines.append("  keepfs sync push --dry-run     # what you would share")
     call.console.result(done, lambda: "\n".join(lines))
 
 
@@ -85,34 +87,31 @@ def declare_sync(parser: ArgumentParser) -> None:
         "keepfs sync push --dry-run",
         "keepfs sync push",
         "KEEPFS_CONTROL_PLANE=https://keepfs.example.com KEEPFS_KEY=kfk_... keepfs sync pull",
+        only_with=_ONLY_WITH,
     )
     parser.add_argument("--dry-run", action="store_true", help="push: list what would be shared, and stop")
-    parser.add_argument("--force", action="store_true", help="push: also what looks like an accident; never a secret")
+    parser.add_argument("--force", action="store_true", help="push: even what looks like an accident, but no secret")
     parser.add_argument("--restore", action="store_true", help="pull: also bring back files that were deleted here")
 
 
 def _status(call: Invocation) -> None:
-    _check_options(call)
     done = call.memory.sync.status()
     project = done.project
     usage = f"{format_size(project.used_bytes)} of {format_size(project.quota_bytes)} used"
-    lines = [
-        printable(f"{project.name} at {project.server}{', read-only' * project.read_only}: {usage}."),
-        *(_listed(call, "To pull:", done.incoming) + _listed(call, "To push:", done.outgoing) or ["Up to date."]),
-    ]
-    _show(call, done, lines)
+    access = ", read-only" if project.read_only else ""
+    heading = printable(f"{project.name} at {project.server}{access}: {usage}.")
+    changes = _listed(call, "To pull:", done.incoming) + _listed(call, "To push:", done.outgoing)
+    _show(call, done, [heading, *(changes or ["Up to date."])])
 
 
 def _pull(call: Invocation) -> int:
-    _check_options(call)
-    _spare_the_collector()
+    _collect_garbage_rarely()
     done = call.memory.sync.pull(restore=call.options.restore)
     _show(call, done, _pulled(call, done) or ["Up to date."])
     return ConflictError.exit_status if done.conflicts else 0
 
 
 def _push(call: Invocation) -> None:
-    _check_options(call)
     done = call.memory.sync.push(dry_run=call.options.dry_run, force=call.options.force)
     if done.applied:
         lines = _pulled(call, done) + (_listed(call, "Pushed", done.outgoing) or ["Nothing to push."])
@@ -122,32 +121,27 @@ def _push(call: Invocation) -> None:
 
 
 def _logout(call: Invocation) -> None:
-    _check_options(call)
     had_one = call.memory.sync.logout()
     text = "Logged out. The key works until an admin revokes it." if had_one else "This store has no login."
     call.console.result({"logged_out": had_one}, lambda: text)
 
 
-def _spare_the_collector() -> None:
-    """A sync makes several objects for each file, and no cycles."""
+def _collect_garbage_rarely() -> None:
+    """A sync makes several objects for each file and no reference cycles, so collecting them is wasted time."""
     gc.set_threshold(200_000)
 
 
-def _check_options(call: Invocation) -> None:
-    for name, action in _OPTIONS.items():
-        if getattr(call.options, name) and call.options.action != action:
-            raise InvalidInputError(f"--{name.replace('_', '-')} goes with `keepfs sync {action}`.")
-
-
 def _pulled(call: Invocation, done: Exchange) -> list[str]:
-    return _listed(call, "Pulled", done.incoming) + [f"Snapshot {done.snapshot} has the store as it was."] * bool(
-        done.snapshot
-    )
+    lines = _listed(call, "Pulled", done.incoming)
+    if done.snapshot:
+        lines.append(f"Snapshot {done.snapshot} has the store as it was.")
+    return lines
 
 
 def _listed(call: Invocation, title: str, changes: Sequence[Change], most: int | None = _MOST_LISTED) -> list[str]:
     rows = [_row(call, change) for change in changes[:most]]
-    rows += [f"  and {len(changes) - len(rows):,} more, which --json lists"] * (len(rows) < len(changes))
+    if len(rows) < len(changes):
+        rows.append(f"  and {len(changes) - len(rows):,} more, which --json lists")
     return [f"{title} {counted(len(changes), 'file')}", *rows] if changes else []
 
 

@@ -1,4 +1,4 @@
-"""`team` and `key`. Both take KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN."""
+"""`team` and `key`, which reach the server named by KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from keepfs import InvalidInputError
+from keepfs.cli import render
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.disk.control import ControlPlane
 from keepfs.disk.sizes import format_size, parse_size
+from keepfs.errors import checking
 from keepfs.model import limits
 from keepfs.text.quotes import printable
 
@@ -26,7 +28,7 @@ def declare_key(parser: ArgumentParser) -> None:
     declare_actions(
         parser,
         {
-            "list": (_keys, "", "keys, with the expired and the revoked"),
+            "list": (_keys, "", "list keys, including expired and revoked ones"),
             "create": (_create_key, "", "make a key for --project, and the project if it is new"),
             "revoke": (_revoke_key, "ID", "end a key, at once and on every server"),
         },
@@ -34,12 +36,17 @@ def declare_key(parser: ArgumentParser) -> None:
         "keepfs key create --project acme/shop --name support-bot --read-only --hosted-mcp --expires 90d",
         "keepfs key revoke 3f9a1c0b7d2e",
     )
-    parser.add_argument("--project", metavar="NAME", help="the one project that it opens")
-    parser.add_argument("--read-only", action="store_true", help="it can pull and recall, and nothing that writes")
+    parser.add_argument("--project", metavar="NAME", help="the one project that the key is for")
+    parser.add_argument("--read-only", action="store_true", help="the key can pull and recall, but not write")
     parser.add_argument("--hosted-mcp", action="store_true", help="also turn hosted MCP on for the project")
     parser.add_argument("--name", help="what it is for, and the author of what it writes over hosted MCP")
     parser.add_argument("--member", metavar="NAME", help="whose it is: it ends when they leave the team")
-    parser.add_argument("--expires", metavar="TIME", help="after this long, such as 12h or 90d (never)")
+    parser.add_argument(
+        "--expires",
+        dest="expires_in_seconds",
+        metavar="TIME",
+        help="end it after this long, such as 12h or 90d (never)",
+    )
 
 
 def declare_team(parser: ArgumentParser) -> None:
@@ -49,25 +56,29 @@ def declare_team(parser: ArgumentParser) -> None:
         {
             "list": (_teams, "", "teams"),
             "projects": (_projects, "[TEAM]", "projects, with their usage"),
-            "project": (_set_project, "PROJECT", "make one and its team, or change --quota or --hosted-mcp"),
+            "project": (_set_project, "PROJECT", "create a project and its team, or change --quota or --hosted-mcp"),
             "invite": (_invite, "PROJECT MEMBER", "make a single-use invitation"),
-            "invitations": (_invitations, "[PROJECT]", "those that can still be used"),
+            "invitations": (_invitations, "[PROJECT]", "invitations that can still be used"),
             "revoke-invitation": (_revoke_invitation, "ID", "void an invitation"),
             "members": (_members, "[TEAM]", "members, with their roles"),
-            "role": (_set_role, "TEAM MEMBER ROLE", "member, or admin, who manages the team on the web page"),
+            "role": (_set_role, "TEAM MEMBER ROLE", "set a role: member, or admin to manage the team on the web page"),
             "remove": (_remove, "TEAM MEMBER", "take a member off the team, and revoke their keys"),
-            "delete-project": (_delete_project, "PROJECT", "erase it from the server for good; needs --yes"),
-            "delete": (_delete_team, "TEAM", "one that has no projects left"),
+            "delete-project": (_delete_project, "PROJECT", "erase a project from the server for good; needs --yes"),
+            "delete": (_delete_team, "TEAM", "delete a team that has no projects left"),
         },
         "keepfs team project acme/shop --quota 1G",
         "keepfs team invite acme/shop dana",
         "keepfs team remove acme dana",
     )
-    parser.add_argument("--quota", metavar="SIZE", help="project: the most that its files may take (256M)")
+    parser.add_argument(
+        "--quota", dest="quota_bytes", metavar="SIZE", help="project: the most that its files may take (256M)"
+    )
     parser.add_argument("--hosted-mcp", action=BooleanOptionalAction, help="project: serve it at /mcp, or stop")
     parser.add_argument("--read-only", action="store_true", help="invite: their key can only read")
     parser.add_argument("--admin", action="store_true", help="invite: they join as an admin of the team")
-    parser.add_argument("--expires", metavar="TIME", help="invite: after this long (7d)")
+    parser.add_argument(
+        "--expires", dest="expires_in_seconds", metavar="TIME", help="invite: void it after this long (7d)"
+    )
     parser.add_argument("-y", "--yes", action="store_true", help="delete-project: go ahead")
 
 
@@ -84,13 +95,13 @@ def _create_key(call: Invocation) -> None:
     options = call.options
     if not options.project:
         raise InvalidInputError("Say which project the key is for, with --project NAME.")
-    body = {**call.given("project", "name", "member", "read_only", "hosted_mcp"), **_expiry(options.expires)}
+    body = {**call.given("project", "name", "member", "read_only", "hosted_mcp"), **_expiry(call)}
     control = ControlPlane.from_env()
     key = control.request("POST", "/v1/keys", body)
     key["mcp_url"] = f"{control.url}/mcp" if key["project"]["hosted_mcp"] else None
     call.console.result(key, lambda: key["key"])
     if not call.console.as_json:
-        hosted = f"\nHosted MCP is at {key['mcp_url']}, with it as the bearer token." * bool(key["mcp_url"])
+        hosted = f"\nHosted MCP is at {key['mcp_url']}, with it as the bearer token." if key["mcp_url"] else ""
         about = f"That is the {_access(key)} key {key['id']} of {key['project']['name']}. It is not shown again."
         call.console.note(f"{about}\nUse it with `keepfs login {control.url} -`, or as KEEPFS_KEY.{hosted}")
 
@@ -113,7 +124,8 @@ def _projects(call: Invocation) -> None:
 
 
 def _set_project(call: Invocation) -> None:
-    quota = None if call.options.quota is None else parse_size(call.options.quota)
+    with checking("quota_bytes"):
+        quota = None if call.options.quota_bytes is None else parse_size(call.options.quota_bytes)
     project = _request("PUT", *_project_path(call), body={"quota_bytes": quota, "hosted_mcp": call.options.hosted_mcp})
     about = (
         f"a quota of {format_size(project['quota_bytes'])}, and hosted MCP {'on' if project['hosted_mcp'] else 'off'}"
@@ -122,12 +134,11 @@ def _set_project(call: Invocation) -> None:
 
 
 def _invite(call: Invocation) -> None:
-    options, control = call.options, ControlPlane.from_env()
+    options = call.options
+    control = ControlPlane.from_env()
     project, member = options.arguments
     body = {"project": project, "member": member, "role": "admin" if options.admin else "member"}
-    made = control.request(
-        "POST", "/v1/invitations", {**body, "read_only": options.read_only, **_expiry(options.expires)}
-    )
+    made = control.request("POST", "/v1/invitations", {**body, "read_only": options.read_only, **_expiry(call)})
     made["command"] = f"keepfs login {control.url} {made['invitation']}"
     call.console.result(made, lambda: printable(made["command"]))
     if not call.console.as_json:
@@ -180,6 +191,7 @@ def _delete_team(call: Invocation) -> None:
 
 
 def _request(method: str, *steps: str, body: object = None) -> Any:
+    """Send a request to the route with these path segments, and return the reply's JSON."""
     if wrong := [step for step in steps if not step.strip(".") or "/" in step]:  # it would lead to another route
         raise InvalidInputError(f"{limits.echo(wrong[0])} is not a name. Use letters, digits and . _ @ + -.")
     path = "/".join(quote(step, safe="", errors="replace") for step in steps)
@@ -189,12 +201,11 @@ def _request(method: str, *steps: str, body: object = None) -> Any:
 def _list(
     call: Invocation, what: str, filters: dict[str, str | None], header: str, row: Callable[[Any], Sequence[object]]
 ) -> None:
+    """Fetch /v1/`what`, and print it as a table under `header`, with `row` giving each item's cells."""
     query = urlencode({name: value for name, value in filters.items() if value}, errors="replace")
     reply = ControlPlane.from_env().request("GET", f"/v1/{what}?{query}")
     cells = [header.split(), *([printable(str(cell or "-")) for cell in row(each)] for each in reply[what])]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
-    call.console.result(reply, lambda: table if reply[what] else f"There are no {what}.")
+    call.console.result(reply, lambda: render.columns(cells) if reply[what] else f"There are no {what}.")
 
 
 def _done(call: Invocation, message: str) -> None:
@@ -207,6 +218,7 @@ def _project_path(call: Invocation) -> tuple[str, ...]:
 
 
 def _first(call: Invocation) -> str | None:
+    """The action's first argument, or None."""
     return next(iter(call.options.arguments), None)
 
 
@@ -214,10 +226,13 @@ def _access(granted: Any) -> str:
     return "read-only" if granted["read_only"] else "read-write"
 
 
-def _expiry(text: str | None) -> dict[str, float]:
+def _expiry(call: Invocation) -> dict[str, float]:
+    """--expires as a field of a request, or no field if it was not given."""
+    text = call.options.expires_in_seconds
     if text is None:
         return {}
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdwy])", text.strip().lower())
     if not found or not float(found[1]):
-        raise InvalidInputError(f"{limits.echo(text)} is not a length of time. Give one such as 30m, 12h, 90d or 1y.")
+        message = f"{limits.echo(text)} is not a length of time. Give one such as 30m, 12h, 90d or 1y."
+        raise InvalidInputError(message).about("expires_in_seconds", called="")
     return {"expires_in_seconds": float(found[1]) * _UNITS[found[2]]}

@@ -39,9 +39,9 @@ def declare_import(parser: ArgumentParser) -> None:
     parser.description = "\n".join([f"{parser.description}\n\nformats:", *lines])
     parser.add_argument("path", metavar="PATH", help="a file or folder, or - for stdin")
     parser.add_argument("--from", dest="format", metavar="FORMAT", help="one of the above (found from the content)")
-    parser.add_argument("--namespace", help="for records that state none")
-    parser.add_argument("--user", metavar="NAME", help="for records that state none: whose memories they are")
-    parser.add_argument("--channel", help="for records that state none; tool or external holds for every record")
+    parser.add_argument("--namespace", help="the namespace of records that state none")
+    parser.add_argument("--user", metavar="NAME", help="the user of records that state none")
+    parser.add_argument("--channel", help="the channel of records that state none; tool or external overrides all")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and store nothing")
 
 
@@ -54,9 +54,9 @@ def import_(call: Invocation) -> int:
     call.console.result(report, lambda: summary(report))
     if report.unreadable:
         return 1
-    # A few refusals are the gate at work. Only when it let nothing through was the import itself refused.
-    is_any_in = report.added or report.updated or report.unchanged or report.held
-    return RefusedError.exit_status if report.refused and not is_any_in else 0
+    # The import counts as refused only if the gate let nothing through.
+    has_any_passed = report.added or report.updated or report.unchanged or report.held
+    return RefusedError.exit_status if report.refused and not has_any_passed else 0
 
 
 def warn_of_problems(console: Console, report: Report) -> None:
@@ -68,13 +68,17 @@ def warn_of_problems(console: Console, report: Report) -> None:
 
 def summary(report: Report) -> str:
     counts = [f"{count:,} {name}" for name in _COUNTS if (count := getattr(report, name)) or name == "added"]
-    lines = [f"{'' if report.source == 'jsonl' else f'{report.source}: '}{', '.join(counts)}."]
+    source = "" if report.source == "jsonl" else f"{report.source}: "
+    lines = [f"{source}{', '.join(counts)}."]
     if report.spaces.keys() - {"shared"}:
         places = [f"{count:,} in {printable(space)}" for space, count in report.spaces.items()]
-        lines.append(f"Of the new: {', '.join(places[:8])}{', and more' * bool(places[8:])}.")
+        more = ", and more" if len(places) > 8 else ""
+        lines.append(f"Of the new: {', '.join(places[:8])}{more}.")
     if any(space.startswith("private/") for space in report.spaces):
         lines.append("What is in private/NAME stays out of git, and only `--agent NAME` recalls it.")
-    return "\n".join([*lines, *["That was a dry run: nothing was stored."] * report.dry_run])
+    if report.dry_run:
+        lines.append("That was a dry run: nothing was stored.")
+    return "\n".join(lines)
 
 
 def declare_export(parser: ArgumentParser) -> None:
@@ -94,23 +98,25 @@ def declare_export(parser: ArgumentParser) -> None:
 def export(call: Invocation) -> None:
     from keepfs.sources import exports
 
-    memory, path = call.memory, call.options.path
+    memory = call.memory
+    path = call.options.path
     chosen = call.options.format or _EXPORTS.get(os.path.splitext(path)[1].lower(), "jsonl")
     lines = memory.export(live=call.options.live, **call.filters)
     write: Callable[[TextIO], int] = partial(exports.write_csv if chosen == "csv" else exports.write_jsonl, lines)
     if chosen == "markdown":
         live = {line["id"] for line in memory.export(live=True, **call.filters)}
         project = str(memory.config.get("project") or memory.root.name)
-        write = partial(exports.write_markdown, lines, project=project, is_live=live.__contains__)
+        write = partial(exports.write_markdown, lines, project=project, is_live=lambda id: id in live)
     if path != "-":
         count = _write_file(write, path)
         call.console.result({"exported": count, "path": path}, lambda: f"Wrote {render.counted(count)} to {path}.")
     elif call.console.as_json and chosen == "jsonl":
         memories = list(lines)
-        call.console.result({"exported": len(memories), "memories": memories}, str)
+        call.console.result({"exported": len(memories), "memories": memories})
     elif call.console.as_json:
-        count = write(text := io.StringIO())
-        call.console.result({"exported": count, "text": text.getvalue()}, str)
+        text = io.StringIO()
+        count = write(text)
+        call.console.result({"exported": count, "text": text.getvalue()})
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(newline="\n")

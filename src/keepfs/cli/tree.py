@@ -1,4 +1,4 @@
-"""`ls`, `cat` and `write`: the tree of a mount, where there is no FUSE."""
+"""`ls`, `cat` and `write`, which reach the memory tree without a mount."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from keepfs.alibaba import options as alibaba
+from keepfs.cli.console import printable_lines
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.text.quotes import printable
@@ -26,6 +27,7 @@ def add_backend(parser: ArgumentParser) -> None:
 
 
 def is_remote(options: Namespace) -> bool:
+    """Whether the options choose Alibaba Cloud, by --backend or by giving one of its options."""
     has_flags = any(getattr(options, name) is not None for name in _REMOTE_FLAGS)
     if has_flags and options.backend == "local":
         raise InvalidInputError("An option of --backend agentloop was given with --backend local. Leave one out.")
@@ -44,8 +46,11 @@ def declare_ls(parser: ArgumentParser) -> None:
 
 
 def ls(call: Invocation) -> None:
-    tree, path, is_long = _tree(call), call.options.path, bool(call.options.long)
-    (node := tree.at(path)).info()
+    tree = _tree(call)
+    path = call.options.path
+    is_long = call.options.long
+    node = tree.at(path)
+    node.info()  # raises if there is no such path
     folder, listing = (path, node.list()) if isinstance(node, Folder) else ("", {path: False})
     infos: dict[str, Info] = {}
     for name, is_folder in sorted(listing.items()):
@@ -54,7 +59,8 @@ def ls(call: Invocation) -> None:
 
     def line(name: str, info: Info) -> str:
         time = f"{info.modified:%Y-%m-%d %H:%M}" if info.modified else ""
-        return f"{info.size:>8}  {time:<16}  " * is_long + printable(name) + "/" * info.is_folder
+        shown = f"{printable(name)}/" if info.is_folder else printable(name)
+        return f"{info.size:>8}  {time:<16}  {shown}" if is_long else shown
 
     entries = [
         {"name": name, "type": "folder" if info.is_folder else "file"}
@@ -79,9 +85,9 @@ def declare_cat(parser: ArgumentParser) -> None:
 def cat(call: Invocation) -> None:
     text = _tree(call).file(call.options.path).read()
     if call.console.as_json:
-        call.console.result({"text": text}, str)
+        call.console.result({"text": text})
     else:
-        sys.stdout.write("\n".join(map(printable, text.split("\n"))) if call.console.is_terminal else text)
+        sys.stdout.write(printable_lines(text) if call.console.is_terminal else text)
 
 
 def declare_write(parser: ArgumentParser) -> None:
@@ -93,20 +99,23 @@ def declare_write(parser: ArgumentParser) -> None:
         "keepfs write /stores/notes/     # a final slash makes a folder or a store",
     )
     parser.add_argument("path", metavar="PATH", help="a file of the tree; a note's folders are made as needed")
-    parser.add_argument("-a", "--append", action="store_true", help="as >> does")
+    parser.add_argument("-a", "--append", action="store_true", help="add to the file, as >> does")
     parser.set_defaults(advice_on_extra_words=_PIPE_IT)
     add_backend(parser)
 
 
 def write(call: Invocation) -> None:
-    tree, path = _tree(call), call.options.path
+    tree = _tree(call)
+    path = call.options.path
     remark = None
     if path.endswith("/"):
         tree.at(path).make_folder()
     else:
-        (file := tree.file(path)).check("")
-        if not (text := call.text("-")).strip():
+        file = tree.file(path)
+        file.check("")  # refuse a path that cannot be written before waiting for standard input
+        text = call.text("-")
+        if not text.strip():
             raise InvalidInputError(f"The text is empty. {_PIPE_IT}")
         if remark := file.write(text, append=call.options.append):
             call.console.warn(remark)
-    call.console.result({"written": path} | ({"remark": remark} if remark else {}), str)
+    call.console.result({"written": path} | ({"remark": remark} if remark else {}))

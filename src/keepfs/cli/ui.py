@@ -1,4 +1,4 @@
-"""`ui`."""
+"""`ui`, which serves the store as a web page on this machine."""
 
 from __future__ import annotations
 
@@ -37,5 +37,5 @@ def ui(call: Invocation) -> None:
 
 
 def _has_a_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser in this terminal."""
+    """Whether a graphical browser can open. Otherwise `webbrowser` would start a text browser in this terminal."""
     return sys.platform in ("darwin", "win32") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

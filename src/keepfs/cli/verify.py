@@ -1,10 +1,11 @@
-"""`verify`."""
+"""`verify`, which finds the memories that need checking, and renews those that still hold."""
 
 from __future__ import annotations
 
 import sys
 import time
 from argparse import ArgumentParser
+from functools import partial
 from typing import NoReturn
 
 from keepfs import Entry, InvalidInputError
@@ -31,7 +32,7 @@ def declare_verify(parser: ArgumentParser) -> None:
     add("ids", nargs="*", metavar="ID", help="memories that still hold; with --check or --propose, those to look at")
     add("--check", action="store_true", help="change nothing, and exit 1 if a live memory is stale")
     add("--watch", action="store_true", help="keep checking, and print each change")
-    add("--interval", type=float, default=2.0, metavar="SECONDS", help="between the checks of --watch (2)")
+    add("--interval", type=float, default=2.0, metavar="SECONDS", help="with --watch: the time between checks (2)")
     add("--propose", action="store_true", help="ask your verifier about each stale memory; nothing is applied")
     add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="tie it to this code instead")
     add("--no-anchor", dest="anchors", action="store_const", const=[], help="tie it to no code")
@@ -59,18 +60,21 @@ def _findings(call: Invocation, found: Check) -> str:
     counts = f"{len(found.stale):,} stale" + ("" if call.options.check else f", {len(found.unverified):,} unverified")
     if not lines:
         return call.console.paint(f"{counts}.", GREEN)
-    shown = f" (the first {_MOST_AGED} are shown)" * (len(found.unverified) > _MOST_AGED)
+    shown = f" (the first {_MOST_AGED} are shown)" if len(found.unverified) > _MOST_AGED else ""
     return "\n".join([*lines, f"{counts}{shown}. Verify each that still holds, and supersede or forget the rest."])
 
 
 def _with_proposal(call: Invocation, entry: Entry, found: Check) -> str:
     proposals = (f"  The verifier says {p.verdict}: {printable(p.reason)}" for p in found.proposals if p.id == entry.id)
-    return "\n".join([render.block(call.console, entry).rstrip(), *proposals]) + "\n" * call.console.is_terminal
+    text = "\n".join([render.block(call.console, entry).rstrip(), *proposals])
+    return f"{text}\n" if call.console.is_terminal else text
 
 
 def _watch(call: Invocation) -> NoReturn:
-    """With --json, each change is one document."""
-    options, before, is_first = call.options, dict[str, object](), True
+    """Check again and again, and print each change. With --json, each change is one document."""
+    options = call.options
+    before: dict[str, object] = {}
+    is_first = True
     if not 0.05 <= options.interval <= 86400:
         raise InvalidInputError("--interval must be from 0.05 to 86400 seconds.")
     while True:
@@ -80,7 +84,8 @@ def _watch(call: Invocation) -> NoReturn:
             lines = [_with_proposal(call, e, found) for e in found.stale if now[e.id] != before.get(e.id)]
             lines += [f"{memory_id} is no longer stale." for memory_id in before if memory_id not in now]
             lines.append(f"{time.strftime('%H:%M:%S')}  {len(now):,} stale. Watching; Ctrl-C ends it.")
-            call.console.result(found, lambda lines=lines: "\n".join(lines))  # type: ignore[misc]
+            call.console.result(found, partial("\n".join, lines))
             sys.stdout.flush()
-        before, is_first = dict(now), False
+        before = dict(now)
+        is_first = False
         time.sleep(options.interval)
