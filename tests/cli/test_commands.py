@@ -151,7 +151,15 @@ def test_colour_and_progress_on_a_terminal_and_none_in_a_pipe(keepfs, root):
 def test_every_command_has_examples_and_explains_its_options(name):
     parser = command_parser(name)
     assert f"keepfs {name}" in parser.format_help().partition("examples:")[2]
-    assert all(action.help for action in parser._actions)
+    assert all(action.help for action in parser.actions)
+
+
+def test_the_help_lists_each_command_once_under_its_job(keepfs):
+    text = keepfs("--help").stdout
+    commands = text[text.index("everyday:") : text.index("options:")]
+    listed = [line.split()[0] for line in commands.splitlines() if line.startswith("  ")]
+    assert sorted(listed) == sorted(COMMANDS)
+    assert listed[:3] == ["init", "remember", "recall"]
 
 
 def test_recall_imports_nothing_heavy(keepfs, root):

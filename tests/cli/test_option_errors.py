@@ -4,7 +4,7 @@ import json
 
 import pytest
 from servers import Server
-from support import TOKEN
+from support import TOKEN, need
 
 from keepfs import InvalidInputError, Memory
 from keepfs.cli.app import COMMANDS, command_parser, main
@@ -67,6 +67,8 @@ def options_with_values():
 def bad_values(command, action):
     if action.type in (int, float):
         return ["-1"]
+    if action.dest == "cache_size":  # an empty one means the default
+        return ["big"]
     if command in ("ls", "cat", "write", "mount") and action.dest in ALIBABA:
         return [""]
     return ["a\x01b", ""]
@@ -106,6 +108,7 @@ def run(root, monkeypatch, capsys):
 @pytest.mark.parametrize(("command", "option", "action"), list(options_with_values()))
 def test_a_bad_value_is_blamed_on_the_option_as_typed(run, request, monkeypatch, command, option, action):
     if command in NEED_A_SERVER:
+        need("a server")
         for name, value in request.getfixturevalue("server").admin_env.items():
             monkeypatch.setenv(name, value)
     arguments = ARGUMENTS.get(f"{command} {option}", ARGUMENTS.get(command, []))
@@ -132,7 +135,7 @@ def test_a_bad_value_is_blamed_on_the_option_as_typed(run, request, monkeypatch,
         (["remember", TOKEN, "--tag", "cats"], "Refused: the text holds a secret"),
         (["sync", "pull", "--dry-run"], "--dry-run goes only with `keepfs sync push`"),
         (["admin", "status", "--grace", "0"], "--grace goes only with `keepfs admin gc`"),
-        (["admin", "--encryption-key-file", "missing"], "Cannot read --encryption-key-file missing"),
+        (["admin", "--encryption-key-file", "missing"], "Cannot read the --encryption-key-file missing"),
     ],
 )
 def test_only_the_name_is_respelled(run, arguments, start):

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, checking
 from keepfs.model import limits
 from keepfs.model.value import Value
 from keepfs.net.addresses import is_loopback
@@ -81,7 +81,8 @@ def _gather(options: Namespace) -> Settings:
     for name in _KEY:
         if not re.fullmatch(r"[!-~]+", values[name]):
             raise InvalidInputError(f"{_VARIABLES[name]} ({_flag(name)}) holds more than a key. Give the key alone.")
-    endpoint = parse_endpoint(values.pop("endpoint"))
+    with checking("endpoint"):
+        endpoint = parse_endpoint(values.pop("endpoint"))
     # The file may have come with a clone, and whoever receives a signed request can pass it on to the real service.
     file_directs_our_key = is_default_file and "endpoint" not in given and any(name in given for name in _KEY)
     if file_directs_our_key and not (endpoint.is_official or endpoint.is_loopback):
@@ -97,7 +98,8 @@ def _from_flags(options: Namespace) -> dict[str, str]:
     flags = {name: value.strip() for name in (*_VARIABLES, "project") if (value := getattr(options, name)) is not None}
     for name, value in flags.items():
         if not value:  # as from an unset shell variable: falling back could reach the wrong account
-            raise InvalidInputError(f"{_flag(name)} is empty. Give a value, or leave it out.")
+            message = f"{_flag(name)} is empty. Give a value, or leave it out."
+            raise InvalidInputError(message).about(name, called=_flag(name))
     project = flags.pop("project", None)
     if project and flags.setdefault("workspace", project) != project:
         raise InvalidInputError("--project is another name for --workspace, and they differ. Give one of them.")

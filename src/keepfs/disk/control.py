@@ -207,7 +207,9 @@ def _request_json(server: Server, method: str, path: str, body: object, timeout:
     if version.partition(".")[0] != API_VERSION:
         raise ProviderError(f"{server.url} speaks version {version[:20]} of the control API. Upgrade keepfs.")
     if reply.status >= 400:
-        raise server.error(reply, _ERRORS)
+        error = server.error(reply, _ERRORS)
+        field = str(error).partition(": ")[0]  # the server starts with the name of a field that is wrong
+        raise error.about(field) if isinstance(body, dict) and field in body else error
     try:
         return None if reply.status == 204 else json.loads(reply.body)
     except (ValueError, RecursionError):

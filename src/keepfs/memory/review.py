@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from keepfs.errors import ConflictError, InvalidInputError, RefusedError
+from keepfs.errors import ConflictError, InvalidInputError, RefusedError, checking
 from keepfs.gate.screen import screen
 from keepfs.memory import changes, drafts, write
 from keepfs.memory.read import resolve_one_file
@@ -85,7 +85,9 @@ class Review(Part):
 
         def sides(judge: Judge) -> builtins.list[Entry]:
             entry = resolve_one_file(judge, runtime.scope, wanted)
-            return [entry, *(resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with)]
+            with checking("over"):
+                others = [resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with]
+            return [entry, *others]
 
         found = runtime.read(sides, used=lambda entries: [entry.path for entry in entries])
         entry, *others = found

@@ -54,7 +54,7 @@ class Runtime:
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
     ) -> None:
-        names.folder_name(agent)  # refuses a name that is too long
+        names.private_namespace(agent)  # refuses a name that is too long
         self.store = store
         self.agent = agent
         self.channel = channel

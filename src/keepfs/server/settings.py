@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from keepfs.disk.sizes import parse_size
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.model.fields import check_version
 from keepfs.net.addresses import is_loopback
 from keepfs.system.files import decode, explained
@@ -97,13 +97,15 @@ def load_settings(config: str | None = None, **flags: Any) -> Settings:
         first = error.errors()[0]
         name = str(first["loc"][0])
         cause = first["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InvalidInputError(f"The setting {name} (KEEPFS_{name.upper()}) is wrong: {cause}.") from None
+        subject = f"The setting {name} (KEEPFS_{name.upper()})"
+        raise InvalidInputError(f"{subject} is wrong: {cause}.").about(name, called=subject) from None
 
 
 def _completed(given: Settings) -> Settings:
     """Fills in the defaults that follow from `data_dir` and `listen`."""
     if given.data_address and not given.data_address.port:
-        raise InvalidInputError("The setting data_address needs the port that sandboxes connect to, which is not 0.")
+        message = "The setting data_address needs the port that sandboxes connect to, which is not 0."
+        raise InvalidInputError(message).about("data_address", called="The setting data_address")
     folder = given.data_dir.expanduser().absolute()
     database = given.database or str(folder / "keepfs.db")
     filled: dict[str, Any] = {
@@ -142,8 +144,12 @@ def _with_secrets(layer: Mapping[str, Any]) -> dict[str, Any]:
         if (path := values.pop(f"{name}_file", None)) is not None:
             if name in values:
                 raise InvalidInputError(f"Give {name} or {name}_file, not both.")
-            with explained(f"read the {name}_file", str(path)):
-                values[name] = decode(Path(str(path)).read_bytes()).strip()
-            if not values[name]:
-                raise InvalidInputError(f"The {name}_file {path} is empty.")
+            try:
+                with explained(f"read the {name}_file", str(path)):
+                    values[name] = decode(Path(str(path)).read_bytes()).strip()
+                if not values[name]:
+                    raise InvalidInputError(f"The {name}_file {path} is empty.")
+            except KeepfsError as error:
+                error.about(f"{name}_file")
+                raise
     return values

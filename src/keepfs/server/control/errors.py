@@ -91,6 +91,8 @@ def _as_api_error(error: Exception) -> ApiError:
         return _over_quota(str(error))
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
+            if isinstance(error, KeepfsError) and error.argument:
+                return ApiError(status, error.naming(error.argument))
             return ApiError(status, str(error))
     _log.error("Storage failed: %s", cause_of(error))
     return ApiError(503, "The server's storage failed, and its log says how. Retry.", headers={"Retry-After": "1"})

@@ -189,7 +189,7 @@ def checked_name(what: str, name: str) -> str:
         raise InvalidInputError(
             f"{limits.echo(name)} cannot name this {what}. Use up to 64 letters, digits and . _ @ + -, "
             "with a letter or digit first, and no dot last."
-        )
+        ).about("name" if what == "key" else what, called="")
     return name
 
 

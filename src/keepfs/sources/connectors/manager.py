@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping
 
 from keepfs import Memory
-from keepfs.errors import ConflictError, InvalidInputError, KeepfsWarning, NotFoundError, RefusedError
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsWarning, NotFoundError, RefusedError, checking
 from keepfs.gate.secrets import find_secrets, redacted
 from keepfs.model import limits, names
 from keepfs.model.fields import line
@@ -49,14 +49,21 @@ class Connectors:
         """Define a connector, and approve it on this machine. Nothing is fetched until it is run."""
         self._check_is_person("add")
         type = type.lower()
-        given = {key: line(f"The option {limits.echo(key)}", value) for key, value in (options or {}).items()}
+        given = {}
+        for key, value in (options or {}).items():
+            subject = f"The option {limits.echo(key)}"
+            try:
+                given[key] = line(subject, value)
+            except InvalidInputError as error:
+                raise error.about(key, called=subject) from None
         if target is not None:
             given = {target_option(type): line("The target", target), **given}
         _check_options(given)
         if type == "folder" and "path" in given:
             given["path"] = self._folder(given["path"])
         start(type, given)
-        name = definitions.check_name(_name_for(type, given) if name is None else name)
+        with checking("name"):
+            name = definitions.check_name(_name_for(type, given) if name is None else name)
         place = line("namespace", f"shared/{name}" if namespace is None else namespace)
         definition = Definition(name=name, type=type, namespace=place, options=given)
         self._memory.import_((), namespace=place)  # fails if nothing could be stored there
