@@ -47,6 +47,7 @@ def read(path):
 
 
 def contents(root):
+    """The bytes of each file outside the store, and False for each folder."""
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*") if ".keepfs" not in path.parts}
 
 

@@ -33,13 +33,15 @@ def _outside_any_host(monkeypatch):
 
 @pytest.fixture
 def memory(root):
-    """On the real clock, as hooks are."""
+    """The store on the real clock, which is the one that hooks use."""
     with Memory.open(root) as memory:
         yield memory
 
 
 @pytest.fixture
 def fire(root, tmp_path):
+    """Runs one hook as its host would, and returns its answer."""
+
     def fire(event, host="claude", *, env=None, **fields):
         payload = {"session_id": "s1", "cwd": str(root), **fields}
         if host == "cursor":
@@ -53,6 +55,7 @@ def fire(root, tmp_path):
 
 @pytest.fixture
 def source(root, memory):
+    """A source file that was last changed a minute ago, with the memory ANCHORED tied to it."""
     path = root / "src/auth.py"
     path.parent.mkdir()
     path.write_text("def check():\n    return 30\n")
@@ -62,16 +65,23 @@ def source(root, memory):
 
 
 def told(answer):
+    """The text for the model in an answer of Claude Code's shape."""
     return answer.get("hookSpecificOutput", {}).get("additionalContext", "")
 
 
 def shape(host, event, text):
+    """The answer that this host expects for this text."""
     nested = {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
-    others = {"cursor": {"additional_context": text}, "opencode": {"context": text}}
-    return {**others, "copilot": {**nested, "additionalContext": text}}.get(host, nested)
+    flat = {
+        "cursor": {"additional_context": text},
+        "opencode": {"context": text},
+        "copilot": {**nested, "additionalContext": text},
+    }
+    return flat.get(host, nested)
 
 
 def text_of(answer):
+    """The text for the model in an answer of any host's shape."""
     return told(answer) or answer.get("additional_context") or answer.get("context", "")
 
 
@@ -97,6 +107,17 @@ def test_a_whole_session_in_each_hosts_own_shape(host, fire, memory, source):
     assert fire(events["end"], host) == {}
     assert memory.sessions.list()[0].state == "aborted"
     assert memory.receipts.list()[0].event == "stale"
+
+
+@pytest.mark.parametrize("event", [event.name for event in HOSTS["claude"].events])
+def test_a_hook_imports_nothing_heavy(keepfs, root, memory, event):
+    memory.remember(FACT)
+    memory.list()  # indexes it, which a hook seldom has to do
+    payload = {"session_id": "s1", "prompt": ASKED, "tool_input": {"file_path": str(root / "pay.py")}}
+    done = keepfs("hook", "claude", event, stdin=json.dumps(payload), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "keepfs.agents.hooks.responder" in imported
+    assert imported.isdisjoint({"subprocess", "dataclasses", "asyncio", "shutil", "yaml", "numpy", "pydantic"})
 
 
 def test_a_prompt_gets_only_what_is_relevant_and_not_yet_shown(fire, memory):
@@ -505,6 +526,7 @@ TRANSCRIPTS = {
 
 
 def transcript(folder, records):
+    """Write a transcript whose last line is cut short, as when the host is still writing. Returns its path."""
     path = Path(folder) / "transcript.jsonl"
     path.write_text("".join(json.dumps(record) + "\r\n" for record in records) + '{"cut')
     return str(path)
@@ -516,6 +538,17 @@ def test_capture_takes_only_speech(host, fire, memory, open_as, tmp_path):
     fire("SessionEnd", host, transcript_path=transcript(tmp_path, TRANSCRIPTS[host]))
     assert sorted(texts(open_as(host).list(kind="episode"))) == [f"Assistant: {REPLIED}", f"User: {SAID}"]
     assert memory.list() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["transcript.jsonl", "transcript.json"])
+def test_capture_reads_a_transcript_with_a_byte_order_mark(fire, memory, tmp_path, name, encoding):
+    memory.config.set("hooks.capture", "shared", user=True)
+    record = {"type": "user", "message": {"content": "Zoë keeps the ledger in Postgres."}}
+    content = record if name.endswith(".jsonl") else {"messages": [record]}
+    (tmp_path / name).write_text(json.dumps(content, ensure_ascii=False), encoding)
+    fire("Stop", transcript_path=str(tmp_path / name))
+    assert texts(memory.list()) == ["User: Zoë keeps the ledger in Postgres."]
 
 
 def test_capture_reads_what_codex_itself_wrote_and_an_import_adds_nothing_to_it(fire, memory, open_as):

@@ -130,9 +130,11 @@ def ids_in(text):
 
 
 def pages(read):
+    """Every page of a long reply, without the notes on where it was cut. `read` takes an offset."""
     found = [read(0)]
     while cut := re.search(r"\n\[Cut at .*offset=(\d+)\]\Z", found[-1]):
-        found[-1:] = found[-1][: cut.start()], read(int(cut[1]))
+        found[-1] = found[-1][: cut.start()]
+        found.append(read(int(cut[1])))
     return found
 
 
@@ -599,3 +601,9 @@ def test_behind_http_each_request_gets_its_own_callers_memory(open_as):
             return [await call(name, "keepfs_recall", query="billing") for name in memories]
 
     assert ["Postgres" in reply for reply in anyio.run(both)] == [True, False]
+
+
+def test_an_error_names_the_tools_own_argument(host):
+    assert host.refused("recall", query="heron", tags=["a\nb"]).startswith("tags must be one line")
+    assert host.refused("recall", query="heron", as_of="soon").startswith("as_of: 'soon' is not a date")
+    assert host.refused("session_start", session_id="a b").startswith("session_id: ")

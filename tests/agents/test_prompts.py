@@ -18,7 +18,8 @@ from keepfs.cli.app import COMMANDS, command_parser
 
 @pytest.fixture(autouse=True)
 def _on_path(tmp_path, monkeypatch):
-    (script := tmp_path / "bin/keepfs").parent.mkdir()
+    script = tmp_path / "bin/keepfs"
+    script.parent.mkdir()
     script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m keepfs "$@"\n')
     script.chmod(0o755)
     monkeypatch.setenv("PATH", f"{script.parent}{os.pathsep}{os.defpath}")

@@ -8,7 +8,8 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def on_path(tmp_path, monkeypatch):
-    install(script := tmp_path / "bin/keepfs", f'exec {shlex.quote(sys.executable)} -m keepfs "$@"')
+    script = tmp_path / "bin/keepfs"
+    install(script, f'exec {shlex.quote(sys.executable)} -m keepfs "$@"')
     monkeypatch.setenv("PATH", f"{script.parent}{os.pathsep}{os.defpath}")
     return script
 

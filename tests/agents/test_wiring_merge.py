@@ -89,11 +89,13 @@ def unwire(root, host):
 
 
 def contents(root):
+    """The bytes of each file outside the store, and False for each folder."""
     paths = (path for path in Path(root).rglob("*") if path.relative_to(root).as_posix() not in STORE)
     return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
 def includes(whole, part):
+    """Whether `whole` has everything that `part` has, in the same order. It may have more keys, and longer lists."""
     if isinstance(part, dict):
         return [key for key in whole if key in part] == list(part) and all(includes(whole[k], part[k]) for k in part)
     return whole[: len(part)] == part if isinstance(part, list) else whole == part

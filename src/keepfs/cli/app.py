@@ -229,7 +229,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     read = parser.parse_known_args if "--" in rest else parser.parse_known_intermixed_args
     options, unknown = read(rest, options)
     if name == "recall" and not options.query:  # `keepfs recall --no-verify` searches for that text
-        options.query, unknown = unknown, []
+        options.query = unknown
+        unknown = []
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     return options

@@ -39,7 +39,8 @@ def ls(call: Invocation) -> None:
 
 
 def get(call: Invocation) -> None:
-    path, local = [*call.options.arguments, "-"][:2]
+    path, *rest = call.options.arguments
+    local = rest[0] if rest else "-"
     if local == "-" and call.console.as_json:
         raise InvalidInputError("With --json, name a local file to write.")
     with _disk(read_only=True) as disk:
@@ -57,7 +58,8 @@ def get(call: Invocation) -> None:
 
 
 def put(call: Invocation) -> None:
-    local, path = [*call.options.arguments, ""][:2]
+    local, *rest = call.options.arguments
+    path = rest[0] if rest else ""
     if local == "-" and (not path or path.endswith("/")):
         raise InvalidInputError("Say where standard input goes, as in `keepfs disk put - notes/today.md`.")
     with explained("read", local), sys.stdin.buffer if local == "-" else open(local, "rb") as source:

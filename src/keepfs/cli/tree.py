@@ -51,7 +51,8 @@ def ls(call: Invocation) -> None:
     is_long = call.options.long
     node = tree.at(path)
     node.info()  # raises if there is no such path
-    folder, listing = (path, node.list()) if isinstance(node, Folder) else ("", {path: False})
+    folder = path if isinstance(node, Folder) else ""
+    listing = node.list() if isinstance(node, Folder) else {path: False}  # a file is listed under its own path
     infos: dict[str, Info] = {}
     for name, is_folder in sorted(listing.items()):
         with suppress(NotFoundError):  # it has gone since it was listed
