@@ -1,14 +1,18 @@
-"""What the benchmarks share: scratch stores, data files, and the plain FTS5 baseline."""
+"""What the benchmarks share: scratch stores, data files, baselines and tables."""
 
 import json
 import os
 import re
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+KEEPFS = str(Path(sys.executable).parent / "keepfs")
+BARE_PYTHON = [sys.executable, "-c", "import sqlite3, json"]
 
 
 def read_jsonl(path: Path) -> list[dict[str, Any]]:
@@ -45,7 +49,13 @@ class PlainFts5:
         return self._db.execute(sql, (match, k)).fetchall() if match else []
 
 
+def ratio(ours: float, baseline: float) -> str:
+    """Two times in milliseconds, as a cell of a table."""
+    return f"{ours / baseline:.2f}x ({ours:.1f} / {baseline:.1f} ms)"
+
+
 def print_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print a markdown table."""
     cells = [header, *([f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])

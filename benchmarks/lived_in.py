@@ -11,6 +11,7 @@ Every part grows with the store. Of N memories:
 import random
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 from common import read_jsonl
 
 from keepfs import Memory
+from keepfs.code.hashes import hash_code
 from keepfs.model.fields import VERSION_KEY
 from keepfs.model.record import FORMAT
 
@@ -59,7 +61,7 @@ def spliced_notes(total: int) -> list[Line]:
     return spliced
 
 
-def history(size: int, originals: list[Line] | None = None, *, anchors: bool = True) -> list[Line]:
+def history(size: int, originals: list[Line] | None = None) -> list[Line]:
     """`size` memories with their events, over the past year, as `keepfs export` would give them."""
     start = datetime.now(UTC).replace(microsecond=0) - timedelta(days=366)
     texts = corpus(1, originals)
@@ -69,7 +71,7 @@ def history(size: int, originals: list[Line] | None = None, *, anchors: bool = T
     number = 0
     while len(lines) < size:
         when = start + timedelta(days=360 * len(lines) / size)
-        lines += _fact(number, list(islice(texts, lengths[number % len(lengths)])), when, size, anchors=anchors)
+        lines += _fact(number, list(islice(texts, lengths[number % len(lengths)])), when, size)
         number += 1
     return [{VERSION_KEY: FORMAT, **line} for line in lines[:size]]
 
@@ -86,8 +88,8 @@ def make(root: Path, lines: list[Line]) -> None:
 
 def write_code(root: Path, lines: list[Line]) -> None:
     (root / "src").mkdir(parents=True, exist_ok=True)
-    for file in {anchor.partition("#")[0] for line in lines for anchor in line.get("anchors", ())}:
-        (root / file).write_text(code("as written"))
+    for file in {anchor["file"] for line in lines for anchor in line.get("anchors", ())}:
+        (root / file).write_text(code())
 
 
 def add_workspaces(root: Path, lines: list[Line]) -> None:
@@ -98,18 +100,23 @@ def add_workspaces(root: Path, lines: list[Line]) -> None:
             memory.snapshots.create(label)
 
 
-def code(value: str) -> str:
+def code(value: str = "as written") -> str:
     """The contents of a file that memories are anchored to."""
     return "".join(f"def f{number}():\n    return {value!r}\n" for number in range(_FACTS_PER_FILE))
 
 
-def _fact(number: int, versions: list[Line], when: datetime, size: int, *, anchors: bool) -> list[Line]:
+@cache
+def _hash_of(symbol: str) -> str | None:
+    return hash_code("m.py", code().encode(), symbol)
+
+
+def _fact(number: int, versions: list[Line], when: datetime, size: int) -> list[Line]:
     """One fact and its corrections. `number` decides where it is kept and what has happened to it."""
     common: Line = {"namespace": _TOPICS[number % len(_TOPICS)], "author": AGENT, "channel": "agent"}
     hundreds = max(1, size // 100)
-    if number % 10 == 0 and anchors:
+    if number % 10 == 0:
         file, function = divmod(number // 10, _FACTS_PER_FILE)
-        common["anchors"] = [f"src/m{file}.py#f{function}"]
+        common["anchors"] = [{"file": f"src/m{file}.py", "symbol": f"f{function}", "hash": _hash_of(f"f{function}")}]
     elif number % 5 == 1:
         common["namespace"] = f"users/user{number // 5 % hundreds}"
     elif number % 10 == 2:
