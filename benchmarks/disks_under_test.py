@@ -21,7 +21,7 @@ class Local:
         point.mkdir(parents=True)
 
     def make_cold(self):
-        """Its files' pages leave memory. A server's stay, for the others."""
+        """Drop these files from the page cache. Making the other two systems cold leaves their servers' pages in it."""
         os.sync()
         for path in filter(Path.is_file, self.point.rglob("*")):
             with path.open("rb") as file:
@@ -72,17 +72,18 @@ def keepfs(folder, delay):
 
 @contextmanager
 def seaweed(folder, delay):
-    """With its defaults. The delay is between the mount and the servers, and not among the servers."""
+    """A SeaweedFS mount with its defaults. The delay is between the mount and the servers, not among the servers."""
     if not (weed := os.environ.get("KEEPFS_TEST_WEED") or shutil.which("weed")):
         sys.exit("Put SeaweedFS's `weed` on PATH, or name it in KEEPFS_TEST_WEED.")
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     with ExitStack() as stack:
         held = [socket.create_server(("127.0.0.1", 0)) for _ in names]
-        ports = {name: one.getsockname()[1] for name, one in zip(names, held, strict=True)}
-        seen = {name: stack.enter_context(Proxy(port, delay=delay / 2)).port for name, port in ports.items() if delay}
-        seen = seen or ports
-        for one in held:
-            one.close()
+        ports = {name: listener.getsockname()[1] for name, listener in zip(names, held, strict=True)}
+        seen = ports  # by the mount
+        if delay:
+            seen = {name: stack.enter_context(Proxy(port, delay=delay / 2)).port for name, port in ports.items()}
+        for listener in held:
+            listener.close()
         (folder / "data").mkdir(parents=True)
         flags = [f"-dir={folder}/data", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
         flags += ["-master.volumeSizeLimitMB=1024", "-volume.max=20", f"-filer.localSocket={folder}/filer.sock"]
@@ -90,7 +91,10 @@ def seaweed(folder, delay):
         stack.callback(_end, _quietly([weed, "server", "-filer", *flags]))
         until(lambda: _listens(ports["filer.port.grpc"]))
         filer = f"-filer=127.0.0.1:{seen['filer.port']}.{seen['filer.port.grpc']}"
-        mount = Seaweed(weed, folder, [filer, *["-volumeServerAccess=publicUrl"] * bool(delay)])
+        mount_flags = [filer]
+        if delay:
+            mount_flags.append("-volumeServerAccess=publicUrl")
+        mount = Seaweed(weed, folder, mount_flags)
         mount.mount()
         stack.callback(mount.unmount)
         yield mount
