@@ -78,6 +78,7 @@ OPERATIONS = [
         ("list --kind --limit 5", FIXED, lambda m: m.list(kind="decision", limit=5)),
         ("list --user", FIXED, lambda m: m.list(user="user1")),
         ("list --file", FIXED, lambda m: m.list(file="src/m0.py")),
+        ("the latest activity", FIXED, lambda m: m.activity(limit=20)),
         ("graph", ALL, lambda m: m.graph.all()),
         ("export --live", ALL, lambda m: list(m.export(live=True))),
         ("context", COUNTS, lambda m: m.context()),

@@ -115,6 +115,7 @@ def test_too_old_a_sqlite_is_refused_with_the_fix(memory, monkeypatch):
 
 
 def test_listing_snapshots_opens_only_those_that_changed(memory, root, warned, monkeypatch):
+    memory.list()  # makes the cache folder
     kept, damaged = memory.snapshots.create("kept"), memory.snapshots.create("damaged")
     for snapshot in (kept, damaged):
         os.utime(root / snapshot.path, (1, 1))  # a file that was written this instant is never trusted

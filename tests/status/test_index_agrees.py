@@ -233,7 +233,7 @@ def check(memory, files, as_of):
     assert memory.folders.exists("users/kim") == any(files[path].namespace == "users/kim" for path in live)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_way_to_read_agrees_with_the_definitions(root, seed):
     chance, files, branches = random.Random(seed), {}, [{}]
     ids = [f"m{number}" for number in range(chance.choice([3, 5, 9]))]

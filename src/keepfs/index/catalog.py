@@ -18,7 +18,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from keepfs.index.columns import Columns
-from keepfs.index.database import ENDING, HELD, PLAIN, UNRETIRED, UNSURE, DamagedIndexError, reader_line
+from keepfs.index.database import ENDING, HELD, NEVER, PLAIN, UNRETIRED, UNSURE, DamagedIndexError, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import access, names
 from keepfs.model.access import EVERYTHING, Access
@@ -277,9 +277,9 @@ class Catalog:
         return [memory_id for (memory_id,) in self._db.execute(sql, (_listed(docs),))]
 
     def outlines(self, docs: list[int], *, with_text: bool) -> Iterator[tuple[Any, ...]]:
-        """For each of `docs`, in order: doc, id, namespace, name, author, kind, created, size, and the text or ''."""
+        """For each of `docs`, in order: id, namespace, name, author, kind, created, end date, size, and text or ''."""
         text = "(SELECT text FROM bodies WHERE bodies.doc = value)" if with_text else "''"
-        columns = f"doc, memories.id, namespace, name, author, kind, created, size, {text}"
+        columns = f"memories.id, namespace, name, author, kind, created, nullif(valid_until, {NEVER}), size, {text}"
         sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN memories ON doc = value"
         return self._db.execute(sql, (_listed(docs),))
 
@@ -313,15 +313,16 @@ class Catalog:
         The scope's `since` and `until` apply to the time of the event.
         """
         condition, values = _where(scope.replace(since=None, until=None))
-        span = (to_micros(scope.since) if scope.since else -(2**62), to_micros(scope.until) if scope.until else 2**62)
+        since = to_micros(scope.since) if scope.since else -NEVER
+        until = to_micros(scope.until) if scope.until else NEVER
         sql = f"""
             SELECT memories.doc, events.fields FROM events INDEXED BY events_by_time
             CROSS JOIN memories INDEXED BY memories_by_id ON memories.id = events.memory
             WHERE at BETWEEN ? AND ? AND +action = coalesce(?, +action) AND {condition}
             ORDER BY at DESC
         """
-        for doc, fields in self._db.execute(sql, (*span, action, *values)):
-            yield doc, to_event(json.loads(fields))
+        for doc, fields in self._db.execute(sql, (since, until, action, *values)):
+            yield doc, _event(fields)
 
     def aliases(self) -> tuple[Event, ...]:
         return self._events(f"action = '{ALIASED}'")
@@ -365,16 +366,20 @@ class Catalog:
 
     def _events(self, condition: str, *values: object) -> tuple[Event, ...]:
         rows = self._db.execute(f"SELECT fields FROM events WHERE {condition}", values)
-        try:
-            return tuple([to_event(json.loads(fields)) for (fields,) in rows])
-        except (ValueError, TypeError) as error:
-            raise DamagedIndexError(str(error)) from error
+        return tuple([_event(fields) for (fields,) in rows])
 
     def _column(self, name: str, docs: Iterable[int]) -> dict[int, Any]:
         return dict(self._db.execute(f"SELECT doc, {name} FROM memories WHERE doc IN {_LISTED}", (_listed(docs),)))
 
     def _docs(self, sql: str, *values: object) -> list[int]:
         return [doc for (doc,) in self._db.execute(sql, values)]
+
+
+def _event(fields: str) -> Event:
+    try:
+        return to_event(json.loads(fields))
+    except (ValueError, TypeError) as error:
+        raise DamagedIndexError(str(error)) from error
 
 
 def _source(scope: Scope, order: Order | None, live_at: datetime | None) -> _Condition:

@@ -173,15 +173,12 @@ def _granted(access: Access) -> list[str]:
 
 
 def _outlines(judge: Judge, scope: Scope, with_text: bool) -> list[Outline]:
-    rows = dict(judge.catalog.select(scope, "oldest", judge.now))
-    live = list(judge.admitted(rows.items(), "live"))
-    with_history = judge.entries(doc for doc in live if rows[doc])
+    # The repeated strings are interned, since a mount keeps a whole store's outlines in memory.
+    rows = judge.catalog.outlines(list(judge.select(scope, "oldest")), with_text=with_text)
     return [
         Outline(
             id=id, namespace=intern(namespace), name=name, author=author and intern(author), kind=intern(kind),
-            created=from_micros(created), valid_until=with_history[doc].valid_until if doc in with_history else None,
-            size=size, text=text,
+            created=from_micros(created), valid_until=None if end is None else from_micros(end), size=size, text=text,
         )
-        for doc, id, namespace, name, author, kind, created, size, text
-        in judge.catalog.outlines(live, with_text=with_text)
+        for id, namespace, name, author, kind, created, end, size, text in rows
     ]  # fmt: skip
