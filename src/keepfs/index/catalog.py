@@ -26,6 +26,7 @@ from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
+from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
 
@@ -53,7 +54,10 @@ class Catalog:
     retired ones. The moment must be the present, since the stored states include every event.
     """
 
-    def __init__(self, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, store: Store, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary
+    ) -> None:
+        self.store = store
         self._db = db
         self.columns = columns
         self.analyzer = analyzer
@@ -213,7 +217,7 @@ class Catalog:
         return self._docs("SELECT doc FROM files WHERE folder = ? AND name = ?", folder, file)
 
     def of_records(self, records: Iterable[Record]) -> list[int]:
-        return [doc for record in records for doc in self.with_file(record.path.partition("/")[2])]
+        return [doc for record in records for doc in self.with_file(self.store.name_of(record.path))]
 
     def with_text(
         self, text: str, *, statements_only: bool = False, among: Among = "memories", **equal: Any
@@ -248,11 +252,14 @@ class Catalog:
     # What the index holds about given memories
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
+        shown = self.store.shown  # the index has each path as if the file were in `.keepfs/`
         sql = f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {_LISTED}"
         rows = self._db.execute(sql, (_listed(docs),))
         try:
             return {
-                doc: from_own_fields(json.loads(fields), namespace=namespace, path=path, text=text)
+                doc: from_own_fields(
+                    json.loads(fields), namespace=namespace, path=shown(path.partition("/")[2]), text=text
+                )
                 for doc, namespace, path, fields, text in rows
             }
         except (ValueError, TypeError) as error:

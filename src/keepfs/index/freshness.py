@@ -53,7 +53,7 @@ class Freshness:
     def refresh(self, depth: Depth) -> None:
         """Index what has changed. A watcher says what that is, or else the store is scanned to this depth."""
         folder = database.identity(self._store.folder)
-        if folder is None:
+        if folder is None and not self._store.exists():
             raise NotFoundError(f"{self._store.folder} is gone. Open the store again where it is now.")
         scan = _Scan(self._store, self._tables.db)
         # The watcher reports each change once. If indexing fails it stays dropped, so that the next refresh scans.
@@ -171,7 +171,8 @@ class _Scan:
         children: dict[str, list[str]] = {}
         for folder in known:
             children.setdefault(folder.rpartition("/")[0], []).append(folder)
-        waiting = [top]
+        elsewhere = self._store.routed_below(top)
+        waiting = [top, *elsewhere]
         while waiting:
             folder = waiting.pop()
             if visit:
@@ -185,14 +186,15 @@ class _Scan:
                 stamp = files.settled_stamp(info)
                 if self._is_unchanged(folder, known.get(folder), files.stamp(info), every_file, trust_own):
                     stamp = known[folder]
-                    waiting += children.get(folder, ())
+                    subfolders = children.get(folder, [])
                 else:
-                    waiting += self._list(folder)
+                    subfolders = self._list(folder)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
                 self.unreachable[folder] = f"It cannot be read: {error.strerror}. Check its permissions."
                 continue
+            waiting += [name for name in subfolders if name not in elsewhere]
             if known.pop(folder, None) != stamp:
                 self.folder_stamps[folder] = stamp
         for folder in known:

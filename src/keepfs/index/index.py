@@ -137,7 +137,7 @@ class Index:
             raise _NoCacheError(getattr(error, "strerror", None) or "it cannot be locked") from error
         if not self._in_memory and identity is None:  # it was created just now
             self._opened_file = database.identity(self.path)
-        tables = Tables(db)
+        tables = Tables(self._store, db)
         self._open = (tables, Freshness(self._store, tables, self._progress))
         return True
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from keepfs.index.catalog import Catalog
 from keepfs.index.columns import Columns
 from keepfs.index.vocabulary import Vocabulary
+from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
 
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Tables:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, store: Store, db: sqlite3.Connection) -> None:
+        self._store = store
         self.db = db
         self._analyzer = Analyzer()
         self._vocabulary = Vocabulary(db, self._analyzer)
@@ -27,7 +29,7 @@ class Tables:
     def reading(self) -> Iterator[Catalog]:
         self.db.execute("BEGIN")
         try:
-            yield Catalog(self.db, self._columns(), self._analyzer, self._vocabulary)
+            yield Catalog(self._store, self.db, self._columns(), self._analyzer, self._vocabulary)
         finally:
             self.db.rollback()
 

@@ -6,7 +6,7 @@ local disks. Elsewhere there is no watcher, and each refresh scans the store.
 
 from __future__ import annotations
 
-from keepfs.store.store import Store
+from keepfs.store.store import EVENTS, MEMORY, Store
 from keepfs.system import machine
 
 
@@ -24,6 +24,10 @@ class Watcher:
         self._changes = int(flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_TO)
         self.covers_everything = True
         """False once a folder could not be watched."""
+        self._elsewhere: dict[str, int | None] = dict.fromkeys(store.routed_below(MEMORY) + store.routed_below(EVENTS))
+        """The watch on each folder that is outside `.keepfs/`. No watched folder reports that these come or go."""
+        bases = {store.route(name).base for name in self._elsewhere}
+        self._remote = {base for base in bases if not machine.is_local_linux_disk(base)}
         self.watch("")
 
     @classmethod
@@ -35,17 +39,30 @@ class Watcher:
             return None
 
     def watch(self, folder: str) -> None:
+        watch = self._add(folder)
+        if folder in self._elsewhere:
+            self._elsewhere[folder] = watch
+
+    def _add(self, folder: str) -> int | None:
+        """The number of a folder's watch, which stays the same as long as the folder does. None if it has none."""
         try:
-            self._folders[self._queue.add_watch(self._store.path(folder), self._changes | self._moved_away)] = folder
+            watch: int = self._queue.add_watch(self._store.path(folder), self._changes | self._moved_away)
         except FileNotFoundError:
-            pass
+            return None
         except OSError:
             self.covers_everything = False
+            return None
+        self._folders[watch] = folder
+        return watch
 
     def drain(self) -> tuple[set[str], set[str]] | None:
         """The files and the folders that changed since the last call. None if the watcher lost track."""
         changed_files: set[str] = set()
-        changed_folders: set[str] = set()
+        changed_folders = {
+            name
+            for name, watch in self._elsewhere.items()
+            if self._store.route(name).base in self._remote or self._add(name) != watch
+        }
         while events := self._queue.read(timeout=0):
             for event in events:
                 is_folder = event.mask & self._is_folder

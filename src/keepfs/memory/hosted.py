@@ -31,7 +31,7 @@ _FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "o
 class HostedMemory(Memory):
     def __init__(self, root: str, empty_folder: str, *, agent: str, is_person: bool, read_only: bool) -> None:
         """`empty_folder` stands in for the project's code, so that no path in a memory reaches the server's files."""
-        self._store = _WatchedStore(root, empty_folder)
+        self._store = _WatchedStore(root, empty_folder, in_one_folder=True)
         super().__init__(_Runtime(self._store, agent, "user" if is_person else "agent", read_only))
 
     @property

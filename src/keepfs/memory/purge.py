@@ -83,7 +83,7 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
         texts = [text for text in texts if not space or len(text) >= _SHORTEST_OF_A_USER]
         needles = Needles(texts)
         old_events, tombstones = _bury(runtime, targets)
-        own_files = [*(entry.path.partition("/")[2] for entry in targets), *old_events]
+        own_files = [*(store.name_of(entry.path) for entry in targets), *old_events]
         if space:
             own_files += [name for name in store.walk(f"{MEMORY}/{space}") if "/." in name]  # folders' markers
         changed = _erase(runtime, gone, needles, own_files, tombstones, space)
@@ -133,7 +133,7 @@ def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[
     records, old_events = runtime.read(find, depth="everything", report=False)
     kept = (*_in_snapshots(store, None), *_last_synced(store, set(purged_at)).values())
     texts = [record.text for record in (*records, *kept) if record.id in purged_at]
-    own_files = [record.path.partition("/")[2] for record in records]
+    own_files = [store.name_of(record.path) for record in records]
     now = to_micros(runtime.now()) * 1000
     tombstones = [Member(name=name, data=data, modified=now) for name, (_, data) in events.items()]
     _erase(runtime, set(purged_at), Needles(texts), [*own_files, *old_events], tombstones)
@@ -415,7 +415,7 @@ def _search(store: Store, needles: Needles) -> Iterator[tuple[str, list[str] | N
 def _blocks(store: Store, name: str) -> Iterator[str]:
     """A file's text in parts that overlap, since anything at all may have been dropped into the store."""
     path = store.path(name)
-    with files.explained("read", shown(name)), suppress(FileNotFoundError):
+    with files.explained("read", store.shown(name)), suppress(FileNotFoundError):
         if (info := os.lstat(path)).st_size <= _BLOCK or not stat.S_ISREG(info.st_mode):
             yield files.as_text(store.read(name, _ANY_SIZE) or b"")
             return
@@ -451,10 +451,12 @@ def _remains(runtime: Runtime, needles: Needles, texts: list[str], space: str | 
             if left not in remaining:
                 remaining.append(left)
         elif finds is None and runtime.may_see(name):
-            remaining.append(Problem(path=shown(name), message="It cannot be read. Check or delete it yourself."))
+            remaining.append(
+                Problem(path=runtime.store.shown(name), message="It cannot be read. Check or delete it yourself.")
+            )
         elif seen := [find for find in finds or () if runtime.may_see(find) and not any(id in find for id in hidden)]:
             fix = f"Purge the memory in {seen[0]} too" if seen[0].startswith(MEMORY) else "Edit them out"
-            remaining.append(Problem(path=shown(name), message=f"It holds the same words. {fix}."))
+            remaining.append(Problem(path=runtime.store.shown(name), message=f"It holds the same words. {fix}."))
         runtime.progress("Searching", searched, None)
     raw = [text[:200].encode() for text in texts if len(text) >= _SHORTEST_IN_A_CACHE and not is_still_indexed]
     raw = sorted(raw, key=len)[-_SAMPLED:]

@@ -17,7 +17,7 @@ from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.config import MODES
 from keepfs.store.conflicts import about_twins
-from keepfs.store.store import FOLDER, MEMORY
+from keepfs.store.store import MEMORY
 
 _SHORTEST_PREFIX = 4
 _MOST_PACKED = 500
@@ -30,7 +30,7 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
     catalog = judge.catalog
     docs = catalog.in_scope(scope, catalog.with_id(wanted))
     if not docs and "/" in (path := wanted.replace("\\", "/")):
-        docs = catalog.in_scope(scope, catalog.with_file(path.rpartition(f"{FOLDER}/")[2]))
+        docs = catalog.in_scope(scope, catalog.with_file(catalog.store.name_of(path)))
     if not docs and len(wanted) >= _SHORTEST_PREFIX:
         docs = catalog.in_scope(scope, catalog.with_id_starting(wanted.lower()))
     entries = sorted(judge.entries(docs).values(), key=lambda entry: entry.path)

@@ -22,7 +22,7 @@ from keepfs.model.results import Problem
 from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
 from keepfs.store.config import Config
-from keepfs.store.store import EVENTS, MEMORY, Store, shown
+from keepfs.store.store import EVENTS, MEMORY, Store
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
@@ -152,7 +152,7 @@ class Runtime:
             # Each call checks only a part of a large store, so the files behind this answer are checked as well.
             for _ in range(10):
                 paths = used(result) if used else ()
-                if not paths or not lane.index.changed(path.partition("/")[2] for path in paths):
+                if not paths or not lane.index.changed(map(self.store.name_of, paths)):
                     break
                 result = lane.index.read(judged, None)
             return result
@@ -169,7 +169,7 @@ class Runtime:
     def problems(self, catalog: Catalog, lane: Lane | None = None) -> list[Problem]:
         """The files that cannot be used, as far as this agent may know of them."""
         found = sorted([*catalog.unusable_files(), *(lane or self.main).index.unreachable().items()])
-        return [Problem(path=shown(name), message=why) for name, why in found if self.may_see(name)]
+        return [Problem(path=self.store.shown(name), message=why) for name, why in found if self.may_see(name)]
 
     def check_change(self, record: Record) -> None:
         """Refuse unless this agent may supersede the memory, add an event to it, or purge it."""

@@ -18,7 +18,7 @@ from keepfs.model.record import PURGED, Event
 from keepfs.model.reports import Difference, Restoration, Snapshot
 from keepfs.store import snapshots
 from keepfs.store.snapshots import Member
-from keepfs.store.store import EVENTS, Store, shown
+from keepfs.store.store import EVENTS, Store
 from keepfs.system import files
 
 _SHORTEST_PREFIX = 4
@@ -56,7 +56,7 @@ class Snapshots(Part):
         store = self._runtime.store
         later = snapshots.current_members(store) if other is None else snapshots.members(store, self._find(other).id)
         before, after = self._visible(snapshots.members(store, self._find(id).id), later)
-        return list(_differences(before, after))
+        return list(_differences(self._unchecked.store, before, after))
 
     def restore(self, id: str) -> Restoration:
         """Make the store what it was, after taking a snapshot of what it is. The audit trail and purges stay."""
@@ -69,9 +69,9 @@ class Snapshots(Part):
             wanted, present = self._visible(snapshots.members(store, snapshot.id), current)  # this checks every file
             backup = self._save(f"before restoring {snapshot.id}", current)
             wanted |= {name: member for name, member in present.items() if _records_a_purge(member)}
-            changes = tuple(_differences(present, wanted))
+            changes = tuple(_differences(store, present, wanted))
             for done, difference in enumerate(changes, 1):
-                name = difference.path.partition("/")[2]
+                name = store.name_of(difference.path)
                 was, member = present.get(name), wanted.get(name)
                 store.replace(
                     name, member.data if member else None, was=was.data if was else None, limit=limits.FILE_BYTES
@@ -96,7 +96,11 @@ class Snapshots(Part):
         runtime = self._unchecked
         new = names.new_id()
         snapshot = Snapshot(
-            id=new, label=label, created=runtime.now(), by=runtime.agent, path=shown(snapshots.name_of(new))
+            id=new,
+            label=label,
+            created=runtime.now(),
+            by=runtime.agent,
+            path=runtime.store.shown(snapshots.name_of(new)),
         )
         snapshots.write(runtime.store, snapshot, members)
         return snapshot
@@ -137,7 +141,7 @@ class Snapshots(Part):
 
 def _described(store: Store, snapshot_id: str, cache: SnapshotCache) -> Snapshot:
     name = snapshots.name_of(snapshot_id)
-    with files.explained("read", shown(name)):
+    with files.explained("read", store.shown(name)):
         info = os.stat(store.path(name))
     snapshot = cache.get(snapshot_id, files.stamp(info))
     if not snapshot:
@@ -147,18 +151,18 @@ def _described(store: Store, snapshot_id: str, cache: SnapshotCache) -> Snapshot
     return snapshot
 
 
-def _differences(before: _Files, after: _Files) -> Iterator[Difference]:
+def _differences(store: Store, before: _Files, after: _Files) -> Iterator[Difference]:
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name), after.get(name)
         if not old or not new:
             yield Difference(
-                change="added" if new else "removed", path=shown(name), summary=_summary(new or before[name])
+                change="added" if new else "removed", path=store.shown(name), summary=_summary(new or before[name])
             )
         elif old.data != new.data:
             old_lines, new_lines = (member.data.decode(errors="replace").splitlines() for member in (old, new))
             lines = list(difflib.unified_diff(old_lines, new_lines, lineterm="", n=1))
             diff = "\n".join(lines[2:])  # the first two lines would name the files
-            yield Difference(change="changed", path=shown(name), summary=_summary(new), diff=diff)
+            yield Difference(change="changed", path=store.shown(name), summary=_summary(new), diff=diff)
 
 
 def _summary(member: Member) -> str:

@@ -11,7 +11,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageE
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
-from keepfs.store.store import MEMORY, SYNC_LINK, shown
+from keepfs.store.store import MEMORY, SYNC_LINK
 
 if TYPE_CHECKING:
     from keepfs.model.record import Event
@@ -146,7 +146,7 @@ class _Host:
                     earlier.append(snapshot)
         runtime, new = self._runtime, names.new_id()
         taken = Snapshot(
-            id=new, label=_LABEL, created=runtime.now(), by=runtime.agent, path=shown(snapshots.name_of(new))
+            id=new, label=_LABEL, created=runtime.now(), by=runtime.agent, path=store.shown(snapshots.name_of(new))
         )
         snapshots.write(store, taken, snapshots.current_members(store))
         for old in sorted(earlier, key=lambda snapshot: snapshot.created, reverse=True)[_SNAPSHOTS_KEPT - 1 :]:

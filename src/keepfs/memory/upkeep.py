@@ -20,12 +20,13 @@ from keepfs.model.results import Checkup, Overview, Problem
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import core, scaffold
+from keepfs.store.config import CONFIG
 from keepfs.store.conflicts import about_twins
-from keepfs.store.store import SCRATCH, shown
+from keepfs.store.routes import JOURNAL, SCRATCH, TEAM_SCRATCH
+from keepfs.store.store import shown
 from keepfs.system import files
 from keepfs.system.mounts import keepfs_mounts
 
-_JOURNAL = "local/writes"
 _BATCH_MEMORIES = 1000
 
 
@@ -131,23 +132,26 @@ def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
 def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
     """A note for each write in the journal of a mount that has ended. Its path may be private, and is not given."""
     alive = keepfs_mounts().values()
-    folder = runtime.store.path(_JOURNAL)
+    folder = runtime.store.path(JOURNAL)
     for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         with suppress(OSError, KeepfsError, ValueError, TypeError, LookupError):
             header = json.loads(files.read_bytes(os.path.join(folder, name), 2 * limits.FILE_BYTES).partition(b"\n")[0])
             if str(header["pid"]) not in alive:
                 fix = f"Mount as {limits.echo(header['agent'])} to store it, or delete this file"
-                yield Problem(path=shown(f"{_JOURNAL}/{name}"), message=f"A mount ended with this write open. {fix}.")
+                yield Problem(
+                    path=runtime.store.shown(f"{JOURNAL}/{name}"), message=f"A mount ended with this write open. {fix}."
+                )
 
 
 def _tidy(runtime: Runtime) -> Iterator[Problem]:
     """Restore keepfs's own missing files, and delete its leftovers. A failure, as in a read-only store, is ignored."""
     store = runtime.store
     with suppress(KeepfsError, OSError):
-        for name in scaffold.write_missing(store, scaffold.GIT_FILES):
-            yield Problem(path=shown(name), message="It was missing, and is written anew.")
+        # On a branch from before `init`, these files would stand in the way of the next checkout.
+        if store.private_folder == store.folder or any(os.path.lexists(store.path(n)) for n in (core.CORE, CONFIG)):
+            for name in scaffold.write_missing(store, scaffold.GIT_FILES):
+                yield Problem(path=shown(name), message="It was missing, and is written anew.")
         with runtime.writing():
-            store.make_folder(SCRATCH)
-            for name in os.listdir(store.path(SCRATCH)):  # left by writers that were killed
-                os.remove(store.path(f"{SCRATCH}/{name}"))
+            for name in (*store.walk(SCRATCH), *store.walk(TEAM_SCRATCH)):  # left by writers that were killed
+                store.remove(name)
     database.remove_orphans()

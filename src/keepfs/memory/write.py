@@ -106,7 +106,7 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
         if isinstance(plan, Plan) and plan.record:
             name = runtime.store.unused(formats.memory_name(plan.record))
             memories[name] = (plan.data, plan.record.replace(path=shown(name)))
-            plan = plan.replace(saved=plan.saved.replace(path=shown(name)))
+            plan = plan.replace(saved=plan.saved.replace(path=runtime.store.shown(name)))
         if isinstance(plan, Plan):
             events |= {formats.event_name(e, plan.namespace): (formats.render_event(e), e) for e in plan.events}
             trail += [(plan.namespace, line) for line in plan.audit]

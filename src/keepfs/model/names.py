@@ -11,6 +11,8 @@ from keepfs.model import limits
 
 SHARED, USERS, PRIVATE, STORES, MESSAGES = "shared", "users", "private", "stores", "messages"
 TOPS = (SHARED, USERS, PRIVATE, STORES, MESSAGES)
+LOCAL_TOPS = (PRIVATE, MESSAGES)
+"""The top folders that stay out of git and out of sync. `store/routes.py` says where they are."""
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
@@ -96,7 +98,7 @@ def is_private(namespace: str) -> bool:
 
 def is_local(namespace: str) -> bool:
     """Private memories and messages are for one agent, and stay out of git."""
-    return namespace.partition("/")[0] in (PRIVATE, MESSAGES)
+    return namespace.partition("/")[0] in LOCAL_TOPS
 
 
 def space_of(namespace: str) -> str:

@@ -1,4 +1,4 @@
-"""What sources note on this machine only, in `.keepfs/local/sources/`. Deleting it loses no memory."""
+"""What sources note on this machine only, in the store's `local/sources/`. Deleting it loses no memory."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from keepfs.errors import InvalidInputError, StorageError
+from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
+from keepfs.store.local_files import LocalFiles
+from keepfs.store.routes import SOURCES
 from keepfs.system import files
 
-_STEPS = (".keepfs", "local", "sources")
 _MOST_BYTES = 256 * 1024 * 1024
 
 
 class Local:
     def __init__(self, root: str) -> None:
-        self._root = root
+        self._files = LocalFiles(root)
 
     def read(self, name: str) -> list[dict[str, Any]]:
         """A file's lines. One that was cut short by a crash is left out."""
@@ -66,14 +67,7 @@ class Local:
         return salt
 
     def _path(self, name: str, *, make: bool = False) -> str:
-        folder = self._root
-        for step in _STEPS:
-            folder = os.path.join(folder, step)
-            if step != _STEPS[0] and os.path.islink(folder):
-                raise StorageError(f"Cannot use {folder}. {files.NOT_FOLLOWED}")
-        if make:
-            os.makedirs(folder, exist_ok=True)
-        return os.path.join(folder, name)
+        return self._files.path(f"{SOURCES}/{name}", to_write=make)
 
 
 def _line(value: dict[str, Any]) -> bytes:

@@ -30,10 +30,9 @@ class AuditTrail:
         start = {VERSION_KEY: FORMAT, "at": format_time(at)}
         data = "".join([_to_json({**start, **line}) + "\n" for line in lines]).encode()
         with files.explained("write to", shown(AUDIT)):
-            folder = f"{LOCAL}/{AUDIT}" if private else f"{AUDIT}/{self._writer()}"
-            self._store.make_folder(folder)
+            name = f"{LOCAL}/{AUDIT}/{at:%Y-%m}.jsonl" if private else self._shared_file(at)
             flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | files.BINARY | files.NO_FOLLOW
-            with open(os.open(self._store.path(f"{folder}/{at:%Y-%m}.jsonl"), flags, 0o666), "rb+") as trail:
+            with open(os.open(self._store.path_to_write(name), flags, 0o666), "rb+") as trail:
                 if trail.seek(0, os.SEEK_END):
                     trail.seek(-1, os.SEEK_END)
                     if trail.read(1) != b"\n":  # a writer was killed in mid-line
@@ -43,10 +42,19 @@ class AuditTrail:
                     trail.flush()
                     os.fsync(trail.fileno())
 
+    def _shared_file(self, at: datetime) -> str:
+        """A file that git has never seen, since a change to one that it has would block a stash, merge or checkout.
+
+        Git cannot take a file in without writing its index, and each state of the index has a file of its own.
+        """
+        index = git.index_stamp(self._store.root) if self._store.private_folder != self._store.folder else None
+        part = "" if index is None else f"-{names.derived_id(ascii(index))}"
+        return f"{AUDIT}/{self._writer()}/{at:%Y-%m}{part}.jsonl"
+
     def _writer(self) -> str:
         """One writer is one branch of one clone, so no two histories ever append to the same file."""
         if not self._clone:
             if not self._store.read(_CLONE, 1024):
-                files.replace_file(self._store.path(_CLONE), names.new_id().encode())
+                files.replace_file(self._store.path_to_write(_CLONE), names.new_id().encode())
             self._clone = repr(self._store.read(_CLONE, 1024))
         return names.derived_id(ascii((self._clone, self._store.root, git.head(self._store.root))))

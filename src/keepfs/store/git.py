@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+_SETTINGS_BYTES = 1024 * 1024
+
 
 def upward(folder: str) -> Iterator[str]:
     """A folder, and each one above it."""
@@ -14,31 +16,80 @@ def upward(folder: str) -> Iterator[str]:
         yield folder
 
 
+def is_top(folder: str) -> bool:
+    """Whether a folder is the top of a working tree."""
+    return os.path.lexists(os.path.join(folder, ".git"))
+
+
+def top_of(folder: str) -> str | None:
+    """The top of the working tree around a folder. None outside git."""
+    return next(filter(is_top, upward(folder)), None)
+
+
+def own_folder(top: str) -> str:
+    """Git's folder for one working tree, which has its HEAD and its index."""
+    marker = os.path.join(top, ".git")
+    pointer = _first_line(marker)
+    if pointer.startswith("gitdir: "):
+        return os.path.realpath(os.path.join(top, pointer.removeprefix("gitdir: ")))
+    return os.path.realpath(marker) if os.path.islink(marker) else marker
+
+
+def common_folder(own: str) -> str:
+    """The folder that all worktrees of a repository share, given the `own_folder` of one."""
+    common = _first_line(os.path.join(own, "commondir"))
+    return os.path.realpath(os.path.join(own, common)) if common else own
+
+
+def is_git_folder(path: str) -> bool:
+    return os.path.lexists(os.path.join(path, "HEAD"))
+
+
 def main_checkout(folder: str) -> str | None:
-    """If `folder` is the top of a linked worktree, the top of the checkout that it belongs to."""
-    git_folder = _linked_git_folder(folder)
-    common = git_folder and _first_line(os.path.join(git_folder, "commondir"))
-    return os.path.dirname(os.path.realpath(os.path.join(git_folder, common))) if git_folder and common else None
+    """If `folder` is the top of a linked worktree, the top of the checkout that it belongs to, if there is one."""
+    own = own_folder(folder)
+    common = common_folder(own)
+    main = os.path.dirname(common)
+    return main if common != own and own_folder(main) == common else None
+
+
+def is_submodule(top: str) -> bool:
+    """Whether the working tree around this one lists it as a submodule."""
+    outer = top_of(os.path.dirname(top))
+    if outer is None or outer == top:
+        return False
+    path = os.path.relpath(top, outer).replace(os.sep, "/")
+    settings = (line.partition("=") for line in _text(os.path.join(outer, ".gitmodules")).splitlines())
+    return any(key.strip() == "path" and value.strip().strip('"') == path for key, _, value in settings)
 
 
 def head(folder: str) -> str:
     """The branch that is checked out around `folder`, or the commit if there is none. Empty outside git."""
-    for top in upward(folder):
-        if os.path.lexists(marker := os.path.join(top, ".git")):
-            return _first_line(os.path.join(_linked_git_folder(top) or marker, "HEAD"))
-    return ""
+    top = top_of(folder)
+    return _first_line(os.path.join(own_folder(top), "HEAD")) if top else ""
 
 
-def _linked_git_folder(folder: str) -> str | None:
-    pointer = _first_line(os.path.join(folder, ".git"))
-    return os.path.join(folder, pointer.removeprefix("gitdir: ")) if pointer.startswith("gitdir: ") else None
+def index_stamp(folder: str) -> tuple[int, ...] | None:
+    """A value that changes whenever git adds, stashes or checks out a file around `folder`. None outside git."""
+    top = top_of(folder)
+    if top is None:
+        return None
+    try:
+        info = os.stat(os.path.join(own_folder(top), "index"))
+    except OSError:
+        return ()
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def _first_line(path: str) -> str:
+    return _text(path, 4096).partition("\n")[0].strip()
+
+
+def _text(path: str, limit: int = _SETTINGS_BYTES) -> str:
     if not os.path.isfile(path):
         return ""
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.readline(4096).strip())
-    except OSError:
+            return os.fsdecode(file.read(limit))
+    except (OSError, UnicodeError):
         return ""

@@ -9,7 +9,7 @@ from keepfs.errors import StorageError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
-from keepfs.store.store import LOCAL, Store, shown
+from keepfs.store.store import LOCAL, Store
 from keepfs.system import files
 
 _MARKS = f"{LOCAL}/marks"
@@ -26,12 +26,11 @@ class Mark:
     def read(self) -> set[str]:
         with suppress(StorageError, ValueError, TypeError, LookupError):
             mark = json.loads(self._store.read(self._name, _LIMIT) or b"")
-            check_version(shown(self._name), mark[VERSION_KEY])
+            check_version(self._store.shown(self._name), mark[VERSION_KEY])
             return set(mark["seen"])
         return set()
 
     def write(self, seen: set[str]) -> None:
-        with self._store.lock(), files.explained("write", shown(self._name)):
-            self._store.make_folder(_MARKS)
+        with self._store.lock(), files.explained("write", self._store.shown(self._name)):
             data = json.dumps({VERSION_KEY: FORMAT, "seen": sorted(seen)}).encode()
-            files.replace_file(self._store.path(self._name), data)
+            files.replace_file(self._store.path_to_write(self._name), data)

@@ -15,7 +15,7 @@ from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.times import parse_time
 from keepfs.model.value import Value
-from keepfs.store.store import RECEIPTS, Store, shown
+from keepfs.store.store import RECEIPTS, Store
 from keepfs.system import files
 from keepfs.system.lock import locked
 
@@ -80,7 +80,7 @@ class ReceiptFile:
         name = self._stem + _SUFFIX
         path = self._store.path(name)
         line = json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
-        with files.explained("write", shown(name)):
+        with files.explained("write", self._store.shown(name)):
             self._store.make_folder(RECEIPTS)
             flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | files.BINARY | files.NO_FOLLOW
             with open(os.open(path, flags, 0o600), "rb+", buffering=0) as file:

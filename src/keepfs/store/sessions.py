@@ -12,7 +12,7 @@ from keepfs.model.fields import VERSION_KEY, check_version, identifier
 from keepfs.model.record import FORMAT
 from keepfs.model.reports import Candidate, Session
 from keepfs.model.times import parse_time
-from keepfs.store.store import LOCAL, Store, shown
+from keepfs.store.store import LOCAL, Store
 from keepfs.system import files
 
 SESSIONS = f"{LOCAL}/sessions"
@@ -49,7 +49,7 @@ class Workspace:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._folder = f"{SESSIONS}/{name}"
-        self.path = shown(self._folder)
+        self.path = store.shown(self._folder)
 
     def load(self) -> Session | None:
         if (data := self._store.read(f"{self._folder}/{STATE}", _STATE_BYTES)) is None:
@@ -90,9 +90,8 @@ class Workspace:
 
     def _put(self, path: str, text: str) -> None:
         name = f"{self._folder}/{path}"
-        with files.explained("write", shown(name)):
-            self._store.make_folder(name.rpartition("/")[0])
-            files.replace_file(self._store.path(name), text.encode(errors="replace"))
+        with files.explained("write", self._store.shown(name)):
+            files.replace_file(self._store.path_to_write(name), text.encode(errors="replace"))
 
 
 def checked_path(path: str) -> str:

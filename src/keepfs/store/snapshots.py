@@ -19,7 +19,7 @@ from keepfs.model.times import EPOCH, parse_time
 from keepfs.model.value import Value
 from keepfs.store import formats
 from keepfs.store.core import CORE
-from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
+from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store
 from keepfs.system import files
 
 SNAPSHOTS = f"{LOCAL}/snapshots"
@@ -91,7 +91,7 @@ def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
 
 def describe(store: Store, snapshot_id: str) -> Snapshot:
     with _opened(store, snapshot_id) as (_, about):
-        created, path = parse_time("created", about["created"]), shown(name_of(snapshot_id))
+        created, path = parse_time("created", about["created"]), store.shown(name_of(snapshot_id))
         return Snapshot(id=snapshot_id, label=str(about["label"]), created=created, by=str(about["by"]), path=path)
 
 
@@ -109,12 +109,12 @@ def members(store: Store, snapshot_id: str) -> Iterator[Member]:
 def _opened(store: Store, snapshot_id: str) -> Iterator[tuple[zipfile.ZipFile, Any]]:
     name = name_of(snapshot_id)
     try:
-        with files.explained("read", shown(name)), zipfile.ZipFile(store.path(name)) as archive:
+        with files.explained("read", store.shown(name)), zipfile.ZipFile(store.path(name)) as archive:
             about = json.loads(_unpacked(archive, _ABOUT, limits.FRONT_MATTER_BYTES))
-            check_version(shown(name), about[VERSION_KEY])
+            check_version(store.shown(name), about[VERSION_KEY])
             yield archive, about
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError):
-        raise StorageError(f"{shown(name)} is damaged. Use another snapshot, and delete this one.") from None
+        raise StorageError(f"{store.shown(name)} is damaged. Use another snapshot, and delete this one.") from None
 
 
 def _unpacked(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:

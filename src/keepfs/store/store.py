@@ -1,29 +1,36 @@
-"""One `.keepfs/` folder: finding it, locking it, and adding files to it."""
+"""One store: finding it, locking it, and adding files to it. `routes.py` says which folder holds each file."""
 
 from __future__ import annotations
 
 import os
 import stat
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
-from keepfs.store import git
+from keepfs.store import git, routes
+from keepfs.store.routes import AUDIT as AUDIT
+from keepfs.store.routes import EVENTS as EVENTS
+from keepfs.store.routes import FOLDER as FOLDER
+from keepfs.store.routes import LOCAL as LOCAL
+from keepfs.store.routes import LOCK, TEAM_SCRATCH, Route
+from keepfs.store.routes import MEMORY as MEMORY
+from keepfs.store.routes import RECEIPTS as RECEIPTS
+from keepfs.store.routes import SCRATCH as SCRATCH
+from keepfs.store.routes import SYNC as SYNC
+from keepfs.store.routes import SYNC_DRAFTS as SYNC_DRAFTS
+from keepfs.store.routes import SYNC_LINK as SYNC_LINK
+from keepfs.store.routes import SYNC_LOCK as SYNC_LOCK
 from keepfs.system import files, machine
 from keepfs.system.lock import locked
-
-FOLDER = ".keepfs"
-MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
-SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
-SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 
 _FILES_WORTH_ONE_SYNC = 32
 _SIDECAR = "._"  # on a disk of another system, macOS keeps a file's attributes in a second file with this prefix
 
 
 def find_store(start: str, *, search: bool) -> Store:
-    """The store in `start`, or with `search` the nearest one above it."""
+    """The store in `start`, or with `search` the nearest one above it in the same repository."""
     start = os.path.realpath(start)
     if not os.path.isdir(start):
         raise NotFoundError(f"{start} is not a folder. Check the path, or run `keepfs init` to make a store there.")
@@ -35,13 +42,27 @@ def find_store(start: str, *, search: bool) -> Store:
             if _holds_store(folder):
                 return Store(folder)
             passed.append(folder)
-        # A worktree whose branch has no store shares that of the main checkout.
-        if main := git.main_checkout(folder):
-            for here in passed:
-                if _holds_store(twin := os.path.normpath(os.path.join(main, os.path.relpath(here, folder)))):
-                    return Store(twin, code_root=here)
+        if git.is_top(folder) and not git.is_submodule(folder):
+            break
+    # A worktree whose branch has no store shares that of the main checkout.
+    if main := git.main_checkout(folder):
+        for here in passed:
+            if _holds_store(twin := os.path.normpath(os.path.join(main, os.path.relpath(here, folder)))):
+                return Store(twin, code_root=here)
+    # A branch from before `init` has none of the team's files, but the private ones are still there.
+    if store := next(filter(Store.exists, map(Store, passed)), None):
+        return store
+    raise NotFoundError(_no_store(start, folder, search))
+
+
+def _no_store(start: str, top: str, search: bool) -> str:
+    if above := search and next(filter(_holds_store, git.upward(top)), None):
+        return (
+            f"No keepfs store in the repository {top}. Run `keepfs init` there to make one. The store in {above} is "
+            f"outside the repository: to use it, give `--root {above}` or set KEEPFS_ROOT."
+        )
     where = f"{start} or above it" if search else start
-    raise NotFoundError(f"No keepfs store in {where}. Run `keepfs init` to make one.")
+    return f"No keepfs store in {where}. Run `keepfs init` to make one."
 
 
 def _holds_store(folder: str) -> bool:
@@ -49,22 +70,69 @@ def _holds_store(folder: str) -> bool:
 
 
 def shown(name: str) -> str:
-    """A path inside the store as users see it: from the project's root."""
+    """One of the team's files as users see it: from the project's root. `Store.shown` takes any name."""
     return f"{FOLDER}/{name}"
 
 
 class Store:
-    """Every `name` is a path inside `.keepfs/`, with forward slashes."""
+    """Every `name` is a path with forward slashes, as it would be inside `.keepfs/`. `path` says where it is."""
 
-    def __init__(self, root: str, code_root: str | None = None) -> None:
+    def __init__(self, root: str, code_root: str | None = None, *, in_one_folder: bool = False) -> None:
+        """`in_one_folder` keeps everything in `.keepfs/`, even if there is a repository around it."""
         self.root = root
         self.code_root = code_root or root
         """What anchors are relative to: the root, or the same folder in the worktree that opened the store."""
         self._holder: tuple[int, int] | None = None
         self.folder = os.path.join(root, FOLDER)
+        self.private_folder = self.folder
+        """Where all that is not the team's is kept. Outside git it is `folder`."""
+        self.routes: tuple[Route, ...] = ()
+        """The names that are not simply in `folder`, the most specific first."""
+        self._routed: tuple[str, ...] = ()
+        self._home = Route("", self.folder)
+        if private := None if in_one_folder else routes.private_folders(root):
+            self.private_folder = private[0]
+            self._home = Route("", self.folder, drafts=TEAM_SCRATCH)
+            self.add_routes(routes.in_git(self.folder, *private))
+
+    def add_routes(self, more: Iterable[Route]) -> None:
+        self.routes = tuple(sorted((*more, *self.routes), key=lambda route: -len(route.name)))
+        self._routed = tuple(route.name for route in self.routes)
+
+    def route(self, name: str) -> Route:
+        if name.startswith(self._routed):
+            for route in self.routes:
+                if route.covers(name):
+                    return route
+        return self._home
+
+    def routed_below(self, folder: str) -> list[str]:
+        """The names below a folder that a listing of it does not show, since they are elsewhere on disk."""
+        return [name for name in self._routed if not folder or name.startswith(f"{folder}/")]
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.folder) or os.path.isdir(self.private_folder)
 
     def path(self, name: str) -> str:
-        return f"{self.folder}/{name}"
+        if not name.startswith(self._routed):
+            return f"{self.folder}/{name}"
+        return self.route(name).path(name)
+
+    def shown(self, name: str) -> str:
+        """A name as users see it: its path from the project's root, or its whole path if it is outside the root."""
+        if not name.startswith(self._routed):
+            return shown(name)
+        return self.path(name).removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
+
+    def name_of(self, path: str) -> str:
+        """The name of a file, given its `shown` path or its whole path."""
+        if not path.startswith(f"{FOLDER}/"):
+            whole = os.path.normpath(os.path.join(self.root, path))
+            for route in self.routes:
+                start = os.path.normpath(route.path(route.name))
+                if whole == start or whole.startswith(start + os.sep):
+                    return route.name + whole[len(start) :].replace(os.sep, "/")
+        return f"/{path}".rpartition(f"/{FOLDER}/")[2].removeprefix("/")
 
     def unused(self, name: str) -> str:
         """This name, or if a file has it (a damaged copy of the same memory, say), one that is free."""
@@ -78,9 +146,11 @@ class Store:
         if self._holder == me:
             yield
             return
-        with files.explained("write to", self.folder):
+        if not self.exists():
+            raise NotFoundError(f"{self.folder} is gone. Open the store again where it is now.")
+        with files.explained("write to", self.private_folder):
             self.make_folder(LOCAL)
-        with locked(self.path(f"{LOCAL}/lock")):
+        with locked(self.path(LOCK)):
             self._holder = me
             try:
                 yield
@@ -88,54 +158,57 @@ class Store:
                 self._holder = None
 
     def has_link(self, name: str) -> bool:
-        steps = name.split("/")
-        return any(os.path.islink(self.path("/".join(steps[: depth + 1]))) for depth in range(len(steps)))
+        route = self.route(name)
+        steps = route.inside(name).split("/")
+        return any(os.path.islink("/".join([route.base, *steps[: depth + 1]])) for depth in range(len(steps)))
 
     def walk(self, top: str) -> Iterator[str]:
-        """The names of all files under a folder. Links to folders are not followed, and sidecars are left out."""
-        if self.has_link(top):
-            return
-        for folder, _, found in os.walk(self.path(top)):
-            prefix = folder[len(self.folder) + 1 :].replace(os.sep, "/")
-            yield from (f"{prefix}/{name}" for name in sorted(found) if not name.startswith(_SIDECAR))
+        """The names of all files under a folder, wherever they are. With "." it is all, each as `./name`.
+
+        Links to folders are not followed, and sidecars are left out.
+        """
+        prefix, top = ("./", "") if top == "." else ("", top)
+        for start in (top, *self.routed_below(top)):
+            if start and self.has_link(start):
+                continue
+            route, place = self.route(start), self.path(start).rstrip("/")
+            if start != top and os.path.isfile(place):
+                yield prefix + start
+            for folder, _, found in os.walk(place):
+                inner = start + folder[len(place) :].replace(os.sep, "/")
+                for name in (f"{inner}/{file}".lstrip("/") for file in sorted(found) if not file.startswith(_SIDECAR)):
+                    if self.route(name) is route:
+                        yield prefix + name
 
     def make_folder(self, name: str) -> None:
-        """Create a folder durably, and never through a link, which a cloned repository could aim anywhere."""
-        path = self.folder
-        for part in name.split("/"):
-            parent, path = path, f"{path}/{part}"
-            try:
-                mode = os.lstat(path).st_mode
-            except FileNotFoundError:
-                with suppress(FileExistsError):
-                    os.mkdir(path)
-                machine.sync_folder(parent)
-                continue
-            if not stat.S_ISDIR(mode):
-                cause = files.NOT_FOLLOWED if stat.S_ISLNK(mode) else "It is a file, not a folder. Move it away."
-                raise StorageError(f"Cannot write to {path}. {cause}")
+        route = self.route(name)
+        make_folder(route.base, route.inside(name))
+
+    def path_to_write(self, name: str) -> str:
+        """Where to write a file. Its folder is made."""
+        route = self.route(name)
+        make_folder(route.base, route.inside(name).rpartition("/")[0])
+        return route.path(name)
 
     def read(self, name: str, limit: int) -> bytes | None:
-        with files.explained("read", shown(name)):
+        with files.explained("read", self.shown(name)):
             try:
                 return files.read_bytes(self.path(name), limit)
             except FileNotFoundError:
                 return None
             except InvalidInputError as error:
-                raise StorageError(f"{shown(name)}: {error}") from None
+                raise StorageError(f"{self.shown(name)}: {error}") from None
 
     def replace(self, name: str, data: bytes | None, *, was: bytes | None, limit: int) -> None:
         """Change a file that people also edit, or with None delete it, if it still holds what the caller read."""
 
         def check_unchanged() -> None:
             if self.read(name, limit) != was:
-                raise ConflictError(f"{shown(name)} changed since it was read. Read it again, then retry.")
+                raise ConflictError(f"{self.shown(name)} changed since it was read. Read it again, then retry.")
 
-        with self.lock(), files.explained("write", shown(name)):
-            if folder := name.rpartition("/")[0]:
-                self.make_folder(folder)
+        with self.lock(), files.explained("write", self.shown(name)):
             if data is not None:
-                files.replace_file(self.path(name), data, check_unchanged)
+                files.replace_file(self.path_to_write(name), data, check_unchanged)
             else:
                 check_unchanged()
                 self.remove(name)
@@ -148,7 +221,7 @@ class Store:
                 folder = folder.rpartition("/")[0]
 
     def remove(self, name: str) -> None:
-        with files.explained("delete", shown(name)), suppress(FileNotFoundError):
+        with files.explained("delete", self.shown(name)), suppress(FileNotFoundError):
             folder, file = os.path.split(self.path(name))
             with suppress(OSError):  # a sidecar's name has the memory's first words in it
                 os.remove(f"{folder}/{_SIDECAR}{file}")
@@ -161,16 +234,22 @@ class Store:
         Returns the stamp of each of their folders just before and just after.
         """
         folders = {name.rpartition("/")[0] for name in contents}
-        prefix = self.path(f"{SCRATCH}/{os.urandom(6).hex()}")
-        waiting = {f"{prefix}-{number}": name for number, name in enumerate(contents)}
+        homes = {folder: self.route(folder) for folder in folders}
+        stem = os.urandom(6).hex()
+        waiting = {}
+        for number, name in enumerate(contents):
+            home = homes[name.rpartition("/")[0]]
+            waiting[f"{home.base}/{home.drafts}/{stem}-{number}.tmp"] = name
         many = len(contents) >= _FILES_WORTH_ONE_SYNC
         try:
-            with files.explained("write to", shown(min(folders))):
-                for folder in (SCRATCH, *folders):
+            with files.explained("write to", self.shown(min(folders))):
+                for base, drafts in {(home.base, home.drafts) for home in homes.values()}:
+                    make_folder(base, drafts)
+                for folder in folders:
                     self.make_folder(folder)
                 for temporary, name in waiting.items():
                     files.write_new(temporary, contents[name], sync=not many)
-                if many and not machine.sync_file_system(self.folder):
+                if many and not all(map(machine.sync_file_system, {home.base for home in homes.values()})):
                     for temporary in waiting:
                         files.sync_file(temporary)
                 before = {folder: files.stamp(os.lstat(self.path(folder))) for folder in folders}
@@ -189,3 +268,22 @@ class Store:
     def _settle(self, folder: str) -> int:
         files.settle(self.path(folder))
         return files.settled_stamp(os.lstat(self.path(folder)))
+
+
+def make_folder(base: str, inner: str) -> None:
+    """Create a folder in `base` durably, and never through a link, which a cloned repository could aim anywhere."""
+    if not os.path.isdir(base):
+        make_folder(*os.path.split(base))
+    path = base
+    for part in filter(None, inner.split("/")):
+        parent, path = path, f"{path}/{part}"
+        try:
+            mode = os.lstat(path).st_mode
+        except FileNotFoundError:
+            with suppress(FileExistsError):
+                os.mkdir(path)
+            machine.sync_folder(parent)
+            continue
+        if not stat.S_ISDIR(mode):
+            cause = files.NOT_FOLLOWED if stat.S_ISLNK(mode) else "It is a file, not a folder. Move it away."
+            raise StorageError(f"Cannot write to {path}. {cause}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from keepfs.errors import InvalidInputError, NotFoundError, StorageError
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
-from keepfs.store.store import SYNC_LINK, Store, shown
+from keepfs.store.store import SYNC_LINK, Store
 from keepfs.sync import state
 from keepfs.sync.results import Project
 from keepfs.system import files
@@ -101,7 +101,7 @@ def _link(store: Store) -> tuple[str, str] | None:
     """The server and the project id that the store names, if any."""
     if (data := store.read(SYNC_LINK, _LIMIT)) is None:
         return None
-    with _parsed(shown(SYNC_LINK), data) as document:
+    with _parsed(store.shown(SYNC_LINK), data) as document:
         return str(document["server"]), str(document["project"])
 
 

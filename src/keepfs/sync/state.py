@@ -11,7 +11,7 @@ from typing import NamedTuple
 from keepfs.errors import RefusedError, StorageError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
-from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store, shown
+from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store
 from keepfs.system import files
 from keepfs.system.lock import WAIT_SECONDS, locked
 
@@ -142,16 +142,16 @@ def exists(store: Store) -> bool:
 def opened(store: Store, *, create: bool = False) -> Iterator[State]:
     """Open the state. If there is none and `create` is false, yield an empty one in memory."""
     if store.has_link(STATE):
-        raise StorageError(f"{shown(STATE)}: {files.NOT_FOLLOWED}")
+        raise StorageError(f"{store.shown(STATE)}: {files.NOT_FOLLOWED}")
     path = store.path(STATE) if create or exists(store) else ":memory:"
     try:
         with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
             db.execute("PRAGMA secure_delete = ON")
             if version := db.execute("PRAGMA user_version").fetchone()[0]:
-                check_version(shown(STATE), version)
+                check_version(store.shown(STATE), version)
             else:
                 db.executescript(_SCHEMA)
             yield State(db)
     except sqlite3.Error as error:
         fix = "Check the disk" if isinstance(error, sqlite3.OperationalError) else "Delete it: no memory is lost"
-        raise StorageError(f"Cannot use {shown(STATE)}: {error}. {fix}.") from None
+        raise StorageError(f"Cannot use {store.shown(STATE)}: {error}. {fix}.") from None

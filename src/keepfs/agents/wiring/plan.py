@@ -20,9 +20,10 @@ from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
+from keepfs.store.local_files import LocalFiles
+from keepfs.store.routes import FOLDER, WIRING
 from keepfs.system.files import sha256
 
-_LEFTOVERS = ".keepfs/local/wiring.json"
 _TOKEN = re.compile(r"\w+|\s+|.")
 
 _STORE_FOLDERS = {".keepfs", ".keepfs/local"}
@@ -48,8 +49,9 @@ class Plan:
         self._parts = parts_of(self._host)
         self._roles: dict[str, list[str]] = {}
         """For each file that the plan touches, the roles of the parts that it holds."""
-        with _blaming(_LEFTOVERS):
-            self._leftovers = _Leftovers(self._project)
+        record = LocalFiles(self._project.root).shown(WIRING)
+        with _blaming(record):
+            self._leftovers = _Leftovers(self._project, record)
 
     def wire(self, words: launcher.Words, project: str, *, renames: bool) -> None:
         """Plan to add the host's parts, launched by `words`. With `renames`, `project` replaces the old name."""
@@ -184,12 +186,12 @@ class _Leftovers:
     removal in advance, and records what that would lose. Most projects have nothing to record, and no such file.
     """
 
-    def __init__(self, project: ProjectFiles) -> None:
+    def __init__(self, project: ProjectFiles, path: str) -> None:
         self._project = project
         try:
-            self._file = project.open(_LEFTOVERS)
+            self._file = project.open(path) if path.startswith(f"{FOLDER}/") else project.open_own(path)
         except OutsideError:  # a store that is linked in from elsewhere keeps no notes on this project
-            self._file = File(_LEFTOVERS, None, None, None)
+            self._file = File(path, None, None, None)
         try:
             data = json.loads(self._file.text or "{}")
             version = data.get("keepfs")
@@ -220,7 +222,7 @@ class _Leftovers:
             for start, end, text in reversed(noted["patch"]):
                 stripped = stripped[:start] + text + stripped[end:]
         except (ValueError, TypeError, KeyError):
-            raise InvalidInputError(f"{_LEFTOVERS} is damaged. Delete it: it only lists what was empty.") from None
+            raise InvalidInputError(f"{self._file.path} is damaged. Delete it: it only lists what was empty.") from None
         return stripped
 
     def save(self, *, is_wired: bool) -> None:

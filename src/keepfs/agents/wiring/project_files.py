@@ -57,6 +57,10 @@ class ProjectFiles:
         path = self.resolve(name)
         if os.path.isabs(path) or ".git" in path.lower().split("/"):
             raise OutsideError("A symbolic link leads out of the project's files, and keepfs does not write there.")
+        return self.open_own(path)
+
+    def open_own(self, path: str) -> File:
+        """As `open`, for a file of keepfs itself, which may be anywhere."""
         if path not in self._opened:
             stored = self._read(path)
             text = None if stored is None else _decode(stored)

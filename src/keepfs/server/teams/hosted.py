@@ -192,7 +192,9 @@ class _Copy:
         self.used = time.monotonic()
         self.purged = 0
         """The sequence number of the project's latest purge, as of the last `catch_up`."""
-        self.store = Store(os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]))
+        self.store = Store(
+            os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]), in_one_folder=True
+        )
         self._project = project.id
         self._replicas = replicas
         self._contents = contents

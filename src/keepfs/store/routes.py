@@ -1,0 +1,98 @@
+"""Which folder on disk holds each name of a store.
+
+The team's files are in `.keepfs/`. In a repository all others are in git's own folder, where no git command commits
+or deletes them and every worktree finds them.
+"""
+
+from __future__ import annotations
+
+import os
+
+from keepfs.model import names
+from keepfs.store import git
+
+FOLDER = ".keepfs"
+MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
+SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
+SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
+LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
+TEAM_SCRATCH = ".drafts.tmp"
+"""In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
+
+PRIVATE_TOPS = (LOCAL, *(f"{top}/{space}" for top in (EVENTS, MEMORY) for space in names.LOCAL_TOPS))
+"""The folders that are not the team's."""
+_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING)  # these describe the files of one working tree
+
+
+class Route:
+    """Says that the file or folder `name`, with all below it, is at `inner` (the same name by default) in `base`."""
+
+    def __init__(self, name: str, base: str, inner: str | None = None, *, drafts: str = SCRATCH) -> None:
+        self.name = name
+        self.base = base
+        self.inner = name if inner is None else inner
+        self.drafts = drafts
+        """The folder inside `base` where new files are written before they are renamed into place."""
+
+    def covers(self, name: str) -> bool:
+        return name == self.name or name.startswith(f"{self.name}/")
+
+    def inside(self, name: str) -> str:
+        """The path inside `base` of a name that this route covers."""
+        return self.inner + name[len(self.name) :]
+
+    def path(self, name: str) -> str:
+        return f"{self.base}/{self.inside(name)}"
+
+
+def private_folders(root: str, top: str | None = None) -> tuple[str, str] | None:
+    """Where the store in `root` keeps what is not the team's: for all worktrees, and for this one. None outside git.
+
+    `top` is that of the working tree to go by, if it is not the nearest.
+    """
+    top = top or git.top_of(root)
+    if top is None or not _is_trusted(top, root):
+        return None
+    own = git.own_folder(top)
+    common = git.common_folder(own)
+    if not git.is_git_folder(common):  # such as a worktree in a container that lacks its repository
+        return None
+    label = _label("keepfs", os.path.relpath(root, top))
+    return _shared_folder(common, label), os.path.join(own, label)
+
+
+def in_git(folder: str, shared: str, own: str) -> list[Route]:
+    """The routes of the store `folder`, given its `private_folders`."""
+    return [
+        *(Route(name, shared) for name in (*PRIVATE_TOPS, SYNC_LINK)),
+        *(Route(name, own) for name in _OF_ONE_WORKTREE),
+        Route(SYNC_DRAFTS, folder, ".sync.tmp"),
+    ]
+
+
+def _shared_folder(common: str, label: str) -> str:
+    """Each worktree has its own clone of a submodule and deletes it when it goes, so a submodule uses the outer one."""
+    for modules in git.upward(common):
+        if os.path.basename(modules) == "modules" and git.is_git_folder(outer := os.path.dirname(modules)):
+            submodule = _label("keepfs-submodule", os.path.relpath(common, modules))
+            return os.path.join(_shared_folder(git.common_folder(outer), submodule), label)
+    return os.path.join(common, label)
+
+
+def _label(word: str, path: str) -> str:
+    """One folder's name for a relative path, such as `keepfs@services%2Fapi`."""
+    if path == os.curdir:
+        return word
+    escaped = path.replace("%", "%25").replace(os.sep, "%2F")
+    return f"{word}@{escaped if len(os.fsencode(escaped)) <= 200 else names.derived_id(ascii(escaped))}"
+
+
+def _is_trusted(top: str, root: str) -> bool:
+    """False for a stranger's repository around the store, as anyone could make in /tmp."""
+    if top == root or os.name == "nt":
+        return True
+    try:
+        owner = os.lstat(os.path.join(top, ".git")).st_uid
+        return owner == os.geteuid() or owner == os.stat(root).st_uid
+    except OSError:
+        return False
