@@ -105,7 +105,7 @@ OPERATIONS = [
         ("tree: read a long note", FIXED, _tree_read(f"/memory/{NOTE}")),
         ("tree: ls shared", FOUND, _tree_list("/memory/shared")),
         ("tree: ls of all memories", ALL, _tree_list("/stores/default/memories")),
-        ("remember", FIXED, lambda m: m.remember(f"The ledger export is signed by {_fresh()}.")),
+        ("remember", FIXED, lambda m: m.remember(f"Each wombat is groomed by {_fresh()}.")),
         ("correct a long chain", FIXED, _correct_long_chain),
         ("save a long note", FIXED, lambda m: m.notes.write(NOTE, f"The nightly pipeline built {_fresh()}.")),
         ("delete it and save it anew", FIXED, _delete_and_save),

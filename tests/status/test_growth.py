@@ -8,7 +8,8 @@ import os
 import sqlite3
 import sys
 import zipfile
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,45 @@ def test_no_query_grows_faster_than_its_job(tmp_path, steps):
     }
     assert not too_fast
     assert max(growth.values()) > FACTOR / 2  # so the count does see the queries
+
+
+def test_each_pair_of_filters_has_a_plan_and_the_right_answer(tmp_path):
+    """Queries name their index, and SQLite refuses a query that cannot use the one named."""
+    lines = lived_in.history(200)
+    for line in lines[::3]:
+        line |= {"thread": "chat", "tags": ["third"]}
+    lived_in.make(tmp_path, lines)
+    middle = datetime.now(UTC) - timedelta(days=180)
+    filters = [
+        ({}, lambda entry: True),
+        ({"kind": "decision"}, lambda entry: entry.kind == "decision"),
+        ({"kind": ["decision", "note"]}, lambda entry: entry.kind in ("decision", "note")),
+        ({"namespace": "shared"}, lambda entry: entry.namespace.startswith("shared")),
+        ({"namespace": "billing"}, lambda entry: entry.namespace == "shared/billing"),
+        ({"namespace": ["billing", "users"]}, lambda entry: entry.namespace.startswith(("shared/billing", "users"))),
+        ({"user": "user1"}, lambda entry: entry.namespace == "users/user1"),
+        ({"author": lived_in.AGENT}, lambda entry: entry.author == lived_in.AGENT),
+        ({"thread": "chat"}, lambda entry: entry.thread == "chat"),
+        ({"tag": "third"}, lambda entry: "third" in entry.tags),
+        ({"file": "src/m0.py"}, lambda entry: any(anchor.file == "src/m0.py" for anchor in entry.anchors)),
+        ({"since": middle}, lambda entry: entry.created >= middle),
+    ]
+    with Memory.open(tmp_path, agent=lived_in.AGENT) as memory:
+        every, live, unverified = memory.list(all=True), memory.list(), memory.check().unverified
+        for (one, passes_one), (other, passes_other) in combinations(filters, 2):
+            if one.keys() & other.keys():
+                continue
+            given = one | other
+            chosen = {entry.id for entry in every if passes_one(entry) and passes_other(entry)}
+            chosen_live = [entry for entry in live if entry.id in chosen]
+            assert {entry.id for entry in memory.list(all=True, **given)} == chosen, given
+            assert memory.list(**given) == chosen_live, given
+            overview = memory.status(**given)
+            assert (overview.memories, overview.retired) == (len(chosen_live), len(chosen) - len(chosen_live)), given
+            assert overview.attention["unverified"] == sum(entry.id in chosen for entry in unverified), given
+            assert chosen.issuperset(memory.context(budget=200, **given).ids), given
+            if "since" not in given:  # there it means the time of the event
+                assert chosen.issuperset(each.entry.id for each in memory.activity(limit=3, **given)), given
 
 
 @pytest.mark.parametrize("shape", ["dated alike", "dated backwards", "undone"])

@@ -385,6 +385,7 @@ def _event(fields: str) -> Event:
 def _source(scope: Scope, order: Order | None, live_at: datetime | None) -> _Condition:
     """The part of a query after FROM: the table, the index that narrows this scope most, and the condition."""
     prefix = "unretired" if live_at else "memories"
+    index: str | None
     if scope.files:
         index = "memories_by_id"
     elif scope.thread:
@@ -392,13 +393,15 @@ def _source(scope: Scope, order: Order | None, live_at: datetime | None) -> _Con
     elif scope.user or (len(scope.namespaces) == 1 and names.SHARED not in scope.namespaces):
         index = f"{prefix}_by_name"  # `shared` is most of a store, so its name narrows nothing
     elif order not in ("newest", "oldest"):
-        index = f"{prefix}_by_kind"
+        # An old SQLite refuses to name a full index that helps with neither the condition nor the order.
+        index = f"{prefix}_by_kind" if live_at or scope.kinds else None
     elif live_at and len(scope.kinds) == 1:
         index = "unretired_by_kind_and_time"
     else:
         index = f"{prefix}_by_time"
     condition, values = _where(scope, live_at)
-    return f"memories INDEXED BY {index} WHERE {condition}", values
+    hint = f"INDEXED BY {index}" if index else "NOT INDEXED"
+    return f"memories {hint} WHERE {condition}", values
 
 
 def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
