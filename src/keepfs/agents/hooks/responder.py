@@ -32,17 +32,18 @@ PROMPT, FILE, STALE = "prompt", "file", "stale"
 # These only record the session's progress:
 COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
 
-_REPEAT_SECONDS = 10
+_REPEAT_SECONDS = 10  # the same hook within this time is taken for a second run of it
 
 # The most memories to tell at once.
 _PER_PROMPT = 3
 _PER_FILE = 5
 _PER_NOTICE = 5
+
 _MOST_ANCHORED = 200
 _LARGEST_BUDGET = 2400
-_JUST_NOW = timedelta(minutes=5)
+_JUST_NOW = timedelta(minutes=5)  # a file that changed within this time was changed by the edit that a hook reports
 _STARTS = {"compact": COMPACTED, "resume": RESUMED}
-# The host's MCP server may run under another name than its hooks, and then the id is not that agent's.
+# The host's MCP server may run as a different agent from its hooks. That agent is then told that the id is in use.
 _SESSION_FOOTER = (
     "\n\nThis session's id for keepfs's session tools is {}. keepfs_session_start opens it. "
     "If that says it is in use, leave the id out and use the one it returns."

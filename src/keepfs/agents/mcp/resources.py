@@ -40,7 +40,7 @@ _CURSOR = re.compile(r"([^/]{20,40})/(\d{1,8})/(\d{1,8})", re.ASCII)
 _RECENT = 20
 _RECENT_BYTES = 800
 _TITLE_CHARS = 80
-_ALL_OF_THE_CORE = 1_000_000
+_ALL_OF_THE_CORE = 1_000_000  # a budget in tokens that no core.md exceeds
 # Pages grow: the first is quick, and the TypeScript client gives up after 64 of them.
 _FIRST_PAGE = 100
 _LARGEST_PAGE = 1000
@@ -51,7 +51,7 @@ Topic = ResourceUpdated | ResourcesListChanged
 
 _MOST_TOPICS = 1000
 _INTERVAL_SECONDS = 0.25
-_REST_PER_WORK = 4  # so that a large and busy store leaves most of the time to tool calls
+_REST_PER_WORK = 4  # sleep this many times as long as a check took, to leave most of the time to tool calls
 
 
 def _core(memory: Memory) -> str:

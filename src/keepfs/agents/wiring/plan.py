@@ -25,7 +25,7 @@ from keepfs.system.files import sha256
 _LEFTOVERS = ".keepfs/local/wiring.json"
 _TOKEN = re.compile(r"\w+|\s+|.")
 
-_STORE_FOLDERS = {".keepfs", ".keepfs/local"}
+_STORE_FOLDERS = {".keepfs", ".keepfs/local"}  # never removed, even if empty
 _OPENCODE_RULES = next(part for part in PARTS if isinstance(part, OpencodeRules))
 
 
