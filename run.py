@@ -15,14 +15,15 @@ from pathlib import Path
 CLONE = Path(__file__).resolve().parent
 VENV = Path(os.environ.get("KEEPFS_TEST_VENV") or CLONE / ".venv").resolve()
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-# Two workers to a core, since many tests wait on servers and timeouts.
+CORES = min(os.cpu_count() or 1, 4)
 # With worksteal an idle worker takes tests from a busy one, so that none is left alone with the slow ones at the end.
-PYTEST = ["-m", "pytest", "-n", str(2 * min(os.cpu_count() or 1, 4)), "--dist=worksteal"]
+PYTEST = ["-m", "pytest", "--dist=worksteal"]
 # For each job: what pip installs, and the arguments for Python.
 JOBS = {
     "demo": (".", ["examples/demo/demo.py"]),
-    "quick": (".[server,test]", [*PYTEST, "--quick", "--durations=5", "--durations-min=5"]),
-    "test": (".[all,dev]", PYTEST),
+    "quick": (".[server,test]", [*PYTEST, f"-n{CORES + 1}", "--quick", "--durations=5", "--durations-min=5"]),
+    # Two workers to a core, since many of these tests wait on servers and timeouts.
+    "test": (".[all,dev]", [*PYTEST, f"-n{2 * CORES}"]),
 }
 
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def on_path(tmp_path, monkeypatch):
@@ -24,7 +26,6 @@ def said(findings):
     return "\n".join(f"{finding['path']}: {finding['message']}" for finding in findings)
 
 
-@pytest.mark.slow
 def test_doctor_runs_the_hooks_and_greets_the_server_and_leaves_no_trace(keepfs, root):
     keepfs("remember", "It is built with make.", "--kind", "constraint")
     keepfs("generate", "agent", "cursor")
@@ -42,7 +43,6 @@ def test_doctor_says_nothing_of_files_that_are_not_wired(keepfs, root):
     assert keepfs.json("doctor") == {"ok": True, "memories": 0, "problems": [], "notes": []}
 
 
-@pytest.mark.slow
 def test_doctor_reports_a_command_that_fails_or_is_gone(keepfs, on_path):
     keepfs("generate", "agent", "opencode")
     install(on_path, "echo 'No module named keepfs' >&2; exit 1")
@@ -105,7 +105,6 @@ def test_wiring_in_the_users_own_form_is_no_problem(keepfs, root):
     assert ("5 hooks for Claude Code ran" in notes, "no hook for" in notes, "lacks" in notes) == (True, False, False)
 
 
-@pytest.mark.slow
 def test_an_edited_plugin_is_a_problem_that_generate_mends(keepfs, root):
     keepfs("generate", "agent", "opencode")
     plugin = root / ".opencode/plugins/keepfs.js"
@@ -117,7 +116,6 @@ def test_an_edited_plugin_is_a_problem_that_generate_mends(keepfs, root):
     assert plugin.read_text() == written
 
 
-@pytest.mark.slow
 def test_doctor_runs_nothing_that_a_clone_chose(keepfs, root, monkeypatch):
     install(root / "keepfs", "touch ran")
     (root / "sitecustomize.py").write_text("open('ran', 'w')")

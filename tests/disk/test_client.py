@@ -9,6 +9,8 @@ import pytest
 from keepfs import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.disk import Disk
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def attach(shared_server, new_agent):

@@ -23,6 +23,8 @@ from keepfs.disk.nfs.export import Export
 from keepfs.disk.nfs.server import MOST_CONNECTIONS, MOST_WAITING
 from keepfs.disk.nfs.server import Server as NfsServer
 
+pytestmark = pytest.mark.slow
+
 NONE = nfs.EIGHT()
 ANN, BOB, STAFF = 7001, 7002, 7050
 _numbers = count()

@@ -7,6 +7,8 @@ from mounts import Sandbox, need_fuse
 from servers import Server
 from support import Command, need, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

@@ -7,6 +7,8 @@ from keepfs.errors import InvalidInputError
 from keepfs.server.storage import tables
 from keepfs.server.storage.installation import open_storage
 
+pytestmark = pytest.mark.slow
+
 KEY, OTHER_KEY = "first key, " * 3, "second key, " * 3
 SMALL, LARGE = noise(1, 200), noise(2)
 
@@ -79,7 +81,6 @@ def test_a_missing_or_wrong_key_is_refused_at_the_start(site, key, said):
         open_storage(*site.place, key)
 
 
-@pytest.mark.slow
 def test_encryption_can_be_turned_on_later_and_its_key_changed(tmp_path):
     place = backends.place(backends.EMBEDDED, tmp_path)
     (tmp_path / "new.key").write_bytes(b"\xef\xbb\xbf%s\r\n" % OTHER_KEY.encode())

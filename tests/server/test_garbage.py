@@ -15,6 +15,8 @@ from keepfs.server.storage.installation import open_storage
 from keepfs.server.teams.contents import Collector, Contents
 from keepfs.wire import messages as wire
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_garbage_of_other_tests(request):
@@ -261,7 +263,6 @@ def test_uploads_that_are_never_committed_cannot_fill_the_store(site):
     assert agent.files() == {"f": noise(0)}
 
 
-@pytest.mark.slow
 def test_a_server_collects_by_itself(tmp_path):
     place = backends.place(backends.EMBEDDED, tmp_path)
     with Site(tmp_path, place, gc_interval_seconds=0.05, gc_grace_seconds=0) as site:

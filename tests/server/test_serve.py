@@ -25,6 +25,8 @@ from keepfs.disk import ControlPlane
 from keepfs.server import certificates
 from keepfs.server.settings import Settings, load_settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -81,7 +83,6 @@ def test_the_manual_names_every_setting():
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
 
 
-@pytest.mark.slow
 def test_what_would_be_unsafe_or_cannot_work_is_refused(server, tmp_path):
     keepfs = Command(tmp_path)
     assert "--behind-proxy" in keepfs("serve", "--listen", "0.0.0.0:0", status=2).stderr
@@ -125,7 +126,6 @@ def test_it_needs_no_settings_and_keeps_all_across_a_graceful_stop(tmp_path):
         assert (server.control.get("kept").quota_bytes, sandbox.is_admitted()) == (5, True)
 
 
-@pytest.mark.slow
 def test_ready_follows_the_chunk_store_and_healthy_does_not(server):
     assert get(server, "/readyz").json() == {"status": "ready"}
     away = (server.data_dir / "chunks").rename(server.data_dir / "away")
@@ -157,7 +157,6 @@ def test_one_id_ties_a_reply_to_the_log_and_the_audit_log(server):
     assert (line["method"], line["status"]) == ("DELETE", 204)
 
 
-@pytest.mark.slow
 def test_behind_a_proxy(tmp_path):
     settings = {"auth_failures_per_minute": 1, "audit_log": "-", "metrics_token": "m" * 16, "log_level": "error"}
     with Server(tmp_path, behind_proxy=True, data_address=":9", **settings) as server:
@@ -180,7 +179,6 @@ def write_certificate(folder):
     return certificates.pem(signed)
 
 
-@pytest.mark.slow
 def test_tls_with_a_private_authority_and_a_certificate_that_is_replaced(tmp_path, monkeypatch):
     write_certificate(tmp_path)
     with Server(tmp_path, tls_cert="cert.pem", tls_key="key.pem") as server:

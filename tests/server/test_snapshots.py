@@ -10,8 +10,9 @@ from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, Refus
 from keepfs.server.storage import tables
 from keepfs.wire import messages as wire
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_snapshot_restore_and_fork_from_the_command_line(site):
     agent = site.writer()
     agent.write("plan", b"first")

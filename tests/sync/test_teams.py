@@ -15,6 +15,8 @@ from keepfs.sync import protocol
 from keepfs.sync.client import Client, Upload
 from keepfs.sync.protocol import Remote
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def admin(server, tmp_path):
