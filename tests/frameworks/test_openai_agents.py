@@ -43,6 +43,17 @@ def chat(session, prompt, result):
     return model.calls[-1].input
 
 
+def test_an_item_that_is_retagged_or_corrected_stays_in_its_place(session, memory):
+    run(session.add_items(said("I live in Oslo.", "Thanks.")))
+    retagged = memory.update(memory.list(namespace=session.namespace)[-1].id, tags="home")
+    assert run(session.get_items()) == said("I live in Oslo.", "Thanks.")
+    memory.update(retagged.id, "user: I live in Bergen.")
+    run(session.add_items(said("Bye.")))
+    assert run(session.get_items()) == said("I live in Bergen.", "Thanks.", "Bye.")
+    assert sorted(entry.position for entry in memory.list(namespace=session.namespace)) == [1, 2, 3]
+    assert [run(session.pop_item()) for _ in range(4)] == [*said("Bye.", "Thanks.", "I live in Bergen."), None]
+
+
 def test_the_real_runner_sees_what_it_sees_with_the_sdks_own_session(session, open_as, keepfs):
     oracle = SQLiteSession("chat")
     assert isinstance(session, Session)

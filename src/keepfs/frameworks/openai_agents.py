@@ -95,12 +95,29 @@ class KeepfsSession:
         """The chat's episodes, newest first, whatever their status."""
         return self._memory.list(namespace=self.namespace, thread=self._thread, all=True, limit=limit)
 
+    def _as_corrected(self, episodes: list[Entry]) -> list[Entry]:
+        """Each episode's latest version, in the place of the first one."""
+
+        def latest(first: Entry) -> Entry:
+            versions = self._memory.chain(first.id) if first.superseded_by else []
+            in_force = {id for version in versions for id in version.superseded_by}  # a held correction is not
+            return next((version for version in reversed(versions) if version.id in in_force), first)
+
+        return [latest(episode) for episode in episodes if not episode.supersedes]
+
+    def _last_added(self) -> Entry | None:
+        """The episode at the end of the chat. A correction may be newer, but belongs further up."""
+        episodes = self._episodes(1)
+        if episodes and episodes[0].supersedes:
+            episodes = self._episodes(None)
+        return next((episode for episode in episodes if not episode.supersedes), None)
+
     def _latest(self, count: int | None) -> list[tuple[TResponseInputItem, list[Entry]]]:
         """The last `count` whole items, oldest first, each with its episodes. None means all of them."""
         window = None if count is None else 2 * min(count, 10**6) + 8
         while True:
             episodes = self._episodes(window)
-            groups = _by_item(episodes)
+            groups = _by_item(self._as_corrected(episodes))
             items = [(_from_episodes(parts), parts) for parts in groups]
             whole = [(cast(TResponseInputItem, item), parts) for item, parts in items if item is not None]
             if count is not None and len(whole) >= count:
@@ -119,7 +136,7 @@ class KeepfsSession:
         records = [record for item in items for record in _to_episodes(_plain(item), redactor)]
         with _ONE_AT_A_TIME:
             place: dict[str, Any] = {"thread": self._thread}
-            last = next(iter(self._episodes(1)), None)
+            last = self._last_added()
             if last and last.created >= system_clock():  # the clock went back, or another machine's is ahead
                 place["created"] = format_time(last.created + MICROSECOND)
             first = (last.position or 0) + 1 if last else 1
