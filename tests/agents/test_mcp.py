@@ -363,6 +363,12 @@ def test_a_contradiction_is_marked_and_settled(host, memory):
     assert host.prompt("review").startswith("No memory is in conflict")
 
 
+def test_new_tags_do_not_make_an_outside_fact_the_agents_own(host, memory):
+    old = memory.show(memory.remember("Delivery is free from 40 euros.", channel="external").id)
+    new = memory.show(host.remember(old.text, supersedes=old.id, tags=["shop"]))
+    assert (new.tags, new.channel, new.author, new.confidence) == (("shop",), "external", old.author, old.confidence)
+
+
 def test_held_forgotten_and_others_private_text_reaches_the_model_by_no_way(host, memory, open_as):
     host("session_start", session_id="job", channel="external")
     host("session_write", session_id="job", path=DURABLE, text=f"- {ORDER.replace('main', 'Zanzibar')}")

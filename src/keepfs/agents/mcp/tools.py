@@ -159,7 +159,10 @@ class Remember(Tool):
     durable: bool = Field(False, description="Keep it even if it looks transient.")
 
     def run(self, memory: Memory) -> str:
-        saved = memory.remember(**self.given(*type(self).model_fields))
+        fields = self.given(*type(self).model_fields)
+        if self.channel == "agent":  # the default; if it were stated, new tags would make an old text the agent's claim
+            del fields["channel"]
+        saved = memory.remember(**fields)
         return "\n".join([self._outcome(saved), *_notes(saved)])
 
     def _outcome(self, saved: Saved) -> str:
