@@ -118,6 +118,16 @@ def test_a_line_that_claims_to_be_an_export_keeps_the_readers_too(ann, restricte
     assert open_as("bob").list(all=True) == []
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_readers_pass_down_a_chain_of_exported_corrections(order, ann, restricted, open_as):
+    lines = [
+        {"keepfs": 1, "id": "b" * 12, "text": "The salary band is 80k.", "supersedes": [restricted]},
+        {"keepfs": 1, "id": "c" * 12, "text": "The salary band is 90k.", "supersedes": ["b" * 12]},
+    ]
+    assert ann.import_(lines[::order]).added == 2
+    assert (texts(open_as("carol").list()), open_as("bob").list(all=True)) == (["The salary band is 90k."], [])
+
+
 @pytest.mark.parametrize("way", [by_remember, by_import])
 def test_what_corrects_several_is_for_those_who_may_read_them_all(way, ann, restricted, open_as):
     public = ann.remember("Pay is reviewed in May.").id
@@ -366,6 +376,47 @@ def test_new_tags_keep_a_marked_conflict_and_its_settlement(retag, memory):
     memory.review.keep_both(other.id)
     retag(memory, memory.show(other.id))
     assert memory.consolidate().conflicts == memory.review.list().conflicts == ()
+
+
+@retagging
+def test_new_tags_retire_no_other_memory_with_the_same_words(retag, memory):
+    other, mine = (memory.remember("Refunds need a receipt.", ref=ref) for ref in ("shop-1", "shop-2"))
+    retag(memory, memory.show(mine.id))
+    assert {entry.ref: entry.tags for entry in memory.list()} == {"shop-1": (), "shop-2": ("new",)}
+    assert memory.show(other.id).superseded_by == ()
+
+
+@retagging
+def test_new_tags_keep_the_path_of_a_bare_file(retag, memory, root):
+    (path := root / ".keepfs/memory/shared/ops.md").parent.mkdir(exist_ok=True)
+    path.write_text("Deploys go out on Tuesday.\n")
+    retag(memory, only(memory))
+    assert (only(memory).tags, only(memory).note_path) == (("new",), "shared/ops.md")
+
+
+def test_new_tags_are_no_new_claim_if_the_gate_now_redacts_the_text(memory):
+    saved = memory.remember("The supplier is kim@corp-acme.com.", channel="external")
+    memory.config.set("gate.personal_data", "redact")
+    memory.update(saved.id, tags="new")
+    assert (only(memory).text, only(memory).channel) == ("The supplier is [e-mail address].", "external")
+
+
+def test_a_later_end_date_counts_against_the_quota(ann, root):
+    (root / ".keepfs/policy.toml").write_text("default.max_memories = 1")
+    expired = ann.remember("The port is 80.", valid_until="2020-01-01")
+    live = ann.remember("The timeout is 30 s.")
+    with pytest.raises(RefusedError, match="quota"):
+        ann.update(expired.id, valid_until="never")
+    assert ann.update(live.id, tags="net").outcome == "stored"
+
+
+def test_an_edit_of_an_old_version_is_refused_unless_it_is_the_same_edit(memory):
+    old = memory.remember("The port is 80.")
+    new = memory.update(old.id, tags="net")
+    assert (memory.update(old.id, tags="net").id, only(memory).id) == (new.id, new.id)
+    for change in ({"tags": "web"}, {"source": "ADR 4"}):
+        with pytest.raises(ConflictError, match=f"superseded by {new.id}"):
+            memory.update(old.id, **change)
 
 
 def test_new_tags_keep_a_conflict_between_branches(memory, root):

@@ -10,9 +10,11 @@ from datetime import datetime
 from typing import Any
 
 from keepfs.code.mentions import find_mentions
+from keepfs.errors import InvalidInputError
 from keepfs.gate.end_dates import stated_end
 from keepfs.gate.entities import find_entities
 from keepfs.model import limits
+from keepfs.model.fields import note_name
 from keepfs.model.record import (
     ALIASED,
     APPROVED,
@@ -34,7 +36,7 @@ from keepfs.status import history
 _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("tags", "importance", "source", "ref", "thread", "position")
 _OF_THE_CLAIM = ("author", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until")
-_COMPARED = (*_LABELS, *_OF_THE_CLAIM, "namespace", "kind", "extra")
+_COMPARED = (*_LABELS, *_OF_THE_CLAIM, "text", "namespace", "kind", "extra")
 
 
 def with_details_of(old: Entry, record: Record, stated: Collection[str], *, merges_extra: bool) -> Record:
@@ -43,10 +45,23 @@ def with_details_of(old: Entry, record: Record, stated: Collection[str], *, merg
     is_trusted = not history.unapproved(old, old.events)
     inherited = (*_PLACE_AND_KIND, *_LABELS) if is_trusted else _PLACE_AND_KIND
     kept: dict[str, Any] = {name: getattr(old, name) for name in inherited if name not in stated}
+    if is_trusted and "note_name" not in stated:
+        kept["note_name"] = old.note_name or _chosen_name(old)
     if is_trusted and (merges_extra or "extra" not in stated):
         kept["extra"] = {key: value for key, value in old.extra.items() if key not in record.extra}
         kept["extra"] |= {key: value for key, value in record.extra.items() if value is not None}
     return record.replace(**kept)
+
+
+def _chosen_name(old: Entry) -> str | None:
+    """The name of a bare markdown file, which its next version keeps so that it stays at the same path in the tree."""
+    name = old.path.rpartition("/")[2]
+    if old.author or old.id in name:
+        return None
+    try:
+        return note_name("note_name", name)
+    except InvalidInputError:
+        return None
 
 
 def as_new_claim(old: Entry, record: Record, stated: Collection[str], now: datetime, *, finds_end_date: bool) -> Record:

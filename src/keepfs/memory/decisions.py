@@ -10,6 +10,7 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.gate import duplicates, holds
 from keepfs.gate.quota import Allowance, has_quota
+from keepfs.gate.screen import screen
 from keepfs.memory import changes
 from keepfs.memory.drafts import Draft, completed
 from keepfs.memory.read import resolve_one_file
@@ -62,7 +63,7 @@ class Gate:
         self._allowance = Allowance(runtime.access, judge)
         self.unstored = unstored
         self.restored: set[str] = set()
-        """The ids that this batch brings back from an export."""
+        """The ids that this batch brings back from an export, just as they were."""
         self.paths_used: list[str] = []
         """The files that the decisions rest on, which the caller checks for edits by hand."""
         for plan in unstored.plans.values() if has_quota(runtime.access) else ():
@@ -93,8 +94,8 @@ class Gate:
                 # The writer says it anew, and has chosen the end date even if only by leaving it out.
                 draft = draft.replace(stated=draft.stated | {"author", "valid_until"})
                 targets, record = [repeat], self._placed(draft, repeat)
-        elif repeat and all(repeat.id in target.superseded_by for target in targets):
-            return self._repeated(draft, repeat)  # with targets, this is the same correction sent again
+        elif repeat and (not targets or _is_sent_again(draft, record, targets, repeat)):
+            return self._repeated(draft, repeat)
         elif (
             way.strips_quotes and not targets and (quoted := duplicates.quoted_by_id(record, self._judge, self._scope))
         ):
@@ -117,6 +118,8 @@ class Gate:
         is_named_by_others = "id" in draft.stated
         if not (draft.restates or is_named_by_others or corrections.changes_anything(old, record)):
             return Plan(saved=_saved("duplicate", old))
+        if not draft.restates and record.author == self._runtime.agent:
+            self._allowance.spend(record)  # a later end date can bring back a memory that had ceased to count
         space = names.space_of(record.namespace)
         disputed = self._judge.entries(self._catalog.with_ids(history.disputes(old.events))).values()
         rivals = {
@@ -249,10 +252,11 @@ class Gate:
         for target in targets:
             self._check_target(record, target)
         # Live copies of the old text go too, as when two branches each stored it. So does a stored copy of the new
-        # text: its writer has repeated it only to add `supersedes`.
+        # text, if that differs from the old: its writer has repeated it only to add `supersedes`.
         corrected = [] if way.is_complete else targets
         copies = [twin for target in corrected for twin in duplicates.twins(target, self._judge, self._scope)]
-        copies += [repeat] if repeat else []
+        if repeat and all(normalised(target.text) != normalised(record.text) for target in targets):
+            copies.append(repeat)
         copies = [copy for copy in copies if self._catalog.readers(copy.id) == readers]
         for copy in copies:
             runtime.check_change(copy)
@@ -295,7 +299,7 @@ class Gate:
         return self._catalog.readers(target.id)
 
     def _new_to(self, draft: Draft, targets: list[Entry]) -> list[Entry]:
-        """The targets, without those from the draft's own export, against which it was judged when first written."""
+        """The targets that the draft must be judged against: not those that came with it in the same export."""
         if draft.way.bad_targets != "keep":
             return targets
         return [old for old in targets if old.id not in self.restored and old.id not in self._restored_earlier]
@@ -305,7 +309,7 @@ class Gate:
         if len(targets) != 1 or not draft.way.inherits:
             return None
         (old,) = targets
-        if record.text != old.text or record.channel in OUTSIDE or history.shelved(old, old.events):
+        if not self._has_text_of(record, old) or record.channel in OUTSIDE or history.shelved(old, old.events):
             return None
         if "author" in draft.stated or ("channel" in draft.stated and record.channel != old.channel):
             return None  # someone else now vouches for it
@@ -316,6 +320,15 @@ class Gate:
         if draft.way.affirms and not changes_anything(old, as_same_claim(old, record, draft.stated, targets)):
             return None  # with nothing changed at all, the writer is saying it anew
         return old
+
+    def _has_text_of(self, record: Record, old: Entry) -> bool:
+        """A text is the same if the gate has only redacted personal data, which it allowed when `old` was stored."""
+        if record.text == old.text:
+            return True
+        if self._runtime.config.get("gate.personal_data") == "redact":
+            with suppress(RefusedError):
+                return bool(screen({"text": old.text}, "redact")["text"] == record.text)
+        return False
 
     def _completed_correction(self, draft: Draft, record: Record, targets: list[Entry]) -> Record:
         """With what its own text says, and what the memory that it corrects had apart from its wording."""
@@ -407,7 +420,7 @@ class Gate:
         self.unstored.identities[_identity(draft)] = draft.events
         if not history.unapproved(record, events):
             self.unstored.successors.update(dict.fromkeys(record.supersedes, record.id))
-        if draft.way.bad_targets == "keep":
+        if draft.way.bad_targets == "keep" and not readers:  # readers from this store must pass down the chain
             self.restored.add(record.id)
         return plan
 
@@ -457,6 +470,13 @@ def _check_same(record: Record, others: Sequence[Record]) -> None:
         raise InvalidInputError(
             f"Another text has the id {record.id} already, and stays. Remove the id to add this one too."
         )
+
+
+def _is_sent_again(draft: Draft, record: Record, targets: list[Entry], repeat: Entry) -> bool:
+    """Whether `repeat` is this same correction. For an edit, the details that it names must be the same too."""
+    details = draft.stated - {"text", "supersedes"} if draft.targets else ()
+    has_details = all(getattr(record, name) == getattr(repeat, name) for name in details)
+    return has_details and all(repeat.id in target.superseded_by for target in targets)
 
 
 def _improves_on(record: Record, repeat: Entry) -> bool:

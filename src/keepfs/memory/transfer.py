@@ -184,6 +184,7 @@ class Importer:
     def _flush(self) -> None:
         batch, self._batch, self._batch_chars = self._batch, [], 0
         if batch:
+            batch = _targets_first(batch) if _has_late_targets(batch) else batch
             for item, decision in zip(batch, self._writer.write([item.draft for item in batch]), strict=True):
                 self._tally(item, decision)
             self._runtime.progress("Importing", self._counts.total(), None)
@@ -261,8 +262,18 @@ def _note(problems: list[Problem], place: Place, message: str) -> None:
         problems.append(Problem(path=redacted(place[0]), line=place[1], message=message))
 
 
+def _has_late_targets(items: list[_Item]) -> bool:
+    """Whether a correction comes before a memory that it supersedes."""
+    wanted: set[str] = set()
+    for item in items:
+        if item.draft.record.id in wanted:
+            return True
+        wanted.update(item.draft.record.supersedes)
+    return False
+
+
 def _targets_first(items: list[_Item]) -> list[_Item]:
-    """The corrections in an order that has each after those that it supersedes."""
+    """The items in an order that has each after those that it supersedes."""
     by_id = {item.draft.record.id: number for number, item in enumerate(items)}
     earlier = {
         number: [by_id[old] for old in item.draft.record.supersedes if old in by_id]
