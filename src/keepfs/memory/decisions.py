@@ -286,7 +286,7 @@ class Gate:
         if not targets:
             return draft.usual_readers
         if any(event.action == RESTRICTED for event in draft.events):
-            return ()  # its own history says
+            return ()  # an exported memory brings its own restriction among its events
         from keepfs.gate.corrections import common_readers
 
         return common_readers(map(self._readers_of, self._new_to(draft, targets))) or draft.usual_readers
@@ -464,6 +464,7 @@ def _identity(draft: Draft) -> int:
 
 
 def _check_same(record: Record, others: Sequence[Record]) -> None:
+    """Refuse an imported record unless one of `others`, which have its id, is the same memory."""
     space = names.space_of(record.namespace)
     is_anywhere = bool(record.supersedes)  # a correction may have taken its place from what it corrects
     if not any(o.text == record.text and (is_anywhere or names.space_of(o.namespace) == space) for o in others):

@@ -33,7 +33,7 @@ class Way(Value):
     repeats: Literal["live", "line", "id", "words", "none"] = "live"
     """What makes a text a duplicate. `live`: a live memory says the same. `line`: the same line was imported before,
     whatever became of it. `id`: a memory has its id, which its source derived from its content. `words`: that, or a
-    statement of any status in its namespace has the same words."""
+    statement of any status in its namespace has the same words. `none`: nothing does."""
     affirms: bool = True
     """Saying again what is stored renews it."""
     inherits: bool = True
@@ -41,7 +41,8 @@ class Way(Value):
     merges_extra: bool = True
     """A correction's extra fields are added to the old ones, and do not replace them all."""
     bad_targets: Literal["refuse", "drop", "keep"] = "refuse"
-    """What happens to an id in `supersedes` that is unknown, or is superseded already."""
+    """What happens to an id in `supersedes` that is unknown, or is superseded already. `refuse`: the write fails.
+    `drop`: the write goes on, without the ids that are superseded. `keep`: it goes on with every id."""
     is_complete: bool = False
     """The record went through the gate once before, so nothing is added to it from its text."""
     may_be_held: bool = True
@@ -95,7 +96,10 @@ class Draft(Value):
 
 
 def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: Any) -> Draft:
-    """A field that is None is cleared: a correction does not inherit it. `defaults` fill what is left out."""
+    """Check a writer's fields and make a draft of them. `defaults` fill what is left out.
+
+    A field that is None is cleared, so a correction does not inherit it.
+    """
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
@@ -124,6 +128,7 @@ def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
 
 
 def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
+    """The record with the entities found in its text, and the anchors and end date unless its writer stated them."""
     return admission.completed(
         record,
         runtime.store.code_root,

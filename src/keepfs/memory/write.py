@@ -38,6 +38,7 @@ def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) ->
 
 
 def store(runtime: Runtime, draft: Draft) -> Saved:
+    """Decide one prepared draft and store it. What keeps it out is raised."""
     with runtime.writing():
         if "created" not in draft.stated:  # dated inside the lock, so that the later write is the newer memory
             draft = draft.replace(record=draft.record.replace(created=runtime.now()))
