@@ -19,7 +19,7 @@ from keepfs.text.quotes import printable
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _NEEDS = (
-    "\n\nIt needs KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN. A project is TEAM/NAME, or NAME in the team `default`."
+    "\n\nIt needs KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN. A project is TEAM/NAME, or NAME in a team of its own."
 )
 
 

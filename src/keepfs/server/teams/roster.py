@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
@@ -20,7 +21,8 @@ from keepfs.server.storage.database import insert_if_absent
 from keepfs.server.teams import tables
 from keepfs.server.teams.tables import invitations, keys, members, projects, teams
 
-_DEFAULT_TEAM = "default"
+_NO_TEAM = "default"
+"""Stands for the team of a short name where one must be given, as in a route: `default/shop` is `shop`."""
 MEMBER = "member"
 ADMIN = "admin"
 ROLES = (MEMBER, ADMIN)
@@ -84,7 +86,7 @@ class Invitation(Value):
 class Roster:
     """Lists and changes teams, projects and members, and audits each change. The caller decides who may do so.
 
-    A project is named TEAM/PROJECT, or just PROJECT if it is in the team `default`.
+    A project is named TEAM/PROJECT, or just PROJECT if it was made so. It then has a team of its own.
     """
 
     def __init__(self, services: Services) -> None:
@@ -109,15 +111,10 @@ class Roster:
 
     def set_project(self, name: str, *, hosted_mcp: bool | None = None, quota_bytes: int | None = None) -> Project:
         """Creates the project and its team if they are new, and changes the settings that are given."""
-        team, short = _split_project(name)
         given = {"hosted_mcp": hosted_mcp, "quota": quota_bytes}
         changes = {column: value for column, value in given.items() if value is not None}
-        now = time.time()
         with self._database.writing() as connection:
-            insert_if_absent(connection, teams, name=team, created=now)
-            is_new = insert_if_absent(
-                connection, projects, id=secrets.token_hex(8), team=team, name=short, created=now, quota=_DEFAULT_QUOTA
-            )
+            is_new = _add_project(connection, name)
             if changes:
                 connection.execute(update(projects).where(*_named(name)).values(changes))
             project = project_of(find_project(connection, name))
@@ -128,22 +125,22 @@ class Roster:
     def delete_project(self, name: str) -> Project:
         """Deletes a project with its keys, invitations and files. Its packs are left dirty, for the caller to erase."""
         with self._database.writing() as connection:
-            project = project_of(find_project(connection, name, lock=True))
+            row = find_project(connection, name, lock=True)
+            project = project_of(row)
             for table in (keys, invitations, tables.files, tables.commits, tables.contents):
                 connection.execute(delete(table).where(table.c.project == project.id))
             connection.execute(update(tables.packs).where(tables.packs.c.project == project.id).values(dirty=True))
             connection.execute(delete(projects).where(projects.c.id == project.id))
+            if row.short_name:  # its team was made for it
+                _delete_team_if_empty(connection, project.team)
         self._audit.record("project.delete", project=project.name)
         return project
 
     def delete_team(self, name: str) -> None:
         """Deletes a team, which must have no projects left."""
         with self._database.writing() as connection:
-            lock_team(connection, name)
-            if connection.scalar(select(projects.c.id).where(projects.c.team == name).limit(1)):
+            if not _delete_team_if_empty(connection, name):
                 raise ConflictError(f"The team {name} still has projects. Delete them first.")
-            connection.execute(delete(members).where(members.c.team == name))
-            connection.execute(delete(teams).where(teams.c.name == name))
         self._audit.record("team.delete", team=name)
 
     def set_role(self, team: str, member: str, role: str) -> None:
@@ -193,11 +190,43 @@ def checked_name(what: str, name: str) -> str:
     return name
 
 
-def _split_project(name: str) -> tuple[str, str]:
-    """The team's name and the project's. `shop` is short for `default/shop`."""
+def _split_project(name: str) -> tuple[str | None, str]:
+    """The team's name, which is None for a short name, and the project's."""
     team, slash, project = name.rpartition("/")
-    team = checked_name("team", team) if slash else _DEFAULT_TEAM
-    return team, checked_name("project", project)
+    return checked_name("team", team) if slash and team != _NO_TEAM else None, checked_name("project", project)
+
+
+def _add_project(connection: Connection, name: str) -> bool:
+    """Creates a project and its team unless they exist. Returns whether the project is new."""
+    team, own_name = _split_project(name)
+    row = {"id": secrets.token_hex(8), "name": own_name, "created": time.time(), "quota": _DEFAULT_QUOTA}
+    if team:
+        insert_if_absent(connection, teams, name=team, created=time.time())
+        return insert_if_absent(connection, projects, team=team, **row)
+    if connection.scalar(select(projects.c.id).where(*_named(name))):
+        return False
+    team = _add_own_team(connection, own_name)
+    is_new = insert_if_absent(connection, projects, team=team, short_name=own_name, **row)
+    if not is_new:  # another server made it meanwhile
+        _delete_team_if_empty(connection, team)
+    return is_new
+
+
+def _add_own_team(connection: Connection, project: str) -> str:
+    """Makes a team with the project's name, or NAME-2 if that is taken: no other team's admins may gain the project."""
+    candidates = (project if number == 1 else f"{project[:56]}-{number}" for number in count(1))
+    allowed = (name for name in candidates if name != _NO_TEAM)
+    return next(name for name in allowed if insert_if_absent(connection, teams, name=name, created=time.time()))
+
+
+def _delete_team_if_empty(connection: Connection, name: str) -> bool:
+    """Deletes a team and its members if it has no projects, and returns whether it did."""
+    lock_team(connection, name)
+    if connection.scalar(select(projects.c.id).where(projects.c.team == name).limit(1)):
+        return False
+    connection.execute(delete(members).where(members.c.team == name))
+    connection.execute(delete(teams).where(teams.c.name == name))
+    return True
 
 
 def moment(seconds: float) -> datetime:
@@ -233,9 +262,9 @@ def no_such_member(team: str, member: str) -> NotFoundError:
     return NotFoundError(f"The team {team} has no member {member}. `keepfs team members` lists them.")
 
 
-def _named(project: str) -> tuple[Any, Any]:
+def _named(project: str) -> tuple[Any, ...]:
     team, name = _split_project(project)
-    return projects.c.team == team, projects.c.name == name
+    return (projects.c.team == team, projects.c.name == name) if team else (projects.c.short_name == name,)
 
 
 def _member(team: str, name: str) -> tuple[Any, Any]:

@@ -32,7 +32,16 @@ def _time(name: str) -> Column[float]:
 
 teams = Table("teams", metadata, _key("name"), _time("created"))
 
-members = Table("team_members", metadata, _key("team"), _key("name"), _text("role"), _time("created"))
+members = Table(
+    "team_members",
+    metadata,
+    _key("team"),
+    _key("name"),
+    _text("role"),
+    _time("created"),
+    Column("inviter", Text),  # the maker of the invitation that they joined with
+    _flag("admin_before_makers"),  # so they may have made keys and invitations whose maker is null
+)
 
 projects = Table(
     "projects",
@@ -47,7 +56,9 @@ projects = Table(
     _number("stored"),  # the bytes of all its contents, including uploads and replaced versions
     _number("sequence"),  # each change to a file takes the next number
     _number("purged"),  # the sequence of the latest purge
+    Column("short_name", Text),  # its name again, if it was made without naming a team
     UniqueConstraint("team", "name", name="projects_by_name"),
+    Index("projects_by_short_name", "short_name", unique=True),
 )
 
 keys = Table(
@@ -64,6 +75,7 @@ keys = Table(
     Column("revoked", Double),
     Column("last_used", Double),
     Column("rested", Double),  # when its allowance of hosted requests will be full again
+    Column("maker", Text),  # a member's name, or "admin token"; null if it is older than schema 0003
 )
 
 invitations = Table(
@@ -77,6 +89,7 @@ invitations = Table(
     _flag("read_only"),
     _time("created"),
     _time("expires"),
+    Column("maker", Text),
 )
 
 files = Table(
@@ -126,4 +139,5 @@ packs = Table(
     _number("size"),  # the size of its contents, before compression
     _flag("encrypted"),
     _flag("dirty"),  # it holds bytes that no row names, and waits to be rewritten
+    _flag("damaged"),  # its object is missing or unreadable, so its contents wait for a client to send them again
 )
