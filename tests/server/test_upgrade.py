@@ -70,8 +70,8 @@ def listed(server, what, query=""):
 
 @pytest.mark.slow
 def test_projects_with_short_names_get_a_team_each(upgraded):
-    names = ["acme/site", "acme-2/acme", "blog/blog", "shop/shop"]
-    assert sorted(project["name"] for project in listed(upgraded, "projects")) == sorted(names)
+    teams = {project["name"]: project["team"] for project in listed(upgraded, "projects")}
+    assert teams == {"acme/site": "acme", "default/acme": "acme-2", "default/blog": "blog", "default/shop": "shop"}
     assert {(each["team"], each["name"], each["role"]) for each in listed(upgraded, "members")} == {
         ("acme", "eve", "admin"),
         ("shop", "ann", "admin"),
@@ -80,6 +80,6 @@ def test_projects_with_short_names_get_a_team_each(upgraded):
         ("default", "gone", "member"),
     }
     assert [key["state"] for key in listed(upgraded, "keys")] == ["active"] * len(KEYS)
-    assert [each["project"]["name"] for each in listed(upgraded, "invitations")] == ["shop/shop"]
+    assert [each["project"]["name"] for each in listed(upgraded, "invitations")] == ["default/shop"]
     for name in ("acme", "default/acme", "acme-2/acme"):
         assert [key["name"] for key in listed(upgraded, "keys", f"project={name}")] == ["ann"]

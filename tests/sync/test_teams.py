@@ -34,7 +34,7 @@ def remote(path, data):
 
 def test_the_public_contract(admin, server, tmp_path):
     made = admin("key", "create", "--project", "contract", "--hosted-mcp")
-    assert (made["project"]["name"], made["mcp_url"]) == ("contract/contract", f"{server.url}/mcp")
+    assert (made["project"]["name"], made["mcp_url"]) == ("default/contract", f"{server.url}/mcp")
     env = {"KEEPFS_CONTROL_PLANE": server.url, "KEEPFS_KEY": made["key"]}
     reader = {**env, "KEEPFS_KEY": admin("key", "create", "--project", "contract", "--read-only")["key"]}
     one, other = (Command(Memory.init(tmp_path / name).root) for name in "ab")

@@ -24,6 +24,7 @@ from keepfs.server.storage.duties import is_being_copied
 from keepfs.server.storage.gc import delete_objects, unnamed_objects
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.keys import Keys, PackCipher
+from keepfs.server.teams.roster import project_of
 from keepfs.server.teams.tables import contents, files, packs, projects
 
 _PACK_BYTES = 1 << 20
@@ -253,7 +254,7 @@ def lock_project(connection: Connection, project: str) -> Any:
 
 
 def over_quota(project: Any) -> RefusedError:
-    name = f"{project.team}/{project.name}"
+    name = project_of(project).name
     return RefusedError(
         f"Refused: this would take {name} past its quota of {format_size(project.quota)}. Delete files, or have an "
         f"admin run `keepfs team project {name} --quota SIZE`.",

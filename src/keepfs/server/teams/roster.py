@@ -22,7 +22,7 @@ from keepfs.server.teams import tables
 from keepfs.server.teams.tables import invitations, keys, members, projects, teams
 
 _NO_TEAM = "default"
-"""Stands for the team of a short name where one must be given, as in a route: `default/shop` is `shop`."""
+"""Stands for the team in the full name of a project that was made without one: `shop` is `default/shop`."""
 MEMBER = "member"
 ADMIN = "admin"
 ROLES = (MEMBER, ADMIN)
@@ -40,7 +40,7 @@ class Project(Value):
     id: str
     team: str
     name: str
-    """The full name, TEAM/PROJECT."""
+    """The full name: TEAM/PROJECT, or default/PROJECT for a short name. Replicas know the project by it."""
     hosted_mcp: bool
     used_bytes: int
     quota_bytes: int
@@ -237,7 +237,7 @@ def project_of(row: Any) -> Project:
     return Project(
         id=row.id,
         team=row.team,
-        name=f"{row.team}/{row.name}",
+        name=f"{_NO_TEAM if row.short_name else row.team}/{row.name}",
         hosted_mcp=row.hosted_mcp,
         used_bytes=row.used,
         quota_bytes=row.quota,
