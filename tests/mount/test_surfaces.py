@@ -17,7 +17,6 @@ from mcp import Client
 from keepfs import KeepfsError, RefusedError
 from keepfs.agents.mcp import create_server
 from keepfs.cli.app import main
-from keepfs.memory.folders import outlines
 from keepfs.model.value import plain
 
 WORDS = ["Redis", "Postgres", "Billing", "Zanzibar", "Quokka"]
@@ -72,7 +71,7 @@ class Surfaces:
             lambda memory: memory.graph.all(),
             lambda memory: memory.status(),
             lambda memory: memory.folders.list("private"),
-            lambda memory: outlines(memory, private),
+            lambda memory: memory.folders.outlines(private),
             lambda memory: memory.notes.delete(f"{private}/n.md"),
         ]
         seen = {path: self.cat(path) for path in files}
