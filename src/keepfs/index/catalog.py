@@ -409,7 +409,9 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
     clauses = [_readable(scope.access), *map(_outside, scope.without)]
     if live_at:
         clauses.append((_MAY_BE_LIVE, [to_micros(live_at)]))
-    if scope.kinds:
+    if len(scope.kinds) == 1:  # with IN, SQLite 3.30 would sort what the index has in order already
+        clauses.append(("kind = ?", list(scope.kinds)))
+    elif scope.kinds:
         clauses.append((f"kind IN ({', '.join('?' * len(scope.kinds))})", list(scope.kinds)))
     if scope.authors:
         clauses.append((f"author IN {_LISTED}", [_listed(scope.authors)]))
