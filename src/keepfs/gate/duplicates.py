@@ -95,8 +95,9 @@ def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | Non
 
 def quoted_by_id(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """The memory that the record only quotes, as in "[ID] its words"."""
-    ids = re.findall(r"\[([0-9a-z]{12})\]", record.text[:_LONGEST_FRAME])[:1] if "[" in record.text else []
-    docs = judge.catalog.in_scope(scope, judge.catalog.with_id(ids[0])) if ids else ()
+    if "[" not in record.text or not (cited := re.search(r"\[([0-9a-z]{12})\]", record.text[:_LONGEST_FRAME])):
+        return None
+    docs = judge.catalog.in_scope(scope, judge.catalog.with_id(cited[1]))
     return next((entry for entry in judge.entries(docs).values() if only_frames(record.text, entry.text)), None)
 
 

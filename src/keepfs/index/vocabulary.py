@@ -8,7 +8,6 @@ from __future__ import annotations
 import sqlite3
 
 from keepfs.text.terms import Analyzer
-from keepfs.text.words import words_of
 
 _LAST_CHAR = "\U0010ffff"
 _REMEMBERED_CHUNKS = 200_000
@@ -26,7 +25,8 @@ class Vocabulary:
             self._added.clear()
         new = chunks - self._added
         self._added |= new
-        stems = self._analyzer.stems(w for chunk in new for w in words_of(chunk) if len(w) > 3 and w[0].isalpha())
+        words = (word for chunk in new for word in self._analyzer.words(chunk))
+        stems = self._analyzer.stems(word for word in words if len(word) > 3 and word[0].isalpha())
         self._db.executemany(
             "INSERT OR IGNORE INTO words VALUES (?, ?, ?)", [(word, word[::-1], stems[word]) for word in stems]
         )

@@ -17,7 +17,6 @@ from keepfs.model.fields import fraction, line, namespace_for
 from keepfs.model.filters import Filters
 from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
 from keepfs.model.times import Clock, When, parse_time, system_clock
-from keepfs.recall.search import Request
 from keepfs.recall.weights import Weights
 from keepfs.store.store import Store, find_store
 from keepfs.system import machine
@@ -269,6 +268,8 @@ class Memory(Part):
         The other side of a conflict comes too, even past `k`. `history` adds superseded and expired ones; `as_of`
         answers with what was believed then.
         """
+        from keepfs.recall.search import Request
+
         runtime = self._runtime
         if budget is not None:
             limits.check_count("budget", budget, 1)

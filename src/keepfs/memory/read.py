@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.memory.runtime import Runtime
@@ -12,12 +13,14 @@ from keepfs.model.fields import line, one_of
 from keepfs.model.filters import Filters, Scope
 from keepfs.model.record import Record
 from keepfs.model.results import Briefing, Entry, Hit, View
-from keepfs.recall.search import Request, Search
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.config import MODES
 from keepfs.store.conflicts import about_twins
 from keepfs.store.store import FOLDER, MEMORY
+
+if TYPE_CHECKING:
+    from keepfs.recall.search import Request
 
 _SHORTEST_PREFIX = 4
 _MOST_PACKED = 500
@@ -93,6 +96,8 @@ def checked_mode(runtime: Runtime, mode: str | None) -> str:
 
 
 def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weights) -> list[Hit]:
+    from keepfs.recall.search import Search
+
     def search(judge: Judge) -> list[Hit]:
         if budget is None:
             return Search(request, judge, weights, lambda: runtime.models).hits()
@@ -112,6 +117,7 @@ def context(
     section: str | None, offset: int, mode: str, weights: Weights,
 ) -> Briefing:  # fmt: skip
     from keepfs.recall.briefing import SECTIONS, Briefer, BriefingRequest
+    from keepfs.recall.search import Search
     from keepfs.recall.tasks import TASKS
     from keepfs.store.core import briefing_text
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import threading
+from _thread import RLock  # what `threading` gives, without the time that importing it takes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -39,12 +39,12 @@ class Lane:
 
     def __init__(self, index: Index) -> None:
         self.index = index
-        self._locks = {os.getpid(): threading.RLock()}
+        self._locks = {os.getpid(): RLock()}
 
     @property
-    def lock(self) -> threading.RLock:
+    def lock(self) -> RLock:
         # A fork may happen while another thread holds the parent's lock.
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), RLock())
 
 
 class Runtime:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-import threading
+from _thread import get_ident
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -74,7 +74,7 @@ class Store:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """The writers' lock, which its holder may take again. Readers need none, because files appear whole."""
-        me = (os.getpid(), threading.get_ident())
+        me = (os.getpid(), get_ident())
         if self._holder == me:
             yield
             return

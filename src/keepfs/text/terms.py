@@ -18,6 +18,7 @@ class Analyzer:
     def __init__(self) -> None:
         self._terms_of_chunk: dict[str, list[str]] = {}
         self._stems: dict[str, str] = {}
+        self._latest_words: dict[str, list[str]] = {}
         # SQLite ships a Porter stemmer but only as a tokenizer, so words pass through a scratch table.
         self._porter = sqlite3.connect(":memory:", check_same_thread=False)
         self._porter.executescript(
@@ -40,9 +41,14 @@ class Analyzer:
         if len(self._terms_of_chunk) > _CACHE_ENTRIES:
             self._terms_of_chunk.clear()
         new = {chunk: words_of(chunk) for chunk in set(found).difference(self._terms_of_chunk)}
+        self._latest_words = new
         if new:
             stems = self.stems(chain.from_iterable(new.values()))
             self._terms_of_chunk.update((chunk, [stems[word] for word in new[chunk]]) for chunk in new)
+
+    def words(self, chunk: str) -> list[str]:
+        """As `words_of`, without splitting again a chunk that the last `learn` has just split."""
+        return self._latest_words.get(chunk) or words_of(chunk)
 
     def stems(self, words: Iterable[str]) -> dict[str, str]:
         """The term for each word."""
