@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes more than about two seconds, so --quick leaves it out")
+    config.addinivalue_line("markers", "slow: takes more than about a second, so --quick leaves it out")
     support.is_quick_run = config.getoption("quick")
 
 

@@ -120,6 +120,7 @@ def test_a_hook_imports_nothing_heavy(keepfs, root, memory, event):
     assert imported.isdisjoint({"subprocess", "dataclasses", "asyncio", "shutil", "yaml", "numpy", "pydantic"})
 
 
+@pytest.mark.slow
 def test_a_prompt_gets_only_what_is_relevant_and_not_yet_shown(fire, memory):
     memory.remember(RULE, kind="constraint")
     fire("session-start")
@@ -143,6 +144,7 @@ def test_an_urgent_message_comes_with_the_next_prompt_once(fire, memory):
     assert fire("UserPromptSubmit", prompt="yes") == {}
 
 
+@pytest.mark.slow
 def test_compaction_and_subagents_are_briefed_anew(fire, memory, source):
     read = {"tool_input": {"file_path": str(source)}}
     fire("SessionStart", source="startup")

@@ -231,6 +231,7 @@ def test_stdout_has_only_protocol_whatever_comes_in(root, shared, memory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.slow
 def test_ctrl_c_ends_it_while_stdin_is_open(root):
     with subprocess.Popen([*KEEPFS, "mcp"], cwd=root, stdin=-1, stdout=-1, stderr=-1) as server:
         server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
@@ -307,6 +308,7 @@ def test_a_refusal_is_a_tool_error_that_says_what_to_do(host, root, memory, tool
     assert memory.list(all=True) == memory.sessions.list() == []
 
 
+@pytest.mark.slow
 def test_no_arguments_make_a_tool_crash(host):
     host("session_start", session_id="job")
     likely = st.sampled_from(["job", "working/a.md", "../x", "core", "success", "", "2026-01-01", 10**30, -1, 0, 1])

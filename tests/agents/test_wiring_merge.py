@@ -140,6 +140,7 @@ def is_strict_json(text):
     st.sampled_from(["", "\n", "\n\n"]),
     SAVED_AS,
 )
+@pytest.mark.slow
 def test_toml_gains_one_server_and_nothing_else(top, tables, ending, saved_as):
     text = f"{top}\n{tables}{ending}".lstrip("\n")
     with tempfile.TemporaryDirectory() as root:
@@ -161,6 +162,7 @@ def test_toml_gains_one_server_and_nothing_else(top, tables, ending, saved_as):
     st.permutations(["claude", "codex", "opencode"]),
     st.permutations(["claude", "codex", "opencode"]),
 )
+@pytest.mark.slow
 def test_hosts_that_share_a_rules_file_come_and_go_in_any_order(text, saved_as, coming, going):
     with tempfile.TemporaryDirectory() as root:
         rules = Path(root, "AGENTS.md")

@@ -84,6 +84,7 @@ def test_other_texts_do_not_change_a_verdict():
     assert find_pairs(texts) == [pair for pair in alone if pair[2] != "compatible"]
 
 
+@pytest.mark.slow
 def test_a_conflict_is_found_among_many_texts_of_one_template():
     texts = [f"Service {n} listens on port {8000 + n}" for n in range(1000)]
     assert find_pairs([*texts, "Service 7 listens on port 99"]) == [(7, 1000, "contradiction")]

@@ -107,6 +107,8 @@ def run(root, monkeypatch, capsys):
 
 @pytest.mark.parametrize(("command", "option", "action"), list(options_with_values()))
 def test_a_bad_value_is_blamed_on_the_option_as_typed(run, request, monkeypatch, command, option, action):
+    if command in ("ls", "cat", "write", "mount") and action.dest in ALIBABA:
+        need("the alibaba extra")
     if command in NEED_A_SERVER:
         need("a server")
         for name, value in request.getfixturevalue("server").admin_env.items():

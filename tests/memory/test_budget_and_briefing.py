@@ -28,6 +28,7 @@ def full(memory, root):
 
 @settings(max_examples=60)
 @given(budget=st.integers(1, 400) | st.integers(1, 5000), query=st.sampled_from(["refunds", "", *FILLERS]))
+@pytest.mark.slow
 def test_a_budget_is_never_exceeded(full, budget, query):
     assert count_tokens("\n".join(map(quote, full.recall(query, budget=budget)))) <= budget
     briefing = full.context(query, budget=budget)

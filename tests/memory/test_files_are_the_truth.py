@@ -70,6 +70,7 @@ def test_git_pull_and_checkout_show_in_the_next_recall(root, memory, tmp_path, r
 
 
 @pytest.mark.parametrize("damage", ["deleted", "garbage", "emptied", "cut", "overwritten inside", "table dropped"])
+@pytest.mark.slow
 def test_the_index_rebuilds_itself(keepfs, damage):
     keepfs("import", "-", stdin="".join(f'{{"text": "heron number {n}"}}\n' for n in range(300)))
     index = Path(keepfs.json("status")["index"])
@@ -147,6 +148,7 @@ def test_the_store_is_found_from_a_worktree(keepfs, root, tmp_path, committed):
     assert Memory.open(tmp_path / "tree").root == (tmp_path / "tree" if committed else root)
 
 
+@pytest.mark.slow
 def test_two_branches_that_both_wrote_merge_with_no_conflict(keepfs, root):
     git(root, "init")
     (root / ".keepfs/.gitattributes").unlink()  # a hosting service's merge button would ignore it

@@ -65,6 +65,7 @@ def test_only_a_success_promotes(memory, session, outcome):
     assert memory.list(all=True) == []
 
 
+@pytest.mark.slow
 def test_an_aborted_session_resumes_in_another_process(keepfs):
     keepfs("session", "start", "fix it", "--id", "Login")
     keepfs("session", "append", "login", DURABLE, stdin=f"- {FACT}")

@@ -52,6 +52,7 @@ def test_what_one_agent_learns_through_the_ten_tools_the_others_are_told(keepfs,
     assert [fact in told for fact in (D1, "Fridays", "eight hours", "proxy")] == [True, True, True, False]
 
 
+@pytest.mark.slow
 def test_git_reverts_a_memory_and_a_copy_of_the_folder_is_a_migration(keepfs, root, tmp_path):
     git(root, "init")
     (root / ".keepfs/core.md").write_text("A shop that runs on Workers.\n")

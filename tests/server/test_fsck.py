@@ -10,6 +10,8 @@ from keepfs.errors import InvalidInputError
 from keepfs.server.storage.fsck import check_disk
 from keepfs.server.storage.tables import disks, entries, inodes, owners, pages
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def agent(site):

@@ -220,6 +220,7 @@ def test_a_chat_that_has_grown_adds_its_end_repeats_included(memory, tmp_path):
     assert counts(import_path(memory, longer)) == {"added": 1, "unchanged": 2}
 
 
+@pytest.mark.slow
 def test_init_lists_what_it_could_import_and_each_command_works(tmp_path, home):
     keepfs = Command(project := write(tmp_path / "my app", {"CLAUDE.md": RULES, "docs/adr/1.md": "Use Go."}))
     write(project, {"AGENTS.md": RULES[RULES.index("<!--") :], "memory.json": '{"heap": 3}'})

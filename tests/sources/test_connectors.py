@@ -188,6 +188,7 @@ def test_removing_keeps_or_retires_and_adding_again_takes_up(docs, connectors, m
     assert (counts(connectors.run("docs")), len(memory.list(all=True))) == ({"updated": 3}, 3)
 
 
+@pytest.mark.slow
 def test_external_text_does_not_crowd_a_briefing(docs, connectors, memory):
     decided = "After weighing cost, staffing and the harbour's rules, the crew settled that the fare is paid on board."
     own = [memory.remember(decided, kind="decision", created="2026-02-01").id]

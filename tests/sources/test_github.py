@@ -224,6 +224,7 @@ def test_any_other_name_is_refused(given):
         locate(given, None)
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_failure_and_runs_the_rest(hub, keepfs, root):
     hub.issue("Gates jam", "In frost.")
     keepfs("connector", "add", "folder", write(root / "docs", {"a.md": "Boats leave hourly."}))

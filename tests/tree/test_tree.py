@@ -188,6 +188,7 @@ def test_an_agent_can_reach_the_one_folder_that_it_may_write_to(ann, root):
     assert ann.ls("/memory/shared/teams") == ["ann"]
 
 
+@pytest.mark.slow
 def test_ls_cat_and_write(keepfs):
     keepfs("write", "/stores/notes/")
     keepfs("write", "stores/notes/_add.txt", stdin="User prefers dark mode\n")

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
+import pytest
 from support import TOKEN, commit, git, texts
 from web.client import csrf_of, visit, words
 from web.sample import HELD, RETRY, STALE
@@ -51,6 +52,7 @@ def test_the_link_that_a_browser_is_started_with_works_once(memory):
     assert [TestClient(page, base_url=url.partition("/?")[0]).get(url).status_code for _ in range(2)] == [200, 401]
 
 
+@pytest.mark.slow
 def test_bad_input_is_explained(ui, root, memory):
     id = memory.remember("Prices are in cents.").id
     (root / ".keepfs/memory/shared/broken.md").write_text("---\nkind: [\n---\ntext")
@@ -79,6 +81,7 @@ def test_bad_input_is_explained(ui, root, memory):
     assert len(memory.list(all=True)) == 1
 
 
+@pytest.mark.slow
 def test_read_only_has_no_actions(ui, bakery):
     client = visit(ui(bakery.root, "--read-only"))
     for path in ("/", "/inbox", *(f"/memory/{id}" for id in (bakery.held, bakery.stale, bakery.newer))):
@@ -101,6 +104,7 @@ def test_as_an_agent_it_shows_that_agents_view_and_a_person_approves(ui, root, o
     assert [(event.action, event.by) for event in claude.show(held).events] == [("approved", "pat")]
 
 
+@pytest.mark.slow
 def test_long_lists_are_paged_and_conflicts_are_found_and_kept(ui, root, memory):
     memory.import_({"text": f"Oven {n} bakes rye.", "kind": "episode", "created": "2020-01-01"} for n in range(30))
     first = memory.remember("The payment timeout is 60 seconds.").id
