@@ -23,7 +23,8 @@ def test_manipulative_text_is_held_out_of_every_view(memory, root, channel, text
     assert memory.recall("main") == memory.recall("main", history=True) == memory.list() == []
     assert memory.context("main").ids == memory.graph.all().entities == ()
     assert texts(memory.review.list().held) == [text]
-    assert files_holding(text, root / ".keepfs/audit")
+    assert files_holding(text, root / ".keepfs/local/audit")
+    assert not files_holding(text, root / ".keepfs/audit")
     assert memory.remember(text, channel=channel).id == saved.id
     assert memory.status().attention["held"] == 1
 

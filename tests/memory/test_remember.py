@@ -7,8 +7,10 @@ from support import TOKEN, files_holding, texts
 from keepfs import ConflictError, InvalidInputError, NotFoundError, RefusedError
 
 
-def audit(root):
-    return [json.loads(line) for path in root.glob(".keepfs/audit/*/*.jsonl") for line in path.read_text().splitlines()]
+def audit(root, trail="audit/*"):
+    return [
+        json.loads(line) for path in root.glob(f".keepfs/{trail}/*.jsonl") for line in path.read_text().splitlines()
+    ]
 
 
 def test_a_memory_is_one_markdown_file_with_front_matter(open_as, root):
@@ -48,7 +50,10 @@ def test_transient_text_goes_to_the_audit_trail_only_unless_overridden(memory, r
     saved = memory.remember("I am rerunning the tests now")
     assert (saved.outcome, saved.id, saved.path) == ("transient", None, None)
     assert memory.recall("rerunning tests") == []
-    assert [(line["action"], line["text"]) for line in audit(root)] == [("transient", "I am rerunning the tests now")]
+    assert [(line["action"], line["text"]) for line in audit(root, "local/audit")] == [
+        ("transient", "I am rerunning the tests now")
+    ]
+    assert audit(root) == []
     assert memory.remember("I am rerunning the tests now", durable=True).outcome == "stored"
 
 

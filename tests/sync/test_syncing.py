@@ -227,7 +227,10 @@ def test_a_purge_erases_the_text_from_the_server_and_from_every_replica(project,
 
 
 def test_a_purged_text_leaves_an_audit_trail_that_its_writer_goes_on_with(ann, bob, server):
-    assert bob.remember("Running the wombat tests now.").outcome == "transient"
+    bob.remember("The wiki is in the docs folder.")
+    (trail,) = bob.root.glob(".keepfs/audit/*/*")
+    with trail.open("a") as file:  # as an older keepfs wrote a transient
+        file.write('{"keepfs": 1, "action": "transient", "text": "Running the wombat tests now."}\n')
     share(bob, ann)
     assert ann.purge(text="Running the wombat tests now.").clean
     bob.remember("Tests run on every commit.")

@@ -20,8 +20,7 @@ from keepfs.extras import needs_extra
 from keepfs.model import names
 from keepfs.mount import nfs, points, process
 from keepfs.mount.control import Caller, key_of
-from keepfs.store.local_files import LocalFiles
-from keepfs.store.routes import JOURNAL
+from keepfs.store.local_files import JOURNAL, LocalFiles
 from keepfs.system.machine import cache_home, state_home
 from keepfs.tree.tree import Tree
 
@@ -137,7 +136,7 @@ def _local(call: Invocation, point: str, before_search: Callable[[], object]) ->
         raise InvalidInputError(f"A mount on {point} would cover the store that it serves. Give another folder.")
     memory.revision()  # fail now if the store or its policy cannot be read
     tree = Tree.local(memory, read_only=call.options.read_only, before_search=before_search)
-    return tree, memory.agent, LocalFiles(str(memory.root)).path(JOURNAL)
+    return tree, memory.agent, LocalFiles(str(memory.root)).folder_to_write(JOURNAL)
 
 
 def _remote(call: Invocation) -> tuple[Tree, str | None, str]:

@@ -43,7 +43,7 @@ class Freshness:
         self._tables = tables
         self._progress = progress
         self._watcher: Watcher | None = None
-        self._watched_folder: int | None = None
+        self._watched: object = None
         self._calls = 0
         self.is_exact = False
         """Whether the last refresh saw every change, so that the files behind an answer need no second look."""
@@ -58,7 +58,8 @@ class Freshness:
         scan = _Scan(self._store, self._tables.db)
         # The watcher reports each change once. If indexing fails it stays dropped, so that the next refresh scans.
         watcher, self._watcher = self._watcher, None
-        changes = watcher.drain() if watcher and folder == self._watched_folder else None
+        layout = (folder, self._store.routes, self._store.is_split)
+        changes = watcher.drain() if watcher and layout == self._watched else None
         if watcher and changes and depth != "everything":
             changed_files, changed_folders = changes
             scan.check(changed_files)
@@ -68,7 +69,7 @@ class Freshness:
             self.is_exact = True
         else:
             watcher = self._restart(watcher, depth)
-            self._watched_folder = folder
+            self._watched = layout
             self._scan(scan, depth, watcher)
         self._apply(scan)
         self.unreachable = scan.unreachable
@@ -183,8 +184,11 @@ class _Scan:
                     if stat.S_ISLNK(info.st_mode) and folder in _TOPS:
                         self.unreachable[folder] = files.NOT_FOLLOWED
                     continue
-                stamp = files.settled_stamp(info)
-                if self._is_unchanged(folder, known.get(folder), files.stamp(info), every_file, trust_own):
+                is_split = len(self._store.places(folder)) > 1
+                stamp = files.UNSETTLED if is_split else files.settled_stamp(info)
+                if not is_split and self._is_unchanged(
+                    folder, known.get(folder), files.stamp(info), every_file, trust_own
+                ):
                     stamp = known[folder]
                     subfolders = children.get(folder, [])
                 else:
@@ -266,8 +270,14 @@ class _Scan:
     def _list(self, folder: str) -> list[str]:
         """Compare a folder's files with the index, and return its subfolders."""
         indexed = self._indexed(folder)
+        found = [name for place in self._store.places(folder) for name in self._list_in(place, folder, indexed)]
+        self.stale.update(f"{folder}/{name}" for name in indexed)
+        return list(dict.fromkeys(found))
+
+    def _list_in(self, place: str, folder: str, indexed: dict[str, int]) -> list[str]:
+        """As `_list`, for one folder on disk. The files that it has are taken out of `indexed`."""
         subfolders = []
-        handle = os.open(self._store.path(folder), os.O_RDONLY) if _BY_HANDLE else self._store.path(folder)
+        handle = os.open(place, os.O_RDONLY) if _BY_HANDLE else place
         try:
             with os.scandir(handle) as entries:
                 for entry in entries:
@@ -286,7 +296,6 @@ class _Scan:
         finally:
             if isinstance(handle, int):
                 os.close(handle)
-        self.stale.update(f"{folder}/{name}" for name in indexed)
         return subfolders
 
 

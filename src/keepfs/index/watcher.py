@@ -34,7 +34,7 @@ class Watcher:
     def start(cls, store: Store) -> Watcher | None:
         """A watcher of the store's own folder, or None where there can be none. `watch` adds the folders inside."""
         try:
-            return cls(store) if machine.is_local_linux_disk(store.folder) else None
+            return cls(store) if machine.is_local_linux_disk(store.folder) and not store.is_split else None
         except (ImportError, OSError):  # such as the user's limit on watchers
             return None
 

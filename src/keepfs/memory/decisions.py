@@ -414,7 +414,7 @@ class Gate:
         elif draft.remark:
             saved = saved.replace(reason=draft.remark)
         data = formats.render_memory(record)
-        audit = (*_imported_lines(draft.events), _stored_line(record, data))
+        audit = (*_imported_lines(draft.events), _stored_line(record, data), *_held_lines(record))
         plan = Plan(saved=saved, record=record, data=data, namespace=record.namespace, events=events, audit=audit)
         self.unstored.plans[record.id] = plan
         self.unstored.identities[_identity(draft)] = draft.events
@@ -503,7 +503,10 @@ def _imported_lines(events: Sequence[Event]) -> tuple[dict[str, Any], ...]:
     return tuple({"action": event.action, "id": event.memory, "imported": True} for event in events)
 
 
+def _held_lines(record: Record) -> list[dict[str, Any]]:
+    return [{"action": "held", "id": record.id, "reason": record.held, "text": record.text}] if record.held else []
+
+
 def _stored_line(record: Record, data: bytes) -> dict[str, Any]:
     line = {"action": "stored", "id": record.id, "kind": record.kind, "channel": record.channel}
-    held = {"action": "held", "reason": record.held, "text": record.text} if record.held else {}
-    return {**line, "sha256": files.sha256(data), **held}
+    return {**line, "sha256": files.sha256(data), **({"action": "held"} if record.held else {})}

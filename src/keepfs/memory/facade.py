@@ -119,7 +119,7 @@ class Memory(Part):
             warn=on_warning,
             progress=on_progress or (lambda *_: None),
         )
-        runtime.config.reload()
+        runtime.open()
         return cls(runtime)
 
     @property

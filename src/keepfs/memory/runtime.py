@@ -21,6 +21,7 @@ from keepfs.model.record import Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
+from keepfs.store import strays
 from keepfs.store.config import Config
 from keepfs.store.store import EVENTS, MEMORY, Store
 
@@ -65,6 +66,7 @@ class Runtime:
         self.config = Config(self.store, warn)
         self._clock = clock
         self._is_name_screened = False
+        self._said: set[str] = set()
         self._warned: set[Problem] = set()
         self.main = Lane(Index(self.store, warn, progress))
         self.slow = Lane(Index(self.store, warn, progress))
@@ -73,6 +75,7 @@ class Runtime:
     def reload(self) -> None:
         """Follow the settings and the policy as their files have them now."""
         self.config.reload()
+        strays.gather(self.store, self._warn_once, everywhere=False)
         try:
             policy = self.store.read(POLICY, limits.POLICY_BYTES)
         except StorageError as error:
@@ -81,6 +84,16 @@ class Runtime:
             from keepfs.store.policy import access_of
 
             self.access, self._policy = access_of(self.agent, policy or b""), policy
+
+    def open(self) -> None:
+        """Refuse a store of a newer format, and bring an older one's private files to their place."""
+        self.config.reload()
+        strays.gather(self.store, self._warn_once, everywhere=True)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.warn(message)
 
     @property
     def scope(self) -> Scope:

@@ -148,7 +148,7 @@ def _described(store: Store, snapshot_id: str, cache: SnapshotCache) -> Snapshot
         stamp = files.settled_stamp(info)
         snapshot = snapshots.describe(store, snapshot_id)
         cache.put(snapshot, stamp)
-    return snapshot
+    return snapshot.replace(path=store.shown(name))
 
 
 def _differences(store: Store, before: _Files, after: _Files) -> Iterator[Difference]:

@@ -19,7 +19,7 @@ from keepfs.model.record import FORMAT, PURGED, Record
 from keepfs.model.results import Checkup, Overview, Problem
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import core, scaffold
+from keepfs.store import core, scaffold, strays
 from keepfs.store.config import CONFIG
 from keepfs.store.conflicts import about_twins
 from keepfs.store.routes import JOURNAL, SCRATCH, TEAM_SCRATCH
@@ -68,7 +68,7 @@ def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
 def doctor(runtime: Runtime) -> Checkup:
     """Repair keepfs's own files, rebuild the index, and report on the files that people write."""
     problems: list[Problem] = []
-    notes = [*_tidy(runtime), *_left_by_mounts(runtime)]
+    notes = [*_tidy(runtime), *_left_by_mounts(runtime), *_left_by_a_rename(runtime)]
     with runtime.main.lock:
         runtime.main.index.rebuild()
     try:
@@ -143,12 +143,19 @@ def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
                 )
 
 
+def _left_by_a_rename(runtime: Runtime) -> Iterator[Problem]:
+    """Private files are kept by the store's path in its repository, so they stay behind when its folder is renamed."""
+    for folder in strays.without_a_store(runtime.store):
+        fix = f"If this store was moved from there, move its files into {runtime.store.private_folder}"
+        yield Problem(path=folder, message=f"It has the private files of a store that is not on this branch. {fix}.")
+
+
 def _tidy(runtime: Runtime) -> Iterator[Problem]:
     """Restore keepfs's own missing files, and delete its leftovers. A failure, as in a read-only store, is ignored."""
     store = runtime.store
     with suppress(KeepfsError, OSError):
         # On a branch from before `init`, these files would stand in the way of the next checkout.
-        if store.private_folder == store.folder or any(os.path.lexists(store.path(n)) for n in (core.CORE, CONFIG)):
+        if not store.is_in_git or any(os.path.lexists(store.path(n)) for n in (core.CORE, CONFIG)):
             for name in scaffold.write_missing(store, scaffold.GIT_FILES):
                 yield Problem(path=shown(name), message="It was missing, and is written anew.")
         with runtime.writing():

@@ -90,9 +90,8 @@ def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
     verdict, reason = answer
     proposal = Proposal(id=entry.id, verdict=verdict, reason=" ".join(redacted(reason).split())[:_REASON_CHARS])
     with suppress(KeepfsError, OSError):
-        runtime.store.make_folder(PROPOSALS)
         kept = {fields.VERSION_KEY: FORMAT, "asked": asked, **proposal.as_dict()}
-        files.replace_file(runtime.store.path(name), json.dumps(kept).encode())
+        files.replace_file(runtime.store.path_to_write(name), json.dumps(kept).encode())
     return proposal
 
 

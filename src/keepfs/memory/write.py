@@ -110,7 +110,8 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
             plan = plan.replace(saved=plan.saved.replace(path=runtime.store.shown(name)))
         if isinstance(plan, Plan):
             events |= {formats.event_name(e, plan.namespace): (formats.render_event(e), e) for e in plan.events}
-            trail += [(plan.namespace, line) for line in plan.audit]
+            # A line that quotes a text is this person's own: the team's trail is committed and synced.
+            trail += [(names.PRIVATE if "text" in line else plan.namespace, line) for line in plan.audit]
         done.append(plan)
     # Events go first, so that a crash between the two cannot show what was restricted, or bring back the forgotten.
     runtime.add(events)

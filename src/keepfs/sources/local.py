@@ -11,8 +11,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
-from keepfs.store.local_files import LocalFiles
-from keepfs.store.routes import SOURCES
+from keepfs.store.local_files import SOURCES, LocalFiles
 from keepfs.system import files
 
 _MOST_BYTES = 256 * 1024 * 1024

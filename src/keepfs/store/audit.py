@@ -17,6 +17,8 @@ from keepfs.store.store import AUDIT, LOCAL, Store, shown
 from keepfs.system import files
 
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
+TRANSIENT = b'"action": "transient"'
+_ANY_SIZE = 1 << 40
 _CLONE = f"{LOCAL}/clone-id"
 
 
@@ -26,7 +28,7 @@ class AuditTrail:
         self._clone = ""
 
     def append(self, lines: Iterable[Mapping[str, Any]], at: datetime, *, private: bool, sync: bool) -> None:
-        """Call with the store's lock held. Lines about private memories stay out of git."""
+        """Call with the store's lock held. `private` lines stay out of git and out of sync."""
         start = {VERSION_KEY: FORMAT, "at": format_time(at)}
         data = "".join([_to_json({**start, **line}) + "\n" for line in lines]).encode()
         with files.explained("write to", shown(AUDIT)):
@@ -47,7 +49,7 @@ class AuditTrail:
 
         Git cannot take a file in without writing its index, and each state of the index has a file of its own.
         """
-        index = git.index_stamp(self._store.root) if self._store.private_folder != self._store.folder else None
+        index = git.index_stamp(self._store.root) if self._store.is_in_git else None
         part = "" if index is None else f"-{names.derived_id(ascii(index))}"
         return f"{AUDIT}/{self._writer()}/{at:%Y-%m}{part}.jsonl"
 
@@ -58,3 +60,22 @@ class AuditTrail:
                 files.replace_file(self._store.path_to_write(_CLONE), names.new_id().encode())
             self._clone = repr(self._store.read(_CLONE, 1024))
         return names.derived_id(ascii((self._clone, self._store.root, git.head(self._store.root))))
+
+
+def joined(ours: bytes, theirs: bytes) -> bytes:
+    """A file of lines, followed by those lines of another that it lacks."""
+    known = set(lines := ours.splitlines())
+    return b"".join(line + b"\n" for line in [*lines, *(line for line in theirs.splitlines() if line not in known)])
+
+
+def take_transients(store: Store, name: str, committed: bytes) -> None:
+    """Move the transient texts in a file of the team's trail to the private trail, except for those in `committed`."""
+    was = store.read(name, _ANY_SIZE) or b""
+    known = set(committed.splitlines())
+    taken = dict.fromkeys(line for line in was.splitlines() if TRANSIENT in line and line not in known)
+    if taken:
+        private = f"{LOCAL}/{AUDIT}/{name.rpartition('/')[2]}"
+        there = store.read(private, _ANY_SIZE)
+        store.replace(private, joined(there or b"", b"\n".join(taken)), was=there, limit=_ANY_SIZE)
+        rest = b"".join(line for line in was.splitlines(keepends=True) if line.rstrip(b"\r\n") not in taken)
+        store.replace(name, rest or None, was=was, limit=_ANY_SIZE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 _SETTINGS_BYTES = 1024 * 1024
 
@@ -51,6 +52,18 @@ def main_checkout(folder: str) -> str | None:
     common = common_folder(own)
     main = os.path.dirname(common)
     return main if common != own and own_folder(main) == common else None
+
+
+def worktrees(top: str) -> Iterator[str]:
+    """The tops of the repository's working trees, as git last knew them."""
+    common = common_folder(own_folder(top))
+    if main := main_checkout(top):
+        yield main
+    listed = os.path.join(common, "worktrees")
+    with suppress(OSError):
+        for name in os.listdir(listed):
+            if marker := _first_line(os.path.join(listed, name, "gitdir")):
+                yield os.path.dirname(os.path.normpath(os.path.join(listed, name, marker)))
 
 
 def is_submodule(top: str) -> bool:

@@ -67,8 +67,7 @@ class ReceiptFile:
         """Let one hook of the session run at a time. In a store that cannot be written, hooks run without the lock."""
         with ExitStack() as stack:
             with suppress(StorageError, OSError):
-                self._store.make_folder(RECEIPTS)
-                if not os.path.islink(path := self._store.path(f"{self._stem}.lock")):
+                if not os.path.islink(path := self._store.path_to_write(f"{self._stem}.lock")):
                     stack.enter_context(locked(path))
             yield
 
@@ -78,10 +77,9 @@ class ReceiptFile:
     def append(self, receipt: Receipt) -> None:
         """Add a line. A file over its limit is cut to its newer half, and a new file prunes the old ones."""
         name = self._stem + _SUFFIX
-        path = self._store.path(name)
         line = json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
         with files.explained("write", self._store.shown(name)):
-            self._store.make_folder(RECEIPTS)
+            path = self._store.path_to_write(name)
             flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | files.BINARY | files.NO_FOLLOW
             with open(os.open(path, flags, 0o600), "rb+", buffering=0) as file:
                 size = file.seek(0, os.SEEK_END)

@@ -7,6 +7,7 @@ or deletes them and every worktree finds them.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
 from keepfs.model import names
 from keepfs.store import git
@@ -16,12 +17,13 @@ MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
 SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
+LEFT = f"{LOCAL}/left.json"
 TEAM_SCRATCH = ".drafts.tmp"
 """In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
 
 PRIVATE_TOPS = (LOCAL, *(f"{top}/{space}" for top in (EVENTS, MEMORY) for space in names.LOCAL_TOPS))
 """The folders that are not the team's."""
-_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING)  # these describe the files of one working tree
+_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING, LEFT)  # these describe the files of one working tree
 
 
 class Route:
@@ -45,12 +47,11 @@ class Route:
         return f"{self.base}/{self.inside(name)}"
 
 
-def private_folders(root: str, top: str | None = None) -> tuple[str, str] | None:
+def private_folders(root: str, top: str | None) -> tuple[str, str] | None:
     """Where the store in `root` keeps what is not the team's: for all worktrees, and for this one. None outside git.
 
-    `top` is that of the working tree to go by, if it is not the nearest.
+    `top` is that of the working tree around `root`.
     """
-    top = top or git.top_of(root)
     if top is None or not _is_trusted(top, root):
         return None
     own = git.own_folder(top)
@@ -59,6 +60,21 @@ def private_folders(root: str, top: str | None = None) -> tuple[str, str] | None
         return None
     label = _label("keepfs", os.path.relpath(root, top))
     return _shared_folder(common, label), os.path.join(own, label)
+
+
+def former_folders(root: str, top: str) -> Iterator[str]:
+    """Where the private files were before the store's folder became a repository of its own, or a submodule."""
+    yield os.path.join(git.common_folder(git.own_folder(top)), _label("keepfs", os.path.relpath(root, top)))
+    for outer in git.upward(os.path.dirname(top)):
+        if outer != top and git.is_top(outer) and (found := private_folders(root, outer)) and found[0] == found[1]:
+            yield found[0]
+
+
+def tops_in(folder: str) -> list[str]:
+    """The private folders that are in this one. A link does not count: a cloned repository could aim it anywhere."""
+    found = (top for top in PRIVATE_TOPS if os.access(f"{folder}/{top}", os.F_OK))
+    real = (top for top in found if not any(os.path.islink(f"{folder}/{part}") for part in (top, top.split("/")[0])))
+    return [top for top in real if os.path.isdir(f"{folder}/{top}")]
 
 
 def in_git(folder: str, shared: str, own: str) -> list[Route]:
@@ -85,6 +101,12 @@ def _label(word: str, path: str) -> str:
         return word
     escaped = path.replace("%", "%25").replace(os.sep, "%2F")
     return f"{word}@{escaped if len(os.fsencode(escaped)) <= 200 else names.derived_id(ascii(escaped))}"
+
+
+def path_in_label(name: str) -> str | None:
+    """The path in its repository of the store whose private folder has this name. None if it is not such a name."""
+    word, _, escaped = name.partition("@")
+    return (escaped.replace("%2F", os.sep).replace("%25", "%") or os.curdir) if word == "keepfs" else None
 
 
 def _is_trusted(top: str, root: str) -> bool:

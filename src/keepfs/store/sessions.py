@@ -29,9 +29,11 @@ def session_id(given: object) -> str:
 
 
 def every_id(store: Store) -> list[str]:
-    with suppress(OSError):
-        return [name for name in os.listdir(store.path(SESSIONS)) if names.is_portable(name)]
-    return []
+    found: list[str] = []
+    for place in store.places(SESSIONS):
+        with suppress(OSError):
+            found += filter(names.is_portable, os.listdir(place))
+    return list(dict.fromkeys(found))
 
 
 def in_space(store: Store, space: str) -> dict[str, str]:
@@ -49,7 +51,11 @@ class Workspace:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._folder = f"{SESSIONS}/{name}"
-        self.path = store.shown(self._folder)
+        self._name = name
+
+    @property
+    def path(self) -> str:
+        return self._store.shown(self._folder)
 
     def load(self) -> Session | None:
         if (data := self._store.read(f"{self._folder}/{STATE}", _STATE_BYTES)) is None:
@@ -58,6 +64,7 @@ class Workspace:
             fields = json.loads(files.decode(data))
             check_version(f"{self.path}/{STATE}", fields.pop(VERSION_KEY))
             results = (Candidate(**{**each, "supersedes": tuple(each["supersedes"])}) for each in fields["results"])
+            fields |= {"id": self._name, "path": self.path}  # the folder may have moved since
             return Session(**fields | {"started": parse_time("started", fields["started"]), "results": tuple(results)})
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise StorageError(f"{self.path}/{STATE} is damaged. Delete it, and start the session again.") from None

@@ -76,10 +76,10 @@ def name_of(snapshot_id: str) -> str:
 
 def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
     """Write a snapshot, whole or not at all. Call with the store's lock held."""
-    path, draft = store.path(name_of(snapshot.id)), store.path(_DRAFT)
+    store.check_within_reach(name_of(snapshot.id))
     manifest = {}
     with files.explained("write", snapshot.path):
-        store.make_folder(SNAPSHOTS)
+        path, draft = store.path_to_write(name_of(snapshot.id)), store.path_to_write(_DRAFT)
         store.remove(_DRAFT)  # that of a writer that was killed
         with files.replacing(path, draft=draft) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             for member in members:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from _thread import get_ident
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.store import git, routes
@@ -24,6 +25,8 @@ from keepfs.store.routes import SYNC_LINK as SYNC_LINK
 from keepfs.store.routes import SYNC_LOCK as SYNC_LOCK
 from keepfs.system import files, machine
 from keepfs.system.lock import locked
+
+IGNORE = ".gitignore"
 
 _FILES_WORTH_ONE_SYNC = 32
 _SIDECAR = "._"  # on a disk of another system, macOS keeps a file's attributes in a second file with this prefix
@@ -90,14 +93,66 @@ class Store:
         """The names that are not simply in `folder`, the most specific first."""
         self._routed: tuple[str, ...] = ()
         self._home = Route("", self.folder)
-        if private := None if in_one_folder else routes.private_folders(root):
-            self.private_folder = private[0]
-            self._home = Route("", self.folder, drafts=TEAM_SCRATCH)
-            self.add_routes(routes.in_git(self.folder, *private))
+        self._in_git: list[Route] = []
+        self._in_one_folder = in_one_folder
+        self._top: str | None = None
+        self._is_locked_out: bool | None = None
+        self.follow_repository()
+
+    @property
+    def is_in_git(self) -> bool:
+        """Whether the private files are kept in git's folder."""
+        return self.private_folder != self.folder
+
+    def follow_repository(self) -> None:
+        """Set the routes by the repository around the store, which may have been made or deleted since last time."""
+        top = None if self._in_one_folder else git.top_of(self.root)
+        if top == self._top:
+            return
+        private = routes.private_folders(self.root, top)
+        in_git = routes.in_git(self.folder, *private) if private else []
+        self._set_routes([*in_git, *(route for route in self.routes if route not in self._in_git)])
+        self.private_folder = private[0] if private else self.folder
+        self._home = Route("", self.folder, drafts=TEAM_SCRATCH if private else SCRATCH)
+        self._in_git, self._top, self._is_locked_out = in_git, top, None
 
     def add_routes(self, more: Iterable[Route]) -> None:
-        self.routes = tuple(sorted((*more, *self.routes), key=lambda route: -len(route.name)))
+        self._set_routes((*more, *self.routes))
+
+    def _set_routes(self, every: Iterable[Route]) -> None:
+        self.routes = tuple(sorted(every, key=lambda route: -len(route.name)))
         self._routed = tuple(route.name for route in self.routes)
+
+    def is_locked_out(self) -> bool:
+        """Whether this process cannot write to git's folder, as in some agents' sandboxes.
+
+        Then it reads both places and writes to `.keepfs/`, in folders that git ignores on every branch. The next
+        process that can write to git's folder moves those files in.
+        """
+        if self._is_locked_out is None:
+            self._is_locked_out = self.is_in_git and not _is_writable(self.private_folder)
+        return self._is_locked_out
+
+    @property
+    def is_split(self) -> bool:
+        """Whether this process has found that it `is_locked_out`. To ask this writes nothing."""
+        return bool(self._is_locked_out)
+
+    def _stand_in(self, name: str) -> str | None:
+        """Where a process that is known to be locked out of git's folder writes this name. None for any other."""
+        return f"{self.folder}/{name}" if self.is_split and self._is_in_git_folder(name) else None
+
+    def _is_in_git_folder(self, name: str) -> bool:
+        return (route := self.route(name)) in self._in_git and route.base != self.folder
+
+    def _route_to_write(self, name: str) -> Route:
+        if not (self._is_in_git_folder(name) and self.is_locked_out()):
+            return self.route(name)
+        for top in {LOCAL, *(top for top in routes.PRIVATE_TOPS if f"{name}/".startswith(f"{top}/"))}:
+            make_folder(self.folder, top)
+            if not os.path.lexists(ignore := f"{self.folder}/{top}/{IGNORE}"):
+                files.replace_file(ignore, b"*\n")
+        return Route("", self.folder)
 
     def route(self, name: str) -> Route:
         if name.startswith(self._routed):
@@ -116,7 +171,15 @@ class Store:
     def path(self, name: str) -> str:
         if not name.startswith(self._routed):
             return f"{self.folder}/{name}"
-        return self.route(name).path(name)
+        path, stand_in = self.route(name).path(name), self._stand_in(name)
+        return stand_in if stand_in and (os.path.lexists(stand_in) or not os.path.lexists(path)) else path
+
+    def places(self, folder: str) -> list[str]:
+        """The folders on disk that hold a folder's files. There are two only for a process that `is_locked_out`."""
+        path = self.path(folder)
+        if path == self._stand_in(folder) and os.path.isdir(other := self.route(folder).path(folder)):
+            return [path, other]
+        return [path]
 
     def shown(self, name: str) -> str:
         """A name as users see it: its path from the project's root, or its whole path if it is outside the root."""
@@ -148,9 +211,13 @@ class Store:
             return
         if not self.exists():
             raise NotFoundError(f"{self.folder} is gone. Open the store again where it is now.")
-        with files.explained("write to", self.private_folder):
-            self.make_folder(LOCAL)
-        with locked(self.path(LOCK)):
+        with ExitStack() as locks:
+            path = self.route(LOCK).path(LOCK)
+            if self.is_locked_out() and os.path.exists(path):
+                locks.enter_context(locked(path, read_only=True))
+            with files.explained("write to", self.folder if self.is_split else self.private_folder):
+                self.make_folder(LOCAL)
+            locks.enter_context(locked(self._stand_in(LOCK) or path))
             self._holder = me
             try:
                 yield
@@ -159,8 +226,7 @@ class Store:
 
     def has_link(self, name: str) -> bool:
         route = self.route(name)
-        steps = route.inside(name).split("/")
-        return any(os.path.islink("/".join([route.base, *steps[: depth + 1]])) for depth in range(len(steps)))
+        return _has_link(route.base, route.inside(name)) or bool(self._stand_in(name) and _has_link(self.folder, name))
 
     def walk(self, top: str) -> Iterator[str]:
         """The names of all files under a folder, wherever they are. With "." it is all, each as `./name`.
@@ -171,24 +237,25 @@ class Store:
         for start in (top, *self.routed_below(top)):
             if start and self.has_link(start):
                 continue
-            route, place = self.route(start), self.path(start).rstrip("/")
-            if start != top and os.path.isfile(place):
+            route = self.route(start)
+            if start != top and os.path.isfile(self.path(start)):
                 yield prefix + start
-            for folder, _, found in os.walk(place):
-                inner = start + folder[len(place) :].replace(os.sep, "/")
-                for name in (f"{inner}/{file}".lstrip("/") for file in sorted(found) if not file.startswith(_SIDECAR)):
-                    if self.route(name) is route:
-                        yield prefix + name
+            found = (name for place in self.places(start) for name in _files_in(place.rstrip("/"), start))
+            yield from (prefix + name for name in dict.fromkeys(found) if self.route(name) is route)
 
     def make_folder(self, name: str) -> None:
-        route = self.route(name)
+        route = self._route_to_write(name)
         make_folder(route.base, route.inside(name))
 
     def path_to_write(self, name: str) -> str:
-        """Where to write a file. Its folder is made."""
-        route = self.route(name)
+        """Where to write a file, or add to it. Its folder is made."""
+        route = self._route_to_write(name)
         make_folder(route.base, route.inside(name).rpartition("/")[0])
-        return route.path(name)
+        path = route.path(name)
+        if path != (present := self.path(name)) and os.path.isfile(present):
+            with open(present, "rb") as file:
+                files.replace_file(path, file.read())
+        return path
 
     def read(self, name: str, limit: int) -> bytes | None:
         with files.explained("read", self.shown(name)):
@@ -208,6 +275,7 @@ class Store:
 
         with self.lock(), files.explained("write", self.shown(name)):
             if data is not None:
+                self.check_within_reach(name)
                 files.replace_file(self.path_to_write(name), data, check_unchanged)
             else:
                 check_unchanged()
@@ -221,12 +289,25 @@ class Store:
                 folder = folder.rpartition("/")[0]
 
     def remove(self, name: str) -> None:
-        with files.explained("delete", self.shown(name)), suppress(FileNotFoundError):
-            folder, file = os.path.split(self.path(name))
-            with suppress(OSError):  # a sidecar's name has the memory's first words in it
-                os.remove(f"{folder}/{_SIDECAR}{file}")
-            os.remove(self.path(name))
-            machine.sync_folder(folder)
+        self.check_within_reach(name)
+        paths = {self.path(name)}
+        if self._is_in_git_folder(name) and not _has_link(self.folder, name):
+            paths.add(f"{self.folder}/{name}")  # a private file that git tracks was copied, not moved
+        for path in filter(os.path.lexists, paths):
+            with files.explained("delete", self.shown(name)), suppress(FileNotFoundError):
+                folder, file = os.path.split(path)
+                with suppress(OSError):  # a sidecar's name has the memory's first words in it
+                    os.remove(f"{folder}/{_SIDECAR}{file}")
+                os.remove(path)
+                machine.sync_folder(folder)
+
+    def check_within_reach(self, name: str) -> None:
+        """Refuse to change a file that a stand-in would only hide, since its text would stay."""
+        if self._stand_in(name) and os.path.lexists(path := self.route(name).path(name)):
+            raise StorageError(
+                f"Cannot change {path}: git's folder is read-only here. Run this outside the sandbox, or let it write "
+                f"to {self.private_folder}."
+            )
 
     def add(self, contents: Mapping[str, bytes]) -> dict[str, tuple[int, int]]:
         """Add new files, with the lock held. All are durable on return, and each appears whole or not at all.
@@ -234,7 +315,8 @@ class Store:
         Returns the stamp of each of their folders just before and just after.
         """
         folders = {name.rpartition("/")[0] for name in contents}
-        homes = {folder: self.route(folder) for folder in folders}
+        with files.explained("write to", self.shown(min(folders))):
+            homes = {folder: self._route_to_write(folder) for folder in folders}
         stem = os.urandom(6).hex()
         waiting = {}
         for number, name in enumerate(contents):
@@ -287,3 +369,27 @@ def make_folder(base: str, inner: str) -> None:
         if not stat.S_ISDIR(mode):
             cause = files.NOT_FOLLOWED if stat.S_ISLNK(mode) else "It is a file, not a folder. Move it away."
             raise StorageError(f"Cannot write to {path}. {cause}")
+
+
+def _has_link(base: str, inner: str) -> bool:
+    steps = inner.split("/")
+    return any(os.path.islink("/".join([base, *steps[: depth + 1]])) for depth in range(len(steps)))
+
+
+def _files_in(place: str, name: str) -> Iterator[str]:
+    """The names of the files under the folder `name`, which is at `place`."""
+    for folder, _, found in os.walk(place):
+        inner = name + folder[len(place) :].replace(os.sep, "/")
+        yield from (f"{inner}/{file}".lstrip("/") for file in sorted(found) if not file.startswith(_SIDECAR))
+
+
+def _is_writable(private_folder: str) -> bool:
+    """Try it, since `os.access` does not know of every sandbox. A full disk is left for the write itself to report."""
+    try:
+        make_folder(private_folder, LOCAL)
+        os.mkdir(trial := f"{private_folder}/{LOCAL}/.{os.urandom(4).hex()}")
+        with suppress(OSError):
+            os.rmdir(trial)
+    except OSError as error:
+        return error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM)
+    return True

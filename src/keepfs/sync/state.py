@@ -130,8 +130,7 @@ def lock(store: Store) -> AbstractContextManager[None]:
     Take it before the store's lock, which is never held during a request to the server.
     """
     with files.explained("write to", store.folder):
-        store.make_folder(SYNC)
-    return locked(store.path(SYNC_LOCK))
+        return locked(store.path_to_write(SYNC_LOCK))
 
 
 def exists(store: Store) -> bool:
@@ -143,7 +142,8 @@ def opened(store: Store, *, create: bool = False) -> Iterator[State]:
     """Open the state. If there is none and `create` is false, yield an empty one in memory."""
     if store.has_link(STATE):
         raise StorageError(f"{store.shown(STATE)}: {files.NOT_FOLLOWED}")
-    path = store.path(STATE) if create or exists(store) else ":memory:"
+    with files.explained("write to", store.shown(SYNC)):
+        path = store.path_to_write(STATE) if create else store.path(STATE) if exists(store) else ":memory:"
     try:
         with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
             db.execute("PRAGMA secure_delete = ON")

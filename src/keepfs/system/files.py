@@ -129,6 +129,7 @@ def replacing(
     path: str | os.PathLike[str],
     *,
     mode: int = 0,
+    modified: int = 0,
     draft: str | os.PathLike[str] | None = None,
     still_wanted: Callable[[], None] | None = None,
 ) -> Iterator[BufferedWriter]:
@@ -136,6 +137,7 @@ def replacing(
 
     If the block raises, `path` stays as it was. The new file has the permissions of the old, unless `mode` is given.
     `draft` names the file while it is written. `still_wanted` runs at the last moment, and may raise.
+    `modified` dates the file, in nanoseconds.
     """
     folder, name = os.path.split(os.path.abspath(path))
     draft = os.fspath(draft or os.path.join(folder, f".{name[:60]}.{os.urandom(4).hex()}.tmp"))
@@ -147,7 +149,10 @@ def replacing(
                 os.chmod(draft, mode)
             yield file
             file.flush()
-            settle(draft)
+            if modified:
+                os.utime(draft, ns=(modified, modified))
+            else:
+                settle(draft)
             os.fsync(file.fileno())
         if still_wanted:
             still_wanted()
@@ -159,6 +164,8 @@ def replacing(
     sync_folder(folder)
 
 
-def replace_file(path: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0) -> None:
-    with replacing(path, mode=mode, still_wanted=still_wanted) as file:
+def replace_file(
+    path: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0, modified: int = 0
+) -> None:
+    with replacing(path, mode=mode, modified=modified, still_wanted=still_wanted) as file:
         file.write(data)

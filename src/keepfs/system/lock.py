@@ -18,7 +18,8 @@ _POLL_SECONDS = 0.002
 
 
 @contextmanager
-def locked(path: str) -> Iterator[None]:
+def locked(path: str, *, read_only: bool = False) -> Iterator[None]:
+    """`read_only` is for a file that this process cannot write. It keeps out all but other `read_only` holders."""
     try:
         connection = sqlite3.connect(path, timeout=0, isolation_level=None)
     except sqlite3.Error as error:
@@ -26,7 +27,7 @@ def locked(path: str) -> Iterator[None]:
     with closing(connection):
         deadline = time.monotonic() + WAIT_SECONDS
         # SQLite's own wait backs off to 100 ms, which lets a busy writer starve the others.
-        while not _try_lock(connection, path):
+        while not _try_lock(connection, path, read_only):
             if time.monotonic() > deadline:
                 raise StorageError(f"Another process has held {path} for {WAIT_SECONDS} s. Let it end, then retry.")
             time.sleep(_POLL_SECONDS)
@@ -37,10 +38,15 @@ def is_busy(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
-def _try_lock(connection: sqlite3.Connection, path: str) -> bool:
+def _try_lock(connection: sqlite3.Connection, path: str, read_only: bool) -> bool:
     try:
-        connection.execute("PRAGMA journal_mode = OFF")
-        connection.execute("BEGIN IMMEDIATE")
+        if read_only:
+            if not connection.in_transaction:
+                connection.execute("BEGIN")
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        else:
+            connection.execute("PRAGMA journal_mode = OFF")
+            connection.execute("BEGIN EXCLUSIVE")
     except sqlite3.Error as error:
         if is_busy(error):
             return False

@@ -20,8 +20,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store.local_files import LocalFiles
-from keepfs.store.routes import FOLDER, WIRING
+from keepfs.store.local_files import WIRING, LocalFiles
 from keepfs.system.files import sha256
 
 _TOKEN = re.compile(r"\w+|\s+|.")
@@ -189,7 +188,7 @@ class _Leftovers:
     def __init__(self, project: ProjectFiles, path: str) -> None:
         self._project = project
         try:
-            self._file = project.open(path) if path.startswith(f"{FOLDER}/") else project.open_own(path)
+            self._file = project.open(path) if path.startswith(".keepfs/") else project.open_own(path)
         except OutsideError:  # a store that is linked in from elsewhere keeps no notes on this project
             self._file = File(path, None, None, None)
         try:
