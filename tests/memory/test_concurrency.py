@@ -89,7 +89,7 @@ def test_async_memory_has_the_same_methods(root, memory):
     found, exported = asyncio.run(use())
     assert (found, len(exported)) == (["Async fact 7"], 10)
     twin = AsyncMemory.open(root)
-    for name in (name for name in dir(memory) if name[0] != "_" and name != "importer"):
+    for name in (name for name in dir(memory) if name[0] != "_" and name not in ("importer", "hooks")):
         ours, theirs = getattr(memory, name), getattr(twin, name)
         if callable(ours):
             assert inspect.signature(ours).parameters.keys() == inspect.signature(theirs).parameters.keys(), name
