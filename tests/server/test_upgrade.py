@@ -83,3 +83,14 @@ def test_projects_with_short_names_get_a_team_each(upgraded):
     assert [each["project"]["name"] for each in listed(upgraded, "invitations")] == ["default/shop"]
     for name in ("acme", "default/acme", "acme-2/acme"):
         assert [key["name"] for key in listed(upgraded, "keys", f"project={name}")] == ["ann"]
+
+
+@pytest.mark.slow
+def test_an_admins_removal_revokes_the_keys_of_unknown_makers_that_she_could_have_made(upgraded):
+    upgraded.control.request("PATCH", "/v1/teams/blog/members/bob", {"role": "admin"})
+    assert upgraded.control.request("DELETE", "/v1/teams/blog/members/bob")["revoked"]["keys"] == []
+    revoked = upgraded.control.request("DELETE", "/v1/teams/shop/members/ann")["revoked"]
+    assert [(key["name"], key["made_by"]) for key in revoked["keys"]] == [("shop-ci", None)]
+    assert [each["member"] for each in revoked["invitations"]] == ["kim"]
+    active = [key["name"] for key in listed(upgraded, "keys") if key["state"] == "active"]
+    assert active == ["before-ann", "blog-ci", "ann", "eve"]

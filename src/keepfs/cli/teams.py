@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, BooleanOptionalAction
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from keepfs import InvalidInputError
+from keepfs import InvalidInputError, NotFoundError
 from keepfs.cli import render
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.disk.control import ControlPlane
@@ -60,15 +60,18 @@ def declare_team(parser: ArgumentParser) -> None:
             "invite": (_invite, "PROJECT MEMBER", "make a single-use invitation"),
             "invitations": (_invitations, "[PROJECT]", "invitations that can still be used"),
             "revoke-invitation": (_revoke_invitation, "ID", "void an invitation"),
-            "members": (_members, "[TEAM]", "members, with their roles"),
+            "members": (_members, "[TEAM]", "members, with their access"),
+            "access": (_set_access, "TEAM MEMBER ACCESS", "make a member read-only, read-write or admin"),
             "role": (_set_role, "TEAM MEMBER ROLE", "set a role: member, or admin to manage the team on the web page"),
-            "remove": (_remove, "TEAM MEMBER", "take a member off the team, and revoke their keys"),
+            "remove": (_remove, "TEAM MEMBER", "take a member off the team, and revoke the keys they have or made"),
             "delete-project": (_delete_project, "PROJECT", "erase a project from the server for good; needs --yes"),
             "delete": (_delete_team, "TEAM", "delete a team that has no projects left"),
         },
         "keepfs team project acme/shop --quota 1G",
         "keepfs team invite acme/shop dana",
+        "keepfs team access acme dana read-only",
         "keepfs team remove acme dana",
+        only_with={"dry_run": "remove", "project": "access"},
     )
     parser.add_argument(
         "--quota", dest="quota_bytes", metavar="SIZE", help="project: the most that its files may take (256M)"
@@ -79,15 +82,24 @@ def declare_team(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--expires", dest="expires_in_seconds", metavar="TIME", help="invite: void it after this long (7d)"
     )
+    parser.add_argument("--project", metavar="NAME", help="access: only to this project of the team")
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="remove, access, role: do not revoke this key or invitation that they made; repeat for several",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="remove: list what they made, and change nothing")
     parser.add_argument("-y", "--yes", action="store_true", help="delete-project: go ahead")
 
 
 def _keys(call: Invocation) -> None:
     def row(key: Any) -> Sequence[object]:
-        times = (key["expires_at"], key["last_used_at"])
+        times = (key["expires_at"], key["last_used_at"], _maker(key))
         return key["id"], key["project"]["name"], key["name"], key["member"], _access(key), key["state"], *times
 
-    header = "ID PROJECT NAME MEMBER ACCESS STATE EXPIRES USED"
+    header = "ID PROJECT NAME MEMBER ACCESS STATE EXPIRES USED MADE-BY"
     _list(call, "keys", {"project": call.options.project}, header, row)
 
 
@@ -118,9 +130,9 @@ def _teams(call: Invocation) -> None:
 def _projects(call: Invocation) -> None:
     def row(project: Any) -> Sequence[object]:
         sizes = map(format_size, (project["used_bytes"], project["quota_bytes"]))
-        return project["name"], *sizes, "on" if project["hosted_mcp"] else "off"
+        return project["name"], *sizes, "on" if project["hosted_mcp"] else "off", project["team"]
 
-    _list(call, "projects", {"team": _first(call)}, "PROJECT USED QUOTA HOSTED-MCP", row)
+    _list(call, "projects", {"team": _first(call)}, "PROJECT USED QUOTA HOSTED-MCP TEAM", row)
 
 
 def _set_project(call: Invocation) -> None:
@@ -137,21 +149,27 @@ def _invite(call: Invocation) -> None:
     options = call.options
     control = ControlPlane.from_env()
     project, member = options.arguments
-    body = {"project": project, "member": member, "role": "admin" if options.admin else "member"}
-    made = control.request("POST", "/v1/invitations", {**body, "read_only": options.read_only, **_expiry(call)})
+    body: dict[str, object] = {"project": project, "member": member, **_expiry(call)}
+    if options.admin:
+        body["role"] = "admin"
+    if options.read_only:
+        body["read_only"] = True
+    made = control.request("POST", "/v1/invitations", body)
     made["command"] = f"keepfs login {control.url} {made['invitation']}"
     call.console.result(made, lambda: printable(made["command"]))
     if not call.console.as_json:
         call.console.note(
-            f"Send that to {member}, to run in their checkout. It works once, until {made['expires_at']}."
+            f"Send that to {member}, to run in their checkout. It gives {_access(made)} access, "
+            f"and works once, until {made['expires_at']}."
         )
 
 
 def _invitations(call: Invocation) -> None:
     def row(each: Any) -> Sequence[object]:
-        return each["id"], each["project"]["name"], each["member"], each["role"], _access(each), each["expires_at"]
+        terms = (each["role"], _access(each), each["expires_at"])
+        return each["id"], each["project"]["name"], each["member"], *terms, _maker(each)
 
-    _list(call, "invitations", {"project": _first(call)}, "ID PROJECT MEMBER ROLE ACCESS EXPIRES", row)
+    _list(call, "invitations", {"project": _first(call)}, "ID PROJECT MEMBER ROLE ACCESS EXPIRES MADE-BY", row)
 
 
 def _revoke_invitation(call: Invocation) -> None:
@@ -160,20 +178,71 @@ def _revoke_invitation(call: Invocation) -> None:
 
 
 def _members(call: Invocation) -> None:
-    fields = ("team", "name", "role", "created_at")
-    _list(call, "members", {"team": _first(call)}, "TEAM MEMBER ROLE JOINED", lambda each: [each[f] for f in fields])
+    def row(member: Any) -> Sequence[object]:
+        joined = (member["created_at"], member.get("invited_by"))
+        return member["team"], member["name"], member["role"], *joined, _accesses(member)
+
+    _list(call, "members", {"team": _first(call)}, "TEAM MEMBER ROLE JOINED INVITED-BY ACCESS", row)
 
 
 def _set_role(call: Invocation) -> None:
-    team, member, role = call.options.arguments
-    _request("PATCH", "teams", team, "members", member, body={"role": role})
-    _done(call, f"{member} has the role {role} in {team}.")
+    _change_member(call, {"role": call.options.arguments[2]})
+
+
+def _set_access(call: Invocation) -> None:
+    _change_member(call, {"access": call.options.arguments[2], **call.given("project")})
+
+
+def _change_member(call: Invocation, change: dict[str, str]) -> None:
+    team, name, _ = call.options.arguments
+    member = _request("PATCH", "teams", team, "members", name, body={**change, "keep": call.options.keep})
+    if not member:  # an older server does not say
+        return _done(call, f"{name} has the role {change['role']} in {team}.")
+    lines = [
+        f"{name} has the role {member['role']} in {team}. Access: {_accesses(member) or 'no active key'}.",
+        *_made_lines("Revoked", member["revoked"]),
+    ]
+    return call.console.result({"done": True, **member}, lambda: "\n".join(map(printable, lines)))
 
 
 def _remove(call: Invocation) -> None:
-    team, member = call.options.arguments
-    _request("DELETE", "teams", team, "members", member)
-    _done(call, f"Removed {member} from {team}, and revoked their keys. What they have pulled stays with them.")
+    team, name = call.options.arguments
+    everyone = _request("GET", "members", query={"team": [team]})["members"]
+    if call.options.dry_run:
+        result = {"done": False, "revoked": _not_kept(call, everyone)}
+        lines = [f"Would remove {name} from {team}, and revoke their keys."]
+        lines += _made_lines("Would revoke", result["revoked"])
+    else:
+        reply = _request("DELETE", "teams", team, "members", name, query={"keep": call.options.keep})
+        result = {"done": True, "revoked": {}, **(reply or {})}
+        lines = [f"Removed {name} from {team}, and revoked their keys. What they have pulled stays with them."]
+        lines += _made_lines("Revoked", result["revoked"])
+    if invited := [member["name"] for member in everyone if member.get("invited_by") == name]:
+        lines.append(f"These members joined by their invitation, and stay: {', '.join(invited)}.")
+    call.console.result(result, lambda: "\n".join(map(printable, lines)))
+
+
+def _not_kept(call: Invocation, everyone: Sequence[Any]) -> dict[str, list[Any]]:
+    """The keys and invitations that the member made, without those of --keep."""
+    team, name = call.options.arguments
+    for member in everyone:
+        if member["name"] == name:
+            made = member.get("made", {}).items()
+            return {kind: [each for each in granted if each["id"] not in call.options.keep] for kind, granted in made}
+    raise NotFoundError(f"The team {team} has no member {limits.echo(name)}. `keepfs team members` lists them.")
+
+
+def _made_lines(verb: str, made: Any) -> list[str]:
+    named = [(f"the key {key['id']} ({key['name']})", key) for key in made.get("keys", ())]
+    named += [(f"the invitation {each['id']} for {each['member']}", each) for each in made.get("invitations", ())]
+    return [
+        f"{verb} {what} of {each['project']['name']}, which they {'made' if each['made_by'] else 'may have made'}."
+        for what, each in named
+    ]
+
+
+def _accesses(member: Any) -> str:
+    return ", ".join(f"{access} in {project}" for project, access in member.get("access", {}).items())
 
 
 def _delete_project(call: Invocation) -> None:
@@ -190,11 +259,13 @@ def _delete_team(call: Invocation) -> None:
     _done(call, "The team is deleted.")
 
 
-def _request(method: str, *steps: str, body: object = None) -> Any:
+def _request(method: str, *steps: str, body: object = None, query: Mapping[str, Sequence[str]] | None = None) -> Any:
     """Send a request to the route with these path segments, and return the reply's JSON."""
     if wrong := [step for step in steps if not step.strip(".") or "/" in step]:  # it would lead to another route
         raise InvalidInputError(f"{limits.echo(wrong[0])} is not a name. Use letters, digits and . _ @ + -.")
     path = "/".join(quote(step, safe="", errors="replace") for step in steps)
+    if encoded := urlencode(query or {}, doseq=True, errors="replace"):
+        path += f"?{encoded}"
     return ControlPlane.from_env().request(method, f"/v1/{path}", body)
 
 
@@ -223,7 +294,13 @@ def _first(call: Invocation) -> str | None:
 
 
 def _access(granted: Any) -> str:
-    return "read-only" if granted["read_only"] else "read-write"
+    if granted["read_only"]:
+        return "read-only"
+    return "admin" if granted["role"] == "admin" else "read-write"
+
+
+def _maker(granted: Any) -> str:
+    return granted.get("made_by") or "unknown"
 
 
 def _expiry(call: Invocation) -> dict[str, float]:

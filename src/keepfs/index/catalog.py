@@ -448,6 +448,8 @@ def _readable(access: Access) -> _Condition:
     if access.deny:
         ruled.append((f"NOT {_matching('lower(namespace)')}", [_listed(rule.glob for rule in access.deny)]))
     folder_is_readable = _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
+    if access.reads_restricted:
+        return folder_is_readable
     agent_is_a_reader = ("(memories.readers IS NULL OR instr(memories.readers, ?))", [reader_line(access.agent)])
     return _joined("AND", [folder_is_readable, agent_is_a_reader])
 

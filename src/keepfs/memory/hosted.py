@@ -29,10 +29,15 @@ _FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "o
 
 
 class HostedMemory(Memory):
-    def __init__(self, root: str, empty_folder: str, *, agent: str, is_person: bool, read_only: bool) -> None:
-        """`empty_folder` stands in for the project's code, so that no path in a memory reaches the server's files."""
+    def __init__(
+        self, root: str, empty_folder: str, *, agent: str, is_person: bool, read_only: bool, is_operator: bool = False
+    ) -> None:
+        """`empty_folder` stands in for the project's code, so that no path in a memory reaches the server's files.
+
+        The server's operator is bound neither by the project's policy nor by a note's list of readers.
+        """
         self._store = _WatchedStore(root, empty_folder, in_one_folder=True)
-        super().__init__(_Runtime(self._store, agent, "user" if is_person else "agent", read_only))
+        super().__init__(_Runtime(self._store, agent, "user" if is_person else "agent", read_only, is_operator))
 
     @property
     def has_written(self) -> bool:
@@ -127,13 +132,18 @@ class _NoCode(Drift):
 class _Runtime(Runtime):
     has_code = False
 
-    def __init__(self, store: Store, agent: str, channel: str, read_only: bool) -> None:
+    def __init__(self, store: Store, agent: str, channel: str, read_only: bool, is_operator: bool) -> None:
         super().__init__(store, agent, channel, system_clock, _ignore, _ignore)
         self.config = _StoreConfig(store, _ignore)
         self._read_only = read_only
+        self._is_operator = is_operator
 
     def reload(self) -> None:
-        super().reload()
+        if self._is_operator:
+            self.config.reload()
+            self.access = self.access.replace(reads_restricted=True)
+        else:
+            super().reload()
         if self._read_only:
             self.access = self.access.replace(read_only="this key")
 

@@ -58,6 +58,11 @@ class Settings(Part):
 class Policy(Part):
     """Who may read and write where: `policy.toml`, which people edit."""
 
+    def limits_reading(self) -> bool:
+        """Whether the policy keeps this agent from reading some of the shared folders."""
+        access = self._runtime.access
+        return bool(access.deny) or all(rule.pattern != "*" for rule in access.read)
+
     def explain(self, agent: str, path: str) -> Explanation:
         """What `agent` may do in a folder or with a note, and why. It says nothing of what is stored there."""
         from keepfs.model.access import POLICY

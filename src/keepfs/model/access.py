@@ -53,6 +53,8 @@ class Access(Value):
     """The table or role of the policy that makes this agent read-only, if one does."""
     max_memories: int | None = None
     max_bytes: int | None = None
+    reads_restricted: bool = False
+    """Whether it also reads the memories that are restricted to others. Only a server's operator does."""
 
     @property
     def own(self) -> tuple[str, str, str]:

@@ -15,7 +15,7 @@ from keepfs.model import limits
 from keepfs.web.site import Refusal
 
 FORM_BYTES = 4 * limits.TEXT_BYTES  # room for the largest memory with every byte escaped
-_FORM_FIELDS = 32
+_FORM_FIELDS = 1000  # a form may have a box to tick for each of a member's keys
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"

@@ -17,10 +17,11 @@ from keepfs import Memory, errors
 from keepfs.model.results import Overview
 from keepfs.web.guard import is_same, read_form
 from keepfs.web.html import render
-from keepfs.web.site import Refusal, Site, Visitor
+from keepfs.web.site import Refusal, SignedOut, Site, Visitor
 
 _THREADS = CapacityLimiter(8)
 """The pages have threads of their own, so that slow ones cannot use up those of a server's API."""
+_TYPED_FIELDS = ("text", "name", "member")
 _FAILURES: dict[type[errors.KeepfsError], tuple[int, str]] = {
     errors.InvalidInputError: (400, "That does not work"),
     errors.RefusedError: (403, "That was refused"),
@@ -93,18 +94,26 @@ def route(site: Site, path: str, view: View, *, post: bool = False, writes: bool
     async def endpoint(request: Request) -> Response:
         visitor, form = None, {}
         try:
+            if post:  # first, so that no refusal loses what was typed
+                form = request.state.form = await read_form(request)
             visitor = await to_thread.run_sync(site.visitor, request)
             if post:
-                form = await read_form(request)
                 if not is_same(form.get("csrf", ""), visitor.csrf):
+                    if typed := typed_in(form):
+                        why = "This form is from an earlier sign-in."
+                        return send_again(request, 403, why, _address(request), typed, visitor.csrf)
                     raise Refusal(403, "This form is out of date", "Nothing was changed. Go back and reload the page.")
                 if writes and not visitor.may_write:
                     raise Refusal(403, "You may only read", "Nothing was changed. Ask for a read-write key.")
             return await to_thread.run_sync(answer, request, visitor, form, limiter=_THREADS)
         except errors.KeepfsError as error:
-            return refused(request, as_refusal(error), visitor)
+            return refused(request, as_refusal(error), visitor, form)
+        except SignedOut as refusal:
+            typed = typed_in(form)
+            onward = _address(request) if typed else ""
+            return render(request, "server/sign_in.html", refusal.status, next=onward, error=str(refusal), form=typed)
         except Refusal as refusal:
-            return refused(request, refusal, visitor)
+            return refused(request, refusal, visitor, form)
 
     return Route(path, endpoint, methods=["POST" if post else "GET"])
 
@@ -114,10 +123,27 @@ def as_refusal(error: errors.KeepfsError) -> Refusal:
     return Refusal(status, title, str(error))
 
 
-def refused(request: Request, refusal: Refusal, visitor: Visitor | None = None) -> Response:
-    """The page for a refusal. It does not read the store, since the store may be what failed."""
+def typed_in(form: Mapping[str, str]) -> dict[str, str]:
+    """A form's fields without its token, or none if it has nothing that a person would have to enter again."""
+    is_worth_keeping = any(form.get(name) for name in _TYPED_FIELDS)
+    return {name: value for name, value in form.items() if name != "csrf"} if is_worth_keeping else {}
+
+
+def send_again(request: Request, status: int, why: str, target: str, form: Mapping[str, str], csrf: str) -> Response:
+    """Shows a form that was not accepted, for its writer to send to `target` with the token of today's session."""
+    return render(request, "send_again.html", status, why=why, target=target, form=form, csrf=csrf)
+
+
+def _address(request: Request) -> str:
+    return quote(request.scope["path"])
+
+
+def refused(
+    request: Request, refusal: Refusal, visitor: Visitor | None = None, form: Mapping[str, str] | None = None
+) -> Response:
+    """The page for a refusal, with what was typed. It does not read the store, since the store may be what failed."""
     if refusal.location:
         return RedirectResponse(refusal.location, 303)
     base = visitor.base if visitor and visitor.open_memory else request.scope.get("root_path", "")
     home = None if refusal.status == 401 else f"{base}/"
-    return render(request, "refusal.html", refusal.status, refusal=refusal, home=home)
+    return render(request, "refusal.html", refusal.status, refusal=refusal, home=home, form=typed_in(form or {}))

@@ -56,3 +56,12 @@ class Refusal(Exception):
         self.status = status
         self.title = title
         self.location = location
+
+
+class SignedOut(Refusal):
+    """A form came after its session had ended. The answer is the page to sign in on, which holds on to the form."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            403, "Your session has ended", "Your session has ended, and nothing was changed. Sign in again."
+        )

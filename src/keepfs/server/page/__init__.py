@@ -41,4 +41,5 @@ async def _to_the_page(_: Request) -> Response:
 
 async def _unavailable(request: Request, error: Exception) -> Response:
     _log.error("Storage failed: %s", cause_of(error))
-    return refused(request, Refusal(503, "The server's storage failed", "Its log says how. Try again in a moment."))
+    refusal = Refusal(503, "The server's storage failed", "Its log says how. Try again in a moment.")
+    return refused(request, refusal, form=getattr(request.state, "form", None))

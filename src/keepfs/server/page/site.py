@@ -26,13 +26,13 @@ from keepfs.server.logs import request_fields
 from keepfs.server.services import Services
 from keepfs.server.storage.installation import this_installation
 from keepfs.server.teams.mcp import REQUESTS_PER_MINUTE
-from keepfs.server.teams.roster import ADMIN, Key, Project, visitor_key
+from keepfs.server.teams.roster import ADMIN, Key, Project, operator_key
 from keepfs.server.teams.services import Teams
 from keepfs.sync.protocol import INVITATION_PREFIX
-from keepfs.web.guard import is_same, read_form
+from keepfs.web.guard import FORM_BYTES, is_same, read_form
 from keepfs.web.html import render
-from keepfs.web.page import Page, refused, route
-from keepfs.web.site import Refusal, Section, Visitor
+from keepfs.web.page import Page, refused, route, send_again
+from keepfs.web.site import Refusal, Section, SignedOut, Visitor
 
 SECONDS = 12 * 3600
 """How long a session lasts."""
@@ -45,7 +45,9 @@ PROJECT = "/projects/{team}/{project}"
 _TEAM_ADMIN_SECTIONS = ("members", "keys")
 _ADMIN_SECTIONS = ("projects", *_TEAM_ADMIN_SECTIONS, "disks")
 
-_FORM_BYTES = 16 * 1024
+_FORM_BYTES = FORM_BYTES + 16 * 1024
+_UNSENT = "unsent."
+"""Starts the names of the fields that the sign-in form carries for a form that came too late."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +107,7 @@ class ServerSite:
         name = "{team}/{project}".format_map(request.path_params)
         for project in [key.project] if key else self.teams.roster.projects():
             if project.name == name:
-                return key or visitor_key(project, THE_ADMIN)
+                return key or operator_key(project, THE_ADMIN)
         raise Refusal(404, "There is no such project", "Or it is not the one that your key is for.")
 
     def _count_a_write(self, key: Key) -> None:
@@ -126,23 +128,32 @@ class SignInPages:
 
     async def _sign_in(self, request: Request) -> Response:
         if request.method != "POST":
-            return render(request, "server/sign_in.html", 200, next=request.query_params.get("next", ""), error=None)
+            wanted = request.query_params.get("next", "")
+            return render(request, "server/sign_in.html", 200, next=wanted, error=None, form={})
         try:
             form = await read_form(request, _FORM_BYTES)
         except Refusal as refusal:
             return refused(request, refusal)
-        return await run_in_threadpool(self._answer, request, form.get("secret", "").strip(), form.get("next", ""))
+        return await run_in_threadpool(self._answer, request, form)
 
-    def _answer(self, request: Request, secret: str, wanted: str) -> Response:
+    def _answer(self, request: Request, form: dict[str, str]) -> Response:
+        secret, wanted = form.get("secret", "").strip(), form.get("next", "")
+        unsent = {name.removeprefix(_UNSENT): value for name, value in form.items() if name.startswith(_UNSENT)}
+        request.state.form = unsent
         key = self._site.teams.keyring.authenticate(secret)
         if not key and not is_admin(request, secret):
             failure = auth_failure(request, _advice(secret))
-            return render(request, "server/sign_in.html", failure.status_code, next=wanted, error=failure.detail)
+            return render(
+                request, "server/sign_in.html", failure.status_code, next=wanted, error=failure.detail, form=unsent
+            )
         self._site.services.audit.record(
             "page.sign_in", by=key.name if key else THE_ADMIN, by_key=key.id if key else None
         )
-        response = RedirectResponse(wanted if wanted.startswith(f"{ROOT}/") else f"{ROOT}/", 303)
+        target = wanted if wanted.startswith(f"{ROOT}/") else f"{ROOT}/"
         cookie = self._site.sessions.begin(key.id if key else THE_ADMIN)
+        response: Response = RedirectResponse(target, 303)
+        if unsent and (session := self._site.sessions.read(cookie)):
+            response = send_again(request, 200, "You are signed in again.", target, unsent, session.csrf)
         response.set_cookie(value=cookie, max_age=SECONDS, **_cookie_options(request))
         return response
 
@@ -210,7 +221,7 @@ def _role_and_sections(key: Key | None) -> tuple[str, tuple[str, ...]]:
 
 def _sign_in_first(request: Request) -> Refusal:
     if request.method == "POST":
-        return Refusal(403, "Your session has ended", "Nothing was changed. Sign in again on the start page.")
+        return SignedOut()
     wanted = quote(request.scope["path"])
     if request.url.query:
         wanted += f"?{request.url.query}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field, StrictBool, WithJsonSchema
 
 from keepfs.model.value import plain
@@ -28,8 +28,14 @@ class ProjectChange(BaseModel):
     quota_bytes: Bytes | None = None
 
 
+_KEEP = "The ids of keys and invitations that the member made, and that are not to be revoked"
+
+
 class MemberChange(BaseModel):
-    role: Role
+    role: Role | None = Field(None, description="Give this or `access`")
+    access: Literal["read-only", "read-write", "admin"] | None = None
+    project: ProjectName | None = Field(None, description="Where `access` applies; otherwise in each of their projects")
+    keep: list[str] = Field([], description=_KEEP)
 
 
 class NewKey(BaseModel):
@@ -44,8 +50,8 @@ class NewKey(BaseModel):
 class NewInvitation(BaseModel):
     project: ProjectName
     member: Name
-    role: Role = "member"
-    read_only: StrictBool = False
+    role: Role | None = Field(None, description="If it is not given, the role that they have, or `member`")
+    read_only: StrictBool | None = Field(None, description="If it is not given, as they have it, or false")
     expires_in_seconds: Seconds | None = Field(None, description="A week, if it is not given")
 
 
@@ -81,18 +87,24 @@ def delete_project(teams: TheTeams, team: Name, project: Name) -> None:
 
 @router.get("/members")
 def list_members(teams: TheTeams, team: Name | None = None) -> Json:
-    return {"members": plain(teams.roster.members(team))}
+    return {"members": plain(teams.members.list(team))}
 
 
-@router.patch("/teams/{team}/members/{member}", status_code=204)
-def change_member(teams: TheTeams, team: Name, member: Name, body: MemberChange) -> None:
-    teams.roster.set_role(team, member, body.role)
+@router.patch("/teams/{team}/members/{member}")
+def change_member(teams: TheTeams, team: Name, member: Name, body: MemberChange) -> Json:
+    """Changes a member's role or access. Of what they made, all that gives more than they now have is `revoked`."""
+    changed, revoked = teams.members.change(
+        team, member, role=body.role, access=body.access, project=body.project, keep=body.keep
+    )
+    return {**changed.as_dict(), "revoked": revoked.as_dict()}
 
 
-@router.delete("/teams/{team}/members/{member}", status_code=204)
-def remove_member(teams: TheTeams, team: Name, member: Name) -> None:
-    """Removes a member, revokes their keys, and voids their invitations."""
-    teams.roster.remove_member(team, member)
+@router.delete("/teams/{team}/members/{member}")
+def remove_member(
+    teams: TheTeams, team: Name, member: Name, keep: Annotated[list[str] | None, Query(description=_KEEP)] = None
+) -> Json:
+    """Removes a member with their keys and invitations. Those that they made for others are `revoked` too."""
+    return {"revoked": teams.members.remove(team, member, keep=keep or ()).as_dict()}
 
 
 @router.get("/keys")

@@ -134,7 +134,14 @@ class Hosting:
         with self._copy(key.project) as copy:
             no_code = f"{copy.store.root}.no-code"
             os.makedirs(no_code, exist_ok=True)
-            memory = HostedMemory(copy.store.root, no_code, agent=key.name, is_person=as_person, read_only=read_only)
+            memory = HostedMemory(
+                copy.store.root,
+                no_code,
+                agent=key.name,
+                is_person=as_person,
+                read_only=read_only,
+                is_operator=key.is_operators,
+            )
             try:
                 with _undone_on_failure(copy, lambda: memory.has_written):
                     with memory:

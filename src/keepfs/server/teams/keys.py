@@ -9,17 +9,21 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.model.fields import one_of
 from keepfs.server.control.access import hashed
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
 from keepfs.server.teams.roster import (
+    ADMIN,
     MEMBER,
     ROLES,
+    THE_TOKEN,
     Invitation,
     Key,
+    access_of,
     checked_name,
+    find_member,
     find_project,
     lock_team,
     moment,
@@ -40,8 +44,12 @@ _KEYS = select(projects, members.c.role, *(column.label(f"key_{column.name}") fo
 )
 _BY_HASH = _KEYS.where(keys.c.hash == bindparam("wanted"))
 _BY_ID = _KEYS.where(keys.c.id == bindparam("wanted"))
-_INVITATIONS = select(projects, *(column.label(f"own_{column.name}") for column in invitations.c)).join_from(
-    invitations, projects, projects.c.id == invitations.c.project
+_INVITATIONS = select(
+    projects, members.c.role, *(column.label(f"own_{column.name}") for column in invitations.c)
+).select_from(
+    invitations.join(projects, projects.c.id == invitations.c.project).outerjoin(
+        members, (members.c.team == projects.c.team) & (members.c.name == invitations.c.member)
+    )
 )
 
 
@@ -89,6 +97,7 @@ class Keyring:
         member: str | None = None,
         read_only: bool = False,
         seconds: float | None = None,
+        by: str = THE_TOKEN,
     ) -> tuple[Key, str]:
         """Returns a new key and its secret. For a person's key give `member` and no `name`: see `Key.name`."""
         if name is not None:
@@ -96,12 +105,10 @@ class Keyring:
         expires = None if seconds is None else _expiry(seconds)
         with self._database.writing() as connection:
             row = find_project(connection, project)
-            if member is not None:
-                lock_team(connection, row.team)
-                theirs = (members.c.team == row.team, members.c.name == checked_name("member", member))
-                if not connection.scalar(select(members.c.name).where(*theirs)):
-                    raise no_such_member(row.team, member)
-            key, secret = _add_key(connection, row.id, name, member, read_only, expires)
+            _lock_for_maker(connection, row.team, by)
+            if member is not None and not find_member(connection, row.team, member):
+                raise no_such_member(row.team, member)
+            key, secret = _add_key(connection, row.id, name, member, read_only, expires, by)
         self._record("key.create", key)
         return key, secret
 
@@ -119,19 +126,30 @@ class Keyring:
     def invitations(self, project: str | None = None) -> list[Invitation]:
         """Lists the invitations that can still be used, oldest first."""
         with self._database.reading() as connection:
-            query = _INVITATIONS.where(invitations.c.expires > time.time(), *_project_filter(connection, project))
-            return [_invitation(row) for row in connection.execute(query.order_by(invitations.c.created))]
+            return open_invitations(connection, *_project_filter(connection, project))
 
     def invite(
-        self, project: str, member: str, *, role: str = MEMBER, read_only: bool = False, seconds: float | None = None
+        self,
+        project: str,
+        member: str,
+        *,
+        role: str | None = None,
+        read_only: bool | None = None,
+        seconds: float | None = None,
+        by: str = THE_TOKEN,
     ) -> tuple[Invitation, str]:
-        """Returns a new invitation and its secret, for `keepfs login`. `role` applies only if the member is new."""
+        """Returns a new invitation and its secret, for `keepfs login`. It gives the access that it shows."""
         secret = f"{INVITATION_PREFIX}{secrets.token_hex(24)}"
         new_id = secrets.token_hex(6)
-        fields = {"member": checked_name("member", member), "role": one_of("role", role, ROLES), "read_only": read_only}
+        if role is not None:
+            one_of("role", role, ROLES)
         times = {"created": time.time(), "expires": _expiry(_INVITATION_SECONDS if seconds is None else seconds)}
         with self._database.writing() as connection:
-            identity = {"hash": hashed(secret).hex(), "id": new_id, "project": find_project(connection, project).id}
+            row = find_project(connection, project)
+            _lock_for_maker(connection, row.team, by)
+            role, read_only = _terms(connection, row, checked_name("member", member), role, read_only)
+            identity = {"hash": hashed(secret).hex(), "id": new_id, "project": row.id, "maker": by}
+            fields = {"member": member, "role": role, "read_only": read_only}
             connection.execute(delete(invitations).where(invitations.c.expires < time.time()))
             connection.execute(insert(invitations).values(**identity, **fields, **times))
             invitation = _invitation(connection.execute(_INVITATIONS.where(invitations.c.id == new_id)).one())
@@ -153,11 +171,16 @@ class Keyring:
             if not (row := connection.execute(_INVITATIONS.where(*this)).first()):
                 return None
             lock_team(connection, row.team)
-            if not connection.execute(delete(invitations).where(*this)).rowcount:
+            # Read it again, since a change of access may have come before the lock.
+            row = connection.execute(_INVITATIONS.where(*this)).first()
+            if not row or not connection.execute(delete(invitations).where(*this)).rowcount:
                 return None
             joining = {"team": row.team, "name": row.own_member, "role": row.own_role, "created": time.time()}
-            insert_if_absent(connection, members, **joining)
-            key, key_secret = _add_key(connection, row.id, None, row.own_member, row.own_read_only, None)
+            is_new = insert_if_absent(connection, members, **joining, inviter=row.own_maker)
+            # A newcomer is on the list of members for all to see. A further key in a member's name is not, and the
+            # inviter could have taken it, so it counts as the inviter's work.
+            maker = row.own_member if is_new else row.own_maker
+            key, key_secret = _add_key(connection, row.id, None, row.own_member, row.own_read_only, None, maker)
         self._record("invitation.redeem", key, invitation=row.own_id)
         return key, key_secret
 
@@ -171,8 +194,65 @@ class Keyring:
         self._audit.record(action, **fields, **more)
 
 
+def active_keys(connection: Connection, *conditions: Any) -> list[Key]:
+    rows = connection.execute(_KEYS.where(keys.c.revoked.is_(None), *conditions).order_by(keys.c.created))
+    return [_key(row) for row in rows if _state(row) == "active"]
+
+
+def open_invitations(connection: Connection, *conditions: Any) -> list[Invitation]:
+    query = _INVITATIONS.where(invitations.c.expires > time.time(), *conditions)
+    return [_invitation(row) for row in connection.execute(query.order_by(invitations.c.created))]
+
+
+def _lock_for_maker(connection: Connection, team: str, maker: str) -> None:
+    """Locks the team, and refuses a maker who has stopped being its admin since their request began."""
+    lock_team(connection, team)
+    if maker != THE_TOKEN and not ((row := find_member(connection, team, maker)) and row.role == ADMIN):
+        raise RefusedError(f"Refused: {maker} is no longer an admin of {team}.", "policy")
+
+
+def _terms(
+    connection: Connection, project: Any, name: str, role: str | None, read_only: bool | None
+) -> tuple[str, bool]:
+    """The role and `read_only` of an invitation. What is not given is as the person has it, or as they are invited.
+
+    An invitation never changes the access of someone who has some, so one that differs from it is refused.
+    """
+    if role == ADMIN and read_only:
+        raise InvalidInputError("An admin can always write. Invite them as an admin, or as read-only.")
+    member = find_member(connection, project.team, name)
+    waiting = open_invitations(connection, projects.c.team == project.team, invitations.c.member == name)
+    own = active_keys(connection, keys.c.project == project.id, keys.c.member == name, keys.c.name == name)
+    here: list[Key | Invitation] = [*own] or [each for each in waiting if each.project.id == project.id]
+    their_role = member.role if member else next((each.role for each in waiting), None)
+    only_reads = all(each.read_only for each in here) if here else None
+    if only_reads is None and their_role == ADMIN:
+        only_reads = False
+    if read_only is None:
+        read_only = bool(only_reads) and role != ADMIN
+    role = role or their_role or MEMBER
+    if their_role not in (None, role) or only_reads not in (None, read_only):
+        has = access_of(their_role, bool(only_reads))
+        if own or (member and (their_role != role or not here)):
+            raise ConflictError(
+                f"{name} is in {project.team} already, as {has}, and an invitation does not change that. Change their "
+                f"access in the list of members, or with `keepfs team access {project.team} {name} ACCESS`."
+            )
+        raise ConflictError(
+            f"{name} has an open invitation as {has}. Withdraw it first, on the page or with "
+            f"`keepfs team revoke-invitation {(here or waiting)[0].id}`."
+        )
+    return role, read_only
+
+
 def _add_key(
-    connection: Connection, project: str, name: str | None, member: str | None, read_only: bool, expires: float | None
+    connection: Connection,
+    project: str,
+    name: str | None,
+    member: str | None,
+    read_only: bool,
+    expires: float | None,
+    maker: str | None,
 ) -> tuple[Key, str]:
     secret = f"{KEY_PREFIX}{secrets.token_hex(24)}"
     new_id = secrets.token_hex(6)
@@ -181,6 +261,7 @@ def _add_key(
         "id": new_id,
         "project": project,
         "name": name or member or f"key-{new_id}",
+        "maker": maker,
     }
     connection.execute(
         insert(keys).values(**identity, member=member, read_only=read_only, created=time.time(), expires=expires)
@@ -206,6 +287,8 @@ def _key(row: Any) -> Key:
         member=row.key_member,
         role=row.role,
         read_only=row.key_read_only,
+        access=access_of(row.role, row.key_read_only),
+        made_by=row.key_maker,
         state=_state(row),
         created_at=moment(row.key_created),
         expires_at=moment(row.key_expires) if row.key_expires else None,
@@ -222,12 +305,15 @@ def _state(row: Any) -> str:
 
 
 def _invitation(row: Any) -> Invitation:
+    role = row.role or row.own_role  # a member keeps the role that they have
     return Invitation(
         id=row.own_id,
         project=project_of(row),
         member=row.own_member,
-        role=row.own_role,
+        role=role,
         read_only=row.own_read_only,
+        access=access_of(role, row.own_read_only),
+        made_by=row.own_maker,
         created_at=moment(row.own_created),
         expires_at=moment(row.own_expires),
     )

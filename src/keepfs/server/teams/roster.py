@@ -1,4 +1,4 @@
-"""Teams, their projects and their members, and the records that describe them and their keys. None holds a secret."""
+"""Teams and their projects, and the records of those, of keys and of invitations. None holds a secret."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from sqlalchemy import Connection, delete, select, update
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.gate.secrets import find_secrets
 from keepfs.model import limits, names
-from keepfs.model.fields import one_of
 from keepfs.model.value import Value
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
@@ -26,6 +25,12 @@ _NO_TEAM = "default"
 MEMBER = "member"
 ADMIN = "admin"
 ROLES = (MEMBER, ADMIN)
+READ_ONLY = "read-only"
+READ_WRITE = "read-write"
+ACCESSES = (READ_ONLY, READ_WRITE, ADMIN)
+"""What a key can allow, least first."""
+THE_TOKEN = "admin token"
+"""The maker of what was made with the server's admin token. No member can have this name."""
 NAME = "[A-Za-z0-9](?:[A-Za-z0-9._@+-]{0,62}[A-Za-z0-9_@+-])?"
 
 _DEFAULT_QUOTA = 256 << 20
@@ -47,14 +52,6 @@ class Project(Value):
     created_at: datetime
 
 
-class Member(Value):
-    team: str
-    name: str
-    role: str
-    """`member`, or `admin`, who manages the team on the web page."""
-    created_at: datetime
-
-
 class Key(Value):
     id: str
     project: Project
@@ -65,12 +62,21 @@ class Key(Value):
     role: str | None
     """That member's role in the team."""
     read_only: bool
+    access: str
+    """What it allows: `read-only`, `read-write` or `admin`."""
+    made_by: str | None
+    """A member's name, or `admin token`. None if it was made before the server recorded that."""
     state: str
     """`active`, `expired` or `revoked`."""
     created_at: datetime
     expires_at: datetime | None
     last_used_at: datetime | None
     """Accurate to an hour."""
+
+    @property
+    def is_operators(self) -> bool:
+        """Whether it stands for the admin token: see `operator_key`."""
+        return not self.id
 
 
 class Invitation(Value):
@@ -79,12 +85,14 @@ class Invitation(Value):
     member: str
     role: str
     read_only: bool
+    access: str
+    made_by: str | None
     created_at: datetime
     expires_at: datetime
 
 
 class Roster:
-    """Lists and changes teams, projects and members, and audits each change. The caller decides who may do so.
+    """Lists and changes teams and projects, and audits each change. The caller decides who may do so.
 
     A project is named TEAM/PROJECT, or just PROJECT if it was made so. It then has a team of its own.
     """
@@ -102,12 +110,6 @@ class Roster:
         query = select(projects).order_by(projects.c.team, projects.c.name)
         with self._database.reading() as connection:
             return [project_of(row) for row in connection.execute(query.where(*_team_filter(projects, team)))]
-
-    def members(self, team: str | None = None) -> list[Member]:
-        query = select(members).where(*_team_filter(members, team)).order_by(members.c.team, members.c.name)
-        with self._database.reading() as connection:
-            rows = connection.execute(query)
-            return [Member(team=row.team, name=row.name, role=row.role, created_at=moment(row.created)) for row in rows]
 
     def set_project(self, name: str, *, hosted_mcp: bool | None = None, quota_bytes: int | None = None) -> Project:
         """Creates the project and its team if they are new, and changes the settings that are given."""
@@ -143,30 +145,9 @@ class Roster:
                 raise ConflictError(f"The team {name} still has projects. Delete them first.")
         self._audit.record("team.delete", team=name)
 
-    def set_role(self, team: str, member: str, role: str) -> None:
-        role = one_of("role", role, ROLES)
-        with self._database.writing() as connection:
-            if not connection.execute(update(members).where(*_member(team, member)).values(role=role)).rowcount:
-                raise no_such_member(team, member)
-        self._audit.record("member.change", team=team, member=member, role=role)
 
-    def remove_member(self, team: str, member: str) -> None:
-        """Removes a member, revokes their keys and voids their invitations. What they have pulled stays with them."""
-        theirs = select(projects.c.id).where(projects.c.team == team)
-        with self._database.writing() as connection:
-            lock_team(connection, team)
-            if not connection.execute(delete(members).where(*_member(team, member))).rowcount:
-                raise no_such_member(team, member)
-            active = (keys.c.member == member, keys.c.project.in_(theirs), keys.c.revoked.is_(None))
-            connection.execute(update(keys).where(*active).values(revoked=time.time()))
-            connection.execute(
-                delete(invitations).where(invitations.c.member == member, invitations.c.project.in_(theirs))
-            )
-        self._audit.record("member.remove", team=team, member=member)
-
-
-def visitor_key(project: Project, name: str) -> Key:
-    """A key that is in no table, to open a project for someone who was let in by other means, such as the admin."""
+def operator_key(project: Project, name: str) -> Key:
+    """A key that is in no table, to open a project for the holder of the admin token, whom no policy binds."""
     return Key(
         id="",
         project=project,
@@ -174,11 +155,19 @@ def visitor_key(project: Project, name: str) -> Key:
         member=None,
         role=None,
         read_only=False,
+        access=ADMIN,
+        made_by=None,
         state="active",
         created_at=project.created_at,
         expires_at=None,
         last_used_at=None,
     )
+
+
+def access_of(role: str | None, read_only: bool) -> str:
+    if read_only:
+        return READ_ONLY
+    return ADMIN if role == ADMIN else READ_WRITE
 
 
 def checked_name(what: str, name: str) -> str:
@@ -253,9 +242,18 @@ def find_project(connection: Connection, name: str, *, lock: bool = False) -> An
 
 
 def lock_team(connection: Connection, name: str) -> None:
-    """Locks a team, so that no key is made for a member who is being removed."""
+    """Locks a team, so that no key is made for or by a member who is being removed."""
     if not connection.scalar(select(teams.c.name).where(teams.c.name == checked_name("team", name)).with_for_update()):
-        raise NotFoundError(f"There is no team {name}. `keepfs team list` shows them.")
+        advice = "`keepfs team list` shows them."
+        if name == _NO_TEAM:
+            advice = "Each project with a short name has a team of its own, which `keepfs team projects` shows."
+        raise NotFoundError(f"There is no team {name}. {advice}")
+
+
+def find_member(connection: Connection, team: str, name: str) -> Any:
+    """The member's row, or None."""
+    named = (members.c.team == team, members.c.name == checked_name("member", name))
+    return connection.execute(select(members).where(*named)).first()
 
 
 def no_such_member(team: str, member: str) -> NotFoundError:
@@ -265,10 +263,6 @@ def no_such_member(team: str, member: str) -> NotFoundError:
 def _named(project: str) -> tuple[Any, ...]:
     team, name = _split_project(project)
     return (projects.c.team == team, projects.c.name == name) if team else (projects.c.short_name == name,)
-
-
-def _member(team: str, name: str) -> tuple[Any, Any]:
-    return members.c.team == checked_name("team", team), members.c.name == checked_name("member", name)
 
 
 def _team_filter(table: Any, team: str | None) -> list[Any]:

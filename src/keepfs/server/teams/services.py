@@ -17,6 +17,7 @@ from keepfs.server.storage.database import cause_of
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
+from keepfs.server.teams.members import Members
 from keepfs.server.teams.replicas import Replicas
 from keepfs.server.teams.roster import Roster
 
@@ -35,6 +36,7 @@ class Teams:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.roster = Roster(services)
+        self.members = Members(services)
         self.keyring = Keyring(services)
         self.contents = Contents(services.database, services.blobs, services.packs.keys)
         self.collector = Collector(self.contents)

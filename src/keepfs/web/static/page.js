@@ -88,7 +88,8 @@ addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   if (event.timeStamp - sentAt < 1000) return event.preventDefault(); // a double click
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
+  const question = event.submitter?.dataset.confirm || form.dataset.confirm;
+  if (question && !confirm(question)) return event.preventDefault();
   sentAt = event.timeStamp;
   const row = form.closest(".queue li");
   if (row) setting("row", `${all(".queue li").indexOf(row)} ${Boolean(event.submitter?.matches(":focus-visible"))}`);
@@ -105,6 +106,19 @@ function resumeInbox() {
   if (next && row > 0) next.scrollIntoView({ block: "center" });
 }
 
+// What was chosen in a form stays chosen in this tab, through reloads and other actions.
+function rememberChoice(select) {
+  const name = `keepfs-${select.form.getAttribute("action")}-${select.name}`;
+  try {
+    const before = sessionStorage.getItem(name);
+    if ("chosen" in select.dataset) sessionStorage.setItem(name, select.value);
+    else if ([...select.options].some((option) => option.value === before)) select.value = before;
+    select.addEventListener("change", () => sessionStorage.setItem(name, select.value));
+  } catch {
+    // The browser forbids storage.
+  }
+}
+
 function lightUp(graph, node) {
   const near = new Set([node]);
   for (const edge of all("[data-ends]", graph)) {
@@ -117,6 +131,7 @@ function lightUp(graph, node) {
 
 addEventListener("DOMContentLoaded", () => {
   resumeInbox();
+  all("[data-remember]").forEach(rememberChoice);
   const shortcuts = one("[data-shortcuts]");
   if (shortcuts) {
     shortcuts.checked = setting("shortcuts") !== "off";
