@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -160,15 +161,109 @@ def test_a_worktree_on_another_file_system(repo, open_as):
     assert "Ann uses vim." in texts(open_as("ann").list())
 
 
-def test_two_stores_of_one_repository_stay_apart_and_a_renamed_one_is_found(repo, open_as):
+@pytest.mark.parametrize("linked", [False, True])
+def test_two_stores_of_one_repository_stay_apart_and_a_renamed_one_keeps_its_own(repo, tmp_path, open_as, linked):
+    top = worktree(repo, tmp_path / "side") if linked else repo
+    with Memory.init(top / "services/api", agent="ann") as api:
+        fill(api)
+    commit(top)
+    assert open_as("ann", top).list(namespace="private") == []
+    shutil.copytree(top / "services/api", top / "services/copy")
+    git(top, "mv", "services/api", "services/web")
+    assert open_as("ann", top / "services/copy").list(namespace="private") == []
+    assert_filled(web := open_as("ann", top / "services/web"))
+    assert web.doctor().notes == ()
+
+
+def test_doctor_finds_the_private_files_of_a_store_that_a_checkout_moved(repo, open_as):
     with Memory.init(repo / "services/api", agent="ann") as api:
         fill(api)
-    assert open_as("ann").list(namespace="private") == []
-    (repo / "services/api").rename(repo / "services/web")
+    shutil.copytree(repo / "services/api", repo / "services/web")
+    shutil.rmtree(repo / "services/api")
     (note,) = open_as("ann", repo / "services/web").doctor().notes
     Path(note.path).rename(repo / ".git/saved")
     shutil.copytree(repo / ".git/saved", note.message.rpartition("into ")[2][:-1], dirs_exist_ok=True)
     assert_filled(open_as("ann", repo / "services/web"))
+
+
+def test_a_project_that_is_copied_or_moved_takes_its_private_files_along(repo, tmp_path, open_as):
+    fill(open_as("ann"))
+    copy = open_as("ann", shutil.copytree(repo, tmp_path / "copy"))
+    assert_filled(copy)
+    copy.remember("The copy listens on port 7000.", namespace="private")
+    assert_filled(moved := open_as("ann", repo.rename(tmp_path / "moved")))
+    assert moved.recall("port 7000") == []
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_projects_that_link_to_one_store_share_its_private_files(repo, tmp_path, open_as, in_git):
+    home = repo if in_git else tmp_path / "central"
+    Memory.init(home).close()
+    for name in ("one", "two"):
+        git(tmp_path, "init", name)
+        (tmp_path / name / ".keepfs").symlink_to(home / ".keepfs")
+    fill(open_as("ann", tmp_path / "one"))
+    assert_filled(open_as("ann", tmp_path / "two"))
+    assert_filled(open_as("ann", home))
+    assert files_holding("another firm", tmp_path / "one/.git") == []
+
+
+def test_a_purge_reaches_the_index_of_each_worktree(repo, tmp_path, open_as):
+    saved = fill(ann := open_as("ann"))
+    there = open_as("ann", worktree(repo, tmp_path / "side"))
+    cache = Path(there.status().index).parent
+    assert files_holding("another firm", cache)
+    assert ann.purge(saved.id).clean
+    assert files_holding("another firm", cache) == []
+    assert texts(there.list()) == ["Deploys go out on Tuesdays."]
+
+
+def test_a_worktree_without_its_repository(repo, tmp_path, open_as):
+    side = worktree(repo, tmp_path / "side")
+
+    @contextmanager
+    def in_a_container():
+        (repo / ".git").rename(repo / "unseen")
+        with Memory.open(side, agent="ann") as memory:
+            yield memory
+        (repo / "unseen").rename(repo / ".git")
+
+    with in_a_container() as memory:
+        fill(memory)
+        memory.remember("The team builds with make.")
+    commit(side)
+    with in_a_container() as memory:
+        memory.remember("The team uses uv.")
+    assert git(side, "diff", "--name-only") == ""
+    git(side, "checkout", "old")
+    git(side, "add", "-A")
+    assert all("/shared/" in name or "/audit/" in name for name in git(side, "ls-files", ".keepfs").split())
+    assert_filled(open_as("ann"))
+    assert in_working_tree(side) == []
+
+
+def test_an_import_does_not_get_in_the_way_of_a_stash(repo, memory):
+    lines = [{"id": "7k2m9x4qab3c", "text": "Les cafés sont à Zürich."}]
+    memory.import_(lines)
+    git(repo, "stash", "-u")
+    report = memory.import_([*lines, {"id": "7k2m9x4qab3d", "text": "The team uses uv."}])
+    assert (report.added, report.refused) == (1, 1)
+    git(repo, "stash", "pop")
+    assert len(memory.list()) == 3
+    git(repo, "stash", "-u")
+    git(repo, "stash", "drop")
+    assert memory.import_(lines).added == 1
+
+
+def test_a_placeholder_that_git_tracks_costs_one_look(repo, open_as, warned, monkeypatch):
+    (repo / ".keepfs/local").mkdir()
+    (repo / ".keepfs/local/.gitignore").write_text("*\n")
+    git(repo, "add", "--force", ".keepfs")
+    open_as()
+    started = []
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: started.append(command))
+    assert len(open_as().list()) == 1
+    assert started == warned == []
 
 
 @pytest.mark.parametrize("layout", ["bare", "separate"])
@@ -379,6 +474,20 @@ def test_an_old_store_that_cannot_be_moved_is_read_whole(repo, read_only):
     for _ in range(2):
         done = keepfs("--agent", "ann", "list")
         assert (SECRET in done.stdout, "Redis" in done.stdout, done.stderr) == (True, False, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("point", ["disk", "disk/.keepfs"])
+def test_a_store_that_is_mounted_in_a_working_tree_keeps_its_private_files(repo, point):
+    sandboxed(repo, repo)  # checks that there are mount namespaces
+    (repo / point).mkdir(parents=True)
+    script = """
+        mount -t tmpfs none "$1" && cd disk && "$0" -m keepfs init
+        "$0" -m keepfs --agent ann remember "$2" --namespace private && cp -r .keepfs ../kept
+    """
+    subprocess.run(["unshare", "-rm", "sh", "-ec", script, sys.executable, point, SECRET], cwd=repo, check=True)
+    assert files_holding("another firm", repo / "kept")
+    assert files_holding("another firm", repo / ".git") == []
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
@@ -32,7 +33,8 @@ from keepfs.model.results import Entry, Saved
 from keepfs.model.value import Value
 from keepfs.status import history
 from keepfs.status.judge import Judge
-from keepfs.store import formats
+from keepfs.store import formats, git
+from keepfs.store.store import MEMORY
 from keepfs.system import files
 from keepfs.text.traits import fingerprint, normalised
 
@@ -87,6 +89,8 @@ class Gate:
         targets = self._targets(draft)
         record = self._placed(draft, targets[0]) if targets else draft.record
         self._runtime.check_spelling(self._judge, record.namespace, self._spellings)
+        if "id" in draft.stated:
+            self._check_not_stashed(record)
 
         repeat = self._live_repeat(draft, record)
         if repeat and not targets and _improves_on(record, repeat):
@@ -191,6 +195,16 @@ class Gate:
         else:
             return None
         return draft.events if same and catalog.in_scope(self._scope, same) else None
+
+    def _check_not_stashed(self, record: Record) -> None:
+        """An imported record gets the same file each time, and git does not pop a stash over a file that is there."""
+        if self._runtime.store.shown(formats.memory_name(record)) in self._stashed:
+            raise RefusedError(f"Refused: {record.id} is in a git stash. Pop it, or drop it and import this again.")
+
+    @cached_property
+    def _stashed(self) -> set[str]:
+        store = self._runtime.store
+        return git.stashed(store.root, store.shown(MEMORY)) if store.top else set()
 
     def _is_stored_correction(self, record: Record) -> bool:
         """Whether this very text has already superseded what the record names."""

@@ -167,7 +167,18 @@ def _erase(
         store.remove(name)
         store.prune(name.rpartition("/")[0])
     _renew_caches(runtime)
+    if any(store.route(name).base != store.folder for name in own_files):
+        _drop_caches_of_twins(store)
     return changed
+
+
+def _drop_caches_of_twins(store: Store) -> None:
+    """Each worktree has indexed the private memories that they share. Its next call builds its caches anew."""
+    for folder in map(database.cache_folder, store.twins()):
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                if name.endswith((".db", ".new")):
+                    database.remove(os.path.join(folder, name))
 
 
 def _last_synced(store: Store, ids: set[str]) -> dict[str, Record]:
@@ -488,7 +499,7 @@ def _out_of_reach(runtime: Runtime, space: str | None) -> Iterator[str]:
         yield "git history, if this store was ever in a repository"
     if state.exists(runtime.store):
         yield "the team's server, until you run `keepfs sync push`, and each teammate's store, until it pulls"
-    yield "other machines, clones and worktrees: run the purge there too"
+    yield "other machines and clones, and the team's files in other worktrees: run the purge there too"
     yield "other memories with the same words that this agent may not read"
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
     for role in PROVIDER_TABLES:

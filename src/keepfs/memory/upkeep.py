@@ -144,7 +144,7 @@ def _left_by_mounts(runtime: Runtime) -> Iterator[Problem]:
 
 
 def _left_by_a_rename(runtime: Runtime) -> Iterator[Problem]:
-    """Private files are kept by the store's path in its repository, so they stay behind when its folder is renamed."""
+    """Private files follow a folder that is renamed here, but not one that a checkout or a pull writes anew."""
     for folder in strays.without_a_store(runtime.store):
         fix = f"If this store was moved from there, move its files into {runtime.store.private_folder}"
         yield Problem(path=folder, message=f"It has the private files of a store that is not on this branch. {fix}.")

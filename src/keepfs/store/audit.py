@@ -49,8 +49,8 @@ class AuditTrail:
 
         Git cannot take a file in without writing its index, and each state of the index has a file of its own.
         """
-        index = git.index_stamp(self._store.root) if self._store.is_in_git else None
-        part = "" if index is None else f"-{names.derived_id(ascii(index))}"
+        top = self._store.top
+        part = f"-{names.derived_id(ascii(git.index_stamp(top) or names.new_id()))}" if top else ""
         return f"{AUDIT}/{self._writer()}/{at:%Y-%m}{part}.jsonl"
 
     def _writer(self) -> str:

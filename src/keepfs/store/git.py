@@ -1,4 +1,4 @@
-"""The little that keepfs reads from git, straight from its files: git itself need not be installed."""
+"""The little that keepfs reads from git. The common path reads its files, so git itself need not be installed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _SETTINGS_BYTES = 1024 * 1024
+_SECONDS = 30
 
 
 def upward(folder: str) -> Iterator[str]:
@@ -82,16 +83,48 @@ def head(folder: str) -> str:
     return _first_line(os.path.join(own_folder(top), "HEAD")) if top else ""
 
 
-def index_stamp(folder: str) -> tuple[int, ...] | None:
-    """A value that changes whenever git adds, stashes or checks out a file around `folder`. None outside git."""
-    top = top_of(folder)
-    if top is None:
-        return None
+def index_stamp(top: str) -> tuple[int, ...] | None:
+    """A value that changes whenever git adds, stashes or checks out a file. None if git's folder is out of sight."""
+    own = own_folder(top)
     try:
-        info = os.stat(os.path.join(own_folder(top), "index"))
+        info = os.stat(os.path.join(own, "index"))
     except OSError:
-        return ()
+        return (0,) if is_git_folder(own) else None
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def stashed(root: str, folder: str) -> set[str]:
+    """The new files under a folder that a stash would bring back. Both are relative to `root`."""
+    top = top_of(root)
+    common = top and common_folder(own_folder(top))
+    if not (common and any(os.path.exists(f"{common}/{log}") for log in ("logs/refs/stash", "reftable"))):
+        return set()
+    if not (stashes := run(root, "rev-list", "--walk-reflogs", "refs/stash", "--").decode().split()):
+        return set()
+    added = ("--root", "--full-history", "--no-renames", "--diff-filter=A")
+    printed = ("-z", "--format=", "--name-only", "--relative")
+    bases = (f"{stash}^1" for stash in stashes)
+    return set(listed(root, "log", *added, *printed, *stashes, "--not", *bases, "--", folder))
+
+
+def listed(folder: str, *arguments: str) -> list[str]:
+    """The names that a git command prints, given `-z`."""
+    return [os.fsdecode(name) for name in run(folder, *arguments).split(b"\0") if name]
+
+
+def run(folder: str, *arguments: str) -> bytes:
+    """What a git command prints. Nothing if it fails, or git is not installed."""
+    import subprocess
+
+    # Inside one of git's hooks, these name the hook's own worktree and index.
+    ignored = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+    environment = {key: value for key, value in os.environ.items() if key not in ignored}
+    command = ["git", "-c", "core.fsmonitor=false", *arguments]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+        ).stdout
+    return b""
 
 
 def _first_line(path: str) -> str:

@@ -12,7 +12,6 @@ import json
 import os
 import sqlite3
 import stat
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 
@@ -20,7 +19,7 @@ from keepfs.errors import KeepfsError
 from keepfs.model import names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
-from keepfs.store import audit
+from keepfs.store import audit, git
 from keepfs.store.routes import (
     AUDIT,
     EVENTS,
@@ -44,15 +43,15 @@ from keepfs.system.lock import locked
 from keepfs.system.mounts import keepfs_mounts
 
 _ANY_SIZE = 1 << 40
-_GIT_SECONDS = 30
 _SYNC_STATE = f"{SYNC}/state.db"
 
 
 def move_in(store: Store, source: str, warn: Callable[[str], None]) -> None:
     """Move the private files in the folder `source` to where the store keeps them."""
     left = _Left(store)
-    found = [name for name in _files(source) if not name.endswith(f"/{IGNORE}")]
-    if found and all(left.is_unchanged(source, name) for name in found):
+    every = [*_files(source)]
+    found = [name for name in every if not name.endswith(f"/{IGNORE}")] or every
+    if all(left.is_unchanged(source, name) for name in found) and (found or not os.access(source, os.W_OK)):
         return
     # In the order that writers take them. An older keepfs knows only the locks in `source`.
     with ExitStack() as old_locks:
@@ -131,7 +130,7 @@ class _Move:
         if not (tops := tops_in(self._source)):
             return
         if self._source == self._store.folder:
-            self._tracked = set(_git_names(self._source, *tops))
+            self._tracked = set(git.listed(self._source, "ls-files", "-z", *tops))
             self._take_transients()
         self._roll_back_sync_state()
         self._rename_clashing_sessions()
@@ -144,7 +143,7 @@ class _Move:
         for folder in self._changed_folders:
             machine.sync_folder(folder)
         self._left.save()
-        if self._tracked.intersection(copied):
+        if any(name in self._tracked and "/." not in name for name in copied):
             self._warn(
                 f"Git tracks private files, so all who can read the repository have them. keepfs now uses copies in "
                 f"{self._store.private_folder}. To take them out of git, run this in {self._source}: "
@@ -236,10 +235,10 @@ class _Move:
         """An older keepfs put transient texts in the team's audit trail. Take out those that nobody has yet."""
         if any(map(os.path.lexists, (f"{self._source}/{_SYNC_STATE}", self._store.path(_SYNC_STATE)))):
             return
-        for name in _git_names(self._source, "--modified", "--others", AUDIT):
+        for name in git.listed(self._source, "ls-files", "-z", "--modified", "--others", AUDIT):
             with suppress(KeepfsError):
                 if audit.TRANSIENT in (self._store.read(name, _ANY_SIZE) or b""):
-                    audit.take_transients(self._store, name, _git(self._source, "cat-file", "blob", f":./{name}"))
+                    audit.take_transients(self._store, name, git.run(self._source, "cat-file", "blob", f":./{name}"))
 
 
 def _renamed(old: str, new: str) -> bool:
@@ -266,20 +265,3 @@ def _is_open_in_a_mount(path: str) -> bool:
         header = json.loads(files.read_bytes(path, _ANY_SIZE).partition(b"\n")[0])
         return str(header["pid"]) in keepfs_mounts().values()
     return False
-
-
-def _git_names(folder: str, *arguments: str) -> list[str]:
-    return [os.fsdecode(name) for name in _git(folder, "ls-files", "-z", *arguments).split(b"\0") if name]
-
-
-def _git(folder: str, *arguments: str) -> bytes:
-    """What a git command prints. Nothing if it fails, or git is not installed."""
-    # Inside one of git's hooks, these name the hook's own worktree and index.
-    ignored = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-    environment = {key: value for key, value in os.environ.items() if key not in ignored}
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS
-        ).stdout
-    return b""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from keepfs.model import names
 from keepfs.store import git
@@ -17,13 +18,13 @@ MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
 SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
-LEFT = f"{LOCAL}/left.json"
+LEFT, PLACE = f"{LOCAL}/left.json", f"{LOCAL}/place.json"
 TEAM_SCRATCH = ".drafts.tmp"
 """In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
 
 PRIVATE_TOPS = (LOCAL, *(f"{top}/{space}" for top in (EVENTS, MEMORY) for space in names.LOCAL_TOPS))
 """The folders that are not the team's."""
-_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING, LEFT)  # these describe the files of one working tree
+_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING, LEFT, PLACE)  # these describe the files of one working tree
 
 
 class Route:
@@ -47,6 +48,14 @@ class Route:
         return f"{self.base}/{self.inside(name)}"
 
 
+def real_root(root: str) -> str:
+    """The root itself, unless its `.keepfs` is a link to that of another folder. Both are then one store."""
+    if not os.path.islink(folder := os.path.join(root, FOLDER)):
+        return root
+    target, name = os.path.split(os.path.realpath(folder))
+    return target if name == FOLDER else root
+
+
 def private_folders(root: str, top: str | None) -> tuple[str, str] | None:
     """Where the store in `root` keeps what is not the team's: for all worktrees, and for this one. None outside git.
 
@@ -59,7 +68,23 @@ def private_folders(root: str, top: str | None) -> tuple[str, str] | None:
     if not git.is_git_folder(common):  # such as a worktree in a container that lacks its repository
         return None
     label = _label("keepfs", os.path.relpath(root, top))
-    return _shared_folder(common, label), os.path.join(own, label)
+    shared = _shared_folder(common, label)
+    return None if _is_kept_elsewhere(root, top, shared) else (shared, os.path.join(own, label))
+
+
+def _is_kept_elsewhere(root: str, top: str, shared: str) -> bool:
+    """Whether the store is only mounted or linked into the working tree, as an agent's disk or a volume is.
+
+    It is meant to outlast this checkout, so its private files stay with it.
+    """
+    folder = os.path.join(root, FOLDER)
+    with suppress(OSError):
+        device = os.stat(top).st_dev
+        if os.stat(root).st_dev != device or os.path.islink(folder):
+            return True
+        # A sandbox may mount `.keepfs` apart from a repository that already has the store's private files.
+        return os.stat(folder).st_dev != device and not os.path.isdir(shared)
+    return False
 
 
 def former_folders(root: str, top: str) -> Iterator[str]:

@@ -95,7 +95,8 @@ class Store:
         self._home = Route("", self.folder)
         self._in_git: list[Route] = []
         self._in_one_folder = in_one_folder
-        self._top: str | None = None
+        self.top: str | None = None
+        """The top of the working tree around the store. None outside git."""
         self._is_locked_out: bool | None = None
         self.follow_repository()
 
@@ -106,15 +107,23 @@ class Store:
 
     def follow_repository(self) -> None:
         """Set the routes by the repository around the store, which may have been made or deleted since last time."""
-        top = None if self._in_one_folder else git.top_of(self.root)
-        if top == self._top:
+        root = routes.real_root(self.root)
+        top = None if self._in_one_folder else git.top_of(root)
+        if top == self.top:
             return
-        private = routes.private_folders(self.root, top)
+        private = routes.private_folders(root, top)
         in_git = routes.in_git(self.folder, *private) if private else []
         self._set_routes([*in_git, *(route for route in self.routes if route not in self._in_git)])
         self.private_folder = private[0] if private else self.folder
         self._home = Route("", self.folder, drafts=TEAM_SCRATCH if private else SCRATCH)
-        self._in_git, self._top, self._is_locked_out = in_git, top, None
+        self._in_git, self.top, self._is_locked_out = in_git, top, None
+
+    def twins(self) -> Iterator[str]:
+        """Where this store's root is, or would be, in each other worktree. All of them share its private files."""
+        if self.top and self.is_in_git:
+            inner = os.path.relpath(routes.real_root(self.root), self.top)
+            roots = (os.path.normpath(os.path.join(top, inner)) for top in (self.top, *git.worktrees(self.top)))
+            yield from (root for root in dict.fromkeys(roots) if root != self.root)
 
     def add_routes(self, more: Iterable[Route]) -> None:
         self._set_routes((*more, *self.routes))
@@ -146,9 +155,13 @@ class Store:
         return (route := self.route(name)) in self._in_git and route.base != self.folder
 
     def _route_to_write(self, name: str) -> Route:
-        if not (self._is_in_git_folder(name) and self.is_locked_out()):
+        if self.top is None or (self.is_in_git and not (self._is_in_git_folder(name) and self.is_locked_out())):
             return self.route(name)
-        for top in {LOCAL, *(top for top in routes.PRIVATE_TOPS if f"{name}/".startswith(f"{top}/"))}:
+        tops = [top for top in routes.PRIVATE_TOPS if f"{name}/".startswith(f"{top}/")]
+        if not (self.is_in_git or (tops and self.route(name) is self._home)):
+            return self.route(name)
+        # A private file must go into the working tree. The store's own `.gitignore` is not on every branch.
+        for top in {LOCAL, *tops}:
             make_folder(self.folder, top)
             if not os.path.lexists(ignore := f"{self.folder}/{top}/{IGNORE}"):
                 files.replace_file(ignore, b"*\n")

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from keepfs.errors import NewerFormatError, StorageError
-from keepfs.store import git, routes
-from keepfs.store.store import Store
+from keepfs.store import routes
+from keepfs.store.store import IGNORE, Store
+from keepfs.system import files
+
+_MARK_BYTES = 1024
 
 
 def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> None:
     """Move in what this working tree holds. `everywhere` adds the other worktrees, any of which may be removed next."""
     store.follow_repository()
-    if not store.is_in_git:
+    if not (store.top and store.is_in_git):
         return
-    for owner, source in (*(_elsewhere(store) if everywhere else ()), (store, store.folder)):
+    if everywhere:
+        _follow_a_rename(store, store.top)
+    for owner, source in (*(_elsewhere(store, store.top) if everywhere else ()), (store, store.folder)):
         if routes.tops_in(source) and not store.is_locked_out():
             from keepfs.store.moving import move_in
 
@@ -27,33 +33,50 @@ def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> No
                 warn(f"Some private files are left out until they can be moved to {store.private_folder}. {error}")
 
 
-def _elsewhere(store: Store) -> Iterator[tuple[Store, str]]:
+def _elsewhere(store: Store, top: str) -> Iterator[tuple[Store, str]]:
     """The other folders that may hold private files, each with the store whose files they are."""
-    top = git.top_of(store.root) or store.root
-    for folder in routes.former_folders(store.root, top):
+    for folder in routes.former_folders(routes.real_root(store.root), top):
         if folder != store.private_folder:
             yield store, folder
-    for other in git.worktrees(top):
-        root = os.path.normpath(os.path.join(other, os.path.relpath(store.root, top)))
-        if root != store.root and routes.tops_in(os.path.join(root, routes.FOLDER)):
+    for root in store.twins():
+        if routes.tops_in(os.path.join(root, routes.FOLDER)):
             twin = Store(root)
             if twin.private_folder == store.private_folder:
                 yield twin, twin.folder
 
 
+def _follow_a_rename(store: Store, top: str) -> None:
+    """Private files are kept by the store's path in its repository, so take them along when that path changes.
+
+    The store is known again by a file that a rename leaves as it was, and a copy or a new store does not.
+    """
+    with suppress(OSError, StorageError):
+        info = os.lstat(store.path(IGNORE))
+        mark = b'{"keepfs": 1, "inode": %d, "modified": %d}\n' % (info.st_ino, info.st_mtime_ns)
+        if (was := store.read(routes.PLACE, _MARK_BYTES)) == mark:
+            return
+        own = store.route(routes.PLACE).base
+        for old in () if was else _whose_store_is_gone(os.path.dirname(own), top):
+            with suppress(FileNotFoundError):  # it has no mark, or another process was first
+                if files.read_bytes(f"{old}/{routes.PLACE}", _MARK_BYTES) == mark:
+                    shared = os.path.join(os.path.dirname(store.private_folder), os.path.basename(old))
+                    if shared != old and os.path.isdir(shared):
+                        os.rename(shared, store.private_folder)
+                    os.rename(old, own)  # last, since it has the mark
+                    return
+        if not store.is_locked_out():
+            files.replace_file(store.path_to_write(routes.PLACE), mark)
+
+
 def without_a_store(store: Store) -> list[str]:
     """The private folders beside this store's whose own store is not in the working tree."""
-    top = git.top_of(store.root)
-    if not (top and store.is_in_git):
+    if not (store.top and store.is_in_git):
         return []
-    parent = os.path.dirname(store.private_folder)
-    places = (
-        {os.path.join(parent, name): routes.path_in_label(name) for name in sorted(os.listdir(parent))}
-        if os.path.isdir(parent)
-        else {}
-    )
-    return [
-        folder
-        for folder, path in places.items()
-        if path and folder != store.private_folder and not os.path.isdir(os.path.join(top, path, routes.FOLDER))
-    ]
+    found = _whose_store_is_gone(os.path.dirname(store.private_folder), store.top)
+    return [folder for folder in found if folder != store.private_folder]
+
+
+def _whose_store_is_gone(parent: str, top: str) -> Iterator[str]:
+    for name in sorted(os.listdir(parent)) if os.path.isdir(parent) else ():
+        if (path := routes.path_in_label(name)) and not os.path.isdir(os.path.join(top, path, routes.FOLDER)):
+            yield os.path.join(parent, name)
