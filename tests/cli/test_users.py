@@ -5,5 +5,5 @@ def test_a_user_is_named_alike_in_import_session_and_purge(keepfs, root):
     keepfs("session", "start", "a late parcel", "--user", "auth0|7")
     assert keepfs.recall("deliveries", "--user", "auth0|7") == ["Deliveries go to the office in Lyon."]
     keepfs("purge", "--user", "auth0|7", "--yes")
-    assert keepfs.recall("deliveries") == ["Deliveries go to the mill in Ghent."]
+    assert keepfs.recall("deliveries", "--all-users") == ["Deliveries go to the mill in Ghent."]
     assert keepfs.json("session", "list")["sessions"] == []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from keepfs.model.record import ALIASED, EPISODE
@@ -82,6 +82,18 @@ def build(entries: Sequence[Entry]) -> Graph:
             if a != b and (kind != RELATED or frozenset((a, b)) not in typed)
         ),
     )
+
+
+def side_by_side(graphs: Mapping[str, Graph]) -> Graph:
+    """Several owners' graphs as one, with nothing in common. A name ends in its owner, unless that is empty."""
+    entities: list[Entity] = []
+    links: list[Link] = []
+    for owner, graph in graphs.items():
+        end = f" ({owner})" if owner else ""
+        entities += [e.replace(name=e.name + end, aliases=tuple(a + end for a in e.aliases)) for e in graph.entities]
+        links += [link.replace(source=link.source + end, target=link.target + end) for link in graph.links]
+    entities.sort(key=lambda entity: (-len(entity.memories), entity.name))
+    return Graph(entities=tuple(entities), links=tuple(sorted(links, key=lambda link: link.type == RELATED)))
 
 
 def around(graph: Graph, centre: Entity, depth: int) -> Graph:

@@ -121,6 +121,7 @@ def add_filters(parser: ArgumentParser) -> None:
     )
     group.add_argument("--author", action="append", metavar="NAME", help="who wrote it")
     group.add_argument("--user", metavar="NAME", help="only this user's memories")
+    group.add_argument("--all-users", action="store_true", default=None, help="every user's memories too")
     group.add_argument("--thread", help="only this conversation")
     group.add_argument("--file", metavar="PATH", help="only what is anchored to this file")
     group.add_argument("--since", metavar="DATE", help="written on or after")

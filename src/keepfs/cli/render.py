@@ -29,9 +29,10 @@ def row(console: Console, entry: Entry) -> str:
     text = printable(" ".join(entry.text.split()))
     day = entry.created.date().isoformat()
     state = states(entry)
+    whose = [printable(f"user {entry.user}")] if entry.user else []
     if not console.is_terminal:
-        return "\t".join([entry.id, day, entry.kind, state or "live", text])
-    mark = f"({state}) " if state else ""
+        return "\t".join([entry.id, day, entry.kind, state or "live", text, *whose])
+    mark = "".join(f"({each}) " for each in (*whose, state) if each)
     room = max(20, console.width - len(entry.id) - len(mark) - 27)
     text = text if len(text) <= room else f"{text[: room - 1]}…"
     about = console.paint(f"{day}  {entry.kind:<10}", DIM)

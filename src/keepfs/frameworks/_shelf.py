@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from keepfs.errors import InvalidInputError
 from keepfs.gate.screen import screen
 from keepfs.memory.facade import Memory
-from keepfs.model import limits, names
+from keepfs.model import limits, names, users
 from keepfs.model.fields import VERSION_KEY, check_version, line
 from keepfs.model.record import Record
 from keepfs.model.results import Entry
@@ -105,16 +105,18 @@ class Shelf:
         return tuple(str(label) for name in steps for label in stand_ins.get(name) or [name])
 
 
-def home(memory: Memory, framework: str, namespace: str | None, user: str | None) -> str:
+def home(memory: Memory, framework: str, namespace: str | None, user: str) -> str:
     """Check an adapter's arguments, and return the namespace in which it keeps its data."""
     if not isinstance(memory, Memory):
         raise TypeError(f"An adapter takes a keepfs.Memory, also in async code, not {type(memory).__name__}.")
-    if user is not None:
+    if user is users.NOT_GIVEN and namespace is None and memory.user:
+        user = memory.user
+    if (name := users.given(user)) is not None:
         if namespace is not None:
             raise InvalidInputError("Give a user or a namespace, not both. A user's memories go in users/NAME.")
-        if line("user", user) != str(user):
+        if name != str(user):
             raise InvalidInputError("user has a space at one end, and would be taken for another user. Remove it.")
-        return f"{names.user_namespace(str(user))}/{framework}"
+        return f"{names.user_namespace(name)}/{framework}"
     if namespace is None:
         return f"{names.STORES}/{framework}"
     place = names.parse_namespace(line("namespace", namespace), memory.agent)

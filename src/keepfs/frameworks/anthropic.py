@@ -13,6 +13,7 @@ from keepfs.extras import needs_framework
 from keepfs.frameworks._shelf import Labels, Note, Shelf, home
 from keepfs.memory.facade import Memory
 from keepfs.model import limits
+from keepfs.model.users import NOT_GIVEN
 
 with needs_framework("anthropic"):
     from anthropic.lib.tools import BetaFunctionToolResultType, ToolError
@@ -42,7 +43,7 @@ class KeepfsMemoryTool(BetaAbstractMemoryTool):
         memory: Memory,
         *,
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         cache_control: beta.BetaCacheControlEphemeralParam | None = None,
     ) -> None:
         super().__init__(cache_control=cache_control)
@@ -82,7 +83,7 @@ class AsyncKeepfsMemoryTool(BetaAsyncAbstractMemoryTool):
         memory: Memory,
         *,
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         cache_control: beta.BetaCacheControlEphemeralParam | None = None,
     ) -> None:
         super().__init__(cache_control=cache_control)

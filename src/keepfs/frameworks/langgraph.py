@@ -17,6 +17,7 @@ from keepfs.gate.screen import screen
 from keepfs.memory.facade import Memory
 from keepfs.model import limits
 from keepfs.model.times import format_time, parse_time, system_clock
+from keepfs.model.users import NOT_GIVEN
 
 with needs_framework("langgraph"):
     from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
@@ -40,7 +41,7 @@ class KeepfsStore(BaseStore):
 
     supports_ttl = True
 
-    def __init__(self, memory: Memory, *, namespace: str | None = None, user: str | None = None) -> None:
+    def __init__(self, memory: Memory, *, namespace: str | None = None, user: str = NOT_GIVEN) -> None:
         self.namespace = home(memory, "langgraph", namespace, user)
         self.ttl_config = {"refresh_on_read": False}
         self._memory = memory

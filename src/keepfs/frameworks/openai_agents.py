@@ -22,6 +22,7 @@ from keepfs.memory.facade import Memory
 from keepfs.model import names
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND, format_time, system_clock
+from keepfs.model.users import NOT_GIVEN
 
 with needs_framework("openai-agents"):
     from agents import SessionSettings, TResponseInputItem, UserError
@@ -60,7 +61,7 @@ class KeepfsSession:
         memory: Memory,
         *,
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         session_settings: SessionSettings | None = None,
     ) -> None:
         if not isinstance(session_id, str) or not session_id.strip():

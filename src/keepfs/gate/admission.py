@@ -10,7 +10,7 @@ from keepfs.gate.durability import why_transient
 from keepfs.gate.end_dates import stated_end
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screen import screen
-from keepfs.model import limits
+from keepfs.model import limits, users
 from keepfs.model.access import Access
 from keepfs.model.fields import namespace_for, to_record
 from keepfs.model.record import EPISODE, Record
@@ -22,7 +22,10 @@ def admit(fields: Mapping[str, Any], *, access: Access, personal_data: str, defa
         limits.check_size("The text", text, limits.TEXT_BYTES, "Split it into smaller memories.")
     screened = screen(fields, personal_data)
     text = screened.pop("text", "")
-    namespace = namespace_for(screened.pop("namespace", None), screened.pop("user", None), access.agent)
+    given, user, named = screened.pop("namespace", None), screened.pop("user", None), users.named_in(fields)
+    if given is None and user is None and named is None:
+        given = access.user
+    namespace = users.namespace_with(named, namespace_for(given, user, access.agent))
     access.check_write(namespace)
     return to_record(screened, text, namespace=namespace, **defaults)
 

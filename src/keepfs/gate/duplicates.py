@@ -29,7 +29,7 @@ _LONGEST_FRAME = 60
 
 
 def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
-    """The live memory that has just this text, in the record's namespace or one inside it.
+    """The live memory that has just this text and thread, in the record's namespace or one inside it.
 
     A named note does not count, since its next save would take the text away.
     """
@@ -37,7 +37,9 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     if record.kind == EPISODE:
         docs = same_import(record, judge.catalog, dated=False) if record.ref else []
     else:
-        docs = judge.catalog.with_text(record.text, statements_only=True, among="unretired", space=space)
+        docs = judge.catalog.with_text(
+            record.text, statements_only=True, among="unretired", space=space, thread=record.thread
+        )
     for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
         if (
             names.is_within(entry.namespace, record.namespace)
@@ -55,7 +57,7 @@ def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
     if entry.kind == EPISODE or entry.note_name:
         return []
     place: dict[str, Any] = {"space": names.space_of(entry.namespace), "namespace": entry.namespace, "ref": entry.ref}
-    docs = judge.catalog.with_text(entry.text, statements_only=True, among="unretired", **place)
+    docs = judge.catalog.with_text(entry.text, statements_only=True, among="unretired", thread=entry.thread, **place)
     copies = judge.entries(judge.admitted(judge.catalog.in_scope(scope, docs).items(), "live")).values()
     return [c for c in copies if c.id != entry.id and not c.note_name]
 

@@ -397,7 +397,7 @@ def _source(scope: Scope, order: Order | None, live_at: datetime | None) -> _Con
         index = "memories_by_id"
     elif scope.thread:
         index = "memories_by_thread"
-    elif scope.user or (len(scope.namespaces) == 1 and names.SHARED not in scope.namespaces):
+    elif scope.one_user or (len(scope.namespaces) == 1 and names.SHARED not in scope.namespaces):
         index = f"{prefix}_by_name"  # `shared` is most of a store, so its name narrows nothing
     elif order not in ("newest", "oldest"):
         # An old SQLite refuses to name a full index that helps with neither the condition nor the order.
@@ -426,8 +426,7 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
         clauses.append(_joined("OR", map(_within, scope.namespaces)))
     if scope.files:
         clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {_LISTED})", [_listed(scope.files)]))
-    if scope.user:
-        clauses.append(_within(scope.user))
+    clauses += _of_users(scope)
     if scope.thread:
         clauses.append(("thread = ?", [scope.thread]))
     if scope.since:
@@ -437,6 +436,14 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
     for tag in scope.tags:
         clauses.append(("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [tag]))
     return _joined("AND", clauses)
+
+
+def _of_users(scope: Scope) -> list[_Condition]:
+    if scope.one_user:
+        return [_within(scope.one_user)]
+    if scope.only_users is None:
+        return []
+    return [_joined("OR", [_outside(names.USERS), *map(_within, scope.only_users)])]
 
 
 @lru_cache(16)
@@ -451,7 +458,8 @@ def _readable(access: Access) -> _Condition:
     if access.reads_restricted:
         return folder_is_readable
     agent_is_a_reader = ("(memories.readers IS NULL OR instr(memories.readers, ?))", [reader_line(access.agent)])
-    return _joined("AND", [folder_is_readable, agent_is_a_reader])
+    of_the_handle = [_joined("OR", map(_within, (access.user, names.SHARED)))] if access.user else []
+    return _joined("AND", [*of_the_handle, folder_is_readable, agent_is_a_reader])
 
 
 def _matching(column: str) -> str:

@@ -27,10 +27,15 @@ def _latest(memory: str, *actions: str) -> str:
 _EVENTS = "FROM events WHERE memory = memories.id"
 _SHELVING = _latest("memories", record.FORGOTTEN, record.UNDONE, record.ARCHIVED, record.RESTORED)
 _VERDICT = _latest("memories", record.APPROVED, record.REJECTED)
+# As `users.is_filed_as_shared`.
+_IS_FILED_AS_SHARED = """(
+    memories.space GLOB 'users/*' AND (SELECT folder FROM files WHERE doc = memories.doc) NOT LIKE 'memory/users/%'
+)"""
 # The corrections of a memory that are in its space and wait for no approval.
 _CORRECTIONS = f"""
     FROM supersessions CROSS JOIN memories later ON later.doc = supersessions.doc
-    WHERE target = memories.id AND later.id != memories.id AND later.space = memories.space
+    WHERE target = memories.id AND later.id != memories.id
+    AND (later.space = memories.space OR (later.space = 'shared' AND {_IS_FILED_AS_SHARED}))
     AND (NOT later.held OR {_latest("later", record.APPROVED, record.REJECTED)} = '{record.APPROVED}')
 """
 _IS_UNDONE = f"""(

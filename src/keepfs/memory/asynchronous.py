@@ -186,6 +186,14 @@ class AsyncMemory(_Twin[Memory]):
     doctor = _threaded(Memory.doctor)
     close = _threaded(Memory.close)
 
+    def for_user(self, user: str) -> AsyncMemory:
+        """As `Memory.for_user`. It reads no file, so it works with or without `await`."""
+        return AsyncMemory(self._sync.for_user(user))
+
+    @property
+    def user(self) -> str | None:
+        return self._sync.user
+
     @property
     def root(self) -> Path:
         return self._sync.root

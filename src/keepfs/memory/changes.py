@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
@@ -25,11 +26,12 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     """Add an event for each change, while `writing`. Returns the contents of the new files by name."""
     now = runtime.now()
     contents = {}
+    folder_of = cache(runtime.folder_of)
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
         runtime.check_change(entry)
         event = event_about(entry, runtime.agent, now, fields)
-        contents[formats.event_name(event, entry.namespace)] = (formats.render_event(event), event)
+        contents[formats.event_name(event, folder_of(entry.namespace))] = (formats.render_event(event), event)
         by_namespace.setdefault(entry.namespace, []).append({"action": event.action, "id": entry.id})
     runtime.add(contents)
     for namespace, lines in by_namespace.items():

@@ -12,20 +12,21 @@ from keepfs.memory import changes
 from keepfs.memory.graph import live_with_entities
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
+from keepfs.model.filters import Scope
 from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, EPISODE, NAMED, RESTORED
 from keepfs.model.reports import Consolidation, Pair
 from keepfs.model.results import Entry
 from keepfs.status import history
 
 
-def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
+def consolidate(runtime: Runtime, scope: Scope, *, dry_run: bool) -> Consolidation:
     """Find aliases, contradictions, rewordings and long-expired memories, and unless `dry_run` record them.
 
     The slow reading is done outside the lock, since an event about a memory that has changed meanwhile does no harm.
     """
     if not dry_run and runtime.access.read_only:
-        runtime.access.check_write(names.SHARED)
-    live = [entry for entry in live_with_entities(runtime, runtime.scope) if _may_tidy(runtime, entry)]
+        runtime.access.check_write(runtime.user or names.SHARED)
+    live = [entry for entry in live_with_entities(runtime, scope) if _may_tidy(runtime, entry)]
     spaces: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in live:
         spaces[names.space_of(entry.namespace)].append(entry)
@@ -36,7 +37,7 @@ def consolidate(runtime: Runtime, *, dry_run: bool) -> Consolidation:
         aliases=tuple(alias for entries in spaces.values() for alias in new_aliases(entries)),
         conflicts=tuple(pair for pair, verdict in pairs if verdict == "contradiction"),
         merges=tuple(pair for pair, verdict in pairs if verdict == "rewording"),
-        archived=_long_expired(runtime),
+        archived=_long_expired(runtime, scope),
         named=len(named),
     )
     by_id = {entry.id: entry for entry in live}
@@ -79,7 +80,7 @@ def _are_of_one_subject(one: Entry, other: Entry) -> bool:
     return names.is_within(longer, shorter) and not (files and other_files and files.isdisjoint(other_files))
 
 
-def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
+def _long_expired(runtime: Runtime, scope: Scope) -> tuple[Entry, ...]:
     """The memories that expired long enough ago to be archived. One that somebody has restored is left alone."""
     days = runtime.config.get("consolidate.archive_after")
     if not days:
@@ -87,7 +88,7 @@ def _long_expired(runtime: Runtime) -> tuple[Entry, ...]:
     now = runtime.now()
     return tuple(
         entry
-        for entry in runtime.read(lambda judge: judge.expired(runtime.scope))
+        for entry in runtime.read(lambda judge: judge.expired(scope))
         if _may_tidy(runtime, entry)
         and entry.valid_until
         and (now - entry.valid_until).days >= days

@@ -16,7 +16,7 @@ from keepfs.memory import changes
 from keepfs.memory.drafts import Draft, completed
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits, names
+from keepfs.model import limits, names, users
 from keepfs.model.record import (
     APPROVED,
     EDITED,
@@ -189,7 +189,9 @@ class Gate:
         if record.supersedes:
             return None
         if draft.way.repeats == "words":
-            same = catalog.with_text(record.text, statements_only=True, namespace=record.namespace)
+            same = catalog.with_text(
+                record.text, statements_only=True, namespace=record.namespace, thread=record.thread
+            )
         elif not has_id or (is_from_source and record.kind == EPISODE):
             same = duplicates.same_import(record, catalog, dated="created" in draft.stated)
         else:
@@ -414,6 +416,11 @@ class Gate:
 
     def _accepted(self, draft: Draft, record: Record, readers: tuple[str, ...], events: tuple[Event, ...]) -> Plan:
         """The plan to add a record. Later drafts of the run will find it."""
+        self._runtime.access.check_write(record.namespace)
+        if record.extra and users.namespace_with(users.named_in(record.extra), record.namespace) != record.namespace:
+            raise InvalidInputError(
+                "A memory with a user_id is that user's, and cannot be in shared. Remove the field."
+            )
         if readers:
             agent = self._runtime.agent
             events = (Event(memory=record.id, action=RESTRICTED, at=record.created, by=agent, names=readers), *events)
@@ -470,7 +477,7 @@ def _identity(draft: Draft) -> int:
     """Equal for two records of one import that are the same memory."""
     record = draft.record
     if draft.way.repeats == "words" and not record.supersedes:
-        return hash((fingerprint(record.text), record.namespace))
+        return hash((fingerprint(record.text), record.namespace, record.thread))
     if "id" in draft.stated:
         return hash(record.id)
     details = duplicates.import_identity(record, dated="created" in draft.stated).values()

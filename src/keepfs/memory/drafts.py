@@ -144,7 +144,7 @@ def screened(runtime: Runtime, fields: Mapping[str, Any], **defaults: Any) -> Re
     usual = {"id": names.new_id(), "kind": "note", "author": runtime.agent, "channel": runtime.channel}
     return admission.admit(
         fields,
-        access=Access(agent=runtime.agent) if is_placed_later else runtime.access,
+        access=Access(agent=runtime.agent, user=runtime.user) if is_placed_later else runtime.access,
         personal_data=runtime.config.get("gate.personal_data"),
         defaults=usual | (defaults if "created" in defaults else defaults | {"created": runtime.now()}),
     )

@@ -12,11 +12,12 @@ from keepfs.index.freshness import Progress
 from keepfs.memory import read
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.memory.settings import Core, Policy, Settings
-from keepfs.model import limits, names
-from keepfs.model.fields import fraction, line, namespace_for
+from keepfs.model import limits, names, users
+from keepfs.model.fields import default_namespace, fraction, line
 from keepfs.model.filters import Filters
 from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
 from keepfs.model.times import Clock, When, parse_time, system_clock
+from keepfs.model.users import NOT_GIVEN
 from keepfs.recall.weights import Weights
 from keepfs.store.store import Store, find_store
 from keepfs.system import machine
@@ -70,6 +71,7 @@ class Memory(Part):
     """One agent's view of one store. Share it between threads freely; any number of processes may open a store."""
 
     _weights = Weights()
+    _serves_one_user = True
 
     def __init__(self, runtime: Runtime) -> None:
         """Use `Memory.open` or `Memory.init`."""
@@ -121,6 +123,22 @@ class Memory(Part):
         )
         runtime.open()
         return cls(runtime)
+
+    def for_user(self, user: str) -> Self:
+        """A handle that writes only this user's memories, and through which no call can reach another user's.
+
+        Its `recall` and `context` add the shared memories. It is cheap to make, and needs no closing.
+        """
+        from copy import copy
+
+        handle = copy(self)
+        Memory.__init__(handle, self._unchecked.for_user(line("user", users.given(user))))
+        return handle
+
+    @property
+    def user(self) -> str | None:
+        """The user of a handle from `for_user`."""
+        return users.user_in(self._unchecked.user or "")
 
     @property
     def root(self) -> Path:
@@ -207,7 +225,7 @@ class Memory(Part):
         kind: str | None = None,
         tags: Labels = (),
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         importance: float | None = None,
         confidence: float | None = None,
         channel: str | None = None,
@@ -231,10 +249,10 @@ class Memory(Part):
         from keepfs.memory import drafts, write
 
         fields = {
-            "text": text, "kind": kind, "tags": tags, "namespace": namespace, "user": user, "importance": importance,
+            "text": text, "kind": kind, "tags": tags, "namespace": namespace, "importance": importance,
             "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
             "supersedes": supersedes, "valid_until": valid_until, "ref": ref, "thread": thread, "created": created,
-            "session": session, "extra": extra and dict(extra),
+            "user": users.given(user), "session": session, "extra": extra and dict(extra),
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return write.write(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
@@ -275,7 +293,7 @@ class Memory(Part):
             limits.check_count("budget", budget, 1)
         k = (limits.HITS if budget else limits.DEFAULT_HITS) if k is None else k
         limits.check_count("k", k, 1, limits.HITS)
-        scope = runtime.scoped(filters)
+        scope = runtime.scoped(filters, with_shared=True)
         moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
         request = Request(
             text=read.checked_query(query),
@@ -308,7 +326,7 @@ class Memory(Part):
         return read.context(
             runtime,
             read.checked_query(query or ""),
-            runtime.scoped(filters),
+            runtime.scoped(filters, with_shared=True),
             filters,
             task_type=task_type,
             budget=budget or runtime.config.get("context.budget") or None,
@@ -384,11 +402,15 @@ class Memory(Part):
 
         return verify(self._runtime, ids, anchors)
 
-    def consolidate(self, *, dry_run: bool = False) -> Consolidation:
-        """Merge aliases, mark likely contradictions, propose merges, and archive what has long expired."""
+    def consolidate(self, *, dry_run: bool = False, all_users: bool = True) -> Consolidation:
+        """Merge aliases, mark likely contradictions, propose merges, and archive what has long expired.
+
+        Each user's memories are tidied apart from all others, or without `all_users` are left alone.
+        """
         from keepfs.memory.consolidation import consolidate
 
-        return consolidate(self._runtime, dry_run=dry_run)
+        scope = self._runtime.scoped({} if all_users else {"all_users": False}, everywhere=True)
+        return consolidate(self._unchecked, scope, dry_run=dry_run)
 
     def purge(self, *ids: str, user: str | None = None, text: str | None = None, dry_run: bool = False) -> Purge:
         """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient.
@@ -397,6 +419,8 @@ class Memory(Part):
         """
         from keepfs.memory.purge import purge
 
+        if text is not None and self.user:
+            raise self._unchecked.access.beyond_user("purge a text, which goes from everyone's files")
         return purge(self._runtime, ids, user, text, dry_run=dry_run)
 
     def import_(
@@ -404,7 +428,7 @@ class Memory(Part):
         source: StrPath | IO[bytes] | Iterable[Mapping[str, Any]],
         *,
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         channel: str | None = None,
         durable: bool = False,
     ) -> ImportReport:
@@ -415,7 +439,7 @@ class Memory(Part):
         """
         from keepfs.memory.transfer import import_lines
 
-        namespace = namespace if user is None else namespace_for(namespace, user, self.agent)
+        namespace = default_namespace(namespace, user, self.agent, self.user)
         return import_lines(self.importer(namespace=namespace, channel=channel, durable=durable), source)
 
     def importer(
@@ -424,7 +448,7 @@ class Memory(Part):
         """One run of an import, for the readers and connectors of `keepfs.sources`."""
         from keepfs.memory.transfer import Importer
 
-        options = {"namespace": namespace, "channel": channel}
+        options = {"namespace": self._unchecked.user if namespace is None else namespace, "channel": channel}
         defaults = {name: value for name, value in options.items() if value is not None}
         return Importer(self._runtime, defaults, dry_run=dry_run, durable=durable)
 
@@ -437,6 +461,8 @@ class Memory(Part):
     def embed(self, *, rerank: bool = False) -> Embedded:
         """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""
         runtime = self._runtime
+        if runtime.user:
+            raise runtime.access.beyond_user("change how the store is searched")
         model, count = runtime.read(
             lambda judge: runtime.models.prepare(judge, runtime.scope, reranker=rerank), lane=runtime.slow
         )
@@ -467,17 +493,20 @@ class Memory(Part):
         from keepfs.memory.upkeep import overview
 
         scope = self._runtime.scoped(filters, everywhere=True)
-        return overview(self._unchecked, scope.replace(without=(names.MESSAGES,)))
+        return overview(self._unchecked, scope.replace(without=(*scope.without, names.MESSAGES)))
 
     def doctor(self) -> Checkup:
         """Check every file and rebuild the index. No file that a person may have edited is changed."""
         from keepfs.memory.upkeep import doctor
 
+        if self.user:
+            raise self._unchecked.access.beyond_user("check the whole store")
         return doctor(self._runtime)
 
     def close(self) -> None:
         """Release the index's connections. The next call opens them again."""
-        self._unchecked.close()
+        if not self.user:  # a handle only borrows them
+            self._unchecked.close()
 
     def __enter__(self) -> Self:
         return self
@@ -486,4 +515,5 @@ class Memory(Part):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Memory of {self._unchecked.store.root!r} for {self.agent!r}>"
+        about = f", about {self.user!r}" if self.user else ""
+        return f"<Memory of {self._unchecked.store.root!r} for {self.agent!r}{about}>"

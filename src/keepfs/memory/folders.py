@@ -25,6 +25,8 @@ _MARKER = ".keep"  # git keeps no empty folder
 
 
 class Folders(Part):
+    _serves_one_user = True
+
     def list(self, folder: str) -> dict[str, int]:
         """The folders directly inside this one, each with the number of live memories anywhere in it."""
         runtime = self._runtime
@@ -52,7 +54,8 @@ class Folders(Part):
         def look(judge: Judge) -> bool:
             return judge.has_live(runtime.scope, namespace) or any(_empty_folders(runtime, judge, namespace))
 
-        return _is_made(runtime, namespace) or runtime.read(look)
+        is_a_users = bool(names.around_user(namespace)[1])  # its name may lead to another's folder
+        return (not is_a_users and _is_made(runtime, namespace)) or runtime.read(look)
 
     def make(self, folder: str) -> None:
         """Keep a folder, or a store (`stores/NAME`), there while it is empty."""
@@ -61,14 +64,18 @@ class Folders(Part):
         runtime.access.check_write(namespace)
         with runtime.writing():
             runtime.read(lambda judge: runtime.check_spelling(judge, namespace), depth="folders")
-            marker = f"{MEMORY}/{namespace}/{_MARKER}"
+            marker = f"{MEMORY}/{runtime.folder_of(namespace)}/{_MARKER}"
             if runtime.store.read(marker, 1024) is None:
                 runtime.store.replace(marker, b"", was=None, limit=1024)
 
-    def outlines(self, folder: str | None = None, *, with_text: bool = False) -> builtins.list[Outline]:
+    def outlines(
+        self, folder: str | None = None, *, with_text: bool = False, all_users: bool = False
+    ) -> builtins.list[Outline]:
         """What `Memory.list` gives for a folder or the project, oldest first, in a fraction of the time and space."""
         runtime = self._runtime
-        scope = runtime.scope.replace(namespaces=(self._namespace(folder),)) if folder else runtime.scoped({})
+        scope = runtime.scoped({"all_users": all_users})
+        if folder:
+            scope = runtime.scope.replace(namespaces=(self._namespace(folder),))
         return runtime.read(lambda judge: _outlines(judge, scope, with_text))
 
     def check(self, folder: str, text: str, *, size: int | None = None, count: int = 1) -> None:
@@ -129,12 +136,13 @@ class Folders(Part):
     def _unmake(self, namespace: str) -> None:
         """Delete the markers that keep a folder, and the folders inside it, there while they are empty."""
         runtime = self._runtime
-        for name in [*runtime.store.walk(f"{MEMORY}/{namespace}")]:
-            inner, _, file = name.partition("/")[2].rpartition("/")
-            if file == _MARKER and runtime.access.may_write(inner):
-                runtime.store.remove(name)
-        with suppress(OSError):
-            os.rmdir(runtime.store.path(f"{MEMORY}/{namespace}"))
+        for folder in runtime.folders_of(namespace):
+            for name in [*runtime.store.walk(f"{MEMORY}/{folder}")]:
+                inner, _, file = name.partition("/")[2].rpartition("/")
+                if file == _MARKER and runtime.access.may_write(names.without_mark(inner)):
+                    runtime.store.remove(name)
+            with suppress(OSError):
+                os.rmdir(runtime.store.path(f"{MEMORY}/{folder}"))
 
     def _namespace(self, folder: str) -> str:
         """A folder's full name. Unlike elsewhere, `private` means the top folder, not this agent's own inside it."""
@@ -142,17 +150,25 @@ class Folders(Part):
         return top if top in names.TOPS else names.parse_namespace(folder, self._unchecked.agent)
 
 
-def _is_made(runtime: Runtime, namespace: str) -> bool:
+def _is_made(runtime: Runtime, folder: str) -> bool:
     """Whether `make` left its marker in a folder that this agent may read."""
-    marker = runtime.store.path(f"{MEMORY}/{namespace}/{_MARKER}")
-    return os.path.lexists(marker) and runtime.access.may_read(namespace)
+    marker = runtime.store.path(f"{MEMORY}/{folder}/{_MARKER}")
+    return os.path.lexists(marker) and runtime.access.may_read(names.without_mark(folder))
 
 
 def _empty_folders(runtime: Runtime, judge: Judge, parent: str) -> list[str]:
     """The folders at or under `parent` that exist even with no memory in them."""
-    on_disk = (name.partition("/")[2] for name in judge.catalog.folders_under(f"{MEMORY}/{parent}"))
+    catalog = judge.catalog
+    if names.around_user(parent)[1]:
+        tops = [f"{MEMORY}/{folder}" for folder in {parent, names.with_mark(parent)}]
+        found = [
+            name for top in tops for name in (*({top} & {*catalog.folders_like(top)}), *catalog.folders_under(top))
+        ]
+    else:
+        found = catalog.folders_under(f"{MEMORY}/{parent}")
+    on_disk = (name.partition("/")[2] for name in found)
     granted = (namespace for namespace in _granted(runtime.access) if names.is_within(namespace, parent))
-    return [*granted, *(namespace for namespace in on_disk if _is_made(runtime, namespace))]
+    return [*granted, *(names.without_mark(folder) for folder in on_disk if _is_made(runtime, folder))]
 
 
 def _granted(access: Access) -> list[str]:
@@ -169,7 +185,7 @@ def _granted(access: Access) -> list[str]:
                 found.append(rule.pattern)
             elif "/" in parent and not access.may_write(parent):
                 found.append(parent)
-    return found
+    return [folder for folder in found if not access.user or names.is_within(folder, access.user)]
 
 
 def _outlines(judge: Judge, scope: Scope, with_text: bool) -> list[Outline]:

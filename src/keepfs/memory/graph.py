@@ -12,6 +12,7 @@ from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits
 from keepfs.model.fields import line
 from keepfs.model.filters import Filters, Scope
+from keepfs.model.names import space_of
 from keepfs.model.reports import Graph
 from keepfs.model.results import Entry
 
@@ -25,10 +26,20 @@ def live_with_entities(runtime: Runtime, scope: Scope) -> list[Entry]:
 class Graphs(Part):
     """Entities and their links, derived from the files on each call."""
 
+    _serves_one_user = True
+
     def all(self, **filters: Unpack[Filters]) -> Graph:
-        """Every entity and link of the live memories that pass the filters."""
+        """Every entity and link of the live memories that pass the filters.
+
+        Where several users are read, each has entities of their own, named as in `Peggy (users/ann)`.
+        """
         runtime = self._runtime
-        return graph.build(live_with_entities(runtime, runtime.scoped(filters)))
+        scope = runtime.scoped(filters)
+        parts: dict[str, list[Entry]] = {}
+        for entry in live_with_entities(runtime, scope):
+            owner = "" if scope.takes_names_from(entry.namespace) else space_of(entry.namespace)
+            parts.setdefault(owner, []).append(entry)
+        return graph.side_by_side({owner: graph.build(entries) for owner, entries in parts.items()})
 
     def neighbours(self, name: str, *, depth: int = 1, **filters: Unpack[Filters]) -> Graph:
         """The part of the graph within `depth` links of the entity with this name or alias, which comes first."""

@@ -14,7 +14,6 @@ from keepfs.code.paths import project_path
 from keepfs.errors import StorageError
 from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
-from keepfs.model import names
 from keepfs.model.fields import identifier
 from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
@@ -22,8 +21,6 @@ from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.status.judge import Judge
 from keepfs.store import receipts
 from keepfs.store.receipts import Receipt, ReceiptFile
-from keepfs.store.store import MEMORY
-from keepfs.system import machine
 
 
 class Hooks(Part):
@@ -38,19 +35,6 @@ class Hooks(Part):
         runtime = self._runtime
         minute = int(runtime.now().timestamp()) // 60
         return receipts.claim(runtime.store, f"indexing-{minute}")
-
-    def namespaces(self) -> list[str] | None:
-        """The namespaces to tell a coding agent of, which leave out other users'. None if there are no other users."""
-        path = self._runtime.store.path
-        users: set[str] = set()
-        with suppress(FileNotFoundError):
-            for top in os.listdir(path(MEMORY)):
-                if top.lower() == names.USERS and os.path.isdir(folder := path(f"{MEMORY}/{top}")):
-                    users.update(f"{names.USERS}/{name}" for name in os.listdir(folder) if not name.startswith("."))
-        if not users:
-            return None
-        own = users & {names.user_namespace(names.DEFAULT_USER), names.user_namespace(machine.login_name())}
-        return None if users == own else [names.SHARED, names.PRIVATE, *sorted(own)]
 
     def store_size(self) -> int:
         """The number of memories in the index."""

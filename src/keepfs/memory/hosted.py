@@ -14,6 +14,7 @@ from keepfs.memory import changes
 from keepfs.memory.facade import Labels, Memory
 from keepfs.memory.purge import Eraser
 from keepfs.memory.runtime import Runtime
+from keepfs.model import names
 from keepfs.model.record import VERIFIED, Anchor, Record
 from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import system_clock
@@ -137,6 +138,7 @@ class _Runtime(Runtime):
         self.config = _StoreConfig(store, _ignore)
         self._read_only = read_only
         self._is_operator = is_operator
+        self.own_users = (names.user_namespace(names.DEFAULT_USER),)  # the server's own login is nobody's
 
     def reload(self) -> None:
         if self._is_operator:

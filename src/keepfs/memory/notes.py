@@ -40,6 +40,8 @@ def _moved_details(version: Record, replaced: Record | None, namespace: str) -> 
 class Notes(Part):
     """Memories by path. One that was not written as a note goes by the name of its file."""
 
+    _serves_one_user = True
+
     def read(self, path: str) -> builtins.list[Entry]:
         """Each author's live version, oldest first. Empty if there is no such note."""
         return self._versions(*self._split(path), "live")
@@ -185,7 +187,7 @@ class Notes(Part):
     def unseen(self, path: str, *, mark: bool = True) -> builtins.list[Entry]:
         """The versions that are new to this agent, oldest first. With `mark` they are new no longer."""
         runtime, versions = self._runtime, self.history(path)
-        marker = Mark(runtime.store, runtime.agent, "/".join(self._split(path)))
+        marker = Mark(runtime.store, runtime.agent, "/".join(filter(None, (runtime.user, *self._split(path)))))
         seen = marker.read()
         new = [version for version in versions if version.id not in seen]
         if mark and new:

@@ -85,7 +85,8 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
         old_events, tombstones = _bury(runtime, targets)
         own_files = [*(store.name_of(entry.path) for entry in targets), *old_events]
         if space:
-            own_files += [name for name in store.walk(f"{MEMORY}/{space}") if "/." in name]  # folders' markers
+            for folder in runtime.folders_of(space):
+                own_files += [name for name in store.walk(f"{MEMORY}/{folder}") if "/." in name]  # folders' markers
         changed = _erase(runtime, gone, needles, own_files, tombstones, space)
         searched, remaining = _remains(runtime, needles, texts, space)
     return Purge(
@@ -109,7 +110,6 @@ def _chosen(runtime: Runtime, ids: Sequence[str], space: str | None) -> list[Ent
 
 def _all_in(runtime: Runtime, judge: Judge, space: str) -> list[Entry]:
     """Every memory of a space, whatever its status, including those that only a snapshot still has."""
-    runtime.check_spelling(judge, space)  # or purging `Ann` for `ann` would report that nothing is left
     kept = (r for r in _in_snapshots(runtime.store, runtime.agent) if names.is_within(r.namespace, space))
     here = judge.entries(doc for doc, _ in judge.catalog.under(runtime.scope, space)).values()
     ids = {entry.id for entry in here}
@@ -282,7 +282,7 @@ def _for_snapshot(runtime: Runtime, gone: set[str], members: list[Member]) -> li
         for old in (records[each] for each in record.supersedes if each in records and each not in gone):
             if names.space_of(old.namespace) == names.space_of(record.namespace):
                 event = Event(memory=old.id, action=SUPERSEDED, other=record.id, at=record.created, by=runtime.agent)
-                name, data = formats.event_name(event, old.namespace), formats.render_event(event)
+                name, data = formats.event_name(event, runtime.folder_of(old.namespace)), formats.render_event(event)
                 tombstones.append(Member(name=name, data=data, modified=now))
     return tombstones
 
@@ -454,7 +454,7 @@ def _remains(runtime: Runtime, needles: Needles, texts: list[str], space: str | 
         searched += 1
         is_still_indexed |= bool(finds) and name.startswith(MEMORY)
         finds = finds and [find for find in finds if not is_spared(find)]
-        if space and name.startswith(f"{MEMORY}/{space}/"):
+        if space and name.startswith(MEMORY) and names.is_within(formats.namespace_of(name), space):
             where = shown(f"{MEMORY}/{space}")  # a file's name has its first words, which may be hidden
             left = Problem(
                 path=where, message="It has other files, or memories that this agent may not read. Check them."

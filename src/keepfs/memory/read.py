@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits, names
+from keepfs.model import limits, names, users
 from keepfs.model.fields import line, one_of
 from keepfs.model.filters import Filters, Scope
 from keepfs.model.record import Record
@@ -131,6 +131,7 @@ def context(
     except StorageError as error:
         runtime.warn(f"Skipped {error}")
         core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
+    user = users.user_in(runtime.user or "")
     request = BriefingRequest(
         project=runtime.project,
         core=core,
@@ -140,7 +141,7 @@ def context(
         section=one_of("section", section, SECTIONS) if section else None,
         offset=offset,
         scope=scope,
-        flags=_flags(query, task_type, filters),
+        flags=_flags(query, task_type, filters if user is None else {**filters, "user": user}),
     )
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
@@ -171,6 +172,9 @@ def _flags(query: str, task_type: str, filters: Filters) -> str:
 
     options = [f"--task-type {task_type}"] if task_type != "general" else []
     for name, given in filters.items():
+        if isinstance(given, bool):
+            options += [f"--{name.replace('_', '-')}"] if given else []
+            continue
         values = given if isinstance(given, (list, tuple)) else [given]
         options += [f"--{name}={quote(str(value))}" for value in values if value is not None]
     if query:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError, checking
 from keepfs.gate.screen import screen
@@ -13,6 +13,7 @@ from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
+from keepfs.model.filters import Filters
 from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED
 from keepfs.model.reports import Queue
 from keepfs.model.results import Entry, is_in_view
@@ -23,13 +24,16 @@ from keepfs.status.judge import Judge
 class Review(Part):
     """Held memories and conflicts."""
 
-    def list(self) -> Queue:
-        """What waits, oldest first."""
+    _serves_one_user = True
+
+    def list(self, **filters: Unpack[Filters]) -> Queue:
+        """What waits, oldest first. It covers every user, unless `user` or `all_users=False` says otherwise."""
         runtime = self._runtime
+        scope = runtime.scoped(filters, everywhere=True)
 
         def waiting(judge: Judge) -> Queue:
-            conflicted = [entry for entry in judge.conflicted(runtime.scope) if entry.conflicts_with]
-            return Queue(held=tuple(judge.held(runtime.scope)), conflicts=_groups(conflicted))
+            conflicted = [entry for entry in judge.conflicted(scope) if entry.conflicts_with]
+            return Queue(held=tuple(judge.held(scope)), conflicts=_groups(conflicted))
 
         return runtime.read(waiting)
 

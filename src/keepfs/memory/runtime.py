@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _thread import RLock  # what `threading` gives, without the time that importing it takes
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +14,7 @@ from keepfs.errors import InvalidInputError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.index.index import Index
-from keepfs.model import limits, names
+from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
 from keepfs.model.filters import Filters, Scope, to_scope
 from keepfs.model.record import Event, Record
@@ -24,6 +24,7 @@ from keepfs.status.judge import Judge
 from keepfs.store import strays
 from keepfs.store.config import Config
 from keepfs.store.store import EVENTS, MEMORY, Store
+from keepfs.system import machine
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
@@ -51,6 +52,10 @@ class Lane:
 class Runtime:
     has_code = True
     """Whether the project's code is here to be anchored to. On a server it is not."""
+    user: str | None = None
+    """The namespace of the one user whom a `for_user` handle may reach."""
+    whole: Runtime | None = None
+    """What the runtime of such a handle was made from."""
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -83,7 +88,27 @@ class Runtime:
         if policy != self._policy:
             from keepfs.store.policy import access_of
 
-            self.access, self._policy = access_of(self.agent, policy or b""), policy
+            self.access, self._policy = access_of(self.agent, policy or b"").replace(user=self.user), policy
+
+    def for_user(self, user: str) -> Runtime:
+        """A runtime that reaches only this user. It shares this one's connections and models, and so costs little."""
+        from copy import copy
+
+        namespace = names.user_namespace(user)
+        if self.user not in (None, namespace):
+            raise self.access.beyond_user("reach other users")
+        narrow = copy(self)
+        narrow.user, narrow.whole = namespace, self.whole or self
+        narrow.access = narrow.access.replace(user=namespace)
+        return narrow
+
+    @cached_property
+    def own_users(self) -> tuple[str, ...]:
+        """The users whose memories a call gets without naming one: the default user, and whoever is logged in."""
+        own = [names.user_namespace(names.DEFAULT_USER)]
+        with suppress(InvalidInputError):
+            own.append(names.user_namespace(machine.login_name()))
+        return tuple(own)
 
     def open(self) -> None:
         """Refuse a store of a newer format, and bring an older one's private files to their place."""
@@ -100,9 +125,9 @@ class Runtime:
         """All that this agent may read."""
         return Scope(access=self.access)
 
-    def scoped(self, filters: Filters, *, everywhere: bool = False) -> Scope:
+    def scoped(self, filters: Filters, *, everywhere: bool = False, with_shared: bool = False) -> Scope:
         """What this agent may read, narrowed by the filters. A `file` filter also matches the file's earlier names."""
-        scope = to_scope(self.access, filters, everywhere=everywhere)
+        scope = to_scope(self.access, filters, self.own_users, everywhere=everywhere, with_shared=with_shared)
         if not scope.files:
             return scope
         from keepfs.code.paths import project_path
@@ -125,6 +150,8 @@ class Runtime:
     def models(self) -> ConfiguredModels:
         from keepfs.memory.models import ConfiguredModels
 
+        if self.whole:
+            return self.whole.models
         return ConfiguredModels(self.store.root, self.config, self.warn, self.progress)
 
     @cached_property
@@ -195,12 +222,16 @@ class Runtime:
             raise InvalidInputError("The server has no code to anchor to. Leave the anchors out, or use a checkout.")
 
     def check_spelling(self, judge: Judge, namespace: str, checked: dict[str, str] | None = None) -> None:
-        """Refuse `users/Ann` beside `users/ann`: on macOS and Windows they are one folder, so each would read both.
+        """Refuse `stores/Crm` beside `stores/crm`: on macOS and Windows they are one folder, so each would read both.
 
         `checked` remembers the spellings of a batch whose folders do not exist yet.
         """
         checked = {} if checked is None else checked
         space = names.space_of(namespace)
+        if names.with_mark(space) != space:  # `folder_of` keeps users apart
+            if names.is_within(space, names.USERS):
+                return
+            space = "/".join(space.split("/")[:2])
         folder = f"{MEMORY}/{space}"
         if space == names.SHARED or checked.get(folder.lower()) == folder:
             return
@@ -210,13 +241,43 @@ class Runtime:
             )
         checked[folder.lower()] = folder
 
+    def folder_of(self, namespace: str) -> str:
+        """The folder under `memory/` and `events/` for a namespace's new files. Call it while `writing`.
+
+        `Ann` and `ann` are two users, and would be one folder on macOS and Windows. So a user's folder ends in a
+        checksum of the id, unless it is there already or no other id could be taken for it.
+        """
+        before, user, _ = names.around_user(namespace)
+        if not user:
+            return namespace
+        plain, alike = self._spellings(before + user)
+        if plain[0] in alike:
+            return namespace
+        is_taken = not set(alike) <= set(plain) or os.path.lexists(self.store.path(plain[0]))
+        return names.with_mark(namespace) if is_taken or users.may_be_folded(user) else namespace
+
+    def folders_of(self, namespace: str) -> list[str]:
+        """Each folder under `memory/` and `events/` that may hold a namespace's files."""
+        before, user, _ = names.around_user(namespace)
+        if not user:
+            return [namespace]
+        # Where case is ignored, the plain name may lead to another user's folder. The index has the true spelling.
+        plain, alike = self._spellings(before + user)
+        own = [] if set(plain).isdisjoint(alike) else [namespace]
+        return [*own, *({names.with_mark(namespace)} - {namespace})]
+
+    def _spellings(self, space: str) -> tuple[list[str], list[str]]:
+        """A space's two folders, and the folders that exist and differ from those at most in letter case."""
+        own = [f"{top}/{space}" for top in (MEMORY, EVENTS)]
+        return own, self.read(lambda judge: [f for name in own for f in judge.catalog.folders_like(name)], depth=None)
+
     def may_see(self, name: str) -> bool:
         """Whether a file or folder of the store is one that this agent may know of."""
         top, _, rest = name.partition("/")[2].partition("/")
         if not (name.startswith((MEMORY, EVENTS)) and rest):
             return True
         namespace = f"{top.lower()}/{rest}" if top.lower() in names.TOPS else f"{names.SHARED}/{top}/{rest}"
-        return self.access.may_read(namespace)
+        return self.access.may_read(names.without_mark(namespace))
 
     def _report(self, problems: list[Problem]) -> None:
         new = [problem for problem in problems if problem not in self._warned]
@@ -255,15 +316,25 @@ class Runtime:
         for lane in (self.main, self.slow):
             with lane.lock:
                 lane.index.close()
-        if "models" in self.__dict__:
+        if "models" in (self.whole or self).__dict__:
             self.models.close()
 
 
 class Part:
     """`Memory`, or a group of its methods such as `memory.notes`."""
 
+    _serves_one_user = False
+    """Whether its methods reach nothing but through `Access`. Any other part is closed to a `for_user` handle."""
+
     def __init__(self, runtime: Runtime) -> None:
-        self._unchecked = runtime
+        self.__runtime = runtime
+
+    @property
+    def _unchecked(self) -> Runtime:
+        runtime = self.__runtime
+        if runtime.user and not self._serves_one_user:
+            raise runtime.access.beyond_user(f"use the store's {type(self).__name__.lower()}")
+        return runtime
 
     @property
     def _runtime(self) -> Runtime:

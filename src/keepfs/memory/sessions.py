@@ -21,10 +21,11 @@ from keepfs.gate.secrets import redacted
 from keepfs.memory import changes, drafts, write
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits, names
-from keepfs.model.fields import line, namespace_for, one_of
+from keepfs.model.fields import default_namespace, line, one_of
 from keepfs.model.record import OUTSIDE, UNDONE, Record
 from keepfs.model.reports import DURABLE, FOLLOW_UPS, SESSION_OUTCOMES, SUMMARY, Candidate, Extraction, Session
 from keepfs.model.results import Entry, is_in_view
+from keepfs.model.users import NOT_GIVEN, user_in
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store.core import briefing_text
@@ -42,13 +43,15 @@ _TEMPLATES = {
 class Sessions(Part):
     """Scratch workspaces. Each belongs to the agent that started it."""
 
+    _serves_one_user = True
+
     def start(
         self,
         task: str = "",
         *,
         id: str | None = None,
         namespace: str | None = None,
-        user: str | None = None,
+        user: str = NOT_GIVEN,
         channel: str | None = None,
     ) -> Session:
         """Open a workspace. `namespace` or `user`, and `channel`, are for what it promotes.
@@ -56,7 +59,7 @@ class Sessions(Part):
         An `id` that is open is resumed. It keeps its task if it has one, and its namespace and channel.
         """
         runtime = self._runtime
-        namespace = namespace if user is None else namespace_for(namespace, user, runtime.agent)
+        namespace = default_namespace(namespace, user, runtime.agent, user_in(runtime.user or ""))
         with checking("id"):
             name = names.new_id() if id is None else session_id(id)
         given = {key: value for key, value in (("namespace", namespace), ("channel", channel)) if value is not None}
@@ -68,7 +71,7 @@ class Sessions(Part):
         workspace = Workspace(runtime.store, name)
         with runtime.writing():
             if earlier := workspace.load():
-                if earlier.agent != runtime.agent:
+                if earlier.agent != runtime.agent or not _is_in_reach(runtime, earlier):
                     raise ConflictError(f"The id {name} is in use. Choose another, or leave it out.")
                 is_moved = namespace is not None and sample.namespace != (earlier.namespace or names.SHARED)
                 if is_moved or (sample.channel in OUTSIDE and earlier.channel not in OUTSIDE):
@@ -102,9 +105,11 @@ class Sessions(Part):
             except KeepfsError as error:
                 runtime.warn(f"Skipped a session. {error}")
                 continue
-            if session and session.agent == runtime.agent:
+            if not session or not _is_in_reach(runtime, session):
+                continue
+            if session.agent == runtime.agent:
                 sessions.append(session)
-            elif session and runtime.is_person:
+            elif runtime.is_person:
                 sessions.append(session.replace(task="", namespace=None, results=()))
         return sorted(sessions, key=lambda session: session.started, reverse=True)
 
@@ -166,7 +171,7 @@ class Sessions(Part):
             authors = {here.agent} if here else {entry.author for entry in entries}
             if not runtime.is_person:
                 authors &= {runtime.agent}
-            if not authors:
+            if not authors or (here and not _is_in_reach(runtime, here)):
                 raise _no_such(name)
             if len(authors) > 1:
                 raise InvalidInputError(f"Several writers have had a session {name}. Say whose with --agent.")
@@ -180,7 +185,7 @@ class Sessions(Part):
     def _open(self, wanted: str) -> tuple[Workspace, Session]:
         runtime = self._runtime
         workspace = Workspace(runtime.store, name := session_id(wanted))
-        if not (session := workspace.load()) or session.agent != runtime.agent:
+        if not (session := workspace.load()) or session.agent != runtime.agent or not _is_in_reach(runtime, session):
             raise _no_such(name)
         return workspace, session
 
@@ -203,6 +208,11 @@ class Sessions(Part):
         workspace.save(session)
         self._unchecked.audit(names.PRIVATE, [{"action": f"session {session.state}", "session": session.id}])
         return session
+
+
+def _is_in_reach(runtime: Runtime, session: Session) -> bool:
+    """A handle for one user has only the sessions that were started for that user."""
+    return not runtime.user or names.is_within(session.namespace or names.SHARED, runtime.user)
 
 
 def _extract(workspace: Workspace) -> Extraction:

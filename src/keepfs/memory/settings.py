@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Core(Part):
     """`core.md`, which opens every briefing."""
 
+    _serves_one_user = True
+
     def read(self) -> CoreText:
         from keepfs.store.core import read_core
 
@@ -39,6 +41,8 @@ class Core(Part):
 class Settings(Part):
     """The store's settings, over the user's own."""
 
+    _serves_one_user = True
+
     def all(self) -> dict[str, Any]:
         return self._runtime.config.all()
 
@@ -50,7 +54,7 @@ class Settings(Part):
         from keepfs.gate.screen import screen
 
         screen({"text": f"{key} = {value}"}, "allow")
-        if not user:
+        if not user or self._runtime.user:
             self._runtime.access.check_write(names.SHARED)
         self._runtime.config.set(key, value, user=user)
 

@@ -18,8 +18,17 @@ from keepfs.memory import changes, drafts, write
 from keepfs.memory.decisions import Plan
 from keepfs.memory.drafts import Draft, Way
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits, names
-from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, labels, to_event, to_fields
+from keepfs.model import limits, names, users
+from keepfs.model.fields import (
+    VERSION_KEY,
+    check_version,
+    event_fields,
+    known_names,
+    labels,
+    namespace_of_line,
+    to_event,
+    to_fields,
+)
 from keepfs.model.filters import Scope
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import ARCHIVED, EPISODE, FORMAT, OUTSIDE, RESTORED, Event, Record
@@ -145,6 +154,13 @@ class Importer:
             fields = {name: value for name, value in fields.items() if name not in _TRUST_FIELDS}
             way, events = way.replace(weighs_rivals=True), ()
         given = {name: value for name, value in self._defaults.items() if name != "namespace" or "user" not in fields}
+        if "user" not in fields and users.named_in(fields):
+            screen({"namespace": fields.get("namespace"), "user": users.named_in(fields)}, "allow")
+            fields["namespace"] = namespace_of_line(fields, given.get("namespace"), self._runtime.agent)
+        if not {"user", "namespace"} & {*given, *fields} and any(map(users.is_user_field, line)):
+            raise InvalidInputError(
+                "Its user is empty. Fill it in, or give the namespace shared if it is for everyone."
+            )
         draft = drafts.prepare(self._runtime, given | fields, way, **defaults)
         if self._must_be_signed(draft.record):
             draft = draft.replace(record=draft.record.replace(author=self._runtime.agent))

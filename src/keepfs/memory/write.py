@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
@@ -103,13 +104,16 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
     events: dict[str, tuple[bytes, Record | Event]] = {}
     trail: list[tuple[str, dict[str, Any]]] = []
     done: list[Plan | KeepfsError] = []
+    folder_of = cache(runtime.folder_of)
     for plan in decisions:
         if isinstance(plan, Plan) and plan.record:
-            name = runtime.store.unused(formats.memory_name(plan.record))
+            name = runtime.store.unused(formats.memory_name(plan.record, folder_of(plan.namespace)))
             memories[name] = (plan.data, plan.record.replace(path=shown(name)))
             plan = plan.replace(saved=plan.saved.replace(path=runtime.store.shown(name)))
         if isinstance(plan, Plan):
-            events |= {formats.event_name(e, plan.namespace): (formats.render_event(e), e) for e in plan.events}
+            events |= {
+                formats.event_name(e, folder_of(plan.namespace)): (formats.render_event(e), e) for e in plan.events
+            }
             # A line that quotes a text is this person's own: the team's trail is committed and synced.
             trail += [(names.PRIVATE if "text" in line else plan.namespace, line) for line in plan.audit]
         done.append(plan)

@@ -55,6 +55,8 @@ class Access(Value):
     max_bytes: int | None = None
     reads_restricted: bool = False
     """Whether it also reads the memories that are restricted to others. Only a server's operator does."""
+    user: str | None = None
+    """For `Memory.for_user`: that user's namespace. Only it may be written, and only it and `shared` may be read."""
 
     @property
     def own(self) -> tuple[str, str, str]:
@@ -62,12 +64,16 @@ class Access(Value):
         return names.private_namespace(self.agent), names.inbox_namespace(self.agent), names.BROADCASTS
 
     def to_read(self, namespace: str) -> Permission:
+        if self.user and not (names.is_within(namespace, self.user) or names.is_within(namespace, names.SHARED)):
+            return Permission(allowed=False, reason=f"this handle is for {self.user}")
         if names.is_local(namespace):
             is_own = any(names.is_within(namespace, own) for own in self.own)
             return Permission(allowed=is_own, reason="it is this agent's own" if is_own else "it is another agent's")
         return self._denial(namespace) or _granted("read", self.read, namespace)
 
     def to_write(self, namespace: str) -> Permission:
+        if self.user and not names.is_within(namespace, self.user):
+            return Permission(allowed=False, reason=f"this handle is for {self.user}")
         if self.read_only:
             return Permission(allowed=False, reason=f"{self.read_only} is read-only")
         if names.is_private(namespace):
@@ -83,12 +89,19 @@ class Access(Value):
         return self.to_write(namespace).allowed
 
     def check_write(self, namespace: str) -> None:
+        if self.user and not names.is_within(namespace, self.user):
+            raise self.beyond_user(f"write to {namespace}")
         if not (permission := self.to_write(namespace)).allowed:
             is_ruled = self.read_only or not names.is_private(namespace)
             fix = f"Write elsewhere, or change .keepfs/{POLICY}" if is_ruled else "Use `private`, your own, or `shared`"
             raise RefusedError(
                 f"Refused: {self.agent} may not write to {namespace}, as {permission.reason}. {fix}.", "policy"
             )
+
+    def beyond_user(self, action: str) -> RefusedError:
+        """The error for something that a handle for one user cannot do."""
+        fix = "Use the Memory that it was made from"
+        return RefusedError(f"Refused: this handle is for {self.user}, and cannot {action}. {fix}.", "policy")
 
     def _denial(self, namespace: str) -> Permission | None:
         rule = next((rule for rule in self.deny if rule.covers(ascii_lower(namespace))), None)

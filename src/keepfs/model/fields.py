@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from keepfs.errors import InvalidInputError, NewerFormatError, checking
-from keepfs.model import limits, names
+from keepfs.model import limits, names, users
 from keepfs.model.record import CHANNELS, CONFIDENCE_BY_CHANNEL, FORMAT, KINDS, Anchor, Event, Record
 from keepfs.model.times import format_time, parse_time
 
@@ -252,6 +252,28 @@ def to_event(fields: object, memory: str | None = None) -> Event:
         names=labels("names", fields.get("names") or ()),
         anchors=None if fields.get("anchors") is None else anchors("anchors", fields["anchors"]),
     )
+
+
+def default_namespace(given: str | None, user: object, agent: str, own: str | None) -> str | None:
+    """The namespace that the arguments of an import or a session name. `own` is the user of a `for_user` handle."""
+    if (name := users.given(user)) is not None:
+        return namespace_for(given, name, agent)
+    return names.user_namespace(own) if given is None and own else given
+
+
+def namespace_of_line(fields: Mapping[str, Any], default: str | None, agent: str) -> str:
+    """Where an imported record goes. The user whom it names comes before the import's `default`.
+
+    A `user_id` takes nothing out of a private folder or another store, since `users/` has more readers than those.
+    """
+    if fields.get("user") is not None:
+        return namespace_for(None, fields["user"], agent)
+    user, own = users.named_in(fields), fields.get("namespace")
+    namespace = namespace_for(own or default, None, agent)
+    if user and not own and names.is_within(namespace, names.USERS):
+        named = users.namespace_with(user, names.SHARED)
+        return namespace if names.is_within(namespace, named) else named
+    return users.namespace_with(user, namespace)
 
 
 def namespace_for(given: object, user: object, agent: str) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TypedDict
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import names
+from keepfs.model import names, users
 from keepfs.model.access import Access
 from keepfs.model.fields import line, one_of
 from keepfs.model.record import KINDS
@@ -20,7 +20,10 @@ class Filters(TypedDict, total=False):
     tag: str | Sequence[str] | None
     namespace: str | Sequence[str] | None
     author: str | Sequence[str] | None
-    user: str | None
+    user: str
+    """Only this user's memories. None is refused."""
+    all_users: bool
+    """With no `user`, other users' memories are left out unless this is true. Upkeep, such as `export`, has them."""
     thread: str | None
     file: str | Sequence[str] | None
     """Only memories that are anchored to this file."""
@@ -39,6 +42,8 @@ class Scope(Value):
     namespaces: tuple[str, ...] = ()
     authors: tuple[str, ...] = ()
     user: str | None = None
+    only_users: tuple[str, ...] | None = None
+    """The only namespaces of users to include. With None, all are."""
     thread: str | None = None
     files: tuple[str, ...] = ()
     since: datetime | None = None
@@ -50,29 +55,74 @@ class Scope(Value):
 
     @property
     def is_filtered(self) -> bool:
-        return self.replace(without=()) != self.unfiltered
+        return self.replace(without=(), only_users=None) != self.unfiltered
+
+    @property
+    def one_user(self) -> str | None:
+        """The namespace of the user, if the scope has nothing but one user's memories."""
+        return self.user or (self.access.user if names.SHARED in self.without else None)
+
+    def takes_names_from(self, namespace: str) -> bool:
+        """Whether the aliases and entities of a namespace hold here. A user's do only where no other user is read."""
+        before, user, _ = names.around_user(namespace)
+        if not user:
+            return True
+        space = before + user
+        if only := self.user or self.access.user:
+            return space == only
+        if self.namespaces:
+            return {names.space_of(each) for each in self.namespaces} - {names.SHARED} == {space}
+        return space in (self.only_users or ())
 
 
-def to_scope(access: Access, filters: Filters, *, everywhere: bool = False) -> Scope:
-    """Check the filters. Other stores and messages are left out unless a namespace names them, or with `everywhere`."""
+def to_scope(
+    access: Access, filters: Filters, own_users: tuple[str, ...], *, everywhere: bool = False, with_shared: bool = False
+) -> Scope:
+    """Check the filters.
+
+    Other stores, messages and users besides `own_users` are left out unless a filter names them, or with `everywhere`.
+    On a handle for one user so is `shared`, except `with_shared`.
+    """
     if unknown := filters.keys() - Filters.__annotations__.keys():
         known = ", ".join(Filters.__annotations__)
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}. The filters are: {known}")
-    user, since, until = filters.get("user"), filters.get("since"), filters.get("until")
+    since, until = filters.get("since"), filters.get("until")
     namespaces = tuple(names.parse_namespace(n, access.agent) for n in _values("namespace", filters.get("namespace")))
+    user = _user(access, filters)
+    without: tuple[str, ...] = () if everywhere or namespaces else (names.STORES, names.MESSAGES)
+    if access.user and not (namespaces or with_shared):
+        without += (names.SHARED,)
+    leaves_users_out = not (user or access.user or filters.get("all_users", everywhere))
+    if leaves_users_out and names.USERS in namespaces:  # as `f"users/{id}"` gives for an empty id
+        message = "`users` holds every user's memories. Name one, as in users/NAME, or ask for all users."
+        raise InvalidInputError(message).about("namespace", called="")
     return Scope(
         access=access,
-        without=() if everywhere or namespaces else (names.STORES, names.MESSAGES),
+        without=without,
+        only_users=own_users if leaves_users_out and not namespaces else None,
         thread=next(iter(_values("thread", filters.get("thread"))), None),
         files=_values("file", filters.get("file")),
         kinds=tuple(one_of("kind", kind, KINDS) for kind in _values("kind", filters.get("kind"))),
         tags=tuple(tag.casefold() for tag in _values("tag", filters.get("tag"))),
         namespaces=namespaces,
         authors=_values("author", filters.get("author")),
-        user=None if user is None else names.user_namespace(line("user", user)),
+        user=user,
         since=None if since is None else parse_time("since", since),
         until=None if until is None else parse_time("until", until, end_of_day=True),
     )
+
+
+def _user(access: Access, filters: Filters) -> str | None:
+    """The namespace of the user whom the filters name."""
+    name, all_users = users.given(filters.get("user", users.NOT_GIVEN)), filters.get("all_users", False)
+    user = None if name is None else names.user_namespace(name)
+    if not isinstance(all_users, bool):
+        raise InvalidInputError("all_users must be True or False.").about("all_users")
+    if access.user and (all_users or user not in (None, access.user)):
+        raise access.beyond_user("reach other users")
+    if user and all_users:
+        raise InvalidInputError("Ask for one user or for all users, not both.")
+    return user
 
 
 def _values(name: str, value: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -16,6 +16,8 @@ LOCAL_TOPS = (PRIVATE, MESSAGES)
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
+USER_MARK = "%-"
+"""In the name of a user's folder, this starts a checksum of the id. No id gives it, since `%` is escaped."""
 
 _ID_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 _ID_LENGTH = 12
@@ -85,7 +87,37 @@ def parse_namespace(text: str, agent: str) -> str:
     top = parts[0].lower()
     if top == PRIVATE and len(parts) == 1:
         return private_namespace(agent)
-    return "/".join([top, *parts[1:]] if top in TOPS else [SHARED, *parts])
+    return without_mark("/".join([top, *parts[1:]] if top in TOPS else [SHARED, *parts]))
+
+
+def around_user(namespace: str) -> tuple[str, str, str]:
+    """`users/ann/travel` as `users/`, `ann` and `/travel`. All three are empty if it is no user's namespace."""
+    if namespace.startswith((USERS, STORES)):
+        parts = namespace.split("/")
+        at = 1 if parts[0] == USERS else 3
+        if len(parts) > at and parts[at - 1] == USERS and parts[0] in (USERS, STORES):
+            return "/".join([*parts[:at], ""]), parts[at], "/".join(["", *parts[at + 1 :]])
+    return "", "", ""
+
+
+def with_mark(namespace: str) -> str:
+    """A user's namespace as a folder that no file system takes for another user's: with a checksum of the id.
+
+    Any other namespace is returned as it is, and so is one whose id leaves no room for that.
+    """
+    before, user, after = around_user(namespace)
+    if user and is_portable(marked := user + USER_MARK + derived_id(user)):
+        return before + marked + after
+    return namespace
+
+
+def without_mark(folder: str) -> str:
+    """The namespace of a folder under `memory/`. A user's folder may end in a checksum, or be in another form."""
+    if USER_MARK not in folder and folder.isascii():
+        return folder
+    before, name, after = around_user(folder)
+    user = unicodedata.normalize("NFC", name.partition(USER_MARK)[0])
+    return before + user + after if user else folder
 
 
 def is_within(namespace: str, parent: str) -> bool:

@@ -34,6 +34,8 @@ class Entry(Record):
     """A memory, and how it stands now. Its anchors are those last verified, in the files that hold them now."""
 
     status: Status
+    user: str | None = None
+    """The id of the user whom it is about. None for the project's and the agent's own memories."""
     affirmed: datetime
     """When it was written, or last said again or verified."""
     superseded_by: tuple[str, ...] = ()

@@ -102,14 +102,15 @@ class Search:
         return list(placed.values())
 
     def _aliases(self) -> list[tuple[str, ...]]:
-        """The pairs of merged names of which the query uses one, from live memories that this agent may read."""
-        catalog = self._catalog
+        """The pairs of merged names of which the query uses one, from live memories whose names hold here."""
+        catalog, scope = self._catalog, self._request.scope
         asked = self._query.words.keys()
         pairs = []
         for event in catalog.aliases():
             if any(is_named(name, asked, catalog.analyzer) for name in event.names):
-                rows = catalog.in_scope(self._request.scope.unfiltered, catalog.with_id(event.memory))
-                pairs += [event.names for _ in self._judge.admitted(rows.items(), "live")]
+                rows = catalog.in_scope(scope.unfiltered, catalog.with_id(event.memory))
+                stating = catalog.records(self._judge.admitted(rows.items(), "live")).values()
+                pairs += [event.names for record in stating if scope.takes_names_from(record.namespace)]
         return pairs
 
     def _shortlist(self, size: int) -> list[Candidate]:
@@ -165,13 +166,13 @@ class Search:
             yield from filter(self._is_admitted.__getitem__, batch)
             batch_size = min(4 * batch_size, 4096)
             # With many users, listing this user's memories is quicker than checking all the others' in batches.
-            if self._request.scope.user:
+            if self._request.scope.one_user:
                 docs = filter(self._of_the_user.__contains__, docs)
 
     @cached_property
     def _of_the_user(self) -> set[int]:
         scope = self._request.scope
-        return {doc for doc, _ in self._catalog.under(scope, scope.user or "")}
+        return {doc for doc, _ in self._catalog.under(scope, scope.one_user or "")}
 
     def _from_period(self, size: int) -> list[int]:
         """For a query such as "what happened last week?": the memories of that time, even with no word in common."""
@@ -260,4 +261,4 @@ def _sameness(entry: Entry) -> object:
     """
     if entry.kind == EPISODE:
         return entry.path
-    return normalised(entry.text), entry.namespace, entry.ref, entry.status, entry.superseded_by
+    return normalised(entry.text), entry.namespace, entry.thread, entry.ref, entry.status, entry.superseded_by

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from typing import IO
 
 from keepfs import Memory
-from keepfs.model.fields import namespace_for
+from keepfs.model.fields import default_namespace
 from keepfs.model.offers import Report
+from keepfs.model.users import NOT_GIVEN
 from keepfs.sources import formats
 from keepfs.sources.intake import Intake
 from keepfs.sources.units import ImportContext
@@ -25,7 +26,7 @@ def import_path(
     *,
     format: str | None = None,
     namespace: str | None = None,
-    user: str | None = None,
+    user: str = NOT_GIVEN,
     channel: str | None = None,
     dry_run: bool = False,
 ) -> Report:
@@ -33,7 +34,7 @@ def import_path(
 
     `namespace`, `user` and `channel` apply to records that state none. A stream is JSON Lines by default.
     """
-    namespace = namespace if user is None else namespace_for(namespace, user, memory.agent)
+    namespace = default_namespace(namespace, user, memory.agent, memory.user)
 
     def intake(name: str) -> Intake:
         return Intake(memory, name, namespace=namespace, channel=channel, dry_run=dry_run)

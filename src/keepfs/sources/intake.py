@@ -14,6 +14,7 @@ from keepfs import Memory
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import line as one_line
+from keepfs.model.fields import namespace_of_line
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import ARCHIVED, FORGOTTEN, RESTORED, REVISION, UNDONE, VIA
 from keepfs.model.value import Value
@@ -36,7 +37,7 @@ _NOT_CONTENT = ("created", "position", "namespace", "user", "source")
 
 
 def is_person(memory: Memory) -> bool:
-    return memory.agent == machine.login_name()
+    return memory.agent == machine.login_name() and not memory.user
 
 
 class Intake:
@@ -92,10 +93,7 @@ class Intake:
 
     def key(self, key: str, fields: Fields | None = None) -> Key:
         fields = fields or {}
-        if fields.get("user") is not None:
-            return names.user_namespace(one_line("user", fields["user"])), key
-        namespace = one_line("namespace", fields.get("namespace") or self._namespace or names.SHARED)
-        return names.space_of(names.parse_namespace(namespace, self._memory.agent)), key
+        return names.space_of(namespace_of_line(fields, self._namespace, self._memory.agent)), key
 
     def _steps(self, found: Iterable[tuple[Place, Any]]) -> Iterator[tuple[Place, Step]]:
         for place, value in found:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import limits
+from keepfs.model import limits, users
 from keepfs.store.jsonl import read_lines, text_stream
 from keepfs.system.files import as_text, explained
 
@@ -56,10 +56,12 @@ def _array(path: str) -> Iterator[Record]:
     number = 0
     try:
         for prefix in _prefixes(path):
+            user = _user_of_wrapper(path) if "." in prefix else None
             with _utf8(path) as file:
                 for value in ijson.items(file, prefix, use_float=True):
                     number += 1
-                    yield number, value
+                    is_wrappers = user and isinstance(value, dict) and not users.named_in(value)
+                    yield number, value | {"user_id": user} if is_wrappers else value
     except (ijson.JSONError, UnicodeError, ValueError, SystemError):
         # The parser's own message quotes the text, which may be a secret.
         fault = (
@@ -79,6 +81,18 @@ def _prefixes(path: str) -> list[str]:
             if event == "start_array" and prefix in ("", *_WRAPPERS):
                 return [f"{prefix}.item".lstrip(".")]
     return [""]
+
+
+def _user_of_wrapper(path: str) -> str | None:
+    """The `user_id` of the object around the records. It may come after them."""
+    import ijson
+
+    with _utf8(path) as file, suppress(ijson.JSONError, UnicodeError, ValueError, SystemError):
+        for prefix, event, value in ijson.parse(file, use_float=True):
+            is_value = event in ("string", "number")
+            if is_value and (user := users.named_in({prefix.removeprefix("metadata."): value})):
+                return user
+    return None
 
 
 @contextmanager

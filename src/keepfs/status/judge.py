@@ -28,6 +28,7 @@ from keepfs.model.record import (
     Record,
 )
 from keepfs.model.results import Entry, Status, View, is_in_view
+from keepfs.model.users import user_of
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
 from keepfs.store.conflicts import SETTLE_A_COPY, is_conflict_copy
@@ -180,7 +181,7 @@ class Judge:
 
     def entry(self, record: Record, *, has_history: bool = True) -> Entry:
         """A record with its status. `has_history=False` promises that it has no events and no part in a correction."""
-        fields = {**record.__dict__, "affirmed": record.created}
+        fields = {**record.__dict__, "affirmed": record.created, "user": user_of(record)}
         events: tuple[Event, ...] = ()
         successors: list[str] = []
         shelved = None

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from keepfs.index.catalog import Catalog
-from keepfs.model import names
+from keepfs.model import names, users
 from keepfs.model.record import Record
 
 Standing = Literal["full", "none", "undone"]
@@ -113,7 +113,11 @@ class Lineage:
     def _claimants(self, record: Record) -> list[Record]:
         """The memories that say they supersede this one, whatever their standing."""
         if record.path not in self._claims:
-            self._claims[record.path] = self._in_space_of(record, self._catalog.superseding(record.id))
+            docs = self._catalog.superseding(record.id)
+            found = self._in_space_of(record, docs)
+            if docs and users.is_filed_as_shared(record):  # it may have been corrected while it counted as shared
+                found = sorted([*found, *self._in_space_of(record.replace(namespace=names.SHARED), docs)], key=_age)
+            self._claims[record.path] = found
         return self._claims[record.path]
 
     def _unvisited_undone_claimants(self, record: Record) -> list[Record]:

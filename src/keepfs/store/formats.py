@@ -7,7 +7,7 @@ import re
 from datetime import datetime
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import names
+from keepfs.model import names, users
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, to_event, to_fields, to_record
 from keepfs.model.record import FORMAT, Event, Record
 from keepfs.store import frontmatter
@@ -22,13 +22,13 @@ _SLUG_CHARS = 40
 _NOT_SLUG = re.compile(r"[^a-z0-9]+")
 
 
-def memory_name(record: Record) -> str:
+def memory_name(record: Record, folder: str | None = None) -> str:
     """The path for a new memory's file. Its name is lower-case ASCII with an id, so it is unique on any file system."""
     slug = _NOT_SLUG.sub("-", unaccented(record.text[: _SLUG_CHARS + 20]).lower()).strip("-")
     if len(slug) > _SLUG_CHARS:
         slug = slug[: _SLUG_CHARS + 1].rpartition("-")[0]
     suffix = record.id if names.is_native_id(record.id) else names.derived_id(record.id)
-    return f"{MEMORY}/{record.namespace}/{slug or record.kind}-{suffix}.md"
+    return f"{MEMORY}/{folder or record.namespace}/{slug or record.kind}-{suffix}.md"
 
 
 def render_memory(record: Record) -> bytes:
@@ -51,7 +51,10 @@ def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
         raise InvalidInputError("It has no text, so it may be cut short. Restore it, write some, or delete it.")
     if "id" not in fields:
         fields["id"] = names.derived_id(name)
-    return to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
+    record = to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
+    if record.extra and (user := users.named_in(record.extra)):
+        return record.replace(namespace=users.namespace_with(user, record.namespace))
+    return record
 
 
 def namespace_of(name: str) -> str:
@@ -59,7 +62,7 @@ def namespace_of(name: str) -> str:
     folder = name.rpartition("/")[0].partition("/")[2]
     top, slash, rest = folder.partition("/")
     if top.lower() in names.TOPS:
-        return top.lower() + slash + rest
+        return names.without_mark(top.lower() + slash + rest)
     return f"{names.SHARED}/{folder}".rstrip("/")
 
 

@@ -107,7 +107,7 @@ class LocalStores:
 
     def search(self, store: str, query: str, limit: int) -> list[Item]:
         self._before_search()
-        hits = self._memory.recall(query, k=limit, namespace=_filter(store))
+        hits = self._memory.recall(query, k=limit, namespace=_filter(store), all_users=True)
         return [
             _item(hit).replace(score=score, details={"warnings": hit.banners})
             for hit, score in zip(hits, shares(hits), strict=True)
@@ -125,7 +125,7 @@ class LocalStores:
         listed = self._listed
         if not listed or listed[0] != key or (listed[1] and listed[1] < self._clock()):
             listed = self._listed = None  # frees a large listing before the next is made
-            found = self._memory.folders.outlines(_filter(store), with_text=with_text)
+            found = self._memory.folders.outlines(_filter(store), with_text=with_text, all_users=True)
             first_expiry = min((each.valid_until for each in found if each.valid_until), default=None)
             listed = self._listed = key, first_expiry, found
         return listed[2]

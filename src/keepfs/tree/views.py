@@ -22,7 +22,7 @@ _RECALL_TOKENS = 4000
 
 
 def view(context: Context, namespace: str | None, name: str) -> File | None:
-    """The virtual file with this name, if there is one. With no namespace it covers the whole project."""
+    """The virtual file with this name, if there is one. With no namespace it covers the project but not its users."""
     kind, _, parameters = name.partition("?")
     if kind not in _VIEWS:
         return inbox(context, name)
@@ -54,10 +54,17 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     tag = given.text("tag")
     if query := given.query():
         context.before_search()
-        hits = memory.recall(query, k=min(limit + offset, 1000), namespace=namespace, tag=tag)
+        hits = memory.recall(
+            query, k=min(limit + offset, 1000), namespace=namespace, all_users=bool(namespace), tag=tag
+        )
         notes = {hit.note_path: hit.text for hit in hits}
     elif tag:
-        notes = dict(sorted((entry.note_path, entry.text) for entry in memory.list(namespace=namespace, tag=tag)))
+        notes = dict(
+            sorted(
+                (entry.note_path, entry.text)
+                for entry in memory.list(namespace=namespace, all_users=bool(namespace), tag=tag)
+            )
+        )
     else:
         found = memory.folders.outlines(namespace, with_text=True)
         notes = dict(sorted({f"{each.namespace}/{each.name}": each.text for each in found}.items()))
@@ -71,9 +78,11 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
 def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
     since = given.text("since") or context.clock() - timedelta(minutes=given.number("minutes", 60, high=10**8))
     memory, limit = context.memory, given.number("limit", 20)
-    written = memory.list(namespace=namespace, since=since, limit=limit)
+    written = memory.list(namespace=namespace, all_users=bool(namespace), since=since, limit=limit)
     # A note that was moved or retagged keeps the date of its text, so those are looked up by their events.
-    edits = memory.activity(namespace=namespace, since=since, action=EDITED, limit=limits.HITS)
+    edits = memory.activity(
+        namespace=namespace, all_users=bool(namespace), since=since, action=EDITED, limit=limits.HITS
+    )
     edited = [edit.entry for edit in edits if is_in_view(edit.entry.status, "live")]
     entries = {entry.path: entry for entry in (*written, *edited)}.values()
     lines = []
@@ -106,7 +115,9 @@ def _with_history(given: Parameters) -> bool:
 def _search(context: Context, namespace: str | None, given: Parameters) -> str:
     context.before_search()
     limit = given.number("limit", 10, high=limits.HITS)
-    hits = context.memory.recall(given.query(), k=limit, history=_with_history(given), namespace=namespace)
+    hits = context.memory.recall(
+        given.query(), k=limit, history=_with_history(given), namespace=namespace, all_users=bool(namespace)
+    )
     lines = []
     for hit, score in zip(hits, shares(hits), strict=True):
         lines += [f"[{score:.2f}] {_path(hit)}", *(f"  ! {printable(banner)}" for banner in hit.banners)]
@@ -118,7 +129,9 @@ def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
     """One line for each hit. Recall budgets for ids, and these lines have longer paths, so they are counted again."""
     budget = given.number("max_tokens", _RECALL_TOKENS)
     context.before_search()
-    hits = context.memory.recall(given.query(), budget=budget, history=_with_history(given), namespace=namespace)
+    hits = context.memory.recall(
+        given.query(), budget=budget, history=_with_history(given), namespace=namespace, all_users=bool(namespace)
+    )
     room = budget - count_tokens(_summary([], budget)) - 2
     lines: list[str] = []
     for hit, score in zip(hits, shares(hits), strict=True):

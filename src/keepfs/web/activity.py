@@ -25,7 +25,10 @@ def happenings(entries: Iterable[Entry]) -> list[Happening]:
 def activity(page: Page) -> Response:
     number = page.number("page", 1, limits.HITS) or 1
     found = page.memory.activity(
-        limit=_HAPPENINGS_PER_PAGE + 1, offset=(number - 1) * _HAPPENINGS_PER_PAGE, by=page.text("by") or None
+        limit=_HAPPENINGS_PER_PAGE + 1,
+        offset=(number - 1) * _HAPPENINGS_PER_PAGE,
+        by=page.text("by") or None,
+        all_users=True,
     )
     days = [(day, list(each)) for day, each in groupby(found[:_HAPPENINGS_PER_PAGE], lambda each: each.at.date())]
     return page.render("activity.html", days=days, number=number, more=len(found) > _HAPPENINGS_PER_PAGE)

@@ -17,9 +17,9 @@ def graph(page: Page) -> Response:
     memory, name = page.memory, page.text("entity")
     missing = None
     try:
-        found = memory.graph.neighbours(name) if name else memory.graph.all()
+        found = memory.graph.neighbours(name, all_users=True) if name else memory.graph.all(all_users=True)
     except NotFoundError as error:
-        found, missing = memory.graph.all(), str(error)
+        found, missing = memory.graph.all(all_users=True), str(error)
     centre = found.entities[0] if name and not missing else None
     ids = centre.memories[::-1][:_MOST_LISTED] if centre else ()
     entries = memory.receipts.entries(ids)

@@ -86,6 +86,7 @@ def memories(page: Page) -> Response:
         tag=page.text("tag") or None,
         namespace=page.text("namespace") or None,
         author=page.text("author") or None,
+        all_users=True,
     )
     if not query:
         entries = page.memory.list(limit=PER_PAGE + 1, offset=skipped, all=retired, **filters)

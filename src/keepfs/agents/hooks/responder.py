@@ -127,7 +127,7 @@ class Responder:
         footer = _SESSION_FOOTER.format(payload.session) if payload.session and event != SUBAGENT else ""
         budget = min(self._memory.config.get("context.budget"), _LARGEST_BUDGET) or None
         while True:
-            briefing = self._memory.context(budget=budget, namespace=self._hooks.namespaces())
+            briefing = self._memory.context(budget=budget)
             text = self._answer.signed(briefing.text)
             signatures = text.count(" --agent=") * _tokens(f" --agent={self._memory.agent}")
             cost = briefing.tokens + signatures + _tokens(footer)
@@ -160,7 +160,7 @@ class Responder:
             return
         shown = self._catch_up() if can_inject else self._history.shown
         floor = prompt.floor_for(self._hooks.store_size())
-        hits = prompt.relevant(self._memory, payload.prompt, floor, self._hooks.namespaces())
+        hits = prompt.relevant(self._memory, payload.prompt, floor)
         # The agent has no use for its own words, captured a turn ago.
         hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
         hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
@@ -180,7 +180,7 @@ class Responder:
             self._tell(PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
         if not (files := self._touched()):
             return
-        anchored = self._memory.list(file=files, namespace=self._hooks.namespaces(), limit=_MOST_ANCHORED)
+        anchored = self._memory.list(file=files, limit=_MOST_ANCHORED)
         self._note_what_was_stale(anchored)
         anchored.sort(key=lambda entry: (_is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
         seen = self._history.shown_for_files

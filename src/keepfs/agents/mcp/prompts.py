@@ -51,8 +51,8 @@ def _save(_: Memory) -> str:
 
 
 def _review(memory: Memory) -> str:
-    queue = memory.review.list()
-    aged = memory.check()
+    queue = memory.review.list(all_users=False)
+    aged = memory.check(all_users=False)
     sides = (entry for group in queue.conflicts for entry in group)
     entries = list({entry.id: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
     held = f"\n\nHeld memories: {len(queue.held)}. Remind me to run `keepfs review`." if queue.held else ""

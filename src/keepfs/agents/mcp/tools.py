@@ -45,7 +45,7 @@ class _Search(Tool):
     query: str | None = None
     kind: str | None = choice(KINDS, "Only this kind.")
     tags: Labels = Field([], description="Only memories with all of these tags.")
-    namespace: str | None = Field(None, description="Only this folder, such as shared/billing or private.")
+    namespace: str | None = Field(None, description="Only this folder, such as shared/billing, private or users/ID.")
     file: str | None = Field(None, description="Only memories anchored to this file, from the project's root.")
 
     @property
@@ -240,7 +240,7 @@ class Consolidate(Tool):
     offset: Offset = 0
 
     def run(self, memory: Memory) -> str:
-        report = _report(memory.consolidate(dry_run=self.dry_run or bool(self.offset)))
+        report = _report(memory.consolidate(dry_run=self.dry_run or bool(self.offset), all_users=False))
         if self.dry_run or self.offset:
             return page(report, self.offset, "keepfs_consolidate again, dry_run=true offset=")
         # What was just marked is not found a second time, so this report has no second page.

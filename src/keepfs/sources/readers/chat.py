@@ -8,7 +8,7 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.gate.echoes import without_recalled
-from keepfs.model import names
+from keepfs.model import names, users
 from keepfs.model.offers import Place, Settled
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import without_cut_secrets
@@ -42,6 +42,7 @@ class Thread:
 
     def __init__(self, context: ImportContext, name: object, about: dict[str, Any] | None = None) -> None:
         self._namespace = context.private_unless_asked
+        self._user = users.named_in(about or {})
         self._name = name
         self._started = _first(about or {}, _TIME_KEYS)
         self._position = 0
@@ -79,6 +80,8 @@ class Thread:
             "author": speaker if speaker not in _ROLES.values() else None,
             "channel": "agent" if _ROLES.get(role.lower()) == "Assistant" else None,
         }
+        if user := users.named_in(message) or self._user:
+            fields |= {"namespace": None, "extra": {"user_id": user}}
         for turn in turns(ascii((thread, own_id or self._digest_so_far, said)), speaker, said, fields):
             self._position += 1
             yield turn

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import names
+from keepfs.model import names, users
 from keepfs.model.record import KINDS
 from keepfs.sources.documents import read_text
 from keepfs.sources.json_records import records
@@ -47,7 +47,7 @@ def _blocks(path: str) -> Iterator[tuple[int, Any]]:
 def _unit(record: dict[str, Any], text: str) -> Unit:
     record = stated(record)
     metadata = as_map(record.get("metadata"))
-    user = record.get("user_id")
+    user = users.named_in({**record, "metadata": None})
     agent = record.get("agent_id")
     # mem0 shows an agent's memories only to whoever asks as that agent.
     owner = str(agent) if user is None and agent is not None else None

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import limits
+from keepfs.model import limits, users
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
 from keepfs.sources.units import Found, ImportContext, unreadable
 from keepfs.store.jsonl import text_stream
@@ -111,7 +111,8 @@ def _fields(cells: dict[str, str]) -> Any:
     if "text" not in fields:
         return unreadable("Its text is empty. Fill it in, or delete the row.")
     if VERSION_KEY not in fields:
-        return {name: _typed_in(name, cell.strip()) for name, cell in fields.items()}
+        nobody = dict.fromkeys(filter(users.is_user_field, cells))  # the import refuses a row that lacks its user
+        return nobody | {name: _typed_in(name, cell.strip()) for name, cell in fields.items()}
     fields = {name: cell.removeprefix("'") for name, cell in fields.items()}
     for name in (*_JSON_COLUMNS, *_LIST_COLUMNS):
         if name in fields and (name in _JSON_COLUMNS or fields[name].lstrip().startswith("[")):
