@@ -107,7 +107,7 @@ def test_the_team_its_project_and_the_sync_state(server, checkout, tmp_path):
 
     with Memory.open(checkout) as memory:
         due = memory.sync.status()
-    assert (due.incoming, [change.change for change in due.outgoing]) == ((), ["deleted"])
+    assert ([change.change for change in due.incoming], due.outgoing) == (["restored"], ())
     with Memory.init(tmp_path / "second") as memory:
         memory.sync.login(server.url)
         pushed = {"Use D1 for tenant metadata.", "Invoices are numbered by year.", "Refunds need a second approval."}
@@ -126,7 +126,7 @@ def test_newer_sync_state_is_refused_untouched(checkout, file):
     path = checkout / file if "/" in file else checkout.parent / "config/keepfs" / file
     if path.suffix == ".db":
         with closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 3")
     else:
         path.write_text(json.dumps(read_json(path) | {"keepfs": 2}))
     later = path.read_bytes()

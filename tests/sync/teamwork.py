@@ -2,8 +2,11 @@
 
 import json
 import secrets
+import shutil
+import sqlite3
 import urllib.error
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import zstandard
@@ -81,8 +84,31 @@ def shared_files(memory):
     return {
         name: path.read_bytes()
         for name, path in found.items()
-        if path.is_file() and not name.startswith((".", "local/")) and "/private/" not in name
+        if path.is_file()
+        and not name.startswith("local/")
+        and not path.name.startswith(".")
+        and "/private/" not in name
     }
+
+
+class Backup:
+    """A copy of an idle server's SQLite database and objects, which can be put back without a restart."""
+
+    def __init__(self, server, folder):
+        self._data, self._folder = server.data_dir, Path(folder)
+        self._copy(self._data, self._folder)
+
+    def restore(self):
+        self._copy(self._folder, self._data)
+
+    @staticmethod
+    def _copy(source, target):
+        shutil.copytree(source / "chunks", target / "chunks", dirs_exist_ok=True)
+        with (
+            closing(sqlite3.connect(source / "keepfs.db")) as old,
+            closing(sqlite3.connect(target / "keepfs.db")) as new,
+        ):
+            old.backup(new)
 
 
 def at_rest(server):

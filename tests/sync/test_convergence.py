@@ -1,13 +1,19 @@
-"""Three replicas do random things, and their transfers are cut off. They converge, and lose nothing."""
+"""Three replicas do random things, and their transfers are cut off. They converge, and lose nothing.
+
+In a second run they also use git and snapshots, and their server is restored from backups.
+"""
 
 import os
 import random
+import shutil
+import subprocess
 from contextlib import suppress
 
 import pytest
-from sync.teamwork import file, shared_files, write
+from support import commit, git
+from sync.teamwork import Backup, file, shared_files, write
 
-from keepfs import KeepfsError, ProviderError
+from keepfs import KeepfsError, NotFoundError, ProviderError
 
 pytestmark = pytest.mark.slow
 
@@ -47,13 +53,16 @@ class Team:
 
     def correct(self, memory):
         if path := self.some_file(memory, "the-team*.md"):
-            with suppress(KeepfsError):  # it is superseded already, or has a conflict copy
+            with suppress(KeepfsError):  # it is superseded already
                 word = f"word{len(self.written)}x"
                 memory.remember(f"The team now prefers {word}.", supersedes=path.relative_to(memory.root).as_posix())
                 assert self.word() == word
 
+    def is_free(self, memory, name):
+        return not file(memory, name).exists()
+
     def add_by_hand(self, memory):
-        if not file(memory, name := f"memory/shared/note{self.random.randrange(3)}.md").exists():
+        if self.is_free(memory, name := f"memory/shared/note{self.random.randrange(3)}.md"):
             write(memory, name, "".join(f"Line {n}.\n" for n in range(8)) + f"Begun with {self.word()}.\n")
 
     def edit(self, memory):
@@ -68,7 +77,10 @@ class Team:
             self.removed |= self.words_in(path.read_text())
             if memory not in self.is_cut_off:
                 self.deleted.add((path.name, path.read_bytes()))
-            path.unlink()
+            try:
+                memory.sync.delete(str(path))
+            except NotFoundError:  # it was never shared
+                path.unlink()
 
     def purge(self, memory):
         if path := self.some_file(memory, "the-team*.md"):
@@ -113,13 +125,102 @@ class Team:
             patch.setattr(os, "replace", dying)
             memory.sync.pull()
 
-    def step(self):
-        weights = {
+    def weights(self):
+        return {
             self.remember: 4, self.correct: 2, self.add_by_hand: 2, self.edit: 7, self.delete: 2, self.purge: 0.7,
             self.pull: 3, self.push: 6, self.lose_a_message: 3, self.die_in_a_pull: 2,
         }  # fmt: skip
+
+    def step(self):
+        weights = self.weights()
         self.random.choices([*weights], weights.values())[0](self.random.choice(self.replicas))
         self.note_purged()
+
+
+class TeamWithAccidents(Team):
+    """Git or a snapshot may destroy a word that was never pushed. A word or a `forget` that was pushed must last.
+
+    What a restored server has lost counts as never pushed, until it is pushed again.
+    """
+
+    def __init__(self, project, *arguments):
+        super().__init__(*arguments)
+        self.project = project
+        self.pushed, self.forgotten = set(), set()
+        self.forgetting = {memory: set() for memory in self.replicas}
+        self.snapshots = {memory: [] for memory in self.replicas}
+        self.backups = []
+        self.lost_forgets = set()
+        self.names = {memory: set() for memory in self.replicas}
+        for memory in self.replicas:
+            git(memory.root, "init")
+            commit(memory.root)
+            git(memory.root, "branch", "other")
+
+    def words_of(self, memory):
+        return self.words_in("".join(path.read_text() for path in file(memory, "").rglob("*.md")))
+
+    def push(self, memory):
+        done = memory.sync.push()
+        held_back = "".join((memory.root / each.path).read_text() for each in done.skipped if each.path[-3:] == ".md")
+        if not any("git branch" in each.message for each in done.skipped):
+            self.pushed |= self.words_of(memory) - self.words_in(held_back)
+        self.forgotten |= self.forgetting[memory]
+
+    def is_free(self, memory, name):
+        """To write a file where git has just taken one away is to edit that file."""
+        return super().is_free(memory, name) and name.rpartition("/")[2] not in self.names[memory]
+
+    def forget(self, memory):
+        if path := self.some_file(memory, "the-team*.md"):
+            with suppress(KeepfsError):  # it is one side of a conflict
+                self.forgetting[memory].add(memory.forget(path.relative_to(memory.root).as_posix())[0].id)
+
+    def accident(self, memory, happen):
+        before = self.words_of(memory)
+        self.names[memory] |= {path.name for path in file(memory, "memory").rglob("*.md")}
+        happen()
+        self.forgotten -= self.lost_forgets
+        self.removed |= before - self.words_of(memory) - self.pushed
+        self.forgetting[memory].clear()
+
+    def use_git(self, memory):
+        command = self.random.choice(
+            ["clean -fdq", "clean -fdxq", "reset --hard", "reset --hard HEAD~", "checkout -- .", "stash -u",
+             "checkout -f main", "checkout -f other"]
+        )  # fmt: skip
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        run = ["git", *identity, *command.split()]
+        self.accident(memory, lambda: subprocess.run(run, cwd=memory.root, capture_output=True, check=False))
+
+    def commit(self, memory):
+        git(memory.root, "add", "-A")
+        git(memory.root, "commit", "--allow-empty", "-m", "work")
+
+    def remove_a_folder(self, memory):
+        folder = file(memory, self.random.choice(["memory/shared", "events", "audit"]))
+        self.accident(memory, lambda: shutil.rmtree(folder, ignore_errors=True))
+
+    def use_a_snapshot(self, memory):
+        if self.snapshots[memory] and self.random.random() < 0.6:
+            self.accident(memory, lambda: memory.snapshots.restore(self.random.choice(self.snapshots[memory])))
+        else:
+            self.snapshots[memory].append(memory.snapshots.create().id)
+
+    def use_a_backup(self, _):
+        if self.backups and self.random.random() < 0.6:
+            backup, self.pushed, forgotten = self.backups.pop()
+            self.lost_forgets |= self.forgotten - forgotten
+            backup.restore()
+        else:
+            backup = Backup(self.project.server, self.project.folder / f"backup{self.random.random()}")
+            self.backups.append((backup, {*self.pushed}, {*self.forgotten}))
+
+    def weights(self):
+        return super().weights() | {
+            self.push: 10, self.forget: 2, self.use_git: 6, self.commit: 3, self.remove_a_folder: 1,
+            self.use_a_snapshot: 3, self.use_a_backup: 3,
+        }  # fmt: skip
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -130,6 +231,28 @@ def test_three_replicas_converge_and_nothing_acknowledged_is_lost(project, relay
         team.step()
     for memory in replicas * 2:
         memory.sync.push()
+    memories = converged(project, relay, team)
+    assert not team.deleted & memories.items()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_git_snapshots_and_server_restores_lose_nothing_that_was_pushed(project, relay, monkeypatch, seed):
+    replicas = [project.replica(name, relay.url) for name in ("ann", "bob", "cy")]
+    team = TeamWithAccidents(project, replicas, relay, seed, monkeypatch)
+    for _ in range(2 * STEPS):
+        team.step()
+    for memory in replicas * 3:
+        memory.sync.pull(restore=True)
+        for problem in memory.sync.push().skipped:  # git has brought back what the team deleted or purged
+            assert "deleted for the whole team" in problem.message or "back after a purge" in problem.message
+            (memory.root / problem.path).unlink()
+    assert not team.forgotten & {entry.id for entry in replicas[0].list()}
+    converged(project, relay, team)
+
+
+def converged(project, relay, team):
+    """Check that all have the same files, with every word that should last. Returns the memories' files by name."""
+    replicas = team.replicas
     replicas.append(project.replica("newcomer", relay.url))
 
     files = shared_files(replicas[-1])
@@ -144,4 +267,4 @@ def test_three_replicas_converge_and_nothing_acknowledged_is_lost(project, relay
     memories = {name.rpartition("/")[2]: data for name, data in files.items() if name.endswith(".md")}
     assert set(team.written) - team.removed <= team.words_in(b"".join(memories.values()).decode())
     assert not [name for name in memories if any(id in name for id in team.purged)]
-    assert not team.deleted & memories.items()
+    return memories

@@ -144,7 +144,7 @@ def test_replicas_refill_a_server_that_was_restored_from_a_backup_and_encrypted(
             ann.sync.push()
             shutil.copytree(server.data_dir, tmp_path / "backup")
             edited.write_text("Edited after the backup.\n")
-            deleted.unlink()
+            ann.sync.delete(str(deleted))
             write(ann, "memory/shared/c.md", "Added after the backup.\n")
             ann.sync.push()
             server.kill()

@@ -113,8 +113,8 @@ def test_edits_to_one_line_are_both_kept_and_reported_until_settled(ann, bob):
     assert sorted(texts(ann.recall("cache"))) == [f"The cache lives for {n} minutes." for n in ("five", "twenty")]
     (conflict,) = ann.sync.status().conflicts
     assert [entry.path for entry in ann.list() if entry.status.dispute == "conflicted"] == [conflict.path]
-    assert "delete the copy" in ann.context().text
-    (ann.root / conflict.path).unlink()
+    assert "`keepfs review` settles it" in ann.context().text
+    ann.sync.delete(conflict.path)
     share(ann, bob)
     assert bob.sync.status().conflicts == ()
 
@@ -137,10 +137,10 @@ def test_without_git_and_for_settings_that_would_not_parse_both_are_kept(ann, bo
 def test_an_edit_outlives_a_deletion_on_either_side(ann, bob):
     one, other = (write(ann, f"memory/shared/{name}.md", f"Note {name}.\n") for name in "ab")
     share(ann, bob)
-    one.unlink()
+    ann.sync.delete(str(one))
     other.write_text("Ann's edit.\n")
     write(bob, "memory/shared/a.md", "Bob's edit.\n")
-    file(bob, "memory/shared/b.md").unlink()
+    bob.sync.delete("memory/shared/b.md")
     assert len(share(ann, bob).conflicts) == 2
     share(bob, ann)
     assert sorted(texts(ann.list())) == ["Ann's edit.", "Bob's edit."]
@@ -155,7 +155,7 @@ def test_an_old_replica_does_not_bring_back_a_deletion(project, ann, keeps_its_s
     )
     edit(path, "RabbitMQ.", "Kafka.")
     ann.sync.push()
-    path.unlink()
+    ann.sync.delete(str(path))
     ann.sync.push()
     with project.store("old") as old:
         assert changes(old.sync.push().outgoing) == []
@@ -168,20 +168,18 @@ def test_a_deleted_file_comes_back_only_by_force_or_by_a_move(ann, bob):
         note = note.rename(place)
         share(ann, bob)
         assert shared_files(bob) == shared_files(ann)
-    note.unlink()
+    ann.sync.delete(str(note))
     ann.sync.push()
     note.write_text("A note.\n")
     assert "deleted for the whole team" in ann.sync.push().skipped[0].message
     assert changes(ann.sync.push(force=True).outgoing) == [("added", "memory/shared/a.md")]
 
 
-def test_a_mass_deletion_is_refused_and_can_be_undone(ann):
+def test_a_mass_deletion_is_not_pushed_and_is_undone(ann):
     ann.import_(episodes(*(f"Message number {n}." for n in range(30))))
     ann.sync.push()
     shutil.rmtree(file(ann, "memory"))
-    with pytest.raises(RefusedError, match="delete 30 of the team's 30"):
-        ann.sync.push()
-    ann.sync.pull(restore=True)
+    assert ann.sync.push(force=True).outgoing == ()
     assert len(ann.list()) == 30
 
 
@@ -195,7 +193,10 @@ def test_a_folder_that_became_a_link_is_neither_deleted_nor_written_through(ann,
     done = bob.sync.push()
     assert (changes(done.outgoing), len(done.skipped), os.listdir(tmp_path / "outside")) == ([], 2, ["a.md"])
     file(bob, "memory/shared/ops").unlink()
-    assert changes(bob.sync.pull().incoming) == [("added", "memory/shared/ops/b.md")]
+    assert changes(bob.sync.pull().incoming) == [
+        ("restored", "memory/shared/ops/a.md"),
+        ("added", "memory/shared/ops/b.md"),
+    ]
 
 
 def test_a_purge_erases_the_text_from_the_server_and_from_every_replica(project, ann, bob, server, home):
@@ -319,7 +320,7 @@ def test_a_commit_whose_answer_was_lost_is_known_for_ones_own(project, relay):
         with pytest.raises(ProviderError, match="nothing is lost"):
             ann.sync.push()
         kept.write_text("Edited since.\n")
-        dropped.unlink()
+        ann.sync.delete(str(dropped))
         done = ann.sync.push()
         assert (done.incoming, done.conflicts) == ((), ())
         assert changes(done.outgoing) == [("changed", "memory/shared/a.md"), ("deleted", "memory/shared/b.md")]

@@ -215,7 +215,7 @@ def test_a_large_project_comes_in_pages_even_as_it_changes(project, ann, relay, 
     def change_the_first_page(_):
         if relay.routes.count("changes") == 2:
             relay.before = lambda _: None
-            notes[0].unlink()
+            ann.sync.delete(str(notes[0]))
             notes[1].write_text("Changed between two pages.")
             ann.sync.push()
 

@@ -45,9 +45,10 @@ def test_an_older_branch_does_not_undo_the_teams_work(ann, bob):
     commit(ann.root)
     ann.sync.push()
     git(ann.root, "checkout", "old")
-    doomed.unlink()
+    ann.sync.delete(str(doomed))
     done = ann.sync.push()
     assert [change.path for change in done.outgoing] == [".keepfs/memory/shared/doomed.md"]
+    assert done.skipped
     assert all("git branch" in problem.message for problem in done.skipped)
     bob.sync.pull()
     assert texts(bob.list()) == ["A newer decision about queues."]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from argparse import ArgumentParser
+from difflib import unified_diff
 
 from keepfs.cli import render
 from keepfs.cli.console import BOLD
@@ -19,7 +22,7 @@ def declare_review(parser: ArgumentParser) -> None:
             "list": (_list, "", "show held memories and conflicts"),
             "approve": (_approve, "ID...", "let held memories into recall"),
             "reject": (_reject, "ID...", "keep held memories out of recall"),
-            "resolve": (_resolve, "ID", "this side of a conflict is right"),
+            "resolve": (_resolve, "ID", "this side of a conflict is right; a path names a side too"),
             "keep-both": (_keep_both, "ID", "both sides of this conflict are true"),
         },
         "keepfs review",
@@ -41,7 +44,14 @@ def _list(call: Invocation) -> None:
             lines += [render.block(console, entry) for entry in queue.held]
         for group in queue.conflicts:
             lines.append(console.paint("In conflict. Decide with `keepfs review resolve ID` or `keep-both ID`:", BOLD))
-            lines += [render.block(console, entry) for entry in group]
+            for entry in group:
+                if sum(side.id == entry.id for side in group) > 1:
+                    lines.append(printable(f"To keep this side: keepfs review resolve {shlex.quote(entry.path)}"))
+                lines.append(render.block(console, entry))
+        for conflict in queue.files:
+            title = "In conflict. Decide with `keepfs review resolve PATH` or `keep-both PATH`:"
+            sides = (conflict.text.splitlines(), conflict.copy_text.splitlines(), conflict.path, conflict.copy)
+            lines += [console.paint(title, BOLD), *map(printable, unified_diff(*sides, lineterm="", n=1)), ""]
         return "\n".join(lines).rstrip() or "Nothing waits for review."
 
     console.result(queue, text)
@@ -58,12 +68,29 @@ def _reject(call: Invocation) -> None:
 
 
 def _resolve(call: Invocation) -> None:
+    if _names_a_file(call):
+        _settle_file(call, keep_both=False)
+        return
     entry = call.memory.review.resolve(call.options.arguments[0], over=call.options.over)
     report(call, [entry], f"Settled: {entry.id} supersedes {', '.join(entry.supersedes)}.")
 
 
 def _keep_both(call: Invocation) -> None:
+    if _names_a_file(call):
+        _settle_file(call, keep_both=True)
+        return
     report(call, call.memory.review.keep_both(call.options.arguments[0]), "They stay, and no longer conflict.")
+
+
+def _names_a_file(call: Invocation) -> bool:
+    """Whether the argument is the core, a file of settings or a copy of one, rather than a memory."""
+    folder, name = os.path.split(call.options.arguments[0])
+    return os.path.basename(folder) in ("", ".", ".keepfs") and name.endswith((".md", ".toml"))
+
+
+def _settle_file(call: Invocation, *, keep_both: bool) -> None:
+    settled = call.memory.review.settle_file(call.options.arguments[0], keep_both=keep_both)
+    call.console.result(settled, lambda: f"Settled {settled.path}. `keepfs sync push` tells the team.")
 
 
 def declare_consolidate(parser: ArgumentParser) -> None:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 20
 _NAMELESS = "(a memory, whose name is erased too)"
+_RESTORED = (
+    "What is restored was missing here, or older than the team's. To delete a file for the team, use "
+    "`keepfs sync delete PATH`. To share an older version, put it back and use `keepfs sync push --force`."
+)
 _ONLY_WITH = {"dry_run": "push", "force": "push", "restore": "pull"}
 
 
@@ -82,6 +86,9 @@ def declare_sync(parser: ArgumentParser) -> None:
             "status": (_status, "", "what a pull and a push would do, and open conflicts"),
             "pull": (_pull, "", "bring in what the team has pushed, after a snapshot"),
             "push": (_push, "", "pull, then share what has changed here"),
+            "delete": (_delete, "PATH...", "delete files, folders or ids for the team, with the next push"),
+            "deleted": (_deleted, "", "list what was deleted for the team in the last 30 days"),
+            "restore": (_restore, "PATH...", "bring deleted files, folders or ids back from the server"),
             "logout": (_logout, "", "leave the project and forget its key; the memories stay"),
         },
         "keepfs sync push --dry-run",
@@ -90,8 +97,12 @@ def declare_sync(parser: ArgumentParser) -> None:
         only_with=_ONLY_WITH,
     )
     parser.add_argument("--dry-run", action="store_true", help="push: list what would be shared, and stop")
-    parser.add_argument("--force", action="store_true", help="push: even what looks like an accident, but no secret")
-    parser.add_argument("--restore", action="store_true", help="pull: also bring back files that were deleted here")
+    parser.add_argument(
+        "--force", action="store_true", help="push: also older versions that git or a snapshot put back"
+    )
+    parser.add_argument(
+        "--restore", action="store_true", help="pull: also files that a git stash or branch would bring back"
+    )
 
 
 def _status(call: Invocation) -> None:
@@ -120,6 +131,35 @@ def _push(call: Invocation) -> None:
     _show(call, done, lines)
 
 
+def _delete(call: Invocation) -> None:
+    done = call.memory.sync.delete(*_from_the_root(call))
+    last = "`keepfs sync push` deletes that for the team. For 30 days, `keepfs sync restore` can undo it."
+    call.console.result(done, lambda: "\n".join([*_listed(call, "Deleted", done), last]))
+
+
+def _deleted(call: Invocation) -> None:
+    found = call.memory.sync.deleted()
+    rows = [printable(f"{each.at:%Y-%m-%d} by {each.by}  {each.path}  {each.summary}") for each in found]
+    last = "`keepfs sync restore PATH` brings one back." if rows else "Nothing was deleted in the last 30 days."
+    call.console.result(found, lambda: "\n".join([*rows, last]))
+
+
+def _restore(call: Invocation) -> None:
+    done = call.memory.sync.restore(*_from_the_root(call))
+    last = "`keepfs sync push` gives that back to the team."
+    call.console.result(done, lambda: "\n".join([*_listed(call, "Restored", done), last]))
+
+
+def _from_the_root(call: Invocation) -> list[str]:
+    """The arguments, with each that is a path from a working folder inside the store made whole."""
+    folder = os.path.join(call.memory.root, ".keepfs", "")
+    whole = {each: os.path.abspath(each) for each in call.options.arguments}
+    return [
+        path if path.startswith(folder) and (os.path.lexists(path) or "." in each) else each
+        for each, path in whole.items()
+    ]
+
+
 def _logout(call: Invocation) -> None:
     had_one = call.memory.sync.logout()
     text = "Logged out. The key works until an admin revokes it." if had_one else "This store has no login."
@@ -133,6 +173,8 @@ def _collect_garbage_rarely() -> None:
 
 def _pulled(call: Invocation, done: Exchange) -> list[str]:
     lines = _listed(call, "Pulled", done.incoming)
+    if any(change.change == "restored" for change in done.incoming):
+        lines.append(_RESTORED)
     if done.snapshot:
         lines.append(f"Snapshot {done.snapshot} has the store as it was.")
     return lines
@@ -147,7 +189,7 @@ def _listed(call: Invocation, title: str, changes: Sequence[Change], most: int |
 
 def _row(call: Invocation, change: Change) -> str:
     summary = call.console.paint(printable(change.summary), DIM)
-    return f"  {change.change:<8}{printable(change.path) or _NAMELESS}  {summary}".rstrip()
+    return f"  {change.change:<9}{printable(change.path) or _NAMELESS}  {summary}".rstrip()
 
 
 def _problems(call: Invocation, done: Exchange) -> list[str]:

@@ -154,10 +154,10 @@ class Catalog:
                     WHERE kin.family = memories.family AND kin.state < {HELD} AND kin.doc != memories.doc
                 )
                 OR EXISTS (SELECT 1 FROM events WHERE memory = memories.id AND action = '{CONFLICTED}')
-                OR EXISTS (SELECT 1 FROM files WHERE files.doc = memories.doc AND instr(files.name, '.conflict-'))
             )
         """
-        return sorted(self._docs(sql, *values))
+        copies = self.in_scope(scope, self._docs("SELECT doc FROM files WHERE instr(name, '.conflict-')"))
+        return sorted({*self._docs(sql, *values), *copies})
 
     # Memories in a folder
 
@@ -215,6 +215,13 @@ class Catalog:
         """The doc of the file with this path inside `.keepfs/`, if it is indexed."""
         folder, _, file = name.rpartition("/")
         return self._docs("SELECT doc FROM files WHERE folder = ? AND name = ?", folder, file)
+
+    def with_file_or_copy(self, name: str) -> list[int]:
+        """The docs of this file and of the conflict copies that sync made of it."""
+        folder, _, file = name.rpartition("/")
+        start = f"{file.rpartition('.')[0]}.conflict"
+        sql = "SELECT doc FROM files WHERE folder = ? AND name > ? AND name < ?"
+        return [*self.with_file(name), *self._docs(sql, folder, f"{start}-", f"{start}.")]
 
     def of_records(self, records: Iterable[Record]) -> list[int]:
         return [doc for record in records for doc in self.with_file(self.store.name_of(record.path))]

@@ -37,6 +37,7 @@ CREATE INDEX folders_in_any_case ON folders (name COLLATE NOCASE);
 CREATE TABLE files (doc INTEGER PRIMARY KEY, folder TEXT, name TEXT, stamp INTEGER, sha TEXT, problem TEXT);
 CREATE INDEX files_by_name ON files (folder, name, stamp);
 CREATE INDEX files_with_problems ON files (doc) WHERE problem IS NOT NULL;
+CREATE INDEX conflict_copies ON files (doc) WHERE instr(name, '.conflict-');
 
 CREATE TABLE memories (
     doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, space TEXT, name TEXT, kind TEXT, author TEXT,

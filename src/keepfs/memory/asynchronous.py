@@ -73,6 +73,7 @@ class AsyncReview(_Twin[Review]):
     reject = _threaded(Review.reject)
     resolve = _threaded(Review.resolve)
     keep_both = _threaded(Review.keep_both)
+    settle_file = _threaded(Review.settle_file)
 
 
 class AsyncSessions(_Twin[Sessions]):
@@ -142,6 +143,9 @@ class AsyncSync(_Twin[Sync]):
     logout = _threaded(Sync.logout)
     status = _threaded(Sync.status)
     pull = _threaded(Sync.pull)
+    delete = _threaded(Sync.delete)
+    deleted = _threaded(Sync.deleted)
+    restore = _threaded(Sync.restore)
     push = _threaded(Sync.push)
 
 

@@ -79,7 +79,18 @@ def forget(runtime: Runtime, ids: Sequence[str], scope: Scope) -> list[Entry]:
         entries = judge.entries(doc for doc, _ in judge.catalog.select(scope, "newest")).values()
         return [entry for entry in entries if not is_archived(entry)]
 
-    choose = by_ids(runtime, ids) if ids else by_filter
+    def by_id(judge: Judge) -> list[Entry]:
+        entries = by_ids(runtime, ids)(judge)
+        for wanted, entry in zip(ids, entries, strict=True):
+            others = [other for other in judge.other_edits(entry) if other.id == entry.id] if "/" in wanted else []
+            if others:
+                raise ConflictError(
+                    f"That file is one side of a conflict. `keepfs review resolve {others[0].path}` keeps only the "
+                    f"other, and `keepfs forget {entry.id}` forgets both."
+                )
+        return entries
+
+    choose = by_id if ids else by_filter
     return change(runtime, choose, lambda entry: None if is_archived(entry) else {"action": FORGOTTEN})
 
 

@@ -118,6 +118,8 @@ class Gate:
         """The plan for a version that changes only the details or the place of `old`, and stands as `old` does."""
         from keepfs.gate import corrections
 
+        if self._judge.other_edits(old):
+            raise ConflictError(f"{old.id} was edited two ways. Settle that first, with `keepfs review`.")
         record = corrections.as_same_claim(old, record, draft.stated, targets)
         is_named_by_others = "id" in draft.stated
         if not (draft.restates or is_named_by_others or corrections.changes_anything(old, record)):
@@ -273,6 +275,7 @@ class Gate:
         copies = [twin for target in corrected for twin in duplicates.twins(target, self._judge, self._scope)]
         if repeat and all(normalised(target.text) != normalised(record.text) for target in targets):
             copies.append(repeat)
+        copies += [self._judge.entry(edit) for target in targets for edit in self._judge.other_edits(target)]
         copies = [copy for copy in copies if self._catalog.readers(copy.id) == readers]
         for copy in copies:
             runtime.check_change(copy)
@@ -329,8 +332,6 @@ class Gate:
             return None
         if "author" in draft.stated or ("channel" in draft.stated and record.channel != old.channel):
             return None  # someone else now vouches for it
-        if old.status.dispute == "conflicted" and not old.conflicts_with:
-            raise ConflictError(f"{old.id} cannot be changed yet. {' '.join(old.banners)}")
         from keepfs.gate.corrections import as_same_claim, changes_anything
 
         if draft.way.affirms and not changes_anything(old, as_same_claim(old, record, draft.stated, targets)):

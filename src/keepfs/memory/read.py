@@ -16,7 +16,7 @@ from keepfs.model.results import Briefing, Entry, Hit, View
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.config import MODES
-from keepfs.store.conflicts import about_twins
+from keepfs.store.conflicts import SETTLE_TWINS, is_conflict_copy
 from keepfs.store.store import MEMORY
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
         docs = catalog.in_scope(scope, catalog.with_file(catalog.store.name_of(path)))
     if not docs and len(wanted) >= _SHORTEST_PREFIX:
         docs = catalog.in_scope(scope, catalog.with_id_starting(wanted.lower()))
-    entries = sorted(judge.entries(docs).values(), key=lambda entry: entry.path)
+    entries = sorted(judge.entries(docs).values(), key=lambda entry: (is_conflict_copy(entry.path), entry.path))
     if not entries:
         raise NotFoundError(f"There is no memory {wanted[:80]!r}. `keepfs list --all` shows the ids.")
     if len({entry.id for entry in entries}) > 1:
@@ -47,12 +47,16 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
 
 
 def resolve_one_file(judge: Judge, scope: Scope, wanted: str) -> Entry:
-    """As `resolve`, but refuses an id that two different texts have. A change goes by id, and would hit both."""
+    """As `resolve`, but refuses an id that two different texts have. A change goes by id, and would hit both.
+
+    The copy that sync keeps of a memory that was edited two ways is that same memory, and is meant to be hit too.
+    """
     entry = resolve(judge, scope, wanted)
     twins = judge.catalog.records(judge.catalog.in_scope(scope, judge.catalog.with_id(entry.id))).values()
-    if len({twin.text for twin in twins}) > 1:
-        paths = sorted(twin.path for twin in twins)
-        raise ConflictError(f"{' and '.join(paths)} have the same id. {about_twins(*paths[:2])} Then retry.")
+    texts = {twin.path: twin.text for twin in twins if not is_conflict_copy(twin.path)}
+    if len(set(texts.values())) > 1:
+        paths = sorted(texts)
+        raise ConflictError(f"{' and '.join(paths)} have the same id. {SETTLE_TWINS} Then retry.")
     return entry
 
 

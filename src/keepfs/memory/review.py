@@ -8,17 +8,18 @@ from typing import Any, Unpack
 
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError, checking
 from keepfs.gate.screen import screen
-from keepfs.memory import changes, drafts, write
-from keepfs.memory.read import resolve_one_file
+from keepfs.memory import changes, drafts, file_conflicts, write
+from keepfs.memory.read import readable, resolve_one_file
 from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.filters import Filters
 from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED
-from keepfs.model.reports import Queue
+from keepfs.model.reports import FileConflict, Queue
 from keepfs.model.results import Entry, is_in_view
 from keepfs.status import history
 from keepfs.status.judge import Judge
+from keepfs.store.conflicts import is_conflict_copy
 
 
 class Review(Part):
@@ -32,8 +33,10 @@ class Review(Part):
         scope = runtime.scoped(filters, everywhere=True)
 
         def waiting(judge: Judge) -> Queue:
-            conflicted = [entry for entry in judge.conflicted(scope) if entry.conflicts_with]
-            return Queue(held=tuple(judge.held(scope)), conflicts=_groups(conflicted))
+            conflicted = judge.conflicted(scope)
+            groups = (*_groups([entry for entry in conflicted if entry.conflicts_with]), *_edits(judge, conflicted))
+            files = () if runtime.user else tuple(file_conflicts.every(runtime.store))
+            return Queue(held=tuple(judge.held(scope)), conflicts=groups, files=files)
 
         return runtime.read(waiting)
 
@@ -64,7 +67,8 @@ class Review(Part):
     def resolve(self, id: str, *, over: Sequence[str] = ()) -> Entry:
         """Settle a conflict for `id`, or merge the memories in `over` into it. A new copy of it supersedes them all.
 
-        If another branch settles it differently, the two copies conflict after the merge.
+        If another branch settles it differently, the two copies conflict after the merge. Of a memory that two
+        teammates edited differently, the id means the team's version, and a path means the version in that file.
         """
         runtime = self._runtime
         with runtime.writing():
@@ -81,8 +85,27 @@ class Review(Part):
         runtime = self._runtime
         with runtime.writing():
             entry, others = self._sides(id, ())
+            entry, *others = [self._on_its_own(side) for side in (entry, *others)]
             changes.append(runtime, [c for other in others for c in changes.on_both(entry, other, COMPATIBLE)])
             return changes.afresh(runtime, [entry, *others])
+
+    def settle_file(self, path: str, *, keep_both: bool = False) -> FileConflict:
+        """Settle a conflict in the core or a file of settings for the side at `path`, or keep the lines of both."""
+        return file_conflicts.settle(self._runtime, line("path", path), keep_both=keep_both)
+
+    def _on_its_own(self, entry: Entry) -> Entry:
+        """Turn a conflict copy into a memory with an id of its own. Any other memory is returned as it is."""
+        if not is_conflict_copy(entry.path):
+            return entry
+        from keepfs.sync import intents
+
+        runtime = self._runtime
+        runtime.check_change(entry)
+        readers = runtime.read(lambda judge: judge.catalog.readers(entry.id), depth=None)
+        draft = drafts.copy_of(entry, held=None, session=None, note_name=None)
+        saved = write.store(runtime, draft.replace(readers=readers))
+        intents.delete(runtime.store, [runtime.store.name_of(entry.path)])
+        return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""))
 
     def _sides(self, wanted: str, over: Sequence[str]) -> tuple[Entry, builtins.list[Entry]]:
         runtime = self._runtime
@@ -91,7 +114,10 @@ class Review(Part):
             entry = resolve_one_file(judge, runtime.scope, wanted)
             with checking("over"):
                 others = [resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with]
-            return [entry, *others]
+            if any(other.path == entry.path for other in others):
+                raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
+            edits = readable(judge, runtime.scope, judge.other_edits(entry))
+            return [*{side.path: side for side in (entry, *others, *edits)}.values()]
 
         found = runtime.read(sides, used=lambda entries: [entry.path for entry in entries])
         entry, *others = found
@@ -100,11 +126,19 @@ class Review(Part):
                 raise ConflictError(f"{side.id} is not live. {' '.join(side.banners)}")
             if names.space_of(side.namespace) != names.space_of(entry.namespace):
                 raise InvalidInputError(f"{side.id} and {entry.id} are in different spaces, and cannot be merged.")
-        if any(other.id == entry.id for other in others):
-            raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
         if not others:
             raise InvalidInputError(f"{entry.id} conflicts with nothing. `keepfs review` lists the conflicts.")
         return entry, others
+
+
+def _edits(judge: Judge, conflicted: list[Entry]) -> list[tuple[Entry, ...]]:
+    """The sides of each memory that two teammates edited differently, with the team's first."""
+    groups = {}
+    for copy in conflicted:
+        if is_conflict_copy(copy.path) and (others := [*map(judge.entry, judge.other_edits(copy))]):
+            sides = sorted([copy, *others], key=lambda side: (is_conflict_copy(side.path), side.path))
+            groups[sides[0].path] = tuple(sides)
+    return [*groups.values()]
 
 
 def _groups(conflicted: list[Entry]) -> tuple[tuple[Entry, ...], ...]:

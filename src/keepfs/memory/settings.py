@@ -26,14 +26,16 @@ class Core(Part):
         """Replace the core. `sha256` is from `read`: if someone has edited it since, this is a ConflictError."""
         from keepfs.gate.screen import screen
         from keepfs.model.fields import clean_text
-        from keepfs.store.core import write_core
+        from keepfs.store.core import CORE, write_core
+        from keepfs.sync.intents import editing
 
         runtime = self._runtime
         runtime.access.check_write(names.SHARED)
         limits.check_size("The core", text + "\n", limits.CORE_BYTES, "Move the details into memories.")
         text = screen({"text": text}, runtime.config.get("gate.personal_data"))["text"]
-        write_core(runtime.store, f"{clean_text(text)}\n" if text.strip() else "", sha256)
         with runtime.writing():
+            with editing(runtime.store, CORE):
+                write_core(runtime.store, f"{clean_text(text)}\n" if text.strip() else "", sha256)
             runtime.audit("shared", [{"action": "core written"}])
         return self.read()
 
@@ -52,11 +54,18 @@ class Settings(Part):
     def set(self, key: str, value: str | int | float | None, *, user: bool = False) -> None:
         """Set it for the store, or with `user` for all of this user's stores. None removes it."""
         from keepfs.gate.screen import screen
+        from keepfs.store.config import CONFIG
+        from keepfs.sync.intents import editing
 
         screen({"text": f"{key} = {value}"}, "allow")
-        if not user or self._runtime.user:
-            self._runtime.access.check_write(names.SHARED)
-        self._runtime.config.set(key, value, user=user)
+        runtime = self._runtime
+        if not user or runtime.user:
+            runtime.access.check_write(names.SHARED)
+        if user:
+            runtime.config.set(key, value, user=True)
+            return
+        with runtime.store.lock(), editing(runtime.store, CONFIG):
+            runtime.config.set(key, value, user=False)
 
 
 class Policy(Part):

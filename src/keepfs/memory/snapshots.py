@@ -19,6 +19,7 @@ from keepfs.model.reports import Difference, Restoration, Snapshot
 from keepfs.store import snapshots
 from keepfs.store.snapshots import Member
 from keepfs.store.store import EVENTS, Store
+from keepfs.sync import intents
 from keepfs.system import files
 
 _SHORTEST_PREFIX = 4
@@ -70,6 +71,7 @@ class Snapshots(Part):
             backup = self._save(f"before restoring {snapshot.id}", current)
             wanted |= {name: member for name, member in present.items() if _records_a_purge(member)}
             changes = tuple(_differences(store, present, wanted))
+            intents.note_put_back(store, [store.name_of(change.path) for change in changes], snapshot.created)
             for done, difference in enumerate(changes, 1):
                 name = store.name_of(difference.path)
                 was, member = present.get(name), wanted.get(name)

@@ -11,12 +11,14 @@ from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageE
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
-from keepfs.store.store import MEMORY, SYNC_LINK
+from keepfs.store.store import MEMORY, SYNC_LINK, shown
 
 if TYPE_CHECKING:
     from keepfs.model.record import Event
+    from keepfs.status.judge import Judge
+    from keepfs.sync.client import Client
     from keepfs.sync.engine import Engine
-    from keepfs.sync.results import Exchange
+    from keepfs.sync.results import Change, Deleted, Exchange
 
 _LABEL = "before a pull"
 _SNAPSHOTS_KEPT = 10
@@ -66,20 +68,75 @@ class Sync(Part):
     def pull(self, *, restore: bool = False, quick: bool = False) -> Exchange:
         """Bring in what the team has pushed, after a snapshot. Unpushed work is never lost.
 
-        `restore` also brings back the team's files that are missing here. `quick` is for hooks: it takes no snapshot
-        of a large store to which files are only added.
+        The team's files that are missing here, or have gone back to an older version, come back. `restore` includes
+        those that a git stash or branch would bring back. `quick` is for hooks: it takes no snapshot of a large store
+        to which files are only added.
         """
         return self._visible(self._engine(quick=quick).pull(restore=restore))
 
     def push(self, *, dry_run: bool = False, force: bool = False) -> Exchange:
         """Pull, then share what has changed here. A secret in any of it raises RefusedError, and nothing is shared.
 
-        `force` also shares what looks like an accident: a mass deletion, a deleted file, an older branch's state.
+        `force` also shares older versions that git or a snapshot put back. It never deletes a file that is missing.
         """
         if read_only := self._usable.access.read_only:
             raise RefusedError(f"Refused: {self._unchecked.agent} may not push, as {read_only} is read-only.", "policy")
         engine = self._engine()
         return self._visible(engine.preview(force=force, strict=True) if dry_run else engine.push(force=force))
+
+    def delete(self, *paths: str) -> list[Change]:
+        """Delete files, folders or memories (by id) here, after a snapshot, and with the next push for the team."""
+        from keepfs.sync import deletions, intents, state
+        from keepfs.sync.results import Change
+
+        runtime = self._for_a_person("delete", paths)
+        store, host = runtime.store, _Host(runtime, quick=False)
+        with state.lock(store), host.writing():
+            shared = {path: data for path, data in deletions.shared_files(store).items() if runtime.may_see(path)}
+            found = deletions.chosen(paths, shared, "is nothing that the team has. `keepfs sync status` may say why.")
+            self._check_may_write(found)
+            host.snapshot(only_adds=False, label="before a deletion")
+            intents.delete(store, found)
+        return [Change(change="deleted", path=shown(path)) for path in found]
+
+    def deleted(self) -> list[Deleted]:
+        """What was deleted for the team in the last 30 days, the latest first. What was purged is not kept."""
+        from keepfs.sync import deletions
+
+        runtime = self._for_a_person("list", None)
+        kept = deletions.kept_by_server(runtime.store, self._client())
+        return [each.about for path, each in kept.items() if runtime.may_see(path)]
+
+    def restore(self, *paths: str) -> list[Change]:
+        """Pull, then bring back deleted files, folders or memories (by id). The next push gives them to the team."""
+        from keepfs.sync import deletions, state
+        from keepfs.sync.results import Change
+
+        runtime = self._for_a_person("restore", paths)
+        self.pull()
+        kept = deletions.kept_by_server(runtime.store, self._client())
+        among = {path: each.file.data for path, each in kept.items() if runtime.may_see(path)}
+        found = deletions.chosen(paths, among, "is not among the deleted files. `keepfs sync deleted` lists them.")
+        self._check_may_write(found)
+        with state.lock(runtime.store), runtime.writing():
+            deletions.restore(runtime.store, found, kept)
+        return [Change(change="restored", path=shown(path), summary=kept[path].about.summary) for path in found]
+
+    def _for_a_person(self, verb: str, paths: Sequence[str] | None) -> Runtime:
+        runtime = self._runtime
+        if not runtime.is_person:
+            raise RefusedError(
+                "Refused: deleting and restoring the team's files is for a person. Name no agent.", "policy"
+            )
+        if paths is not None and not (paths and all(isinstance(path, str) for path in paths)):
+            raise InvalidInputError(f"Give the path of a file or folder to {verb}, or the id of a memory.")
+        return runtime
+
+    def _check_may_write(self, paths: Sequence[str]) -> None:
+        from keepfs.store.formats import namespace_of
+
+        for path in paths:
+            self._unchecked.access.check_write(namespace_of(path))
 
     @property
     def _usable(self) -> Runtime:
@@ -89,15 +146,19 @@ class Sync(Part):
         return self._unchecked
 
     def _engine(self, credentials: tuple[str, str] | None = None, *, quick: bool = False) -> Engine:
-        from keepfs.gate.secrets import watch_for
-        from keepfs.sync import logins
-        from keepfs.sync.client import Client
         from keepfs.sync.engine import Engine
 
         runtime = self._usable
-        server, key = credentials or logins.credentials(runtime.store)
+        return Engine(runtime.store, self._client(credentials), _Host(runtime, quick))
+
+    def _client(self, credentials: tuple[str, str] | None = None) -> Client:
+        from keepfs.gate.secrets import watch_for
+        from keepfs.sync import logins
+        from keepfs.sync.client import Client
+
+        server, key = credentials or logins.credentials(self._unchecked.store)
         watch_for(key.strip())
-        return Engine(runtime.store, Client(server, key), _Host(runtime, quick))
+        return Client(server, key)
 
     def _visible(self, exchange: Exchange) -> Exchange:
         """The whole store travels, but an agent is told only of the folders that it may read."""
@@ -127,12 +188,20 @@ class _Host:
     def check_sound(self) -> None:
         self._runtime.reload()
 
+    def unsettled(self, copies: Sequence[str]) -> Sequence[str]:
+        def settled(judge: Judge) -> set[str]:
+            docs = [doc for copy in copies for doc in judge.catalog.with_file(copy)]
+            return {entry.path for entry in judge.entries(docs).values() if entry.status.dispute != "conflicted"}
+
+        over = self._runtime.read(settled, report=False) if copies else set()
+        return [copy for copy in copies if shown(copy) not in over]
+
     def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
         from keepfs.memory.purge import follow
 
         return follow(self._runtime, events)
 
-    def snapshot(self, only_adds: bool) -> str | None:
+    def snapshot(self, only_adds: bool, label: str = _LABEL) -> str | None:
         from keepfs.model.reports import Snapshot
         from keepfs.store import snapshots
 
@@ -142,11 +211,11 @@ class _Host:
         earlier = []
         for snapshot_id in snapshots.every_id(store):
             with suppress(KeepfsError):
-                if (snapshot := snapshots.describe(store, snapshot_id)).label == _LABEL:
+                if (snapshot := snapshots.describe(store, snapshot_id)).label == label:
                     earlier.append(snapshot)
         runtime, new = self._runtime, names.new_id()
         taken = Snapshot(
-            id=new, label=_LABEL, created=runtime.now(), by=runtime.agent, path=store.shown(snapshots.name_of(new))
+            id=new, label=label, created=runtime.now(), by=runtime.agent, path=store.shown(snapshots.name_of(new))
         )
         snapshots.write(store, taken, snapshots.current_members(store))
         for old in sorted(earlier, key=lambda snapshot: snapshot.created, reverse=True)[_SNAPSHOTS_KEPT - 1 :]:

@@ -31,10 +31,11 @@ from keepfs.model.fields import (
 )
 from keepfs.model.filters import Scope
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
-from keepfs.model.record import ARCHIVED, EPISODE, FORMAT, OUTSIDE, RESTORED, Event, Record
+from keepfs.model.record import ARCHIVED, CONFLICTED, EPISODE, FORMAT, OUTSIDE, RESTORED, SUPERSEDED, Event, Record
 from keepfs.model.results import Entry, ImportReport, Problem, View
 from keepfs.model.value import Value
 from keepfs.status.judge import Judge
+from keepfs.store.conflicts import is_conflict_copy
 from keepfs.store.jsonl import read_lines
 from keepfs.system.files import explained
 
@@ -308,6 +309,12 @@ def _events(values: object, record: Record) -> tuple[Event, ...]:
     return tuple(to_event(value, record.id) for value in values)
 
 
+def _ties_of_a_copy(copy: Entry) -> list[Event]:
+    """An export gives a conflict copy an id of its own. These events say what the shared id said about it."""
+    ties = [(SUPERSEDED, other) for other in copy.superseded_by] or [(CONFLICTED, copy.id)]
+    return [Event(memory=copy.id, action=action, at=copy.created, other=other) for action, other in ties]
+
+
 def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any]]:
     """A page at a time, so that a large store needs little memory and a slow consumer blocks nobody."""
 
@@ -322,7 +329,11 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
         for doc in filter(readable.__contains__, docs):
             record = records[doc]
             line = {VERSION_KEY: FORMAT, "text": record.text, "namespace": record.namespace, **to_fields(record)}
-            if doc not in plain and (events := judge.catalog.events(record.id)):
+            events = () if doc in plain else judge.catalog.events(record.id)
+            if is_conflict_copy(record.path) and len(judge.catalog.with_id(record.id)) > 1:
+                line["id"] = names.derived_id(record.path)
+                events = (*events, *_ties_of_a_copy(judge.entry(record)))
+            if events:
                 line["events"] = [{k: v for k, v in event_fields(e).items() if k != "memory"} for e in events]
             lines.append(line)
         return lines

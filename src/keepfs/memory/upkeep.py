@@ -11,6 +11,7 @@ from contextlib import suppress
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.gate.secrets import find_secrets
 from keepfs.index import database
+from keepfs.memory import file_conflicts
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits
 from keepfs.model.fields import VERSION_KEY
@@ -21,7 +22,7 @@ from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import core, scaffold, strays
 from keepfs.store.config import CONFIG
-from keepfs.store.conflicts import about_twins
+from keepfs.store.conflicts import SETTLE_TWINS, is_conflict_copy
 from keepfs.store.routes import JOURNAL, SCRATCH, TEAM_SCRATCH
 from keepfs.store.store import shown
 from keepfs.system import files
@@ -45,7 +46,7 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
             mode=runtime.config.get("recall.mode"),
             memories=kinds.total(),
             retired=judge.catalog.count(scope) - kinds.total(),
-            attention=_attention(judge, scope),
+            attention=_attention(judge, scope, len(file_conflicts.copies(runtime.store))),
             kinds=dict(kinds.most_common()),
             namespaces=dict(namespaces.most_common()),
             problems=tuple(runtime.problems(judge.catalog)),
@@ -55,11 +56,11 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
     return runtime.read(survey, report=False)
 
 
-def _attention(judge: Judge, scope: Scope) -> dict[str, int]:
+def _attention(judge: Judge, scope: Scope, conflicted_files: int) -> dict[str, int]:
     """How many memories need a person's attention, for each reason."""
     return {
         "held": len(judge.catalog.held(scope)),
-        "conflicted": len(judge.conflicted(scope)),
+        "conflicted": len(judge.conflicted(scope)) + conflicted_files,
         "stale": len(judge.stale(scope)),
         "unverified": sum(1 for _ in judge.unverified(scope)),
     }
@@ -85,9 +86,12 @@ def doctor(runtime: Runtime) -> Checkup:
         docs = [doc for doc, _ in judge.catalog.select(runtime.scope, "oldest")]
         for start in range(0, len(docs), _BATCH_MEMORIES):
             for record in judge.catalog.records(docs[start : start + _BATCH_MEMORIES]).values():
-                first = first_paths.setdefault(record.id, record.path)
-                if first != record.path:
-                    message = f"It has the same id as {first}. {about_twins(first, record.path)}"
+                if is_conflict_copy(record.path):
+                    if judge.entry(record).status.dispute == "conflicted":
+                        message = "It is one side of a conflict, which `keepfs review` settles."
+                        found.append(Problem(path=record.path, message=message))
+                elif (first := first_paths.setdefault(record.id, record.path)) != record.path:
+                    message = f"It has the same id as {first}. {SETTLE_TWINS}"
                     found.append(Problem(path=record.path, message=message))
                 found += _check_file(runtime, record, noted)
                 if history.shelved(record, judge.catalog.events(record.id)) == PURGED:

@@ -87,11 +87,24 @@ class Check(Value):
     proposals: tuple[Proposal, ...] = ()
 
 
+class FileConflict(Value):
+    """The core or a file of settings, which two teammates changed differently."""
+
+    path: str
+    text: str
+    """The version that is in force."""
+    copy: str
+    """The path of the other version."""
+    copy_text: str
+
+
 class Queue(Value):
     """What waits for a decision."""
 
     held: tuple[Entry, ...]
     conflicts: tuple[tuple[Entry, ...], ...]
+    """The sides of a memory that two teammates edited differently share an id, and differ in `path`."""
+    files: tuple[FileConflict, ...] = ()
 
 
 class Pair(Value):

@@ -31,7 +31,7 @@ from keepfs.model.results import Entry, Status, View, is_in_view
 from keepfs.model.users import user_of
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
-from keepfs.store.conflicts import SETTLE_A_COPY, is_conflict_copy
+from keepfs.store.conflicts import is_conflict_copy, original_of
 from keepfs.text.traits import normalised
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ _IS_IN_VIEW = {
     },
     "history": {state: state not in (database.HELD, database.SHELVED) for state in range(database.SHELVED + 1)},
 }
+_EDITED_TWO_WAYS = "Edited two ways: rely on neither until `keepfs review` settles it."
 _FIRST_BATCH_ROWS = 16
 _LARGEST_BATCH_ROWS = 512
 _MOST_ANCHORS_NAMED = 3
@@ -199,8 +200,8 @@ class Judge:
             if has_history and (rivals := self._rivals(record)):
                 fields["conflicts_with"] = rivals
                 findings.append(_dispute(rivals))
-            elif is_conflict_copy(record.path):
-                findings.append(("dispute", "conflicted", f"Edited two ways, so rely on neither. {SETTLE_A_COPY}"))
+            elif is_conflict_copy(record.path) and self.other_edits(record):
+                findings.append(("dispute", "conflicted", _EDITED_TWO_WAYS))
             if fields.get("anchors") and not self._past:
                 fields["anchors"], drifted = self._drift(record, fields["anchors"], events)
                 findings.append(drifted)
@@ -250,6 +251,19 @@ class Judge:
         return tuple(
             dict.fromkeys(other.id for other in differing if self._is_live(other) and self._is_readable(other))
         )
+
+    def other_edits(self, record: Record) -> list[Record]:
+        """The other live versions of a file that two teammates edited differently. The team's comes first."""
+        catalog = self.catalog
+        docs = catalog.with_file_or_copy(original_of(catalog.store.name_of(record.path)))
+        docs = [*dict.fromkeys([*docs, *catalog.with_id(record.id)])]  # a copy's name is cut if it is too long
+        if len(docs) < 2:
+            return []
+        found = catalog.records(catalog.in_scope(self._reader, docs)).values()
+        if not any(is_conflict_copy(each.path) for each in found):
+            return []
+        others = (other for other in found if other.path != record.path and self._is_live(other))
+        return sorted(others, key=lambda other: (is_conflict_copy(other.path), other.path))
 
     def _other_corrections(self, record: Record) -> list[Record]:
         """`Lineage.rivals`, with the search narrowed by the index where it can be."""

@@ -5,17 +5,16 @@ import re
 from keepfs.errors import InvalidInputError
 
 COPY_MARK = r"\.conflict-[0-9a-f]{8}(?=\.\w+$)"
-SETTLE_A_COPY = "Put the right text in the original, and delete the copy."
+SETTLE_TWINS = "Remove the `id` line from the copy."
 
 
 def is_conflict_copy(path: str) -> bool:
     return ".conflict-" in path and bool(re.search(COPY_MARK, path))
 
 
-def about_twins(first: str, second: str) -> str:
-    """What to do about two files with one id."""
-    is_from_sync = is_conflict_copy(first) or is_conflict_copy(second)
-    return SETTLE_A_COPY if is_from_sync else "Remove the `id` line from the copy."
+def original_of(path: str) -> str:
+    """The path of the file that this is a conflict copy of. Any other path is returned as it is."""
+    return re.sub(COPY_MARK, "", path)
 
 
 def marker_line(text: str) -> int | None:

@@ -7,12 +7,12 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from keepfs.errors import KeepfsError, ProviderError
+from keepfs.errors import KeepfsError, NotFoundError, ProviderError
 from keepfs.model.value import Value
-from keepfs.net.keepfs import Server
+from keepfs.net.keepfs import COMMON_ERRORS, Server
 from keepfs.sync import protocol
 from keepfs.sync.protocol import Remote
 from keepfs.sync.results import Project
@@ -21,6 +21,8 @@ _Message = tuple[dict[str, Any], bytes]
 """A header, and the contents that it describes."""
 
 _HASH = re.compile(r"[0-9a-f]{64}")
+_NEWER_ROUTES = ("deleted", "versions")
+_MAY_BE_ABSENT = {**COMMON_ERRORS, 404: NotFoundError}
 _BUSY = (429, 503)
 _TRIES_WHEN_BUSY = 4
 _LONGEST_PAUSE_SECONDS = 2
@@ -44,6 +46,16 @@ class Upload(NamedTuple):
     data: bytes
     onto: str | None
     """The hash of a start of this content that the server already has. `data` is then only the rest."""
+
+
+class Removed(NamedTuple):
+    """A deleted file that the server still keeps. Its path is the content that has the hash `key`."""
+
+    key: str
+    hash: str
+    modified: int
+    at: float
+    by: str
 
 
 class Client:
@@ -113,6 +125,31 @@ class Client:
                         raise ProviderError(f"{self.url} sent a file that fails its hash. Nothing was changed here.")
         return found
 
+    def deleted(self) -> list[Removed]:
+        """The deleted files that the server still keeps."""
+        found: list[Removed] = []
+        with self._checking_replies():
+            while True:
+                after = found[-1].key if found else ""
+                try:
+                    reply, _ = self._call("deleted", {"after": after})
+                except NotFoundError:
+                    raise ProviderError(f"{self.url} keeps no deleted files. Have its keepfs upgraded.") from None
+                found += [Removed(str(k), str(h), int(m), float(at), str(by)) for k, h, m, at, by in reply["files"]]
+                if not reply["more"] or found[-1].key <= after:
+                    return found
+
+    def earlier_versions(self, wanted: Mapping[str, str]) -> dict[str, bytes]:
+        """Fetch replaced versions by key, as far as the server has them. `wanted` has the start of each one's hash."""
+        asked = [*wanted.items()]
+        hashes: dict[str, str] = {}
+        with self._checking_replies(), suppress(NotFoundError):  # an older server keeps none
+            for start in range(0, len(asked), protocol.BATCH_FILES):
+                reply, _ = self._call("versions", {"versions": asked[start : start + protocol.BATCH_FILES]})
+                hashes |= {key: hash for key, hash in reply["versions"] if hash.startswith(wanted[key])}
+        contents = self.download(dict.fromkeys(hashes.values(), b""))
+        return {key: contents[hash] for key, hash in hashes.items() if hash in contents}
+
     def missing(self, hashes: Sequence[str]) -> set[str]:
         """The hashes whose content the server lacks."""
         if not hashes:
@@ -133,16 +170,18 @@ class Client:
         if batch:
             self._upload(batch)
 
-    def commit(self, cursor: str, files: Sequence[Remote], *, purge: bool) -> str | None:
+    def commit(self, cursor: str, files: Sequence[Remote], *, purge: bool, purged: Sequence[str] = ()) -> str | None:
         """Apply these changes on the server, and return the new cursor.
 
         Returns None if others have pushed since `cursor`, and raises ConflictError if their changes clash with these.
+        `purged` has the keys of those deleted files that the server must not keep.
         """
         message = {
             "cursor": cursor,
             "purge": purge,
             "files": [(file.path, file.hash, file.modified) for file in files if file.hash],
             "deleted": [file.key for file in files if not file.hash],
+            "purged": purged,
         }
         with self._checking_replies():
             reply, _ = self._call("commit", message)
@@ -173,7 +212,7 @@ class Client:
                 break
             back_off(attempt + 2)
         if reply.status != 200:
-            raise self._server.error(reply)
+            raise self._server.error(reply, _MAY_BE_ABSENT if route in _NEWER_ROUTES else COMMON_ERRORS)
         try:
             return protocol.unpack(reply.body)
         except (ValueError, TypeError):

@@ -13,7 +13,7 @@ from keepfs.model.results import Problem
 from keepfs.store.store import Store, shown
 from keepfs.sync import protocol, state
 from keepfs.sync.client import Client, News, back_off
-from keepfs.sync.folder import Folder, Local
+from keepfs.sync.folder import Local
 from keepfs.sync.protocol import Remote
 from keepfs.sync.pull import Incoming
 from keepfs.sync.results import Change, Exchange, Project
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 120
-_UNSETTLED = "It is one side of a conflict. Put what should stay into the file that it is a copy of, and delete it."
+_UNSETTLED = "It is one side of a conflict, which `keepfs review` settles."
+_LEFT_TO_GIT = (
+    "{:,} of the team's files are missing or older here, since another git branch or a stash has them. The team keeps "
+    "them, and git will bring them back. `keepfs sync pull --restore` does so now."
+)
 
 
 class Host(Protocol):
@@ -41,6 +45,9 @@ class Host(Protocol):
     def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
         """Erase here the memories that these events purged. Returns the paths of the erased files."""
 
+    def unsettled(self, copies: Sequence[str]) -> Sequence[str]:
+        """Those of these conflict copies that still wait for a decision."""
+
     def check_sound(self) -> None:
         """Raise if the settings or the policy are broken, since they would stop everyone who pulls them."""
 
@@ -54,6 +61,7 @@ class Engine:
         self._host = host
         self._project: Project
         self._writer: Writer
+        self._force = self._restore = False
         self._cursor = ""
         self._snapshot: str | None = None
         self._incoming: list[Change] = []
@@ -62,15 +70,15 @@ class Engine:
         self._skipped: dict[str, Problem] = {}
 
     def pull(self, *, restore: bool = False) -> Exchange:
+        self._restore = restore
         with self._turn() as agreed:
             _retried(lambda: self._pull(agreed))
-            if restore:
-                _retried(lambda: self._restore(agreed))
         return self._exchange(applied=True)
 
     def push(self, *, force: bool) -> Exchange:
+        self._force = force
         with self._turn() as agreed:
-            while _retried(lambda: self._push(agreed, force)):
+            while _retried(lambda: self._push(agreed)):
                 pass
         return self._exchange(applied=True)
 
@@ -78,6 +86,7 @@ class Engine:
         """Report what a pull and a push would do, and change nothing. With `strict`, raise what the push would."""
         from keepfs.sync.push import Outgoing
 
+        self._force = force
         with state.opened(self._store) as agreed:
             pull = _retried(lambda: self._fetch(agreed, to_push=strict, to_write=False)[1])
             pull.decide()
@@ -91,9 +100,8 @@ class Engine:
         self._skip(push.skipped)
         if not strict:
             self._skip(push.secrets())
-        self._conflicts += [
-            Problem(path=shown(copy), message=_UNSETTLED) for copy in push.copies if copy not in pull.writes
-        ]
+        copies = self._host.unsettled([copy for copy in push.copies if copy not in pull.writes])
+        self._conflicts += [Problem(path=shown(copy), message=_UNSETTLED) for copy in copies]
         return self._exchange(applied=False)
 
     @contextmanager
@@ -125,7 +133,7 @@ class Engine:
         agreed.check_belongs_to(project.name)
         if agreed.fact("project") != project.id and not news.is_everything:  # the project was deleted and made again
             news = self._client.news("")
-        pull = Incoming(self._store, agreed, news)
+        pull = Incoming(self._store, agreed, news, force=self._force, restore=self._restore)
         pull.fetch(self._client)
         return news, pull
 
@@ -145,29 +153,26 @@ class Engine:
         facts = {"cursor": cursor, "project": news.project.id, "name": news.project.name}
         if pull.rows or pull.dropped or agreed.sent() or any(agreed.fact(name) != facts[name] for name in facts):
             agreed.save(pull.rows.values(), facts=facts, dropped=pull.dropped)
+        self._tidy(agreed, pull)
         self._cursor = news.cursor
         self._note(pull)
         return pull
 
-    def _restore(self, agreed: State) -> None:
-        """Download again the agreed files that are missing here."""
-        here = {path for path, _ in Folder(self._store).stamps()}
-        lost = {row.path: row.hash for row in agreed.every().values() if row.path and row.hash and row.path not in here}
-        contents = self._client.download(dict.fromkeys(lost.values(), b""))
-        now = time.time_ns() // 1000
-        with self._host.writing():
-            left = self._writer.write({path: Write(Local(contents[hash], now), None) for path, hash in lost.items()})
-        self._incoming += [Change(change="added", path=shown(path)) for path in lost if path not in left]
-        self._skip([Problem(path=shown(path), message=why) for path, why in left.items()])
+    def _tidy(self, agreed: State, pull: Incoming) -> None:
+        survey = pull.survey
+        agreed.restamp({key: stamp for key, stamp in survey.stamps.items() if key not in pull.rows})
+        agreed.intend({key: "" for key in survey.undeleted if key not in pull.rows})
+        if survey.lapses or survey.checkout.ignores_any():
+            survey.checkout.ignore(survey.unedited)
 
-    def _push(self, agreed: State, force: bool) -> bool:
+    def _push(self, agreed: State) -> bool:
         """Pull, then push. Returns whether there is more to push, which must wait for another pull."""
         from keepfs.sync.push import Outgoing
 
         pull = self._pull(agreed, to_push=True)
         self._host.check_sound()
         with self._host.writing():  # so that no purge or move is seen half done
-            push = Outgoing(self._store, agreed, pull, is_applied=True, force=force)
+            push = Outgoing(self._store, agreed, pull, is_applied=True, force=self._force)
         push.check()
         agreed.restamp(push.stamps)
         self._skip(push.skipped)
@@ -190,7 +195,8 @@ class Engine:
         rows = [item.agreed for item in items]
         agreed.save(sent=rows)
         is_purge = any(item.is_of_a_purge for item in items)
-        cursor = self._client.commit(self._cursor, [item.remote for item in items], purge=is_purge)
+        purged = [item.key for item in items if not item.path]
+        cursor = self._client.commit(self._cursor, [item.remote for item in items], purge=is_purge, purged=purged)
         agreed.save(rows, facts={"cursor": cursor} if cursor and is_level else None)
         self._cursor = cursor or self._cursor
         self._outgoing += [item.change for item in items]
@@ -199,6 +205,8 @@ class Engine:
     def _note(self, pull: Incoming) -> None:
         self._incoming += [Change(change=pull.kinds[path], path=shown(path)) for path in pull.writes]
         self._conflicts += pull.conflicts
+        if left := [path for path in pull.survey.left_to_git if path not in pull.writes]:
+            self._skip([Problem(path=shown(""), message=_LEFT_TO_GIT.format(len(left)))])
         self._skip([*pull.refused, *(Problem(path=shown(path), message=why) for path, why in pull.blocked.items())])
 
     def _skip(self, problems: Sequence[Problem]) -> None:

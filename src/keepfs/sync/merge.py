@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from contextlib import suppress
@@ -14,16 +13,19 @@ from keepfs.store.core import CORE
 from keepfs.sync import protocol
 from keepfs.system import files
 
-_LINE_HASH_BYTES = 8
 _GIT_SECONDS = 20
+_LINE_IDENTITY = re.compile(rb'"(?:at|id)": ?"([^"]*)"')
 
 
-def base_of(path: str, data: bytes) -> bytes:
-    """What to keep of an agreed version, for a later merge.
+def base_of(path: str, data: bytes) -> bytes | None:
+    """What to keep of an agreed version, to merge from and to bring it back. Audit trails merge without one."""
+    return None if protocol.is_trail(path) else data
 
-    For an audit trail that is only a hash of each line, which a purge need not erase.
-    """
-    return b"".join(map(_line_hash, data.splitlines())) if protocol.is_trail(path) else data
+
+def has_changes(data: bytes, before: bytes, after: bytes) -> bool:
+    """Whether a file has every line that was added between two versions, and none that was removed."""
+    lines, old, new = (set(version.splitlines()) for version in (data, before, after))
+    return old != new and new - old <= lines and not (old - new) & lines
 
 
 def is_as_created(path: str, data: bytes) -> bool:
@@ -34,13 +36,15 @@ def is_as_created(path: str, data: bytes) -> bool:
 def merged(path: str, base: bytes | None, ours: bytes, theirs: bytes) -> bytes | None:
     """Merge both sides' changes since `base`. Returns None if they clash, or the result is too large or broken."""
     if protocol.is_trail(path):
-        return _merged_lines(base or b"", ours, theirs)
+        return _merged_lines(ours, theirs)
     if base is None:
         base = _as_created(path)
     if base is None:
         return None
     if b"\r\n" in ours and b"\r\n" not in base:  # a checkout on Windows
         ours = ours.replace(b"\r\n", b"\n")
+    if ours in (base, theirs):
+        return theirs
     result = ours if theirs == base else _merged_by_git(base, ours, theirs)
     return result if result is not None and len(result) <= protocol.most_bytes(path) and _parses(path, result) else None
 
@@ -49,19 +53,31 @@ def _as_created(path: str) -> bytes | None:
     return {CORE: scaffold.CORE_TEXT.encode(), CONFIG: scaffold.CONFIG_TEXT.encode()}.get(path)
 
 
-def _line_hash(line: bytes) -> bytes:
-    return hashlib.blake2b(line, digest_size=_LINE_HASH_BYTES).digest()
+def _merged_lines(ours: bytes, theirs: bytes) -> bytes:
+    """Merge an audit trail: their lines, and then those that only we have. No line is ever dropped.
+
+    A purge blanks texts within a line and keeps its time and id. Of two forms of one line, the more erased one stays.
+    """
+    their_lines, our_lines = theirs.splitlines(), ours.splitlines()
+    shared = set(their_lines) & set(our_lines)
+    added = dict.fromkeys(line for line in our_lines if line not in shared)
+    forms: dict[tuple[bytes, ...], list[bytes]] = {}
+    for line in reversed(added):
+        forms.setdefault(_identity(line), []).append(line)
+    for number, line in enumerate(their_lines):
+        if line not in shared and (own := forms.get(_identity(line))):
+            del added[own[-1]]
+            their_lines[number] = max(line, own.pop(), key=_erasure)
+    return b"".join(line + b"\n" for line in (*their_lines, *added))
 
 
-def _merged_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """Merge an audit trail: their lines, without those that we removed, and then the lines that we added."""
-    agreed = {base[at : at + _LINE_HASH_BYTES] for at in range(0, len(base), _LINE_HASH_BYTES)}
-    our_lines = dict.fromkeys(ours.splitlines())
-    their_lines = theirs.splitlines()
-    kept = [line for line in their_lines if line in our_lines or _line_hash(line) not in agreed]
-    shared = set(their_lines)
-    added = [line for line in our_lines if line not in shared and _line_hash(line) not in agreed]
-    return b"".join(line + b"\n" for line in (*kept, *added))
+def _identity(line: bytes) -> tuple[bytes, ...]:
+    """A line's time and id. A line that has neither is known by what it says up to its text."""
+    return tuple(_LINE_IDENTITY.findall(line)) or (line.partition(b'"text"')[0],)
+
+
+def _erasure(line: bytes) -> tuple[int, int, int]:
+    return line.count(b'""'), line.count(b"[purged]"), -len(line)
 
 
 def _merged_by_git(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:

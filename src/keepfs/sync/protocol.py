@@ -41,6 +41,8 @@ BATCH_BYTES = 8 * 1024 * 1024
 MESSAGE_BYTES = TRAIL_BYTES + 3 * BATCH_BYTES
 SHORT_HASH = 16
 _PAST_VERSIONS = 32
+HISTORY_DAYS = 30
+"""How long a server keeps a version that was deleted or replaced."""
 
 
 class Remote(NamedTuple):
@@ -106,11 +108,11 @@ def key_of(path: str) -> str:
     return digest(path.encode(errors="surrogatepass"))
 
 
-def conflict_copy(path: str) -> str:
-    """A new path for a conflict copy of this file, with a name that is within the length limit."""
+def conflict_copy(path: str, mark: str = "") -> str:
+    """A path for a conflict copy of this file, within the length limit. It is random unless a hash is its `mark`."""
     folder, slash, name = re.sub(COPY_MARK, "", path).rpartition("/")
     stem, _, suffix = name.rpartition(".")
-    ending = f".conflict-{os.urandom(4).hex()}.{suffix}"
+    ending = f".conflict-{mark[:8] or os.urandom(4).hex()}.{suffix}"
     return f"{folder}{slash}{stem.encode()[: limits.NAME_BYTES - len(ending)].decode(errors='ignore')}{ending}"
 
 

@@ -17,7 +17,7 @@ from keepfs.sync import protocol
 from keepfs.sync.state import State
 
 _WORD = f'"{PURGED}"'.encode()
-_ID = re.compile(rb"(?m)^id: ([\w.-]+)\r?$")
+_ID = re.compile(rb"""(?m)^id: ["']?([\w.-]+)["']?\r?$""")
 
 
 def purge_in(path: str, data: bytes) -> Event | None:
@@ -27,6 +27,12 @@ def purge_in(path: str, data: bytes) -> Event | None:
             if (event := formats.parse_event(data)).action == PURGED:
                 return event
     return None
+
+
+def stated_id(data: bytes) -> str | None:
+    """The id in a memory's front matter, found without parsing it."""
+    found = _ID.search(data)
+    return found[1].decode() if found else None
 
 
 def known_purges(store: Store, state: State) -> list[Event]:
@@ -50,8 +56,7 @@ class Purges:
         """
         if not self._at or not path.startswith(MEMORY):
             return False
-        found = _ID.search(data)
-        stated = found[1].decode() if found else None
+        stated = stated_id(data)
         if stated and stated not in self._at and names.derived_id(path) not in self._at:
             return False
         try:

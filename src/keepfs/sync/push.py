@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+import time
 import unicodedata
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from keepfs.errors import KeepfsError, RefusedError
 from keepfs.gate.secrets import find_secrets, redacted
 from keepfs.model.results import Problem
-from keepfs.store import git
 from keepfs.store.conflicts import is_conflict_copy
-from keepfs.store.store import EVENTS, MEMORY, Store, shown
-from keepfs.sync import merge, protocol
+from keepfs.store.store import EVENTS, Store, shown
+from keepfs.sync import merge, origins, protocol
+from keepfs.sync.checkout import Checkout
 from keepfs.sync.client import Upload
 from keepfs.sync.folder import Folder, Local, hashes_of
-from keepfs.sync.protocol import SHORT_HASH, Remote
+from keepfs.sync.protocol import Remote
 from keepfs.sync.pull import Incoming
 from keepfs.sync.purges import Purges, known_purges, purge_in
 from keepfs.sync.results import Change
-from keepfs.sync.state import Known, State
+from keepfs.sync.state import DELETE, Known, State
 from keepfs.system import files
-
-_GIT_SECONDS = 30
-_LOG = ("log", "--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "-z", "--relative")
 
 _SUMMARY_CHARS = 100
 _OWN_FIELDS = ("keepfs", "at", "action", "id", "sha256", "kind", "channel")
 
-_MANY_DELETIONS = 20
 _MOST_NAMED = 10
+_CHANGED_MEANWHILE = "It went back to an older version during the sync. Push again."
 _FORCE = "`keepfs sync push --force` shares this all the same."
 
 
@@ -49,6 +44,8 @@ class Item(NamedTuple):
     known: Known | None
     start: int = 0
     """How many of its bytes the server already has. Not 0 only for an audit trail that has grown."""
+    read: int = 0
+    """When it was read, in microseconds."""
 
     @property
     def remote(self) -> Remote:
@@ -58,10 +55,12 @@ class Item(NamedTuple):
 
     @property
     def agreed(self) -> Known:
-        key, path, hash, size, _, past = self.remote
+        key, path, hash, size, modified, past = self.remote
         if not (path and self.file):
-            return Known(key, None, None, 0, past)
-        return Known(key, path, hash, size, past, self.file.stamp, merge.base_of(path, self.file.data))
+            return Known(key, None, None, 0, past, since=self.read)
+        return Known(
+            key, path, hash, size, past, self.file.stamp, merge.base_of(path, self.file.data), modified, self.read
+        )
 
     @property
     def upload(self) -> Upload:
@@ -84,7 +83,7 @@ class Item(NamedTuple):
             return Change(change="purged", path="")
         if not self.file:
             return Change(change="deleted", path=shown(self.path))
-        summary = _summary(self.path, self.file.data, self.start)
+        summary = summary_of(self.path, self.file.data, self.start)
         return Change(
             change="changed" if self.known and self.known.hash else "added", path=shown(self.path), summary=summary
         )
@@ -96,7 +95,10 @@ class Outgoing:
     def __init__(self, store: Store, state: State, pull: Incoming, *, is_applied: bool, force: bool) -> None:
         self._state = state
         self._folder = Folder(store)
-        self._branches = _Branches(store)
+        self._checkout = Checkout(store)
+        self._moved = pull.survey.moved
+        self._moved_to = set(self._moved.values())
+        self._now = time.time_ns() // 1000
         self._force = force
         self._known = state.every()
         self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
@@ -109,19 +111,21 @@ class Outgoing:
         """The new stamps of files that were touched but not changed, by key."""
         self.skipped: list[Problem] = []
         self.copies: list[str] = []
-        """The conflict copies that nobody has settled."""
-        found = self._differences(pull.blocked)
-        moved = {item.known.hash for item in found if item.known and not item.file}
+        """The conflict copies that are here."""
+        found = self._differences({*pull.blocked, *pull.survey.left_to_git})
         spellings = {_folded(row.path): row.path for row in self._known.values() if row.path}
         for item in found:
             if item.path and not item.file:
                 spellings.pop(_folded(item.path), None)
         self.items: list[Item] = []
         for item in found:
-            if why := self._why_held_back(item, moved, spellings):
+            if why := self._why_held_back(item, spellings):
                 self._skip(item.path or "", why)
             else:
                 self.items.append(item)
+        shared = {item.path for item in self.items if item.file}
+        stranded = {old for old, new in self._moved.items() if new not in shared}
+        self.items = [item for item in self.items if item.file or item.path not in stranded]
         # A push may take several commits, so events go before the memories that they are about, and deletions last.
         self.items.sort(key=lambda item: (not item.file, not (item.path or "").startswith(EVENTS), item.path or ""))
 
@@ -140,16 +144,8 @@ class Outgoing:
             named = " ".join(map(str, secrets[:_MOST_NAMED]))
             more = f" So do {len(secrets) - _MOST_NAMED} more files." if len(secrets) > _MOST_NAMED else ""
             raise RefusedError(f"Refused: nothing was pushed. {named}{more} Remove it from the file, then push again.")
-        deleted = sum(1 for item in self.items if not item.file and (item.path or "").startswith(MEMORY))
-        added = sum(1 for item in self.items if item.file and not (item.known and item.known.hash))
-        memories = sum(1 for row in self._known.values() if (row.path or "").startswith(MEMORY))
-        if not self._force and deleted - added >= _MANY_DELETIONS and 2 * deleted > memories:
-            raise RefusedError(
-                f"Refused: this would delete {deleted:,} of the team's {memories:,} memories. If you mean that, add "
-                "--force. If not, `keepfs sync pull --restore` brings them back."
-            )
 
-    def _differences(self, blocked: Mapping[str, str]) -> list[Item]:
+    def _differences(self, blocked: set[str]) -> list[Item]:
         stamps = dict(self._folder.stamps()) | dict.fromkeys(self._pending, -1)
         self.copies = sorted(path for path in stamps if is_conflict_copy(path))
         by_path = {row.path: row for row in self._known.values() if row.path}
@@ -162,7 +158,7 @@ class Outgoing:
             except KeepfsError as error:
                 self._skip(path, str(error))
         purged = (row for row in self._known.values() if row.hash and not row.path and row.key not in found)
-        return [*found.values(), *(Item(row.key, None, None, None, row) for row in purged)]
+        return [*found.values(), *(Item(row.key, None, None, None, row, read=self._now) for row in purged)]
 
     def _difference(self, path: str) -> Item | None:
         if not protocol.travels(path):
@@ -171,7 +167,8 @@ class Outgoing:
         file = self._pending[path] if path in self._pending else self._folder.read(path)
         known = self._known.get(key)
         if not file:
-            return Item(key, path, None, None, known) if known and known.hash else None
+            is_meant = known and known.hash and (known.intent == DELETE or path in self._moved)
+            return Item(key, path, None, None, known, read=self._now) if is_meant else None
         if self._purges.covers(path, file.data, file.modified):
             raise RefusedError("It is back after a purge, and is never shared. `keepfs doctor` says how to erase it.")
         if known and known.path and known.hash in hashes_of(file.data):
@@ -180,85 +177,29 @@ class Outgoing:
         start = 0
         if known and protocol.is_trail(path) and protocol.digest(file.data[: known.size]) == known.hash:
             start = known.size
-        return Item(key, path, file, protocol.digest(file.data), known, start)
+        return Item(key, path, file, protocol.digest(file.data), known, start, self._now)
 
-    def _why_held_back(self, item: Item, moved: set[str | None], spellings: dict[str, str]) -> str | None:
-        """Why an item must not be pushed, or None if it may be.
-
-        `moved` has the hashes of the files that this push deletes. `spellings` maps folded paths to those in use.
-        """
-        path = item.path
-        if not path:
+    def _why_held_back(self, item: Item, spellings: dict[str, str]) -> str | None:
+        """Why an item must not be pushed, or None if it may be. `spellings` maps folded paths to those in use."""
+        path, file, known = item.path, item.file, item.known
+        if not (path and file):
             return None
-        if item.file:
-            other = spellings.setdefault(_folded(path), path)
-            if other != path:
-                return f"On macOS and Windows it is one file with {shown(other)}. Rename it."
-        if self._force or not item.known:
+        if (other := spellings.setdefault(_folded(path), path)) != path:
+            return f"On macOS and Windows it is one file with {shown(other)}. Rename it."
+        if not known or known.intent == item.hash:
             return None
-        if not item.file:
-            if self._branches.took_away(path):
-                return f"It is gone here, but only because this git branch lacks it. {_FORCE}"
-        elif any(hash[:SHORT_HASH] in item.known.past for hash in hashes_of(item.file.data)):  # an earlier version
-            if not item.known.hash and item.hash not in moved:
-                return f"It was deleted for the whole team. {_FORCE}"
-            if item.known.hash and self._is_turned_back(path, item.key, item.file):
-                return f"This git branch has an older version of it than the team has. {_FORCE}"
-        return None
-
-    def _is_turned_back(self, path: str, key: str, file: Local) -> bool:
-        if protocol.is_trail(path):
-            return True
-        known = self._state.some([key]).get(key)
-        return bool(known and known.base is not None and self._branches.turned_back(path, file.data, known.base))
+        if known.hash and protocol.is_trail(path):
+            return None if item.start or not known.size else _CHANGED_MEANWHILE
+        if self._force or path in self._moved_to:
+            return None
+        if not known.hash:
+            is_old = origins.is_past(known, file.data) or origins.put_back(self._checkout, known, path, file)
+            return f"It was deleted for the whole team. {_FORCE}" if is_old else None
+        known = known if known.base else self._state.some([item.key]).get(item.key, known)
+        return _CHANGED_MEANWHILE if origins.put_back(self._checkout, known, path, file) else None
 
     def _skip(self, path: str, why: str) -> None:
         self.skipped.append(Problem(path=shown(path.encode(errors="replace").decode()), message=why))
-
-
-class _Branches:
-    """Tells what a person changed from what `git checkout` did, so that an older branch deletes no newer file."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def took_away(self, path: str) -> bool:
-        """Whether the file exists only in commits of other branches, and this branch never had it."""
-        return path in self._elsewhere and path not in self._here
-
-    def turned_back(self, path: str, now: bytes, agreed: bytes) -> bool:
-        """Whether the file is as this branch has it, while the agreed version exists only in other commits."""
-        if not (elsewhere := self._elsewhere.get(path)) or not _blob_ids(agreed) & elsewhere:
-            return False
-        here = self._here.get(path, set())
-        return bool(_blob_ids(now) & here) and not _blob_ids(agreed) & here
-
-    @cached_property
-    def _elsewhere(self) -> dict[str, set[str]]:
-        return self._versions("--all", "--reflog", "--not", "HEAD") if git.head(self._store.root) else {}
-
-    @cached_property
-    def _here(self) -> dict[str, set[str]]:
-        return self._versions("HEAD")
-
-    def _versions(self, *commits: str) -> dict[str, set[str]]:
-        """The git blob ids that each path has had in these commits."""
-        import subprocess
-
-        found: dict[str, set[str]] = {}
-        with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", *_LOG, *commits, "--", "."]
-            output = subprocess.run(command, cwd=self._store.folder, capture_output=True, timeout=_GIT_SECONDS).stdout
-            fields = output.decode(errors="replace").split("\0")
-            for about, path in zip(fields[::2], fields[1::2], strict=False):
-                found.setdefault(path, set()).update(about.split()[3:4])
-        return found
-
-
-def _blob_ids(data: bytes) -> set[str]:
-    """Every id that git could give this content: SHA-1 or SHA-256, with its line ends as they are or as LF."""
-    blobs = [b"blob %d\0%s" % (len(each), each) for each in {data, data.replace(b"\r\n", b"\n")}]
-    return {hashlib.new(name, blob, usedforsecurity=False).hexdigest() for blob in blobs for name in ("sha1", "sha256")}
 
 
 def _secret_in(path: str, data: bytes, start: int = 0) -> Problem | None:
@@ -281,7 +222,7 @@ def _secret_in(path: str, data: bytes, start: int = 0) -> Problem | None:
     return None
 
 
-def _summary(path: str, data: bytes, start: int = 0) -> str:
+def summary_of(path: str, data: bytes, start: int = 0) -> str:
     """A line that tells a person what a file would share."""
     if path.endswith(".jsonl"):
         count = data.count(b"\n", start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Literal
 
 from keepfs.model.results import Problem
@@ -21,11 +22,22 @@ class Project(Value):
 
 
 class Change(Value):
-    change: Literal["added", "changed", "merged", "deleted", "purged"]
+    change: Literal["added", "changed", "merged", "restored", "deleted", "purged"]
+    """`restored` is a file of the team's that was missing here, or had gone back to an older version."""
     path: str
     """Empty for a purged file, since a memory's file name holds its first words."""
     summary: str = ""
     """The start of the text that is shared. Only changes in `outgoing` have one."""
+
+
+class Deleted(Value):
+    """A file that was deleted for the team, and that the server still keeps."""
+
+    path: str
+    summary: str
+    at: datetime
+    by: str
+    """The name of the key that deleted it."""
 
 
 class Exchange(Value):

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import NamedTuple
 
-from keepfs.errors import RefusedError, StorageError
-from keepfs.model.fields import check_version
-from keepfs.model.record import FORMAT
+from keepfs.errors import NewerFormatError, RefusedError, StorageError
 from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store
+from keepfs.sync import protocol
 from keepfs.system import files
 from keepfs.system.lock import WAIT_SECONDS, locked
 
@@ -24,11 +23,15 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE IF NOT EXISTS files {_COLUMNS};
 CREATE TABLE IF NOT EXISTS sent {_COLUMNS};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
 _TABLES = ("files", "sent")
+_VERSION = 2
+_ROW = ", ".join("?" * 10)
 _FEW = 500
+
+DELETE, PUT_BACK, UNKNOWN = "delete", "put back", "unknown"
 
 
 class Known(NamedTuple):
@@ -45,6 +48,24 @@ class Known(NamedTuple):
     """The local file's stamp when it was last seen to have that hash."""
     base: bytes | None = None
     """What a merge starts from: see `merge.base_of`."""
+    modified: int = 0
+    """Its date on the server, in microseconds."""
+    since: int = 0
+    """When the local file was last known to be this version, or an edit of it, in microseconds."""
+    intent: str = ""
+    """What keepfs has done to the local file since: DELETE, PUT_BACK, or the hash of an edit that it wrote.
+
+    It is UNKNOWN in a row from version 1, whose `since` is only the time of the last sync.
+    """
+
+    @property
+    def contents(self) -> bytes | None:
+        """The agreed version, if the state has it."""
+        return self.base if self.base is not None and protocol.digest(self.base) == self.hash else None
+
+    def is_continued_by(self, trail: bytes) -> bool:
+        """Whether an audit trail starts with the agreed lines, or is what a merge with them gave."""
+        return protocol.digest(trail[: self.size]) == self.hash or protocol.digest(trail) == self.intent
 
 
 class State:
@@ -67,7 +88,8 @@ class State:
 
     def every(self) -> dict[str, Known]:
         """Every known file by key, without its base."""
-        return {row[0]: Known(*row) for row in self._db.execute("SELECT key, path, hash, size, past, stamp FROM files")}
+        sql = "SELECT key, path, hash, size, past, stamp, NULL, modified, since, intent FROM files"
+        return {row[0]: Known(*row) for row in self._db.execute(sql)}
 
     def some(self, keys: Iterable[str]) -> dict[str, Known]:
         """The known files that have these keys, with their bases."""
@@ -86,6 +108,11 @@ class State:
         sql = "SELECT path, iif(instr(base, ?), base, NULL) FROM files WHERE path LIKE ?"
         return dict(self._db.execute(sql, (word, f"{EVENTS}/%")))
 
+    def shared(self) -> dict[str, bytes]:
+        """The base of each file that the server has, or may have after an unanswered commit, by path."""
+        sql = " UNION ALL ".join(f"SELECT path, base FROM {t} WHERE path NOT NULL AND hash NOT NULL" for t in _TABLES)
+        return {path: base or b"" for path, base in self._db.execute(sql)}
+
     def bases(self, top: str) -> Iterator[tuple[str, bytes]]:
         """The path and base of each file under a top folder, including the files of an unanswered commit."""
         sql = " UNION ALL ".join(f"SELECT path, base FROM {t} WHERE path LIKE ?1 AND base NOT NULL" for t in _TABLES)
@@ -103,13 +130,19 @@ class State:
         with self._db:
             self._db.execute("DELETE FROM sent")
             self._db.executemany("DELETE FROM files WHERE key = ?", ((key,) for key in dropped))
-            self._db.executemany("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-            self._db.executemany("REPLACE INTO sent VALUES (?, ?, ?, ?, ?, ?, ?)", sent)
+            self._db.executemany(f"REPLACE INTO files VALUES ({_ROW})", rows)
+            self._db.executemany(f"REPLACE INTO sent VALUES ({_ROW})", sent)
             self._db.executemany("REPLACE INTO facts VALUES (?, ?)", (facts or {}).items())
 
     def restamp(self, stamps: Mapping[str, int]) -> None:
         with self._db:
             self._db.executemany("UPDATE files SET stamp = ?2 WHERE key = ?1", stamps.items())
+
+    def intend(self, intents: Mapping[str, str]) -> None:
+        """Set the `intent` of these keys, also in a commit whose answer never came."""
+        with self._db:
+            for table in _TABLES:
+                self._db.executemany(f"UPDATE {table} SET intent = ?2 WHERE key = ?1", intents.items())
 
     def erase(self, paths: set[str], holds_text: Callable[[bytes], bool]) -> bool:
         """Erase the path and base of each purged file, and any other base that `holds_text`. True if any changed."""
@@ -147,11 +180,28 @@ def opened(store: Store, *, create: bool = False) -> Iterator[State]:
     try:
         with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as db:
             db.execute("PRAGMA secure_delete = ON")
-            if version := db.execute("PRAGMA user_version").fetchone()[0]:
-                check_version(store.shown(STATE), version)
-            else:
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
+                raise NewerFormatError(
+                    f"{store.path(STATE)} has format {version}, and this keepfs reads up to {_VERSION}. "
+                    "Upgrade keepfs to use it."
+                )
+            if not version:
                 db.executescript(_SCHEMA)
+            if version < _VERSION:
+                _upgrade(db, os.stat(path).st_mtime_ns // 1000 if version else 0)
             yield State(db)
     except sqlite3.Error as error:
         fix = "Check the disk" if isinstance(error, sqlite3.OperationalError) else "Delete it: no memory is lost"
         raise StorageError(f"Cannot use {store.shown(STATE)}: {error}. {fix}.") from None
+
+
+def _upgrade(db: sqlite3.Connection, last_synced: int) -> None:
+    """From version 1 to 2, which adds three columns."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if db.execute("PRAGMA user_version").fetchone()[0] == 1:  # or another process was first
+            for table in _TABLES:
+                for column in ("modified INTEGER DEFAULT 0", "since INTEGER DEFAULT 0", "intent TEXT DEFAULT ''"):
+                    db.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
+                db.execute(f"UPDATE {table} SET modified = ?1, since = ?1, intent = ?2", (last_synced, UNKNOWN))
+            db.execute(f"PRAGMA user_version = {_VERSION}")

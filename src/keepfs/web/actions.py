@@ -24,7 +24,7 @@ def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
 _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
     "approve": lambda page, id: page.memory.review.approve(id, by=page.visitor.name)[0],
     "reject": lambda page, id: page.memory.review.reject(id)[0],
-    "resolve": lambda page, id: page.memory.review.resolve(id),
+    "resolve": lambda page, id: page.memory.review.resolve(page.form.get("file") or id),
     "keep-both": lambda page, id: page.memory.review.keep_both(id)[0],
     "verify": lambda page, id: page.memory.verify(id)[0],
     "unanchor": _verify_without_what_is_gone,
@@ -37,6 +37,12 @@ def decide(page: Page) -> Response:
     if (action := page.request.path_params["action"]) not in _DECISIONS:
         raise Refusal(404, "There is no such action", f"There are {', '.join(_DECISIONS)}.")
     return _onward(page, action, _DECISIONS[action](page, page.request.path_params["id"]).id)
+
+
+def settle_file(page: Page) -> Response:
+    both = page.form.get("both")
+    page.memory.review.settle_file(both or page.form.get("file", ""), keep_both=bool(both))
+    return page.redirect(page.url("/inbox", done="settle"))
 
 
 def consolidate(page: Page) -> Response:

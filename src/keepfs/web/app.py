@@ -26,7 +26,12 @@ _VIEWS = {
     "/receipts": activity.receipts,
     "/write": actions.editor,
 }
-_ACTIONS = {"/write": actions.write, "/memory/{id}/{action}": actions.decide, "/consolidate": actions.consolidate}
+_ACTIONS = {
+    "/write": actions.write,
+    "/memory/{id}/{action}": actions.decide,
+    "/consolidate": actions.consolidate,
+    "/settle": actions.settle_file,
+}
 
 
 def create_app(site: Site, *, prefix: str = "", routes: Sequence[BaseRoute] = ()) -> Starlette:

@@ -20,7 +20,7 @@ def inbox(page: Page) -> Response:
     queue, check = page.memory.review.list(), page.memory.check()
     waiting: dict[str, Sequence[Any]] = {
         "held": queue.held,
-        "conflicted": queue.conflicts,
+        "conflicted": (*queue.files, *queue.conflicts),
         "stale": check.stale,
         "unverified": check.unverified,
     }

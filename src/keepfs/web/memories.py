@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from keepfs import Hit
+from keepfs import Entry, Hit
 from keepfs.model import limits
 from keepfs.model.filters import Filters
 from keepfs.recall.tasks import TASKS
@@ -107,10 +107,17 @@ def memory(page: Page) -> Response:
         "memory.html",
         entry=entry,
         history=happenings(chain),
+        edits=_edits_of(page, entry),
         others=memory.receipts.entries(entry.conflicts_with or entry.superseded_by),
         changes=CodeHistory(page.visitor.code_root).changes(entry),
         receipts=memory.receipts.list(id=entry.id, limit=5),
     )
+
+
+def _edits_of(page: Page, entry: Entry) -> tuple[Entry, ...]:
+    """The sides of this memory, if two teammates edited it differently."""
+    groups = () if entry.conflicts_with else page.memory.review.list().conflicts
+    return next((group for group in groups if any(side.path == entry.path for side in group)), ())
 
 
 def briefing(page: Page) -> Response:

@@ -54,8 +54,10 @@ def _review(memory: Memory) -> str:
     queue = memory.review.list(all_users=False)
     aged = memory.check(all_users=False)
     sides = (entry for group in queue.conflicts for entry in group)
-    entries = list({entry.id: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
+    entries = list({entry.path: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
     held = f"\n\nHeld memories: {len(queue.held)}. Remind me to run `keepfs review`." if queue.held else ""
+    if queue.files:
+        held += f"\n\nSync left a conflict in {queue.files[0].path}. Remind me to run `keepfs review`."
     if not entries:
         return f"No memory is in conflict, stale or unverified. Tell me so.{held}"
     blocks = as_many_as_fit(preview(entry, _REVIEW_BYTES) for entry in entries)

@@ -25,7 +25,8 @@ from keepfs.server.storage.gc import delete_objects, unnamed_objects
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.teams.roster import project_of
-from keepfs.server.teams.tables import contents, files, packs, projects
+from keepfs.server.teams.tables import contents, files, history, packs, projects
+from keepfs.sync.protocol import HISTORY_DAYS
 
 _PACK_BYTES = 1 << 20
 ROW_BYTES = 128
@@ -290,15 +291,24 @@ def _register(connection: Connection, project: Any, pack: dict[str, Any], placed
     connection.execute(update(projects).where(projects.c.id == project.id).values(stored=stored))
 
 
+def oldest_kept() -> float:
+    """The time before which a deleted or replaced version is no longer kept."""
+    return time.time() - HISTORY_DAYS * 86400
+
+
 def drop_unused(connection: Connection, project: str, uploaded_before: float) -> None:
     """Deletes the rows of a locked project's contents that no file uses, and marks their packs as dirty.
 
+    What its history still keeps is in use.
     An upload that no commit has named is dropped only if it came by `uploaded_before`.
     """
     live = connection.execute(
         select(files.c.key, files.c.hash).where(files.c.project == project, files.c.hash.is_not(None))
     )
     named = {hash for row in live for hash in row}
+    connection.execute(delete(history).where(history.c.project == project, history.c.ended < oldest_kept()))
+    kept = connection.execute(select(history.c.key, history.c.hash).where(history.c.project == project))
+    named.update(hash for row in kept for hash in row)
     is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
     due = select(contents.c.hash, contents.c.pack, contents.c.size).where(contents.c.project == project, is_due)
     unused = [row for row in connection.execute(due) if row.hash not in named]

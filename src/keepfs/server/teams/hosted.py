@@ -149,7 +149,7 @@ class Hosting:
                     if memory.has_written and read_only:
                         copy.undo()
                     elif memory.has_written:
-                        copy.save(alone=alone)
+                        copy.save(alone=alone, by=key.name)
             except KeepfsError as error:
                 # The caller must not learn the paths of this server.
                 error.args = (str(error).replace(no_code, "the project").replace(f"{copy.store.root}/", ""),)
@@ -223,7 +223,7 @@ class _Copy:
             if not page.more:
                 return
 
-    def save(self, *, alone: bool) -> None:
+    def save(self, *, alone: bool, by: str = "") -> None:
         """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
         self._end_old_sessions()
         changed, gone = self._differences()
@@ -239,7 +239,9 @@ class _Copy:
             entries,
             [protocol.key_of(path) for path in gone],
             along={hashes[path]: data for path, data in written.items()},
+            by=by,
             purge=purge,
+            purged=[protocol.key_of(path) for path in gone if purge],
             hosted=True,
             alone=alone,
         )

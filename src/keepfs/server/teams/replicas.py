@@ -1,6 +1,6 @@
 """The server's replica of each project: its files by path and hash, what changed since a cursor, and commits.
 
-No file is ever parsed here.
+No file is parsed here. Only a purge has `history.py` look into any.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches
+from keepfs.server.teams import history, tables
 from keepfs.server.teams.contents import (
     PURGE_BYTES,
     ROW_BYTES,
@@ -93,6 +94,7 @@ class Replicas:
         self._database = contents.database
         self._contents = contents
         self._collector = collector
+        self.history = history.History(contents)
 
     def changes(self, project: str, cursor: str, *, hosted: bool = False) -> Page:
         """The next page of changes after the cursor. It has the small files' contents, and on a first pull all of them.
@@ -125,6 +127,9 @@ class Replicas:
             try:
                 self._contents.add(project, batch)
             except RefusedError:  # replaced contents count until they are collected
+                replaced = (tables.history.c.project == project, ~tables.history.c.deleted)
+                with self._database.writing() as connection:
+                    connection.execute(delete(tables.history).where(*replaced))
                 self._collector.collect(project)
                 self._contents.add(project, batch)
 
@@ -136,7 +141,10 @@ class Replicas:
         deleted: Sequence[str],
         *,
         along: Mapping[str, bytes] | None = None,
+        by: str = "",
         purge: bool = False,
+        purged: Sequence[str] = (),
+        declined: Sequence[str] = (),
         hosted: bool = False,
         alone: bool = False,
     ) -> str | None:
@@ -145,26 +153,40 @@ class Replicas:
         Raises OvertakenError if one of these files has changed since `cursor`, or there was a purge. With `alone`, any
         change at all does that. With `purge`, every content that no file uses is erased before this returns. `along`
         has the contents that were not uploaded first.
+
+        What is deleted or replaced goes into the history under the name `by`, except for the keys in `purged`. The
+        files in `declined` stay as they are and are listed as changed, so that the client's next pull brings them back.
         """
         wanted: dict[str, Entry | None] = {**dict.fromkeys(deleted), **{protocol.key_of(e.path): e for e in entries}}
         # A path is stored as a content too, under the file's key.
         named = {key: entry.path.encode() for key, entry in wanted.items() if entry} | dict(along or {})
         self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
+        spared = {}
+        if purge:
+            events = self.history.purges_among(project, {entry.path: entry.hash for entry in entries})
+            spared = self.history.sparing(project, events, purged, deleted)
+            purged = [*purged, *(key for key in deleted if not spared.get(key))]
         with self._database.writing() as connection:
             row = lock_project(connection, project)
             since = _sequence(connection, project, cursor)
             if since is None or since < (row.sequence if alone else row.purged):
                 raise OvertakenError
-            changed, growth = _changed_rows(connection, project, since, wanted, hosted)
+            before = _rows(connection, project, [*wanted])
+            again = [before[key]._asdict() for key in declined if key in before]
+            accepted = {key: wanted[key] for key in wanted.keys() - {*declined}} if declined else wanted
+            changed, growth = _changed_rows(connection, project, since, before, accepted, hosted)
+            if purge and not history.erase(connection, project, spared):
+                raise OvertakenError
+            _keep(connection, project, before, {new["key"]: wanted[new["key"]] for new in changed}, by, purge, purged)
             limit = row.quota + PURGE_BYTES if purge else row.quota
             if growth > 0 and row.used + growth > limit:
                 raise over_quota(row)
-            last = _write(connection, project, row.sequence, changed)
+            last = _write(connection, project, row.sequence, [*changed, *again])
             values = {"sequence": last, "used": row.used + growth, "purged": last if purge else row.purged}
             connection.execute(update(projects).where(projects.c.id == project).values(values))
             if purge:
                 drop_unused(connection, project, float("inf"))
-            following = _cursor(connection, project, last) if since == row.sequence else None
+            following = _cursor(connection, project, last) if since == row.sequence and not again else None
         if purge:
             self._collector.rewrite(project)
         return following
@@ -205,16 +227,46 @@ def _fill_page(rows: Sequence[Any], encrypted: set[str], every_content: bool) ->
     return len(rows), wanted
 
 
+def _rows(connection: Connection, project: str, keys: Sequence[str]) -> dict[str, Any]:
+    mine = select(files).where(files.c.project == project)
+    return {
+        row.key: row for batch in in_batches(keys) for row in connection.execute(mine.where(files.c.key.in_(batch)))
+    }
+
+
+def _keep(
+    connection: Connection,
+    project: str,
+    before: Mapping[str, Any],
+    changed: Mapping[str, Entry | None],
+    by: str,
+    purge: bool,
+    purged: Sequence[str],
+) -> None:
+    """Adds to the history what a commit deletes or replaces. A purge keeps no replaced version."""
+    added = {entry.hash for entry in changed.values() if entry}
+    erased = set(purged)
+    ended = []
+    for key, entry in changed.items():
+        old = before.get(key)
+        if old and old.hash and not old.hosted_only and key not in erased:
+            is_deleted = not entry and old.hash not in added
+            # An audit trail only grows, so its earlier versions would add nothing.
+            if is_deleted or not (purge or (entry and protocol.is_trail(entry.path))):
+                ended.append((old, is_deleted))
+    history.note_restored(connection, project, [key for key in changed if key in before and not before[key].hash])
+    history.record(connection, project, ended, by)
+
+
 def _changed_rows(
-    connection: Connection, project: str, since: int, wanted: Mapping[str, Entry | None], hosted: bool
+    connection: Connection,
+    project: str,
+    since: int,
+    before: Mapping[str, Any],
+    wanted: Mapping[str, Entry | None],
+    hosted: bool,
 ) -> tuple[list[dict[str, Any]], int]:
     """Returns the new rows of `files`, and what they add to the project's usage. In `wanted`, None deletes a file."""
-    mine = select(files).where(files.c.project == project)
-    before = {
-        row.key: row
-        for batch in in_batches([*wanted])
-        for row in connection.execute(mine.where(files.c.key.in_(batch)))
-    }
     held = find_places(
         connection, project, [hash for key, entry in wanted.items() if entry for hash in (key, entry.hash)]
     )

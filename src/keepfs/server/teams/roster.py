@@ -129,7 +129,7 @@ class Roster:
         with self._database.writing() as connection:
             row = find_project(connection, name, lock=True)
             project = project_of(row)
-            for table in (keys, invitations, tables.files, tables.commits, tables.contents):
+            for table in (keys, invitations, tables.files, tables.history, tables.commits, tables.contents):
                 connection.execute(delete(table).where(table.c.project == project.id))
             connection.execute(update(tables.packs).where(tables.packs.c.project == project.id).values(dirty=True))
             connection.execute(delete(projects).where(projects.c.id == project.id))

@@ -12,6 +12,7 @@ from keepfs.errors import ConflictError, InvalidInputError, NewerFormatError, Re
 from keepfs.server.control.access import Bearer, auth_failure
 from keepfs.server.control.errors import ApiError
 from keepfs.server.control.middleware import allow_body
+from keepfs.server.teams import older_clients
 from keepfs.server.teams.replicas import Entry
 from keepfs.server.teams.roster import Key
 from keepfs.server.teams.services import Teams, TheTeams
@@ -47,6 +48,16 @@ class Commit(Since):
     purge: bool = False
     files: Annotated[list[tuple[Annotated[str, Field(max_length=2000)], Hash, Count]], _ONE_BATCH]
     deleted: Annotated[list[Hash], _ONE_BATCH]
+    purged: Annotated[list[Hash], _ONE_BATCH] | None = None
+    """An older client leaves it out, and may have deleted files that it only lacks."""
+
+
+class After(BaseModel):
+    after: str = Field(pattern="^[0-9a-f]{0,64}$")
+
+
+class Versions(BaseModel):
+    versions: Annotated[list[tuple[Hash, Annotated[str, Field(max_length=64)]]], _ONE_BATCH]
 
 
 def _reader(request: Request, teams: TheTeams, secret: Bearer) -> Key:
@@ -111,6 +122,19 @@ def download(teams: TheTeams, key: Reader, body: Body) -> Response:
     return _reply({}, [found[hash][start:] for hash, start in asked])
 
 
+@router.post("/deleted")
+def deleted(teams: TheTeams, key: Reader, body: Body) -> Response:
+    rows = teams.replicas.history.deleted(key.project.id, _parsed(After, body)[0].after, protocol.BATCH_FILES)
+    files = [(row.key, row.hash, row.modified, row.ended, row.ended_by) for row in rows]
+    return _reply({"files": files, "more": len(rows) == protocol.BATCH_FILES})
+
+
+@router.post("/versions")
+def versions(teams: TheTeams, key: Reader, body: Body) -> Response:
+    found = teams.replicas.history.find(key.project.id, dict(_parsed(Versions, body)[0].versions))
+    return _reply({"versions": [*found.items()]})
+
+
 @router.post("/missing")
 def missing(teams: TheTeams, key: Writer, body: Body) -> Response:
     return _reply({"missing": teams.contents.missing(key.project.id, _parsed(Hashes, body)[0].hashes)})
@@ -132,11 +156,25 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     asked = _parsed(Commit, body)[0]
     if wrong := [path for path, _, _ in asked.files if not protocol.travels(path)]:
         raise InvalidInputError(f"{wrong[0][:200]!a} is not a path that may travel.")
-    if asked.purge:
-        teams.hosting.erase_from_sessions(key.project, asked.deleted)
     entries = [Entry(*file) for file in asked.files]
-    cursor = teams.replicas.commit(key.project.id, asked.cursor, entries, asked.deleted, purge=asked.purge)
-    counts = {"files": len(entries), "deleted": len(asked.deleted), "purge": asked.purge}
+    purged, declined = asked.purged or [], list[str]()
+    if asked.purged is None:
+        hashes = {entry.path: entry.hash for entry in entries}
+        history = teams.replicas.history
+        purged, declined = older_clients.screen(history, key.project.id, hashes, asked.deleted, asked.purge)
+    if asked.purge:
+        teams.hosting.erase_from_sessions(key.project, purged)
+    cursor = teams.replicas.commit(
+        key.project.id,
+        asked.cursor,
+        entries,
+        asked.deleted,
+        by=key.name,
+        purge=asked.purge,
+        purged=purged,
+        declined=declined,
+    )
+    counts = {"files": len(entries), "deleted": len(asked.deleted), "declined": len(declined), "purge": asked.purge}
     teams.services.audit.record("sync.push", project=key.project.name, key_id=key.id, member=key.member, **counts)
     if asked.purge:
         teams.hosting.drop(key.project.id)

@@ -107,6 +107,19 @@ files = Table(
     sqlite_with_rowid=False,
 )
 
+history = Table(
+    "project_history",
+    metadata,
+    _key("project"),
+    _key("key"),
+    _key("hash"),
+    _number("modified"),
+    _time("ended"),  # when this version was deleted or replaced
+    _text("ended_by"),  # the name of the key that did it
+    _flag("deleted"),  # it is the last version of a file that is deleted now
+    sqlite_with_rowid=False,
+)
+
 commits = Table(
     "project_commits",
     metadata,

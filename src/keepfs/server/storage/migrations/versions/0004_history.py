@@ -1,0 +1,23 @@
+"""The versions of teams' files that were deleted or replaced."""
+
+from __future__ import annotations
+
+from alembic import op
+from sqlalchemy import BigInteger, Boolean, Column, Double, Text
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "project_history",
+        Column("project", Text, primary_key=True),
+        Column("key", Text, primary_key=True),
+        Column("hash", Text, primary_key=True),
+        Column("modified", BigInteger, nullable=False),
+        Column("ended", Double, nullable=False),
+        Column("ended_by", Text, nullable=False),
+        Column("deleted", Boolean, nullable=False),
+        sqlite_with_rowid=False,
+    )
