@@ -436,7 +436,7 @@ def test_the_command_for_what_a_briefing_left_out_gives_just_that(has_customers,
     command = re.search(r"- constraints: \d+ more, `keepfs (.*)`", briefing)[1]
     rest = keepfs(*shlex.split(command), "--budget", 2000).stdout
     assert len(set(re.findall(r"port \d+", briefing + rest))) == 20
-    assert ("salary" in rest, "--namespace" in command) == (False, has_customers)
+    assert "salary" not in briefing + rest
 
 
 def test_a_memory_that_goes_stale_again_is_reported_again(fire, keepfs, memory, source):

@@ -122,7 +122,7 @@ def test_another_store_is_apart_and_its_removal_is_recoverable(ann, bob):
     saved = ann.remember("Prefers tea.", namespace="stores/cafe/users/kim")
     assert ann.remember("Prefers tea.", namespace="stores/cafe").outcome == "stored"
     assert ann.show(ann.remember("Prefers coffee.", namespace="stores/default/users/kim").id).namespace == "users/kim"
-    assert texts(ann.recall("prefers")) == ["Prefers coffee."]
+    assert texts(ann.recall("prefers", all_users=True)) == ["Prefers coffee."]
     assert len(ann.recall("prefers", namespace="stores/cafe")) == 2
     assert (bob.folders.list("stores"), len(list(bob.export()))) == ({"cafe": 2, "empty": 0}, 3)
     for name in ("cafe", "empty"):
@@ -245,10 +245,13 @@ def test_a_restriction_survives_a_save_by_deleting_and_writing_anew(ann, open_as
     assert open_as("eve").notes.read(BTC) == []
 
 
-def test_a_note_cannot_start_a_user_who_differs_only_in_case(ann):
+def test_a_note_can_start_a_user_but_no_store_that_differs_only_in_case(ann):
     ann.notes.write("users/kim/a.md", "Tea.")
+    ann.notes.write("users/Kim/a.md", "Coffee.")
+    assert [texts(ann.notes.read(f"users/{user}/a.md")) for user in ("kim", "Kim")] == [["Tea."], ["Coffee."]]
+    ann.notes.write("stores/crm/a.md", "Tea.")
     with pytest.raises(InvalidInputError, match="letter case"):
-        ann.notes.write("users/Kim/a.md", "Coffee.")
+        ann.notes.write("stores/Crm/a.md", "Coffee.")
 
 
 def test_a_recipient_may_have_an_at_sign_and_an_expiry_be_a_span(ann, bob, clock):

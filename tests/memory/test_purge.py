@@ -107,14 +107,14 @@ def test_a_user_is_purged_whole_and_others_who_said_the_same_are_spared(open_as,
     assert (done.remaining, len(done.ids), traces(root, home)) == ((), 4, [])
     assert (memory.sessions.list(), memory.sessions.read(theirs.id, "working/notes.md")) == ([theirs], same)
     memory.snapshots.restore(snapshot.id)
-    assert sorted(entry.id for entry in memory.list(all=True)) == sorted(spared)
+    assert sorted(entry.id for entry in memory.list(all=True, all_users=True)) == sorted(spared)
     assert memory.purge(user=user).clean
 
 
 def test_a_users_purge_is_not_clean_while_a_file_of_theirs_is_left(memory, root):
     saved = memory.remember(TEXT, user="ann")
     (root / saved.path).with_name("scan.pdf").write_bytes(b"%PDF")
-    for wrong in ({"user": ""}, {"user": "Ann"}, {"user": "ann", "text": "Marchbanks"}):
+    for wrong in ({"user": ""}, {"user": "ann", "text": "Marchbanks"}):
         with pytest.raises(InvalidInputError):
             memory.purge(**wrong)
     assert [problem.path for problem in memory.purge(user="ann").remaining] == [".keepfs/memory/users/ann"]

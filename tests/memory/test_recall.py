@@ -69,9 +69,9 @@ def test_filters_apply_before_the_top_k_is_cut(memory, open_as):
         {"kind": ["goal", "decision"]}, {"tag": ["ops", "later"]}, {"namespace": "users/kim"}, {"user": "kim"},
         {"author": "ann"}, {"until": "2026-01-10"}, {"since": "10 Jan 2026", "until": "2026/01/11"},
     ):  # fmt: skip
-        assert texts(memory.recall("deploy", k=1, **filters)) == [wanted], filters
+        assert texts(memory.recall("deploy", k=1, all_users="user" not in filters, **filters)) == [wanted], filters
     for filters in ({"tag": ["ops", "other"]}, {"namespace": "users/ki"}, {"since": "2026-02-21"}):
-        assert memory.recall("deploy", **filters) == [], filters
+        assert memory.recall("deploy", all_users=True, **filters) == [], filters
 
 
 def test_explain_accounts_for_the_whole_score(memory):

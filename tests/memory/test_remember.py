@@ -160,12 +160,10 @@ def test_names_that_would_collide_in_any_case_stay_two(memory, root):
 
 
 def test_users_with_odd_names_stay_inside_the_store_and_apart(memory):
-    users = ["../x", "a/b", "a%2Fb", "auth0|1", ".", "nul", "ann", "ann2", "Zoë"]
+    users = ["../x", "a/b", "a%2Fb", "auth0|1", ".", "nul", "ann", "ann2", "Zoë", "Ann"]
     for user in users:
         assert memory.remember(f"Customer {user} likes tea.", user=user).path.count("/") == 4
     assert [texts(memory.recall("tea", user=user)) for user in users] == [[f"Customer {u} likes tea."] for u in users]
-    with pytest.raises(InvalidInputError, match="letter case"):
-        memory.remember("Likes coffee.", user="Ann")
 
 
 def test_private_memory_is_only_its_agents(open_as, root, warned):

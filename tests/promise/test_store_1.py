@@ -39,7 +39,7 @@ def standing(memory):
     def unusual(status):
         return tuple(value for value in status.as_dict().values() if value not in ("current", "none", "active"))
 
-    return {entry.ref: unusual(entry.status) for entry in memory.list(all=True) if entry.ref}
+    return {entry.ref: unusual(entry.status) for entry in memory.list(all=True, all_users=True) if entry.ref}
 
 
 def test_memories_and_their_events(memory, warned):

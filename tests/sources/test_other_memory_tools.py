@@ -20,7 +20,7 @@ def test_mem0_keeps_whose_each_memory_is(memory, open_as):
     assert (seat.extra["metadata"], str(seat.created.date())) == ({"trip": "summer"}, "2026-12-25")
     assert (memory.recall("tide table"), bool(one(open_as("planner"), "tide table"))) == ([], True)
     assert counts(import_path(memory, DATA / "mem0-later.json")) == {"updated": 1, "unchanged": 3}
-    assert one(memory, "aisle").supersedes == (seat.id,)
+    assert one(memory, "aisle", user="kim").supersedes == (seat.id,)
 
 
 def test_an_agent_cannot_fill_another_agents_private_folder(open_as):

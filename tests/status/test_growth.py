@@ -91,11 +91,21 @@ def test_each_pair_of_filters_has_a_plan_and_the_right_answer(tmp_path):
         ({"since": middle}, lambda entry: entry.created >= middle),
     ]
     with Memory.open(tmp_path, agent=lived_in.AGENT) as memory:
-        every, live, unverified = memory.list(all=True), memory.list(), memory.check().unverified
+        every, live = memory.list(all=True, all_users=True), memory.list(all_users=True)
+        unverified = memory.check().unverified
         for (one, passes_one), (other, passes_other) in combinations(filters, 2):
             if one.keys() & other.keys():
                 continue
             given = one | other
+            if "user" not in given and "namespace" not in given:
+                nobodys = [entry for entry in live if passes_one(entry) and passes_other(entry) and not entry.user]
+                assert memory.list(**given) == nobodys, given
+                assert {entry.id for entry in nobodys}.issuperset(memory.context(budget=200, **given).ids), given
+                hers = [entry for entry in live if passes_one(entry) and passes_other(entry) and entry.user == "user1"]
+                assert memory.for_user("user1").list(**given) == hers, given
+                told = memory.for_user("user1").context(budget=200, **given).ids
+                assert {entry.id for entry in (*nobodys, *hers)}.issuperset(told), given
+            given["all_users"] = "user" not in given
             chosen = {entry.id for entry in every if passes_one(entry) and passes_other(entry)}
             chosen_live = [entry for entry in live if entry.id in chosen]
             assert {entry.id for entry in memory.list(all=True, **given)} == chosen, given

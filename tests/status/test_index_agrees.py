@@ -9,6 +9,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -210,13 +211,14 @@ def check(memory, files, as_of):
     conflicted = {path for path, (_, _, rivals) in live.items() if rivals}
     unverified = {path for path, (_, lifecycle, _) in live.items() if lifecycle == "unverified"}
 
-    assert seen(memory.list(all=True)) == every
-    assert seen(memory.list()) == live
-    assert seen(memory.recall("widget", k=100)) == live
-    assert seen(memory.recall("widget", k=100, history=True)) == in_view(every, "current", "superseded", "expired")
-    assert seen(memory.recall("widget", k=100, as_of=as_of)) == in_view(
-        Definitions(files.values(), as_of).statuses(), "current"
-    )
+    assert seen(memory.list(all=True, all_users=True)) == every
+    assert seen(memory.list(all_users=True)) == live
+    assert seen(memory.list()) == {path: status for path, status in live.items() if "/users/" not in path}
+    assert seen(memory.for_user("kim").recall("widget", k=100)) == live
+    recall = partial(memory.recall, "widget", k=100, all_users=True)
+    assert seen(recall()) == live
+    assert seen(recall(history=True)) == in_view(every, "current", "superseded", "expired")
+    assert seen(recall(as_of=as_of)) == in_view(Definitions(files.values(), as_of).statuses(), "current")
     overview = memory.status()
     assert (overview.memories, overview.retired) == (len(live), len(every) - len(live))
     assert overview.namespaces == Counter(files[path].namespace for path in live)
