@@ -615,3 +615,13 @@ def test_an_error_names_the_tools_own_argument(host):
     assert host.refused("recall", query="heron", tags=["a\nb"]).startswith("tags must be one line")
     assert host.refused("recall", query="heron", as_of="soon").startswith("as_of: 'soon' is not a date")
     assert host.refused("session_start", session_id="a b").startswith("session_id: ")
+
+
+def test_users_are_left_out_until_one_is_named(host, memory):
+    for weight in (30, 60):
+        memory.remember(f"The parcel limit of Zanzibar is {weight} kg.", user="ann")
+    said = [host("recall", query="parcel"), host("context", query="parcel"), host("consolidate")]
+    assert memory.consolidate().conflicts
+    said += [host.read("keepfs://recent"), host.read("keepfs://graph"), host.prompt("review"), host.prompt("brief")]
+    assert "Zanzibar" not in repr([*said, host.ask("list_resources")])
+    assert "users/ann" in host("recall", query="parcel", namespace="users/ann")

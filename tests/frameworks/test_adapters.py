@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from keepfs import AsyncMemory, InvalidInputError
+from keepfs import AsyncMemory, InvalidInputError, RefusedError
 from keepfs.frameworks.anthropic import KeepfsMemoryTool
 from keepfs.frameworks.langgraph import KeepfsStore
 from keepfs.frameworks.openai_agents import KeepfsSession
@@ -42,7 +42,14 @@ def test_each_user_has_only_their_own_and_can_be_forgotten(memory):
 
 @pytest.mark.parametrize(
     "place",
-    [{"user": ""}, {"user": "ann "}, {"namespace": ""}, {"namespace": "users"}, {"user": "ann", "namespace": "a"}],
+    [
+        {"user": None},
+        {"user": ""},
+        {"user": "ann "},
+        {"namespace": ""},
+        {"namespace": "users"},
+        {"user": "ann", "namespace": "a"},
+    ],
 )
 def test_an_unclear_place_is_refused_at_once(memory, place):
     with pytest.raises(InvalidInputError):
@@ -52,3 +59,16 @@ def test_an_unclear_place_is_refused_at_once(memory, place):
 def test_an_async_memory_is_refused_with_the_fix(memory):
     with pytest.raises(TypeError, match=r"keepfs\.Memory"):
         KeepfsStore(AsyncMemory(memory))
+
+
+def test_an_adapter_on_a_handle_is_that_users(memory):
+    ann = memory.for_user("Ann")
+    KeepfsMemoryTool(ann).call({"command": "create", "path": "/memories/me", "file_text": "Ann"})
+    KeepfsStore(ann).put(("me",), "name", {"text": "Ann"})
+    asyncio.run(KeepfsSession("1", ann).add_items([{"role": "user", "content": "Ann"}]))
+    assert [entry.user for entry in memory.list(all_users=True)] == ["Ann"] * 3
+    assert len(KeepfsStore(ann).search((), query="ann")) == 1
+    other = KeepfsStore(memory.for_user("ann"), user="Ann")
+    assert other.search(()) == []
+    with pytest.raises(RefusedError):
+        other.put(("me",), "name", {"text": "Eve"})

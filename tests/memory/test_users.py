@@ -161,3 +161,10 @@ def test_what_the_release_imported_into_shared_is_its_users(memory, shared):
 def test_the_command_line(guests, keepfs):
     assert keepfs.recall("allergic") == [ALL]
     assert {hit["user"] for hit in keepfs.json("list", "--all-users")["memories"]} == {"ann", "bob", None}
+
+
+def test_an_empty_result_says_how_to_read_users(memory, keepfs):
+    memory.remember(ANN, user="ann")
+    for command in (["list"], ["recall", "peanuts"]):
+        assert "--all-users" in keepfs(*command).stderr
+    assert keepfs("list", "--all-users").stdout.endswith(f"{ANN}\tuser ann\n")

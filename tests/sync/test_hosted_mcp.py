@@ -155,3 +155,12 @@ def test_over_http_the_older_way_to_subscribe_is_not_advertised(memory):
         message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
         reply = http.post("/mcp", json=message, headers={"Accept": "application/json, text/event-stream"})
     assert not json.loads(reply.text)["result"]["capabilities"]["resources"]["subscribe"]
+
+
+def test_users_are_left_out_until_one_is_named_and_case_tells_them_apart(project, ann):
+    for user, town in (("Kim", "Lyon"), ("kim", "Ghent")):
+        ann.remember(f"Deliveries go to {town}.", user=user)
+    ann.sync.push()
+    assert "go to" not in project.tool("recall", query="deliveries") + project.tool("context", query="deliveries")
+    found = project.tool("recall", query="deliveries", namespace="users/Kim")
+    assert ("Lyon" in found, "Ghent" in found) == (True, False)

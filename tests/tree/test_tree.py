@@ -201,3 +201,13 @@ def test_ls_cat_and_write(keepfs):
     assert "may not write" in keepfs("write", "/memory/private/bob/x.md", stdin="Text.", status=3).stderr
     assert "no such file" in keepfs("cat", "/memory/../../config.toml", status=1).stderr
     assert "folder" in keepfs("cat", "/memory", status=2).stderr
+
+
+def test_only_the_views_of_users_have_their_memories(ann):
+    ann.echo("Likes tea.", "/stores/default/users/Kim/_add.txt")
+    ann.memory.remember("Hates tea.", user="Kim")
+    for view in (":search?q=tea", ":list", ":changes"):
+        assert "tea" not in ann.cat(f"/memory/{view}")
+        assert "hates" in ann.cat(f"/memory/users/{view}").lower()
+    assert ann.ls("/memory/users") == ["Kim"]
+    assert "(Kim) Hates tea." in ann.cat("/stores/default/search/tea.txt")

@@ -178,3 +178,14 @@ def test_changing_only_the_kind_keeps_the_warning_the_end_date_and_the_origin(ui
     (new,) = memory.list()
     assert (new.kind, new.tags, new.status.drift, new.valid_until) == ("decision", ("a,b",), "stale", old.valid_until)
     assert (new.author, new.channel, new.confidence) == ("ann", "external", 0.4)
+
+
+def test_the_operator_sees_each_user_apart(ui, root, memory):
+    saved = [memory.remember("The parcel goes to Lyon.", user=user) for user in ("ann", "bob")]
+    client = visit(ui(root))
+    for path in ("/", "/?q=parcel", "/graph"):
+        assert {"users/ann", "users/bob"} <= set(re.findall(r"users/\w+", words(client.get(path)))), path
+    assert "Lyon" in words(client.get("/activity"))
+    assert "Lyon" not in words(client.get("/briefing"))
+    entity = client.get(re.search(r'href="(/graph\?entity=[^"]*)"', client.get(f"/memory/{saved[0].id}").text)[1])
+    assert (entity.status_code, saved[1].id in entity.text) == (200, False)

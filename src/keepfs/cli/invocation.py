@@ -49,6 +49,12 @@ class Invocation:
     def filters(self) -> Filters:
         return cast(Filters, self.given(*Filters.__annotations__))
 
+    def hint_at_users(self) -> str:
+        """A sentence for an empty result, if the filters left out users who have memories."""
+        if self.filters.keys() & {"user", "all_users", "namespace"} or not self.memory.folders.exists("users"):
+            return ""
+        return " Users' memories are read with --user NAME or --all-users."
+
     def given(self, *names: str) -> dict[str, Any]:
         """The named options that were given, as keyword arguments."""
         return {name: value for name in names if (value := getattr(self.options, name, None)) is not None}

@@ -50,7 +50,9 @@ def recall(call: Invocation) -> None:
 
     console.result({"hits": hits}, lambda: "\n".join(map(shown, hits)).rstrip("\n"))
     if not hits and not console.as_json:
-        console.note("No memory matches" + (" and fits the budget." if "budget" in given else "."))
+        console.note(
+            ("No memory matches" + (" and fits the budget." if "budget" in given else ".")) + call.hint_at_users()
+        )
 
 
 def declare_context(parser: ArgumentParser) -> None:

@@ -76,4 +76,6 @@ def listing(call: Invocation) -> None:
     if is_cut and len(entries) == _SCREENFUL:
         console.note(f"These are {_SCREENFUL}. Use --limit or --offset for more.")
     elif not entries and not console.as_json:
-        console.note("No memory matches." if call.filters else 'No memories yet. Add one: keepfs remember "..."')
+        hint = call.hint_at_users()
+        is_new = not (call.filters or hint)
+        console.note('No memories yet. Add one: keepfs remember "..."' if is_new else f"No memory matches.{hint}")
