@@ -192,3 +192,12 @@ def test_a_handle_follows_the_policy_and_outlives_a_purge(root, open_as):
     assert [hit.text for hit in Memory.open(root).recall("deliveries", user="ann")] == ["Deliveries go to Lyon."]
     (root / ".keepfs/policy.toml").write_text('format = 1\n[agents.support]\nread = ["shared"]\n')
     assert ann.recall("deliveries") == memory.for_user("ann").recall("deliveries") == []
+
+
+def test_a_purge_through_a_handle_spares_and_hides_the_same_words_of_others(open_as):
+    memory = open_as("support")
+    fill(memory, "bob", SECRET)
+    before, ann = all_but_anns(memory, "bob"), memory.for_user("ann")
+    done = ann.purge(ann.remember(COMMON).id)
+    assert (done.clean, done.remaining) == (True, ())
+    assert all_but_anns(memory, "bob") == before
