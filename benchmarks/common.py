@@ -29,6 +29,7 @@ def scratch(keep: Path | None = None) -> Iterator[Path]:
         folder = (keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), XDG_CONFIG_HOME=str(folder / "config"))
+        os.environ["XDG_DATA_HOME"] = str(folder / "data")
         yield folder
 
 

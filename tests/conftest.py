@@ -1,5 +1,7 @@
+import atexit
 import compileall
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Models are downloaded once, though each test has a cache folder of its own.
 os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"))
+# Fixtures that outlive a test are made before `home`, and must not meet the personal store of whoever runs them.
+_DATA_HOME = tempfile.TemporaryDirectory(prefix="keepfs-data-")
+os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
+atexit.register(_DATA_HOME.cleanup)
 
 
 def pytest_sessionstart(session):
@@ -29,10 +35,11 @@ def home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("LOGNAME", "pat")
-    for name in ("KEEPFS_ROOT", "KEEPFS_AGENT", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
+    for name in ("KEEPFS_ROOT", "KEEPFS_AGENT", "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     return home
 

@@ -25,6 +25,7 @@ GROUPS = {
         "edit": ("remember", "correct a memory's text, or change its tags, kind or other details"),
         "forget": ("remember", "take memories out of recall, recoverably"),
         "restore": ("remember", "bring back forgotten memories"),
+        "share": ("remember", "give a local or personal memory to the team"),
         "status": ("setup", "say what the store holds"),
         "ui": ("ui", "open the memory in a browser"),
     },
@@ -80,6 +81,12 @@ GROUPS = {
     },
 }
 COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
+
+# These also have the person's own memories, and work where there is no store. The rest are about the project alone.
+_WITH_PERSONAL = frozenset({
+    "remember", "recall", "context", "list", "show", "edit", "forget", "restore", "share", "status", "ui", "why", "mcp",
+    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export",
+})  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}
 _QUOTE_IT = "Quote a text of several words, and put -- before one that starts with a dash."
@@ -177,7 +184,7 @@ def _command_at(arguments: list[str]) -> int:
 
 def _run(arguments: list[str], console: Console) -> int:
     options = parse(arguments)
-    invocation = Invocation(options, console)
+    invocation = Invocation(options, console, personal=arguments[_command_at(arguments)] in _WITH_PERSONAL)
     try:
         return int(options.run(invocation) or 0)
     except KeepfsError as error:

@@ -23,7 +23,8 @@ Action = tuple[Callable[["Invocation"], int | None], str, str]
 
 
 class Invocation:
-    def __init__(self, options: Namespace, console: Console) -> None:
+    def __init__(self, options: Namespace, console: Console, *, personal: bool = False) -> None:
+        self._personal = personal
         self.options = options
         self.console = console
         self.root: str | None = getattr(options, "root", None)
@@ -40,6 +41,7 @@ class Invocation:
                 self.root,
                 agent=self.agent,
                 search=self.root is None,
+                personal=self._personal,
                 on_warning=self.console.warn,
                 on_progress=self.console.progress,
             )
@@ -73,6 +75,7 @@ class Invocation:
     def close(self) -> None:
         if self._memory:
             self._memory.close()
+            self._memory = None
 
 
 def declare(parser: ArgumentParser, run: Callable[[Invocation], int | None], *examples: str) -> None:

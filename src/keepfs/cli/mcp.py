@@ -37,6 +37,8 @@ def mcp(call: Invocation) -> None:
         """Open the store. Each request tries again, until there is one."""
         with opening:
             try:
+                if not call.memory.has_store:
+                    call.close()
                 return call.memory
             except NotFoundError as error:
                 raise NotFoundError(

@@ -18,7 +18,7 @@ from keepfs.text.quotes import printable
 
 _FIELDS = (
     "kind", "tags", "namespace", "user", "importance", "confidence", "channel", "source", "entities", "anchors",
-    "supersedes", "valid_until", "ref", "thread", "created", "session", "durable",
+    "supersedes", "valid_until", "ref", "thread", "created", "session", "durable", "local", "personal",
 )  # fmt: skip
 _CLEARABLE = ("tags", "entities", "anchors", "source", "ref", "thread", "extra")
 
@@ -29,13 +29,19 @@ def declare_remember(parser: ArgumentParser) -> None:
         remember,
         'keepfs remember "Use D1 for tenant metadata." --kind decision --tag database',
         'keepfs remember "The timeout is 60 s." --supersedes 7k2m9x4qab3c',
+        'keepfs remember "I like short commit messages." --kind preference --personal',
         "git log -1 --format=%B | keepfs remember - --kind summary",
     )
     add = parser.add_argument
     add("text", metavar="TEXT", help="one fact, or - to read it from stdin")
     add("--kind", help=f"{', '.join(KINDS)} (note)")
     add("--tag", dest="tags", action="append", metavar="TAG", help="repeat for several")
-    add("--namespace", help="shared, a topic such as shared/billing, or private (shared)")
+    add(
+        "--namespace",
+        help="shared, a topic such as shared/billing, or private (shared; an agent's preference is local)",
+    )
+    add("--local", action="store_true", help="only for your agents, in every branch and worktree of this project")
+    add("--personal", action="store_true", help="only for your agents, in every project")
     add("--user", metavar="NAME", help="keep it in this user's namespace")
     add("--importance", type=float, metavar="0..1", help="settles near-ties, and what a briefing leads with (0.5)")
     add("--confidence", type=float, metavar="0..1", help="the default depends on the channel")
@@ -54,7 +60,33 @@ def declare_remember(parser: ArgumentParser) -> None:
 
 def remember(call: Invocation) -> None:
     saved = call.memory.remember(call.text(call.options.text), **call.given(*_FIELDS))
-    call.console.result(saved, lambda: describe(call.console, saved))
+    lines = [describe(call.console, saved)]
+    if saved.outcome == "stored" and saved.place == "local" and not call.given("namespace", "supersedes"):
+        lines.append(f"It is local: only your agents in this project have it. `keepfs share {saved.id}` shares it.")
+    call.console.result(saved, lambda: "\n".join(lines))
+
+
+def declare_share(parser: ArgumentParser) -> None:
+    declare(parser, share, "keepfs list --namespace @local", "keepfs share 7k2m9x4qab3c", "keepfs share 7k2m --undo")
+    parser.add_argument("id", metavar="ID", help="a local or personal memory")
+    parser.add_argument("--undo", action="store_true", help="take the team's copy out of recall, and keep your own")
+
+
+def share(call: Invocation) -> None:
+    console = call.console
+    if call.options.undo:
+        entry = call.memory.unshare(call.options.id)
+        console.result(
+            entry, lambda: f"{entry.id} is {entry.place} again. The team's copy is out of recall; its file stays."
+        )
+        return
+    saved = call.memory.share(call.options.id)
+    lines = [describe(console, saved.replace(similar=()))]
+    if saved.outcome == "stored":
+        lines.append(f"The team has it once you commit or sync. `keepfs share --undo {saved.id}` takes it back.")
+    if saved.similar:
+        lines += ["The team has similar ones:", *(f"  {render.row(console, entry)}" for entry in saved.similar)]
+    console.result(saved, lambda: "\n".join(lines))
 
 
 def declare_edit(parser: ArgumentParser) -> None:

@@ -111,6 +111,12 @@ def status(call: Invocation) -> None:
         "recall": overview.mode,
         "index": overview.index,
     }
+    if not call.memory.has_store:
+        rows["root"] = f"{overview.root} (no store: `keepfs init` makes one)"
+    if overview.places.keys() - {"shared"}:
+        rows["places"] = shares(overview.places)
+    if "personal" in overview.places:
+        rows["personal"] = overview.personal_root
     if waiting := {name: count for name, count in overview.attention.items() if count}:
         commands = dict.fromkeys("review" if name in ("held", "conflicted") else "verify" for name in waiting)
         rows["attention"] = f"{shares(waiting)}: see {' and '.join(f'`keepfs {name}`' for name in commands)}"

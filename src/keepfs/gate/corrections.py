@@ -35,7 +35,9 @@ from keepfs.status import history
 
 _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("tags", "importance", "source", "ref", "thread", "position")
-_OF_THE_CLAIM = ("author", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until")
+_OF_THE_CLAIM = (
+    "author", "worked_for", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until",
+)  # fmt: skip
 _COMPARED = (*_LABELS, *_OF_THE_CLAIM, "text", "namespace", "kind", "extra")
 
 

@@ -9,13 +9,16 @@ from keepfs.model.record import KINDS
 _KIND = f"(?:{'|'.join(KINDS)})"
 _QUOTED = r"(?:[ \t]*[>!].*(?:\n|\Z))"
 _DAY = r"\d{4}-\d\d-\d\d"
-_HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of |keepfs[^/\n]*/memory/"
+_HINT = rf"\] {_KIND}, \d|\t{_KIND}\t|# Memory of |keepfs[^/\n]*/(?:local/)?memory/"
 # The ways in which keepfs prints a memory: quoted as a hit, as a row of `list`, as JSON, by `show`.
 _MEMORY = rf"(?m)^[ \t]*(?:- )?\[(?P<id>[\w.-]{{1,64}})\] {_KIND}, {_DAY}.*\n{_QUOTED}+(?:  score \d.*\n?)?"
 _ROW = rf"(?m)^(?P<id>[\w.-]{{1,64}})\t{_DAY}\t{_KIND}\t.*\n?"
-_OWN_PATH = r'"path": "(?:[^"\n]*/)?\.?keepfs(?:@[^/"\n]*)?/memory/'
+_OWN_PATH = r'"path": "(?:[^"\n]*/)?\.?keepfs(?:@[^/"\n]*)?/(?:local/)?memory/'
 _AS_JSON = rf"(?m)^\{{(?:(?=.*{_OWN_PATH}).*|\n(?=(?: .*\n)*? +{_OWN_PATH})(?: .*\n)*\}})\n?"
-_SHOWN = r"(?m)^id  +[\w.-]+\n(?:\w+  .*\n){1,4}path  .*keepfs[^/\n]*/memory/.*\n(?:(?:\w+  |! ).*\n)*\n(?:.+\n?)*"
+_SHOWN = (
+    r"(?m)^id  +[\w.-]+\n(?:\w+  .*\n){1,4}path  .*keepfs[^/\n]*/(?:local/)?memory/.*\n"
+    r"(?:(?:\w+  |! ).*\n)*\n(?:.+\n?)*"
+)
 # The headings and notices around the memories of a briefing.
 _FRAME = (
     r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"

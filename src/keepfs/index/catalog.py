@@ -457,10 +457,13 @@ def _of_users(scope: Scope) -> list[_Condition]:
 def _readable(access: Access) -> _Condition:
     """True where `Access.may_read` is, and no restriction keeps the memory from this agent."""
     ruled = [_outside(names.PRIVATE), _outside(names.MESSAGES)]
+    if not access.has_personal:
+        ruled.append(_outside(names.PERSONAL))
     if access.read != EVERYTHING:
-        ruled.append((_matching("namespace"), [_listed(rule.glob for rule in access.read)]))
+        ruled.append((_matching("namespace"), [_listed(glob for rule in access.read for glob in rule.globs)]))
     if access.deny:
-        ruled.append((f"NOT {_matching('lower(namespace)')}", [_listed(rule.glob for rule in access.deny)]))
+        denied = _listed(glob for rule in access.deny for glob in rule.globs)
+        ruled.append((f"NOT {_matching('lower(namespace)')}", [denied]))
     folder_is_readable = _joined("OR", [_joined("AND", ruled), *map(_within, access.own)])
     if access.reads_restricted:
         return folder_is_readable

@@ -196,13 +196,19 @@ def remove_orphans() -> None:
     """Delete the caches of stores that were moved or deleted."""
     import shutil
 
+    for root in cached_roots():
+        if not os.path.exists(root):
+            shutil.rmtree(cache_folder(root), ignore_errors=True)
+
+
+def cached_roots() -> list[str]:
+    """The root of each store that has a cache."""
+    roots = []
     with suppress(OSError), os.scandir(os.path.join(cache_home(), "stores")) as caches:
         for cache in caches:
-            with suppress(OSError):
-                with open(os.path.join(cache.path, _ROOT_NOTE), "rb") as note:
-                    root = os.fsdecode(note.read())
-                if root and not os.path.exists(root):
-                    shutil.rmtree(cache.path)
+            with suppress(OSError), open(os.path.join(cache.path, _ROOT_NOTE), "rb") as note:
+                roots.append(os.fsdecode(note.read()))
+    return list(filter(None, roots))
 
 
 def remove(path: str) -> None:

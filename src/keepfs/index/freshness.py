@@ -168,14 +168,16 @@ class _Scan:
         rows = self._db.execute(
             "SELECT name, stamp FROM folders WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'", (top,)
         )
-        known = dict(rows)
+        is_unseen = self._store.is_unseen
+        known = {name: stamp for name, stamp in rows if not is_unseen(name)}
         children: dict[str, list[str]] = {}
         for folder in known:
             children.setdefault(folder.rpartition("/")[0], []).append(folder)
         elsewhere = self._store.routed_below(top)
         waiting = [top, *elsewhere]
         while waiting:
-            folder = waiting.pop()
+            if is_unseen(folder := waiting.pop()):
+                continue
             if visit:
                 visit(folder)
             try:
@@ -255,6 +257,8 @@ class _Scan:
         return int(rows[-1][0]) if len(rows) == count else 0
 
     def _compare(self, name: str, indexed: int | None) -> None:
+        if self._store.is_unseen(name):
+            return
         try:
             info = os.lstat(self._store.path(name))
         except OSError:

@@ -12,7 +12,7 @@ import sqlite3
 from collections import defaultdict
 
 from keepfs.index.database import ENDING, HELD, LIVE, NEVER, PLAIN, SHELVED, SUPERSEDED, UNSURE
-from keepfs.model import record
+from keepfs.model import names, record
 
 
 def _latest(memory: str, *actions: str) -> str:
@@ -31,15 +31,19 @@ _VERDICT = _latest("memories", record.APPROVED, record.REJECTED)
 _IS_FILED_AS_SHARED = """(
     memories.space GLOB 'users/*' AND (SELECT folder FROM files WHERE doc = memories.doc) NOT LIKE 'memory/users/%'
 )"""
-# The corrections of a memory that are in its space and wait for no approval.
+# The corrections of a memory that are in its space, or are the team's copy of it, and wait for no approval.
 _CORRECTIONS = f"""
     FROM supersessions CROSS JOIN memories later ON later.doc = supersessions.doc
     WHERE target = memories.id AND later.id != memories.id
-    AND (later.space = memories.space OR (later.space = 'shared' AND {_IS_FILED_AS_SHARED}))
+    AND (
+        later.space = memories.space
+        OR (later.space = 'shared' AND (memories.space IN {names.OWN_TOPS} OR {_IS_FILED_AS_SHARED}))
+    )
     AND (NOT later.held OR {_latest("later", record.APPROVED, record.REJECTED)} = '{record.APPROVED}')
 """
 _IS_UNDONE = f"""(
-    (later.held OR later.session NOT NULL) AND {_latest("later", record.UNDONE, record.RESTORED)} IS '{record.UNDONE}'
+    (later.held OR later.session NOT NULL OR later.space = 'shared' AND memories.space IN {names.OWN_TOPS})
+    AND {_latest("later", record.UNDONE, record.RESTORED)} IS '{record.UNDONE}'
 )"""
 _HAS_HISTORY = f"""(
     held OR EXISTS (SELECT 1 {_EVENTS})

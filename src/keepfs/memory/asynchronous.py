@@ -171,6 +171,8 @@ class AsyncMemory(_Twin[Memory]):
     open = _opener(Memory.open)
     remember = _threaded(Memory.remember)
     update = _threaded(Memory.update)
+    share = _threaded(Memory.share)
+    unshare = _threaded(Memory.unshare)
     recall = _threaded(Memory.recall)
     context = _threaded(Memory.context)
     show = _threaded(Memory.show)
@@ -205,6 +207,10 @@ class AsyncMemory(_Twin[Memory]):
     @property
     def code_root(self) -> Path:
         return self._sync.code_root
+
+    @property
+    def has_store(self) -> bool:
+        return self._sync.has_store
 
     @property
     def agent(self) -> str:

@@ -30,6 +30,7 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
         runtime.check_change(entry)
+        runtime.check_place(entry.namespace, has_anchors=bool(fields.get("anchors")))
         event = event_about(entry, runtime.agent, now, fields)
         contents[formats.event_name(event, folder_of(entry.namespace))] = (formats.render_event(event), event)
         by_namespace.setdefault(entry.namespace, []).append({"action": event.action, "id": entry.id})

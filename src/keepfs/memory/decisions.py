@@ -88,6 +88,7 @@ class Gate:
 
         targets = self._targets(draft)
         record = self._placed(draft, targets[0]) if targets else draft.record
+        self._runtime.check_place(record.namespace, has_anchors=bool(draft.record.anchors))
         self._runtime.check_spelling(self._judge, record.namespace, self._spellings)
         if "id" in draft.stated:
             self._check_not_stashed(record)
@@ -285,6 +286,11 @@ class Gate:
 
     def _check_target(self, record: Record, target: Entry) -> None:
         if (space := names.space_of(target.namespace)) != names.space_of(record.namespace):
+            if {space, names.space_of(record.namespace)} & {*names.OWN_TOPS}:
+                raise InvalidInputError(
+                    f"{target.id} is {target.place}, and its correction must be too. To correct it, name no place. "
+                    "To leave it as it is, supersede nothing."
+                )
             raise InvalidInputError(
                 f"{target.id} is in {space}, and a correction must be too. Give the namespace {space}."
             )
@@ -517,7 +523,12 @@ def _set_aside(record: Record, reason: str) -> Plan:
 
 def _saved(outcome: Any, record: Record) -> Saved:
     return Saved(
-        outcome=outcome, id=record.id, path=record.path, anchors=record.anchors, valid_until=record.valid_until
+        outcome=outcome,
+        id=record.id,
+        path=record.path,
+        place=names.place_of(record.namespace),
+        anchors=record.anchors,
+        valid_until=record.valid_until,
     )
 
 

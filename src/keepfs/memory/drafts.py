@@ -45,6 +45,8 @@ class Way(Value):
     `drop`: the write goes on, without the ids that are superseded. `keep`: it goes on with every id."""
     is_complete: bool = False
     """The record went through the gate once before, so nothing is added to it from its text."""
+    is_first_hand: bool = True
+    """Its writer says it now. If that is a coding agent, it is signed for the person, and a preference stays local."""
     may_be_held: bool = True
     weighs_rivals: bool = True
     """Outside text is held if it contradicts a memory from a user or an agent."""
@@ -57,13 +59,17 @@ EDIT = DURABLE.replace(affirms=False)
 # A note is a file: it reads back as it was written, and does not vanish because of a date in its text.
 NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False)
 # An import may come from another checkout, and may be run again.
-IMPORT = Way(needs_code=False, repeats="line", affirms=False)
+IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False)
 # A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
 # An export comes back just as it was, with its forks and with its links to memories that are gone.
-EXPORT = EDIT.replace(repeats="line", inherits=False, bad_targets="keep", is_complete=True, weighs_rivals=False)
+EXPORT = EDIT.replace(
+    repeats="line", inherits=False, bad_targets="keep", is_complete=True, is_first_hand=False, weighs_rivals=False
+)
 # A copy of a stored memory: one that is moved, or the side that wins a conflict.
-COPY = EDIT.replace(repeats="none", inherits=False, is_complete=True, may_be_held=False)
+COPY = EDIT.replace(repeats="none", inherits=False, is_complete=True, is_first_hand=False, may_be_held=False)
+# The team's copy of a local or personal memory. It supersedes that across the two places.
+SHARE = COPY.replace(bad_targets="keep", may_be_held=True)
 
 _CLEARABLE = frozenset({*FIELD_NAMES, "extra"})
 _UNSTATED_IF_EMPTY = ("anchors", "entities", "supersedes")
@@ -100,6 +106,8 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
 
     A field that is None is cleared, so a correction does not inherit it.
     """
+    if way.is_first_hand and _is_coding_agent(runtime):
+        fields, defaults = placed(runtime, fields), {"worked_for": runtime.person, **defaults}
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
@@ -119,20 +127,36 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
     return Draft(record=record, way=way, stated=frozenset(stated), remark=remark)
 
 
+def placed(runtime: Runtime, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A preference that a coding agent saves is its person's, and so is local unless it names a place."""
+    is_preference = str(fields.get("kind")).strip().lower() == "preference"
+    is_placed = "namespace" in fields or "user" in fields or fields.get("supersedes")
+    if is_placed or not (is_preference and _is_coding_agent(runtime) and runtime.store.personal_root):
+        return fields
+    return {**fields, "namespace": names.LOCAL}
+
+
+def _is_coding_agent(runtime: Runtime) -> bool:
+    return runtime.serves_a_person and not (runtime.is_person or runtime.user)
+
+
 def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
     from keepfs.gate import anchors
 
     runtime.check_has_code()
+    if names.is_personal(record.namespace):
+        runtime.check_place(record.namespace, has_anchors=True)
     pin = anchors.pinned if way.needs_code else anchors.imported
     return tuple(dict.fromkeys(pin(anchor, runtime.store.code_root) for anchor in record.anchors))
 
 
 def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
     """The record with the entities found in its text, and the anchors and end date unless its writer stated them."""
+    has_no_anchors = "anchors" in stated or names.is_personal(record.namespace)
     return admission.completed(
         record,
         runtime.store.code_root,
-        find_anchors="none" if "anchors" in stated else runtime.config.get("gate.find_anchors"),
+        find_anchors="none" if has_no_anchors else runtime.config.get("gate.find_anchors"),
         find_end_date=way.finds_end_date and "valid_until" not in stated,
     )
 
@@ -142,16 +166,24 @@ def screened(runtime: Runtime, fields: Mapping[str, Any], **defaults: Any) -> Re
     # A correction goes where the memory that it corrects is, so its place is checked once that is known.
     is_placed_later = bool(fields.get("supersedes")) and "namespace" not in fields and "user" not in fields
     usual = {"id": names.new_id(), "kind": "note", "author": runtime.agent, "channel": runtime.channel}
-    return admission.admit(
+    record = admission.admit(
         fields,
         access=Access(agent=runtime.agent, user=runtime.user) if is_placed_later else runtime.access,
         personal_data=runtime.config.get("gate.personal_data"),
         defaults=usual | (defaults if "created" in defaults else defaults | {"created": runtime.now()}),
     )
+    if not is_placed_later:
+        runtime.check_place(record.namespace)
+    return record
 
 
 def copy_of(entry: Entry, **changed: Any) -> Draft:
     """A draft that says what `entry` does, under a new id."""
     fields = {name: getattr(entry, name) for name in Record._fields}
-    fields |= {"id": names.new_id(), "supersedes": (), "entities": entry.entities[: limits.LIST_ITEMS]}
+    fields |= {
+        "id": names.new_id(),
+        "supersedes": (),
+        "shared_by": None,
+        "entities": entry.entities[: limits.LIST_ITEMS],
+    }
     return Draft(record=Record(**fields | changed), way=COPY, stated=frozenset(changed))

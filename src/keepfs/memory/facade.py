@@ -19,7 +19,7 @@ from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, Import
 from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.model.users import NOT_GIVEN
 from keepfs.recall.weights import Weights
-from keepfs.store.store import Store, find_store
+from keepfs.store.store import Store, find_store, find_store_or_none
 from keepfs.system import machine
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ class Memory(Part):
         *,
         agent: str | None = None,
         search: bool = True,
+        personal: bool = False,
         clock: Clock = system_clock,
         on_warning: Callable[[str], None] = _python_warning,
         on_progress: Progress | None = None,
@@ -109,18 +110,25 @@ class Memory(Part):
 
         `root` defaults to KEEPFS_ROOT, then the current folder. `agent` defaults to KEEPFS_AGENT; with none, the
         writer is the person who is logged in. `on_progress` is called with a label, a count and a total or None.
+
+        `personal` is for a program that works for the person at this machine, as the CLI, hooks and MCP do. It adds
+        their personal memories, works where there is no store, and keeps an agent's preferences local.
         """
         if root is None and (root := os.environ.get("KEEPFS_ROOT") or None):
             search = False
         agent = os.environ.get("KEEPFS_AGENT") or None if agent is None else agent
+        store = (find_store_or_none if personal else find_store)(os.fspath(root or "."), search=search)
+        if personal:
+            store.add_personal()
         runtime = Runtime(
-            find_store(os.fspath(root or "."), search=search),
+            store,
             agent=line("agent", machine.login_name() if agent is None else agent, limits.LABEL_CHARS),
             channel="user" if agent is None else "agent",
             clock=clock,
             warn=on_warning,
             progress=on_progress or (lambda *_: None),
         )
+        runtime.serves_a_person = personal
         runtime.open()
         return cls(runtime)
 
@@ -153,6 +161,11 @@ class Memory(Part):
         from pathlib import Path
 
         return Path(self._unchecked.store.code_root)
+
+    @property
+    def has_store(self) -> bool:
+        """False if it was opened with `personal` where `init` has not run."""
+        return not self._unchecked.store.absence
 
     @property
     def agent(self) -> str:
@@ -240,14 +253,21 @@ class Memory(Part):
         session: str | None = None,
         extra: Mapping[str, Any] | None = None,
         durable: bool = False,
+        local: bool = False,
+        personal: bool = False,
     ) -> Saved:
         """Take a text through the gate. It is on disk when this returns; a secret raises RefusedError.
 
         A correction keeps every detail of what it `supersedes` that is left out here. Otherwise `kind` defaults to
         note. `durable` keeps the text word for word, even if it looks transient or quotes keepfs's own output.
+        `local` keeps it for this person's agents in this project, and `personal` for theirs in every project.
         """
         from keepfs.memory import drafts, write
 
+        if local or personal:
+            from keepfs.memory.sharing import own_namespace
+
+            namespace = own_namespace(self._unchecked, namespace, local=local, personal=personal)
         fields = {
             "text": text, "kind": kind, "tags": tags, "namespace": namespace, "importance": importance,
             "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
@@ -267,6 +287,18 @@ class Memory(Part):
         if unknown := changes.keys() - Changes.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         return update(self._runtime, id, text, changes)
+
+    def share(self, id: str) -> Saved:
+        """Give a local or personal memory to the team. The result is the team's copy, which takes its place here."""
+        from keepfs.memory.sharing import share
+
+        return share(self._runtime, id)
+
+    def unshare(self, id: str) -> Entry:
+        """Undo `share`, given either id. The team's copy leaves recall, and the result is the original, live again."""
+        from keepfs.memory.sharing import unshare
+
+        return unshare(self._runtime, id)
 
     def recall(
         self,
@@ -379,7 +411,7 @@ class Memory(Part):
         """Take memories out of recall, by ids or by filters. Their files stay, and `restore` undoes it."""
         from keepfs.memory.changes import forget
 
-        return forget(self._runtime, ids, self._unchecked.scoped(filters))
+        return forget(self._runtime, ids, self._unchecked.scoped(filters).without_personal)
 
     def restore(self, *ids: str) -> builtins.list[Entry]:
         """Bring back memories that were forgotten or archived."""
@@ -417,11 +449,16 @@ class Memory(Part):
 
         `user` erases all that is kept of that user: memories of any status, transients, and whole sessions.
         """
+        from keepfs.memory.personal_purge import purge_in_places
         from keepfs.memory.purge import purge
 
         if text is not None and self.user:
             raise self._unchecked.access.beyond_user("purge a text, which goes from everyone's files")
-        return purge(self._runtime, ids, user, text, dry_run=dry_run)
+
+        def purge_in(runtime: Runtime, some: Sequence[str]) -> Purge:
+            return purge(runtime, some, user, text, dry_run=dry_run)
+
+        return purge_in_places(self._runtime, ids, purge_in, dry_run=dry_run)
 
     def import_(
         self,
@@ -456,7 +493,8 @@ class Memory(Part):
         """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""
         from keepfs.memory.transfer import export
 
-        return export(self._runtime, self._unchecked.scoped(filters, everywhere=True), "live" if live else "all")
+        scope = self._runtime.scoped(filters, everywhere=True).without_personal
+        return export(self._unchecked, scope, "live" if live else "all")
 
     def embed(self, *, rerank: bool = False) -> Embedded:
         """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""

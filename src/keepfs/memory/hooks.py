@@ -36,6 +36,13 @@ class Hooks(Part):
         minute = int(runtime.now().timestamp()) // 60
         return receipts.claim(runtime.store, f"indexing-{minute}")
 
+    def why_no_store(self) -> str:
+        return self._unchecked.store.absence or ""
+
+    def has_nothing_to_tell(self) -> bool:
+        """Whether there is no store here, and no local or personal memory either."""
+        return self._unchecked.store.is_empty_stand_in()
+
     def store_size(self) -> int:
         """The number of memories in the index."""
         return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))

@@ -149,6 +149,10 @@ class _Runtime(Runtime):
         if self._read_only:
             self.access = self.access.replace(read_only="this key")
 
+    def check_place(self, namespace: str, *, has_anchors: bool = False) -> None:
+        if names.space_of(namespace) in names.OWN_TOPS:
+            _refuse("Local or personal memory")
+
     @property
     def models(self) -> NoReturn:
         _refuse("Recall by meaning")

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.memory.precedence import Precedence
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names, users
 from keepfs.model.fields import line, one_of
@@ -103,14 +104,15 @@ def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weig
     from keepfs.recall.search import Search
 
     def search(judge: Judge) -> list[Hit]:
+        in_order = Precedence(judge, request.scope).in_order if request.view == "live" and not request.as_of else list
         if budget is None:
-            return Search(request, judge, weights, lambda: runtime.models).hits()
+            return in_order(Search(request, judge, weights, lambda: runtime.models).hits())
         from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
 
         # Some hits will not fit, so more are fetched than the budget could hold.
         enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + limits.DEFAULT_HITS
         wide = Search(request.replace(k=enough), judge, weights, lambda: runtime.models)
-        return pack(wide.hits(), budget, wide.excerpter, most=request.k)
+        return pack(in_order(wide.hits()), budget, wide.excerpter, most=request.k)
 
     lane = runtime.main if request.mode == "lexical" else runtime.slow
     return runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)
@@ -154,7 +156,7 @@ def context(
         def search(asked: Request) -> Search:
             return Search(asked.replace(mode=mode), judge, weights, lambda: runtime.models)
 
-        briefer = Briefer(request, judge, urgent, search)
+        briefer = Briefer(request, judge, urgent, search, Precedence(judge, scope).winner_over)
         return briefer.brief(), briefer.paths
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main

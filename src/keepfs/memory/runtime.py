@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from _thread import RLock  # what `threading` gives, without the time that importing it takes
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from keepfs.errors import InvalidInputError, RefusedError, StorageError
+from keepfs.errors import InvalidInputError, NotFoundError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.index.index import Index
@@ -21,7 +21,7 @@ from keepfs.model.record import Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
-from keepfs.store import strays
+from keepfs.store import routes, strays
 from keepfs.store.config import Config
 from keepfs.store.store import EVENTS, MEMORY, Store
 from keepfs.system import machine
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
     from keepfs.status.drift import Drift
     from keepfs.store.audit import AuditTrail
+    from keepfs.store.person import PersonalStore
 
 T = TypeVar("T")
 
@@ -56,6 +57,8 @@ class Runtime:
     """The namespace of the one user whom a `for_user` handle may reach."""
     whole: Runtime | None = None
     """What the runtime of such a handle was made from."""
+    serves_a_person = False
+    """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -64,7 +67,9 @@ class Runtime:
         self.store = store
         self.agent = agent
         self.channel = channel
-        self.access = Access(agent=agent)
+        self.access = Access(agent=agent, has_personal=bool(store.personal_root))
+        self._locks: ExitStack | None = None
+        """While `writing`, the locks that end with it."""
         self._policy: bytes | None = None
         self.warn = warn
         self.progress = progress
@@ -89,6 +94,8 @@ class Runtime:
             from keepfs.store.policy import access_of
 
             self.access, self._policy = access_of(self.agent, policy or b"").replace(user=self.user), policy
+        if self.access.has_personal != bool(self.store.personal_root):
+            self.access = self.access.replace(has_personal=bool(self.store.personal_root))
 
     def for_user(self, user: str) -> Runtime:
         """A runtime that reaches only this user. It shares this one's connections and models, and so costs little."""
@@ -144,7 +151,25 @@ class Runtime:
 
     @property
     def project(self) -> str:
-        return str(self.config.get("project") or os.path.basename(self.store.root))
+        root = self.store.code_root if self.store.absence else self.store.root
+        return str(self.config.get("project") or os.path.basename(root))
+
+    @property
+    def person(self) -> str:
+        """The name of the person at this machine. It goes into the team's files, so it is never an e-mail address."""
+        return str(self.config.get("person") or self._name_in_git)
+
+    @cached_property
+    def _name_in_git(self) -> str:
+        from keepfs.store.person import name_in_git
+
+        return name_in_git(self.store.code_root)
+
+    @cached_property
+    def personal(self) -> PersonalStore:
+        from keepfs.store.person import PersonalStore
+
+        return PersonalStore(self.store.personal_root or routes.personal_root())
 
     @cached_property
     def models(self) -> ConfiguredModels:
@@ -188,7 +213,12 @@ class Runtime:
             return job(Judge(catalog, self.config.get, self.now(), look_at_code, self.scope))
 
         with lane.lock:
+            is_writing = lane is self.main and self._locks is not None
+            if not is_writing and self.store.is_empty_stand_in():
+                raise NotFoundError(str(self.store.absence))
             result = lane.index.read(judged, depth)
+            if is_writing and used and self.lock_personal(map(self.store.name_of, used(result))):
+                result = lane.index.read(judged, "files")  # another project may have written until now
             # Each call checks only a part of a large store, so the files behind this answer are checked as well.
             for _ in range(10):
                 paths = used(result) if used else ()
@@ -216,6 +246,15 @@ class Runtime:
         self.access.check_write(record.namespace)
         if record.namespace == names.BROADCASTS and record.author != self.agent and not self.is_person:
             raise RefusedError(f"Refused: {record.id} is a broadcast, which only its sender may change.", "policy")
+
+    def check_place(self, namespace: str, *, has_anchors: bool = False) -> None:
+        """Refuse a memory whose place does not exist here, or cannot hold it."""
+        place, store = names.place_of(namespace), self.store
+        if store.absence and place != "personal" and not (place == "local" and store.is_in_git):
+            choices = "local or personal" if store.is_in_git else "personal"
+            raise NotFoundError(f"{store.absence} Until then, only a {choices} memory can be kept here.")
+        if place == "personal" and has_anchors:
+            raise InvalidInputError("A personal memory is for every project, so it has no anchors. Make it local.")
 
     def check_has_code(self) -> None:
         if not self.has_code:
@@ -295,18 +334,38 @@ class Runtime:
 
             screen({"author": self.agent}, "allow")
             self._is_name_screened = True
-        with self.main.lock, self.store.lock():
+        with self.main.lock, self.store.lock(), ExitStack() as locks:
+            if self._locks is None:
+                self._locks = locks
+                locks.callback(setattr, self, "_locks", None)
             yield
+
+    def lock_personal(self, files: Iterable[str]) -> bool:
+        """If any of these is personal, hold that store's lock until `writing` ends. True if it was not held before.
+
+        It is taken only when needed, and always second, so that projects wait for each other only over these files.
+        """
+        if not (self.store.personal_root and any(map(routes.is_personal, files))) or self.personal.is_locked:
+            return False
+        assert self._locks is not None
+        self._locks.enter_context(self.personal.lock())
+        return True
 
     def add(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
         if contents:
+            self.lock_personal(contents)
             self.main.index.write(contents)
 
     def audit(self, namespace: str, lines: Sequence[Mapping[str, Any]], *, only_copy: bool = False) -> None:
         """Add lines to the audit trail, while `writing`. A failure only warns, unless it is the `only_copy`."""
         try:
             signed = [{"agent": self.agent, **line} for line in lines]
-            self._trail.append(signed, self.now(), private=names.is_local(namespace), sync=only_copy)
+            if names.is_personal(namespace):
+                self.lock_personal([f"{MEMORY}/{namespace}"])
+                has_text = any("text" in line for line in lines)
+                self.personal.trail.append(signed, self.now(), private=has_text, sync=only_copy)
+            else:
+                self._trail.append(signed, self.now(), private=names.is_local(namespace), sync=only_copy)
         except StorageError as error:
             if only_copy:
                 raise

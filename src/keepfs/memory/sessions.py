@@ -240,7 +240,7 @@ def _promote_one(runtime: Runtime, session: Session, candidate: Candidate, core:
     fields |= {name: value for name, value in stated.items() if value}
     try:
         with write.auditing_refusals(runtime):
-            record = drafts.screened(runtime, fields)
+            record = drafts.screened(runtime, drafts.placed(runtime, fields))
         candidate = candidate.replace(text=record.text)
         if normalised(record.text) in core:
             return candidate.replace(outcome="duplicate", reason="the core says it")

@@ -13,7 +13,7 @@ from keepfs.gate.secrets import find_secrets
 from keepfs.index import database
 from keepfs.memory import file_conflicts
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORMAT, PURGED, Record
@@ -35,20 +35,26 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
     def survey(judge: Judge) -> Overview:
         kinds: Counter[str] = Counter()
         namespaces: Counter[str] = Counter()
+        places: Counter[str] = Counter()
         for (namespace, kind), count in judge.census(scope).items():
+            places[names.place_of(namespace)] += count
+            if names.is_personal(namespace):
+                continue
             kinds[kind] += count
             namespaces[namespace] += count
         return Overview(
             project=runtime.project,
-            root=runtime.store.root,
+            root=runtime.store.code_root if runtime.store.absence else runtime.store.root,
             format=FORMAT,
             agent=runtime.agent,
             mode=runtime.config.get("recall.mode"),
             memories=kinds.total(),
-            retired=judge.catalog.count(scope) - kinds.total(),
+            retired=judge.catalog.count(scope.without_personal) - kinds.total(),
             attention=_attention(judge, scope, len(file_conflicts.copies(runtime.store))),
             kinds=dict(kinds.most_common()),
             namespaces=dict(namespaces.most_common()),
+            places=dict(places),
+            personal_root=runtime.store.personal_root,
             problems=tuple(runtime.problems(judge.catalog)),
             index=runtime.main.index.path,
         )
@@ -128,7 +134,7 @@ def _secrets(path: str, text: str) -> list[Problem]:
 
 
 def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
-    for target in record.supersedes:
+    for target in () if record.shared_by else record.supersedes:  # only its sharer has the original
         if not judge.catalog.with_id(target) and not history.latest(judge.catalog.events(target), PURGED):
             yield Problem(path=record.path, message=f"It supersedes {target}, which is not here. That does no harm.")
 

@@ -29,7 +29,7 @@ from keepfs.model.results import Saved
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import formats
-from keepfs.store.store import shown
+from keepfs.store.store import MEMORY, shown
 
 
 def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:
@@ -90,6 +90,8 @@ class Writer:
             return gate, [gate.decision(draft) for draft in drafts]
 
         with nullcontext() if self._dry_run else runtime.writing():
+            if not self._dry_run:
+                runtime.lock_personal(f"{MEMORY}/{draft.record.namespace}" for draft in drafts if not draft.transient)
             gate, decisions = runtime.read(decide_all, depth="folders", used=lambda result: result[0].paths_used)
             self._restored |= gate.restored
             if self._dry_run:
@@ -115,13 +117,14 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
                 formats.event_name(e, folder_of(plan.namespace)): (formats.render_event(e), e) for e in plan.events
             }
             # A line that quotes a text is this person's own: the team's trail is committed and synced.
-            trail += [(names.PRIVATE if "text" in line else plan.namespace, line) for line in plan.audit]
+            own = plan.namespace if plan.record and names.is_personal(plan.namespace) else names.PRIVATE
+            trail += [(own if "text" in line else plan.namespace, line) for line in plan.audit]
         done.append(plan)
     # Events go first, so that a crash between the two cannot show what was restricted, or bring back the forgotten.
     runtime.add(events)
     runtime.add(memories)
-    for is_local, namespace in ((False, names.SHARED), (True, names.PRIVATE)):
-        if lines := [line for about, line in trail if names.is_local(about) == is_local]:
+    for namespace in (names.SHARED, names.PRIVATE, names.PERSONAL):
+        if lines := [line for about, line in trail if names.place_of(about) == names.place_of(namespace)]:
             is_only_copy = not memories and any(line["action"] == "transient" for line in lines)
             runtime.audit(namespace, lines, only_copy=is_only_copy)
     return done

@@ -18,16 +18,21 @@ class Rule(Value):
     origin: str
 
     @property
-    def glob(self) -> str:
-        """The pattern to match against a namespace plus a slash. SQLite's GLOB and `fnmatch` read it alike."""
-        return self.pattern.replace("[", "[[]") + "/*"
+    def globs(self) -> list[str]:
+        """The patterns to match against a namespace plus a slash. SQLite's GLOB and `fnmatch` read them alike.
+
+        A rule about `shared` also holds for the same topic among local and personal memories.
+        """
+        glob = self.pattern.replace("[", "[[]") + "/*"
+        tops = names.OWN_TOPS if names.is_within(self.pattern, names.SHARED) else ()
+        return [glob, *(top + glob.removeprefix(names.SHARED) for top in tops)]
 
     def covers(self, namespace: str) -> bool:
         if self.pattern == "*":
             return True
         from fnmatch import fnmatchcase
 
-        return fnmatchcase(f"{namespace}/", self.glob)
+        return any(fnmatchcase(f"{namespace}/", glob) for glob in self.globs)
 
 
 class Permission(Value):
@@ -51,6 +56,8 @@ class Access(Value):
     deny: tuple[Rule, ...] = ()
     read_only: str | None = None
     """The table or role of the policy that makes this agent read-only, if one does."""
+    has_personal: bool = False
+    """Whether the person's own store is read beside the project's."""
     max_memories: int | None = None
     max_bytes: int | None = None
     reads_restricted: bool = False
@@ -66,7 +73,9 @@ class Access(Value):
     def to_read(self, namespace: str) -> Permission:
         if self.user and not (names.is_within(namespace, self.user) or names.is_within(namespace, names.SHARED)):
             return Permission(allowed=False, reason=f"this handle is for {self.user}")
-        if names.is_local(namespace):
+        if names.is_personal(namespace) and not self.has_personal:
+            return Permission(allowed=False, reason="personal memories were not asked for")
+        if names.is_for_one_agent(namespace):
             is_own = any(names.is_within(namespace, own) for own in self.own)
             return Permission(allowed=is_own, reason="it is this agent's own" if is_own else "it is another agent's")
         return self._denial(namespace) or _granted("read", self.read, namespace)
@@ -76,9 +85,9 @@ class Access(Value):
             return Permission(allowed=False, reason=f"this handle is for {self.user}")
         if self.read_only:
             return Permission(allowed=False, reason=f"{self.read_only} is read-only")
-        if names.is_private(namespace):
+        if names.is_private(namespace) or (names.is_personal(namespace) and not self.has_personal):
             return self.to_read(namespace)
-        if names.is_local(namespace):
+        if names.is_for_one_agent(namespace):
             return self._denial(namespace) or Permission(allowed=True, reason="any agent may send a message")
         return self._denial(namespace) or _granted("write", self.write, namespace)
 
@@ -91,6 +100,12 @@ class Access(Value):
     def check_write(self, namespace: str) -> None:
         if self.user and not names.is_within(namespace, self.user):
             raise self.beyond_user(f"write to {namespace}")
+        if names.is_personal(namespace) and not self.has_personal:
+            raise RefusedError(
+                "Refused: personal memories are out of reach here. Use `keepfs remember --personal` on your own "
+                "machine, or `Memory.open(personal=True)`.",
+                "policy",
+            )
         if not (permission := self.to_write(namespace)).allowed:
             is_ruled = self.read_only or not names.is_private(namespace)
             fix = f"Write elsewhere, or change .keepfs/{POLICY}" if is_ruled else "Use `private`, your own, or `shared`"

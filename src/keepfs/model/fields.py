@@ -138,6 +138,8 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "created": parse_time,
     "kind": lambda name, value: one_of(name, value, KINDS),
     "author": lambda name, value: line(name, value, limits.LABEL_CHARS),
+    "worked_for": lambda name, value: line(name, value, limits.LABEL_CHARS),
+    "shared_by": lambda name, value: line(name, value, limits.LABEL_CHARS),
     "source": line,
     "channel": lambda name, value: one_of(name, value, CHANNELS),
     "confidence": fraction,
@@ -274,6 +276,15 @@ def namespace_of_line(fields: Mapping[str, Any], default: str | None, agent: str
         named = users.namespace_with(user, names.SHARED)
         return namespace if names.is_within(namespace, named) else named
     return users.namespace_with(user, namespace)
+
+
+def namespace_in(top: str, given: object, agent: str) -> str:
+    """The namespace of a topic, if one is given, among the shared, local or personal memories."""
+    first, slash, topic = (top if given is None else namespace_for(given, None, agent)).partition("/")
+    if first not in (names.SHARED, top):
+        message = f"A {names.place_of(top)} memory cannot be in {first}. Leave out the namespace, or give only a topic."
+        raise InvalidInputError(message).about("namespace", called="")
+    return top + slash + topic
 
 
 def namespace_for(given: object, user: object, agent: str) -> str:

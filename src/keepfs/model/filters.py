@@ -54,6 +54,11 @@ class Scope(Value):
         return Scope(access=self.access)
 
     @property
+    def without_personal(self) -> "Scope":
+        """For what acts on a project as a whole. Personal memories are every project's, so they must be named."""
+        return self if self.namespaces else self.replace(without=(*self.without, names.PERSONAL))
+
+    @property
     def is_filtered(self) -> bool:
         return self.replace(without=(), only_users=None) != self.unfiltered
 

@@ -5,14 +5,20 @@ from __future__ import annotations
 import os
 import unicodedata
 from functools import lru_cache
+from typing import Literal
 
 from keepfs.errors import InvalidInputError, checking
 from keepfs.model import limits
 
 SHARED, USERS, PRIVATE, STORES, MESSAGES = "shared", "users", "private", "stores", "messages"
-TOPS = (SHARED, USERS, PRIVATE, STORES, MESSAGES)
+LOCAL, PERSONAL = "@local", "@personal"
+OWN_TOPS = (LOCAL, PERSONAL)
+"""The memories of all of one person's agents: in this project, and in every project."""
+TOPS = (SHARED, USERS, PRIVATE, STORES, MESSAGES, *OWN_TOPS)
 LOCAL_TOPS = (PRIVATE, MESSAGES)
-"""The top folders that stay out of git and out of sync. `store/routes.py` says where they are."""
+"""The top folders in which each agent has its own. `store/routes.py` says where they are."""
+Place = Literal["shared", "local", "personal"]
+PLACES = ("shared", "local", "personal")
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
@@ -129,15 +135,28 @@ def is_private(namespace: str) -> bool:
 
 
 def is_local(namespace: str) -> bool:
-    """Private memories and messages are for one agent, and stay out of git."""
+    """Whether it is not the team's, and so stays out of git and out of sync."""
+    return place_of(namespace) != SHARED
+
+
+def is_for_one_agent(namespace: str) -> bool:
     return namespace.partition("/")[0] in LOCAL_TOPS
+
+
+def is_personal(namespace: str) -> bool:
+    return is_within(namespace, PERSONAL)
+
+
+def place_of(namespace: str) -> Place:
+    top = namespace.partition("/")[0]
+    return "personal" if top == PERSONAL else "local" if top == LOCAL or top in LOCAL_TOPS else "shared"
 
 
 def space_of(namespace: str) -> str:
     """The part that says whose a memory is, such as `shared`, `users/<user>` or `stores/<store>/users/<user>`."""
     parts = namespace.split("/")
-    if parts[0] == SHARED:
-        return SHARED
+    if parts[0] in (SHARED, *OWN_TOPS):
+        return parts[0]
     is_user_of_a_store = parts[0] == STORES and parts[2:3] == [USERS]
     return "/".join(parts[:4] if is_user_of_a_store else parts[:2])
 

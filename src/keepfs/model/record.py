@@ -41,6 +41,10 @@ class Record(Value):
     path: str = ""
     """Relative to the folder that holds `.keepfs/`, with forward slashes."""
     author: str | None = None
+    worked_for: str | None = None
+    """The person whom its author worked for, if that was a coding agent."""
+    shared_by: str | None = None
+    """Who gave it to the team, if it was local or personal before."""
     source: str | None = None
     channel: str = "user"
     confidence: float = 1.0

@@ -7,6 +7,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Literal
 
+from keepfs.model.names import Place
 from keepfs.model.record import Anchor, Event, Record
 from keepfs.model.value import Value
 
@@ -36,6 +37,8 @@ class Entry(Record):
     status: Status
     user: str | None = None
     """The id of the user whom it is about. None for the project's and the agent's own memories."""
+    place: Place = "shared"
+    """Who has it: the team, one person in this project, or one person in every project."""
     affirmed: datetime
     """When it was written, or last said again or verified."""
     superseded_by: tuple[str, ...] = ()
@@ -64,6 +67,7 @@ class Saved(Value):
     outcome: Literal["stored", "duplicate", "transient", "held"]
     id: str | None = None
     path: str | None = None
+    place: Place | None = None
     reason: str | None = None
     anchors: tuple[Anchor, ...] = ()
     valid_until: datetime | None = None
@@ -124,6 +128,10 @@ class Overview(Value):
     """How many are held, conflicted, stale and unverified."""
     kinds: Mapping[str, int]
     namespaces: Mapping[str, int]
+    places: Mapping[str, int]
+    """How many live memories are shared, local and personal. The other counts leave out the personal ones."""
+    personal_root: str | None
+    """The folder of the personal store, if it was asked for."""
     problems: tuple[Problem, ...]
     index: str
 

@@ -78,8 +78,15 @@ class Briefer:
     """Builds one briefing. Making it gathers the candidates, and `brief` packs them into the budget."""
 
     def __init__(
-        self, request: BriefingRequest, judge: Judge, urgent: list[Entry], search: Callable[[Request], Search]
+        self,
+        request: BriefingRequest,
+        judge: Judge,
+        urgent: list[Entry],
+        search: Callable[[Request], Search],
+        gives_way: Callable[[Entry], object],
     ) -> None:
+        """`gives_way` is true of a memory that another place repeats or overrules. Those are left out."""
+        self._gives_way = gives_way
         self._request = request
         self._judge = judge
         self._task = TASKS[request.task_type]
@@ -150,6 +157,7 @@ class Briefer:
         if request.section in (None, CONSTRAINTS):
             matching: dict[str, Entry] = {entry.path: entry for entry in found if entry.kind == "constraint"}
             others = [entry for entry in self._foremost(("constraint",)) if entry.path not in matching]
+            others.sort(key=lambda entry: (is_external(entry), entry.place == "personal"))
             parts.append(_Part(CONSTRAINTS, [*matching.values(), *others], self._count(("constraint",))))
         if request.section in (None, RELEVANT):
             if request.query:
@@ -257,7 +265,7 @@ class Briefer:
         for entry in part.entries:
             if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= most_misses:
                 return
-            if entry.path in self._placed or packer.is_repeat(entry):
+            if entry.path in self._placed or self._gives_way(entry) or packer.is_repeat(entry):
                 self._placed.add(entry.path)
                 continue
             if is_external(entry) and self._external_room <= 0:

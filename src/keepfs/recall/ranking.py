@@ -117,10 +117,12 @@ def put_corrections_first(
 ) -> None:
     """Lift a statement just above an older one that is alike, if it matches all the query words that the older does.
 
-    The newer must be current and not stale, and outside text is never lifted above a user's or an agent's.
+    The newer must be current and not stale, and outside text is never lifted above a user's or an agent's. The
+    project's statement counts as newer than a personal one.
     """
     statements = [c for c in ranked[:_CORRECTION_REACH] if entries[c.doc].kind != EPISODE]
-    statements.sort(key=lambda c: entries[c.doc].affirmed)
+    ages = {c.doc: (entries[c.doc].place != "personal", entries[c.doc].affirmed) for c in statements}
+    statements.sort(key=lambda c: ages[c.doc])
     outlines = {c.doc: outline(terms[c.doc]) for c in statements}
     matched = {c.doc: {match.word for match in matches if c.doc in match.scores} for c in statements}
     for at, newer in enumerate(statements):
@@ -129,7 +131,7 @@ def put_corrections_first(
             old = entries[older.doc]
             if (
                 matched[newer.doc] >= matched[older.doc]
-                and new.affirmed > old.affirmed
+                and ages[newer.doc] > ages[older.doc]
                 and (new.channel not in OUTSIDE or old.channel in OUTSIDE)
                 and (new.status.drift, new.status.validity) == ("none", "current")
                 and likeness(outlines[newer.doc], outlines[older.doc]) >= ALIKE

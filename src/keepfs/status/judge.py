@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs.index import database
 from keepfs.index.catalog import Catalog, Order, Row
+from keepfs.model import names
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     COMPATIBLE,
@@ -183,6 +184,7 @@ class Judge:
     def entry(self, record: Record, *, has_history: bool = True) -> Entry:
         """A record with its status. `has_history=False` promises that it has no events and no part in a correction."""
         fields = {**record.__dict__, "affirmed": record.created, "user": user_of(record)}
+        fields["place"] = names.place_of(record.namespace)
         events: tuple[Event, ...] = ()
         successors: list[str] = []
         shelved = None
@@ -222,7 +224,7 @@ class Judge:
         return not self._past or moment <= self.now
 
     def _standing(self, record: Record) -> Standing:
-        events = self._events(record) if record.held or record.session else ()
+        events = self._events(record) if record.held or record.session or record.shared_by else ()
         if not self._is_known(record.created) or history.unapproved(record, events):
             return "none"
         return "undone" if history.is_undone(events) else "full"

@@ -35,7 +35,12 @@ class Lineage:
 
     def predecessors(self, record: Record) -> list[Record]:
         """The memories that this one says it supersedes. A link to a memory that is gone has no effect."""
-        return self.named(record, record.supersedes)
+        found = self.named(record, record.supersedes)
+        if record.shared_by:
+            found += [
+                old for top in names.OWN_TOPS for old in self.named(record.replace(namespace=top), record.supersedes)
+            ]
+        return found
 
     def named(self, record: Record, ids: Iterable[str]) -> list[Record]:
         """The other memories with these ids that are in the record's space, oldest first."""
@@ -71,7 +76,8 @@ class Lineage:
                     found.append(later)
             if wanted is not None and len(found) == len(wanted):
                 break
-        return sorted((rival for rival in found if not self.is_superseded(rival)), key=_age)
+        alongside = (rival for rival in found if names.place_of(rival.namespace) == names.place_of(record.namespace))
+        return sorted((rival for rival in alongside if not self.is_superseded(rival)), key=_age)
 
     def chain(self, record: Record) -> list[Record]:
         """The whole family of corrections that a memory belongs to, oldest first.
@@ -102,12 +108,13 @@ class Lineage:
         return ordered
 
     def replaced_by(self, record: Record) -> list[Record]:
-        """The memories that this one supersedes, directly or through undone ones."""
+        """The memories of its own space that this one supersedes, directly or through undone ones."""
 
         def step_back(member: Record) -> list[Record]:
             return self.predecessors(member) if member is record or self._standing(member) == "undone" else []
 
-        earlier = _reach(record, step_back)
+        space = names.space_of(record.namespace)
+        earlier = (old for old in _reach(record, step_back) if names.space_of(old.namespace) == space)
         return [old for old in earlier if any(later.id == record.id for later in self.successors(old))]
 
     def _claimants(self, record: Record) -> list[Record]:
@@ -115,7 +122,8 @@ class Lineage:
         if record.path not in self._claims:
             docs = self._catalog.superseding(record.id)
             found = self._in_space_of(record, docs)
-            if docs and users.is_filed_as_shared(record):  # it may have been corrected while it counted as shared
+            # The team's copy takes the place of what was shared. A user's may have been corrected while it was shared.
+            if docs and (names.space_of(record.namespace) in names.OWN_TOPS or users.is_filed_as_shared(record)):
                 found = sorted([*found, *self._in_space_of(record.replace(namespace=names.SHARED), docs)], key=_age)
             self._claims[record.path] = found
         return self._claims[record.path]

@@ -17,7 +17,7 @@ from keepfs.system.machine import config_home
 
 CONFIG = "config.toml"
 _LIMIT = 256 * 1024
-_USER_ONLY = "Each user chooses providers and transcript capture: `keepfs config set --user KEY VALUE`."
+_USER_ONLY = "Each user chooses their name, providers and transcript capture: `keepfs config set --user KEY VALUE`."
 MODES = ("lexical", "hybrid", "rerank")
 PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier")
 _DECAY_DAYS = {
@@ -43,6 +43,11 @@ def _choice(*choices: str) -> Callable[[str, Any], str]:
 
 SETTINGS = {
     "project": Setting(default="", read=line, help="the name at the top of a briefing; the folder's if empty"),
+    "person": Setting(
+        default="",
+        read=lambda key, value: line(key, value, limits.LABEL_CHARS),
+        help="your name on what your agents save; git's user.name if empty (--user)",
+    ),
     "recall.mode": Setting(default="lexical", read=_choice(*MODES), help="lexical, hybrid or rerank"),
     "context.budget": Setting(default=0, read=_whole_number, help="tokens in a briefing; 0 means about 6 KB"),
     "gate.personal_data": Setting(
@@ -76,7 +81,7 @@ def is_safe_in_a_store(key: str, value: object) -> bool:
     if key == "hooks.capture":
         return value == "off"
     if not is_provider_option(key):
-        return True
+        return key != "person"
     from keepfs.providers.options import is_hub_model
 
     return key in ("embedder.model", "reranker.model") and is_hub_model(str(value))

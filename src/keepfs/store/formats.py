@@ -12,6 +12,7 @@ from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_
 from keepfs.model.record import FORMAT, Event, Record
 from keepfs.store import frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
+from keepfs.store.routes import in_personal_store
 from keepfs.store.store import EVENTS, MEMORY, shown
 from keepfs.system import files
 from keepfs.text.words import unaccented
@@ -50,7 +51,7 @@ def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
     if not body.strip():
         raise InvalidInputError("It has no text, so it may be cut short. Restore it, write some, or delete it.")
     if "id" not in fields:
-        fields["id"] = names.derived_id(name)
+        fields["id"] = names.derived_id(in_personal_store(name))
     record = to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
     if record.extra and (user := users.named_in(record.extra)):
         return record.replace(namespace=users.namespace_with(user, record.namespace))
@@ -61,7 +62,7 @@ def namespace_of(name: str) -> str:
     """A file's folder is its namespace. One dropped outside the top folders counts as shared."""
     folder = name.rpartition("/")[0].partition("/")[2]
     top, slash, rest = folder.partition("/")
-    if top.lower() in names.TOPS:
+    if top.lower() in names.TOPS and (top in names.OWN_TOPS or top.lower() not in names.OWN_TOPS):
         return names.without_mark(top.lower() + slash + rest)
     return f"{names.SHARED}/{folder}".rstrip("/")
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from keepfs.model import names
 from keepfs.store import git
+from keepfs.system import machine
 
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
@@ -19,6 +20,9 @@ SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
 LEFT, PLACE = f"{LOCAL}/left.json", f"{LOCAL}/place.json"
+NO_STORE = f"{LOCAL}/no-store"
+"""A folder that marks the private files of a repository in which `init` has never run."""
+PERSONAL = (f"{MEMORY}/{names.PERSONAL}", f"{EVENTS}/{names.PERSONAL}")
 TEAM_SCRATCH = ".drafts.tmp"
 """In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
 
@@ -54,6 +58,30 @@ def real_root(root: str) -> str:
         return root
     target, name = os.path.split(os.path.realpath(folder))
     return target if name == FOLDER else root
+
+
+def of_local_memories(base: str) -> list[Route]:
+    """They are inside `local/`, which every version of keepfs keeps out of git and out of sync."""
+    return [Route(f"{top}/{names.LOCAL}", base, f"{LOCAL}/{top}") for top in (MEMORY, EVENTS)]
+
+
+def personal_root() -> str:
+    return os.path.realpath(os.path.join(machine.data_home(), "personal"))
+
+
+def of_personal_memories(root: str) -> list[Route]:
+    """What the store in `root` calls `shared`, every project calls `@personal`."""
+    folder = os.path.join(root, FOLDER)
+    return [Route(name, folder, in_personal_store(name), drafts=TEAM_SCRATCH) for name in PERSONAL]
+
+
+def is_personal(name: str) -> bool:
+    return name.startswith(PERSONAL) and names.is_personal(name.partition("/")[2])
+
+
+def in_personal_store(name: str) -> str:
+    """The name that the personal store has for one of its files. Any other name stays as it is."""
+    return name.replace(names.PERSONAL, names.SHARED, 1) if is_personal(name) else name
 
 
 def private_folders(root: str, top: str | None) -> tuple[str, str] | None:
@@ -106,6 +134,7 @@ def in_git(folder: str, shared: str, own: str) -> list[Route]:
     """The routes of the store `folder`, given its `private_folders`."""
     return [
         *(Route(name, shared) for name in (*PRIVATE_TOPS, SYNC_LINK)),
+        *of_local_memories(shared),
         *(Route(name, own) for name in _OF_ONE_WORKTREE),
         Route(SYNC_DRAFTS, folder, ".sync.tmp"),
     ]

@@ -28,6 +28,7 @@ from keepfs.system.lock import locked
 
 IGNORE = ".gitignore"
 
+_HAVE_OTHER_NAMES = tuple(f"{name}/" for name in (*routes.PERSONAL, f"{LOCAL}/{MEMORY}", f"{LOCAL}/{EVENTS}"))
 _FILES_WORTH_ONE_SYNC = 32
 _SIDECAR = "._"  # on a disk of another system, macOS keeps a file's attributes in a second file with this prefix
 
@@ -53,9 +54,26 @@ def find_store(start: str, *, search: bool) -> Store:
             if _holds_store(twin := os.path.normpath(os.path.join(main, os.path.relpath(here, folder)))):
                 return Store(twin, code_root=here)
     # A branch from before `init` has none of the team's files, but the private ones are still there.
-    if store := next(filter(Store.exists, map(Store, passed)), None):
-        return store
+    for store in map(Store, passed):
+        if store.exists() and not os.path.isdir(store.path(routes.NO_STORE)):
+            return store
     raise NotFoundError(_no_store(start, folder, search))
+
+
+def find_store_or_none(start: str, *, search: bool) -> Store:
+    """As `find_store`, but where there is none this gives a store that has only what is not the team's."""
+    try:
+        return find_store(start, search=search)
+    except NotFoundError as error:
+        start = os.path.realpath(start)
+        if not os.path.isdir(start) or not (search or find_store_or_none(start, search=True).absence):
+            raise
+        top = next((folder for folder in git.upward(start) if git.is_top(folder) and not git.is_submodule(folder)), "")
+        store = Store(top) if top else None
+        if not (store and store.is_in_git):  # there is no project, so receipts and the index need another home
+            store = Store(os.path.join(machine.state_home(), "no-project"), start, in_one_folder=True)
+        store.absence = str(error)
+        return store
 
 
 def _no_store(start: str, top: str, search: bool) -> str:
@@ -89,9 +107,14 @@ class Store:
         self.folder = os.path.join(root, FOLDER)
         self.private_folder = self.folder
         """Where all that is not the team's is kept. Outside git it is `folder`."""
+        self.absence: str | None = None
+        """If `init` has not run here, the message that says so. Nothing is written to the working tree then."""
+        self.personal_root: str | None = None
+        """The person's own store, if its memories are among this one's."""
         self.routes: tuple[Route, ...] = ()
         """The names that are not simply in `folder`, the most specific first."""
         self._routed: tuple[str, ...] = ()
+        self._set_routes(routes.of_local_memories(self.folder))
         self._home = Route("", self.folder)
         self._in_git: list[Route] = []
         self._in_one_folder = in_one_folder
@@ -107,6 +130,8 @@ class Store:
 
     def follow_repository(self) -> None:
         """Set the routes by the repository around the store, which may have been made or deleted since last time."""
+        if self.absence and self.is_in_git and os.path.isdir(self.folder):
+            self.absence = None
         root = routes.real_root(self.root)
         top = None if self._in_one_folder else git.top_of(root)
         if top == self.top:
@@ -125,12 +150,23 @@ class Store:
             roots = (os.path.normpath(os.path.join(top, inner)) for top in (self.top, *git.worktrees(self.top)))
             yield from (root for root in dict.fromkeys(roots) if root != self.root)
 
-    def add_routes(self, more: Iterable[Route]) -> None:
-        self._set_routes((*more, *self.routes))
+    def add_personal(self) -> None:
+        """Show the personal store's memories among this one's, unless this is that store."""
+        if (root := routes.personal_root()) != self.root:
+            self.personal_root = root
+            self._set_routes((*routes.of_personal_memories(root), *self.routes))
+
+    def is_unseen(self, name: str) -> bool:
+        """Whether a name is the personal store's, and that was not added. Others who share the index keep it fresh."""
+        return not self.personal_root and routes.is_personal(name)
+
+    def is_empty_stand_in(self) -> bool:
+        """Whether `init` has not run here, and there are no local or personal memories either."""
+        return bool(self.absence) and not any(os.path.isdir(self.path(name)) for name in self.routed_below(MEMORY))
 
     def _set_routes(self, every: Iterable[Route]) -> None:
         self.routes = tuple(sorted(every, key=lambda route: -len(route.name)))
-        self._routed = tuple(route.name for route in self.routes)
+        self._routed = tuple(dict.fromkeys(route.name for route in self.routes))
 
     def is_locked_out(self) -> bool:
         """Whether this process cannot write to git's folder, as in some agents' sandboxes.
@@ -139,7 +175,7 @@ class Store:
         process that can write to git's folder moves those files in.
         """
         if self._is_locked_out is None:
-            self._is_locked_out = self.is_in_git and not _is_writable(self.private_folder)
+            self._is_locked_out = self.is_in_git and not _is_writable(self.private_folder, bool(self.absence))
         return self._is_locked_out
 
     @property
@@ -149,23 +185,31 @@ class Store:
 
     def _stand_in(self, name: str) -> str | None:
         """Where a process that is known to be locked out of git's folder writes this name. None for any other."""
-        return f"{self.folder}/{name}" if self.is_split and self._is_in_git_folder(name) else None
+        return self._in_working_tree(name) if self.is_split and self._is_in_git_folder(name) else None
+
+    def _in_working_tree(self, name: str) -> str:
+        return f"{self.folder}/{self.route(name).inside(name)}"
 
     def _is_in_git_folder(self, name: str) -> bool:
         return (route := self.route(name)) in self._in_git and route.base != self.folder
 
     def _route_to_write(self, name: str) -> Route:
-        if self.top is None or (self.is_in_git and not (self._is_in_git_folder(name) and self.is_locked_out())):
-            return self.route(name)
-        tops = [top for top in routes.PRIVATE_TOPS if f"{name}/".startswith(f"{top}/")]
-        if not (self.is_in_git or (tops and self.route(name) is self._home)):
-            return self.route(name)
+        route, is_locked_out = self.route(name), self._is_in_git_folder(name) and self.is_locked_out()
+        if self.absence and is_locked_out:
+            raise StorageError(f"Cannot write to {self.private_folder}: git's folder is read-only here. {self.absence}")
+        if self.absence and route is self._home and (self.is_in_git or not f"{name}/".startswith(f"{LOCAL}/")):
+            raise NotFoundError(self.absence)
+        if self.top is None or (self.is_in_git and not is_locked_out):
+            return route
+        tops = [top for top in routes.PRIVATE_TOPS if f"{route.inside(name)}/".startswith(f"{top}/")]
+        if not (self.is_in_git or (tops and route.base == self.folder)):
+            return route
         # A private file must go into the working tree. The store's own `.gitignore` is not on every branch.
         for top in {LOCAL, *tops}:
             make_folder(self.folder, top)
             if not os.path.lexists(ignore := f"{self.folder}/{top}/{IGNORE}"):
                 files.replace_file(ignore, b"*\n")
-        return Route("", self.folder)
+        return Route(route.name, self.folder, route.inner)
 
     def route(self, name: str) -> Route:
         if name.startswith(self._routed):
@@ -179,7 +223,7 @@ class Store:
         return [name for name in self._routed if not folder or name.startswith(f"{folder}/")]
 
     def exists(self) -> bool:
-        return os.path.isdir(self.folder) or os.path.isdir(self.private_folder)
+        return bool(self.absence) or os.path.isdir(self.folder) or os.path.isdir(self.private_folder)
 
     def path(self, name: str) -> str:
         if not name.startswith(self._routed):
@@ -202,12 +246,12 @@ class Store:
 
     def name_of(self, path: str) -> str:
         """The name of a file, given its `shown` path or its whole path."""
-        if not path.startswith(f"{FOLDER}/"):
+        if not path.startswith(f"{FOLDER}/") or path.startswith(f"{FOLDER}/{LOCAL}/"):
             whole = os.path.normpath(os.path.join(self.root, path))
             for route in self.routes:
-                start = os.path.normpath(route.path(route.name))
-                if whole == start or whole.startswith(start + os.sep):
-                    return route.name + whole[len(start) :].replace(os.sep, "/")
+                for place in filter(None, (route.path(route.name), self._stand_in(route.name))):
+                    if f"{whole}{os.sep}".startswith((start := os.path.normpath(place)) + os.sep):
+                        return route.name + whole[len(start) :].replace(os.sep, "/")
         return f"/{path}".rpartition(f"/{FOLDER}/")[2].removeprefix("/")
 
     def unused(self, name: str) -> str:
@@ -239,22 +283,24 @@ class Store:
 
     def has_link(self, name: str) -> bool:
         route = self.route(name)
-        return _has_link(route.base, route.inside(name)) or bool(self._stand_in(name) and _has_link(self.folder, name))
+        inner = route.inside(name)
+        return _has_link(route.base, inner) or bool(self._stand_in(name) and _has_link(self.folder, inner))
 
     def walk(self, top: str) -> Iterator[str]:
         """The names of all files under a folder, wherever they are. With "." it is all, each as `./name`.
 
-        Links to folders are not followed, and sidecars are left out.
+        Links to folders are not followed. Sidecars are left out, and so are the personal store's files.
         """
         prefix, top = ("./", "") if top == "." else ("", top)
         for start in (top, *self.routed_below(top)):
-            if start and self.has_link(start):
+            if routes.is_personal(start) or (start and self.has_link(start)):
                 continue
             route = self.route(start)
             if start != top and os.path.isfile(self.path(start)):
                 yield prefix + start
             found = (name for place in self.places(start) for name in _files_in(place.rstrip("/"), start))
-            yield from (prefix + name for name in dict.fromkeys(found) if self.route(name) is route)
+            own = (name for name in dict.fromkeys(found) if self.route(name) is route)
+            yield from (prefix + name for name in own if not name.startswith(_HAVE_OTHER_NAMES))
 
     def make_folder(self, name: str) -> None:
         route = self._route_to_write(name)
@@ -304,8 +350,8 @@ class Store:
     def remove(self, name: str) -> None:
         self.check_within_reach(name)
         paths = {self.path(name)}
-        if self._is_in_git_folder(name) and not _has_link(self.folder, name):
-            paths.add(f"{self.folder}/{name}")  # a private file that git tracks was copied, not moved
+        if self._is_in_git_folder(name) and not _has_link(self.folder, self.route(name).inside(name)):
+            paths.add(self._in_working_tree(name))  # a private file that git tracks was copied, not moved
         for path in filter(os.path.lexists, paths):
             with files.explained("delete", self.shown(name)), suppress(FileNotFoundError):
                 folder, file = os.path.split(path)
@@ -396,10 +442,10 @@ def _files_in(place: str, name: str) -> Iterator[str]:
         yield from (f"{inner}/{file}".lstrip("/") for file in sorted(found) if not file.startswith(_SIDECAR))
 
 
-def _is_writable(private_folder: str) -> bool:
+def _is_writable(private_folder: str, has_no_store: bool) -> bool:
     """Try it, since `os.access` does not know of every sandbox. A full disk is left for the write itself to report."""
     try:
-        make_folder(private_folder, LOCAL)
+        make_folder(private_folder, routes.NO_STORE if has_no_store else LOCAL)
         os.mkdir(trial := f"{private_folder}/{LOCAL}/.{os.urandom(4).hex()}")
         with suppress(OSError):
             os.rmdir(trial)

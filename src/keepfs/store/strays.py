@@ -17,9 +17,11 @@ _MARK_BYTES = 1024
 def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> None:
     """Move in what this working tree holds. `everywhere` adds the other worktrees, any of which may be removed next."""
     store.follow_repository()
-    if not (store.top and store.is_in_git):
+    if store.absence or not (store.top and store.is_in_git):
         return
     if everywhere:
+        with suppress(OSError):
+            os.rmdir(store.path(routes.NO_STORE))
         _follow_a_rename(store, store.top)
     for owner, source in (*(_elsewhere(store, store.top) if everywhere else ()), (store, store.folder)):
         if routes.tops_in(source) and not store.is_locked_out():

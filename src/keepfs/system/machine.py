@@ -19,6 +19,10 @@ def config_home() -> str:
     return _home("XDG_CONFIG_HOME", "APPDATA", ".config")
 
 
+def data_home() -> str:
+    return _home("XDG_DATA_HOME", "APPDATA", ".local/share")
+
+
 def state_home() -> str:
     return _home("XDG_STATE_HOME", "LOCALAPPDATA", ".local/state")
 

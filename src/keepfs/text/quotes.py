@@ -13,6 +13,7 @@ from keepfs.model.results import Entry
 if TYPE_CHECKING:
     from keepfs.model.reports import Message
 
+_PLACES = {names.LOCAL: "local", names.PERSONAL: "personal (yields to the project)"}
 _BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
@@ -46,10 +47,12 @@ def quoted(text: str, indent: str = "") -> str:
 def origin(entry: Entry) -> str:
     """The entry's kind, date and author, and its channel and space where those are not the usual ones."""
     parts = [entry.kind, entry.created.date().isoformat(), entry.author]
+    if entry.worked_for and entry.kind == "preference" and entry.place == "shared":  # it may be only that person's
+        parts[-1] = f"{entry.author or 'an agent'} for {entry.worked_for}"
     if entry.channel in OUTSIDE:
         parts.append(f"from {entry.channel}")
-    if names.space_of(entry.namespace) != names.SHARED:
-        parts.append(names.space_of(entry.namespace))
+    if (space := names.space_of(entry.namespace)) != names.SHARED:
+        parts.append(_PLACES.get(space, space))
     return printable(", ".join(filter(None, parts)))
 
 

@@ -29,13 +29,17 @@ _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
     "verify": lambda page, id: page.memory.verify(id)[0],
     "unanchor": _verify_without_what_is_gone,
     "forget": lambda page, id: page.memory.forget(id)[0],
+    "unshare": lambda page, id: page.memory.unshare(id),
     "restore": lambda page, id: page.memory.restore(id)[0],
 }
 
 
 def decide(page: Page) -> Response:
-    if (action := page.request.path_params["action"]) not in _DECISIONS:
-        raise Refusal(404, "There is no such action", f"There are {', '.join(_DECISIONS)}.")
+    if (action := page.request.path_params["action"]) == "share":
+        saved = page.memory.share(page.request.path_params["id"])
+        return _onward(page, action if saved.outcome == "stored" else saved.outcome, saved.id or "")
+    if action not in _DECISIONS:
+        raise Refusal(404, "There is no such action", f"There are {', '.join(_DECISIONS)} and share.")
     return _onward(page, action, _DECISIONS[action](page, page.request.path_params["id"]).id)
 
 

@@ -95,7 +95,7 @@ class Responder:
         These need the store's lock, so they come after the answer, which must never wait for that lock.
         """
         payload = self._payload
-        if self._probe or not payload.session:
+        if self._probe or not payload.session or not self._memory.has_store:
             return
         if payload.moment == "prompt" and not self._history.is_open:
             with suppress(ConflictError):  # the agent has completed it
@@ -124,7 +124,8 @@ class Responder:
         if event == SUBAGENT and self._history.is_second_of_pair(payload.key):
             self._record(event)
             return
-        footer = _SESSION_FOOTER.format(payload.session) if payload.session and event != SUBAGENT else ""
+        has_session = payload.session and event != SUBAGENT and self._memory.has_store
+        footer = _SESSION_FOOTER.format(payload.session) if has_session else ""
         budget = min(self._memory.config.get("context.budget"), _LARGEST_BUDGET) or None
         while True:
             briefing = self._memory.context(budget=budget)

@@ -78,23 +78,33 @@ class Hook:
             self._answered.set()
 
     def _open(self, payload: Payload) -> Memory | None:
-        """Open the payload's store, or return None. Having none is no error: a user's hooks run in every project."""
+        """Open the payload's store, or failing that the person's own memories, or return None.
+
+        Having neither is no error: a user's hooks run in every project.
+        """
         is_named = bool(self._root or os.environ.get("KEEPFS_ROOT"))
         folders = [self._root] if is_named else [*_roots_in_use(payload), *payload.folders, None]
         missing = []
+        without_a_store = []
         for folder in folders:
             try:
-                return Memory.open(
+                memory = Memory.open(
                     folder,
                     agent=self._agent or payload.host.name,
                     search=not is_named,
+                    personal=True,
                     on_warning=lambda warning: self.messages.append(f"warning: {warning}"),
                 )
             except (NotFoundError, FileNotFoundError) as error:
-                missing.append(error)
+                missing.append(str(error))
+                continue
+            if memory.has_store:
+                return memory
+            missing.append(memory.hooks.why_no_store())
+            without_a_store.append(memory)
         if self._probe or is_named:
             self.messages.append(f"error: {missing[0]}")
-        return None
+        return next((memory for memory in without_a_store[:1] if not memory.hooks.has_nothing_to_tell()), None)
 
     def _index_in_the_background(self, memory: Memory) -> None:
         """Start a process that brings the index up to date, as any read does, and then ends."""
@@ -106,8 +116,9 @@ def _start_in_background(memory: Memory, *arguments: str) -> None:
     """Run a keepfs command in a detached process, for work that the host will not wait for."""
     from subprocess import DEVNULL, Popen
 
+    root = memory.root if memory.has_store else memory.code_root
     # -P: the current folder is the project's, and may hold a keepfs.py.
-    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(memory.root), *arguments]
+    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(root), *arguments]
     Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
 
 

@@ -17,8 +17,11 @@ from keepfs.agents.mcp.replies import (
     with_tool_hints,
 )
 from keepfs.agents.mcp.tool import CHANNELS, Channel, Labels, Offset, Tool, choice
+from keepfs.model import names
+from keepfs.model.fields import namespace_in, one_of
 from keepfs.model.filters import Filters
 from keepfs.model.limits import DEFAULT_HITS
+from keepfs.model.names import PLACES
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Consolidation
 from keepfs.recall.briefing import SECTIONS
@@ -151,7 +154,12 @@ class Remember(Tool):
     supersedes: Labels = Field([], description="The ids of the memories that this corrects. They leave recall.")
     anchors: Labels = Field([], description=f"The code that it is about, {_ANCHORS_HELP}. An edit marks it stale.")
     tags: Labels = Field([], description="Topics to filter by.")
-    namespace: str | None = Field(None, description="shared (the default), shared/TOPIC, or private for you alone.")
+    place: str | None = choice(
+        PLACES,
+        "shared: the team (the default). local: this user in this project (the default for a preference). "
+        "personal: this user in every project.",
+    )
+    namespace: str | None = Field(None, description="shared/TOPIC, or private for you alone.")
     importance: float | None = Field(None, description="From 0 to 1; by default 0.5.")
     channel: Channel = choice(CHANNELS, CHANNEL_HELP, "agent")
     source: str | None = Field(None, description="The URL, file or ticket that it came from.")
@@ -162,12 +170,21 @@ class Remember(Tool):
         fields = self.given(*type(self).model_fields)
         if self.channel == "agent":  # the default; if it were stated, new tags would make an old text the agent's claim
             del fields["channel"]
+        if place := fields.pop("place", None) and one_of("place", self.place, PLACES):
+            if place == names.SHARED:
+                fields["namespace"] = namespace_in(place, self.namespace, memory.agent)
+            else:
+                fields[place] = True
         saved = memory.remember(**fields)
         return "\n".join([self._outcome(saved), *_notes(saved)])
 
     def _outcome(self, saved: Saved) -> str:
         instead = ", in place of what it supersedes" if self.supersedes else ""
         note = f" Note: {saved.reason}." if saved.reason else ""
+        if saved.place == "personal":
+            note += " It is personal: for this user's agents, in every project."
+        elif saved.place == "local" and not (self.supersedes or (self.namespace and not self.place)):
+            note += f" It is local: the team does not see it unless the user runs `keepfs share {saved.id}`."
         return {
             "stored": f"stored [{saved.id}]{instead}.{note}",
             "duplicate": f"duplicate [{saved.id}]: it was already stored.",

@@ -1,0 +1,64 @@
+"""Which place's word counts when two speak of the same thing. It is worked out on each read, and never stored.
+
+A text that several places have is told once, from the widest. The project's memory overrules a personal one.
+"""
+
+from __future__ import annotations
+
+from keepfs.model import names
+from keepfs.model.filters import Scope
+from keepfs.model.record import EPISODE, OUTSIDE
+from keepfs.model.results import Entry, Hit
+from keepfs.status.judge import Judge
+from keepfs.text.traits import normalised
+
+_WIDER = {names.LOCAL: (names.SHARED,), names.PERSONAL: (names.SHARED, names.LOCAL)}
+
+
+class Precedence:
+    def __init__(self, judge: Judge, scope: Scope) -> None:
+        self._judge = judge
+        self._scope = scope
+        self._winners: dict[str, Entry | None] = {}
+
+    def winner_over(self, entry: Entry) -> Entry | None:
+        """The live memory, in this scope, that says the same from a wider place or overrules this one."""
+        spaces = _WIDER.get(names.space_of(entry.namespace))
+        if not spaces or entry.kind == EPISODE:
+            return None
+        if entry.path not in self._winners:
+            self._winners[entry.path] = next(filter(None, (self._winner_in(space, entry) for space in spaces)), None)
+        return self._winners[entry.path]
+
+    def in_order(self, hits: list[Hit]) -> list[Hit]:
+        """As many hits or fewer, with repeats dropped, and each overruled one after its winner and with a warning."""
+        by_path = {hit.path: hit for hit in hits}
+        placed: dict[str, Hit] = {}
+        for hit in hits:
+            if winner := self.winner_over(hit):
+                instead = by_path.get(winner.path) or Hit(**winner.__dict__, score=hit.score, relevance=hit.relevance)
+                placed.setdefault(winner.path, instead.replace(score=max(instead.score, hit.score)))
+                if normalised(winner.text) == normalised(hit.text):
+                    continue
+                hit = hit.replace(banners=(f"Overruled in this project by {winner.id}: follow that.", *hit.banners))
+            placed.setdefault(hit.path, hit)
+        return list(placed.values())[: len(hits)]
+
+    def _winner_in(self, space: str, entry: Entry) -> Entry | None:
+        judge, catalog = self._judge, self._judge.catalog
+        same = catalog.with_text(entry.text, statements_only=True, among="unretired", space=space)
+        copies = judge.entries(judge.admitted(catalog.in_scope(self._scope, same).items(), "live")).values()
+        # A briefing lists memories by kind, so a note cannot stand in for a constraint.
+        if copy := next((copy for copy in copies if copy.kind == entry.kind), None):
+            return copy
+        if entry.place != "personal":
+            return None
+        from keepfs.gate.duplicates import similar
+
+        for other in similar(entry.replace(namespace=space), judge, self._scope):
+            from keepfs.claims.verdict import verdict_on
+
+            may_overrule = other.channel not in OUTSIDE and catalog.in_scope(self._scope, catalog.of_records([other]))
+            if may_overrule and verdict_on(entry.text, other.text) == "contradiction":
+                return other
+        return None
