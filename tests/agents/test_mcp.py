@@ -625,3 +625,20 @@ def test_users_are_left_out_until_one_is_named(host, memory):
     said += [host.read("keepfs://recent"), host.read("keepfs://graph"), host.prompt("review"), host.prompt("brief")]
     assert "Zanzibar" not in repr([*said, host.ask("list_resources")])
     assert "users/ann" in host("recall", query="parcel", namespace="users/ann")
+
+
+def test_an_agent_chooses_a_place_and_a_preference_is_local_by_default(serve, root, tmp_path):
+    host = serve("--agent", "claude", GIT_AUTHOR_NAME="Ann Lee")
+    assert "It is local" in host("remember", text="The user wants no tests.", kind="preference")
+    host.remember("Reviews need two approvals.", kind="preference", place="shared")
+    assert "It is personal" in host("remember", text="The user's shell is fish.", place="personal")
+    assert "shared, local, personal" in host.refused("remember", text="The sky is blue.", place="global")
+    briefing = host("context")
+    assert all(mark in briefing for mark in ("claude, local\n", "claude for Ann Lee\n", "claude, personal"))
+    assert [path.name[:7] for path in (root / ".keepfs/memory/shared").iterdir()] == ["reviews"]
+
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    host = serve("--agent", "codex", cwd=elsewhere)
+    assert "fish" in host("recall", query="shell")
+    assert "keepfs init" in host.refused("remember", text="Invoices are numbered by year.")
+    assert list(elsewhere.iterdir()) == []

@@ -467,6 +467,18 @@ def test_an_agent_whose_sandbox_makes_git_read_only(repo, open_as):
 
 
 @pytest.mark.slow
+def test_local_memories_in_a_sandbox_that_makes_git_read_only(repo, memory):
+    outside = memory.remember("The wombat cache is slow.", local=True)
+    keepfs = sandboxed(repo, repo / ".git")
+    inside = keepfs.json("remember", "The user wants no wombat tests.", "--kind", "preference", "--agent", "codex")
+    assert len(keepfs.recall("wombat")) == 2
+    keepfs("forget", outside.id)
+    assert git(repo, "status", "--porcelain") == ""
+    assert [(hit.id, hit.place) for hit in memory.recall("wombat")] == [(inside["id"], "local")]
+    assert in_working_tree(repo) == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("read_only", [".", ".git", ".keepfs"])
 def test_an_old_store_that_cannot_be_moved_is_read_whole(repo, read_only):
     written_the_old_way(repo)

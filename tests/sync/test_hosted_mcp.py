@@ -164,3 +164,12 @@ def test_users_are_left_out_until_one_is_named_and_case_tells_them_apart(project
     assert "go to" not in project.tool("recall", query="deliveries") + project.tool("context", query="deliveries")
     found = project.tool("recall", query="deliveries", namespace="users/Kim")
     assert ("Lyon" in found, "Ghent" in found) == (True, False)
+
+
+def test_the_server_has_no_local_or_personal_memories(project, ann, server):
+    ann.forget(ann.remember("The wombat cache is slow.", local=True).id)
+    ann.sync.push()
+    for place in ("local", "personal"):
+        assert "Refused" in project.tool("remember", fails=True, text="The wombat queue is slow.", place=place)
+    assert "wombat cache" not in project.tool("recall", query="wombat", history=True)
+    assert b"wombat" not in at_rest(server)

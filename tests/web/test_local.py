@@ -189,3 +189,17 @@ def test_the_operator_sees_each_user_apart(ui, root, memory):
     assert "Lyon" not in words(client.get("/briefing"))
     entity = client.get(re.search(r'href="(/graph\?entity=[^"]*)"', client.get(f"/memory/{saved[0].id}").text)[1])
     assert (entity.status_code, saved[1].id in entity.text) == (200, False)
+
+
+@pytest.mark.slow
+def test_a_personal_memory_is_shared_with_a_button_and_taken_back(ui, root, memory, keepfs):
+    id = keepfs.json("remember", "Prices are in cents.", "--personal")["id"]
+    client = visit(ui(root))
+    page = client.get(f"/memory/{id}")
+    assert "Share with the team" in words(page)
+    form = {"csrf": csrf_of(page)}
+    shared = client.post(f"/memory/{id}/share", data=form)
+    [copy] = memory.list()
+    assert (f"/memory/{copy.id}/unshare" in shared.text, "Share with the team" in shared.text) == (True, False)
+    assert "yours alone again" in words(client.post(f"/memory/{copy.id}/unshare", data=form))
+    assert memory.list() == []
