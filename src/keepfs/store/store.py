@@ -72,7 +72,7 @@ def find_store_or_none(start: str, *, search: bool) -> Store:
         store = Store(top) if top else None
         if not (store and store.is_in_git):  # there is no project, so receipts and the index need another home
             store = Store(os.path.join(machine.state_home(), "no-project"), start, in_one_folder=True)
-        store.absence = str(error)
+        store.absence = str(error) if "--root" in str(error) else f"{error} If it is elsewhere, give --root."
         return store
 
 
