@@ -12,7 +12,7 @@ from mounts import Sandbox
 from promise.samples import ADMIN_TOKEN, FIXTURES, HOLE_BYTES, LOG, NOISE, SERVERS
 from promise.surface import scratch
 from servers import Server
-from support import PROJECT, Clock, Command
+from support import PROJECT, Clock, Command, git
 
 from keepfs import Memory
 from keepfs.sources import Connectors
@@ -34,11 +34,11 @@ deny = ["shared/hr"]
 """
 
 
-def make():
+def make(names=("store", "repository", *SERVERS)):
     target = FIXTURES / str(GENERATION)
     private = (str(PROJECT), f"{Path.home()}/", f"on {socket.gethostname()}")
     target.mkdir(parents=True, exist_ok=True)
-    for name in ("store", *SERVERS):
+    for name in names:
         with scratch() as folder:
             paths = (str(Path(__file__).with_name("fixture_machine")), os.environ.get("PYTHONPATH"))
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
@@ -46,6 +46,8 @@ def make():
             kept.mkdir()
             if name in SERVERS:
                 _server(folder, kept, SERVERS[name])
+            elif name == "repository":
+                _repository(kept)
             else:
                 _store(kept)
             _check_lacks(kept, (*private, folder.name))
@@ -72,6 +74,21 @@ def _store(root):
     keepfs = Command(root)
     keepfs("hook", "claude", "SessionStart", stdin='{"session_id": "one"}')
     keepfs("export", "export.jsonl")
+
+
+def _repository(root):
+    """A store in a subfolder. One private file was committed by mistake, and its copy has been deleted since."""
+    git(root, "init", "--template=")
+    Memory.init(shop := root / "apps/shop").close()
+    (mistake := shop / ".keepfs/memory/private/scout/mistake.md").parent.mkdir(parents=True)
+    mistake.write_text("This was committed by mistake.\n")
+    git(root, "add", "--force", mistake)
+    clock = Clock()
+    options = {"clock": clock, "on_warning": lambda _: None}
+    with Memory.open(shop, **options) as memory, Memory.open(shop, agent="scout", **options) as scout:
+        (root / ".git/keepfs@apps%2Fshop/memory/private/scout/mistake.md").unlink()
+        _notes_and_sessions(memory, scout)
+        memory.snapshots.create("first")
 
 
 def _memories(memory):

@@ -106,7 +106,7 @@ class Memory(Part):
         on_warning: Callable[[str], None] = _python_warning,
         on_progress: Progress | None = None,
     ) -> Self:
-        """Open the store in `root` or, with `search`, the nearest one above it.
+        """Open the store in `root` or, with `search`, the nearest one above it in the same repository.
 
         `root` defaults to KEEPFS_ROOT, then the current folder. `agent` defaults to KEEPFS_AGENT; with none, the
         writer is the person who is logged in. `on_progress` is called with a label, a count and a total or None.
@@ -150,7 +150,7 @@ class Memory(Part):
 
     @property
     def root(self) -> Path:
-        """The folder that holds `.keepfs/`. Every `path` in a result is relative to it."""
+        """The folder that holds `.keepfs/`. A `path` in a result is relative to it, or absolute if it is outside."""
         from pathlib import Path
 
         return Path(self._unchecked.store.root)

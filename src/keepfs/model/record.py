@@ -39,7 +39,7 @@ class Record(Value):
     created: datetime
     namespace: str
     path: str = ""
-    """Relative to the folder that holds `.keepfs/`, with forward slashes."""
+    """Relative to the folder that holds `.keepfs/`, or absolute if it is outside that. It has forward slashes."""
     author: str | None = None
     worked_for: str | None = None
     """The person whom its author worked for, if that was a coding agent."""

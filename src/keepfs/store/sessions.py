@@ -12,7 +12,7 @@ from keepfs.model.fields import VERSION_KEY, check_version, identifier
 from keepfs.model.record import FORMAT
 from keepfs.model.reports import Candidate, Session
 from keepfs.model.times import parse_time
-from keepfs.store.store import LOCAL, Store
+from keepfs.store.store import LOCAL, Store, shown
 from keepfs.system import files
 
 SESSIONS = f"{LOCAL}/sessions"
@@ -70,7 +70,15 @@ class Workspace:
             raise StorageError(f"{self.path}/{STATE} is damaged. Delete it, and start the session again.") from None
 
     def save(self, session: Session) -> Session:
-        self._put(STATE, json.dumps({VERSION_KEY: FORMAT, **session.as_dict()}, ensure_ascii=False, indent=1) + "\n")
+        self._put(
+            STATE,
+            json.dumps(
+                {VERSION_KEY: FORMAT, **session.replace(path=shown(self._folder)).as_dict()},
+                ensure_ascii=False,
+                indent=1,
+            )
+            + "\n",
+        )
         return session
 
     def files(self) -> list[str]:

@@ -20,7 +20,7 @@ from keepfs.model.value import Value
 from keepfs.store import formats
 from keepfs.store.core import CORE
 from keepfs.store.routes import is_personal
-from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store
+from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
 from keepfs.system import files
 
 SNAPSHOTS = f"{LOCAL}/snapshots"
@@ -87,7 +87,8 @@ def write(store: Store, snapshot: Snapshot, members: Iterable[Member]) -> None:
                 archive.writestr(member.name, member.data)
                 manifest[member.name] = (files.sha256(member.data), member.modified)
             archive.writestr(_MANIFEST, json.dumps(manifest))
-            archive.writestr(_ABOUT, json.dumps({VERSION_KEY: FORMAT, **snapshot.as_dict()}, ensure_ascii=False))
+            about = snapshot.replace(path=shown(name_of(snapshot.id)))  # not this machine's path, as it may be moved
+            archive.writestr(_ABOUT, json.dumps({VERSION_KEY: FORMAT, **about.as_dict()}, ensure_ascii=False))
 
 
 def describe(store: Store, snapshot_id: str) -> Snapshot:

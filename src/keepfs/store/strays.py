@@ -23,7 +23,7 @@ def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> No
         with suppress(OSError):
             os.rmdir(store.path(routes.NO_STORE))
         _follow_a_rename(store, store.top)
-    for owner, source in (*(_elsewhere(store, store.top) if everywhere else ()), (store, store.folder)):
+    for owner, source in ((store, store.folder), *(_elsewhere(store, store.top) if everywhere else ())):
         if routes.tops_in(source) and not store.is_locked_out():
             from keepfs.store.moving import move_in
 
