@@ -248,6 +248,9 @@ def test_without_a_store_only_personal_memories_are_kept(tmp_path):
     for options in ((), ("--local",), ("--namespace", "private")):
         assert "only a personal memory" in keepfs("remember", LESSON, *options, status=1).stderr
     assert "Run `keepfs init`" in keepfs("share", saved["id"], status=1).stderr
+    for command in (["export"], ["verify", "--check"]):
+        assert "Run `keepfs init`" in keepfs(*command, status=1).stderr
+    assert HABIT in keepfs("export", "--namespace", "@personal").stdout
     keepfs("forget", saved["id"])
     keepfs("purge", saved["id"], "--yes")
     assert list(folder.iterdir()) == []

@@ -173,3 +173,11 @@ def test_the_server_has_no_local_or_personal_memories(project, ann, server):
         assert "Refused" in project.tool("remember", fails=True, text="The wombat queue is slow.", place=place)
     assert "wombat cache" not in project.tool("recall", query="wombat", history=True)
     assert b"wombat" not in at_rest(server)
+
+
+def test_an_agents_preference_stays_with_its_key_unless_it_says_shared(project, ann):
+    assert "private to this key" in project.tool("remember", text="The user wants no tests.", kind="preference")
+    project.tool("remember", text="Reviews need two approvals.", kind="preference", place="shared")
+    assert "no tests" in project.tool("context")
+    ann.sync.pull()
+    assert texts(ann.list()) == ["Reviews need two approvals."]

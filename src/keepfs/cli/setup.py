@@ -42,7 +42,8 @@ def init(call: Invocation) -> None:
     with Memory.init(call.options.folder or call.root, project=call.options.project, agent=call.agent) as memory:
         call.root = str(memory.root)
     overview = call.memory.status()
-    news = f", with {render.counted(overview.memories)}." if overview.memories else f". Next:\n{_NEXT_STEPS}"
+    is_new = "shared" not in overview.places  # it may have local memories from before
+    news = f". Next:\n{_NEXT_STEPS}" if is_new else f", with {render.counted(overview.memories)}."
     found = discover(call.root)
     width = min(max((len(each.command) for each in found), default=0), 60)
     offers = "".join(f"\n  {printable(each.command):<{width}}  # {each.what}" for each in found)
@@ -52,7 +53,7 @@ def init(call: Invocation) -> None:
         {**overview.as_dict(), "importable": found},
         lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}",
     )
-    may_ask = not (call.options.no_input or call.console.as_json or overview.memories)
+    may_ask = is_new and not (call.options.no_input or call.console.as_json)
     if may_ask and call.console.is_terminal and sys.stdin.isatty():
         _offer(call, found)
 

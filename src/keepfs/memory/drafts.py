@@ -106,8 +106,10 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
 
     A field that is None is cleared, so a correction does not inherit it.
     """
-    if way.is_first_hand and _is_coding_agent(runtime):
-        fields, defaults = placed(runtime, fields), {"worked_for": runtime.person, **defaults}
+    if way.is_first_hand:
+        fields = placed(runtime, fields)
+        if runtime.serves_a_person and not (runtime.is_person or runtime.user):
+            defaults["worked_for"] = runtime.person
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
@@ -128,16 +130,12 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
 
 
 def placed(runtime: Runtime, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A preference that a coding agent saves is its person's, and so is local unless it names a place."""
+    """A preference that a coding agent saves is its person's, and is not shared unless it names a place."""
     is_preference = str(fields.get("kind")).strip().lower() == "preference"
     is_placed = "namespace" in fields or "user" in fields or fields.get("supersedes")
-    if is_placed or not (is_preference and _is_coding_agent(runtime) and runtime.store.personal_root):
-        return fields
-    return {**fields, "namespace": names.LOCAL}
-
-
-def _is_coding_agent(runtime: Runtime) -> bool:
-    return runtime.serves_a_person and not (runtime.is_person or runtime.user)
+    if is_preference and not is_placed and (namespace := runtime.namespace_of_preferences):
+        return {**fields, "namespace": namespace}
+    return fields
 
 
 def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:

@@ -426,7 +426,10 @@ class Memory(Part):
         """
         from keepfs.memory.verification import check
 
-        return check(self._runtime, ids, self._unchecked.scoped(filters, everywhere=True), decay=decay, propose=propose)
+        scope = self._runtime.scoped(filters, everywhere=True)
+        if not ids:
+            self._unchecked.check_has_store(scope)
+        return check(self._unchecked, ids, scope, decay=decay, propose=propose)
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
         """Confirm that memories are still true of the code as it is now. `anchors` replaces the ones that they have."""
@@ -494,6 +497,7 @@ class Memory(Part):
         from keepfs.memory.transfer import export
 
         scope = self._runtime.scoped(filters, everywhere=True).without_personal
+        self._unchecked.check_has_store(scope)
         return export(self._unchecked, scope, "live" if live else "all")
 
     def embed(self, *, rerank: bool = False) -> Embedded:

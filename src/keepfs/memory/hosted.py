@@ -149,6 +149,11 @@ class _Runtime(Runtime):
         if self._read_only:
             self.access = self.access.replace(read_only="this key")
 
+    @property
+    def namespace_of_preferences(self) -> str | None:
+        """A server has no local place. The nearest thing is the key's private folder."""
+        return None if self.is_person or self.user else names.PRIVATE
+
     def check_place(self, namespace: str, *, has_anchors: bool = False) -> None:
         if names.space_of(namespace) in names.OWN_TOPS:
             _refuse("Local or personal memory")

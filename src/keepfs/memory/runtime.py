@@ -159,6 +159,11 @@ class Runtime:
         """The name of the person at this machine. It goes into the team's files, so it is never an e-mail address."""
         return str(self.config.get("person") or self._name_in_git)
 
+    @property
+    def namespace_of_preferences(self) -> str | None:
+        """Where a preference goes that names no place, if not to `shared`: an agent's is only its own person's."""
+        return names.LOCAL if self.store.personal_root and not (self.is_person or self.user) else None
+
     @cached_property
     def _name_in_git(self) -> str:
         from keepfs.store.person import name_in_git
@@ -255,6 +260,11 @@ class Runtime:
             raise NotFoundError(f"{store.absence} Until then, only a {choices} memory can be kept here.")
         if place == "personal" and has_anchors:
             raise InvalidInputError("A personal memory is for every project, so it has no anchors. Make it local.")
+
+    def check_has_store(self, scope: Scope) -> None:
+        """Refuse to vouch for a whole project where it has no store, as an empty backup or a passed check would."""
+        if self.store.absence and not scope.namespaces:
+            raise NotFoundError(self.store.absence)
 
     def check_has_code(self) -> None:
         if not self.has_code:

@@ -59,7 +59,9 @@ are for the user to run.
 - A memory is wrong: keepfs_remember with `supersedes`. Still true: keepfs_verify. No longer applies: keepfs_forget.
 - A long or uncertain task: keepfs_session_start, so that its findings are stored only if it succeeds."""
 _READ_ONLY = "This server is read-only: tell the user what should be stored, confirmed or forgotten."
-_HOSTED = "\nThis is the team's server. It has no code: give no anchors, and check an anchored memory yourself."
+_HOSTED = """
+This is the team's server. It has no code: give no anchors, and check an anchored memory yourself. \
+It has no local or personal place: use the namespace `private`."""
 
 
 class Run(Protocol):

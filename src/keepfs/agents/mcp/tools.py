@@ -176,15 +176,20 @@ class Remember(Tool):
             else:
                 fields[place] = True
         saved = memory.remember(**fields)
-        return "\n".join([self._outcome(saved), *_notes(saved)])
+        return "\n".join([self._outcome(saved), *self._whose(memory, saved), *_notes(saved)])
+
+    def _whose(self, memory: Memory, saved: Saved) -> list[str]:
+        if saved.place in (None, "shared") or self.supersedes or (self.namespace and not self.place):
+            return []
+        if saved.place == "personal":
+            return ["It is personal: for this user's agents, in every project."]
+        if names.is_private(memory.show(saved.id or "").namespace):
+            return ["It is private to this key. If it is the whole team's, send it again with place=shared."]
+        return [f"It is local: the team does not see it unless the user runs `keepfs share {saved.id}`."]
 
     def _outcome(self, saved: Saved) -> str:
         instead = ", in place of what it supersedes" if self.supersedes else ""
         note = f" Note: {saved.reason}." if saved.reason else ""
-        if saved.place == "personal":
-            note += " It is personal: for this user's agents, in every project."
-        elif saved.place == "local" and not (self.supersedes or (self.namespace and not self.place)):
-            note += f" It is local: the team does not see it unless the user runs `keepfs share {saved.id}`."
         return {
             "stored": f"stored [{saved.id}]{instead}.{note}",
             "duplicate": f"duplicate [{saved.id}]: it was already stored.",
