@@ -72,10 +72,14 @@ class Invocation:
             raise InvalidInputError(f"The input is over the limit of {limits.TEXT_BYTES // 1024} KiB. Split it.")
         return decode(data)
 
+    def look_again(self) -> None:
+        """Have `memory` search for the store anew, since `init` may have run."""
+        self.close()
+        self._memory = None
+
     def close(self) -> None:
         if self._memory:
             self._memory.close()
-            self._memory = None
 
 
 def declare(parser: ArgumentParser, run: Callable[[Invocation], int | None], *examples: str) -> None:

@@ -38,7 +38,7 @@ def mcp(call: Invocation) -> None:
         with opening:
             try:
                 if not call.memory.has_store:
-                    call.close()
+                    call.look_again()
                 return call.memory
             except NotFoundError as error:
                 raise NotFoundError(
