@@ -12,6 +12,7 @@ from pathlib import Path
 import zstandard
 
 from keepfs import Memory
+from keepfs.sync.client import Client
 
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -27,6 +28,11 @@ class Project:
 
     def change(self, **options):
         return self.server.control.request("PUT", f"/v1/teams/{self.name.replace('/', '/projects/')}", options)
+
+    def join(self, member):
+        """A member's own key."""
+        made = self.server.control.request("POST", "/v1/invitations", {"project": self.name, "member": member})
+        return Client(self.server.url, made["invitation"]).join()[1]
 
     def env(self, key=None, url=None):
         return {"KEEPFS_CONTROL_PLANE": url or self.server.url, "KEEPFS_KEY": key or self.key}

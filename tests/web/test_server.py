@@ -13,6 +13,7 @@ from web.sample import HELD
 
 from keepfs.disk import Disk
 from keepfs.server.page import site
+from keepfs.sync.client import Client
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,10 @@ def shop(server, root, memory, open_as):
     (root / "prices.py").write_text("CENTS = 100\n")
     live = memory.remember("Prices are in cents.", anchors="prices.py").id
     held = open_as("claude").remember(HELD, channel="tool").id
-    key = new_key(name="mira")
+    new_key()
+    invitation = server.control.request("POST", "/v1/invitations", {"project": name, "member": "mira"})["invitation"]
+    Client(server.url, invitation).join()
+    key = new_key(member="mira")
     memory.sync.login(server.url, key["key"])
     memory.sync.push()
     return SimpleNamespace(name=name, base=f"/ui/projects/{name}", key=key, new_key=new_key, live=live, held=held)

@@ -198,6 +198,7 @@ class Client:
             id=str(fields["id"]),
             name=str(fields["name"]),
             read_only=bool(fields["read_only"]),
+            may_approve=bool(fields.get("may_approve", True)),
             used_bytes=int(fields["used_bytes"]),
             quota_bytes=int(fields["quota_bytes"]),
         )

@@ -11,12 +11,15 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from keepfs.errors import InvalidInputError
+from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY, check_version
+from keepfs.model.record import APPROVED
+from keepfs.store import formats
 from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.store import AUDIT, EVENTS, MEMORY
 
@@ -34,6 +37,11 @@ ROUTES = "/v1/sync"
 MEDIA_TYPE = "application/vnd.keepfs.sync"
 KEY_PREFIX = "kfk_"
 INVITATION_PREFIX = "kfi_"
+
+NOT_A_PERSONS_KEY = (
+    "It approves a held memory, and only a member's own key may share an approval. A member can approve it on the page, "
+    "or in a checkout that joined with an invitation."
+)
 
 BATCH_FILES = 20_000
 BATCH_BYTES = 8 * 1024 * 1024
@@ -93,6 +101,14 @@ def _suffixes_in(folder: str) -> tuple[str, ...]:
 def is_trail(path: str) -> bool:
     """Whether the path is an audit trail's."""
     return path.startswith(f"{AUDIT}/")
+
+
+def is_approval(path: str, data: bytes) -> bool:
+    """Whether the file approves a held memory. Only a person's key may share such a file."""
+    if path.startswith(f"{EVENTS}/"):
+        with suppress(KeepfsError):
+            return formats.parse_event(data).action == APPROVED
+    return False
 
 
 def most_bytes(path: str) -> int:

@@ -31,6 +31,7 @@ class Incoming:
         self._store = store
         self._state = state
         self._news = news
+        self.project = news.project
         self._known: dict[str, Known] = {}
         self._changed: list[Remote] = []
         self._purges = Purges(())

@@ -100,6 +100,7 @@ class Outgoing:
         self._moved_to = set(self._moved.values())
         self._now = time.time_ns() // 1000
         self._force = force
+        self._may_approve = pull.project.may_approve
         self._known = state.every()
         self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
         if not is_applied:
@@ -184,6 +185,8 @@ class Outgoing:
         path, file, known = item.path, item.file, item.known
         if not (path and file):
             return None
+        if not self._may_approve and protocol.is_approval(path, file.data):
+            return protocol.NOT_A_PERSONS_KEY
         if (other := spellings.setdefault(_folded(path), path)) != path:
             return f"On macOS and Windows it is one file with {shown(other)}. Rename it."
         if not known or known.intent == item.hash:

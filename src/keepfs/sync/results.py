@@ -17,6 +17,8 @@ class Project(Value):
     name: str
     """TEAM/PROJECT."""
     read_only: bool
+    may_approve: bool = True
+    """Whether the key is a member's own, which alone may share the approval of a held memory."""
     used_bytes: int
     quota_bytes: int
 

@@ -20,9 +20,15 @@ def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
     return page.memory.verify(id, anchors=[str(anchor) for anchor in entry.anchors if anchor not in gone])[0]
 
 
+def _approve(page: Page, id: str) -> Entry:
+    if not page.visitor.may_approve:
+        raise Refusal(403, "Only a member may approve", "Sign in with your own key, which an invitation gives you.")
+    return page.memory.review.approve(id, by=page.visitor.name)[0]
+
+
 # Each returns the memory to show afterwards.
 _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
-    "approve": lambda page, id: page.memory.review.approve(id, by=page.visitor.name)[0],
+    "approve": _approve,
     "reject": lambda page, id: page.memory.review.reject(id)[0],
     "resolve": lambda page, id: page.memory.review.resolve(page.form.get("file") or id),
     "keep-both": lambda page, id: page.memory.review.keep_both(id)[0],

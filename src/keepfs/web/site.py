@@ -26,6 +26,8 @@ class Visitor:
     name: str
     role: str
     may_write: bool
+    may_approve: bool = True
+    """False if the visitor may be an agent."""
     csrf: str
     """The token that each of this visitor's forms must send back."""
     open_memory: Callable[[bool], AbstractContextManager[Memory]] | None

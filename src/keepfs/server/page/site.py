@@ -85,13 +85,15 @@ class ServerSite:
         project_key = self._key_for_project(request, key)
         role, sections = _role_and_sections(key)
         hosting = self.teams.hosting
+        is_person = not key or key.is_persons
         return _SignedIn(
             key=key,
             name=key.name if key else THE_ADMIN,
             role=role,
             may_write=not (key and key.read_only),
+            may_approve=is_person,
             csrf=session.csrf,
-            open_memory=(lambda write: hosting.opened(project_key, write=write, as_person=True))
+            open_memory=(lambda write: hosting.opened(project_key, write=write, as_person=is_person))
             if project_key
             else None,
             title=project_key.project.name.removeprefix("default/") if project_key else "",

@@ -78,6 +78,11 @@ class Key(Value):
         """Whether it stands for the admin token: see `operator_key`."""
         return not self.id
 
+    @property
+    def is_persons(self) -> bool:
+        """Whether it is a member's own key, or the operator's. Any other may be in the hands of an agent."""
+        return self.is_operators or self.name == self.member
+
 
 class Invitation(Value):
     id: str

@@ -16,6 +16,7 @@ from keepfs.server.teams import older_clients
 from keepfs.server.teams.replicas import Entry
 from keepfs.server.teams.roster import Key
 from keepfs.server.teams.services import Teams, TheTeams
+from keepfs.store.store import EVENTS
 from keepfs.sync import protocol
 
 # Their bodies are not JSON, so docs/teams.md describes them and /openapi.json does not.
@@ -157,6 +158,8 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     if wrong := [path for path, _, _ in asked.files if not protocol.travels(path)]:
         raise InvalidInputError(f"{wrong[0][:200]!a} is not a path that may travel.")
     entries = [Entry(*file) for file in asked.files]
+    if not key.is_persons:
+        _refuse_approvals(teams, key.project.id, entries)
     purged, declined = asked.purged or [], list[str]()
     if asked.purged is None:
         hashes = {entry.path: entry.hash for entry in entries}
@@ -179,6 +182,16 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     if asked.purge:
         teams.hosting.drop(key.project.id)
     return _reply({"cursor": cursor})
+
+
+def _refuse_approvals(teams: Teams, project: str, entries: list[Entry]) -> None:
+    events = [entry for entry in entries if entry.path.startswith(EVENTS)]
+    found = teams.contents.get(project, [entry.hash for entry in events])
+    for path, hash, _ in events:
+        if hash not in found:
+            raise ConflictError("A file of this commit was never uploaded, or has been collected since. Push again.")
+        if protocol.is_approval(path, found[hash]):
+            raise RefusedError(f"Refused: nothing was pushed. Delete {path}. {protocol.NOT_A_PERSONS_KEY}", "policy")
 
 
 def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iterator[tuple[str, bytes]]:
@@ -213,7 +226,7 @@ def _parsed(shape: type[M], body: bytes) -> tuple[M, bytes]:
 
 def _project_header(key: Key) -> dict[str, Any]:
     fields = {name: getattr(key.project, name) for name in ("id", "name", "used_bytes", "quota_bytes")}
-    return {"project": {**fields, "read_only": key.read_only}}
+    return {"project": {**fields, "read_only": key.read_only, "may_approve": key.is_persons}}
 
 
 def _reply(header: dict[str, Any], contents: list[bytes] | None = None) -> Response:
