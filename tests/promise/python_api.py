@@ -25,6 +25,7 @@ NOT_PUBLIC = {
     "Memory.__init__",
     "Memory.importer",
     "Memory.hooks",
+    "Memory.notice",
     "KeepfsError.about",
     "KeepfsError.argument",
     "KeepfsError.naming",

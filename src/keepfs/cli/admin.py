@@ -14,13 +14,15 @@ from keepfs.cli.serve import check_server_extra
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError
 from keepfs.system.files import decode, explained
+from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
     from keepfs.server.storage.administration import Administration
     from keepfs.server.storage.backup import Copied
+    from keepfs.server.teams.damage import ProjectReport
 
 _SETTINGS = ("config", "data_dir", "database", "chunks", "encryption_key_file")
-_ONLY_WITH = {"dry_run": "gc", "gc_grace_seconds": "gc", "repair": "fsck", "revoke_all": "rotate-ca"}
+_ONLY_WITH = {"dry_run": "gc", "gc_grace_seconds": "gc", "repair": "fsck", "project": "fsck", "revoke_all": "rotate-ca"}
 
 
 def declare_admin(parser: ArgumentParser) -> None:
@@ -41,7 +43,8 @@ def declare_admin(parser: ArgumentParser) -> None:
         metavar="SECONDS",
         help="with gc: how long an unused chunk stays (gc_grace_seconds)",
     )
-    add("--repair", action="store_true", help="with fsck: forget bad chunks, and correct the usage")
+    add("--project", metavar="NAME", help="with fsck: check this project of a team, and no other")
+    add("--repair", action="store_true", help="with fsck: forget bad chunks and lost files, and correct the usage")
     add("--revoke-all", action="store_true", help="with rotate-ca: void every certificate and token now")
     add = parser.add_argument_group("which server, as for `keepfs serve`").add_argument
     add("--config", metavar="FILE", help="settings in TOML; each is also a KEEPFS_* variable")
@@ -65,8 +68,9 @@ def gc(call: Invocation) -> int:
     for problem in report.problems:
         call.console.warn(problem)
     text = (
-        f"{'Would delete' if dry_run else 'Deleted'} {report.chunks_deleted:,} chunks, {report.disks_deleted:,} disks "
-        f"and {report.objects_deleted:,} stray objects, to free {format_size(max(report.bytes_freed, 0))}. "
+        f"{'Would delete' if dry_run else 'Deleted'} {report.chunks_deleted:,} chunks, {report.disks_deleted:,} disks, "
+        f"{report.contents_deleted:,} unused contents of projects and {report.objects_deleted:,} stray objects, "
+        f"to free {format_size(max(report.bytes_freed, 0))}. "
         f"{report.chunks_waiting:,} unused chunks are within their grace period."
     )
     call.console.result({"dry_run": dry_run, **asdict(report)}, lambda: text)
@@ -74,12 +78,39 @@ def gc(call: Invocation) -> int:
 
 
 def fsck(call: Invocation) -> int:
+    agents, project, repair = call.options.arguments, call.options.project, call.options.repair
     with _administration(call) as admin:
-        count, damaged = admin.check(call.options.arguments, repair=call.options.repair)
-    summary = f"Disks checked: {count:,}. Damaged: {len(damaged):,}."
-    result = {"ok": not damaged, "disks": count, "damaged": damaged}
-    call.console.result(result, lambda: "\n".join([*map(findings, damaged), summary]))
-    return int(bool(damaged))
+        disks, bad_disks = admin.check(agents, repair=repair) if agents or project is None else (0, [])
+        projects, bad = admin.check_projects(project, repair=repair) if project is not None or not agents else (0, [])
+    lines = [
+        *map(findings, bad_disks),
+        *map(_project_findings, bad),
+        f"Disks checked: {disks:,}. Damaged: {len(bad_disks):,}.",
+        f"Projects checked: {projects:,}. Damaged: {len(bad):,}.",
+    ]
+    result = {"ok": not (bad_disks or bad), "disks": disks, "damaged": bad_disks, "projects": projects}
+    call.console.result({**result, "damaged_projects": [*map(asdict, bad)]}, lambda: "\n".join(lines))
+    return int(not result["ok"])
+
+
+def _project_findings(report: ProjectReport) -> str:
+    count = len(report.damaged) + report.nameless
+    lines = [f"{report.project}: the project is damaged. Bad files: {count:,} of {report.files:,}."]
+    lines += [f"  damaged: {path}" for path in report.damaged]
+    if report.nameless:
+        lines.append(f"  damaged, names and all: {report.nameless:,}")
+    if report.earlier_versions:
+        lines.append(f"  damaged among the deleted and replaced versions: {report.earlier_versions:,}")
+    lines += [f"  bad object: {name}" for name in report.bad_objects]
+    lines += [f"  {problem}" for problem in report.problems]
+    if report.repaired:
+        lines.append("What was lost is forgotten, and the usage is right. Whoever has such a file can push it again.")
+    elif report.bad_objects:
+        first = "A sync in a checkout that has these files repairs them. Or copy" if count else "Copy"
+        lines.append(f"{first} the bad objects back from a backup. Failing that, run this with --repair.")
+    else:
+        lines.append("Run this with --repair.")
+    return "\n".join(map(printable, lines))
 
 
 def backup(call: Invocation) -> int:
@@ -132,7 +163,7 @@ def _administration(call: Invocation, **settings: Any) -> AbstractContextManager
 def _copied(call: Invocation, report: Copied, next_step: str) -> int:
     """Print the result of a backup, restore or copy. Returns 1 if the original lacks objects."""
     if report.missing:
-        lost = f"The original lacks {len(report.missing):,} objects, such as {report.missing[0]}"
+        lost = f"The original lacks {len(report.missing):,} objects, such as {report.missing[0]}, or has them damaged"
         call.console.warn(f"{lost}. Everything else is copied. `keepfs admin fsck` names the damaged files.")
         next_step = ""
     size = format_size(report.bytes_copied)
@@ -144,7 +175,7 @@ def _copied(call: Invocation, report: Copied, next_step: str) -> int:
 _ACTIONS: dict[str, Action] = {
     "status": (status, "", "what the server holds"),
     "gc": (gc, "", "collect garbage now"),
-    "fsck": (fsck, "[AGENT]", "check one disk or all; exits 1 on damage"),
+    "fsck": (fsck, "[AGENT]", "check one disk, or all disks and projects; exits 1 on damage"),
     "backup": (backup, "FOLDER", "make a backup, or bring one up to date"),
     "restore": (restore, "FOLDER", "fill an empty database and chunk store from a backup"),
     "copy": (copy, "DATABASE CHUNKS", "copy everything to another database and chunk store; repeat it to catch up"),

@@ -118,7 +118,8 @@ def _status(call: Invocation) -> None:
 def _pull(call: Invocation) -> int:
     _collect_garbage_rarely()
     done = call.memory.sync.pull(restore=call.options.restore)
-    _show(call, done, _pulled(call, done) or ["Up to date."])
+    lines = _pulled(call, done) + _listed(call, "Sent", done.outgoing)
+    _show(call, done, lines or ["Nothing was pulled." if done.skipped else "Up to date."])
     return ConflictError.exit_status if done.conflicts else 0
 
 

@@ -73,6 +73,9 @@ class Memory(Part):
     _weights = Weights()
     _serves_one_user = True
 
+    notice = ""
+    """What a server has to tell with each answer, such as that some files are damaged."""
+
     def __init__(self, runtime: Runtime) -> None:
         """Use `Memory.open` or `Memory.init`."""
         super().__init__(runtime)

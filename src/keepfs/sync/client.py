@@ -14,7 +14,7 @@ from keepfs.errors import KeepfsError, NotFoundError, ProviderError
 from keepfs.model.value import Value
 from keepfs.net.keepfs import COMMON_ERRORS, Server
 from keepfs.sync import protocol
-from keepfs.sync.protocol import Remote
+from keepfs.sync.protocol import Damaged, Remote
 from keepfs.sync.results import Project
 
 _Message = tuple[dict[str, Any], bytes]
@@ -39,6 +39,8 @@ class News(Value):
     """The changed files, by key."""
     contents: dict[str, bytes]
     """The contents that the server sent along with the list, by hash."""
+    damaged: Mapping[str, Damaged]
+    """The files that the server cannot read, by key, whenever they changed. None of them is in `files`."""
 
 
 class Upload(NamedTuple):
@@ -81,19 +83,22 @@ class Client:
         """
         files: dict[str, Remote] = {}
         contents: dict[str, bytes] = {}
+        damaged: dict[str, Damaged] = {}
         is_everything = not cursor
         with self._checking_replies():
-            reply, body = self._call("changes", {"cursor": cursor})
+            reply, body = self._call("changes", {"cursor": cursor, "partial": True})
             while True:
                 if reply["more"] and reply["cursor"] == cursor:
                     raise ValueError("the cursor did not advance")
                 cursor = str(reply["cursor"])
-                next_page = self._call_in_background("changes", {"cursor": cursor}) if reply["more"] else None
+                following = {"cursor": cursor, "partial": True}
+                next_page = self._call_in_background("changes", following) if reply["more"] else None
                 if reply["reset"]:
                     files.clear()
                     is_everything = True
                 page = [_remote(row) for row in reply["files"]]
                 files.update((remote.key, remote) for remote in page)
+                damaged.update((file.key, file) for file in map(_damaged, reply.get("damaged", ())))
                 contents.update((protocol.digest(data), data) for data in _split(body, reply["lengths"]))
                 if on_page:
                     on_page(page, contents)
@@ -101,7 +106,11 @@ class Client:
                     break
                 reply, body = next_page()
             project = self._project(reply)
-        return News(project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents)
+        for key in damaged:
+            files.pop(key, None)
+        return News(
+            project=project, cursor=cursor, is_everything=is_everything, files=files, contents=contents, damaged=damaged
+        )
 
     def download(self, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
         """Fetch contents by hash. `wanted` maps each hash to its probable start, and only the rest is fetched."""
@@ -158,17 +167,18 @@ class Client:
             reply, _ = self._call("missing", {"hashes": hashes})
             return set(reply["missing"])
 
-    def upload(self, uploads: Iterable[Upload]) -> None:
+    def upload(self, uploads: Iterable[Upload], *, as_repair: bool = False) -> None:
+        route = "repair" if as_repair else "upload"
         batch: list[Upload] = []
         size = 0
         for upload in uploads:
             batch.append(upload)
             size += len(upload.data)
-            if size > protocol.BATCH_BYTES:
-                self._upload(batch)
+            if size > protocol.BATCH_BYTES or len(batch) == protocol.BATCH_FILES:
+                self._upload(route, batch)
                 batch, size = [], 0
         if batch:
-            self._upload(batch)
+            self._upload(route, batch)
 
     def commit(self, cursor: str, files: Sequence[Remote], *, purge: bool, purged: Sequence[str] = ()) -> str | None:
         """Apply these changes on the server, and return the new cursor.
@@ -187,9 +197,9 @@ class Client:
             reply, _ = self._call("commit", message)
             return None if reply["cursor"] is None else str(reply["cursor"])
 
-    def _upload(self, batch: list[Upload]) -> None:
+    def _upload(self, route: str, batch: list[Upload]) -> None:
         described = [(upload.hash, len(upload.data), upload.onto) for upload in batch]
-        self._call("upload", {"contents": described}, (upload.data for upload in batch))
+        self._call(route, {"contents": described}, (upload.data for upload in batch))
 
     def _project(self, reply: dict[str, Any]) -> Project:
         fields = reply["project"]
@@ -266,6 +276,13 @@ def _remote(row: Sequence[Any]) -> Remote:
     if not hash:
         return Remote(name, None, None, 0, 0, past)
     return Remote(protocol.key_of(name), name, hash, size, max(modified, 0), past)
+
+
+def _damaged(row: Sequence[Any]) -> Damaged:
+    key, path, hash, size = row
+    if not (_HASH.fullmatch(key) and _HASH.fullmatch(hash) and type(size) is int):
+        raise ValueError(key)
+    return Damaged(key, path if path and protocol.travels(path) else None, hash, size)
 
 
 def _split(body: bytes, lengths: Sequence[int]) -> list[bytes]:

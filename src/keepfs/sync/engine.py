@@ -16,6 +16,7 @@ from keepfs.sync.client import Client, News, back_off
 from keepfs.sync.folder import Local
 from keepfs.sync.protocol import Remote
 from keepfs.sync.pull import Incoming
+from keepfs.sync.repairs import Damage
 from keepfs.sync.results import Change, Exchange, Project
 from keepfs.sync.state import State
 from keepfs.sync.writer import Write, Writer
@@ -133,9 +134,23 @@ class Engine:
         agreed.check_belongs_to(project.name)
         if agreed.fact("project") != project.id and not news.is_everything:  # the project was deleted and made again
             news = self._client.news("")
+        if to_write and news.damaged:
+            news = self._repair(agreed, news)
         pull = Incoming(self._store, agreed, news, force=self._force, restore=self._restore)
         pull.fetch(self._client)
         return news, pull
+
+    def _repair(self, agreed: State, news: News) -> News:
+        """Send again what is damaged on the server and whole here. Returns the news as they are then."""
+        uploads, paths = Damage(self._store, agreed, news.damaged).repairs()
+        if not uploads:
+            return news
+        self._client.upload(uploads, as_repair=True)
+        news = self._client.news("" if news.is_everything else agreed.fact("cursor"))
+        self._outgoing += [
+            Change(change="repaired", path=shown(paths[key])) for key in paths if key not in news.damaged
+        ]
+        return news
 
     def _pull(self, agreed: State, *, to_push: bool = False) -> Incoming:
         news, pull = self._fetch(agreed, to_push=to_push)
@@ -148,7 +163,7 @@ class Engine:
                     self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in pull.writes.items()))
                 pull.leave_out(self._writer.write(pull.writes))
         cursor = news.cursor
-        if pull.blocked:  # do not advance, so that what could not be written is listed again next time
+        if not pull.is_whole:  # do not advance, so that what could not be brought is listed again next time
             cursor = "" if news.is_everything else agreed.fact("cursor")
         facts = {"cursor": cursor, "project": news.project.id, "name": news.project.name}
         if pull.rows or pull.dropped or agreed.sent() or any(agreed.fact(name) != facts[name] for name in facts):
@@ -180,7 +195,7 @@ class Engine:
             if start and push.is_before_a_purge():
                 return True
             end = start + protocol.BATCH_FILES
-            if not self._commit(agreed, push.items[start:end], is_level=not pull.blocked):
+            if not self._commit(agreed, push.items[start:end], is_level=pull.is_whole):
                 return end < len(push.items)
         return False
 
@@ -207,6 +222,7 @@ class Engine:
         self._conflicts += pull.conflicts
         if left := [path for path in pull.survey.left_to_git if path not in pull.writes]:
             self._skip([Problem(path=shown(""), message=_LEFT_TO_GIT.format(len(left)))])
+        self._skip(pull.damage.problems())
         self._skip([*pull.refused, *(Problem(path=shown(path), message=why) for path, why in pull.blocked.items())])
 
     def _skip(self, problems: Sequence[Problem]) -> None:

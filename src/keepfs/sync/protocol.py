@@ -39,8 +39,8 @@ KEY_PREFIX = "kfk_"
 INVITATION_PREFIX = "kfi_"
 
 NOT_A_PERSONS_KEY = (
-    "It approves a held memory, and only a member's own key may share an approval. A member can approve it on the page, "
-    "or in a checkout that joined with an invitation."
+    "It approves a held memory, and only a member's own key may share an approval. A member can approve it on the "
+    "page, or in a checkout that joined with an invitation."
 )
 
 BATCH_FILES = 20_000
@@ -65,6 +65,16 @@ class Remote(NamedTuple):
     """In microseconds. It is the date of a memory that has no front matter."""
     past: str
     """The first characters of each earlier version's hash, oldest first, separated by spaces."""
+
+
+class Damaged(NamedTuple):
+    """A file whose path or contents the server cannot read."""
+
+    key: str
+    path: str | None
+    """None if it is the path that cannot be read."""
+    hash: str
+    size: int
 
 
 def is_meant(path: str) -> bool:

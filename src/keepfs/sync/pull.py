@@ -17,6 +17,7 @@ from keepfs.sync.folder import Folder, Local, hashes_of
 from keepfs.sync.lapses import Lapse, Survey
 from keepfs.sync.protocol import SHORT_HASH, Remote
 from keepfs.sync.purges import Purges, known_purges, purge_in
+from keepfs.sync.repairs import Damage
 from keepfs.sync.state import DELETE, Known, State
 from keepfs.sync.writer import Write
 from keepfs.system.files import UNSETTLED
@@ -50,6 +51,7 @@ class Incoming:
         self.blocked: dict[str, str] = {}
         """Files that cannot be brought up to date now, each with the reason."""
         self.new_purges: dict[str, tuple[Event, bytes]] = {}
+        self.damage = Damage(store, state, news.damaged)
         self._compare()
         self.survey = Survey(store, state, self.rows, self.dropped, force=force, restore=restore)
 
@@ -62,7 +64,7 @@ class Incoming:
         for remote in self._changed:
             if remote.path and remote.hash and remote.hash not in contents:
                 wanted[remote.hash] = self._probable_start(folder, remote.path, remote)
-        replaced = self.dropped | {remote.key for remote in self._changed}
+        replaced = self.dropped | news.damaged.keys() | {remote.key for remote in self._changed}
         for known, _, _ in self.survey.lapses.values():
             if known.hash and known.hash not in contents and known.contents is None and known.key not in replaced:
                 wanted[known.hash] = b""
@@ -79,6 +81,11 @@ class Incoming:
     @property
     def has_work(self) -> bool:
         return bool(self._changed or self.survey.lapses)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it brings every change, so that none has to be listed again."""
+        return not (self.blocked or self.damage.unseen)
 
     def decide(self) -> None:
         """Read the local files again, and fill in `writes`, `rows` and `conflicts`."""
@@ -148,7 +155,7 @@ class Incoming:
         else:
             sent = {}
         if news.is_everything:
-            self.dropped = self._state.every().keys() - self._known.keys()
+            self.dropped = self._state.every().keys() - self._known.keys() - news.damaged.keys()
         for key, remote in news.files.items():
             path = remote.path
             if path is not None and not (protocol.travels(path) and remote.size <= protocol.most_bytes(path)):

@@ -113,7 +113,7 @@ class Outgoing:
         self.skipped: list[Problem] = []
         self.copies: list[str] = []
         """The conflict copies that are here."""
-        found = self._differences({*pull.blocked, *pull.survey.left_to_git})
+        found = self._differences({*pull.blocked, *pull.survey.left_to_git, *pull.damage.held_back})
         spellings = {_folded(row.path): row.path for row in self._known.values() if row.path}
         for item in found:
             if item.path and not item.file:

@@ -24,8 +24,11 @@ class Project(Value):
 
 
 class Change(Value):
-    change: Literal["added", "changed", "merged", "restored", "deleted", "purged"]
-    """`restored` is a file of the team's that was missing here, or had gone back to an older version."""
+    change: Literal["added", "changed", "merged", "restored", "deleted", "purged", "repaired"]
+    """`restored` is a file of the team's that was missing here, or had gone back to an older version.
+
+    `repaired` is one that was damaged on the server, and was sent again. A pull does that too.
+    """
     path: str
     """Empty for a purged file, since a memory's file name holds its first words."""
     summary: str = ""

@@ -153,7 +153,10 @@ class _Handlers:
         tool = Tool
         try:
             tool = self._tool(params.name)
-            return _result(await self._run(lambda memory: tool.parse(params.arguments or {}).run(memory)))
+            text, notice = await self._run(
+                lambda memory: (tool.parse(params.arguments or {}).run(memory), memory.notice)
+            )
+            return _result(text, notice=notice)
         except KeepfsError as error:
             return _result(with_tool_hints(tool.explain(error)), is_error=True)
         except Exception as error:
@@ -209,10 +212,11 @@ class _Handlers:
         return types.GetPromptResult(description=prompt.description, messages=[message])
 
 
-def _result(text: str, *, is_error: bool = False) -> types.CallToolResult:
+def _result(text: str, *, is_error: bool = False, notice: str = "") -> types.CallToolResult:
     if size(text) > REPLY_BYTES:  # long replies are paged, so only a huge id, anchor or error gets here
         text = f"{start_of(text, BODY_BYTES)}\n[Cut. keepfs_show reads a memory in pages.]"
-    return types.CallToolResult(content=[types.TextContent(text=start_of(text, REPLY_BYTES))], is_error=is_error)
+    texts = [start_of(text, REPLY_BYTES), *filter(None, [notice])]
+    return types.CallToolResult(content=[types.TextContent(text=each) for each in texts], is_error=is_error)
 
 
 @contextmanager

@@ -32,6 +32,10 @@ from keepfs.server.storage.keys import change_encryption_key
 from keepfs.server.storage.ledger import disk_of
 from keepfs.server.storage.packs import Packs
 from keepfs.server.storage.tables import disks, installation
+from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
+from keepfs.server.teams.damage import ProjectReport, check_project
+from keepfs.server.teams.roster import find_project, project_of
+from keepfs.server.teams.tables import projects
 
 _WAIT_SECONDS = 90  # long enough for the turn of a killed collector to lapse
 
@@ -72,7 +76,16 @@ class Administration:
         }
 
     def collect(self, *, dry_run: bool) -> Collected:
-        return collect(*self._open(), grace=self._settings.gc_grace_seconds, dry_run=dry_run, wait=_WAIT_SECONDS)
+        database, packs = self._open()
+        grace = self._settings.gc_grace_seconds
+        report = collect(database, packs, grace=grace, dry_run=dry_run, wait=_WAIT_SECONDS)
+        collector = Collector(Contents(database, packs.blobs, packs.keys))
+        of_teams = collector.collect_all(min(grace, UPLOAD_SECONDS), dry_run=dry_run)
+        report.contents_deleted = of_teams.contents_deleted
+        report.objects_deleted += of_teams.objects_deleted
+        report.bytes_freed += of_teams.bytes_freed
+        report.problems += of_teams.problems
+        return report
 
     def check(self, agents: Sequence[str], *, repair: bool) -> tuple[int, list[FsckReport]]:
         """Runs fsck on these agents' disks, or on all. Returns how many were checked, and the damaged ones' reports."""
@@ -85,6 +98,21 @@ class Administration:
             self._progress("disks", done, len(chosen))
             with suppress(NotFoundError):  # deleted meanwhile
                 if not (report := check_disk(database, packs, disk, repair=repair)).ok:
+                    damaged.append(report)
+        return len(chosen), damaged
+
+    def check_projects(self, name: str | None, *, repair: bool) -> tuple[int, list[ProjectReport]]:
+        """The same for one project, or for all."""
+        database, packs = self._open()
+        with database.reading() as connection:
+            every = select(projects).order_by(projects.c.team, projects.c.name)
+            chosen = connection.execute(every).all() if name is None else [find_project(connection, name)]
+        contents = Contents(database, packs.blobs, packs.keys)
+        damaged = []
+        for done, row in enumerate(chosen):
+            self._progress("projects", done, len(chosen))
+            with suppress(NotFoundError):  # deleted meanwhile
+                if not (report := check_project(contents, project_of(row), repair=repair)).ok:
                     damaged.append(report)
         return len(chosen), damaged
 

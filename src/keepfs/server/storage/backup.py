@@ -36,12 +36,14 @@ from keepfs.server.storage.installation import (
 )
 from keepfs.server.storage.ledger import NO_LEASE
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, installation, packs
+from keepfs.server.teams.contents import is_intact
+from keepfs.server.teams.tables import contents
 from keepfs.server.teams.tables import packs as replica_packs
 
 Progress = Callable[[str, int, int | None], None]
 _NOT_COPIED = (installation, tables.duties, tables.servers)
 """The tables that describe one installation and its processes. The target keeps its own."""
-_OBJECT_IDS = {PACKS: select(packs.c.id).where(packs.c.data.is_(None)), REPLICAS: select(replica_packs.c.id)}
+_OBJECT_IDS = {PACKS: select(packs.c.id).where(packs.c.data.is_(None)), REPLICAS: select(contents.c.pack).distinct()}
 """For each kind of object, the query for the ids that the database names."""
 _ROWS_AT_ONCE = 500
 _THREADS = 4
@@ -66,7 +68,7 @@ class Copied:
     complete: bool = False
     """True if no server was running. The copy then lacks nothing, and mounts can carry on from it."""
     missing: list[str] = field(default_factory=list)
-    """Objects that the source had lost."""
+    """Objects that the source had lost, and objects of teams that were damaged there."""
 
 
 def back_up(source: Place, folder: Path, progress: Progress) -> Copied:
@@ -99,7 +101,7 @@ def copy(source: Place, target: Place, progress: Progress, *, keep_sessions: boo
         with _opened(target, create=True) as (to_database, to_blobs):
             bind_copy(to_database, to_blobs, this_installation(database).id)
             with duties.turn(database, duties.COPY, _WAIT_SECONDS):
-                objects = _ObjectCopier(blobs, to_blobs, progress)
+                objects = _ObjectCopier(database, blobs, to_blobs, progress)
                 objects.copy_new()  # copies most objects before any transaction is open
                 report = objects.report
                 report.complete = keep_sessions and not live_servers(database)
@@ -115,7 +117,8 @@ def copy(source: Place, target: Place, progress: Progress, *, keep_sessions: boo
 
 
 class _ObjectCopier:
-    def __init__(self, source: Blobs, target: Blobs, progress: Progress) -> None:
+    def __init__(self, database: Database, source: Blobs, target: Blobs, progress: Progress) -> None:
+        self._database = database
         self._source = source
         self._target = target
         self._progress = progress
@@ -145,12 +148,22 @@ class _ObjectCopier:
             self._target.delete(name)
 
     def _copy_one(self, name: str) -> int | None:
-        """Returns the object's size, or None if it has gone from the source."""
+        """Returns the object's size, or None if it has gone from the source or is damaged there."""
         with suppress(FileNotFoundError):
             data = self._source.get(name)
-            self._target.put(name, [data])
-            return len(data)
+            if self._is_intact(name, data):
+                self._target.put(name, [data])
+                return len(data)
         return None
+
+    def _is_intact(self, name: str, data: bytes) -> bool:
+        """Checks an object of a team. An object is never copied twice, so a damaged one would stay in the backup."""
+        kind, _, id = name.partition("/")
+        if kind != REPLICAS:
+            return True
+        with self._database.reading() as connection:
+            row = connection.execute(select(replica_packs).where(replica_packs.c.id == id)).first()
+        return not row or is_intact(data, row.checksum, row.encrypted)
 
 
 def _object_names(blobs: Blobs) -> set[str]:

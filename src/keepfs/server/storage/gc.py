@@ -65,6 +65,8 @@ class Collected:
     objects_deleted: int = 0
     """Objects that no row named."""
     disks_deleted: int = 0
+    contents_deleted: int = 0
+    """Of teams' projects: versions of files, names of files, and uploads."""
     bytes_freed: int = 0
     problems: list[str] = field(default_factory=list)
 

@@ -2,13 +2,16 @@
 
 A pack is a header and then many contents as one zstd frame, which is sealed if encryption is on. A pack that holds
 bytes which no row names is dirty. Dirty packs are rewritten at once after a purge, and otherwise from time to time.
+
+A pack that fails a read is marked as damaged. Its contents then count as missing, so that storing them again repairs
+them. The mark goes if the pack reads well again, as when its object was copied back from a backup.
 """
 
 from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -17,20 +20,21 @@ import zstandard
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
 from keepfs.disk.sizes import format_size
-from keepfs.errors import NotFoundError, RefusedError, StorageError
+from keepfs.errors import NotFoundError, RefusedError
 from keepfs.server.storage.blobs import REPLICAS, Blobs
 from keepfs.server.storage.database import Database, in_batches
 from keepfs.server.storage.duties import is_being_copied
-from keepfs.server.storage.gc import delete_objects, unnamed_objects
+from keepfs.server.storage.gc import Collected, delete_objects, unnamed_objects
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.teams.roster import project_of
 from keepfs.server.teams.tables import contents, files, history, packs, projects
-from keepfs.sync.protocol import HISTORY_DAYS
+from keepfs.sync.protocol import HISTORY_DAYS, digest
 
 _PACK_BYTES = 1 << 20
 ROW_BYTES = 128
 """What a row adds to a project's usage, so that empty files are not free."""
+_FILE_ROWS = 3  # a file has its own row, and a row of `contents` for its path and for its bytes
 PURGE_BYTES = 1 << 20
 """How far past its quota a purge may take a project."""
 _HEADER = b"KFR\x01"
@@ -42,6 +46,7 @@ _PLACES = select(contents.c.hash, contents.c.pack, contents.c.start, contents.c.
 _PLACES_BY_HASH = _PLACES.where(
     contents.c.project == bindparam("project"), contents.c.hash.in_(bindparam("hashes", expanding=True))
 )
+_DAMAGED_PACKS = select(packs.c.id).where(packs.c.project == bindparam("project"), packs.c.damaged)
 
 UPLOAD_SECONDS = 3600
 """How long an upload is kept while it waits for its commit."""
@@ -71,8 +76,9 @@ class Contents:
         self.keys = keys
 
     def missing(self, project: str, hashes: Sequence[str]) -> list[str]:
-        """Those of the hashes that the project lacks, each once."""
-        held = self.places(project, hashes)
+        """Those of the hashes that the project lacks, or has only in a damaged pack, each once."""
+        with self.database.reading() as connection:
+            held = _sound_places(connection, project, hashes)
         return [hash for hash in dict.fromkeys(hashes) if hash not in held]
 
     def places(self, project: str, hashes: Sequence[str]) -> dict[str, Place]:
@@ -93,7 +99,7 @@ class Contents:
             raise
 
     def read(self, project: str, wanted: Iterable[Place]) -> dict[str, bytes]:
-        """Reads contents from their places. Those that have been erased meanwhile are left out."""
+        """Reads contents from their places. Those that are damaged, or have been erased meanwhile, are left out."""
         found = dict[str, bytes]()
         waiting = list(wanted)
         while waiting:
@@ -102,8 +108,31 @@ class Contents:
             # The collector may have moved a content after its row was read and before its pack was.
             waiting = list(self.places(project, [place.hash for place in lost]).values()) if lost else []
             if stuck := set(waiting) & set(lost):
-                raise StorageError(f"The chunk store lacks {REPLICAS}/{stuck.pop().pack}. Restore it from a backup.")
+                self._mark({place.pack for place in stuck}, damaged=True)
+                waiting = [place for place in waiting if place not in stuck]
         return found
+
+    def verify(self, project: str, *, every_pack: bool = False) -> dict[str, str]:
+        """Reads the packs that are marked as damaged, or every pack, and corrects their marks.
+
+        Returns the contents that cannot be read, each with its pack.
+        """
+        with self.database.reading() as connection:
+            marked = set(connection.scalars(_DAMAGED_PACKS, {"project": project}))
+            every = select(packs.c.id).where(packs.c.project == project)
+            chosen = connection.scalars(every).all() if every_pack else [*marked]
+        lost: dict[str, str] = {}
+        for start in range(0, len(chosen), _READERS):
+            some = chosen[start : start + _READERS]
+            with self.database.reading() as connection:
+                wanted = [Place(*row) for row in connection.execute(_PLACES.where(contents.c.pack.in_(some)))]
+            found = self.read(project, wanted)
+            unread = {place for place in wanted if place.hash not in found}
+            still = self.places(project, [place.hash for place in unread])  # the others were erased or repaired
+            lost |= {place.hash: place.pack for place in unread.intersection(still.values())}
+        if healed := marked - {*lost.values()}:
+            self._mark(healed, damaged=False)
+        return lost
 
     def get(self, project: str, hashes: Sequence[str]) -> dict[str, bytes]:
         """Reads contents by hash. Those that the project lacks are left out."""
@@ -121,7 +150,18 @@ class Contents:
         if cipher := self._cipher(project, pack, self.keys.encrypting):
             body = cipher.seal(0, _HEADER, body)
         self.blobs.put(f"{REPLICAS}/{pack}", [_HEADER, body])
-        return {"id": pack, "project": project, "size": size, "encrypted": bool(cipher)}, rows
+        checksum = digest(_HEADER + body)
+        return {"id": pack, "project": project, "size": size, "encrypted": bool(cipher), "checksum": checksum}, rows
+
+    def _mark(self, ids: set[str], *, damaged: bool) -> None:
+        with self.database.reading() as connection:
+            others = select(packs.c.id).where(packs.c.damaged != damaged)
+            due = [id for some in in_batches([*ids]) for id in connection.scalars(others.where(packs.c.id.in_(some)))]
+        if due:
+            check_bound(self.database, self.blobs)  # a store that is wrong or not mounted lacks every pack
+            with self.database.writing() as connection:
+                for some in in_batches(due):
+                    connection.execute(update(packs).where(packs.c.id.in_(some)).values(damaged=damaged))
 
     def _read(self, project: str, wanted: list[Place]) -> dict[str, bytes]:
         by_pack: dict[str, list[Place]] = {}
@@ -130,25 +170,24 @@ class Contents:
 
         def cut(members: list[Place]) -> list[tuple[str, bytes]]:
             data = self._read_pack(project, members[0].pack, members[0].encrypted)
-            return [] if data is None else [(hash, data[start : start + size]) for hash, _, start, size, _ in members]
+            pieces = ((hash, data[start : start + size]) for hash, _, start, size, _ in members)
+            return [(hash, piece) for hash, piece in pieces if digest(piece) == hash]
 
         with ThreadPoolExecutor(_READERS) as readers:
             groups = by_pack.values()
             pieces = readers.map(cut, groups) if len(groups) > 2 else map(cut, groups)
             return {hash: data for piece in pieces for hash, data in piece}
 
-    def _read_pack(self, project: str, pack: str, encrypted: bool) -> bytes | None:
+    def _read_pack(self, project: str, pack: str, encrypted: bool) -> bytes:
+        """Empty if the pack is missing or damaged. A store that is out of reach raises, and never counts as damage."""
         try:
             stored = memoryview(self.blobs.get(f"{REPLICAS}/{pack}"))
         except FileNotFoundError:
-            return None
+            return b""
         body = stored[len(_HEADER) :]
         cipher = self._cipher(project, pack, encrypted)
         frame = cipher.open(0, _HEADER, body) if cipher else body
-        if frame and stored[: len(_HEADER)] == _HEADER:
-            with suppress(zstandard.ZstdError):
-                return zstandard.ZstdDecompressor().decompress(frame)
-        raise StorageError(f"{REPLICAS}/{pack} in the chunk store is damaged. Restore it from a backup.")
+        return (_decompressed(frame) or b"") if frame and stored[: len(_HEADER)] == _HEADER else b""
 
     def _cipher(self, project: str, pack: str, encrypted: bool) -> PackCipher | None:
         # The project stands in for an owner. The slash keeps it apart from the owners of disks, whose ids have none.
@@ -162,51 +201,72 @@ class Collector:
         self._contents = contents
         self._database = contents.database
 
-    def collect_all(self, grace: float = UPLOAD_SECONDS) -> None:
+    def collect_all(self, grace: float = UPLOAD_SECONDS, *, dry_run: bool = False) -> Collected:
         """Deletes the objects that a crash left without a row, and collects every project."""
         database = self._database
         blobs = self._contents.blobs
         check_bound(database, blobs)
         with database.reading() as connection:
             every = connection.scalars(select(packs.c.project).distinct()).all()
-        delete_objects(database, blobs, REPLICAS, unnamed_objects(database, blobs, REPLICAS, packs.c.id))
-        _for_each_project(every, lambda project: self.collect(project, grace))
+        strays = unnamed_objects(database, blobs, REPLICAS, packs.c.id)
+        report = Collected(objects_deleted=len(strays))
+        if not dry_run:
+            delete_objects(database, blobs, REPLICAS, strays)
+        for project in every:
+            if dry_run:
+                with database.reading() as connection:
+                    unused = _unused(connection, project, time.time() - grace)
+            else:
+                unused = self.collect(project, grace)
+            report.contents_deleted += len(unused)
+            report.bytes_freed += sum(row.size for row in unused)
+        damaged = select(projects).where(projects.c.id.in_(select(packs.c.project).where(packs.c.damaged)))
+        with database.reading() as connection:
+            names = [project_of(row).name for row in connection.execute(damaged)]
+        report.problems = [f"{name} has damaged objects, which stay. Run `keepfs admin fsck`." for name in names]
+        return report
 
-    def collect(self, project: str, grace: float = UPLOAD_SECONDS) -> None:
-        """Drops a project's unused contents, joins its small packs, and encrypts its plain ones if encryption is on."""
-        mine = packs.c.project == project
+    def collect(self, project: str, grace: float = UPLOAD_SECONDS) -> Sequence[Any]:
+        """Drops a project's unused contents, joins its small packs, and encrypts its plain ones if encryption is on.
+
+        Returns the rows of the contents that were dropped.
+        """
+        mine = (packs.c.project == project) & ~packs.c.damaged
         with self._database.writing() as connection:
-            if _lock_if_present(connection, project):
-                drop_unused(connection, project, time.time() - grace)
+            dropped = drop_unused(connection, project, time.time() - grace) if _lock(connection, project) else []
             small = (mine, packs.c.size < _PACK_BYTES // 16)
             if connection.execute(select(func.count()).where(*small)).scalar_one() >= _SMALL_PACKS_WORTH_JOINING:
                 connection.execute(update(packs).where(*small).values(dirty=True))
             if self._contents.keys.encrypting:
                 connection.execute(update(packs).where(mine, ~packs.c.encrypted).values(dirty=True))
         self.rewrite(project)
+        return dropped
 
     def rewrite_all(self) -> None:
         """Finishes the rewriting that a crash or a backup has held up."""
         with self._database.reading() as connection:
             waiting = connection.scalars(select(packs.c.project).where(packs.c.dirty).distinct()).all()
-        _for_each_project(waiting, self.rewrite)
+        for project in waiting:
+            self.rewrite(project)
 
     def rewrite(self, project: str) -> None:
         """Copies the contents in use out of the dirty packs, and deletes those packs.
 
-        It does nothing during a backup.
+        It does nothing during a backup. A damaged pack stays dirty until its contents are repaired or given up.
         """
-        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty).limit(_PACKS_AT_ONCE)
+        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty).order_by(packs.c.id)
+        after = ""
         while True:
             with self._database.reading() as connection:
-                old = connection.scalars(dirty).all()
+                old = connection.scalars(dirty.where(packs.c.id > after).limit(_PACKS_AT_ONCE)).all()
                 if not old or is_being_copied(connection):
                     return
                 query = _PLACES.where(packs.c.id.in_(old)).order_by(contents.c.pack, contents.c.start)
                 kept = [Place(*row) for row in connection.execute(query)]
             for batch in in_packs(self._read(project, kept)):
                 self._move(project, batch, old)
-            self._delete_emptied(old)
+            # A pack that was written just now may be dirty too, and sorts anywhere.
+            after = "" if self._delete_emptied(project, old) else old[-1]
 
     def _read(self, project: str, kept: list[Place]) -> Iterator[tuple[str, bytes]]:
         """Yields each hash with its content, reading only a few packs' worth at a time."""
@@ -221,23 +281,28 @@ class Collector:
     def _move(self, project: str, batch: dict[str, bytes], old: Sequence[str]) -> None:
         pack, placed = self._contents.write_pack(project, batch)
         with self._database.writing() as connection:
-            _lock_if_present(connection, project)
+            _lock(connection, project)
             still = set(connection.scalars(select(contents.c.hash).where(contents.c.pack.in_(old))))
-            moves = [
-                {"of": project, "moved": row["hash"], "to": row["pack"], "at": row["start"]}
-                for row in placed
-                if row["hash"] in still
-            ]
+            moves = [_move_of(row) for row in placed if row["hash"] in still]
             connection.execute(insert(packs), {**pack, "dirty": len(moves) < len(placed)})
             if moves:
                 connection.execute(_MOVE, moves)
 
-    def _delete_emptied(self, old: Sequence[str]) -> None:
+    def _delete_emptied(self, project: str, old: Sequence[str]) -> bool:
+        """Returns whether any of these dirty packs is gone now.
+
+        One that is damaged cannot be rewritten, and parts of a purged text may still be legible in it. So in a project
+        that has had a purge, its object is deleted all the same.
+        """
         with self._database.writing() as connection:
             named = set(connection.scalars(select(contents.c.pack).where(contents.c.pack.in_(old)).distinct()))
             empty = set(old) - named
             connection.execute(delete(packs).where(packs.c.id.in_(empty)))
-        delete_objects(self._database, self._contents.blobs, REPLICAS, empty)
+            unreadable = set[str]()
+            if named and connection.scalar(select(projects.c.purged).where(projects.c.id == project)):
+                unreadable = named.intersection(connection.scalars(_DAMAGED_PACKS, {"project": project}))
+        delete_objects(self._database, self._contents.blobs, REPLICAS, empty | unreadable)
+        return bool(empty)
 
 
 def find_places(connection: Connection, project: str, hashes: Sequence[str]) -> dict[str, Place]:
@@ -247,11 +312,23 @@ def find_places(connection: Connection, project: str, hashes: Sequence[str]) -> 
     return {row[0]: Place(*row) for rows in batches for row in rows}
 
 
+def is_intact(stored: bytes, checksum: str | None, encrypted: bool) -> bool:
+    """Whether a pack's object is as it was written, as far as that can be told without a key."""
+    if checksum:
+        return digest(stored) == checksum
+    return stored.startswith(_HEADER) and (encrypted or _decompressed(stored[len(_HEADER) :]) is not None)
+
+
 def lock_project(connection: Connection, project: str) -> Any:
     """Locks a project, and returns its row. Every change to its files or contents does this first."""
     if not (row := connection.execute(select(projects).where(projects.c.id == project).with_for_update()).first()):
         raise NotFoundError("The project was deleted.")
     return row
+
+
+def usage(hash: Any, size: Any) -> int:
+    """What a file counts against the quota. A deleted file, which has no hash, keeps only one row."""
+    return int(size) + ROW_BYTES * (_FILE_ROWS if hash else 1)
 
 
 def over_quota(project: Any) -> RefusedError:
@@ -278,14 +355,19 @@ def in_packs(items: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
 
 def _register(connection: Connection, project: Any, pack: dict[str, Any], placed: list[dict[str, Any]]) -> None:
     """Adds the rows of a new pack to a locked project, or refuses if the project has no room for it."""
-    held = find_places(connection, project.id, [row["hash"] for row in placed])
+    hashes = [row["hash"] for row in placed]
+    held = find_places(connection, project.id, hashes)
+    repaired = held.keys() - _sound_places(connection, project.id, hashes).keys()
     now = time.time()
     new = [{**row, "uploaded": now} for row in placed if row["hash"] not in held]
     # Twice the quota leaves room to replace every file, since the old content stays until the commit.
     stored = project.stored + sum(row["size"] + ROW_BYTES for row in new)
-    if stored > 2 * max(project.quota, project.used) + PURGE_BYTES:
+    if new and stored > 2 * max(project.quota, project.used) + PURGE_BYTES:
         raise over_quota(project)
-    connection.execute(insert(packs), {**pack, "dirty": len(new) < len(placed)})
+    connection.execute(insert(packs), {**pack, "dirty": len(new) + len(repaired) < len(placed)})
+    if repaired:
+        connection.execute(_MOVE, [_move_of(row) for row in placed if row["hash"] in repaired])
+        _mark_dirty(connection, {held[hash].pack for hash in repaired})
     if new:
         connection.execute(insert(contents), new)
     connection.execute(update(projects).where(projects.c.id == project.id).values(stored=stored))
@@ -296,44 +378,60 @@ def oldest_kept() -> float:
     return time.time() - HISTORY_DAYS * 86400
 
 
-def drop_unused(connection: Connection, project: str, uploaded_before: float) -> None:
-    """Deletes the rows of a locked project's contents that no file uses, and marks their packs as dirty.
+def drop_unused(connection: Connection, project: str, uploaded_before: float) -> Sequence[Any]:
+    """Drops a locked project's contents that neither a file nor its history uses, and returns their rows.
 
-    What its history still keeps is in use.
     An upload that no commit has named is dropped only if it came by `uploaded_before`.
     """
-    live = connection.execute(
-        select(files.c.key, files.c.hash).where(files.c.project == project, files.c.hash.is_not(None))
-    )
-    named = {hash for row in live for hash in row}
+    unused = _unused(connection, project, uploaded_before)
     connection.execute(delete(history).where(history.c.project == project, history.c.ended < oldest_kept()))
-    kept = connection.execute(select(history.c.key, history.c.hash).where(history.c.project == project))
-    named.update(hash for row in kept for hash in row)
-    is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
-    due = select(contents.c.hash, contents.c.pack, contents.c.size).where(contents.c.project == project, is_due)
-    unused = [row for row in connection.execute(due) if row.hash not in named]
-    for batch in in_batches(unused):
-        hashes = [row.hash for row in batch]
-        holders = {row.pack for row in batch}
+    drop(connection, project, unused)
+    return unused
+
+
+def drop(connection: Connection, project: str, rows: Sequence[Any]) -> None:
+    """Deletes these rows of a locked project's contents, and marks their packs as dirty."""
+    for hashes in in_batches([row.hash for row in rows]):
         connection.execute(delete(contents).where(contents.c.project == project, contents.c.hash.in_(hashes)))
-        connection.execute(update(packs).where(packs.c.id.in_(holders)).values(dirty=True))
-    if freed := sum(row.size + ROW_BYTES for row in unused):
+    _mark_dirty(connection, {row.pack for row in rows})
+    if freed := sum(row.size + ROW_BYTES for row in rows):
         connection.execute(update(projects).where(projects.c.id == project).values(stored=projects.c.stored - freed))
 
 
-def _for_each_project(every: Sequence[str], job: Callable[[str], None]) -> None:
-    """Runs the job for all projects before raising an error, so that one damaged pack does not hold up the rest."""
-    failures = []
-    for project in every:
-        try:
-            job(project)
-        except StorageError as error:
-            failures.append(error)
-    if failures:
-        raise failures[0]
+def _unused(connection: Connection, project: str, uploaded_before: float) -> Sequence[Any]:
+    live = select(files.c.key, files.c.hash).where(files.c.project == project, files.c.hash.is_not(None))
+    kept = select(history.c.key, history.c.hash).where(history.c.project == project, history.c.ended >= oldest_kept())
+    named = {hash for query in (live, kept) for row in connection.execute(query) for hash in row}
+    is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
+    due = select(contents.c.hash, contents.c.pack, contents.c.size).where(contents.c.project == project, is_due)
+    return [row for row in connection.execute(due) if row.hash not in named]
 
 
-def _lock_if_present(connection: Connection, project: str) -> bool:
+def _sound_places(connection: Connection, project: str, hashes: Sequence[str]) -> dict[str, Place]:
+    damaged = set(connection.scalars(_DAMAGED_PACKS, {"project": project}))
+    return {hash: at for hash, at in find_places(connection, project, hashes).items() if at.pack not in damaged}
+
+
+def _move_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {"of": row["project"], "moved": row["hash"], "to": row["pack"], "at": row["start"]}
+
+
+def _mark_dirty(connection: Connection, ids: set[str]) -> None:
+    for some in in_batches([*ids]):
+        connection.execute(update(packs).where(packs.c.id.in_(some)).values(dirty=True))
+
+
+def _decompressed(frame: bytes | memoryview) -> bytes | None:
+    """Damage may make a frame's header claim any size, so this takes only the memory that its blocks fill."""
+    with suppress(zstandard.ZstdError):
+        stream = zstandard.ZstdDecompressor().decompressobj()
+        data = stream.decompress(frame)
+        return data if stream.eof else None
+    return None
+
+
+def _lock(connection: Connection, project: str) -> bool:
+    """Locks a project, unless it was deleted."""
     try:
         return bool(lock_project(connection, project))
     except NotFoundError:

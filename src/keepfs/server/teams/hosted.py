@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import select
 
 from keepfs import Memory
-from keepfs.errors import ConflictError, KeepfsError
+from keepfs.errors import ConflictError, KeepfsError, StorageError
 from keepfs.memory.hosted import HostedMemory, drop_index, drop_indexes_of_deleted_stores, erase_from_sessions
 from keepfs.model import limits
 from keepfs.model.record import Record
@@ -33,6 +33,7 @@ from keepfs.store.sessions import SESSIONS
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, Store
 from keepfs.sync import protocol
 from keepfs.sync.client import back_off
+from keepfs.sync.protocol import Damaged
 from keepfs.sync.purges import purge_in
 from keepfs.system.files import TICK_NS, stamp
 
@@ -44,6 +45,9 @@ T = TypeVar("T")
 
 _FOLDER_PREFIX = "keepfs-hosted-"
 _TRIES = 12
+_POLICY = protocol.key_of("policy.toml")
+_REPAIR = "`keepfs sync pull` in a checkout that has the files repairs them."
+_MOST_NAMED = 5
 _MOST_COPIES = 64
 _IDLE_SECONDS = 900
 _ABANDONED_SECONDS = 600
@@ -132,6 +136,8 @@ class Hosting:
     def _opened(self, key: Key, *, write: bool, as_person: bool, alone: bool) -> Iterator[Memory]:
         read_only = key.read_only or not write
         with self._copy(key.project) as copy:
+            if _POLICY in copy.damaged and not key.is_operators:
+                raise StorageError(f"The project's policy.toml is damaged, so nothing can be shown. {_REPAIR}")
             no_code = f"{copy.store.root}.no-code"
             os.makedirs(no_code, exist_ok=True)
             memory = HostedMemory(
@@ -145,6 +151,7 @@ class Hosting:
             try:
                 with _undone_on_failure(copy, lambda: memory.has_written):
                     with memory:
+                        memory.notice = _notice(memory, [*copy.damaged.values()], key)
                         yield memory
                     if memory.has_written and read_only:
                         copy.undo()
@@ -199,6 +206,8 @@ class _Copy:
         self.used = time.monotonic()
         self.purged = 0
         """The sequence number of the project's latest purge, as of the last `catch_up`."""
+        self.damaged: dict[str, Damaged] = {}
+        """The files that the copy lacks since they are damaged, by key."""
         self.store = Store(
             os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]), in_one_folder=True
         )
@@ -214,14 +223,23 @@ class _Copy:
         self.used = time.monotonic()
         if self._cursor and not os.path.isdir(self.store.folder):  # something cleaned the temporary folder
             self.wipe()
+        damaged: dict[str, Damaged] = {}
+        lacked = self.damaged.keys()
         while True:
             page = self._replicas.changes(self._project, self._cursor, hosted=True)
             if self._cursor and (page.reset or page.purged != self.purged):
                 self.wipe()
+                damaged = {}
                 continue
             self._apply(page)
-            if not page.more:
+            damaged |= {file.key: file for file in page.damaged}
+            if page.more:
+                continue
+            self.damaged = self._repair(damaged)
+            if lacked <= self.damaged.keys():
                 return
+            self.wipe()  # a repair is not listed as a change
+            lacked, damaged = self.damaged.keys(), {}
 
     def save(self, *, alone: bool, by: str = "") -> None:
         """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
@@ -232,6 +250,8 @@ class _Copy:
         entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
         if not entries and not gone:
             return
+        if self.damaged.keys() & {protocol.key_of(path) for path in changed}:
+            raise ConflictError(f"Nothing was stored, as this would replace a file that is damaged. {_REPAIR}")
         purge = any(purge_in(path, data) for path, data in written.items() if path not in self._files)
         following = self._replicas.commit(
             self._project,
@@ -269,6 +289,7 @@ class _Copy:
 
     def wipe(self) -> None:
         self._cursor = ""
+        self.damaged.clear()
         self._files.clear()
         self._paths.clear()
         shutil.rmtree(os.path.dirname(self.store.root), ignore_errors=True)
@@ -283,6 +304,23 @@ class _Copy:
                 with suppress(KeepfsError):
                     records.append(formats.parse_memory(path, self.store.read(path, limits.FILE_BYTES) or b"", EPOCH))
         return records
+
+    def _repair(self, damaged: dict[str, Damaged]) -> dict[str, Damaged]:
+        """Repairs the files that the copy has, and returns the others. An earlier version of one is taken out."""
+        found: dict[str, bytes] = {}
+        lacking = {}
+        for key, file in damaged.items():
+            path = self._paths.get(key)
+            data = self.store.read(path, protocol.TRAIL_BYTES) if path else None
+            if path and data is not None and protocol.digest(data) == file.hash:
+                found |= {key: path.encode(), file.hash: data}
+                continue
+            lacking[key] = file._replace(path=file.path or path)
+            if path:
+                del self._files[path], self._paths[key]
+                self.store.remove(path)
+        self._replicas.repair(self._project, found.items())
+        return lacking
 
     def _apply(self, page: Page) -> None:
         os.makedirs(self.store.folder, exist_ok=True)
@@ -333,6 +371,22 @@ class _Copy:
         for session, used in latest.items():
             if used < time.time() - _SESSION_SECONDS:
                 shutil.rmtree(self.store.path(session))
+
+
+def _notice(memory: Memory, damaged: Sequence[Damaged], key: Key) -> str:
+    """Says what is left out as damaged. A memory's file name has its first words, so not every reader may see one."""
+    if not damaged:
+        return ""
+    paths = sorted(file.path for file in damaged if file.path and protocol.travels(file.path))
+    if memory.policy.limits_reading():
+        paths = [path for path in paths if "/" not in path]
+    elif not key.is_persons:
+        paths = sorted({f"{path.rpartition('/')[0]}/..." if "/" in path else path for path in paths})
+    named = f" ({', '.join(paths[:_MOST_NAMED])}{' and more' if paths[_MOST_NAMED:] else ''})" if paths else ""
+    return (
+        f"Damaged on the server: {len(damaged):,} of the project's files{named}. "
+        f"Memories may be missing, or out of date. {_REPAIR}"
+    )
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from keepfs.server.storage.database import in_batches
 from keepfs.server.teams import history, tables
 from keepfs.server.teams.contents import (
     PURGE_BYTES,
-    ROW_BYTES,
     Collector,
     Contents,
     Place,
@@ -27,15 +26,16 @@ from keepfs.server.teams.contents import (
     in_packs,
     lock_project,
     over_quota,
+    usage,
 )
+from keepfs.server.teams.damage import damaged_files
 from keepfs.server.teams.tables import commits, contents, files, packs, projects
 from keepfs.sync import protocol
-from keepfs.sync.protocol import Remote
+from keepfs.sync.protocol import Damaged, Remote
 
 _START = "0-0"
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{1,16})")
 _REMEMBERED_CHANGES = 1_000_000
-_FILE_ROWS = 3  # a file has its own row, and a row of `contents` for its path and for its bytes
 _SMALL_BYTES = 8 * 1024
 _PAGE_FILES = 1500  # a client writes one page while the next is made
 
@@ -79,6 +79,8 @@ class Page(NamedTuple):
     """True if the cursor was unknown, so that this page starts again from the beginning."""
     purged: int
     """The sequence number of the project's latest purge."""
+    damaged: list[Damaged]
+    """The files that this page leaves out as damaged. The last page has all that are, wherever the cursor was."""
 
 
 class Entry(NamedTuple):
@@ -113,13 +115,27 @@ class Replicas:
             more = count < len(rows) or count == _PAGE_FILES
             following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
         found = self._contents.read(project, wanted)
-        if len(found) < len({place.hash for place in wanted}):  # a content was replaced and erased since the listing
-            return self.changes(project, cursor, hosted=hosted)
+        unread = {place.hash for place in wanted} - found.keys()
+        damaged = {file.key: file for file in damaged_files(self._contents, project, hosted=hosted)}
         listed = []
+        left_out = []
         for key, hash, size, modified, past, *_ in rows[:count]:
-            listed.append(Remote(key, found[key].decode() if hash else None, hash, size, modified, past))
+            if hash and key in damaged and damaged[key].hash == hash:
+                left_out.append(damaged[key])
+            elif hash and (key in unread or hash in unread):
+                return self.changes(project, cursor, hosted=hosted)  # it was erased or repaired since the listing
+            else:
+                listed.append(Remote(key, found[key].decode() if hash else None, hash, size, modified, past))
         bodies = {file.hash: found[file.hash] for file in listed if file.hash and file.hash in found}
-        return Page(listed, bodies, following, more, since is None, head.purged)
+        return Page(
+            listed, bodies, following, more, since is None, head.purged, left_out if more else [*damaged.values()]
+        )
+
+    def repair(self, project: str, verified: Iterable[tuple[str, bytes]]) -> None:
+        """Stores those of these contents that the project has in a damaged pack, and ignores the rest."""
+        for batch in in_packs(verified):
+            if lost := self._contents.places(project, self._contents.missing(project, [*batch])):
+                self._contents.add(project, {hash: batch[hash] for hash in lost})
 
     def store(self, project: str, verified: Iterable[tuple[str, bytes]]) -> None:
         """Stores uploaded contents, which is the first phase of a push."""
@@ -290,7 +306,7 @@ def _changed_rows(
         else:
             row |= {"hash": None, "size": 0, "modified": 0, "hosted_only": bool(old and old.hosted_only)}
         rows.append(row)
-        growth += _usage(row["hash"], row["size"]) - (_usage(old.hash, old.size) if old else 0)
+        growth += usage(row["hash"], row["size"]) - (usage(old.hash, old.size) if old else 0)
     return rows, growth
 
 
@@ -302,11 +318,6 @@ def _file_columns(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str
     if travels and size > protocol.most_bytes(entry.path):
         raise InvalidInputError(f"{entry.path} is over the limit of {protocol.most_bytes(entry.path) // 1024} KiB.")
     return {"hash": entry.hash, "size": size, "modified": entry.modified, "hosted_only": not travels}
-
-
-def _usage(hash: Any, size: Any) -> int:
-    """What a file counts against the quota. A deleted file, which has no hash, keeps only one row."""
-    return int(size) + ROW_BYTES * (_FILE_ROWS if hash else 1)
 
 
 def _write(connection: Connection, project: str, sequence: int, rows: list[dict[str, Any]]) -> int:

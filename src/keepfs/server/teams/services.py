@@ -49,7 +49,7 @@ class Teams:
         settings = self.services.settings
         stop = threading.Event()
         grace = min(settings.gc_grace_seconds, UPLOAD_SECONDS)
-        chores: list[tuple[float, Callable[[], None]]] = [
+        chores: list[tuple[float, Callable[[], object]]] = [
             (_TIDY_SECONDS, self.hosting.tidy),
             (_RESUME_SECONDS, remove_abandoned),
             (_RESUME_SECONDS, self.collector.rewrite_all),
@@ -72,7 +72,7 @@ class Teams:
             await anyio.to_thread.run_sync(self.hosting.close)
 
 
-def _repeat(seconds: float, chore: Callable[[], None], stop: threading.Event) -> None:
+def _repeat(seconds: float, chore: Callable[[], object], stop: threading.Event) -> None:
     while not stop.wait(seconds):
         try:
             chore()

@@ -33,6 +33,11 @@ class Since(BaseModel):
     cursor: str = Field(max_length=100)
 
 
+class Changes(Since):
+    partial: bool = False
+    """The client understands `damaged`. An older one would take a file that is left out for one to push again."""
+
+
 class Hashes(BaseModel):
     hashes: Annotated[list[Hash], _ONE_BATCH]
 
@@ -100,10 +105,17 @@ def project(key: Reader) -> Response:
 
 @router.post("/changes")
 def changes(teams: TheTeams, key: Reader, body: Body) -> Response:
-    page = teams.replicas.changes(key.project.id, _parsed(Since, body)[0].cursor)
+    asked = _parsed(Changes, body)[0]
+    page = teams.replicas.changes(key.project.id, asked.cursor)
+    if page.damaged and not asked.partial:
+        raise ApiError(
+            503,
+            f"Some files of {key.project.name} are damaged on the server. Upgrade keepfs to sync the rest, or wait for "
+            "a teammate's sync to repair them.",
+        )
     files = [(file.path or file.key, file.hash, file.size, file.modified, file.past) for file in page.files]
     header = {**_project_header(key), "cursor": page.cursor, "more": page.more, "reset": page.reset, "files": files}
-    return _reply(header, list(page.contents.values()))
+    return _reply({**header, "damaged": page.damaged}, list(page.contents.values()))
 
 
 @router.post("/download")
@@ -119,21 +131,24 @@ def download(teams: TheTeams, key: Reader, body: Body) -> Response:
             break
     found = teams.contents.read(key.project.id, {places[hash] for hash, _ in asked if hash in places})
     if any(hash not in found for hash, _ in asked):
-        raise ConflictError("This project has no such content, or no longer. Pull again.")
+        raise ConflictError("This project has no such content, or no longer, or it is damaged. Pull again.")
     return _reply({}, [found[hash][start:] for hash, start in asked])
 
 
 @router.post("/deleted")
 def deleted(teams: TheTeams, key: Reader, body: Body) -> Response:
     rows = teams.replicas.history.deleted(key.project.id, _parsed(After, body)[0].after, protocol.BATCH_FILES)
-    files = [(row.key, row.hash, row.modified, row.ended, row.ended_by) for row in rows]
-    return _reply({"files": files, "more": len(rows) == protocol.BATCH_FILES})
+    lost = teams.contents.verify(key.project.id).keys()
+    sound = (row for row in rows if lost.isdisjoint((row.key, row.hash)))
+    files = [(row.key, row.hash, row.modified, row.ended, row.ended_by) for row in sound]
+    return _reply({"files": files, "more": bool(files) and len(rows) == protocol.BATCH_FILES})
 
 
 @router.post("/versions")
 def versions(teams: TheTeams, key: Reader, body: Body) -> Response:
     found = teams.replicas.history.find(key.project.id, dict(_parsed(Versions, body)[0].versions))
-    return _reply({"versions": [*found.items()]})
+    lost = {*teams.contents.missing(key.project.id, [*found.values()])}
+    return _reply({"versions": [each for each in found.items() if each[1] not in lost]})
 
 
 @router.post("/missing")
@@ -143,12 +158,15 @@ def missing(teams: TheTeams, key: Writer, body: Body) -> Response:
 
 @router.post("/upload")
 def upload(teams: TheTeams, key: Writer, body: Body) -> Response:
-    uploads, data = _parsed(Uploads, body)
-    if sum(length for _, length, _ in uploads.contents) != len(data):
-        raise InvalidInputError("The lengths do not add up to what was sent.")
-    if len({hash for hash, _, _ in uploads.contents}) < len(uploads.contents):
-        raise InvalidInputError("A content is given twice.")
-    teams.replicas.store(key.project.id, _verified(teams, key.project.id, uploads, data))
+    teams.replicas.store(key.project.id, _verified(teams, key.project.id, body))
+    return _reply({})
+
+
+@router.post("/repair")
+def repair(teams: TheTeams, key: Reader, body: Body) -> Response:
+    """Any key may repair, since a content with the right hash changes nothing in the project."""
+    teams.replicas.repair(key.project.id, _verified(teams, key.project.id, body))
+    teams.services.audit.record("sync.repair", project=key.project.name, key_id=key.id, member=key.member)
     return _reply({})
 
 
@@ -194,8 +212,13 @@ def _refuse_approvals(teams: Teams, project: str, entries: list[Entry]) -> None:
             raise RefusedError(f"Refused: nothing was pushed. Delete {path}. {protocol.NOT_A_PERSONS_KEY}", "policy")
 
 
-def _verified(teams: Teams, project: str, uploads: Uploads, data: bytes) -> Iterator[tuple[str, bytes]]:
+def _verified(teams: Teams, project: str, body: bytes) -> Iterator[tuple[str, bytes]]:
     """Cuts an upload into its contents, and yields each with its hash once that is checked."""
+    uploads, data = _parsed(Uploads, body)
+    if sum(length for _, length, _ in uploads.contents) != len(data):
+        raise InvalidInputError("The lengths do not add up to what was sent.")
+    if len({hash for hash, _, _ in uploads.contents}) < len(uploads.contents):
+        raise InvalidInputError("A content is given twice.")
     at = 0
     for hash, length, onto in uploads.contents:
         content = data[at : at + length]

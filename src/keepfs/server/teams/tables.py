@@ -153,4 +153,5 @@ packs = Table(
     _flag("encrypted"),
     _flag("dirty"),  # it holds bytes that no row names, and waits to be rewritten
     _flag("damaged"),  # its object is missing or unreadable, so its contents wait for a client to send them again
+    Column("checksum", Text),  # the hash of its object, which needs no key to check; null if older than schema 0003
 )

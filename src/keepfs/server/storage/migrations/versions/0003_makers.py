@@ -1,4 +1,4 @@
-"""Who made each key and invitation, a team for each project that has a short name, and a mark on damaged packs."""
+"""Who made each key and invitation, a team for each project that has a short name, and what shows a damaged pack."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.add_column("team_members", Column("inviter", Text))
     op.add_column("team_members", Column("admin_before_makers", Boolean, nullable=False, server_default=false()))
     op.add_column("project_packs", Column("damaged", Boolean, nullable=False, server_default=false()))
+    op.add_column("project_packs", Column("checksum", Text))
     op.add_column("projects", Column("short_name", Text))
     op.create_index("projects_by_short_name", "projects", ["short_name"], unique=True)
     _run("UPDATE team_members SET admin_before_makers = (role = 'admin')")
