@@ -3,7 +3,7 @@
 import pytest
 from support import texts
 
-from keepfs import ConflictError
+from keepfs import ConflictError, Memory
 
 AGES = {"decision": 365, "constraint": 180, "reference": 180, "goal": 120, "preference": 90, "summary": 60, "note": 30}
 
@@ -72,6 +72,8 @@ def test_a_window_includes_its_last_day(memory, clock):
         ("Use the mirror. Valid until 2027-01-15.", "2027-01-15"),
         ("Until 2027-01-15 we use the mirror.", "2027-01-15"),
         ("No deploys until 2027-01-15 because of the audit.", "2027-01-15"),
+        ("Reminder: the API is read-only until 2027-01-15 at 17:00 UTC.", "2027-01-15"),
+        ("The key for api.example.com expires on 2027-01-15.", "2027-01-15"),
         ("Retry until the lock is free.", None),
         ("Ports 8000 through 8010 are ours.", None),
         ("Support lasts until 2027-02-31.", None),
@@ -82,6 +84,55 @@ def test_an_end_date_in_the_text(memory, text, end):
     saved = memory.remember(text, durable=True)
     assert (saved.valid_until and saved.valid_until.date().isoformat()) == end
     assert memory.show(saved.id).valid_until == saved.valid_until
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm allergic to peanuts, and my voucher expires on 5 January 2040.",
+        "I'm allergic to peanuts and my voucher expires on 5 January 2040",
+        "I'm allergic to peanuts my voucher expires on 5 January 2040",
+        "My voucher expires on 5 January 2040, and I'm allergic to peanuts.",
+        "My voucher expires on 5 January 2040. I'm allergic to peanuts.",
+        "Deploys are frozen until 2040-01-05; never force-push.",
+        "Never force-push\nDeploys are frozen until 2040-01-05",
+        "Never force-push - deploys are frozen until 2040-01-05",
+        "Until 2040-01-05 we use the mirror, but the registry is always read-only.",
+        "Dana, who owns billing, is on leave until 2040-01-05.",
+        "Dana (owner of billing) is on leave until 2040-01-05.",
+        "No deploys until 2040-01-05 because Dana owns the only signing key.",
+        "The certificate is in /etc/ssl. It expires on 2040-01-05.",
+        "We host on Fly with a contract valid until 2040-01-05.",
+        "Vegetarian and away until 5 January 2040.",
+    ],
+)
+def test_an_end_date_in_the_text_takes_no_other_claim_away(memory, text):
+    saved = memory.remember(text, durable=True)
+    assert (saved.valid_until, "does not expire" in saved.reason) == (None, True)
+    assert texts(memory.recall(text, as_of="2040-02-01")) == [text]
+
+
+TWO_CLAIMS = "I'm allergic to peanuts, and my voucher expires on 5 March 2026."
+
+
+def test_an_end_date_that_an_earlier_keepfs_took_from_one_claim_has_no_effect(memory, shared, clock, tmp_path):
+    fields = {"keepfs": 1, "id": "0123456789ab", "created": "2026-03-01", "valid_until": "2026-03-05T23:59:59.999999Z"}
+    (shared / "a.md").write_text("---\n" + "".join(f"{k}: {v}\n" for k, v in fields.items()) + f"---\n{TWO_CLAIMS}\n")
+    clock.advance(10)
+    assert texts(memory.recall("peanuts")) == [TWO_CLAIMS]
+    with Memory.init(tmp_path / "copy") as copy:
+        copy.import_([{**fields, "kind": "note", "text": TWO_CLAIMS}])
+        assert texts(copy.recall("peanuts")) == [TWO_CLAIMS]
+
+
+def test_the_same_date_holds_if_the_writer_gives_it(memory, clock, tmp_path):
+    saved = memory.remember(TWO_CLAIMS, valid_until="2026-03-05")
+    clock.advance(10)
+    (memory.root / saved.path).write_text((memory.root / saved.path).read_text() + "\n")  # so that it is read again
+    assert memory.recall("peanuts") == []
+    with Memory.init(tmp_path / "copy") as copy:
+        copy.import_(memory.export())
+        assert copy.show(saved.id).valid_until == saved.valid_until
 
 
 def test_a_given_window_wins_and_an_episode_has_none(memory):

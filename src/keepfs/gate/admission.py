@@ -7,7 +7,7 @@ from typing import Any
 
 from keepfs.code.mentions import find_mentions
 from keepfs.gate.durability import why_transient
-from keepfs.gate.end_dates import stated_end
+from keepfs.text.end_dates import stated_end
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screen import screen
 from keepfs.model import limits, users

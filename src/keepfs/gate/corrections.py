@@ -11,7 +11,7 @@ from typing import Any
 
 from keepfs.code.mentions import find_mentions
 from keepfs.errors import InvalidInputError
-from keepfs.gate.end_dates import stated_end
+from keepfs.text.end_dates import stated_end
 from keepfs.gate.entities import find_entities
 from keepfs.model import limits
 from keepfs.model.fields import note_name

@@ -27,7 +27,6 @@ from keepfs.model.fields import (
     labels,
     namespace_of_line,
     to_event,
-    to_fields,
 )
 from keepfs.model.filters import Scope
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
@@ -35,6 +34,7 @@ from keepfs.model.record import ARCHIVED, CONFLICTED, EPISODE, FORMAT, OUTSIDE, 
 from keepfs.model.results import Entry, ImportReport, Problem, View
 from keepfs.model.value import Value
 from keepfs.status.judge import Judge
+from keepfs.store import formats
 from keepfs.store.conflicts import is_conflict_copy
 from keepfs.store.jsonl import read_lines
 from keepfs.system.files import explained
@@ -163,6 +163,8 @@ class Importer:
                 "Its user is empty. Fill it in, or give the namespace shared if it is for everyone."
             )
         draft = drafts.prepare(self._runtime, given | fields, way, **defaults)
+        if way.is_complete:
+            draft = draft.replace(record=formats.without_mistaken_end(draft.record, fields.get("valid_until")))
         if self._must_be_signed(draft.record):
             draft = draft.replace(record=draft.record.replace(author=self._runtime.agent))
         return draft.replace(events=_events(events, draft.record)) if events else draft
@@ -328,7 +330,8 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
         lines = []
         for doc in filter(readable.__contains__, docs):
             record = records[doc]
-            line = {VERSION_KEY: FORMAT, "text": record.text, "namespace": record.namespace, **to_fields(record)}
+            line = {VERSION_KEY: FORMAT, "text": record.text, "namespace": record.namespace}
+            line |= formats.stored_fields(record)
             events = () if doc in plain else judge.catalog.events(record.id)
             if is_conflict_copy(record.path) and len(judge.catalog.with_id(record.id)) > 1:
                 line["id"] = names.derived_id(record.path)

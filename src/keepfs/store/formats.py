@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 from datetime import datetime
+from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import names, users
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_names, to_event, to_fields, to_record
-from keepfs.model.record import FORMAT, Event, Record
+from keepfs.model.record import EPISODE, FORMAT, Event, Record
 from keepfs.store import frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
 from keepfs.store.routes import in_personal_store
@@ -33,10 +34,34 @@ def memory_name(record: Record, folder: str | None = None) -> str:
 
 
 def render_memory(record: Record) -> bytes:
-    fields = {VERSION_KEY: FORMAT, **to_fields(record)}
+    fields = {VERSION_KEY: FORMAT, **stored_fields(record)}
     if marker_line(record.text):
         fields[_QUOTES_MARKERS] = "yes"
     return frontmatter.render(fields, record.text).encode()
+
+
+def stored_fields(record: Record) -> dict[str, Any]:
+    """The fields for a memory's file or an export. See `without_mistaken_end` for how an end date is spelled."""
+    fields = to_fields(record)
+    if record.valid_until and _ends_only_a_part(record):
+        fields["valid_until"] = record.valid_until.date().isoformat()
+    return fields
+
+
+def without_mistaken_end(record: Record, spelled: object) -> Record:
+    """The record without an end date that an earlier keepfs took from one claim of several.
+
+    Such a date is spelled with its time, whereas the same date from a writer who means it is spelled as a day.
+    """
+    return record.replace(valid_until=None) if ":" in str(spelled) and _ends_only_a_part(record) else record
+
+
+def _ends_only_a_part(record: Record) -> bool:
+    if not record.valid_until or record.kind == EPISODE or record.note_name:
+        return False
+    from keepfs.text.end_dates import ends_only_a_part
+
+    return ends_only_a_part(record.text, record.created, record.valid_until)
 
 
 def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
@@ -53,6 +78,7 @@ def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
     if "id" not in fields:
         fields["id"] = names.derived_id(in_personal_store(name))
     record = to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
+    record = without_mistaken_end(record, fields.get("valid_until"))
     if record.extra and (user := users.named_in(record.extra)):
         return record.replace(namespace=users.namespace_with(user, record.namespace))
     return record
