@@ -9,21 +9,23 @@ from keepfs.gate.secrets.scan import Span, compiled, outline, preceding
 # A number stands alone: it is not a fraction, nor a piece of a UUID, a path or a longer id.
 _ALONE = r"(?<![\w+])(?<!\w[-/])(?<!\d\.)(?:{})(?!\w|[-.]\d|-[0-9a-f]{{4}})"
 
-_CARD = r"[2-6]\d{3}(?:\d{10,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{6}\1\d{4,5}))"
-# For each length of a card number, the digits that it may start with.
+_CARD = r"[2-6]\d{3}(?:\d{8,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{6}\1\d{4,5}|\d{3,5}(?:\1\d{1,5}){1,3}))"
+# For each length of a card number, the digits that it may start with. Beside a word for a card, any length will do.
 _ISSUERS = {
     14: r"3(?:0[0-5]|[689])",
     15: r"3[47]",
     16: r"4|5[1-5]|2(?:22[1-9]|2[3-9]|[3-6]|7[01]|720|20[0-4])|35(?:2[89]|[3-8])|6(?:011|2|4[4-9]|5)",
     19: r"4|6(?:011|2|5)",
 }
-_CARD_CUE = r"card|visa|amex|\bcc\b|\bpan\b|unionpay|卡|karte|carte|tarjeta"
-_ID_CUE = (
-    r"(?:\bid|_id|order|seed|snowflake|timestamp|trace|tracking|invoice|serial|imei)s?"
-    r"\W{0,4}(?:(?:is|number)\W{1,3})?$"
+_CARD_CUE = r"card|visa|amex|\bcc\b|\bpan\b|maestro|unionpay|卡|karte|carte|tarjeta"
+# A label right before a number, which says that it is something else: "my order number is", "ticket #", "user_id=".
+_ID_LABEL = (
+    r"(?:\bid|_id|order|seed|snowflake|timestamp|trace|tracking|invoice|serial|imei|ticket|\bcase|booking|reference"
+    r"|confirmation|reservation|receipt|transaction|shipment|parcel|barcode|\bean|\bgtin|\bsku)s?"
+    r"(?P<noun>[ _-]?(?:number|no\b|nr\b|num\b|id\b|ref\b|code\b|#))?(?:'s|\W{1,2}(?:is|was))?\W{0,4}$"
 )
 
-_IBAN = r"\b[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?:[ -][A-Z0-9]{4}){2,7}(?:[ -][A-Z0-9]{1,3})?)\b"
+_IBAN = r"(?i)\b[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?:[ -][A-Z0-9]{4}){2,7}(?:[ -][A-Z0-9]{1,3})?)\b"
 
 _NINE = b"0" * 9
 _ELEVEN = b"0" * 11
@@ -75,11 +77,11 @@ _NATIONAL_IDS = (
 
 def find_numbers(text: str) -> Iterator[Span]:
     shape = outline(text)
-    if b"AA00" in shape and b"0000" in shape:
+    if b"0000" in shape and b"AA00" in outline(text.upper()):
         yield from _find_ibans(text)
     if b"000000" in shape or b"AAAAAA00A" in shape:
         yield from _find_national_ids(text, shape)
-    if b"0" * 14 in shape:
+    if b"0" * 12 in shape:
         yield from _find_cards(text)
 
 
@@ -94,15 +96,27 @@ def _find_cards(text: str) -> Iterator[Span]:
 
 def _is_card(number: str, match: re.Match[str]) -> bool:
     digits = number.replace(" ", "").replace("-", "")
-    issuers = _ISSUERS.get(len(digits))
-    if not issuers or not _passes_luhn(digits) or not compiled(issuers).match(digits):
+    if not 12 <= len(digits) <= 19 or not _passes_luhn(digits) or _is_labelled_otherwise(match):
+        return False
+    if len(digits) not in _ISSUERS:  # old Visa and Maestro cards, which look like barcodes and account numbers
+        return digits[0] in "456" and _has_cue(_CARD_CUE, match)
+    if not compiled(_ISSUERS[len(digits)]).match(digits):
         return False
     if digits == "42" * 8 and _has_cue(r"test|stripe", match):  # Stripe's test card
         return False
-    if digits != number or _has_cue(_CARD_CUE, match):
-        return True
-    # An unbroken run may be an id, such as a Snowflake id.
-    return len(digits) in (15, 16) and not compiled(_ID_CUE).search(preceding(match.string, match.start(), 24).lower())
+    # An unbroken run of another length is more often an id, such as a Snowflake id.
+    return digits != number or len(digits) in (15, 16) or _has_cue(_CARD_CUE, match)
+
+
+def _is_labelled_otherwise(match: re.Match[str]) -> bool:
+    before = preceding(match.string, match.start(), 64).lower()
+    label = compiled(_ID_LABEL).search(before)
+    if not label:
+        return False
+    if label["noun"]:  # but not "my card's serial number"
+        return not compiled(rf"(?:{_CARD_CUE})\S* ?$").search(before[: label.start()])
+    # A bare noun may only end a phrase, as in "pay for the order: ...".
+    return match[0].isdigit() and not _has_cue(_CARD_CUE, match)
 
 
 def _passes_luhn(digits: str) -> bool:

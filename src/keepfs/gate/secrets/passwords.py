@@ -54,6 +54,7 @@ _VALUE = (
 # Where an unquoted value ends in a connection string, a query, an argument list or markup.
 _NEXT_FIELD = r"[;&,][A-Za-z_ ]{1,24}(?:=|$)|</|\\n"
 _MEMBER = r"(?:(?:\??\.|->|::)[A-Za-z_]\w*)"
+_LOCAL_HOST = r"(?:@|[^\n]{0,80}?://)(?:127\.0\.0\.1|0\.0\.0\.0|\[::1\]|host\.docker\.internal|[\w-]+)(?![\w@-]|\.\w)"
 # A call or subscript, an attribute, a bracket, or a form's numbered variable.
 _CODE = rf"[A-Za-z_$][\w$]*{_MEMBER}*[(\[<]|[A-Za-z_$]+{_MEMBER}+!?$|[(\[{{]|(?:[a-z]+_)*password[12]$"
 
@@ -61,6 +62,10 @@ _CODE = rf"[A-Za-z_$][\w$]*{_MEMBER}*[(\[<]|[A-Za-z_$]+{_MEMBER}+!?$|[(\[{{]|(?:
 def find_passwords(text: str) -> Iterator[Span]:
     """Find values that a name gives away: `DB_PASSWORD=x`, `"api_key": "x"`, `--token x`, or "my password is x"."""
     lowered = text.lower()
+    if "passw" in lowered or "passphrase" in lowered or "passcode" in lowered:
+        from keepfs.gate.secrets.sentences import find_in_sentences
+
+        yield from find_in_sentences(text)
     for stem, kind in _STEMS if text.isascii() else _STEMS + _FOREIGN_STEMS:
         if stem not in lowered:
             continue
@@ -85,8 +90,15 @@ def find_in_syntax(text: str) -> Iterator[Span]:
     for kind, marker, pattern, is_secret in _PLACES:
         if marker in lowered:
             for match in compiled(pattern).finditer(text):
-                if is_secret(match[1]):
+                if is_secret(match[1]) and not _is_local_default(match):
                     yield kind, *match.span(1)
+
+
+def _is_local_default(match: re.Match[str]) -> bool:
+    """Whether this is a login such as `minioadmin:minioadmin`, on this machine or a service of a compose file."""
+    text = match.string
+    user = compiled(r"([\w.-]+):$").search(preceding(text, match.start(1), 64))
+    return bool(user and user[1] == match[1] and compiled(_LOCAL_HOST).match(text, match.end(1)))
 
 
 def _is_login(encoded: str) -> bool:
@@ -136,6 +148,8 @@ _PLACES: tuple[tuple[str, str, str, Callable[[str], bool]], ...] = (
 def _is_secret_name(stem: str, lowered: str, position: int) -> bool:
     """Whether the stem at `position` is part of a secret's name, as in `api_key` and not in `sort_key`."""
     before = preceding(lowered, position, 24)
+    if before.endswith("$") and not compiled(r"\w* ?=").match(lowered, position):  # it uses a variable
+        return False
     if stem == "key":
         return before.rstrip("_- ").endswith(_KEY_QUALIFIERS)
     if stem == "token":
@@ -169,6 +183,8 @@ def _value_span(value: re.Match[str]) -> tuple[int, int]:
 def _is_secret(kind: str, candidate: str, position: int, link: re.Match[str], value: re.Match[str]) -> bool:
     """Whether `candidate`, the value after the name at `position`, looks like a real secret of this kind."""
     quoted = value["bare"] is None
+    if link["other"] == " " and _is_apart(candidate, position, link):
+        return False
     if kind != "password":
         plausible = is_token_like(candidate) and (len(candidate) >= 20 or not link["other"])
     elif quoted:
@@ -179,6 +195,13 @@ def _is_secret(kind: str, candidate: str, position: int, link: re.Match[str], va
             # With only a space between them, "password Q3-rollout" is as likely as "password hunter2".
             plausible = plausible and candidate[0].isalpha() and not is_filler(candidate)
     return plausible and not is_stand_in(candidate) and (quoted or not compiled(_CODE).match(candidate))
+
+
+def _is_apart(candidate: str, position: int, link: re.Match[str]) -> bool:
+    """Whether a word only happens to follow a name: it ends a link's text, or the name was itself a value."""
+    return (
+        "](" in candidate or "://" in candidate or bool(compiled(r"=\w*$").search(preceding(link.string, position, 24)))
+    )
 
 
 def _is_quoted_password(candidate: str, link: re.Match[str], value: re.Match[str]) -> bool:

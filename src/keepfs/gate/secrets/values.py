@@ -13,7 +13,7 @@ _REFERENCE = (
 _MASKS = ("...", "…", "***", "xxxx", "••", "redacted", "example", "placeholder", "changeme", "${", "{{")
 _SAMPLE_WORDS = (
     "a access actual admin and api app auth bar be change client correct csrf current database db default "
-    "demo dev dummy enter fake foo goes here in incorrect insert invalid it jwt key me mock my new old pass "
+    "demo dev dummy enter fake foo goes guest here in incorrect insert invalid it jwt key me mock my new old pass "
     "passphrase passwd password please postgres pw pwd real replace root sample secret secure some strong "
     "test the this to token user valid value very with wrong your"
 )
