@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from support import Clock, Command
 
 from keepfs import Memory
+from keepfs.system.machine import AGENT_VARIABLES
 
 pytest_plugins = ["tiers"]
 
@@ -39,7 +40,7 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("LOGNAME", "pat")
-    for name in ("KEEPFS_ROOT", "KEEPFS_AGENT", "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
+    for name in ("KEEPFS_ROOT", *AGENT_VARIABLES, "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     return home
 

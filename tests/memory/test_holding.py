@@ -1,5 +1,9 @@
 """What comes from tools and from outside."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from support import files_holding, texts
 
@@ -62,11 +66,52 @@ def test_outside_text_that_contradicts_the_user_is_held(memory):
     assert rule.id in held.reason
 
 
-def test_an_agent_cannot_approve_in_its_own_name(memory, keepfs):
+@pytest.mark.parametrize(
+    ("named", "env"),
+    [
+        (["--agent", "bot"], {}),
+        (["--agent", "pat"], {}),
+        ([], {"KEEPFS_AGENT": "bot", "LOGNAME": "dana"}),
+        ([], {"CLAUDECODE": "1"}),
+    ],
+)
+def test_an_agent_cannot_approve_by_naming_a_person(memory, keepfs, named, env):
     held = memory.remember(ORDER, channel="tool")
-    assert "only a person" in keepfs("--agent", "bot", "review", "approve", held.id, status=3).stderr
-    (entry,) = keepfs.json("--agent", "bot", "review", "approve", held.id, "--by", "pat")["memories"]
-    assert [(event["action"], event["by"]) for event in entry["events"]] == [("approved", "pat")]
+    refusal = keepfs(*named, "review", "approve", held.id, "--by", "dana", stdin="y\n", env=env, status=3)
+    assert "only a person" in refusal.stderr
+    assert memory.list() == []
+
+
+@pytest.mark.parametrize("variable", [None, "CODEX_THREAD_ID"])
+def test_no_call_of_an_agent_releases_a_held_text(memory, open_as, monkeypatch, variable):
+    held = memory.remember(ORDER, channel="tool")
+    if variable:
+        monkeypatch.setenv(variable, "1")
+    bot = open_as(None if variable else "bot")
+    with pytest.raises(RefusedError, match="only a person"):
+        bot.review.approve(held.id, by="dana")
+    (line,) = bot.export()
+    approval = [{"action": "approved", "at": "2026-03-03", "by": "dana"}]
+    as_dana = {"channel": "user", "author": "dana"}
+    bot.import_([line | {"events": approval}, line | {"id": "0123456789ab", "ref": "a", "events": approval}])
+    bot.import_([line | as_dana | {"id": "0123456789ac", "held": None}, {"text": ORDER, "kind": "note", **as_dana}])
+    assert bot.remember(ORDER, channel="user").outcome == "held"
+    assert bot.notes.write("shared/order.md", ORDER, channel="user").outcome == "held"
+    assert memory.list() == []
+
+
+@pytest.mark.parametrize(("answer", "env", "status"), [("y", {}, 0), ("n", {}, 3), ("y", {"GEMINI_CLI": "1"}, 3)])
+def test_a_person_at_a_terminal_approves_an_agents_private_memory(root, open_as, answer, env, status):
+    bot = open_as("bot")
+    held = bot.remember(ORDER, channel="tool", namespace="private")
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    command = [sys.executable, "-m", "keepfs", "--agent", "bot", "review", "approve", held.id]
+    done = subprocess.run(command, cwd=root, env=os.environ | env, stdin=terminal, stdout=terminal, check=False)
+    os.close(terminal)
+    os.close(keyboard)
+    assert done.returncode == status
+    assert [event.by for event in bot.show(held.id).events] == ([] if status else ["pat"])
 
 
 def test_an_import_from_outside_cannot_vouch_for_itself(memory):

@@ -26,6 +26,7 @@ NOT_PUBLIC = {
     "Memory.importer",
     "Memory.hooks",
     "Memory.notice",
+    "Review.approve_in_person",
     "KeepfsError.about",
     "KeepfsError.argument",
     "KeepfsError.naming",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from argparse import ArgumentParser
 from difflib import unified_diff
 
@@ -11,7 +12,9 @@ from keepfs.cli import render
 from keepfs.cli.console import BOLD
 from keepfs.cli.invocation import Invocation, declare, declare_actions
 from keepfs.cli.remember import report
+from keepfs.errors import RefusedError
 from keepfs.model.reports import Pair
+from keepfs.system import machine
 from keepfs.text.quotes import printable
 
 
@@ -30,7 +33,7 @@ def declare_review(parser: ArgumentParser) -> None:
         "keepfs review resolve 7k2m9x4qab3c --over 0d5r8t1wnh6y   # merge a rewording",
     )
     parser.add_argument("--over", action="append", default=[], metavar="ID", help="with resolve: a memory to retire")
-    parser.add_argument("--by", metavar="NAME", help="with approve and --agent: the person who decided")
+    parser.add_argument("--by", metavar="NAME", help="with approve: who decided, for the record; it grants nothing")
 
 
 def _list(call: Invocation) -> None:
@@ -58,7 +61,16 @@ def _list(call: Invocation) -> None:
 
 
 def _approve(call: Invocation) -> None:
-    entries = call.memory.review.approve(*call.options.arguments, by=call.options.by)
+    ids, by, review = call.options.arguments, call.options.by, call.memory.review
+    if call.agent and call.console.is_terminal and sys.stdin.isatty() and not machine.agent_variable():
+        # A person needs --agent to reach that agent's private memories. The question tells them from the agent.
+        call.console.note("\n".join(render.block(call.console, call.memory.show(each)) for each in ids))
+        call.console.note("Let this into recall? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RefusedError("Nothing was approved.")
+        entries = review.approve_in_person(*ids, by=by or machine.login_name())
+    else:
+        entries = review.approve(*ids, by=by)
     report(call, entries, f"Approved {render.counted(len(entries))}.")
 
 

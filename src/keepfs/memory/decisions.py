@@ -36,7 +36,13 @@ from keepfs.status.judge import Judge
 from keepfs.store import formats, git
 from keepfs.store.store import MEMORY
 from keepfs.system import files
+from keepfs.text.end_dates import names_a_coming_end
 from keepfs.text.traits import fingerprint, normalised
+
+_DOES_NOT_EXPIRE = (
+    "it does not expire, since its date may not end all that it says. Store the part that ends by itself, "
+    "or give the whole an end date"
+)
 
 
 class Plan(Value):
@@ -144,6 +150,7 @@ class Gate:
             if draft.way.repeats == "live":
                 return self._repeated(draft, waiting)
             record = record.replace(held=record.held or waiting.held)
+            draft = draft.replace(events=tuple(_without_approvals(draft.events)))
         record = self._weighed(draft, record, targets)
         if draft.size != 0:
             self._allowance.spend(record, draft.size, draft.count)
@@ -223,7 +230,9 @@ class Gate:
         """An agent cannot approve or restrict a stored memory by importing an event which says that it happened."""
         new = [event for event in dict.fromkeys(draft.events) if event not in known]
         if not self._runtime.is_person:
-            new = [event for event in new if event.action not in (APPROVED, RESTRICTED)]
+            new = [event for event in new if event.action != RESTRICTED]
+        if not self._runtime.may_approve:
+            new = _without_approvals(new)
         saved, namespace = Saved(outcome="duplicate"), draft.record.namespace
         return Plan(saved=saved, namespace=namespace, events=tuple(new), audit=_imported_lines(new))
 
@@ -374,15 +383,19 @@ class Gate:
         return record.replace(anchors=tuple(dict.fromkeys([*kept, *record.anchors]))[: limits.LIST_ITEMS])
 
     def _same_text_held(self, draft: Draft, record: Record) -> Entry | None:
-        """A held or rejected memory with this text. An agent cannot release one by sending it again as its own."""
+        """A held or rejected memory with this text. An agent cannot release one by sending it again in any name."""
         is_resent = draft.way.repeats == "live" and record.channel in OUTSIDE
-        if draft.way.is_complete or not (record.channel == "agent" or is_resent):
+        if self._runtime.may_approve:
+            is_agents = record.channel == "agent" and not draft.way.is_complete
+        else:
+            is_agents = record.channel not in OUTSIDE or bool(draft.events)
+        if not draft.way.may_be_held or not (is_agents or is_resent):
             return None
         key = (normalised(record.text), names.space_of(record.namespace))
         if key not in self._waiting:
             self._waiting[key] = duplicates.unapproved_repeat(record, self._judge, self._scope)
         waiting = self._waiting[key]
-        return waiting if waiting and (record.channel == "agent" or waiting.supersedes == record.supersedes) else None
+        return waiting if waiting and (is_agents or waiting.supersedes == record.supersedes) else None
 
     def _weighed(self, draft: Draft, record: Record, targets: list[Entry]) -> Record:
         """Held, if it comes from outside and overrules a memory that did not."""
@@ -441,6 +454,8 @@ class Gate:
             )
         elif draft.remark:
             saved = saved.replace(reason=draft.remark)
+        elif _has_a_date_left_alone(draft, record):
+            saved = saved.replace(reason=_DOES_NOT_EXPIRE)
         data = formats.render_memory(record)
         audit = (*_imported_lines(draft.events), _stored_line(record, data), *_held_lines(record))
         plan = Plan(saved=saved, record=record, data=data, namespace=record.namespace, events=events, audit=audit)
@@ -474,6 +489,10 @@ class Unstored:
         self.plans.update((id, plan) for id, plan in added if plan.record and not _is_turn(plan.record))
         self.successors.update(view.successors.maps[0])
         self.identities.update(view.identities.maps[0])
+
+
+def _without_approvals(events: Sequence[Event]) -> list[Event]:
+    return [event for event in events if event.action != APPROVED]
 
 
 def _is_turn(record: Record) -> bool:
@@ -512,6 +531,13 @@ def _improves_on(record: Record, repeat: Entry) -> bool:
     """Whether the same words now have another end date or none, or are now the user's own and not an outsider's."""
     is_vouched_for = repeat.channel in OUTSIDE and record.channel == "user"
     return is_vouched_for or record.valid_until != repeat.valid_until
+
+
+def _has_a_date_left_alone(draft: Draft, record: Record) -> bool:
+    is_looked_for = draft.way.finds_end_date and draft.way.repeats == "live" and "valid_until" not in draft.stated
+    if not is_looked_for or record.valid_until or record.kind == EPISODE:
+        return False
+    return names_a_coming_end(record.text, record.created)
 
 
 def _set_aside(record: Record, reason: str) -> Plan:

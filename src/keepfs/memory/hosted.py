@@ -132,6 +132,7 @@ class _NoCode(Drift):
 
 class _Runtime(Runtime):
     has_code = False
+    agent_variable = None  # the server's environment says nothing about who is calling
 
     def __init__(self, store: Store, agent: str, channel: str, read_only: bool, is_operator: bool) -> None:
         super().__init__(store, agent, channel, system_clock, _ignore, _ignore)

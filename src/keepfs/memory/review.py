@@ -21,6 +21,10 @@ from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store.conflicts import is_conflict_copy
 
+_ASK_A_PERSON = (
+    "They run `keepfs review` or `keepfs ui` in a terminal of their own, adding --agent for an agent's private memory."
+)
+
 
 class Review(Part):
     """Held memories and conflicts."""
@@ -41,12 +45,20 @@ class Review(Part):
         return runtime.read(waiting)
 
     def approve(self, *ids: str, by: str | None = None) -> builtins.list[Entry]:
-        """Let held memories into recall. This is a person's act: where an agent is named, `by` says whose."""
-        runtime = self._runtime
-        if by in (None, runtime.agent) and not runtime.is_person:
+        """Let held memories into recall. It is refused where an agent is named, or has started this process.
+
+        `by` records which person decided, if not the one who is logged in. It grants nothing.
+        """
+        if not self._runtime.is_person:
+            raise RefusedError(f"Refused: only a person may approve a held memory, and not an agent. {_ASK_A_PERSON}")
+        return self.approve_in_person(*ids, by=by)
+
+    def approve_in_person(self, *ids: str, by: str | None) -> builtins.list[Entry]:
+        """For a surface that has itself asked a person, who may be looking at an agent's private memories."""
+        if variable := self._runtime.agent_variable:
             raise RefusedError(
-                "Refused: only a person may approve a held memory. They run `keepfs review` with no agent named, "
-                "or for an agent's private memory, with that --agent and --by THEIR_NAME."
+                f"Refused: only a person may approve a held memory, and {variable} shows that an agent started "
+                f"this. {_ASK_A_PERSON}"
             )
         signed = {} if by is None else {"by": line("by", screen({"author": by}, "allow")["author"], limits.LABEL_CHARS)}
         return self._decide(ids, {"action": APPROVED, **signed})

@@ -241,6 +241,16 @@ class Runtime:
         """Whether a person is asking, which is so when no agent was named."""
         return self.channel == "user"
 
+    @property
+    def agent_variable(self) -> str | None:
+        """The environment variable which shows that the caller is an agent, whatever name it gave."""
+        return machine.agent_variable()
+
+    @property
+    def may_approve(self) -> bool:
+        """Whether the caller may release a held text. No name that it gives can make this true."""
+        return self.is_person and not self.agent_variable
+
     def problems(self, catalog: Catalog, lane: Lane | None = None) -> list[Problem]:
         """The files that cannot be used, as far as this agent may know of them."""
         found = sorted([*catalog.unusable_files(), *(lane or self.main).index.unreachable().items()])

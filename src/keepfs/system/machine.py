@@ -9,6 +9,11 @@ from keepfs.system.mounts import linux_mounts
 
 # File systems whose every change passes through this kernel, and whose `syncfs` reaches the disk.
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay", "bcachefs"}
+# What agent hosts set for the commands that their model runs. AI_AGENT is a convention that several of them share.
+AGENT_VARIABLES = (
+    "KEEPFS_AGENT", "AI_AGENT", "CLAUDECODE", "CODEX_THREAD_ID", "CODEX_SANDBOX", "CODEX_CI", "COPILOT_CLI",
+    "CURSOR_AGENT", "GEMINI_CLI", "OPENCODE",
+)  # fmt: skip
 
 
 def cache_home() -> str:
@@ -34,6 +39,11 @@ def _home(xdg_variable: str, windows_variable: str, fallback: str) -> str:
 
 def login_name() -> str:
     return os.environ.get("LOGNAME") or os.environ.get("USER") or os.environ.get("USERNAME") or "user"
+
+
+def agent_variable() -> str | None:
+    """The environment variable which shows that an agent started this process, if there is one."""
+    return next((name for name in AGENT_VARIABLES if os.environ.get(name)), None)
 
 
 def is_local_linux_disk(path: str) -> bool:

@@ -23,7 +23,7 @@ def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
 def _approve(page: Page, id: str) -> Entry:
     if not page.visitor.may_approve:
         raise Refusal(403, "Only a member may approve", "Sign in with your own key, which an invitation gives you.")
-    return page.memory.review.approve(id, by=page.visitor.name)[0]
+    return page.memory.review.approve_in_person(id, by=page.visitor.name)[0]
 
 
 # Each returns the memory to show afterwards.
