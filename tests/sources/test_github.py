@@ -1,9 +1,10 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from sources.fake_services import ACCESS, GitHub
 from sources.helpers import counts, one, said, write
-from support import TOKEN, files_holding
+from support import TOKEN, files_holding, git
 
 from keepfs import InvalidInputError
 from keepfs.sources.connectors.github import find_token, graphql_address, locate
@@ -232,3 +233,39 @@ def test_the_command_reports_a_failure_and_runs_the_rest(hub, keepfs, root):
     assert "FERRY_TOKEN is not set" in done.stderr
     assert [(run["source"], run["added"]) for run in json.loads(done.stdout)["runs"]] == [("hub", 0), ("docs", 1)]
     assert keepfs("connector", "run", "hub").stdout == "hub: 1 added.\n"
+
+
+def test_a_deletion_is_noticed_within_a_week_with_no_option(hub, connectors, memory, root):
+    hub.comment(hub.issue("Gates jam", "In frost."), "Try oil.")
+    connectors.run("hub")
+    hub.lists["issues/comments"].clear()
+    (state,) = root.rglob("hub.json")
+    week_ago = datetime.now(UTC) - timedelta(days=7, minutes=1)
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"last_full": f"{week_ago:%Y-%m-%dT%H:%M:%SZ}"}))
+    assert connectors.run("hub").retired == 1
+    assert not memory.recall("oil")
+
+
+def test_a_review_comment_on_a_file_that_is_gone_fails_no_check(hub, connectors, memory, root):
+    write(root, {"src/fare.py": "PRICE = 4\n"})
+    hub.review_comment(hub.pull("Raise the fare", "Fuel costs more."), "Round this to whole crowns.", "src/fare.py")
+    connectors.run("hub")
+    (root / "src/fare.py").unlink()
+    assert (len(memory.check().stale), len(memory.check(kind="episode").stale)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("origin", "namespace", "is_committed"),
+    [("acme/site", None, False), ("acme/ferry", None, True), ("acme/site", "shared/hub", True)],
+)
+def test_another_repositorys_issues_are_committed_only_if_asked(connectors, root, origin, namespace, is_committed):
+    git(root, "init")
+    git(root, "remote", "add", "origin", f"git@git.example:{origin}.git")
+    with GitHub() as hub, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FERRY_TOKEN", ACCESS)
+        options = {"token_env": "FERRY_TOKEN"}
+        connectors.add("github", f"{hub.url}/acme/ferry", name="hub", namespace=namespace, options=options)
+        hub.issue("Gates jam", "In frost.")
+        assert connectors.run("hub").added == 1
+    git(root, "add", "-A")
+    assert (b"gates-jam" in (root / ".git/index").read_bytes()) == is_committed

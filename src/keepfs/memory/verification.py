@@ -12,7 +12,7 @@ from keepfs.memory import changes
 from keepfs.memory.runtime import Runtime
 from keepfs.model import fields
 from keepfs.model.filters import Scope
-from keepfs.model.record import FORMAT, VERIFIED, Anchor
+from keepfs.model.record import EPISODE, FORMAT, OUTSIDE, VERIFIED, Anchor
 from keepfs.model.reports import Check, Proposal
 from keepfs.model.results import Entry, is_in_view
 from keepfs.status.judge import Judge
@@ -58,7 +58,9 @@ def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, pr
     def find(judge: Judge) -> Check:
         if not ids:
             aged = judge.entries(judge.unverified(scope)).values() if decay else ()
-            return Check(stale=tuple(judge.stale(scope)), unverified=tuple(aged))
+            # What an outsider once said of a file, as in a review comment, is not the project's to keep true.
+            stale = (e for e in judge.stale(scope) if scope.kinds or e.kind != EPISODE or e.channel not in OUTSIDE)
+            return Check(stale=tuple(stale), unverified=tuple(aged))
         chosen = changes.by_ids(runtime, ids)(judge)
         return Check(
             stale=tuple(entry for entry in chosen if entry.status.drift == "stale"),

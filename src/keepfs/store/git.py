@@ -77,6 +77,14 @@ def is_submodule(top: str) -> bool:
     return any(key.strip() == "path" and value.strip().strip('"') == path for key, _, value in settings)
 
 
+def remotes(folder: str) -> list[str]:
+    """The addresses that the repository around a folder is fetched from or pushed to."""
+    top = top_of(folder)
+    settings = _text(os.path.join(common_folder(own_folder(top)), "config")) if top else ""
+    pairs = (line.partition("=") for line in settings.splitlines())
+    return [value.strip() for key, _, value in pairs if key.strip() == "url"]
+
+
 def head(folder: str) -> str:
     """The branch that is checked out around `folder`, or the commit if there is none. Empty outside git."""
     top = top_of(folder)

@@ -16,9 +16,13 @@ from keepfs.model.fields import line
 from keepfs.model.offers import Report
 from keepfs.sources.connectors import definitions, run
 from keepfs.sources.connectors.definitions import Definition, start, target_option
+from keepfs.sources.documents import is_ignored_by_git
 from keepfs.sources.intake import is_person
 from keepfs.sources.units import ImportContext, Unit
+from keepfs.store import git
+from keepfs.system import files
 
+_GIT_IGNORE = ".keepfs/.gitignore"
 _RESERVED = ("name", "type", "namespace")
 
 
@@ -69,6 +73,8 @@ class Connectors:
         self._memory.import_((), namespace=place)  # fails if nothing could be stored there
         if definitions.load(self._root).get(name, definition) != definition or name == "format":
             raise ConflictError(f"The name {name} is taken. Give another with --name, or remove that connector first.")
+        if namespace is None and not self._is_of_the_repository(definition):
+            self._keep_out_of_git(definition)
         definitions.save(self._root, name, definition)
         definitions.approve(self._root, definition)
         return self._listed(definition)
@@ -128,6 +134,30 @@ class Connectors:
         if not os.path.isdir(path):
             raise InvalidInputError(f"{path} is not a folder. Check the path.")
         return ImportContext(root=self._root, namespace=None, agent=self._memory.agent).label(path)
+
+    def _is_of_the_repository(self, definition: Definition) -> bool:
+        """Whether all who can read this repository can read the source too: it is a folder or an origin of it."""
+        if definition.type == "github":
+            repo = "/".join(definition.options["repo"].lower().rstrip("/").removesuffix(".git").split("/")[-2:])
+            return any(
+                re.search(rf"[/:]{re.escape(repo)}(?:\.git)?/?$", url.lower()) for url in git.remotes(self._root)
+            )
+        if definition.type != "folder":
+            return False
+        path = os.path.realpath(os.path.join(self._root, os.path.expanduser(definition.options["path"])))
+        top = git.top_of(self._root) or self._root
+        return path == top or (path.startswith(top + os.sep) and not is_ignored_by_git(path))
+
+    def _keep_out_of_git(self, definition: Definition) -> None:
+        path, rule = os.path.join(self._root, _GIT_IGNORE), f"/memory/{definition.namespace}/"
+        with files.explained("write", _GIT_IGNORE):
+            was = files.decode(files.read_bytes(path, limits.FILE_BYTES)) if os.path.lexists(path) else ""
+            if rule not in was.splitlines():
+                files.replace_file(path, f"{was.rstrip()}\n{rule}\n".lstrip().encode())
+        self._warn(
+            f"What {definition.name} fetches is kept out of git, since not all who read this repository may be "
+            f"allowed to see it. To commit it, delete the line {rule} from {_GIT_IGNORE}."
+        )
 
     def _check_is_person(self, verb: str) -> None:
         if not is_person(self._memory):

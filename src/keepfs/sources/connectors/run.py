@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _IMPORTANCE = 0.3  # below the default, so that the project's own memories come first
 _LONGEST_TITLE = 200
+_FULL_PASS_EVERY = timedelta(days=7)  # most sources show a deletion in no other way
 
 
 def state_of(root: str, definition: Definition) -> dict[str, Any]:
@@ -72,6 +73,7 @@ class Pass:
         state = state_of(str(memory.root), definition)
         self._state = state
         in_full_pass = bool(state.get("in_full_pass"))
+        full = full or str(state.get("last_full", "")) < format_time(datetime.now(UTC) - _FULL_PASS_EVERY)
         self._starts_over = not state or (full and not in_full_pass) or not self._is_stored(state.get("witness"))
         self._is_full = self._starts_over or in_full_pass
         self._clients: list[Client] = []
@@ -199,6 +201,7 @@ class Pass:
             "in_full_pass": self._is_full and not is_done,
             "witness": self._intake.last_stored or (None if self._starts_over else self._state.get("witness")),
             "last_run": now if is_done else self._state.get("last_run"),
+            "last_full": now if is_done and self._is_full else self._state.get("last_full", ""),
             "is_interrupted": not is_done,
         }
         self._local.write(f"{self._definition.name}.json", self._state)
