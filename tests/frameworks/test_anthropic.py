@@ -1,5 +1,7 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -278,3 +280,21 @@ def test_edits_from_several_threads_all_stay(memory, tool):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(12)))
     assert sorted(map(int, content(tool, "/memories/log").split())) == list(range(12))
+
+
+@pytest.mark.slow
+def test_edits_of_one_file_by_two_processes_both_last(tool, root):
+    create(tool, "/memories/log.md", "start\n")
+    script = (
+        "import sys; from keepfs import Memory; from keepfs.frameworks.anthropic import KeepfsMemoryTool\n"
+        "tool = KeepfsMemoryTool(Memory.open(sys.argv[1])); print(flush=True); input()\n"
+        "for n in range(20):\n"
+        "    tool.call(dict(command='insert', path='/memories/log.md', insert_line=0, insert_text=f'{sys.argv[2]}{n}'))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", script, root, name], **pipes) for name in "ab"]
+    for writer in writers:
+        writer.stdout.readline()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda writer: writer.communicate(b"\n"), writers))
+    assert set(content(tool, "/memories/log.md").split()) == {"start", *(f"{w}{n}" for w in "ab" for n in range(20))}

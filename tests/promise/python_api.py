@@ -26,6 +26,7 @@ NOT_PUBLIC = {
     "Memory.importer",
     "Memory.hooks",
     "Memory.notice",
+    "Memory.exclusively",
     "Review.approve_in_person",
     "KeepfsError.about",
     "KeepfsError.argument",

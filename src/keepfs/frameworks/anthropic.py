@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -28,8 +27,6 @@ _LISTED_LEVELS = 2
 _SNIPPET_MARGIN = 2
 _MOST_NAMED_LINES = 20
 _COMMANDS = ("view", "create", "str_replace", "insert", "delete", "rename")
-# An edit is a read and then a write. The lock is global, since an application often makes a tool for each request.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class KeepfsMemoryTool(BetaAbstractMemoryTool):
@@ -48,6 +45,7 @@ class KeepfsMemoryTool(BetaAbstractMemoryTool):
     ) -> None:
         super().__init__(cache_control=cache_control)
         self.namespace = home(memory, "anthropic", namespace, user)
+        self._memory = memory
         self._directory = _Directory(Shelf(memory, self.namespace))
 
     def call(self, input: object) -> BetaFunctionToolResultType:
@@ -57,22 +55,29 @@ class KeepfsMemoryTool(BetaAbstractMemoryTool):
         return _reply(self._directory.view, command.path, command.view_range)
 
     def create(self, command: beta.BetaMemoryTool20250818CreateCommand) -> str:
-        return _reply(self._directory.create, command.path, command.file_text)
+        return self._change(self._directory.create, command.path, command.file_text)
 
     def str_replace(self, command: beta.BetaMemoryTool20250818StrReplaceCommand) -> str:
-        return _reply(self._directory.str_replace, command.path, command.old_str, command.new_str)
+        return self._change(self._directory.str_replace, command.path, command.old_str, command.new_str)
 
     def insert(self, command: beta.BetaMemoryTool20250818InsertCommand) -> str:
-        return _reply(self._directory.insert, command.path, command.insert_line, command.insert_text)
+        return self._change(self._directory.insert, command.path, command.insert_line, command.insert_text)
 
     def delete(self, command: beta.BetaMemoryTool20250818DeleteCommand) -> str:
-        return _reply(self._directory.delete, command.path)
+        return self._change(self._directory.delete, command.path)
 
     def rename(self, command: beta.BetaMemoryTool20250818RenameCommand) -> str:
-        return _reply(self._directory.rename, command.old_path, command.new_path)
+        return self._change(self._directory.rename, command.old_path, command.new_path)
 
     def clear_all_memory(self) -> str:
-        return _reply(self._directory.clear)
+        return self._change(self._directory.clear)
+
+    def _change(self, command: Callable[..., str], *arguments: Any) -> str:
+        def alone() -> str:
+            with self._memory.exclusively():  # an edit is a read and then a write
+                return command(*arguments)
+
+        return _reply(alone)
 
 
 class AsyncKeepfsMemoryTool(BetaAsyncAbstractMemoryTool):
@@ -123,8 +128,7 @@ def _with_known_command(input: object) -> object:
 
 def _reply(command: Callable[..., str], *arguments: Any) -> str:
     try:
-        with _ONE_AT_A_TIME:
-            return command(*arguments)
+        return command(*arguments)
     except KeepfsError as error:
         raise ToolError(str(error)) from error
 

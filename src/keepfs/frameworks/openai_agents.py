@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -44,8 +43,6 @@ _LAST_BREAK = re.compile(r".*\s", re.DOTALL)
 _CIPHERTEXT = "encrypted_content"
 _ROLES = ("user", "assistant", "system", "developer")
 _LONGEST_ITEM_CHARS = 32 * 1024 * 1024
-# A change first reads the end of the chat. The lock is global, since applications often make a session per request.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class KeepfsSession:
@@ -135,7 +132,7 @@ class KeepfsSession:
         screen({"thread": self.session_id}, "allow")  # the gate sees only the folder's name
         redactor = _Redactor(self._memory.config.get("gate.personal_data"))
         records = [record for item in items for record in _to_episodes(_plain(item), redactor)]
-        with _ONE_AT_A_TIME:
+        with self._memory.exclusively():
             place: dict[str, Any] = {"thread": self._thread}
             last = self._last_added()
             if last and last.created >= system_clock():  # the clock went back, or another machine's is ahead
@@ -151,7 +148,7 @@ class KeepfsSession:
         return redactor.kinds
 
     def _pop(self) -> TResponseInputItem | None:
-        with _ONE_AT_A_TIME:
+        with self._memory.exclusively():
             for item, parts in self._latest(1):
                 self._memory.forget(*(part.id for part in parts))
                 return item

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from keepfs.errors import InvalidInputError, KeepfsWarning
@@ -221,6 +222,10 @@ class Memory(Part):
         from keepfs.memory.receipts import Receipts
 
         return Receipts(self._unchecked)
+
+    def exclusively(self) -> AbstractContextManager[None]:
+        """Keep every other writer waiting, for a change that depends on what was just read."""
+        return self._unchecked.writing()
 
     @property
     def hooks(self) -> Hooks:
