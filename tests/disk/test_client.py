@@ -3,11 +3,13 @@
 import io
 import os
 import random
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
-from keepfs import ConflictError, InvalidInputError, NotFoundError, RefusedError
-from keepfs.disk import Disk
+from keepfs import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.disk import Disk, lease
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +108,15 @@ def test_the_commands_and_a_mount_reach_the_same_files_with_one_token(new_sandbo
     sandbox.keepfs("disk", "get", "bin/run.sh", "copy.sh")
     assert (sandbox.folder / "copy.sh").read_text() == "echo hi\n"
     assert f"process {sandbox.pid}" in sandbox.keepfs("disk", "put", script, status=4).stderr
+
+
+def test_two_copies_of_one_writer_are_never_told_that_a_lost_write_is_stored(attach, monkeypatch):
+    monkeypatch.setattr(lease, "secrets", SimpleNamespace(token_bytes=bytes))  # as in a sandbox that was cloned
+    copies, stored = {"a": attach(), "b": attach()}, []
+    for name, disk in copies.items():
+        with suppress(KeepfsError):
+            disk.write_bytes(name, b"x")
+            stored.append(name)
+    assert [info.name for info in attach(read_only=True).list()] == stored != []
+    with suppress(KeepfsError):
+        copies["b"].close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import logging
 import math
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -88,7 +89,7 @@ class Sender:
         lease = self._lease
         along = None
         lost: list[bytes] = []
-        self._number += 1
+        self._number = _number_after(self._number)
         give_up = time.monotonic() + patience
         while not self._is_stopped and time.monotonic() < give_up:
             try:
@@ -109,7 +110,7 @@ class Sender:
                     continue
                 if error.code not in (MISSING, SPENT):
                     raise
-                self._number += 1
+                self._number = _number_after(self._number)
                 lost += self._recover(batch, error.failure.hashes)
                 along = None
                 batch.is_suspect = True
@@ -225,3 +226,12 @@ class Sender:
             if digest not in batch.chunks and (data := self._fetcher.at_hand(Stored(sizes[digest], digest))):
                 batch.chunks[digest] = bytes(data)
         return [digest for digest in missing if digest not in batch.chunks]
+
+
+def _number_after(last: int) -> int:
+    """A commit's number: the time in milliseconds, and random bits.
+
+    Two copies of a sandbox that was saved with a live mount share a lease. If both counted up, the server would take
+    one's commit for a repeat of the other's, and acknowledge what it never stored.
+    """
+    return max(last + 1, time.time_ns() // 1_000_000 << 19) + secrets.randbits(19)
