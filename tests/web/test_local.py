@@ -1,10 +1,13 @@
 """The local page's guards, limits and less common paths, over HTTP."""
 
+import os
 import re
+import shutil
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
-from support import TOKEN, commit, git, texts
+from support import TOKEN, commit, git, need, texts
 from web.client import csrf_of, visit, words
 from web.sample import HELD, RETRY, STALE
 
@@ -203,3 +206,16 @@ def test_a_personal_memory_is_shared_with_a_button_and_taken_back(ui, root, memo
     assert (f"/memory/{copy.id}/unshare" in shared.text, "Share with the team" in shared.text) == (True, False)
     assert "yours alone again" in words(client.post(f"/memory/{copy.id}/unshare", data=form))
     assert memory.list() == []
+
+
+@pytest.mark.slow
+def test_the_cookie_is_of_no_use_to_another_unix_user(root, ui):
+    need("root and curl", os.geteuid() == 0 and shutil.which("curl"))
+    link = ui(root)
+
+    def head(*arguments, user=0):
+        command = ["curl", "-qsi", "--noproxy", "*", *arguments]
+        return subprocess.run(command, user=user, cwd="/", capture_output=True, text=True, check=True).stdout
+
+    cookie = re.search(r"(?i)set-cookie: ([^;]+)", head(link))[1]
+    assert [head("-b", cookie, link.partition("?")[0], user=user).split()[1] for user in (0, 65534)] == ["200", "401"]

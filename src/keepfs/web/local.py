@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import secrets
 import socket
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import uvicorn
 from starlette.datastructures import MutableHeaders
@@ -20,6 +20,7 @@ from keepfs.web.guard import is_same
 from keepfs.web.site import Refusal, Visitor
 
 ADDRESS = "127.0.0.1"
+_ESTABLISHED = "01"
 
 
 class LocalPage:
@@ -33,6 +34,8 @@ class LocalPage:
         self.port: int = self._listener.getsockname()[1]
         self._token, self._session, self._csrf = (secrets.token_urlsafe(24) for _ in range(3))
         self._tickets: list[str] = []
+        self._signed_in: set[str | None] = set()
+        """The Unix users who came with the link. Any server on this host is sent the cookie, but it is not theirs."""
         self._cookie = f"keepfs-{self.port}"  # a browser does not keep the cookies of two ports apart
         self._app = create_app(self)
 
@@ -59,9 +62,11 @@ class LocalPage:
         token = request.query_params.get("token", "") if request.method == "GET" else ""
         if ticket := next((ticket for ticket in self._tickets if is_same(token, ticket)), None):
             self._tickets = [other for other in self._tickets if other != ticket]
+        user = _unix_user(request.client.port if request.client else 0, self.port)
         if ticket or is_same(token, self._token):
+            self._signed_in.add(user)
             request.state.signed_in = True
-        elif not is_same(request.cookies.get(self._cookie, ""), self._session):
+        elif user not in self._signed_in or not is_same(request.cookies.get(self._cookie, ""), self._session):
             advice = "Open the link that `keepfs ui` printed in your terminal. Each run has a new one."
             raise Refusal(401, "This page needs its link", advice)
         memory, person = self._memory, machine.login_name()
@@ -86,6 +91,17 @@ class LocalPage:
             await send(message)
 
         await self._app(scope, receive, send_with_cookie)
+
+
+def _unix_user(port: int, peer_port: int) -> str | None:
+    """The uid that made the connection between two ports of this machine. Only Linux tells."""
+    with suppress(OSError), open("/proc/net/tcp", encoding="ascii") as table:
+        for row in table:
+            _, local, peer, state, _, _, _, uid, *_ = row.split()
+            is_between = (local[-5:], peer[-5:]) == (f":{port:04X}", f":{peer_port:04X}") and local[:8] == peer[:8]
+            if is_between and state == _ESTABLISHED:
+                return uid
+    return None
 
 
 def _listen(port: int) -> socket.socket:
