@@ -61,9 +61,11 @@ class RulesBlock(Part):
         is_all_ours = not _own_text(text)
         body = _rules(old, wish, _agent(hosts))
         # Claude Code reads AGENTS.md only while there is no CLAUDE.md, and opencode the other way round. So a file
-        # that holds only this block points to the file that it hides.
+        # that holds only this block points to the file that it hides. An import of a missing file costs nothing, so
+        # that one is there before AGENTS.md is.
         for path, hidden, line in (("CLAUDE.md", "AGENTS.md", _IMPORT), ("AGENTS.md", "CLAUDE.md", _POINTER)):
-            if line in old.splitlines() or (wish.path == path and is_all_ours and _own_text(wish.read(hidden))):
+            may_hide = line == _IMPORT or _own_text(wish.read(hidden))
+            if line in old.splitlines() or (wish.path == path and is_all_ours and may_hide):
                 body = f"{line}\n\n{body}"
         return _replace(text, block, hosts, body) if block else parts.append(text, _marked(hosts, body))
 
