@@ -83,5 +83,5 @@ class Audit:
 
     def _append(self, line: bytes) -> None:
         """Opens the file each time, so that it can be rotated by renaming it."""
-        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_DSYNC, 0o600), "ab") as file:
             file.write(line)
