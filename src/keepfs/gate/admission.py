@@ -7,13 +7,13 @@ from typing import Any
 
 from keepfs.code.mentions import find_mentions
 from keepfs.gate.durability import why_transient
-from keepfs.text.end_dates import stated_end
 from keepfs.gate.entities import MOST_ENTITIES, find_entities
 from keepfs.gate.screen import screen
 from keepfs.model import limits, users
 from keepfs.model.access import Access
 from keepfs.model.fields import namespace_for, to_record
 from keepfs.model.record import EPISODE, Record
+from keepfs.text.end_dates import stated_end
 
 
 def admit(fields: Mapping[str, Any], *, access: Access, personal_data: str, defaults: dict[str, Any]) -> Record:

@@ -11,7 +11,6 @@ from typing import Any
 
 from keepfs.code.mentions import find_mentions
 from keepfs.errors import InvalidInputError
-from keepfs.text.end_dates import stated_end
 from keepfs.gate.entities import find_entities
 from keepfs.model import limits
 from keepfs.model.fields import note_name
@@ -32,6 +31,7 @@ from keepfs.model.record import (
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
 from keepfs.status import history
+from keepfs.text.end_dates import stated_end
 
 _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("tags", "importance", "source", "ref", "thread", "position")

@@ -18,10 +18,11 @@ _END = r"(?=[.!](?:\s|$)|[,;)]| *(?:\r?\n\s*(?:\n|(?-i:[^a-z\s]))|\s*$)| \(| [-â
 _WHOSE = r"(?: (?:for|of|to|on|at)(?: [^\s,;]{1,40}(?<![.!?])){1,4}?)?"
 _LINK = r"(?:'s| (?:is|was)(?: now| still| just)?:?| (?:is |was |has been )?(?:set|reset|changed) to)"
 _OWNER = r"(?:the|my|our|his|her|their|\w{1,20}'s) (?:[\w-]{1,20} ){0,2}"
+_USER = r"\b(?:as|user|username|login):? (?!and |or |an? |the |with )[\w.@-]{1,40}"
 _SENTENCES = (
     rf"\b{_NAME}{_WHOSE}{_LINK} {_VALUE}{_END}",
     rf"\b(?:set|reset|changed?) {_OWNER}{_NAME}{_WHOSE} to {_VALUE}{_END}",
-    rf"\b(?:as|user|username|login):? (?!and |or |an? |the |with )[\w.@-]{{1,40}},? (?:with |and )?(?:the )?{_NAME}:? {_VALUE}{_END}",
+    rf"{_USER},? (?:with |and )?(?:the )?{_NAME}:? {_VALUE}{_END}",
     rf"(?:^|(?<=[.!\n] )|(?<=\n)){_VALUE} is {_OWNER}{_NAME}{_END}",
     rf"\b(?:use|enter|type) {_VALUE} as {_OWNER}{_NAME}\b",
     rf"(?<=\w ){_NAME}{_WHOSE}: {_VALUE}(?=\.?[ \t]*(?:\r?\n|$)|\. )",
