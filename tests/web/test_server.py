@@ -193,6 +193,14 @@ def test_a_session_holds_on_every_server_until_its_key_is_revoked(servers, shop)
     assert [door.post("/ui/sign-in", data={"secret": ""}).status_code for _ in range(2)] == [401, 429]
 
 
+def test_signing_out_ends_every_copy_of_the_cookie(server, shop):
+    client, other = (sign_in(server.url, shop.key["key"]) for _ in range(2))
+    copy = visit(server.url, cookies=dict(client.cookies))
+    assert "in cents" in copy.get(f"{shop.base}/").text
+    client.post("/ui/sign-out", data={"csrf": csrf_of(client.get(f"{shop.base}/"))})
+    assert ["in cents" in each.get(f"{shop.base}/").text for each in (copy, other)] == [False, True]
+
+
 def test_a_session_ends_in_time_and_with_the_admin_token(monkeypatch):
     ours = site.Sessions("token", "installation")
     cookie = ours.begin("key")

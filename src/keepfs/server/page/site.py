@@ -1,6 +1,6 @@
 """Signing in to the server's web page, and what a visitor who has signed in may reach.
 
-A session is a signed cookie, so any server can check it and no server stores it. The cookie names a key by its id, and
+A session is a signed cookie that any server can check, and only its end is stored. The cookie names a key by its id and
 holds no secret. It is signed with the admin token and the installation's random id. So a copy of the database is not
 enough to forge a cookie, and a visitor cannot use theirs to test guesses of the token.
 """
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from sqlalchemy import delete, select
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -24,10 +25,12 @@ from keepfs.net.addresses import is_loopback
 from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
 from keepfs.server.services import Services
+from keepfs.server.storage.database import insert_if_absent
 from keepfs.server.storage.installation import this_installation
 from keepfs.server.teams.mcp import REQUESTS_PER_MINUTE
 from keepfs.server.teams.roster import ADMIN, Key, Project, operator_key
 from keepfs.server.teams.services import Teams
+from keepfs.server.teams.tables import ended_sessions
 from keepfs.sync.protocol import INVITATION_PREFIX
 from keepfs.web.guard import FORM_BYTES, is_same, read_form
 from keepfs.web.html import render
@@ -73,7 +76,7 @@ class ServerSite:
 
     def visitor(self, request: Request) -> _SignedIn:
         session = self.sessions.read(request.cookies.get(_cookie_options(request)["key"], ""))
-        if not session:
+        if not session or self._has_ended(session):
             raise _sign_in_first(request)
         key = None
         if session.key_id != THE_ADMIN:
@@ -102,6 +105,20 @@ class ServerSite:
             sign_out=f"{ROOT}/sign-out",
         )
 
+    def sign_out(self, page: Page) -> Response:
+        """End the session for every copy of its cookie, on every server."""
+        now = time.time()
+        with self.services.database.writing() as connection:
+            connection.execute(delete(ended_sessions).where(ended_sessions.c.until < now))
+            insert_if_absent(connection, ended_sessions, id=page.visitor.csrf, until=now + SECONDS)
+        response = page.redirect(f"{ROOT}/sign-in")
+        response.delete_cookie(**_cookie_options(page.request))
+        return response
+
+    def _has_ended(self, session: _Session) -> bool:
+        with self.services.database.reading() as connection:
+            return bool(connection.scalar(select(ended_sessions.c.id).where(ended_sessions.c.id == session.csrf)))
+
     def _key_for_project(self, request: Request, key: Key | None) -> Key | None:
         """The key that opens the project in the path. To a key, every project but its own does not exist."""
         if "project" not in request.path_params:
@@ -125,7 +142,7 @@ class SignInPages:
         return [
             route(self._site, "/", _start),
             Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
-            route(self._site, "/sign-out", _sign_out, post=True, writes=False),
+            route(self._site, "/sign-out", self._site.sign_out, post=True, writes=False),
         ]
 
     async def _sign_in(self, request: Request) -> Response:
@@ -239,9 +256,3 @@ def _advice(secret: str) -> str:
 
 def _start(page: Page) -> Response:
     return page.redirect(page.url("/") if page.visitor.open_memory else f"{ROOT}/projects")
-
-
-def _sign_out(page: Page) -> Response:
-    response = page.redirect(f"{ROOT}/sign-in")
-    response.delete_cookie(**_cookie_options(page.request))
-    return response

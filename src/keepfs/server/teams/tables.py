@@ -155,3 +155,6 @@ packs = Table(
     _flag("damaged"),  # its object is missing or unreadable, so its contents wait for a client to send them again
     Column("checksum", Text),  # the hash of its object, which needs no key to check; null if older than schema 0003
 )
+
+# Sessions of the web page that were signed out, until their cookies would have expired.
+ended_sessions = Table("ended_sessions", metadata, _key("id"), _time("until"))

@@ -1,4 +1,4 @@
-"""The versions of teams' files that were deleted or replaced."""
+"""The versions of teams' files that were deleted or replaced, and the page's sessions that were signed out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    op.create_table("ended_sessions", Column("id", Text, primary_key=True), Column("until", Double, nullable=False))
     op.create_table(
         "project_history",
         Column("project", Text, primary_key=True),
