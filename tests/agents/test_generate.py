@@ -199,7 +199,8 @@ def test_a_new_agents_md_points_to_the_teams_claude_md(generate, root, hosts):
 def test_an_agents_md_written_later_is_imported(generate, keepfs, root):
     generate("claude")
     put(root / "AGENTS.md", "Use tabs.\n")
-    assert "\n@AGENTS.md\n" in (text := (root / "CLAUDE.md").read_text())
+    text = (root / "CLAUDE.md").read_text()
+    assert "\n@AGENTS.md\n" in text
     put(root / "CLAUDE.md", text.replace("@AGENTS.md\n\n", ""))  # as an earlier keepfs wrote it
     assert "CLAUDE.md: It hides AGENTS.md" in keepfs("doctor").stdout
     generate("claude")

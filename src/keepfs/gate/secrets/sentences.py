@@ -14,8 +14,9 @@ from keepfs.text.english import BASE_FORMS, STOP_WORDS, TALK_WORDS
 _NAME = r"pass(?:word|phrase|code)"
 _WORD = r"[a-z]{3,40}+(?:[-_][a-z]{2,20}+){0,5}+"
 _VALUE = rf"[`*]{{0,2}}(?P<value>{_WORD}(?:(?: {_WORD}){{3,7}})??)[`*]{{0,2}}"
-_END = r"(?=[.!](?:\s|$)|[,;)]| *(?:\r?\n\s*(?:\n|(?-i:[^a-z\s]))|\s*$)| \(| [-–—] | (?:and|but|so|now|for|on)\b)"
-_WHOSE = r"(?: (?:for|of|to|on|at)(?: [^\s,;]{1,40}(?<![.!?])){1,4}?)?"
+_WHEN = "now|today|yesterday|since|last"
+_END = rf"(?=[.!](?:\s|$)|[,;)]| *(?:\r?\n\s*(?:\n|(?-i:[^a-z\s]))|\s*$)| \(| [-–—] | (?:and|but|so|for|on|{_WHEN})\b)"
+_WHOSE = r"(?: (?:for|of|to|on|at|(?:that )?(?:i|we) use)(?: [^\s,;]{1,40}(?<![.!?])){1,4}?|, [a-z ]{1,24},)?"
 _LINK = r"(?:'s| (?:is|was)(?: now| still| just)?:?| (?:is |was |has been )?(?:set|reset|changed) to)"
 _OWNER = r"(?:the|my|our|his|her|their|\w{1,20}'s) (?:[\w-]{1,20} ){0,2}"
 _USER = r"\b(?:as|user|username|login):? (?!and |or |an? |the |with )[\w.@-]{1,40}"
@@ -25,7 +26,7 @@ _SENTENCES = (
     rf"{_USER},? (?:with |and )?(?:the )?{_NAME}:? {_VALUE}{_END}",
     rf"(?:^|(?<=[.!\n] )|(?<=\n)){_VALUE} is {_OWNER}{_NAME}{_END}",
     rf"\b(?:use|enter|type) {_VALUE} as {_OWNER}{_NAME}\b",
-    rf"(?<=\w ){_NAME}{_WHOSE}: {_VALUE}(?=\.?[ \t]*(?:\r?\n|$)|\. )",
+    rf"(?<=\w ){_NAME}{_WHOSE}(?::| [-–—]) {_VALUE}(?=\.?[ \t]*(?:\r?\n|$)|\. )",
 )
 # Earlier in the clause, these make it a condition, a statement about any password, or one about a published default.
 _NOT_ASSERTED = (
@@ -37,7 +38,7 @@ _ADJECTIVE = r"\w{2,}(?:[^e]ed|ing|[ai]ble|ive|ous|ful|less|[ae]nt|[ao]ry|[ct]ia
 _QUALITIES = (
     "alphanumeric case clear cleartext complex due fake free fresh hard insecure invalid local long lowercase "
     "numeric private public random safe silly small stale unclear unsafe uppercase used "
-    "friendly unread readonly left split obscure opaque null void gone live"
+    "elsewhere ephemeral mine friendly unread readonly left split obscure opaque null void gone live"
 )
 _NOT_VALUES = frozenset({*_QUALITIES.split(), *STOP_WORDS, *TALK_WORDS, *BASE_FORMS})
 
