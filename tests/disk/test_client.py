@@ -118,5 +118,6 @@ def test_two_copies_of_one_writer_are_never_told_that_a_lost_write_is_stored(att
             disk.write_bytes(name, b"x")
             stored.append(name)
     assert [info.name for info in attach(read_only=True).list()] == stored != []
-    with suppress(KeepfsError):
+    with pytest.raises(KeepfsError, match="They are kept in"):
         copies["b"].close()
+    monkeypatch.setattr(copies["b"], "close", lambda: None)
