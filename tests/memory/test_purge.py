@@ -188,7 +188,7 @@ def test_a_new_bare_file_at_a_purged_path_is_a_memory(memory, shared, clock):
 
 
 def test_another_memory_with_the_same_words_survives_in_a_snapshot_and_is_named(memory, root):
-    short, longer = memory.remember("Use pnpm."), memory.remember("Use pnpm. Lockfiles are committed.")
+    short, longer = memory.remember(TEXT), memory.remember(f"{TEXT} Lockfiles are committed.")
     snapshot = memory.snapshots.create()
     (root / longer.path).unlink()
     (problem,) = memory.purge(short.id).remaining

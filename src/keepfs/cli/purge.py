@@ -27,9 +27,9 @@ def purge(call: Invocation) -> int:
     if not options.yes:
         _confirm(call, call.memory.purge(*options.ids, user=options.user, text=text, dry_run=True).ids)
     done = call.memory.purge(*options.ids, user=options.user, text=text)
-    verdict = paint("no trace was found", GREEN) if done.clean else paint("some remains", RED)
+    verdict = paint("no trace was found", GREEN) if done.clean else paint("some may remain", RED)
     lines = [
-        f"Purged {', '.join(done.ids or options.ids) or 'the text'} from: {', '.join(done.changed)}.",
+        f"Purged {', '.join(done.ids or options.ids) or 'what has no id'} from: {', '.join(done.changed)}.",
         f"Searched {render.counted(done.searched, 'file')}: {verdict}.",
         *(f"  {printable(str(problem))}" for problem in done.remaining),
         "keepfs cannot reach:",

@@ -40,7 +40,7 @@ def without_recalled(text: str) -> str:
 
 
 def without_quotes_of(text: str, ids: set[str]) -> str:
-    """The text without the hits and listed rows of the memories with these ids."""
+    """The text without the hits, listed rows and `show` of the memories with these ids."""
     for pattern in (_MEMORY, _ROW):
         text = re.sub(pattern, lambda quote: "" if quote["id"] in ids else quote[0], text)
-    return text
+    return re.sub(_SHOWN, lambda quote: "" if quote[0].split()[1] in ids else quote[0], text)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -251,6 +251,15 @@ class Catalog:
             WHERE author = ? AND {UNRETIRED}
         """
         return self._db.execute(sql, (author,)).fetchall()
+
+    def of_users(self, is_wanted: Callable[[str], bool]) -> list[int]:
+        """The memories in those spaces of users that `is_wanted`."""
+        sql = "SELECT DISTINCT namespace FROM memories WHERE namespace BETWEEN 'users/' AND 'users0'"
+        found = [namespace for (namespace,) in self._db.execute(sql) if is_wanted(namespace)]
+        return self._docs(f"SELECT doc FROM memories WHERE namespace IN {_LISTED}", _listed(found))
+
+    def usable_files(self) -> set[str]:
+        return {name for (name,) in self._db.execute("SELECT folder || '/' || name FROM files WHERE problem IS NULL")}
 
     def every_doc(self) -> list[int]:
         """All memories. This is for upkeep that shows nothing of what it finds."""

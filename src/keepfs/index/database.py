@@ -86,6 +86,7 @@ CREATE VIRTUAL TABLE occurrences USING fts5vocab(search, instance);
 CREATE TABLE frequencies (term TEXT PRIMARY KEY, memories INTEGER) WITHOUT ROWID;
 CREATE TABLE words (word TEXT PRIMARY KEY, backwards TEXT, term TEXT) WITHOUT ROWID;
 CREATE INDEX words_backwards ON words (backwards);
+CREATE TABLE dropped_terms (term TEXT PRIMARY KEY) WITHOUT ROWID;  -- for `traces.py` to look at
 CREATE TABLE speakers (number INTEGER PRIMARY KEY, name TEXT UNIQUE);
 CREATE TABLE column_blocks (block INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE totals (memories INTEGER, threaded INTEGER, terms INTEGER);
@@ -137,6 +138,7 @@ def connect(path: str) -> sqlite3.Connection:
         # In WAL mode this never waits for the disk, and a power cut loses commits but corrupts nothing.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA secure_delete = ON")  # always, since a page that is freed today may be purged later
     except sqlite3.Error:
         connection.close()
         raise

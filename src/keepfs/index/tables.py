@@ -54,6 +54,7 @@ class Tables:
         (version,) = self.db.execute("PRAGMA data_version").fetchone()  # moves when another connection commits
         if self._loaded is None or self._loaded[0] != version:
             self._loaded = (version, Columns(self.db))
+            self._vocabulary.forget_added()
         return self._loaded[1]
 
     def close(self) -> None:

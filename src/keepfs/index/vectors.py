@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 
 from keepfs.index import database
+from keepfs.system import slack
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -34,9 +35,7 @@ def keep_only(root: str, contents: Iterable[int]) -> None:
     with suppress(sqlite3.DatabaseError), closing(database.connect(path)) as db:
         listed = json.dumps(list(contents))
         db.execute("DELETE FROM vectors WHERE content NOT IN (SELECT value FROM json_each(?))", (listed,))
-        db.execute("VACUUM")
-        is_busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if not is_busy:
+        if slack.wipe(db, path):
             return
     database.remove(path)
 

@@ -31,6 +31,10 @@ class Vocabulary:
             "INSERT OR IGNORE INTO words VALUES (?, ?, ?)", [(word, word[::-1], stems[word]) for word in stems]
         )
 
+    def forget_added(self) -> None:
+        """Another connection has written, and may have erased words that this one added."""
+        self._added.clear()
+
     def sharing_an_end(self, start: str, end: str, shortest: int, longest: int) -> list[tuple[str, str]]:
         """The words within these lengths that begin with `start` or finish with `end`, each with its term."""
         return self._db.execute(

@@ -89,6 +89,7 @@ class Writer:
         if body := self._db.execute("SELECT terms FROM bodies WHERE doc = ?", (doc,)).fetchone():
             self._db.execute("INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)", (doc, body[0]))
             self._change_frequencies(dict.fromkeys(body[0].split(), -1))
+            self._db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(set(body[0].split())))
             self._columns.remove(doc)
         for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "events"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))

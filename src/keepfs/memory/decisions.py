@@ -18,6 +18,7 @@ from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names, users
 from keepfs.model.record import (
+    AFTER_PURGE,
     APPROVED,
     EDITED,
     EPISODE,
@@ -30,6 +31,7 @@ from keepfs.model.record import (
     Record,
 )
 from keepfs.model.results import Entry, Saved
+from keepfs.model.times import format_time
 from keepfs.model.value import Value
 from keepfs.status import history
 from keepfs.status.judge import Judge
@@ -456,6 +458,10 @@ class Gate:
             saved = saved.replace(reason=draft.remark)
         elif _has_a_date_left_alone(draft, record):
             saved = saved.replace(reason=_DOES_NOT_EXPIRE)
+        user = names.user_key(record.namespace)
+        purges = self._catalog.events(user) if user else ()
+        if purges and purges[-1].at >= record.created:
+            record = record.replace(extra={**record.extra, AFTER_PURGE: format_time(purges[-1].at)})
         data = formats.render_memory(record)
         audit = (*_imported_lines(draft.events), _stored_line(record, data), *_held_lines(record))
         plan = Plan(saved=saved, record=record, data=data, namespace=record.namespace, events=events, audit=audit)

@@ -501,12 +501,16 @@ class Memory(Part):
         return Importer(self._runtime, defaults, dry_run=dry_run, durable=durable)
 
     def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
-        """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired."""
+        """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired.
+
+        With a `user` and no other option, lines of the kinds `transient`, `session` and `receipt` follow.
+        """
         from keepfs.memory.transfer import export
 
         scope = self._runtime.scoped(filters, everywhere=True).without_personal
         self._unchecked.check_has_store(scope)
-        return export(self._unchecked, scope, "live" if live else "all")
+        user = None if live or any(value for name, value in filters.items() if name != "user") else scope.one_user
+        return export(self._unchecked, scope, "live" if live else "all", user)
 
     def embed(self, *, rerank: bool = False) -> Embedded:
         """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""

@@ -11,18 +11,17 @@ from typing import Any, NoReturn, TypeVar
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.index import database
 from keepfs.memory import changes
+from keepfs.memory.copies import Eraser
 from keepfs.memory.facade import Labels, Memory
-from keepfs.memory.purge import Eraser
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
-from keepfs.model.record import VERIFIED, Anchor, Record
+from keepfs.model.record import VERIFIED, Anchor, Event, Record
 from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import system_clock
 from keepfs.status.drift import Drift
 from keepfs.status.judge import Judge
 from keepfs.store.config import Config
 from keepfs.store.store import Store
-from keepfs.text.needles import Needles
 
 T = TypeVar("T")
 
@@ -70,10 +69,11 @@ class HostedMemory(Memory):
         _refuse("A snapshot")
 
 
-def erase_from_sessions(store: Store, records: Sequence[Record]) -> None:
+def erase_from_sessions(store: Store, records: Sequence[Record], purges: Sequence[Event]) -> None:
     """The step of a purge that a pull cannot do for the server: its own sessions. Call with the store's lock held."""
-    ids = {record.id for record in records}
-    Eraser(store, ids, Needles(record.text for record in records)).sessions()
+    eraser = Eraser(store, purges)
+    eraser.take(records)
+    eraser.sessions()
 
 
 def drop_index(root: str) -> None:

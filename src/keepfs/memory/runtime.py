@@ -23,6 +23,7 @@ from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
 from keepfs.store import routes, strays
 from keepfs.store.config import Config
+from keepfs.store.routes import PURGES
 from keepfs.store.store import EVENTS, MEMORY, Store
 from keepfs.system import machine
 
@@ -121,6 +122,10 @@ class Runtime:
         """Refuse a store of a newer format, and bring an older one's private files to their place."""
         self.config.reload()
         strays.gather(self.store, self._warn_once, everywhere=True)
+        if os.path.isdir(self.store.path(PURGES)):
+            from keepfs.memory.erasure import finish_interrupted
+
+            finish_interrupted(self)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._said:

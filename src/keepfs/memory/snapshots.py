@@ -66,6 +66,9 @@ class Snapshots(Part):
         store = runtime.store
         snapshot = self._find(id)
         with runtime.writing():
+            from keepfs.memory.erasure import clear_snapshot
+
+            clear_snapshot(runtime, snapshot.id)
             current = [*snapshots.current_members(store)]
             wanted, present = self._visible(snapshots.members(store, snapshot.id), current)  # this checks every file
             backup = self._save(f"before restoring {snapshot.id}", current)

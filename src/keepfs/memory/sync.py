@@ -11,6 +11,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageE
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
+from keepfs.store.routes import PURGES
 from keepfs.store.store import MEMORY, SYNC_LINK, shown
 
 if TYPE_CHECKING:
@@ -181,9 +182,13 @@ class _Host:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Take both locks in the order that a purge does, since a pull may have to follow one."""
-        with self._runtime.slow.lock, self._runtime.writing():
+        """Hold the store's lock. The slow part of a purge that a pull has followed comes after it is released."""
+        with self._runtime.writing():
             yield
+        if os.path.isdir(self._runtime.store.path(PURGES)):
+            from keepfs.memory.erasure import finish
+
+            finish(self._runtime)
 
     def check_sound(self) -> None:
         self._runtime.reload()

@@ -30,7 +30,18 @@ from keepfs.model.fields import (
 )
 from keepfs.model.filters import Scope
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
-from keepfs.model.record import ARCHIVED, CONFLICTED, EPISODE, FORMAT, OUTSIDE, RESTORED, SUPERSEDED, Event, Record
+from keepfs.model.record import (
+    ARCHIVED,
+    CONFLICTED,
+    EPISODE,
+    FORMAT,
+    NOT_MEMORIES,
+    OUTSIDE,
+    RESTORED,
+    SUPERSEDED,
+    Event,
+    Record,
+)
 from keepfs.model.results import Entry, ImportReport, Problem, View
 from keepfs.model.value import Value
 from keepfs.status.judge import Judge
@@ -115,7 +126,9 @@ class Importer:
         return Report(**counts, problems=tuple(problems), spaces=dict(self._spaces), dry_run=self._dry_run)
 
     def _take(self, place: Place, step: Any) -> None:
-        if isinstance(step, Mapping):
+        if isinstance(step, Mapping) and step.get("kind") in NOT_MEMORIES and VERSION_KEY in step:
+            self._count(place, "unchanged", None)
+        elif isinstance(step, Mapping):
             self._add(_Item(place=place, draft=self._draft(step, self._line_way, position=place[1])))
         elif isinstance(step, Offer):
             self._add(_Item(place=place, draft=self._offered(step), is_update=step.is_update))
@@ -317,8 +330,11 @@ def _ties_of_a_copy(copy: Entry) -> list[Event]:
     return [Event(memory=copy.id, action=action, at=copy.created, other=other) for action, other in ties]
 
 
-def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any]]:
-    """A page at a time, so that a large store needs little memory and a slow consumer blocks nobody."""
+def export(runtime: Runtime, scope: Scope, view: View, whole_user: str | None = None) -> Iterator[dict[str, Any]]:
+    """A page at a time, so that a large store needs little memory and a slow consumer blocks nobody.
+
+    With the namespace of a `whole_user`, all else that is kept of them follows the memories.
+    """
 
     def every_id(judge: Judge) -> list[str]:
         return judge.catalog.ids(judge.select(scope, "oldest", view))
@@ -345,3 +361,7 @@ def export(runtime: Runtime, scope: Scope, view: View) -> Iterator[dict[str, Any
     for start in range(0, len(ids), _PAGE):
         yield from runtime.read(lambda judge, start=start: page(judge, ids[start : start + _PAGE]), depth=None)  # type: ignore[misc]
         runtime.progress("Exporting", min(start + _PAGE, len(ids)), len(ids))
+    if whole_user:
+        from keepfs.memory.dossier import beside_memories
+
+        yield from beside_memories(runtime, whole_user, set(ids))

@@ -76,7 +76,7 @@ def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
     """The verifier's verdict on a stale memory. It is kept, so the model is asked once for each state of the code."""
     from keepfs.gate.secrets import redacted
 
-    name = f"{PROPOSALS}/{files.sha256(entry.id.encode())[:16]}.json"
+    name = proposal_name(entry.id)
     choice = runtime.config.provider("verifier")
     if not choice[0]:
         raise InvalidInputError("No verifier is set. Choose one: `keepfs config set --user verifier.provider openai`.")
@@ -109,3 +109,7 @@ def _code(root: str, anchor: Anchor) -> str:
     text = redacted(data[: 200 * _CODE_CHARS].decode(errors="replace"))
     start = position_of(text, anchor.symbol) if anchor.symbol and len(text) > _CODE_CHARS else 0
     return text[max(0, start - _CODE_CHARS // 6) :][:_CODE_CHARS]
+
+
+def proposal_name(memory_id: str) -> str:
+    return f"{PROPOSALS}/{files.sha256(memory_id.encode())[:16]}.json"

@@ -20,6 +20,7 @@ LOCAL_TOPS = (PRIVATE, MESSAGES)
 Place = Literal["shared", "local", "personal"]
 PLACES = ("shared", "local", "personal")
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"
+USER_KEY = "purged-user-"
 EVERYONE = "@all"
 BROADCASTS = f"{MESSAGES}/{EVERYONE}"
 USER_MARK = "%-"
@@ -159,6 +160,12 @@ def space_of(namespace: str) -> str:
         return parts[0]
     is_user_of_a_store = parts[0] == STORES and parts[2:3] == [USERS]
     return "/".join(parts[:4] if is_user_of_a_store else parts[:2])
+
+
+def user_key(namespace: str) -> str | None:
+    """What a purge of this namespace's user has in place of a memory's id. None if the namespace is no user's."""
+    top, _, name = space_of(namespace).partition("/")
+    return f"{USER_KEY}{derived_id(name)}" if top == USERS and name else None
 
 
 def _is_safe(char: str) -> bool:

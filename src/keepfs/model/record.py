@@ -13,12 +13,16 @@ FORMAT = 1  # of the store, its memory and event files, its audit lines and its 
 
 EPISODE = "episode"
 KINDS = ("decision", "constraint", "goal", "preference", "reference", "summary", "note", EPISODE)
+NOT_MEMORIES = ("transient", "session", "receipt")
+"""The kinds of the lines in a user's export that are not memories."""
 CONFIDENCE_BY_CHANNEL = {"user": 1.0, "agent": 0.8, "tool": 0.6, "external": 0.4}
 CHANNELS = tuple(CONFIDENCE_BY_CHANNEL)
 OUTSIDE = ("tool", "external")
 DEFAULT_IMPORTANCE = 0.5
 VIA, REVISION = "via", "revision"
 """In the `extra` of what a source brought: that source's name, and a digest of what it said."""
+AFTER_PURGE = "after_purge"
+"""In the `extra` of a memory that is dated before a purge of its user but was written after it: that purge's time."""
 
 
 class Anchor(Value):

@@ -227,7 +227,7 @@ class Restoration(Value):
 
 class Purge(Value):
     clean: bool
-    """Whether a search of the store and its caches, made afterwards, found nothing."""
+    """Whether `remaining` is empty. A user's purge is not clean while a server, a replica or git may have some."""
     ids: tuple[str, ...]
     """The memories that were erased, which include exact copies in the same space."""
     changed: tuple[str, ...] = ()

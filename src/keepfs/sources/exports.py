@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
-from keepfs.model.record import FORMAT, KINDS
+from keepfs.model.record import FORMAT, KINDS, NOT_MEMORIES
 from keepfs.text.quotes import printable, quoted
 
 Lines = Iterable[dict[str, Any]]
@@ -18,6 +18,7 @@ Lines = Iterable[dict[str, Any]]
 
 _FIRST_COLUMNS = (VERSION_KEY, "text", "kind", "created", "author", "tags", "namespace")
 _COLUMNS = (*_FIRST_COLUMNS, *(name for name in FIELD_NAMES if name not in _FIRST_COLUMNS), "extra", "events")
+_SECTIONS = (*KINDS, *NOT_MEMORIES)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # A cell that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NEEDS_ESCAPE = re.compile(
@@ -61,13 +62,13 @@ def write_markdown(lines: Lines, file: TextIO, *, project: str, is_live: Callabl
     """Write one document, by namespace and kind. Texts are quoted, so none can pose as a heading or another memory."""
     sections: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
     for line in lines:
-        sections[line["namespace"], KINDS.index(line["kind"])].append(_entry(line, is_live(line["id"])))
+        sections[line["namespace"], _SECTIONS.index(line["kind"])].append(_entry(line, is_live(line["id"])))
     file.write(f"<!-- {VERSION_KEY}: {FORMAT} -->\n# Memory of {_escaped(project)}\n")
     last = None
     for namespace, kind in sorted(sections):
         if namespace != last:
             file.write(f"\n## {_escaped(namespace)}\n")
-        file.write(f"\n### {KINDS[kind].capitalize()}\n")
+        file.write(f"\n### {_SECTIONS[kind].capitalize()}\n")
         file.writelines(sections[namespace, kind])
         last = namespace
     return sum(map(len, sections.values()))

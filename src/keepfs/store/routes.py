@@ -20,6 +20,7 @@ SCRATCH, RECEIPTS, SYNC = f"{LOCAL}/tmp", f"{LOCAL}/receipts", f"{LOCAL}/sync"
 SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC}/drafts"
 LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
 LEFT, PLACE = f"{LOCAL}/left.json", f"{LOCAL}/place.json"
+PURGES = f"{LOCAL}/purges"
 NO_STORE = f"{LOCAL}/no-store"
 """A folder that marks the private files of a repository in which `init` has never run."""
 PERSONAL = (f"{MEMORY}/{names.PERSONAL}", f"{EVENTS}/{names.PERSONAL}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from keepfs.errors import InvalidInputError, KeepfsError, StorageError
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, StorageError
 from keepfs.model import access, limits
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT, RESTRICTED, Event, Record
@@ -21,12 +22,14 @@ from keepfs.store import formats
 from keepfs.store.core import CORE
 from keepfs.store.routes import is_personal
 from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
+from keepfs.store.zips import Packed
 from keepfs.system import files
 
 SNAPSHOTS = f"{LOCAL}/snapshots"
 _DRAFT = f"{SNAPSHOTS}/.draft.tmp"
 _ABOUT, _MANIFEST = "snapshot.json", "manifest.json"
 _MANIFEST_BYTES = 512 * 1024 * 1024
+_OF_A_BAD_ZIP = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError)
 
 
 class Member(Value):
@@ -107,15 +110,69 @@ def members(store: Store, snapshot_id: str) -> Iterator[Member]:
             yield Member(name=name, data=data, modified=int(modified))
 
 
+class Editor:
+    """Reads and changes single files of one snapshot, with no lock held. `save` takes the lock for a moment."""
+
+    def __init__(self, store: Store, snapshot_id: str) -> None:
+        self._store, self._name = store, name_of(snapshot_id)
+        with _undamaged(store, self._name), open(store.path(self._name), "rb") as file:
+            self._stamp = files.stamp(os.fstat(file.fileno()))
+            self._packed = Packed(file.read())
+            self.about = json.loads(self._packed.read(_ABOUT.encode(), limits.FRONT_MATTER_BYTES))
+            check_version(store.shown(self._name), self.about[VERSION_KEY])
+
+    def checksums(self) -> set[tuple[bytes, int]]:
+        """The name and checksum of each file. Most are the same in a store's other snapshots."""
+        return {(name, entry[0]) for name, entry in self._packed.entries.items()}
+
+    def read(self, names: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
+        """Those of these files that it has, but for its own two."""
+        with _undamaged(self._store, self._name):
+            for name in names:
+                if name in self._packed.entries and (path := name.decode()) not in (_ABOUT, _MANIFEST):
+                    yield path, self._packed.read(name, limits.FILE_BYTES)
+
+    def save(self, without: Iterable[str], added: Iterable[Member]) -> None:
+        """Write it anew, with `about` as it is now. Raises ConflictError if it was changed or deleted meanwhile."""
+        store, without = self._store, set(without)
+        store.check_within_reach(self._name)
+        path = store.path(self._name)
+        with _undamaged(store, self._name):
+            manifest = json.loads(self._packed.read(_MANIFEST.encode(), _MANIFEST_BYTES))
+        for name in without:
+            manifest.pop(name, None)
+        contents = {}
+        for member in added:
+            contents[member.name] = member.data
+            manifest[member.name] = (files.sha256(member.data), member.modified)
+        contents[_MANIFEST] = json.dumps(manifest).encode()
+        contents[_ABOUT] = json.dumps(self.about, ensure_ascii=False).encode()
+        with ExitStack() as lock, files.explained("write", store.shown(self._name)):
+
+            def check_unchanged() -> None:
+                lock.enter_context(store.lock())
+                if not os.path.exists(path) or files.stamp(os.stat(path)) != self._stamp:
+                    raise ConflictError(f"{store.shown(self._name)} changed since it was read. Retry.")
+
+            with files.replacing(path, still_wanted=check_unchanged) as file:
+                file.writelines(self._packed.edited({name.encode() for name in without}, contents))
+
+
 @contextmanager
 def _opened(store: Store, snapshot_id: str) -> Iterator[tuple[zipfile.ZipFile, Any]]:
     name = name_of(snapshot_id)
+    with _undamaged(store, name), zipfile.ZipFile(store.path(name)) as archive:
+        about = json.loads(_unpacked(archive, _ABOUT, limits.FRONT_MATTER_BYTES))
+        check_version(store.shown(name), about[VERSION_KEY])
+        yield archive, about
+
+
+@contextmanager
+def _undamaged(store: Store, name: str) -> Iterator[None]:
     try:
-        with files.explained("read", store.shown(name)), zipfile.ZipFile(store.path(name)) as archive:
-            about = json.loads(_unpacked(archive, _ABOUT, limits.FRONT_MATTER_BYTES))
-            check_version(store.shown(name), about[VERSION_KEY])
-            yield archive, about
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError):
+        with files.explained("read", store.shown(name)):
+            yield
+    except (*_OF_A_BAD_ZIP, ValueError, LookupError, TypeError, AttributeError):
         raise StorageError(f"{store.shown(name)} is damaged. Use another snapshot, and delete this one.") from None
 
 

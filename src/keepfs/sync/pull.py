@@ -77,6 +77,9 @@ class Incoming:
         if self.has_work:
             arriving = (event for event, _ in self.new_purges.values())
             self._purges = Purges([*known_purges(self._store, self._state), *arriving])
+            self._purges.learn(
+                (r.path, contents[r.hash], r.modified) for r in self._changed if r.path and r.hash in contents
+            )
 
     @property
     def has_work(self) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from keepfs.errors import NewerFormatError, RefusedError, StorageError
 from keepfs.store.store import EVENTS, SYNC, SYNC_LOCK, Store
 from keepfs.sync import protocol
-from keepfs.system import files
+from keepfs.system import files, slack
 from keepfs.system.lock import WAIT_SECONDS, locked
 
 STATE = f"{SYNC}/state.db"
@@ -144,17 +144,25 @@ class State:
             for table in _TABLES:
                 self._db.executemany(f"UPDATE {table} SET intent = ?2 WHERE key = ?1", intents.items())
 
-    def erase(self, paths: set[str], holds_text: Callable[[bytes], bool]) -> bool:
+    def erase(self, paths: set[str], holds_text: Callable[[bytes], bool] | None = None) -> bool:
         """Erase the path and base of each purged file, and any other base that `holds_text`. True if any changed."""
         before = self._db.total_changes
+        keys = [(protocol.key_of(path),) for path in paths]
         with self._db:
             for table in _TABLES:
-                for key, path, base in self._db.execute(f"SELECT key, path, base FROM {table}").fetchall():
-                    if path in paths:
-                        self._db.execute(f"UPDATE {table} SET path = NULL, base = NULL WHERE key = ?", (key,))
-                    elif base and holds_text(base):
-                        self._db.execute(f"UPDATE {table} SET base = NULL WHERE key = ?", (key,))
+                self._db.executemany(
+                    f"UPDATE {table} SET path = NULL, base = NULL WHERE key = ? AND path NOT NULL", keys
+                )
+                if holds_text:
+                    bases = self._db.execute(f"SELECT key, base FROM {table} WHERE base NOT NULL")
+                    holding = [(key,) for key, base in bases if holds_text(base)]
+                    self._db.executemany(f"UPDATE {table} SET base = NULL WHERE key = ?", holding)
         return self._db.total_changes > before
+
+    def wipe(self, store: Store) -> None:
+        """Leave no bytes of what was erased in the file. Call it last."""
+        if not slack.wipe(self._db, store.path(STATE)):
+            raise StorageError(f"Another process keeps {store.shown(STATE)} busy. Let it end, then retry.")
 
 
 def lock(store: Store) -> AbstractContextManager[None]:

@@ -18,14 +18,14 @@ _POLL_SECONDS = 0.002
 
 
 @contextmanager
-def locked(path: str, *, read_only: bool = False) -> Iterator[None]:
+def locked(path: str, *, read_only: bool = False, wait: float | None = None) -> Iterator[None]:
     """`read_only` is for a file that this process cannot write. It keeps out all but other `read_only` holders."""
     try:
         connection = sqlite3.connect(path, timeout=0, isolation_level=None)
     except sqlite3.Error as error:
         raise _unusable(path, error) from error
     with closing(connection):
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = time.monotonic() + (WAIT_SECONDS if wait is None else wait)
         # SQLite's own wait backs off to 100 ms, which lets a busy writer starve the others.
         while not _try_lock(connection, path, read_only):
             if time.monotonic() > deadline:

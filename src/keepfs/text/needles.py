@@ -12,6 +12,7 @@ from keepfs.text.passages import passages, sentences
 _MARK = "[purged]"
 _SHORTEST_PART = 32  # a shorter sentence, such as "See the runbook.", gives nothing away
 _LONGEST_PART = 400
+_MOST_PROBES = 50
 # Between two words: spaces, the marks of a quotation, or line breaks as JSON escapes them.
 _GAP = r"(?:\s|>|\\[nrt])+"
 # The keys of a JSON object under which a text may be quoted.
@@ -37,6 +38,11 @@ class Needles:
         for part in parts:
             rarest = min(part.split()[1:-1], key=counts.__getitem__, default="")
             self._by_word.setdefault(rarest, []).append(part)
+        self._probes = {max(re.findall("[a-z0-9]*", part), key=len).encode() for part in parts}
+
+    def may_be_in(self, data: bytes) -> bool:
+        """False if the text is certainly not in these bytes of UTF-8. It is much quicker than `are_in`."""
+        return len(self._probes) > _MOST_PROBES or any(map(data.lower().__contains__, self._probes))
 
     def are_in(self, text: str) -> bool:
         return bool(self._found(text))

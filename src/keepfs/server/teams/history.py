@@ -82,7 +82,9 @@ class History:
         if rows:
             is_purged = Purged(events)
             texts = {_text(version) for version in self.read(project, self.current(project, purged), MEMORY)}
-            for version in self.read(project, rows):
+            versions = self.read(project, rows)
+            is_purged.learn(versions)
+            for version in versions:
                 text = _text(version)
                 is_unrelated = version.path.startswith(EVENTS) or (text is not None and text not in texts)
                 spared[version.key] = is_unrelated and not is_purged(version)
@@ -96,11 +98,16 @@ class Purged:
         self._purges = Purges(events)
         self._ids = {event.memory for event in events}
 
+    def learn(self, versions: Sequence[Version]) -> None:
+        """Note the memories of purged users among these files, so that the events about them go too."""
+        self._purges.learn(version[1:] for version in versions)
+
     def __call__(self, version: Version) -> bool:
         _, path, data, modified = version
         if path.startswith(EVENTS) and not purge_in(path, data):
             with suppress(KeepfsError):
-                return formats.parse_event(data).memory in self._ids
+                if formats.parse_event(data).memory in self._ids:
+                    return True
         return self._purges.covers(path, data, modified)
 
 

@@ -22,7 +22,7 @@ from keepfs import Memory
 from keepfs.errors import ConflictError, KeepfsError, StorageError
 from keepfs.memory.hosted import HostedMemory, drop_index, drop_indexes_of_deleted_stores, erase_from_sessions
 from keepfs.model import limits
-from keepfs.model.record import Record
+from keepfs.model.record import Event, Record
 from keepfs.model.times import EPOCH
 from keepfs.server.teams.contents import Contents
 from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
@@ -86,8 +86,11 @@ class Hosting:
 
         return _retried(once)
 
-    def erase_from_sessions(self, project: Project, keys: Sequence[str]) -> None:
-        """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged."""
+    def erase_from_sessions(self, project: Project, keys: Sequence[str], purges: Sequence[Event]) -> None:
+        """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged.
+
+        The sessions of the users among `purges` go whole.
+        """
         any_hosted = select(files.c.key).where(files.c.project == project.id, files.c.hosted_only).limit(1)
         with self._contents.database.reading() as connection:
             if not connection.scalar(any_hosted):
@@ -95,7 +98,7 @@ class Hosting:
 
         def once() -> None:
             with self._copy(project) as copy, copy.store.lock(), _undone_on_failure(copy, lambda: True):
-                erase_from_sessions(copy.store, copy.memories(keys))
+                erase_from_sessions(copy.store, copy.memories(keys), purges)
                 copy.save(alone=False)
 
         _retried(once)

@@ -179,12 +179,14 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     if not key.is_persons:
         _refuse_approvals(teams, key.project.id, entries)
     purged, declined = asked.purged or [], list[str]()
+    hashes = {entry.path: entry.hash for entry in entries}
     if asked.purged is None:
-        hashes = {entry.path: entry.hash for entry in entries}
         history = teams.replicas.history
         purged, declined = older_clients.screen(history, key.project.id, hashes, asked.deleted, asked.purge)
     if asked.purge:
-        teams.hosting.erase_from_sessions(key.project, purged)
+        teams.hosting.erase_from_sessions(
+            key.project, purged, teams.replicas.history.purges_among(key.project.id, hashes)
+        )
     cursor = teams.replicas.commit(
         key.project.id,
         asked.cursor,
