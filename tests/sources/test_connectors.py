@@ -91,6 +91,10 @@ def test_what_was_purged_stays_out(docs, connectors, memory, root):
     assert memory.purge(one(memory, "Postgres").id).clean
     assert counts(connectors.run("docs", full=True)) == {"unchanged": 2, "refused": 1}
     assert files_holding("through Postgres", root / ".keepfs") == []
+    next(root.rglob("_salt.json")).unlink()  # as in another clone
+    assert counts(connectors.run("docs", full=True)) == {"unchanged": 2, "refused": 1}
+    checkup = memory.doctor()
+    assert (checkup.problems, [note for note in checkup.notes if "event" in str(note)]) == ((), [])
 
 
 def test_no_part_of_a_long_secret_gets_in(docs, connectors, root):

@@ -20,12 +20,14 @@ from keepfs.model import limits, names, users
 from keepfs.model.record import (
     AFTER_PURGE,
     APPROVED,
+    BARRED,
     EDITED,
     EPISODE,
     OUTSIDE,
     PURGED,
     REJECTED,
     RESTRICTED,
+    REVISION,
     VERIFIED,
     Event,
     Record,
@@ -193,7 +195,8 @@ class Gate:
             readable = catalog.records(catalog.in_scope(self._scope, docs)).values()
             _check_same(record, [other for other in readable if self._runtime.access.may_write(other.namespace)])
             return catalog.events(record.id)
-        if has_id and history.latest(catalog.events(record.id), PURGED):
+        is_barred = is_from_source and history.latest(catalog.events(str(record.extra.get(REVISION))), BARRED)
+        if is_barred or (has_id and history.latest(catalog.events(record.id), PURGED)):
             fix = "It stays out." if is_from_source else "Remove the id to add it anew."
             raise RefusedError(f"Refused: {record.id} was purged from this store. {fix}")
         if record.supersedes and not has_id:

@@ -22,7 +22,7 @@ from keepfs.model import limits, names
 from keepfs.model.access import Access
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import CONFLICTED, FORMAT, PURGED, SUPERSEDED, Event, Record
+from keepfs.model.record import BARRED, CONFLICTED, FORMAT, PURGED, REVISION, SUPERSEDED, VIA, Event, Record
 from keepfs.model.times import EPOCH, to_micros
 from keepfs.status import history
 from keepfs.status.judge import Judge
@@ -218,6 +218,9 @@ class Erasure:
             new = {r.id: r for r in records if r.id not in told and history.shelved(r, catalog.events(r.id)) != PURGED}
             events = []
             for r in new.values():
+                revision = str(r.extra.get(REVISION))
+                if str(r.extra.get(VIA)).startswith("connector/") and names.is_native_id(revision):
+                    events.append((r, Event(memory=revision, action=BARRED, at=now)))
                 for earlier in (each for each in judge.lineage.replaced_by(r) if each.id not in gone):
                     events.append((earlier, Event(memory=earlier.id, action=SUPERSEDED, other=r.id, at=r.created)))
             kin = {each.id for r in new.values() for each in judge.lineage.chain(r)} - gone

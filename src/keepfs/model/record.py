@@ -100,4 +100,5 @@ EDITED = "edited"  # on a version that changes only details: who changed them, a
 ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
 PURGED = "purged"
+BARRED = "barred"  # left by a purge for a passage's revision, since each clone gives the passage another id
 SUPERSEDED = "superseded"  # left by a purge, in place of the `supersedes` of the correction that it erased
