@@ -153,7 +153,6 @@ class TeamWithAccidents(Team):
         self.lost_forgets = set()
         self.names = {memory: set() for memory in self.replicas}
         for memory in self.replicas:
-            git(memory.root, "init")
             commit(memory.root)
             git(memory.root, "branch", "other")
 
@@ -237,7 +236,10 @@ def test_three_replicas_converge_and_nothing_acknowledged_is_lost(project, relay
 
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_git_snapshots_and_server_restores_lose_nothing_that_was_pushed(project, relay, monkeypatch, seed):
-    replicas = [project.replica(name, relay.url) for name in ("ann", "bob", "cy")]
+    names = ("ann", "bob", "cy")
+    for name in names:
+        git(project.folder, "init", name)
+    replicas = [project.replica(name, relay.url) for name in names]
     team = TeamWithAccidents(project, replicas, relay, seed, monkeypatch)
     for _ in range(2 * STEPS):
         team.step()
