@@ -196,6 +196,17 @@ def test_a_purge_reaches_what_was_deleted_and_spares_the_rest(ann, server):
     assert [each.path for each in ann.sync.deleted()] == [other.path]
 
 
+def test_a_purge_reaches_the_team_even_if_git_takes_its_event_first(ann, bob, server):
+    saved = ann.remember("Quokka Brown lives on Elm Street.")
+    sync(ann, bob)
+    edit(ann.root / saved.path, "Elm", "Oak")
+    bob.purge(saved.id)
+    git(bob.root, "clean", "-fd")
+    sync(bob, ann, bob)
+    assert ann.list() == bob.list() == []
+    assert b"quokka" not in at_rest(server).lower()
+
+
 @pytest.fixture
 def as_the_release(monkeypatch):
     """Commits lack `purged`, as those of an older client do."""

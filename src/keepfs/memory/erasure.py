@@ -31,7 +31,7 @@ from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.routes import PURGES
 from keepfs.store.snapshots import Member
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, Store
-from keepfs.sync import state
+from keepfs.sync import intents, state
 from keepfs.sync.purges import stated_id
 from keepfs.system import files
 from keepfs.system.lock import locked
@@ -247,6 +247,7 @@ class Erasure:
         signed = [(folders[namespace], event.replace(by=runtime.agent)) for namespace, event in events]
         contents = {formats.event_name(e, folder): (formats.render_event(e), e) for folder, e in signed}
         runtime.add(contents)
+        intents.note_purged(runtime.store, {name: data for name, (data, _) in contents.items()})
         for is_local, trail in ((False, names.SHARED), (True, names.PRIVATE)):
             if lines := [{"action": e.action, "id": e.memory} for f, e in signed if names.is_local(f) == is_local]:
                 runtime.audit(trail, lines)

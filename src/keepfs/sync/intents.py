@@ -5,7 +5,7 @@ Call these with the store's lock held. In a store that has never synced they do 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -23,6 +23,12 @@ def delete(store: Store, paths: Iterable[str]) -> None:
     for path in paths:
         store.remove(path)
         store.prune(path.rpartition("/")[0])
+
+
+def note_purged(store: Store, events: Mapping[str, bytes]) -> None:
+    """A purge has written these events, which the team must get whatever becomes of their files."""
+    with state.opened(store) as agreed:
+        agreed.keep_events({path: data for path, data in events.items() if protocol.travels(path)})
 
 
 def note_put_back(store: Store, paths: Iterable[str], taken: datetime) -> None:

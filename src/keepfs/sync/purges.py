@@ -38,7 +38,7 @@ def stated_id(data: bytes) -> str | None:
 
 def known_purges(store: Store, state: State) -> list[Event]:
     """The purge events that the server had at the last pull, and those in this store."""
-    contents = state.events(_WORD)
+    contents = state.events(_WORD) | state.unpushed_events()
     for path in store.walk(EVENTS):
         if path not in contents and protocol.travels(path):
             with suppress(KeepfsError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 import unicodedata
 from collections.abc import Iterator
@@ -105,6 +106,9 @@ class Outgoing:
         self._pending = {} if is_applied else {path: write.file for path, write in pull.writes.items()}
         if not is_applied:
             self._known = {key: row for key, row in self._known.items() if key not in pull.dropped} | pull.rows
+        for path, data in state.unpushed_events().items():
+            if not os.path.lexists(store.path(path)):
+                self._pending.setdefault(path, Local(data, self._now))
         self._store = store
         self._purged = known_purges(store, state)
         self._purges = Purges([*self._purged, *(event for event, _ in pull.new_purges.values())])

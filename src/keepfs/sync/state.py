@@ -108,6 +108,17 @@ class State:
         sql = "SELECT path, iif(instr(base, ?), base, NULL) FROM files WHERE path LIKE ?"
         return dict(self._db.execute(sql, (word, f"{EVENTS}/%")))
 
+    def keep_events(self, events: Mapping[str, bytes]) -> None:
+        """Keep these events, by path, so that they are pushed even if git takes their files first."""
+        with self._db:
+            self._db.executemany("REPLACE INTO facts VALUES (?, ?)", events.items())
+
+    def unpushed_events(self) -> dict[str, bytes]:
+        """Those of the kept events that the server does not have."""
+        kept = dict(self._db.execute("SELECT name, value FROM facts WHERE name LIKE ?", (f"{EVENTS}/%",)))
+        known = self.some(map(protocol.key_of, kept))
+        return {path: data for path, data in kept.items() if protocol.key_of(path) not in known}
+
     def shared(self) -> dict[str, bytes]:
         """The base of each file that the server has, or may have after an unanswered commit, by path."""
         sql = " UNION ALL ".join(f"SELECT path, base FROM {t} WHERE path NOT NULL AND hash NOT NULL" for t in _TABLES)
