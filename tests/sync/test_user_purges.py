@@ -1,7 +1,10 @@
 """The purge of a user reaches what the purging replica never saw, and nothing that they say later."""
 
+import os
+import time
+
 from support import episodes, files_holding, texts
-from sync.teamwork import at_rest
+from sync.teamwork import at_rest, write
 
 
 def level(*replicas):
@@ -77,3 +80,14 @@ def test_it_reaches_the_users_hosted_sessions(project, ann, server):
     ann.purge(user="cy")
     ann.sync.push()
     assert b"bilby" not in at_rest(server).lower()
+
+
+def test_a_bare_file_that_was_written_after_the_purge_stays(project):
+    with project.replica("a") as a, project.replica("b") as b:
+        level(a, b)
+        a.purge(user="ann")
+        path = write(a, "memory/users/ann/note.md", "Ann has come back.")
+        os.utime(path, (time.time() + 5,) * 2)
+        level(a, b)
+        level(a, b)
+        assert texts(a.list(user="ann")) == texts(b.list(user="ann")) == ["Ann has come back."]

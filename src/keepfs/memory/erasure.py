@@ -110,6 +110,8 @@ class Erasure:
         store, is_here = runtime.store, runtime is self._runtime
         records = runtime.read(self._covered, depth="everything", report=False)
         synced = last_synced(store, self.eraser)
+        # The sync state has no date for a bare file, so the one that is here decides. It may be a new one.
+        synced = {n: r for n, r in synced.items() if r.created != EPOCH or not os.path.lexists(store.path(n))}
         self.note([*records, *also, *synced.values()])
         if is_here and self._space:
             self._record_user(self._space)
