@@ -55,7 +55,7 @@ def fill(memory, user, word):
 def arguments(other, theirs, own, shared):
     """What each parameter may be given, by its name."""
     ids = [*(s.id for s in (*theirs, *own, shared)), theirs[1].id[:6]]
-    folders = ["users", "shared", "private", "stores", "users/ann", "users/ann/post", "users/ann/new"]
+    folders = ["users", "shared", "private", "local", "stores", "users/ann", "users/ann/post", "users/ann/new"]
     folders += [f"users/{other}", f"users/{other}/post", f"stores/default/users/{other}", f"users/ann/../{other}"]
     sessions = [f"of-{SECRET[::-1]}", "of-noyl"]
     texts = [COMMON, "The parcel limit is 90 kg.", "Peggy (aka Depot) has the parcel."]
@@ -75,7 +75,7 @@ def arguments(other, theirs, own, shared):
     ]
     flags = "all all_users as_file append decay dry_run durable explain history if_empty live mark own_only"
     return {
-        **dict.fromkeys([*flags.split(), "replace_others", "with_text"], (True, False)),
+        **dict.fromkeys([*flags.split(), "replace_others", "with_text", "local", "personal"], (True, False)),
         **dict.fromkeys(("id", "ids", "supersedes"), ids),
         **dict.fromkeys(("folder", "namespace"), folders),
         **dict.fromkeys(("query", "name"), ("parcel", "Peggy", "depot")),

@@ -130,6 +130,7 @@ class AsyncMessages(_Twin[Messages]):
 
 class AsyncPolicy(_Twin[Policy]):
     explain = _threaded(Policy.explain)
+    limits_reading = _threaded(Policy.limits_reading)
 
 
 class AsyncReceipts(_Twin[Receipts]):

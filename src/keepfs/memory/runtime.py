@@ -108,6 +108,7 @@ class Runtime:
         narrow = copy(self)
         narrow.user, narrow.whole = namespace, self.whole or self
         narrow.access = narrow.access.replace(user=namespace)
+        narrow._locks = None  # noqa: SLF001 (another thread may be writing through this one)
         return narrow
 
     @cached_property
