@@ -14,6 +14,7 @@ from keepfs.model.filters import Filters
 
 SECRET = "zanzibar"  # in all that is the other user's, and in no argument
 COMMON = "The parcel goes to the depot on Mondays."  # both users have said it
+MUST_WORK = {"recall", "context", "show", "remember", "update", "forget", "import_", "export", "purge"}
 NOT_CALLED = {"init", "open", "watch"}  # two make a new Memory, and one never ends
 
 
@@ -132,9 +133,8 @@ def all_but_anns(memory, other):
     )
 
 
-@pytest.mark.parametrize(
-    ("seed", "agent", "other"), [(1, "support", "bob"), pytest.param(2, None, "Ann", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "agent", "other"), [(1, "support", "bob"), (2, None, "Ann")])
 def test_no_call_reaches_another_user(open_as, warned, root, seed, agent, other):
     rng, memory = random.Random(seed), open_as(agent)
     shared = memory.remember("Each parcel is insured.")
@@ -144,7 +144,7 @@ def test_no_call_reaches_another_user(open_as, warned, root, seed, agent, other)
     (root / theirs[0].path).with_name(f"{SECRET}.md").write_text("---\nkind: [\n---\nbroken")
     before, pools = all_but_anns(memory, other), arguments(other, theirs, own, shared)
     handle, worked = memory.for_user("ann"), Counter()
-    calls = [call for call in methods(handle) for _ in range(40 if call[0] in ("import_", "remember") else 12)]
+    calls = [call for call in methods(handle) for _ in range(50 if call[0] in MUST_WORK else 12)]
     rng.shuffle(calls)
     calls.sort(key=lambda call: call[0] in ("purge", "folders.remove", "folders.move", "sessions.complete"))
     for name, method in calls:
@@ -163,7 +163,7 @@ def test_no_call_reaches_another_user(open_as, warned, root, seed, agent, other)
             assert name not in ("purge", "sessions.list", "status") or SECRET[::-1] not in said, call
         assert theirs[-1].id not in said or theirs[-1].id in call or name in ("import_", "export"), call
     assert all_but_anns(memory, other) == before
-    assert {"recall", "context", "show", "remember", "update", "forget", "import_", "export", "purge"} <= set(worked)
+    assert set(worked) >= MUST_WORK
     closed = ("snapshots.", "messages.", "receipts.", "hooks.", "sync.", "policy.", "doctor", "embed", "core.write")
     assert not [name for name in worked if name.startswith(closed)]
 
