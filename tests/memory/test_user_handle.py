@@ -198,6 +198,6 @@ def test_a_purge_through_a_handle_spares_and_hides_the_same_words_of_others(open
     memory = open_as("support")
     fill(memory, "bob", SECRET)
     before, ann = all_but_anns(memory, "bob"), memory.for_user("ann")
-    done = ann.purge(ann.remember(COMMON).id)
+    done = ann.purge(ann.remember(COMMON, session=f"of-{SECRET[::-1]}").id)
     assert (done.clean, done.remaining) == (True, ())
     assert all_but_anns(memory, "bob") == before

@@ -29,6 +29,7 @@ from keepfs.status.judge import Judge
 from keepfs.store import formats, snapshots
 from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.routes import PURGES
+from keepfs.store.sessions import Workspace
 from keepfs.store.snapshots import Member
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, Store
 from keepfs.sync import intents, state
@@ -90,7 +91,7 @@ class Erasure:
         for record in records:
             if record.id not in listed or not known.covers_record(record):
                 self._purges.append(Event(memory=record.id, action=PURGED, at=max(at, record.created)))
-        self._sessions.update(record.session for record in records if record.session)
+        self._sessions.update(record.session for record in records if record.session and _may_hold(store, record))
         texts = {*self.eraser.texts, *(record.text for record in records)}
         self.eraser = Eraser(store, self._purges, texts, self._sessions, self._phrase)
         noted = {
@@ -346,3 +347,11 @@ def _twins(runtime: Runtime) -> Iterator[Runtime]:
             with suppress(KeepfsError):  # a branch whose settings are broken has its copies too
                 opened.config.reload()
             yield opened
+
+
+def _may_hold(store: Store, record: Record) -> bool:
+    """Whether the session that a memory names can have written it. One user's session writes nothing of another's."""
+    with suppress(KeepfsError):
+        if (user := names.user_key(record.namespace)) and (session := Workspace(store, record.session or "").load()):
+            return names.user_key(session.namespace or "") in (None, user)
+    return True
