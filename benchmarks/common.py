@@ -4,9 +4,11 @@ import json
 import os
 import re
 import sqlite3
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,26 @@ def scratch(keep: Path | None = None) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), XDG_CONFIG_HOME=str(folder / "config"))
         os.environ["XDG_DATA_HOME"] = str(folder / "data")
+        os.environ.update(KEEPFS_RUNTIME_DIR=temporary, KEEPFS_RESIDENT="off")
         yield folder
+
+
+@contextmanager
+def resident(root: Path) -> Iterator[Callable[[], int]]:
+    """Have a resident process answer for this store, with its chores done. Gives a function for its size in MB."""
+
+    def ask(*arguments: str) -> Any:
+        return json.loads(subprocess.check_output([KEEPFS, "--json", "--root", str(root), *arguments]))
+
+    os.environ["KEEPFS_RESIDENT"] = "on"
+    try:
+        ask("recall", "starting it")
+        while not ((about := ask("resident")["resident"]) and about["is_ready"]):
+            time.sleep(0.2)
+        yield lambda: ask("resident")["resident"]["megabytes"]
+    finally:
+        ask("resident", "stop")
+        os.environ["KEEPFS_RESIDENT"] = "off"
 
 
 class PlainFts5:

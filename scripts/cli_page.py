@@ -15,6 +15,7 @@ _GUIDES = {
     "staleness.md": "forget restore verify review consolidate graph session snapshot purge",
     "agents.md": "generate",
     "hooks.md": "hook why",
+    "resident.md": "resident",
     "mcp.md": "mcp",
     "filesystem.md": "ls cat write mount unmount tell inbox watch",
     "policy.md": "policy",

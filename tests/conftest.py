@@ -40,6 +40,8 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("LOGNAME", "pat")
+    monkeypatch.setenv("KEEPFS_RUNTIME_DIR", str(home))
+    monkeypatch.setenv("KEEPFS_RESIDENT", "off")
     for name in ("KEEPFS_ROOT", *AGENT_VARIABLES, "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     return home

@@ -5,30 +5,32 @@ memory.remember("Use D1 for tenant metadata.", kind="decision")
 memory.recall("where is tenant data kept?")
 """
 
-from keepfs.errors import (
-    ConflictError,
-    InvalidInputError,
-    KeepfsError,
-    KeepfsWarning,
-    NewerFormatError,
-    NotFoundError,
-    ProviderError,
-    RefusedError,
-    StorageError,
-)
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from keepfs.errors import (
+        ConflictError,
+        InvalidInputError,
+        KeepfsError,
+        KeepfsWarning,
+        NewerFormatError,
+        NotFoundError,
+        ProviderError,
+        RefusedError,
+        StorageError,
+    )
     from keepfs.memory.asynchronous import AsyncMemory
     from keepfs.memory.facade import Memory
     from keepfs.model.results import Briefing, Entry, Hit, Saved, Status
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "errors":
+            return __import__("keepfs.errors", fromlist=["KeepfsError"])
         # Each loads when first used: asyncio alone takes longer to import than a whole recall takes to run.
         if name not in __all__:
             raise AttributeError(f"module 'keepfs' has no attribute {name!r}")
-        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous"}.get(name, "model.results")
+        others = "errors" if name.endswith(("Error", "Warning")) else "model.results"
+        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous"}.get(name, others)
         return getattr(__import__(f"keepfs.{module}", fromlist=[name]), name)
 
 

@@ -3,13 +3,13 @@
 import os
 import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
 from support import Command, commit, git, texts
 
 from keepfs import Memory, NotFoundError
-from keepfs.index import freshness
 
 
 @pytest.fixture(params=["new process", "long-lived", "long-lived, no notifications"])
@@ -105,19 +105,16 @@ def test_without_a_usable_cache_it_warns_and_works(keepfs, tmp_path):
     assert keepfs.recall("mascot", env=env) == ["The mascot is a heron."]
 
 
-def test_a_large_store_checks_hits_and_folders_at_once_and_the_rest_by_slices(
-    memory, open_as, root, shared, monkeypatch
-):
-    monkeypatch.setattr(freshness, "FULL_SCAN_FILES", 10)
-    monkeypatch.setattr(freshness, "SLICE_FILES", 5)
-    memory.import_({"text": f"bird {n}", "ref": n} for n in range(40))
-    paths = {entry.ref: root / entry.path for entry in memory.list()}
-    paths["39"].write_text("a retracted sighting")
-    assert "bird 39" not in texts(open_as().recall("bird 39"))
-    paths["30"].write_text("an osprey")
-    assert any(open_as().recall("osprey") for _ in range(9))
-    (shared / "new.md").write_text("a kestrel")
-    assert texts(open_as().recall("kestrel")) == ["a kestrel"]
+@pytest.mark.slow
+def test_an_edit_in_place_shows_at_once_in_a_large_store(open_as, shared):
+    for n in range(20_100):
+        (shared / f"{n}.md").write_text(f"bird {n}")
+    time.sleep(0.1)
+    assert open_as().recall("bird 7")
+    for n in (3, 11_000, 20_099):
+        with (shared / f"{n}.md").open("a") as file:
+            file.write(" is an osprey")
+        assert f"bird {n} is an osprey" in texts(open_as().recall("osprey"))
 
 
 def test_the_store_is_found_from_a_subfolder_and_after_a_rename(keepfs, root, tmp_path):

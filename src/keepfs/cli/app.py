@@ -11,6 +11,7 @@ from typing import NoReturn
 from keepfs import __version__
 from keepfs.cli.console import Console
 from keepfs.cli.invocation import Invocation
+from keepfs.cli.relay import Call, command_at
 from keepfs.errors import InvalidInputError, KeepfsError
 
 # Each command's module and summary, under the job that it does. Only the module of the command that runs is imported.
@@ -75,6 +76,7 @@ GROUPS = {
     "Configure and check": {
         "config": ("setup", "list, get or change settings"),
         "embed": ("setup", "turn on recall by meaning, with a local model"),
+        "resident": ("resident", "show or end the process that keeps models and indexes warm"),
         "policy": ("policy", "say what an agent may do with a path, and why"),
         "doctor": ("setup", "check every file, and rebuild the index"),
         "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
@@ -134,27 +136,34 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if argv is None else argv
-    console = Console(as_json="--json" in _before_double_dash(arguments))
-    at = _command_at(arguments)
-    is_hook = arguments[at : at + 1] == ["hook"]
+    """Run a command line in this process."""
+    return run(Call(sys.argv[1:] if argv is None else argv))
+
+
+def run(call: Call) -> int:
+    console = Console(as_json="--json" in _before_double_dash(call.arguments))
     try:
         try:
-            status = _run(arguments, console)
+            status = _run(call, console)
         except KeepfsError as error:
-            status = _fail_as_a_hook(console, error) if is_hook else _fail(console, error)
+            status = _fail_as_a_hook(console, error) if call.command == "hook" else _fail(console, error)
         sys.stdout.flush()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, OSError) as error:
+        return cut_short(call, error, console)
+    return status
+
+
+def cut_short(call: Call, error: KeyboardInterrupt | OSError, console: Console | None = None) -> int:
+    """Say why a command could not go on, and return its exit status."""
+    console = console or Console(as_json=False)
+    if isinstance(error, KeyboardInterrupt):
         console.note("Interrupted. Everything reported as stored is safe.")
         return 130
-    except BrokenPipeError:  # `keepfs list | head`
-        _discard_output()
+    _discard_output()
+    if isinstance(error, BrokenPipeError):  # `keepfs list | head`
         return 0
-    except OSError as error:
-        _discard_output()
-        console.note(f"error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
-        return 0 if is_hook else 1
-    return status
+    console.note(f"error: {error.filename or 'Cannot write the output'}: {error.strerror}.")
+    return 0 if call.command == "hook" else 1
 
 
 def _fail(console: Console, error: KeepfsError) -> int:
@@ -174,17 +183,10 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _command_at(arguments: list[str]) -> int:
-    """The position of the command's name, after any options that come before it."""
-    at = 0
-    while at < len(arguments) and arguments[at].startswith("-"):
-        at += 2 if arguments[at] in ("--root", "--agent") else 1
-    return at
-
-
-def _run(arguments: list[str], console: Console) -> int:
+def _run(call: Call, console: Console) -> int:
+    arguments = call.arguments
     options = parse(arguments)
-    invocation = Invocation(options, console, personal=arguments[_command_at(arguments)] in _WITH_PERSONAL)
+    invocation = Invocation(options, console, call, personal=call.command in _WITH_PERSONAL)
     try:
         return int(options.run(invocation) or 0)
     except KeepfsError as error:
@@ -201,7 +203,7 @@ def _as_typed(argument: str, arguments: list[str]) -> str | None:
     An option's `dest` is the name of the argument that it fills. With no such option typed, the value came from
     elsewhere (a variable, a setting, a file), and the result is None.
     """
-    parser = command_parser(arguments[_command_at(arguments)])
+    parser = command_parser(arguments[command_at(arguments)])
     spellings = [option for action in parser.actions if action.dest == argument for option in action.option_strings]
     for word in reversed(_before_double_dash(arguments)):
         option = word.partition("=")[0] if word.startswith("--") else word[:2]
@@ -217,7 +219,7 @@ def _before_double_dash(arguments: list[str]) -> list[str]:
 
 def parse(arguments: list[str]) -> argparse.Namespace:
     """Parse a command line. `run` in the result is the command's function. A request for help prints it and exits."""
-    at = _command_at(arguments)
+    at = command_at(arguments)
     options = top_parser().parse_args(arguments[:at]) if at else argparse.Namespace()
     name, *rest = arguments[at:] or ["help"]
     if name == "help":

@@ -77,7 +77,11 @@ class Console:
     @property
     def width(self) -> int:
         """The width to wrap at. A pipe has no limit."""
-        return min(os.get_terminal_size().columns or 80, 120) if self.is_terminal else 1 << 30
+        if not self.is_terminal:
+            return 1 << 30
+        from shutil import get_terminal_size
+
+        return min(get_terminal_size().columns, 120)
 
     def _clear_bar(self) -> None:
         if self._bar_is_shown:

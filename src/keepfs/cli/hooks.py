@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from keepfs import Entry
 from keepfs.agents.hosts import HOSTS
@@ -41,20 +40,19 @@ def declare_hook(parser: ArgumentParser) -> None:
     parser.add_argument("event", metavar="EVENT", help="the host's name for it, in any case or in kebab-case")
 
 
-def hook(call: Invocation) -> NoReturn:
+def hook(call: Invocation) -> None:
     from keepfs.agents.hooks.run import Hook
 
     host = HOSTS[call.options.host]
     if not (event := host.event(call.options.event)):
         known = ", ".join(event.name for event in host.events)
         raise InvalidInputError(f"keepfs answers no {limits.echo(call.options.event)} of {host.title}, only {known}.")
-    running = Hook(host, event, root=call.root, agent=call.agent)
+    running = Hook(host, event, root=call.root, agent=call.agent, run_id=call.line.id, on_open=call.line.opened)
     running.run()
     with suppress(OSError):  # the host has stopped listening
         print(json.dumps(running.output), flush=True)
         for message in running.messages:
             print(printable(message), file=sys.stderr, flush=True)
-    os._exit(0)  # the host would wait for an orderly exit, and the hook's thread may be stuck
 
 
 def declare_why(parser: ArgumentParser) -> None:
@@ -86,7 +84,7 @@ def _as_json(receipt: Receipt, entries: Mapping[str, Entry]) -> dict[str, Any]:
     memories = [
         {**told.as_dict(), "text": entries[told.id].text if told.id in entries else None} for told in receipt.memories
     ]
-    fields = {name: value for name, value in receipt.as_dict().items() if name not in ("key", "turns")}
+    fields = {name: value for name, value in receipt.as_dict().items() if name not in ("key", "turns", "run")}
     return fields | {"memories": memories}
 
 

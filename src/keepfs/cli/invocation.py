@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from keepfs import Memory
 from keepfs.cli.console import Console
+from keepfs.cli.relay import Call
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.filters import Filters
@@ -23,7 +24,8 @@ Action = tuple[Callable[["Invocation"], int | None], str, str]
 
 
 class Invocation:
-    def __init__(self, options: Namespace, console: Console, *, personal: bool = False) -> None:
+    def __init__(self, options: Namespace, console: Console, line: Call, *, personal: bool = False) -> None:
+        self.line = line
         self._personal = personal
         self.options = options
         self.console = console
@@ -45,6 +47,7 @@ class Invocation:
                 on_warning=self.console.warn,
                 on_progress=self.console.progress,
             )
+            self.line.opened(self._memory)
         return self._memory
 
     @property

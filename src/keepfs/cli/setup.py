@@ -13,7 +13,9 @@ from keepfs import InvalidInputError, Memory
 from keepfs.cli import render
 from keepfs.cli.console import DIM, GREEN, RED
 from keepfs.cli.invocation import Invocation, declare
+from keepfs.cli.resident import summary as resident_summary
 from keepfs.store.config import SETTINGS
+from keepfs.system import resident
 from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
@@ -98,6 +100,8 @@ def declare_status(parser: ArgumentParser) -> None:
 
 def status(call: Invocation) -> None:
     overview = call.memory.status()
+    resident_process = resident.describe()
+    may_run = resident.is_allowed() and call.line.idle_seconds
 
     def shares(counts: Mapping[str, int]) -> str:
         return ", ".join([f"{count:,} {name}" for name, count in counts.items()][:12]) or "none"
@@ -111,6 +115,7 @@ def status(call: Invocation) -> None:
         "namespaces": shares(overview.namespaces),
         "recall": overview.mode,
         "index": overview.index,
+        "resident": resident_summary(resident_process) if resident_process or may_run else "off",
     }
     if not call.memory.has_store:
         rows["root"] = f"{overview.root} (no store: `keepfs init` makes one)"
@@ -123,7 +128,7 @@ def status(call: Invocation) -> None:
         rows["attention"] = f"{shares(waiting)}: see {' and '.join(f'`keepfs {name}`' for name in commands)}"
     if overview.problems:
         rows["problems"] = f"{render.counted(len(overview.problems), 'file')} skipped: see `keepfs doctor`"
-    call.console.result(overview, lambda: render.table(call.console, rows))
+    call.console.result({**overview.as_dict(), "resident": resident_process}, lambda: render.table(call.console, rows))
 
 
 def declare_config(parser: ArgumentParser) -> None:

@@ -77,6 +77,7 @@ CREATE TABLE events (
 CREATE INDEX events_by_memory ON events (memory, action, at);
 CREATE INDEX events_by_time ON events (at);
 CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
+CREATE INDEX events_of_purges ON events (doc) WHERE action = 'purged';
 CREATE INDEX events_of_restrictions ON events (at) WHERE action = 'restricted';
 
 CREATE VIRTUAL TABLE search USING fts5(

@@ -23,11 +23,9 @@ Progress = Callable[[str, int, int | None], None]
 """Called with what is being done, how much of it is done, and the total if that is known."""
 
 Depth = Literal["folders", "files", "everything"]
-"""How hard a refresh looks. `folders` sees files come and go. `files` also sees edits in place, though in a large store
-only a slice of the files at a time. `everything` looks at every file."""
+"""How hard a refresh looks. `folders` sees files come and go. `files` also sees edits in place. `everything` does
+not even take a watcher's word."""
 
-FULL_SCAN_FILES = 20_000
-SLICE_FILES = 5_000
 _BATCH_FILES = 2_000
 _CALLS_BEFORE_WATCHING = 3  # a command makes fewer, and so never pays to start a watcher
 _TOPS = (MEMORY, EVENTS)
@@ -38,7 +36,8 @@ _BY_HANDLE = os.scandir in os.supports_fd
 
 
 class Freshness:
-    def __init__(self, store: Store, tables: Tables, progress: Progress) -> None:
+    def __init__(self, store: Store, tables: Tables, progress: Progress, *, watch_at_once: bool) -> None:
+        self._watch_at_once = watch_at_once
         self._store = store
         self._tables = tables
         self._progress = progress
@@ -78,6 +77,9 @@ class Freshness:
         else:
             self._watcher = watcher
 
+    def has_news(self) -> bool:
+        return bool(self._watcher and self._watcher.has_news())
+
     def recheck(self, names: Iterable[str]) -> bool:
         """Bring these files up to date in the index. Returns whether any had changed."""
         scan = _Scan(self._store, self._tables.db)
@@ -91,6 +93,8 @@ class Freshness:
             self._calls += 1
         if watcher:
             watcher.close()
+        elif self._watch_at_once:
+            self._watch_at_once = False  # if there can be no watcher, it is not tried at every call
         elif depth == "folders" or self._calls != _CALLS_BEFORE_WATCHING:
             return None
         from keepfs.index.watcher import Watcher
@@ -98,27 +102,9 @@ class Freshness:
         return Watcher.start(self._store)
 
     def _scan(self, scan: _Scan, depth: Depth, watcher: Watcher | None) -> None:
-        self.is_exact = bool(watcher) or depth == "everything" or (depth == "files" and not self._is_large())
-        is_round_over = depth == "files" and not self.is_exact and self._check_next_slice(scan)
-        trust_own = not (self.is_exact or is_round_over)
+        self.is_exact = bool(watcher) or depth != "folders"
         for top in _TOPS:
-            scan.walk(top, every_file=self.is_exact, trust_own=trust_own, visit=watcher.watch if watcher else None)
-
-    def _is_large(self) -> bool:
-        sql = "SELECT max(doc) > ?1 AND EXISTS (SELECT 1 FROM files LIMIT 1 OFFSET ?1) FROM files"
-        return bool(self._tables.db.execute(sql, (FULL_SCAN_FILES,)).fetchone()[0])
-
-    def _check_next_slice(self, scan: _Scan) -> bool:
-        """Look at the next slice of a large store's files. Returns whether it was the last slice."""
-        # The bookmark is a file of its own, so that a reader never waits for the index's write lock.
-        path = os.path.join(database.cache_folder(self._store.root), "slice")
-        after = 0
-        with suppress(OSError, ValueError), open(path, "rb") as bookmark:
-            after = int(bookmark.read(12))
-        after = scan.check_slice(after, SLICE_FILES)
-        with suppress(OSError), open(path, "wb") as bookmark:
-            bookmark.write(b"%d" % after)
-        return not after
+            scan.walk(top, every_file=self.is_exact, visit=watcher.watch if watcher else None)
 
     def _apply(self, scan: _Scan) -> None:
         """Write a scan's findings to the index."""
@@ -157,13 +143,11 @@ class _Scan:
         self.gone_folders: set[str] = set()
         self.unreachable: dict[str, str] = {}
 
-    def walk(
-        self, top: str, *, every_file: bool, trust_own: bool = False, visit: Callable[[str], None] | None = None
-    ) -> None:
+    def walk(self, top: str, *, every_file: bool, visit: Callable[[str], None] | None = None) -> None:
         """Look through a tree. Without `every_file`, skip the files of a folder whose own stamp is unchanged.
 
         A folder's stamp from after our own write is stored negated, because someone else's file may have arrived in
-        the same instant. Such a stamp is believed only with `trust_own`. `visit` is called with each folder.
+        the same instant. With `every_file` it is not believed. `visit` is called with each folder.
         """
         rows = self._db.execute(
             "SELECT name, stamp FROM folders WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/\U0010ffff'", (top,)
@@ -188,9 +172,7 @@ class _Scan:
                     continue
                 is_split = len(self._store.places(folder)) > 1
                 stamp = files.UNSETTLED if is_split else files.settled_stamp(info)
-                if not is_split and self._is_unchanged(
-                    folder, known.get(folder), files.stamp(info), every_file, trust_own
-                ):
+                if not is_split and self._is_unchanged(folder, known.get(folder), files.stamp(info), every_file):
                     stamp = known[folder]
                     subfolders = children.get(folder, [])
                 else:
@@ -207,9 +189,9 @@ class _Scan:
             self.gone_folders.add(folder)
             self.stale.update(f"{folder}/{name}" for name in self._indexed(folder))
 
-    def _is_unchanged(self, folder: str, known: int | None, stamp: int, every_file: bool, trust_own: bool) -> bool:
+    def _is_unchanged(self, folder: str, known: int | None, stamp: int, every_file: bool) -> bool:
         """Whether a folder need not be listed, given its stamp in the index and its stamp now."""
-        if known != stamp and not (trust_own and known == -stamp):
+        if known != stamp and (every_file or known != -stamp):
             return False
         return not every_file or (self._is_local and self._has_same_files(folder))
 
@@ -246,15 +228,6 @@ class _Scan:
                 sql = "SELECT stamp FROM files WHERE folder = ? AND name = ?"
                 row = self._db.execute(sql, (folder, file)).fetchone()
                 self._compare(name, row[0] if row else None)
-
-    def check_slice(self, after_doc: int, count: int) -> int:
-        """Look at the next `count` files of the index. Returns the doc to go on from, or 0 after the last."""
-        rows = self._db.execute(
-            "SELECT doc, folder || '/' || name, stamp FROM files WHERE doc > ? ORDER BY doc LIMIT ?", (after_doc, count)
-        ).fetchall()
-        for _, name, stamp in rows:
-            self._compare(name, stamp)
-        return int(rows[-1][0]) if len(rows) == count else 0
 
     def _compare(self, name: str, indexed: int | None) -> None:
         if self._store.is_unseen(name):

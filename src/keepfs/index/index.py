@@ -30,7 +30,11 @@ _inherited: list[object] = []
 class Index:
     """Not thread-safe: `Memory` lets one thread in at a time."""
 
-    def __init__(self, store: Store, warn: Callable[[str], None], progress: Progress) -> None:
+    def __init__(
+        self, store: Store, warn: Callable[[str], None], progress: Progress, *, watch_at_once: bool = False
+    ) -> None:
+        """`watch_at_once` is for a process that knows it will stay."""
+        self._watch_at_once = watch_at_once
         self._store = store
         self._warn = warn
         self._progress = progress
@@ -63,6 +67,17 @@ class Index:
         """Whether any of these files had changed without the last `read` noticing. If so, it is indexed now."""
         names = list(names)
         return self._repairing(lambda _, freshness, is_new: not freshness.is_exact and freshness.recheck(names))
+
+    def has_news(self) -> bool:
+        """Whether a watcher has seen a change that is not indexed yet."""
+        return bool(self._open and self._open[1].has_news())
+
+    def purges(self) -> object:
+        """A value that changes when a purge is indexed. None if the index is not open."""
+        with suppress(sqlite3.Error):
+            if self._open:
+                return self._open[0].db.execute("SELECT count(*) FROM events WHERE action = 'purged'").fetchone()
+        return None
 
     def unreachable(self) -> Mapping[str, str]:
         """The folders and files that the last scan could not enter or name, each with the reason."""
@@ -138,7 +153,7 @@ class Index:
         if not self._in_memory and identity is None:  # it was created just now
             self._opened_file = database.identity(self.path)
         tables = Tables(self._store, db)
-        self._open = (tables, Freshness(self._store, tables, self._progress))
+        self._open = (tables, Freshness(self._store, tables, self._progress, watch_at_once=self._watch_at_once))
         return True
 
     def close(self) -> None:

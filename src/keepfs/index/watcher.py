@@ -55,6 +55,13 @@ class Watcher:
         self._folders[watch] = folder
         return watch
 
+    def has_news(self) -> bool:
+        import select
+
+        waiting = select.poll()
+        waiting.register(self._queue, select.POLLIN)
+        return bool(waiting.poll(0))
+
     def drain(self) -> tuple[set[str], set[str]] | None:
         """The files and the folders that changed since the last call. None if the watcher lost track."""
         changed_files: set[str] = set()

@@ -34,7 +34,7 @@ from keepfs.store.snapshots import Member
 from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, RECEIPTS, SCRATCH, SYNC_DRAFTS, Store
 from keepfs.sync import intents, state
 from keepfs.sync.purges import stated_id
-from keepfs.system import files
+from keepfs.system import files, resident
 from keepfs.system.lock import locked
 
 _BATCH = 50
@@ -160,6 +160,7 @@ class Erasure:
                 store.remove(draft)
             with suppress(OSError):
                 os.rmdir(store.path(PURGES))
+        resident.stop()  # its memory may hold the text
 
     def clear_snapshot(self, snapshot_id: str) -> None:
         now = to_micros(self._runtime.now()) * 1000

@@ -106,6 +106,10 @@ class SessionReceipts:
         """Every receipt, oldest first."""
         return self._file.read()
 
+    def replace(self, receipts: list[Receipt]) -> None:
+        with suppress(StorageError):
+            self._file.replace(receipts)
+
     def add(self, event: str, **fields: Any) -> None:
         """Append a receipt with these fields. If it cannot be written, warn and go on."""
         runtime = self._runtime

@@ -46,9 +46,16 @@ class ConfiguredModels:
         self._config = config
         self._warn = warn
         self._progress = progress
-        self._loaded: dict[str, tuple[object, Any]] = {}
+        self._loaded: dict[str, tuple[tuple[str | None, object], Any]] = {}
         self._failed: dict[str, tuple[object, float]] = {}
         self._space: tuple[object, Space] | None = None
+
+    def serve(self, config: Config) -> None:
+        """Work for another caller of the resident process, who may have other settings and other keys."""
+        if config is not self._config:
+            self._config = config
+            self._failed.clear()
+            self._loaded = {role: kept for role, kept in self._loaded.items() if kept[0][0] in (None, "local")}
 
     def meaning(self, text: str, judge: Judge, scope: Scope, weights: Weights) -> Meaning | None:
         def measure(embedder: providers.Embedder) -> Meaning:

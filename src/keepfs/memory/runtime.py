@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from _thread import RLock  # what `threading` gives, without the time that importing it takes
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from keepfs.errors import InvalidInputError, NotFoundError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
-from keepfs.index.index import Index
+from keepfs.memory.resources import Lane, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
 from keepfs.model.filters import Filters, Scope, to_scope
@@ -38,19 +37,6 @@ T = TypeVar("T")
 _MOST_WARNINGS = 5
 
 
-class Lane:
-    """A connection to the index, for one thread at a time."""
-
-    def __init__(self, index: Index) -> None:
-        self.index = index
-        self._locks = {os.getpid(): RLock()}
-
-    @property
-    def lock(self) -> RLock:
-        # A fork may happen while another thread holds the parent's lock.
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), RLock())
-
-
 class Runtime:
     has_code = True
     """Whether the project's code is here to be anchored to. On a server it is not."""
@@ -65,7 +51,8 @@ class Runtime:
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
     ) -> None:
         names.private_namespace(agent)  # refuses a name that is too long
-        self.store = store
+        self._resources = resources_for(store)
+        self.store = store = self._resources.store
         self.agent = agent
         self.channel = channel
         self.access = Access(agent=agent, has_personal=bool(store.personal_root))
@@ -79,9 +66,8 @@ class Runtime:
         self._is_name_screened = False
         self._said: set[str] = set()
         self._warned: set[Problem] = set()
-        self.main = Lane(Index(self.store, warn, progress))
-        self.slow = Lane(Index(self.store, warn, progress))
-        """A second connection, for reads that call a model, so that a write never waits for a model."""
+        self.main, self.slow = self._resources.main, self._resources.slow
+        self._resources.user = self
 
     def reload(self) -> None:
         """Follow the settings and the policy as their files have them now."""
@@ -182,13 +168,9 @@ class Runtime:
 
         return PersonalStore(self.store.personal_root or routes.personal_root())
 
-    @cached_property
+    @property
     def models(self) -> ConfiguredModels:
-        from keepfs.memory.models import ConfiguredModels
-
-        if self.whole:
-            return self.whole.models
-        return ConfiguredModels(self.store.root, self.config, self.warn, self.progress)
+        return self._resources.models(self.whole or self)
 
     @cached_property
     def _trail(self) -> AuditTrail:
@@ -230,7 +212,7 @@ class Runtime:
             result = lane.index.read(judged, depth)
             if is_writing and used and self.lock_personal(map(self.store.name_of, used(result))):
                 result = lane.index.read(judged, "files")  # another project may have written until now
-            # Each call checks only a part of a large store, so the files behind this answer are checked as well.
+            # A look at the folders misses an edit in place, so the files behind this answer are checked as well.
             for _ in range(10):
                 paths = used(result) if used else ()
                 if not paths or not lane.index.changed(map(self.store.name_of, paths)):
@@ -398,11 +380,7 @@ class Runtime:
             self.warn(f"The audit trail lacks this change. {error}")
 
     def close(self) -> None:
-        for lane in (self.main, self.slow):
-            with lane.lock:
-                lane.index.close()
-        if "models" in (self.whole or self).__dict__:
-            self.models.close()
+        self._resources.release(self)
 
 
 class Part:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.results import CoreText
+from keepfs.system import resident
 
 if TYPE_CHECKING:
     from keepfs.model.reports import Explanation
@@ -63,6 +64,8 @@ class Settings(Part):
             runtime.access.check_write(names.SHARED)
         if user:
             runtime.config.set(key, value, user=True)
+            if key.startswith("resident."):
+                resident.stop()
             return
         with runtime.store.lock(), editing(runtime.store, CONFIG):
             runtime.config.set(key, value, user=False)

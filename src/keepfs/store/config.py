@@ -17,7 +17,7 @@ from keepfs.system.machine import config_home
 
 CONFIG = "config.toml"
 _LIMIT = 256 * 1024
-_USER_ONLY = "Each user chooses their name, providers and transcript capture: `keepfs config set --user KEY VALUE`."
+_USER_ONLY = "Each user chooses that for themselves: `keepfs config set --user KEY VALUE`."
 MODES = ("lexical", "hybrid", "rerank")
 PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier")
 _DECAY_DAYS = {
@@ -60,6 +60,10 @@ SETTINGS = {
     "hooks.capture": Setting(
         default="off", read=_choice("off", "private", "shared"), help="keep transcripts: off, private, shared (--user)"
     ),
+    "resident.mode": Setting(
+        default="on", read=_choice("on", "off"), help="a process that keeps models warm: on or off (--user)"
+    ),
+    "resident.idle": Setting(default=900, read=_whole_number, help="seconds unused until that process ends (--user)"),
     "consolidate.archive_after": Setting(default=90, read=_whole_number, help="days past expiry; 0 means never"),
     **{
         f"decay.{kind}": Setting(default=days, read=_whole_number, help="days until unverified; 0 means never")
@@ -81,7 +85,7 @@ def is_safe_in_a_store(key: str, value: object) -> bool:
     if key == "hooks.capture":
         return value == "off"
     if not is_provider_option(key):
-        return key != "person"
+        return key != "person" and not key.startswith("resident.")
     from keepfs.providers.options import is_hub_model
 
     return key in ("embedder.model", "reranker.model") and is_hub_model(str(value))

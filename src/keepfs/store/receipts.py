@@ -50,6 +50,8 @@ class Receipt(Value):
     """A checksum of the occasion, to recognise a hook that fires twice."""
     turns: int = 0
     """How many turns of the transcript have been captured."""
+    run: str = ""
+    """Set when the resident process was asked. If it dies before it answers, the hook takes these receipts back."""
 
 
 class ReceiptFile:
@@ -77,7 +79,7 @@ class ReceiptFile:
     def append(self, receipt: Receipt) -> None:
         """Add a line. A file over its limit is cut to its newer half, and a new file prunes the old ones."""
         name = self._stem + _SUFFIX
-        line = json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
+        line = _line(receipt)
         with files.explained("write", self._store.shown(name)):
             path = self._store.path_to_write(name)
             flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | files.BINARY | files.NO_FOLLOW
@@ -92,6 +94,15 @@ class ReceiptFile:
                 files.replace_file(path, tail.partition(b"\n")[2] + line)
         if not size:
             _prune(self._store)
+
+    def replace(self, receipts: list[Receipt]) -> None:
+        name = self._stem + _SUFFIX
+        with files.explained("write", self._store.shown(name)):
+            files.replace_file(self._store.path_to_write(name), b"".join(map(_line, receipts)))
+
+
+def _line(receipt: Receipt) -> bytes:
+    return json.dumps({VERSION_KEY: FORMAT, **receipt.as_dict()}).encode() + b"\n"
 
 
 def claim(store: Store, what: str) -> bool:
@@ -135,6 +146,7 @@ def _parsed(line: bytes) -> Receipt | None:
             tokens=int(fields["tokens"]),
             core=bool(fields["core"]),
             turns=int(fields["turns"]),
+            run=str(fields.get("run", "")),
         )
     return None
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from contextlib import suppress
-from typing import Any
+from io import BufferedReader
+from typing import Any, cast
 
 from keepfs.agents.hosts import PROJECT_VARIABLES, Event, Host, Moment, caller
 from keepfs.errors import InvalidInputError
@@ -51,7 +53,8 @@ class Payload(Value):
 def read_stdin() -> dict[str, Any]:
     """Read one JSON object, without waiting for the pipe to close. A terminal or an empty input gives {}."""
     data = bytearray()
-    while not os.isatty(0) and (chunk := os.read(0, _CHUNK_BYTES)):
+    stdin = cast(BufferedReader, sys.stdin.buffer)
+    while not stdin.isatty() and (chunk := stdin.read1(_CHUNK_BYTES)):
         data += chunk
         if len(data) > _MOST_BYTES:
             raise InvalidInputError(f"The hook's input is over the limit of {_MOST_BYTES >> 20} MiB.")

@@ -59,7 +59,8 @@ _WHY_IN_A_BRIEFING = {
 class Responder:
     """Answers one hook, and leaves receipts for what it told. With `probe`, it writes nothing."""
 
-    def __init__(self, memory: Memory, payload: Payload, *, probe: bool) -> None:
+    def __init__(self, memory: Memory, payload: Payload, *, probe: bool, run_id: str) -> None:
+        self._run_id = run_id
         self._memory = memory
         self._payload = payload
         self._probe = probe
@@ -73,7 +74,7 @@ class Responder:
         payload = self._payload
         with nullcontext() if self._probe else self._receipts.locked():
             if payload.session and not self._probe:
-                self._history = _History(self._receipts.read(), payload.subagent)
+                self._history = _History(self._receipts_of_other_runs(), payload.subagent)
             match payload.moment:
                 case "start":
                     self._brief(_STARTS.get(payload.source, START))
@@ -88,6 +89,14 @@ class Responder:
                 case "stop" | "end":
                     self._report_stale()
         return self._answer.shaped(payload)
+
+    def _receipts_of_other_runs(self) -> list[Receipt]:
+        """If the resident process died in this very hook, its receipts name memories that the agent never saw."""
+        receipts = self._receipts.read()
+        if self._run_id and any(receipt.run == self._run_id for receipt in receipts):
+            receipts = [receipt for receipt in receipts if receipt.run != self._run_id]
+            self._receipts.replace(receipts)
+        return receipts
 
     def tidy(self) -> None:
         """Open or close the keepfs session, and capture the transcript.
@@ -248,7 +257,8 @@ class Responder:
 
     def _record(self, event: str, **fields: Any) -> None:
         if not self._probe:
-            self._receipts.add(event, subagent=self._payload.subagent, key=self._payload.key, **fields)
+            run = "" if event in (OPENED, CAPTURED, END) else self._run_id  # what these record has really happened
+            self._receipts.add(event, subagent=self._payload.subagent, key=self._payload.key, run=run, **fields)
 
 
 class _History:

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +27,13 @@ _OPENING_SECONDS = 1.0  # how long a prompt may wait, after its answer, for the 
 class Hook:
     """One run of a hook. It works in a thread that can be abandoned if it sticks on stdin, a lock or a slow disk."""
 
-    def __init__(self, host: Host, event: Event, *, root: str | None, agent: str | None) -> None:
+    def __init__(
+        self, host: Host, event: Event, *, root: str | None, agent: str | None, run_id: str,
+        on_open: Callable[[Memory], None],
+    ) -> None:  # fmt: skip
+        """If an earlier run had the same `run_id`, its answer never reached the host, and this run replaces it."""
+        self._run_id = run_id
+        self._on_open = on_open
         self._host = host
         self._event = event
         self._root = root
@@ -41,8 +48,7 @@ class Hook:
     def run(self) -> None:
         """Fill `output` and `messages`, within the time limit.
 
-        The thread may still be working when this returns. The caller should end the process, which no write is harmed
-        by.
+        The thread may still be working when this returns. The caller may end the process, which no write is harmed by.
         """
         seconds = min(_ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
         deadline = time.monotonic() + seconds
@@ -64,9 +70,10 @@ class Hook:
             if memory := self._open(payload):
                 with memory:
                     self._memory = memory
+                    self._on_open(memory)
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
                         self.messages += _pull_briefly(memory)
-                    responder = Responder(memory, payload, probe=self._probe)
+                    responder = Responder(memory, payload, probe=self._probe, run_id=self._run_id)
                     self.output = responder.answer()
                     self._answered.set()
                     responder.tidy()

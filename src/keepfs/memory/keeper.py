@@ -1,0 +1,102 @@
+"""Look after the stores that the resident process keeps open: have them ready, and let them go."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from keepfs.errors import KeepfsError
+from keepfs.memory import resources
+from keepfs.memory.facade import Memory
+from keepfs.memory.resources import Resources
+from keepfs.memory.runtime import Runtime
+from keepfs.model.times import system_clock
+from keepfs.system import resident
+
+_MOST_STORES = 8
+_MOST_MEGABYTES = 270
+
+Environment = dict[bytes, bytes]
+
+
+class Keeper:
+    """From its creation on, this process keeps each store's `Resources` when a `Memory` is closed."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[object, ...], Resources] = {}
+        resources.kept = self._kept
+        self._environments: dict[Resources, Environment] = {}
+        """The variables of each store's last caller, which say where its settings and caches are."""
+        self._unready: set[Resources] = set()
+        self._purges: dict[Resources, object] = {}
+
+    def roots(self) -> list[str]:
+        return [each.store.root for each in self._kept.values()]
+
+    def load(self, root: str, opened: Callable[[Memory], None]) -> None:
+        """Open a store, and use it once, so that the first caller finds everything loaded."""
+        with suppress(KeepfsError), Memory.open(root, search=False, personal=True, on_warning=_ignore) as memory:
+            opened(memory)
+            memory.context("ready")
+        gc.freeze()
+
+    def note_caller(self, environment: Environment) -> None:
+        """Call this after a call that opened a store."""
+        if last := next(reversed(self._kept.values()), None):
+            self._environments[last] = environment
+            self._unready.add(last)
+
+    def work(self, become: Callable[[Environment], None]) -> bool:
+        """Do a short piece of work that a caller would otherwise wait for. Returns whether there is more."""
+        self._unready.update(each for each in self._environments if each.main.index.has_news())
+        order = list(self._kept)
+        if not (chosen := next((each for each in reversed(self._kept.values()) if each in self._unready), None)):
+            return False
+        self._unready.discard(chosen)
+        become(self._environments[chosen])
+        runtime = Runtime(chosen.store, "keepfs", "agent", system_clock, _ignore, _ignore)
+        with suppress(KeepfsError), closing(runtime):
+            runtime.reload()
+            if _get_ready(runtime):
+                self._unready.add(chosen)
+        for key in order:  # a chore does not count as a use
+            self._kept[key] = self._kept.pop(key)
+        return bool(self._unready)
+
+    def tidy(self) -> bool:
+        """Let go of stores that are gone or too many. Returns whether the process should go on.
+
+        It should not once a memory has been purged, since freed memory keeps its bytes, or when no store is left.
+        """
+        for key, each in list(self._kept.items()):
+            purges = each.main.index.purges()
+            if purges is not None and self._purges.setdefault(each, purges) != purges:
+                return False
+            each.user = None  # in case a command did not close its Memory
+            if not (os.path.isdir(each.store.code_root) and each.store.exists()) or each.store.is_empty_stand_in():
+                self._drop(key)
+        while len(self._kept) > _MOST_STORES or (len(self._kept) > 1 and resident.megabytes() > _MOST_MEGABYTES):
+            self._drop(next(iter(self._kept)))
+        return bool(self._kept)
+
+    def _drop(self, key: tuple[object, ...]) -> None:
+        dropped = self._kept.pop(key)
+        dropped.close()
+        self._environments.pop(dropped, None)
+        self._purges.pop(dropped, None)
+        self._unready.discard(dropped)
+        del dropped
+        gc.collect()
+        resident.return_free_memory()
+
+
+def _get_ready(runtime: Runtime) -> bool:
+    """Do a little of what a later call would have to wait for. Returns whether there is more to do."""
+    runtime.refresh()
+    return False
+
+
+def _ignore(*_: object) -> None:
+    """Nobody is listening. The next caller is told of the same problems."""
