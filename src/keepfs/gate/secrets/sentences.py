@@ -12,7 +12,7 @@ from keepfs.gate.secrets.values import is_prose, is_stand_in
 from keepfs.text.english import BASE_FORMS, STOP_WORDS, TALK_WORDS
 
 _NAME = r"pass(?:word|phrase|code)"
-_WORD = r"[a-z]{3,40}+(?:[-_][a-z]{2,20}+){0,5}+"
+_WORD = r"[a-z]{3,40}+(?>[-_][a-z]{2,20}+){0,5}+"
 _VALUE = rf"[`*]{{0,2}}(?P<value>{_WORD}(?:(?: {_WORD}){{3,7}})??)[`*]{{0,2}}"
 _WHEN = "now|today|yesterday|since|last"
 _LINE_END = r" *+\r?(?:$|\n[ \t\r]*+(?:$|(?-i:[^a-z])))"  # but not a line that is only wrapped
