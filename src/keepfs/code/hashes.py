@@ -16,16 +16,18 @@ _FILE_PREFIX = "f1:"
 MAX_PARSED_BYTES = 2 * 1024 * 1024
 
 
-def hash_code(file_name: str, data: bytes, symbol: str | None) -> str | None:
+def hash_code(file_name: str, data: bytes, symbol: str | None, *, like: str | None = None) -> str | None:
     """The hash of `symbol` in a file, or of the whole file. None if the symbol is not there.
 
-    A file that is too large or in another language is hashed whole, even for a symbol.
+    A file that is too large or in another language is hashed whole, even for a symbol. So is one that was
+    hashed whole for the earlier hash `like`, so that the two can be compared.
     """
     source = _normalised(data)
     path = () if symbol is None else symbol_path(symbol)
     if symbol is not None and not (path and _has_word(source, path[-1])):
         return None
-    language = language_of(file_name) if len(source) <= MAX_PARSED_BYTES else None
+    is_whole = len(source) > MAX_PARSED_BYTES or (like or "").startswith(_FILE_PREFIX)
+    language = None if is_whole else language_of(file_name)
     if language is None:
         return _FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
 

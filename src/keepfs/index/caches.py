@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS hashes (path TEXT, symbol TEXT, stamp INTEGER, hash T
 CREATE TABLE IF NOT EXISTS moves (path TEXT, moved_to TEXT, PRIMARY KEY (path, moved_to));
 CREATE INDEX IF NOT EXISTS moves_by_destination ON moves (moved_to);
 CREATE TABLE IF NOT EXISTS misses (path TEXT, hash TEXT, since REAL, retry_at REAL, PRIMARY KEY (path, hash));
+CREATE TABLE IF NOT EXISTS causes (question TEXT PRIMARY KEY, stamp TEXT, answer TEXT);
 """
 _SNAPSHOT_SCHEMA = "CREATE TABLE IF NOT EXISTS snapshots (id TEXT PRIMARY KEY, stamp INTEGER, about TEXT);"
 _WAIT_MILLISECONDS = 200
@@ -95,6 +96,14 @@ class CodeCache(_Cache):
 
     def put_miss(self, path: str, code_hash: str, since: float, retry_at: float) -> None:
         self._run("INSERT OR REPLACE INTO misses VALUES (?, ?, ?, ?)", path, code_hash, since, retry_at)
+
+    def cause(self, question: str, stamp: str) -> str | None:
+        """What git answered, if that was with the same commit checked out."""
+        rows = self._run("SELECT answer FROM causes WHERE question = ? AND stamp = ?", question, stamp)
+        return rows[0][0] if rows else None
+
+    def put_cause(self, question: str, stamp: str, answer: str) -> None:
+        self._run("INSERT OR REPLACE INTO causes VALUES (?, ?, ?)", question, stamp, answer)
 
 
 class SnapshotCache(_Cache):

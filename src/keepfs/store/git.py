@@ -91,6 +91,20 @@ def head(folder: str) -> str:
     return _first_line(os.path.join(own_folder(top), "HEAD")) if top else ""
 
 
+def history_stamp(folder: str) -> str:
+    """A value that changes whenever another commit is checked out around `folder`, or a shallow clone is deepened."""
+    if not (top := top_of(folder)):
+        return ""
+    own = own_folder(top)
+    common = common_folder(own)
+    name = _first_line(os.path.join(own, "HEAD"))
+    stamps: list[object] = [name, _first_line(os.path.join(common, name.removeprefix("ref: ")))]
+    for path in (f"{common}/packed-refs", f"{common}/shallow", f"{common}/reftable", f"{own}/reftable"):
+        with suppress(OSError):
+            stamps.append(os.stat(path).st_mtime_ns)
+    return ascii(stamps)
+
+
 def index_stamp(top: str) -> tuple[int, ...] | None:
     """A value that changes whenever git adds, stashes or checks out a file. None if git's folder is out of sight."""
     own = own_folder(top)
