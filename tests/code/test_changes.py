@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from support import git
 
 from keepfs.code.hashes import hash_code
 from keepfs.index.caches import CodeCache
 from keepfs.index.database import cache_folder
 from keepfs.model.record import Anchor
 from keepfs.status.causes import Causes
-from support import git
 
 FILLER = "".join(f"def other_{n}():\n    return {n}\n\n\n" for n in range(8))
 

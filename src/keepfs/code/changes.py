@@ -2,8 +2,8 @@
 
 A memory keeps only a hash or a few words, so each earlier version of the file is asked whether it still had them. The
 commit to name is the latest that lacks them while its parent has them. So a commit that reformats or renames is passed
-over, as is one that was reverted, and no commit id is kept that a rebase could outdate. A merge is named only if none of
-the commits that it brought made the change.
+over, as is one that was reverted, and no commit id is kept that a rebase could outdate. A merge is named only if none
+of the commits that it brought made the change.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ class _Search:
         return None
 
     def _refuse_if_cut(self, tip: str, known: tuple[str, ...]) -> None:
-        """Raise if a shallow clone's history ends among these commits, so that a merge may only seem to be the cause."""
+        """Raise if a shallow clone's history ends among these commits: a merge may then only seem to be the cause."""
         is_shallow = self._git.line("rev-parse", "--is-shallow-repository") == "true"
         if is_shallow and self._git.line("rev-list", "-1", "--max-parents=0", tip, "--not", *known, "--"):
             raise _NotFetchedError

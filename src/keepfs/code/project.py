@@ -21,9 +21,10 @@ MAX_READ_BYTES = 64 * 1024 * 1024
 MAX_SEARCH_PARSED_BYTES = 600 * 1024
 
 _SKIPPED_FOLDERS = frozenset(
-    {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods"}
-    | {"__pycache__", "target", "build", "dist", "out"}
+    {"node_modules", "bower_components", "vendor", "third_party", "site-packages", "venv", "Pods", "__pycache__"}
 )
+# These names are given to folders of sources too, so they are searched if git does not ignore what is in them.
+_OUTPUT_FOLDERS = frozenset({"target", "build", "dist", "out"})
 _GENERATED_FOLDER_MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
@@ -39,24 +40,33 @@ def read_inside(root: str, file: str) -> bytes | None:
         return None
 
 
-def find_moved(root: str, file: str, symbol: str | None, wanted_hash: str, *, since: float = 0) -> str | None:
+def find_moved(
+    root: str,
+    file: str,
+    symbol: str | None,
+    wanted_hash: str,
+    *,
+    since: float = 0,
+    in_git: frozenset[str] = frozenset(),
+) -> str | None:
     """The project-relative file that now holds what `file` held, if it is found within the limits above.
 
-    Only contents are compared, so it does not matter how the file was moved, and git is never run. A file that
-    was already in its place before the time `since` is passed over: it has the same code, but was not moved there.
+    Only contents are compared, so this finds what git cannot: a file that was never committed, or a symbol that left
+    with a part of its file. A file that was already in its place before the time `since` is passed over: it has the
+    same code, but was not moved there. `in_git` are the folders whose files git does not ignore.
     """
     name = "".join(symbol_path(symbol or "")[-1:]).encode()
     is_parsed = wanted_hash.startswith(SYNTAX_PREFIX)
     read_left = MAX_READ_BYTES
     parse_left = MAX_SEARCH_PARSED_BYTES
-    for path, entry in islice(_candidates(root, file, is_parsed), MAX_READ_FILES):
+    for path, entry in islice(_candidates(root, file, is_parsed, in_git), MAX_READ_FILES):
         data = _read(entry, MAX_PARSED_BYTES if is_parsed else read_left)
         if data is None:
             continue
         read_left -= len(data)
         if name in data:
             if (
-                hash_code(path, data, symbol) == wanted_hash
+                hash_code(path, data, symbol, like=wanted_hash) == wanted_hash
                 and _arrived_at(root, path, file) >= since - FILE_TICK_SECONDS
             ):
                 return path
@@ -81,13 +91,15 @@ def _arrived_at(root: str, path: str, old: str) -> float:
         return 0
 
 
-def _candidates(root: str, file: str, is_parsed: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _candidates(
+    root: str, file: str, is_parsed: bool, in_git: frozenset[str]
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """The files to try, the likeliest first: the same name, the same with another suffix, the same suffix, the rest."""
     file = posixpath.normpath(file)
     name = posixpath.basename(file)
     stem, suffix = posixpath.splitext(name)
     tiers: list[dict[str, os.DirEntry[str]]] = [{}, {}, {}, {}]
-    for path, entry in _files(root, file):
+    for path, entry in _files(root, file, in_git):
         alike = (entry.name == name, entry.name.rpartition(".")[0] == stem, entry.name.endswith(suffix), True)
         tiers[alike.index(True)][path] = entry
     for tier in tiers:
@@ -107,7 +119,7 @@ def _common_start(path: str, other: str) -> int:
     return min(len(path), len(other))
 
 
-def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _files(root: str, file: str, in_git: frozenset[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """The project's regular files, shallow ones first.
 
     Hidden, ignored and generated folders are skipped, but a hidden or ignored one is searched if its name is in the
@@ -134,6 +146,7 @@ def _files(root: str, file: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
                     yield path, entry
             elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
                 is_skipped = entry.name.startswith(".") or entry.name in ignored or f"/{path}" in ignored
+                is_skipped = is_skipped or (entry.name in _OUTPUT_FOLDERS and path not in in_git)
                 if entry.name in own or not is_skipped:
                     folders.append(path + "/")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import shutil
 import subprocess
 import tempfile
@@ -127,13 +128,6 @@ class Repository:
             path, later = renamed, ("HEAD", f"^{removal}")
         return path
 
-    def present_name(self, path: str) -> str | None:
-        """Where a missing file is in the working tree, if git sees it as renamed."""
-        committed = self.last_name(path)
-        if os.path.lexists(os.path.join(self.top, committed)):
-            return committed
-        return self.uncommitted_renames().get(committed) if self.has("HEAD", committed) else None
-
 
 class Repositories:
     """The repositories that hold a project's files: the one around it, and any inside it, such as submodules."""
@@ -161,13 +155,33 @@ class Repositories:
         file = os.path.relpath(os.path.join(repository.top, path), os.path.realpath(self.root)).replace(os.sep, "/")
         return file if resolve_inside(self.root, file) else None
 
-    def renamed(self, file: str, seconds: float) -> str | None:
-        """Where a missing file of the project is now, if git sees it as renamed. Raises OutOfTimeError."""
+    def renamed(self, file: str, seconds: float) -> tuple[str | None, bool]:
+        """Where a missing file is now, if git sees it as renamed, and whether that stands until the next commit."""
         if not (held := self.holding(file, seconds)):
-            return None
+            return None, True
         repository, path = held
-        present = repository.present_name(path)
-        return self.in_project(repository, present) if present and present != path else None
+        try:
+            present: str | None = (committed := repository.last_name(path))
+            is_missing = not os.path.lexists(os.path.join(repository.top, committed))
+            if is_uncommitted := is_missing and repository.has("HEAD", committed):
+                present = repository.uncommitted_renames().get(committed)
+            elif is_missing:
+                present = None
+        except OutOfTimeError:
+            return None, False
+        return self.in_project(repository, present) if present and present != path else None, not is_uncommitted
+
+    def folders(self, file: str, seconds: float) -> frozenset[str]:
+        """The project's folders that have files which git does not ignore, in the repository of `file`."""
+        found: set[str] = set()
+        if held := self.holding(file, seconds):
+            start = os.path.relpath(held[0].top, os.path.realpath(self.root))
+            with suppress(OutOfTimeError):
+                listed = held[0].names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+                for folder in {posixpath.dirname(name) for name in listed}:
+                    steps = os.path.relpath(os.path.join(self.root, start, folder), self.root).split(os.sep)
+                    found.update("/".join(steps[: depth + 1]) for depth in range(len(steps)))
+        return frozenset(found)
 
 
 def _split(printed: bytes | None) -> list[str]:

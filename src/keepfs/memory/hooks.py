@@ -62,7 +62,7 @@ class Hooks(Part):
 
         def find(judge: Judge) -> list[Entry]:
             def drifted_since(anchor: Anchor) -> bool:
-                now = judge.drift.current_hash(anchor.file, anchor.symbol)
+                now = judge.drift.current_hash(anchor.file, anchor.symbol, anchor.hash)
                 has_drifted = now is None or anchor.hash not in (None, now)
                 return has_drifted and self.has_changed(anchor.file, moment)
 

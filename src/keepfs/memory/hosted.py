@@ -126,7 +126,7 @@ class _NoCode(Drift):
     def earlier_names(self, file: str) -> list[str]:
         return []
 
-    def current_hash(self, file: str, symbol: str | None) -> None:
+    def current_hash(self, file: str, symbol: str | None, like: str | None = None) -> None:
         return None
 
 

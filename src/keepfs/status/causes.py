@@ -1,4 +1,4 @@
-"""Which commit changed the code under a memory. Git is asked once for each commit that is checked out."""
+"""Which commit changed the code under a memory, and where a file went. Git is asked once for each checkout."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SECONDS = 0.5  # for all of one look's questions together, since someone is waiting for their recall
 _THOROUGH_SECONDS = 10  # for each question
+_REST = 200  # seconds before the working tree is searched again, for each second that it took
 
 
 class Causes:
@@ -57,6 +58,30 @@ class Causes:
     def of_reading(self, file: str, what: str, read: Reader, was: object, pinned_at: datetime) -> Cause:
         """Why `read(name, data)` no longer gives `was` for a file. `what` names the question, for the cache."""
         return self._find(file, ("reading", what, was), lambda: (read, was), pinned_at)
+
+    def renamed(self, file: str) -> str | None:
+        """What git sees a missing file renamed to: in commits, in its index or only in the working tree."""
+        path = f"{self._root}/{file}"
+        if not (top := git.top_of(os.path.dirname(path))):
+            return None
+        stamp = f"{git.history_stamp(top)}{git.index_stamp(top)}"
+        with suppress(ValueError, TypeError):
+            renamed, ask_again_at = json.loads(self._cache.cause(path, stamp) or "")
+            if renamed and os.path.lexists(f"{self._root}/{renamed}"):
+                return str(renamed)
+            if not renamed and not self._thorough and (ask_again_at is None or time.time() < ask_again_at):
+                return None
+        seconds = _THOROUGH_SECONDS if self._thorough else self._seconds_left
+        if seconds <= 0:
+            return None
+        start = time.time()
+        found, is_settled = self.repositories.renamed(file, seconds)
+        took = time.time() - start
+        self._seconds_left -= took
+        self._cache.put_cause(path, stamp, json.dumps([found, None if is_settled else start + _REST * took]))
+        if found:
+            self._cache.put_move(path, found)
+        return found
 
     @cached_property
     def repositories(self) -> Repositories:

@@ -5,17 +5,23 @@ from __future__ import annotations
 import os
 import time
 from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from keepfs.index.caches import CodeCache
 from keepfs.model.record import Anchor
 from keepfs.system import files
 from keepfs.system.mounts import keepfs_mounts, leads_into
 
+if TYPE_CHECKING:
+    from keepfs.status.causes import Causes
+
 CHANGED, GONE = "changed", "is gone"
 
 # Searching a large project for a moved file is slow, and someone is waiting for their recall.
 _SEARCH_SECONDS = 0.25
 _QUICK_SEARCH_SECONDS = 0.01
+_LISTING_SECONDS = 2
 _REST_PER_SECOND_SEARCHED = 200  # seconds before a failed search is repeated, for each second that it took
 
 
@@ -37,10 +43,23 @@ class Drift:
         """
         if not self._stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
             anchor = anchor.replace(file=moved)
-        current = self.current_hash(anchor.file, anchor.symbol)
+        current = self.current_hash(anchor.file, anchor.symbol, anchor.hash)
         if current is None:
             return anchor, GONE
         return anchor, None if anchor.hash in (None, current) else CHANGED
+
+    @cached_property
+    def causes(self) -> Causes:
+        from keepfs.status.causes import Causes
+
+        return Causes(self._root, self._cache, thorough=self._thorough)
+
+    def present_name(self, file: str) -> str | None:
+        """The file itself if it is there, or what git sees it renamed to, or None."""
+        if self._stat(file):
+            return file
+        renamed = self.causes.renamed(file)
+        return renamed if renamed and self._stat(renamed) else None
 
     def earlier_names(self, file: str) -> list[str]:
         """The names that a file is known to have had, and that no file has now."""
@@ -48,20 +67,21 @@ class Drift:
         inside = (path.removeprefix(prefix) for path in self._cache.earlier_paths(file) if path.startswith(prefix))
         return [name for name in inside if not self._stat(name)]
 
-    def current_hash(self, file: str, symbol: str | None) -> str | None:
-        """The hash of a file or of a symbol in it, or None if that is not there."""
+    def current_hash(self, file: str, symbol: str | None, like: str | None = None) -> str | None:
+        """The hash of a file or of a symbol in it, in the scheme of the hash `like`. None if that is not there."""
         if not (info := self._stat(file)):
             return None
         path = f"{self._root}/{file}"
-        is_known, code_hash = self._cache.hash(path, symbol or "", files.stamp(info))
+        key = f"{(like or '').partition(':')[0]}:{symbol or ''}"
+        is_known, code_hash = self._cache.hash(path, key, files.stamp(info))
         if not is_known:
             from keepfs.code.hashes import hash_code
             from keepfs.code.project import read_inside
 
             stamp = files.settled_stamp(info)
             data = read_inside(self._root, file)
-            code_hash = None if data is None else hash_code(file, data, symbol)
-            self._cache.put_hash(path, symbol or "", stamp, code_hash)
+            code_hash = None if data is None else hash_code(file, data, symbol, like=like)
+            self._cache.put_hash(path, key, stamp, code_hash)
         return code_hash
 
     def _stat(self, file: str) -> os.stat_result | None:
@@ -77,12 +97,17 @@ class Drift:
         return self._stats[file]
 
     def _follow(self, anchor: Anchor, pinned_at: float) -> str | None:
-        """For an anchor whose file is gone: a file that has its code unchanged, or else the last one that had it."""
-        earlier = {to: self.current_hash(to, anchor.symbol) for to in self._cache.moves(f"{self._root}/{anchor.file}")}
+        """For an anchor whose file is gone: a file that has its code unchanged, or else what became of the file."""
+        renamed = self.present_name(anchor.file)
+        known = [*filter(None, [renamed]), *self._cache.moves(f"{self._root}/{anchor.file}")]
+        earlier = {to: self.current_hash(to, anchor.symbol, anchor.hash) for to in known}
         for file, code_hash in earlier.items():
             if code_hash and code_hash == anchor.hash:
                 return file
-        return self._search(anchor, pinned_at) or next((file for file, code_hash in earlier.items() if code_hash), None)
+        changed = next((file for file, code_hash in earlier.items() if code_hash), None)
+        if renamed and changed == renamed:
+            return renamed
+        return self._search(anchor, pinned_at) or changed or renamed
 
     def _search(self, anchor: Anchor, pinned_at: float) -> str | None:
         """Search the project for an anchor's code, unless time has run out or a search failed too recently."""
@@ -95,13 +120,13 @@ class Drift:
             return None
         from keepfs.code.project import find_moved
 
-        found = find_moved(
-            self._root, anchor.file, anchor.symbol, anchor.hash, since=pinned_at if pinned_at <= start else 0
-        )
+        in_git = self.causes.repositories.folders(anchor.file, _LISTING_SECONDS)
+        arrived = pinned_at if pinned_at <= start else 0
+        found = find_moved(self._root, anchor.file, anchor.symbol, anchor.hash, since=arrived, in_git=in_git)
         took = time.time() - start
         self._seconds_left -= took
         if found:
             self._cache.put_move(path, found)
-        elif took > _QUICK_SEARCH_SECONDS:  # the longer it has been gone, the less often we look
+        elif took > _QUICK_SEARCH_SECONDS or in_git:  # the longer it has been gone, the less often we look
             self._cache.put_miss(path, anchor.hash, since, start + max(_REST_PER_SECOND_SEARCHED * took, start - since))
         return found
