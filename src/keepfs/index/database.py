@@ -13,7 +13,7 @@ from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 5
+_VERSION = 6
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -27,6 +27,8 @@ SUPERSEDED = 5
 SHELVED = 6  # forgotten, undone, archived, rejected or purged
 UNRETIRED = f"state < {SUPERSEDED}"
 """SQLite uses the `unretired_` indexes only for a query that has exactly this condition."""
+LONG_WORD = "length(word) >= 12"
+"""Only a word this long is looked at for a part in its middle."""
 NEVER = 2**63 - 1
 """The `valid_until` of a memory with no end date."""
 
@@ -88,6 +90,7 @@ CREATE TABLE frequencies (term TEXT PRIMARY KEY, memories INTEGER) WITHOUT ROWID
 CREATE TABLE words (word TEXT PRIMARY KEY, backwards TEXT, term TEXT) WITHOUT ROWID;
 CREATE INDEX words_backwards ON words (backwards);
 CREATE TABLE dropped_terms (term TEXT PRIMARY KEY) WITHOUT ROWID;  -- for `traces.py` to look at
+CREATE INDEX long_words ON words (word) WHERE {LONG_WORD};
 CREATE TABLE speakers (number INTEGER PRIMARY KEY, name TEXT UNIQUE);
 CREATE TABLE column_blocks (block INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE totals (memories INTEGER, threaded INTEGER, terms INTEGER);

@@ -1,4 +1,4 @@
-"""The words of the store as they were spelled, for matching typos and abbreviations.
+"""The words of the store as they were spelled, for matching typos, abbreviations, inflections and compounds.
 
 Stems would not do, since a typo is close to a word and seldom to its stem.
 """
@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import sqlite3
 
+from keepfs.index.database import LONG_WORD
 from keepfs.text.terms import Analyzer
 
 _LAST_CHAR = "\U0010ffff"
 _REMEMBERED_CHUNKS = 200_000
+_MOST_NEAR_WORDS = 400
 
 
 class Vocabulary:
@@ -45,6 +47,29 @@ class Vocabulary:
             """,
             (start, end[::-1], shortest, longest, _LAST_CHAR),
         ).fetchall()
+
+    def terms_of(self, words: list[str]) -> list[str]:
+        rows = self._db.execute(f"SELECT term FROM words WHERE word IN ({', '.join('?' * len(words))})", words)
+        return [term for (term,) in rows]
+
+    def starting_with(self, start: str, longest: int) -> dict[str, str]:
+        """The words up to this length that begin with `start`, each with its term."""
+        sql = "SELECT word, term FROM words WHERE word BETWEEN ?1 AND ?1 || ?2 AND length(word) <= ?3 LIMIT ?4"
+        return dict(self._db.execute(sql, (start, _LAST_CHAR, longest, _MOST_NEAR_WORDS)))
+
+    def holding(self, part: str, head: int, limit: int) -> list[str]:
+        """The terms of the `limit` shortest words that have `part` after at least `head` other letters."""
+        rows = self._db.execute(
+            f"""
+            SELECT term FROM words WHERE instr(word, ?1) > ?3 AND word IN (
+                SELECT word FROM words WHERE backwards BETWEEN ?2 AND ?2 || ?4
+                UNION ALL
+                SELECT word FROM words INDEXED BY long_words WHERE {LONG_WORD} AND length(?1) > 4 AND instr(word, ?1)
+            ) ORDER BY length(word) LIMIT {limit}
+            """,
+            (part, part[::-1], head, _LAST_CHAR),
+        )
+        return [term for (term,) in rows]
 
     def longer_or_shorter(self, word: str, shortest: int, limit: int) -> list[str]:
         """The terms of up to `limit` words that start with `word`, and of the words that `word` starts with."""

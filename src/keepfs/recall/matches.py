@@ -1,4 +1,4 @@
-"""Score each term of a query with BM25. Typos, abbreviations and aliases may stand in for a term."""
+"""Score each term of a query with BM25. Typos, abbreviations, aliases and other forms may stand in for a term."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from keepfs.text.words import is_unspaced
 
 _MOST_SPELLINGS = 4
 _MOST_TYPOS = 8
+_MOST_INFLECTED = 12
 _SHORTEST_ABBREVIATION = 4
 _SHORTEST_STEM = 6
 _LONGEST_ENDING = 3
@@ -40,6 +41,8 @@ class Match(Value):
 def match_terms(query: Query, catalog: Catalog, weights: Weights, aliases: list[tuple[str, ...]]) -> list[Match]:
     """Return a match for each term of the query. `aliases` are pairs of names that mean the same thing."""
     matcher = _Matcher(catalog, weights, _synonyms(query, catalog.analyzer, weights, aliases))
+    if not query.is_english:
+        matcher.inflected = sorted(query.words.values(), key=len)[-_MOST_INFLECTED:]
     matches = [matcher.match(term, word) for term, word in query.words.items() if term not in query.names]
     for name in sorted(query.names):
         matches += matcher.match_name(name, query.words[name], nothing_else_matches=not any(m.scores for m in matches))
@@ -77,6 +80,8 @@ class _Matcher:
         self._weights = weights
         self._columns = catalog.columns
         self._typos_left = _MOST_TYPOS
+        self.inflected: list[str] = []
+        """The words whose forms in other languages are looked for."""
 
     def match(self, term: str, word: str) -> Match:
         counts = self._catalog.occurrences(term)
@@ -84,8 +89,15 @@ class _Matcher:
         scores = self._scores(counts, rarity)
         spellings = {term}
         stand_ins = self._stand_ins(term, word, is_known=bool(counts)) | self._synonyms.get(term, {})
-        for other, worth in stand_ins.items():
-            if other_counts := self._catalog.occurrences(other):
+        others: list[tuple[str, float, dict[int, int]]] = [
+            (other, worth, self._catalog.occurrences(other)) for other, worth in stand_ins.items()
+        ]
+        if word in self.inflected:
+            from keepfs.recall.forms import other_forms
+
+            others += other_forms(word, term, self._catalog)
+        for other, worth, other_counts in others:
+            if other_counts:
                 other_rarity = min(self._rarity(len(other_counts)), rarity)
                 for doc, score in self._scores(other_counts, worth * other_rarity).items():
                     if score > scores.get(doc, 0):

@@ -9,6 +9,7 @@ from keepfs.index.catalog import Catalog
 from keepfs.model.value import Value
 from keepfs.text.dates import Period, find_period
 from keepfs.text.english import FIRST_PERSON, STOP_WORDS, TIME_WORDS
+from keepfs.text.traits import is_english
 from keepfs.text.words import chunks, words_of
 
 _MOST_TERMS = 64
@@ -21,6 +22,7 @@ class Query(Value):
     """Each search term, in order, with the word that it came from."""
     minor_only: bool
     """The query has nothing but stop words, so all of them must match."""
+    is_english: bool
     speakers: frozenset[int]
     """The index's numbers for the speakers whom the query asks about."""
     names: frozenset[str]
@@ -67,6 +69,7 @@ def parse_query(text: str, catalog: Catalog, today: date) -> Query:
         text=text,
         words=terms,
         minor_only=not main,
+        is_english=is_english(words),
         speakers=frozenset(speakers),
         names=frozenset(names),
         period=find_period(text, today),

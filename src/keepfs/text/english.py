@@ -1,4 +1,4 @@
-"""What keepfs knows of English. Other languages are matched without stop words or stems."""
+"""What keepfs knows of English. Other languages have no stop words here, and `stemmers.py` has their stems."""
 
 STOP_WORDS = frozenset(
     """
@@ -11,6 +11,11 @@ STOP_WORDS = frozenset(
     those through to too under until up us ve very was wasn't we were weren't what when where whether which
     while who whom whose why will with won't would wouldn't you your yours yourself yourselves
     """.split()  # noqa: SIM905
+)
+
+# The stop words that are seldom words of another language too.
+TELLTALES = frozenset(word for word in STOP_WORDS if len(word) > 2).difference(
+    ["all", "also", "are", "been", "can", "for", "had", "has", "her", "most", "not", "out", "over", "was", "will"]
 )
 
 # Irregular forms, each after its base. The stemmer only strips suffixes, so it cannot find these.

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from keepfs.text.english import BASE_FORMS
+from keepfs.text.stemmers import Stemmers
 from keepfs.text.words import chunks, words_of
 
 _CACHE_ENTRIES = 100_000
@@ -19,6 +20,7 @@ class Analyzer:
         self._terms_of_chunk: dict[str, list[str]] = {}
         self._stems: dict[str, str] = {}
         self._latest_words: dict[str, list[str]] = {}
+        self.stemmers = Stemmers()
         # SQLite ships a Porter stemmer but only as a tokenizer, so words pass through a scratch table.
         self._porter = sqlite3.connect(":memory:", check_same_thread=False)
         self._porter.executescript(
@@ -55,7 +57,9 @@ class Analyzer:
         if len(self._stems) > _CACHE_ENTRIES:
             self._stems.clear()
         wanted = set(words)
-        english = [word for word in wanted.difference(self._stems) if word.isascii() and word.isalpha()]
+        new = wanted.difference(self._stems)
+        self._stems.update((word, self.stemmers.by_script(word)) for word in new if not word.isascii())
+        english = [word for word in new if word.isascii() and word.isalpha()]
         if english:
             text = " ".join(BASE_FORMS.get(word, word) for word in english)
             self._porter.execute("INSERT INTO scratch (rowid, words) VALUES (1, ?)", (text,))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
-from keepfs.text.english import TIME_WORDS
+from keepfs.text.english import TELLTALES, TIME_WORDS
 
 TELLS_WHEN = 1  # the text has a word such as "yesterday", "week" or "March"
 ASKS = 2  # the text is a short question
+ENGLISH = 4  # the text is plainly in English; a terse one seldom shows it
 SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a mention of Ann
 
 _LONGEST_QUESTION = 200  # a longer text also tells something, however it ends
+_WORDS_PER_TELLTALE = 15
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
 
 
@@ -42,10 +44,15 @@ def split_speaker(text: str) -> tuple[str, str]:
     return (label[1], text[label.end() :]) if label else ("", text)
 
 
-def traits_of(text: str, chunks: Iterable[str]) -> int:
-    """The flags `TELLS_WHEN` and `ASKS` of a text with these chunks."""
-    traits = 0
-    if not TIME_WORDS.isdisjoint(map(str.lower, chunks)):
+def is_english(words: Sequence[str]) -> bool:
+    return sum(map(TELLTALES.__contains__, words)) * _WORDS_PER_TELLTALE >= len(words)
+
+
+def traits_of(text: str, chunks: Sequence[str]) -> int:
+    """The flags `TELLS_WHEN`, `ASKS` and `ENGLISH` of a text with these chunks."""
+    words = list(map(str.lower, chunks))
+    traits = ENGLISH if is_english(words) else 0
+    if not TIME_WORDS.isdisjoint(words):
         traits |= TELLS_WHEN
     if text.endswith(("?", "？")) and len(text) <= _LONGEST_QUESTION:
         traits |= ASKS
