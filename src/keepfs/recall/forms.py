@@ -21,6 +21,7 @@ _SHORTEST_PART = 4
 _LONG_STEM = 6
 _LONGEST_ENDING = 7
 _MOST_FORMS = 12
+_MOSTLY = 0.8
 
 
 def other_forms(word: str, own_term: str, catalog: Catalog) -> Iterator[tuple[str, float, dict[int, int]]]:
@@ -33,7 +34,9 @@ def other_forms(word: str, own_term: str, catalog: Catalog) -> Iterator[tuple[st
     forms.pop(own_term, None)
     traits = catalog.columns.traits
     for term, worth in forms.items():
-        if counts := {doc: count for doc, count in catalog.occurrences(term).items() if not traits[doc] & ENGLISH}:
+        everywhere = catalog.occurrences(term)
+        counts = {doc: count for doc, count in everywhere.items() if not traits[doc] & ENGLISH}
+        if len(counts) > _MOSTLY * len(everywhere):  # or else it is an English word, also in a terse memory
             yield term, worth, counts
 
 
