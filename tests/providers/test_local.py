@@ -11,7 +11,7 @@ from huggingface_hub import constants
 
 from keepfs.errors import ProviderError
 from keepfs.providers import load_embedder, load_reranker
-from keepfs.providers.local.files import find_model
+from keepfs.providers.local.files import DEFAULT_EMBEDDER, SENTENCEPIECE, find_model
 
 ONNX = "Xenova/all-MiniLM-L6-v2"
 SAFETENSORS = "sentence-transformers/all-MiniLM-L6-v2"
@@ -63,6 +63,12 @@ def cosine(a, b):
 @pytest.fixture(scope="module")
 def embedder(cache):
     downloaded(ONNX)
+    return load_embedder("local", {"model": ONNX})
+
+
+@pytest.fixture(scope="module")
+def default(cache):
+    downloaded(DEFAULT_EMBEDDER)
     return load_embedder("local", {})
 
 
@@ -72,9 +78,17 @@ def reranker(cache):
     return load_reranker("local", {})
 
 
-def test_a_paraphrase_is_nearest(embedder):
-    query = embedder.embed_query("Which pet naps a lot?")
-    assert np.argmax([cosine(query, vector) for vector in embedder.embed_documents(TEXTS)]) == 1
+@pytest.mark.parametrize("text", ["Which pet naps a lot?", "Welches Haustier döst viel?", "哪只宠物总在打盹？"])
+def test_a_paraphrase_is_nearest_in_any_language(default, text):
+    query = default.embed_query(text)
+    assert np.argmax([cosine(query, vector) for vector in default.embed_documents(TEXTS)]) == 1
+
+
+def test_sentencepiece_gives_the_tokens_of_the_models_own_tokenizer(default, tmp_path):
+    model = copy_of(DEFAULT_EMBEDDER, tmp_path)
+    (tmp_path / SENTENCEPIECE).unlink()
+    texts = [*TEXTS, "", "Größe\n\nof 数据库 и 𐀀", "word " * 600 + "end"]
+    assert np.array_equal(load_embedder("local", {"model": model}).embed_documents(texts), default.embed_documents(texts))
 
 
 def test_a_vector_depends_on_its_text_alone(embedder):
@@ -89,15 +103,15 @@ def test_texts_are_cut_at_256_tokens(embedder):
     assert np.array_equal(c, d)
 
 
-def test_awkward_texts(embedder, reranker):
+def test_awkward_texts(embedder, default, reranker):
     texts = ["", "bad \udcff\0 byte", "語" * 100_000]
-    assert np.isfinite(embedder.embed_documents(texts)).all()
+    assert np.isfinite([embedder.embed_documents(texts), default.embed_documents(texts)]).all()
     assert all(0 <= score <= 1 for score in reranker.rerank("long " * 1000, texts))
     assert embedder.embed_documents([]) == reranker.rerank("", []) == []
 
 
 def test_prefixes(embedder):
-    prefixed = load_embedder("local", {"query_prefix": "query: ", "document_prefix": "passage: "})
+    prefixed = load_embedder("local", {"model": ONNX, "query_prefix": "query: ", "document_prefix": "passage: "})
     assert np.array_equal(prefixed.embed_query("cat"), embedder.embed_query("query: cat"))
     assert np.array_equal(prefixed.embed_documents(["cat"]), embedder.embed_documents(["passage: cat"]))
     assert prefixed.name != embedder.name
@@ -107,7 +121,7 @@ def test_pooling_follows_the_model(embedder, tmp_path):
     pooling = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
     model = copy_of(ONNX, tmp_path, {"1_Pooling/config.json": pooling})
     vector = load_embedder("local", {"model": model}).embed_query(TEXTS[0])
-    assert np.array_equal(vector, load_embedder("local", {"pooling": "cls"}).embed_query(TEXTS[0]))
+    assert np.array_equal(vector, load_embedder("local", {"model": ONNX, "pooling": "cls"}).embed_query(TEXTS[0]))
     assert cosine(vector, embedder.embed_query(TEXTS[0])) < 0.9
 
 
@@ -123,7 +137,7 @@ def test_new_weights_in_a_folder_change_the_name(tmp_path):
 def test_a_folder_cannot_pose_as_a_hub_model(embedder, tmp_path, monkeypatch):
     copy_of(ONNX, tmp_path / ONNX, {"tokenizer.json": "broken"})
     monkeypatch.chdir(tmp_path)
-    assert load_embedder("local", {}).name == embedder.name
+    assert load_embedder("local", {"model": ONNX}).name == embedder.name
 
 
 def test_safetensors_agree_with_the_onnx_export_even_after_cache_damage(embedder, tmp_path, monkeypatch):
@@ -169,10 +183,10 @@ def test_pickled_weights_are_not_loaded(tmp_path):
         load_embedder("local", {"model": str(tmp_path)})
 
 
-def query_in_a_process(hub, **variables):
+def query_in_a_process(hub, options, **variables):
     code = (
         "import sys; from keepfs.providers import load_embedder\n"
-        "load_embedder('local', {}).embed_query('hello'); print(*sys.modules)"
+        f"load_embedder('local', {options}).embed_query('hello'); print(*sys.modules)"
     )
     environment = {**os.environ, "HF_ENDPOINT": hub.origin, "no_proxy": "127.0.0.1", **variables}
     return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
@@ -180,7 +194,7 @@ def query_in_a_process(hub, **variables):
 
 def test_a_downloaded_model_loads_quietly_without_the_hub(embedder, tmp_path):
     with FakeOpenAI() as hub:
-        result = query_in_a_process(hub, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path))
+        result = query_in_a_process(hub, {"model": ONNX}, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path))
     assert (result.returncode, result.stderr, hub.requests) == (0, "", [])
     assert "huggingface_hub" not in result.stdout.split()
     assert not list(tmp_path.iterdir()), "onnxruntime's telemetry leaves a device id here"
@@ -192,5 +206,5 @@ def test_a_model_that_cannot_be_downloaded(tmp_path, offline):
         hub.outage = Reply(404)
         if offline:
             hub.stop()
-        result = query_in_a_process(hub, HF_HUB_CACHE=str(tmp_path))
-    assert f"ProviderError: Could not download {ONNX}" in result.stderr.splitlines()[-1]
+        result = query_in_a_process(hub, {}, HF_HUB_CACHE=str(tmp_path))
+    assert f"ProviderError: Could not download {DEFAULT_EMBEDDER}" in result.stderr.splitlines()[-1]

@@ -1,6 +1,7 @@
-"""Builds an int8 ONNX model from a BERT's safetensors weights, so that running it needs no torch.
+"""Builds an int8 ONNX model from the safetensors weights of a BERT or RoBERTa, so that running it needs no torch.
 
-The graph takes one unpadded text at a time, and so has no attention mask.
+The graph takes one unpadded text at a time, and so has no attention mask. It takes the tokens' vectors and not their
+numbers: the table of those is most of a multilingual model, and stays on disk.
 """
 
 import struct
@@ -8,10 +9,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 
 from keepfs.errors import ProviderError
 from keepfs.providers.local.files import ModelFiles
+from keepfs.providers.local.tensors import Tensors
+
+WORD_TABLE = "embeddings.word_embeddings.weight"
+WORD_VECTORS = "word_vectors"
+"""The graph's input, which is rows of `WORD_TABLE`."""
 
 # Element types, as onnx.proto numbers them.
 _FLOAT = 1
@@ -21,8 +26,8 @@ _ELEMENT_TYPES = {"float32": _FLOAT, "int8": _INT8, "int64": _INT64}
 _IR_VERSION = 8
 _OPERATOR_SETS = {"": 17, "com.microsoft": 1}
 
-_ARCHITECTURE = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-_TABLE_STEPS = 127
+_FAMILIES = ("bert", "roberta", "xlm-roberta")
+_ARCHITECTURE = {"hidden_act": "gelu", "position_embedding_type": "absolute"}
 # Seven bits: with eight, the 16-bit sums overflow on x86 processors without VNNI.
 _MATRIX_STEPS = 63
 
@@ -30,15 +35,16 @@ _MATRIX_STEPS = 63
 def convert(files: ModelFiles) -> bytes:
     """The content of an ONNX file for this model."""
     config = files.settings("config.json")
-    if any(config.get(key, value) != value for key, value in _ARCHITECTURE.items()):
+    is_unusual = any(config.get(key, value) != value for key, value in _ARCHITECTURE.items())
+    if is_unusual or config.get("model_type", "bert") not in _FAMILIES:
         raise ProviderError(f"{files.model} has no ONNX weights and is not a plain BERT. Choose an ONNX export of it.")
-    return _Bert(config, load_file(files.weights)).build()
+    return _Bert(config, Tensors(files.weights)).build()
 
 
 class _Bert:
-    def __init__(self, config: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
+    def __init__(self, config: dict[str, Any], weights: Tensors) -> None:
         self._config = config
-        self._weights = {name.removeprefix("bert."): array for name, array in weights.items()}
+        self._weights = weights
         self._graph = _Graph()
 
     def build(self) -> bytes:
@@ -53,15 +59,15 @@ class _Bert:
 
     def _embeddings(self) -> str:
         node = self._graph.node
-        ids = self._graph.input("input_ids")
-        types = self._graph.input("token_type_ids")
-        table, scales = _quantise(self._array("embeddings.word_embeddings.weight"), _TABLE_STEPS)
-        words = node("Mul", node("Cast", node("Gather", table, ids), to=_FLOAT), node("Gather", scales, ids))
+        words = self._graph.input(WORD_VECTORS, _FLOAT)
+        types = self._graph.input("token_type_ids", _INT64)
         segments = node("Gather", self._array("embeddings.token_type_embeddings.weight"), types)
-        all_positions = self._array("embeddings.position_embeddings.weight")[None]
+        # RoBERTa numbers positions from one past its padding token.
+        first = 0 if self._config.get("model_type", "bert") == "bert" else self._config.get("pad_token_id", 1) + 1
+        all_positions = self._array("embeddings.position_embeddings.weight")[None, first:]
         start = np.array([0], np.int64)
         axis = np.array([1], np.int64)
-        positions = node("Slice", all_positions, start, node("Shape", ids, start=1), axis)
+        positions = node("Slice", all_positions, start, node("Shape", types, start=1), axis)
         return self._add_and_normalise(node("Add", words, segments), positions, "embeddings")
 
     def _layer(self, hidden: str, name: str) -> str:
@@ -93,7 +99,7 @@ class _Bert:
         return self._array(f"{name}.weight"), self._array(f"{name}.bias")
 
     def _array(self, name: str) -> NDArray[Any]:
-        return self._weights.pop(name).astype(np.float32, copy=False)
+        return self._weights.whole(name)
 
 
 def _quantise(matrix: NDArray[Any], steps: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -113,8 +119,8 @@ class _Graph:
     def __init__(self) -> None:
         self._fields = [_field(2, "model")]
 
-    def input(self, name: str) -> str:
-        self._fields.append(_field(11, _value_info(name, _INT64)))
+    def input(self, name: str, element_type: int) -> str:
+        self._fields.append(_field(11, _value_info(name, element_type)))
         return name
 
     def constant(self, array: NDArray[Any]) -> str:

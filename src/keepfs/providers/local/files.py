@@ -11,6 +11,9 @@ from keepfs.errors import ProviderError
 from keepfs.model.value import Value
 from keepfs.providers.options import is_hub_model
 
+DEFAULT_EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
+SENTENCEPIECE = "sentencepiece.bpe.model"
+
 # Fastest first. None of these formats can hold code, as a pickle can.
 _WEIGHTS = (
     "onnx/model_quantized.onnx",
@@ -21,7 +24,7 @@ _WEIGHTS = (
     "model.safetensors",
 )
 _REQUIRED = ("config.json", "tokenizer.json")
-_OPTIONAL = ("tokenizer_config.json", "sentence_bert_config.json", "modules.json", "1_Pooling/config.json")
+_OPTIONAL = ("tokenizer_config.json", "sentence_bert_config.json", "modules.json", "1_Pooling/config.json", SENTENCEPIECE)
 _LAYOUT = "config.json, tokenizer.json, and weights in model.onnx, onnx/model.onnx or model.safetensors"
 
 

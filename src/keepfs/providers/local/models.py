@@ -11,20 +11,23 @@ from typing import Any, TypeVar
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from keepfs.errors import ProviderError
-from keepfs.providers.local.files import ModelFiles, find_model
+from keepfs.providers.local.bert import WORD_TABLE, WORD_VECTORS, convert
+from keepfs.providers.local.files import DEFAULT_EMBEDDER, SENTENCEPIECE, ModelFiles, find_model
+from keepfs.providers.local.tensors import Tensors
 from keepfs.system.files import replace_file
 from keepfs.system.machine import cache_home
 
 Result = TypeVar("Result")
+Encode = Callable[[str, str | None], tuple[list[int], list[int]]]
+"""From a text, or a pair of texts, to each token's number and which of the two it is from."""
 
 _MAX_THREADS = 8
 # Far more than any token holds. Cutting there saves tokenising a long text only to drop most of it.
 _CHARACTERS_PER_TOKEN = 32
 # Raise this when bert.py changes its results: it is in the names of converted files and of vector spaces.
-_CONVERSION = 1
+_CONVERSION = 2
 _FATAL_ONLY = 4
 # ONNX exports often leave out the length a model was trained on. This is MiniLM's.
 _USUAL_MAX_TOKENS = 256
@@ -40,7 +43,7 @@ class LocalEmbedder:
     def __init__(
         self,
         *,
-        model: str = "Xenova/all-MiniLM-L6-v2",
+        model: str = DEFAULT_EMBEDDER,
         query_prefix: str = "",
         document_prefix: str = "",
         pooling: str | None = None,
@@ -109,15 +112,16 @@ class _Transformer:
         self._files = files
         with self._failures():
             self.max_tokens = min(max_tokens, _position_limit(files))
-            self._tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
-            self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(self.max_tokens)
+            is_xlm = files.settings("config.json").get("model_type") == "xlm-roberta"
+            has_pieces = is_xlm and "logits" not in outputs and (files.folder / SENTENCEPIECE).is_file()
+            self._encode = (_sentencepiece if has_pieces else _tokenizer)(files, self.max_tokens)
             self.fingerprint = files.fingerprint()
             if files.weights.suffix == ".onnx":
                 self._session = _start_session(str(files.weights))
             else:
                 self.fingerprint += f"-{_CONVERSION}"
                 self._session = _start_converted(files, self.fingerprint)
+                self._tensors = Tensors(files.weights)
         self._inputs = [value.name for value in self._session.get_inputs()]
         offered = [value.name for value in self._session.get_outputs()]
         usable = [name for name in outputs if name in offered]
@@ -131,14 +135,16 @@ class _Transformer:
     def run(self, text: str, pair: str | None = None) -> NDArray[np.float32]:
         """The output for one text, or one pair of texts."""
         with self._failures():
-            tokens = self._tokenizer.encode(self._clean(text), pair and self._clean(pair))
+            ids, types = self._encode(self._clean(text), pair and self._clean(pair))
             columns = {
-                "input_ids": tokens.ids,
-                "attention_mask": tokens.attention_mask,
-                "token_type_ids": tokens.type_ids,
-                "position_ids": range(len(tokens)),
+                "input_ids": ids,
+                "attention_mask": [1] * len(ids),
+                "token_type_ids": types,
+                "position_ids": range(len(ids)),
             }
-            feed = {name: np.array([columns[name]], np.int64) for name in self._inputs}
+            feed: dict[str, Any] = {name: np.array([columns[name]], np.int64) for name in columns.keys() & self._inputs}
+            if WORD_VECTORS in self._inputs:
+                feed[WORD_VECTORS] = self._tensors.rows(WORD_TABLE, ids)[None]
             return np.asarray(self._session.run([self.output], feed)[0][0], np.float32)
 
     def _clean(self, text: str) -> str:
@@ -156,6 +162,35 @@ class _Transformer:
                 f"Could not run {self._files.model} ({type(error).__name__}: {error}). "
                 f"Replace the files in {self._files.folder}, or choose another model."
             ) from error
+
+
+def _tokenizer(files: ModelFiles, max_tokens: int) -> Encode:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(max_tokens)
+
+    def encode(text: str, pair: str | None) -> tuple[list[int], list[int]]:
+        tokens = tokenizer.encode(text, pair)
+        return tokens.ids, tokens.type_ids
+
+    return encode
+
+
+def _sentencepiece(files: ModelFiles, max_tokens: int) -> Encode:
+    """XLM-RoBERTa's tokenizer, for single texts. It takes 60 MB this way, and 280 MB from tokenizer.json."""
+    from sentencepiece import SentencePieceProcessor
+
+    pieces = SentencePieceProcessor(model_file=str(files.folder / SENTENCEPIECE))
+    opening, closing, unknown = 0, 2, 3  # the model numbers these its own way, and every other piece one higher
+
+    def encode(text: str, _: str | None) -> tuple[list[int], list[int]]:
+        numbers = pieces.encode(text)[: max(0, max_tokens - 2)]
+        ids = [opening, *(number + 1 if number else unknown for number in numbers), closing]
+        return ids, [0] * len(ids)
+
+    return encode
 
 
 def _in_parallel(work: Callable[[str], Result], texts: Sequence[str]) -> list[Result]:
@@ -181,8 +216,6 @@ def _start_converted(files: ModelFiles, fingerprint: str) -> Any:
     cached = Path(cache_home(), "models", f"{fingerprint}.onnx")
     with suppress(Exception):  # Missing or damaged: either way it is made again.
         return _start_session(str(cached))
-
-    from keepfs.providers.local.bert import convert
 
     model = convert(files)
     with suppress(OSError):  # A cache that cannot be written only costs time.
