@@ -20,7 +20,7 @@ CORES = min(os.cpu_count() or 1, 4)
 PYTEST = ["-m", "pytest", "--dist=worksteal"]
 # For each job: what pip installs, and the arguments for Python.
 JOBS = {
-    "demo": (".", ["examples/demo/demo.py"]),
+    "demo": (".[semantic]", ["examples/demo/demo.py"]),
     "quick": (".[server,test]", [*PYTEST, f"-n{CORES + 1}", "--quick", "--durations=5", "--durations-min=5"]),
     # Two workers to a core, since many of these tests wait on servers and timeouts.
     "test": (".[all,dev]", [*PYTEST, f"-n{2 * CORES}"]),

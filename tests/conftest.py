@@ -23,6 +23,8 @@ os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Pa
 _DATA_HOME = tempfile.TemporaryDirectory(prefix="keepfs-data-")
 os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
 atexit.register(_DATA_HOME.cleanup)
+# Loading a model would take most of each command's time. tests/memory/test_meaning_by_default.py takes this away.
+os.environ["KEEPFS_MEANING"] = "off"
 
 
 def pytest_sessionstart(session):

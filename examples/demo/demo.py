@@ -65,7 +65,9 @@ def tour():
     keepfs("context", "fix the failing checkout test", "--task-type", "debug", "--budget", "500")
 
 
-with tempfile.TemporaryDirectory() as folder:
+# The model is kept in its usual place, so that it is fetched only once.
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")))
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     os.environ.update(KEEPFS_ROOT=folder, XDG_CACHE_HOME=f"{folder}/cache", XDG_CONFIG_HOME=f"{folder}/config")
     os.chdir(folder)
     try:

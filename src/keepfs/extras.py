@@ -2,14 +2,40 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from keepfs.errors import KeepfsError
 
 
 def missing_extra(extra: str, who: str) -> str:
     return f'{who} needs the `{extra}` extra. In your clone of keepfs, run `pip install ".[{extra}]"`.'
+
+
+def why_not_by_meaning() -> str | None:
+    """Why recall does not go by meaning where no setting says how, or None if it does."""
+    if os.environ.get("KEEPFS_MEANING", "").lower() in ("off", "0", "false", "no"):
+        return "KEEPFS_MEANING is off."
+    return why_no_local_models()
+
+
+def why_no_local_models() -> str | None:
+    if _has_semantic():
+        return None
+    if sys.version_info >= (3, 15):
+        return "Local models need onnxruntime, which the `semantic` extra installs only up to Python 3.14."
+    return missing_extra("semantic", "Recall by meaning")
+
+
+@cache
+def _has_semantic() -> bool:
+    """Whether the `semantic` extra is installed. None of it is imported."""
+    from importlib.util import find_spec
+
+    return all(map(find_spec, ("onnxruntime", "sentencepiece", "numpy", "huggingface_hub")))
 
 
 @contextmanager

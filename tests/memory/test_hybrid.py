@@ -43,7 +43,7 @@ def vendor(memory, notes):
         yield vendor
 
 
-def test_one_command_turns_on_recall_by_meaning(notes, local_models, keepfs):
+def test_embed_turns_on_recall_by_meaning_where_it_was_off(notes, local_models, keepfs):
     assert keepfs.recall("invoicing schedule") == []
     assert keepfs.recall("invoicing schedule", "--mode", "hybrid")[0] == NOTES[0]
     keepfs("remember", "Our puppy is called Biscuit.")

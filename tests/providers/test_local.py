@@ -88,7 +88,9 @@ def test_sentencepiece_gives_the_tokens_of_the_models_own_tokenizer(default, tmp
     model = copy_of(DEFAULT_EMBEDDER, tmp_path)
     (tmp_path / SENTENCEPIECE).unlink()
     texts = [*TEXTS, "", "Größe\n\nof 数据库 и 𐀀", "word " * 600 + "end"]
-    assert np.array_equal(load_embedder("local", {"model": model}).embed_documents(texts), default.embed_documents(texts))
+    assert np.array_equal(
+        load_embedder("local", {"model": model}).embed_documents(texts), default.embed_documents(texts)
+    )
 
 
 def test_a_vector_depends_on_its_text_alone(embedder):

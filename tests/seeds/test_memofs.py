@@ -16,7 +16,8 @@ def call_tools(root, agent, *calls):
     async def run():
         arguments = [*KEEPFS[1:], "mcp", "--agent", agent, "--root", str(root)]
         caches = {"XDG_CACHE_HOME": str(root.parent / "cache"), "XDG_CONFIG_HOME": str(root.parent / "config")}
-        async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=caches)) as client:
+        env = {**caches, "KEEPFS_MEANING": "off"}
+        async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=env)) as client:
             return [await client.call_tool(f"keepfs_{name}", given) for name, given in calls]
 
     results = anyio.run(run)

@@ -77,6 +77,8 @@ def generate(call: Invocation) -> None:
         _unwire(call, HOSTS[name])
     else:
         _wire(call, HOSTS[name])
+        if not call.options.dry_run:
+            call.start_download()
 
 
 def _wire(call: Invocation, host: Host) -> None:

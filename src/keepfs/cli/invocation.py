@@ -60,6 +60,11 @@ class Invocation:
             return ""
         return " Users' memories are read with --user NAME or --all-users."
 
+    def start_download(self) -> None:
+        """For a person who is setting up: have the model ready by their first recall."""
+        if self.console.is_terminal and self.memory.hooks.start_download():
+            self.console.note("The model for recall by meaning is being downloaded, once, in the background.")
+
     def given(self, *names: str) -> dict[str, Any]:
         """The named options that were given, as keyword arguments."""
         return {name: value for name in names if (value := getattr(self.options, name, None)) is not None}

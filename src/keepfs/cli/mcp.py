@@ -12,6 +12,7 @@ from keepfs import Memory, NotFoundError
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.model import limits, names
 from keepfs.model.fields import line
+from keepfs.model.patience import SERVING
 
 _DEFAULT_AGENT = "mcp"
 
@@ -39,6 +40,7 @@ def mcp(call: Invocation) -> None:
             try:
                 if not call.memory.has_store:
                     call.look_again()
+                call.memory.hooks.hurry(SERVING)
                 return call.memory
             except NotFoundError as error:
                 raise NotFoundError(

@@ -55,6 +55,7 @@ def init(call: Invocation) -> None:
         {**overview.as_dict(), "importable": found},
         lambda: f"The store is ready in {call.memory.root / '.keepfs'}{news}",
     )
+    call.start_download()
     may_ask = is_new and not (call.options.no_input or call.console.as_json)
     if may_ask and call.console.is_terminal and sys.stdin.isatty():
         _offer(call, found)
@@ -113,7 +114,7 @@ def status(call: Invocation) -> None:
         "memories": f"{overview.memories:,} live, {overview.retired:,} retired",
         "kinds": shares(overview.kinds),
         "namespaces": shares(overview.namespaces),
-        "recall": overview.mode,
+        "recall": f"{overview.mode}. {overview.mode_reason}",
         "index": overview.index,
         "resident": resident_summary(resident_process) if resident_process or may_run else "off",
     }

@@ -9,6 +9,7 @@ from argparse import ArgumentParser
 from contextlib import suppress
 
 from keepfs.cli.invocation import Invocation, declare
+from keepfs.model.patience import SERVING
 
 
 def declare_ui(parser: ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def declare_ui(parser: ArgumentParser) -> None:
 def ui(call: Invocation) -> None:
     from keepfs.web.local import LocalPage
 
+    call.memory.hooks.hurry(SERVING)
     page = LocalPage(call.memory, port=call.options.port, read_only=call.options.read_only)
     with suppress(KeyboardInterrupt):
         call.console.result({"url": page.url, "port": page.port}, lambda: page.url)

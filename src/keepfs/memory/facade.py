@@ -345,7 +345,7 @@ class Memory(Part):
             explain=explain,
             min_relevance=fraction("min_relevance", min_relevance),
         )
-        return read.recall(runtime, request, budget, self._weights)
+        return read.recall(runtime, request, budget, self._weights, names_mode=mode is not None)
 
     def context(
         self,
@@ -373,6 +373,7 @@ class Memory(Part):
             section=section,
             offset=offset,
             mode=read.checked_mode(runtime, mode),
+            names_mode=mode is not None,
             weights=self._weights,
         )
 
@@ -513,7 +514,7 @@ class Memory(Part):
         return export(self._unchecked, scope, "live" if live else "all", user)
 
     def embed(self, *, rerank: bool = False) -> Embedded:
-        """Fetch the models, embed what is missing, and make hybrid (or reranked) recall the store's default."""
+        """Fetch the models and embed what is missing, now. If recall was lexical, it is hybrid (or reranked) after."""
         runtime = self._runtime
         if runtime.user:
             raise runtime.access.beyond_user("change how the store is searched")

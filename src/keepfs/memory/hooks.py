@@ -11,10 +11,11 @@ from datetime import datetime
 from typing import Any
 
 from keepfs.code.paths import project_path
-from keepfs.errors import StorageError
+from keepfs.errors import ProviderError, StorageError
 from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model.fields import identifier
+from keepfs.model.patience import HURRIED, Patience
 from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
 from keepfs.model.times import FILE_TICK_SECONDS
@@ -35,6 +36,24 @@ class Hooks(Part):
         runtime = self._runtime
         minute = int(runtime.now().timestamp()) // 60
         return receipts.claim(runtime.store, f"indexing-{minute}")
+
+    def hurry(self, patience: Patience = HURRIED) -> None:
+        """From now on, recall waits only this long for a model and for vectors, whatever mode it is given."""
+        self._unchecked.patience = patience
+
+    def embeds_here(self) -> bool:
+        """Whether the embedder runs in this process, so that using it costs nothing and tells nobody."""
+        return self._unchecked.config.provider("embedder")[0] in (None, "local")
+
+    def start_download(self) -> bool:
+        """Start to fetch the model that recall will need. Returns whether it is now on its way."""
+        from keepfs.memory.models import download_for
+
+        config = self._runtime.config
+        download = None if config.get("recall.mode") == "lexical" else download_for(config, "embedder")
+        with suppress(ProviderError):
+            return bool(download and download.start())
+        return False
 
     def why_no_store(self) -> str:
         return self._unchecked.store.absence or ""

@@ -107,6 +107,9 @@ class _StoreConfig(Config):
     def get(self, key: str) -> Any:
         return _FIXED[key] if key in _FIXED else super().get(key)
 
+    def source(self, key: str) -> str | None:
+        return "the server" if key in _FIXED else super().source(key)
+
     def provider(self, table: str) -> tuple[None, dict[str, Any]]:
         return None, {}
 

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 from keepfs.errors import KeepfsError
 from keepfs.memory import resources
+from keepfs.memory.backlog import embed_some, is_handed_over
 from keepfs.memory.facade import Memory
 from keepfs.memory.resources import Resources
 from keepfs.memory.runtime import Runtime
@@ -17,6 +18,7 @@ from keepfs.system import resident
 
 _MOST_STORES = 8
 _MOST_MEGABYTES = 270
+_SLICE_SECONDS = 0.04
 
 Environment = dict[bytes, bytes]
 
@@ -39,7 +41,8 @@ class Keeper:
         """Open a store, and use it once, so that the first caller finds everything loaded."""
         with suppress(KeepfsError), Memory.open(root, search=False, personal=True, on_warning=_ignore) as memory:
             opened(memory)
-            memory.context("ready")
+            memory.hooks.hurry()
+            memory.context("ready", mode=None if memory.hooks.embeds_here() else "lexical")
         gc.freeze()
 
     def note_caller(self, environment: Environment) -> None:
@@ -95,7 +98,9 @@ class Keeper:
 def _get_ready(runtime: Runtime) -> bool:
     """Do a little of what a later call would have to wait for. Returns whether there is more to do."""
     runtime.refresh()
-    return False
+    if {runtime.config.get("recall.mode"), runtime.config.get("hooks.mode")} == {"lexical"}:
+        return False
+    return runtime.models.is_local and not is_handed_over(runtime.store) and embed_some(runtime, _SLICE_SECONDS)
 
 
 def _ignore(*_: object) -> None:

@@ -6,14 +6,22 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from keepfs import providers
 from keepfs.errors import KeepfsError, ProviderError
+from keepfs.extras import why_no_local_models, why_not_by_meaning
 from keepfs.index import database
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache, vectors_path
 from keepfs.model.filters import Scope
+from keepfs.model.patience import ENDLESS, HURRIED, SMALL_STORE
+from keepfs.providers.local.fetch import Download, NotFetchedError
+from keepfs.providers.local.files import DEFAULT_EMBEDDER, DEFAULT_RERANKER
+from keepfs.providers.local.loaded import load_once
+from keepfs.providers.options import is_hub_model
 from keepfs.providers.registry import needs_semantic
 from keepfs.recall.candidates import Meaning
 from keepfs.recall.weights import Weights
@@ -25,6 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_HAND_OVER_SECONDS = 30  # so that a service starts no second process while the first is still starting
 _REST_SECONDS = 60  # a provider that failed is left alone this long, so that a dead server does not slow every call
 _LOADERS: dict[str, Callable[..., Any]] = {
     "embedder": providers.load_embedder,
@@ -32,12 +41,35 @@ _LOADERS: dict[str, Callable[..., Any]] = {
     "extractor": providers.load_extractor,
     "verifier": providers.load_verifier,
 }
+_LOCAL_DEFAULTS = {"embedder": DEFAULT_EMBEDDER, "reranker": DEFAULT_RERANKER}
 _CONSEQUENCE = {
     "embedder": "Recall is lexical for now.",
     "reranker": "Hits are not reranked for now.",
     "extractor": "Entities come from the built-in rules for now.",
     "verifier": "No verdicts are proposed for now.",
 }
+
+
+def download_for(config: Config, role: str) -> Download | None:
+    """The download that the provider for a role needs before it can be used. None if it is not a model on the hub."""
+    name, options = config.provider(role)
+    model = options.get("model", _LOCAL_DEFAULTS.get(role))
+    is_local = role in _LOCAL_DEFAULTS and name in (None, "local") and not why_no_local_models()
+    return Download(model) if is_local and isinstance(model, str) and is_hub_model(model) else None
+
+
+def mode_in_use(config: Config) -> tuple[str, str]:
+    """The mode that a recall would really have now, and why."""
+    mode, source = config.get("recall.mode"), config.source("recall.mode")
+    reason = f"Set by {source}." if source else why_not_by_meaning() or "The default."
+    if mode == "lexical":
+        return mode, reason
+    if config.provider("embedder")[0] in (None, "local") and (lack := why_no_local_models()):
+        return "lexical", lack
+    for role, without in [("embedder", "lexical"), ("reranker", "hybrid")][: 1 + (mode == "rerank")]:
+        if (download := download_for(config, role)) and (obstacle := download.obstacle()):
+            return without, obstacle
+    return mode, reason
 
 
 class ConfiguredModels:
@@ -48,24 +80,68 @@ class ConfiguredModels:
         self._progress = progress
         self._loaded: dict[str, tuple[tuple[str | None, object], Any]] = {}
         self._failed: dict[str, tuple[object, float]] = {}
+        self._told: set[str] = set()
         self._space: tuple[object, Space] | None = None
+        self._last_scope: Scope | None = None
+        self._next_hand_over = 0.0
+        self.patience = ENDLESS
+        """That of the recall that is running. Recalls that use a model run one at a time."""
 
     def serve(self, config: Config) -> None:
-        """Work for another caller of the resident process, who may have other settings and other keys."""
+        """Work for another caller of the resident process, who may have other settings and other keys.
+
+        The vectors stay loaded for as long as the embedder has the same name, and a local model stays in any case.
+        """
         if config is not self._config:
             self._config = config
             self._failed.clear()
-            self._loaded = {role: kept for role, kept in self._loaded.items() if kept[0][0] in (None, "local")}
+            self._told.clear()
+            self._loaded.clear()
 
-    def meaning(self, text: str, judge: Judge, scope: Scope, weights: Weights) -> Meaning | None:
-        def measure(embedder: providers.Embedder) -> Meaning:
+    @property
+    def is_local(self) -> bool:
+        return self._config.provider("embedder")[0] in (None, "local")
+
+    def meaning(
+        self, text: str, judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
+    ) -> Meaning | None:
+        def measure(embedder: providers.Embedder) -> Meaning | None:
             space, query = self._ready(embedder, text)
-            space.catch_up(judge, scope, self._progress)
+            if not self._catch_up(space, judge, scope, cache(best_by_words)):
+                return None
             from keepfs.recall.meaning import Closeness
 
             return Closeness(space, query, judge.catalog.columns, weights)
 
         return self._guarded("embedder", measure)
+
+    def _catch_up(self, space: Space, judge: Judge, scope: Scope, best_by_words: Callable[[], list[int]]) -> bool:
+        """Embed what there is time for. False if a ranking by meaning would pass over a good match with no vector."""
+        self._last_scope = scope
+        is_small = judge.catalog.columns.memories <= SMALL_STORE
+        seconds = self.patience.small_store if is_small else self.patience.large_store
+        space.catch_up(judge, scope, self._progress, 0)
+        if space.waiting:
+            space.catch_up(judge, scope, self._progress, seconds, best_by_words() if seconds < inf else ())
+        return not space.waiting or space.waiting.keys().isdisjoint(best_by_words())
+
+    def work_ahead(self, judge: Judge, scope: Scope, seconds: float) -> bool:
+        """Embed for about this long, for whoever recalled last. Returns whether there is more to do."""
+
+        def embed(embedder: providers.Embedder) -> bool:
+            space = self._current_space(embedder) or self._ready(embedder, "ready")[0]
+            space.catch_up(judge, self._last_scope or scope, lambda *_: None, seconds)
+            return bool(space.waiting)
+
+        self.patience = HURRIED
+        return bool(judge.catalog.columns.memories and self._guarded("embedder", embed))
+
+    def should_hand_over(self) -> bool:
+        """Whether memories are left without a vector, and no process has just been started for them."""
+        if not (self._space and self._space[1].waiting) or self._failed or time.monotonic() < self._next_hand_over:
+            return False
+        self._next_hand_over = time.monotonic() + _HAND_OVER_SECONDS
+        return True
 
     def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
         def judge(reranker: providers.Reranker) -> list[float]:
@@ -92,6 +168,9 @@ class ConfiguredModels:
         def embed(embedder: providers.Embedder) -> tuple[str, int]:
             return embedder.name, self._ready(embedder, "ready")[0].catch_up(judge, scope, self._progress)
 
+        for role in ("embedder", "reranker")[: 1 + reranker]:
+            if download := download_for(self._config, role):
+                download.complete(inf, self._progress, asked=True)
         if reranker:
             self._run("reranker", lambda model: model.rerank("ready", ["ready"]))
         return self._run("embedder", embed)
@@ -101,15 +180,21 @@ class ConfiguredModels:
             from keepfs.recall.meaning import Space, unit_rows
         # The query goes first: it fails fastest, and it shows the dimension that the model has today.
         query = unit_rows([embedder.embed_query(text)], 1, None)[0]
-        which = (embedder, len(query), database.identity(vectors_path(self._root)))
+        which = (embedder.name, len(query), database.identity(vectors_path(self._root)))
         if not self._space or self._space[0] != which:
             self.close()
             cache = self._open_cache(embedder.name, len(query))
             if cache.changed_dimension:
                 self._warn(f"The embedder now gives vectors of {len(query)} numbers, so memories are embedded anew.")
-            space = Space(cache, len(query), embedder.embed_documents)
+            space = Space(cache, len(query), lambda texts: self._loaded["embedder"][1].embed_documents(texts))
             self._space = ((*which[:2], database.identity(vectors_path(self._root))), space)
         return self._space[1], query
+
+    def _current_space(self, embedder: providers.Embedder) -> Space | None:
+        if not self._space:
+            return None
+        which, space = self._space
+        return space if which == (embedder.name, space.dimension, database.identity(vectors_path(self._root))) else None
 
     def _open_cache(self, name: str, dimension: int) -> VectorCache:
         path = vectors_path(self._root)
@@ -128,6 +213,9 @@ class ConfiguredModels:
             return None
         try:
             result = self._run(role, job)
+        except NotFetchedError as error:  # looking again costs nothing, and the model may come at any moment
+            self._tell_once(role, error)
+            return None
         except ProviderError as error:
             if not failed or failed[0] != choice:
                 self._warn(f"{error} {_CONSEQUENCE[role]}")
@@ -136,12 +224,27 @@ class ConfiguredModels:
         self._failed.pop(role, None)
         return result
 
+    def _tell_once(self, role: str, error: NotFetchedError) -> None:
+        """Say that a model is missing: to each caller who named the mode, and otherwise once for this user."""
+        download = download_for(self._config, role)
+        if download and self.patience.is_heard and str(error) not in self._told:
+            self._told.add(str(error))
+            if self.patience is ENDLESS or download.is_news():
+                self._warn(f"{error} {_CONSEQUENCE[role]}")
+
+    def _load(self, role: str, name: str, options: Mapping[str, Any]) -> Any:
+        if download := download_for(self._config, role):
+            download.complete(self.patience.download, self._progress, asked=False)
+        if name == "local" and role in _LOCAL_DEFAULTS:
+            return load_once(role, options.get("model", _LOCAL_DEFAULTS[role]), options, _LOADERS[role])
+        return _LOADERS[role](name, options)
+
     def _run(self, role: str, job: Callable[[Any], T]) -> T:
         choice = self._config.provider(role)
         name, options = choice
         try:
             if role not in self._loaded or self._loaded[role][0] != choice:
-                self._loaded[role] = (choice, _LOADERS[role](name or "local", options))
+                self._loaded[role] = (choice, self._load(role, name or "local", options))
             return job(self._loaded[role][1])
         except KeepfsError:
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names, users
 from keepfs.model.fields import line, one_of
 from keepfs.model.filters import Filters, Scope
+from keepfs.model.patience import ENDLESS, USUAL
 from keepfs.model.record import Record
 from keepfs.model.results import Briefing, Entry, Hit, View
 from keepfs.recall.weights import Weights
@@ -21,6 +23,7 @@ from keepfs.store.conflicts import SETTLE_TWINS, is_conflict_copy
 from keepfs.store.store import MEMORY
 
 if TYPE_CHECKING:
+    from keepfs.memory.models import ConfiguredModels
     from keepfs.recall.search import Request
 
 _SHORTEST_PREFIX = 4
@@ -100,27 +103,38 @@ def checked_mode(runtime: Runtime, mode: str | None) -> str:
     return one_of("mode", runtime.config.get("recall.mode") if mode is None else mode, MODES)
 
 
-def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weights) -> list[Hit]:
+def _models(runtime: Runtime, names_mode: bool) -> ConfiguredModels:
+    """The models for one recall. A caller who names a mode waits for all that it needs, unless in a hurry."""
+    models = runtime.models
+    models.patience = ENDLESS if names_mode and runtime.patience is USUAL else runtime.patience
+    return models
+
+
+def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weights, *, names_mode: bool) -> list[Hit]:
     from keepfs.recall.search import Search
+
+    models = partial(_models, runtime, names_mode)
 
     def search(judge: Judge) -> list[Hit]:
         in_order = Precedence(judge, request.scope).in_order if request.view == "live" and not request.as_of else list
         if budget is None:
-            return in_order(Search(request, judge, weights, lambda: runtime.models).hits())
+            return in_order(Search(request, judge, weights, models).hits())
         from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
 
         # Some hits will not fit, so more are fetched than the budget could hold.
         enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + limits.DEFAULT_HITS
-        wide = Search(request.replace(k=enough), judge, weights, lambda: runtime.models)
+        wide = Search(request.replace(k=enough), judge, weights, models)
         return pack(in_order(wide.hits()), budget, wide.excerpter, most=request.k)
 
     lane = runtime.main if request.mode == "lexical" else runtime.slow
-    return runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)
+    hits = runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)
+    runtime.leave_no_backlog()
+    return hits
 
 
 def context(
     runtime: Runtime, query: str, scope: Scope, filters: Filters, *, task_type: str, budget: int | None,
-    section: str | None, offset: int, mode: str, weights: Weights,
+    section: str | None, offset: int, mode: str, names_mode: bool, weights: Weights,
 ) -> Briefing:  # fmt: skip
     from keepfs.recall.briefing import SECTIONS, Briefer, BriefingRequest
     from keepfs.recall.search import Search
@@ -154,13 +168,15 @@ def context(
         urgent = [] if section else urgent_messages(runtime, judge)
 
         def search(asked: Request) -> Search:
-            return Search(asked.replace(mode=mode), judge, weights, lambda: runtime.models)
+            return Search(asked.replace(mode=mode), judge, weights, partial(_models, runtime, names_mode))
 
         briefer = Briefer(request, judge, urgent, search, Precedence(judge, scope).winner_over)
         return briefer.brief(), briefer.paths
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main
-    return runtime.read(brief, used=lambda result: result[1], lane=lane)[0]
+    briefing = runtime.read(brief, used=lambda result: result[1], lane=lane)[0]
+    runtime.leave_no_backlog()
+    return briefing
 
 
 def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:

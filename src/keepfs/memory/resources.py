@@ -53,6 +53,11 @@ class Resources:
             self._models.serve(runtime.config)
         return self._models
 
+    def has_backlog_to_hand_over(self) -> bool:
+        """The resident process does its own, unless that would keep its callers waiting for another host."""
+        models = self._models
+        return bool(models and not (self.is_kept and models.is_local) and models.should_hand_over())
+
     def _warn(self, message: str) -> None:
         if self.user:
             self.user.warn(message)

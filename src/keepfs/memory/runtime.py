@@ -16,6 +16,7 @@ from keepfs.memory.resources import Lane, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
 from keepfs.model.filters import Filters, Scope, to_scope
+from keepfs.model.patience import USUAL
 from keepfs.model.record import Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import Clock
@@ -46,6 +47,7 @@ class Runtime:
     """What the runtime of such a handle was made from."""
     serves_a_person = False
     """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
+    patience = USUAL
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -171,6 +173,13 @@ class Runtime:
     @property
     def models(self) -> ConfiguredModels:
         return self._resources.models(self.whole or self)
+
+    def leave_no_backlog(self) -> None:
+        """Have another process embed what a recall had no time for, unless this one will between calls."""
+        if self._resources.has_backlog_to_hand_over():
+            from keepfs.memory.backlog import hand_over
+
+            hand_over(self)
 
     @cached_property
     def _trail(self) -> AuditTrail:

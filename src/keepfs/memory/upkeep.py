@@ -12,6 +12,7 @@ from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.gate.secrets import find_secrets
 from keepfs.index import database
 from keepfs.memory import file_conflicts
+from keepfs.memory.models import mode_in_use
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY
@@ -32,6 +33,8 @@ _BATCH_MEMORIES = 1000
 
 
 def overview(runtime: Runtime, scope: Scope) -> Overview:
+    mode, mode_reason = mode_in_use(runtime.config)
+
     def survey(judge: Judge) -> Overview:
         kinds: Counter[str] = Counter()
         namespaces: Counter[str] = Counter()
@@ -47,7 +50,8 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
             root=runtime.store.code_root if runtime.store.absence else runtime.store.root,
             format=FORMAT,
             agent=runtime.agent,
-            mode=runtime.config.get("recall.mode"),
+            mode=mode,
+            mode_reason=mode_reason,
             memories=kinds.total(),
             retired=judge.catalog.count(scope.without_personal) - kinds.total(),
             attention=_attention(judge, scope, len(file_conflicts.copies(runtime.store))),

@@ -121,6 +121,8 @@ class Overview(Value):
     format: int
     agent: str
     mode: str
+    """The mode that a recall has now, which is `lexical` while the model is missing."""
+    mode_reason: str
     memories: int
     """Live ones: current, and neither forgotten nor held."""
     retired: int

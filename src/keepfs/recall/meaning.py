@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keepfs.errors import ProviderError
 from keepfs.index.columns import Columns
+from keepfs.index.database import SUPERSEDED
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache
 from keepfs.model.filters import Scope
@@ -21,7 +26,10 @@ from keepfs.text.traits import fingerprint, split_speaker
 Vectors = NDArray[np.float32]
 
 _LOADED_AT_ONCE = 4096
+_LOOKED_UP_AT_ONCE = 512
 _EMBEDDED_AT_ONCE = 64
+# About what the default model manages on one core. It sizes a batch to the time that is left.
+_TERMS_PER_SECOND, _TERMS_OF_OVERHEAD = 3000, 10
 _MOST_PASSAGES = 64
 _SORTED_AT_FIRST = 256
 _NO_VECTOR = -2  # below any cosine
@@ -54,6 +62,9 @@ class Space:
         self.cache = cache
         self.dimension = dimension
         self._embed = embed
+        self.waiting: dict[int, int] = {}
+        """The docs that have no vector yet, each with its text's fingerprint. The most urgent comes last."""
+        self._loaded_for: object = None
         self._matrix: Vectors = np.zeros((0, dimension), np.float32)
         self._docs = np.zeros(0, np.int32)  # the doc of each row, or 0 once its memory has changed
         self._used = 0
@@ -66,36 +77,85 @@ class Space:
     def rows(self) -> tuple[Vectors, NDArray[np.int32]]:
         return self._matrix[: self._used], self._docs[: self._used]
 
-    def catch_up(self, judge: Judge, scope: Scope, progress: Progress) -> int:
-        """Load or compute the vectors of what has changed. Returns how many memories had to be embedded."""
+    def catch_up(
+        self, judge: Judge, scope: Scope, progress: Progress, seconds: float = inf, first: Iterable[int] = ()
+    ) -> int:
+        """Load the vectors of what has changed, and compute missing ones for about `seconds`. Returns how many.
+
+        The docs in `first`, which is read only if need be, come before the rest of `waiting`.
+        """
+        # A user's handle shares these vectors with every other, so it works for all that its agent may read.
+        scope = Scope(access=scope.access.replace(user=None))
+        if (state := (judge.catalog.revision(), scope.access)) != self._loaded_for:
+            self._load(judge, scope)
+            self._loaded_for = state
+        while self._take_waiting(islice(reversed(self.waiting), _LOOKED_UP_AT_ONCE)):  # another process has been here
+            pass
+        if not self.waiting or not seconds:
+            return 0
+        deadline, total, embedded = time.monotonic() + seconds, len(self.waiting), 0
+        for doc in reversed([] if seconds == inf else [doc for doc in first if doc in self.waiting]):
+            self.waiting[doc] = self.waiting.pop(doc)
+        length = judge.catalog.columns.length
+        while self.waiting and (left := deadline - time.monotonic()) > 0:
+            batch = list(islice(reversed(self.waiting), _EMBEDDED_AT_ONCE))
+            terms = accumulate(length[doc] + _TERMS_OF_OVERHEAD for doc in batch)
+            batch = batch[: max(1, bisect(list(terms), left * _TERMS_PER_SECOND))]
+            embedded += self._embed_waiting(batch, judge, scope)
+            if seconds > 1:
+                progress("Embedding", total - len(self.waiting), total)
+        return embedded
+
+    def _take_waiting(self, docs: Iterable[int]) -> bool:
+        """Take the vectors that the cache has for these docs. Returns whether it had any."""
+        keys = {doc: self.waiting[doc] for doc in docs}
+        found = self.cache.get(keys.values()) if keys else {}
+        taken = keys.keys() - self._take(keys, found, self._content).keys() if found else ()
+        for doc in taken:
+            del self.waiting[doc]
+        return bool(taken)
+
+    def _embed_waiting(self, docs: list[int], judge: Judge, scope: Scope) -> int:
+        self._take_waiting(docs)
+        keys = {doc: self.waiting[doc] for doc in docs if doc in self.waiting}
+        # Since it began to wait, a memory may have been forgotten, or another agent may have taken over.
+        records = judge.catalog.records(judge.admitted(judge.catalog.in_scope(scope, keys).items(), "history"))
+        if records:
+            found = self._compute({keys[doc]: _passages(record) for doc, record in records.items()})
+            self._take({doc: keys[doc] for doc in records}, found, self._content)
+        self._content[list(keys.keys() - records.keys())] = 0
+        for doc in keys:
+            del self.waiting[doc]
+        return len(records)
+
+    def _load(self, judge: Judge, scope: Scope) -> None:
         content = np.array(judge.catalog.columns.content, np.int32)
         if len(content) != len(self._content):
             self._content = np.concatenate([self._content, np.zeros_like(content)])[: len(content)]
             self._docs[self._docs >= len(content)] = 0
         changed = np.flatnonzero(content != self._content)
+        for doc in [doc for doc in self.waiting if doc >= len(content)] + changed.tolist() if self.waiting else ():
+            self.waiting.pop(doc, None)
         if not len(changed):
-            return 0
+            return
         replaced = changed[self._content[changed] != 0]
         if len(replaced):
             self._docs[np.isin(self._docs, replaced)] = 0
         self._content[changed] = 0
         self._reserve(len(changed))
         missing: dict[int, int] = {}
+        retired: set[int] = set()
         for start in range(0, len(changed), _LOADED_AT_ONCE):
             batch = changed[start : start + _LOADED_AT_ONCE]
             # Only what this agent may recall ever goes to a model, which may be on another host.
-            readable = judge.catalog.in_scope(scope.unfiltered, batch.tolist())
-            unreadable = batch[~np.isin(batch, list(readable))]
-            self._content[unreadable] = content[unreadable]
+            readable = judge.catalog.in_scope(scope, batch.tolist())
+            retired.update(doc for doc, state in readable.items() if state >= SUPERSEDED)
             keys = judge.catalog.fingerprints(judge.admitted(readable.items(), "history"))
             missing |= self._take(keys, self.cache.get(keys.values()), content)
-        waiting = list(missing)
-        for start in range(0, len(waiting), _EMBEDDED_AT_ONCE):
-            records = judge.catalog.records(waiting[start : start + _EMBEDDED_AT_ONCE])
-            found = self._compute({missing[doc]: _passages(record) for doc, record in records.items()})
-            self._take({doc: missing[doc] for doc in records}, found, content)
-            progress("Embedding", start + len(records), len(waiting))
-        return len(waiting)
+        day = judge.catalog.columns.day
+        for doc in sorted(missing, key=lambda doc: (doc not in retired, day[doc], doc)):
+            self.waiting[doc] = missing[doc]
+        self._content[list(missing)] = content[list(missing)]
 
     def _take(self, keys: dict[int, int], found: dict[int, bytes], content: NDArray[np.int32]) -> dict[int, int]:
         """Add the vectors that were found, and return the keys of the rest."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -25,12 +26,15 @@ from keepfs.text.words import chunks
 
 # How many candidates beyond the k asked for get the second pass.
 _SHORTLIST_MARGIN = 20
+_BEST_BY_WORDS = 5
 
 
 class Models(Protocol):
     """The optional models. A method that fails warns and returns None, and recall goes on without that model."""
 
-    def meaning(self, text: str, judge: Judge, scope: Scope, weights: Weights) -> Meaning | None: ...
+    def meaning(
+        self, text: str, judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
+    ) -> Meaning | None: ...
 
     def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float] | None: ...
 
@@ -69,7 +73,7 @@ class Search:
         request = self._request
         if request.mode != "lexical" and self._query.words and self._catalog.columns.memories:
             text = self._query.without_names
-            self._meaning = self._models().meaning(text, self._today, request.scope, self._weights)
+            self._meaning = self._models().meaning(text, self._today, request.scope, self._weights, self._best_by_words)
         size = request.k + _SHORTLIST_MARGIN
         if request.mode == "rerank":
             size = max(size, self._weights.reranked)
@@ -85,6 +89,13 @@ class Search:
         if request.as_of:
             entries = {doc: _with_hindsight(entries[doc], now) for doc, now in self._today.entries(entries).items()}
         return [self._hit(candidate, entries[candidate.doc]) for candidate in finalists]
+
+    def _best_by_words(self) -> list[int]:
+        """The memories that must have a vector for a ranking by meaning to be fair, while others have none yet."""
+        totals = Counter[int]()
+        for match in self._matches:
+            totals.update(match.scores)
+        return list(islice(self._admit(doc for doc, _ in totals.most_common()), _BEST_BY_WORDS))
 
     def _with_rivals(self, finalists: list[Candidate], k: int) -> list[Candidate]:
         """The first k, each followed by the memories that conflict with it, even past k or with no match."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keepfs.errors import InvalidInputError, RefusedError, StorageError
+from keepfs.extras import why_not_by_meaning
 from keepfs.model import limits
 from keepfs.model.fields import check_version, line, one_of
 from keepfs.model.record import FORMAT
@@ -48,7 +49,7 @@ SETTINGS = {
         read=lambda key, value: line(key, value, limits.LABEL_CHARS),
         help="your name on what your agents save; git's user.name if empty (--user)",
     ),
-    "recall.mode": Setting(default="lexical", read=_choice(*MODES), help="lexical, hybrid or rerank"),
+    "recall.mode": Setting(default="hybrid", read=_choice(*MODES), help="lexical, hybrid or rerank"),
     "context.budget": Setting(default=0, read=_whole_number, help="tokens in a briefing; 0 means about 6 KB"),
     "gate.personal_data": Setting(
         default="allow", read=_choice("allow", "redact", "reject"), help="e-mail, phone: allow, redact or reject"
@@ -56,7 +57,9 @@ SETTINGS = {
     "gate.find_anchors": Setting(
         default="all", read=_choice("all", "symbols", "none"), help="anchor to code in the text: all, symbols or none"
     ),
-    "hooks.mode": Setting(default="lexical", read=_choice(*MODES), help="recall.mode for the hook on each prompt"),
+    "hooks.mode": Setting(
+        default="hybrid", read=_choice(*MODES), help="for the hook on each prompt; follows recall.mode"
+    ),
     "hooks.capture": Setting(
         default="off", read=_choice("off", "private", "shared"), help="keep transcripts: off, private, shared (--user)"
     ),
@@ -125,7 +128,15 @@ class Config:
         for values in (self._of_store, self._of_user):
             if key in values:
                 return values[key]
+        if key == "recall.mode" and why_not_by_meaning():
+            return "lexical"
+        if key == "hooks.mode" and self.get("recall.mode") == "lexical":  # a reranker is too slow to follow too
+            return "lexical"
         return SETTINGS[key].default if key in SETTINGS else read_setting(key, None)
+
+    def source(self, key: str) -> str | None:
+        """The file that sets this, or None if it has its default."""
+        return shown(CONFIG) if key in self._of_store else self._user_path if key in self._of_user else None
 
     def all(self) -> dict[str, Any]:
         return {key: self.get(key) for key in (*SETTINGS, *self._of_user, *self._of_store)}

@@ -6,10 +6,11 @@ import that the index has not already paid for.
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from keepfs.errors import StorageError
 
@@ -32,6 +33,15 @@ def locked(path: str, *, read_only: bool = False, wait: float | None = None) -> 
                 raise StorageError(f"Another process has held {path} for {WAIT_SECONDS} s. Let it end, then retry.")
             time.sleep(_POLL_SECONDS)
         yield
+
+
+def is_locked(path: str) -> bool:
+    """Whether anyone holds the lock now. Two who ask at once do not take each other for its holder."""
+    with suppress(sqlite3.Error, StorageError):
+        if os.path.exists(path):
+            with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as connection:
+                return not _try_lock(connection, path, read_only=True)
+    return False
 
 
 def is_busy(error: sqlite3.Error) -> bool:

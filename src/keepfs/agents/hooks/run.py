@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -71,6 +70,7 @@ class Hook:
                 with memory:
                     self._memory = memory
                     self._on_open(memory)
+                    memory.hooks.hurry()
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
                         self.messages += _pull_briefly(memory)
                     responder = Responder(memory, payload, probe=self._probe, run_id=self._run_id)
@@ -121,12 +121,9 @@ class Hook:
 
 def _start_in_background(memory: Memory, *arguments: str) -> None:
     """Run a keepfs command in a detached process, for work that the host will not wait for."""
-    from subprocess import DEVNULL, Popen
+    from keepfs.system import background
 
-    root = memory.root if memory.has_store else memory.code_root
-    # -P: the current folder is the project's, and may hold a keepfs.py.
-    command = [sys.executable, "-P", "-m", "keepfs", "--root", str(root), *arguments]
-    Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    background.start("keepfs", "--root", str(memory.root if memory.has_store else memory.code_root), *arguments)
 
 
 def _pull_briefly(memory: Memory) -> list[str]:

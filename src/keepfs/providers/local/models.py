@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from keepfs.errors import ProviderError
 from keepfs.providers.local.bert import WORD_TABLE, WORD_VECTORS, convert
-from keepfs.providers.local.files import DEFAULT_EMBEDDER, SENTENCEPIECE, ModelFiles, find_model
+from keepfs.providers.local.files import DEFAULT_EMBEDDER, DEFAULT_RERANKER, SENTENCEPIECE, ModelFiles, find_model
 from keepfs.providers.local.tensors import Tensors
 from keepfs.system.files import replace_file
 from keepfs.system.machine import cache_home
@@ -85,7 +85,7 @@ class LocalEmbedder:
 class LocalReranker:
     """A cross-encoder, which reads the query and a text together."""
 
-    def __init__(self, *, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", max_tokens: int = 512) -> None:
+    def __init__(self, *, model: str = DEFAULT_RERANKER, max_tokens: int = 512) -> None:
         self._model = model
         self._transformer = _Transformer(find_model(model), outputs=("logits",), max_tokens=max_tokens)
 

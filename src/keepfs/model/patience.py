@@ -1,0 +1,26 @@
+"""How long a recall may wait for what it needs to go by meaning. Past that, it answers with what it has."""
+
+from math import inf
+
+from keepfs.model.value import Value
+
+
+class Patience(Value):
+    download: float
+    """Seconds for a model to arrive, from when its download was first started."""
+    small_store: float
+    """Seconds for embedding new memories, in a store of up to `SMALL_STORE`."""
+    large_store: float
+    is_heard: bool = True
+    """Whether a warning reaches anyone. If not, one that is given only once is kept for another caller."""
+
+
+SMALL_STORE = 5000
+
+ENDLESS = Patience(download=inf, small_store=inf, large_store=inf)
+"""For a call that names its mode."""
+USUAL = Patience(download=20, small_store=inf, large_store=0.25)
+SERVING = Patience(download=5, small_store=5, large_store=0.25)
+"""For MCP and the page, whose clients give up on a slow answer."""
+HURRIED = Patience(download=0, small_store=0.25, large_store=0.05, is_heard=False)
+"""For a hook."""

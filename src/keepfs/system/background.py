@@ -1,0 +1,17 @@
+"""Start a process for work that its caller will not wait for. It ends by itself when that work is done."""
+
+from __future__ import annotations
+
+import os
+import sys
+from subprocess import DEVNULL, Popen
+
+_started: list[Popen[bytes]] = []
+
+
+def start(module: str, *arguments: str) -> None:
+    """Run one of keepfs's modules, detached from the caller's terminal and folder."""
+    _started[:] = [process for process in _started if process.poll() is None]  # or a service would gather zombies
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    folder = os.path.abspath(os.sep)  # or the caller's disk could not be unmounted
+    _started.append(Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, cwd=folder, start_new_session=True))
