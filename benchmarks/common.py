@@ -32,6 +32,7 @@ def scratch(keep: Path | None = None) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), XDG_CONFIG_HOME=str(folder / "config"))
         os.environ["XDG_DATA_HOME"] = str(folder / "data")
+        os.environ["KEEPFS_MEANING"] = "off"  # a benchmark that wants a model names its mode
         os.environ.update(KEEPFS_RUNTIME_DIR=temporary, KEEPFS_RESIDENT="off")
         yield folder
 
