@@ -38,6 +38,7 @@ NOT_PUBLIC = {
     "Definition.digest",
     "Graph.first",
     "Receipt.key",
+    "Receipt.run",
     "Receipt.turns",
     "Value.replace",
 }

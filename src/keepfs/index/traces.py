@@ -53,4 +53,4 @@ def _drop_unused_words(db: sqlite3.Connection) -> None:
 def _is_in_use(db: sqlite3.Connection, word: str, term: str) -> bool:
     """Whether a memory still spells a term this way."""
     with closing(db.execute(_HOLDERS, (f'"{term}"',))) as holders:
-        return any(word == term or word in unaccented(text + fields).lower() for text, fields in holders)
+        return any(word == term or word in unaccented(text + fields).casefold() for text, fields in holders)
