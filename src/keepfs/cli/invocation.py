@@ -144,6 +144,6 @@ def add_filters(parser: ArgumentParser) -> None:
     group.add_argument("--user", metavar="NAME", help="only this user's memories")
     group.add_argument("--all-users", action="store_true", default=None, help="every user's memories too")
     group.add_argument("--thread", help="only this conversation")
-    group.add_argument("--file", metavar="PATH", help="only what is anchored to this file")
+    group.add_argument("--file", metavar="PATH", help="only what is anchored to this file, or applies to it")
     group.add_argument("--since", metavar="DATE", help="written on or after")
     group.add_argument("--until", metavar="DATE", help="written on or before")

@@ -69,11 +69,12 @@ def declare_context(parser: ArgumentParser) -> None:
     parser.add_argument("--budget", type=int, metavar="TOKENS", help="at most this many tokens (about 6 KB)")
     parser.add_argument("--section", metavar="NAME", help="only core, constraints, relevant or recent")
     parser.add_argument("--offset", type=int, metavar="N", help="skip the section's first N")
+    parser.add_argument("--folder", metavar="PATH", help="with the rules for this folder (the current one)")
     parser.add_argument("--mode", help=_MODE_HELP)
     add_filters(parser)
 
 
 def context(call: Invocation) -> None:
-    given = call.given("task_type", "budget", "section", "offset", "mode")
+    given = call.given("task_type", "budget", "section", "offset", "mode", "folder")
     briefing = call.memory.context(call.text(" ".join(call.options.query)), **given, **call.filters)
     call.console.result(briefing, lambda: briefing.text)

@@ -18,9 +18,9 @@ from keepfs.text.quotes import printable
 
 _FIELDS = (
     "kind", "tags", "namespace", "user", "importance", "confidence", "channel", "source", "entities", "anchors",
-    "supersedes", "valid_until", "ref", "thread", "created", "session", "durable", "local", "personal",
+    "supersedes", "valid_until", "ref", "thread", "created", "session", "durable", "local", "personal", "applies_to",
 )  # fmt: skip
-_CLEARABLE = ("tags", "entities", "anchors", "source", "ref", "thread", "extra")
+_CLEARABLE = ("tags", "entities", "anchors", "applies_to", "source", "ref", "thread", "extra")
 
 
 def declare_remember(parser: ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def declare_remember(parser: ArgumentParser) -> None:
         remember,
         'keepfs remember "Use D1 for tenant metadata." --kind decision --tag database',
         'keepfs remember "The timeout is 60 s." --supersedes 7k2m9x4qab3c',
+        'keepfs remember "Tests run with vitest." --applies-to packages/web',
         'keepfs remember "I like short commit messages." --kind preference --personal',
         "git log -1 --format=%B | keepfs remember - --kind summary",
     )
@@ -49,6 +50,7 @@ def declare_remember(parser: ArgumentParser) -> None:
     add("--source", help="a URL, file or ticket")
     add("--entity", dest="entities", action="append", metavar="NAME", help="besides those found in the text")
     add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="the code that it is about")
+    add("--applies-to", action="append", metavar="GLOB", help="only for this folder or pattern; repeat for several")
     add("--supersedes", action="append", metavar="ID", help="the memory that this one corrects")
     add("--valid-until", metavar="DATE", help="the last day on which it holds, or never, whatever the text says")
     add("--ref", help="your own id for it")
@@ -109,10 +111,16 @@ def declare_edit(parser: ArgumentParser) -> None:
     add("--source", help="a URL, file or ticket")
     add("--entity", dest="entities", action="append", metavar="NAME", help="in place of its entities")
     add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="in place of its anchors")
+    add("--applies-to", action="append", metavar="GLOB", help="in place of the folders and patterns that it is for")
     add("--valid-until", metavar="DATE", help="the last day on which it holds, or never")
     add("--ref", help="your own id for it")
     add("--thread", help="the conversation that it is part of")
-    add("--clear", action="append", choices=_CLEARABLE, metavar="FIELD", help=f"empty one of: {', '.join(_CLEARABLE)}")
+    fields = ", ".join(_CLEARABLE)
+    add("--clear", action="append", type=_field, choices=_CLEARABLE, metavar="FIELD", help=f"empty one of: {fields}")
+
+
+def _field(name: str) -> str:
+    return name.replace("-", "_")
 
 
 def edit(call: Invocation) -> None:
@@ -181,6 +189,8 @@ def describe(console: Console, saved: Saved) -> str:
     ]
     if saved.outcome in ("stored", "duplicate") and saved.reason:
         lines.append(f"Note: {saved.reason}.")
+    if saved.applies_to:
+        lines.append(printable(f"Applies to {', '.join(saved.applies_to)}"))
     if saved.anchors:
         lines.append(printable(f"Anchored to {', '.join(map(str, saved.anchors))}"))
     if saved.valid_until:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from keepfs import Entry
 from keepfs.cli.console import CYAN, DIM, YELLOW, Console
 from keepfs.model.names import OWN_TOPS
-from keepfs.text.quotes import origin, printable, quote
+from keepfs.text.quotes import only_for, origin, printable, quote
 
 
 def block(console: Console, entry: Entry) -> str:
@@ -32,6 +32,7 @@ def row(console: Console, entry: Entry) -> str:
     place = entry.place if entry.namespace.startswith(OWN_TOPS) else ""
     state = ", ".join(filter(None, [states(entry), place]))
     whose = [printable(f"user {entry.user}")] if entry.user else []
+    whose += [printable(only_for(entry))] if entry.applies_to else []
     if not console.is_terminal:
         return "\t".join([entry.id, day, entry.kind, state or "live", text, *whose])
     mark = "".join(f"({each}) " for each in (*whose, state) if each)

@@ -27,6 +27,7 @@ def ui(call: Invocation) -> None:
 
     call.memory.hooks.hurry(SERVING)
     page = LocalPage(call.memory, port=call.options.port, read_only=call.options.read_only)
+    os.chdir(call.memory.code_root)  # the paths that the page shows and takes are from there
     with suppress(KeyboardInterrupt):
         call.console.result({"url": page.url, "port": page.port}, lambda: page.url)
         sys.stdout.flush()

@@ -34,7 +34,7 @@ from keepfs.status import history
 from keepfs.text.end_dates import stated_end
 
 _PLACE_AND_KIND = ("namespace", "note_name", "kind")
-_LABELS = ("tags", "importance", "source", "ref", "thread", "position")
+_LABELS = ("applies_to", "tags", "importance", "source", "ref", "thread", "position")
 _OF_THE_CLAIM = (
     "author", "worked_for", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until",
 )  # fmt: skip

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from keepfs.index.catalog import Catalog
-from keepfs.model import names
+from keepfs.index.database import part_key
+from keepfs.model import names, patterns
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Entry, View, is_in_view
@@ -45,6 +46,7 @@ def live_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
             names.is_within(entry.namespace, record.namespace)
             and names.space_of(entry.namespace) == space
             and is_in_view(entry.status, "live")
+            and patterns.are_same(entry.applies_to, record.applies_to)
             and record.ref in (None, entry.ref)
             and entry.note_name in (None, record.note_name)
         ):
@@ -59,12 +61,14 @@ def twins(entry: Entry, judge: Judge, scope: Scope) -> list[Entry]:
     place: dict[str, Any] = {"space": names.space_of(entry.namespace), "namespace": entry.namespace, "ref": entry.ref}
     docs = judge.catalog.with_text(entry.text, statements_only=True, among="unretired", thread=entry.thread, **place)
     copies = judge.entries(judge.admitted(judge.catalog.in_scope(scope, docs).items(), "live")).values()
-    return [c for c in copies if c.id != entry.id and not c.note_name]
+    others = (c for c in copies if c.id != entry.id and not c.note_name)
+    return [c for c in others if patterns.are_same(c.applies_to, entry.applies_to)]
 
 
 def import_identity(record: Record, *, dated: bool) -> dict[str, Any]:
     """What, besides the text, makes an imported line the same as a memory."""
     identity: dict[str, Any] = {"namespace": record.namespace, "ref": record.ref, "thread": record.thread}
+    identity["applies_to"] = part_key(record.applies_to)
     if dated and record.kind == EPISODE:
         identity["created"] = to_micros(record.created)
     return identity
@@ -147,5 +151,6 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
     while best and len(found) < most:
         batch, best = best[: most - len(found)], best[most - len(found) :]
         entries = (e for e in judge.entries(batch).values() if names.space_of(e.namespace) == space)
+        entries = (e for e in entries if not patterns.are_apart(e.applies_to, record.applies_to))
         found += [e for e in entries if e.id not in record.supersedes and e.text != record.text]
     return found

@@ -24,6 +24,7 @@ def by_itself(record: Record) -> str | None:
         record.thread,
         record.note_name,
         *record.tags,
+        *record.applies_to,
         *map(str, record.anchors),
     )
     extra = (str(value) for value in record.extra.values())

@@ -140,7 +140,7 @@ class Catalog:
     def anchored(self, scope: Scope, live_at: datetime) -> list[int]:
         """The memories that have, or once had, an anchor."""
         condition, values = _where(scope, live_at)
-        if not scope.files:  # with files, the scope's own condition lists fewer ids
+        if not scope.files or scope.parts:  # with only files, the scope's own condition lists fewer ids
             condition += " AND id IN (SELECT memory FROM anchors)"
         return self._docs(f"SELECT doc FROM memories INDEXED BY memories_by_id WHERE {condition} ORDER BY doc", *values)
 
@@ -324,6 +324,43 @@ class Catalog:
         """
         return self._docs(sql, memory_id)
 
+    # Rules for a part of the project. Each step of these queries seeks the next value, and visits no memory.
+
+    def stems(self, most: int) -> list[str]:
+        """The first of the paths that patterns start from."""
+        return self._distinct("stem", "1", {}, most)
+
+    def parts_near(self, path: str, *, below: bool) -> set[str]:
+        """The values of `applies_to` that start from this path or a folder above it, or with `below` one inside it."""
+        steps = path.split("/")
+        stems = {"/".join(steps[:depth]) for depth in range(len(steps) + 1)}
+        if below and path:
+            stems.update(self._distinct("stem", "stem < :end", {"end": f"{path}0"}, start=f"{path}/"))
+        return {part for stem in stems for part in self._distinct("applies_to", "stem = :stem", {"stem": stem})}
+
+    def count_for_other_parts(self, scope: Scope, live_at: datetime) -> int:
+        """How many memories the scope leaves out only because they are for other parts."""
+        if scope.only_parts is None:
+            return 0
+        condition, values = _where(scope.replace(only_parts=None), live_at)
+        sql = f"""
+            SELECT count(*) FROM memories INDEXED BY memories_by_part
+            WHERE applies_to IS NOT NULL AND applies_to NOT IN {_LISTED} AND {condition}
+        """
+        return int(self._db.execute(sql, (_listed(scope.only_parts), *values)).fetchone()[0])
+
+    def _distinct(
+        self, column: str, condition: str, values: dict[str, str], most: int = -1, start: str = ""
+    ) -> list[str]:
+        first = f"SELECT min({column}) FROM stems INDEXED BY stems_in_order WHERE {condition} AND {column}"
+        sql = f"""
+            WITH RECURSIVE found (value) AS (
+                {first} >= :start UNION ALL SELECT ({first} > value) FROM found WHERE value NOT NULL LIMIT :most
+            )
+            SELECT value FROM found WHERE value NOT NULL
+        """
+        return [value for (value,) in self._db.execute(sql, {**values, "most": most, "start": start})]
+
     # Events, anchors and restrictions
 
     def events(self, memory_id: str) -> tuple[Event, ...]:
@@ -440,8 +477,7 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
         clauses.append((f"author IN {_LISTED}", [_listed(scope.authors)]))
     if scope.namespaces:
         clauses.append(_joined("OR", map(_within, scope.namespaces)))
-    if scope.files:
-        clauses.append((f"id IN (SELECT memory FROM anchors WHERE file IN {_LISTED})", [_listed(scope.files)]))
+    clauses += _of_code(scope)
     clauses += _of_users(scope)
     if scope.thread:
         clauses.append(("thread = ?", [scope.thread]))
@@ -452,6 +488,16 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
     for tag in scope.tags:
         clauses.append(("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [tag]))
     return _joined("AND", clauses)
+
+
+def _of_code(scope: Scope) -> list[_Condition]:
+    if scope.files:
+        anchored = f"SELECT memory FROM anchors WHERE file IN {_LISTED}"
+        ruled = f"SELECT id FROM memories INDEXED BY memories_by_part WHERE applies_to IN {_LISTED}"
+        return [(f"id IN ({anchored} UNION ALL {ruled})", [_listed(scope.files), _listed(scope.parts)])]
+    if scope.only_parts is None:
+        return []
+    return [(f"(+applies_to IS NULL OR +applies_to IN {_LISTED})", [_listed(scope.only_parts)])]
 
 
 def _of_users(scope: Scope) -> list[_Condition]:

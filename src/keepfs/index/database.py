@@ -44,7 +44,7 @@ CREATE INDEX conflict_copies ON files (doc) WHERE instr(name, '.conflict-');
 CREATE TABLE memories (
     doc INTEGER PRIMARY KEY, id TEXT, namespace TEXT, space TEXT, name TEXT, kind TEXT, author TEXT,
     created INTEGER, valid_until INTEGER, importance REAL, thread TEXT, position INTEGER, ref TEXT,
-    session TEXT, held INTEGER, fingerprint INTEGER, size INTEGER,
+    session TEXT, held INTEGER, fingerprint INTEGER, size INTEGER, applies_to TEXT,
     state INTEGER, readers TEXT, affirmed INTEGER, family INTEGER, in_cycle INTEGER
 );
 CREATE INDEX memories_by_id ON memories (id);
@@ -55,6 +55,7 @@ CREATE INDEX memories_by_kind ON memories (kind);
 CREATE INDEX memories_by_family ON memories (family, state);
 CREATE INDEX memories_by_thread ON memories (thread, namespace, created, position, id) WHERE thread IS NOT NULL;
 CREATE INDEX memories_by_session ON memories (session, created) WHERE session IS NOT NULL;
+CREATE INDEX memories_by_part ON memories (applies_to, id) WHERE applies_to IS NOT NULL;
 CREATE INDEX unsure_memories ON memories (state) WHERE state = {UNSURE};
 CREATE INDEX held_memories ON memories (state) WHERE state = {HELD};
 CREATE INDEX unretired_by_name ON memories (namespace, name) WHERE {UNRETIRED};
@@ -65,14 +66,16 @@ CREATE INDEX unretired_by_end ON memories (namespace, valid_until) WHERE {UNRETI
 CREATE INDEX unretired_by_text ON memories (fingerprint, space) WHERE {UNRETIRED};
 CREATE INDEX once_held_by_text ON memories (fingerprint, space) WHERE held;
 -- With all the columns that a count needs, so that counting reads no row of the table.
-CREATE INDEX unretired_by_kind ON memories (kind, importance, created, doc, namespace, state, valid_until, readers)
-    WHERE {UNRETIRED};
+CREATE INDEX unretired_by_kind
+    ON memories (kind, importance, created, doc, namespace, state, valid_until, readers, applies_to) WHERE {UNRETIRED};
 CREATE TABLE bodies (doc INTEGER PRIMARY KEY, path TEXT, fields TEXT, terms TEXT, text TEXT);
 CREATE TABLE tags (doc INTEGER, tag TEXT, PRIMARY KEY (doc, tag)) WITHOUT ROWID;
 CREATE TABLE supersessions (doc INTEGER, target TEXT, PRIMARY KEY (doc, target)) WITHOUT ROWID;
 CREATE INDEX supersessions_by_target ON supersessions (target);
 CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
 CREATE INDEX anchors_by_file ON anchors (file, memory);
+CREATE TABLE stems (doc INTEGER, stem TEXT, applies_to TEXT, PRIMARY KEY (doc, stem)) WITHOUT ROWID;
+CREATE INDEX stems_in_order ON stems (stem, applies_to);
 CREATE TABLE events (
     doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, other TEXT, readers TEXT, fields TEXT
 );
@@ -107,6 +110,11 @@ class DamagedIndexError(sqlite3.DatabaseError):
 def reader_line(agent: str) -> str:
     """An agent as the `readers` columns list it. JSON has no line feeds, so no name can match inside another."""
     return f"\n{json.dumps(agent)}\n"
+
+
+def part_key(applies_to: tuple[str, ...]) -> str | None:
+    """A memory's patterns as the `applies_to` columns hold them."""
+    return "\n".join(sorted(applies_to)) or None
 
 
 def check_sqlite() -> None:

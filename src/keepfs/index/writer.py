@@ -10,9 +10,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from keepfs.index.columns import Columns
-from keepfs.index.database import NEVER, PLAIN, reader_line
+from keepfs.index.database import NEVER, PLAIN, part_key, reader_line
 from keepfs.index.vocabulary import Vocabulary
-from keepfs.model import names
+from keepfs.model import names, patterns
 from keepfs.model.fields import event_fields, to_fields
 from keepfs.model.record import RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
@@ -91,7 +91,7 @@ class Writer:
             self._change_frequencies(dict.fromkeys(body[0].split(), -1))
             self._db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(set(body[0].split())))
             self._columns.remove(doc)
-        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "events"):
+        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "stems", "events"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
     def add(self, readings: list[Reading]) -> None:
@@ -168,6 +168,8 @@ class Writer:
         self._insert("bodies", bodies)
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
         self._insert("supersessions", [(doc, old) for doc, r in records.items() for old in r.supersedes])
+        parts = [(doc, r.applies_to) for doc, r in records.items() if r.applies_to]
+        self._insert("stems", [(doc, stem, part_key(part)) for doc, part in parts for stem in patterns.stems(part)])
         searchable = [(doc, terms) for doc, _, _, terms, _ in bodies]
         self._db.executemany("INSERT INTO search (rowid, terms) VALUES (?, ?)", searchable)
         self._change_frequencies(frequencies)
@@ -210,7 +212,7 @@ def _memory_row(doc: int, record: Record, content: int) -> tuple[object, ...]:
     return (
         doc, record.id, record.namespace, names.space_of(record.namespace), name, record.kind, record.author,
         created, valid_until, record.importance, record.thread, record.position or 0, record.ref,
-        record.session or None, bool(record.held), content, len(record.text.encode()),
+        record.session or None, bool(record.held), content, len(record.text.encode()), part_key(record.applies_to),
         PLAIN, None, created, doc, False,
     )  # fmt: skip
 
@@ -226,8 +228,8 @@ def _thread_number(record: Record) -> int:
 
 
 def _labels(record: Record) -> list[str]:
-    """The words of a memory's tags, entities, anchors, title and name. A search finds it by these too."""
+    """The words of a memory's tags, entities, anchors, patterns, title and name. A search finds it by these too."""
     title = record.extra.get("title")
     entities = (entity for entity in record.entities if entity not in record.text)
     titles = (title if type(title) is str else "", (record.note_name or "").removesuffix(".md"))
-    return chunks(" ".join([*record.tags, *entities, *map(str, record.anchors), *titles]))
+    return chunks(" ".join([*record.tags, *entities, *map(str, record.anchors), *record.applies_to, *titles]))

@@ -13,6 +13,7 @@ from keepfs.memory.graph import live_with_entities
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.filters import Scope
+from keepfs.model.patterns import are_for_one_part
 from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, EPISODE, NAMED, RESTORED
 from keepfs.model.reports import Consolidation, Pair
 from keepfs.model.results import Entry
@@ -74,7 +75,9 @@ def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdi
 
 
 def _are_of_one_subject(one: Entry, other: Entry) -> bool:
-    """False for memories of different topics or different files, which may each have a timeout of their own, say."""
+    """False for memories of different topics, parts or files, which may each have a timeout of their own, say."""
+    if not are_for_one_part(one.applies_to, other.applies_to):
+        return False
     shorter, longer = sorted((one.namespace, other.namespace), key=len)
     files, other_files = ({anchor.file for anchor in entry.anchors} for entry in (one, other))
     return names.is_within(longer, shorter) and not (files and other_files and files.isdisjoint(other_files))

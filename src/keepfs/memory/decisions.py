@@ -12,6 +12,7 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.gate import duplicates, holds
 from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screen import screen
+from keepfs.index.database import part_key
 from keepfs.memory import changes
 from keepfs.memory.drafts import Draft, completed
 from keepfs.memory.read import resolve_one_file
@@ -204,9 +205,8 @@ class Gate:
         if record.supersedes:
             return None
         if draft.way.repeats == "words":
-            same = catalog.with_text(
-                record.text, statements_only=True, namespace=record.namespace, thread=record.thread
-            )
+            place = {"namespace": record.namespace, "thread": record.thread, "applies_to": part_key(record.applies_to)}
+            same = catalog.with_text(record.text, statements_only=True, among="memories", **place)
         elif not has_id or (is_from_source and record.kind == EPISODE):
             same = duplicates.same_import(record, catalog, dated="created" in draft.stated)
         else:
@@ -512,7 +512,7 @@ def _identity(draft: Draft) -> int:
     """Equal for two records of one import that are the same memory."""
     record = draft.record
     if draft.way.repeats == "words" and not record.supersedes:
-        return hash((fingerprint(record.text), record.namespace, record.thread))
+        return hash((fingerprint(record.text), record.namespace, record.thread, part_key(record.applies_to)))
     if "id" in draft.stated:
         return hash(record.id)
     details = duplicates.import_identity(record, dated="created" in draft.stated).values()
@@ -562,6 +562,7 @@ def _saved(outcome: Any, record: Record) -> Saved:
         id=record.id,
         path=record.path,
         place=names.place_of(record.namespace),
+        applies_to=record.applies_to,
         anchors=record.anchors,
         valid_until=record.valid_until,
     )

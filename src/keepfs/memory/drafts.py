@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from keepfs.gate import admission, holds
 from keepfs.gate.echoes import without_recalled
+from keepfs.memory import whereabouts
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.access import Access
-from keepfs.model.fields import FIELD_NAMES
+from keepfs.model.fields import FIELD_NAMES, pattern_list
 from keepfs.model.record import (
     Anchor,
     Event,
@@ -18,6 +19,7 @@ from keepfs.model.record import (
 )
 from keepfs.model.results import Entry
 from keepfs.model.value import Value
+from keepfs.text.quotes import printable
 
 
 class Way(Value):
@@ -47,6 +49,8 @@ class Way(Value):
     """The record went through the gate once before, so nothing is added to it from its text."""
     is_first_hand: bool = True
     """Its writer says it now. If that is a coding agent, it is signed for the person, and a preference stays local."""
+    reads_paths_from_here: bool = True
+    """Its patterns were written in the current folder, and not from the project's root."""
     may_be_held: bool = True
     weighs_rivals: bool = True
     """Outside text is held if it contradicts a memory from a user or an agent."""
@@ -57,9 +61,9 @@ DURABLE = Way(strips_quotes=False, may_be_transient=False)
 SESSION = Way(affirms=False)
 EDIT = DURABLE.replace(affirms=False)
 # A note is a file: it reads back as it was written, and does not vanish because of a date in its text.
-NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False)
+NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, reads_paths_from_here=False)
 # An import may come from another checkout, and may be run again.
-IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False)
+IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False)
 # A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
 # An export comes back just as it was, with its forks and with its links to memories that are gone.
@@ -72,7 +76,7 @@ COPY = EDIT.replace(repeats="none", inherits=False, is_complete=True, is_first_h
 SHARE = COPY.replace(bad_targets="keep", may_be_held=True)
 
 _CLEARABLE = frozenset({*FIELD_NAMES, "extra"})
-_UNSTATED_IF_EMPTY = ("anchors", "entities", "supersedes")
+_UNSTATED_IF_EMPTY = ("anchors", "applies_to", "entities", "supersedes")
 
 
 class Draft(Value):
@@ -113,7 +117,13 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
+    is_from_here = way.reads_paths_from_here and not way.is_complete and given.get("applies_to")
+    if is_from_here and not names.is_personal(str(given.get("namespace"))):
+        given["applies_to"] = whereabouts.from_here(runtime, pattern_list("applies_to", given["applies_to"]))
     record, remark = screened(runtime, given, **defaults), None
+    is_from_here = is_from_here and not names.is_personal(record.namespace)
+    if is_from_here and (missing := whereabouts.missing(runtime, record.applies_to)):
+        remark = printable(f"the project has no {missing[0]} yet")
     if way.strips_quotes and (own_words := without_recalled(record.text)) != record.text:
         if not own_words:
             return Draft(record=record.replace(text=""), way=way, transient="it only repeats what keepfs recalled")
@@ -150,7 +160,7 @@ def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
 
 def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
     """The record with the entities found in its text, and the anchors and end date unless its writer stated them."""
-    has_no_anchors = "anchors" in stated or names.is_personal(record.namespace)
+    has_no_anchors = "anchors" in stated or record.applies_to or names.is_personal(record.namespace)
     return admission.completed(
         record,
         runtime.store.code_root,

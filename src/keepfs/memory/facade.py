@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
-from keepfs.memory import read
+from keepfs.memory import read, whereabouts
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.model import limits, names, users
@@ -56,6 +56,7 @@ class Changes(TypedDict, total=False):
     source: str | None
     entities: Labels | None
     anchors: Labels | None
+    applies_to: Labels | None
     valid_until: When | None
     ref: str | None
     thread: str | None
@@ -253,6 +254,7 @@ class Memory(Part):
         source: str | None = None,
         entities: Labels = (),
         anchors: Labels = (),
+        applies_to: Labels = (),
         supersedes: Labels = (),
         valid_until: When | None = None,
         ref: str | None = None,
@@ -269,6 +271,7 @@ class Memory(Part):
         A correction keeps every detail of what it `supersedes` that is left out here. Otherwise `kind` defaults to
         note. `durable` keeps the text word for word, even if it looks transient or quotes keepfs's own output.
         `local` keeps it for this person's agents in this project, and `personal` for theirs in every project.
+        `applies_to` makes it a rule for some folders or patterns only, which are read from the current folder.
         """
         from keepfs.memory import drafts, write
 
@@ -280,7 +283,7 @@ class Memory(Part):
             "text": text, "kind": kind, "tags": tags, "namespace": namespace, "importance": importance,
             "confidence": confidence, "channel": channel, "source": source, "entities": entities, "anchors": anchors,
             "supersedes": supersedes, "valid_until": valid_until, "ref": ref, "thread": thread, "created": created,
-            "user": users.given(user), "session": session, "extra": extra and dict(extra),
+            "user": users.given(user), "session": session, "extra": extra and dict(extra), "applies_to": applies_to,
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return write.write(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
@@ -319,12 +322,13 @@ class Memory(Part):
         as_of: When | None = None,
         min_relevance: float = 0.0,
         explain: bool = False,
+        folder: StrPath | None = None,
         **filters: Unpack[Filters],
     ) -> builtins.list[Hit]:
         """The memories that best answer `query`: `k` of them (10), or as many as fit `budget` tokens.
 
         The other side of a conflict comes too, even past `k`. `history` adds superseded and expired ones; `as_of`
-        answers with what was believed then.
+        answers with what was believed then. With a `folder`, rules for other parts are left out, as in `context`.
         """
         from keepfs.recall.search import Request
 
@@ -345,7 +349,8 @@ class Memory(Part):
             explain=explain,
             min_relevance=fraction("min_relevance", min_relevance),
         )
-        return read.recall(runtime, request, budget, self._weights, names_mode=mode is not None)
+        here = None if folder is None else whereabouts.folder_from_root(runtime, folder)
+        return read.recall(runtime, request, budget, self._weights, here, names_mode=mode is not None)
 
     def context(
         self,
@@ -356,9 +361,13 @@ class Memory(Part):
         section: str | None = None,
         offset: int = 0,
         mode: str | None = None,
+        folder: StrPath | None = None,
         **filters: Unpack[Filters],
     ) -> Briefing:
-        """A briefing for a prompt, in `budget` tokens or about 6 KB. `section` and `offset` page through one part."""
+        """A briefing for a prompt, in `budget` tokens or about 6 KB. `section` and `offset` page through one part.
+
+        Of the rules for parts of the project, it has those for `folder` (the current one) and for what `query` names.
+        """
         runtime = self._runtime
         if budget is not None:
             limits.check_count("budget", budget, 1)
@@ -375,6 +384,7 @@ class Memory(Part):
             mode=read.checked_mode(runtime, mode),
             names_mode=mode is not None,
             weights=self._weights,
+            folder=folder,
         )
 
     def show(self, id: str) -> Entry:

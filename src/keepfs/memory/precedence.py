@@ -5,7 +5,7 @@ A text that several places have is told once, from the widest. The project's mem
 
 from __future__ import annotations
 
-from keepfs.model import names
+from keepfs.model import names, patterns
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, OUTSIDE
 from keepfs.model.results import Entry, Hit
@@ -48,8 +48,9 @@ class Precedence:
         judge, catalog = self._judge, self._judge.catalog
         same = catalog.with_text(entry.text, statements_only=True, among="unretired", space=space)
         copies = judge.entries(judge.admitted(catalog.in_scope(self._scope, same).items(), "live")).values()
+        alike = (copy for copy in copies if patterns.are_same(copy.applies_to, entry.applies_to))
         # A briefing lists memories by kind, so a note cannot stand in for a constraint.
-        if copy := next((copy for copy in copies if copy.kind == entry.kind), None):
+        if copy := next((copy for copy in alike if copy.kind == entry.kind), None):
             return copy
         if entry.place != "personal":
             return None
@@ -59,6 +60,7 @@ class Precedence:
             from keepfs.claims.verdict import verdict_on
 
             may_overrule = other.channel not in OUTSIDE and catalog.in_scope(self._scope, catalog.of_records([other]))
-            if may_overrule and verdict_on(entry.text, other.text) == "contradiction":
+            is_as_wide = not other.applies_to or patterns.are_same(other.applies_to, entry.applies_to)
+            if may_overrule and is_as_wide and verdict_on(entry.text, other.text) == "contradiction":
                 return other
         return None

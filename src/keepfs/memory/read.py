@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from keepfs.memory import whereabouts
 from keepfs.memory.precedence import Precedence
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names, users
@@ -110,12 +112,15 @@ def _models(runtime: Runtime, names_mode: bool) -> ConfiguredModels:
     return models
 
 
-def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weights, *, names_mode: bool) -> list[Hit]:
+def recall(
+    runtime: Runtime, asked: Request, budget: int | None, weights: Weights, here: str | None, *, names_mode: bool
+) -> list[Hit]:
     from keepfs.recall.search import Search
 
     models = partial(_models, runtime, names_mode)
 
     def search(judge: Judge) -> list[Hit]:
+        request = asked.replace(scope=whereabouts.at_work(runtime, judge.catalog, asked.scope, here, asked.text))
         in_order = Precedence(judge, request.scope).in_order if request.view == "live" and not request.as_of else list
         if budget is None:
             return in_order(Search(request, judge, weights, models).hits())
@@ -126,7 +131,7 @@ def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weig
         wide = Search(request.replace(k=enough), judge, weights, models)
         return pack(in_order(wide.hits()), budget, wide.excerpter, most=request.k)
 
-    lane = runtime.main if request.mode == "lexical" else runtime.slow
+    lane = runtime.main if asked.mode == "lexical" else runtime.slow
     hits = runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)
     runtime.leave_no_backlog()
     return hits
@@ -135,6 +140,7 @@ def recall(runtime: Runtime, request: Request, budget: int | None, weights: Weig
 def context(
     runtime: Runtime, query: str, scope: Scope, filters: Filters, *, task_type: str, budget: int | None,
     section: str | None, offset: int, mode: str, names_mode: bool, weights: Weights,
+    folder: str | os.PathLike[str] | None,
 ) -> Briefing:  # fmt: skip
     from keepfs.recall.briefing import SECTIONS, Briefer, BriefingRequest
     from keepfs.recall.search import Search
@@ -151,6 +157,7 @@ def context(
     except StorageError as error:
         runtime.warn(f"Skipped {error}")
         core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
+    here = whereabouts.folder_from_root(runtime, "." if folder is None else folder)
     user = users.user_in(runtime.user or "")
     request = BriefingRequest(
         project=runtime.project,
@@ -161,7 +168,9 @@ def context(
         section=one_of("section", section, SECTIONS) if section else None,
         offset=offset,
         scope=scope,
-        flags=_flags(query, task_type, filters if user is None else {**filters, "user": user}),
+        flags=_flags(
+            query, task_type, {**filters, "folder": (folder and here) or None, **({"user": user} if user else {})}
+        ),
     )
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
@@ -170,7 +179,8 @@ def context(
         def search(asked: Request) -> Search:
             return Search(asked.replace(mode=mode), judge, weights, partial(_models, runtime, names_mode))
 
-        briefer = Briefer(request, judge, urgent, search, Precedence(judge, scope).winner_over)
+        near = request.replace(scope=whereabouts.at_work(runtime, judge.catalog, scope, here, query))
+        briefer = Briefer(near, judge, urgent, search, Precedence(judge, near.scope).winner_over)
         return briefer.brief(), briefer.paths
 
     lane = runtime.slow if query and mode != "lexical" else runtime.main
@@ -188,7 +198,7 @@ def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:
     return urgent(runtime, judge)
 
 
-def _flags(query: str, task_type: str, filters: Filters) -> str:
+def _flags(query: str, task_type: str, filters: Mapping[str, object]) -> str:
     """The options and query that repeat a request on the command line, each after a space."""
     from shlex import quote
 

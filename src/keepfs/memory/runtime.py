@@ -132,12 +132,14 @@ class Runtime:
         if not scope.files:
             return scope
         from keepfs.code.paths import project_path
+        from keepfs.memory.whereabouts import for_paths
 
         named = [project_path(file, self.store.code_root) for file in scope.files]
         earlier = self.read(
             lambda judge: [old for file in named for old in judge.drift.earlier_names(file)], depth=None
         )
-        return scope.replace(files=(*named, *earlier))
+        parts = self.read(lambda judge: for_paths(self, judge.catalog, named), depth="folders", report=False)
+        return scope.replace(files=(*named, *earlier), parts=parts)
 
     def now(self) -> datetime:
         moment = self._clock()

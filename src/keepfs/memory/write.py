@@ -59,7 +59,7 @@ def check(runtime: Runtime, fields: Mapping[str, Any], *, size: int | None, coun
 
 def update(runtime: Runtime, wanted: str, text: str | None, changed: Mapping[str, Any]) -> Saved:
     """Supersede a memory with a version that differs only in `text`, if that is given, and in `changed`."""
-    cleared = {name: None for name in ("anchors", "entities") if changed.get(name) in ([], ())}
+    cleared = {name: None for name in ("anchors", "applies_to", "entities") if changed.get(name) in ([], ())}
     with runtime.writing():
         old = runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, wanted), used=lambda e: [e.path])
         if (text is None or clean_text(text) == old.text) and history.shelved(old, old.events):

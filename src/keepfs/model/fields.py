@@ -133,6 +133,27 @@ def anchors(name: str, value: object) -> tuple[Anchor, ...]:
         return tuple(map(_anchor, _items(name, value)))
 
 
+def pattern_list(name: str, value: object) -> list[str]:
+    """A list of folders and patterns, each of which may be several with commas. Their meaning is not checked."""
+    from keepfs.model.patterns import split
+
+    items = (line(name, item) for each in _items(name, value) for item in str(each).splitlines() or [""])
+    listed = [part.strip().replace("\\", "/") for item in items for part in split(item) if part.strip()]
+    if not all(isinstance(each, (str, int)) for each in _items(name, value)) or (value and not listed):
+        raise InvalidInputError(f"{name} must be a folder or a pattern, or a list of them.").about(name)
+    return [line(name, item, limits.LABEL_CHARS) for item in _items(name, listed)]
+
+
+def _applies_to(name: str, value: object) -> tuple[str, ...]:
+    from keepfs.model.patterns import check
+
+    listed = tuple(dict.fromkeys(pattern_list(name, value)))
+    with checking(name):
+        for pattern in listed:
+            check(pattern)
+    return listed
+
+
 _READERS: dict[str, Callable[[str, Any], object]] = {
     "id": identifier,
     "created": parse_time,
@@ -147,6 +168,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "tags": labels,
     "entities": labels,
     "anchors": anchors,
+    "applies_to": _applies_to,
     "supersedes": lambda name, value: tuple(identifier(name, item) for item in labels(name, value)),
     "valid_until": _end_date,
     "ref": line,

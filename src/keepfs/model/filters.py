@@ -26,7 +26,7 @@ class Filters(TypedDict, total=False):
     """With no `user`, other users' memories are left out unless this is true. Upkeep, such as `export`, has them."""
     thread: str | None
     file: str | Sequence[str] | None
-    """Only memories that are anchored to this file."""
+    """Only memories that are anchored to this file, or apply to it."""
     since: When | None
     until: When | None
 
@@ -46,6 +46,10 @@ class Scope(Value):
     """The only namespaces of users to include. With None, all are."""
     thread: str | None = None
     files: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+    """The values of `applies_to` that cover `files`, as the index spells them."""
+    only_parts: tuple[str, ...] | None = None
+    """The only such values that a memory may have, if it has one. With None, it may have any."""
     since: datetime | None = None
     until: datetime | None = None
 

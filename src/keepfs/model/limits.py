@@ -9,6 +9,7 @@ CORE_BYTES = 64 * 1024
 IMPORT_LINE_CHARS = 4 * 1024 * 1024  # JSON escapes can make a full-size text six times longer
 QUERY_BYTES = 64 * 1024
 FIELD_CHARS = 1000
+PATH_CHARS = 4096
 LABEL_CHARS = 200
 LIST_ITEMS = 64
 NESTING = 8

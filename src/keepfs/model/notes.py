@@ -23,6 +23,7 @@ class Details(TypedDict, total=False):
 
     kind: str | None
     tags: str | Sequence[str] | None
+    applies_to: str | Sequence[str] | None
     importance: float | None
     valid_until: When | None
     source: str | None

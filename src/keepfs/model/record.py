@@ -56,6 +56,8 @@ class Record(Value):
     tags: tuple[str, ...] = ()
     entities: tuple[str, ...] = ()
     anchors: tuple[Anchor, ...] = ()
+    applies_to: tuple[str, ...] = ()
+    """The folders and patterns that it is for, from the project's root. With none, it is for the whole project."""
     supersedes: tuple[str, ...] = ()
     valid_until: datetime | None = None
     ref: str | None = None

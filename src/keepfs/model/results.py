@@ -69,6 +69,7 @@ class Saved(Value):
     path: str | None = None
     place: Place | None = None
     reason: str | None = None
+    applies_to: tuple[str, ...] = ()
     anchors: tuple[Anchor, ...] = ()
     valid_until: datetime | None = None
     """As it was given, inherited or found in the text. The same goes for `anchors`."""

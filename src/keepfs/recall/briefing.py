@@ -21,6 +21,7 @@ from keepfs.text.tokens import count_tokens
 
 SECTIONS = CORE, CONSTRAINTS, RELEVANT, RECENT = ("core", "constraints", "relevant", "recent")
 URGENT = "urgent messages"
+OTHER_PARTS = "for other files"
 _MARK_READ = "keepfs inbox --mark-read"
 DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 
@@ -98,6 +99,7 @@ class Briefer:
         self._parts = {part.name: part for part in self._gather(search)}
         self._core = _core_lines(request)
         self._urgent = _Part(URGENT, urgent, len(urgent))
+        self._for_other_parts = 0 if request.section else judge.catalog.count_for_other_parts(request.scope, judge.now)
         self._core_shown = 0
         self._external_room = self._tokens if request.section else self._tokens * _EXTERNAL_SHARE
         self._placed: set[str] = set()
@@ -223,6 +225,8 @@ class Briefer:
             score = score * (0.5 + entry.importance) * (1 + entry.confidence)
             if self._hints and not self._hints.isdisjoint(analyzer.terms(entry.text[:2000])):
                 score *= 1.4
+            if entry.applies_to:  # it was written for just where the reader is
+                score *= 1.4
             if entry.banners:
                 score *= 0.6
             return score
@@ -309,6 +313,9 @@ class Briefer:
             in_a_row = len(placed) if all(placed) else placed.index(False)
             ids = tuple(entry.id for entry in part.entries if entry.path in part.shown)
             sections.append(section(part.name, ids, part.total, sum(placed), in_a_row))
+        if self._for_other_parts:
+            command = "keepfs context --file PATH"
+            sections.append(Section(name=OTHER_PARTS, ids=(), omitted=self._for_other_parts, expand=command))
         return tuple(sections)
 
 

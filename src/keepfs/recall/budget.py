@@ -90,4 +90,5 @@ def _gist(entry: Entry) -> object:
 
     Word order is kept, since it can change the meaning.
     """
-    return tuple([word for word in chunks(entry.text.casefold()) if word not in _FILLERS]) or entry.text
+    words = tuple([word for word in chunks(entry.text.casefold()) if word not in _FILLERS])
+    return words or entry.text, entry.applies_to

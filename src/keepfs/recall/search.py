@@ -272,4 +272,5 @@ def _sameness(entry: Entry) -> object:
     """
     if entry.kind == EPISODE:
         return entry.path
-    return normalised(entry.text), entry.namespace, entry.thread, entry.ref, entry.status, entry.superseded_by
+    place = entry.namespace, entry.applies_to, entry.thread, entry.ref
+    return normalised(entry.text), place, entry.status, entry.superseded_by

@@ -85,7 +85,7 @@ def _entry(line: dict[str, Any], is_live: bool) -> str:
 def _details(line: dict[str, Any]) -> Iterator[str]:
     yield line["created"][:10]
     yield from filter(None, map(line.get, ("author", "note_name")))
-    lists = {name: line.get(name) for name in ("tags", "supersedes")}
+    lists = {name: line.get(name) for name in ("tags", "applies_to", "supersedes")}
     lists["about"] = ["#".join(filter(None, (a["file"], a.get("symbol")))) for a in line.get("anchors", ())]
     yield from (f"{name} {', '.join(items)}" for name, items in lists.items() if items)
     for label, name in (("from", "source"), ("until", "valid_until")):

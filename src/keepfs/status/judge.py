@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs.index import database
 from keepfs.index.catalog import Catalog, Order, Row
-from keepfs.model import names
+from keepfs.model import names, patterns
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     COMPATIBLE,
@@ -248,7 +248,9 @@ class Judge:
         """The ids of the live memories that corrected the same thing differently, or were marked as contradicting."""
         disputes = history.disputes(self._events(record))
         others = [rival for rival in self._other_corrections(record) if disputes.get(rival.id) != COMPATIBLE]
-        others += self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
+        others = [other for other in others if not patterns.are_apart(other.applies_to, record.applies_to)]
+        marked = self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
+        others += [other for other in marked if patterns.are_for_one_part(other.applies_to, record.applies_to)]
         differing = (other for other in others if normalised(other.text) != normalised(record.text))
         return tuple(
             dict.fromkeys(other.id for other in differing if self._is_live(other) and self._is_readable(other))

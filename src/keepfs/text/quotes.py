@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from keepfs.model.reports import Message
 
 _PLACES = {names.LOCAL: "local", names.PERSONAL: "personal (yields to the project)"}
+_MOST_PATTERNS = 6
 _BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
@@ -45,7 +46,7 @@ def quoted(text: str, indent: str = "") -> str:
 
 
 def origin(entry: Entry) -> str:
-    """The entry's kind, date and author, and its channel and space where those are not the usual ones."""
+    """The entry's kind, date and author, and its channel, space and part where those are not the usual ones."""
     parts = [entry.kind, entry.created.date().isoformat(), entry.author]
     if entry.worked_for and entry.kind == "preference" and entry.place == "shared":  # it may be only that person's
         parts[-1] = f"{entry.author or 'an agent'} for {entry.worked_for}"
@@ -53,7 +54,13 @@ def origin(entry: Entry) -> str:
         parts.append(f"from {entry.channel}")
     if (space := names.space_of(entry.namespace)) != names.SHARED:
         parts.append(_PLACES.get(space, space))
-    return printable(", ".join(filter(None, parts)))
+    return printable(", ".join(filter(None, [*parts, only_for(entry)])))
+
+
+def only_for(entry: Entry) -> str:
+    """The part of the project that the entry is for, or "" if it is for all of it."""
+    more = f" and {len(entry.applies_to) - _MOST_PATTERNS} more" if entry.applies_to[_MOST_PATTERNS:] else ""
+    return f"only for {', '.join(entry.applies_to[:_MOST_PATTERNS])}{more}" if entry.applies_to else ""
 
 
 def quote(entry: Entry) -> str:

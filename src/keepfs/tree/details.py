@@ -178,7 +178,7 @@ class Links(Setting):
 
 
 class Meta(Setting):
-    _WRITABLE = ("kind", "tags", "importance", "source", "valid_until")
+    _WRITABLE = ("kind", "tags", "applies_to", "importance", "source", "valid_until")
 
     def peek(self) -> str:
         version = self._version()
@@ -208,6 +208,8 @@ class Meta(Setting):
             raise InvalidInputError('Write a JSON object, such as {"importance": 0.9}. Links go in :links.')
         version = self._version()
         details = {name: given.pop(name) for name in self._WRITABLE if name in given}
+        if details.get("applies_to") == []:
+            details["applies_to"] = None
         facts = self._facts(version)
         extra = {**version.extra, **{key: value for key, value in given.items() if key not in facts}}
         details["extra"] = {key: value for key, value in extra.items() if value is not None}

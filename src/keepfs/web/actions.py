@@ -84,7 +84,11 @@ def _remember(page: Page) -> Saved:
     form = page.form
     # A person who fills in a form is not chatting, so the text is never transient.
     return page.memory.remember(
-        form.get("text", ""), kind=form.get("kind") or None, tags=form.get("tags", ""), durable=True
+        form.get("text", ""),
+        kind=form.get("kind") or None,
+        tags=form.get("tags", ""),
+        applies_to=form.get("applies_to", "").strip() or (),
+        durable=True,
     )
 
 
@@ -92,13 +96,16 @@ def _update(page: Page, old: Entry) -> Saved:
     """Only what was changed in the form is passed on, so that a tag with a comma in it is not split by another edit."""
     form, before = page.form, _form_of(old)
     changes: dict[str, Any] = {
-        name: form[name] for name in ("kind", "tags") if form.get(name, before[name]) != before[name]
+        name: form[name].strip() or None
+        for name in ("kind", "tags", "applies_to")
+        if form.get(name, before[name]) != before[name]
     }
     return page.memory.update(old.id, form.get("text", ""), **changes)
 
 
 def _form_of(entry: Entry) -> dict[str, str]:
-    return {"text": entry.text, "kind": entry.kind, "tags": ", ".join(entry.tags)}
+    lists = {"tags": ", ".join(entry.tags), "applies_to": ", ".join(entry.applies_to)}
+    return {"text": entry.text, "kind": entry.kind, **lists}
 
 
 def _onward(page: Page, done: str, id: str) -> Response:

@@ -27,7 +27,7 @@ def floor_for(memories: int) -> float:
     return FLOOR * min(1, worth_of_a_match(max(1, memories)) / worth_of_a_match(_MEASURED_ON))
 
 
-def relevant(memory: Memory, prompt: str, floor: float) -> list[Hit]:
+def relevant(memory: Memory, prompt: str, floor: float, folder: str) -> list[Hit]:
     """The memories to offer for a prompt, best first."""
     mode = memory.config.get("hooks.mode")
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
@@ -35,7 +35,7 @@ def relevant(memory: Memory, prompt: str, floor: float) -> list[Hit]:
     if not (subject := " ".join(filter(_is_subject, prompt.split()))):
         return []
     query = subject if mode == "lexical" else prompt
-    hits = memory.recall(query, k=_CANDIDATES, mode=mode, min_relevance=floor, explain=True)
+    hits = memory.recall(query, k=_CANDIDATES, mode=mode, min_relevance=floor, explain=True, folder=folder)
     return [hit for hit in hits if hit.score >= _WEAKEST * hits[0].score]
 
 

@@ -17,6 +17,7 @@ from keepfs import Entry, Memory
 from keepfs.agents.hooks.payload import Payload, is_editing, touched_files
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.memory.receipts import EDITED, WAS_STALE, Receipt, Told
+from keepfs.model.patterns import covers
 from keepfs.model.results import is_in_view
 from keepfs.text.quotes import opening, printable, quote
 
@@ -37,6 +38,7 @@ _REPEAT_SECONDS = 10  # the same hook within this time is taken for a second run
 # The most memories to tell at once.
 _PER_PROMPT = 3
 _PER_FILE = 5
+_RULES_PER_FILE = 10
 _PER_NOTICE = 5
 
 _MOST_ANCHORED = 200
@@ -67,6 +69,7 @@ class Responder:
         self._hooks = memory.hooks
         self._receipts = self._hooks.receipts_of(payload.host.name, payload.session or payload.host.name)
         self._history = _History([], "")
+        self._folder = payload.folders[0] if payload.folders else os.getcwd()
         self._answer = _Answer(memory.agent)
 
     def answer(self) -> dict[str, Any]:
@@ -137,7 +140,7 @@ class Responder:
         footer = _SESSION_FOOTER.format(payload.session) if has_session else ""
         budget = min(self._memory.config.get("context.budget"), _LARGEST_BUDGET) or None
         while True:
-            briefing = self._memory.context(budget=budget)
+            briefing = self._memory.context(budget=budget, folder=self._folder)
             text = self._answer.signed(briefing.text)
             signatures = text.count(" --agent=") * _tokens(f" --agent={self._memory.agent}")
             cost = briefing.tokens + signatures + _tokens(footer)
@@ -170,7 +173,7 @@ class Responder:
             return
         shown = self._catch_up() if can_inject else self._history.shown
         floor = prompt.floor_for(self._hooks.store_size())
-        hits = prompt.relevant(self._memory, payload.prompt, floor)
+        hits = prompt.relevant(self._memory, payload.prompt, floor, self._folder)
         # The agent has no use for its own words, captured a turn ago.
         hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
         hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
@@ -182,7 +185,7 @@ class Responder:
             self._record(QUEUED, memories=tuple(Told(id=id, reason=why) for id, why in reasons.items()))
 
     def _on_tool(self) -> None:
-        """Tell what a prompt queued, and the memories anchored to the files that the tool used."""
+        """Tell what a prompt queued, and the anchored memories and the rules for the files that the tool used."""
         queued = self._history.queued  # read first, since a briefing starts the history anew
         shown = self._catch_up()
         if reasons := {told.id: told.reason for told in queued if told.id not in shown}:
@@ -190,8 +193,10 @@ class Responder:
             self._tell(PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
         if not (files := self._touched()):
             return
-        anchored = self._memory.list(file=files, limit=_MOST_ANCHORED)
-        self._note_what_was_stale(anchored)
+        found = self._memory.list(file=files, limit=_MOST_ANCHORED)
+        anchored = [entry for entry in found if entry.anchors and not _is_rule_for(entry, files)]
+        self._tell_rules([entry for entry in found if _is_rule_for(entry, files)], shown)
+        self._note_what_was_stale(found)
         anchored.sort(key=lambda entry: (_is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
         seen = self._history.shown_for_files
         if new := [entry for entry in anchored[:_PER_FILE] if (entry.id, _is_stale(entry)) not in seen]:
@@ -201,11 +206,19 @@ class Responder:
             reasons = {entry.id: f"anchored to {_places(entry)}" for entry in new}
             self._tell(FILE, heading, new, reasons)
 
+    def _tell_rules(self, rules: list[Entry], shown: set[str]) -> None:
+        """Tell the rules that the agent does not have yet. Those that do not fit come with the next file."""
+        seen = self._history.shown_for_files
+        new = [rule for rule in rules if rule.id not in shown or (_is_stale(rule) and (rule.id, True) not in seen)]
+        new.sort(key=lambda rule: (rule.kind == "constraint", rule.importance), reverse=True)
+        if new:
+            reasons = {rule.id: f"applies to {', '.join(rule.applies_to)}"[:200] for rule in new}
+            self._tell(FILE, "Rules for the files just used", new[:_RULES_PER_FILE], reasons)
+
     def _touched(self) -> list[str]:
         """The project's files that the tool call names."""
         inside = []
-        folder = self._payload.folders[0] if self._payload.folders else os.getcwd()
-        for path in touched_files(self._payload.tool_input, folder):
+        for path in touched_files(self._payload.tool_input, self._folder):
             with suppress(InvalidInputError):
                 inside.append(self._hooks.project_path(path))
         return inside
@@ -418,6 +431,10 @@ def _since(receipts: list[Receipt], *events: str) -> list[Receipt]:
 
 def _is_stale(entry: Entry) -> bool:
     return entry.status.drift == "stale"
+
+
+def _is_rule_for(entry: Entry, files: list[str]) -> bool:
+    return bool(entry.applies_to) and any(covers(entry.applies_to, file) for file in files)
 
 
 def _is_live(entry: Entry | None) -> bool:

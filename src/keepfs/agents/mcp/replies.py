@@ -124,6 +124,7 @@ def whole(memory: Memory, id: str) -> str:
         "namespace": entry.namespace,
         "tags": ", ".join(entry.tags),
         "anchors": ", ".join(map(str, entry.anchors)),
+        "applies to": ", ".join(entry.applies_to),
         "source": entry.source,
         "supersedes": ", ".join(entry.supersedes),
         "valid until": entry.valid_until and entry.valid_until.date(),

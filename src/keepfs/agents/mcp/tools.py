@@ -49,7 +49,7 @@ class _Search(Tool):
     kind: str | None = choice(KINDS, "Only this kind.")
     tags: Labels = Field([], description="Only memories with all of these tags.")
     namespace: str | None = Field(None, description="Only this folder, such as shared/billing, private or users/ID.")
-    file: str | None = Field(None, description="Only memories anchored to this file, from the project's root.")
+    file: str | None = Field(None, description="Only memories about this file, from the project's root.")
 
     @property
     def filters(self) -> Filters:
@@ -66,7 +66,7 @@ class Context(_Search):
         "For one specific question use keepfs_recall."
     )
 
-    query: str | None = Field(None, description="The task at hand, in a sentence.")
+    query: str | None = Field(None, description="The task at hand, in a sentence, with the files that it is in.")
     task_type: str = choice(tuple(TASKS), "Favours the memories that such work needs.", "general")
     budget: int | None = Field(None, ge=1, description="At most this many tokens. By default about 6 KB.")
     section: str | None = choice(SECTIONS, "Give only this section, at length.")
@@ -153,6 +153,7 @@ class Remember(Tool):
     kind: str | None = choice(KINDS, "A constraint is in every briefing. By default note, which ages fastest.")
     supersedes: Labels = Field([], description="The ids of the memories that this corrects. They leave recall.")
     anchors: Labels = Field([], description=f"The code that it is about, {_ANCHORS_HELP}. An edit marks it stale.")
+    applies_to: Labels = Field([], description="Folders or globs, if it holds only for a part of the project.")
     tags: Labels = Field([], description="Topics to filter by.")
     place: str | None = choice(
         PLACES,
@@ -202,6 +203,8 @@ class Remember(Tool):
 
 def _notes(saved: Saved) -> list[str]:
     notes = []
+    if saved.applies_to:
+        notes.append(printable(f"Applies to {', '.join(saved.applies_to[:_MOST_LISTED])}."))
     if saved.anchors:
         notes.append(printable(f"Anchored to {', '.join(map(str, saved.anchors[:_MOST_LISTED]))}."))
     if saved.valid_until:
