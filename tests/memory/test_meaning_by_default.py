@@ -206,7 +206,9 @@ def test_a_hurried_recall_embeds_its_best_matches_first_and_another_process_the_
     memory.recall("ready", mode="lexical")
     memory.hooks.hurry(Patience(download=0, small_store=0.01, large_store=0.01))
     vendor.delay = 0.05
-    assert memory.recall("Depot 3 crates")[0].text == "Depot 3 keeps 10 crates."
+    hits = memory.recall("Depot 3 crates", explain=True)
+    assert hits[0].text == "Depot 3 keeps 10 crates."
+    assert not any("+meaning" in hit.signals for hit in hits), "the one hit with a vector would have an advantage"
     vendor.delay = 0
     until(lambda: vectors_in(root) == 303)
     sent = [text for text in vendor.texts if text.startswith("Depot") and "keeps" in text]
@@ -214,6 +216,16 @@ def test_a_hurried_recall_embeds_its_best_matches_first_and_another_process_the_
     assert sent.index("Depot 290 keeps 297 crates.") < sent.index("Depot 100 keeps 107 crates.")
     assert "+meaning" in memory.recall("Depot 100 crates", explain=True)[0].signals
     assert vendor.texts.count("Depot 100 keeps 107 crates.") == 1
+
+
+def test_a_recall_spends_no_time_on_a_backlog_that_it_cannot_finish(vendor, memory, tmp_path, monkeypatch):
+    import_many(memory, tmp_path, 700)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))  # so that no other process embeds
+    memory.hooks.hurry(Patience(download=0, small_store=2, large_store=2))
+    assert "+meaning" in memory.recall("Depot 3 crates", explain=True)[0].signals
+    assert sum("keeps" in text for text in vendor.texts) == 5
+    memory.embed()
+    assert sum("keeps" in text for text in vendor.texts) == 700
 
 
 def test_the_resident_process_embeds_between_calls_for_every_agent(model, memory, keepfs, root, tmp_path, monkeypatch):

@@ -122,7 +122,7 @@ class ConfiguredModels:
         seconds = self.patience.small_store if is_small else self.patience.large_store
         space.catch_up(judge, scope, self._progress, 0)
         if space.waiting:
-            space.catch_up(judge, scope, self._progress, seconds, best_by_words() if seconds < inf else ())
+            space.catch_up(judge, scope, self._progress, seconds, best_by_words() if seconds < inf else None)
         return not space.waiting or space.waiting.keys().isdisjoint(best_by_words())
 
     def work_ahead(self, judge: Judge, scope: Scope, seconds: float) -> bool:

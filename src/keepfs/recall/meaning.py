@@ -78,11 +78,11 @@ class Space:
         return self._matrix[: self._used], self._docs[: self._used]
 
     def catch_up(
-        self, judge: Judge, scope: Scope, progress: Progress, seconds: float = inf, first: Iterable[int] = ()
+        self, judge: Judge, scope: Scope, progress: Progress, seconds: float = inf, first: list[int] | None = None
     ) -> int:
         """Load the vectors of what has changed, and compute missing ones for about `seconds`. Returns how many.
 
-        The docs in `first`, which is read only if need be, come before the rest of `waiting`.
+        The docs in `first` come before the rest of `waiting`, which is left alone if the time is too short for all.
         """
         # A user's handle shares these vectors with every other, so it works for all that its agent may read.
         scope = Scope(access=scope.access.replace(user=None))
@@ -94,11 +94,14 @@ class Space:
         if not self.waiting or not seconds:
             return 0
         deadline, total, embedded = time.monotonic() + seconds, len(self.waiting), 0
-        for doc in reversed([] if seconds == inf else [doc for doc in first if doc in self.waiting]):
+        urgent = [doc for doc in first or () if doc in self.waiting]
+        is_hopeless = first is not None and total * _TERMS_OF_OVERHEAD > seconds * _TERMS_PER_SECOND
+        left_alone = total - len(urgent) if is_hopeless else 0
+        for doc in reversed(urgent):
             self.waiting[doc] = self.waiting.pop(doc)
         length = judge.catalog.columns.length
-        while self.waiting and (left := deadline - time.monotonic()) > 0:
-            batch = list(islice(reversed(self.waiting), _EMBEDDED_AT_ONCE))
+        while len(self.waiting) > left_alone and (left := deadline - time.monotonic()) > 0:
+            batch = list(islice(reversed(self.waiting), min(_EMBEDDED_AT_ONCE, len(self.waiting) - left_alone)))
             terms = accumulate(length[doc] + _TERMS_OF_OVERHEAD for doc in batch)
             batch = batch[: max(1, bisect(list(terms), left * _TERMS_PER_SECOND))]
             embedded += self._embed_waiting(batch, judge, scope)
