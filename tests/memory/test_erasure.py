@@ -6,6 +6,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 import zipfile
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ import pytest
 from support import commit, files_holding, git, texts
 
 from keepfs import Memory
+from keepfs.errors import InvalidInputError
 from keepfs.store.receipts import Receipt, ReceiptFile, Told
 from keepfs.store.store import Store
 from keepfs.store.zips import Packed
@@ -51,6 +53,13 @@ def test_the_session_that_it_came_from_loses_its_bullet_and_a_stranger_is_only_n
     assert stranger.id in problem.path
     assert memory.sessions.read(own.id, "output/durable-memory.md") == "- Deploy on Fridays.\n"
     assert (files_holding("pnpm", root), files_holding("zebulon", root)) == ([], [root / problem.path])
+
+
+def test_a_user_of_none_is_refused(memory):
+    saved = memory.remember(TEXT)
+    with pytest.raises(InvalidInputError, match="user is None"):
+        memory.purge(saved.id, user=None)
+    assert texts(memory.list()) == [TEXT]
 
 
 def test_conflict_copies_go_too(memory, root, shared, home):
@@ -94,9 +103,11 @@ def _pieces(data, word):
     return {piece for piece in (word[2:], word[::-1]) if piece.encode() in data}
 
 
-def test_secure_delete_alone_leaves_bytes_that_a_wipe_takes(tmp_path):
+@pytest.mark.parametrize("auto_vacuum", [0, 2])
+def test_secure_delete_alone_leaves_bytes_that_a_wipe_takes(tmp_path, auto_vacuum):
     path, chance = tmp_path / "a.db", random.Random(2)
     db = sqlite3.connect(path, isolation_level=None)
+    db.execute(f"PRAGMA auto_vacuum = {auto_vacuum}")
     db.executescript("PRAGMA secure_delete = ON; CREATE TABLE t (word PRIMARY KEY) WITHOUT ROWID; BEGIN")
     words = [f"<{chance.randbytes(chance.randint(8, 40)).hex()}>" for _ in range(12000)]
     db.executemany("INSERT INTO t VALUES (?)", zip(words))
@@ -107,9 +118,51 @@ def test_secure_delete_alone_leaves_bytes_that_a_wipe_takes(tmp_path):
         return set(re.findall("<[0-9a-f]+>", path.read_text("latin-1"))) & set(words[9000:])
 
     assert left()
-    assert slack.wipe(db, str(path))
+    assert slack.wipe(str(path))
     assert not left()
     assert {word for (word,) in sqlite3.connect(path).execute("SELECT * FROM t")} == set(words[:9000])
+
+
+CHURN = """
+import random, sqlite3, sys, time
+db, chance = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=60), random.Random(sys.argv[2])
+db.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 20")
+for step in range(150):
+    rows = [(chance.random(), chance.randbytes(chance.choice([9, 200, 9000]))) for _ in range(8)]
+    db.execute("BEGIN IMMEDIATE")
+    db.executemany("INSERT INTO t VALUES (?, ?)", rows)
+    db.executemany("DELETE FROM t WHERE key = ?", [row[:1] for row in rows[:3]])
+    db.commit()
+    assert db.execute("SELECT count(*) FROM t").fetchone()[0] % 5 == 0
+    time.sleep(0.003)
+"""
+WRITE_AT_ONCE = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN EXCLUSIVE')"
+
+
+@pytest.mark.parametrize("journal", ["WAL", "DELETE"])
+def test_a_wipe_is_safe_beside_other_connections(tmp_path, monkeypatch, journal):
+    db = sqlite3.connect(path := str(tmp_path / "a.db"), isolation_level=None)
+    db.executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE t (key PRIMARY KEY, data) WITHOUT ROWID")
+    writers = [subprocess.Popen([sys.executable, "-c", CHURN, path, seed]) for seed in "ab"]
+    wipes = 0
+    while any(writer.poll() is None for writer in writers):
+        wipes += slack.wipe(path)
+        time.sleep(0.02)
+    assert (wipes > 0, [writer.returncode for writer in writers]) == (True, [0, 0])
+    assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+    monkeypatch.setattr(slack, "_PATIENCE_SECONDS", 0)
+    db.execute("BEGIN")
+    assert db.execute("SELECT count(*) FROM t").fetchone() == (1500,)
+    slack.wipe(path)
+    assert not slack.wipe(path)  # by now the reader holds back the log, or the commit
+    assert db.execute("SELECT count(*) FROM t").fetchone() == (1500,)
+    db.executescript("BEGIN IMMEDIATE; DELETE FROM t")
+    assert not slack.wipe(path)
+    # This process still has its lock, which closing any handle of the file would have dropped.
+    assert b"locked" in subprocess.run([sys.executable, "-c", WRITE_AT_ONCE, path], capture_output=True).stderr
+    db.rollback()
+    assert slack.wipe(path)
 
 
 @pytest.mark.parametrize("count", [1, 40, pytest.param(66_000, marks=pytest.mark.slow)])

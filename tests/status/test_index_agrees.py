@@ -14,6 +14,7 @@ from functools import partial
 import pytest
 
 from keepfs import Memory
+from keepfs.model.patience import in_a_hurry
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 NOW = START + timedelta(days=33, hours=12)  # notes are unverified after 30 days, so some are and some are not
@@ -233,6 +234,14 @@ def check(memory, files, as_of):
     in_shared = {path for path in live if files[path].namespace == "shared"}
     assert memory.notes.names("shared") == sorted(path.rpartition("/")[2] for path in in_shared)
     assert memory.folders.exists("users/kim") == any(files[path].namespace == "users/kim" for path in live)
+
+
+@pytest.fixture(autouse=True)
+def purges_are_not_followed():
+    """Or the memories' files would go, and their status is what is checked here."""
+    token = in_a_hurry.set(True)
+    yield
+    in_a_hurry.reset(token)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -24,9 +24,10 @@ def purge(call: Invocation) -> int:
     options = call.options
     paint = call.console.paint
     text = options.text and call.text(options.text)
+    whose = call.given("user")
     if not options.yes:
-        _confirm(call, call.memory.purge(*options.ids, user=options.user, text=text, dry_run=True).ids)
-    done = call.memory.purge(*options.ids, user=options.user, text=text)
+        _confirm(call, call.memory.purge(*options.ids, **whose, text=text, dry_run=True).ids)
+    done = call.memory.purge(*options.ids, **whose, text=text)
     verdict = paint("no trace was found", GREEN) if done.clean else paint("some may remain", RED)
     lines = [
         f"Purged {', '.join(done.ids or options.ids) or 'what has no id'} from: {', '.join(done.changed)}.",

@@ -387,6 +387,18 @@ class Catalog:
     def aliases(self) -> tuple[Event, ...]:
         return self._events(f"action = '{ALIASED}'")
 
+    def has_arrivals(self) -> bool:
+        return bool(self._docs("SELECT doc FROM arrivals LIMIT 1"))
+
+    def arrivals(self) -> tuple[Event, ...]:
+        """The team's purges that have been indexed, and not yet followed."""
+        return self._events("doc IN (SELECT doc FROM arrivals)")
+
+    def departed(self, ids: Iterable[str]) -> list[tuple[str, str | None, str]]:
+        """The namespace, session and text of those of these memories that lost their file to one of the `arrivals`."""
+        sql = f"SELECT namespace, session, text FROM departed WHERE id IN {_LISTED}"
+        return self._db.execute(sql, (_listed(ids),)).fetchall()
+
     def event_files(self, memory_id: str) -> list[tuple[str, str]]:
         """The file name and action of each event about a memory."""
         sql = "SELECT folder || '/' || name, action FROM events CROSS JOIN files USING (doc) WHERE memory = ?"

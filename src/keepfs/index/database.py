@@ -94,6 +94,9 @@ CREATE TABLE words (word TEXT PRIMARY KEY, backwards TEXT, term TEXT) WITHOUT RO
 CREATE INDEX words_backwards ON words (backwards);
 CREATE TABLE dropped_terms (term TEXT PRIMARY KEY) WITHOUT ROWID;  -- for `traces.py` to look at
 CREATE INDEX long_words ON words (word) WHERE {LONG_WORD};
+-- The team's purges that this worktree has yet to follow, and their memories whose files went first.
+CREATE TABLE arrivals (doc INTEGER PRIMARY KEY);
+CREATE TABLE departed (id TEXT PRIMARY KEY, namespace TEXT, session TEXT, text TEXT);
 CREATE TABLE speakers (number INTEGER PRIMARY KEY, name TEXT UNIQUE);
 CREATE TABLE column_blocks (block INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE totals (memories INTEGER, threaded INTEGER, terms INTEGER);

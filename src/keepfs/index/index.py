@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -102,6 +102,15 @@ class Index:
         # The files are safe, and the next scan finds them if this fails.
         with suppress(StorageError, OSError):
             self._repairing(attempt)
+
+    def mark_followed(self, purges: Sequence[Event]) -> None:
+        """Take these purges, and earlier ones of the same memories, off the catalog's `arrivals`."""
+
+        def attempt(tables: Tables, _: Freshness, is_new: bool) -> None:
+            with tables.writing() as writer:
+                writer.mark_followed(purges)
+
+        self._repairing(attempt)
 
     def rebuild(self) -> None:
         """Delete the index, and read every file into a new one."""

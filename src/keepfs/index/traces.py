@@ -12,6 +12,7 @@ from keepfs.system import slack
 from keepfs.text.words import unaccented
 
 _SPELLINGS = "SELECT word, term FROM words WHERE term IN (SELECT term FROM dropped_terms)"
+_UNFOLLOWED = "SELECT memory FROM arrivals CROSS JOIN events USING (doc)"
 _HOLDERS = "SELECT text, fields FROM search JOIN bodies ON doc = search.rowid WHERE search MATCH ?"
 
 
@@ -24,13 +25,14 @@ def erase(root: str) -> None:
             database.remove(os.path.join(folder, name))
     contents, is_wiped = [], False
     if which := database.identity(path):
-        with suppress(sqlite3.DatabaseError), closing(database.connect(path)) as db:
+        with suppress(sqlite3.DatabaseError, FileNotFoundError), closing(database.connect(path)) as db:
             with db:
                 db.execute("BEGIN IMMEDIATE")
+                db.execute(f"DELETE FROM departed WHERE id NOT IN ({_UNFOLLOWED})")
                 _drop_unused_words(db)
             if database.identity(vectors.vectors_path(root)):
                 contents = [content for (content,) in db.execute("SELECT fingerprint FROM memories")]
-            is_wiped = slack.wipe(db, path)
+            is_wiped = slack.wipe(path)
         if not is_wiped:
             database.discard(root, which)
     vectors.keep_only(root, contents)

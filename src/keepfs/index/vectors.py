@@ -35,7 +35,7 @@ def keep_only(root: str, contents: Iterable[int]) -> None:
     with suppress(sqlite3.DatabaseError), closing(database.connect(path)) as db:
         listed = json.dumps(list(contents))
         db.execute("DELETE FROM vectors WHERE content NOT IN (SELECT value FROM json_each(?))", (listed,))
-        if slack.wipe(db, path):
+        if slack.wipe(path):
             return
     database.remove(path)
 

@@ -6,6 +6,7 @@ import json
 import sqlite3
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from keepfs.index.database import NEVER, PLAIN, part_key, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names, patterns
 from keepfs.model.fields import event_fields, to_fields
-from keepfs.model.record import RESTRICTED, Event, Record
+from keepfs.model.record import PURGED, RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
 from keepfs.model.value import Value
+from keepfs.store.formats import namespace_of
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import SPEAKER_MARK, fingerprint, split_speaker, traits_of
 from keepfs.text.words import chunks
@@ -33,6 +35,7 @@ _IDS_NAMED_BY_FILE = """
     UNION ALL SELECT target FROM supersessions WHERE doc = ?1
     UNION ALL SELECT memory FROM events WHERE doc = ?1
 """
+_LEAVING = "SELECT id, namespace, session, text FROM memories JOIN bodies USING (doc) WHERE doc = ?"
 
 
 class Reading(Value):
@@ -60,6 +63,7 @@ class Writer:
         self._vocabulary = vocabulary
         self._changed_ids: set[str] = set()
         self._added_ids: set[str] = set()
+        self._removed: list[tuple[str, str, str | None, str]] = []
 
     def known(self, name: str) -> Indexed | None:
         folder, _, file = name.rpartition("/")
@@ -91,8 +95,21 @@ class Writer:
             self._change_frequencies(dict.fromkeys(body[0].split(), -1))
             self._db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(set(body[0].split())))
             self._columns.remove(doc)
-        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "stems", "events"):
+            self._removed += self._db.execute(_LEAVING, (doc,))
+        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "stems", "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
+
+    def mark_followed(self, purges: Sequence[Event]) -> None:
+        sql = "DELETE FROM arrivals WHERE doc IN (SELECT doc FROM events WHERE memory = ? AND at <= ?)"
+        self._db.executemany(sql, [(event.memory, to_micros(event.at)) for event in purges])
+
+    def _note_departed(self) -> None:
+        """Keep the text of a purged memory whose file has gone, until its copies have been found by it."""
+        sql = """
+            INSERT OR REPLACE INTO departed SELECT ?1, ?2, ?3, ?4
+            WHERE EXISTS (SELECT 1 FROM events CROSS JOIN arrivals USING (doc) WHERE memory = ?1)
+        """
+        self._db.executemany(sql, [row for row in self._removed if not names.is_local(row[1])])
 
     def add(self, readings: list[Reading]) -> None:
         """Index files that are not in the index."""
@@ -110,6 +127,8 @@ class Writer:
                 events.append(_event_row(doc, content))
                 anchors.update([(doc, anchor.file, content.memory) for anchor in content.anchors or ()])
                 self._changed_ids.add(content.memory)
+                if content.action == PURGED and not names.is_local(namespace_of(reading.name)):
+                    self._db.execute("INSERT OR IGNORE INTO arrivals VALUES (?)", (doc,))
             elif isinstance(content, Record):
                 records[doc] = content
                 anchors.update([(doc, anchor.file, content.id) for anchor in content.anchors])
@@ -124,6 +143,7 @@ class Writer:
     def finish(self) -> None:
         """Write all that follows from this transaction's changes. Call it last."""
         self._columns.save()
+        self._note_departed()
         if self._changed_ids or self._added_ids:
             from keepfs.index.states import settle
 

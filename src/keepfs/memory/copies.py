@@ -51,9 +51,12 @@ class Eraser:
         texts: Iterable[str] = (),
         sessions: Iterable[str] = (),
         phrase: str | None = None,
+        *,
+        only_teams: bool = False,
     ) -> None:
         """`texts` and `sessions` are those of the purged memories. `phrase` is a text that is purged wherever it is."""
         self._store = store
+        self._only_teams = only_teams
         self.purges = Purges(purges)
         self.ids = {event.memory for event in purges if not event.memory.startswith(names.USER_KEY)}
         self.texts = set(texts)
@@ -72,6 +75,13 @@ class Eraser:
             self.texts.add(record.text)
             self._sessions.update(filter(None, [record.session]))
 
+    def may_erase(self, name: str) -> bool:
+        """A personal file is its own store's to erase, and no purge from elsewhere takes a private or local one."""
+        if not name.startswith((MEMORY, EVENTS)):
+            return True
+        namespace = formats.namespace_of(name)
+        return not (names.is_local(namespace) if self._only_teams else names.is_personal(namespace))
+
     def names_one(self, text: str) -> bool:
         if len(self.ids) <= _FEW_IDS:
             return any(each in text for each in self.ids)
@@ -87,6 +97,11 @@ class Eraser:
     def sessions(self) -> bool:
         """A purged user's sessions go whole. Those that wrote or were told a purged memory lose their copies of it."""
         store, changed = self._store, False
+        concerned = {each for each in every_id(store) if each in self._sessions or self._is_named_in(each)}
+        for session_id in concerned:  # if git took a memory's file, only the session that wrote it may have its text
+            with suppress(KeepfsError):
+                session = Workspace(store, session_id).load()
+                self.texts.update(r.text for r in (session.results if session else ()) if r.id in self.ids and r.text)
         own = Needles(text for text in self.texts if len(text) >= DISTINCTIVE)
         whole = set(map(normalised, self.texts))
 
@@ -102,18 +117,21 @@ class Eraser:
                 text = ""
             return text if name.endswith(f"/{STATE}") else str(own.erased(without_quotes_of(text, self.ids)))
 
-        for session_id in every_id(store):
+        for session_id in every_id(store) if self.purges.has_users or self.phrase else concerned:
             inside = [*store.walk(folder := f"{SESSIONS}/{session_id}")]
             if self.purges.has_users and self._is_of_a_user(session_id):
                 self._remove_session(folder, session_id)
                 changed = True
                 continue
-            if session_id in self._sessions or any(self.names_one(self._text(name)) for name in inside):
+            if session_id in concerned:
                 # The state goes last, since a purge that is run again finds the session by it.
                 changed |= self._rewrite(sorted(inside, key=f"{folder}/{STATE}".__eq__), erased)
             if self.phrase:
                 changed |= self._rewrite(inside, self._without_phrase)
         return changed
+
+    def _is_named_in(self, session_id: str) -> bool:
+        return any(self.names_one(self._text(name)) for name in self._store.walk(f"{SESSIONS}/{session_id}"))
 
     def _is_of_a_user(self, session_id: str) -> bool:
         with suppress(KeepfsError):
@@ -141,7 +159,7 @@ class Eraser:
             self._subjects[(name := path.encode()), new[name]] = self._subject(path, data)
             if self._sought.may_be_in(data) and holds(self._sought, files.as_text(data)):
                 self._quotes.add((name, new[name]))
-        named = [key[0] for key in checksums if self._subjects[key] in self.ids]
+        named = [key[0] for key in checksums if self._subjects[key] in self.ids and self.may_erase(key[0].decode())]
         found = (Member(name=path, data=data, modified=0) for path, data in editor.read(named))
         return [m for m in found if not (isinstance(event := m.content(), Event) and event.action == PURGED)]
 
@@ -153,7 +171,11 @@ class Eraser:
         if not is_of_a_user and data.startswith(b"---") and (stated := stated_id(data.partition(b"\n---")[0])):
             return stated
         member = Member(name=path, data=data, modified=0)
-        if isinstance(record := member.content(), Record) and self.purges.covers_record(record):
+        if (
+            isinstance(record := member.content(), Record)
+            and self.purges.covers_record(record)
+            and self.may_erase(path)
+        ):
             self.take([record])
         return member.subject()
 

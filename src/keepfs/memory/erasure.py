@@ -10,14 +10,16 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from typing import Literal
 
 from keepfs.errors import KeepfsError, StorageError
 from keepfs.index import database, traces
+from keepfs.index.freshness import Depth
 from keepfs.memory.copies import ANY_SIZE, Eraser, folder_of
 from keepfs.memory.runtime import Runtime
-from keepfs.memory.verification import proposal_name
+from keepfs.memory.verification import PROPOSALS, proposal_name
 from keepfs.model import limits, names
 from keepfs.model.access import Access
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, to_event
@@ -40,6 +42,10 @@ from keepfs.system.lock import locked
 _BATCH = 50
 _PAUSE_SECONDS = 0.01  # between two batches, for a waiting writer to take the lock
 
+Origin = Literal["here", "sync", "git"]
+"""Where a purge came from. One from git holds for the branch that has it, so it leaves other worktrees and the sync
+state alone: looking at a stranger's branch must not purge anything for the team."""
+
 
 class Erasure:
     def __init__(
@@ -49,6 +55,7 @@ class Erasure:
         phrase: str | None = None,
         space: str | None = None,
         name: str = "",
+        origin: Origin = "here",
     ) -> None:
         """`space` is that of a user who is purged here, and whose purge is to travel."""
         self._space = space
@@ -57,7 +64,8 @@ class Erasure:
         self._purges = list(purges)
         self._phrase = phrase
         self._sessions: set[str] = set()
-        self.eraser = Eraser(runtime.store, purges, phrase=phrase)
+        self._origin = origin
+        self.eraser = self._eraser(runtime.store, ())
         self.tombstones: dict[str, str] = {}
         """The files that record these purges, by name. Snapshots get them in place of the memories."""
         self.changed: dict[str, None] = {}
@@ -75,12 +83,23 @@ class Erasure:
             try:
                 noted = json.loads(data)
                 check_version(store.shown(name), noted[VERSION_KEY])
-                erasure = cls(runtime, [*map(to_event, noted["purges"])], noted["phrase"], noted["space"], name)
-                erasure.eraser = Eraser(store, erasure._purges, noted["texts"], noted["sessions"], noted["phrase"])
+                purges = [*map(to_event, noted["purges"])]
+                erasure = cls(runtime, purges, noted["phrase"], noted["space"], name, noted["origin"])
                 erasure.tombstones, erasure._sessions = dict(noted["tombstones"]), set(noted["sessions"])
+                erasure.eraser = erasure._eraser(store, noted["texts"])
             except (ValueError, LookupError, TypeError):
                 raise StorageError(f"{store.shown(name)} is damaged. Delete it, and run the purge again.") from None
             yield erasure
+
+    def _eraser(self, store: Store, texts: Iterable[str]) -> Eraser:
+        return Eraser(store, self._purges, texts, self._sessions, self._phrase, only_teams=self._origin != "here")
+
+    def carry_out(self) -> None:
+        """Do it all, with `one_at_a_time` held, where nobody waits for a report."""
+        self.erase_files(self._runtime)
+        self.finish()
+        for name in self.unreadable:
+            self._runtime.warn(f"A purge could not change {self._runtime.store.shown(name)}. Check or delete it.")
 
     def note(self, records: Sequence[Record] = ()) -> None:
         """Write down what is to be erased, with what these memories tell of where their copies are."""
@@ -91,14 +110,15 @@ class Erasure:
         for record in records:
             if record.id not in listed or not known.covers_record(record):
                 self._purges.append(Event(memory=record.id, action=PURGED, at=max(at, record.created)))
-        self._sessions.update(record.session for record in records if record.session and _may_hold(store, record))
+        self._sessions.update(r.session for r in records if r.session and _may_hold(store, r.namespace, r.session))
         texts = {*self.eraser.texts, *(record.text for record in records)}
-        self.eraser = Eraser(store, self._purges, texts, self._sessions, self._phrase)
+        self.eraser = self._eraser(store, texts)
         noted = {
             VERSION_KEY: FORMAT,
             "purges": [*map(event_fields, self._purges)],
             "phrase": self._phrase,
             "space": self._space,
+            "origin": self._origin,
             "texts": sorted(texts),
             "sessions": sorted(self._sessions),
             "tombstones": self.tombstones,
@@ -106,10 +126,13 @@ class Erasure:
         with store.lock(), files.explained("write", store.shown(self._name)):
             files.replace_file(store.path_to_write(self._name), json.dumps(noted).encode(), mode=0o600)
 
-    def erase_files(self, runtime: Runtime, also: Sequence[Record] = ()) -> None:
+    def erase_files(self, runtime: Runtime, also: Sequence[Record] = (), depth: Depth = "files") -> None:
         """Erase what one worktree has and would push. `also` are memories with no file, which get an event too."""
         store, is_here = runtime.store, runtime is self._runtime
-        records = runtime.read(self._covered, depth="everything", report=False)
+        records = runtime.read(self._covered, depth=depth, report=False)
+        for namespace, session, text in runtime.read(lambda judge: judge.catalog.departed(self.eraser.ids), depth=None):
+            self.eraser.texts.add(text)
+            self._sessions.update([session] if session and _may_hold(store, namespace, session) else ())
         synced = last_synced(store, self.eraser)
         # The sync state has no date for a bare file, so the one that is here decides. It may be a new one.
         synced = {n: r for n, r in synced.items() if r.created != EPOCH or not os.path.lexists(store.path(n))}
@@ -126,12 +149,16 @@ class Erasure:
                 self.erased += [name for name in own if is_here and os.path.lexists(store.path(name))]
                 self._remove(runtime, [*events, *own])
         strays = runtime.read(lambda judge: self._strays(judge, every), depth=None)
-        with runtime.writing():
-            self._remove(runtime, [*synced, *strays, *map(proposal_name, gone)])
+        proposals = {*map(proposal_name, gone)}.intersection(store.walk(PROPOSALS))
+        left = [*synced, *strays, *proposals]
+        for start in range(0, len(left), _BATCH):
+            time.sleep(_PAUSE_SECONDS if start else 0)
+            with runtime.writing():
+                self._remove(runtime, left[start : start + _BATCH])
         if (phrase := self.eraser.phrase) and state.exists(store):
             with state.opened(store) as agreed:
                 self._did("sync state", agreed.erase(set(), lambda base: phrase.are_in(base.decode(errors="replace"))))
-        of_worktree = self.eraser if is_here else Eraser(store, self._purges, self.eraser.texts, phrase=self._phrase)
+        of_worktree = self.eraser if is_here else self._eraser(store, self.eraser.texts)
         self._did("audit trail", of_worktree.trails(AUDIT))
         if is_here and every:
             self.note()
@@ -139,7 +166,7 @@ class Erasure:
     def finish(self) -> None:
         """Erase the copies that stay on this machine, in every worktree. Call with `one_at_a_time` held."""
         runtime, store = self._runtime, self._runtime.store
-        for twin in _twins(runtime):
+        for twin in () if self._origin == "git" else _twins(runtime):
             with closing(twin):
                 self.erase_files(twin)
                 self._clear_caches(twin)
@@ -177,7 +204,8 @@ class Erasure:
         docs = catalog.with_ids(self.eraser.ids)
         if purges.has_users:
             docs += catalog.of_users(lambda space: purges.covers_user(space, EPOCH))
-        found = {record.path: record for record in catalog.records(docs).values() if purges.covers_record(record)}
+        covered = filter(purges.covers_record, catalog.records(docs).values())
+        found = {record.path: record for record in covered if self.eraser.may_erase(catalog.store.name_of(record.path))}
         waiting = list(found.values())
         while waiting:
             record = waiting.pop()
@@ -205,7 +233,7 @@ class Erasure:
             spaces = {f"{MEMORY}/{names.space_of(folder_of(f'{name}/'))}" for name in catalog.folders_under(MEMORY)}
             for space in (space for space in spaces if purges.covers_user(formats.namespace_of(f"{space}/"), EPOCH)):
                 found += [name for name in store.walk(space) if "/." in name]  # folders' markers
-        return [name for name in found if name not in kept]
+        return [name for name in found if name not in kept and self.eraser.may_erase(name)]
 
     def _bury(self, runtime: Runtime, records: list[Record], gone: set[str]) -> list[str]:
         """Leave events that hold no text: that each was purged, and that its corrections and conflicts still stand.
@@ -251,7 +279,9 @@ class Erasure:
         signed = [(folders[namespace], event.replace(by=runtime.agent)) for namespace, event in events]
         contents = {formats.event_name(e, folder): (formats.render_event(e), e) for folder, e in signed}
         runtime.add(contents)
-        intents.note_purged(runtime.store, {name: data for name, (data, _) in contents.items()})
+        runtime.main.index.mark_followed([event for _, event in signed if event.action == PURGED])
+        if self._origin != "git":
+            intents.note_purged(runtime.store, {name: data for name, (data, _) in contents.items()})
         for is_local, trail in ((False, names.SHARED), (True, names.PRIVATE)):
             if lines := [{"action": e.action, "id": e.memory} for f, e in signed if names.is_local(f) == is_local]:
                 runtime.audit(trail, lines)
@@ -260,10 +290,10 @@ class Erasure:
 
     def _remove(self, runtime: Runtime, found: list[str]) -> None:
         store = runtime.store
-        if state.exists(store):
+        if self._origin != "git" and state.exists(store):
             with state.opened(store) as agreed:
                 self._did("sync state", agreed.erase(set(found)))
-        for name in found:
+        for name in filter(self.eraser.may_erase, found):
             self._did("files", os.path.lexists(store.path(name)))
             store.remove(name)
             if name.startswith((MEMORY, EVENTS)):
@@ -281,6 +311,8 @@ class Erasure:
             with state.opened(store) as agreed:
                 agreed.wipe(store)
         runtime.read(lambda _: None, depth="folders", report=False)
+        with runtime.main.lock:
+            runtime.main.index.mark_followed(self._purges)
         with files.explained("erase from", database.cache_folder(store.root)):
             traces.erase(store.root)
         self._did("index and vectors", True)
@@ -300,23 +332,7 @@ def finish(runtime: Runtime) -> None:
 def finish_all(runtime: Runtime) -> None:
     """Finish the purges that are written down. Call with `one_at_a_time` held."""
     for erasure in Erasure.waiting(runtime):
-        erasure.erase_files(runtime)
-        erasure.finish()
-        for name in erasure.unreadable:
-            runtime.warn(f"A purge could not change {runtime.store.shown(name)}. Check or delete it.")
-
-
-def finish_interrupted(runtime: Runtime) -> None:
-    """As `finish`, unless a live process is at it. A failure does not stand in the way of the caller's own work."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(one_at_a_time(runtime.store, wait=0))
-        except StorageError:
-            return
-        try:
-            finish_all(runtime)
-        except KeepfsError as error:
-            runtime.warn(f"A purge was interrupted, and cannot be finished yet. {error}")
+        erasure.carry_out()
 
 
 def clear_snapshot(runtime: Runtime, snapshot_id: str) -> None:
@@ -350,9 +366,9 @@ def _twins(runtime: Runtime) -> Iterator[Runtime]:
             yield opened
 
 
-def _may_hold(store: Store, record: Record) -> bool:
+def _may_hold(store: Store, namespace: str, session_id: str) -> bool:
     """Whether the session that a memory names can have written it. One user's session writes nothing of another's."""
     with suppress(KeepfsError):
-        if (user := names.user_key(record.namespace)) and (session := Workspace(store, record.session or "").load()):
+        if (user := names.user_key(namespace)) and (session := Workspace(store, session_id).load()):
             return names.user_key(session.namespace or "") in (None, user)
     return True

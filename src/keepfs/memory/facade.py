@@ -466,7 +466,7 @@ class Memory(Part):
         scope = self._runtime.scoped({} if all_users else {"all_users": False}, everywhere=True)
         return consolidate(self._unchecked, scope, dry_run=dry_run)
 
-    def purge(self, *ids: str, user: str | None = None, text: str | None = None, dry_run: bool = False) -> Purge:
+    def purge(self, *ids: str, user: str = users.NOT_GIVEN, text: str | None = None, dry_run: bool = False) -> Purge:
         """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient.
 
         `user` erases all that is kept of that user: memories of any status, transients, and whole sessions.
@@ -474,11 +474,12 @@ class Memory(Part):
         from keepfs.memory.personal_purge import purge_in_places
         from keepfs.memory.purge import purge
 
+        whom = users.given(user)
         if text is not None and self.user:
             raise self._unchecked.access.beyond_user("purge a text, which goes from everyone's files")
 
         def purge_in(runtime: Runtime, some: Sequence[str]) -> Purge:
-            return purge(runtime, some, user, text, dry_run=dry_run)
+            return purge(runtime, some, whom, text, dry_run=dry_run)
 
         return purge_in_places(self._runtime, ids, purge_in, dry_run=dry_run)
 

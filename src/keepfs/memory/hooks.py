@@ -55,6 +55,14 @@ class Hooks(Part):
             return bool(download and download.start())
         return False
 
+    def claim_purging(self) -> bool:
+        """Whether the caller should start a command, which finishes the purge that it put off. True once a minute."""
+        runtime = self._unchecked
+        with suppress(StorageError):
+            minute = int(runtime.now().timestamp()) // 60
+            return runtime.has_put_off_a_purge and receipts.claim(runtime.store, f"purging-{minute}")
+        return False
+
     def why_no_store(self) -> str:
         return self._unchecked.store.absence or ""
 

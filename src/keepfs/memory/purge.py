@@ -6,7 +6,7 @@ import io
 import os
 import stat
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
@@ -50,9 +50,7 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
         raise RefusedError("Refused: a text is purged from every agent's files, so only a person may do it.", "policy")
     if space := None if user is None else names.user_namespace(line("user", user)):
         runtime.access.check_write(space)
-    targets = runtime.read(
-        lambda judge: _all_of(runtime, judge, space) if space else _targets(runtime, judge, ids), depth="everything"
-    )
+    targets = runtime.read(lambda judge: _all_of(runtime, judge, space) if space else _targets(runtime, judge, ids))
     for record in targets:
         runtime.check_change(record)
     gone = tuple(sorted({record.id for record in targets}))
@@ -78,24 +76,13 @@ def _erased(runtime: Runtime, targets: list[Record], space: str | None, phrase: 
     purges = [Event(memory=record.id, action=PURGED, at=at) for record in targets]
     of_user = Event(memory=names.user_key(space) or "", action=PURGED, at=runtime.now()) if space else None
     erasure = Erasure(runtime, [*purges, *filter(None, [of_user])], phrase, space)
-    erasure.erase_files(runtime, [record for record in targets if not _has_file(runtime.store, record)])
+    erasure.erase_files(runtime, [record for record in targets if not _has_file(runtime.store, record)], "folders")
     erasure.finish()
     return erasure
 
 
 def _has_file(store: Store, record: Record) -> bool:
     return os.path.lexists(store.path(store.name_of(record.path)))
-
-
-def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[str]:
-    """Repeat the purges that a pull has brought, whatever the policy says. Call `erasure.finish` after `writing`.
-
-    `events` has the files that tell of the purges. Returns the memories' files that were erased.
-    """
-    erasure = Erasure(runtime, [event for event, _ in events.values()])
-    erasure.tombstones = {name: formats.render_event(event).decode() for name, (event, _) in events.items()}
-    erasure.erase_files(runtime)
-    return erasure.erased
 
 
 def _all_of(runtime: Runtime, judge: Judge, space: str) -> list[Record]:
@@ -272,7 +259,7 @@ def _out_of_reach(runtime: Runtime, space: str | None) -> Iterator[str]:
         yield "git history, if this store was ever in a repository"
     if state.exists(runtime.store):
         yield "the team's server, until you run `keepfs sync push`, and each teammate's store, until it pulls"
-    yield "other clones that do not sync: run the purge there too"
+    yield "other clones, until git or a sync brings them this purge"
     yield "other memories with the same words that this agent may not read"
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
     for role in PROVIDER_TABLES:

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from keepfs.errors import InvalidInputError, NotFoundError, RefusedError, StorageError
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.memory.resources import Lane, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
 from keepfs.model.filters import Filters, Scope, to_scope
-from keepfs.model.patience import USUAL
+from keepfs.model.patience import USUAL, in_a_hurry
 from keepfs.model.record import Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import Clock
@@ -48,6 +48,10 @@ class Runtime:
     serves_a_person = False
     """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
     patience = USUAL
+    has_put_off_a_purge = False
+    """Whether it left a purge unfinished because its caller was `in_a_hurry`."""
+    _follows_purges = False
+    _has_arrivals = False
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -111,10 +115,27 @@ class Runtime:
         """Refuse a store of a newer format, and bring an older one's private files to their place."""
         self.config.reload()
         strays.gather(self.store, self._warn_once, everywhere=True)
+        self._follows_purges = True
         if os.path.isdir(self.store.path(PURGES)):
-            from keepfs.memory.erasure import finish_interrupted
+            self._finish_purges()
 
-            finish_interrupted(self)
+    def _finish_purges(self) -> bool:
+        """Finish purges that were interrupted, or that came with git. Returns whether that was done now."""
+        whole = self.whole or self
+        if not whole._follows_purges or self.store.holds_lock:  # noqa: SLF001
+            return False
+        self._has_arrivals = False
+        if in_a_hurry.get():
+            self.has_put_off_a_purge = True
+            return False
+        from keepfs.memory.arrivals import catch_up
+
+        try:
+            return catch_up(whole)
+        except KeepfsError as error:
+            whole._follows_purges = False  # noqa: SLF001 (the next process tries again)
+            self.warn(f"A purge cannot be finished yet. {error}")
+            return False
 
     def _warn_once(self, message: str) -> None:
         if message not in self._said:
@@ -212,6 +233,7 @@ class Runtime:
             return Drift(self.store.code_root, lane.index.code(), thorough=thorough)
 
         def judged(catalog: Catalog) -> T:
+            self._has_arrivals = catalog.has_arrivals() if depth else self._has_arrivals
             if report and depth not in (None, "folders"):
                 self._report(self.problems(catalog, lane))
             return job(Judge(catalog, self.config.get, self.now(), look_at_code, self.scope))
@@ -229,7 +251,10 @@ class Runtime:
                 if not paths or not lane.index.changed(map(self.store.name_of, paths)):
                     break
                 result = lane.index.read(judged, None)
-            return result
+        if depth and self._has_arrivals and self._finish_purges():
+            with lane.lock:
+                return lane.index.read(judged, "folders")
+        return result
 
     def refresh(self) -> None:
         """Look at every file for edits by hand. A write itself looks only at the folders, which is quicker."""
@@ -358,6 +383,8 @@ class Runtime:
                 self._locks = locks
                 locks.callback(setattr, self, "_locks", None)
             yield
+        if self._has_arrivals:
+            self._finish_purges()
 
     def lock_personal(self, files: Iterable[str]) -> bool:
         """If any of these is personal, hold that store's lock until `writing` ends. True if it was not held before.

@@ -202,7 +202,7 @@ class _Host:
         return [copy for copy in copies if shown(copy) not in over]
 
     def follow_purges(self, events: Mapping[str, tuple[Event, bytes]]) -> Sequence[str]:
-        from keepfs.memory.purge import follow
+        from keepfs.memory.arrivals import follow
 
         return follow(self._runtime, events)
 

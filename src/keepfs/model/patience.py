@@ -1,5 +1,6 @@
 """How long a recall may wait for what it needs to go by meaning. Past that, it answers with what it has."""
 
+from contextvars import ContextVar
 from math import inf
 
 from keepfs.model.value import Value
@@ -24,3 +25,6 @@ SERVING = Patience(download=5, small_store=5, large_store=0.25)
 """For MCP and the page, whose clients give up on a slow answer."""
 HURRIED = Patience(download=0, small_store=0.25, large_store=0.05, is_heard=False)
 """For a hook."""
+
+in_a_hurry: ContextVar[bool] = ContextVar("in_a_hurry", default=False)
+"""Set by a hook before it opens a store. A purge that waits to be finished is then left to another process."""

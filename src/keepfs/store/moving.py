@@ -29,6 +29,7 @@ from keepfs.store.routes import (
     LOCK,
     MEMORY,
     PRIVATE_TOPS,
+    PURGES,
     SCRATCH,
     SYNC,
     SYNC_DRAFTS,
@@ -177,7 +178,9 @@ class _Move:
         except FileNotFoundError:
             return False
         # keepfs follows no link, and to open and close a lock would release it.
-        if not stat.S_ISREG(info.st_mode) or name in (LOCK, SYNC_LOCK):
+        # A purge's note is obeyed, so it must be this machine's own, and not one that came with a repository.
+        is_foreign = name.lower().startswith(PURGES) and name in self._tracked
+        if not stat.S_ISREG(info.st_mode) or name in (LOCK, SYNC_LOCK) or is_foreign:
             self._left.note(name, info, b"")
             return False
         if name.startswith(JOURNAL) and _is_open_in_a_mount(old):

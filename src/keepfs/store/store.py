@@ -259,11 +259,14 @@ class Store:
         stem, dot, suffix = name.rpartition(".")
         return f"{stem}-{os.urandom(4).hex()}{dot}{suffix}" if os.path.lexists(self.path(name)) else name
 
+    @property
+    def holds_lock(self) -> bool:
+        return self._holder == (os.getpid(), get_ident())
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """The writers' lock, which its holder may take again. Readers need none, because files appear whole."""
-        me = (os.getpid(), get_ident())
-        if self._holder == me:
+        if self.holds_lock:
             yield
             return
         if not self.exists():
@@ -275,7 +278,7 @@ class Store:
             with files.explained("write to", self.folder if self.is_split else self.private_folder):
                 self.make_folder(LOCAL)
             locks.enter_context(locked(self._stand_in(LOCK) or path))
-            self._holder = me
+            self._holder = (os.getpid(), get_ident())
             try:
                 yield
             finally:

@@ -155,12 +155,18 @@ class Engine:
     def _pull(self, agreed: State, *, to_push: bool = False) -> Incoming:
         news, pull = self._fetch(agreed, to_push=to_push)
         if pull.has_work:
+            erased = self._host.follow_purges(pull.new_purges) if pull.new_purges else ()
+            self._incoming += [Change(change="purged", path="") for _ in erased]
             with self._host.writing():
-                erased = self._host.follow_purges(pull.new_purges) if pull.new_purges else ()
-                self._incoming += [Change(change="purged", path="") for _ in erased]
                 pull.decide()
-                if pull.writes and not self._snapshot:
-                    self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in pull.writes.items()))
+                # What a purge brings cannot be undone, so a snapshot would only keep writers waiting.
+                others = {
+                    path: write
+                    for path, write in pull.writes.items()
+                    if path not in pull.new_purges and not (pull.new_purges and protocol.is_trail(path))
+                }
+                if others and not self._snapshot:
+                    self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in others.items()))
                 pull.leave_out(self._writer.write(pull.writes))
         cursor = news.cursor
         if not pull.is_whole:  # do not advance, so that what could not be brought is listed again next time

@@ -171,8 +171,8 @@ class State:
         return self._db.total_changes > before
 
     def wipe(self, store: Store) -> None:
-        """Leave no bytes of what was erased in the file. Call it last."""
-        if not slack.wipe(self._db, store.path(STATE)):
+        """Leave no bytes of what was erased in the file."""
+        if not slack.wipe(store.path(STATE)):
             raise StorageError(f"Another process keeps {store.shown(STATE)} busy. Let it end, then retry.")
 
 

@@ -14,6 +14,7 @@ from keepfs.agents.hooks.payload import Payload, parse, read_stdin, touched_file
 from keepfs.agents.hooks.responder import Responder
 from keepfs.agents.hosts import Event, Host
 from keepfs.errors import KeepfsError, NotFoundError, ProviderError
+from keepfs.model.patience import in_a_hurry
 
 _PULL_SECONDS = 1.5
 _MOST_WARNINGS = 5
@@ -64,6 +65,7 @@ class Hook:
             self.messages.append(f"error: The hook's input did not arrive within {seconds:g} s.")
 
     def _work(self) -> None:
+        in_a_hurry.set(True)
         try:
             payload = parse(self._host, self._event, read_stdin())
             if memory := self._open(payload):
@@ -75,6 +77,9 @@ class Hook:
                         self.messages += _pull_briefly(memory)
                     responder = Responder(memory, payload, probe=self._probe, run_id=self._run_id)
                     self.output = responder.answer()
+                    if not self._probe and memory.hooks.claim_purging():
+                        with suppress(OSError):
+                            _start_in_background(memory, "list", "--limit", "1")
                     self._answered.set()
                     responder.tidy()
         except KeepfsError as error:
