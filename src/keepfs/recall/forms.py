@@ -22,6 +22,7 @@ _LONG_STEM = 6
 _LONGEST_ENDING = 7
 _MOST_FORMS = 12
 _MOSTLY = 0.8
+_SAMPLE = 20
 
 
 def other_forms(word: str, own_term: str, catalog: Catalog) -> Iterator[tuple[str, float, dict[int, int]]]:
@@ -29,10 +30,12 @@ def other_forms(word: str, own_term: str, catalog: Catalog) -> Iterator[tuple[st
     if len(word) < _SHORTEST_PART - 1 or not word.isalpha() or is_unspaced(word[0]):
         return
     forms = dict.fromkeys(_compounds(word, catalog), _COMPOUND)
-    if word.isascii():
-        forms |= dict.fromkeys(_inflections(word, catalog), _INFLECTION)
-    forms.pop(own_term, None)
     traits = catalog.columns.traits
+    latest = catalog.latest_with(own_term, _SAMPLE)
+    # No stemmer is loaded for a word that the store uses in English.
+    if word.isascii() and sum(not traits[doc] & ENGLISH for doc in latest) >= _MOSTLY * len(latest):
+        forms |= dict.fromkeys(_inflections(word, own_term, catalog), _INFLECTION)
+    forms.pop(own_term, None)
     for term, worth in forms.items():
         everywhere = catalog.occurrences(term)
         counts = {doc: count for doc, count in everywhere.items() if not traits[doc] & ENGLISH}
@@ -40,11 +43,11 @@ def other_forms(word: str, own_term: str, catalog: Catalog) -> Iterator[tuple[st
             yield term, worth, counts
 
 
-def _inflections(word: str, catalog: Catalog) -> list[str]:
+def _inflections(word: str, own_term: str, catalog: Catalog) -> list[str]:
     """The terms of the words that have the same stem in some language, those on which most languages agree first."""
     start = word[: max(_SHORTEST_PART, len(word) - _LONGEST_ENDING)]
     near = catalog.vocabulary.starting_with(start, len(word) + _LONGEST_ENDING)
-    if near.keys() <= {word}:
+    if set(near.values()) <= {own_term}:
         return []
     stem = catalog.analyzer.stemmers.stem
     votes: dict[str, int] = {}
