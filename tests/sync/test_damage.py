@@ -214,3 +214,50 @@ def test_a_backup_names_damage_and_restores_an_encrypted_project(tmp_path, datab
     admin_of(again, tmp_path)("restore", backup)
     with again, project.replica("bob") as bob:
         assert texts(bob.list()) == [LOST]
+
+
+@pytest.mark.parametrize(("with_names", "is_from_a_release"), [(False, False), (True, False), (False, True)])
+def test_a_lost_event_or_correction_brings_no_memory_back(project, ann, tmp_path, with_names, is_from_a_release):
+    ann.remember(KEPT)
+    first = ann.remember("The billing queue is drained weekly.")
+    forgotten = ann.remember(LOST, supersedes=first.id)
+    corrected = ann.remember("The billing run takes an hour.")
+    ann.notes.write("shared/pay.md", "The billing team earns 30.\n")
+    ann.sync.push()
+    ann.forget(forgotten.id)
+    ann.notes.restrict("shared/pay.md", ["clerk"])
+    ann.remember("The billing run takes a day.", supersedes=corrected.id)
+    before, new = texts(ann.list()), pushed(project, ann)
+    if is_from_a_release:  # whose rows do not say what a file is about
+        with closing(sqlite3.connect(project.server.data_dir / "keepfs.db")) as db, db:
+            db.execute("UPDATE project_files SET memory = NULL, affects = NULL")
+    for path in new if with_names else holding(new, "forgotten"):
+        path.unlink()
+    shown = [] if is_from_a_release else [KEPT]
+    with project.replica("bob") as bob:
+        assert texts(bob.list()) == shown
+        assert any("withheld" in problem.message for problem in bob.sync.pull().skipped)
+        assert not any(word in hosted_recall(project, "billing") for word in ("drained", "an hour", "earns"))
+        page = words(sign_in(project.server.url, project.join("mira")).get(f"/ui/projects/{project.name}/"))
+        assert ("billing" in page, KEPT in page) == (False, bool(shown))
+        (report,) = admin_of(project.server, tmp_path)("fsck", "--project", project.name, status=1)["damaged_projects"]
+        assert forgotten.path.removeprefix(".keepfs/") in report["withheld"]
+        ann.sync.pull()
+        assert not bob.sync.pull().skipped
+        assert sorted(texts(bob.list())) == sorted(before)
+    assert "a day" in hosted_recall(project, "billing")
+
+
+def test_the_servers_own_copy_repairs_an_event_and_withholds_nothing(project, ann):
+    id = ann.remember(LOST).id
+    ann.sync.push()
+    ann.verify(id)
+    new = pushed(project, ann)
+    assert LOST in hosted_recall(project, "billing queue")
+    for path in new:
+        path.unlink()
+    with project.replica("bob") as bob:
+        assert bob.list() == []
+        assert LOST in hosted_recall(project, "billing queue")
+        bob.sync.pull()
+        assert texts(bob.list()) == [LOST]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
@@ -18,11 +19,19 @@ from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
     from keepfs.server.storage.administration import Administration
-    from keepfs.server.storage.backup import Copied
+    from keepfs.server.storage.backup import Copied, Restored
     from keepfs.server.teams.damage import ProjectReport
 
 _SETTINGS = ("config", "data_dir", "database", "chunks", "encryption_key_file")
-_ONLY_WITH = {"dry_run": "gc", "gc_grace_seconds": "gc", "repair": "fsck", "project": "fsck", "revoke_all": "rotate-ca"}
+_ONLY_WITH = {
+    "dry_run": "gc",
+    "gc_grace_seconds": "gc",
+    "repair": "fsck",
+    "project": "fsck",
+    "revoke_all": "rotate-ca",
+    "old_database": "restore",
+    "old_chunks": "restore",
+}
 
 
 def declare_admin(parser: ArgumentParser) -> None:
@@ -46,6 +55,8 @@ def declare_admin(parser: ArgumentParser) -> None:
     add("--project", metavar="NAME", help="with fsck: check this project of a team, and no other")
     add("--repair", action="store_true", help="with fsck: forget bad chunks and lost files, and correct the usage")
     add("--revoke-all", action="store_true", help="with rotate-ca: void every certificate and token now")
+    add("--old-chunks", metavar="URL", help="with restore: the original's chunk store if it has moved, for revocations")
+    add("--old-database", metavar="URL", help="with restore: the original's database, for the same")
     add = parser.add_argument_group("which server, as for `keepfs serve`").add_argument
     add("--config", metavar="FILE", help="settings in TOML; each is also a KEEPFS_* variable")
     add("--data-dir", metavar="DIR", help="where data goes that no other option places (./keepfs-data)")
@@ -99,6 +110,8 @@ def _project_findings(report: ProjectReport) -> str:
     lines += [f"  damaged: {path}" for path in report.damaged]
     if report.nameless:
         lines.append(f"  damaged, names and all: {report.nameless:,}")
+    shown_again = "shown again as it was before" if report.repaired else "withheld"
+    lines += [f"  {shown_again}: {path}" for path in report.withheld]
     if report.earlier_versions:
         lines.append(f"  damaged among the deleted and replaced versions: {report.earlier_versions:,}")
     lines += [f"  bad object: {name}" for name in report.bad_objects]
@@ -110,6 +123,8 @@ def _project_findings(report: ProjectReport) -> str:
         lines.append(f"{first} the bad objects back from a backup. Failing that, run this with --repair.")
     else:
         lines.append("Run this with --repair.")
+    if report.withheld:
+        lines.append("A lost file may have retired or restricted those memories. After --repair, do that again.")
     return "\n".join(map(printable, lines))
 
 
@@ -120,8 +135,24 @@ def backup(call: Invocation) -> int:
 
 def restore(call: Invocation) -> int:
     with _administration(call) as admin:
-        report = admin.restore(Path(*call.options.arguments))
-    return _copied(call, report, "Start the server, and give each agent a new token.")
+        done = admin.restore(Path(*call.options.arguments), **call.given("old_database", "old_chunks"))
+    access = {name: value for name, value in done._asdict().items() if name != "copied"}
+    return _copied(call, done.copied, "Start the server, and give each agent a new token.", _access(done), **access)
+
+
+def _access(done: Restored) -> list[str]:
+    """Who has access to teams' projects after a restore."""
+    lines = [f"  key {key.id}  {key.project.name}  {key.name}  {key.access}" for key in done.keys]
+    lines += [f"  invitation {each.id}  {each.project.name}  {each.member}  {each.access}" for each in done.invitations]
+    lines += [f"  admin {name}" for name in done.admins]
+    if done.access_changes is not None:
+        heading = f"Changes of access since the backup, made again: {done.access_changes:,}. These are live:"
+    else:
+        heading = (
+            "Nothing of the original was found, so these are live as in the backup. Revoke again what you revoked "
+            "since, or run this again with --old-chunks or --old-database before you start the server:"
+        )
+    return [heading, *map(printable, lines)] if lines else []
 
 
 def copy(call: Invocation) -> int:
@@ -160,7 +191,7 @@ def _administration(call: Invocation, **settings: Any) -> AbstractContextManager
     return administering(load_settings(**call.given(*_SETTINGS) | settings), call.console.progress)
 
 
-def _copied(call: Invocation, report: Copied, next_step: str) -> int:
+def _copied(call: Invocation, report: Copied, next_step: str, lines: Sequence[str] = (), **more: object) -> int:
     """Print the result of a backup, restore or copy. Returns 1 if the original lacks objects."""
     if report.missing:
         lost = f"The original lacks {len(report.missing):,} objects, such as {report.missing[0]}, or has them damaged"
@@ -168,7 +199,7 @@ def _copied(call: Invocation, report: Copied, next_step: str) -> int:
         next_step = ""
     size = format_size(report.bytes_copied)
     text = f"Copied {report.rows:,} rows and {report.objects_copied:,} new objects ({size}). {next_step}"
-    call.console.result(asdict(report), lambda: text.strip())
+    call.console.result(asdict(report) | more, lambda: "\n".join([text.strip(), *lines]))
     return int(bool(report.missing))
 
 

@@ -279,10 +279,10 @@ def _remote(row: Sequence[Any]) -> Remote:
 
 
 def _damaged(row: Sequence[Any]) -> Damaged:
-    key, path, hash, size = row
+    key, path, hash, size, is_withheld = row
     if not (_HASH.fullmatch(key) and _HASH.fullmatch(hash) and type(size) is int):
         raise ValueError(key)
-    return Damaged(key, path if path and protocol.travels(path) else None, hash, size)
+    return Damaged(key, path if path and protocol.travels(path) else None, hash, size, bool(is_withheld))
 
 
 def _split(body: bytes, lengths: Sequence[int]) -> list[bytes]:

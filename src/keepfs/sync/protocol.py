@@ -68,13 +68,14 @@ class Remote(NamedTuple):
 
 
 class Damaged(NamedTuple):
-    """A file whose path or contents the server cannot read."""
+    """A file whose path or contents the server cannot read, or a memory that it withholds because of such a file."""
 
     key: str
     path: str | None
     """None if it is the path that cannot be read."""
     hash: str
     size: int
+    is_withheld: bool = False
 
 
 def is_meant(path: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from keepfs.errors import KeepfsError
 from keepfs.model.results import Problem
-from keepfs.store.store import Store, shown
+from keepfs.store.store import MEMORY, Store, shown
 from keepfs.sync import protocol
 from keepfs.sync.client import Upload
 from keepfs.sync.folder import Folder
@@ -36,7 +36,8 @@ class Damage:
         found = {}
         paths = {}
         for key, path in self._paths.items():
-            file = self._files[key]
+            if (file := self._files[key]).is_withheld:
+                continue
             if not file.path:
                 found[key] = path.encode()
                 paths[key] = path
@@ -47,10 +48,15 @@ class Damage:
         return [Upload(hash, data, None) for hash, data in found.items()], paths
 
     def problems(self) -> list[Problem]:
-        named = [
-            Problem(path=shown(path), message=f"It is damaged on the server. {_FIX}") for path in self._paths.values()
-        ]
-        if count := len(self._files) - len(named):
+        lost = [key for key, file in self._files.items() if not file.is_withheld]
+        paths = [self._paths[key] for key in lost if key in self._paths]
+        named = [Problem(path=shown(path), message=f"It is damaged on the server. {_FIX}") for path in paths]
+        if withheld := len(self.unseen.difference(lost)):
+            message = (
+                f"Memories that a damaged file may retire or restrict are withheld until its repair: {withheld:,}."
+            )
+            named.append(Problem(path=shown(MEMORY), message=message))
+        if count := len(lost) - len(paths):
             message = f"Damaged on the server, names and all: {count:,} of the team's files. {_FIX}"
             named.append(Problem(path=shown("?"), message=message))
         return named

@@ -15,7 +15,7 @@ from keepfs.server.authority import Signers
 from keepfs.server.logs import TO_THE_LOG, Audit, rfc3339, start_logs
 from keepfs.server.settings import Settings
 from keepfs.server.storage import backup, tables
-from keepfs.server.storage.backup import Copied, Place, Progress
+from keepfs.server.storage.backup import Copied, Place, Progress, Restored
 from keepfs.server.storage.database import Database, revision_of
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.fsck import check_disk
@@ -119,8 +119,8 @@ class Administration:
     def back_up(self, folder: Path) -> Copied:
         return backup.back_up(self._place, folder, self._progress)
 
-    def restore(self, folder: Path) -> Copied:
-        return backup.restore(folder, self._place, self._progress)
+    def restore(self, folder: Path, *, old_database: str | None = None, old_chunks: str | None = None) -> Restored:
+        return backup.restore(folder, self._place, self._progress, old_database=old_database, old_chunks=old_chunks)
 
     def copy(self, database: str, chunks: str) -> Copied:
         return backup.copy(self._place, Place(database, chunks), self._progress)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from keepfs.errors import InvalidInputError, NotFoundError, StorageError
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, StorageError
 from keepfs.server.storage import duties, tables
 from keepfs.server.storage.blobs import PACKS, REPLICAS, Blobs, is_word
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
@@ -29,15 +29,22 @@ from keepfs.server.storage.installation import (
     check_bound,
     check_is_copy,
     live_servers,
+    marked_id,
+    note_origin,
     open_blobs,
     open_database,
+    origin_of,
     storage_errors,
     this_installation,
 )
 from keepfs.server.storage.ledger import NO_LEASE
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments, installation, packs
+from keepfs.server.teams import access_log
+from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.contents import is_intact
-from keepfs.server.teams.tables import contents
+from keepfs.server.teams.keys import active_keys, open_invitations
+from keepfs.server.teams.roster import ADMIN, Invitation, Key
+from keepfs.server.teams.tables import contents, members
 from keepfs.server.teams.tables import packs as replica_packs
 
 Progress = Callable[[str, int, int | None], None]
@@ -71,24 +78,72 @@ class Copied:
     """Objects that the source had lost, and objects of teams that were damaged there."""
 
 
+class Restored(NamedTuple):
+    copied: Copied
+    access_changes: int | None
+    """How many changes of access since the backup were made again. None if they are not known."""
+    keys: list[Key]
+    invitations: list[Invitation]
+    admins: list[str]
+    """Each as TEAM/NAME."""
+
+
 def back_up(source: Place, folder: Path, progress: Progress) -> Copied:
     target = Place.of_folder(folder)
     with storage_errors():
         if folder.exists() and not Path(target.database).exists() and any(folder.iterdir()):
             raise InvalidInputError(f"{folder} is neither empty nor a backup. Give another folder.")
-    return copy(source, target, progress, keep_sessions=False)
+    report = copy(source, target, progress, keep_sessions=False)
+    with storage_errors():
+        note_origin(open_blobs(target.chunks), source.chunks)
+    return report
 
 
-def restore(folder: Path, target: Place, progress: Progress) -> Copied:
-    """Copies a backup into `target`. The backup is only read: an older schema is migrated in a scratch copy."""
+def restore(
+    folder: Path, target: Place, progress: Progress, *, old_database: str | None = None, old_chunks: str | None = None
+) -> Restored:
+    """Copies a backup into `target`. The backup is only read: an older schema is migrated in a scratch copy.
+
+    Access that has changed since is changed again, if the original's database or chunk store can still tell.
+    """
     backup = Place.of_folder(folder)
     with storage_errors(), tempfile.TemporaryDirectory(prefix="keepfs-restore-") as scratch:
         if not Path(backup.database).is_file():
             raise NotFoundError(f"{folder} is not a backup: it has no keepfs.db.")
         database = f"{scratch}/keepfs.db"
         _copy_sqlite(Path(backup.database), database)
-        open_database(database).close()
-        return copy(backup._replace(database=database), target, progress, keep_sessions=False)
+        with _opened(backup._replace(database=database), create=True) as (copied, blobs):
+            check_bound(copied, blobs)
+            later = _later_changes(this_installation(copied).source, origin_of(blobs), old_database, old_chunks)
+        report = copy(backup._replace(database=database), target, progress, keep_sessions=False)
+        with _opened(target, create=False) as (restored, blobs):
+            made = AccessLog(restored, blobs).catch_up(later)
+            with restored.reading() as connection:
+                live = active_keys(connection), open_invitations(connection)
+                admins = connection.execute(select(members).where(members.c.role == ADMIN)).all()
+    named = sorted(f"{row.team}/{row.name}" for row in admins)
+    return Restored(report, None if later is None else made, *live, named)
+
+
+def _later_changes(
+    original: str | None, origin: str | None, old_database: str | None, old_chunks: str | None
+) -> dict[str, str] | None:
+    """The changes of access that what is left of the original has. None if nothing of it is found."""
+    found = []
+    if old_database:
+        with closing(open_database(old_database, create=False)) as database:
+            if not (row := this_installation(database)) or row.id != original:
+                raise InvalidInputError("--old-database is not the one that this backup was made from.")
+            found.append(access_log.in_database(database))
+    if old_chunks:
+        if marked_id(blobs := open_blobs(old_chunks)) != original or not original:
+            raise InvalidInputError("--old-chunks is not the chunk store that this backup was made from.")
+        found.append(access_log.in_chunk_store(blobs))
+    elif origin:
+        with suppress(OSError, KeepfsError):  # its loss may be the reason for the restore
+            if marked_id(blobs := open_blobs(origin)) == original:
+                found.append(access_log.in_chunk_store(blobs))
+    return {id: body for changes in found for id, body in changes.items()} if found else None
 
 
 def copy(source: Place, target: Place, progress: Progress, *, keep_sessions: bool = True) -> Copied:

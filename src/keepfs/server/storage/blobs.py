@@ -17,6 +17,8 @@ PACKS = "packs"
 """The kind of object that holds the chunks of disks."""
 REPLICAS = "replicas"
 """The kind of object that holds the files of teams' projects."""
+ACCESS = "access"
+"""The kind of object that records a change to teams' keys, invitations or members."""
 
 
 class Blobs(Protocol):

@@ -34,7 +34,8 @@ from keepfs.server.storage.tables import installation, servers
 T = TypeVar("T")
 MARK = "meta/installation"
 _COLLECTED = "meta/collection"
-MARKS = (MARK, _COLLECTED)
+_ORIGIN = "meta/origin"
+MARKS = (MARK, _COLLECTED, _ORIGIN)
 _NEW, _FILLING, COPIED, _READY = "new", "filling", "copied", "ready"
 """The states of an installation. A copy is FILLING until it is first whole, and COPIED until a server starts on it."""
 
@@ -170,6 +171,15 @@ def note_collection(database: Database, blobs: Blobs) -> None:
     _write_mark(blobs, _COLLECTED, finished=_last_collection(database))
 
 
+def note_origin(backup: Blobs, chunks: str) -> None:
+    """Tells a backup where the chunk store of its original is."""
+    _write_mark(backup, _ORIGIN, chunks=chunks if "://" in chunks else os.path.abspath(chunks))
+
+
+def origin_of(backup: Blobs) -> str | None:
+    return _read_mark(backup, _ORIGIN, "chunks", str)
+
+
 def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
     """Gives a new database and its store one id, sets `values`, and returns the row of `installation`.
 
@@ -185,7 +195,7 @@ def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
             connection.execute(insert(installation).values(id=own_id, state=_NEW))
     # Look for packs before reading the mark: another server of this database writes the mark before any pack.
     has_packs = any(next(blobs.list(kind), None) for kind in (PACKS, REPLICAS))
-    marked = _marked_id(blobs)
+    marked = marked_id(blobs)
     if marked != own_id and (marked or has_packs):
         raise _foreign_store()
     if marked is None:
@@ -196,7 +206,7 @@ def _tie(database: Database, blobs: Blobs, **values: str) -> Any:
 
 
 def _check_mark(blobs: Blobs, expected: str) -> None:
-    if (marked := _marked_id(blobs)) is None:
+    if (marked := marked_id(blobs)) is None:
         raise InvalidInputError("The chunk store is empty, and this database has its chunks elsewhere. Check --chunks.")
     if marked != expected:
         raise _foreign_store()
@@ -207,7 +217,7 @@ def _last_collection(database: Database) -> float:
         return last_collection(connection)
 
 
-def _marked_id(blobs: Blobs) -> str | None:
+def marked_id(blobs: Blobs) -> str | None:
     return _read_mark(blobs, MARK, "installation", str)
 
 

@@ -14,6 +14,7 @@ from keepfs.server.storage.database import in_batches
 from keepfs.server.teams.contents import ROW_BYTES, Contents, drop, find_places, lock_project, oldest_kept, usage
 from keepfs.server.teams.roster import Project
 from keepfs.server.teams.tables import commits, contents, files, history, projects
+from keepfs.server.teams.withholding import note_missing_ties, withheld
 from keepfs.sync.protocol import Damaged
 
 
@@ -28,6 +29,8 @@ class ProjectReport:
     """The paths of the damaged files, as far as those can be read."""
     nameless: int
     """How many more files are damaged, and their paths with them."""
+    withheld: tuple[str, ...]
+    """The paths of the memories that a damaged file may have retired, restricted or corrected."""
     earlier_versions: int
     """How many of the deleted and replaced versions are damaged."""
     bad_objects: tuple[str, ...]
@@ -36,12 +39,17 @@ class ProjectReport:
 
 
 def damaged_files(store: Contents, project: str, *, hosted: bool) -> list[Damaged]:
-    """The files that are known to be damaged. With `hosted`, also those that only hosted MCP sees."""
+    """The files that are known to be damaged, and the memories that are withheld because of them.
+
+    With `hosted`, also those that only hosted MCP sees.
+    """
     if not (lost := store.verify(project)):
         return []
+    note_missing_ties(store, project)
     with store.database.reading() as connection:
-        rows = [row for row in _using(_files(connection, project), lost) if hosted or not row.hosted_only]
-    return _named(store, project, rows)
+        rows = [row for row in _files(connection, project) if hosted or not row.hosted_only]
+    damaged = _named(store, project, _using(rows, lost))
+    return [*damaged, *_withheld(store, project, rows, damaged)]
 
 
 def check_project(store: Contents, project: Project, *, repair: bool) -> ProjectReport:
@@ -50,6 +58,7 @@ def check_project(store: Contents, project: Project, *, repair: bool) -> Project
     `repair` corrects the usage, and gives up what cannot be read.
     """
     lost = store.verify(project.id, every_pack=True)
+    note_missing_ties(store, project.id)
     with store.database.reading() as connection:
         live = _files(connection, project.id)
         kept = select(history).where(history.c.project == project.id, history.c.ended >= oldest_kept())
@@ -73,6 +82,7 @@ def check_project(store: Contents, project: Project, *, repair: bool) -> Project
         files=len(live),
         damaged=tuple(sorted(file.path for file in damaged if file.path)),
         nameless=sum(not file.path for file in damaged),
+        withheld=tuple(sorted(file.path or "" for file in _withheld(store, project.id, live, damaged))),
         earlier_versions=len(_using(earlier, bad)),
         bad_objects=tuple(sorted({f"{REPLICAS}/{lost[hash]}" for hash in bad if hash in lost})),
         problems=miscounts,
@@ -92,6 +102,11 @@ def _using(rows: Sequence[Any], hashes: Collection[str]) -> list[Any]:
 def _named(store: Contents, project: str, rows: Sequence[Any]) -> list[Damaged]:
     paths = store.get(project, [row.key for row in rows])
     return [Damaged(row.key, paths[row.key].decode() if row.key in paths else None, row.hash, row.size) for row in rows]
+
+
+def _withheld(store: Contents, project: str, rows: Sequence[Any], damaged: Sequence[Damaged]) -> list[Damaged]:
+    found = withheld(rows, {file.key: file.path for file in damaged})
+    return [file._replace(is_withheld=True) for file in _named(store, project, found)]
 
 
 def _sums(connection: Connection, project: str) -> dict[str, int]:

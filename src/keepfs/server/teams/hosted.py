@@ -210,7 +210,7 @@ class _Copy:
         self.purged = 0
         """The sequence number of the project's latest purge, as of the last `catch_up`."""
         self.damaged: dict[str, Damaged] = {}
-        """The files that the copy lacks since they are damaged, by key."""
+        """The files that the copy lacks since they are damaged or withheld, by key."""
         self.store = Store(
             os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]), in_one_folder=True
         )
@@ -226,8 +226,19 @@ class _Copy:
         self.used = time.monotonic()
         if self._cursor and not os.path.isdir(self.store.folder):  # something cleaned the temporary folder
             self.wipe()
+        lacked = set(self.damaged)
+        damaged = self._follow()
+        if self._repair(damaged):  # list the damage again, since less is withheld now
+            left_out = {key for key in damaged if self._hash_of(key) != damaged[key].hash}
+            lacked, damaged = lacked | left_out, self._follow()
+        if not lacked <= damaged.keys():  # a repair is not listed as a change
+            self.wipe()
+            damaged = self._follow()
+        self.damaged = self._take_out(damaged)
+
+    def _follow(self) -> dict[str, Damaged]:
+        """Applies every page of changes, and returns the files that are damaged or withheld."""
         damaged: dict[str, Damaged] = {}
-        lacked = self.damaged.keys()
         while True:
             page = self._replicas.changes(self._project, self._cursor, hosted=True)
             if self._cursor and (page.reset or page.purged != self.purged):
@@ -236,13 +247,11 @@ class _Copy:
                 continue
             self._apply(page)
             damaged |= {file.key: file for file in page.damaged}
-            if page.more:
-                continue
-            self.damaged = self._repair(damaged)
-            if lacked <= self.damaged.keys():
-                return
-            self.wipe()  # a repair is not listed as a change
-            lacked, damaged = self.damaged.keys(), {}
+            if not page.more:
+                return damaged
+
+    def _hash_of(self, key: str) -> str | None:
+        return self._files[self._paths[key]].hash if key in self._paths else None
 
     def save(self, *, alone: bool, by: str = "") -> None:
         """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
@@ -308,21 +317,26 @@ class _Copy:
                     records.append(formats.parse_memory(path, self.store.read(path, limits.FILE_BYTES) or b"", EPOCH))
         return records
 
-    def _repair(self, damaged: dict[str, Damaged]) -> dict[str, Damaged]:
-        """Repairs the files that the copy has, and returns the others. An earlier version of one is taken out."""
+    def _repair(self, damaged: dict[str, Damaged]) -> bool:
+        """Repairs the files that the copy has. Returns whether there were any."""
         found: dict[str, bytes] = {}
-        lacking = {}
         for key, file in damaged.items():
-            path = self._paths.get(key)
+            path = None if file.is_withheld else self._paths.get(key)
             data = self.store.read(path, protocol.TRAIL_BYTES) if path else None
             if path and data is not None and protocol.digest(data) == file.hash:
                 found |= {key: path.encode(), file.hash: data}
-                continue
+        self._replicas.repair(self._project, found.items())
+        return bool(found)
+
+    def _take_out(self, damaged: dict[str, Damaged]) -> dict[str, Damaged]:
+        """Removes the copy's versions of these files. Returns them, with the paths that only the copy knew."""
+        lacking = {}
+        for key, file in damaged.items():
+            path = self._paths.pop(key, None)
             lacking[key] = file._replace(path=file.path or path)
             if path:
-                del self._files[path], self._paths[key]
+                del self._files[path]
                 self.store.remove(path)
-        self._replicas.repair(self._project, found.items())
         return lacking
 
     def _apply(self, page: Page) -> None:
@@ -378,7 +392,7 @@ class _Copy:
 
 def _notice(memory: Memory, damaged: Sequence[Damaged], key: Key) -> str:
     """Says what is left out as damaged. A memory's file name has its first words, so not every reader may see one."""
-    if not damaged:
+    if not (damaged := [file for file in damaged if not file.is_withheld]):
         return ""
     paths = sorted(file.path for file in damaged if file.path and protocol.travels(file.path))
     if memory.policy.limits_reading():
@@ -386,10 +400,7 @@ def _notice(memory: Memory, damaged: Sequence[Damaged], key: Key) -> str:
     elif not key.is_persons:
         paths = sorted({f"{path.rpartition('/')[0]}/..." if "/" in path else path for path in paths})
     named = f" ({', '.join(paths[:_MOST_NAMED])}{' and more' if paths[_MOST_NAMED:] else ''})" if paths else ""
-    return (
-        f"Damaged on the server: {len(damaged):,} of the project's files{named}. "
-        f"Memories may be missing, or out of date. {_REPAIR}"
-    )
+    return f"Damaged on the server: {len(damaged):,} of the project's files{named}. Memories may be missing. {_REPAIR}"
 
 
 @contextmanager

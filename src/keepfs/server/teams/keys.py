@@ -14,6 +14,7 @@ from keepfs.model.fields import one_of
 from keepfs.server.control.access import hashed
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
+from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.roster import (
     ADMIN,
     MEMBER,
@@ -59,6 +60,7 @@ class Keyring:
     def __init__(self, services: Services) -> None:
         self._database = services.database
         self._audit = services.audit
+        self._access_log = AccessLog(services.database, services.blobs)
 
     def authenticate(self, secret: str) -> Key | None:
         """The key that has this secret, or None if it is unknown, expired or revoked."""
@@ -114,10 +116,11 @@ class Keyring:
 
     def revoke_key(self, key_id: str, *, project: str | None = None) -> Key:
         """Revokes a key. If `project` is given, a key of another project counts as not found."""
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             this = keys.c.id == _as_id(key_id)
-            if not connection.execute(_KEYS.where(this, *_project_filter(connection, project))).first():
+            if not (row := connection.execute(_KEYS.where(this, *_project_filter(connection, project))).first()):
                 raise NotFoundError("There is no key of that id. `keepfs key list` shows their ids.")
+            watch(row.team)
             connection.execute(update(keys).where(this, keys.c.revoked.is_(None)).values(revoked=time.time()))
             key = _key(connection.execute(_KEYS.where(this)).one())
         self._record("key.revoke", key)
@@ -157,20 +160,22 @@ class Keyring:
         return invitation, secret
 
     def revoke_invitation(self, invitation_id: str, *, project: str | None = None) -> None:
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             this = invitations.c.id == _as_id(invitation_id)
-            if not connection.execute(_INVITATIONS.where(this, *_project_filter(connection, project))).first():
+            if not (row := connection.execute(_INVITATIONS.where(this, *_project_filter(connection, project))).first()):
                 raise NotFoundError("There is no invitation of that id. It may have been used.")
+            watch(row.team)
             connection.execute(delete(invitations).where(this))
         self._audit.record("invitation.revoke", invitation=invitation_id)
 
     def redeem(self, secret: str) -> tuple[Key, str] | None:
         """Spends an invitation: its member joins the team, and gets a key. None if it is unknown, used or expired."""
         this = (invitations.c.hash == hashed(secret).hex(), invitations.c.expires > time.time())
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             if not (row := connection.execute(_INVITATIONS.where(*this)).first()):
                 return None
             lock_team(connection, row.team)
+            watch(row.team)
             # Read it again, since a change of access may have come before the lock.
             row = connection.execute(_INVITATIONS.where(*this)).first()
             if not row or not connection.execute(delete(invitations).where(*this)).rowcount:

@@ -17,6 +17,7 @@ from keepfs.errors import ConflictError, InvalidInputError
 from keepfs.model.fields import one_of
 from keepfs.model.value import Value
 from keepfs.server.services import Services
+from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.keys import active_keys, open_invitations
 from keepfs.server.teams.roster import (
     ACCESSES,
@@ -66,6 +67,7 @@ class Members:
     def __init__(self, services: Services) -> None:
         self._database = services.database
         self._audit = services.audit
+        self._access_log = AccessLog(services.database, services.blobs)
 
     def list(self, team: str | None = None) -> Sequence[Member]:
         with self._database.reading() as connection:
@@ -92,8 +94,9 @@ class Members:
         if role is not None and one_of("role", role, ROLES) == ADMIN:
             access = ADMIN
         role = ADMIN if access is not None and one_of("access", access, ACCESSES) == ADMIN else MEMBER
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             before = _locked_member(connection, team, name)
+            watch(team)
             chosen = _chosen_projects(connection, team, project)
             connection.execute(update(members).where(*_named(before)).values(role=role))
             if access:
@@ -112,8 +115,9 @@ class Members:
 
         Those who joined by their invitation stay.
         """
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             member = _locked_member(connection, team, name)
+            watch(team)
             revoked = _revoke(connection, member, member.made, keep, by)
             chosen = _chosen_projects(connection, team, None)
             own = (keys.c.member == name, keys.c.project.in_(chosen), keys.c.revoked.is_(None))

@@ -1,6 +1,6 @@
 """The server's replica of each project: its files by path and hash, what changed since a cursor, and commits.
 
-No file is parsed here. Only a purge has `history.py` look into any.
+No file is parsed here. `withholding.py` notes which memories each is about, and `history.py` serves purges.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from keepfs.server.teams.contents import (
 )
 from keepfs.server.teams.damage import damaged_files
 from keepfs.server.teams.tables import commits, contents, files, packs, projects
+from keepfs.server.teams.withholding import UNTIED, ties_of
 from keepfs.sync import protocol
 from keepfs.sync.protocol import Damaged, Remote
 
@@ -177,6 +178,7 @@ class Replicas:
         # A path is stored as a content too, under the file's key.
         named = {key: entry.path.encode() for key, entry in wanted.items() if entry} | dict(along or {})
         self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
+        ties = ties_of(self._contents, project, {entry.path: entry.hash for entry in entries})
         spared = {}
         if purge:
             events = self.history.purges_among(project, {entry.path: entry.hash for entry in entries})
@@ -190,7 +192,7 @@ class Replicas:
             before = _rows(connection, project, [*wanted])
             again = [before[key]._asdict() for key in declined if key in before]
             accepted = {key: wanted[key] for key in wanted.keys() - {*declined}} if declined else wanted
-            changed, growth = _changed_rows(connection, project, since, before, accepted, hosted)
+            changed, growth = _changed_rows(connection, project, since, before, accepted, ties, hosted)
             if purge and not history.erase(connection, project, spared):
                 raise OvertakenError
             _keep(connection, project, before, {new["key"]: wanted[new["key"]] for new in changed}, by, purge, purged)
@@ -280,6 +282,7 @@ def _changed_rows(
     since: int,
     before: Mapping[str, Any],
     wanted: Mapping[str, Entry | None],
+    ties: Mapping[str, Mapping[str, str]],
     hosted: bool,
 ) -> tuple[list[dict[str, Any]], int]:
     """Returns the new rows of `files`, and what they add to the project's usage. In `wanted`, None deletes a file."""
@@ -300,6 +303,7 @@ def _changed_rows(
             "project": project,
             "key": key,
             "past": protocol.after(old.past, old.hash) if old else "",
+            **(ties.get(entry.path, dict.fromkeys(UNTIED)) if entry else UNTIED),
         }
         if entry:
             row |= _file_columns(key, entry, held)

@@ -18,6 +18,7 @@ from keepfs.model.value import Value
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
 from keepfs.server.teams import tables
+from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.tables import invitations, keys, members, projects, teams
 
 _NO_TEAM = "default"
@@ -105,6 +106,7 @@ class Roster:
     def __init__(self, services: Services) -> None:
         self._database = services.database
         self._audit = services.audit
+        self._access_log = AccessLog(services.database, services.blobs)
 
     def teams(self) -> list[Team]:
         with self._database.reading() as connection:
@@ -131,9 +133,10 @@ class Roster:
 
     def delete_project(self, name: str) -> Project:
         """Deletes a project with its keys, invitations and files. Its packs are left dirty, for the caller to erase."""
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
             row = find_project(connection, name, lock=True)
             project = project_of(row)
+            watch(project.team)
             for table in (keys, invitations, tables.files, tables.history, tables.commits, tables.contents):
                 connection.execute(delete(table).where(table.c.project == project.id))
             connection.execute(update(tables.packs).where(tables.packs.c.project == project.id).values(dirty=True))
@@ -145,7 +148,8 @@ class Roster:
 
     def delete_team(self, name: str) -> None:
         """Deletes a team, which must have no projects left."""
-        with self._database.writing() as connection:
+        with self._access_log.writing() as (connection, watch):
+            watch(checked_name("team", name))
             if not _delete_team_if_empty(connection, name):
                 raise ConflictError(f"The team {name} still has projects. Delete them first.")
         self._audit.record("team.delete", team=name)

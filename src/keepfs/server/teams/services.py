@@ -14,12 +14,15 @@ from fastapi import Depends, Request
 
 from keepfs.server.services import Services
 from keepfs.server.storage.database import cause_of
+from keepfs.server.storage.installation import storage_errors
+from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
 from keepfs.server.teams.members import Members
 from keepfs.server.teams.replicas import Replicas
 from keepfs.server.teams.roster import Roster
+from keepfs.server.teams.withholding import note_missing_ties
 
 _TIDY_SECONDS = 2
 _RESUME_SECONDS = 60
@@ -42,6 +45,9 @@ class Teams:
         self.collector = Collector(self.contents)
         self.replicas = Replicas(self.contents, self.collector)
         self.hosting = Hosting(self.replicas, self.contents)
+        self._access_log = AccessLog(services.database, services.blobs)
+        with storage_errors():
+            self._access_log.catch_up()  # before any key is checked
 
     @asynccontextmanager
     async def upkeep(self) -> AsyncIterator[None]:
@@ -52,6 +58,7 @@ class Teams:
         chores: list[tuple[float, Callable[[], object]]] = [
             (_TIDY_SECONDS, self.hosting.tidy),
             (_RESUME_SECONDS, remove_abandoned),
+            (_RESUME_SECONDS, self._access_log.catch_up),
             (_RESUME_SECONDS, self.collector.rewrite_all),
             (settings.gc_interval_seconds, lambda: self.collector.collect_all(grace)),
         ]
@@ -60,6 +67,7 @@ class Teams:
             for seconds, chore in chores
             if seconds
         ]
+        threads.append(threading.Thread(target=_try, args=(lambda: note_missing_ties(self.contents),), daemon=True))
         for thread in threads:
             thread.start()
         try:
@@ -74,10 +82,14 @@ class Teams:
 
 def _repeat(seconds: float, chore: Callable[[], object], stop: threading.Event) -> None:
     while not stop.wait(seconds):
-        try:
-            chore()
-        except Exception as error:
-            _log.error("The upkeep of teams failed, and will be tried again: %s", cause_of(error))
+        _try(chore)
+
+
+def _try(chore: Callable[[], object]) -> None:
+    try:
+        chore()
+    except Exception as error:
+        _log.error("The upkeep of teams failed, and will be tried again: %s", cause_of(error))
 
 
 async def _teams_of(request: Request) -> Teams:

@@ -103,6 +103,8 @@ files = Table(
     _text("past"),  # the starts of its earlier hashes
     _number("sequence"),
     _flag("hosted_only"),  # a session, a message or a private memory of hosted MCP, which no pull gets
+    Column("memory", Text),  # a digest of its id, if it is a memory
+    Column("affects", Text),  # the same for each memory that it is an event about or corrects; null if not yet noted
     Index("project_files_by_sequence", "project", "sequence"),
     sqlite_with_rowid=False,
 )
@@ -155,6 +157,9 @@ packs = Table(
     _flag("damaged"),  # its object is missing or unreadable, so its contents wait for a client to send them again
     Column("checksum", Text),  # the hash of its object, which needs no key to check; null if older than schema 0003
 )
+
+# Each change to keys, invitations and members, as the chunk store also has it.
+access_changes = Table("access_changes", metadata, _key("id"), _text("body"))
 
 # Sessions of the web page that were signed out, until their cookies would have expired.
 ended_sessions = Table("ended_sessions", metadata, _key("id"), _time("until"))

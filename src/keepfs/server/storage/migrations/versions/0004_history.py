@@ -1,4 +1,4 @@
-"""The versions of teams' files that were deleted or replaced, and the page's sessions that were signed out."""
+"""Earlier versions of teams' files, what each file is about, changes of access, and sessions that were signed out."""
 
 from __future__ import annotations
 
@@ -22,3 +22,6 @@ def upgrade() -> None:
         Column("deleted", Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
+    op.add_column("project_files", Column("memory", Text))
+    op.add_column("project_files", Column("affects", Text))
+    op.create_table("access_changes", Column("id", Text, primary_key=True), Column("body", Text, nullable=False))
