@@ -395,3 +395,61 @@ def test_a_personal_store_of_a_newer_format_is_not_written(repo, own, at):
     assert "Upgrade keepfs" in Command(repo)("remember", LESSON, "--personal", status=1).stderr
     shutil.rmtree(own)
     assert texts(memory.list()) == [TEAM]
+
+
+def test_a_bare_personal_file_is_not_the_teams_file_of_that_name(repo, own, home, at):
+    at(repo).remember(HABIT, personal=True)
+    for root, text in ((own, "I drink lapsang tea at my desk."), (repo, "The team's tea is in the cupboard.")):
+        (root / ".keepfs/memory/shared/tea.md").write_text(f"{text}\n")
+    memory = at(repo)
+    ids = {hit.place: hit.id for hit in memory.recall("tea")}
+    memory.forget(ids["shared"])
+    assert [hit.place for hit in memory.recall("tea")] == ["personal"]
+    memory.restore(ids["shared"])
+    at(own).snapshots.create()
+    assert memory.purge(ids["personal"]).clean
+    assert [hit.place for hit in memory.recall("tea")] == ["shared"]
+    assert files_holding("lapsang", home, repo) == []
+
+
+def test_a_personal_purge_reaches_the_sessions_of_every_project(repo, other, home, at):
+    saved = at(repo).remember(LESSON, personal=True)
+    there = at(other, "claude")
+    there.sessions.start("warm the wombat cache", id="told")
+    there.sessions.append("told", "output/durable-memory.md", f"As {saved.id} says: {LESSON}")
+    assert LESSON in briefed(other)
+    assert at(repo).purge(saved.id).clean
+    assert files_holding("warmed in parallel", home, repo, other) == []
+
+    there.sessions.start("something else", id="alike")
+    there.sessions.append("alike", "output/durable-memory.md", HABIT)
+    (left,) = at(repo).purge(at(repo).remember(HABIT, personal=True).id).remaining
+    assert "sessions/alike" in left.path
+
+
+@pytest.mark.parametrize("comes_by_git", [False, True])
+def test_local_memories_follow_a_first_store_into_its_subfolder(tmp_path, other, at, comes_by_git):
+    (shop := tmp_path / "plain/apps/shop").mkdir(parents=True)
+    git(top := tmp_path / "plain", "init")
+    (shop / "cache.py").write_text("def warm():\n    return 1\n")
+    at(shop).remember(LESSON, local=True, anchors="apps/shop/cache.py#warm")
+    at(shop).forget(at(shop).remember(HABIT, local=True).id)
+    if comes_by_git:
+        shutil.copytree(other / ".keepfs", shop / ".keepfs", ignore=shutil.ignore_patterns("local"))
+    else:
+        Command(shop)("init")
+    [entry] = at(shop).list()
+    assert (entry.text, entry.status.drift, str(*entry.anchors)) == (LESSON, "none", "cache.py#warm")
+    at(top).remember("The build needs Go.", local=True)
+    assert (texts(at(shop).list()), texts(at(top).list())) == ([LESSON], ["The build needs Go."])
+
+
+def test_an_agents_writes_in_the_tree_and_its_imports_name_its_person(repo, at):
+    keepfs = Command(repo)
+    keepfs("--agent", "claude", "write", "/memory/shared/cache.md", stdin=LESSON)
+    keepfs("--agent", "claude", "import", "-", stdin=json.dumps({"text": HABIT}))
+    assert {entry.text: entry.worked_for for entry in at(repo).list()} == {
+        LESSON: "Ann Lee",
+        HABIT: "Ann Lee",
+        TEAM: None,
+    }

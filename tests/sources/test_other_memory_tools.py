@@ -10,6 +10,7 @@ import pytest
 from sources.helpers import DATA, counts, one, said, snapshot, write
 from support import git
 
+from keepfs import InvalidInputError
 from keepfs.sources import import_path
 
 
@@ -239,3 +240,27 @@ def test_avm_keeps_versions_and_notices_the_trash(avm, memory):
     assert [(v.author, v.status.dispute) for v in memory.notes.read(path)] == [("scout", "none"), ("clerk", "none")]
     avm.db.execute("UPDATE nodes SET path = '/trash' || path WHERE path LIKE '%caps.md'")
     assert counts(import_path(memory, avm.path)) == {"unchanged": 3, "retired": 1}
+
+
+def test_avm_keeps_what_its_permissions_restricted(avm, memory, open_as, monkeypatch, tmp_path):
+    avm.write("/memory/shared/hr/pay.md", "Deckhands earn 30.", author="clerk")
+    avm.write("/memory/shared/market/fuel.md", "Fuel costs 12.", author="trader")
+    avm.write("/trash/memory/shared/hr/old.md", "Deckhands earned 20.")
+    avm.write("/memory/shared/vault/safe.md", "The safe is behind the clock.")
+    settings = (
+        "permissions:\n  - {pattern: /memory/shared/vault/*, access: none}\n  - {pattern: /memory/*, access: rw}\n"
+    )
+    (tmp_path / "avm.yaml").write_text(settings)
+    monkeypatch.setenv("VFS_CONFIG", str(tmp_path / "avm.yaml"))
+    agents = avm.path.with_name("agents.yml")
+    agents.write_text("agents: [")
+    with pytest.raises(InvalidInputError, match=r"agents\.yml is not valid YAML"):
+        import_path(memory, avm.path)
+    scouts = "  scout:\n    namespaces: {read: [/memory/shared/market/*]}\n  scout2: {inherit: scout}\n"
+    agents.write_text(f"agents:\n  clerk: {{role: member}}\n{scouts}", encoding="utf-8-sig", newline="\r\n")
+    assert counts(import_path(memory, avm.path)) == {"added": 4}
+    for agent in ("scout", "scout2", "newcomer"):
+        assert said(open_as(agent), all=True) == ["Fuel costs 12."]
+    assert said(open_as("clerk")) == said(open_as("trader")) == ["Deckhands earn 30.", "Fuel costs 12."]
+    assert len(said(memory)) == 3
+    assert counts(import_path(memory, avm.path)) == {"unchanged": 4}

@@ -6,10 +6,10 @@ import time
 from contextlib import closing
 
 import pytest
-from support import Command, commit, git, texts
+from support import Command, commit, files_holding, git, texts
 from sync.teamwork import Backup, at_rest, edit, file, shared_files, write
 
-from keepfs import Memory, NotFoundError, RefusedError
+from keepfs import ConflictError, Memory, NotFoundError, RefusedError
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
 from keepfs.server.teams.services import Teams
@@ -256,3 +256,47 @@ def test_a_file_that_both_the_server_and_the_checkout_lost_comes_back(ann, bob, 
     git(bob.root, "clean", "-fd")
     sync(bob, ann)
     assert texts(ann.list()) == ["Invoices are numbered by year."]
+
+
+def test_a_replaced_version_can_be_put_back(ann, bob):
+    path = write(ann, "memory/shared/plan.md", RULES)
+    sync(ann, bob)
+    edit(path, "Rule 1", "Ann's rule")
+    sync(ann, bob)
+    keepfs = Command(bob.root)
+    (earlier,) = keepfs.json("sync", "history", ".keepfs/memory/shared/plan.md")
+    assert (earlier["text"], earlier["by"]) == (RULES, "bot")
+    assert "no such version" in keepfs("sync", "revert", "memory/shared/plan.md", "0", status=1).stderr
+    edit(file(bob, "memory/shared/plan.md"), "Rule 7", "Bob's rule")
+    with pytest.raises(ConflictError, match="would be lost"):
+        bob.sync.revert("memory/shared/plan.md", earlier["version"])
+    sync(bob)
+    keepfs("sync", "revert", bob.list()[0].id, earlier["version"])
+    sync(bob, ann)
+    assert path.read_text() == RULES
+    assert "Bob's rule" in ann.sync.history("memory/shared/plan.md")[0].text
+
+
+@pytest.mark.parametrize("accident", ["clean", "reset"])
+def test_a_new_file_under_a_name_that_git_removed_replaces_nothing(ann, bob, accident):
+    anns, bobs = "The billing queue is drained every night.", "Search moves to the new cluster in May."
+    write(ann, "memory/shared/plan.md", f"{anns}\n")
+    sync(ann, bob)
+    ACCIDENTS[accident](bob, None)
+    write(bob, "memory/shared/plan.md", f"{bobs}\n")
+    assert sync(bob).conflicts
+    sync(ann)
+    assert [texts(sides) for sides in ann.review.list().conflicts] == [[anns, bobs]]
+
+
+def test_a_personal_purge_that_comes_by_sync_reaches_the_projects(project, ann, home):
+    own, text = home / "data/keepfs/personal", "I keep my notes in a lapsang tin."
+    with Memory.open(project.store("work").root, personal=True) as work:
+        id = work.remember(text, personal=True).id
+        assert texts(work.recall("lapsang")) == [text]
+    with Memory.open(own) as here:
+        here.sync.login(project.server.url, project.key)
+        sync(here, ann)
+        ann.purge(id)
+        sync(ann, here)
+    assert files_holding("lapsang", home, project.folder / "work") == []

@@ -225,7 +225,7 @@ def test_a_lost_event_or_correction_brings_no_memory_back(project, ann, tmp_path
     ann.notes.write("shared/pay.md", "The billing team earns 30.\n")
     ann.sync.push()
     ann.forget(forgotten.id)
-    ann.notes.restrict("shared/pay.md", ["clerk"])
+    ann.notes.share("shared/pay.md", ["clerk"])
     ann.remember("The billing run takes a day.", supersedes=corrected.id)
     before, new = texts(ann.list()), pushed(project, ann)
     if is_from_a_release:  # whose rows do not say what a file is about
@@ -237,9 +237,9 @@ def test_a_lost_event_or_correction_brings_no_memory_back(project, ann, tmp_path
     with project.replica("bob") as bob:
         assert texts(bob.list()) == shown
         assert any("withheld" in problem.message for problem in bob.sync.pull().skipped)
-        assert not any(word in hosted_recall(project, "billing") for word in ("drained", "an hour", "earns"))
         page = words(sign_in(project.server.url, project.join("mira")).get(f"/ui/projects/{project.name}/"))
-        assert ("billing" in page, KEPT in page) == (False, bool(shown))
+        assert (KEPT in page) == bool(shown)
+        assert not any(word in page + hosted_recall(project, "billing") for word in ("drained", "an hour", "earns"))
         (report,) = admin_of(project.server, tmp_path)("fsck", "--project", project.name, status=1)["damaged_projects"]
         assert forgotten.path.removeprefix(".keepfs/") in report["withheld"]
         ann.sync.pull()

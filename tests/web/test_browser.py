@@ -4,7 +4,9 @@ import math
 import re
 
 from playwright.sync_api import expect
+from servers import Server
 from support import TOKEN, texts
+from sync.teamwork import Project, edit, file, write
 from web.client import press
 from web.sample import HELD, OLD, RIVALS, STALE
 
@@ -157,3 +159,37 @@ def test_an_empty_store_says_what_to_do_and_needs_no_script(browse, ui, root, me
     assert [(e.text, e.kind, e.tags) for e in memory.list()] == [
         ("Prices are in cents.", "constraint", ("billing", "money"))
     ]
+
+
+def test_sharing_a_local_memory_and_taking_it_back(browse, ui, root, memory):
+    memory.remember("The wombat cache cannot be warmed in parallel.", local=True)
+    page = browse(ui(root))
+    page.locator("a.text").click()
+    press(page, "Share with the team")
+    expect(page.get_by_role("status")).to_contain_text("Shared")
+    assert [entry.place for entry in memory.list()] == ["shared"]
+    press(page.get_by_role("status"), "Undo")
+    expect(page.get_by_role("status")).to_contain_text("yours alone")
+    assert [entry.place for entry in memory.list()] == ["local"]
+
+
+def test_settling_what_two_teammates_edited_differently(browse, ui, tmp_path):
+    with Server(tmp_path / "server") as server:
+        project = Project(server, tmp_path)
+        with project.replica("ann") as ann, project.replica("bob") as bob:
+            path = ann.remember("The timeout is 30 seconds.").path
+            write(ann, "core.md", "Deploy on Mondays.\n")
+            ann.sync.push(), bob.sync.pull()
+            for memory, seconds, day in ((ann, "is 60", "Tuesdays"), (bob, "is 90", "Fridays")):
+                edit(memory.root / path, "is 30", seconds)
+                edit(file(memory, "core.md"), "Mondays", day)
+                memory.sync.push()
+            page = browse(ui(bob.root))
+            page.get_by_role("link", name="Inbox 2").click()
+            press(page.locator(".sides > div").filter(has_text="is 90"), "Keep this one")
+            expect(page.get_by_role("link", name="Inbox 1")).to_be_visible()
+            press(page.locator(".sides > div").filter(has_text="Fridays"), "Keep this one")
+            expect(page.get_by_role("heading", name="Nothing needs you")).to_be_visible()
+            bob.sync.push(), ann.sync.pull()
+            assert (texts(ann.list()), ann.core.read().text) == (["The timeout is 90 seconds."], "Deploy on Fridays.\n")
+            assert ann.sync.status().conflicts == ()

@@ -44,6 +44,7 @@ class Invocation:
                 agent=self.agent,
                 search=self.root is None,
                 personal=self._personal,
+                for_person=True,
                 on_warning=self.console.warn,
                 on_progress=self.console.progress,
             )

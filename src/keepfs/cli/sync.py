@@ -89,6 +89,8 @@ def declare_sync(parser: ArgumentParser) -> None:
             "delete": (_delete, "PATH...", "delete files, folders or ids for the team, with the next push"),
             "deleted": (_deleted, "", "list what was deleted for the team in the last 30 days"),
             "restore": (_restore, "PATH...", "bring deleted files, folders or ids back from the server"),
+            "history": (_history, "PATH", "show the versions of a file or id that were replaced in the last 30 days"),
+            "revert": (_revert, "PATH VERSION", "put one of those versions back, for the team with the next push"),
             "logout": (_logout, "", "leave the project and forget its key; the memories stay"),
         },
         "keepfs sync push --dry-run",
@@ -149,6 +151,22 @@ def _restore(call: Invocation) -> None:
     done = call.memory.sync.restore(*_from_the_root(call))
     last = "`keepfs sync push` gives that back to the team."
     call.console.result(done, lambda: "\n".join([*_listed(call, "Restored", done), last]))
+
+
+def _history(call: Invocation) -> None:
+    found = call.memory.sync.history(*_from_the_root(call))
+    lines = []
+    for each in found:
+        lines.append(printable(f"{each.version}  until {each.at:%Y-%m-%d %H:%M} UTC, replaced by {each.by}"))
+        lines += [f"    {printable(line)}" for line in each.text.splitlines()]
+    last = "`keepfs sync revert PATH VERSION` puts one back." if found else "The server keeps no earlier version of it."
+    call.console.result(found, lambda: "\n".join([*lines, last]))
+
+
+def _revert(call: Invocation) -> None:
+    done = call.memory.sync.revert(_from_the_root(call)[0], call.options.arguments[1])
+    last = "`keepfs sync push` gives that to the team."
+    call.console.result(done, lambda: "\n".join([*_listed(call, "Restored", [done]), last]))
 
 
 def _from_the_root(call: Invocation) -> list[str]:

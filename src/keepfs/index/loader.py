@@ -62,7 +62,8 @@ def _read(store: Store, name: str, info: os.stat_result) -> Reading:
         data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
         sha = files.sha256(data)
         if name.startswith(MEMORY):
-            content = formats.parse_memory(name, data, modified=from_micros(info.st_mtime_ns // 1000))
+            modified = from_micros(info.st_mtime_ns // 1000)
+            content = formats.parse_memory(name, data, modified, is_personal=store.is_personal)
         else:
             content = formats.parse_event(data)
     except KeepfsError as error:

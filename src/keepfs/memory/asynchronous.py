@@ -147,6 +147,8 @@ class AsyncSync(_Twin[Sync]):
     delete = _threaded(Sync.delete)
     deleted = _threaded(Sync.deleted)
     restore = _threaded(Sync.restore)
+    history = _threaded(Sync.history)
+    revert = _threaded(Sync.revert)
     push = _threaded(Sync.push)
 
 

@@ -68,6 +68,16 @@ class Eraser:
         self.quoting: dict[str, list[str]] = {}
         """By snapshot, its other files that have the words of a purged memory. They are left as they are."""
 
+    def in_store(self, store: Store) -> Eraser:
+        """An eraser of the same memories in another store. A phrase is purged only where that was asked for."""
+        other = Eraser(store, (), self.texts, self._sessions)
+        other.ids = self.ids
+        return other
+
+    def sessions_quoting(self) -> list[str]:
+        """The sessions' files that still have the words of a purged memory."""
+        return [name for name in self._store.walk(SESSIONS) if holds(self._sought, self._text(name))]
+
     def take(self, records: Iterable[Record]) -> None:
         """Add memories, or other versions of them, that the purges cover."""
         for record in records:
@@ -160,8 +170,11 @@ class Eraser:
             if self._sought.may_be_in(data) and holds(self._sought, files.as_text(data)):
                 self._quotes.add((name, new[name]))
         named = [key[0] for key in checksums if self._subjects[key] in self.ids and self.may_erase(key[0].decode())]
-        found = (Member(name=path, data=data, modified=0) for path, data in editor.read(named))
+        found = (self._member(path, data) for path, data in editor.read(named))
         return [m for m in found if not (isinstance(event := m.content(), Event) and event.action == PURGED)]
+
+    def _member(self, path: str, data: bytes) -> Member:
+        return Member(name=path, data=data, modified=0, is_personal=self._store.is_personal)
 
     def _subject(self, path: str, data: bytes) -> str | None:
         """The id that a file is about. A memory of a purged user is taken into the purge."""
@@ -170,7 +183,7 @@ class Eraser:
         is_of_a_user = self.purges.may_cover_user(path, data)
         if not is_of_a_user and data.startswith(b"---") and (stated := stated_id(data.partition(b"\n---")[0])):
             return stated
-        member = Member(name=path, data=data, modified=0)
+        member = self._member(path, data)
         if (
             isinstance(record := member.content(), Record)
             and self.purges.covers_record(record)
@@ -211,7 +224,7 @@ class Eraser:
             if not targets or history.unapproved(record, about) or history.is_undone(about):
                 continue
             for path, data in editor.read([key[0] for key in editor.checksums() if self._subjects[key] in targets]):
-                old = Member(name=path, data=data, modified=0).content()
+                old = self._member(path, data).content()
                 if isinstance(old, Record) and names.space_of(old.namespace) == names.space_of(record.namespace):
                     event = Event(
                         memory=old.id, action=SUPERSEDED, other=record.id, at=record.created, by=record.author

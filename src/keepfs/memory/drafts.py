@@ -48,7 +48,9 @@ class Way(Value):
     is_complete: bool = False
     """The record went through the gate once before, so nothing is added to it from its text."""
     is_first_hand: bool = True
-    """Its writer says it now. If that is a coding agent, it is signed for the person, and a preference stays local."""
+    """Its writer says it now. If that is a coding agent, a preference stays local."""
+    names_the_person: bool = True
+    """A coding agent's memory gets `worked_for`, unless it states that."""
     reads_paths_from_here: bool = True
     """Its patterns were written in the current folder, and not from the project's root."""
     may_be_held: bool = True
@@ -68,10 +70,18 @@ IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=Fals
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
 # An export comes back just as it was, with its forks and with its links to memories that are gone.
 EXPORT = EDIT.replace(
-    repeats="line", inherits=False, bad_targets="keep", is_complete=True, is_first_hand=False, weighs_rivals=False
+    repeats="line",
+    inherits=False,
+    bad_targets="keep",
+    is_complete=True,
+    is_first_hand=False,
+    names_the_person=False,
+    weighs_rivals=False,
 )
 # A copy of a stored memory: one that is moved, or the side that wins a conflict.
-COPY = EDIT.replace(repeats="none", inherits=False, is_complete=True, is_first_hand=False, may_be_held=False)
+COPY = EDIT.replace(
+    repeats="none", inherits=False, is_complete=True, is_first_hand=False, names_the_person=False, may_be_held=False
+)
 # The team's copy of a local or personal memory. It supersedes that across the two places.
 SHARE = COPY.replace(bad_targets="keep", may_be_held=True)
 
@@ -112,8 +122,8 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
     """
     if way.is_first_hand:
         fields = placed(runtime, fields)
-        if runtime.serves_a_person and not (runtime.is_person or runtime.user):
-            defaults["worked_for"] = runtime.person
+    if way.names_the_person and runtime.names_its_person and not (runtime.is_person or runtime.user):
+        defaults["worked_for"] = runtime.person
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}

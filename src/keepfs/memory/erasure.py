@@ -18,6 +18,7 @@ from keepfs.errors import KeepfsError, StorageError
 from keepfs.index import database, traces
 from keepfs.index.freshness import Depth
 from keepfs.memory.copies import ANY_SIZE, Eraser, folder_of
+from keepfs.memory.personal_copies import erase_in_projects
 from keepfs.memory.runtime import Runtime
 from keepfs.memory.verification import PROPOSALS, proposal_name
 from keepfs.model import limits, names
@@ -25,6 +26,7 @@ from keepfs.model.access import Access
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import BARRED, CONFLICTED, FORMAT, PURGED, REVISION, SUPERSEDED, VIA, Event, Record
+from keepfs.model.results import Problem
 from keepfs.model.times import EPOCH, to_micros
 from keepfs.status import history
 from keepfs.status.judge import Judge
@@ -71,6 +73,8 @@ class Erasure:
         self.changed: dict[str, None] = {}
         """The places in which something was erased."""
         self.unreadable: list[str] = []
+        self.in_projects: list[Problem] = []
+        """After a purge in the personal store, what may remain in projects."""
         self.erased: list[str] = []
         """The memories' files that were deleted in this worktree."""
 
@@ -100,6 +104,8 @@ class Erasure:
         self.finish()
         for name in self.unreadable:
             self._runtime.warn(f"A purge could not change {self._runtime.store.shown(name)}. Check or delete it.")
+        for problem in self.in_projects:
+            self._runtime.warn(f"A personal memory was purged. {problem}")
 
     def note(self, records: Sequence[Record] = ()) -> None:
         """Write down what is to be erased, with what these memories tell of where their copies are."""
@@ -180,6 +186,8 @@ class Erasure:
         self._did("sessions", self.eraser.sessions())
         self._did("audit trail", self.eraser.trails(f"{LOCAL}/{AUDIT}", RECEIPTS))
         self._clear_caches(runtime)
+        if store.is_personal and self.eraser.ids:
+            self.in_projects = erase_in_projects(self.eraser)
         database.remove_orphans()
         with store.lock():
             store.remove(self._name)
@@ -226,7 +234,9 @@ class Erasure:
                 if stated_id(store.read(name, limits.FILE_BYTES) or b"") in self.eraser.ids:
                     found.append(name)
         own = {store.name_of(record.path): record for record in records}
-        bare = {name for name, record in own.items() if record.id == names.derived_id(name)}
+        bare = {
+            name for name, record in own.items() if record.id == formats.bare_id(name, is_personal=store.is_personal)
+        }
         for folder in {name.rpartition("/")[0] for name in bare}:  # a conflict copy of a bare file has another id
             found += [name for name in store.walk(folder) if re.sub(COPY_MARK, "", name) in bare]
         if purges.has_users:
@@ -347,7 +357,7 @@ def last_synced(store: Store, eraser: Eraser) -> dict[str, Record]:
         return {}
     with state.opened(store) as agreed:
         found = [
-            Member(name=n, data=base, modified=0)
+            Member(name=n, data=base, modified=0, is_personal=store.is_personal)
             for n, base in agreed.bases(MEMORY)
             if eraser.purges.covers(n, base, 0)
         ]

@@ -89,13 +89,14 @@ class Memory(Part):
     def init(cls, root: StrPath | None = None, *, project: str | None = None, agent: str | None = None) -> Self:
         """Create a store in `root`, or complete the one that is there, and open it. Nothing is overwritten."""
         from keepfs.gate.screen import screen
-        from keepfs.store import scaffold
+        from keepfs.store import scaffold, strays
         from keepfs.store.config import Config
 
         store = Store(os.path.realpath(root or os.environ.get("KEEPFS_ROOT") or "."))
         Config(store, lambda _: None).reload()
         if project is not None:
             project = line("project", screen({"text": project}, "allow")["text"])
+        strays.adopt(store, _python_warning)
         scaffold.create(store, project)
         return cls.open(store.root, agent=agent, search=False)
 
@@ -107,6 +108,7 @@ class Memory(Part):
         agent: str | None = None,
         search: bool = True,
         personal: bool = False,
+        for_person: bool = False,
         clock: Clock = system_clock,
         on_warning: Callable[[str], None] = _python_warning,
         on_progress: Progress | None = None,
@@ -117,7 +119,8 @@ class Memory(Part):
         writer is the person who is logged in. `on_progress` is called with a label, a count and a total or None.
 
         `personal` is for a program that works for the person at this machine, as the CLI, hooks and MCP do. It adds
-        their personal memories, works where there is no store, and keeps an agent's preferences local.
+        their personal memories, works where there is no store, and keeps an agent's preferences local. It implies
+        `for_person`, with which an agent's memories name that person in `worked_for`.
         """
         if root is None and (root := os.environ.get("KEEPFS_ROOT") or None):
             search = False
@@ -133,7 +136,7 @@ class Memory(Part):
             warn=on_warning,
             progress=on_progress or (lambda *_: None),
         )
-        runtime.serves_a_person = personal
+        runtime.serves_a_person, runtime.names_its_person = personal, personal or for_person
         runtime.open()
         return cls(runtime)
 
@@ -481,7 +484,7 @@ class Memory(Part):
         def purge_in(runtime: Runtime, some: Sequence[str]) -> Purge:
             return purge(runtime, some, whom, text, dry_run=dry_run)
 
-        return purge_in_places(self._runtime, ids, purge_in, dry_run=dry_run)
+        return purge_in_places(self._runtime, ids, purge_in)
 
     def import_(
         self,

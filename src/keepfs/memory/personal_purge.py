@@ -6,19 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from keepfs.errors import NotFoundError
-from keepfs.index.personal import discard_copies
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model.reports import Purge
 from keepfs.model.results import Entry, Problem
 from keepfs.status.judge import Judge
-from keepfs.store import routes
 from keepfs.store.store import Store
 
 
-def purge_in_places(
-    runtime: Runtime, ids: Sequence[str], purge: Callable[[Runtime, Sequence[str]], Purge], *, dry_run: bool
-) -> Purge:
+def purge_in_places(runtime: Runtime, ids: Sequence[str], purge: Callable[[Runtime, Sequence[str]], Purge]) -> Purge:
     """Run `purge` on each store that has some of the ids. With none, it runs on the project's."""
     root = runtime.store.personal_root
     personal = runtime.read(lambda judge: _personal(runtime, judge, ids)) if root and ids else {}
@@ -28,17 +24,14 @@ def purge_in_places(
     reports = [purge(runtime, others)] if others or not personal else []
     problems: list[Problem] = []
     if root and personal:
+        problems += runtime.read(lambda judge: _shared_copies(runtime, judge, list(personal.values())))
         own = Runtime(Store(root), runtime.agent, runtime.channel, runtime.now, runtime.warn, runtime.progress)
+        runtime.close()  # its index is among those that the purge deletes
         with closing(own):
             own.reload()
             report = purge(own, [entry.id for entry in personal.values()])
-        elsewhere = "quotes of it in other projects' sessions, and copies that were shared there"
+        elsewhere = "copies that were shared in other projects, and sessions in projects whose cache was deleted"
         reports.append(report.replace(out_of_reach=(*report.out_of_reach, elsewhere)))
-        problems += runtime.read(lambda judge: _shared_copies(runtime, judge, list(personal.values())))
-    if not dry_run and (personal or runtime.store.root == routes.personal_root()):
-        runtime.close()
-        left = discard_copies(reports[-1].ids)
-        problems += [Problem(path=path, message="It may hold the text. Delete it: it is derived.") for path in left]
     first, last = reports[0], reports[-1]
     both = {
         name: tuple(dict.fromkeys([*getattr(first, name), *getattr(last, name)]))

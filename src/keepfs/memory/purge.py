@@ -61,6 +61,7 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
         erasure = _erased(runtime, targets, space, phrase)
     searched, remaining = _remains(runtime, erasure, phrase, space)
     remaining += _elsewhere(runtime, space) if space else ()
+    remaining += erasure.in_projects
     return Purge(
         clean=not remaining,
         ids=gone,

@@ -48,6 +48,8 @@ class Runtime:
     serves_a_person = False
     """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
     patience = USUAL
+    names_its_person = False
+    """Whether an agent's memories get `worked_for`. The tree and imports do that too, with no personal memories."""
     has_put_off_a_purge = False
     """Whether it left a purge unfinished because its caller was `in_a_hurry`."""
     _follows_purges = False

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from keepfs.errors import InvalidInputError, KeepfsError, RefusedError, StorageError
+from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from keepfs.status.judge import Judge
     from keepfs.sync.client import Client
     from keepfs.sync.engine import Engine
-    from keepfs.sync.results import Change, Deleted, Exchange
+    from keepfs.sync.results import Change, Deleted, Exchange, Replaced
 
 _LABEL = "before a pull"
 _SNAPSHOTS_KEPT = 10
@@ -94,7 +94,9 @@ class Sync(Part):
         store, host = runtime.store, _Host(runtime, quick=False)
         with state.lock(store), host.writing():
             shared = {path: data for path, data in deletions.shared_files(store).items() if runtime.may_see(path)}
-            found = deletions.chosen(paths, shared, "is nothing that the team has. `keepfs sync status` may say why.")
+            found = deletions.chosen(
+                store, paths, shared, "is nothing that the team has. `keepfs sync status` may say why."
+            )
             self._check_may_write(found)
             host.snapshot(only_adds=False, label="before a deletion")
             intents.delete(store, found)
@@ -117,11 +119,47 @@ class Sync(Part):
         self.pull()
         kept = deletions.kept_by_server(runtime.store, self._client())
         among = {path: each.file.data for path, each in kept.items() if runtime.may_see(path)}
-        found = deletions.chosen(paths, among, "is not among the deleted files. `keepfs sync deleted` lists them.")
+        hint = "is not among the deleted files. `keepfs sync deleted` lists them, and `sync history` earlier versions."
+        found = deletions.chosen(runtime.store, paths, among, hint)
         self._check_may_write(found)
         with state.lock(runtime.store), runtime.writing():
             deletions.restore(runtime.store, found, kept)
         return [Change(change="restored", path=shown(path), summary=kept[path].about.summary) for path in found]
+
+    def history(self, path: str) -> list[Replaced]:
+        """The versions of a file or memory (by id) that were replaced in the last 30 days, the latest first."""
+        from keepfs.sync import deletions
+
+        runtime = self._for_a_person("list", [path])
+        return [about for about, _ in deletions.earlier_versions(runtime.store, self._client(), self._one_file(path))]
+
+    def revert(self, path: str, version: str) -> Change:
+        """Pull, then put back a version from `history`. The next push gives it to the team."""
+        from keepfs.sync import deletions, state
+        from keepfs.sync.push import summary_of
+        from keepfs.sync.results import Change
+
+        runtime = self._for_a_person("revert", [path])
+        store = runtime.store
+        self.pull()
+        self._check_may_write([name := self._one_file(path)])
+        kept = {about.version: data for about, data in deletions.earlier_versions(store, self._client(), name)}
+        if version not in kept:
+            raise NotFoundError(f"The server keeps no such version of {shown(name)}. `keepfs sync history` lists them.")
+        with state.lock(store), runtime.writing():
+            deletions.put_in_place(store, name, kept[version])
+        return Change(change="restored", path=shown(name), summary=summary_of(name, kept[version]))
+
+    def _one_file(self, wanted: str) -> str:
+        from keepfs.sync import deletions
+
+        runtime = self._unchecked
+        shared = {path: data for path, data in deletions.shared_files(runtime.store).items() if runtime.may_see(path)}
+        hint = "is nothing that the team has. If it was deleted, run `keepfs sync restore` first."
+        first, *others = deletions.chosen(runtime.store, [wanted], shared, hint)
+        if others:
+            raise InvalidInputError("That names several files. Give the path of one.")
+        return first
 
     def _for_a_person(self, verb: str, paths: Sequence[str] | None) -> Runtime:
         runtime = self._runtime

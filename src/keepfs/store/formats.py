@@ -13,7 +13,7 @@ from keepfs.model.fields import VERSION_KEY, check_version, event_fields, known_
 from keepfs.model.record import EPISODE, FORMAT, Event, Record
 from keepfs.store import frontmatter
 from keepfs.store.conflicts import check_merged, marker_line
-from keepfs.store.routes import in_personal_store
+from keepfs.store.routes import in_projects
 from keepfs.store.store import EVENTS, MEMORY, shown
 from keepfs.system import files
 from keepfs.text.words import unaccented
@@ -64,8 +64,11 @@ def _ends_only_a_part(record: Record) -> bool:
     return ends_only_a_part(record.text, record.created, record.valid_until)
 
 
-def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
-    """Read a memory file. A bare one is a person's note, dated by the file and named by its path."""
+def parse_memory(name: str, data: bytes, modified: datetime, *, is_personal: bool = False) -> Record:
+    """Read a memory file. A bare one is a person's note, dated by the file and named by its path.
+
+    `is_personal` says that the file is the personal store's, and `name` is as that store has it.
+    """
     text = files.decode(data)
     if f"\n{_QUOTES_MARKERS}: " not in text:
         check_merged(text)
@@ -76,12 +79,17 @@ def parse_memory(name: str, data: bytes, modified: datetime) -> Record:
     if not body.strip():
         raise InvalidInputError("It has no text, so it may be cut short. Restore it, write some, or delete it.")
     if "id" not in fields:
-        fields["id"] = names.derived_id(in_personal_store(name))
+        fields["id"] = bare_id(name, is_personal=is_personal)
     record = to_record(fields, body, kind="note", created=modified, namespace=namespace_of(name), path=shown(name))
     record = without_mistaken_end(record, fields.get("valid_until"))
     if record.extra and (user := users.named_in(record.extra)):
         return record.replace(namespace=users.namespace_with(user, record.namespace))
     return record
+
+
+def bare_id(name: str, *, is_personal: bool) -> str:
+    """The id of a file that states none. A personal one has it in every project, and no team's file shares it."""
+    return names.derived_id(in_projects(name) if is_personal else name)
 
 
 def namespace_of(name: str) -> str:

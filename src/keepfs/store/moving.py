@@ -10,6 +10,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import re
 import sqlite3
 import stat
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
 from keepfs.store import audit, git
 from keepfs.store.routes import (
+    ADOPTING,
     AUDIT,
     EVENTS,
     JOURNAL,
@@ -28,6 +30,7 @@ from keepfs.store.routes import (
     LOCAL,
     LOCK,
     MEMORY,
+    NO_STORE,
     PRIVATE_TOPS,
     PURGES,
     SCRATCH,
@@ -63,6 +66,22 @@ def move_in(store: Store, source: str, warn: Callable[[str], None]) -> None:
             move.run()
             old_locks.close()  # Windows cannot delete an open file
             move.tidy()
+
+
+def move_down(store: Store, source: str, subfolder: str, warn: Callable[[str], None]) -> None:
+    """As `move_in`, for files that were written at the top of the repository. Their anchors start there."""
+    with files.explained("move the private files in", source):
+        store.make_folder(ADOPTING)
+        if os.path.isdir(f"{source}/{NO_STORE}"):  # it goes once every file has
+            move_in(store, source, warn)
+        start = re.compile(rb'("file": ")' + re.escape(json.dumps(f"{subfolder}/", ensure_ascii=False)[1:-1].encode()))
+        for name in [name for top in (MEMORY, EVENTS) for name in store.walk(top)]:
+            if store.route(name).base == store.private_folder and (was := store.read(name, _ANY_SIZE)):
+                head, fence, text = was.partition(b"\n---\n")
+                if (data := start.sub(rb"\1", head) + fence + text) != was:
+                    store.replace(name, data, was=was, limit=_ANY_SIZE)
+        with suppress(FileNotFoundError):
+            os.rmdir(store.path(ADOPTING))
 
 
 def _lock_if_there(locks: ExitStack, path: str) -> None:

@@ -23,6 +23,8 @@ LEFT, PLACE = f"{LOCAL}/left.json", f"{LOCAL}/place.json"
 PURGES = f"{LOCAL}/purges"
 NO_STORE = f"{LOCAL}/no-store"
 """A folder that marks the private files of a repository in which `init` has never run."""
+ADOPTING = f"{LOCAL}/adopting"
+"""A folder that is there while those files are moved to a store in a subfolder."""
 PERSONAL = (f"{MEMORY}/{names.PERSONAL}", f"{EVENTS}/{names.PERSONAL}")
 TEAM_SCRATCH = ".drafts.tmp"
 """In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
@@ -70,6 +72,11 @@ def personal_root() -> str:
     return os.path.realpath(os.path.join(machine.data_home(), "personal"))
 
 
+def no_project_root() -> str:
+    """The stand-in for a store outside any repository, which holds the index and the receipts."""
+    return os.path.join(machine.state_home(), "no-project")
+
+
 def of_personal_memories(root: str) -> list[Route]:
     """What the store in `root` calls `shared`, every project calls `@personal`."""
     folder = os.path.join(root, FOLDER)
@@ -83,6 +90,12 @@ def is_personal(name: str) -> bool:
 def in_personal_store(name: str) -> str:
     """The name that the personal store has for one of its files. Any other name stays as it is."""
     return name.replace(names.PERSONAL, names.SHARED, 1) if is_personal(name) else name
+
+
+def in_projects(name: str) -> str:
+    """The name that projects have for a memory's file in the personal store."""
+    shared = f"{MEMORY}/{names.SHARED}/"
+    return f"{PERSONAL[0]}/{name.removeprefix(shared)}" if name.startswith(shared) else name
 
 
 def private_folders(root: str, top: str | None) -> tuple[str, str] | None:

@@ -37,6 +37,8 @@ class Member(Value):
     data: bytes
     modified: int
     """In nanoseconds. It is the date of a memory that has no front matter."""
+    is_personal: bool = False
+    """Whether it is a file of the personal store."""
 
     def content(self) -> Record | Event | None:
         """The memory or event that it holds. None for the core, and for a file that does not parse."""
@@ -44,7 +46,7 @@ class Member(Value):
             if self.name.startswith(EVENTS):
                 return formats.parse_event(self.data)
             if self.name.startswith(MEMORY):
-                return formats.parse_memory(self.name, self.data, EPOCH)
+                return formats.parse_memory(self.name, self.data, EPOCH, is_personal=self.is_personal)
         return None
 
     def subject(self) -> str | None:
@@ -60,7 +62,7 @@ def current_members(store: Store) -> Iterator[Member]:
             info = os.lstat(store.path(name))
             if _is_allowed(name):
                 data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
-                yield Member(name=name, data=data, modified=info.st_mtime_ns)
+                yield Member(name=name, data=data, modified=info.st_mtime_ns, is_personal=store.is_personal)
 
 
 def hidden_from(agent: str, members: Iterable[Member]) -> set[str]:
@@ -107,7 +109,7 @@ def members(store: Store, snapshot_id: str) -> Iterator[Member]:
             data = _unpacked(archive, name, limits.FILE_BYTES)
             if not _is_allowed(name) or files.sha256(data) != sha:
                 raise ValueError(name)
-            yield Member(name=name, data=data, modified=int(modified))
+            yield Member(name=name, data=data, modified=int(modified), is_personal=store.is_personal)
 
 
 class Editor:

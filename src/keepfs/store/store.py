@@ -8,6 +8,7 @@ import stat
 from _thread import get_ident
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.store import git, routes
@@ -71,7 +72,7 @@ def find_store_or_none(start: str, *, search: bool) -> Store:
         top = next((folder for folder in git.upward(start) if git.is_top(folder) and not git.is_submodule(folder)), "")
         store = Store(top) if top else None
         if not (store and store.is_in_git):  # there is no project, so receipts and the index need another home
-            store = Store(os.path.join(machine.state_home(), "no-project"), start, in_one_folder=True)
+            store = Store(routes.no_project_root(), start, in_one_folder=True)
         store.absence = str(error) if "--root" in str(error) else f"{error} If it is elsewhere, give --root."
         return store
 
@@ -122,6 +123,11 @@ class Store:
         """The top of the working tree around the store. None outside git."""
         self._is_locked_out: bool | None = None
         self.follow_repository()
+
+    @cached_property
+    def is_personal(self) -> bool:
+        """Whether this is the person's own store itself."""
+        return self.root == routes.personal_root()
 
     @property
     def is_in_git(self) -> bool:

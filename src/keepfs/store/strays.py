@@ -20,6 +20,7 @@ def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> No
     if store.absence or not (store.top and store.is_in_git):
         return
     if everywhere:
+        adopt(store, warn)
         with suppress(OSError):
             os.rmdir(store.path(routes.NO_STORE))
         _follow_a_rename(store, store.top)
@@ -33,6 +34,22 @@ def gather(store: Store, warn: Callable[[str], None], *, everywhere: bool) -> No
                 raise
             except StorageError as error:
                 warn(f"Some private files are left out until they can be moved to {store.private_folder}. {error}")
+
+
+def adopt(store: Store, warn: Callable[[str], None]) -> None:
+    """Give the first store that is used in a subfolder the private files that its repository had with no store."""
+    if not (store.top and store.is_in_git) or store.root == store.top:
+        return
+    is_resumed = os.path.isdir(store.path(routes.ADOPTING))
+    if os.path.isdir(store.private_folder) and not is_resumed:
+        return
+    source = Store(store.top).private_folder
+    if is_resumed or os.path.isdir(f"{source}/{routes.NO_STORE}"):
+        _follow_a_rename(store, store.top)  # first, since it needs the private folder to be absent
+        if not store.is_locked_out():
+            from keepfs.store.moving import move_down
+
+            move_down(store, source, os.path.relpath(store.root, store.top).replace(os.sep, "/"), warn)
 
 
 def _elsewhere(store: Store, top: str) -> Iterator[tuple[Store, str]]:

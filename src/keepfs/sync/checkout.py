@@ -45,6 +45,10 @@ class Checkout:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    @property
+    def is_in_git(self) -> bool:
+        return bool(self._store.top)
+
     @cached_property
     def index(self) -> dict[str, Staged]:
         entries = _INDEX_ENTRY.findall(self._git("ls-files", "--stage", "--debug", "-z"))

@@ -21,7 +21,7 @@ _Message = tuple[dict[str, Any], bytes]
 """A header, and the contents that it describes."""
 
 _HASH = re.compile(r"[0-9a-f]{64}")
-_NEWER_ROUTES = ("deleted", "versions")
+_NEWER_ROUTES = ("deleted", "history", "versions")
 _MAY_BE_ABSENT = {**COMMON_ERRORS, 404: NotFoundError}
 _BUSY = (429, 503)
 _TRIES_WHEN_BUSY = 4
@@ -51,7 +51,7 @@ class Upload(NamedTuple):
 
 
 class Removed(NamedTuple):
-    """A deleted file that the server still keeps. Its path is the content that has the hash `key`."""
+    """A deleted or replaced version that the server still keeps. Its path is the content that has the hash `key`."""
 
     key: str
     hash: str
@@ -144,9 +144,18 @@ class Client:
                     reply, _ = self._call("deleted", {"after": after})
                 except NotFoundError:
                     raise ProviderError(f"{self.url} keeps no deleted files. Have its keepfs upgraded.") from None
-                found += [Removed(str(k), str(h), int(m), float(at), str(by)) for k, h, m, at, by in reply["files"]]
+                found += map(_removed, reply["files"])
                 if not reply["more"] or found[-1].key <= after:
                     return found
+
+    def history(self, key: str) -> list[Removed]:
+        """The earlier versions of one file that the server still keeps, the latest first."""
+        with self._checking_replies():
+            try:
+                reply, _ = self._call("history", {"key": key})
+            except NotFoundError:
+                raise ProviderError(f"{self.url} keeps no earlier versions. Have its keepfs upgraded.") from None
+            return [*map(_removed, reply["files"])]
 
     def earlier_versions(self, wanted: Mapping[str, str]) -> dict[str, bytes]:
         """Fetch replaced versions by key, as far as the server has them. `wanted` has the start of each one's hash."""
@@ -276,6 +285,11 @@ def _remote(row: Sequence[Any]) -> Remote:
     if not hash:
         return Remote(name, None, None, 0, 0, past)
     return Remote(protocol.key_of(name), name, hash, size, max(modified, 0), past)
+
+
+def _removed(row: Sequence[Any]) -> Removed:
+    key, hash, modified, at, by = row
+    return Removed(str(key), str(hash), int(modified), float(at), str(by))
 
 
 def _damaged(row: Sequence[Any]) -> Damaged:

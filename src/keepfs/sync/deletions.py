@@ -1,4 +1,4 @@
-"""Delete files for the whole team, and get deleted ones back from the server. A push shares either."""
+"""Delete files for the whole team, and get deleted and replaced ones back from the server. A push shares either."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from keepfs.errors import ConflictError, NotFoundError
-from keepfs.model import limits, names
+from keepfs.model import limits
+from keepfs.store.formats import bare_id
 from keepfs.store.store import FOLDER, MEMORY, Store, shown
 from keepfs.sync import protocol, state
 from keepfs.sync.client import Client
-from keepfs.sync.folder import Folder, Local
+from keepfs.sync.folder import Folder, Local, hashes_of
 from keepfs.sync.purges import Purges, known_purges, stated_id
 from keepfs.sync.push import summary_of
-from keepfs.sync.results import Deleted
+from keepfs.sync.results import Deleted, Replaced
 from keepfs.sync.writer import Write, Writer
+from keepfs.system.files import as_text
 
 
 class Kept(NamedTuple):
@@ -44,13 +46,39 @@ def kept_by_server(store: Store, client: Client) -> dict[str, Kept]:
     return found
 
 
+def earlier_versions(store: Store, client: Client, path: str) -> list[tuple[Replaced, bytes]]:
+    """What the server keeps of one file, the latest first. What was purged here and not yet there is left out."""
+    with state.opened(store) as agreed:
+        agreed.check_belongs_to(client.project().name)
+        purges = Purges(known_purges(store, agreed))
+    rows = client.history(protocol.key_of(path))
+    contents = client.download({row.hash: b"" for row in rows})
+    found = []
+    for _, hash, modified, at, by in rows:
+        if not purges.covers(path, data := contents[hash], modified):
+            when = datetime.fromtimestamp(at, UTC)
+            found.append((Replaced(version=hash[:8], path=shown(path), text=as_text(data), at=when, by=by), data))
+    return found
+
+
+def put_in_place(store: Store, path: str, data: bytes) -> None:
+    """Replace a file with an earlier version, so that the next push shares it. Call with both locks held."""
+    key, most = protocol.key_of(path), protocol.most_bytes(path)
+    was = store.read(path, most)
+    with state.opened(store) as agreed:
+        if was not in (None, data) and agreed.some([key])[key].hash not in hashes_of(was or b""):
+            raise ConflictError(f"{shown(path)} has changes that would be lost. Run `keepfs sync push` first.")
+        agreed.intend({key: protocol.digest(data)})
+    store.replace(path, data, was=was, limit=most)
+
+
 def shared_files(store: Store) -> dict[str, bytes]:
     """The files that the server had at the last sync, by path, with the contents that the state has of each."""
     with state.opened(store) as agreed:
         return agreed.shared()
 
 
-def chosen(wanted: Iterable[str], among: Mapping[str, bytes], hint: str) -> list[str]:
+def chosen(store: Store, wanted: Iterable[str], among: Mapping[str, bytes], hint: str) -> list[str]:
     """The paths that a person means. Each of `wanted` is a file, a folder, or the id of a memory."""
     found = set()
     for each in wanted:
@@ -59,7 +87,8 @@ def chosen(wanted: Iterable[str], among: Mapping[str, bytes], hint: str) -> list
         if not name and FOLDER in each:
             paths = [*among]
         memories = (path for path in among if path.startswith(MEMORY))
-        paths = paths or [path for path in memories if each == (stated_id(among[path]) or names.derived_id(path))]
+        ids = ((path, stated_id(among[path]) or bare_id(path, is_personal=store.is_personal)) for path in memories)
+        paths = paths or [path for path, id in ids if id == each]
         if not paths:
             raise NotFoundError(f"{limits.echo(each)} {hint}")
         found.update(paths)

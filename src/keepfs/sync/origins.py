@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from keepfs.sync import merge, protocol
 from keepfs.sync.checkout import Checkout
 from keepfs.sync.folder import Local, hashes_of
 from keepfs.sync.state import PUT_BACK, UNKNOWN, Known
-from keepfs.system.files import TICK_NS
+from keepfs.system.files import TICK_NS, as_text
 
 _SECOND = 1_000_000
+_WORD = re.compile(r"[\u3040-\u9fff]|\w{4,}")  # short words are in any text, and some scripts have no spaces
+_KEPT_BY_AN_EDIT = 1 / 3
 
 
 class PutBack(NamedTuple):
@@ -30,6 +33,8 @@ def put_back(checkout: Checkout, known: Known, path: str, file: Local) -> PutBac
     found = _by_git(checkout, known, path)
     if not found and (known.intent == PUT_BACK or _is_dated_earlier(known, file)):
         found = PutBack(None)  # by a snapshot, or by a copy that keeps a file's date
+    if not found and _is_written_anew(checkout, known, path, file.data):
+        return PutBack(None)
     if found and is_past(known, file.data):
         return PutBack(file.data)
     if found and found.base is not None and known.base and merge.has_changes(file.data, found.base, known.base):
@@ -47,6 +52,21 @@ def _is_dated_earlier(known: Known, file: Local) -> bool:
         return False
     is_certain = known.intent != UNKNOWN or is_past(known, file.data)
     return is_certain and file.modified < known.since - TICK_NS // 1000
+
+
+def _is_written_anew(checkout: Checkout, known: Known, path: str, data: bytes) -> bool:
+    """Whether git may have removed the team's file, and someone who never saw it has used its name.
+
+    `git clean` leaves no trace, so this goes by the words: an edit keeps some, and another document hardly any.
+    """
+    agreed = known.contents
+    if not agreed or not checkout.is_in_git or is_past(known, data) or merge.is_as_created(path, agreed):
+        return False
+    old, new = (set(_WORD.findall(as_text(each).casefold())) for each in (agreed, data))
+    if len(old & new) >= _KEPT_BY_AN_EDIT * min(len(old), len(new)):
+        return False
+    # Git removes no file that this branch has committed.
+    return path not in checkout.index or all(known.hash not in hashes_of(each.data) for each in checkout.history(path))
 
 
 def _is_blank(known: Known, path: str, data: bytes) -> bool:

@@ -94,7 +94,8 @@ class Purges:
         is_of_a_user = self.may_cover_user(path, data)
         if stated and not is_of_a_user and stated not in self._at and names.derived_id(path) not in self._at:
             return False
+        is_personal = formats.bare_id(path, is_personal=True) in self._at  # only the personal store has such a purge
         try:
-            return self.covers_record(formats.parse_memory(path, data, from_micros(modified)))
+            return self.covers_record(formats.parse_memory(path, data, from_micros(modified), is_personal=is_personal))
         except (KeepfsError, OverflowError):
             return stated in self._at

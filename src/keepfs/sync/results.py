@@ -45,6 +45,18 @@ class Deleted(Value):
     """The name of the key that deleted it."""
 
 
+class Replaced(Value):
+    """An earlier version of a team's file that the server still keeps."""
+
+    version: str
+    path: str
+    text: str
+    at: datetime
+    """When it was replaced or deleted."""
+    by: str
+    """The name of the key that did so."""
+
+
 class Exchange(Value):
     """What was pulled and pushed or, if it is not `applied`, what would be."""
 

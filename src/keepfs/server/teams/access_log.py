@@ -58,7 +58,7 @@ class AccessLog:
             _log.warning("A change of access is not in the chunk store yet, and will be tried again: %s", error)
 
     def catch_up(self, more: Mapping[str, str] | None = None) -> int:
-        """Gives the database and the chunk store the changes that either lacks, and `more`. Returns how many it made."""
+        """Gives the database and the chunk store the changes that either lacks, and `more`. Counts those it made."""
         stored, known = _ids(self._blobs), in_database(self._database)
         found = {**{id: _body(self._blobs, id) for id in stored - known.keys()}, **(more or {})}
         made = 0

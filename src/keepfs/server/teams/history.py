@@ -17,6 +17,7 @@ from keepfs.server.teams.contents import Contents, oldest_kept
 from keepfs.server.teams.tables import files, history
 from keepfs.store import formats
 from keepfs.store.store import EVENTS, MEMORY
+from keepfs.sync import protocol
 from keepfs.sync.purges import Purges, purge_in
 
 _FORGET_ONE = delete(history).where(
@@ -42,6 +43,13 @@ class History:
         query = select(history).where(history.c.project == project, history.c.key > after, *kept)
         with self._database.reading() as connection:
             return connection.execute(query.order_by(history.c.key).limit(limit)).all()
+
+    def replaced(self, project: str, key: str) -> Sequence[Any]:
+        """The rows of one file's earlier versions, the latest first."""
+        query = select(history).where(history.c.project == project, history.c.key == key)
+        latest = query.where(history.c.ended >= oldest_kept()).order_by(history.c.ended.desc())
+        with self._database.reading() as connection:
+            return connection.execute(latest.limit(protocol.BATCH_FILES)).all()
 
     def find(self, project: str, wanted: Mapping[str, str]) -> dict[str, str]:
         """The whole hashes of earlier versions by key, given the start of each."""

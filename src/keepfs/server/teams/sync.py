@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -60,6 +60,10 @@ class Commit(Since):
 
 class After(BaseModel):
     after: str = Field(pattern="^[0-9a-f]{0,64}$")
+
+
+class OneFile(BaseModel):
+    key: Hash
 
 
 class Versions(BaseModel):
@@ -138,10 +142,14 @@ def download(teams: TheTeams, key: Reader, body: Body) -> Response:
 @router.post("/deleted")
 def deleted(teams: TheTeams, key: Reader, body: Body) -> Response:
     rows = teams.replicas.history.deleted(key.project.id, _parsed(After, body)[0].after, protocol.BATCH_FILES)
-    lost = teams.contents.verify(key.project.id).keys()
-    sound = (row for row in rows if lost.isdisjoint((row.key, row.hash)))
-    files = [(row.key, row.hash, row.modified, row.ended, row.ended_by) for row in sound]
+    files = _sound(teams, key, rows)
     return _reply({"files": files, "more": bool(files) and len(rows) == protocol.BATCH_FILES})
+
+
+@router.post("/history")
+def file_history(teams: TheTeams, key: Reader, body: Body) -> Response:
+    rows = teams.replicas.history.replaced(key.project.id, _parsed(OneFile, body)[0].key)
+    return _reply({"files": _sound(teams, key, rows)})
 
 
 @router.post("/versions")
@@ -202,6 +210,13 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     if asked.purge:
         teams.hosting.drop(key.project.id)
     return _reply({"cursor": cursor})
+
+
+def _sound(teams: Teams, key: Key, rows: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Rows of the history as a client gets them, without those that are damaged."""
+    lost = teams.contents.verify(key.project.id).keys()
+    sound = (row for row in rows if lost.isdisjoint((row.key, row.hash)))
+    return [(row.key, row.hash, row.modified, row.ended, row.ended_by) for row in sound]
 
 
 def _refuse_approvals(teams: Teams, project: str, entries: list[Entry]) -> None:

@@ -18,7 +18,8 @@ from typing import Any
 from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.record import KINDS
-from keepfs.sources.units import Fields, Found, ImportContext, Unit, labels_of, stated, unreadable
+from keepfs.sources.readers.avm_policy import Permissions
+from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_map, labels_of, stated, unreadable
 
 # AVM joins a diff's lines with no separator, so no line feed follows a hunk's header or an unterminated last line.
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@")
@@ -80,6 +81,7 @@ def _notes(db: sqlite3.Connection, path: str, context: ImportContext) -> Iterato
         if kind != "version_of" and (names.is_local(_place(source)[0]) or not names.is_local(_place(target)[0])):
             links[source]["/memory/{}/{}".format(*_place(target))] = kind
     paths = {node_path for (node_path,) in db.execute("SELECT path FROM nodes")}
+    permissions, writers = Permissions(path), _writers(db)
     readers_by_note: dict[str, tuple[str, ...]] = {}
     latest: dict[tuple[str, str, object], str] = {}
     for row in db.execute("SELECT * FROM nodes WHERE node_type = 'file' AND content != '' ORDER BY created_at, id"):
@@ -94,13 +96,17 @@ def _notes(db: sqlite3.Connection, path: str, context: ImportContext) -> Iterato
             continue
         is_retired = node["path"].startswith(("/trash/", "/archive/"))
         origin = re.sub(r"^/(?:trash|archive)/(?:memory/)?", "/memory/", node["path"])
-        namespace, name = _place(str(meta.get("original_path") or origin) if is_retired else origin)
+        home = str(meta.get("original_path") or origin) if is_retired else origin
+        namespace, name = _place(home)
         author = next(iter(labels_of([meta.get("author"), meta.get("created_by")])), None)
         # A later version is a node of its own, and is as restricted as the one before it.
         readers = _readers(meta) or readers_by_note.get(f"{namespace}/{name}", ())
         readers_by_note[f"{namespace}/{name}"] = readers
         if names.is_private(namespace):
             readers = ()
+        elif (allowed := permissions.readers(_VERSION_MARK.sub("", home), writers)) is not None:
+            # Whoever imports has the whole database, and must be able to open the note to others.
+            readers = tuple(labels_of([context.agent], [each for each in allowed if each in readers or not readers]))
         common = {
             "namespace": _within(namespace, context),
             "note_name": name,
@@ -129,6 +135,17 @@ def _notes(db: sqlite3.Connection, path: str, context: ImportContext) -> Iterato
         )
         if not is_retired:
             latest[namespace, name, author] = node["path"]
+
+
+def _writers(db: sqlite3.Connection) -> list[str]:
+    """The agents that have written a note."""
+    found = set()
+    for path, meta in db.execute("SELECT path, meta FROM nodes"):
+        found.update(labels_of([_owner(_place(path)[0])]))
+        with suppress(ValueError, TypeError, RecursionError):
+            fields = as_map(json.loads(meta))
+            found.update(labels_of([fields.get("author"), fields.get("created_by")]))
+    return sorted(found)
 
 
 def _place(path: str) -> tuple[str, str]:
