@@ -17,7 +17,7 @@ from support import PROJECT, Clock, Command, git
 from keepfs import Memory
 from keepfs.sources import Connectors
 
-GENERATION = 1
+GENERATION = 2
 """Raise it when a format's version does. The earlier fixtures stay, with their tests."""
 
 _MARCH = 1_772_400_000  # just before the time at which `Clock` starts
@@ -34,7 +34,8 @@ deny = ["shared/hr"]
 """
 
 
-def make(names=("store", "repository", *SERVERS)):
+def make(names=tuple(SERVERS)):
+    """`names` are the samples that this generation has changed, out of "store", "repository" and the servers."""
     target = FIXTURES / str(GENERATION)
     private = (str(PROJECT), f"{Path.home()}/", f"on {socket.gethostname()}")
     target.mkdir(parents=True, exist_ok=True)
@@ -180,8 +181,16 @@ def _team(server, kept):
     keepfs("remember", "Use D1 for tenant metadata.", env=env)
     doomed = keepfs.json("remember", "Invoices are numbered by year.", env=env)["path"]
     keepfs("remember", "Refunds need a second approval.", env=env)
+    deleted = keepfs.json("remember", "The old queue is RabbitMQ.", env=env)["id"]
+    keepfs("forget", keepfs.json("remember", "The office closes at six.", env=env)["id"], env=env)
+    for day in ("Monday", "Tuesday"):
+        (checkout / ".keepfs/core.md").write_text(f"Deploy on {day}.\n")
+        keepfs("sync", "push", env=env)
+    keepfs("sync", "delete", deleted, env=env)
     keepfs("sync", "push", env=env)
-    (checkout / doomed).unlink()  # only the sync state tells this from a file that was never pulled
+    keepfs("sync", "delete", doomed, env=env)  # only the sync state tells this from a file that is merely missing
+    revoked = keepfs.json("key", "create", "--project", "acme/shop", "--name", "revoked", env=env)
+    keepfs("key", "revoke", revoked["id"], env=env)
 
 
 def _check_lacks(folder, words):
