@@ -112,6 +112,9 @@ def test_a_chosen_mode_holds_and_hooks_follow_it(memory):
     assert (memory.status().mode, memory.status().mode_reason) == ("lexical", "Set by .keepfs/config.toml.")
     memory.config.set("recall.mode", "rerank")
     assert memory.config.get("hooks.mode") == "hybrid"
+    memory.config.set("embedder.provider", "openai", user=True)
+    assert memory.config.get("hooks.mode") == "lexical"
+    memory.config.set("embedder.provider", None, user=True)
     memory.config.set("hooks.mode", "lexical")
     assert memory.config.get("hooks.mode") == "lexical"
 

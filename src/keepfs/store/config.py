@@ -130,8 +130,9 @@ class Config:
                 return values[key]
         if key == "recall.mode" and why_not_by_meaning():
             return "lexical"
-        if key == "hooks.mode" and self.get("recall.mode") == "lexical":  # a reranker is too slow to follow too
-            return "lexical"
+        if key == "hooks.mode":  # a reranker is too slow for a hook, and no prompt leaves the machine unasked
+            is_local = self.provider("embedder")[0] in (None, "local")
+            return "hybrid" if is_local and self.get("recall.mode") != "lexical" else "lexical"
         return SETTINGS[key].default if key in SETTINGS else read_setting(key, None)
 
     def source(self, key: str) -> str | None:
