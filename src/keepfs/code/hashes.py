@@ -8,28 +8,29 @@ from __future__ import annotations
 import re
 from hashlib import sha256
 
-from keepfs.code.languages import language_of
+from keepfs.code.languages import Language, language_of
+from keepfs.code.languages.nodes import symbol_path
 from keepfs.system.files import as_text
 
 SYNTAX_PREFIX = "t1:"
-_FILE_PREFIX = "f1:"
+FILE_PREFIX = "f1:"
 MAX_PARSED_BYTES = 2 * 1024 * 1024
 
 
 def hash_code(file_name: str, data: bytes, symbol: str | None, *, like: str | None = None) -> str | None:
     """The hash of `symbol` in a file, or of the whole file. None if the symbol is not there.
 
-    A file that is too large or in another language is hashed whole, even for a symbol. So is one that was
-    hashed whole for the earlier hash `like`, so that the two can be compared.
+    A file that is too large or in another language is hashed whole, even for a symbol. So is one that was hashed whole
+    for the earlier hash `like`, so that the two can be compared.
     """
     source = _normalised(data)
     path = () if symbol is None else symbol_path(symbol)
     if symbol is not None and not (path and _has_word(source, path[-1])):
         return None
-    is_whole = len(source) > MAX_PARSED_BYTES or (like or "").startswith(_FILE_PREFIX)
-    language = None if is_whole else language_of(file_name)
-    if language is None:
-        return _FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
+    language = None if (like or "").startswith(FILE_PREFIX) else _language(file_name, source)
+    # Data has little formatting to ignore, and a lock file would take seconds.
+    if language is None or (language.is_data and not path):
+        return FILE_PREFIX + _digest(source if b"\0" in source else _without_trailing_space(source))
 
     from keepfs.code import syntax
 
@@ -46,7 +47,7 @@ def hash_code(file_name: str, data: bytes, symbol: str | None, *, like: str | No
 def symbols_in(file_name: str, data: bytes) -> list[str]:
     """The dotted names that `hash_code` finds in a file, in its order. Empty if it is not parsed."""
     source = _normalised(data)
-    language = language_of(file_name) if len(source) <= MAX_PARSED_BYTES else None
+    language = _language(file_name, source)
     if language is None:
         return []
 
@@ -64,9 +65,23 @@ def position_of(source: str, symbol: str) -> int:
     return found.start() if found else 0
 
 
-def symbol_path(symbol: str) -> tuple[str, ...]:
-    """The names in `Class.method`, `Type::method()` or `(*Type).method`."""
-    return tuple(re.findall(r"[^\s.:()*]+", symbol.encode(errors="replace").decode()))
+def lines_of(file_name: str, source: bytes, symbol: str) -> tuple[int, int] | None:
+    """The first and the last line of a symbol's definitions, counted from 1. None if they cannot be found."""
+    if not ((language := _language(file_name, source)) and (path := symbol_path(symbol))):
+        return None
+
+    from keepfs.code import syntax
+
+    found = syntax.lookup(language, source, path)
+    nodes = [part for each in found for part in each.parts if not isinstance(part, bytes)]
+    if not nodes or (nodes[0].text != source[nodes[0].start_byte : nodes[0].end_byte] and not language.unread):
+        return None
+    start, end = min(node.start_byte for node in nodes), max(node.end_byte for node in nodes)
+    return source.count(b"\n", 0, start) + 1, source[:end].rstrip().count(b"\n") + 1
+
+
+def _language(file_name: str, source: bytes) -> Language | None:
+    return language_of(file_name, source) if len(source) <= MAX_PARSED_BYTES else None
 
 
 def _normalised(data: bytes) -> bytes:

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from keepfs.code.hashes import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code, symbol_path
+from keepfs.code.hashes import MAX_PARSED_BYTES, SYNTAX_PREFIX, hash_code
 from keepfs.code.languages import is_supported
+from keepfs.code.languages.nodes import symbol_path
 from keepfs.code.paths import PRIVATE_FOLDERS, resolve_inside
 from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.system.mounts import keepfs_mounts
@@ -70,7 +71,7 @@ def find_moved(
                 and _arrived_at(root, path, file) >= since - FILE_TICK_SECONDS
             ):
                 return path
-            parse_left -= len(data) if is_supported(path) else 0
+            parse_left -= len(data) if is_parsed else 0
         if read_left <= 0 or parse_left <= 0:
             break
     return None
@@ -103,7 +104,9 @@ def _candidates(
         alike = (entry.name == name, entry.name.rpartition(".")[0] == stem, entry.name.endswith(suffix), True)
         tiers[alike.index(True)][path] = entry
     for tier in tiers:
-        paths = [path for path in tier if path != file and (path.endswith(suffix) or is_supported(path) == is_parsed)]
+        paths = [
+            path for path in tier if path != file and (path.endswith(suffix) or is_supported(path) or not is_parsed)
+        ]
         # A moved file is usually near its old place or was changed lately, so the two orders take turns.
         nearest = sorted(paths, key=lambda path: (-_common_start(path, file), path))
         newest = sorted(nearest, key=lambda path: -_changed_at(tier[path]))

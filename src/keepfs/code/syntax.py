@@ -7,33 +7,21 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from keepfs.code.languages.base import (
-    COMMENTS,
-    END,
-    Definition,
-    Found,
-    Language,
-    Part,
-    Path,
-    Scope,
-    Text,
-    children,
-    raw,
-)
+from keepfs.code.languages import OTHER, Language
+from keepfs.code.languages.definitions import Definition, Found, Scope
+from keepfs.code.languages.nodes import COMMENTS, Part, Path, children, raw
+from keepfs.code.languages.spelling import END, Text
 
 if TYPE_CHECKING:
     from tree_sitter import Node
-
-# Rust's grammar has no node for the separator in a macro's `$(...),*`.
-_HIDES_TOKENS = frozenset({"token_repetition", "token_repetition_pattern"})
 
 _MAX_NAME_DEPTH = 12
 
 _STATEMENT_START = re.compile(rb"@|#\[|(?!(?:else|elif|except|finally|catch|where)\b)[A-Za-z_$]")
 
 
-def definitions(language: Language, root: Node) -> Iterator[Definition]:
-    """Every definition under `root`, in the order of the source."""
+def definitions(language: Language, root: Node, towards: Path = ()) -> Iterator[Definition]:
+    """Every definition under `root`, in the order of the source. Given a full name, only the way to it is searched."""
     stack = [iter(_search(language, Scope(path=(), nodes=children(root))))]
     while stack:
         found = next(stack[-1], None)
@@ -41,15 +29,21 @@ def definitions(language: Language, root: Node) -> Iterator[Definition]:
             stack.pop()
         elif isinstance(found, Definition):
             yield found
-        elif len(found.path) < _MAX_NAME_DEPTH:
+        elif (
+            len(found.path) < _MAX_NAME_DEPTH
+            and found.nodes
+            and (not towards or found.path == towards[: len(found.path)])
+        ):
             stack.append(iter(_search(language, found)))
 
 
 def lookup(language: Language, source: bytes, path: Path) -> list[Definition]:
-    """The definitions whose names end in `path`; of those, the least deeply nested."""
+    """The definitions whose names end in `path`; of those, the least deeply nested. A key must be named in full."""
     root = language.parse(source)
+    if language.is_data:
+        return [each for each in definitions(language, root, path) if each.path == path]
     found = _best(list(definitions(language, root)), path)
-    if not root.has_error:
+    if not root.has_error or (found and not language.errors_spread):
         return found
     # An unclosed bracket can swallow all that follows it, so read the sections that matter on their own.
     name = path[-1].encode()
@@ -75,6 +69,13 @@ def encode(language: Language, parts: Sequence[Part]) -> bytes:
     return b"".join(encoded)
 
 
+def unread(language: Language, source: bytes, parts: Sequence[Part]) -> list[bytes]:
+    """The words within `parts` that the grammar was not given, which belong in their hash all the same."""
+    nodes = [part for part in parts if not isinstance(part, bytes)]
+    spans = (span for span in language.unread_in(source) if any(n.start_byte <= span[0] < n.end_byte for n in nodes))
+    return [b"".join(source[start:end].split()) for start, end in spans if not source[start : start + 1].isspace()]
+
+
 def _search(language: Language, scope: Scope) -> Found:
     """The definitions and inner scopes of one scope. Each node gets the decorators before it as its prefix."""
     attributes: list[Node] = []
@@ -83,7 +84,7 @@ def _search(language: Language, scope: Scope) -> Found:
             attributes.append(node)
         elif node.is_named:
             own = scope.replace(prefix=[*scope.prefix, *attributes]) if attributes else scope
-            yield from language.find(node, own)
+            yield from language.finds.get(node.type, language.finds[OTHER])(node, own)
             attributes = []
 
 
@@ -125,7 +126,7 @@ def _tokens(language: Language, parts: Sequence[Part]) -> Iterator[bytes]:
 
 
 def _spelling(language: Language, node: Node, parent: Node | None) -> Sequence[Part]:
-    if node.type in _HIDES_TOKENS:
-        return [*node.children, b"".join(raw(node).rpartition(b")")[2].split())]
-    spelled = language.spell(node, parent)
+    if language.operators and node.type in language.operators.groups:
+        return language.operators.ungrouped(node, parent)
+    spelled = language.spells.get(node.type, language.spells[OTHER])(node, parent)
     return spelled if spelled or node.child_count else raw(node).split()
