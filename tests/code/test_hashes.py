@@ -195,12 +195,12 @@ def test_deep_nesting(suffix):
 
 
 def test_other_languages_are_hashed_whole():
-    assert hash_code("a.rb", b"def go\nend\n", None) == "f1:87e1d567228ac515"
-    assert hash_code("a.rb", b"\xef\xbb\xbfdef go \r\nend", "A.go") == "f1:87e1d567228ac515"
-    assert hash_code("a.rb", "def go\r\nend".encode("utf-16"), "go") == "f1:87e1d567228ac515"
-    assert hash_code("a.rb", b"def gone\nend\n", "go") is None
+    assert hash_code("a.lua", b"def go\nend\n", None) == "f1:87e1d567228ac515"
+    assert hash_code("a.lua", b"\xef\xbb\xbfdef go \r\nend", "A.go") == "f1:87e1d567228ac515"
+    assert hash_code("a.lua", "def go\r\nend".encode("utf-16"), "go") == "f1:87e1d567228ac515"
+    assert hash_code("a.lua", b"def gone\nend\n", "go") is None
     assert hash_code("a.bin", b"\0\r", None) != hash_code("a.bin", b"\0\n", None)
-    assert symbols_in("a.rb", b"def go\nend\n") == []
+    assert symbols_in("a.lua", b"def go\nend\n") == []
 
 
 def test_large_files_are_not_parsed():
@@ -209,7 +209,7 @@ def test_large_files_are_not_parsed():
 
 def test_the_parser_is_imported_only_to_parse():
     script = (
-        "import sys, keepfs.code.project as p; p.hash_code('a.rb', b'a', None);sys.exit('tree_sitter' in sys.modules)"
+        "import sys, keepfs.code.project as p; p.hash_code('a.lua', b'a', None);sys.exit('tree_sitter' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -6,10 +6,11 @@ They are stored in memory files, so what `t1:` and `f1:` mean is fixed: another 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from hashlib import sha256
 
 from keepfs.code.languages import Language, language_of
-from keepfs.code.languages.nodes import symbol_path
+from keepfs.code.languages.nodes import Part, raw, symbol_path
 from keepfs.system.files import as_text
 
 SYNTAX_PREFIX = "t1:"
@@ -34,14 +35,17 @@ def hash_code(file_name: str, data: bytes, symbol: str | None, *, like: str | No
 
     from keepfs.code import syntax
 
+    def encoded(parts: Sequence[Part]) -> bytes:
+        return syntax.encode(language, [*parts, *syntax.unread(language, source, parts)])
+
     if not path:
-        return SYNTAX_PREFIX + _digest(syntax.encode(language, [language.parse(source)]))
-    found = [(each.path, syntax.encode(language, each.parts)) for each in syntax.lookup(language, source, path)]
+        return SYNTAX_PREFIX + _digest(encoded([language.parse(source)]))
+    found = [(each.path, encoded(each.parts)) for each in syntax.lookup(language, source, path)]
     if not found:
         return None
     # One name may have several definitions. They keep the file's order only where that order has a meaning.
     found.sort(key=lambda each: each[0] if language.order_matters else each)
-    return SYNTAX_PREFIX + _digest(b"|".join(encoded for _, encoded in found))
+    return SYNTAX_PREFIX + _digest(b"|".join(tokens for _, tokens in found))
 
 
 def symbols_in(file_name: str, data: bytes) -> list[str]:
@@ -55,6 +59,12 @@ def symbols_in(file_name: str, data: bytes) -> list[str]:
 
     found = syntax.definitions(language, language.parse(source))
     return list(dict.fromkeys(".".join(each.path) for each in found if each.path and all(each.path)))
+
+
+def may_name_any_word(file_name: str, data: bytes) -> bool:
+    """Whether a word that the file has but does not define is a good anchor too, with the hash of the whole file."""
+    language = _language(file_name, _normalised(data))
+    return not language or not language.is_strict
 
 
 def position_of(source: str, symbol: str) -> int:
@@ -74,7 +84,8 @@ def lines_of(file_name: str, source: bytes, symbol: str) -> tuple[int, int] | No
 
     found = syntax.lookup(language, source, path)
     nodes = [part for each in found for part in each.parts if not isinstance(part, bytes)]
-    if not nodes or (nodes[0].text != source[nodes[0].start_byte : nodes[0].end_byte] and not language.unread):
+    # In a file with a syntax error, a definition may have been read apart from the rest, and has other offsets.
+    if not nodes or not source.startswith(raw(nodes[0])[:5], nodes[0].start_byte):
         return None
     start, end = min(node.start_byte for node in nodes), max(node.end_byte for node in nodes)
     return source.count(b"\n", 0, start) + 1, source[:end].rstrip().count(b"\n") + 1

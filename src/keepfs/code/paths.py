@@ -13,10 +13,11 @@ from keepfs.system.mounts import keepfs_mounts, leads_into
 PRIVATE_FOLDERS = frozenset({".git", ".keepfs", "git~1", "keepfs~1"})
 
 
-def project_path(file: str, root: str) -> str:
+def project_path(file: str, root: str, here: str | None = None) -> str:
     """Return `file` relative to the project's root, or raise InvalidInputError if it is outside.
 
-    A relative path is read from the root. It is read from the current folder if only that reading finds a file.
+    A relative path names the nearest such file: from the folder `here`, or from one between that and the root. With no
+    `here` it is read from the root, and from the current folder if only that reading finds a file.
     """
     file = file.replace("\\", "/")
     readings = [os.path.join(root, file)]
@@ -25,8 +26,13 @@ def project_path(file: str, root: str) -> str:
     mounts = keepfs_mounts()
     if leads_into(mounts, readings[0]):
         raise InvalidInputError(f"{file} is in a keepfs mount, which holds memories and no code. Give another file.")
+    # `./` and `../` speak of one folder only.
+    nearer = [
+        os.path.join(folder, file) for folder in _below(root, here)[: 1 if file.startswith(("./", "../")) else None]
+    ]
+    nearest = next((path for path in nearer if not leads_into(mounts, path) and os.path.isfile(path)), None)
     existing, missing = [], []
-    for path in readings:
+    for path in [nearest] if nearest else readings:
         if leads_into(mounts, path):
             continue
         folder, name = os.path.split(path)
@@ -43,6 +49,15 @@ def project_path(file: str, root: str) -> str:
     if not missing or (len(missing) == 1 and file.startswith("../")):
         raise InvalidInputError(f"{file} is outside the project, or in .git or .keepfs. Give a file in {root}.")
     return missing[0]
+
+
+def _below(root: str, here: str | None) -> list[str]:
+    """The folder `here` and those above it, up to and without the root. Empty if it is outside the project."""
+    top, folders = os.path.join(os.path.realpath(root), ""), []
+    while here and here.startswith(top) and here != top:
+        folders.append(here)
+        here = os.path.dirname(here)
+    return folders
 
 
 def resolve_inside(root: str, file: str) -> str | None:

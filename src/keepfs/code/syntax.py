@@ -43,7 +43,7 @@ def lookup(language: Language, source: bytes, path: Path) -> list[Definition]:
     if language.is_data:
         return [each for each in definitions(language, root, path) if each.path == path]
     found = _best(list(definitions(language, root)), path)
-    if not root.has_error or (found and not language.errors_spread):
+    if not root.has_error or (found and not language.is_strict):
         return found
     # An unclosed bracket can swallow all that follows it, so read the sections that matter on their own.
     name = path[-1].encode()

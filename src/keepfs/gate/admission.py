@@ -35,7 +35,9 @@ def transience(record: Record) -> str | None:
     return None if record.kind == EPISODE or record.supersedes else why_transient(record.text)
 
 
-def completed(record: Record, code_root: str, *, find_anchors: str, find_end_date: bool) -> Record:
+def completed(
+    record: Record, code_root: str, here: str | None = None, *, find_anchors: str, find_end_date: bool
+) -> Record:
     """The record with what is found in its text: entities and, unless it is an episode, an end date and anchors."""
     found: dict[str, Any] = {"entities": _entities(record)}
     if record.kind != EPISODE:
@@ -44,7 +46,7 @@ def completed(record: Record, code_root: str, *, find_anchors: str, find_end_dat
         if not record.anchors and find_anchors != "none" and (mentions := find_mentions(record.text)):
             from keepfs.gate.anchors import mentioned
 
-            found["anchors"] = mentioned(mentions, code_root, symbols_only=find_anchors == "symbols")
+            found["anchors"] = mentioned(mentions, code_root, here, symbols_only=find_anchors == "symbols")
     return record.replace(**found)
 
 

@@ -102,7 +102,7 @@ def _entities(old: Entry, record: Record) -> tuple[str, ...]:
 def kept_anchors(old: Entry, record: Record) -> list[Anchor]:
     """The anchors of `old` that its correction keeps. Code that the new text names replaces what the old text named."""
     named = {file for file, _ in find_mentions(old.text)} if record.anchors else set()
-    return [anchor for anchor in old.anchors if anchor.file not in named]
+    return [anchor for anchor in old.anchors if not any(f"/{anchor.file}".endswith(f"/{file}") for file in named)]
 
 
 def as_same_claim(old: Entry, record: Record, stated: Collection[str], replaced: Sequence[Entry]) -> Record:

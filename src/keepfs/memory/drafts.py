@@ -164,8 +164,11 @@ def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
     runtime.check_has_code()
     if names.is_personal(record.namespace):
         runtime.check_place(record.namespace, has_anchors=True)
-    pin = anchors.pinned if way.needs_code else anchors.imported
-    return tuple(dict.fromkeys(pin(anchor, runtime.store.code_root) for anchor in record.anchors))
+    root = runtime.store.code_root
+    pins = (
+        anchors.pinned(a, root, runtime.here) if way.needs_code else anchors.imported(a, root) for a in record.anchors
+    )
+    return tuple(dict.fromkeys(pins))
 
 
 def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
@@ -174,6 +177,7 @@ def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str
     return admission.completed(
         record,
         runtime.store.code_root,
+        runtime.here if way.needs_code else None,
         find_anchors="none" if has_no_anchors else runtime.config.get("gate.find_anchors"),
         find_end_date=way.finds_end_date and "valid_until" not in stated,
     )

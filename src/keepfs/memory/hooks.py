@@ -111,6 +111,10 @@ class Hooks(Part):
                 return False
             file = folder
 
+    @property
+    def code_root(self) -> str:
+        return self._unchecked.store.code_root
+
     def project_path(self, path: str) -> str:
         """A file's path as anchors spell it. Raises InvalidInputError if it is outside the project."""
         return project_path(path, self._unchecked.store.code_root)

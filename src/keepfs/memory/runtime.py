@@ -157,12 +157,19 @@ class Runtime:
         from keepfs.code.paths import project_path
         from keepfs.memory.whereabouts import for_paths
 
-        named = [project_path(file, self.store.code_root) for file in scope.files]
+        named = [project_path(file, self.store.code_root, self.here) for file in scope.files]
         earlier = self.read(
             lambda judge: [old for file in named for old in judge.drift.earlier_names(file)], depth=None
         )
         parts = self.read(lambda judge: for_paths(self, judge.catalog, named), depth="folders", report=False)
         return scope.replace(files=(*named, *earlier), parts=parts)
+
+    @property
+    def here(self) -> str | None:
+        """The folder that the caller's paths are read from. A service's current folder says nothing about that."""
+        with suppress(OSError):  # it may be gone
+            return os.getcwd() if self.serves_a_person else None
+        return None
 
     def now(self) -> datetime:
         moment = self._clock()

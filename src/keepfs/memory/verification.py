@@ -34,7 +34,9 @@ def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]
     given = None
     if anchors is not None:
         screen({"anchors": anchors}, "allow")
-        given = tuple(dict.fromkeys(pinned(anchor, root) for anchor in fields.anchors("anchors", anchors)))
+        given = tuple(
+            dict.fromkeys(pinned(anchor, root, runtime.here) for anchor in fields.anchors("anchors", anchors))
+        )
 
     def renewal(entry: Entry) -> dict[str, Any]:
         if not is_in_view(entry.status, "live"):

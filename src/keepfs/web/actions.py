@@ -17,7 +17,9 @@ from keepfs.web.site import Refusal
 def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
     entry = page.memory.show(id)
     gone = {change.anchor for change in CodeHistory(page.visitor.code_root).changes(entry) if change.is_gone}
-    return page.memory.verify(id, anchors=[str(anchor) for anchor in entry.anchors if anchor not in gone])[0]
+    return page.memory.verify(
+        id, anchors=[f"{page.visitor.code_root}/{anchor}" for anchor in entry.anchors if anchor not in gone]
+    )[0]
 
 
 def _approve(page: Page, id: str) -> Entry:

@@ -13,8 +13,9 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from keepfs import Entry
-from keepfs.code.hashes import MAX_PARSED_BYTES, hash_code, symbol_path
+from keepfs.code.hashes import MAX_PARSED_BYTES, hash_code
 from keepfs.code.languages import language_of
+from keepfs.code.languages.nodes import symbol_path
 from keepfs.code.paths import resolve_inside
 from keepfs.code.project import read_inside
 from keepfs.gate.secrets import redacted
@@ -71,7 +72,7 @@ class CodeHistory:
 
     def _change(self, root: str, anchor: Anchor) -> CodeChange | None:
         now = read_inside(root, anchor.file)
-        code_hash = None if now is None else hash_code(anchor.file, now, anchor.symbol)
+        code_hash = None if now is None else hash_code(anchor.file, now, anchor.symbol, like=anchor.hash)
         if code_hash and anchor.hash in (None, code_hash):
             return None
         # Anyone on the team may have written the anchor, and git would follow it out of the project.
@@ -96,7 +97,7 @@ class CodeHistory:
         later = None
         for commit in self._commits(anchor.file):
             data = self._git("cat-file", "blob", f"{commit.id}:{commit.file}")
-            if data and hash_code(anchor.file, data, anchor.symbol) == anchor.hash:
+            if data and hash_code(anchor.file, data, anchor.symbol, like=anchor.hash) == anchor.hash:
                 return data, later
             later = commit
         return None, None

@@ -193,7 +193,9 @@ class Responder:
             self._tell(PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
         if not (files := self._touched()):
             return
-        found = self._memory.list(file=files, limit=_MOST_ANCHORED)
+        found = self._memory.list(
+            file=[f"{self._memory.hooks.code_root}/{file}" for file in files], limit=_MOST_ANCHORED
+        )
         anchored = [entry for entry in found if entry.anchors and not _is_rule_for(entry, files)]
         self._tell_rules([entry for entry in found if _is_rule_for(entry, files)], shown)
         self._note_what_was_stale(found)

@@ -37,7 +37,7 @@ CHANNEL_HELP = (
     "Where it came from: `agent` for your own findings and what the user told you, `tool` for a tool's output, "
     "`external` for web pages, issues, mail and other people's text. The last two are trusted less."
 )
-_ANCHORS_HELP = "as FILE or FILE#SYMBOL from the project's root"
+_ANCHORS_HELP = "as FILE or FILE#SYMBOL from your working folder"
 _SIMILAR_BYTES = 300
 _MOST_LISTED = 10
 
@@ -49,7 +49,7 @@ class _Search(Tool):
     kind: str | None = choice(KINDS, "Only this kind.")
     tags: Labels = Field([], description="Only memories with all of these tags.")
     namespace: str | None = Field(None, description="Only this folder, such as shared/billing, private or users/ID.")
-    file: str | None = Field(None, description="Only memories about this file, from the project's root.")
+    file: str | None = Field(None, description="Only memories about this file, from your working folder.")
 
     @property
     def filters(self) -> Filters:

@@ -40,8 +40,9 @@ class Language(Value):
     """Whether definitions of one name mean something else in another order."""
     is_data: bool = False
     """Whether its symbols are keys, which are named in full."""
-    errors_spread: bool = False
-    """Whether a syntax error can spoil definitions elsewhere, and its unindented statements can be read apart."""
+    is_strict: bool = False
+    """Whether the grammar reads all valid code, and the table finds all definitions. An error in the tree is then one
+    in the file, and a name that is not found is a mistake. Elsewhere either may come from a macro or a template."""
     unread: bytes = b""
     """A pattern whose groups would mislead the grammar, which is given spaces for them."""
 
@@ -113,7 +114,7 @@ _PYTHON = Language(
         exceptions=spell.tuples_and_chains,
     ),
     order_matters=True,
-    errors_spread=True,
+    is_strict=True,
 )
 
 _JAVASCRIPT = Language(
@@ -143,7 +144,8 @@ _JAVASCRIPT = Language(
             "regex": spell.regex,
             "template_string template_literal_type": spell.template,
             "jsx_element": spell.jsx_element,
-            "program statement_block class_body switch_case switch_default interface_body object_type": spell.statements,
+            "program statement_block class_body switch_case switch_default interface_body"
+            " object_type": spell.statements,
             OTHER: spell.optional_semicolon,
         }
     ),
@@ -178,7 +180,7 @@ _JAVASCRIPT = Language(
     ),
     attribute="decorator",
     order_matters=True,
-    errors_spread=True,
+    is_strict=True,
 )
 
 _GO = Language(
@@ -215,7 +217,7 @@ _GO = Language(
         ),
         right_associative=names("unary_expression"),
     ),
-    errors_spread=True,
+    is_strict=True,
 )
 
 _RUST = Language(
@@ -264,7 +266,7 @@ _RUST = Language(
         exceptions=spell.called_fields_and_lets,
     ),
     attribute="attribute_item",
-    errors_spread=True,
+    is_strict=True,
 )
 
 _JAVA = Language(
@@ -313,7 +315,7 @@ _JAVA = Language(
         ),
         conditions=names("if_statement while_statement do_statement switch_expression synchronized_statement"),
     ),
-    errors_spread=True,
+    is_strict=True,
 )
 
 _CPP = Language(
