@@ -2,6 +2,7 @@ import atexit
 import compileall
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,8 @@ os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
 atexit.register(_DATA_HOME.cleanup)
 # Loading a model would take most of each command's time. tests/memory/test_meaning_by_default.py takes this away.
 os.environ["KEEPFS_MEANING"] = "off"
+os.environ["TZ"] = "UTC"  # days are local, and tests name them
+time.tzset()
 
 
 def pytest_sessionstart(session):

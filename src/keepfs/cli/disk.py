@@ -13,6 +13,7 @@ from keepfs.cli.invocation import Action, Invocation, declare_actions
 from keepfs.disk.control import ControlPlane, DiskInfo, FsckReport
 from keepfs.disk.sizes import format_size, parse_size
 from keepfs.errors import InvalidInputError, checking
+from keepfs.model.times import local
 from keepfs.text.quotes import printable
 
 
@@ -48,7 +49,8 @@ def issue(call: Invocation) -> None:
     call.console.result(token.as_dict() | disk.as_dict() | more, lambda: token.token)
     if call.console.is_terminal and not call.console.as_json:
         call.console.note(
-            f"It works once, until {token.expires_at:%X} UTC. In the sandbox, set KEEPFS_ENROLL_TOKEN to it, and:\n"
+            f"It works once, until {local(token.expires_at):%X %Z}. "
+            "In the sandbox, set KEEPFS_ENROLL_TOKEN to it, and:\n"
             f"  export KEEPFS_AGENT_ID={shlex.quote(agent)} KEEPFS_CONTROL_PLANE={control.url}\n"
             "  KEEPFS_MOUNT_POINT=./agent-memory keepfs mount --from-env"
         )
@@ -83,7 +85,7 @@ def show(call: Invocation) -> None:
         "owner": disk.owner_id,
         "handle": disk.handle,
         "used": f"{format_size(disk.used_bytes)} of {format_size(disk.quota_bytes)}",
-        "created": f"{disk.created_at:%Y-%m-%d %X} UTC",
+        "created": f"{local(disk.created_at):%Y-%m-%d %X %Z}",
         "writer": printable(disk.holder or "none"),
     }
     call.console.result(disk, lambda: "\n".join(f"{name:<9}{value}" for name, value in lines.items()))
@@ -143,7 +145,7 @@ def take_snapshot(call: Invocation) -> None:
 def list_snapshots(call: Invocation) -> None:
     (agent,) = call.options.arguments
     found = ControlPlane.from_env().snapshots.list(agent)
-    lines = [f"{one.created_at:%Y-%m-%d %X} UTC  {format_size(one.used_bytes):>7}  {one.name}" for one in found]
+    lines = [f"{local(one.created_at):%Y-%m-%d %X %Z}  {format_size(one.used_bytes):>7}  {one.name}" for one in found]
     nothing = f"There is no snapshot. `keepfs disk snapshot {agent}` takes one."
     call.console.result({"snapshots": found}, lambda: "\n".join(lines) or nothing)
 

@@ -17,6 +17,7 @@ from keepfs.cli.invocation import Action, Invocation
 from keepfs.disk.sizes import format_size
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.extras import needs_extra
+from keepfs.model.times import local_minute
 from keepfs.system.files import explained
 from keepfs.text.quotes import printable
 
@@ -120,7 +121,7 @@ def _is_folder(disk: Disk, path: str) -> bool:
 def _line(info: FileInfo) -> str:
     when = datetime.fromtimestamp(info.modified_ns // 10**9, UTC)
     mark = {"folder": "/", "link": "@"}.get(info.type, "")
-    return f"{format_size(info.size):>7}  {when:%Y-%m-%d %H:%M}  v{info.version:<6} {printable(info.name)}{mark}"
+    return f"{format_size(info.size):>7}  {local_minute(when)}  v{info.version:<6} {printable(info.name)}{mark}"
 
 
 ACTIONS: dict[str, Action] = {

@@ -16,6 +16,7 @@ from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError
 from keepfs.memory.receipts import Receipt, Told
 from keepfs.model import limits
+from keepfs.model.times import local
 from keepfs.text.quotes import origin, printable, quoted
 
 _OCCASIONS = {
@@ -93,7 +94,7 @@ def _as_text(console: Console, receipt: Receipt, entries: Mapping[str, Entry]) -
     occasion = _OCCASIONS.get(receipt.event, receipt.event)
     if receipt.tokens:
         occasion += f", {receipt.tokens} tokens"
-    heading = f"{receipt.at:%Y-%m-%d %H:%M:%S} UTC  {who}, session {receipt.session}: {occasion}"
+    heading = f"{local(receipt.at):%Y-%m-%d %H:%M:%S %Z}  {who}, session {receipt.session}: {occasion}"
     lines = [console.paint(printable(heading), BOLD)]
     if receipt.core:
         lines.append("- core.md: it opens every briefing")

@@ -14,6 +14,7 @@ from keepfs.cli import render
 from keepfs.cli.console import CYAN, DIM, GREEN, YELLOW, Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
 from keepfs.model.record import CHANNELS, KINDS
+from keepfs.model.times import local_end
 from keepfs.text.quotes import printable
 
 _FIELDS = (
@@ -194,7 +195,7 @@ def describe(console: Console, saved: Saved) -> str:
     if saved.anchors:
         lines.append(printable(f"Anchored to {', '.join(map(str, saved.anchors))}"))
     if saved.valid_until:
-        lines.append(f"Valid until {saved.valid_until:%Y-%m-%d}; after that only --history finds it.")
+        lines.append(f"Valid until {local_end(saved.valid_until)}; after that only --history finds it.")
     if saved.similar:
         lines += ["Similar, and still live:", *(f"  {render.row(console, entry)}" for entry in saved.similar)]
         lines.append(f"If this corrects it, run the same command with --supersedes {saved.similar[0].id}")

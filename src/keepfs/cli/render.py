@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from keepfs import Entry
 from keepfs.cli.console import CYAN, DIM, YELLOW, Console
 from keepfs.model.names import OWN_TOPS
+from keepfs.model.times import local_day
 from keepfs.text.quotes import only_for, origin, printable, quote
 
 
@@ -28,7 +29,7 @@ def block(console: Console, entry: Entry) -> str:
 def row(console: Console, entry: Entry) -> str:
     """A memory on one line. In a pipe its fields are separated by tabs, and nothing is cut."""
     text = printable(" ".join(entry.text.split()))
-    day = entry.created.date().isoformat()
+    day = local_day(entry.created)
     place = entry.place if entry.namespace.startswith(OWN_TOPS) else ""
     state = ", ".join(filter(None, [states(entry), place]))
     whose = [printable(f"user {entry.user}")] if entry.user else []

@@ -9,6 +9,7 @@ from keepfs.cli.console import CYAN, printable_lines
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.cli.remember import report
 from keepfs.model.reports import Candidate, Session
+from keepfs.model.times import local_minute
 from keepfs.text.quotes import printable, quoted
 
 _NOTHING = "There is nothing in output/durable-memory.md or output/summary.md."
@@ -41,7 +42,7 @@ def declare_session(parser: ArgumentParser) -> None:
 def _list(call: Invocation) -> None:
     sessions = call.memory.sessions.list()
     rows = (
-        f"{s.id}\t{s.started:%Y-%m-%d %H:%M}\t{s.state}\t{printable(s.agent)}\t{printable(s.task)}" for s in sessions
+        f"{s.id}\t{local_minute(s.started)}\t{s.state}\t{printable(s.agent)}\t{printable(s.task)}" for s in sessions
     )
     call.console.result({"sessions": sessions}, lambda: "\n".join(rows) or "No sessions yet.")
 

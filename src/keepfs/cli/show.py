@@ -8,6 +8,7 @@ from keepfs import Entry
 from keepfs.cli import render
 from keepfs.cli.console import YELLOW, Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
+from keepfs.model.times import local, local_day, local_end
 from keepfs.text.quotes import printable
 
 _SCREENFUL = 50
@@ -44,7 +45,9 @@ def _in_full(console: Console, entry: Entry) -> str:
     fields |= {"status": ", ".join(f"{name} {value}" for name, value in fields["status"].items())}
     fields |= {
         "anchors": list(map(str, entry.anchors)),
-        "events": [f"{e.action} {e.at:%Y-%m-%d}" for e in entry.events],
+        "created": f"{local(entry.created):%Y-%m-%d %H:%M:%S %Z}",
+        "valid_until": entry.valid_until and local_end(entry.valid_until),
+        "events": [f"{e.action} {local_day(e.at)}" for e in entry.events],
     }
     rows: dict[str, object] = {
         name: ", ".join(value) if isinstance(value, list) else value

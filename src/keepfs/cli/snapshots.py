@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from keepfs.cli.console import CYAN
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.model.reports import Difference
+from keepfs.model.times import local_minute
 from keepfs.text.quotes import printable
 
 
@@ -29,7 +30,7 @@ def declare_snapshot(parser: ArgumentParser) -> None:
 
 def _list(call: Invocation) -> None:
     snapshots = call.memory.snapshots.list()
-    rows = (f"{s.id}\t{s.created:%Y-%m-%d %H:%M}\t{printable(s.by)}\t{printable(s.label)}" for s in snapshots)
+    rows = (f"{s.id}\t{local_minute(s.created)}\t{printable(s.by)}\t{printable(s.label)}" for s in snapshots)
     call.console.result({"snapshots": snapshots}, lambda: "\n".join(rows) or "No snapshots yet.")
 
 

@@ -14,6 +14,7 @@ from keepfs.cli.console import DIM, YELLOW
 from keepfs.cli.invocation import Invocation, declare, declare_actions
 from keepfs.cli.render import counted
 from keepfs.disk.sizes import format_size
+from keepfs.model.times import local_day
 from keepfs.system.files import as_text
 from keepfs.text.quotes import printable
 
@@ -142,7 +143,7 @@ def _delete(call: Invocation) -> None:
 
 def _deleted(call: Invocation) -> None:
     found = call.memory.sync.deleted()
-    rows = [printable(f"{each.at:%Y-%m-%d} by {each.by}  {each.path}  {each.summary}") for each in found]
+    rows = [printable(f"{local_day(each.at)} by {each.by}  {each.path}  {each.summary}") for each in found]
     last = "`keepfs sync restore PATH` brings one back." if rows else "Nothing was deleted in the last 30 days."
     call.console.result(found, lambda: "\n".join([*rows, last]))
 

@@ -11,6 +11,7 @@ from keepfs.alibaba import options as alibaba
 from keepfs.cli.console import printable_lines
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError, NotFoundError
+from keepfs.model.times import local_minute
 from keepfs.text.quotes import printable
 from keepfs.tree.nodes import Folder, Info
 from keepfs.tree.tree import Tree
@@ -59,7 +60,7 @@ def ls(call: Invocation) -> None:
             infos[name] = tree.at(posixpath.join(folder, name)).info() if is_long else Info(is_folder=is_folder)
 
     def line(name: str, info: Info) -> str:
-        time = f"{info.modified:%Y-%m-%d %H:%M}" if info.modified else ""
+        time = local_minute(info.modified) if info.modified else ""
         shown = f"{printable(name)}/" if info.is_folder else printable(name)
         return f"{info.size:>8}  {time:<16}  {shown}" if is_long else shown
 

@@ -31,7 +31,7 @@ from keepfs.model.record import (
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
 from keepfs.status import history
-from keepfs.text.end_dates import stated_end
+from keepfs.text.end_dates import is_stated_end, stated_end
 
 _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("applies_to", "tags", "importance", "source", "ref", "thread", "position")
@@ -83,7 +83,7 @@ def _end_date(old: Entry, record: Record, now: datetime, finds_end_date: bool) -
     in_old_text, in_new_text = (
         None if each.kind == EPISODE else stated_end(each.text, each.created) for each in (old, record)
     )
-    if old.valid_until and old.valid_until == in_old_text:
+    if old.valid_until and old.kind != EPISODE and is_stated_end(old.text, old.created, old.valid_until):
         return in_new_text
     if finds_end_date and in_new_text and in_new_text != in_old_text:
         return in_new_text

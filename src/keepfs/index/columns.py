@@ -19,7 +19,7 @@ class Columns:
     """The arrays, and three totals: `memories`, how many of them are `threaded`, and their `terms`.
 
     For each doc, `length` is its number of terms, `thread` a hash of its thread, and `previous` and `next` its
-    neighbours there. `speaker` is a number from the table of speakers, `day` the ordinal of its date, `tells_when`
+    neighbours there. `speaker` is a number from the table of speakers, `written` quarter hours from 1970, `tells_when`
     whether its text names a time, and `content` 31 bits of its text's fingerprint.
     """
 
@@ -33,15 +33,15 @@ class Columns:
             raise DamagedIndexError(str(error)) from error
         self._all = [packed[field::_FIELDS] for field in range(_FIELDS)]
         self.length, self.previous, self.next, self.thread = self._all[:4]
-        self.speaker, self.day, self.traits, self.content = self._all[4:]
+        self.speaker, self.written, self.traits, self.content = self._all[4:]
         self._changed: set[int] = set()
 
-    def put(self, doc: int, *, length: int, thread: int, speaker: int, day: int, traits: int, content: int) -> None:
+    def put(self, doc: int, *, length: int, thread: int, speaker: int, written: int, traits: int, content: int) -> None:
         while doc >= len(self.length):
             self._changed.add(len(self.length) // _BLOCK_DOCS)
             for column in self._all:
                 column.extend([0] * _BLOCK_DOCS)
-        for column, value in zip(self._all, (length, 0, 0, thread, speaker, day, traits, content), strict=True):
+        for column, value in zip(self._all, (length, 0, 0, thread, speaker, written, traits, content), strict=True):
             column[doc] = value
         self._changed.add(doc // _BLOCK_DOCS)
         self.memories += 1

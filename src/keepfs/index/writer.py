@@ -16,7 +16,7 @@ from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names, patterns
 from keepfs.model.fields import event_fields, to_fields
 from keepfs.model.record import PURGED, RESTRICTED, Event, Record
-from keepfs.model.times import to_micros
+from keepfs.model.times import EPOCH, QUARTER_HOUR, to_micros
 from keepfs.model.value import Value
 from keepfs.store.formats import namespace_of
 from keepfs.text.terms import Analyzer
@@ -177,7 +177,7 @@ class Writer:
                 length=len(terms) or 1,
                 thread=_thread_number(record),
                 speaker=speaker,
-                day=record.created.toordinal(),
+                written=(record.created - EPOCH) // QUARTER_HOUR,
                 traits=traits_of(record.text, said[doc]),
                 content=content & 0x7FFF_FFFF or 1,
             )

@@ -34,7 +34,7 @@ from keepfs.model.record import (
     Record,
 )
 from keepfs.model.results import Entry, Saved
-from keepfs.model.times import format_time
+from keepfs.model.times import format_time, local_end
 from keepfs.model.value import Value
 from keepfs.status import history
 from keepfs.status.judge import Judge
@@ -455,7 +455,7 @@ class Gate:
             saved = saved.replace(reason=record.held)
         elif record.valid_until and record.valid_until < self._judge.now and draft.way.repeats == "live":
             saved = saved.replace(
-                reason=f"it expired on {record.valid_until:%Y-%m-%d}, and so is out of recall already"
+                reason=f"it expired on {local_end(record.valid_until)}, and so is out of recall already"
             )
         elif draft.remark:
             saved = saved.replace(reason=draft.remark)

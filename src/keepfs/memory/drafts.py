@@ -11,7 +11,7 @@ from keepfs.memory import whereabouts
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.access import Access
-from keepfs.model.fields import FIELD_NAMES, pattern_list
+from keepfs.model.fields import FIELD_NAMES, pattern_list, with_local_times
 from keepfs.model.record import (
     Anchor,
     Event,
@@ -127,6 +127,8 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
     stated = {"namespace" if name == "user" else name for name in fields}
     stated -= {name for name in _UNSTATED_IF_EMPTY if fields.get(name) in ([], ())}
     given = {name: value for name, value in fields.items() if value is not None or name not in _CLEARABLE}
+    if not way.is_complete:  # an imported line is known again by its `created`, which must be the same in every zone
+        given = with_local_times(given, "valid_until", *(["created"] if way.is_first_hand else []))
     is_from_here = way.reads_paths_from_here and not way.is_complete and given.get("applies_to")
     if is_from_here and not names.is_personal(str(given.get("namespace"))):
         given["applies_to"] = whereabouts.from_here(runtime, pattern_list("applies_to", given["applies_to"]))

@@ -341,7 +341,7 @@ class Memory(Part):
         k = (limits.HITS if budget else limits.DEFAULT_HITS) if k is None else k
         limits.check_count("k", k, 1, limits.HITS)
         scope = runtime.scoped(filters, with_shared=True)
-        moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True)
+        moment = None if as_of is None else parse_time("as_of", as_of, end_of_day=True, is_local=True)
         request = Request(
             text=read.checked_query(query),
             k=k,

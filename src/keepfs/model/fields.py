@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -108,8 +109,20 @@ def note_name(name: str, value: object) -> str:
     return text
 
 
-def _end_date(name: str, value: Any) -> datetime | None:
-    return None if str(value).strip().lower() == "never" else parse_time(name, value, end_of_day=True)
+def _end_date(name: str, value: Any, *, is_local: bool = False) -> datetime | None:
+    is_endless = str(value).strip().lower() == "never"
+    return None if is_endless else parse_time(name, value, end_of_day=True, is_local=is_local)
+
+
+def with_local_times(fields: Mapping[str, Any], *wanted: str) -> dict[str, Any]:
+    """The fields with these times read in the writer's zone. One that is no time is left for `to_record` to refuse."""
+    timed = dict(fields)
+    for name in fields.keys() & wanted:
+        with suppress(InvalidInputError):
+            read = _end_date if name == "valid_until" else parse_time
+            if moment := read(name, fields[name], is_local=True):
+                timed[name] = format_time(moment)
+    return timed
 
 
 def _position(name: str, value: object) -> int:

@@ -116,8 +116,8 @@ def to_scope(
         namespaces=namespaces,
         authors=_values("author", filters.get("author")),
         user=user,
-        since=None if since is None else parse_time("since", since),
-        until=None if until is None else parse_time("until", until, end_of_day=True),
+        since=None if since is None else parse_time("since", since, is_local=True),
+        until=None if until is None else parse_time("until", until, end_of_day=True, is_local=True),
     )
 
 

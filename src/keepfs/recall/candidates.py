@@ -11,6 +11,7 @@ from math import prod
 from typing import Protocol
 
 from keepfs.index.columns import Columns
+from keepfs.model.times import EPOCH, QUARTER_HOUR, local_date
 from keepfs.recall.matches import Match
 from keepfs.recall.query import Query
 from keepfs.recall.weights import Weights
@@ -164,10 +165,11 @@ class FirstPass:
         )
 
     def _is_in_period(self, doc: int) -> bool:
-        day = self._columns.day[doc]
-        if day not in self._in_period:
-            self._in_period[day] = bool(self._query.period and self._query.period.covers(day, _GRACE_DAYS))
-        return self._in_period[day]
+        written = self._columns.written[doc]
+        if written not in self._in_period:
+            day = local_date(EPOCH + written * QUARTER_HOUR).toordinal()
+            self._in_period[written] = bool(self._query.period and self._query.period.covers(day, _GRACE_DAYS))
+        return self._in_period[written]
 
 
 def _totals(matches: list[Match], *, need_all: bool) -> dict[int, float]:

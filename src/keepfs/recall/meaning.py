@@ -155,8 +155,8 @@ class Space:
             retired.update(doc for doc, state in readable.items() if state >= SUPERSEDED)
             keys = judge.catalog.fingerprints(judge.admitted(readable.items(), "history"))
             missing |= self._take(keys, self.cache.get(keys.values()), content)
-        day = judge.catalog.columns.day
-        for doc in sorted(missing, key=lambda doc: (doc not in retired, day[doc], doc)):
+        written = judge.catalog.columns.written
+        for doc in sorted(missing, key=lambda doc: (doc not in retired, written[doc], doc)):
             self.waiting[doc] = missing[doc]
         self._content[list(missing)] = content[list(missing)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
@@ -13,6 +13,7 @@ from typing import Protocol
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, Record
 from keepfs.model.results import Entry, Hit, View
+from keepfs.model.times import from_local, local
 from keepfs.model.value import Value
 from keepfs.recall import ranking
 from keepfs.recall.candidates import Candidate, FirstPass, Meaning
@@ -62,7 +63,7 @@ class Search:
         self._catalog = catalog = judge.catalog
         self._weights = weights
         self._models = models
-        self._query = parse_query(request.text, catalog, self._judge.now.date())
+        self._query = parse_query(request.text, catalog, local(self._judge.now).date())
         self._matches = match_terms(self._query, catalog, weights, self._aliases())
         self._is_admitted: dict[int, bool] = {}
         self._meaning: Meaning | None = None
@@ -192,10 +193,10 @@ class Search:
         if not period or not self._weights.period_match or not self._query.is_about_a_time:
             return []
         # Take the latest span that has begun, or else the first that the query names.
-        today = self._judge.now.toordinal()
+        today = local(self._judge.now).toordinal()
         first, last = max(span for span in period.spans if span[0] <= today or span == period.spans[0])
-        since = datetime.fromordinal(first).replace(tzinfo=UTC)
-        until = datetime.combine(datetime.fromordinal(last), datetime.max.time(), UTC)
+        since = from_local(datetime.fromordinal(first))
+        until = from_local(datetime.combine(datetime.fromordinal(last), datetime.max.time()))
         then = scope.replace(since=max(since, scope.since or since), until=min(until, scope.until or until))
         return list(islice(self._judge.select(then, "newest", self._request.view), size))
 

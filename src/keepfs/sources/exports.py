@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
 from keepfs.model.record import FORMAT, KINDS, NOT_MEMORIES
+from keepfs.model.times import local_day, parse_time
 from keepfs.text.quotes import printable, quoted
 
 Lines = Iterable[dict[str, Any]]
@@ -83,7 +84,7 @@ def _entry(line: dict[str, Any], is_live: bool) -> str:
 
 
 def _details(line: dict[str, Any]) -> Iterator[str]:
-    yield line["created"][:10]
+    yield _day(line["created"])
     yield from filter(None, map(line.get, ("author", "note_name")))
     lists = {name: line.get(name) for name in ("tags", "applies_to", "supersedes")}
     lists["about"] = ["#".join(filter(None, (a["file"], a.get("symbol")))) for a in line.get("anchors", ())]
@@ -91,7 +92,11 @@ def _details(line: dict[str, Any]) -> Iterator[str]:
     for label, name in (("from", "source"), ("until", "valid_until")):
         if name in line:
             yield f"{label} {line[name]}"
-    yield from (f"{event['action']} {event['at'][:10]}" for event in line.get("events", ()))
+    yield from (f"{event['action']} {_day(event['at'])}" for event in line.get("events", ()))
+
+
+def _day(time: str) -> str:
+    return local_day(parse_time("time", time))
 
 
 def _escaped(text: str) -> str:

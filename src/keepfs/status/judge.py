@@ -29,6 +29,7 @@ from keepfs.model.record import (
     Record,
 )
 from keepfs.model.results import Entry, Status, View, is_in_view
+from keepfs.model.times import local_end
 from keepfs.model.users import user_of
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
@@ -241,7 +242,7 @@ class Judge:
         if successors:
             return "validity", "superseded", f"Superseded by {', '.join(successors)}: use that instead."
         if record.valid_until and record.valid_until < self.now:
-            return "validity", "expired", f"Expired on {record.valid_until:%Y-%m-%d}: do not rely on it."
+            return "validity", "expired", f"Expired on {local_end(record.valid_until)}: do not rely on it."
         return None
 
     def _rivals(self, record: Record) -> tuple[str, ...]:

@@ -7,8 +7,9 @@ ends a memory only if the text has room for no other claim.
 from __future__ import annotations
 
 import re
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 
+from keepfs.model.times import QUARTER_HOUR, from_local, local_date
 from keepfs.text.dates import find_period
 from keepfs.text.english import MONTHS
 
@@ -46,18 +47,31 @@ _OF_THE_WHOLE = r"[.,;(] ?(?:this (?:\w+ )?(?:is )?)?(?:only |valid |applies |ho
 
 def stated_end(text: str, written: datetime) -> datetime | None:
     """The last moment of the day or month that the text names as the end of all that it says. In doubt it is None."""
-    end = _named_end(text, written)
-    return end if end and _says_one_thing(text) else None
+    day = _named_end(text, local_date(written))
+    if not (day and _says_one_thing(text)):
+        return None
+    end = datetime.combine(day, time.max)
+    return end.replace(tzinfo=UTC) if re.search(r"(?i)\butc\b|\dz\b", text) else from_local(end)
+
+
+def is_stated_end(text: str, written: datetime, end: datetime) -> bool:
+    """Whether `end` is what `stated_end` found for this text, in whichever zone its writer was."""
+    day = _named_end(text, written)
+    if not (day and _says_one_thing(text)):
+        return False
+    offset = datetime.combine(day, time.max, UTC) - end
+    return timedelta(hours=-12) <= offset <= timedelta(hours=14) and not offset % QUARTER_HOUR
 
 
 def ends_only_a_part(text: str, written: datetime, end: datetime) -> bool:
-    """Whether `end` is the date in the text, and the text may also say something that this date does not end."""
-    return _named_end(text, written) == end and not _says_one_thing(text)
+    """Whether `end` is the date in the text, in UTC, and the text may say something that this date does not end."""
+    return end.time() == time.max and _named_end(text, written) == end.date() and not _says_one_thing(text)
 
 
 def names_a_coming_end(text: str, written: datetime) -> bool:
     """Whether a short text has a phrase such as "until 1 March" that lies ahead, whatever it applies to."""
-    return any(last >= written.toordinal() for phrase in _phrases(text) for last in _last_days(phrase, written))
+    today = local_date(written).toordinal()
+    return any(last >= today for phrase in _phrases(text) for last in _last_days(phrase, written))
 
 
 def _phrases(text: str) -> list[re.Match[str]]:
@@ -67,7 +81,7 @@ def _phrases(text: str) -> list[re.Match[str]]:
     return list(re.finditer(_PHRASE, lower)) if any(hint in lower for hint in _HINTS) else []
 
 
-def _last_days(phrase: re.Match[str], written: datetime) -> list[int]:
+def _last_days(phrase: re.Match[str], written: date) -> list[int]:
     """The days that a phrase can mean, in order. With no year, there is one in each recent year and the next."""
     period = find_period(phrase["date"].replace("/", "-"), date(min(written.year + 1, 9999), 1, 1))
     return sorted(last for _, last in period.spans) if period else []
@@ -93,8 +107,8 @@ def _says_one_thing(text: str) -> bool:
     )
 
 
-def _named_end(text: str, written: datetime) -> datetime | None:
-    """The last moment of the one end date in the text, unless that is about the past or has a sequel."""
+def _named_end(text: str, written: date) -> date | None:
+    """The last day of the one end date in the text, unless that is about the past or has a sequel."""
     phrases = _phrases(text)
     if len(phrases) != 1:
         return None
@@ -114,4 +128,4 @@ def _named_end(text: str, written: datetime) -> datetime | None:
         return None
     if end < written.toordinal() and phrase[0].startswith(("through", "thru")) and "valid" not in lead:
         return None
-    return datetime.combine(date.fromordinal(end), time.max, UTC)
+    return date.fromordinal(end)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from keepfs.model import names
 from keepfs.model.record import OUTSIDE
 from keepfs.model.results import Entry
+from keepfs.model.times import local, local_day
 
 if TYPE_CHECKING:
     from keepfs.model.reports import Message
@@ -47,7 +48,7 @@ def quoted(text: str, indent: str = "") -> str:
 
 def origin(entry: Entry) -> str:
     """The entry's kind, date and author, and its channel, space and part where those are not the usual ones."""
-    parts = [entry.kind, entry.created.date().isoformat(), entry.author]
+    parts = [entry.kind, local_day(entry.created), entry.author]
     if entry.worked_for and entry.kind == "preference" and entry.place == "shared":  # it may be only that person's
         parts[-1] = f"{entry.author or 'an agent'} for {entry.worked_for}"
     if entry.channel in OUTSIDE:
@@ -76,6 +77,7 @@ def quote_inbox(messages: Sequence[Message]) -> str:
         if group:
             lines.append(f"## {heading} ({len(group)})")
         for message in group:
-            about = f"- {message.priority}, from {message.sender} to {message.to}, {message.sent:%Y-%m-%d %H:%M} UTC"
+            sent = f"{local(message.sent):%Y-%m-%d %H:%M %Z}"
+            about = f"- {message.priority}, from {message.sender} to {message.to}, {sent}"
             lines += [printable(about), quoted(message.text, "  ")]
     return "\n".join(lines) or "No messages."

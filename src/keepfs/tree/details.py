@@ -16,7 +16,7 @@ from keepfs.model import limits, names
 from keepfs.model.fields import labels
 from keepfs.model.notes import EDGES, LINKS, Details, saved_by
 from keepfs.model.results import Entry
-from keepfs.model.times import deadline
+from keepfs.model.times import deadline, local_minute
 from keepfs.text.quotes import printable, quoted
 from keepfs.tree.nodes import Context, File, Info, as_json, missing
 
@@ -259,7 +259,7 @@ def rescue(memory: Memory, name: str, text: str) -> str | None:
 def _history(versions: Sequence[Entry]) -> str:
     """The versions newest first, each with its text."""
     blocks = [
-        f"[{saved_by(version)[0]:%Y-%m-%d %H:%M}] {'update' if number > 1 else 'create'} v{number} {_by(version)}\n"
+        f"[{local_minute(saved_by(version)[0])}] {'update' if number > 1 else 'create'} v{number} {_by(version)}\n"
         f"{quoted(version.text, '  ')}\n"
         for number, version in enumerate(versions, 1)
     ]
@@ -275,7 +275,8 @@ def _as_diffs(versions: Sequence[Entry], unseen: Sequence[Entry]) -> str:
         if version.id in new:
             before = next((texts[id] for id in reversed(version.supersedes) if id in texts), "")
             diff = list(unified_diff(before.splitlines(), version.text.splitlines(), lineterm=""))[2:]
-            lines += [f"# v{number} ({saved_by(version)[0]:%Y-%m-%d %H:%M}) {_by(version)}", *(diff or ["(same text)"])]
+            heading = f"# v{number} ({local_minute(saved_by(version)[0])}) {_by(version)}"
+            lines += [heading, *(diff or ["(same text)"])]
     return "".join(f"{printable(line)}\n" for line in lines or ["(no changes)"])
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from keepfs.gate.secrets import redacted
-from keepfs.model.times import system_clock
+from keepfs.model.times import local, system_clock
 from keepfs.text.quotes import printable
 
 ERRORS = "_errors.txt"
@@ -24,7 +24,7 @@ class ErrorLog:
         """The last folder that was not found. A mount cannot tell a write into it from a harmless `test -e`."""
 
     def add(self, path: str, reason: object) -> None:
-        line = f"[{system_clock():%Y-%m-%d %H:%M:%S}] {_shown(path)}: {_shown(str(reason))}\n"
+        line = f"[{local(system_clock()):%Y-%m-%d %H:%M:%S}] {_shown(path)}: {_shown(str(reason))}\n"
         self.missed = None
         if not self._lines or self._lines[-1] != line:
             self._lines.append(line)

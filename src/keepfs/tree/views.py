@@ -12,6 +12,7 @@ from keepfs.model import limits
 from keepfs.model.notes import saved_by
 from keepfs.model.record import EDITED
 from keepfs.model.results import Entry, Hit, is_in_view
+from keepfs.model.times import local_minute
 from keepfs.text.quotes import printable, quoted
 from keepfs.text.tokens import count_tokens
 from keepfs.tree.messages import inbox
@@ -89,7 +90,7 @@ def _changes(context: Context, namespace: str | None, given: Parameters) -> str:
     for entry in sorted(entries, key=lambda entry: saved_by(entry)[0], reverse=True)[:limit]:
         at, by = saved_by(entry)
         name = entry.note_path.removeprefix(f"{namespace}/")
-        lines.append(printable(f"{at:%Y-%m-%d %H:%M}  {name}  by {by or 'a person'}") + "\n")
+        lines.append(printable(f"{local_minute(at)}  {name}  by {by or 'a person'}") + "\n")
     return "".join(lines) or "(no changes)\n"
 
 

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from keepfs import Entry
 from keepfs.model import limits
 from keepfs.model.reports import Happening, happenings_of
+from keepfs.model.times import local
 from keepfs.web.page import Page
 
 _HAPPENINGS_PER_PAGE = 50
@@ -30,7 +31,9 @@ def activity(page: Page) -> Response:
         by=page.text("by") or None,
         all_users=True,
     )
-    days = [(day, list(each)) for day, each in groupby(found[:_HAPPENINGS_PER_PAGE], lambda each: each.at.date())]
+    days = [
+        (day, list(each)) for day, each in groupby(found[:_HAPPENINGS_PER_PAGE], lambda each: local(each.at).date())
+    ]
     return page.render("activity.html", days=days, number=number, more=len(found) > _HAPPENINGS_PER_PAGE)
 
 

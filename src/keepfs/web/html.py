@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from keepfs.model.times import local, local_end
 from keepfs.text.quotes import printable
 
 _ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -55,6 +56,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.filters |= {"ago": _ago, "counted": _counted, "size": _size, "cut": _cut, "marked": _marked}
+    templates.filters |= {"local": local, "local_end": local_end}
     return templates
 
 

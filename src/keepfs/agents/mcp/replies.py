@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
+from keepfs.model.times import local_end
 from keepfs.text.quotes import opening, printable, quote, quoted
 
 # A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
@@ -127,7 +128,7 @@ def whole(memory: Memory, id: str) -> str:
         "applies to": ", ".join(entry.applies_to),
         "source": entry.source,
         "supersedes": ", ".join(entry.supersedes),
-        "valid until": entry.valid_until and entry.valid_until.date(),
+        "valid until": entry.valid_until and local_end(entry.valid_until),
     }
     # A writer chose these too, so they are quoted like the text.
     about = quoted("\n".join(printable(f"{name}: {value}") for name, value in details.items() if value), "  ")

@@ -24,6 +24,7 @@ from keepfs.model.limits import DEFAULT_HITS
 from keepfs.model.names import PLACES
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Consolidation
+from keepfs.model.times import local_end
 from keepfs.recall.briefing import SECTIONS
 from keepfs.recall.tasks import TASKS
 from keepfs.text.quotes import printable, quote_inbox, quoted
@@ -208,7 +209,7 @@ def _notes(saved: Saved) -> list[str]:
     if saved.anchors:
         notes.append(printable(f"Anchored to {', '.join(map(str, saved.anchors[:_MOST_LISTED]))}."))
     if saved.valid_until:
-        notes.append(f"Valid until {saved.valid_until:%Y-%m-%d}.")
+        notes.append(f"Valid until {local_end(saved.valid_until)}.")
     if saved.similar:
         notes.append("These are similar and still live. If yours corrects one, send it again with `supersedes`:")
         notes += previews(saved.similar[:_MOST_LISTED], _SIMILAR_BYTES)
