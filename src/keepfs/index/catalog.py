@@ -24,7 +24,7 @@ from keepfs.model import access, names
 from keepfs.model.access import EVERYTHING, Access
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, RESTRICTED, Event, Record
+from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, IDENTIFIED, RESTRICTED, Event, Record
 from keepfs.model.times import to_micros
 from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
@@ -44,6 +44,7 @@ _ORDERS = {
     "important": "importance DESC, created DESC",
 }
 _AMONG = {"memories": "1", "unretired": UNRETIRED, "once_held": "held"}
+_IS_SHOWN = f"+action != '{IDENTIFIED}'"  # such an event is only for the index
 _MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND valid_until >= ?"
 
 
@@ -306,6 +307,31 @@ class Catalog:
         sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN memories ON doc = value"
         return self._db.execute(sql, (_listed(docs),))
 
+    # Bare files
+
+    def untied(self, ids: Iterable[str]) -> list[tuple[str, str, str]]:
+        """The id, namespace and digest of each bare file that says what one of these does, and has no event for it."""
+        sql = f"""
+            SELECT DISTINCT twin.id, namespace, twin.digest
+            FROM json_each(?) CROSS JOIN memories ON memories.id = value CROSS JOIN bare USING (doc)
+            CROSS JOIN bare twin ON twin.digest = bare.digest
+            WHERE NOT EXISTS (
+                SELECT 1 FROM events WHERE action = '{IDENTIFIED}' AND other = twin.digest AND memory = twin.id
+            )
+        """
+        return self._db.execute(sql, (_listed(ids),)).fetchall()
+
+    def hidden_bare_files(self) -> list[str]:
+        """The ids of the bare files that are retired or restricted."""
+        sql = f"SELECT bare.id FROM bare CROSS JOIN memories USING (doc) WHERE NOT {UNRETIRED} OR readers NOT NULL"
+        return [memory_id for (memory_id,) in self._db.execute(sql)]
+
+    def under_own_ids(self, records: Iterable[Record]) -> list[Record]:
+        """Those that are moved bare files, each with the id that its present path gives."""
+        sql = f"SELECT doc, own_id FROM bare WHERE doc IN {_LISTED} AND id != own_id"
+        own = dict(self._db.execute(sql, (_listed(self.of_records(records)),)))
+        return [record.replace(id=own[doc]) for doc, record in self.records(own).items()]
+
     # Corrections
 
     def superseding(self, memory_id: str) -> list[int]:
@@ -365,7 +391,7 @@ class Catalog:
 
     def events(self, memory_id: str) -> tuple[Event, ...]:
         """The events about a memory, oldest first."""
-        return self._events("memory = ? ORDER BY at, action, fields", memory_id)
+        return self._events(f"memory = ? AND {_IS_SHOWN} ORDER BY at, action, fields", memory_id)
 
     def latest_events(self, scope: Scope, action: str | None) -> Iterator[tuple[int, Event]]:
         """The events about the memories in scope, newest first, each with its memory's doc.
@@ -378,7 +404,7 @@ class Catalog:
         sql = f"""
             SELECT memories.doc, events.fields FROM events INDEXED BY events_by_time
             CROSS JOIN memories INDEXED BY memories_by_id ON memories.id = events.memory
-            WHERE at BETWEEN ? AND ? AND +action = coalesce(?, +action) AND {condition}
+            WHERE at BETWEEN ? AND ? AND +action = coalesce(?, +action) AND {_IS_SHOWN} AND {condition}
             ORDER BY at DESC
         """
         for doc, fields in self._db.execute(sql, (since, until, action, *values)):

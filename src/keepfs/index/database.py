@@ -76,11 +76,16 @@ CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, fil
 CREATE INDEX anchors_by_file ON anchors (file, memory);
 CREATE TABLE stems (doc INTEGER, stem TEXT, applies_to TEXT, PRIMARY KEY (doc, stem)) WITHOUT ROWID;
 CREATE INDEX stems_in_order ON stems (stem, applies_to);
+CREATE TABLE bare (doc INTEGER PRIMARY KEY, digest TEXT, own_id TEXT, id TEXT);  -- for `bare.py`
+CREATE INDEX bare_by_digest ON bare (digest);
+CREATE INDEX bare_by_own_id ON bare (own_id);
+CREATE INDEX moved_files ON bare (doc) WHERE id != own_id;
 CREATE TABLE events (
     doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, other TEXT, readers TEXT, fields TEXT
 );
 CREATE INDEX events_by_memory ON events (memory, action, at);
 CREATE INDEX events_by_time ON events (at);
+CREATE INDEX events_of_bare_files ON events (other, memory) WHERE action = 'identified';
 CREATE INDEX events_of_aliases ON events (doc) WHERE action = 'aliased';
 CREATE INDEX events_of_purges ON events (doc) WHERE action = 'purged';
 CREATE INDEX events_of_restrictions ON events (at) WHERE action = 'restricted';

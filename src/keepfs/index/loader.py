@@ -7,11 +7,14 @@ import stat
 from collections.abc import Sequence
 
 from keepfs.errors import KeepfsError
+from keepfs.index import bare
 from keepfs.index.writer import Reading, Writer
 from keepfs.model import limits
+from keepfs.model.names import PERSONAL, space_of
 from keepfs.model.record import Event, Record
 from keepfs.model.times import from_micros
 from keepfs.store import formats
+from keepfs.store.conflicts import is_conflict_copy
 from keepfs.store.store import MEMORY, Store
 from keepfs.system import files
 
@@ -56,7 +59,7 @@ def _stat_of_file(path: str) -> os.stat_result | None:
 
 def _read(store: Store, name: str, info: os.stat_result) -> Reading:
     stamp = files.settled_stamp(info)
-    sha = ""
+    sha = digest = ""
     content: Record | Event | str
     try:
         data = files.read_bytes(store.path(name), limits.FILE_BYTES, info)
@@ -64,6 +67,7 @@ def _read(store: Store, name: str, info: os.stat_result) -> Reading:
         if name.startswith(MEMORY):
             modified = from_micros(info.st_mtime_ns // 1000)
             content = formats.parse_memory(name, data, modified, is_personal=store.is_personal)
+            digest = _digest_if_bare(store, name, content)
         else:
             content = formats.parse_event(data)
     except KeepfsError as error:
@@ -71,4 +75,12 @@ def _read(store: Store, name: str, info: os.stat_result) -> Reading:
     except OSError as error:
         content = f"It cannot be read: {error.strerror}. Check its permissions."
         stamp = files.UNSETTLED  # so that the next scan tries again
-    return Reading(name=name, stamp=stamp, sha=sha, content=content)
+    return Reading(name=name, stamp=stamp, sha=sha, content=content, digest=digest)
+
+
+def _digest_if_bare(store: Store, name: str, record: Record) -> str:
+    if record.id in name or is_conflict_copy(name):
+        return ""
+    if record.id != formats.bare_id(name, is_personal=store.is_personal):
+        return ""
+    return bare.digest(PERSONAL if store.is_personal else space_of(record.namespace), record.text)

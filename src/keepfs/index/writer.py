@@ -15,7 +15,7 @@ from keepfs.index.database import NEVER, PLAIN, part_key, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names, patterns
 from keepfs.model.fields import event_fields, to_fields
-from keepfs.model.record import PURGED, RESTRICTED, Event, Record
+from keepfs.model.record import IDENTIFIED, PURGED, RESTRICTED, Event, Record
 from keepfs.model.times import EPOCH, QUARTER_HOUR, to_micros
 from keepfs.model.value import Value
 from keepfs.store.formats import namespace_of
@@ -45,6 +45,8 @@ class Reading(Value):
     stamp: int
     sha: str
     content: Record | Event | str
+    digest: str = ""
+    """Of its text, if it is a memory's file that states no id."""
 
 
 class Indexed(NamedTuple):
@@ -64,6 +66,7 @@ class Writer:
         self._changed_ids: set[str] = set()
         self._added_ids: set[str] = set()
         self._removed: list[tuple[str, str, str | None, str]] = []
+        self._may_have_moves = False
 
     def known(self, name: str) -> Indexed | None:
         folder, _, file = name.rpartition("/")
@@ -96,6 +99,7 @@ class Writer:
             self._db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(set(body[0].split())))
             self._columns.remove(doc)
             self._removed += self._db.execute(_LEAVING, (doc,))
+        self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
         for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "stems", "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
@@ -139,11 +143,18 @@ class Writer:
         self._insert("events", events)
         self._insert("anchors", list(anchors))
         self._add_records(records)
+        bare = [(doc, r.digest, records[doc].id, records[doc].id) for doc, r in enumerate(readings, first) if r.digest]
+        self._insert("bare", bare)
+        self._may_have_moves |= bool(bare) or any(row[2] == IDENTIFIED for row in events)
 
     def finish(self) -> None:
         """Write all that follows from this transaction's changes. Call it last."""
         self._columns.save()
         self._note_departed()
+        if self._may_have_moves:
+            from keepfs.index.bare import follow_moves
+
+            self._added_ids |= follow_moves(self._db)
         if self._changed_ids or self._added_ids:
             from keepfs.index.states import settle
 

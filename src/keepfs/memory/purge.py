@@ -74,10 +74,13 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
 
 def _erased(runtime: Runtime, targets: list[Record], space: str | None, phrase: str | None) -> Erasure:
     at = max([runtime.now(), *(record.created for record in targets)])
-    purges = [Event(memory=record.id, action=PURGED, at=at) for record in targets]
+    # Snapshots and the server know a moved bare file only by the id of its new path.
+    moved = runtime.read(lambda judge: judge.catalog.under_own_ids(targets), depth=None)
+    purges = [Event(memory=record.id, action=PURGED, at=at) for record in (*targets, *moved)]
     of_user = Event(memory=names.user_key(space) or "", action=PURGED, at=runtime.now()) if space else None
     erasure = Erasure(runtime, [*purges, *filter(None, [of_user])], phrase, space)
-    erasure.erase_files(runtime, [record for record in targets if not _has_file(runtime.store, record)], "folders")
+    without_file = [record for record in targets if not _has_file(runtime.store, record)]
+    erasure.erase_files(runtime, [*moved, *without_file], "folders")
     erasure.finish()
     return erasure
 

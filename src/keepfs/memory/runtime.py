@@ -407,6 +407,10 @@ class Runtime:
         return True
 
     def add(self, contents: Mapping[str, tuple[bytes, Record | Event]]) -> None:
+        from keepfs.memory import bare_files
+
+        if hidden := bare_files.hidden_by(content for _, content in contents.values()):
+            contents = {**bare_files.ties(self, hidden), **contents}
         if contents:
             self.lock_personal(contents)
             self.main.index.write(contents)

@@ -101,6 +101,7 @@ CONFLICTED, COMPATIBLE = "conflicted", "compatible"
 EDITED = "edited"  # on a version that changes only details: who changed them, and when
 ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
+IDENTIFIED = "identified"  # ties a bare file's id to the digest of its text, which is in `other`
 PURGED = "purged"
 BARRED = "barred"  # left by a purge for a passage's revision, since each clone gives the passage another id
 SUPERSEDED = "superseded"  # left by a purge, in place of the `supersedes` of the correction that it erased
