@@ -27,6 +27,7 @@ def declare_recall(parser: ArgumentParser) -> None:
     parser.add_argument("--mode", help=_MODE_HELP)
     parser.add_argument("--min-relevance", type=float, metavar="0..1", help="give nothing rather than weak matches")
     parser.add_argument("--history", action="store_true", help="include superseded and expired memories")
+    parser.add_argument("--all", action="store_true", help="include the forgotten and held too")
     parser.add_argument("--as-of", metavar="DATE", help="answer with what was believed then")
     parser.add_argument("--explain", action="store_true", help="show each signal of each score")
     add_filters(parser)
@@ -36,7 +37,7 @@ def recall(call: Invocation) -> None:
     console = call.console
     if not call.options.query:
         raise InvalidInputError('Give a query, as in: keepfs recall "how do we deploy?"')
-    given = call.given("k", "budget", "mode", "min_relevance", "history", "as_of", "explain")
+    given = call.given("k", "budget", "mode", "min_relevance", "history", "all", "as_of", "explain")
     hits = call.memory.recall(call.text(" ".join(call.options.query)), **given, **call.filters)
 
     def shown(hit: Hit) -> str:

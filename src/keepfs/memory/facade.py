@@ -322,6 +322,7 @@ class Memory(Part):
         budget: int | None = None,
         mode: str | None = None,
         history: bool = False,
+        all: bool = False,
         as_of: When | None = None,
         min_relevance: float = 0.0,
         explain: bool = False,
@@ -330,8 +331,9 @@ class Memory(Part):
     ) -> builtins.list[Hit]:
         """The memories that best answer `query`: `k` of them (10), or as many as fit `budget` tokens.
 
-        The other side of a conflict comes too, even past `k`. `history` adds superseded and expired ones; `as_of`
-        answers with what was believed then. With a `folder`, rules for other parts are left out, as in `context`.
+        The other side of a conflict comes too, even past `k`. `history` adds superseded and expired ones, and `all`
+        the forgotten and held too; `as_of` answers with what was believed then. With a `folder`, rules for other parts
+        are left out, as in `context`.
         """
         from keepfs.recall.search import Request
 
@@ -346,7 +348,7 @@ class Memory(Part):
             text=read.checked_query(query),
             k=k,
             scope=scope.replace(until=min(moment, scope.until or moment)) if moment else scope,
-            view="history" if history else "live",
+            view="all" if all else "history" if history else "live",
             as_of=moment,
             mode=read.checked_mode(runtime, mode),
             explain=explain,

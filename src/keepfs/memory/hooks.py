@@ -115,6 +115,12 @@ class Hooks(Part):
     def code_root(self) -> str:
         return self._unchecked.store.code_root
 
+    def code_state(self, entry: Entry) -> str:
+        """For the page: a digest of the memory's text and of all that verifying it would pin now."""
+        from keepfs.memory.verification import code_state
+
+        return code_state(self._runtime, entry)
+
     def project_path(self, path: str) -> str:
         """A file's path as anchors spell it. Raises InvalidInputError if it is outside the project."""
         return project_path(path, self._unchecked.store.code_root)

@@ -54,6 +54,14 @@ def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]
     return changes.change(runtime, changes.by_ids(runtime, ids), renewal)
 
 
+def code_state(runtime: Runtime, entry: Entry) -> str:
+    """A digest that differs once `verify` would confirm another text or other code."""
+    from keepfs.gate.anchors import pinned_if_there
+
+    anchors = pinned_if_there(entry.anchors, runtime.store.code_root)
+    return files.sha256(ascii((entry.text, anchors)).encode())
+
+
 def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool) -> Check:
     """The stale and unverified memories among `ids`, or with no ids in the whole scope."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from starlette.responses import Response
 
 from keepfs import Entry, KeepfsError, Saved
+from keepfs.model import limits
 from keepfs.model.record import KINDS
 from keepfs.web.code_changes import CodeHistory
 from keepfs.web.page import Page, as_refusal
@@ -28,12 +29,38 @@ def _approve(page: Page, id: str) -> Entry:
     return page.memory.review.approve_in_person(id, by=page.visitor.name)[0]
 
 
+def _resolve(page: Page, id: str) -> Entry:
+    """Every other side that was shown loses, even one that contradicts only another loser."""
+    kept = page.form.get("file") or id
+    return page.memory.review.resolve(kept, over=[path for path in _sides(page) if path != kept])
+
+
+def _keep_all(page: Page, id: str) -> Entry:
+    memory = page.memory
+    with memory.exclusively():
+        sides = [memory.show(path).id for path in _sides(page)]
+        kept = memory.review.keep_both(id)[0]
+        for side in sides:
+            if not set(sides).isdisjoint(memory.show(side).conflicts_with):
+                memory.review.keep_both(side)
+    return kept
+
+
+def _sides(page: Page) -> list[str]:
+    return page.form.get("sides", "").splitlines()[: limits.LIST_ITEMS]
+
+
+def _has_other_code_than_shown(page: Page, id: str) -> bool:
+    shown = page.form.get("code")
+    return bool(shown and page.visitor.code_root and shown != page.memory.hooks.code_state(page.memory.show(id)))
+
+
 # Each returns the memory to show afterwards.
 _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
     "approve": _approve,
     "reject": lambda page, id: page.memory.review.reject(id)[0],
-    "resolve": lambda page, id: page.memory.review.resolve(page.form.get("file") or id),
-    "keep-both": lambda page, id: page.memory.review.keep_both(id)[0],
+    "resolve": _resolve,
+    "keep-both": _keep_all,
     "verify": lambda page, id: page.memory.verify(id)[0],
     "unanchor": _verify_without_what_is_gone,
     "forget": lambda page, id: page.memory.forget(id)[0],
@@ -48,7 +75,10 @@ def decide(page: Page) -> Response:
         return _onward(page, action if saved.outcome == "stored" else saved.outcome, saved.id or "")
     if action not in _DECISIONS:
         raise Refusal(404, "There is no such action", f"There are {', '.join(_DECISIONS)} and share.")
-    return _onward(page, action, _DECISIONS[action](page, page.request.path_params["id"]).id)
+    id = page.request.path_params["id"]
+    if action in ("verify", "unanchor") and _has_other_code_than_shown(page, id):
+        return _onward(page, "unseen", id)
+    return _onward(page, action, _DECISIONS[action](page, id).id)
 
 
 def settle_file(page: Page) -> Response:

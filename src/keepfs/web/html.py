@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, Response
 
 from keepfs.model.times import local, local_end
 from keepfs.text.quotes import printable
+from keepfs.web.differences import differences
 
 _ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _SPANS = (("year", 365 * 86400), ("month", 30 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60))
@@ -56,7 +57,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.filters |= {"ago": _ago, "counted": _counted, "size": _size, "cut": _cut, "marked": _marked}
-    templates.filters |= {"local": local, "local_end": local_end}
+    templates.filters |= {"local": local, "local_end": local_end, "differences": differences}
     return templates
 
 

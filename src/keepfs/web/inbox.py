@@ -34,6 +34,7 @@ def inbox(page: Page) -> Response:
         more = len(waiting[only]) > number * PER_PAGE
     else:
         shown = {name: items[:_OF_EACH] for name, items in waiting.items()}
+    page.note_code(item for name, items in shown.items() if name not in ("held", "conflicted") for item in items)
     code = CodeHistory(page.visitor.code_root)
     return page.render(
         "inbox.html",

@@ -92,17 +92,19 @@ def memories(page: Page) -> Response:
         entries = page.memory.list(limit=PER_PAGE + 1, offset=skipped, all=retired, **filters)
         return page.render("memories.html", entries=entries[:PER_PAGE], number=number, more=entries[PER_PAGE:])
     hits = page.memory.recall(
-        query, k=skipped + PER_PAGE + 1, history=retired, as_of=page.text("as_of") or None, explain=True, **filters
+        query, k=skipped + PER_PAGE + 1, all=retired, as_of=page.text("as_of") or None, explain=True, **filters
     )
     best = max((hit.score for hit in hits), default=1)
     shown = [(hit, explain(hit, best)) for hit in hits[skipped:][:PER_PAGE]]
-    return page.render("search.html", hits=shown, number=number, more=hits[skipped + PER_PAGE :])
+    later = page.memory.receipts.entries(id for hit, _ in shown for id in hit.superseded_by)
+    return page.render("search.html", hits=shown, later=later, number=number, more=hits[skipped + PER_PAGE :])
 
 
 def memory(page: Page) -> Response:
     memory = page.memory
     entry = memory.show(page.request.path_params["id"])
     chain = memory.chain(entry.path) if entry.supersedes or entry.superseded_by else [entry]
+    page.note_code([entry] if entry.banners else [])
     return page.render(
         "memory.html",
         entry=entry,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from keepfs import Memory, errors
+from keepfs import Entry, Memory, errors
 from keepfs.model.results import Overview
 from keepfs.web.guard import is_same, read_form
 from keepfs.web.html import render
@@ -36,6 +36,8 @@ class Page:
         self.visitor = visitor
         self.form = form
         self._stack = stack
+        self.code_shown: dict[str, str] = {}
+        """By id, the state of the code that a memory's "Still true" would confirm."""
 
     @cached_property
     def memory(self) -> Memory:
@@ -66,6 +68,15 @@ class Page:
         """The address of this page with some parameters changed, and back at page one."""
         kept = {k: v for k, v in self.request.query_params.items() if k not in ("page", "done", "id", "token")}
         return _with_query(quote(self.request.scope["path"]), kept | changes)
+
+    def narrowed(self, **filters: str) -> str:
+        """The address of the memories with these filters. Among the memories, the search and other filters stay."""
+        return self.here(**filters) if quote(self.request.scope["path"]) == self.url("/") else self.url("/", **filters)
+
+    def note_code(self, entries: Iterable[Entry]) -> None:
+        """Call this before the code is read for showing, so that a change in between is never confirmed."""
+        if self.visitor.code_root and self.visitor.may_write:
+            self.code_shown |= {entry.id: self.memory.hooks.code_state(entry) for entry in entries}
 
     def render(self, template: str, status: int = 200, **values: Any) -> Response:
         overview = self.overview if self.visitor.open_memory else None

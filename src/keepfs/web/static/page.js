@@ -60,7 +60,11 @@ function step(by) {
 }
 
 const keys = {
-  "/": () => (one("[data-search]") ? one("[data-search]").select() : one("[data-go=m]")?.click()),
+  "/"() {
+    if (one("[data-search]")) one("[data-search]").select();
+    else if (one("[data-go=m]")) location.href = `${one("[data-go=m]").href}#search`;
+  },
+  u: () => one(".toast .undo")?.click(),
   "?": () => one("#help")?.showModal(),
   j: () => step(1),
   k: () => step(-1),
@@ -72,7 +76,7 @@ addEventListener("keydown", (event) => {
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) target.form.requestSubmit();
   if (key === "Escape" && target.matches("[data-search]")) target.blur();
   if (event.ctrlKey || event.metaKey || event.altKey || setting("shortcuts") === "off") return;
-  if (target.closest("input, textarea, select, dialog")) return;
+  if (target.closest("input:not([type=checkbox]), textarea, select, dialog")) return;
   const tab = isGoing && all("[data-go]").find((link) => link.dataset.go === key);
   isGoing = !tab && key === "g";
   if (tab) tab.click();
@@ -131,6 +135,7 @@ function lightUp(graph, node) {
 
 addEventListener("DOMContentLoaded", () => {
   resumeInbox();
+  if (location.hash === "#search") one("[data-search]")?.focus();
   all("[data-remember]").forEach(rememberChoice);
   const shortcuts = one("[data-shortcuts]");
   if (shortcuts) {
