@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 _SETTINGS_BYTES = 1024 * 1024
@@ -136,6 +136,11 @@ def listed(folder: str, *arguments: str) -> list[str]:
 
 def run(folder: str, *arguments: str) -> bytes:
     """What a git command prints. Nothing if it fails, or git is not installed."""
+    return attempt(folder, *arguments, ok=range(256)) or b""
+
+
+def attempt(folder: str, *arguments: str, given: bytes = b"", ok: Container[int] = (0,)) -> bytes | None:
+    """What a git command prints, given this input. None if its exit status is not `ok`, or git is not installed."""
     import subprocess
 
     # Inside one of git's hooks, these name the hook's own worktree and index.
@@ -143,10 +148,9 @@ def run(folder: str, *arguments: str) -> bytes:
     environment = {key: value for key, value in os.environ.items() if key not in ignored}
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
     with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
-        ).stdout
-    return b""
+        done = subprocess.run(command, cwd=folder, env=environment, input=given, capture_output=True, timeout=_SECONDS)
+        return done.stdout if done.returncode in ok else None
+    return None
 
 
 def _first_line(path: str) -> str:
