@@ -124,6 +124,8 @@ def status(call: Invocation) -> None:
         rows["places"] = shares(overview.places)
     if "personal" in overview.places:
         rows["personal"] = overview.personal_root
+    if overview.changed:
+        rows["changed"] = f"{overview.changed:,} with anchored code that is different now: see `keepfs verify`"
     if waiting := {name: count for name, count in overview.attention.items() if count}:
         commands = dict.fromkeys("review" if name in ("held", "conflicted") else "verify" for name in waiting)
         rows["attention"] = f"{shares(waiting)}: see {' and '.join(f'`keepfs {name}`' for name in commands)}"

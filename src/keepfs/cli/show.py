@@ -13,6 +13,8 @@ from keepfs.text.quotes import printable
 
 _SCREENFUL = 50
 
+_NOT_IN_THE_TABLE = ("text", "banners", "affirmed", "position", "drift_reason", "drifted_files")
+
 
 def declare_show(parser: ArgumentParser) -> None:
     declare(parser, show, "keepfs show 7k2m9x4qab3c", "keepfs show 7k2m --json")
@@ -45,6 +47,7 @@ def _in_full(console: Console, entry: Entry) -> str:
     fields |= {"status": ", ".join(f"{name} {value}" for name, value in fields["status"].items())}
     fields |= {
         "anchors": list(map(str, entry.anchors)),
+        "code_evidence": list(entry.code_evidence[1:]),
         "created": f"{local(entry.created):%Y-%m-%d %H:%M:%S %Z}",
         "valid_until": entry.valid_until and local_end(entry.valid_until),
         "events": [f"{e.action} {local_day(e.at)}" for e in entry.events],
@@ -52,7 +55,7 @@ def _in_full(console: Console, entry: Entry) -> str:
     rows: dict[str, object] = {
         name: ", ".join(value) if isinstance(value, list) else value
         for name, value in fields.items()
-        if value not in (None, [], {}) and name not in ("text", "banners", "affirmed", "position")
+        if value not in (None, [], {}) and name not in _NOT_IN_THE_TABLE
     }
     banners = [console.paint(f"! {printable(banner)}", YELLOW) for banner in entry.banners]
     return "\n".join([render.table(console, rows), *banners, "", *map(printable, entry.text.split("\n"))])

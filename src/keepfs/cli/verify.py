@@ -31,9 +31,10 @@ def declare_verify(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="memories that still hold; with --check or --propose, those to look at")
     add("--check", action="store_true", help="change nothing, and exit 1 if a live memory is stale")
+    add("--changed", action="store_true", help="with --check: also exit 1 if a memory's anchored code has changed")
     add("--watch", action="store_true", help="keep checking, and print each change")
     add("--interval", type=float, default=2.0, metavar="SECONDS", help="with --watch: the time between checks (2)")
-    add("--propose", action="store_true", help="ask your verifier about each stale memory; nothing is applied")
+    add("--propose", action="store_true", help="ask your verifier about each stale or changed one; nothing is applied")
     add("--anchor", dest="anchors", action="append", metavar="FILE[#SYMBOL]", help="tie it to this code instead")
     add("--no-anchor", dest="anchors", action="store_const", const=[], help="tie it to no code")
     add_filters(parser)
@@ -47,17 +48,22 @@ def verify(call: Invocation) -> int:
         return 0
     if options.anchors is not None:
         raise InvalidInputError("--anchor and --no-anchor go with `keepfs verify ID` alone.")
+    if options.changed and not options.check:
+        raise InvalidInputError("--changed goes with --check. `keepfs verify` lists the changed memories anyway.")
     if options.watch:
         _watch(call)
     found = call.memory.check(*options.ids, decay=not options.check, propose=options.propose, **call.filters)
     call.console.result(found, lambda: _findings(call, found))
-    return 1 if options.check and found.stale else 0
+    return 1 if options.check and (found.stale or (options.changed and found.changed)) else 0
 
 
 def _findings(call: Invocation, found: Check) -> str:
-    lines = [_with_proposal(call, entry, found) for entry in found.stale]
+    # A check that does not fail on changed memories only counts them.
+    changed = found.changed if call.options.changed or call.options.propose or not call.options.check else ()
+    lines = [_with_proposal(call, entry, found) for entry in (*found.stale, *changed)]
     lines += [render.row(call.console, entry) for entry in found.unverified[:_MOST_AGED]]
-    counts = f"{len(found.stale):,} stale" + ("" if call.options.check else f", {len(found.unverified):,} unverified")
+    counts = f"{len(found.stale):,} stale" + (f", {len(found.changed):,} changed" if found.changed else "")
+    counts += "" if call.options.check else f", {len(found.unverified):,} unverified"
     if not lines:
         return call.console.paint(f"{counts}.", GREEN)
     shown = f" (the first {_MOST_AGED} are shown)" if len(found.unverified) > _MOST_AGED else ""

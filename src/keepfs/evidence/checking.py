@@ -8,13 +8,16 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+from keepfs.code.paths import resolve_inside
 from keepfs.evidence import values
 from keepfs.evidence.source import IDENTIFIER, Source, is_aside, literals, whole
 from keepfs.evidence.terms import Term, Terms, stems
-from keepfs.evidence.trees import Tree
+from keepfs.evidence.trees import WorkingTree
 from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, VALUE, WORD, Item
+from keepfs.system.files import as_text
 
 _LONGEST_VALUE = 40
+_MOST_WATCHED = 300
 
 
 class Loss(NamedTuple):
@@ -27,10 +30,11 @@ class Loss(NamedTuple):
 class Inspection:
     """One look at one memory's evidence."""
 
-    def __init__(self, text: str, tree: Tree, has_secret: Callable[[str], bool]) -> None:
+    def __init__(self, text: str, tree: WorkingTree, has_secret: Callable[[str], bool]) -> None:
         self._text = text
         self._tree = tree
         self._has_secret = has_secret
+        self._holders: set[str] = set()
         self.has_searched = False
         """Whether the outcome rests on files other than those that the evidence names."""
 
@@ -51,15 +55,25 @@ class Inspection:
     def _search(self, item: Item, needle: str) -> list[Source]:
         """The files that have a word. What a test still says of the code's names proves nothing."""
         self.has_searched = True
-        return [each for each in self._tree.holding([needle]) if is_aside(item.file) or not is_aside(each.path)]
+        found = [each for each in self._tree.holding([needle]) if is_aside(item.file) or not is_aside(each.path)]
+        self._holders.update(each.path for each in found)
+        return found
+
+    def searched_files(self) -> tuple[list[str], bool]:
+        """The files and folders whose change could overturn a search, and whether that is all of them."""
+        is_all = self._tree.listing.count("\n") <= _MOST_WATCHED
+        paths = self._tree.listing.split("\n")[1:-1] if is_all else sorted(self._holders)[:_MOST_WATCHED]
+        folders = {path[:at] for path in paths for at, char in enumerate(path) if char == "/"}
+        return sorted({".", *paths, *folders}), is_all
 
     def _is_unreadable(self, file: str) -> bool:
-        """Whether a file is there, but has become too large, binary or ignored."""
-        path = f"{self._tree.root}/{file}"
+        """Whether a file is there but has become too large or binary, or is none that evidence may name."""
+        if not (path := resolve_inside(self._tree.root, file)):
+            return True
         return not self._tree.source(file) and os.path.isfile(path) and os.path.getsize(path) > 0
 
     def _path(self, item: Item) -> str | None:
-        if os.path.lexists(f"{self._tree.root}/{item.file}"):
+        if not resolve_inside(self._tree.root, item.file) or os.path.lexists(f"{self._tree.root}/{item.file}"):
             return None
         self.has_searched = True
         if self._tree.ending(item.term) and (item.term != item.file or "/" not in item.term):
@@ -95,6 +109,10 @@ class Inspection:
 
         if source and (alike := values.same_shape(source, lines, item.shape, numbers=is_number)):
             return None if any(is_held(value) for value, _ in alike) else self._other_value(item, source, alike)
+        if not lines and len(stems(item.key)) > 1:  # the setting has moved, and may have changed on the way
+            for other in self._search(item, item.key):
+                if alike := values.same_shape(other, other.having(whole(item.key)), item.shape, numbers=is_number):
+                    return None if any(is_held(value) for value, _ in alike) else self._other_value(item, other, alike)
         if not is_number:
             return None
         found = [(each.value, n) for n in lines for each in literals(source.lines[n], numbers=True)] if source else []
@@ -116,19 +134,34 @@ class Inspection:
                     on_line = IDENTIFIER.findall(source.lines[match.line])
                     is_used = any(name in names and match.line in source.definitions(name) for name in on_line)
                     is_keyed = bool(words) and words <= {stem for name in on_line for stem in stems(name)}
-                    is_near = source.path == item.file and (match.score or len(form) > 1 and not used)
+                    is_near = source.path == item.file and (match.score or (len(form) > 1 and not used))
                     if is_used or is_keyed or is_near or (match.score >= 2 and match.coverage >= 0.5):
                         return True
         return False
 
     def _other_value(self, item: Item, source: Source, found: list[tuple[str, int]]) -> str:
         is_telling = set(stems(item.key)) & self._terms.places.keys() or item.key.isupper() or "_" in item.key
-        subject = f"in {item.file}, `{item.key}`" if is_telling else f"a value in {item.place}"
+        subject = f"in {source.path}, `{item.key}`" if is_telling else f"a value in {item.place}"
         if len({value for value, _ in found}) == 1:
             new, number = found[0]
-            if len(new) <= _LONGEST_VALUE and not self._has_secret(source.lines[number]):
+            is_open = not self._has_secret(source.lines[number]) and self._tree.may_quote(source.path)
+            if is_open and len(new) <= _LONGEST_VALUE:
                 return f"{subject} was {item.term} and is {new}"
         return f"{subject} is no longer {item.term}"
+
+
+def stands_in(item: Item, name: str, data: bytes) -> bool:
+    """Whether one version of the evidence's file bears it out, which is how the commit that changed it is found."""
+    if item.kind == PATH:
+        return f"/{name}".endswith(f"/{item.file}")
+    source = Source(name, as_text(data).replace("\r\n", "\n"))
+    if item.kind != VALUE:
+        return _stands(item, source, whole(item.term, any_case=item.kind == WORD))
+    lines = values.lines_by(source, item.key, source.block(item.symbol) if item.symbol else None)
+    is_number = item.term[0].isdigit()
+    found = [value for value, _ in values.same_shape(source, lines, item.shape, numbers=is_number)]
+    found = found or [each.value for n in lines for each in literals(source.lines[n], numbers=is_number)]
+    return any(values.is_same(item.term, value, name) for value in found)
 
 
 def _stands(item: Item, source: Source, pattern: re.Pattern[str]) -> bool:

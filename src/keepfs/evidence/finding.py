@@ -11,7 +11,7 @@ from keepfs.evidence import values
 from keepfs.evidence.source import MANIFEST, Source, is_aside, is_prose, is_settings, literals, shape, whole
 from keepfs.evidence.terms import Term, Terms, stems
 from keepfs.evidence.trees import Tree
-from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, UNIQUE, VALUE, WORD, Item
+from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, UNIQUE, VALUE, WORD, Item, read
 from keepfs.model.record import Anchor
 
 MOST_ITEMS = 12
@@ -47,7 +47,13 @@ def find(
     """The evidence for a text. With `only_anchors`, none is taken from the rest of the project."""
     terms = Terms(text)
     found = _Search(terms, anchors, tree, only_anchors, has_secret).items()
-    return list(islice(dict.fromkeys(item for item in found if "#" not in item.file), MOST_ITEMS))
+    storable = (item for item in dict.fromkeys(found) if read([str(item)]) == [item] and str(item).isprintable())
+    return list(islice((item for item in storable if not has_secret(str(item))), MOST_ITEMS))
+
+
+def names_code(text: str) -> bool:
+    terms = Terms(text)
+    return bool(terms.names) or any(map(_may_be_path, terms.words))
 
 
 def _may_be_path(word: Term) -> bool:
@@ -205,7 +211,11 @@ class _Search:
     def _value_anywhere(self, term: Term) -> Item | None:
         """With nothing to say where, the line must have the value under a name that the text spells out."""
         terms = self._terms
-        near = [s for s, places in terms.places.items() if s not in terms.units and any(abs(p - term.at) <= 4 for p in places)]
+        near = [
+            s
+            for s, places in terms.places.items()
+            if s not in terms.units and any(abs(p - term.at) <= 4 for p in places)
+        ]
         beside = re.compile("|".join(near) or "(?!)", re.IGNORECASE)
         best: tuple[float, Source, values.Match] | None = None
         for form in term.forms or (term.text,):
@@ -239,7 +249,9 @@ class _Search:
             item = self._value_in_scopes(word) or (self._value_anywhere(word) if word.is_predicate else None)
             if item and item.shape:
                 yield item
-            if word.text not in self._done and (item := self._word_in_scopes(word) or self._dependency(word, manifests)):
+            if word.text not in self._done and (
+                item := self._word_in_scopes(word) or self._dependency(word, manifests)
+            ):
                 self._done.update({word.text, word.text.lower(), word.text.title()})
                 yield item
 
@@ -257,10 +269,11 @@ class _Search:
         return None
 
     def _dependency(self, word: Term, manifests: list[str]) -> Item | None:
-        for path in manifests:
-            if word.text.lower().encode() in (self._tree.data(path) or b"").lower() and (source := self._tree.source(path)):
-                if any(_lists(source.lines[n], word.text) for n in source.having(whole(word.text, any_case=True))):
-                    return Item(WORD, word.text, path)
+        spelled = word.text.lower().encode()
+        having = (path for path in manifests if spelled in (self._tree.data(path) or b"").lower())
+        for source in filter(None, map(self._tree.source, having)):
+            if any(_lists(source.lines[n], word.text) for n in source.having(whole(word.text, any_case=True))):
+                return Item(WORD, word.text, source.path)
         return None
 
 

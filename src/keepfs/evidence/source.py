@@ -41,7 +41,9 @@ _COMMENTS = {
 }
 _COMMENT_BY_SUFFIX = {suffix: pattern for suffixes, pattern in _COMMENTS.items() for suffix in suffixes.split()}
 
-_KEYWORDS = "def|class|function|func|fn|fun|struct|enum|trait|interface|type|module|object|record|define|const|let|va[rl]"
+_KEYWORDS = (
+    "def|class|function|func|fn|fun|struct|enum|trait|interface|type|module|object|record|define|const|let|va[rl]"
+)
 _DECLARED = re.compile(rf"\b(?:{_KEYWORDS})\s+(?:\([^)]*\)\s*|self\.|mut\s+|[&*$])?$")
 _BEFORE_A_NAME = re.compile(r"\s*(?!return\b|new\b|await\b|if\b|else\b|throw\b)[\w\s<>\[\]*&:$.\"'@?-]*")
 _ASSIGNED = re.compile(r"""["']?\s*(?::[^:=(]*)?=(?![=~])|["']?\s*:(?!:)""")
@@ -105,16 +107,16 @@ def whole(term: str, *, any_case: bool = False) -> re.Pattern[str]:
 class Source:
     def __init__(self, path: str, raw: str) -> None:
         self.path = path
-        self._raw = raw
+        self.raw = raw
 
     @cached_property
     def text(self) -> str:
         """The file without its comments. Its lines keep their numbers."""
         if is_prose(self.path):
-            return self._raw
+            return self.raw
         comment = _COMMENT_BY_SUFFIX.get(self.path.rpartition(".")[2], _HASH)
         pattern = re.compile(f"({comment})|{_STRING}", re.DOTALL)
-        return pattern.sub(lambda match: "\n" * match[1].count("\n") if match[1] else match[0], self._raw)
+        return pattern.sub(lambda match: "\n" * match[1].count("\n") if match[1] else match[0], self.raw)
 
     @cached_property
     def lines(self) -> list[str]:

@@ -109,10 +109,21 @@ class Tree:
 
 
 class WorkingTree(Tree):
-    """With `is_hurried`, a large project is searched only where the paths suggest."""
+    """With `is_hurried`, a large project is searched only where the paths suggest.
 
-    def __init__(self, root: str, *, is_hurried: bool = False, instead: Mapping[str, bytes] | None = None) -> None:
+    With `reads_unlisted`, a file is read without listing the project first, so ask `may_quote` before quoting it.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        *,
+        is_hurried: bool = False,
+        reads_unlisted: bool = False,
+        instead: Mapping[str, bytes] | None = None,
+    ) -> None:
         super().__init__(root)
+        self._reads_unlisted = reads_unlisted
         self._is_hurried = is_hurried
         self._data: dict[str, bytes | None] = dict(instead or {})
 
@@ -126,6 +137,14 @@ class WorkingTree(Tree):
         else:
             tracked += git.run(self.root, "ls-files", "-zo", "--exclude-standard", "--exclude=.keepfs")
         return "\n" + os.fsdecode(tracked).replace("\n", "?").replace("\0", "\n")
+
+    def has(self, path: str) -> bool:
+        return self._reads_unlisted or super().has(path)
+
+    def may_quote(self, path: str) -> bool:
+        if git.top_of(self.root):
+            return git.attempt(self.root, "check-ignore", "-q", "--", path, ok=(1,)) is not None
+        return super().has(path)
 
     def include(self, paths: Iterable[str]) -> None:
         """Add files that the writer named, which in a large project may be too new to be listed."""
@@ -211,13 +230,24 @@ class WorkingTree(Tree):
         self.is_partial |= left <= 0
 
 
-class Commit(Tree):
-    """`blobs` is shared among commits, which have most of their files in common."""
+class Blobs(dict[bytes, bytes]):
+    """Files' contents by id. Commits have most of their files in common, so they share one of these."""
 
-    def __init__(self, root: str, commit: str, blobs: dict[bytes, bytes], *, is_hurried: bool) -> None:
+    def __init__(self) -> None:
+        self.lower: dict[bytes, bytes] = {}
+
+    def trim(self) -> None:
+        if sum(map(len, self.values())) > 2 * _SMALL_COMMIT_BYTES:
+            self.clear()
+            self.lower.clear()
+
+
+class Commit(Tree):
+    def __init__(self, root: str, commit: str, blobs: Blobs, *, is_hurried: bool) -> None:
         super().__init__(root)
         self._commit = commit
         self._blobs = blobs
+        blobs.trim()
         self._is_hurried = is_hurried
 
     @cached_property
@@ -245,6 +275,7 @@ class Commit(Tree):
             at = end + 1
             if size:
                 self._blobs[blob] = printed[at : at + int(size[0])]
+                self._blobs.lower[blob] = self._blobs[blob].lower()
                 at += int(size[0]) + 1
 
     @cached_property
@@ -255,7 +286,7 @@ class Commit(Tree):
         if sum(sizes.values()) > _SMALL_COMMIT_BYTES:
             return None
         self._load(sizes)
-        return {path: self._blobs.get(self._entries[path][0], b"").lower() for path in sizes}
+        return {path: self._blobs.lower.get(self._entries[path][0], b"") for path in sizes}
 
     def _holders(self, needles: Sequence[str], hints: Iterable[str]) -> Iterable[str]:
         if self._small is not None:

@@ -37,6 +37,7 @@ _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("applies_to", "tags", "importance", "source", "ref", "thread", "position")
 _OF_THE_CLAIM = (
     "author", "worked_for", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until",
+    "code_evidence",
 )  # fmt: skip
 _COMPARED = (*_LABELS, *_OF_THE_CLAIM, "text", "namespace", "kind", "extra")
 
@@ -128,7 +129,7 @@ def carried_events(old: Entry, record: Record, rivals: Collection[str]) -> Itera
     """
     latest = {event.action: event for event in old.events}
     if VERIFIED in latest:
-        yield latest[VERIFIED].replace(memory=record.id, anchors=record.anchors)
+        yield latest[VERIFIED].replace(memory=record.id, anchors=record.anchors, code_evidence=record.code_evidence)
     if APPROVED in latest and record.held:
         yield latest[APPROVED].replace(memory=record.id)
     yield from (event.replace(memory=record.id) for event in old.events if event.action in (ALIASED, NAMED))

@@ -26,6 +26,7 @@ def by_itself(record: Record) -> str | None:
         *record.tags,
         *record.applies_to,
         *map(str, record.anchors),
+        *record.code_evidence[1:],
     )
     extra = (str(value) for value in record.extra.values())
     return why_suspicious(record.text) or why_suspicious("\n".join(filter(None, (*labels, *extra))))

@@ -9,11 +9,13 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from keepfs.index import database
+from keepfs.model.evidence import files_of
 
 if TYPE_CHECKING:
     from keepfs.model.reports import Snapshot
@@ -24,6 +26,11 @@ CREATE TABLE IF NOT EXISTS moves (path TEXT, moved_to TEXT, PRIMARY KEY (path, m
 CREATE INDEX IF NOT EXISTS moves_by_destination ON moves (moved_to);
 CREATE TABLE IF NOT EXISTS misses (path TEXT, hash TEXT, since REAL, retry_at REAL, PRIMARY KEY (path, hash));
 CREATE TABLE IF NOT EXISTS causes (question TEXT PRIMARY KEY, stamp TEXT, answer TEXT);
+"""
+_EVIDENCE_SCHEMA = """
+CREATE TABLE IF NOT EXISTS derived (memory TEXT PRIMARY KEY, question TEXT, lines TEXT, until TEXT);
+CREATE TABLE IF NOT EXISTS files (file TEXT, memory TEXT, PRIMARY KEY (file, memory)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS verdicts (memory TEXT PRIMARY KEY, question TEXT, answer TEXT);
 """
 _SNAPSHOT_SCHEMA = "CREATE TABLE IF NOT EXISTS snapshots (id TEXT PRIMARY KEY, stamp INTEGER, about TEXT);"
 _WAIT_MILLISECONDS = 200
@@ -104,6 +111,58 @@ class CodeCache(_Cache):
 
     def put_cause(self, question: str, stamp: str, answer: str) -> None:
         self._run("INSERT OR REPLACE INTO causes VALUES (?, ?, ?)", question, stamp, answer)
+
+
+class EvidenceCache(_Cache):
+    """The evidence that history gave for memories whose files have none, and the last verdict on each memory.
+
+    It holds words of memories, so a purge deletes it. Reading never creates it.
+    """
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root, "evidence-1.db", _EVIDENCE_SCHEMA)
+        self._file: int | None = None
+        self.waiting: list[int] | None = None
+        """The docs that a process which stays has yet to ask history about."""
+
+    def reopen_if_deleted(self) -> None:
+        if (file := database.identity(self._path)) != self._file:
+            self.close()
+            self._file = file
+
+    def has_any(self) -> bool:
+        return bool(self._file or self._db)
+
+    def _read(self, sql: str, *values: object) -> list[Any]:
+        return self._run(sql, *values) if self.has_any() else []
+
+    def derived(self, memory: str, question: str) -> tuple[tuple[str, ...], str | None] | None:
+        """The lines, and the state of git's history for which they hold. That is None if they always do."""
+        rows = self._read("SELECT lines, until FROM derived WHERE memory = ? AND question = ?", memory, question)
+        return (tuple(rows[0][0].split("\n")), rows[0][1]) if rows else None
+
+    def put_derived(self, memory: str, question: str, lines: tuple[str, ...], until: str | None) -> None:
+        for file in files_of(lines):
+            self._run("INSERT OR IGNORE INTO files VALUES (?, ?)", file, memory)
+        self._run("INSERT OR REPLACE INTO derived VALUES (?, ?, ?, ?)", memory, question, "\n".join(lines), until)
+
+    def files(self) -> list[str]:
+        return [file for (file,) in self._read("SELECT DISTINCT file FROM files")]
+
+    def memories(self, files: Sequence[str] | None) -> list[str]:
+        """The ids of the memories that have derived evidence in these files, or in any."""
+        sql = "SELECT memory FROM files"
+        if files is None:
+            return [memory for (memory,) in self._read(sql)]
+        rows = self._read(f"{sql} WHERE file IN (SELECT value FROM json_each(?))", json.dumps(files))
+        return [memory for (memory,) in rows]
+
+    def verdict(self, memory: str, question: str) -> str | None:
+        rows = self._read("SELECT answer FROM verdicts WHERE memory = ? AND question = ?", memory, question)
+        return rows[0][0] if rows else None
+
+    def put_verdict(self, memory: str, question: str, answer: str) -> None:
+        self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", memory, question, answer)
 
 
 class SnapshotCache(_Cache):

@@ -138,12 +138,18 @@ class Catalog:
         sql = f"SELECT doc, state FROM {source} AND created < ? AND affirmed < ? ORDER BY {_ORDERS['oldest']}"
         return self._db.execute(sql, (*values, to_micros(moment), to_micros(moment))).fetchall()
 
-    def anchored(self, scope: Scope, live_at: datetime) -> list[int]:
-        """The memories that have, or once had, an anchor."""
+    def resting_on_code(
+        self, scope: Scope, live_at: datetime, files: Iterable[str] | None, ids: Iterable[str]
+    ) -> list[int]:
+        """The memories that have, or once had, an anchor or evidence in these files or in any, and those with `ids`."""
         condition, values = _where(scope, live_at)
-        if not scope.files or scope.parts:  # with only files, the scope's own condition lists fewer ids
-            condition += " AND id IN (SELECT memory FROM anchors)"
-        return self._docs(f"SELECT doc FROM memories INDEXED BY memories_by_id WHERE {condition} ORDER BY doc", *values)
+        among, names = ("", []) if files is None else (f"WHERE file IN {_LISTED}", [_listed(files)] * 2)
+        resting = f"""
+            SELECT memory FROM anchors {among} UNION ALL SELECT memory FROM evidence {among}
+            UNION ALL SELECT value FROM json_each(?)
+        """
+        sql = f"SELECT doc FROM memories INDEXED BY memories_by_id WHERE {condition} AND id IN ({resting}) ORDER BY doc"
+        return self._docs(sql, *values, *names, _listed(ids))
 
     def maybe_conflicted(self, scope: Scope, live_at: datetime) -> list[int]:
         """The memories that share a family with another unretired one, were once marked, or are a copy from sync."""
@@ -430,17 +436,16 @@ class Catalog:
         sql = "SELECT folder || '/' || name, action FROM events CROSS JOIN files USING (doc) WHERE memory = ?"
         return self._db.execute(sql, (memory_id,)).fetchall()
 
-    def anchored_files(self) -> list[str]:
-        """The files that memories are, or once were, anchored to."""
+    def code_files(self) -> set[str]:
+        """The files in which memories have, or once had, an anchor or evidence."""
         # Each step seeks the next name, so a file with many anchors costs no more than a file with one.
         sql = """
             WITH RECURSIVE found (name) AS (
-                SELECT min(file) FROM anchors
-                UNION ALL SELECT (SELECT min(file) FROM anchors WHERE file > name) FROM found WHERE name NOT NULL
-            )
-            SELECT name FROM found WHERE name NOT NULL
+                SELECT min(file) FROM {0}
+                UNION ALL SELECT (SELECT min(file) FROM {0} WHERE file > name) FROM found WHERE name NOT NULL
+            ) SELECT name FROM found WHERE name NOT NULL
         """
-        return [file for (file,) in self._db.execute(sql)]
+        return {name for table in ("anchors", "evidence") for (name,) in self._db.execute(sql.format(table))}
 
     def readers(self, memory_id: str) -> tuple[str, ...]:
         """The only agents that may read a memory. Empty if it is open to all who may read its folder."""

@@ -13,7 +13,7 @@ from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 7
+_VERSION = 8
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -80,6 +80,8 @@ CREATE TABLE bare (doc INTEGER PRIMARY KEY, digest TEXT, own_id TEXT, id TEXT); 
 CREATE INDEX bare_by_digest ON bare (digest);
 CREATE INDEX bare_by_own_id ON bare (own_id);
 CREATE INDEX moved_files ON bare (doc) WHERE id != own_id;
+CREATE TABLE evidence (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
+CREATE INDEX evidence_by_file ON evidence (file, memory);
 CREATE TABLE events (
     doc INTEGER PRIMARY KEY, memory TEXT, action TEXT, at INTEGER, other TEXT, readers TEXT, fields TEXT
 );

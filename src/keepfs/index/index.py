@@ -19,7 +19,7 @@ from keepfs.system import files
 from keepfs.system.lock import WAIT_SECONDS, is_busy
 
 if TYPE_CHECKING:
-    from keepfs.index.caches import CodeCache
+    from keepfs.index.caches import CodeCache, EvidenceCache
 
 T = TypeVar("T")
 
@@ -44,6 +44,7 @@ class Index:
         self._opened_file: int | None = None  # the file's `identity`
         self._in_memory = False
         self._code: CodeCache | None = None
+        self._evidence: EvidenceCache | None = None
 
     def code(self) -> CodeCache:
         """The cache of the project's code. Call this within `read`."""
@@ -51,6 +52,14 @@ class Index:
 
         self._code = self._code or CodeCache(self._store.root)
         return self._code
+
+    def evidence(self) -> EvidenceCache:
+        """The cache of evidence and verdicts. Call this within `read`."""
+        from keepfs.index.caches import EvidenceCache
+
+        self._evidence = self._evidence or EvidenceCache(self._store.root)
+        self._evidence.reopen_if_deleted()
+        return self._evidence
 
     def read(self, job: Callable[[Catalog], T], depth: Depth | None = "files") -> T:
         """Run `job` on a consistent view, after catching up with the files. It may be run more than once."""
@@ -167,9 +176,8 @@ class Index:
 
     def close(self) -> None:
         opened: list[Any] = list(self._open or ())
-        if self._code:
-            opened.append(self._code)
-        self._open = self._code = None
+        opened += filter(None, (self._code, self._evidence))
+        self._open = self._code = self._evidence = None
         if opened and self._opened_by != os.getpid():
             _inherited.append(opened)
         else:

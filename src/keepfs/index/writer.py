@@ -14,6 +14,7 @@ from keepfs.index.columns import Columns
 from keepfs.index.database import NEVER, PLAIN, part_key, reader_line
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names, patterns
+from keepfs.model.evidence import files_of
 from keepfs.model.fields import event_fields, to_fields
 from keepfs.model.record import IDENTIFIED, PURGED, RESTRICTED, Event, Record
 from keepfs.model.times import EPOCH, QUARTER_HOUR, to_micros
@@ -100,7 +101,8 @@ class Writer:
             self._columns.remove(doc)
             self._removed += self._db.execute(_LEAVING, (doc,))
         self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
-        for table in ("files", "memories", "bodies", "tags", "supersessions", "anchors", "stems", "events", "arrivals"):
+        labels = ("tags", "supersessions", "anchors", "stems", "evidence")
+        for table in ("files", "memories", "bodies", *labels, "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
     def mark_followed(self, purges: Sequence[Event]) -> None:
@@ -122,6 +124,7 @@ class Writer:
         events = []
         records = {}
         anchors = set()
+        evidence: list[tuple[int, str, str]] = []
         for doc, reading in enumerate(readings, first):
             folder, _, file = reading.name.rpartition("/")
             content = reading.content
@@ -130,18 +133,21 @@ class Writer:
             if isinstance(content, Event):
                 events.append(_event_row(doc, content))
                 anchors.update([(doc, anchor.file, content.memory) for anchor in content.anchors or ()])
+                evidence += [(doc, file, content.memory) for file in files_of(content.code_evidence)]
                 self._changed_ids.add(content.memory)
                 if content.action == PURGED and not names.is_local(namespace_of(reading.name)):
                     self._db.execute("INSERT OR IGNORE INTO arrivals VALUES (?)", (doc,))
             elif isinstance(content, Record):
                 records[doc] = content
                 anchors.update([(doc, anchor.file, content.id) for anchor in content.anchors])
+                evidence += [(doc, file, content.id) for file in files_of(content.code_evidence)]
                 self._added_ids.add(content.id)
         # A file's folder is always on record, so that its removal is noticed even after an interrupted scan.
         self._db.executemany("INSERT OR IGNORE INTO folders VALUES (?, 0)", {(row[1],) for row in files})
         self._insert("files", files)
         self._insert("events", events)
         self._insert("anchors", list(anchors))
+        self._insert("evidence", evidence)
         self._add_records(records)
         bare = [(doc, r.digest, records[doc].id, records[doc].id) for doc, r in enumerate(readings, first) if r.digest]
         self._insert("bare", bare)

@@ -14,7 +14,7 @@ from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screen import screen
 from keepfs.index.database import part_key
 from keepfs.memory import changes
-from keepfs.memory.drafts import Draft, completed
+from keepfs.memory.drafts import Draft, completed, with_evidence
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names, users
@@ -133,6 +133,8 @@ class Gate:
         if self._judge.other_edits(old):
             raise ConflictError(f"{old.id} was edited two ways. Settle that first, with `keepfs review`.")
         record = corrections.as_same_claim(old, record, draft.stated, targets)
+        if "anchors" in draft.stated and record.anchors != old.anchors:
+            record = with_evidence(self._runtime, record, draft.way)
         is_named_by_others = "id" in draft.stated
         if not (draft.restates or is_named_by_others or corrections.changes_anything(old, record)):
             return Plan(saved=_saved("duplicate", old))
@@ -151,6 +153,8 @@ class Gate:
         """The plan for a text that says something new, which may have to wait for a person."""
         if draft.record.supersedes or targets:
             record = self._completed_correction(draft, record, targets)
+            if not draft.way.is_complete:
+                record = with_evidence(self._runtime, record, draft.way)
         if waiting := self._same_text_held(draft, record):
             if draft.way.repeats == "live":
                 return self._repeated(draft, waiting)
@@ -424,7 +428,8 @@ class Gate:
             if "anchors" in draft.stated and not set(record.anchors) <= set(repeat.anchors):
                 anchors = {str(anchor): anchor for anchor in (*repeat.anchors, *record.anchors)}
                 repeat = repeat.replace(anchors=tuple(anchors.values())[-limits.LIST_ITEMS :])
-                renewal = {"action": VERIFIED, "anchors": repeat.anchors}
+                renewed = with_evidence(self._runtime, repeat, draft.way).code_evidence
+                renewal = {"action": VERIFIED, "anchors": repeat.anchors, "code_evidence": renewed}
             elif is_overtaken or repeat.status.lifecycle == "unverified":
                 renewal = {"action": VERIFIED}
         events = [changes.event_about(repeat, self._runtime.agent, self._judge.now, renewal)] if renewal else []

@@ -9,7 +9,7 @@ from keepfs.gate import admission, holds
 from keepfs.gate.echoes import without_recalled
 from keepfs.memory import whereabouts
 from keepfs.memory.runtime import Runtime
-from keepfs.model import limits, names
+from keepfs.model import evidence, limits, names
 from keepfs.model.access import Access
 from keepfs.model.fields import FIELD_NAMES, pattern_list, with_local_times
 from keepfs.model.record import (
@@ -147,7 +147,7 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
     if record.anchors and not way.is_complete:
         record = record.replace(anchors=_pinned(runtime, record, way))
     if not record.supersedes and not way.is_complete:  # a correction's kind is not known yet
-        record = completed(runtime, record, way, stated)
+        record = with_evidence(runtime, completed(runtime, record, way, stated), way)
     return Draft(record=record, way=way, stated=frozenset(stated), remark=remark)
 
 
@@ -183,6 +183,15 @@ def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str
         find_anchors="none" if has_no_anchors else runtime.config.get("gate.find_anchors"),
         find_end_date=way.finds_end_date and "valid_until" not in stated,
     )
+
+
+def with_evidence(runtime: Runtime, record: Record, way: Way) -> Record:
+    """What comes from elsewhere was not said of the project as it is now, and gets its evidence from history."""
+    if not way.needs_code or not evidence.may_have(record):
+        return record
+    from keepfs.memory.evidence import found_now
+
+    return record.replace(code_evidence=found_now(runtime, record, record.anchors, is_hurried=True))
 
 
 def screened(runtime: Runtime, fields: Mapping[str, Any], **defaults: Any) -> Record:

@@ -16,7 +16,6 @@ from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model.fields import identifier
 from keepfs.model.patience import HURRIED, Patience
-from keepfs.model.record import Anchor
 from keepfs.model.results import Entry
 from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.status.judge import Judge
@@ -79,23 +78,27 @@ class Hooks(Part):
         runtime = self._runtime
         return runtime.read(lambda judge: urgent_messages(runtime, judge), depth=None)
 
+    def hurry(self) -> None:
+        """A host is waiting. From now on, reads leave slow questions to git for later."""
+        self._unchecked.is_hurried = True
+
     def stale_since(self, moment: datetime) -> list[Entry]:
-        """The stale memories whose code was changed or removed after that moment."""
+        """The memories that are stale by a file which was changed or removed after that moment."""
         runtime = self._runtime
+        root, since = runtime.store.code_root, moment.timestamp() - FILE_TICK_SECONDS
 
         def may_have_changed(file: str) -> bool:
-            # A missing file may have been moved, and then changed in its new place.
-            return self.has_changed(file, moment) or not os.path.exists(f"{runtime.store.code_root}/{file}")
+            try:
+                found = os.stat(f"{root}/{file}")
+            except (OSError, ValueError):
+                return True  # it may have been moved, and then changed in its new place
+            return found.st_ctime >= since or found.st_mtime >= since
 
         def find(judge: Judge) -> list[Entry]:
-            def drifted_since(anchor: Anchor) -> bool:
-                now = judge.drift.current_hash(anchor.file, anchor.symbol, anchor.hash)
-                has_drifted = now is None or anchor.hash not in (None, now)
-                return has_drifted and self.has_changed(anchor.file, moment)
-
-            files = tuple(filter(may_have_changed, judge.catalog.anchored_files()))
-            stale = judge.stale(runtime.scoped({}).replace(files=files)) if files else []
-            return [entry for entry in stale if any(map(drifted_since, entry.anchors))]
+            derived = judge.verdicts.cache.files() if judge.verdicts else ()
+            files = list(filter(may_have_changed, judge.catalog.code_files().union(derived)))
+            stale = (e for e in judge.drifted(runtime.scoped({}), files) if e.status.drift == "stale") if files else ()
+            return [entry for entry in stale if any(self.has_changed(file, moment) for file in entry.drifted_files)]
 
         return runtime.read(find, depth="folders", used=lambda entries: [entry.path for entry in entries])
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.index import database
@@ -15,15 +14,11 @@ from keepfs.memory.copies import Eraser
 from keepfs.memory.facade import Labels, Memory
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
-from keepfs.model.record import VERIFIED, Anchor, Event, Record
+from keepfs.model.record import VERIFIED, Event, Record
 from keepfs.model.results import Entry, is_in_view
 from keepfs.model.times import system_clock
-from keepfs.status.drift import Drift
-from keepfs.status.judge import Judge
 from keepfs.store.config import Config
 from keepfs.store.store import Store
-
-T = TypeVar("T")
 
 _FIXED = {"recall.mode": "lexical", "hooks.mode": "lexical", "hooks.capture": "off", "gate.find_anchors": "none"}
 
@@ -117,22 +112,6 @@ class _StoreConfig(Config):
         _refuse("Changing a setting")
 
 
-class _NoCode(Drift):
-    """With no code to compare, nothing is stale."""
-
-    def __init__(self) -> None:
-        pass
-
-    def check(self, anchor: Anchor, pinned_at: datetime) -> tuple[Anchor, None]:
-        return anchor, None
-
-    def earlier_names(self, file: str) -> list[str]:
-        return []
-
-    def current_hash(self, file: str, symbol: str | None, like: str | None = None) -> None:
-        return None
-
-
 class _Runtime(Runtime):
     has_code = False
     agent_variable = None  # the server's environment says nothing about who is calling
@@ -165,12 +144,6 @@ class _Runtime(Runtime):
     @property
     def models(self) -> NoReturn:
         _refuse("Recall by meaning")
-
-    def read(self, job: Callable[[Judge], T], **options: Any) -> T:
-        def without_code(judge: Judge) -> T:
-            return job(Judge(judge.catalog, self.config.get, judge.now, _NoCode, self.scope))
-
-        return super().read(without_code, **options)
 
 
 def _ignore(*_: object) -> None:

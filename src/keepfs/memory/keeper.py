@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from keepfs.errors import KeepfsError
 from keepfs.memory import resources
 from keepfs.memory.backlog import embed_some, is_handed_over
+from keepfs.memory.evidence import derive_some
 from keepfs.memory.facade import Memory
 from keepfs.memory.resources import Resources
 from keepfs.memory.runtime import Runtime
@@ -98,6 +99,8 @@ class Keeper:
 def _get_ready(runtime: Runtime) -> bool:
     """Do a little of what a later call would have to wait for. Returns whether there is more to do."""
     runtime.refresh()
+    if derive_some(runtime):
+        return True
     if {runtime.config.get("recall.mode"), runtime.config.get("hooks.mode")} == {"lexical"}:
         return False
     return runtime.models.is_local and not is_handed_over(runtime.store) and embed_some(runtime, _SLICE_SECONDS)

@@ -29,7 +29,7 @@ from keepfs.system import machine
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
-    from keepfs.status.drift import Drift
+    from keepfs.status.verdicts import Verdicts
     from keepfs.store.audit import AuditTrail
     from keepfs.store.person import PersonalStore
 
@@ -41,6 +41,8 @@ _MOST_WARNINGS = 5
 class Runtime:
     has_code = True
     """Whether the project's code is here to be anchored to. On a server it is not."""
+    is_hurried = False
+    """Whether a host is waiting, so that git is asked only what cannot be put off."""
     user: str | None = None
     """The namespace of the one user whom a `for_user` handle may reach."""
     whole: Runtime | None = None
@@ -159,7 +161,8 @@ class Runtime:
 
         named = [project_path(file, self.store.code_root, self.here) for file in scope.files]
         earlier = self.read(
-            lambda judge: [old for file in named for old in judge.drift.earlier_names(file)], depth=None
+            lambda judge: [old for file in named if judge.verdicts for old in judge.verdicts.drift.earlier_names(file)],
+            depth=None,
         )
         parts = self.read(lambda judge: for_paths(self, judge.catalog, named), depth="folders", report=False)
         return scope.replace(files=(*named, *earlier), parts=parts)
@@ -236,10 +239,21 @@ class Runtime:
         """
         lane = lane or self.main
 
-        def look_at_code() -> Drift:
+        def look_at_code() -> Verdicts | None:
+            if not self.has_code:
+                return None
             from keepfs.status.drift import Drift
+            from keepfs.status.verdicts import Verdicts
 
-            return Drift(self.store.code_root, lane.index.code(), thorough=thorough)
+            root = self.store.code_root
+            return Verdicts(
+                root,
+                Drift(root, lane.index.code(), thorough=thorough, is_hurried=self.is_hurried),
+                lane.index.evidence(),
+                pace="thorough" if thorough else "hurried" if self.is_hurried else "usual",
+                searches=self.searches_for_evidence,
+                has_secret=has_secret,
+            )
 
         def judged(catalog: Catalog) -> T:
             self._has_arrivals = catalog.has_arrivals() if depth else self._has_arrivals
@@ -268,6 +282,11 @@ class Runtime:
     def refresh(self) -> None:
         """Look at every file for edits by hand. A write itself looks only at the folders, which is quicker."""
         self.read(lambda _: None)
+
+    @property
+    def searches_for_evidence(self) -> bool:
+        """Whether evidence is looked for outside anchors. A home folder is not a project."""
+        return self.config.get("gate.find_anchors") != "none" and self.store.code_root != os.path.expanduser("~")
 
     @property
     def is_person(self) -> bool:
@@ -455,3 +474,9 @@ class Part:
         """The runtime, with its settings and policy reloaded. That is also where a newer format is refused."""
         self._unchecked.reload()
         return self._unchecked
+
+
+def has_secret(line: str) -> bool:
+    from keepfs.gate.secrets import find_secrets
+
+    return bool(find_secrets(line))

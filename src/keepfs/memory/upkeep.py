@@ -56,6 +56,7 @@ def overview(runtime: Runtime, scope: Scope) -> Overview:
             retired=judge.catalog.count(scope.without_personal) - kinds.total(),
             attention=_attention(judge, scope, len(file_conflicts.copies(runtime.store))),
             kinds=dict(kinds.most_common()),
+            changed=_count(judge, scope, "changed"),
             namespaces=dict(namespaces.most_common()),
             places=dict(places),
             personal_root=runtime.store.personal_root,
@@ -71,9 +72,13 @@ def _attention(judge: Judge, scope: Scope, conflicted_files: int) -> dict[str, i
     return {
         "held": len(judge.catalog.held(scope)),
         "conflicted": len(judge.conflicted(scope)) + conflicted_files,
-        "stale": len(judge.stale(scope)),
+        "stale": _count(judge, scope, "stale"),
         "unverified": sum(1 for _ in judge.unverified(scope)),
     }
+
+
+def _count(judge: Judge, scope: Scope, drift: str) -> int:
+    return sum(entry.status.drift == drift for entry in judge.drifted(scope))
 
 
 def doctor(runtime: Runtime) -> Checkup:

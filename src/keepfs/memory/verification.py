@@ -26,9 +26,10 @@ _PROPOSAL_BYTES = 16 * 1024
 
 
 def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]:
-    """Record that memories still hold, with the present hashes of their own anchors or of `anchors`."""
+    """Record that memories still hold, with their present evidence, and the hashes of their anchors or of `anchors`."""
     from keepfs.gate.anchors import pinned
     from keepfs.gate.screen import screen
+    from keepfs.memory.evidence import found_now
 
     root = runtime.store.code_root
     given = None
@@ -42,14 +43,12 @@ def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]
         if not is_in_view(entry.status, "live"):
             raise ConflictError(f"{entry.id} is not live, so it cannot be verified. {' '.join(entry.banners)}")
         try:
-            return {
-                "action": VERIFIED,
-                "anchors": tuple(pinned(a, root) for a in entry.anchors) if given is None else given,
-            }
+            now = tuple(pinned(a, root) for a in entry.anchors) if given is None else given
         except InvalidInputError as error:
             raise ConflictError(
                 f"{entry.id}: {error} If the memory still holds, add --anchor FILE[#SYMBOL] or --no-anchor."
             ) from None
+        return {"action": VERIFIED, "anchors": now, "code_evidence": found_now(runtime, entry, now, is_hurried=False)}
 
     return changes.change(runtime, changes.by_ids(runtime, ids), renewal)
 
@@ -63,22 +62,24 @@ def code_state(runtime: Runtime, entry: Entry) -> str:
 
 
 def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool) -> Check:
-    """The stale and unverified memories among `ids`, or with no ids in the whole scope."""
+    """The stale, changed and unverified memories among `ids`, or with no ids in the whole scope."""
 
     def find(judge: Judge) -> Check:
         if not ids:
-            aged = judge.entries(judge.unverified(scope)).values() if decay else ()
+            aged = list(judge.entries(judge.unverified(scope)).values()) if decay else []
             # What an outsider once said of a file, as in a review comment, is not the project's to keep true.
-            stale = (e for e in judge.stale(scope) if scope.kinds or e.kind != EPISODE or e.channel not in OUTSIDE)
-            return Check(stale=tuple(stale), unverified=tuple(aged))
-        chosen = changes.by_ids(runtime, ids)(judge)
+            chosen = [e for e in judge.drifted(scope) if scope.kinds or e.kind != EPISODE or e.channel not in OUTSIDE]
+        else:
+            chosen = changes.by_ids(runtime, ids)(judge)
+            aged = [entry for entry in chosen if decay and entry.status.lifecycle == "unverified"]
         return Check(
             stale=tuple(entry for entry in chosen if entry.status.drift == "stale"),
-            unverified=tuple(entry for entry in chosen if decay and entry.status.lifecycle == "unverified"),
+            changed=tuple(entry for entry in chosen if entry.status.drift == "changed"),
+            unverified=tuple(aged),
         )
 
     found = runtime.read(find, depth="everything", thorough=True)
-    proposals = [_proposal(runtime, entry) for entry in found.stale] if propose else []
+    proposals = [_proposal(runtime, entry) for entry in (*found.stale, *found.changed)] if propose else []
     return found.replace(proposals=tuple(filter(None, proposals)))
 
 
@@ -90,7 +91,8 @@ def _proposal(runtime: Runtime, entry: Entry) -> Proposal | None:
     choice = runtime.config.provider("verifier")
     if not choice[0]:
         raise InvalidInputError("No verifier is set. Choose one: `keepfs config set --user verifier.provider openai`.")
-    code = {str(anchor): _code(runtime.store.code_root, anchor) for anchor in entry.anchors}
+    places = entry.anchors or [Anchor(file=file) for file in entry.drifted_files]
+    code = {str(anchor): _code(runtime.store.code_root, anchor) for anchor in places}
     asked = files.sha256(ascii((choice, entry.text, code)).encode())
     with suppress(KeepfsError, ValueError, TypeError, KeyError):
         kept = json.loads(runtime.store.read(name, _PROPOSAL_BYTES) or b"")

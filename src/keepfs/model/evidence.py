@@ -9,7 +9,10 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from keepfs.model import names
+from keepfs.model.record import EPISODE, OUTSIDE, Record
 
 PATH = "path"  # a file or folder is there
 NAME = "name"  # an identifier is in the project, beside `key` if there is one
@@ -20,6 +23,7 @@ UNIQUE = "unique"  # no other file defines an anchored symbol, so one that does 
 VALUE = "value"  # `key` has this value
 
 _VERSION = "v1"
+_NOT_THE_PROJECTS = (names.USERS, names.STORES, names.MESSAGES)
 _PARTIAL = " partial"
 _LINE = r"(\w+) (\S+)(?: by (\S+))?(?: line (\w+))? in ([^#]+)(?:#(.+))?"
 
@@ -40,6 +44,25 @@ class Item(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.file}#{self.symbol}" if self.symbol else self.file
+
+
+def may_have(record: Record) -> bool:
+    """An episode tells of its own moment, and a personal memory is for every project."""
+    return record.kind != EPISODE and not names.is_personal(record.namespace)
+
+
+def reach(record: Record, *, has_anchors: bool, searches: bool) -> Literal["project", "anchors"] | None:
+    """Where a memory's evidence is looked for.
+
+    Goals and summaries are not about the present, and what users, senders and outsiders say is not about the project,
+    so for those only an anchor ties them to code.
+    """
+    if not may_have(record):
+        return None
+    is_own = record.channel not in OUTSIDE and record.namespace.partition("/")[0] not in _NOT_THE_PROJECTS
+    if searches and is_own and record.kind not in ("goal", "summary"):
+        return "project"
+    return "anchors" if has_anchors else None
 
 
 def written(text: str, items: Iterable[Item], *, is_partial: bool = False) -> tuple[str, ...]:

@@ -167,6 +167,10 @@ def _applies_to(name: str, value: object) -> tuple[str, ...]:
     return listed
 
 
+def _lines(name: str, value: object) -> tuple[str, ...]:
+    return tuple([line(name, item, 4 * limits.FIELD_CHARS) for item in _items(name, value)])
+
+
 _READERS: dict[str, Callable[[str, Any], object]] = {
     "id": identifier,
     "created": parse_time,
@@ -182,6 +186,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "entities": labels,
     "anchors": anchors,
     "applies_to": _applies_to,
+    "code_evidence": _lines,
     "supersedes": lambda name, value: tuple(identifier(name, item) for item in labels(name, value)),
     "valid_until": _end_date,
     "ref": line,
@@ -288,6 +293,7 @@ def to_event(fields: object, memory: str | None = None) -> Event:
         other=identifier("other", fields["other"]) if fields.get("other") else None,
         names=labels("names", fields.get("names") or ()),
         anchors=None if fields.get("anchors") is None else anchors("anchors", fields["anchors"]),
+        code_evidence=_lines("code_evidence", fields.get("code_evidence") or ()),
     )
 
 

@@ -58,6 +58,8 @@ class Record(Value):
     anchors: tuple[Anchor, ...] = ()
     applies_to: tuple[str, ...] = ()
     """The folders and patterns that it is for, from the project's root. With none, it is for the whole project."""
+    code_evidence: tuple[str, ...] = ()
+    """What the text names in the project, and where each thing stood."""
     supersedes: tuple[str, ...] = ()
     valid_until: datetime | None = None
     ref: str | None = None
@@ -92,6 +94,8 @@ class Event(Value):
     names: tuple[str, ...] = ()
     anchors: tuple[Anchor, ...] | None = None
     """In a verification, the anchors that the memory has from then on."""
+    code_evidence: tuple[str, ...] = ()
+    """The same for its evidence. It counts only together with `anchors`."""
 
 
 VERIFIED = "verified"

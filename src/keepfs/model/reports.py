@@ -83,6 +83,8 @@ class Proposal(Value):
 
 class Check(Value):
     stale: tuple[Entry, ...]
+    changed: tuple[Entry, ...] = ()
+    """Their anchored code is different, and nothing shows that they are wrong."""
     unverified: tuple[Entry, ...] = ()
     proposals: tuple[Proposal, ...] = ()
 

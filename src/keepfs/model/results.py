@@ -17,7 +17,7 @@ class Status(Value):
 
     validity: Literal["current", "superseded", "expired"] = "current"
     dispute: Literal["none", "conflicted"] = "none"
-    drift: Literal["none", "stale"] = "none"
+    drift: Literal["none", "changed", "stale"] = "none"
     lifecycle: Literal["active", "unverified", "pending_verification", "archived"] = "active"
 
 
@@ -43,6 +43,10 @@ class Entry(Record):
     """When it was written, or last said again or verified."""
     superseded_by: tuple[str, ...] = ()
     conflicts_with: tuple[str, ...] = ()
+    drift_reason: str | None = None
+    """What is different in the project, if it is stale or changed."""
+    drifted_files: tuple[str, ...] = ()
+    """The files whose change made it stale or changed."""
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
     """One warning for each dimension of the status that is not the default. It says what is wrong and what to do."""
@@ -129,6 +133,8 @@ class Overview(Value):
     retired: int
     attention: Mapping[str, int]
     """How many are held, conflicted, stale and unverified."""
+    changed: int = 0
+    """How many have anchored code that is different now. They need no decision."""
     kinds: Mapping[str, int]
     namespaces: Mapping[str, int]
     places: Mapping[str, int]

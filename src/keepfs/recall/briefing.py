@@ -227,7 +227,7 @@ class Briefer:
                 score *= 1.4
             if entry.applies_to:  # it was written for just where the reader is
                 score *= 1.4
-            if entry.banners:
+            if len(entry.banners) > (entry.status.drift == "changed"):  # a note of a change is no warning
                 score *= 0.6
             return score
 

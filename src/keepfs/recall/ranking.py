@@ -133,7 +133,8 @@ def put_corrections_first(
                 matched[newer.doc] >= matched[older.doc]
                 and ages[newer.doc] > ages[older.doc]
                 and (new.channel not in OUTSIDE or old.channel in OUTSIDE)
-                and (new.status.drift, new.status.validity) == ("none", "current")
+                and new.status.drift != "stale"
+                and new.status.validity == "current"
                 and likeness(outlines[newer.doc], outlines[older.doc]) >= ALIKE
                 and 0 < newer.score <= older.score
             ):

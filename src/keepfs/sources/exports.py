@@ -18,7 +18,8 @@ Lines = Iterable[dict[str, Any]]
 """Memories, as `Memory.export` yields them. Each writer returns how many it wrote."""
 
 _FIRST_COLUMNS = (VERSION_KEY, "text", "kind", "created", "author", "tags", "namespace")
-_COLUMNS = (*_FIRST_COLUMNS, *(name for name in FIELD_NAMES if name not in _FIRST_COLUMNS), "extra", "events")
+_LAST_COLUMNS = ("extra", "events", "code_evidence")
+_COLUMNS = (*_FIRST_COLUMNS, *(n for n in FIELD_NAMES if n not in _FIRST_COLUMNS + _LAST_COLUMNS), *_LAST_COLUMNS)
 _SECTIONS = (*KINDS, *NOT_MEMORIES)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # A cell that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.

@@ -29,10 +29,12 @@ _REST = 200  # seconds before the working tree is searched again, for each secon
 class Causes:
     """One look at the project's history. Ask only about code that has changed. A file may have any of its names."""
 
-    def __init__(self, root: str, cache: CodeCache, *, thorough: bool = False) -> None:
+    def __init__(self, root: str, cache: CodeCache, *, thorough: bool = False, is_hurried: bool = False) -> None:
         self._root = root
         self._cache = cache
         self._thorough = thorough
+        self._is_hurried = is_hurried
+        """A hook names a commit only if that is known already."""
         self._seconds_left = _SECONDS
 
     def of_anchor(self, anchor: Anchor, pinned_at: datetime) -> Cause:
@@ -103,7 +105,7 @@ class Causes:
         if kept and not (self._thorough and kept.origin in ("out_of_time", "shallow")):
             return kept
         seconds = _THOROUGH_SECONDS if self._thorough else self._seconds_left
-        if seconds <= 0:
+        if seconds <= 0 or self._is_hurried:
             return Cause(origin="out_of_time")
         from keepfs.code.changes import find_cause
 

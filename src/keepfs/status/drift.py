@@ -28,10 +28,11 @@ _REST_PER_SECOND_SEARCHED = 200  # seconds before a failed search is repeated, f
 class Drift:
     """One look at the project. With `thorough`, every missing file is searched for, however long it takes."""
 
-    def __init__(self, root: str, cache: CodeCache, *, thorough: bool = False) -> None:
+    def __init__(self, root: str, cache: CodeCache, *, thorough: bool = False, is_hurried: bool = False) -> None:
         self._root = root
         self._cache = cache
         self._thorough = thorough
+        self._is_hurried = is_hurried
         self._seconds_left = _SEARCH_SECONDS
         self._stats: dict[str, os.stat_result | None] = {}
         self._mounts: dict[str, str] | None = None
@@ -41,7 +42,7 @@ class Drift:
 
         An anchor that has no hash can be gone, but never changed.
         """
-        if not self._stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
+        if not self.stat(anchor.file) and (moved := self._follow(anchor, pinned_at.timestamp())):
             anchor = anchor.replace(file=moved)
         current = self.current_hash(anchor.file, anchor.symbol, anchor.hash)
         if current is None:
@@ -52,24 +53,24 @@ class Drift:
     def causes(self) -> Causes:
         from keepfs.status.causes import Causes
 
-        return Causes(self._root, self._cache, thorough=self._thorough)
+        return Causes(self._root, self._cache, thorough=self._thorough, is_hurried=self._is_hurried)
 
     def present_name(self, file: str) -> str | None:
         """The file itself if it is there, or what git sees it renamed to, or None."""
-        if self._stat(file):
+        if self.stat(file):
             return file
         renamed = self.causes.renamed(file)
-        return renamed if renamed and self._stat(renamed) else None
+        return renamed if renamed and self.stat(renamed) else None
 
     def earlier_names(self, file: str) -> list[str]:
         """The names that a file is known to have had, and that no file has now."""
         prefix = f"{self._root}/"
         inside = (path.removeprefix(prefix) for path in self._cache.earlier_paths(file) if path.startswith(prefix))
-        return [name for name in inside if not self._stat(name)]
+        return [name for name in inside if not self.stat(name)]
 
     def current_hash(self, file: str, symbol: str | None, like: str | None = None) -> str | None:
         """The hash of a file or of a symbol in it, in the scheme of the hash `like`. None if that is not there."""
-        if not (info := self._stat(file)):
+        if not (info := self.stat(file)):
             return None
         path = f"{self._root}/{file}"
         key = f"{(like or '').partition(':')[0]}:{symbol or ''}"
@@ -84,7 +85,7 @@ class Drift:
             self._cache.put_hash(path, key, stamp, code_hash)
         return code_hash
 
-    def _stat(self, file: str) -> os.stat_result | None:
+    def stat(self, file: str) -> os.stat_result | None:
         """None if the file is missing, or lies in a keepfs mount."""
         if file not in self._stats:
             if self._mounts is None:

@@ -56,8 +56,12 @@ def latest(events: Sequence[Event], *actions: str) -> str | None:
 
 def anchors(record: Record, events: Sequence[Event]) -> tuple[Anchor, ...]:
     """The anchors of the latest verification that states any, or else the memory's own."""
-    renewed = (event.anchors for event in reversed(events) if event.action == VERIFIED and event.anchors is not None)
-    return next(renewed, record.anchors)
+    return (pinning(events) or record).anchors or ()
+
+
+def pinning(events: Sequence[Event]) -> Event | None:
+    """The latest verification that looked at the code."""
+    return next((event for event in reversed(events) if event.action == VERIFIED and event.anchors is not None), None)
 
 
 def entities(record: Record, events: Sequence[Event]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs.index import database
 from keepfs.index.catalog import Catalog, Order, Row
-from keepfs.model import names, patterns
+from keepfs.model import evidence, names, patterns
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     COMPATIBLE,
@@ -24,7 +24,6 @@ from keepfs.model.record import (
     RESTORED,
     SUPERSEDED,
     VERIFIED,
-    Anchor,
     Event,
     Record,
 )
@@ -37,7 +36,7 @@ from keepfs.store.conflicts import is_conflict_copy, original_of
 from keepfs.text.traits import normalised
 
 if TYPE_CHECKING:
-    from keepfs.status.drift import Drift
+    from keepfs.status.verdicts import Verdict, Verdicts
 
 _Finding = tuple[str, Any, str]
 """A dimension, its value, and the banner."""
@@ -60,7 +59,7 @@ _IS_IN_VIEW = {
 _EDITED_TWO_WAYS = "Edited two ways: rely on neither until `keepfs review` settles it."
 _FIRST_BATCH_ROWS = 16
 _LARGEST_BATCH_ROWS = 512
-_MOST_ANCHORS_NAMED = 3
+_MOST_REASONS = 3
 _LONGEST_AGE_DAYS = 300_000
 
 
@@ -76,7 +75,7 @@ class Judge:
         catalog: Catalog,
         setting: Callable[[str], Any],
         now: datetime,
-        look_at_code: Callable[[], Drift],
+        look_at_code: Callable[[], Verdicts | None],
         reader: Scope,
         *,
         past: bool = False,
@@ -166,10 +165,15 @@ class Judge:
         entries = self._oldest_first(self.catalog.ended(scope, self.now))
         return [e for e in entries if e.status.validity == "expired" and is_in_view(e.status, "history")]
 
-    def stale(self, scope: Scope) -> list[Entry]:
-        """The live memories whose code has changed, oldest first."""
-        entries = self._oldest_first(self.catalog.anchored(scope, self.now))
-        return [entry for entry in entries if entry.status.drift == "stale"]
+    def drifted(self, scope: Scope, files: Sequence[str] | None = None) -> list[Entry]:
+        """The live memories that are stale or changed, oldest first. With `files`, only those that rest on one."""
+        if not self.verdicts:
+            return []
+        if files is None and self.verdicts.looks_at_all:
+            docs = [doc for doc, _ in self.catalog.select(scope, "oldest", self.now)]
+        else:
+            docs = self.catalog.resting_on_code(scope, self.now, files, self.verdicts.cache.memories(files))
+        return [entry for entry in self._oldest_first(docs) if entry.status.drift != "none"]
 
     def unverified(self, scope: Scope) -> Iterator[int]:
         """The live memories that are past their kind's age, by kind and then oldest first."""
@@ -196,6 +200,7 @@ class Judge:
             fields["events"] = events
             fields["affirmed"] = max([record.created, *(event.at for event in events if event.action == VERIFIED)])
             fields["anchors"] = history.anchors(record, events)
+            fields["code_evidence"] = (history.pinning(events) or record).code_evidence
             fields["entities"] = history.entities(record, events)
             fields["superseded_by"] = tuple(successors)
         findings = [self._validity(record, successors), _shelf(record, shelved) if shelved else None]
@@ -205,9 +210,12 @@ class Judge:
                 findings.append(_dispute(rivals))
             elif is_conflict_copy(record.path) and self.other_edits(record):
                 findings.append(("dispute", "conflicted", _EDITED_TWO_WAYS))
-            if fields.get("anchors") and not self._past:
-                fields["anchors"], drifted = self._drift(record, fields["anchors"], events)
-                findings.append(drifted)
+            if not self._past and (verdict := self.verdict(record, events)):
+                fields["anchors"] = verdict.anchors
+                if verdict.reasons:
+                    fields["drifted_files"] = tuple(dict.fromkeys(reason.file for reason in verdict.reasons))
+                    fields["drift_reason"] = why = _reason(verdict)
+                    findings.append(_drift(record, verdict, why))
             findings.append(self._decay(record, fields["affirmed"]))
         found = [finding for finding in findings if finding]
         status = Status(**{dimension: value for dimension, value, _ in found}) if found else _PLAIN
@@ -287,24 +295,17 @@ class Judge:
     def _is_live(self, record: Record) -> bool:
         return not (history.shelved(record, self._events(record)) or self._validity(record, self._successors(record)))
 
-    def _drift(
-        self, record: Record, anchors: tuple[Anchor, ...], events: tuple[Event, ...]
-    ) -> tuple[tuple[Anchor, ...], _Finding | None]:
-        """The anchors in the files that hold them now, and a finding if the code of any has changed."""
-        pinned_at = max([record.created, *(event.at for event in events if event.anchors)])
-        checked = [self.drift.check(anchor, pinned_at) for anchor in anchors]
-        drifted = [f"{anchor} {how}" for anchor, how in checked if how]
-        current = tuple([anchor for anchor, _ in checked])
-        if not drifted:
-            return current, None
-        named = ", ".join(drifted[:_MOST_ANCHORS_NAMED])
-        if len(drifted) > _MOST_ANCHORS_NAMED:
-            named += f" and {len(drifted) - _MOST_ANCHORS_NAMED} more"
-        banner = f"Stale: {named}. Read the code, then `keepfs verify {record.id}` or supersede it."
-        return current, ("drift", "stale", banner)
+    def verdict(self, record: Record, events: Sequence[Event]) -> Verdict | None:
+        """How the project bears a live memory out. None if there is no code to set it against."""
+        pinning = history.pinning(events)
+        pinned = pinning or record
+        if not (pinned.anchors or evidence.may_have(record)) or not self.verdicts:
+            return None
+        pinned_at = max(record.created, pinning.at) if pinning else record.created
+        return self.verdicts.of(record, pinned.anchors or (), pinned.code_evidence, pinned_at)
 
     @cached_property
-    def drift(self) -> Drift:
+    def verdicts(self) -> Verdicts | None:
         return self._look_at_code()
 
     def _age_limit(self, kind: str) -> timedelta | None:
@@ -318,6 +319,19 @@ class Judge:
         if (limit := self._age_limit(record.kind)) and (age := self.now - affirmed) > limit:
             return "lifecycle", "unverified", f"Unverified for {age.days} days: if true, `keepfs verify {record.id}`."
         return None
+
+
+def _reason(verdict: Verdict) -> str:
+    first, *others = verdict.reasons
+    said = [", ".join(filter(None, (first.sentence, first.cause().since))), *(each.sentence for each in others)]
+    more = [f"and {len(said) - _MOST_REASONS} more"] if len(said) > _MOST_REASONS else []
+    return "; ".join(said[:_MOST_REASONS] + more)
+
+
+def _drift(record: Record, verdict: Verdict, what: str) -> _Finding:
+    if verdict.drift == "changed":
+        return "drift", "changed", f"Note: {what}."
+    return "drift", "stale", f"Stale: {what}. Supersede it, or if it still holds, `keepfs verify {record.id}`."
 
 
 def _dispute(rivals: tuple[str, ...]) -> _Finding:

@@ -55,7 +55,9 @@ SETTINGS = {
         default="allow", read=_choice("allow", "redact", "reject"), help="e-mail, phone: allow, redact or reject"
     ),
     "gate.find_anchors": Setting(
-        default="all", read=_choice("all", "symbols", "none"), help="anchor to code in the text: all, symbols or none"
+        default="all",
+        read=_choice("all", "symbols", "none"),
+        help="anchor to code in the text: all, symbols, or none (then no search for evidence either)",
     ),
     "hooks.mode": Setting(
         default="hybrid", read=_choice(*MODES), help="for the hook on each prompt; follows recall.mode"

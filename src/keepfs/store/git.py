@@ -105,6 +105,12 @@ def history_stamp(folder: str) -> str:
     return ascii(stamps)
 
 
+def is_shallow(folder: str) -> bool:
+    """Whether the clone around a folder has only the latest part of the history."""
+    top = top_of(folder)
+    return bool(top and os.path.exists(os.path.join(common_folder(own_folder(top)), "shallow")))
+
+
 def index_stamp(top: str) -> tuple[int, ...] | None:
     """A value that changes whenever git adds, stashes or checks out a file. None if git's folder is out of sight."""
     own = own_folder(top)

@@ -66,7 +66,7 @@ class CodeHistory:
         self._deadline = time.monotonic() + _SECONDS_PER_PAGE
 
     def changes(self, entry: Entry) -> list[CodeChange]:
-        if not self._root or entry.status.drift != "stale":
+        if not self._root or entry.status.drift == "none":
             return []
         return [change for anchor in entry.anchors if (change := self._change(self._root, anchor))]
 

@@ -1,4 +1,4 @@
-"""What waits for a person: held, conflicted, stale and unverified memories."""
+"""What waits for a person: held, conflicted, stale and unverified memories, and on request the changed ones."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def inbox(page: Page) -> Response:
         "conflicted": (*queue.files, *queue.conflicts),
         "stale": check.stale,
         "unverified": check.unverified,
+        "changed": check.changed,
     }
     only = page.text("only") and one_of("only", page.text("only"), tuple(waiting))
     number, more = 1, False
@@ -33,7 +34,7 @@ def inbox(page: Page) -> Response:
         shown = {only: waiting[only][(number - 1) * PER_PAGE : number * PER_PAGE]}
         more = len(waiting[only]) > number * PER_PAGE
     else:
-        shown = {name: items[:_OF_EACH] for name, items in waiting.items()}
+        shown = {name: items[:_OF_EACH] for name, items in waiting.items() if name != "changed"}
     page.note_code(item for name, items in shown.items() if name not in ("held", "conflicted") for item in items)
     code = CodeHistory(page.visitor.code_root)
     return page.render(
@@ -41,7 +42,7 @@ def inbox(page: Page) -> Response:
         waiting=waiting,
         shown={name: items for name, items in shown.items() if items},
         only=only,
-        changes={entry.id: code.changes(entry) for entry in shown.get("stale", ())},
+        changes={entry.id: code.changes(entry) for name in ("stale", "changed") for entry in shown.get(name, ())},
         replaced=page.memory.receipts.entries(id for entry in shown.get("held", ()) for id in entry.supersedes),
         number=number,
         more=more,

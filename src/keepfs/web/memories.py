@@ -37,7 +37,7 @@ _MEANINGS = {
     "importance": "How important its writer said it is.",
     "confidence": "How far its origin is trusted.",
     "newer": "It is the later of two statements that are alike.",
-    "stale": "The code that it is about has changed.",
+    "stale": "The project no longer bears it out.",
     "unverified": "Nobody has confirmed it for a long time.",
     "reranker": "The reranker's verdict, having read it beside the query.",
 }

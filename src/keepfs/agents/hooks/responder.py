@@ -67,6 +67,7 @@ class Responder:
         self._payload = payload
         self._probe = probe
         self._hooks = memory.hooks
+        self._hooks.hurry()
         self._receipts = self._hooks.receipts_of(payload.host.name, payload.session or payload.host.name)
         self._history = _History([], "")
         self._folder = payload.folders[0] if payload.folders else os.getcwd()
@@ -232,7 +233,7 @@ class Responder:
         """
 
         def has_changed(entry: Entry, since: datetime | None) -> bool:
-            return bool(since and any(self._hooks.has_changed(anchor.file, since) for anchor in entry.anchors))
+            return bool(since and any(self._hooks.has_changed(file, since) for file in entry.drifted_files))
 
         history = self._history
         stale = (e for e in entries if _is_stale(e) and not history.is_known_stale(e))
@@ -444,5 +445,5 @@ def _is_live(entry: Entry | None) -> bool:
 
 
 def _places(entry: Entry) -> str:
-    """The memory's first anchors, for a message."""
-    return ", ".join(map(str, entry.anchors[:3]))[:200]
+    """The memory's first anchors, or else the files that made it stale, for a message."""
+    return ", ".join(map(str, (entry.anchors or entry.drifted_files)[:3]))[:200]

@@ -153,7 +153,7 @@ class Remember(Tool):
     text: str = Field(description="The fact, clear to a reader who has not seen this conversation.")
     kind: str | None = choice(KINDS, "A constraint is in every briefing. By default note, which ages fastest.")
     supersedes: Labels = Field([], description="The ids of the memories that this corrects. They leave recall.")
-    anchors: Labels = Field([], description=f"The code that it is about, {_ANCHORS_HELP}. An edit marks it stale.")
+    anchors: Labels = Field([], description=f"The code that it is about, {_ANCHORS_HELP}. It is checked there.")
     applies_to: Labels = Field([], description="Folders or globs, if it holds only for a part of the project.")
     tags: Labels = Field([], description="Topics to filter by.")
     place: str | None = choice(

@@ -17,7 +17,7 @@ from keepfs.sources.units import Found, ImportContext, unreadable
 from keepfs.store.jsonl import text_stream
 
 _JSON_COLUMNS = ("anchors", "extra", "events")
-_LIST_COLUMNS = ("tags", "entities", "applies_to", "supersedes")
+_LIST_COLUMNS = ("tags", "entities", "applies_to", "supersedes", "code_evidence")
 _TEXT_NAMES = ("text", "memory", "content", "note", "fact", "body")
 _KNOWN = {*FIELD_NAMES, "namespace", "user", "date", "tag", VERSION_KEY}
 _SEPARATORS = ",;\t|"
