@@ -199,10 +199,10 @@ class _Search:
             for match in found:
                 if term.forms:
                     is_telling = len(found) == 1 and (len(match.value) > 1 or scope.is_short)
-                    is_meant = match.coverage or is_telling or (scope.symbol and scope.is_short)
+                    is_meant = bool(match.coverage or is_telling or (scope.symbol and scope.is_short))
                 else:
                     is_alone = scope.symbol and scope.is_short and len(found) == 1 and term.text not in self._done
-                    is_meant = match.coverage >= 0.5 or (is_alone and match.key)
+                    is_meant = match.coverage >= 0.5 or bool(is_alone and match.key)
                 score = match.score + match.coverage + bool(scope.symbol and scope.is_short)
                 if is_meant and (not best or score > best[0]):
                     best = (score, scope, match)

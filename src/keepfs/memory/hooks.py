@@ -78,7 +78,7 @@ class Hooks(Part):
         runtime = self._runtime
         return runtime.read(lambda judge: urgent_messages(runtime, judge), depth=None)
 
-    def hurry(self) -> None:
+    def spare_git(self) -> None:
         """A host is waiting. From now on, reads leave slow questions to git for later."""
         self._unchecked.is_hurried = True
 

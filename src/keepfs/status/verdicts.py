@@ -89,7 +89,7 @@ class Verdicts:
         checked = [self.drift.check(anchor, pinned_at) for anchor in anchors]
         drifted = [(anchor, how) for anchor, how in checked if how]
         now = tuple([anchor for anchor, _ in checked])
-        lines = self.evidence(record, anchors, stated, pinned_at, has_drifted=bool(drifted))
+        lines = self._evidence_of(record, anchors, stated, pinned_at, has_drifted=bool(drifted))
         if len(lines) < 2 and not drifted:
             return Verdict("none", now)
         moves = {old.file: new.file for old, new in zip(anchors, now, strict=True) if old.file != new.file}
@@ -125,7 +125,7 @@ class Verdicts:
 
     # Where the evidence comes from
 
-    def evidence(
+    def _evidence_of(
         self,
         record: Record,
         anchors: Sequence[Anchor],

@@ -67,7 +67,7 @@ class Responder:
         self._payload = payload
         self._probe = probe
         self._hooks = memory.hooks
-        self._hooks.hurry()
+        self._hooks.spare_git()
         self._receipts = self._hooks.receipts_of(payload.host.name, payload.session or payload.host.name)
         self._history = _History([], "")
         self._folder = payload.folders[0] if payload.folders else os.getcwd()
