@@ -51,7 +51,7 @@ def tour():
     print(f"$ cat {path.as_posix()}\n{path.read_text()}", end="", flush=True)
     keepfs("recall", "what does Stripe advise?")
 
-    say("A memory about code goes stale when that code changes.")
+    say("A memory about code goes stale when that code no longer bears it out.")
     Path("pricing.py").write_text("def delivery_fee(total):\n    return 0 if total >= 40 else 5\n")
     keepfs("remember", "Delivery is free from 40 euros: see `delivery_fee` in pricing.py.", "--kind", "reference")
     Path("pricing.py").write_text("def delivery_fee(total):\n    return 0 if total >= 60 else 5\n")

@@ -444,10 +444,11 @@ def test_a_memory_that_goes_stale_again_is_reported_again(fire, keepfs, memory, 
     fire("SessionStart")
     source.write_text("def check():\n    return 1\n")
     assert fire("Stop")
+    source.write_text("def check():\n    return 30 + 0\n")
     keepfs("verify", entry.id)
-    source.write_text("def check():\n    return 2\n")
+    source.write_text("def check():\n    return 2 + 0\n")
     assert fire("Stop")
-    source.write_text("def check():\n    return 1\n")
+    source.write_text("def check():\n    return int(30)\n")
     assert fire("Stop") == {}
     source.write_text("def check():\n    return 3\n")
     assert fire("Stop")

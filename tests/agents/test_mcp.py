@@ -341,10 +341,10 @@ def test_each_outcome_is_told(host):
 
 def test_a_stale_memory_is_confirmed_moved_and_forgotten(host, root, memory):
     (root / "pay.py").write_text("TIMEOUT = 30\n")
-    id = host.remember("Payments time out quickly.", anchors=["pay.py"])
-    (root / "pay.py").write_text("TIMEOUT = 20 + 1\n")
+    id = host.remember("Payments time out after 30 s.", anchors=["pay.py"])
+    (root / "pay.py").write_text("TIMEOUT = 20\n")
     for text in (host("recall", query="payments"), host("context"), host("show", id=id), host.prompt("review")):
-        assert f"! Stale: pay.py changed. Read the code, then `keepfs_verify id={id}`" in text
+        assert f"`TIMEOUT` was 30 and is 20. Supersede it, or if it still holds, `keepfs_verify id={id}`" in text
     assert "!" not in host("verify", id=id)
     (root / "pay.py").unlink()
     assert "give `anchors`" in host.refused("verify", id=id)

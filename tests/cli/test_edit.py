@@ -17,7 +17,7 @@ def test_it_changes_only_what_it_is_given(keepfs, memory, root):
     old = memory.remember("The port is 80.", source="ADR 1", tags="net", anchors="net.py")
     (root / "net.py").write_text("PORT = 81\n")
     said = keepfs("edit", old.id[:6], "--kind", "decision", "--clear", "source").stdout
-    assert f"It supersedes {old.id}.\n! Stale: net.py changed" in said
+    assert f"It supersedes {old.id}.\n! Stale: in net.py, `PORT` was 80 and is 81" in said
     (entry,) = memory.list()
     assert "Nothing changed" in keepfs("edit", entry.id, "--tag", "net").stdout
     new = memory.show(keepfs.json("edit", entry.id, "-", stdin="The port is 81.\n")["id"])

@@ -38,6 +38,7 @@ def drift(memory):
         (SOURCE.replace("check(user, tries=3)", "check(\n        user,\n        tries = 3,\n    )"), "none"),
         (SOURCE.replace("\n", "\r\n"), "none"),
         ("import os\n\n" + SOURCE.replace("None", "os.getpid()"), "none"),
+        (SOURCE.replace("check", "test"), "changed"),
         (SOURCE.replace("3", "5"), "stale"),
         (SOURCE.replace("login", "sign_in"), "stale"),
         ("", "stale"),
@@ -56,10 +57,10 @@ def test_a_stale_memory_is_halved_and_says_what_to_do(memory, auth, saved):
     auth.write_text(SOURCE.replace("3", "5"))
     (stale,) = memory.recall("signing in")
     assert stale.score == pytest.approx(fresh.score / 2)
-    assert "src/auth.py#login changed" in stale.banners[0] in memory.context().text
+    assert "in src/auth.py, `tries` was 3 and is 5" in stale.banners[0] in memory.context().text
     assert memory.verify(saved.id)[0].status.drift == "none"
     auth.write_text(SOURCE.replace("3", "7"))
-    assert drift(memory) == "stale"
+    assert drift(memory) == "changed"
 
 
 def test_a_renamed_file_is_followed_and_checked_there(memory, root, auth, saved):
@@ -68,7 +69,7 @@ def test_a_renamed_file_is_followed_and_checked_there(memory, root, auth, saved)
     moved.write_text(SOURCE + "\nLIMIT = 1\n")
     assert (drift(memory), memory.show(saved.id).anchors[0].file) == ("none", "lib/session.py")
     moved.write_text(SOURCE.replace("3", "5"))
-    assert "lib/session.py#login changed" in memory.show(saved.id).banners[0]
+    assert "in lib/session.py, `tries` was 3 and is 5" in memory.show(saved.id).banners[0]
     assert memory.verify(saved.id)[0].status.drift == "none"
 
 
@@ -103,7 +104,7 @@ def test_a_correction_takes_over_the_anchor_at_todays_code(memory, auth, saved):
 
 def test_saying_it_again_renews_the_anchor_only_if_that_is_given(memory, auth, saved):
     auth.write_text(SOURCE.replace("check", "test"))
-    assert (memory.remember(CLAIM).outcome, drift(memory)) == ("duplicate", "stale")
+    assert (memory.remember(CLAIM).outcome, drift(memory)) == ("duplicate", "changed")
     assert (memory.remember(CLAIM, anchors="src/auth.py#login").outcome, drift(memory)) == ("duplicate", "none")
 
 

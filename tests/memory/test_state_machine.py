@@ -82,7 +82,7 @@ class Store(RuleBasedStateMachine):
             return status | {"dispute": "none", "drift": "none"}
         return status | {
             "dispute": "conflicted" if self.rivals(key) else "none",
-            "drift": "none" if fact.code in (None, self.code) else "stale",
+            "drift": "none" if fact.code in (None, self.code) else "changed",
             "lifecycle": "unverified" if self.clock.now - fact.affirmed > timedelta(30) else "active",
         }
 

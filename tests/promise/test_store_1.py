@@ -15,7 +15,7 @@ STANDING = {
     "superseded": ("superseded",),
     "correction": (),
     "anchored": (),
-    "stale": ("stale",),
+    "stale": ("changed",),  # its code differs, and its text names nothing that is gone
     "expired": ("expired",),
     "of-a-user": (),
     "forgotten": ("archived",),

@@ -14,6 +14,8 @@ from keepfs.evidence.source import IDENTIFIER, Source, is_aside, literals, whole
 from keepfs.evidence.terms import Term, Terms, stems
 from keepfs.evidence.trees import WorkingTree
 from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, VALUE, WORD, Item
+from keepfs.model.patterns import covers
+from keepfs.model.record import Record
 from keepfs.system.files import as_text
 
 _LONGEST_VALUE = 40
@@ -30,8 +32,8 @@ class Loss(NamedTuple):
 class Inspection:
     """One look at one memory's evidence."""
 
-    def __init__(self, text: str, tree: WorkingTree, has_secret: Callable[[str], bool]) -> None:
-        self._text = text
+    def __init__(self, record: Record, tree: WorkingTree, has_secret: Callable[[str], bool]) -> None:
+        self._record = record
         self._tree = tree
         self._has_secret = has_secret
         self._holders: set[str] = set()
@@ -40,7 +42,7 @@ class Inspection:
 
     @cached_property
     def _terms(self) -> Terms:
-        return Terms(self._text)
+        return Terms(self._record.text)
 
     def loss(self, item: Item) -> Loss | None:
         check = {PATH: self._path, VALUE: self._value}.get(item.kind, self._name)
@@ -89,7 +91,10 @@ class Inspection:
         if item.kind in (HERE, DEFINED) and source:
             verb = "defined in" if pattern.search(source.text) and item.kind == DEFINED else "in"
             return f"`{item.term}` is no longer {verb} {item.place}"
+        parts = self._record.applies_to if item.kind == WORD else ()
         for other in self._search(item, item.term):
+            if parts and "/" in other.path and not covers(parts, other.path):
+                continue  # another package may well go on using the tool
             lines = (other.lines[number] for number in other.having(pattern))
             if any(not item.key or whole(item.key).search(line) for line in lines):
                 return None

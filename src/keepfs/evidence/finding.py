@@ -12,7 +12,8 @@ from keepfs.evidence.source import MANIFEST, Source, is_aside, is_prose, is_sett
 from keepfs.evidence.terms import Term, Terms, stems
 from keepfs.evidence.trees import Tree
 from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, UNIQUE, VALUE, WORD, Item, read
-from keepfs.model.record import Anchor
+from keepfs.model.patterns import covers
+from keepfs.model.record import Anchor, Record
 
 MOST_ITEMS = 12
 _MOST_TERMS = 12  # of each kind
@@ -42,11 +43,10 @@ class _Scope(NamedTuple):
 
 
 def find(
-    text: str, anchors: Sequence[Anchor], tree: Tree, *, only_anchors: bool, has_secret: Callable[[str], bool]
+    record: Record, anchors: Sequence[Anchor], tree: Tree, *, only_anchors: bool, has_secret: Callable[[str], bool]
 ) -> list[Item]:
-    """The evidence for a text. With `only_anchors`, none is taken from the rest of the project."""
-    terms = Terms(text)
-    found = _Search(terms, anchors, tree, only_anchors, has_secret).items()
+    """The evidence for a memory. With `only_anchors`, none is taken from the rest of the project."""
+    found = _Search(record, anchors, tree, only_anchors, has_secret).items()
     storable = (item for item in dict.fromkeys(found) if read([str(item)]) == [item] and str(item).isprintable())
     return list(islice((item for item in storable if not has_secret(str(item))), MOST_ITEMS))
 
@@ -62,9 +62,15 @@ def _may_be_path(word: Term) -> bool:
 
 class _Search:
     def __init__(
-        self, terms: Terms, anchors: Sequence[Anchor], tree: Tree, only_anchors: bool, has_secret: Callable[[str], bool]
+        self,
+        record: Record,
+        anchors: Sequence[Anchor],
+        tree: Tree,
+        only_anchors: bool,
+        has_secret: Callable[[str], bool],
     ) -> None:
-        self._terms = terms
+        self._terms = terms = Terms(record.text)
+        self._parts = record.applies_to
         self._anchors = anchors
         self._tree = tree
         self._only_anchors = only_anchors
@@ -87,13 +93,19 @@ class _Search:
         yield from self._words()
 
     def _holding(self, *needles: str) -> Iterator[Source]:
-        return iter(()) if self._only_anchors else islice(self._tree.holding(needles, self._hints), _MOST_FILES)
+        holders = () if self._only_anchors else self._tree.holding(needles, self._hints)
+        return islice((source for source in holders if self._is_its_part(source.path)), _MOST_FILES)
+
+    def _is_its_part(self, path: str) -> bool:
+        """A rule for one package takes no evidence from another."""
+        return not self._parts or "/" not in path or covers(self._parts, path)
 
     def _paths(self) -> Iterator[Item]:
         for word in [word for word in self._terms.words if _may_be_path(word)][: 2 * _MOST_TERMS]:
             path = word.text.removeprefix("./").removeprefix("@").rstrip("/")
             anchored = [a.file for a in self._anchors if f"/{a.file}".endswith(f"/{path}")]
             found = anchored or ([] if self._only_anchors else self._tree.ending(path))
+            found = [each for each in found if self._parts and covers(self._parts, each)] or found
             # A test may have an `app.py` of its own, but a text that names only `app.py` is not about that.
             if found := [each for each in found if anchored or "/" in path or each == path or not is_aside(each)]:
                 self._done.add(word.text)
@@ -219,7 +231,8 @@ class _Search:
         beside = re.compile("|".join(near) or "(?!)", re.IGNORECASE)
         best: tuple[float, Source, values.Match] | None = None
         for form in term.forms or (term.text,):
-            for source in self._tree.lines_with(form, beside, self._hints) if not self._only_anchors else ():
+            holders = () if self._only_anchors else self._tree.lines_with(form, beside, self._hints)
+            for source in islice((each for each in holders if self._is_its_part(each.path)), _MOST_FILES):
                 for match in values.matches(terms, term, source, source.having(_pattern(term))):
                     is_dependency = bool(term.forms) and is_settings(source.path)
                     in_path = sum(stem in terms.places for stem in stems(source.path.rpartition("/")[2]))
@@ -242,7 +255,8 @@ class _Search:
 
     def _words(self) -> Iterator[Item]:
         """Plain words, which count only as a setting's value, a dependency, or a name in the memory's own code."""
-        manifests = [] if self._only_anchors else self._tree.manifests()
+        manifests = [] if self._only_anchors else self._tree.manifests(nested=bool(self._parts))
+        manifests = sorted(filter(self._is_its_part, manifests), key=lambda path: bool(self._parts) and "/" not in path)
         for word in self._terms.words[: 4 * _MOST_TERMS]:
             if word.is_denied or word.is_target or len(word.text) < 3 or word.text.lower() in _NO_NEWS:
                 continue

@@ -55,8 +55,7 @@ class Past:
         if anchors:
             trees = [tree for tree in trees if _has(tree, anchors)] or [*self._rewound(record.text, anchors)] or trees
         found = {
-            tree: find(record.text, anchors, tree, only_anchors=only_anchors, has_secret=self._has_secret)
-            for tree in trees
+            tree: find(record, anchors, tree, only_anchors=only_anchors, has_secret=self._has_secret) for tree in trees
         }
         if not self._thorough and any(tree.is_partial for tree in trees) and self._top:
             return None

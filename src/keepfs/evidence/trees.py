@@ -61,16 +61,16 @@ class Tree:
         found = (listing[listing.rfind("\n", 0, m.start()) + 1 : m.end()] for m in pattern.finditer(listing))
         return sorted(set(islice(found, _MOST_HOLDERS)), key=_by_depth)
 
-    def manifests(self) -> list[str]:
+    def manifests(self, *, nested: bool) -> list[str]:
         """The files that list dependencies: those at the top and, if these tell of a workspace, its packages' too."""
         top = self.top()
         found = [path for path in top if MANIFEST.search(path)]
         has_packages = any("work" in path for path in top) or any(
             mark in (self.data(path) or b"") for path in found for mark in (b"workspace", b"<module>")
         )
-        if has_packages and self.is_small:
-            nested = (path for path in self.listing.split("\n") if "/" in path and MANIFEST.search(path))
-            found += sorted((path for path in nested if not is_aside(path)), key=_by_depth)[:_MOST_LIKELY]
+        if (nested or has_packages) and self.is_small:
+            deeper = (path for path in self.listing.split("\n") if "/" in path and MANIFEST.search(path))
+            found += sorted((path for path in deeper if not is_aside(path)), key=_by_depth)[:_MOST_LIKELY]
         return found
 
     def top(self) -> list[str]:

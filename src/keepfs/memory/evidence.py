@@ -25,7 +25,7 @@ def found_now(runtime: Runtime, record: Record, anchors: Sequence[Anchor], *, is
     tree = WorkingTree(runtime.store.code_root, is_hurried=is_hurried)
     if anchors:
         tree.include(anchor.file for anchor in anchors)
-    items = find(record.text, anchors, tree, only_anchors=reach == "anchors", has_secret=has_secret)
+    items = find(record, anchors, tree, only_anchors=reach == "anchors", has_secret=has_secret)
     is_partial = tree.is_partial and reach == "project"
     # A first line alone says that the search was made, which spares later readers one in the project's history.
     is_worth_saying = items or is_partial or anchors or names_code(record.text)

@@ -95,7 +95,7 @@ class Verdicts:
         moves = {old.file: new.file for old, new in zip(anchors, now, strict=True) if old.file != new.file}
         gone = [str(anchor) for anchor, how in drifted if how == GONE]
         found = self._inspected(record, lines, moves, gone) if len(lines) > 1 else {"losses": [], "homes": {}}
-        stale = [self._loss(record.text, evidence.Item(*item), why, pinned_at) for item, why in found["losses"]]
+        stale = [self._loss(evidence.Item(*item), why, pinned_at) for item, why in found["losses"]]
         changed = []
         for anchor, how in drifted:
             cause = partial(self._cause_of, anchor, pinned_at)
@@ -112,7 +112,7 @@ class Verdicts:
     def _cause_of(self, anchor: Anchor, pinned_at: datetime) -> Cause:
         return self.drift.causes.of_anchor(anchor, pinned_at)
 
-    def _loss(self, text: str, item: evidence.Item, sentence: str, pinned_at: datetime) -> Reason:
+    def _loss(self, item: evidence.Item, sentence: str, pinned_at: datetime) -> Reason:
         def read(name: str, data: bytes) -> object:
             from keepfs.evidence.checking import stands_in
 
@@ -205,7 +205,7 @@ class Verdicts:
         from keepfs.evidence.checking import Inspection
 
         start = time.time()
-        inspection = Inspection(record.text, self._tree, self._has_secret)
+        inspection = Inspection(record, self._tree, self._has_secret)
         items = [self._followed(item, moves) for item in evidence.read(lines)]
         unique = (item for item in items if item.kind == evidence.UNIQUE and item.place in gone)
         homes = {item.place: home for item in unique if (home := inspection.new_home(item))}

@@ -54,12 +54,12 @@ def _review(memory: Memory) -> str:
     queue = memory.review.list(all_users=False)
     aged = memory.check(all_users=False)
     sides = (entry for group in queue.conflicts for entry in group)
-    entries = list({entry.path: entry for entry in (*sides, *aged.stale, *aged.unverified)}.values())
+    entries = list({entry.path: entry for entry in (*sides, *aged.stale, *aged.unverified, *aged.changed)}.values())
     held = f"\n\nHeld memories: {len(queue.held)}. Remind me to run `keepfs review`." if queue.held else ""
     if queue.files:
         held += f"\n\nSync left a conflict in {queue.files[0].path}. Remind me to run `keepfs review`."
     if not entries:
-        return f"No memory is in conflict, stale or unverified. Tell me so.{held}"
+        return f"No memory is in conflict, stale, changed or unverified. Tell me so.{held}"
     blocks = as_many_as_fit(preview(entry, _REVIEW_BYTES) for entry in entries)
     if rest := len(entries) - len(blocks):
         blocks.append(f"\n{rest} more wait. Tell me to use this prompt again when these are done.")
