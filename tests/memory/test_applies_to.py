@@ -74,9 +74,16 @@ def test_the_shortcuts_never_lose_a_match(one, other, path):
         ("{root}/packages/api/*.ts", "packages/api/*.ts"),
     ],
 )
-def test_a_pattern_is_read_from_where_its_writer_stands(memory, root, monkeypatch, given, stored):
+def test_a_pattern_is_read_from_where_its_writer_stands(root, monkeypatch, given, stored):
     monkeypatch.chdir(root / "packages/web")
-    assert memory.remember(JEST, applies_to=given.format(root=root)).applies_to == (stored,)
+    with Memory.open(personal=True) as memory:
+        assert memory.remember(JEST, applies_to=given.format(root=root)).applies_to == (stored,)
+        assert bool(memory.list(file="src/new.css")) == stored.startswith("packages/web")
+
+
+def test_a_service_gives_patterns_from_the_root(memory, root, monkeypatch):
+    monkeypatch.chdir(root / "packages/web")
+    assert memory.remember(JEST, applies_to=["*.sql", "./lib"]).applies_to == ("*.sql", "packages/web/lib")
 
 
 @pytest.mark.parametrize("pattern", ["", " , ", "../other", "/etc/*", "C:/code", "{a,b}" * 20, [{"a": 1}], "a" * 300])

@@ -157,14 +157,15 @@ class Runtime:
         if not scope.files:
             return scope
         from keepfs.code.paths import project_path
-        from keepfs.memory.whereabouts import for_paths
+        from keepfs.memory.whereabouts import as_meant, for_paths
 
         named = [project_path(file, self.store.code_root, self.here) for file in scope.files]
         earlier = self.read(
             lambda judge: [old for file in named if judge.verdicts for old in judge.verdicts.drift.earlier_names(file)],
             depth=None,
         )
-        parts = self.read(lambda judge: for_paths(self, judge.catalog, named), depth="folders", report=False)
+        meant = [as_meant(self, given, file) for given, file in zip(scope.files, named, strict=True)]
+        parts = self.read(lambda judge: for_paths(self, judge.catalog, meant), depth="folders", report=False)
         return scope.replace(files=(*named, *earlier), parts=parts)
 
     @property

@@ -37,6 +37,12 @@ def from_here(runtime: Runtime, given: Iterable[str]) -> list[str]:
                 raise InvalidInputError(f"applies_to is outside the project. Give a folder or a pattern in {root}.")
         if not here or pattern.startswith("/") or _is_from_root(root, here, pattern):
             return pattern
+        # As with anchors, a service's current folder counts only where the root makes no sense.
+        is_only_here = pattern.partition("/")[0] in (".", "..") or (
+            _starts_in(os.path.join(root, here), pattern) and not _starts_in(root, pattern)
+        )
+        if not (runtime.here or is_only_here):
+            return pattern
         return _literally(posixpath.join(here, f"**/{pattern}" if patterns.is_floating(pattern) else pattern))
 
     return list(map(resolved, given))
@@ -52,6 +58,13 @@ def missing(runtime: Runtime, applies_to: Iterable[str]) -> list[str]:
     """The folders and files that the patterns start from, and that the project does not have."""
     stems = sorted(patterns.stems(tuple(applies_to))) if runtime.has_code else ()
     return [stem for stem in stems if not os.path.lexists(os.path.join(runtime.store.code_root, stem))]
+
+
+def as_meant(runtime: Runtime, given: str, anchored: str) -> str:
+    """A `file` filter's path for matching rules. A folder, or a file that is yet to be made, is read from here."""
+    if not runtime.here or os.path.isfile(os.path.join(runtime.store.code_root, anchored)):
+        return anchored
+    return _named(runtime, folder_from_root(runtime, "."), given) or anchored
 
 
 def for_paths(runtime: Runtime, catalog: Catalog, paths: Iterable[str]) -> tuple[str, ...]:
@@ -71,7 +84,7 @@ def at_work(runtime: Runtime, catalog: Catalog, scope: Scope, here: str | None, 
     words = list(dict.fromkeys(word.strip("()").rstrip(".") for word in re.findall(_WORD, task.replace("\\", "/"))))
     paths = [word for word in words if "/" in word or "." in word][:_MOST_PATHS]
     named = [path for word in paths if (path := _named(runtime, here, word))]
-    if not here and not any("/" in path and _starts_in(runtime.store.code_root, path) for path in named):
+    if words and not here and not any("/" in path and _starts_in(runtime.store.code_root, path) for path in named):
         named += _packages_called(catalog, {word.casefold() for word in words})
     return scope.replace(only_parts=for_paths(runtime, catalog, [here, *named]))
 
