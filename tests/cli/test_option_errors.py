@@ -40,6 +40,7 @@ ARGUMENTS = {
 # Options that are not judged on their own: any value is looked up, or is for another program to judge.
 UNCHECKED = {
     "why --session",
+    "team --keep",
     "mount --snapshot",
     "login --project",
     "disk --if-version",

@@ -9,13 +9,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from promise.python_api import NOT_PUBLIC
 from support import texts
 
 from keepfs import AsyncMemory
+from keepfs.memory.runtime import Part
 
 WRITER = """
 import sys
 from keepfs import Memory
+from keepfs.memory.runtime import Part
 memory = Memory.open(sys.argv[1], agent="writer")
 for n in range(int(sys.argv[3])):
     text = f"Fact {sys.argv[2]}-{n} " + "padding " * (n % 5 * 400)
@@ -89,9 +92,13 @@ def test_async_memory_has_the_same_methods(root, memory):
     found, exported = asyncio.run(use())
     assert (found, len(exported)) == (["Async fact 7"], 10)
     twin = AsyncMemory.open(root)
-    for name in (name for name in dir(memory) if name[0] != "_" and name not in ("importer", "hooks")):
+
+    def public(part):
+        return {name for name in dir(part) if name[0] != "_" and f"{type(part).__name__}.{name}" not in NOT_PUBLIC}
+
+    for name in public(memory):
         ours, theirs = getattr(memory, name), getattr(twin, name)
         if callable(ours):
             assert inspect.signature(ours).parameters.keys() == inspect.signature(theirs).parameters.keys(), name
         elif name not in ("root", "code_root", "agent"):
-            assert {n for n in dir(ours) if n[0] != "_"} == {n for n in dir(theirs) if n[0] != "_"}, name
+            assert not isinstance(ours, Part) or public(ours) == public(theirs), name

@@ -172,9 +172,6 @@ def test_a_session_on_outside_text_promotes_on_that_channel(memory):
     assert [entry.namespace for entry in memory.list()] == ["shared/research"]
 
 
-def test_the_async_parts_have_the_same_methods(memory, root):
+def test_a_session_starts_through_async_memory(root):
     twin = AsyncMemory.open(root)
-    for part in ("sessions", "snapshots", "graph", "review"):
-        methods = [{name for name in dir(getattr(each, part)) if name[0] != "_"} for each in (memory, twin)]
-        assert methods[0] == methods[1]
     assert asyncio.run(twin.sessions.start("a task")).task == "a task"

@@ -27,7 +27,7 @@ def pair(tmp_path_factory):
 def pinned(site, name=None, **options):
     """An agent that speaks only to this server."""
     agent = site.agent(name, **options)
-    agent.link.identity._papers.servers = [site.data_address]
+    agent.link.identity._credentials.servers = [site.data_address]
     return agent
 
 

@@ -195,7 +195,7 @@ def test_without_a_token_reviews_are_left_out_and_not_retired(connectors, monkey
         monkeypatch.delenv("GH_ENTERPRISE_TOKEN")
         hub.requests.clear()
         assert counts(connectors.run("github-ferry", full=True)) == {"unchanged": 1}
-    assert ({token for _, token in hub.requests}, "reviews are left out" in warned[0]) == ({None}, True)
+    assert ({token for _, token in hub.requests}, "reviews are left out" in warned[-1]) == ({None}, True)
 
 
 def test_the_token_of_gh_is_asked_for_by_host(tmp_path, monkeypatch):
