@@ -27,7 +27,13 @@ def show(call: Invocation) -> None:
     lines = [_in_full(call.console, entry)]
     if len(chain) > 1:
         lines += _drawn(call.console, chain, entry)
-    call.console.result({**entry.as_dict(), "chain": [link.id for link in chain]}, lambda: "\n".join(lines))
+    changes = call.memory.code_changes(entry.path)[entry.id] if entry.status.drift != "none" else ()
+    if changes:
+        from keepfs.text.changes import described
+
+        lines += ["", described(changes)]
+    result = {**entry.as_dict(), "chain": [link.id for link in chain], "code_changes": changes}
+    call.console.result(result, lambda: "\n".join(lines))
 
 
 def _drawn(console: Console, chain: list[Entry], shown: Entry) -> list[str]:

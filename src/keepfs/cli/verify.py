@@ -27,11 +27,14 @@ def declare_verify(parser: ArgumentParser) -> None:
         "keepfs verify 7k2m9x4qab3c    # it still holds",
         "keepfs verify 7k2m9x4qab3c --anchor src/auth.py#login",
         "keepfs verify --check         # in CI",
+        "keepfs verify --check --base origin/main --format github",
     )
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="memories that still hold; with --check or --propose, those to look at")
     add("--check", action="store_true", help="change nothing, and exit 1 if a live memory is stale")
     add("--changed", action="store_true", help="with --check: also exit 1 if a memory's anchored code has changed")
+    add("--base", metavar="REF", help="only what this branch made stale since it left REF, such as origin/main")
+    add("--format", choices=("text", "github"), default="text", help="github prints annotations for GitHub Actions")
     add("--watch", action="store_true", help="keep checking, and print each change")
     add("--interval", type=float, default=2.0, metavar="SECONDS", help="with --watch: the time between checks (2)")
     add("--propose", action="store_true", help="ask your verifier about each stale or changed one; nothing is applied")
@@ -42,6 +45,10 @@ def declare_verify(parser: ArgumentParser) -> None:
 
 def verify(call: Invocation) -> int:
     options = call.options
+    if not options.check and (options.base is not None or options.format != "text"):
+        raise InvalidInputError("--base and --format go with --check.")
+    if options.format != "text" and (options.watch or call.console.as_json):
+        raise InvalidInputError("--format github cannot go with --watch or --json.")
     if options.ids and not (options.check or options.watch or options.propose):
         entries = call.memory.verify(*options.ids, anchors=options.anchors)
         report(call, entries, f"Verified {render.counted(len(entries))}.")
@@ -52,12 +59,17 @@ def verify(call: Invocation) -> int:
         raise InvalidInputError("--changed goes with --check. `keepfs verify` lists the changed memories anyway.")
     if options.watch:
         _watch(call)
-    found = call.memory.check(*options.ids, decay=not options.check, propose=options.propose, **call.filters)
+    found = call.memory.check(*options.ids, decay=not options.check, **call.given("propose", "base"), **call.filters)
     call.console.result(found, lambda: _findings(call, found))
     return 1 if options.check and (found.stale or (options.changed and found.changed)) else 0
 
 
 def _findings(call: Invocation, found: Check) -> str:
+    if call.options.format == "github":
+        from keepfs.cli.annotations import annotations
+
+        marks = annotations(call.memory, (*found.stale, *found.changed), changed_fails=call.options.changed)
+        return "\n".join([*marks, f"{len(found.stale):,} stale, {len(found.changed):,} changed."])
     # A check that does not fail on changed memories only counts them.
     changed = found.changed if call.options.changed or call.options.propose or not call.options.check else ()
     lines = [_with_proposal(call, entry, found) for entry in (*found.stale, *changed)]
@@ -84,7 +96,7 @@ def _watch(call: Invocation) -> NoReturn:
     if not 0.05 <= options.interval <= 86400:
         raise InvalidInputError("--interval must be from 0.05 to 86400 seconds.")
     while True:
-        found = call.memory.check(*options.ids, decay=False, propose=options.propose, **call.filters)
+        found = call.memory.check(*options.ids, decay=False, **call.given("propose", "base"), **call.filters)
         now = {entry.id: (entry.banners, [p for p in found.proposals if p.id == entry.id]) for entry in found.stale}
         if now != before or is_first:
             lines = [_with_proposal(call, e, found) for e in found.stale if now[e.id] != before.get(e.id)]

@@ -76,6 +76,9 @@ class Repository:
     def has(self, commit: str, path: str) -> bool:
         return bool(self.ask("ls-tree", commit, "--", path))
 
+    def ignores(self, path: str) -> bool:
+        return bool(self.ask("ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
+
     def content(self, commit: str, path: str) -> bytes | None:
         return self.ask("cat-file", "blob", f"{commit}:{path}")
 

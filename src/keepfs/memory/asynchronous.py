@@ -185,6 +185,7 @@ class AsyncMemory(_Twin[Memory]):
     chain = _threaded(Memory.chain)
     activity = _threaded(Memory.activity)
     check = _threaded(Memory.check)
+    code_changes = _threaded(Memory.code_changes)
     verify = _threaded(Memory.verify)
     consolidate = _threaded(Memory.consolidate)
     purge = _threaded(Memory.purge)

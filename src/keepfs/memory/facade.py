@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from keepfs.memory.sync import Sync
     from keepfs.memory.transfer import Importer
     from keepfs.memory.watcher import Watcher
+    from keepfs.model.causes import CodeChange
     from keepfs.model.reports import Check, Consolidation, Happening, Purge
 
 StrPath = str | os.PathLike[str]
@@ -443,17 +444,26 @@ class Memory(Part):
 
         return restore(self._runtime, ids)
 
-    def check(self, *ids: str, decay: bool = True, propose: bool = False, **filters: Unpack[Filters]) -> Check:
+    def check(
+        self, *ids: str, decay: bool = True, propose: bool = False, base: str | None = None, **filters: Unpack[Filters]
+    ) -> Check:
         """The live memories whose code has changed and, with `decay`, those past their kind's age.
 
-        `propose` asks the verifier about each stale one. No memory is changed.
+        `propose` asks the verifier about each stale one. No memory is changed. With `base`, a git ref, only
+        those count that the working tree's branch is to blame for.
         """
         from keepfs.memory.verification import check
 
         scope = self._runtime.scoped(filters, everywhere=True)
         if not ids:
             self._unchecked.check_has_store(scope)
-        return check(self._unchecked, ids, scope, decay=decay, propose=propose)
+        return check(self._unchecked, ids, scope, decay=decay, propose=propose, base=base)
+
+    def code_changes(self, *ids: str) -> dict[str, tuple[CodeChange, ...]]:
+        """By id, what made each memory stale or changed: the commit, and its diff for that place."""
+        from keepfs.memory.code_changes import code_changes
+
+        return code_changes(self._runtime, ids)
 
     def verify(self, *ids: str, anchors: Labels | None = None) -> builtins.list[Entry]:
         """Confirm that memories are still true of the code as it is now. `anchors` replaces the ones that they have."""

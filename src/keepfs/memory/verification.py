@@ -61,8 +61,13 @@ def code_state(runtime: Runtime, entry: Entry) -> str:
     return files.sha256(ascii((entry.text, anchors)).encode())
 
 
-def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool) -> Check:
+def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool, base: str | None) -> Check:
     """The stale, changed and unverified memories among `ids`, or with no ids in the whole scope."""
+    branch = None
+    if base is not None:
+        from keepfs.memory.branch import Branch
+
+        branch = Branch(runtime, base)
 
     def find(judge: Judge) -> Check:
         if not ids:
@@ -72,6 +77,8 @@ def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, pr
         else:
             chosen = changes.by_ids(runtime, ids)(judge)
             aged = [entry for entry in chosen if decay and entry.status.lifecycle == "unverified"]
+        if branch:
+            chosen = branch.to_blame_for(judge, [entry for entry in chosen if entry.status.drift != "none"])
         return Check(
             stale=tuple(entry for entry in chosen if entry.status.drift == "stale"),
             changed=tuple(entry for entry in chosen if entry.status.drift == "changed"),

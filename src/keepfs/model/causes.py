@@ -8,6 +8,7 @@ from typing import Literal
 from keepfs.model.value import Value
 
 Origin = Literal["commit", "likely_commit", "uncommitted", "shallow", "out_of_time", "unknown"]
+Change = Literal["same", "added", "removed", "gap"]
 
 
 class Commit(Value):
@@ -36,7 +37,7 @@ class Cause(Value):
 
 
 class DiffLine(Value):
-    change: Literal["same", "added", "removed", "gap"]
+    change: Change
     number: int
     text: str
 
@@ -46,6 +47,8 @@ class CodeChange(Value):
 
     file: str
     symbol: str | None = None
+    line: int | None = None
+    """Where the change is in the file as it is now."""
     is_gone: bool
     origin: Origin
     """`likely_commit` if no commit has the code as it was, as after a squash, and this one changed it next."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SECONDS = 0.5  # for all of one look's questions together, since someone is waiting for their recall
 _THOROUGH_SECONDS = 10  # for each question
+_ALL_THOROUGH_SECONDS = 120
 _REST = 200  # seconds before the working tree is searched again, for each second that it took
 
 
@@ -35,7 +36,11 @@ class Causes:
         self._thorough = thorough
         self._is_hurried = is_hurried
         """A hook names a commit only if that is known already."""
-        self._seconds_left = _SECONDS
+        self._seconds_left = _ALL_THOROUGH_SECONDS if thorough else _SECONDS
+
+    def limit(self, seconds: float) -> None:
+        """Spend at most this long on all further searches for a commit."""
+        self._seconds_left = seconds
 
     def of_anchor(self, anchor: Anchor, pinned_at: datetime) -> Cause:
         """Why a file or a symbol no longer has the anchor's hash."""
@@ -104,7 +109,7 @@ class Causes:
         kept = _loaded(self._cache.cause(question, stamp) or self._cache.cause(question, stamp_with_file))
         if kept and not (self._thorough and kept.origin in ("out_of_time", "shallow")):
             return kept
-        seconds = _THOROUGH_SECONDS if self._thorough else self._seconds_left
+        seconds = min(_THOROUGH_SECONDS, self._seconds_left)
         if seconds <= 0 or self._is_hurried:
             return Cause(origin="out_of_time")
         from keepfs.code.changes import find_cause

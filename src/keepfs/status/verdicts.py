@@ -43,6 +43,10 @@ class Reason(NamedTuple):
     file: str
     symbol: str | None
     cause: Callable[[], Cause]
+    is_gone: bool = False
+    """Whether it is an anchor whose code is no longer there."""
+    words: tuple[str, ...] = ()
+    """What to look for in a diff of the file, the most telling first."""
 
 
 class Verdict(NamedTuple):
@@ -100,11 +104,11 @@ class Verdicts:
         for anchor, how in drifted:
             cause = partial(self._cause_of, anchor, pinned_at)
             if home := found["homes"].get(str(anchor)):
-                changed.append(Reason(f"{anchor} has moved to {home}", anchor.file, anchor.symbol, cause))
+                changed.append(Reason(f"{anchor} has moved to {home}", anchor.file, anchor.symbol, cause, True))
             elif how == GONE:
                 # All that was in it is gone as well, which is not worth saying.
                 stale = [reason for reason in stale if reason.file != anchor.file]
-                stale.append(Reason(f"{anchor} is gone", anchor.file, anchor.symbol, cause))
+                stale.append(Reason(f"{anchor} is gone", anchor.file, anchor.symbol, cause, True))
             elif anchor.symbol or not _names(record.text, anchor, moves):
                 changed.append(Reason(f"{anchor} has changed", anchor.file, anchor.symbol, cause))
         return Verdict("stale" if stale else "changed" if changed else "none", now, stale or changed)
@@ -121,7 +125,7 @@ class Verdicts:
         def cause() -> Cause:
             return self.drift.causes.of_reading(item.file, str(item), read, True, pinned_at)
 
-        return Reason(sentence, item.file, item.symbol or None, cause)
+        return Reason(sentence, item.file, item.symbol or None, cause, words=(item.key, item.term))
 
     # Where the evidence comes from
 

@@ -10,16 +10,15 @@ from starlette.responses import Response
 from keepfs import Entry, KeepfsError, Saved
 from keepfs.model import limits
 from keepfs.model.record import KINDS
-from keepfs.web.code_changes import CodeHistory
 from keepfs.web.page import Page, as_refusal
 from keepfs.web.site import Refusal
 
 
 def _verify_without_what_is_gone(page: Page, id: str) -> Entry:
     entry = page.memory.show(id)
-    gone = {change.anchor for change in CodeHistory(page.visitor.code_root).changes(entry) if change.is_gone}
+    gone = {change.place for change in page.memory.code_changes(entry.path)[entry.id] if change.is_gone}
     return page.memory.verify(
-        id, anchors=[f"{page.visitor.code_root}/{anchor}" for anchor in entry.anchors if anchor not in gone]
+        id, anchors=[f"{page.visitor.code_root}/{anchor}" for anchor in entry.anchors if str(anchor) not in gone]
     )[0]
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from starlette.responses import Response
 
 from keepfs.model.fields import one_of
-from keepfs.web.code_changes import CodeHistory
 from keepfs.web.memories import LAST_PAGE, PER_PAGE
 from keepfs.web.page import Page
 
@@ -36,13 +35,14 @@ def inbox(page: Page) -> Response:
     else:
         shown = {name: items[:_OF_EACH] for name, items in waiting.items() if name != "changed"}
     page.note_code(item for name, items in shown.items() if name not in ("held", "conflicted") for item in items)
-    code = CodeHistory(page.visitor.code_root)
     return page.render(
         "inbox.html",
         waiting=waiting,
         shown={name: items for name, items in shown.items() if items},
         only=only,
-        changes={entry.id: code.changes(entry) for name in ("stale", "changed") for entry in shown.get(name, ())},
+        changes=page.memory.code_changes(
+            *(entry.path for name in ("stale", "changed") for entry in shown.get(name, ()))
+        ),
         replaced=page.memory.receipts.entries(id for entry in shown.get("held", ()) for id in entry.supersedes),
         number=number,
         more=more,

@@ -11,7 +11,6 @@ from keepfs.model import limits
 from keepfs.model.filters import Filters
 from keepfs.recall.tasks import TASKS
 from keepfs.web.activity import happenings
-from keepfs.web.code_changes import CodeHistory
 from keepfs.web.page import Page
 
 PER_PAGE = 25
@@ -111,7 +110,7 @@ def memory(page: Page) -> Response:
         history=happenings(chain),
         edits=_edits_of(page, entry),
         others=memory.receipts.entries(entry.conflicts_with or entry.superseded_by),
-        changes=CodeHistory(page.visitor.code_root).changes(entry),
+        changes=page.memory.code_changes(entry.path)[entry.id] if entry.status.drift != "none" else (),
         receipts=memory.receipts.list(id=entry.id, limit=5),
     )
 

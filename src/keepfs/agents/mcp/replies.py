@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
 from keepfs.model.times import local_end
+from keepfs.text.changes import described
 from keepfs.text.quotes import opening, printable, quote, quoted
 
 # A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
@@ -132,4 +133,6 @@ def whole(memory: Memory, id: str) -> str:
     }
     # A writer chose these too, so they are quoted like the text.
     about = quoted("\n".join(printable(f"{name}: {value}") for name, value in details.items() if value), "  ")
-    return f"{HEADING}\n{with_tool_hints(quote(entry))}\n\nAbout it:\n{about}"
+    text = f"{HEADING}\n{with_tool_hints(quote(entry))}\n\nAbout it:\n{about}"
+    changes = memory.code_changes(entry.path)[entry.id] if entry.status.drift != "none" else ()
+    return f"{text}\n\nWhat changed in the code:\n{quoted(described(changes), '  ')}" if changes else text

@@ -127,8 +127,8 @@ class Show(Tool):
     name = "keepfs_show"
     title = "Read one memory"
     description = (
-        "Read one memory in full, with its tags, source and anchors. Call it when a hit or a briefing shows only a "
-        "part of one, or a warning names another id. A long memory comes in pages."
+        "Read one memory in full, with its tags, source, anchors and, if stale, the commit and diff. Call it when a "
+        "hit or a briefing shows only a part of one, or a warning names another id. A long memory comes in pages."
     )
 
     id: str = Field(description="The memory's id, as shown in brackets.")
