@@ -51,7 +51,7 @@ def test_renames_in_a_row_are_followed_and_then_cost_no_git_call(root, anchored,
         source = source.replace(f"other_{2 * step}", f"more_{step}")
         write(root, file := f"lib/v{step}.py", source)
         commit(root)
-    assert standing(anchored) == ("lib/v2.py", True)
+    assert [entry.anchors[0].file for entry in anchored.check().changed] == ["lib/v2.py"]
     monkeypatch.delattr(subprocess, "Popen")
     assert standing(anchored) == ("lib/v2.py", True)
 

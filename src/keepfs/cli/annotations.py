@@ -11,7 +11,7 @@ from keepfs.text.quotes import printable
 _TEXT_CHARS = 1000
 
 
-def annotations(memory: Memory, entries: Sequence[Entry], *, changed_fails: bool) -> Iterator[str]:
+def workflow_commands(memory: Memory, entries: Sequence[Entry], *, changed_fails: bool) -> Iterator[str]:
     """One line for each memory: at the code that changed or, if that file is gone, at the memory's own."""
     root = memory.code_root
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)

@@ -66,9 +66,9 @@ def verify(call: Invocation) -> int:
 
 def _findings(call: Invocation, found: Check) -> str:
     if call.options.format == "github":
-        from keepfs.cli.annotations import annotations
+        from keepfs.cli.annotations import workflow_commands
 
-        marks = annotations(call.memory, (*found.stale, *found.changed), changed_fails=call.options.changed)
+        marks = workflow_commands(call.memory, (*found.stale, *found.changed), changed_fails=call.options.changed)
         return "\n".join([*marks, f"{len(found.stale):,} stale, {len(found.changed):,} changed."])
     # A check that does not fail on changed memories only counts them.
     changed = found.changed if call.options.changed or call.options.propose or not call.options.check else ()

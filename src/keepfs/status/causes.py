@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING
 
 from keepfs.index.caches import CodeCache
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _SECONDS = 0.5  # for all of one look's questions together, since someone is waiting for their recall
 _THOROUGH_SECONDS = 10  # for each question
 _ALL_THOROUGH_SECONDS = 120
+_RENAME_SECONDS = 3  # more, since to give up here is to call a true memory stale
 _REST = 200  # seconds before the working tree is searched again, for each second that it took
 
 
@@ -37,6 +39,7 @@ class Causes:
         self._is_hurried = is_hurried
         """A hook names a commit only if that is known already."""
         self._seconds_left = _ALL_THOROUGH_SECONDS if thorough else _SECONDS
+        self._rename_seconds_left = _SECONDS if is_hurried else _RENAME_SECONDS
 
     def limit(self, seconds: float) -> None:
         """Spend at most this long on all further searches for a commit."""
@@ -73,19 +76,21 @@ class Causes:
             return None
         stamp = f"{git.history_stamp(top)}{git.index_stamp(top)}"
         with suppress(ValueError, TypeError):
-            renamed, ask_again_at = json.loads(self._cache.cause(path, stamp) or "")
+            renamed, ask_again_at, hooks_gave_up = json.loads(self._cache.cause(path, stamp) or "")
             if renamed and os.path.lexists(f"{self._root}/{renamed}"):
                 return str(renamed)
-            if not renamed and not self._thorough and (ask_again_at is None or time.time() < ask_again_at):
+            is_due = self._thorough or (hooks_gave_up and not self._is_hurried) or time.time() > (ask_again_at or inf)
+            if not (renamed or is_due):
                 return None
-        seconds = _THOROUGH_SECONDS if self._thorough else self._seconds_left
+        seconds = _THOROUGH_SECONDS if self._thorough else self._rename_seconds_left
         if seconds <= 0:
             return None
         start = time.time()
         found, is_settled = self.repositories.renamed(file, seconds)
         took = time.time() - start
-        self._seconds_left -= took
-        self._cache.put_cause(path, stamp, json.dumps([found, None if is_settled else start + _REST * took]))
+        self._rename_seconds_left -= took
+        answer = [found, None if is_settled else start + _REST * took, self._is_hurried and took >= seconds]
+        self._cache.put_cause(path, stamp, json.dumps(answer))
         if found:
             self._cache.put_move(path, found)
         return found

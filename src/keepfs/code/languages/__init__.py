@@ -379,7 +379,7 @@ _RUBY = Language(
             "class module": defines(inside="body"),
             "method singleton_method alias": defines(inside="body", local=True),
             "assignment operator_assignment": find.outside_functions(
-                defines(find.not_local_variables, then="heredoc_body")
+                defines(find.not_local_variables, "right", then="heredoc_body")
             ),
             "call": find.called(
                 "attr attr_reader attr_writer attr_accessor",
