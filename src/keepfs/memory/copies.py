@@ -62,7 +62,8 @@ class Eraser:
         self.texts = set(texts)
         self._sessions = set(sessions)
         self.phrase = Needles([phrase]) if phrase else None
-        self._subjects: dict[tuple[bytes, int], str | None] = {}
+        self._seen: set[tuple[bytes, int]] = set()
+        self._files_about: dict[str | None, list[tuple[bytes, int]]] = {}
         self._sought = Needles(text for text in (*self.texts, phrase or "") if len(text) >= DISTINCTIVE)
         self._quotes: set[tuple[bytes, int]] = set()
         self.quoting: dict[str, list[str]] = {}
@@ -162,16 +163,20 @@ class Eraser:
 
     def in_snapshot(self, editor: snapshots.Editor) -> list[Member]:
         """The purged memories in a snapshot, and the events about them. A file seen before is not unpacked."""
-        checksums = editor.checksums()
-        new = dict(checksums.difference(self._subjects))
-        self._subjects.update(dict.fromkeys(new.items()))
+        new = dict(editor.checksums - self._seen)
         for path, data in editor.read(new):
-            self._subjects[(name := path.encode()), new[name]] = self._subject(path, data)
+            name = path.encode()
+            self._files_about.setdefault(self._subject(path, data), []).append((name, new[name]))
             if self._sought.may_be_in(data) and holds(self._sought, files.as_text(data)):
                 self._quotes.add((name, new[name]))
-        named = [key[0] for key in checksums if self._subjects[key] in self.ids and self.may_erase(key[0].decode())]
+        self._seen.update(new.items())  # only now, since a damaged snapshot may share files with a whole one
+        named = [name for name in self._about(editor, self.ids) if self.may_erase(name.decode())]
         found = (self._member(path, data) for path, data in editor.read(named))
         return [m for m in found if not (isinstance(event := m.content(), Event) and event.action == PURGED)]
+
+    def _about(self, editor: snapshots.Editor, ids: Iterable[str]) -> list[bytes]:
+        keys = {key for each in ids for key in self._files_about.get(each, ())}
+        return sorted(name for name, _ in keys & editor.checksums)
 
     def _member(self, path: str, data: bytes) -> Member:
         return Member(name=path, data=data, modified=0, is_personal=self._store.is_personal)
@@ -206,7 +211,7 @@ class Eraser:
                     if self.phrase.are_in(text := files.as_text(data)):
                         core = self.phrase.erased(text).encode(errors="replace")
                         added.append(Member(name=CORE, data=core, modified=0))
-            others = {name.decode() for name, _ in editor.checksums() & self._quotes} if self._quotes else set()
+            others = {name.decode() for name, _ in editor.checksums & self._quotes}
             self.quoting[snapshot_id] = sorted(others - {member.name for member in (*own, *added)})
             if not (own or added) and label == editor.about["label"]:
                 return False
@@ -223,7 +228,7 @@ class Eraser:
             targets = set(record.supersedes) - self.ids
             if not targets or history.unapproved(record, about) or history.is_undone(about):
                 continue
-            for path, data in editor.read([key[0] for key in editor.checksums() if self._subjects[key] in targets]):
+            for path, data in editor.read(self._about(editor, targets)):
                 old = self._member(path, data).content()
                 if isinstance(old, Record) and names.space_of(old.namespace) == names.space_of(record.namespace):
                     event = Event(

@@ -75,6 +75,8 @@ class Erasure:
         self.unreadable: list[str] = []
         self.in_projects: list[Problem] = []
         """After a purge in the personal store, what may remain in projects."""
+        self.listed: list[str] = []
+        """The store's files as `finish` found them, after erasing. Some were drafts, and have gone since."""
         self.erased: list[str] = []
         """The memories' files that were deleted in this worktree."""
 
@@ -311,11 +313,12 @@ class Erasure:
 
     def _clear_caches(self, runtime: Runtime) -> None:
         store = runtime.store
-        drafts = [name for name in store.walk(".") if name.endswith(".tmp") and "/." in name]
+        self.listed = [name[2:] for name in store.walk(".")]
+        drafts = [name for name in self.listed if name.endswith(".tmp") and "/." in f"/{name}"]
         with runtime.writing():  # so these are the drafts of writers that were killed
             drafts += [name for folder in (SCRATCH, SYNC_DRAFTS) for name in store.walk(folder)]
             for name in drafts:
-                self._did("drafts", os.path.lexists(store.path(name := name.removeprefix("./"))))
+                self._did("drafts", os.path.lexists(store.path(name)))
                 store.remove(name)
         if state.exists(store):
             with state.opened(store) as agreed:

@@ -156,14 +156,14 @@ def _remains(runtime: Runtime, erasure: Erasure, phrase: str | None, space: str 
         if record.id not in hidden and not (space and names.user_key(record.namespace))  # who may have said the same
     ]
     left = []
-    every = [name.removeprefix("./") for name in store.walk(".")]
-    for name in (name for name in every if name not in indexed):
+    for name in (name for name in erasure.listed if name not in indexed and os.path.lexists(store.path(name))):
         if space and name.startswith(MEMORY) and names.user_key(formats.namespace_of(name)) == names.user_key(space):
             where = shown(f"{MEMORY}/{space}")  # a file's name has its first words, which may be hidden
             left = [Problem(path=where, message="It has files that are not memories. Check them, and delete them.")]
         elif texts and _is_searched(store, name) and "/".join(name.split("/")[:3]) not in of_others:
             try:
-                holding += [name] if any(holds(needles, block) for block in _blocks(store, name)) else []
+                likely = (block for block in _blocks(store, name) if needles.may_be_in(block.encode(errors="replace")))
+                holding += [name] if any(holds(needles, block) for block in likely) else []
             except KeepfsError:
                 unreadable.append(name)
     for name in filter(runtime.may_see, unreadable):
@@ -180,7 +180,7 @@ def _remains(runtime: Runtime, erasure: Erasure, phrase: str | None, space: str 
             if name not in holding and runtime.may_see(name) and not is_spared:
                 message = f"Its {name} holds the same words. Purge that too, or delete the snapshot."
                 left.append(Problem(path=store.shown(snapshots.name_of(snapshot_id)), message=message))
-    return len(every), left
+    return len(erasure.listed), left
 
 
 def _memories_holding(judge: Judge, texts: list[str], needles: Needles, *, thorough: bool) -> list[Record]:

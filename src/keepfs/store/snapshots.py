@@ -122,10 +122,8 @@ class Editor:
             self._packed = Packed(file.read())
             self.about = json.loads(self._packed.read(_ABOUT.encode(), limits.FRONT_MATTER_BYTES))
             check_version(store.shown(self._name), self.about[VERSION_KEY])
-
-    def checksums(self) -> set[tuple[bytes, int]]:
+        self.checksums = {(name, entry[0]) for name, entry in self._packed.entries.items()}
         """The name and checksum of each file. Most are the same in a store's other snapshots."""
-        return {(name, entry[0]) for name, entry in self._packed.entries.items()}
 
     def read(self, names: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
         """Those of these files that it has, but for its own two."""

@@ -47,8 +47,11 @@ class Packed:
         return data
 
     def edited(self, without: set[bytes], added: Mapping[str, bytes]) -> Iterator[bytes | memoryview]:
-        """The parts of a zip that lacks some files and has others, which replace any of the same name."""
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        """The parts of a zip that lacks some files and has others, which replace any of the same name.
+
+        Those are not compressed, which would take longer than all the rest.
+        """
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_STORED) as archive:
             for path, data in added.items():
                 archive.writestr(path, data)
         new = Packed(buffer.getvalue())
