@@ -5,28 +5,39 @@ Anyone who can commit or push can write such an event. So it reaches only the te
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from keepfs.errors import StorageError
-from keepfs.memory.erasure import Erasure, finish_all, one_at_a_time
+from keepfs.memory.erasure import Erasure, batches, finish_all, one_at_a_time
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.record import Event
 from keepfs.status.judge import Judge
 from keepfs.store import formats
+from keepfs.sync import protocol
 
 
 def follow(runtime: Runtime, events: Mapping[str, tuple[Event, bytes]]) -> list[str]:
-    """Start on the purges that a pull has brought, whatever the policy says. Call `erasure.finish` after the pull.
+    """Carry out the purges that a pull has brought, whatever the policy says. Call it without the store's lock.
 
     `events` has the files that tell of the purges. Returns the memories' files that were erased.
     """
     with one_at_a_time(runtime.store):
+        finish_all(runtime)
         purges = runtime.read(lambda judge: _rightful(judge, [event for event, _ in events.values()]), report=False)
         erasure = Erasure(runtime, purges, origin="sync")
         erasure.tombstones = {name: formats.render_event(event).decode() for name, (event, _) in events.items()}
-        erasure.erase_files(runtime)
+        erasure.note()
+        # The pull would write all these under one lock. What cannot be written is left for it to report.
+        for batch in batches([name for name in events if protocol.travels(name)]):
+            with runtime.writing(), suppress(StorageError):
+                new = (name for name in batch if not os.path.lexists(runtime.store.path(name)))
+                runtime.add({name: (events[name][1], events[name][0]) for name in new})
+        erasure.carry_out()
+        with runtime.main.lock:
+            runtime.main.index.mark_followed([event for event, _ in events.values()])
     return erasure.erased
 
 

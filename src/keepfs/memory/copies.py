@@ -276,7 +276,8 @@ class Eraser:
             with suppress(StorageError), self._store.lock():
                 data = self._store.read(name, ANY_SIZE)
                 if (now := files.as_text(data or b"")) != before:
-                    text = erased(name, now)
+                    has_grown = name.endswith(".jsonl") and before.endswith("\n") and now.startswith(before)
+                    text = text + erased(name, now[len(before) :]) if has_grown else erased(name, now)
                 if data is not None:
                     self._store.replace(name, text.encode(errors="replace"), was=data, limit=ANY_SIZE)
                     changed = True

@@ -12,7 +12,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
-from typing import Literal
+from typing import Literal, TypeVar
 
 from keepfs.errors import KeepfsError, StorageError
 from keepfs.index import database, traces
@@ -41,7 +41,9 @@ from keepfs.sync.purges import stated_id
 from keepfs.system import files, resident
 from keepfs.system.lock import locked
 
-_BATCH = 50
+T = TypeVar("T")
+
+_BATCH = 20
 _PAUSE_SECONDS = 0.01  # between two batches, for a waiting writer to take the lock
 
 Origin = Literal["here", "sync", "git"]
@@ -148,9 +150,7 @@ class Erasure:
         if is_here and self._space:
             self._record_user(self._space)
         every, gone = [*records, *also], set(self.eraser.ids)
-        for start in range(0, len(every), _BATCH):
-            time.sleep(_PAUSE_SECONDS if start else 0)
-            batch = every[start : start + _BATCH]
+        for batch in batches(every):
             with runtime.writing():
                 events = self._bury(runtime, batch, gone)
                 own = [store.name_of(record.path) for record in batch]
@@ -158,11 +158,10 @@ class Erasure:
                 self._remove(runtime, [*events, *own])
         strays = runtime.read(lambda judge: self._strays(judge, every), depth=None)
         proposals = {*map(proposal_name, gone)}.intersection(store.walk(PROPOSALS))
-        left = [*synced, *strays, *proposals]
-        for start in range(0, len(left), _BATCH):
-            time.sleep(_PAUSE_SECONDS if start else 0)
+        done = {store.name_of(record.path) for record in every}
+        for left in batches([name for name in (*synced, *strays, *proposals) if name not in done]):
             with runtime.writing():
-                self._remove(runtime, left[start : start + _BATCH])
+                self._remove(runtime, left)
         if (phrase := self.eraser.phrase) and state.exists(store):
             with state.opened(store) as agreed:
                 self._did("sync state", agreed.erase(set(), lambda base: phrase.are_in(base.decode(errors="replace"))))
@@ -337,9 +336,11 @@ def one_at_a_time(store: Store, wait: float | None = None) -> AbstractContextMan
         return locked(store.path_to_write(f"{PURGES}.lock"), wait=wait)
 
 
-def finish(runtime: Runtime) -> None:
-    with one_at_a_time(runtime.store):
-        finish_all(runtime)
+def batches(items: list[T]) -> Iterator[list[T]]:
+    """As many at a time as may be changed under one hold of the store's lock."""
+    for start in range(0, len(items), _BATCH):
+        time.sleep(_PAUSE_SECONDS if start else 0)
+        yield items[start : start + _BATCH]
 
 
 def finish_all(runtime: Runtime) -> None:

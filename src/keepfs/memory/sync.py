@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.access import EVERYTHING
-from keepfs.store.routes import PURGES
 from keepfs.store.store import MEMORY, SYNC_LINK, shown
 
 if TYPE_CHECKING:
@@ -218,15 +217,8 @@ class _Host:
         self._runtime = runtime
         self._quick = quick
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the store's lock. The slow part of a purge that a pull has followed comes after it is released."""
-        with self._runtime.writing():
-            yield
-        if os.path.isdir(self._runtime.store.path(PURGES)):
-            from keepfs.memory.erasure import finish
-
-            finish(self._runtime)
+    def writing(self) -> AbstractContextManager[None]:
+        return self._runtime.writing()
 
     def check_sound(self) -> None:
         self._runtime.reload()

@@ -159,14 +159,11 @@ class Engine:
             self._incoming += [Change(change="purged", path="") for _ in erased]
             with self._host.writing():
                 pull.decide()
-                # What a purge brings cannot be undone, so a snapshot would only keep writers waiting.
-                others = {
-                    path: write
-                    for path, write in pull.writes.items()
-                    if path not in pull.new_purges and not (pull.new_purges and protocol.is_trail(path))
-                }
-                if others and not self._snapshot:
-                    self._snapshot = self._host.snapshot(all(_only_adds(*each) for each in others.items()))
+                changed = [path for path, write in pull.writes.items() if not _only_adds(path, write)]
+                # Nothing undoes a purge, so if no more is lost than that, a snapshot would only keep writers waiting.
+                is_needless = pull.new_purges and all(map(protocol.is_trail, changed))
+                if pull.writes and not is_needless and not self._snapshot:
+                    self._snapshot = self._host.snapshot(not changed)
                 pull.leave_out(self._writer.write(pull.writes))
         cursor = news.cursor
         if not pull.is_whole:  # do not advance, so that what could not be brought is listed again next time
