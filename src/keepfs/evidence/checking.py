@@ -126,7 +126,8 @@ class Inspection:
             return None
         if source and found and item.key and set(stems(item.key)) & self._terms.places.keys():
             return self._other_value(item, source, found if len(lines) == 1 else [])
-        return None if self._tree.is_partial else f"{item.term} is no longer in {item.place}"
+        # A digit can be spelled in too many ways for its absence to mean anything.
+        return None if self._tree.is_partial or len(item.term) == 1 else f"{item.term} is no longer in {item.place}"
 
     def _has_moved(self, item: Item, term: Term, used: list[str]) -> bool:
         """Whether the value stands elsewhere: under a name that its old place uses, or with words that it had."""

@@ -234,14 +234,20 @@ class _Search:
             holders = () if self._only_anchors else self._tree.lines_with(form, beside, self._hints)
             for source in islice((each for each in holders if self._is_its_part(each.path)), _MOST_FILES):
                 for match in values.matches(terms, term, source, source.having(_pattern(term))):
-                    is_dependency = bool(term.forms) and is_settings(source.path)
                     in_path = sum(stem in terms.places for stem in stems(source.path.rpartition("/")[2]))
                     score = match.score + min(in_path, 1)
-                    needed = 2 if is_dependency or (term.forms and len(match.value) > 2) else 3
+                    needed = 2 if self._is_called(term, match, source.path) else 3
                     rank = score + match.coverage + bool(MANIFEST.search(source.path))
                     if score >= needed and match.coverage >= 0.5 and (not best or rank > best[0]):
                         best = (rank, source, match)
         return self._value(_Scope(best[1]), best[2]) if best else None
+
+    def _is_called(self, term: Term, match: values.Match, path: str) -> bool:
+        """Whether one word is enough: "port 8080" and "React 18" have the very word of the line, and a telling number."""
+        beside = {word.text.lower() for word in self._terms.words if -3 <= word.at - term.at < 2}
+        key = match.key.lower()
+        is_telling = len(match.value) > 2 or (is_settings(path) and match.value not in ("0", "1"))
+        return bool(term.forms and is_telling and beside.intersection([key, *re.split("[-_]", key)]))
 
     def _value(self, scope: _Scope, match: values.Match) -> Item | None:
         source = scope.source

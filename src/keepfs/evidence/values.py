@@ -9,6 +9,7 @@ from keepfs.evidence.source import IDENTIFIER, Literal, Source, is_settings, lit
 from keepfs.evidence.terms import Term, Terms, stems
 
 _NEAR_WORDS = 2
+_FAR_WORDS = 12
 _LONGEST_KEY = 48
 NAMED = 4.0
 """What a key scores if the text has it letter for letter, as code."""
@@ -66,7 +67,8 @@ def _keyed(terms: Terms, term: Term, line: str, literal: Literal) -> tuple[float
         if found.end() > literal.start and (found.start() < literal.end or not term.forms):
             continue
         parts = [part for part in stems(key) if part not in terms.units and part not in own]
-        shared = {part: _weight(terms.places[part], term.at) for part in parts if part in terms.places}
+        weighed = ((part, _weight(terms.places[part], term.at)) for part in parts if part in terms.places)
+        shared = {part: weight for part, weight in weighed if weight}
         if key in named:
             shared[key] = NAMED
         weights |= shared
@@ -81,7 +83,9 @@ def _keyed(terms: Terms, term: Term, line: str, literal: Literal) -> tuple[float
 
 
 def _weight(places: list[int], at: int) -> float:
-    return 2.0 if any(-_NEAR_WORDS <= place - at < _NEAR_WORDS for place in places) else 1.0
+    if any(-_NEAR_WORDS <= place - at < _NEAR_WORDS for place in places):
+        return 2.0
+    return float(any(abs(place - at) <= _FAR_WORDS for place in places))
 
 
 def same_shape(source: Source, lines: Iterable[int], wanted: str, *, numbers: bool) -> list[tuple[str, int]]:

@@ -10,7 +10,7 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError
 from keepfs.memory import changes
 from keepfs.memory.runtime import Runtime
-from keepfs.model import fields
+from keepfs.model import evidence, fields
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, FORMAT, OUTSIDE, VERIFIED, Anchor
 from keepfs.model.reports import Check, Proposal
@@ -55,10 +55,13 @@ def verify(runtime: Runtime, ids: Sequence[str], anchors: object) -> list[Entry]
 
 def code_state(runtime: Runtime, entry: Entry) -> str:
     """A digest that differs once `verify` would confirm another text or other code."""
+    from keepfs.code.project import read_inside
     from keepfs.gate.anchors import pinned_if_there
 
     anchors = pinned_if_there(entry.anchors, runtime.store.code_root)
-    return files.sha256(ascii((entry.text, anchors)).encode())
+    others = sorted({*entry.drifted_files, *evidence.files_of(entry.code_evidence)} - {a.file for a in anchors})
+    contents = [files.sha256(read_inside(runtime.store.code_root, file) or b"") for file in others]
+    return files.sha256(ascii((entry.text, anchors, contents)).encode())
 
 
 def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, propose: bool, base: str | None) -> Check:
