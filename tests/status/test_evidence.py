@@ -157,6 +157,18 @@ def test_an_older_memory_gets_its_evidence_from_git(root, project, keepfs, commi
     assert file.read_text() == before
 
 
+def test_a_shallow_clone_says_that_it_cannot_check_an_older_memory(memory, project):
+    as_an_earlier_keepfs_wrote_it(project, memory.remember(CAPPED))
+    commit(project)
+    put(project, limits("35", "50"))
+    commit(project)
+    git(project.parent, "clone", "--depth=1", project.as_uri(), "ci")
+    in_ci = Command(project.parent / "ci")
+    assert "--unshallow" in in_ci("verify", "--check").stderr
+    git(project.parent / "ci", "fetch", "--unshallow")
+    assert "was 35 and is 50" in in_ci("verify", "--check", status=1).stdout
+
+
 def test_with_no_history_the_hash_proves_an_older_value(root, memory):
     put(root, {"fee.py": "def fee(total):\n    return 0 if total >= 40 else 5\n"})
     saved = memory.remember("Delivery is free from 40 euros.", anchors="fee.py#fee")

@@ -243,7 +243,7 @@ class _Search:
         return self._value(_Scope(best[1]), best[2]) if best else None
 
     def _is_called(self, term: Term, match: values.Match, path: str) -> bool:
-        """Whether one word is enough: "port 8080" and "React 18" have the very word of the line, and a telling number."""
+        """Whether one word is enough, as in "port 8080": it is the very word on the line, and the number is rare."""
         beside = {word.text.lower() for word in self._terms.words if -3 <= word.at - term.at < 2}
         key = match.key.lower()
         is_telling = len(match.value) > 2 or (is_settings(path) and match.value not in ("0", "1"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from keepfs.code.paths import resolve_inside
 from keepfs.evidence.source import MANIFEST, Source, is_aside, is_prose, may_hold_secrets
 from keepfs.store import git
 from keepfs.system.files import as_text
-from keepfs.system.mounts import keepfs_mounts
+from keepfs.system.mounts import keepfs_mounts, leads_into
 
 _FILE_BYTES = 1024 * 1024
 # A project within these limits is read whole. They count work, not time, so that a slow machine finds the same.
@@ -124,18 +125,26 @@ class WorkingTree(Tree):
     ) -> None:
         super().__init__(root)
         self._reads_unlisted = reads_unlisted
+        self.seconds_left = float("inf")
+        """For searching a large project. Once they are spent, no search of it is complete."""
         self._is_hurried = is_hurried
         self._data: dict[str, bytes | None] = dict(instead or {})
 
     @cached_property
     def listing(self) -> str:
+        if leads_into(keepfs_mounts(), self.root):
+            return "\n"
         tracked = git.attempt(self.root, "ls-files", "-z", *_NOT_THE_STORE) if git.top_of(self.root) else None
         if tracked is None:
             return "\n".join(["", *self._walk(), ""])
         if self._is_hurried and tracked.count(b"\0") > _SMALL_FILES:
             self.is_partial = True
         else:
-            tracked += git.run(self.root, "ls-files", "-zo", "--exclude-standard", "--exclude=.keepfs")
+            # Git must not enter a mount, since this very process may be the one that serves it.
+            top = git.top_of(self.root) or ""
+            mounts = (re.sub(r"[][*?\\]", r"\\\g<0>", point) for point in _mounts_in(top))
+            skipped = ("--exclude=.keepfs", *(f"--exclude=/{point}" for point in mounts))
+            tracked += git.run(self.root, "ls-files", "-zo", "--exclude-standard", *skipped)
         return "\n" + os.fsdecode(tracked).replace("\n", "?").replace("\0", "\n")
 
     def has(self, path: str) -> bool:
@@ -190,8 +199,12 @@ class WorkingTree(Tree):
     def _holders(self, needles: Sequence[str], hints: Iterable[str]) -> Iterable[str]:
         if self._small is not None:
             return _having(needles, self._small)
-        if not self._is_hurried and (found := self._grep(needles, "--untracked")) is not None:
-            return found
+        if not self._is_hurried and self.seconds_left > 0:
+            start = time.monotonic()
+            found = self._grep(needles, *(() if _mounts_in(self.root) else ("--untracked",)))
+            self.seconds_left -= time.monotonic() - start
+            if found is not None:
+                return found
         self.is_partial = True
         likely = [*self.top()[:_MOST_LIKELY], *(path for hint in hints for path in self._paths_with(hint))]
         return _having(needles, {path: data.lower() for path in likely if (data := self.data(path))})
@@ -210,7 +223,7 @@ class WorkingTree(Tree):
 
     def _walk(self) -> Iterator[str]:
         """Outside git: the first files that are not hidden or generated, shallow ones first."""
-        mounted = {point.removeprefix(os.path.join(os.path.realpath(self.root), "")) for point in keepfs_mounts()}
+        mounted = _mounts_in(self.root)
         folders, left = deque([""]), _SMALL_FILES
         while folders and left > 0:
             folder = folders.popleft()
@@ -297,6 +310,11 @@ class Commit(Tree):
         paths = [name.partition(":")[2] for name in found]
         self._load(paths[:_MOST_HOLDERS])
         return paths
+
+
+def _mounts_in(folder: str) -> list[str]:
+    start = os.path.join(os.path.realpath(folder), "")
+    return [point.removeprefix(start) for point in keepfs_mounts() if point.startswith(start)]
 
 
 def _by_depth(path: str) -> tuple[int, str]:

@@ -34,6 +34,7 @@ CREATE TABLE IF NOT EXISTS verdicts (memory TEXT PRIMARY KEY, question TEXT, ans
 """
 _SNAPSHOT_SCHEMA = "CREATE TABLE IF NOT EXISTS snapshots (id TEXT PRIMARY KEY, stamp INTEGER, about TEXT);"
 _WAIT_MILLISECONDS = 200
+_MOST_VERDICTS_AT_HAND = 2000
 
 
 class _Cache:
@@ -122,6 +123,7 @@ class EvidenceCache(_Cache):
     def __init__(self, root: str) -> None:
         super().__init__(root, "evidence-1.db", _EVIDENCE_SCHEMA)
         self._file: int | None = None
+        self._verdicts: dict[tuple[str, str], Any] = {}
         self.waiting: list[int] | None = None
         """The docs that a process which stays has yet to ask history about."""
 
@@ -129,6 +131,7 @@ class EvidenceCache(_Cache):
         if (file := database.identity(self._path)) != self._file:
             self.close()
             self._file = file
+            self._verdicts.clear()
 
     def has_any(self) -> bool:
         return bool(self._file or self._db)
@@ -157,12 +160,17 @@ class EvidenceCache(_Cache):
         rows = self._read(f"{sql} WHERE file IN (SELECT value FROM json_each(?))", json.dumps(files))
         return [memory for (memory,) in rows]
 
-    def verdict(self, memory: str, question: str) -> str | None:
-        rows = self._read("SELECT answer FROM verdicts WHERE memory = ? AND question = ?", memory, question)
-        return rows[0][0] if rows else None
+    def verdict(self, memory: str, question: str) -> Any:
+        if (memory, question) not in self._verdicts:
+            if len(self._verdicts) > _MOST_VERDICTS_AT_HAND:
+                self._verdicts.clear()
+            rows = self._read("SELECT answer FROM verdicts WHERE memory = ? AND question = ?", memory, question)
+            self._verdicts[memory, question] = json.loads(rows[0][0]) if rows else None
+        return self._verdicts[memory, question]
 
-    def put_verdict(self, memory: str, question: str, answer: str) -> None:
-        self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", memory, question, answer)
+    def put_verdict(self, memory: str, question: str, answer: object) -> None:
+        self._verdicts.pop((memory, question), None)
+        self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", memory, question, json.dumps(answer))
 
 
 class SnapshotCache(_Cache):

@@ -82,6 +82,11 @@ def check(runtime: Runtime, ids: Sequence[str], scope: Scope, *, decay: bool, pr
             aged = [entry for entry in chosen if decay and entry.status.lifecycle == "unverified"]
         if branch:
             chosen = branch.to_blame_for(judge, [entry for entry in chosen if entry.status.drift != "none"])
+        if judge.verdicts and (count := len(judge.verdicts.lacking_history)):
+            runtime.warn(
+                f"This clone is shallow, so the evidence of memories whose files state none ({count:,}) was not found. "
+                "Fetch the whole history, as with `git fetch --unshallow`."
+            )
         return Check(
             stale=tuple(entry for entry in chosen if entry.status.drift == "stale"),
             changed=tuple(entry for entry in chosen if entry.status.drift == "changed"),

@@ -169,11 +169,20 @@ class Judge:
         """The live memories that are stale or changed, oldest first. With `files`, only those that rest on one."""
         if not self.verdicts:
             return []
+        docs = self.catalog.resting_on_code(scope, self.now, files, self.verdicts.cache.memories(files))
         if files is None and self.verdicts.looks_at_all:
-            docs = [doc for doc, _ in self.catalog.select(scope, "oldest", self.now)]
-        else:
-            docs = self.catalog.resting_on_code(scope, self.now, files, self.verdicts.cache.memories(files))
+            docs += self._drifted_among_the_rest(scope, set(docs))
         return [entry for entry in self._oldest_first(docs) if entry.status.drift != "none"]
+
+    def _drifted_among_the_rest(self, scope: Scope, known: set[int]) -> Iterator[int]:
+        """The statements that are not known to rest on code, and prove to. The others are not kept, being many."""
+        kinds = tuple(kind for kind in scope.kinds or KINDS if kind != EPISODE)
+        rows = self.catalog.select(scope.replace(kinds=kinds), "oldest", self.now) if kinds else ()
+        states = iter([row for row in rows if row[0] not in known])
+        while batch := dict(islice(states, _LARGEST_BATCH_ROWS)):
+            for doc, record in self.catalog.records(batch).items():
+                if self.entry(record, has_history=batch[doc] != database.PLAIN).status.drift != "none":
+                    yield doc
 
     def unverified(self, scope: Scope) -> Iterator[int]:
         """The live memories that are past their kind's age, by kind and then oldest first."""

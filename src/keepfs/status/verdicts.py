@@ -6,7 +6,6 @@ While the files that it rests on stay as they are, a verdict costs a `stat` for 
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import time
@@ -32,6 +31,7 @@ Pace = Literal["hurried", "usual", "thorough"]
 """A host waits for a hook, a person for a recall, and `verify` takes as long as it needs."""
 
 _SECONDS_IN_THE_PAST = 0.06
+_SECONDS_OF_SEARCH = 0.25
 _REST_PER_SECOND_SEARCHED = 1000
 _NAMES_CODE = r"`|\w_\w|[a-z][A-Z]|\w[./][a-z]{2}"
 
@@ -56,6 +56,9 @@ class Verdict(NamedTuple):
     reasons: Sequence[Reason] = ()
 
 
+_FRESH = Verdict("none", ())
+
+
 class Verdicts:
     """One look at the project. Without `searches`, evidence comes only from anchored code."""
 
@@ -77,6 +80,8 @@ class Verdicts:
         self._has_secret = has_secret
         self._seconds_left = _SECONDS_IN_THE_PAST
         self._stamps: dict[str, int] = {}
+        self.lacking_history: set[str] = set()
+        """The memories that name code, state no evidence, and cannot get it because this clone is shallow."""
         self.is_idle = False
         """Nobody is waiting, so history is asked about more memories, though still only for a moment."""
 
@@ -90,6 +95,11 @@ class Verdicts:
         return self._pace == "thorough" and self._searches and bool(self._tree.listing.strip())
 
     def of(self, record: Record, anchors: Sequence[Anchor], stated: Sequence[str], pinned_at: datetime) -> Verdict:
+        if not anchors:  # the usual case, which is worth a short cut
+            lines = self._evidence_of(record, (), stated, pinned_at, has_drifted=False)
+            losses = self._inspected(record, lines, {}, [])["losses"] if len(lines) > 1 else ()
+            reasons = [self._loss(evidence.Item(*item), why, pinned_at) for item, why in losses]
+            return Verdict("stale", (), reasons) if reasons else _FRESH
         checked = [self.drift.check(anchor, pinned_at) for anchor in anchors]
         drifted = [(anchor, how) for anchor, how in checked if how]
         now = tuple([anchor for anchor, _ in checked])
@@ -139,13 +149,16 @@ class Verdicts:
         has_drifted: bool,
     ) -> Sequence[str]:
         """What the memory's file or its last verification states, and otherwise what the project's past gives."""
-        reach = evidence.reach(record, has_anchors=bool(anchors), searches=self._searches)
         if not evidence.is_for(record.text, stated) or not evidence.may_have(record):
             stated = ()
-        if not reach or (len(stated) > 1 and not evidence.is_partial(stated)):
+        if len(stated) > 1 and not evidence.is_partial(stated):
+            return stated
+        if not (reach := evidence.reach(record, has_anchors=bool(anchors), searches=self._searches)):
             return stated
         if not (self._history or anchors or self._pace == "thorough" or self.cache.has_any()):
             return stated
+        if self._is_shallow and (not stated or evidence.is_partial(stated)) and re.search(_NAMES_CODE, record.text):
+            self.lacking_history.add(record.id)
         key = f"{evidence.written(record.text, ())[0]} {pinned_at.timestamp()} {self._is_shallow}"
         lines, until = self.cache.derived(record.id, key) or (None, "")
         is_due = lines is None or (self._pace == "thorough" and len(lines) < 2 and until not in (None, self._history))
@@ -194,7 +207,10 @@ class Verdicts:
     def _tree(self) -> WorkingTree:
         from keepfs.evidence.trees import WorkingTree
 
-        return WorkingTree(self._root, reads_unlisted=True)
+        tree = WorkingTree(self._root, reads_unlisted=True)
+        if self._pace != "thorough":
+            tree.seconds_left = _SECONDS_OF_SEARCH
+        return tree
 
     def _inspected(
         self, record: Record, lines: Sequence[str], moves: dict[str, str], gone: list[str]
@@ -202,7 +218,7 @@ class Verdicts:
         """The evidence that fails, and where the `gone` anchors went. Kept until a file that it rests on changes."""
         question = "\n".join([*lines, *moves.values(), *gone])
         with suppress(ValueError, TypeError, KeyError):
-            kept: dict[str, Any] = json.loads(self.cache.verdict(record.id, question) or "")
+            kept: dict[str, Any] = self.cache.verdict(record.id, question)
             is_due = kept["until"] is not None and (self._pace == "thorough" or time.time() > kept["until"])
             if not is_due and files.UNSETTLED not in kept["stamps"] and self._stamped(kept["files"]) == kept["stamps"]:
                 return kept
@@ -223,7 +239,7 @@ class Verdicts:
             watched, stamps = watched + others, stamps + self._stamped(others)
             until = None if is_all else start + _REST_PER_SECOND_SEARCHED * (time.time() - start)
         found = {"losses": losses, "homes": homes, "files": watched, "stamps": stamps, "until": until}
-        self.cache.put_verdict(record.id, question, json.dumps(found))
+        self.cache.put_verdict(record.id, question, found)
         return found
 
     def _followed(self, item: evidence.Item, moves: dict[str, str]) -> evidence.Item:
