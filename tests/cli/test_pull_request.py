@@ -49,6 +49,12 @@ def test_show_and_mcp_give_the_commit_and_only_its_hunk(root, ids, keepfs, memor
     assert keepfs.json("show", ids["login"])["code_changes"][0]["commit"]["id"][:7] == sha
 
 
+def test_a_removed_symbol_shows_its_own_lines_though_its_name_stays(root, ids, memory):
+    edit(root, "def login(user):\n    return check(user)\n", "print('login')\n", "Drop")
+    (change,) = memory.code_changes(ids["login"])[ids["login"]]
+    assert (change.is_gone, [line.change for line in change.lines]) == (True, ["removed", "removed"])
+
+
 def test_an_ignored_file_is_never_shown(root, ids, memory):
     (root / ".gitignore").write_text("notes.txt\n")
     (root / "notes.txt").write_text("one")

@@ -19,6 +19,7 @@ class Excerpt(NamedTuple):
     start: int = 1
     """The number of its first line."""
     lines: Sequence[str] = ()
+    is_symbol: bool = False
 
 
 def excerpt(file: str, data: bytes | None, symbol: str | None, withhold: Callable[[str], str]) -> Excerpt:
@@ -26,12 +27,13 @@ def excerpt(file: str, data: bytes | None, symbol: str | None, withhold: Callabl
     if not data or len(data) > MAX_PARSED_BYTES or "\0" in (text := as_text(data).replace("\r\n", "\n")):
         return Excerpt()
     lines = text.rstrip("\n").split("\n")
-    first, last = (symbol and lines_of(file, text.encode(), symbol)) or (1, len(lines))
+    span = lines_of(file, text.encode(), symbol) if symbol else None
+    first, last = span or (1, len(lines))
     # The whole file is screened, since a line alone may not show that it is a part of a key.
     screened = withhold("\n".join(lines)).split("\n")
     if len(screened) == len(lines):
-        return Excerpt(first, screened[first - 1 : last])
-    return Excerpt(first, withhold("\n".join(lines[first - 1 : last])).split("\n") if symbol else screened)
+        return Excerpt(first, screened[first - 1 : last], bool(span))
+    return Excerpt(first, withhold("\n".join(lines[first - 1 : last])).split("\n") if span else screened, bool(span))
 
 
 def unchanged(code: Excerpt) -> list[DiffLine]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from keepfs.code.hashes import FILE_PREFIX, hash_code, may_name_any_word, symbols_in
+from keepfs.code.languages import language_of
 from keepfs.code.languages.nodes import symbol_path
 from keepfs.code.paths import project_path
 from keepfs.code.project import MAX_READ_BYTES, read_inside
@@ -30,7 +31,9 @@ def pinned(anchor: Anchor, root: str, here: str | None = None) -> Anchor:
             f"Cannot anchor to {file}: it is not a readable file of at most {MAX_READ_BYTES >> 20} MiB in {root}. "
             "Give its path from there, and a symbol after #."
         ).about("anchors", called="")
-    if anchor.symbol and not anchor.hash:
+    # To list the keys of a lock file takes seconds, and a key that is found is in full already.
+    is_full_key = (language := language_of(file)) and language.is_data and hash_code(file, data, anchor.symbol)
+    if anchor.symbol and not (anchor.hash or is_full_key):
         anchor = anchor.replace(symbol=_in_full(anchor.symbol, symbols_in(file, data), data))
     code_hash = hash_code(file, data, anchor.symbol)
     was_parsed = anchor.hash and not anchor.hash.startswith(FILE_PREFIX)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from keepfs.code import diffs
-from keepfs.code.hashes import FILE_PREFIX, hash_code
 from keepfs.code.project import read_inside
 from keepfs.code.repository import OutOfTimeError, Repositories
 from keepfs.evidence.source import may_hold_secrets
 from keepfs.gate.secrets import redacted
 from keepfs.memory.changes import by_ids
 from keepfs.memory.runtime import Runtime
-from keepfs.model.causes import Cause, CodeChange
+from keepfs.model.causes import Cause, CodeChange, DiffLine
 from keepfs.model.results import Entry
 from keepfs.status.judge import Judge
 from keepfs.status.verdicts import Reason
@@ -45,39 +43,49 @@ def code_changes(runtime: Runtime, ids: Sequence[str]) -> dict[str, tuple[CodeCh
 
 
 def _change(repositories: Repositories, reason: Reason, cause: Cause) -> CodeChange:
-    file, symbol = reason.file, reason.symbol
-    data = read_inside(repositories.root, file)
     commit = cause.commit and cause.commit.replace(
         author=redacted(cause.commit.author)[:_LABEL_CHARS], subject=redacted(cause.commit.subject)[:_LABEL_CHARS]
     )
-    change = CodeChange(file=file, symbol=symbol, is_gone=reason.is_gone, origin=cause.origin, commit=commit)
+    change = CodeChange(
+        file=reason.file, symbol=reason.symbol, is_gone=reason.is_gone, origin=cause.origin, commit=commit
+    )
+    try:
+        versions = _versions(repositories, reason.file, cause)
+    except OutOfTimeError:
+        return change
+    places = [diffs.excerpt(name, data, reason.symbol, redacted) for name, data in versions]
+    if len(places) == 1:
+        lines = () if reason.is_gone else diffs.unchanged(places[0])
+        return _with_lines(change.replace(line=places[0].start), lines, ())
+    if places[0].is_symbol and places[0].lines != places[1].lines:
+        before, after, now = (place if place.is_symbol else diffs.Excerpt() for place in places)
+    else:  # the symbol cannot be told apart, or its anchor has the hash of the whole file
+        before, after, now = (diffs.excerpt(name, data, None, redacted) for name, data in versions)
+    later = diffs.diff(after, now, reason.words)
+    if reason.words and not any(word and word in each.text for each in later for word in reason.words):
+        later = []
+    line = diffs.first_difference(diffs.diff(before, now, reason.words))
+    return _with_lines(change.replace(line=line), diffs.diff(before, after, reason.words), later)
+
+
+def _versions(repositories: Repositories, file: str, cause: Cause) -> list[tuple[str, bytes | None]]:
+    """The file's name and contents before the change, after it, and now. Only the last, if git has no other."""
     held = repositories.holding(file, _READ_SECONDS)
+    # Anyone on the team may have written the anchor, so it must not bring out what is kept from the team.
+    if may_hold_secrets(file) or (held and (may_hold_secrets(held[1]) or held[0].ignores(held[1]))):
+        return [(file, None)]
+    now = (file, read_inside(repositories.root, file))
+    if not (held and cause.before):
+        return [now]
 
-    def place(name: str, data: bytes | None) -> diffs.Excerpt:
-        is_there = (
-            data and not may_hold_secrets(name) and (not symbol or hash_code(name, data, symbol, like=FILE_PREFIX))
-        )
-        return diffs.excerpt(name, data, symbol, redacted) if is_there else diffs.Excerpt()
+    def stored(commit: str, path: str) -> tuple[str, bytes | None]:
+        is_open = repositories.in_project(held[0], path) and not may_hold_secrets(path)
+        return path, held[0].content(commit, path) if is_open else None
 
-    def stored(version: tuple[str, str] | None) -> diffs.Excerpt:
-        is_ours = held and version and repositories.in_project(held[0], version[1])
-        return place(version[1], held[0].content(*version)) if held and version and is_ours else diffs.Excerpt()
+    return [stored(*cause.before), stored(*cause.after) if cause.after else now, now]
 
-    with suppress(OutOfTimeError):
-        # Anyone on the team may have written the anchor, so it must not bring out what is kept from the team.
-        if held and held[0].ignores(held[1]):
-            return change
-        now = place(file, data)
-        if not cause.before:
-            lines, later, line = [] if reason.is_gone else diffs.unchanged(now), [], now.start if now.lines else None
-        else:
-            before, after = stored(cause.before), stored(cause.after) if cause.after else now
-            lines = diffs.diff(before, after, reason.words)
-            later = diffs.diff(after, now, reason.words)
-            if reason.words and not any(word and word in each.text for each in later for word in reason.words):
-                later = []
-            line = diffs.first_difference(diffs.diff(before, now, reason.words))
-        shown, shown_later = lines[:_MOST_LINES], later[: max(0, _MOST_LINES - len(lines))]
-        omitted = len(lines) + len(later) - len(shown) - len(shown_later)
-        return change.replace(line=line, lines=tuple(shown), later=tuple(shown_later), omitted=omitted)
-    return change
+
+def _with_lines(change: CodeChange, lines: Sequence[DiffLine], later: Sequence[DiffLine]) -> CodeChange:
+    shown, shown_later = lines[:_MOST_LINES], later[: max(0, _MOST_LINES - len(lines))]
+    omitted = len(lines) + len(later) - len(shown) - len(shown_later)
+    return change.replace(lines=tuple(shown), later=tuple(shown_later), omitted=omitted)
