@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from functools import cache
 from importlib import import_module
 from typing import NoReturn
 
@@ -245,6 +246,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+@cache  # for the resident process
 def command_parser(name: str) -> Parser:
     """One command's parser, as `declare_NAME` in the command's module sets it up."""
     module, summary = COMMANDS[name]

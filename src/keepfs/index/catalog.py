@@ -13,7 +13,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ from keepfs.model.access import EVERYTHING, Access
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, IDENTIFIED, RESTRICTED, Event, Record
-from keepfs.model.times import to_micros
+from keepfs.model.times import EPOCH, to_micros
 from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
 from keepfs.text.traits import fingerprint
@@ -48,6 +48,20 @@ _IS_SHOWN = f"+action != '{IDENTIFIED}'"  # such an event is only for the index
 _MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND valid_until >= ?"
 
 
+_MOST_REMEMBERED = 1500
+_LONGEST_REMEMBERED = 2000  # characters
+
+
+class Memo:
+    """Answers that each briefing needs again. They hold until the index changes."""
+
+    def __init__(self) -> None:
+        self.records: dict[int, Record] = {}
+        self.events: dict[str, tuple[Event, ...]] = {}
+        self.counts: dict[tuple[object, ...], tuple[int, range]] = {}
+        """Each count of live memories, with the span of time in which none of them ends."""
+
+
 class Catalog:
     """The index as one transaction sees it.
 
@@ -56,8 +70,10 @@ class Catalog:
     """
 
     def __init__(
-        self, store: Store, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary
-    ) -> None:
+        self, store: Store, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary,
+        memo: Memo,
+    ) -> None:  # fmt: skip
+        self._memo = memo
         self.store = store
         self._db = db
         self.columns = columns
@@ -106,7 +122,15 @@ class Catalog:
 
     def count(self, scope: Scope, live_at: datetime | None = None) -> int:
         source, values = _source(scope, None, live_at)
-        return int(self._db.execute(f"SELECT count(*) FROM {source}", values).fetchone()[0])
+        now = to_micros(live_at) if live_at else 0
+        key = (source, *_source(scope, None, live_at and EPOCH)[1])
+        count, span = self._memo.counts.get(key, (0, range(0)))
+        if now not in span:
+            count, first_end = self._db.execute(f"SELECT count(*), min(valid_until) FROM {source}", values).fetchone()
+            if len(self._memo.counts) > _MOST_REMEMBERED:
+                self._memo.counts.clear()
+            self._memo.counts[key] = (count, range(now, (NEVER if first_end is None else first_end) + 1))
+        return count
 
     def census(self, scope: Scope, live_at: datetime) -> Counter[tuple[str, str]]:
         """How many memories there are of each namespace and kind."""
@@ -275,6 +299,18 @@ class Catalog:
     # What the index holds about given memories
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
+        """The memories that have these docs, by rising doc."""
+        docs, known = sorted(set(docs)), self._memo.records
+        found = {doc: known[doc] for doc in docs if doc in known}
+        if missing := [doc for doc in docs if doc not in known]:
+            found |= (read := self._read_records(missing))
+            if len(known) + len(read) > _MOST_REMEMBERED:
+                known.clear()
+            if len(read) <= _MOST_REMEMBERED:  # a caller may change the `extra` that it is given
+                known.update({d: r for d, r in read.items() if not r.extra and len(r.text) <= _LONGEST_REMEMBERED})
+        return {doc: found[doc] for doc in docs if doc in found}
+
+    def _read_records(self, docs: list[int]) -> dict[int, Record]:
         shown = self.store.shown  # the index has each path as if the file were in `.keepfs/`
         sql = f"SELECT doc, namespace, path, fields, text FROM memories JOIN bodies USING (doc) WHERE doc IN {_LISTED}"
         rows = self._db.execute(sql, (_listed(docs),))
@@ -290,6 +326,10 @@ class Catalog:
 
     def states(self, docs: Iterable[int]) -> dict[int, int]:
         return self._column("state", docs)
+
+    def affirmed(self, docs: Iterable[int]) -> dict[int, datetime]:
+        """When each was written or last verified."""
+        return {doc: EPOCH + timedelta(microseconds=at) for doc, at in self._column("affirmed", docs).items()}
 
     def fingerprints(self, docs: Iterable[int]) -> dict[int, int]:
         return self._column("fingerprint", docs)
@@ -397,7 +437,12 @@ class Catalog:
 
     def events(self, memory_id: str) -> tuple[Event, ...]:
         """The events about a memory, oldest first."""
-        return self._events(f"memory = ? AND {_IS_SHOWN} ORDER BY at, action, fields", memory_id)
+        known = self._memo.events
+        if memory_id not in known:
+            if len(known) > _MOST_REMEMBERED:
+                known.clear()
+            known[memory_id] = self._events(f"memory = ? AND {_IS_SHOWN} ORDER BY at, action, fields", memory_id)
+        return known[memory_id]
 
     def latest_events(self, scope: Scope, action: str | None) -> Iterator[tuple[int, Event]]:
         """The events about the memories in scope, newest first, each with its memory's doc.

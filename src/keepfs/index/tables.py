@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from keepfs.index.catalog import Catalog
+from keepfs.index.catalog import Catalog, Memo
 from keepfs.index.columns import Columns
 from keepfs.index.vocabulary import Vocabulary
 from keepfs.store.store import Store
@@ -24,12 +24,14 @@ class Tables:
         self._analyzer = Analyzer()
         self._vocabulary = Vocabulary(db, self._analyzer)
         self._loaded: tuple[int, Columns] | None = None
+        self._memo = Memo()
 
     @contextmanager
     def reading(self) -> Iterator[Catalog]:
         self.db.execute("BEGIN")
         try:
-            yield Catalog(self._store, self.db, self._columns(), self._analyzer, self._vocabulary)
+            columns = self._columns()
+            yield Catalog(self._store, self.db, columns, self._analyzer, self._vocabulary, self._memo)
         finally:
             self.db.rollback()
 
@@ -37,6 +39,7 @@ class Tables:
     def writing(self) -> Iterator[Writer]:
         from keepfs.index.writer import Writer
 
+        self._memo = Memo()
         self.db.execute("BEGIN IMMEDIATE")
         try:
             writer = Writer(self.db, self._columns(), self._analyzer, self._vocabulary)
@@ -54,6 +57,7 @@ class Tables:
         (version,) = self.db.execute("PRAGMA data_version").fetchone()  # moves when another connection commits
         if self._loaded is None or self._loaded[0] != version:
             self._loaded = (version, Columns(self.db))
+            self._memo = Memo()
             self._vocabulary.forget_added()
         return self._loaded[1]
 

@@ -12,7 +12,7 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.gate import duplicates, holds
 from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screen import screen
-from keepfs.index.database import part_key
+from keepfs.index.database import PLAIN, part_key
 from keepfs.memory import changes
 from keepfs.memory.drafts import Draft, completed, with_evidence
 from keepfs.memory.read import resolve_one_file
@@ -252,7 +252,7 @@ class Gate:
         found = []
         for wanted in draft.record.supersedes:
             if (plan := self.unstored.plans.get(wanted)) and plan.record:
-                found.append(self._judge.entry(plan.record, has_history=False).replace(events=plan.events))
+                found.append(self._judge.entry(plan.record, PLAIN).replace(events=plan.events))
             elif draft.way.bad_targets == "refuse":
                 found.append(resolve_one_file(self._judge, self._scope, wanted))
                 self.paths_used.append(found[-1].path)

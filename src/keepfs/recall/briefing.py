@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from itertools import islice
 
 from keepfs.index.catalog import Order
 from keepfs.model.filters import Scope
-from keepfs.model.record import EPISODE, KINDS
+from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Briefing, Entry, Hit, Section
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
@@ -194,9 +195,11 @@ class Briefer:
         return self._request.scope.replace(kinds=kinds) if kinds else None
 
     def _select(self, kinds: tuple[str, ...], order: Order, most: int) -> list[Entry]:
-        if not (scope := self._scope(kinds)):
-            return []
-        return list(self._judge.entries(islice(self._judge.select(scope, order), most)).values())
+        return list(self._judge.entries(self._docs(kinds, order, most)).values())
+
+    def _docs(self, kinds: tuple[str, ...], order: Order, most: int) -> list[int]:
+        scope = self._scope(kinds)
+        return list(islice(self._judge.select(scope, order), most)) if scope else []
 
     def _newest(self, kinds: tuple[str, ...]) -> list[Entry]:
         """The newest memories of these kinds. In a whole briefing, the project's own come before external ones."""
@@ -218,22 +221,32 @@ class Briefer:
 
     def _foremost(self, kinds: tuple[str, ...]) -> list[Entry]:
         """The best memories of these kinds when there is no query: by importance, confidence and the task type."""
-        analyzer = self._judge.catalog.analyzer
+        judge = self._judge
+        docs = [doc for kind in kinds for doc in self._docs((kind,), "important", self._depth)]
+        records, affirmed = judge.catalog.records(docs), judge.catalog.affirmed(docs)
 
-        def worth(entry: Entry) -> float:
-            score = _WITHOUT_QUERY.get(entry.kind, 1) * self._task.kinds.get(entry.kind, 1)
-            score = score * (0.5 + entry.importance) * (1 + entry.confidence)
-            if self._hints and not self._hints.isdisjoint(analyzer.terms(entry.text[:2000])):
-                score *= 1.4
-            if entry.applies_to:  # it was written for just where the reader is
-                score *= 1.4
-            if len(entry.banners) > (entry.status.drift == "changed"):  # a note of a change is no warning
-                score *= 0.6
-            return score
+        def rank(doc: int, has_warning: bool) -> tuple[bool, float, datetime]:
+            record = records[doc]
+            return not is_external(record), self._worth(record) * (0.6 if has_warning else 1), affirmed[doc]
 
-        entries = [entry for kind in kinds for entry in self._select((kind,), "important", self._depth)]
-        entries.sort(key=lambda entry: entry.affirmed, reverse=True)
-        return sorted(sorted(entries, key=worth, reverse=True), key=is_external)
+        # A status takes long to work out, and can only lower a rank. So only those that may be among the best get one.
+        ranks = {doc: rank(doc, judge.is_past_its_age(records[doc].kind, affirmed[doc])) for doc in docs}
+        entries: dict[int, Entry] = {}
+        while True:
+            best = sorted(docs, key=ranks.__getitem__, reverse=True)[: self._depth]
+            if not (new := judge.entries(doc for doc in best if doc not in entries)):
+                return [entries[doc] for doc in best]
+            entries |= new
+            ranks |= {doc: rank(doc, _has_warning(entry)) for doc, entry in new.items()}
+
+    def _worth(self, record: Record) -> float:
+        score = _WITHOUT_QUERY.get(record.kind, 1) * self._task.kinds.get(record.kind, 1)
+        score = score * (0.5 + record.importance) * (1 + record.confidence)
+        if self._hints and not self._hints.isdisjoint(self._judge.catalog.analyzer.terms(record.text[:2000])):
+            score *= 1.4
+        if record.applies_to:  # it was written for just where the reader is
+            score *= 1.4
+        return score
 
     def _reserve_footer(self, is_roomy: bool) -> Callable[[tuple[Section, ...]], str] | None:
         """Set room aside for the fullest footer that fits, and return the function that writes it."""
@@ -342,6 +355,10 @@ def _full_footer(sections: tuple[Section, ...]) -> str:
 def _short_footer(sections: tuple[Section, ...]) -> str:
     counts = ", ".join(f"{section.omitted} {section.name}" for section in sections if section.omitted)
     return f"Left out: {counts}. More: `keepfs context --section NAME`" if counts else ""
+
+
+def _has_warning(entry: Entry) -> bool:
+    return len(entry.banners) > (entry.status.drift == "changed")  # a note of a change is no warning
 
 
 def _is_long(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TypeVar
 
 from keepfs.model.results import Entry, Hit
@@ -80,6 +81,7 @@ class Packer:
         return version
 
 
+@lru_cache(256)  # one briefing quotes much the same as the last
 def _cost(text: str) -> int:
     """The tokens of a text and the line break after it."""
     return count_tokens(text) + 1

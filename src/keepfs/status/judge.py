@@ -101,7 +101,7 @@ class Judge:
         if missing := [doc for doc in docs if doc not in self._entries]:
             states = self.catalog.states(missing)
             for doc, record in self.catalog.records(missing).items():
-                self._entries[doc] = self.entry(record, has_history=states[doc] != database.PLAIN)
+                self._entries[doc] = self.entry(record, states[doc])
         return {doc: self._entries[doc] for doc in docs}
 
     def admitted(self, rows: Iterable[Row], view: View) -> Iterator[int]:
@@ -195,8 +195,9 @@ class Judge:
     def _oldest_first(self, docs: list[int]) -> list[Entry]:
         return sorted(self.entries(docs).values(), key=lambda entry: entry.created)
 
-    def entry(self, record: Record, *, has_history: bool = True) -> Entry:
-        """A record with its status. `has_history=False` promises that it has no events and no part in a correction."""
+    def entry(self, record: Record, state: int = database.UNSURE) -> Entry:
+        """A record with its status. Its `state` in the index spares the questions that this already answers."""
+        has_history = state != database.PLAIN
         fields = {**record.__dict__, "affirmed": record.created, "user": user_of(record)}
         fields["place"] = names.place_of(record.namespace)
         events: tuple[Event, ...] = ()
@@ -204,7 +205,8 @@ class Judge:
         shelved = None
         if has_history:
             events = self._events(record)
-            successors = self._successors(record)
+            if self._past or state not in (database.LIVE, database.ENDING):
+                successors = self._successors(record)
             shelved = history.shelved(record, events)
             fields["events"] = events
             fields["affirmed"] = max([record.created, *(event.at for event in events if event.action == VERIFIED)])
@@ -324,9 +326,14 @@ class Judge:
             self._age_limits[kind] = timedelta(min(days, _LONGEST_AGE_DAYS)) if days else None
         return self._age_limits[kind]
 
+    def is_past_its_age(self, kind: str, affirmed: datetime) -> bool:
+        limit = self._age_limit(kind)
+        return limit is not None and self.now - affirmed > limit
+
     def _decay(self, record: Record, affirmed: datetime) -> _Finding | None:
-        if (limit := self._age_limit(record.kind)) and (age := self.now - affirmed) > limit:
-            return "lifecycle", "unverified", f"Unverified for {age.days} days: if true, `keepfs verify {record.id}`."
+        if self.is_past_its_age(record.kind, affirmed):
+            days = (self.now - affirmed).days
+            return "lifecycle", "unverified", f"Unverified for {days} days: if true, `keepfs verify {record.id}`."
         return None
 
 
