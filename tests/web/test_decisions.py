@@ -2,7 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
-from support import texts
+from support import commit, git, texts
 from web.client import press
 
 from keepfs import Memory
@@ -42,10 +42,13 @@ def test_three_long_sides_show_their_difference_and_one_is_kept(memory, show):
     assert texts(memory.list()) == [first.text]
 
 
-def test_still_true_confirms_only_the_code_that_was_shown(memory, root, show):
+@pytest.mark.parametrize("anchors", ["limits.py", ()])
+def test_still_true_confirms_only_the_code_that_was_shown(memory, root, show, anchors):
     source = root / "limits.py"
     source.write_text("MAX_UPLOAD = 35\n")
-    saved = memory.remember("`MAX_UPLOAD` is 35.", anchors="limits.py")
+    git(root, "init")
+    commit(root)
+    saved = memory.remember("`MAX_UPLOAD` is 35.", anchors=anchors)
     source.write_text("MAX_UPLOAD = 36\n")
     page = show(f"/memory/{saved.id}")
     source.write_text("MAX_UPLOAD = 500\n")
