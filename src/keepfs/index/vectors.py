@@ -41,9 +41,10 @@ def keep_only(root: str, contents: Iterable[int]) -> None:
 
 
 class VectorCache:
-    """The vectors of one model. Each value is a memory's passages, as float32 rows of unit length."""
+    """The vectors of one model. Each value is a memory's passages, as rows of int8 that give only a direction."""
 
     def __init__(self, path: str, name: str, dimension: int) -> None:
+        name += ":int8"  # the file may also hold rows of float32, from an earlier version
         self._db = db = database.connect(path)
         try:
             db.executescript(_SCHEMA)

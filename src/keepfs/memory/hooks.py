@@ -69,10 +69,6 @@ class Hooks(Part):
         """Whether there is no store here, and no local or personal memory either."""
         return self._unchecked.store.is_empty_stand_in()
 
-    def store_size(self) -> int:
-        """The number of memories in the index."""
-        return int(self._runtime.read(lambda judge: judge.catalog.columns.memories, depth=None))
-
     def urgent_messages(self) -> list[Entry]:
         """This agent's unread urgent messages, as the index had them at the last read."""
         runtime = self._runtime

@@ -103,15 +103,16 @@ class ConfiguredModels:
         return self._config.provider("embedder")[0] in (None, "local")
 
     def meaning(
-        self, text: str, judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
+        self, texts: Sequence[str], judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
     ) -> Meaning | None:
         def measure(embedder: providers.Embedder) -> Meaning | None:
-            space, query = self._ready(embedder, text)
+            space, query = self._ready(embedder, texts[0])
             if not self._catch_up(space, judge, scope, cache(best_by_words)):
                 return None
-            from keepfs.recall.meaning import Closeness
+            from keepfs.recall.meaning import Closeness, unit_rows
 
-            return Closeness(space, query, judge.catalog.columns, weights)
+            queries = [query, *map(embedder.embed_query, texts[1:])]
+            return Closeness(space, unit_rows(queries, len(texts), len(query)), weights)
 
         return self._guarded("embedder", measure)
 

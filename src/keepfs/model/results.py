@@ -58,7 +58,7 @@ class Hit(Entry):
     score: float
     """Orders the hits of one query. It does not compare across queries."""
     relevance: float
-    """From 0 to 1: how much of the query it covers. This is what `min_relevance` tests."""
+    """From 0 to 1: the estimated probability that it answers the query. This is what `min_relevance` tests."""
     excerpt: bool = False
     """Whether `text` is only the best passage of a longer memory."""
     signals: Mapping[str, float] = MappingProxyType({})

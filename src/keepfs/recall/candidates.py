@@ -6,65 +6,61 @@ This pass reads only term counts and packed columns, so each matching memory cos
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, repeat
-from math import prod
+from itertools import islice
+from math import log
 from typing import Protocol
 
 from keepfs.index.columns import Columns
 from keepfs.model.times import EPOCH, QUARTER_HOUR, local_date
 from keepfs.recall.matches import Match
 from keepfs.recall.query import Query
-from keepfs.recall.weights import Weights
+from keepfs.recall.scores import Candidate, factor
+from keepfs.recall.weights import Table, Weights
 from keepfs.text.traits import ASKS, TELLS_WHEN
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
+Signals = dict[str, list[float]]
+"""Each signal's value for each doc of a pool."""
 
 # People tell of an event some days after it happened, so a period in a query reaches this much further.
 _GRACE_DAYS = 7
-_PRIOR_NAMES = ("speaker", "period", "opening", "when", "asks")
 
 
 class Meaning(Protocol):
     """How close each memory is to the query by embedding."""
 
+    small_talk: float
+    """How close the query is to small talk, on the scale of `closeness`."""
+
     def closest(self) -> Iterator[int]:
-        """The docs that reach the relevance floor, the closest first."""
+        """The docs that are close enough to be a hit, the closest first."""
 
-    def scores(self, docs: Sequence[int]) -> list[float]:
-        """From 0 for an average memory to 1 for the closest."""
+    def contrast(self, docs: Sequence[int]) -> list[float]:
+        """The closeness once what all the store's memories share is taken away: 0 for an average one, and at most 1."""
 
-    def relevance(self, doc: int) -> float:
+    def closeness(self, docs: Sequence[int]) -> list[float]:
         """From 0 for unrelated text to 1 for the same, whatever else the store holds."""
+
+    def to_request(self, docs: Sequence[int]) -> list[float]:
+        """As `contrast`, for whichever sentence of the query suits each doc best."""
+
+    def passages(self, docs: Sequence[int]) -> list[int]:
+        """How many vectors each doc has."""
 
     def best_passage(self, doc: int) -> int:
         """The number of the memory's passage that is closest."""
 
 
-class Candidate:
-    """A memory on the shortlist. Its score is the sum of `terms` times each of `factors`."""
-
-    __slots__ = ("doc", "factors", "terms")
-
-    def __init__(self, doc: int, terms: dict[str, float], factors: dict[str, float]) -> None:
-        self.doc = doc
-        self.terms = terms
-        self.factors = factors
-
-    @property
-    def score(self) -> float:
-        score = sum(self.terms.values())
-        for factor in self.factors.values():
-            score *= factor
-        return score
-
-
 class FirstPass:
-    def __init__(self, query: Query, matches: list[Match], columns: Columns, weights: Weights, admit: Admit) -> None:
+    def __init__(
+        self, query: Query, matches: list[Match], columns: Columns, weights: Weights, table: Table, admit: Admit
+    ) -> None:
         self._query = query
         self._matches = [match for match in matches if match.scores]
         self._columns = columns
         self._weights = weights
+        self._table = table
         self._admit = admit
         self._totals = _totals(matches, need_all=query.minor_only)
         self._in_period: dict[int, bool] = {}
@@ -80,39 +76,86 @@ class FirstPass:
         pool = sorted({*seeds, *from_period, *self._around(seeds)} - {0}, reverse=True)
         if not pool:
             return []
-        lexical = self._with_threads(pool)
-        self.scale = max(lexical) or 1.0
-        closeness = meaning.scores(pool) if meaning else repeat(0.0)
-        weights = self._weights
-        scores, parts = {}, {}
-        threaded = self._columns.threaded / self._columns.memories
-        worth = threaded * weights.meaning + (1 - threaded) * weights.meaning_alone
-        for doc, total, close in zip(pool, lexical, closeness, strict=False):
-            dated = weights.period_match if self._query.period and self._is_in_period(doc) else 0.0
-            parts[doc] = (total, worth * close, dated)
-            scores[doc] = (total / self.scale + worth * close + dated) * prod(self._priors(doc))
-        ranked = sorted((doc for doc in pool if scores[doc] > 0), key=scores.__getitem__, reverse=True)
-        return [self._candidate(doc, *parts[doc]) for doc in islice(self._admit(ranked), size)]
+        signals = self._by_words(pool) | self._circumstances(pool)
+        if meaning:
+            signals |= self._by_meaning(pool, meaning)
+        weighted = [[weight * value for value in signals[n]] for n, weight in self._table.items() if n in signals]
+        sums = dict(zip(pool, map(sum, zip(*weighted, strict=True)), strict=True))
+        rows = dict(zip(pool, zip(*signals.values(), strict=True), strict=True))
+        candidates = (
+            Candidate(doc, dict(zip(signals, rows[doc], strict=True)))
+            for doc in self._admit(sorted(pool, key=sums.__getitem__, reverse=True))
+        )
+        return list(islice(candidates if meaning else filter(matches_without_meaning, candidates), size))
 
-    def _candidate(self, doc: int, lexical: float, meaning: float, dated: float) -> Candidate:
-        own = self._totals.get(doc, 0.0)
-        terms = {"words": own / self.scale, "thread": (lexical - own) / self.scale, "meaning": meaning, "dated": dated}
-        return Candidate(doc, terms, dict(zip(_PRIOR_NAMES, self._priors(doc), strict=True)))
+    def _by_words(self, pool: list[int]) -> Signals:
+        total = self._totals.get
+        own = [total(doc, 0.0) for doc in pool]
+        threads = [self._columns.thread[doc] for doc in pool]
+        has_threads = any(threads) and not self._query.minor_only
+        spread = self._with_threads(pool, threads) if has_threads else own
+        self.scale = scale = max(spread) or 1.0
+        rare = [sum([match.rarity * match.scores.get(doc, 0) for match in self._matches]) for doc in pool]
+        signals = {
+            "words": [score / scale for score in own],
+            "rare": scaled(rare),
+            "topic": scaled(_best_of_thread(spread, threads)),
+        }
+        if has_threads:
+            two_back, back, ahead, _ = self._neighbours(pool)
+            traits = self._columns.traits
+            signals["thread"] = [(both - alone) / scale for both, alone in zip(spread, own, strict=True)]
+            signals["reply"] = [total(doc, 0) / scale if traits[doc] & ASKS else 0 for doc in back]
+            signals["answered"] = [total(doc, 0) / scale for doc in ahead]
+            signals["continues"] = [
+                sum([max(0, m.scores[earlier] - m.scores.get(doc, 0)) for m in self._matches if earlier in m.scores])
+                / scale
+                for doc, earlier in zip(pool, two_back, strict=True)
+            ]
+        return signals
+
+    def _by_meaning(self, pool: list[int], meaning: Meaning) -> Signals:
+        contrast = meaning.contrast(pool)
+        best = max(contrast) or 1.0
+        own = [value / best for value in contrast]
+        # A memory with many passages has many chances to be close.
+        signals = {"meaning": own, "lengthy": [log(count or 1) for count in meaning.passages(pool)]}
+        threads = [self._columns.thread[doc] for doc in pool]
+        if any(threads):
+            in_pool = dict(zip(pool, own, strict=True)).get
+            names = ("meaning_earlier", "meaning_before", "meaning_after")
+            for name, side in zip(names, self._neighbours(pool), strict=False):
+                signals[name] = [max(0, in_pool(other, 0) - value) for other, value in zip(side, own, strict=True)]
+        signals["meaning_topic"] = _best_of_thread(own, threads)
+        return signals
+
+    def _circumstances(self, pool: list[int]) -> Signals:
+        """The signals that do not depend on the words that match."""
+        query = self._query
+        columns = self._columns
+        signals: Signals = {"opening": [not columns.previous[doc] for doc in pool]}
+        if query.speakers:
+            signals["speaker"] = [columns.speaker[doc] in query.speakers for doc in pool]
+        if query.period:
+            signals["period"] = list(map(self._is_in_period, pool))
+        if query.asks_when:
+            signals["when"] = [bool(columns.traits[doc] & TELLS_WHEN) for doc in pool]
+        if query.names:
+            signals["asks"] = [bool(columns.traits[doc] & ASKS) for doc in pool]
+        return signals
 
     def _by_own_score(self) -> list[int]:
         """The matching docs, best first, by their own words, speaker and date."""
         totals = self._totals
-        weights = self._weights
         # Of equal scores the latest indexed comes first, so that a cut through a tie keeps the newer ones.
         ranked = sorted(sorted(totals, reverse=True), key=totals.__getitem__, reverse=True)
         if self._query.speakers or self._query.period:
             speakers = self._query.speakers
             speaker = self._columns.speaker
-            totals = {
-                doc: total * weights.speaker if speaker[doc] in speakers else total for doc, total in totals.items()
-            }
+            spoken, dated = factor(self._table, "speaker"), factor(self._table, "period")
+            totals = {doc: total * spoken if speaker[doc] in speakers else total for doc, total in totals.items()}
             if self._query.period:
-                totals = {doc: t * weights.period if self._is_in_period(doc) else t for doc, t in totals.items()}
+                totals = {doc: total * dated if self._is_in_period(doc) else total for doc, total in totals.items()}
             ranked.sort(key=totals.__getitem__, reverse=True)
         return ranked
 
@@ -125,15 +168,12 @@ class FirstPass:
         before, after = list(map(back, docs)), list(map(ahead, docs))
         return [list(map(back, before)), before, after, list(map(ahead, after))]
 
-    def _with_threads(self, pool: list[int]) -> list[float]:
+    def _with_threads(self, pool: list[int], threads: list[int]) -> list[float]:
         """Each doc's lexical score.
 
         A term counts once, where it is worth most: in the memory, a neighbour, or elsewhere in the thread.
         """
         thread_of = self._columns.thread.__getitem__
-        threads = list(map(thread_of, pool))
-        if not any(threads) or self._query.minor_only:
-            return [self._totals.get(doc, 0.0) for doc in pool]
         sides = self._neighbours(pool)
         two_back, back, ahead, two_ahead = self._weights.neighbours
         per_term = []
@@ -151,25 +191,29 @@ class FirstPass:
             ])  # fmt: skip
         return list(map(sum, zip(*per_term, strict=True))) or [0.0] * len(pool)
 
-    def _priors(self, doc: int) -> tuple[float, float, float, float, float]:
-        """The factors of `_PRIOR_NAMES`, which do not depend on the words that match."""
-        query = self._query
-        weights = self._weights
-        columns = self._columns
-        return (
-            weights.speaker if columns.speaker[doc] in query.speakers else 1,
-            weights.period if query.period and self._is_in_period(doc) else 1,
-            1 if columns.previous[doc] else weights.opening,
-            weights.tells_when if query.asks_when and columns.traits[doc] & TELLS_WHEN else 1,
-            weights.asks if query.names and columns.traits[doc] & ASKS else 1,
-        )
-
     def _is_in_period(self, doc: int) -> bool:
         written = self._columns.written[doc]
         if written not in self._in_period:
             day = local_date(EPOCH + written * QUARTER_HOUR).toordinal()
             self._in_period[written] = bool(self._query.period and self._query.period.covers(day, _GRACE_DAYS))
         return self._in_period[written]
+
+
+def matches_without_meaning(candidate: Candidate) -> bool:
+    """Whether a lexical recall could give this memory."""
+    return any(candidate.signals.get(name) for name in ("words", "thread", "period"))
+
+
+def scaled(values: Sequence[float]) -> list[float]:
+    """The values as shares of the largest."""
+    largest = max(values, default=0) or 1.0
+    return [value / largest for value in values]
+
+
+def _best_of_thread(scores: list[float], threads: list[int]) -> list[float]:
+    """For each doc, the best score in its thread, or its own if it stands alone."""
+    best = {thread: score for score, thread in sorted(zip(scores, threads, strict=True)) if thread}
+    return [best.get(thread, score) for score, thread in zip(scores, threads, strict=True)]
 
 
 def _totals(matches: list[Match], *, need_all: bool) -> dict[int, float]:

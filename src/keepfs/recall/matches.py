@@ -49,6 +49,11 @@ def match_terms(query: Query, catalog: Catalog, weights: Weights, aliases: list[
     return matches
 
 
+def rarity_of(memories_with_term: int, catalog: Catalog) -> float:
+    """BM25's inverse document frequency."""
+    return log(1 + (catalog.columns.memories - memories_with_term + 0.5) / (memories_with_term + 0.5))
+
+
 def is_named(name: str, asked: Set[str], analyzer: Analyzer) -> bool:
     """Whether the query's terms, `asked`, include every term of `name` that is not a stop word."""
     terms = _main_terms(name, analyzer)
@@ -135,7 +140,7 @@ class _Matcher:
         ]
 
     def _rarity(self, memories_with_term: int) -> float:
-        return log(1 + (self._columns.memories - memories_with_term + 0.5) / (memories_with_term + 0.5))
+        return rarity_of(memories_with_term, self._catalog)
 
     def _scores(self, counts: dict[int, int], rarity: float) -> dict[int, float]:
         """BM25's score for each doc, from how often the term occurs there."""

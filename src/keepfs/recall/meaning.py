@@ -7,12 +7,12 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keepfs.errors import ProviderError
-from keepfs.index.columns import Columns
 from keepfs.index.database import SUPERSEDED
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache
@@ -31,9 +31,11 @@ _EMBEDDED_AT_ONCE = 64
 # About what the default model manages on one core. It sizes a batch to the time that is left.
 _TERMS_PER_SECOND, _TERMS_OF_OVERHEAD = 3000, 10
 _MOST_PASSAGES = 64
-_SORTED_AT_FIRST = 256
-_NO_VECTOR = -2  # below any cosine
-# Models differ in how close they put unrelated texts. A query's closeness to these sentences counts as relevance 0.
+_COMPARED_AT_FIRST = 1024
+_CENTRE_SAMPLE = 2048
+# The centre of a few memories says little, so it is taken as if the store also had this many unrelated ones.
+_CENTRE_PRIOR = 10
+# Models differ in how close they put unrelated texts. A query's closeness to these sentences counts as 0.
 _UNRELATED = (
     "The kettle is on the second shelf, behind the flour.",
     "Glaciers carve valleys over thousands of years.",
@@ -42,6 +44,8 @@ _UNRELATED = (
     "Wool shrinks when it is washed too hot.",
     "The ferry was late because of fog in the harbour.",
 )
+# A prompt that is closer to these than to a memory is hardly about it. Models place them alike in every language.
+_SMALL_TALK = ("ok thanks, please continue", "that is wrong, try again", "what do you think?", "yes, do it")
 
 
 def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
@@ -51,8 +55,23 @@ def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
         raise ProviderError("The embedder returned vectors of the wrong number or size. Check its model.")
     if not np.isfinite(rows).all():
         raise ProviderError("The embedder returned values that are not numbers. Check its model.")
-    unit: Vectors = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-    return unit
+    return _unit(rows)
+
+
+class View(NamedTuple):
+    """A space as a query needs it."""
+
+    rows: NDArray[np.int8]
+    docs: NDArray[np.int32]
+    """The doc of each row."""
+    first: NDArray[np.intp]
+    """The first row of each doc."""
+    count: NDArray[np.intp]
+    """How many rows each doc has."""
+    centre: Vectors
+    """The average vector."""
+    signs: NDArray[np.uint64]
+    """On which side of the centre each row lies, in each dimension. All rows' signs compare in a millisecond."""
 
 
 class Space:
@@ -65,17 +84,42 @@ class Space:
         self.waiting: dict[int, int] = {}
         """The docs that have no vector yet, each with its text's fingerprint. The most urgent comes last."""
         self._loaded_for: object = None
-        self._matrix: Vectors = np.zeros((0, dimension), np.float32)
+        self._matrix = np.zeros((0, dimension), np.int8)
         self._docs = np.zeros(0, np.int32)  # the doc of each row, or 0 once its memory has changed
         self._used = 0
         self._content = np.zeros(0, np.int32)  # the hash of each doc's text, when it was last loaded
-        key = fingerprint("".join(_UNRELATED))
-        vectors = cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key]
-        self.unrelated = self._rows(vectors)
+        self._view: View | None = None
+        self._is_view_current = False
+        self._centred_at = 0  # how many rows there were when the centre was worked out
+        landmarks = [*_UNRELATED, *_SMALL_TALK]
+        key = fingerprint("".join(landmarks))
+        vectors = _unit(self._rows(cache.get([key]).get(key) or self._compute({key: landmarks})[key]))
+        self.unrelated, self.small_talk = np.split(vectors, [len(_UNRELATED)])
 
-    @property
-    def rows(self) -> tuple[Vectors, NDArray[np.int32]]:
-        return self._matrix[: self._used], self._docs[: self._used]
+    def view(self) -> View:
+        if self._view and self._is_view_current:
+            return self._view
+        rows, docs = self._matrix[: self._used], self._docs[: self._used]
+        # A large store's centre hardly moves, so it stays until the store has grown by an eighth.
+        if self._view and _CENTRE_SAMPLE < self._centred_at and len(rows) < self._centred_at * 9 // 8:
+            centre, signs = self._view.centre, self._view.signs
+        else:
+            alive = np.flatnonzero(docs)
+            sample = _unit(rows[alive[:: 1 + len(alive) // _CENTRE_SAMPLE]])
+            centre = (sample.sum(axis=0) + _CENTRE_PRIOR * self.unrelated.mean(axis=0)) / (len(sample) + _CENTRE_PRIOR)
+            signs = _signs(sample[:0])
+            self._centred_at = len(rows)
+        starts = range(signs.shape[1], len(rows), _CENTRE_SAMPLE)
+        signs = np.hstack([signs, *(_signs(_unit(rows[at : at + _CENTRE_SAMPLE]) - centre) for at in starts)])
+        signs = np.ascontiguousarray(signs)
+        signs[:, docs == 0] = 0
+        count = np.bincount(docs, minlength=len(self._content))
+        count[:1] = 0
+        first = np.zeros_like(count)
+        begins = np.flatnonzero(np.diff(docs, prepend=-1))
+        first[docs[begins]] = begins
+        self._view, self._is_view_current = View(rows, docs, first, count, centre, signs), True
+        return self._view
 
     def catch_up(
         self, judge: Judge, scope: Scope, progress: Progress, seconds: float = inf, first: list[int] | None = None
@@ -135,7 +179,7 @@ class Space:
         content = np.array(judge.catalog.columns.content, np.int32)
         if len(content) != len(self._content):
             self._content = np.concatenate([self._content, np.zeros_like(content)])[: len(content)]
-            self._docs[self._docs >= len(content)] = 0
+            self._drop(self._docs >= len(content))
         changed = np.flatnonzero(content != self._content)
         for doc in [doc for doc in self.waiting if doc >= len(content)] + changed.tolist() if self.waiting else ():
             self.waiting.pop(doc, None)
@@ -143,7 +187,7 @@ class Space:
             return
         replaced = changed[self._content[changed] != 0]
         if len(replaced):
-            self._docs[np.isin(self._docs, replaced)] = 0
+            self._drop(np.isin(self._docs, replaced))
         self._content[changed] = 0
         self._reserve(len(changed))
         missing: dict[int, int] = {}
@@ -160,9 +204,14 @@ class Space:
             self.waiting[doc] = missing[doc]
         self._content[list(missing)] = content[list(missing)]
 
+    def _drop(self, rows: NDArray[np.bool_]) -> None:
+        self._docs[rows] = 0
+        self._matrix[rows] = 0  # the text may have been purged
+        self._is_view_current = False
+
     def _take(self, keys: dict[int, int], found: dict[int, bytes], content: NDArray[np.int32]) -> dict[int, int]:
         """Add the vectors that were found, and return the keys of the rest."""
-        width = 4 * self.dimension
+        width = self.dimension
         have = {doc: found[key] for doc, key in keys.items() if found.get(key) and not len(found[key]) % width}
         rows = self._rows(b"".join(have.values()))
         self._reserve(len(rows))
@@ -170,6 +219,7 @@ class Space:
         self._matrix[place] = rows
         self._docs[place] = np.repeat(list(have), [len(data) // width for data in have.values()]) if have else 0
         self._used += len(rows)
+        self._is_view_current = False
         self._content[list(have)] = content[list(have)]
         return {doc: key for doc, key in keys.items() if doc not in have}
 
@@ -179,25 +229,27 @@ class Space:
             return
         alive = np.flatnonzero(self._docs[: self._used])
         size = int((len(alive) + more) * 1.25) + 64
-        matrix = np.zeros((size, self.dimension), np.float32)
+        matrix = np.zeros((size, self.dimension), np.int8)
         matrix[: len(alive)] = self._matrix[alive]
         docs = np.zeros(size, np.int32)
         docs[: len(alive)] = self._docs[alive]
         self._matrix = matrix
         self._docs = docs
         self._used = len(alive)
+        self._view = None
 
     def _compute(self, texts: dict[int, list[str]]) -> dict[int, bytes]:
         """Embed the passages under each key, cache their vectors, and return them."""
         flat = [passage for pieces in texts.values() for passage in pieces]
-        rows = unit_rows(self._embed(flat), len(flat), self.dimension)
+        vectors = unit_rows(self._embed(flat), len(flat), self.dimension)
+        rows = np.rint(127 * vectors / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-12)).astype(np.int8)
         ends = np.cumsum([len(pieces) for pieces in texts.values()])
         computed = {key: part.tobytes() for key, part in zip(texts, np.split(rows, ends[:-1]), strict=True)}
         self.cache.put(computed)
         return computed
 
-    def _rows(self, data: bytes) -> Vectors:
-        return np.frombuffer(data, np.float32).reshape(-1, self.dimension)
+    def _rows(self, data: bytes) -> NDArray[np.int8]:
+        return np.frombuffer(data, np.int8).reshape(-1, self.dimension)
 
 
 def _passages(record: Record) -> list[str]:
@@ -209,43 +261,91 @@ def _passages(record: Record) -> list[str]:
 
 
 class Closeness:
-    """How close every memory is to one query. It implements `candidates.Meaning`."""
+    """How close memories are to one query. It implements `candidates.Meaning`."""
 
-    def __init__(self, space: Space, query: Vectors, columns: Columns, weights: Weights) -> None:
-        matrix, self._docs = space.rows
-        self._by_row = matrix @ query
-        zero = float(np.mean(space.unrelated @ query))
-        best = np.full(len(columns.length), _NO_VECTOR, np.float32)
-        np.maximum.at(best, self._docs, self._by_row)
-        best[0] = _NO_VECTOR
-        embedded = best > _NO_VECTOR
-        self._relevance = (best - zero) / max(1 - zero, 1e-6)
-        self._floor = weights.meaning_floor
-        # The average of a few memories says little, so it is taken as if the store also had ten unrelated ones.
-        average = (float(best[embedded].sum()) + 10 * zero) / (int(embedded.sum()) + 10)
-        own = np.where(embedded, best - average, 0).astype(np.float32)
-        total = own
-        if columns.threaded:
-            back, ahead = np.array(columns.previous, np.intp), np.array(columns.next, np.intp)
-            before, after = own.take(back), own.take(ahead)
-            sides = (before.take(back), before, after, after.take(ahead))
-            total = own + sum(weight * side for weight, side in zip(weights.meaning_neighbours, sides, strict=True))
-        self._scores = np.maximum(total, 0) / max(float(total.max()), 1e-6)
+    def __init__(self, space: Space, queries: Vectors, weights: Weights) -> None:
+        """The first of `queries` is the whole, and the others are sentences of it."""
+        self._view = space.view()
+        self._queries = queries
+        self._off_centre = _unit(queries - self._view.centre)
+        self._zero = np.mean(space.unrelated @ queries.T, axis=0)
+        self._least = weights.least_closeness
+        self.small_talk = float(self._above_zero(space.small_talk)[:, 0].max())
 
     def closest(self) -> Iterator[int]:
-        close = np.flatnonzero(self._relevance >= self._floor)
-        if len(close) > _SORTED_AT_FIRST:
-            close = close[np.argpartition(-self._scores[close], _SORTED_AT_FIRST)]
-        for part in (close[:_SORTED_AT_FIRST], close[_SORTED_AT_FIRST:]):
-            yield from part[np.argsort(-self._scores[part], kind="stable")].tolist()
+        """Signs alone pick the rows to look at, in growing batches. Each batch is then put in its exact order."""
+        view = self._view
+        differences = np.zeros(view.signs.shape[1], np.uint16)
+        for column, signs in zip(view.signs, _signs(self._off_centre[:1]), strict=True):
+            differences += np.bitwise_count(column ^ signs)
+        within = np.cumsum(np.bincount(differences))
+        seen, lowest, wanted = {0}, 0, _COMPARED_AT_FIRST
+        while lowest < len(within):
+            highest = max(lowest, int(np.searchsorted(within, wanted)))
+            batch = np.flatnonzero((differences >= lowest) & (differences <= highest))
+            vectors = _unit(view.rows[batch])
+            close = np.flatnonzero(self._above_zero(vectors).max(axis=1) >= self._least)
+            if len(batch) and not len(close):
+                return
+            order = np.argsort(-self._contrasts(vectors)[close].max(axis=1), kind="stable")
+            for doc in view.docs[batch[close[order]]].tolist():
+                if doc not in seen:
+                    seen.add(doc)
+                    yield doc
+            lowest, wanted = highest + 1, wanted + min(4 * wanted, _LOADED_AT_ONCE)
 
-    def scores(self, docs: Sequence[int]) -> list[float]:
-        scores: list[float] = self._scores[list(docs)].tolist()
-        return scores
+    def contrast(self, docs: Sequence[int]) -> list[float]:
+        return self._best(docs, lambda vectors: self._contrasts(vectors)[:, 0])
 
-    def relevance(self, doc: int) -> float:
-        return min(1.0, max(0.0, float(self._relevance[doc])))
+    def to_request(self, docs: Sequence[int]) -> list[float]:
+        return self._best(docs, lambda vectors: self._contrasts(vectors).max(axis=1))
+
+    def closeness(self, docs: Sequence[int]) -> list[float]:
+        return self._best(docs, lambda vectors: self._above_zero(vectors).max(axis=1))
+
+    def passages(self, docs: Sequence[int]) -> list[int]:
+        counts: list[int] = self._view.count[list(docs)].tolist()
+        return counts
 
     def best_passage(self, doc: int) -> int:
-        rows = self._by_row[self._docs == doc]
-        return int(rows.argmax()) if len(rows) else 0
+        vectors, _ = self._passages([doc])
+        return int(self._contrasts(vectors)[:, 0].argmax()) if len(vectors) else 0
+
+    def _contrasts(self, vectors: Vectors) -> Vectors:
+        """The cosine of each vector with each query, as seen from the store's centre."""
+        centre = self._view.centre
+        lengths = np.sqrt(np.maximum(1 - 2 * (vectors @ centre) + centre @ centre, 1e-6))
+        contrasts: Vectors = (vectors @ self._off_centre.T - self._off_centre @ centre) / lengths[:, None]
+        return contrasts
+
+    def _above_zero(self, vectors: Vectors) -> Vectors:
+        closeness: Vectors = (vectors @ self._queries.T - self._zero) / np.maximum(1 - self._zero, 1e-6)
+        return closeness
+
+    def _best(self, docs: Sequence[int], measure: Callable[[Vectors], Vectors]) -> list[float]:
+        """The measure of each doc's best passage, and at least 0."""
+        vectors, owners = self._passages(docs)
+        best = np.zeros(len(docs), np.float32)
+        np.maximum.at(best, owners, measure(vectors))
+        values: list[float] = best.tolist()
+        return values
+
+    def _passages(self, docs: Sequence[int]) -> tuple[Vectors, NDArray[np.intp]]:
+        """The vectors of these docs, and for each the position of its doc."""
+        view = self._view
+        counts = view.count[list(docs)]
+        owners = np.repeat(np.arange(len(docs)), counts)
+        offsets = view.first[list(docs)] - (np.cumsum(counts) - counts)
+        return _unit(view.rows[offsets[owners] + np.arange(len(owners))]), owners
+
+
+def _unit(rows: NDArray[Any]) -> Vectors:
+    unit = rows.astype(np.float32)
+    unit /= np.maximum(np.sqrt(np.einsum("ij,ij->i", unit, unit)), 1e-12)[:, None]
+    return unit
+
+
+def _signs(rows: Vectors) -> NDArray[np.uint64]:
+    """A bit for each number that is positive. Each of the rows becomes a column of 64-bit words."""
+    bits = np.packbits(rows > 0, axis=1)
+    return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64).T

@@ -9,10 +9,12 @@ from keepfs.index.catalog import Catalog
 from keepfs.model.value import Value
 from keepfs.text.dates import Period, find_period
 from keepfs.text.english import FIRST_PERSON, STOP_WORDS, TIME_WORDS
+from keepfs.text.passages import sentences
 from keepfs.text.traits import is_english
 from keepfs.text.words import chunks, words_of
 
 _MOST_TERMS = 64
+_MOST_SENTENCES = 24
 _THE_USER = ("user", "human")
 
 
@@ -20,6 +22,8 @@ class Query(Value):
     text: str
     words: dict[str, str]
     """Each search term, in order, with the word that it came from."""
+    sentences: dict[str, list[str]]
+    """The first and last sentences, each with all its terms in order. A prompt's request is often just one of them."""
     minor_only: bool
     """The query has nothing but stop words, so all of them must match."""
     is_english: bool
@@ -37,16 +41,15 @@ class Query(Value):
         others = sum(word not in TIME_WORDS and not word[0].isdigit() for word in self.words.values())
         return others - len(self.names) <= 1
 
-    @property
-    def without_names(self) -> str:
-        """The text to embed.
+    def without_names(self, text: str) -> str:
+        """The query's text, or a part of it, as it is embedded.
 
         A speaker's name is left out, since it would be close to everything that the speaker said.
         """
         if len(self.names) in (0, len(self.words)):
-            return self.text
+            return text
         names = "|".join(re.escape(self.words[term]) for term in self.names)
-        return re.sub(rf"(?i)\b(?:{names})\b(?:['’]s)?", "", self.text)
+        return re.sub(rf"(?i)\b(?:{names})\b(?:['’]s)?", "", text)
 
 
 def parse_query(text: str, catalog: Catalog, today: date) -> Query:
@@ -65,9 +68,12 @@ def parse_query(text: str, catalog: Catalog, today: date) -> Query:
         elif name and (first := name.partition(" ")[0]) in terms:
             speakers.add(number)
             names.add(first)
+    parts = sentences(text)
+    del parts[_MOST_SENTENCES // 2 : -_MOST_SENTENCES // 2]
     return Query(
         text=text,
         words=terms,
+        sentences={part: catalog.analyzer.terms(part) for part in parts},
         minor_only=not main,
         is_english=is_english(words),
         speakers=frozenset(speakers),

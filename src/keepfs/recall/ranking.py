@@ -9,71 +9,87 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import chain
-from math import exp, log
+from itertools import chain, pairwise
+from math import exp, fsum, log
 
 from keepfs.index.catalog import Catalog
 from keepfs.model.record import DEFAULT_IMPORTANCE, EPISODE, OUTSIDE
 from keepfs.model.results import Entry
-from keepfs.recall.candidates import Candidate
-from keepfs.recall.matches import Match
+from keepfs.recall.candidates import scaled
+from keepfs.recall.matches import Match, rarity_of
+from keepfs.recall.query import Query
+from keepfs.recall.scores import Candidate
 from keepfs.recall.weights import Weights
-from keepfs.text.english import TALK_WORDS
 from keepfs.text.likeness import ALIKE, MINOR_TERMS, likeness, outline
 from keepfs.text.traits import SPEAKER_MARK, split_speaker
 
 _PASSAGE_TERMS = 40
+_NEAR_TERMS = 4
 _FEEDBACK_MEMORIES = 8
 _FEEDBACK_TERMS = 10
 _RECENCY_HALF_LIFE_DAYS = 90
 # Only so many of the best candidates are compared with each other for corrections.
 _CORRECTION_REACH = 12
-# A long prompt is about several things, and no one memory covers them all.
-_MOST_TERMS_EXPECTED = 4
 _STANDS_ALONE_CHARS = 500
 _CONTEXT_CHARS = 300
 _SELF = {"i": "{}", "me": "{}", "my": "{}'s", "i'm": "{} is", "i've": "{} has", "i'll": "{} will", "i'd": "{} would"}
 
 
-def add_passage(
-    shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], weights: Weights, scale: float
-) -> None:
-    """Reward a long memory that has several query terms in one passage, since BM25 marks it down for its length."""
-    if len(matches) < 2:
-        return
+def add_wording(
+    shortlist: list[Candidate], terms: dict[int, list[str]], query: Query, matches: list[Match], catalog: Catalog,
+    scale: float,
+) -> None:  # fmt: skip
+    """Add the signals of where the query's terms stand in each memory, and in what order."""
     numbers = {spelling: number for number, match in enumerate(matches) for spelling in match.spellings}
     rarity = [match.rarity / scale for match in matches]
+    pairs = {pair for sentence in query.sentences.values() for pair in pairwise(sentence)}
+    asked = {term for sentence in query.sentences.values() for term in sentence}
+    # A phrase may have stop words, whose rarity is not known yet.
+    worth = {term: rarity_of(count, catalog) / scale for term, count in catalog.frequencies(asked - numbers.keys()).items()}
+    minor = worth.keys() & MINOR_TERMS
+    worth |= {term: rarity[number] for term, number in numbers.items()}
     for candidate in shortlist:
-        sequence = terms[candidate.doc]
-        if not candidate.terms["words"] or len(sequence) <= 2 * _PASSAGE_TERMS:
-            continue
-        # Passages overlap: each is two neighbouring halves.
-        halves: dict[int, set[int]] = {}
-        for at, term in enumerate(sequence):
-            if term in numbers:
-                halves.setdefault(2 * at // _PASSAGE_TERMS, set()).add(numbers[term])
-        passages = (here | halves.get(half + 1, here) for half, here in halves.items())
-        best = max((sum([rarity[number] for number in passage]) for passage in passages), default=0)
-        candidate.terms["passage"] = weights.passage * best
+        present = [(at, term) for at, term in enumerate(terms[candidate.doc]) if term in worth]
+        found = [(at, numbers[term]) for at, term in present if term in numbers]
+        first_at = {number: at for at, number in reversed(found)}
+        near = {(min(a, b), max(a, b)) for (i, a), (j, b) in pairwise(found) if a != b and j - i <= _NEAR_TERMS}
+        phrases = pairs.intersection([(a, b) for (i, a), (j, b) in pairwise(present) if j - i == 1])
+        candidate.signals |= {
+            "early": sum([rarity[number] / (1 + at / _PASSAGE_TERMS) for number, at in first_at.items()]),
+            "near": fsum([min(rarity[a], rarity[b]) for a, b in near]),
+            "phrase": fsum([min(worth[a], worth[b]) for a, b in phrases]),
+            "minor": fsum([worth[term] for term in minor.intersection([term for _, term in present])]),
+            "passage": _best_passage(found, rarity) if len(terms[candidate.doc]) > 2 * _PASSAGE_TERMS else 0,
+        }
 
 
-def add_feedback(
-    shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], catalog: Catalog, weights: Weights
-) -> None:
+def _best_passage(found: list[tuple[int, int]], rarity: list[float]) -> float:
+    """The worth of the query's terms in one passage of a long memory, which BM25 marks down for its length."""
+    # Passages overlap: each is two neighbouring halves.
+    halves: dict[int, set[int]] = {}
+    for at, number in found:
+        halves.setdefault(2 * at // _PASSAGE_TERMS, set()).add(number)
+    passages = (here | halves.get(half + 1, here) for half, here in halves.items())
+    return max((sum([rarity[number] for number in passage]) for passage in passages), default=0)
+
+
+def add_feedback(shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], catalog: Catalog) -> None:
     """Reward memories that have the rare terms which the best matches share. Those often lead to more evidence."""
-    if not weights.feedback or len(shortlist) <= _FEEDBACK_MEMORIES:
+    if len(shortlist) <= _FEEDBACK_MEMORIES:
         return
     worth = _feedback_terms(shortlist[:_FEEDBACK_MEMORIES], terms, matches, catalog)
-    average = catalog.columns.terms / catalog.columns.memories
+    average = catalog.columns.terms / catalog.columns.memories or 1
     # As in BM25, a long memory gains less from each term.
     gains = [
-        sum([worth[term] for term in worth.keys() & terms[c.doc]]) / (1.3 + 0.9 * len(terms[c.doc]) / average)
+        fsum([worth[term] for term in worth.keys() & terms[c.doc]]) / (1.3 + 0.9 * len(terms[c.doc]) / average)
         for c in shortlist
     ]
-    if top := max(gains):
-        most = weights.feedback * max(sum(c.terms.values()) for c in shortlist)
-        for candidate, gain in zip(shortlist, gains, strict=True):
-            candidate.terms["feedback"] = most * gain / top
+    add(shortlist, "feedback", scaled(gains))
+
+
+def add(shortlist: list[Candidate], name: str, values: Sequence[float]) -> None:
+    for candidate, value in zip(shortlist, values, strict=True):
+        candidate.signals[name] = value
 
 
 def _feedback_terms(
@@ -93,15 +109,12 @@ def _feedback_terms(
     return {term: support[term] * rarity[term] for term in strongest}
 
 
-def add_standing(candidate: Candidate, entry: Entry, padded_query: str, now: datetime, weights: Weights) -> None:
-    """Add the factors for entities, recency, importance, confidence and status.
+def add_standing(candidate: Candidate, entry: Entry, now: datetime, weights: Weights) -> None:
+    """Add the factors for recency, importance, confidence and status.
 
-    Recency and importance are weak, so that they settle only near-ties. `padded_query` is the query's words in lower
-    case, with a space at each end.
+    Recency and importance are weak, so that they settle only near-ties.
     """
     factors = candidate.factors
-    if any(f" {entity.casefold()} " in padded_query for entity in entry.entities):
-        factors["entity"] = weights.entity
     age_days = max(0.0, (now - entry.affirmed).total_seconds()) / 86400
     factors["recency"] = 1 + weights.recency * 0.5 ** (age_days / _RECENCY_HALF_LIFE_DAYS)
     factors["importance"] = 1 + weights.importance * (entry.importance - DEFAULT_IMPORTANCE)
@@ -145,7 +158,7 @@ def add_verdicts(candidates: list[Candidate], verdicts: Sequence[float], weights
     """Add the reranker's verdicts as a factor. It outweighs words and meaning, but not who spoke or when."""
     # Most verdicts are nearly 0, and only their odds tell them apart.
     odds = [log((verdict + 1e-6) / (1 - verdict + 1e-6)) for verdict in verdicts]
-    totals = [sum(candidate.terms.values()) for candidate in candidates]
+    totals = [candidate.match for candidate in candidates]
     for candidate, own_odds, total in zip(candidates, odds, totals, strict=True):
         levelling = (max(totals) / total) ** weights.levelling
         candidate.factors["reranker"] = levelling * exp(weights.reranker * (own_odds - max(odds)))
@@ -164,14 +177,3 @@ def in_context(text: str, previous: str, speakers_named: bool) -> str:
     return f"{text} (replying to {previous[-_CONTEXT_CHARS:]})"
 
 
-def coverage(doc: int, matches: list[Match]) -> float:
-    """The share of the query's information that the memory's own words hold, from 0 to 1.
-
-    This says whether a memory is relevant at all, which a score cannot: the best of several bad matches scores as high
-    as a good one. A word counts for less as a near spelling or in a long text, as in BM25. Small talk counts for
-    nothing.
-    """
-    matches = [match for match in matches if match.word not in TALK_WORDS]
-    found = sum([(match.rarity * min(match.rarity, match.scores.get(doc, 0))) ** 0.5 for match in matches])
-    asked = sum(sorted([match.rarity for match in matches], reverse=True)[:_MOST_TERMS_EXPECTED])
-    return min(1.0, found / asked) if found else 0.0

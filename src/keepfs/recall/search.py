@@ -16,11 +16,13 @@ from keepfs.model.results import Entry, Hit, View
 from keepfs.model.times import from_local, local
 from keepfs.model.value import Value
 from keepfs.recall import ranking
-from keepfs.recall.candidates import Candidate, FirstPass, Meaning
+from keepfs.recall.candidates import FirstPass, Meaning, matches_without_meaning, scaled
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
 from keepfs.recall.matches import is_named, match_terms
 from keepfs.recall.query import parse_query
-from keepfs.recall.weights import Weights
+from keepfs.recall.relevance import Coverage, clues, probability
+from keepfs.recall.scores import Candidate, ranked, shares, weigh
+from keepfs.recall.weights import Model, Weights
 from keepfs.status.judge import Judge
 from keepfs.text.traits import normalised
 from keepfs.text.words import chunks
@@ -28,14 +30,19 @@ from keepfs.text.words import chunks
 # How many candidates beyond the k asked for get the second pass.
 _SHORTLIST_MARGIN = 20
 _BEST_BY_WORDS = 5
+# A model takes its time by the token. So it reads only the two ends of a long query, and a few of its sentences.
+_EMBEDDED_HEAD, _EMBEDDED_TAIL = 350, 150
+_EMBEDDED_SENTENCES = 2
+_SENTENCE_CHARS = 200
 
 
 class Models(Protocol):
     """The optional models. A method that fails warns and returns None, and recall goes on without that model."""
 
     def meaning(
-        self, text: str, judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
-    ) -> Meaning | None: ...
+        self, texts: Sequence[str], judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
+    ) -> Meaning | None:
+        """`texts` are the query, and then those of its sentences that may be its request."""
 
     def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float] | None: ...
 
@@ -66,20 +73,33 @@ class Search:
         self._query = parse_query(request.text, catalog, local(self._judge.now).date())
         self._matches = match_terms(self._query, catalog, weights, self._aliases())
         self._is_admitted: dict[int, bool] = {}
-        self._meaning: Meaning | None = None
         self._terms: dict[int, list[str]] = {}
+        self._coverage = Coverage(self._query, self._matches, catalog)
+        self._relevance: dict[int, float] = {}
+        self.size = max(request.k + _SHORTLIST_MARGIN, weights.reranked if request.mode == "rerank" else 0)
         self.excerpter = Excerpter(self._matches, catalog.analyzer)
+
+    @cached_property
+    def _meaning(self) -> Meaning | None:
+        query = self._query
+        if self._request.mode == "lexical" or not query.words or not self._catalog.columns.memories:
+            return None
+        whole = query.text
+        if len(whole) > _EMBEDDED_HEAD + _EMBEDDED_TAIL:
+            whole = f"{whole[:_EMBEDDED_HEAD]} {whole[-_EMBEDDED_TAIL:]}"
+        requests = self._coverage.likely_requests()[:_EMBEDDED_SENTENCES] if len(query.sentences) > 1 else []
+        texts = [query.without_names(text) for text in (whole, *(text[:_SENTENCE_CHARS] for text in requests))]
+        return self._models().meaning(texts, self._today, self._request.scope, self._weights, self._best_by_words)
+
+    @property
+    def _model(self) -> Model:
+        return self._weights.by_meaning if self._meaning else self._weights.by_words
 
     def hits(self) -> list[Hit]:
         request = self._request
-        if request.mode != "lexical" and self._query.words and self._catalog.columns.memories:
-            text = self._query.without_names
-            self._meaning = self._models().meaning(text, self._today, request.scope, self._weights, self._best_by_words)
-        size = request.k + _SHORTLIST_MARGIN
-        if request.mode == "rerank":
-            size = max(size, self._weights.reranked)
+        size = self.size
         while True:
-            shortlist = self._shortlist(size)
+            shortlist = self.shortlist(size)
             finalists, repeats = self._finalists(shortlist)
             # Copies of one text must not crowd the others out of the top k.
             if not repeats or len(finalists) >= request.k or len(shortlist) < size:
@@ -110,7 +130,7 @@ class Search:
             placed[candidate.doc] = candidate
             rivals = self._catalog.with_ids(entries[candidate.doc].conflicts_with)
             for doc in self._admit(rivals):
-                placed.setdefault(doc, Candidate(doc, {"conflict": candidate.score}, {}))
+                placed.setdefault(doc, Candidate(doc, {"conflict": 1}, candidate.score))
         return list(placed.values())
 
     def _aliases(self) -> list[tuple[str, ...]]:
@@ -125,35 +145,53 @@ class Search:
                 pairs += [event.names for record in stating if scope.takes_names_from(record.namespace)]
         return pairs
 
-    def _shortlist(self, size: int) -> list[Candidate]:
-        first_pass = FirstPass(self._query, self._matches, self._catalog.columns, self._weights, self._admit)
-        shortlist = first_pass.shortlist(size, self._meaning, self._from_period(size))
-        self._terms = self._catalog.terms(candidate.doc for candidate in shortlist)
-        ranking.add_passage(shortlist, self._terms, self._matches, self._weights, first_pass.scale)
-        ranking.add_feedback(_ranked(shortlist), self._terms, self._matches, self._catalog, self._weights)
-        if self._request.mode == "rerank" and shortlist:
-            self._rerank(_ranked(shortlist))
-        return _ranked(shortlist)
+    def shortlist(self, size: int) -> list[Candidate]:
+        """The best matches with all their signals, in the learned model's order."""
+        catalog, query, matches, model, meaning = self._catalog, self._query, self._matches, self._model, self._meaning
+        first_pass = FirstPass(query, matches, catalog.columns, self._weights, model.first, self._admit)
+        shortlist = first_pass.shortlist(size, meaning, self._from_period(size))
+        weigh(shortlist, model.first)
+        docs = [candidate.doc for candidate in shortlist]
+        self._terms = catalog.terms(docs)
+        ranking.add_wording(shortlist, self._terms, query, matches, catalog, first_pass.scale)
+        ranking.add_feedback(shortlist, self._terms, matches, catalog)
+        ranking.add(shortlist, "request", [self._coverage.of_request(doc) for doc in docs])
+        if meaning and docs:
+            ranking.add(shortlist, "meaning_request", scaled(meaning.to_request(docs)))
+            ranking.add(shortlist, "closeness", scaled(meaning.closeness(docs)))
+        words = f" {' '.join(chunks(query.text)).casefold()} "
+        entries = self._judge.entries(docs).values()
+        ranking.add(shortlist, "entity", [any(f" {name.casefold()} " in words for name in e.entities) for e in entries])
+        weigh(shortlist, model.second)
+        return ranked(shortlist)
+
+    def clues(self, shortlist: list[Candidate]) -> list[dict[str, float]]:
+        """What each candidate's relevance is worked out from."""
+        return clues(shortlist, self._coverage, self._meaning)
 
     def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
         """The best of the shortlist, in their final order, and how many repeats were dropped."""
         request = self._request
-        if request.min_relevance:
-            shortlist = [c for c in shortlist if self._relevance(c.doc) >= request.min_relevance]
+        relevance = [probability(each, self._model.relevance) for each in self.clues(shortlist)]
+        self._relevance = dict(zip((candidate.doc for candidate in shortlist), relevance, strict=True))
+        if max(relevance, default=0) < self._weights.least_relevance:
+            shortlist = list(filter(matches_without_meaning, shortlist))
+        if request.mode == "rerank" and shortlist:
+            self._rerank(shortlist)
+        shortlist = [candidate for candidate in shortlist if self._relevance[candidate.doc] >= request.min_relevance]
         entries = self._judge.entries(candidate.doc for candidate in shortlist)
-        padded_query = f" {' '.join(chunks(request.text)).casefold()} "
         for candidate in shortlist:
             entry = entries[candidate.doc]
-            ranking.add_standing(candidate, entry, padded_query, self._judge.now, self._weights)
+            ranking.add_standing(candidate, entry, self._judge.now, self._weights)
             if request.kind_weights or request.hints:
                 candidate.factors["task"] = request.kind_weights.get(entry.kind, 1)
                 if not request.hints.isdisjoint(self._terms[candidate.doc]):
                     candidate.factors["task"] *= 1 + self._weights.hint
         shortlist.sort(key=lambda candidate: entries[candidate.doc].affirmed, reverse=True)
         if self._weights.correction:
-            ranking.put_corrections_first(_ranked(shortlist), entries, self._terms, self._matches)
+            ranking.put_corrections_first(ranked(shortlist), entries, self._terms, self._matches)
         distinct: dict[object, Candidate] = {}
-        for candidate in _ranked(shortlist):
+        for candidate in ranked(shortlist):
             distinct.setdefault(_sameness(entries[candidate.doc]), candidate)
         return list(distinct.values()), len(shortlist) - len(distinct)
 
@@ -190,7 +228,7 @@ class Search:
         """For a query such as "what happened last week?": the memories of that time, even with no word in common."""
         period = self._query.period
         scope = self._request.scope
-        if not period or not self._weights.period_match or not self._query.is_about_a_time:
+        if not period or not self._query.is_about_a_time:
             return []
         # Take the latest span that has begun, or else the first that the query names.
         today = local(self._judge.now).toordinal()
@@ -222,28 +260,24 @@ class Search:
             return entry.text
         return self.excerpter.best(entry.text, otherwise=self._meaning.best_passage(doc) if self._meaning else 0)
 
-    def _relevance(self, doc: int) -> float:
-        by_words = ranking.coverage(doc, self._matches)
-        return max(by_words, self._meaning.relevance(doc)) if self._meaning else by_words
-
     def _hit(self, candidate: Candidate, entry: Entry) -> Hit:
         return Hit(
             **{**entry.__dict__, "text": self._shown(candidate.doc, entry)},
             score=candidate.score,
-            relevance=round(self._relevance(candidate.doc), 3),
+            relevance=self._relevance.get(candidate.doc, 0.0),
             excerpt=len(entry.text) > LONG_CHARS,
             signals=self._signals(candidate) if self._request.explain else {},
         )
 
     def _signals(self, candidate: Candidate) -> dict[str, float]:
         """The parts of the score, for `--explain`. The part that comes from words is split up by word."""
-        signals = {f"+{name}": value for name, value in candidate.terms.items() if value > 1e-9}
+        parts = shares(candidate, self._model.second, is_alone=not self._catalog.columns.thread[candidate.doc])
+        signals = {f"+{name}": value for name, value in parts.items()}
         signals |= {f"x{name}": value for name, value in candidate.factors.items() if value != 1}
-        words = signals.pop("+words", 0)
-        if not words:
-            return signals
         matches = [match for match in self._matches if candidate.doc in match.scores]
-        share = words / sum(match.scores[candidate.doc] for match in matches)
+        if not matches:
+            return signals
+        share = signals.pop("+words", 0) / sum(match.scores[candidate.doc] for match in matches)
         by_word = {}
         for match in matches:
             name = "bm25" if match.term in self._terms[candidate.doc] else "fuzzy"
@@ -253,10 +287,6 @@ class Search:
 
 def is_external(record: Record) -> bool:
     return record.channel == "external"
-
-
-def _ranked(candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
 
 
 def _with_hindsight(then: Entry, now: Entry) -> Entry:

@@ -1,9 +1,29 @@
-"""The weights of the ranking's signals. `benchmarks/recall --signals` turns each signal off to show what it adds."""
+"""The ranking's weights: those that are learned, and those that are rules."""
+
+from collections.abc import Mapping
 
 from keepfs.model.value import Value
+from keepfs.recall.learned import BY_MEANING, BY_WORDS
+
+Table = Mapping[str, float]
+"""The weight of each signal in a linear model."""
+
+
+class Model(Value):
+    """What `benchmarks/train_ranking.py` learns for one mode."""
+
+    first: Table
+    """Picks the shortlist. A sum is the logarithm of the odds that a memory, and not another, is the answer."""
+    second: Table
+    """The same with more signals, to order the shortlist."""
+    relevance: Table
+    """A sum is the logarithm of the odds that a memory answers the query at all."""
 
 
 class Weights(Value):
+    by_words: Model = Model(**BY_WORDS)
+    by_meaning: Model = Model(**BY_MEANING)
+
     saturation: float = 1.2
     """BM25's k1."""
     length_penalty: float = 0.75
@@ -21,33 +41,7 @@ class Weights(Value):
     thread: float = 0.25
     """For the word anywhere else in the thread."""
 
-    # Added to a score, in which the best lexical match is worth 1.
-    period_match: float = 0.1
-    """For being from the time asked about, even with no word in common."""
-    passage: float = 0.4
-    """For a long memory that has the query's terms in one passage."""
-    feedback: float = 0.2
-    """For sharing rare terms with the best matches."""
-    meaning: float = 1.0
-    """For the closest memory by embedding, in a store of conversations."""
-    meaning_alone: float = 1.5
-    """The same in a store of stand-alone notes, where no neighbour supplies the words that a memory lacks."""
-    meaning_neighbours: tuple[float, float, float, float] = (0.1, 0.4, 0.35, 0.1)
-    """The share of its neighbours' closeness that a memory gets, in the order of `neighbours`."""
-
-    # Factors of a score.
-    speaker: float = 1.7
-    """For a turn by the person asked about."""
-    period: float = 3.0
-    """For being from the time asked about."""
-    opening: float = 1.2
-    """For a memory that stands alone or opens its thread. It states its subject, which replies only refer to."""
-    tells_when: float = 1.5
-    """For a memory that names a time, when the query asks for one."""
-    asks: float = 0.85
-    """For a short turn that ends in a question, when the query names a speaker. It is mostly about the listener."""
-    entity: float = 1.1
-    """For having an entity that the query names."""
+    # Factors of a score. They say what keepfs prefers among answers, which no set of questions can teach.
     stale: float = 0.5
     unverified: float = 0.6
 
@@ -60,11 +54,13 @@ class Weights(Value):
 
     correction: bool = True
     """Whether the newer of two statements that are alike comes first."""
-    meaning_floor: float = 0.12
-    """Below this relevance, closeness by embedding makes no hit by itself."""
+    least_closeness: float = 0.12
+    """A memory that is less close to the query than this is no hit by its meaning alone."""
+    least_relevance: float = 0.02
+    """If no memory is this relevant, the query is about nothing in the store, and meaning alone makes no hit."""
     reranked: int = 40
     """How many of the best candidates the reranker reads."""
     reranker: float = 0.1
     """The power to which the reranker's odds are raised, to make its factor."""
-    levelling: float = 0.6
+    levelling: float = 0.4
     """How far the scores from words and meaning are evened out before that factor: 0 is not at all, 1 entirely."""

@@ -44,23 +44,3 @@ TIME_WORDS = frozenset(
     {"yesterday", "today", "tonight", "tomorrow", "ago", "last", "next", "recently", *MONTHS, *WEEKDAYS}
     | {unit + plural for unit in ("weekend", "week", "month", "year") for plural in ("", "s")}
 )
-
-# Small talk in prompts. These words are rare in memories, so a search would otherwise take them for the subject.
-TALK_WORDS = frozenset(
-    """
-    able actually afternoon afterwards ahead already alright always another answer anyone anything anyway apologies
-    appreciate around ask asked asking awesome back bad basically best better bit bother brief briefly btw careful
-    carefully certain change changes check cheers come confused continue cool correct couple curious dig earlier
-    easy else enough even evening everything exactly excellent explain fair far feel figure find fine finish first fix
-    found fyi get gets getting give glad go goes going gonna good got great guess guessing haha happen happened happy
-    hello help hey hi hmm honestly hope idea instead keep kind kindly knew know last later least let like likely little
-    look looked looking looks lot love made make makes making maybe mean meant mind minute missing moment morning move
-    nearly need needed needs never next nice nope nothing obvious oh ok okay one ones option perfect perhaps pls plz
-    pretty probably proceed put question questions quick quickly quite rather read ready really remember remind right
-    rush said say see seem seemed seems sense short shorter show simple since somehow someone something sorry sort
-    sounds start step still stop stuck stuff suggest summary sure take talk talked tell thank thanks thing things think
-    thinking thought thoughts thx today together told tomorrow totally tried try trying ugh um understand undo wait
-    wanna want wanted way weird well went whatever wonder wondering work worked working works wow wrong yeah yep yes
-    yesterday yet
-    """.split()  # noqa: SIM905
-)

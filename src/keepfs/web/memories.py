@@ -20,7 +20,8 @@ _LARGEST_BUDGET = 200_000
 _MEANINGS = {
     "bm25": "It has this word. A rare word counts for more.",
     "fuzzy": "It has a near spelling, an abbreviation or an alias of this word.",
-    "thread": "Nearby turns of its conversation have the query's words.",
+    "thread": "Nearby turns of its conversation match the query.",
+    "phrase": "The query's words stand together in it.",
     "passage": "The query's words are together in one passage.",
     "feedback": "It shares rare words with the best matches.",
     "meaning": "It is close to the query in meaning.",
@@ -31,6 +32,7 @@ _MEANINGS = {
     "when": "It names a time, and the query asks for one.",
     "opening": "It stands alone or opens a conversation, so it states its subject.",
     "asks": "It is a short question, so it says little about the person who asked it.",
+    "lengthy": "It has many passages, so one of them may be close by chance.",
     "entity": "The query names one of its entities.",
     "recency": "It was written or verified lately.",
     "importance": "How important its writer said it is.",

@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
-from math import log
-
 from keepfs import Hit, Memory
-from keepfs.text.english import STOP_WORDS, TALK_WORDS
 
-FLOOR = 0.4  # see benchmarks/hooks
-_MEASURED_ON = 361  # the number of memories in that benchmark
-_WEAKEST = 0.6  # a hit needs this share of the best score
+# Relevance is a probability, so these hold in any store and language. benchmarks/train_ranking.py measures them.
+SPEAKS_AT = 0.25
+"""The hook is silent unless some memory is this relevant."""
+_TELLS_AT = 0.15
+"""Once it speaks, the prompt is known to concern the store, and a further memory needs less."""
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
 
 
-def floor_for(memories: int) -> float:
-    """The least relevance that a hit needs in a store of this many memories.
-
-    In a small store, a word that no memory has outweighs several that match. The same match scores less there, so the
-    floor is lower.
-    """
-
-    def worth_of_a_match(size: int) -> float:
-        return log((size + 1) / 1.5) / log((size + 1) / 0.5)
-
-    return FLOOR * min(1, worth_of_a_match(max(1, memories)) / worth_of_a_match(_MEASURED_ON))
-
-
-def relevant(memory: Memory, prompt: str, floor: float, folder: str) -> list[Hit]:
+def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) -> list[Hit]:
     """The memories to offer for a prompt, best first."""
-    mode = memory.config.get("hooks.mode")
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
-    if not (subject := " ".join(filter(_is_subject, prompt.split()))):
-        return []
-    query = subject if mode == "lexical" else prompt
-    hits = memory.recall(query, k=_CANDIDATES, mode=mode, min_relevance=floor, explain=True, folder=folder)
-    return [hit for hit in hits if hit.score >= _WEAKEST * hits[0].score]
+    hits = memory.recall(prompt, k=_CANDIDATES, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder)
+    return hits if any(hit.relevance >= SPEAKS_AT for hit in hits) else []
 
 
 def reason(hit: Hit) -> str:
@@ -47,11 +29,3 @@ def reason(hit: Hit) -> str:
     if words:
         text += f", by {', '.join(words[:5])}"
     return text
-
-
-def _is_subject(word: str) -> bool:
-    """Whether a word can say what a prompt is about, unlike "the" or "thanks"."""
-    bare = word.lower().replace("’", "'").strip(".,;:!?()\"'*-…")
-    stem = bare.partition("'")[0]
-    is_too_short = len(bare) < 2 and bare.isascii()
-    return not (is_too_short or bare in STOP_WORDS or stem in STOP_WORDS or stem in TALK_WORDS)

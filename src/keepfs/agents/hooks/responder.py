@@ -173,8 +173,7 @@ class Responder:
         if self._history.just_answered(payload.key, PROMPT, QUEUED):
             return
         shown = self._catch_up() if can_inject else self._history.shown
-        floor = prompt.floor_for(self._hooks.store_size())
-        hits = prompt.relevant(self._memory, payload.prompt, floor, self._folder)
+        hits = prompt.relevant(self._memory, payload.prompt, self._memory.config.get("hooks.mode"), self._folder)
         # The agent has no use for its own words, captured a turn ago.
         hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
         hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from keepfs.gate.secrets.scan import Span, compiled, preceding
 from keepfs.gate.secrets.values import is_prose, is_stand_in
-from keepfs.text.english import BASE_FORMS, STOP_WORDS, TALK_WORDS
+from keepfs.text.english import BASE_FORMS, STOP_WORDS
 
 _NAME = r"pass(?:word|phrase|code)"
 _WORD = r"[a-z]{3,40}+(?>[-_][a-z]{2,20}+){0,5}+"
@@ -35,13 +35,16 @@ _NOT_ASSERTED = (
     r"|\b(?:an?|any|each|every|no|default|(?:of|for|with|without|about) the) (?:[\w-]+ )?$"
 )
 _ADJECTIVE = r"\w{2,}(?:[^e]ed|ing|[ai]ble|ive|ous|ful|less|[ae]nt|[ao]ry|[ct]ial|[cn]al|[ft]ic|ete|[st]ion|ity)"
-# The adjectives with no such ending that are said of passwords.
+# The adjectives and adverbs with no such ending that are said of passwords.
 _QUALITIES = (
     "alphanumeric case clear cleartext complex due fake free fresh hard insecure invalid local long lowercase "
     "numeric private public random safe silly small stale unclear unsafe uppercase used "
-    "elsewhere ephemeral mine friendly unread readonly left split obscure opaque null void gone live"
+    "elsewhere ephemeral mine friendly unread readonly left split obscure opaque null void gone live "
+    "alright already always anything anyway around awesome back best better certain cool correct earlier easy enough "
+    "everything fair fine first good great instead last later least likely little never next nice nothing okay perfect "
+    "read ready right short shorter simple something still stuck sure today tomorrow weird well whatever wrong"
 )
-_NOT_VALUES = frozenset({*_QUALITIES.split(), *STOP_WORDS, *TALK_WORDS, *BASE_FORMS})
+_NOT_VALUES = frozenset({*_QUALITIES.split(), *STOP_WORDS, *BASE_FORMS})
 
 
 def find_in_sentences(text: str) -> Iterator[Span]:

@@ -1,0 +1,161 @@
+#!/usr/bin/env python3
+"""Learn the ranking's weights and the relevance model, and measure them on stores that were left out.
+
+Each FOLDER is a set, laid out as for benchmarks/recall. The weights in the repository are from LoCoMo, BEAM, FAQ and
+history (see docs/benchmarks.md), benchmarks/data/notes and benchmarks/data/languages, with --prompts.
+
+The candidates to learn from are picked by the present weights. So after a change to the signals, run --write twice.
+"""
+
+import argparse
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+import numpy as np
+from common import print_table, read_jsonl, scratch
+from fitting import Table, fit_order, fit_probability, matrix, sigmoid
+from recall_sets import CHATTER, FRAMES, UNSEEN_FRAMES, Store, stores_under
+
+from keepfs.recall import learned
+from keepfs.recall.scores import CIRCUMSTANCES
+from keepfs.recall.search import Request, Search
+from keepfs.recall.weights import Model, Weights
+
+MODES = {"lexical": "BY_WORDS", "hybrid": "BY_MEANING"}
+SECOND_PASS = {
+    "early", "near", "phrase", "minor", "passage", "feedback", "request", "entity", "closeness",
+    "meaning_request",
+}  # fmt: skip
+RANKED = 70  # candidates for each question, to learn the order from
+JUDGED = 10  # hits for each prompt, to learn relevance from
+SMALL_STORES = (1, 2, 4, 8, 20, 40)
+BANDS = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9, 1)
+
+
+class Prompt(NamedTuple):
+    text: str
+    evidence: frozenset[str] = frozenset()
+    half: int | None = None
+    """For one of --prompts: which half of them it is in."""
+
+
+class Example(NamedTuple):
+    """One prompt to one store: the numbers of each candidate, and whether it is evidence."""
+
+    store: Path
+    prompt: Prompt
+    rows: list[dict[str, float]]
+    truth: list[bool]
+    is_small: bool = False
+
+
+def observe(store: Store, prompt: Prompt, mode: str, *, clues: bool) -> Example:
+    runtime = store.memory._runtime
+    request = Request(text=prompt.text, k=JUDGED, scope=runtime.scope, mode=mode)
+
+    def look(judge: Any) -> Example:
+        search = Search(request, judge, store.memory._weights, lambda: runtime.models)
+        shortlist = search.shortlist(search.size if clues else RANKED)
+        rows = search.clues(shortlist)[:JUDGED] if clues else [candidate.signals for candidate in shortlist]
+        entries = judge.entries(candidate.doc for candidate in shortlist[: len(rows)]).values()
+        return Example(store.data, prompt, rows, [entry.ref in prompt.evidence for entry in entries])
+
+    return runtime.read(look, depth="folders")
+
+
+def questions(store: Store, *, answered: bool = True) -> list[Prompt]:
+    prompts = (Prompt(question["query"], frozenset(question["evidence"])) for question in store.questions)
+    return [prompt for prompt in prompts if bool(prompt.evidence) == answered]
+
+
+def framed(prompts: list[Prompt], frames: tuple[str, ...]) -> list[Prompt]:
+    return [prompt._replace(text=frames[n % len(frames)].format(prompt.text)) for n, prompt in enumerate(prompts)]
+
+
+def is_notes(store: Store) -> bool:
+    """Whether it is the kind of store that a hook mostly serves: statements that stand alone."""
+    return all("kind" in memory for memory in store.memories)
+
+
+def lessons(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterator[tuple[Store, Prompt, bool]]:
+    """Prompts to learn relevance from, about half of them with no answer, and whether the store is a small one."""
+    chance = random.Random(1)
+
+    def some(prompts: list[Prompt], count: int) -> list[Prompt]:
+        return chance.sample(prompts, min(count, len(prompts)))
+
+    for store in stores:
+        own = questions(store)
+        foreign = [Prompt(p.text) for other in stores if other.data.parent != store.data.parent for p in questions(other)]
+        idle = [*strangers, *map(Prompt, CHATTER)]
+        unanswered = [*questions(store, answered=False), *some(foreign, len(own) // 4)]
+        prompts = [*own, *unanswered, *some(idle, len(own) * (4 if is_notes(store) else 1))]
+        if is_notes(store):
+            prompts += framed(some(own, len(own) // 2) + some(unanswered, len(own) // 4), FRAMES)
+        yield from ((store, prompt, False) for prompt in prompts)
+        for size in SMALL_STORES if is_notes(store) and len(store.memories) > max(SMALL_STORES) else ():
+            for copy in range(max(1, 16 // size)):
+                wanted = set().union(*(prompt.evidence for prompt in some(own, size)))
+                memories = [memory for memory in store.memories if memory["ref"] in wanted]
+                small = Store(store.data, work / f"small-{size}-{copy}", memories)
+                answered = some([prompt for prompt in own if prompt.evidence & wanted], size)
+                others = some([prompt for prompt in own if not prompt.evidence & wanted], (size + copy % 2) // 2)
+                prompts = [*answered, *framed(answered[::3], FRAMES), *others, *some(idle, 2 * size)]
+                yield from ((small, prompt, True) for prompt in prompts)
+
+
+class Examples:
+    """Examples as arrays, to fit a model to any part of them."""
+
+    def __init__(self, examples: list[Example], group: Callable[[Example], object]) -> None:
+        self.all = examples
+        self.names = sorted({name for example in examples for row in example.rows for name in row})
+        self.inputs = matrix([row for example in examples for row in example.rows], self.names)
+        self.truth = np.array([truth for example in examples for truth in example.truth], float)
+        self.query = np.repeat(np.arange(len(examples)), [len(example.rows) for example in examples])
+        # A large set counts for more than a small one, but not in proportion.
+        sizes = Counter(map(group, examples))
+        worth = np.array([sizes[group(example)] ** -0.6 for example in examples])
+        self.worth = (worth / worth.mean())[self.query]
+
+    def rows(self, keep: Callable[[Example], bool]) -> Any:
+        return np.array(list(map(keep, self.all)))[self.query]
+
+    def order(self, keep: Callable[[Example], bool], without: set[str]) -> Table:
+        rows = self.rows(keep)
+        used = [name not in without for name in self.names]
+        names = [name for name in self.names if name not in without]
+        pieces = np.array([len(example.prompt.evidence) for example in self.all])[self.query]
+        target = (self.truth * self.worth / pieces)[rows]
+        signed = [name in CIRCUMSTANCES for name in names]
+        return rounded(names, fit_order(self.inputs[rows][:, used], self.query[rows], target, signed))
+
+    def relevance(self, keep: Callable[[Example], bool]) -> Table:
+        rows = self.rows(keep)
+        signed = [True] * len(self.names)
+        return rounded(self.names, fit_probability(self.inputs[rows], self.truth[rows], self.worth[rows], signed))
+
+
+def rounded(names: list[str], weights: Any) -> Table:
+    return {name: round(float(weight), 2) for name, weight in zip(names, weights, strict=True) if round(weight, 2)}
+
+
+class Trainer:
+    def __init__(self, stores: list[Store], strangers: list[Prompt], mode: str, work: Path) -> None:
+        self.mode = mode
+        ranked = [observe(store, prompt, mode, clues=False) for store in stores for prompt in questions(store)]
+        self.ranked = Examples(ranked, lambda example: example.store.parent)
+        judged = [
+            observe(store, prompt, mode, clues=True)._replace(is_small=is_small)
+            for store, prompt, is_small in lessons(stores, strangers, work)
+        ]
+        self.judged = Examples(judged, lambda example: example.is_small or example.store.parent)
+
+    def model(self, keep: Callable[[Example], bool] = lambda _: True) -> Model:
+        first, second = self.ranked.order(keep, SECOND_PASS), self.ranked.order(keep, set())
+        return Model(first=first, second=second, relevance=self.judged.relevance(keep))
