@@ -11,7 +11,7 @@ import argparse
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ SECOND_PASS = {
 RANKED = 70  # candidates for each question, to learn the order from
 JUDGED = 10  # hits for each prompt, to learn relevance from
 SMALL_STORES = (1, 2, 4, 8, 20, 40)
+FEW_MEMORIES = 100  # in a smaller store the top ten say little, so the top three are measured
 BANDS = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9, 1)
 
 
@@ -159,3 +160,96 @@ class Trainer:
     def model(self, keep: Callable[[Example], bool] = lambda _: True) -> Model:
         first, second = self.ranked.order(keep, SECOND_PASS), self.ranked.order(keep, set())
         return Model(first=first, second=second, relevance=self.judged.relevance(keep))
+
+    def report_recall(self, stores: list[Store]) -> None:
+        """Whole recalls, each with a model that never saw its store, or any store of its set."""
+        found = defaultdict(list)
+        for store in stores:
+            k = 3 if len(store.memories) < FEW_MEMORIES else 10
+            for column, unseen in enumerate((store.data, store.data.parent)):
+                self._use(store, self.model(lambda example, unseen=unseen: not example.store.is_relative_to(unseen)))
+                for prompt in questions(store):
+                    refs = {hit.ref for hit in store.memory.recall(prompt.text, mode=self.mode, k=k)}
+                    share = len(refs & prompt.evidence) / len(prompt.evidence)
+                    found[f"{store.data.parent.name}, recall@{k}", column].append(share)
+                    if k == 3:
+                        found[f"  {store.data.name}", column].append(share)
+        rows = [[name, mean(found[name, 0]), mean(found[name, 1])] for name, column in found if not column]
+        print_table([self.mode, "store left out", "set left out"], rows)
+
+    def report_relevance(self, stores: list[Store], strangers: list[Prompt]) -> None:
+        """How often hits of each relevance are evidence, and what the hook does, on stores and prompts left out."""
+        judged = self.judged
+        chances = np.zeros(len(judged.truth))
+        seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for store, half in product(stores, (0, 1)):
+            model = self.model(lambda each, s=store, h=half: each.store != s.data and each.prompt.half != h)
+            rows = judged.rows(lambda each, s=store, h=half: each.store == s.data and (each.prompt.half or 0) == h)
+            chances[rows] = sigmoid(judged.inputs[rows] @ matrix([dict(model.relevance)], judged.names)[0])
+            if is_notes(store):
+                self._use(store, model)
+                figures = seen[store.data.parent.name]
+                figures["silent"] += [not store.told(p.text, self.mode) for p in strangers if p.half == half]
+                own = questions(store)[half::2]
+                for prompt, chatty in zip(own, framed(own, UNSEEN_FRAMES), strict=True):
+                    told = store.told(prompt.text, self.mode)
+                    figures["answer told"].append(bool(told & prompt.evidence))
+                    figures["told per prompt"].append(len(told))
+                    figures["told within chat"].append(bool(store.told(chatty.text, self.mode) & prompt.evidence))
+        bands = [(low, high, (chances >= low) & (chances < high)) for low, high in pairwise(BANDS)]
+        print_table(
+            [f"relevance ({self.mode})", "hits", "mean", "are evidence"],
+            [[f"{a} to {b}", at.sum(), chances[at].mean(), judged.truth[at].mean()] for a, b, at in bands if at.any()],
+        )
+        columns = ["answer told", "told per prompt", "told within chat", "silent"]
+        print_table(
+            [f"the hook ({self.mode})", *columns],
+            [[name, *(float(mean(row[c])) if row[c] else "" for c in columns)] for name, row in seen.items()],
+        )
+
+    @staticmethod
+    def _use(store: Store, model: Model) -> None:
+        store.memory.use(Weights(by_words=model, by_meaning=model))
+
+
+def write(models: dict[str, Model]) -> None:
+    lines = ['"""The weights of the ranking and of relevance. `benchmarks/train_ranking.py --write` writes this file."""', ""]
+    for mode, model in models.items():
+        lines.append(f"{MODES[mode]}: dict[str, dict[str, float]] = {{")
+        for part, table in model.as_dict().items():
+            lines += [f'    "{part}": {{', *(f'        "{name}": {w},' for name, w in table.items()), "    },"]
+        lines.append("}")
+    Path(learned.__file__).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def read_strangers(path: Path | None) -> list[Prompt]:
+    """Real prompts that concern none of the stores, in two halves that share no repository."""
+    lines = read_jsonl(path) if path else []
+    sources = sorted({line["repo"] for line in lines})
+    return [Prompt(line["prompt"], half=sources.index(line["repo"]) % 2) for line in lines]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
+    parser.add_argument("--prompts", type=Path, help="JSON lines with a `prompt` and its `repo`, about other projects")
+    parser.add_argument("--write", action="store_true", help="write recall/learned.py, and measure nothing")
+    parser.add_argument("--mode", choices=MODES, help="only this mode")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep stores and vectors here for the next run")
+    options = parser.parse_args()
+    strangers = read_strangers(options.prompts)
+    models = {"lexical": Weights().by_words, "hybrid": Weights().by_meaning}
+    with scratch(options.keep) as work:
+        stores = [store for folder in options.folders for store in stores_under(folder, work)]
+        for mode in [options.mode] if options.mode else MODES:
+            trainer = Trainer(stores, strangers, mode, work)
+            models[mode] = trainer.model()
+            if not options.write:
+                trainer.report_recall(stores)
+                trainer.report_relevance(stores, strangers)
+    if options.write:
+        write(models)
+
+
+if __name__ == "__main__":
+    main()
