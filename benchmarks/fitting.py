@@ -10,7 +10,7 @@ Table = dict[str, float]
 Slopes = Callable[[Array], tuple[Array, Array]]
 """From weights to the loss's gradient and Hessian."""
 
-_RIDGE = 1.0
+_RIDGE = 0.3
 
 
 def matrix(rows: Sequence[dict[str, float]], names: Sequence[str]) -> Array:

@@ -18,10 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import print_table, read_jsonl, scratch
-from fitting import Table, fit_order, fit_probability, matrix, sigmoid
+from fitting import Table, fit_order, fit_probability, matrix
 from recall_sets import CHATTER, FRAMES, UNSEEN_FRAMES, Store, stores_under
 
 from keepfs.recall import learned
+from keepfs.recall.relevance import Clues
 from keepfs.recall.scores import CIRCUMSTANCES
 from keepfs.recall.search import Request, Search
 from keepfs.recall.weights import Model, Weights
@@ -31,6 +32,8 @@ SECOND_PASS = {
     "early", "near", "phrase", "minor", "passage", "feedback", "request", "entity", "closeness",
     "meaning_request",
 }  # fmt: skip
+# The clues that may speak against relevance. No better match may ever make a hit less relevant.
+AGAINST = {"bias", "store_size", "query_size", "sentences", "length", "usual_length", "unknown", "behind"}
 RANKED = 70  # candidates for each question, to learn the order from
 JUDGED = 10  # hits for each prompt, to learn relevance from
 SMALL_STORES = (1, 2, 4, 8, 20, 40)
@@ -52,7 +55,8 @@ class Example(NamedTuple):
     prompt: Prompt
     rows: list[dict[str, float]]
     truth: list[bool]
-    is_small: bool = False
+    of_query: dict[str, float]
+    worth: float = 1
 
 
 def observe(store: Store, prompt: Prompt, mode: str, *, clues: bool) -> Example:
@@ -60,11 +64,12 @@ def observe(store: Store, prompt: Prompt, mode: str, *, clues: bool) -> Example:
     request = Request(text=prompt.text, k=JUDGED, scope=runtime.scope, mode=mode)
 
     def look(judge: Any) -> Example:
-        search = Search(request, judge, store.memory._weights, lambda: runtime.models)
+        search = Search(request, judge, Weights(), lambda: runtime.models)
         shortlist = search.shortlist(search.size if clues else RANKED)
-        rows = search.clues(shortlist)[:JUDGED] if clues else [candidate.signals for candidate in shortlist]
+        found = search.clues(shortlist)
+        rows = found.of_hits[:JUDGED] if clues else [candidate.signals for candidate in shortlist]
         entries = judge.entries(candidate.doc for candidate in shortlist[: len(rows)]).values()
-        return Example(store.data, prompt, rows, [entry.ref in prompt.evidence for entry in entries])
+        return Example(store.data, prompt, rows, [entry.ref in prompt.evidence for entry in entries], found.of_query)
 
     return runtime.read(look, depth="folders")
 
@@ -83,8 +88,8 @@ def is_notes(store: Store) -> bool:
     return all("kind" in memory for memory in store.memories)
 
 
-def lessons(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterator[tuple[Store, Prompt, bool]]:
-    """Prompts to learn relevance from, about half of them with no answer, and whether the store is a small one."""
+def trials(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterator[tuple[Store, Prompt]]:
+    """Prompts to learn relevance from, over half of them with no answer. Small stores are made for some."""
     chance = random.Random(1)
 
     def some(prompts: list[Prompt], count: int) -> list[Prompt]:
@@ -98,7 +103,7 @@ def lessons(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterato
         prompts = [*own, *unanswered, *some(idle, len(own) * (4 if is_notes(store) else 1))]
         if is_notes(store):
             prompts += framed(some(own, len(own) // 2) + some(unanswered, len(own) // 4), FRAMES)
-        yield from ((store, prompt, False) for prompt in prompts)
+        yield from ((store, prompt) for prompt in prompts)
         for size in SMALL_STORES if is_notes(store) and len(store.memories) > max(SMALL_STORES) else ():
             for copy in range(max(1, 16 // size)):
                 wanted = set().union(*(prompt.evidence for prompt in some(own, size)))
@@ -107,22 +112,19 @@ def lessons(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterato
                 answered = some([prompt for prompt in own if prompt.evidence & wanted], size)
                 others = some([prompt for prompt in own if not prompt.evidence & wanted], (size + copy % 2) // 2)
                 prompts = [*answered, *framed(answered[::3], FRAMES), *others, *some(idle, 2 * size)]
-                yield from ((small, prompt, True) for prompt in prompts)
+                yield from ((small, prompt) for prompt in prompts)
 
 
 class Examples:
     """Examples as arrays, to fit a model to any part of them."""
 
-    def __init__(self, examples: list[Example], group: Callable[[Example], object]) -> None:
+    def __init__(self, examples: list[Example]) -> None:
         self.all = examples
         self.names = sorted({name for example in examples for row in example.rows for name in row})
         self.inputs = matrix([row for example in examples for row in example.rows], self.names)
         self.truth = np.array([truth for example in examples for truth in example.truth], float)
         self.query = np.repeat(np.arange(len(examples)), [len(example.rows) for example in examples])
-        # A large set counts for more than a small one, but not in proportion.
-        sizes = Counter(map(group, examples))
-        worth = np.array([sizes[group(example)] ** -0.6 for example in examples])
-        self.worth = (worth / worth.mean())[self.query]
+        self.worth = np.array([example.worth for example in examples])[self.query]
 
     def rows(self, keep: Callable[[Example], bool]) -> Any:
         return np.array(list(map(keep, self.all)))[self.query]
@@ -136,9 +138,9 @@ class Examples:
         signed = [name in CIRCUMSTANCES for name in names]
         return rounded(names, fit_order(self.inputs[rows][:, used], self.query[rows], target, signed))
 
-    def relevance(self, keep: Callable[[Example], bool]) -> Table:
+    def probability(self, keep: Callable[[Example], bool]) -> Table:
         rows = self.rows(keep)
-        signed = [True] * len(self.names)
+        signed = [name in AGAINST for name in self.names]
         return rounded(self.names, fit_probability(self.inputs[rows], self.truth[rows], self.worth[rows], signed))
 
 
@@ -149,17 +151,31 @@ def rounded(names: list[str], weights: Any) -> Table:
 class Trainer:
     def __init__(self, stores: list[Store], strangers: list[Prompt], mode: str, work: Path) -> None:
         self.mode = mode
+        self._orders: dict[Path | None, tuple[Table, Table]] = {}
         ranked = [observe(store, prompt, mode, clues=False) for store in stores for prompt in questions(store)]
-        self.ranked = Examples(ranked, lambda example: example.store.parent)
-        judged = [
-            observe(store, prompt, mode, clues=True)._replace(is_small=is_small)
-            for store, prompt, is_small in lessons(stores, strangers, work)
+        # A large set counts for more than a small one, but not in proportion.
+        sizes = Counter(example.store.parent for example in ranked)
+        unit = len(ranked) / sum(size**0.4 for size in sizes.values())
+        self.ranked = Examples([each._replace(worth=unit * sizes[each.store.parent] ** -0.6) for each in ranked])
+        self.judged = [
+            observe(store, prompt, mode, clues=True)._replace(worth=1 if is_notes(store) else 0.3)
+            for store, prompt in trials(stores, strangers, work)
         ]
-        self.judged = Examples(judged, lambda example: example.is_small or example.store.parent)
+        with_hits = [example for example in self.judged if example.rows]
+        self.answered = Examples([each._replace(rows=[each.of_query], truth=[any(each.truth)]) for each in with_hits])
+        self.answers = Examples([example for example in with_hits if any(example.truth)])
 
-    def model(self, keep: Callable[[Example], bool] = lambda _: True) -> Model:
-        first, second = self.ranked.order(keep, SECOND_PASS), self.ranked.order(keep, set())
-        return Model(first=first, second=second, relevance=self.judged.relevance(keep))
+    def model(self, unseen: Path | None = None, half: int = -1) -> Model:
+        """A model that has not seen the stores under a folder, nor one half of --prompts."""
+
+        def keep(example: Example) -> bool:
+            return unseen not in (example.store, example.store.parent) and example.prompt.half != half
+
+        if unseen not in self._orders:
+            self._orders[unseen] = (self.ranked.order(keep, SECOND_PASS), self.ranked.order(keep, set()))
+        first, second = self._orders[unseen]
+        answered, answers = self.answered.probability(keep), self.answers.probability(keep)
+        return Model(first=first, second=second, answered=answered, answers=answers)
 
     def report_recall(self, stores: list[Store]) -> None:
         """Whole recalls, each with a model that never saw its store, or any store of its set."""
@@ -167,7 +183,7 @@ class Trainer:
         for store in stores:
             k = 3 if len(store.memories) < FEW_MEMORIES else 10
             for column, unseen in enumerate((store.data, store.data.parent)):
-                self._use(store, self.model(lambda example, unseen=unseen: not example.store.is_relative_to(unseen)))
+                self._use(store, self.model(unseen))
                 for prompt in questions(store):
                     refs = {hit.ref for hit in store.memory.recall(prompt.text, mode=self.mode, k=k)}
                     share = len(refs & prompt.evidence) / len(prompt.evidence)
@@ -179,27 +195,30 @@ class Trainer:
 
     def report_relevance(self, stores: list[Store], strangers: list[Prompt]) -> None:
         """How often hits of each relevance are evidence, and what the hook does, on stores and prompts left out."""
-        judged = self.judged
-        chances = np.zeros(len(judged.truth))
+        outcomes = []
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for store, half in product(stores, (0, 1)):
-            model = self.model(lambda each, s=store, h=half: each.store != s.data and each.prompt.half != h)
-            rows = judged.rows(lambda each, s=store, h=half: each.store == s.data and (each.prompt.half or 0) == h)
-            chances[rows] = sigmoid(judged.inputs[rows] @ matrix([dict(model.relevance)], judged.names)[0])
+            model = self.model(store.data, half)
+            for each in self.judged:
+                if each.store == store.data and (each.prompt.half or 0) == half:
+                    clues = Clues(of_query=each.of_query, of_hits=each.rows)
+                    outcomes += zip(clues.relevance(model), each.truth, strict=True)
             if is_notes(store):
                 self._use(store, model)
                 figures = seen[store.data.parent.name]
-                figures["silent"] += [not store.told(p.text, self.mode) for p in strangers if p.half == half]
+                step = max(1, sum(other.data.parent == store.data.parent for other in stores) - 1)
+                figures["silent"] += [not store.told(p.text, self.mode) for p in strangers[::step] if p.half == half]
                 own = questions(store)[half::2]
                 for prompt, chatty in zip(own, framed(own, UNSEEN_FRAMES), strict=True):
                     told = store.told(prompt.text, self.mode)
                     figures["answer told"].append(bool(told & prompt.evidence))
                     figures["told per prompt"].append(len(told))
                     figures["told within chat"].append(bool(store.told(chatty.text, self.mode) & prompt.evidence))
+        chances, truth = np.array(outcomes).T
         bands = [(low, high, (chances >= low) & (chances < high)) for low, high in pairwise(BANDS)]
         print_table(
             [f"relevance ({self.mode})", "hits", "mean", "are evidence"],
-            [[f"{a} to {b}", at.sum(), chances[at].mean(), judged.truth[at].mean()] for a, b, at in bands if at.any()],
+            [[f"{a} to {b}", at.sum(), chances[at].mean(), truth[at].mean()] for a, b, at in bands if at.any()],
         )
         columns = ["answer told", "told per prompt", "told within chat", "silent"]
         print_table(

@@ -86,7 +86,7 @@ def test_an_entity_outranks_the_same_word_in_passing(memory):
     memory.remember("Exports go through Swift nightly.")
     memory.remember("Rollbacks should feel swift again.")
     first, _ = memory.recall("swift", explain=True)
-    assert (first.text, first.signals["xentity"]) == ("Exports go through Swift nightly.", 1.1)
+    assert (first.text, first.signals["xentity"] > 1) == ("Exports go through Swift nightly.", True)
 
 
 def test_recency_and_importance_settle_ties_and_bury_nothing(memory, clock):

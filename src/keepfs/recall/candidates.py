@@ -30,9 +30,6 @@ _GRACE_DAYS = 7
 class Meaning(Protocol):
     """How close each memory is to the query by embedding."""
 
-    small_talk: float
-    """How close the query is to small talk, on the scale of `closeness`."""
-
     def closest(self) -> Iterator[int]:
         """The docs that are close enough to be a hit, the closest first."""
 

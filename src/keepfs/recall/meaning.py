@@ -44,8 +44,6 @@ _UNRELATED = (
     "Wool shrinks when it is washed too hot.",
     "The ferry was late because of fog in the harbour.",
 )
-# A prompt that is closer to these than to a memory is hardly about it. Models place them alike in every language.
-_SMALL_TALK = ("ok thanks, please continue", "that is wrong, try again", "what do you think?", "yes, do it")
 
 
 def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
@@ -91,10 +89,8 @@ class Space:
         self._view: View | None = None
         self._is_view_current = False
         self._centred_at = 0  # how many rows there were when the centre was worked out
-        landmarks = [*_UNRELATED, *_SMALL_TALK]
-        key = fingerprint("".join(landmarks))
-        vectors = _unit(self._rows(cache.get([key]).get(key) or self._compute({key: landmarks})[key]))
-        self.unrelated, self.small_talk = np.split(vectors, [len(_UNRELATED)])
+        key = fingerprint("".join(_UNRELATED))
+        self.unrelated = _unit(self._rows(cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key]))
 
     def view(self) -> View:
         if self._view and self._is_view_current:
@@ -270,7 +266,6 @@ class Closeness:
         self._off_centre = _unit(queries - self._view.centre)
         self._zero = np.mean(space.unrelated @ queries.T, axis=0)
         self._least = weights.least_closeness
-        self.small_talk = float(self._above_zero(space.small_talk)[:, 0].max())
 
     def closest(self) -> Iterator[int]:
         """Signs alone pick the rows to look at, in growing batches. Each batch is then put in its exact order."""

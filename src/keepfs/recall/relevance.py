@@ -1,6 +1,6 @@
 """A hit's relevance: the probability that it answers the query.
 
-A score cannot say that, since the best of several bad matches scores as high as a good one. So a second model reads
+A score cannot say that, since the best of several bad matches scores as high as a good one. So two further models read
 clues that mean the same for every query and store.
 """
 
@@ -9,14 +9,18 @@ from __future__ import annotations
 from math import log, log1p, tanh
 
 from keepfs.index.catalog import Catalog
+from keepfs.index.columns import Columns
+from keepfs.model.value import Value
 from keepfs.recall.candidates import Meaning
 from keepfs.recall.matches import Match, rarity_of
 from keepfs.recall.query import Query
 from keepfs.recall.scores import Candidate, total
-from keepfs.recall.weights import Table
+from keepfs.recall.weights import Model, Table
 
 # A long prompt is about several things, and no one memory covers them all.
 _MOST_TERMS_EXPECTED = 4
+_LEADING = 10
+_TELLING_SIGNALS = ("request", "phrase", "near", "early", "entity", "thread", "speaker", "period")
 _QUESTION_MARKS = ("?", "？", "؟")
 
 
@@ -28,9 +32,8 @@ class Coverage:
     """
 
     def __init__(self, query: Query, matches: list[Match], catalog: Catalog) -> None:
-        self.memories = catalog.columns.memories
         self.matches = matches
-        unit = rarity_of(1, catalog) if self.memories else 1
+        unit = rarity_of(1, catalog) if catalog.columns.memories else 1
         self.asked = [min(1, match.rarity / unit) for match in matches]
         self._found: dict[int, list[float]] = {}
         numbers = {match.term: number for number, match in enumerate(matches)}
@@ -38,7 +41,6 @@ class Coverage:
             text: sorted({numbers[term] for term in terms if term in numbers}) for text, terms in query.sentences.items()
         }
         self._expected = [(each, self._most(each)) for each in self.sentences.values() if each]
-        self.of_query = self._most(list(range(len(matches))))
 
     def _most(self, numbers: list[int]) -> float:
         return sum(sorted([self.asked[number] for number in numbers])[-_MOST_TERMS_EXPECTED:])
@@ -68,53 +70,61 @@ class Coverage:
         return sorted(self.sentences, key=promise, reverse=True)
 
 
-def clues(shortlist: list[Candidate], coverage: Coverage, meaning: Meaning | None) -> list[dict[str, float]]:
-    """For each of the shortlist, which is in order, the inputs of the relevance model."""
+class Clues(Value):
+    """The inputs of the two relevance models."""
+
+    of_query: dict[str, float]
+    of_hits: list[dict[str, float]]
+
+    def relevance(self, model: Model) -> list[float]:
+        answered = _probability(self.of_query, model.answered)
+        return [round(answered * _probability(each, model.answers), 3) for each in self.of_hits]
+
+
+def find_clues(shortlist: list[Candidate], coverage: Coverage, columns: Columns, meaning: Meaning | None) -> Clues:
+    """`shortlist` is in order. Whether it holds an answer is judged mostly by its first."""
     if not shortlist:
-        return []
+        return Clues(of_query={}, of_hits=[])
+    best, leading = shortlist[0], shortlist[:_LEADING]
+    size = log(columns.memories)
     scores = [log(candidate.score) for candidate in shortlist]
+    fifth = scores[:5][-1]
     asked = sum(coverage.asked) or 1
     unknown = sum([each for each, match in zip(coverage.asked, coverage.matches, strict=True) if not match.scores])
+    found = coverage.found(best.doc)
+    letters = sum([len(match.word.encode()) for match in coverage.matches if best.doc in match.scores])
     of_query = {
         "bias": 1,
-        "store_size": log(coverage.memories),
+        # The more there is to match, the likelier a match by chance.
+        "store_size": size,
         "query_size": log1p(asked),
         "sentences": log(len(coverage.sentences) or 1),
-        "unknown": unknown / asked,
-        "unknown_size": unknown / asked * log(coverage.memories),
+        "length": log1p(columns.length[best.doc]),
+        "usual_length": log1p(columns.terms / columns.memories),
+        # A word that a large store has never seen is a sign of another subject.
+        "unknown": unknown / asked * size,
+        "ahead": scores[0] - fifth,
+        "share": sum(found) / asked,
+        "letters": log1p(letters),  # long words are rare in any text, and not just in this store
+        "best_request": max(candidate.signals["request"] for candidate in leading),
+        **{name: min(1, best.signals.get(name, 0)) for name in _TELLING_SIGNALS},
     }
-    rows = []
-    for candidate, score in zip(shortlist, scores, strict=True):
-        found = coverage.found(candidate.doc)
-        rows.append({
-            "behind": scores[0] - score,
-            "behind_root": (scores[0] - score) ** .5,
-            "ahead": max(0, score - scores[min(4, len(scores) - 1)]),
-            "found": log1p(sum(found)),
-            "covered": min(1, sum(found) / (coverage.of_query or 1)),
-            "share": sum(found) / asked,
-            "request": candidate.signals["request"],
-            "count": log1p(sum(map(bool, found))),
-            "letters": log1p(sum([len(m.word.encode()) for m, f in zip(coverage.matches, found) if f])),
-            "common": sum([1 - a for a, f in zip(coverage.asked, found) if f]) ** .5,
-            "phrase": min(1, candidate.signals["phrase"]),
-            "near": min(1, candidate.signals["near"]),
-            "early": min(1, candidate.signals["early"]),
-            "thread": candidate.signals.get("thread", 0),
-            "speaker": candidate.signals.get("speaker", 0),
-            "entity": candidate.signals.get("entity", 0),
-            "opening": candidate.signals.get("opening", 0),
-            "period": candidate.signals.get("period", 0),
-        })
     if meaning:
-        docs = [candidate.doc for candidate in shortlist]
-        of_query["small_talk"] = meaning.small_talk
-        for row, a, b, c in zip(rows, meaning.closeness(docs), meaning.to_request(docs), meaning.contrast(docs)):
-            row |= {"closeness": a, "contrast": b, "whole": c}
-    for name in ("closeness", "contrast", "request", "covered"):
-        of_query[f"best_{name}"] = max(row.get(name, 0) for row in rows)
-    return [of_query | row for row in rows]
+        docs = [candidate.doc for candidate in leading]
+        for name, values in (("closeness", meaning.closeness(docs)), ("contrast", meaning.to_request(docs))):
+            of_query |= {name: values[0], f"best_{name}": max(values)}
+    of_hits = [
+        {
+            "bias": 1,
+            "store_size": size,
+            "behind": (scores[0] - score) ** 0.5,
+            "ahead": max(0, score - fifth),
+            "request": candidate.signals["request"],
+        }
+        for candidate, score in zip(shortlist, scores, strict=True)
+    ]
+    return Clues(of_query=of_query, of_hits=of_hits)
 
 
-def probability(clues: Table, table: Table) -> float:
-    return round((1 + tanh(total(clues, table) / 2)) / 2, 3)  # the sigmoid, in a form that cannot overflow
+def _probability(clues: Table, table: Table) -> float:
+    return (1 + tanh(total(clues, table) / 2)) / 2  # the sigmoid, in a form that cannot overflow

@@ -20,7 +20,7 @@ from keepfs.recall.candidates import FirstPass, Meaning, matches_without_meaning
 from keepfs.recall.excerpts import LONG_CHARS, Excerpter
 from keepfs.recall.matches import is_named, match_terms
 from keepfs.recall.query import parse_query
-from keepfs.recall.relevance import Coverage, clues, probability
+from keepfs.recall.relevance import Clues, Coverage, find_clues
 from keepfs.recall.scores import Candidate, ranked, shares, weigh
 from keepfs.recall.weights import Model, Weights
 from keepfs.status.judge import Judge
@@ -165,14 +165,14 @@ class Search:
         weigh(shortlist, model.second)
         return ranked(shortlist)
 
-    def clues(self, shortlist: list[Candidate]) -> list[dict[str, float]]:
+    def clues(self, shortlist: list[Candidate]) -> Clues:
         """What each candidate's relevance is worked out from."""
-        return clues(shortlist, self._coverage, self._meaning)
+        return find_clues(shortlist, self._coverage, self._catalog.columns, self._meaning)
 
     def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
         """The best of the shortlist, in their final order, and how many repeats were dropped."""
         request = self._request
-        relevance = [probability(each, self._model.relevance) for each in self.clues(shortlist)]
+        relevance = self.clues(shortlist).relevance(self._model)
         self._relevance = dict(zip((candidate.doc for candidate in shortlist), relevance, strict=True))
         if max(relevance, default=0) < self._weights.least_relevance:
             shortlist = list(filter(matches_without_meaning, shortlist))

@@ -16,8 +16,10 @@ class Model(Value):
     """Picks the shortlist. A sum is the logarithm of the odds that a memory, and not another, is the answer."""
     second: Table
     """The same with more signals, to order the shortlist."""
-    relevance: Table
-    """A sum is the logarithm of the odds that a memory answers the query at all."""
+    answered: Table
+    """A sum is the logarithm of the odds that the shortlist holds an answer at all."""
+    answers: Table
+    """The same for one memory being an answer, if there is any. Relevance is the product of the two probabilities."""
 
 
 class Weights(Value):

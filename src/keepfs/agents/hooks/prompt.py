@@ -5,9 +5,11 @@ from __future__ import annotations
 from keepfs import Hit, Memory
 
 # Relevance is a probability, so these hold in any store and language. benchmarks/train_ranking.py measures them.
-SPEAKS_AT = 0.25
+_SPEAKS_AT = 0.32
 """The hook is silent unless some memory is this relevant."""
-_TELLS_AT = 0.15
+_SPEAKS_BY_WORDS_AT = 0.2
+"""Words alone seldom make it that sure, even of a right answer."""
+_TELLS_AT = 0.12
 """Once it speaks, the prompt is known to concern the store, and a further memory needs less."""
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
@@ -18,7 +20,8 @@ def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) 
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
     hits = memory.recall(prompt, k=_CANDIDATES, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder)
-    return hits if any(hit.relevance >= SPEAKS_AT for hit in hits) else []
+    floor = _SPEAKS_AT if any("+meaning" in hit.signals for hit in hits) else _SPEAKS_BY_WORDS_AT
+    return hits if any(hit.relevance >= floor for hit in hits) else []
 
 
 def reason(hit: Hit) -> str:
