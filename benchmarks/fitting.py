@@ -1,4 +1,4 @@
-"""The two linear models of the ranking, fitted by Newton's method. Both losses are convex, so there is nothing to tune."""
+"""The linear models of the ranking, fitted by Newton's method. Their losses are convex."""
 
 from collections.abc import Callable, Sequence
 

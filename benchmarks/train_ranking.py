@@ -97,7 +97,9 @@ def trials(stores: list[Store], strangers: list[Prompt], work: Path) -> Iterator
 
     for store in stores:
         own = questions(store)
-        foreign = [Prompt(p.text) for other in stores if other.data.parent != store.data.parent for p in questions(other)]
+        foreign = [
+            Prompt(p.text) for other in stores if other.data.parent != store.data.parent for p in questions(other)
+        ]
         idle = [*strangers, *map(Prompt, CHATTER)]
         unanswered = [*questions(store, answered=False), *some(foreign, len(own) // 4)]
         prompts = [*own, *unanswered, *some(idle, len(own) * (4 if is_notes(store) else 1))]
@@ -232,7 +234,10 @@ class Trainer:
 
 
 def write(models: dict[str, Model]) -> None:
-    lines = ['"""The weights of the ranking and of relevance. `benchmarks/train_ranking.py --write` writes this file."""', ""]
+    lines = [
+        '"""The weights of the ranking and of relevance. `benchmarks/train_ranking.py --write` writes this file."""',
+        "",
+    ]
     for mode, model in models.items():
         lines.append(f"{MODES[mode]}: dict[str, dict[str, float]] = {{")
         for part, table in model.as_dict().items():

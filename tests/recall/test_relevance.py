@@ -57,7 +57,11 @@ def test_a_lexical_recall_imports_no_numpy(notes, root):
 
 
 def test_by_meaning_the_hook_speaks_and_is_silent_in_any_language(notes, model):
-    for prompt in ("Wann bekommen Kunden ihre Rechnung?", "¿Cuándo se factura a los clientes?", "每月什么时候给客户开账单？"):
+    for prompt in (
+        "Wann bekommen Kunden ihre Rechnung?",
+        "¿Cuándo se factura a los clientes?",
+        "每月什么时候给客户开账单？",
+    ):
         assert texts(relevant(notes, prompt, "hybrid")) == [NOTES[2]], prompt
     for prompt in ("thanks, go ahead", "Danke, mach weiter", "好的，继续", "Как сварить борщ?"):
         assert relevant(notes, prompt, "hybrid") == [], prompt
@@ -85,7 +89,9 @@ def test_the_trainer_learns_a_model_that_finds_answers_in_a_store_it_has_not_see
         wanted = {ref for line in asked for ref in json.loads(line)["evidence"]}
         (tmp_path / name).mkdir(parents=True)
         (tmp_path / name / "questions.jsonl").write_text("\n".join(asked))
-        (tmp_path / name / "memories.jsonl").write_text("\n".join(m for m in memories if json.loads(m)["ref"] in wanted))
+        (tmp_path / name / "memories.jsonl").write_text(
+            "\n".join(m for m in memories if json.loads(m)["ref"] in wanted)
+        )
     command = [sys.executable, BENCHMARKS / "train_ranking.py", tmp_path / "one", tmp_path / "two", "--mode", "lexical"]
     rows = [line.split("|") for line in subprocess.check_output(command, text=True).splitlines() if "recall@3" in line]
     assert [float(row[2]) > 0.8 for row in rows] == [True, True]

@@ -97,7 +97,7 @@ class Space:
             return self._view
         rows, docs = self._matrix[: self._used], self._docs[: self._used]
         # A large store's centre hardly moves, so it stays until the store has grown by an eighth.
-        if self._view and _CENTRE_SAMPLE < self._centred_at and len(rows) < self._centred_at * 9 // 8:
+        if self._view and self._centred_at > _CENTRE_SAMPLE and len(rows) < self._centred_at * 9 // 8:
             centre, signs = self._view.centre, self._view.signs
         else:
             alive = np.flatnonzero(docs)

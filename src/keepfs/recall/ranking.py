@@ -45,7 +45,9 @@ def add_wording(
     pairs = {pair for sentence in query.sentences.values() for pair in pairwise(sentence)}
     asked = {term for sentence in query.sentences.values() for term in sentence}
     # A phrase may have stop words, whose rarity is not known yet.
-    worth = {term: rarity_of(count, catalog) / scale for term, count in catalog.frequencies(asked - numbers.keys()).items()}
+    worth = {
+        term: rarity_of(count, catalog) / scale for term, count in catalog.frequencies(asked - numbers.keys()).items()
+    }
     minor = worth.keys() & MINOR_TERMS
     worth |= {term: rarity[number] for term, number in numbers.items()}
     for candidate in shortlist:
@@ -73,7 +75,9 @@ def _best_passage(found: list[tuple[int, int]], rarity: list[float]) -> float:
     return max((sum([rarity[number] for number in passage]) for passage in passages), default=0)
 
 
-def add_feedback(shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], catalog: Catalog) -> None:
+def add_feedback(
+    shortlist: list[Candidate], terms: dict[int, list[str]], matches: list[Match], catalog: Catalog
+) -> None:
     """Reward memories that have the rare terms which the best matches share. Those often lead to more evidence."""
     if len(shortlist) <= _FEEDBACK_MEMORIES:
         return
@@ -175,5 +179,3 @@ def in_context(text: str, previous: str, speakers_named: bool) -> str:
     if not previous or len(text) > _STANDS_ALONE_CHARS:
         return text
     return f"{text} (replying to {previous[-_CONTEXT_CHARS:]})"
-
-

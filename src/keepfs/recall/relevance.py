@@ -38,7 +38,8 @@ class Coverage:
         self._found: dict[int, list[float]] = {}
         numbers = {match.term: number for number, match in enumerate(matches)}
         self.sentences = {
-            text: sorted({numbers[term] for term in terms if term in numbers}) for text, terms in query.sentences.items()
+            text: sorted({numbers[term] for term in terms if term in numbers})
+            for text, terms in query.sentences.items()
         }
         self._expected = [(each, self._most(each)) for each in self.sentences.values() if each]
 

@@ -172,9 +172,11 @@ class Search:
     def _finalists(self, shortlist: list[Candidate]) -> tuple[list[Candidate], int]:
         """The best of the shortlist, in their final order, and how many repeats were dropped."""
         request = self._request
-        relevance = self.clues(shortlist).relevance(self._model)
+        clues = self.clues(shortlist)
+        relevance = clues.relevance(self._model)
         self._relevance = dict(zip((candidate.doc for candidate in shortlist), relevance, strict=True))
-        if max(relevance, default=0) < self._weights.least_relevance:
+        is_close = clues.of_query.get("best_closeness", 0) >= self._weights.subject_closeness
+        if not is_close and max(relevance, default=0) < self._weights.subject_relevance:
             shortlist = list(filter(matches_without_meaning, shortlist))
         if request.mode == "rerank" and shortlist:
             self._rerank(shortlist)

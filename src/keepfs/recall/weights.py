@@ -58,8 +58,9 @@ class Weights(Value):
     """Whether the newer of two statements that are alike comes first."""
     least_closeness: float = 0.12
     """A memory that is less close to the query than this is no hit by its meaning alone."""
-    least_relevance: float = 0.02
-    """If no memory is this relevant, the query is about nothing in the store, and meaning alone makes no hit."""
+    subject_closeness: float = 0.31
+    subject_relevance: float = 0.08
+    """If no memory reaches either, the query is about nothing in the store, and meaning alone makes no hit."""
     reranked: int = 40
     """How many of the best candidates the reranker reads."""
     reranker: float = 0.1

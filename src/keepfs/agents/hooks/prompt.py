@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keepfs import Hit, Memory
+from keepfs.text.words import chunks, words_of
 
 # Relevance is a probability, so these hold in any store and language. benchmarks/train_ranking.py measures them.
 _SPEAKS_AT = 0.32
@@ -11,6 +12,7 @@ _SPEAKS_BY_WORDS_AT = 0.2
 """Words alone seldom make it that sure, even of a right answer."""
 _TELLS_AT = 0.12
 """Once it speaks, the prompt is known to concern the store, and a further memory needs less."""
+_STEERING_WORDS = 3
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
 
@@ -20,7 +22,12 @@ def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) 
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
     hits = memory.recall(prompt, k=_CANDIDATES, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder)
-    floor = _SPEAKS_AT if any("+meaning" in hit.signals for hit in hits) else _SPEAKS_BY_WORDS_AT
+    floor = _SPEAKS_AT
+    if not any("+meaning" in hit.signals for hit in hits):
+        floor = _SPEAKS_BY_WORDS_AT
+        # So short a prompt mostly steers the agent, and its words match by chance unless they are a name or a phrase.
+        if sum(len(words_of(chunk)) for chunk in chunks(prompt)) <= _STEERING_WORDS:
+            hits = [hit for hit in hits if hit.signals.keys() & {"xentity", "+phrase"}]
     return hits if any(hit.relevance >= floor for hit in hits) else []
 
 
