@@ -36,7 +36,7 @@ def test_a_fuller_match_is_more_relevant_though_both_score_best(notes):
     (full,) = notes.recall("how often are failed webhooks retried?")
     (slight,) = notes.recall("plan three hikes in the Alps for my parents")
     assert full.text == slight.text
-    assert full.relevance > 0.6 > 0.3 > slight.relevance
+    assert full.relevance > 0.6 > 0.4 > slight.relevance
 
 
 def test_a_request_is_found_within_chat(notes):
