@@ -64,7 +64,7 @@ class View(NamedTuple):
     """The doc of each row."""
     first: NDArray[np.intp]
     """The first row of each doc."""
-    count: NDArray[np.intp]
+    counts: NDArray[np.intp]
     """How many rows each doc has."""
     centre: Vectors
     """The average vector."""
@@ -299,7 +299,7 @@ class Closeness:
         return self._best(docs, lambda vectors: self._above_zero(vectors).max(axis=1))
 
     def passages(self, docs: Sequence[int]) -> list[int]:
-        counts: list[int] = self._view.count[list(docs)].tolist()
+        counts: list[int] = self._view.counts[list(docs)].tolist()
         return counts
 
     def best_passage(self, doc: int) -> int:
@@ -328,7 +328,7 @@ class Closeness:
     def _passages(self, docs: Sequence[int]) -> tuple[Vectors, NDArray[np.intp]]:
         """The vectors of these docs, and for each the position of its doc."""
         view = self._view
-        counts = view.count[list(docs)]
+        counts = view.counts[list(docs)]
         owners = np.repeat(np.arange(len(docs)), counts)
         offsets = view.first[list(docs)] - (np.cumsum(counts) - counts)
         return _unit(view.rows[offsets[owners] + np.arange(len(owners))]), owners

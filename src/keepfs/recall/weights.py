@@ -65,5 +65,5 @@ class Weights(Value):
     """How many of the best candidates the reranker reads."""
     reranker: float = 0.1
     """The power to which the reranker's odds are raised, to make its factor."""
-    levelling: float = 0.4
+    levelling: float = 0.6
     """How far the scores from words and meaning are evened out before that factor: 0 is not at all, 1 entirely."""
