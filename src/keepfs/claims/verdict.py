@@ -56,11 +56,12 @@ def verdict_on(one: str, other: str) -> Verdict | None:
 
 def judge(one: Claim, other: Claim) -> Verdict | None:
     """The proposed verdict if its weighted signals add up to more than zero, or else None."""
-    if proposal := propose(one, other):
-        verdict, signals = proposal
-        if sum(weight * signals.get(name, 0) for name, weight in WEIGHTS[verdict].items()) > 0:
-            return verdict
-    return None
+    proposal = propose(one, other)
+    return proposal[0] if proposal and score(*proposal) > 0 else None
+
+
+def score(verdict: Verdict, signals: Signals) -> float:
+    return sum(weight * signals.get(name, 0) for name, weight in WEIGHTS[verdict].items())
 
 
 def propose(one: Claim, other: Claim) -> tuple[Verdict, Signals] | None:
