@@ -18,10 +18,10 @@ from keepfs.text.terms import Analyzer
 
 DATA = Path(__file__).parent / "data"
 FALSE_MARKS = 0.055  # of the compatible pairs in corrections/tuning.jsonl
-FOLDS, UNITS, STEPS = 4, 32, 250
+FOLDS, UNITS, STEPS = 4, 32, 150
 LEAST_SEEN = 5  # a word is a cue only if this many pairs have it
-PENALTY = {"direct": 1.0, "hidden": 6.0, "cues": 12.0, "shift": 0.5}
-WORTH = {"corrections": 3, "pairs": 1, "beside": 1.5, "after": 0.5, "back": 0.5, "notes": 1}
+PENALTY = {"direct": 1.0, "hidden": 10.0, "cues": 12.0, "shift": 0.15}
+WORTH = {"corrections": 3, "pairs": 1, "series": 3, "beside": 1.5, "after": 0.5, "back": 0.5, "notes": 1}
 
 
 class Pair(NamedTuple):
@@ -38,6 +38,8 @@ def labelled(analyzer: Analyzer) -> list[Pair]:
         for source in ("corrections", "pairs")
         for line in read_jsonl(DATA / source / "tuning.jsonl")
     ]
+    series = read_jsonl(DATA / "corrections" / "series.jsonl")
+    pairs += [Pair(line["a"], line["b"], False, "series", line["a"]) for line in series]
     own = [pair for pair in pairs if pair.source == "corrections"]
     outdated = {ref for q in read_jsonl(DATA / "notes/project/questions.jsonl") for ref in q.get("outdated", ())}
     notes = [n["text"] for n in read_jsonl(DATA / "notes/project/memories.jsonl") if n["ref"] not in outdated]

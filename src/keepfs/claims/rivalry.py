@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache
+from math import inf
 from operator import mul
 from typing import Any
 
@@ -17,21 +18,27 @@ from keepfs.claims import lexicon, verdict
 from keepfs.claims.alignment import Side, difference
 from keepfs.claims.signals import Reading, cues, signals
 from keepfs.text.terms import Analyzer
+from keepfs.text.traits import normalised, without_stop, wording
 
 Vector = Sequence[float]
+HOPELESS = -3.0
+"""A pair that scores less by its words is not worth embedding."""
 WEIGHTS = os.path.join(os.path.dirname(__file__), "rivalry.json")
 
 
 class Rivalry:
-    """Judges pairs of texts, and reads each text once. `vectors` are of length 1, from the default embedder."""
+    """Judges pairs of texts, and reads each text once."""
 
     def __init__(self, analyzer: Analyzer, vectors: Mapping[str, Vector] | None = None) -> None:
         self._analyzer = analyzer
-        self._vectors = vectors or {}
+        self.vectors = dict(vectors or {})
+        """Of length 1, by text, from the default embedder. A pair that lacks one is judged by its words."""
         self._readings: dict[str, Reading] = {}
 
     def score(self, old: str, new: str) -> float:
         """Above zero if `new` is likely to correct `old`."""
+        if normalised(without_stop(old)) == normalised(without_stop(new)):  # only the case of code can differ
+            return -inf if wording(old) == wording(new) else inf
         found, words, shift = self.evidence(old, new)
         weights = _weights()["meaning" if shift else "words"]
         rows = [[value * weight for weight in weights["signals"].get(name, ())] for name, value in found.items()]
@@ -44,7 +51,7 @@ class Rivalry:
         """The pair's signals, its cues, and the step from the old vector to the new one if both are known."""
         pair = self._read(old), self._read(new)
         found = {name: float(value) for name, value in signals(*pair).items() if value} | {"bias": 1.0}
-        before, after = self._vectors.get(old, ()), self._vectors.get(new, ())
+        before, after = self.vectors.get(old, ()), self.vectors.get(new, ())
         if not before or not after:
             return found, cues(*pair), []
         found["closeness"] = 8 * (sum(map(mul, before, after)) - 0.7)  # about -1 for unrelated texts, and 2 at most
@@ -66,7 +73,7 @@ class Rivalry:
         # "Until Friday", "sometimes", "also" and "a plan of 5 GB" all leave room for both.
         if (before.grammar ^ after.grammar) - _MAY_DIFFER or after.grammar & _LEAVES_ROOM or new.rstrip().endswith("?"):
             return False
-        if verdict.judge(before.claim, after.claim) != "contradiction":
+        if not self.lines_up(old, new):
             return False
         says_now = "now" in after.grammar - before.grammar
         if kind == "measure":
@@ -75,6 +82,10 @@ class Rivalry:
         if kind == "negation":
             return says_now and after.words.count("longer") == 1
         return kind == "rejection" and after.claim.rejected == {a.term(at) for at in a.value}
+
+    def lines_up(self, old: str, new: str) -> bool:
+        """Whether the two contradict each other word for word, which is seldom wrong."""
+        return verdict.judge(self._read(old).claim, self._read(new).claim) == "contradiction"
 
     def _read(self, text: str) -> Reading:
         if text not in self._readings:

@@ -149,6 +149,11 @@ def _content(old: Reading, new: Reading) -> Signals:
     return found | {
         "same subject": bool(old.subject) and {t.term for t in old.subject} == {t.term for t in new.subject},
         "other subject": all(set(side.subject) & set(own[name]) for name, side in (("old", old), ("new", new))),
+        "other label": all("label" in found for found in kinds),
+        "other figure at the start": all(
+            any(_has_digit([word]) and word not in other.words for word in side.words[: min(3, len(side.words) - 2)])
+            for side, other in ((old, new), (new, old))
+        ),
         "same kind of figure": bool(kinds[0] & kinds[1]),
         "other kind of figure": all(kinds) and not kinds[0] & kinds[1],
         "same kind of thing": bool(groups[0] & groups[1]),

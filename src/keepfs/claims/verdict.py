@@ -25,13 +25,15 @@ _NEIGHBOURS = 16
 
 
 def find_pairs(
-    texts: Sequence[str], on_progress: Callable[[int], None] = lambda _: None
+    texts: Sequence[str],
+    on_progress: Callable[[int], None] = lambda _: None,
+    on_neighbours: Callable[[int, list[int]], None] = lambda *_: None,
 ) -> list[tuple[int, int, Verdict]]:
     """The texts that contradict or reword each other, as sorted `(i, j, verdict)` with `i < j`.
 
     A verdict depends on its two texts alone. Each text is judged only against the 16 earlier ones that share most
     with it, which keeps the work and the result linear. Texts longer than `_LONGEST_TEXT` make more than one claim,
-    and are skipped.
+    and are skipped. `on_neighbours` is given each text, and the earlier ones that are most like it, the likest first.
     """
     with closing(Analyzer()) as analyzer:
         claims = {i: read_claim(text, analyzer) for i, text in enumerate(texts) if len(text) <= _LONGEST_TEXT}
@@ -46,6 +48,7 @@ def find_pairs(
         ranked = sorted((_likeness(topics[i], topics[j]), i) for i, _ in votes.most_common(2 * _NEIGHBOURS))
         candidates = [i for likeness, i in ranked[-_NEIGHBOURS:] if likeness >= 0]
         pairs += [(i, j, verdict) for i in candidates if (verdict := judge(claims[i], claim))]
+        on_neighbours(j, [i for _, i in reversed(ranked) if topics[i] & topics[j]])
         on_progress(j + 1)
     return sorted(pairs)
 

@@ -9,11 +9,11 @@ from keepfs.cli import render
 from keepfs.cli.console import YELLOW, Console
 from keepfs.cli.invocation import Invocation, add_filters, declare
 from keepfs.model.times import local, local_day, local_end
-from keepfs.text.quotes import printable
+from keepfs.text.quotes import printable, quote_newer
 
 _SCREENFUL = 50
 
-_NOT_IN_THE_TABLE = ("text", "banners", "affirmed", "position", "drift_reason", "drifted_files")
+_NOT_IN_THE_TABLE = ("text", "banners", "newer", "affirmed", "position", "drift_reason", "drifted_files")
 
 
 def declare_show(parser: ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def declare_show(parser: ArgumentParser) -> None:
 def show(call: Invocation) -> None:
     entry = call.memory.show(call.options.id)
     chain = call.memory.chain(entry.path) if entry.supersedes or entry.superseded_by else [entry]
-    lines = [_in_full(call.console, entry)]
+    lines = [*(f"{quote_newer(newer)}\n" for newer in entry.newer), _in_full(call.console, entry)]
     if len(chain) > 1:
         lines += _drawn(call.console, chain, entry)
     changes = call.memory.code_changes(entry.path)[entry.id] if entry.status.drift != "none" else ()

@@ -21,7 +21,7 @@ from keepfs.text.traits import normalised
 
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 # Bounds that keep a write as fast in a large store as in a small one.
-_RAREST_TERMS = 4
+_RAREST_TERMS = 8
 _LATEST_PER_TERM = 40
 _COMMON = 200
 _COMPARED = 8
@@ -92,7 +92,8 @@ def retired_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
 
 def unapproved_repeat(record: Record, judge: Judge, scope: Scope) -> Entry | None:
     """A memory of the same space with just this text, which is held or was rejected."""
-    docs = judge.catalog.with_text(record.text, among="once_held", space=names.space_of(record.namespace))
+    space = names.space_of(record.namespace)
+    docs = judge.catalog.with_text(record.text, among="once_held", any_case=True, space=space)
     for entry in judge.entries(judge.catalog.in_scope(scope, docs) if docs else ()).values():
         if history.unapproved(entry, entry.events):
             return entry
@@ -119,7 +120,7 @@ def similar(record: Record, judge: Judge, scope: Scope, view: View = "live") -> 
     return _nearest(record, judge, scope, view, ALIKE, _MOST_SHOWN) if record.kind != EPISODE else []
 
 
-def rivals(record: Record, judge: Judge, scope: Scope) -> Iterator[Entry]:
+def nearest(record: Record, judge: Judge, scope: Scope) -> Iterator[Entry]:
     """The live statements nearest to a record, however unlike. They are looked up only when the result is iterated."""
     yield from _nearest(record, judge, scope, "live", 0, _COMPARED)
 
@@ -132,7 +133,7 @@ def _nearest(record: Record, judge: Judge, scope: Scope, view: View, least: floa
     frequencies = catalog.frequencies(own[0])
     shared: Counter[int] = Counter()
     for rank, term in enumerate(sorted(frequencies, key=frequencies.__getitem__)[:_RAREST_TERMS]):
-        if rank >= _RAREST_TERMS // 2 and frequencies[term] > _COMMON:
+        if rank >= 2 and frequencies[term] > _COMMON:
             break
         shared.update(catalog.latest_with(term, _LATEST_PER_TERM))
     length = catalog.columns.length

@@ -28,7 +28,7 @@ from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, IDENTIFIED, RESTRI
 from keepfs.model.times import EPOCH, to_micros
 from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
-from keepfs.text.traits import fingerprint
+from keepfs.text.traits import STOPS, fingerprint, without_stop, wording
 
 Row = tuple[int, int]
 """A memory's doc and its state, which is PLAIN (0) if it has no history. `Judge.admitted` takes these."""
@@ -258,14 +258,25 @@ class Catalog:
         return [doc for record in records for doc in self.with_file(self.store.name_of(record.path))]
 
     def with_text(
-        self, text: str, *, statements_only: bool = False, among: Among = "memories", **equal: Any
-    ) -> list[int]:
-        """Memories that differ from `text` only in spacing or case, and have the values of `equal` in its columns."""
-        clauses = ["fingerprint = ?", _AMONG[among], *(f"{column} IS ?" for column in equal)]
+        self, text: str, *, statements_only: bool = False, among: Among = "memories", any_case: bool = False,
+        **equal: Any,
+    ) -> list[int]:  # fmt: skip
+        """Memories with the `wording` of `text`, and with the values of `equal` in its columns.
+
+        With `any_case`, even the case of code may differ.
+        """
+        bare = without_stop(text)
+        spellings = {fingerprint(each) for each in (text, bare, *(bare + stop for stop in STOPS))}
+        clauses = [f"fingerprint IN ({', '.join('?' * len(spellings))})", _AMONG[among]]
+        clauses += [f"{column} IS ?" for column in equal]
         if statements_only:
             clauses.append(f"kind != '{EPISODE}'")
         sql = f"SELECT doc FROM memories INDEXED BY {among}_by_text WHERE {' AND '.join(clauses)}"
-        return self._docs(sql, fingerprint(text), *equal.values())
+        docs = sorted(self._docs(sql, *spellings, *equal.values()))
+        if any_case or not docs:
+            return docs
+        wanted = wording(text)
+        return [doc for doc, found in self.records(docs).items() if found.text == text or wording(found.text) == wanted]
 
     def of_kind(self, kind: str) -> list[int]:
         return self._docs("SELECT doc FROM memories WHERE kind = ?", kind)

@@ -10,6 +10,7 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, RefusedError
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
+from keepfs.model import names
 from keepfs.model.filters import Scope
 from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, Event
 from keepfs.model.results import Entry
@@ -47,7 +48,12 @@ def event_about(entry: Entry, agent: str, now: datetime, fields: Mapping[str, An
 
 
 def on_both(one: Entry, other: Entry, action: str) -> list[Change]:
-    return [(one, {"action": action, "other": other.id}), (other, {"action": action, "other": one.id})]
+    """An event on each side of a pair. If only one is local, both are filed with it, and the team sees neither."""
+    local = [side for side in (one, other) if names.space_of(side.namespace) == names.LOCAL]
+    return [
+        (local[0] if len(local) == 1 else side, {"memory": side.id, "action": action, "other": facing.id})
+        for side, facing in ((one, other), (other, one))
+    ]
 
 
 def change(

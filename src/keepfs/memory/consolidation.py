@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 
 from keepfs.claims.graph import new_aliases
+from keepfs.claims.rivalry import HOPELESS, Rivalry
 from keepfs.claims.verdict import Verdict, find_pairs
+from keepfs.gate import rivals
 from keepfs.gate.secrets import find_secrets
 from keepfs.memory import bare_files, changes
 from keepfs.memory.graph import live_with_entities
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.filters import Scope
-from keepfs.model.patterns import are_for_one_part
-from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, EPISODE, NAMED, RESTORED
+from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, NAMED, OUTSIDE, RESTORED
 from keepfs.model.reports import Consolidation, Pair
 from keepfs.model.results import Entry
 from keepfs.status import history
+from keepfs.text.terms import Analyzer
+
+_NEIGHBOURS = 3  # how many of the likest statements each is judged against, besides those that it plainly contradicts
 
 
 def consolidate(runtime: Runtime, scope: Scope, *, dry_run: bool) -> Consolidation:
@@ -32,7 +37,10 @@ def consolidate(runtime: Runtime, scope: Scope, *, dry_run: bool) -> Consolidati
     for entry in live:
         spaces[names.space_of(entry.namespace)].append(entry)
     named = list(_extracted(runtime, live))
-    pairs = [pair for entries in spaces.values() for pair in _pairs(runtime, entries)]
+    beside: defaultdict[tuple[str, ...], list[Entry]] = defaultdict(list)
+    for entry in live:
+        beside[names.spaces_beside(names.space_of(entry.namespace))].append(entry)
+    pairs = [pair for entries in beside.values() for pair in _pairs(runtime, entries)]
     found = Consolidation(
         applied=not dry_run,
         aliases=tuple(alias for entries in spaces.values() for alias in new_aliases(entries)),
@@ -62,28 +70,49 @@ def _may_tidy(runtime: Runtime, entry: Entry) -> bool:
 
 
 def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdict]]:
-    """The pairs of statements that contradict or reword each other, and that nobody has ruled on yet."""
-    statements = [entry for entry in entries if entry.kind != EPISODE]
-    texts = [entry.text for entry in statements]
+    """The pairs of statements that correct or reword each other, and that nobody has ruled on yet."""
+    claims = [entry for entry in entries if rivals.is_a_claim(entry)]
+    texts = [entry.text for entry in claims]
+    earlier: dict[int, set[int]] = {}
+    lined_up = find_pairs(
+        texts,
+        lambda done: runtime.progress("Comparing", done, len(texts)),
+        lambda j, neighbours: earlier.update({j: set(neighbours[:_NEIGHBOURS])}),
+    )
     # A statement is paired only with its latest rival. Otherwise a series of n values would give n squared pairs.
-    latest = {
-        (i, verdict): j
-        for i, j, verdict in find_pairs(texts, lambda done: runtime.progress("Comparing", done, len(texts)))
-        if _are_of_one_subject(statements[i], statements[j])
-    }
-    for (i, verdict), j in latest.items():
-        older, newer = statements[i], statements[j]
+    latest: dict[tuple[int, Verdict], int] = {}
+    for i, j, verdict in lined_up:
+        if verdict == "contradiction":
+            earlier[j].add(i)
+        elif claims[i].place == claims[j].place and rivals.are_of_one_subject(claims[i], claims[j]):
+            latest[i, verdict] = j
+            earlier[j].discard(i)
+    latest |= {(i, "contradiction"): j for i, j in _corrections(runtime, claims, earlier)}
+    for (i, verdict), j in sorted(latest.items()):
+        older, newer = claims[i], claims[j]
         if newer.id not in (older.id, *older.conflicts_with, *history.disputes(older.events)):
             yield Pair(older=older, newer=newer), verdict
 
 
-def _are_of_one_subject(one: Entry, other: Entry) -> bool:
-    """False for memories of different topics, parts or files, which may each have a timeout of their own, say."""
-    if not are_for_one_part(one.applies_to, other.applies_to):
-        return False
-    shorter, longer = sorted((one.namespace, other.namespace), key=len)
-    files, other_files = ({anchor.file for anchor in entry.anchors} for entry in (one, other))
-    return names.is_within(longer, shorter) and not (files and other_files and files.isdisjoint(other_files))
+def _corrections(runtime: Runtime, claims: list[Entry], earlier: dict[int, set[int]]) -> Iterator[tuple[int, int]]:
+    """For each claim in turn, which of the `earlier` ones it corrects, by the judge that a write uses."""
+    by_meaning = runtime.compares_by_meaning()
+    with closing(Analyzer()) as analyzer:
+        rivalry = Rivalry(analyzer)
+        for j, found in earlier.items():
+            new = claims[j]
+            others = {i: claims[i] for i in sorted(found) if rivals.are_of_one_subject(claims[i], new)}
+            if new.channel in OUTSIDE:  # a connector's passages are many, and much alike
+                others = {i: old for i, old in others.items() if rivalry.lines_up(old.text, new.text)}
+            scores = {old.id: rivals.score(new, old, rivalry) for old in others.values()}
+            if by_meaning and (likely := [old for old in others.values() if scores[old.id] > HOPELESS]):
+                missing = [each.text for each in (new, *likely) if each.text not in rivalry.vectors]
+                with runtime.slow.lock:
+                    rivalry.vectors |= runtime.models.vectors(missing) if missing else {}
+                scores |= {old.id: rivals.score(new, old, rivalry) for old in likely}
+            corrected = rivals.among(new, others.values(), rivalry, scores, most=len(others))
+            yield from ((i, j) for i, old in others.items() if old in corrected)
+            runtime.progress("Judging", j + 1, len(claims))
 
 
 def _long_expired(runtime: Runtime, scope: Scope) -> tuple[Entry, ...]:

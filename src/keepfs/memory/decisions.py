@@ -42,7 +42,7 @@ from keepfs.store import formats, git
 from keepfs.store.store import MEMORY
 from keepfs.system import files
 from keepfs.text.end_dates import names_a_coming_end
-from keepfs.text.traits import fingerprint, normalised
+from keepfs.text.traits import wording
 
 _DOES_NOT_EXPIRE = (
     "it does not expire, since its date may not end all that it says. Store the part that ends by itself, "
@@ -233,7 +233,7 @@ class Gate:
         with suppress(KeepfsError):
             first = resolve_one_file(self._judge, self._scope, first).id
         later = self._catalog.records(self._catalog.in_scope(self._scope, self._catalog.superseding(first))).values()
-        return any(normalised(other.text) == normalised(record.text) for other in later)
+        return any(wording(other.text) == wording(record.text) for other in later)
 
     def _only_new_events(self, draft: Draft, known: tuple[Event, ...]) -> Plan:
         """An agent cannot approve or restrict a stored memory by importing an event which says that it happened."""
@@ -292,7 +292,7 @@ class Gate:
         # text, if that differs from the old: its writer has repeated it only to add `supersedes`.
         corrected = [] if way.is_complete else targets
         copies = [twin for target in corrected for twin in duplicates.twins(target, self._judge, self._scope)]
-        if repeat and all(normalised(target.text) != normalised(record.text) for target in targets):
+        if repeat and all(wording(target.text) != wording(record.text) for target in targets):
             copies.append(repeat)
         copies += [self._judge.entry(edit) for target in targets for edit in self._judge.other_edits(target)]
         copies = [copy for copy in copies if self._catalog.readers(copy.id) == readers]
@@ -400,7 +400,7 @@ class Gate:
             is_agents = record.channel not in OUTSIDE or bool(draft.events)
         if not draft.way.may_be_held or not (is_agents or is_resent):
             return None
-        key = (normalised(record.text), names.space_of(record.namespace))
+        key = (wording(record.text), names.space_of(record.namespace))
         if key not in self._waiting:
             self._waiting[key] = duplicates.unapproved_repeat(record, self._judge, self._scope)
         waiting = self._waiting[key]
@@ -517,11 +517,11 @@ def _identity(draft: Draft) -> int:
     """Equal for two records of one import that are the same memory."""
     record = draft.record
     if draft.way.repeats == "words" and not record.supersedes:
-        return hash((fingerprint(record.text), record.namespace, record.thread, part_key(record.applies_to)))
+        return hash((wording(record.text), record.namespace, record.thread, part_key(record.applies_to)))
     if "id" in draft.stated:
         return hash(record.id)
     details = duplicates.import_identity(record, dated="created" in draft.stated).values()
-    return hash((fingerprint(record.text), record.supersedes, *details))
+    return hash((wording(record.text), record.supersedes, *details))
 
 
 def _check_same(record: Record, others: Sequence[Record]) -> None:

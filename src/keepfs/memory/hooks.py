@@ -6,12 +6,14 @@ A host waits for each hook, so these reads skip the scan of every memory's file 
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
 from keepfs.code.paths import project_path
 from keepfs.errors import ProviderError, StorageError
+from keepfs.index.database import PLAIN
 from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model.fields import identifier
@@ -77,6 +79,33 @@ class Hooks(Part):
     def spare_git(self) -> None:
         """A host is waiting. From now on, reads leave slow questions to git for later."""
         self._unchecked.is_hurried = True
+
+    def with_newer(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The entries, each after the newer rivals that it has."""
+        if not any(entry.newer for entry in entries):
+            return list(entries)
+        from keepfs.recall.pairing import paired
+
+        runtime = self._runtime
+        sides = runtime.read(lambda judge: paired(entries, judge, runtime.scope), depth=None)
+        wanted = {entry.path for entry in entries} | {newer.path for side in sides for newer in side.newer}
+        return [side for side in sides if side.path in wanted]
+
+    def overtaking(self, told: Collection[str]) -> list[Entry]:
+        """The live memories that supersede or may correct those which an agent was told, and that it was not."""
+        runtime = self._runtime
+
+        def find(judge: Judge) -> list[Entry]:
+            catalog = judge.catalog
+            rows = catalog.in_scope(runtime.scope, catalog.with_ids(told))
+            known = judge.entries(doc for doc, state in rows.items() if state != PLAIN).values()
+            later = {newer.id for entry in known for newer in entry.newer}
+            later |= {member.id for entry in known if entry.superseded_by for member in judge.lineage.chain(entry)}
+            rows = catalog.in_scope(runtime.scope, catalog.with_ids(later.difference(told)))
+            texts = {entry.text for entry in known}  # a version with other details is no news
+            return [e for e in judge.entries(judge.admitted(rows.items(), "live")).values() if e.text not in texts]
+
+        return runtime.read(find, depth=None) if told else []
 
     def stale_since(self, moment: datetime) -> list[Entry]:
         """The memories that are stale by a file which was changed or removed after that moment."""

@@ -5,13 +5,20 @@ A text that several places have is told once, from the widest. The project's mem
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from keepfs.model import names, patterns
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, OUTSIDE
 from keepfs.model.results import Entry, Hit
 from keepfs.status.judge import Judge
-from keepfs.text.traits import normalised
+from keepfs.text.traits import wording
 
+if TYPE_CHECKING:
+    from keepfs.claims.rivalry import Rivalry
+
+_SURE = 0.5  # more than a mark needs, since a briefing leaves an overruled memory out
 _WIDER = {names.LOCAL: (names.SHARED,), names.PERSONAL: (names.SHARED, names.LOCAL)}
 
 
@@ -38,7 +45,7 @@ class Precedence:
             if winner := self.winner_over(hit):
                 instead = by_path.get(winner.path) or Hit(**winner.__dict__, score=hit.score, relevance=hit.relevance)
                 placed.setdefault(winner.path, instead.replace(score=max(instead.score, hit.score)))
-                if normalised(winner.text) == normalised(hit.text):
+                if wording(winner.text) == wording(hit.text):
                     continue
                 hit = hit.replace(banners=(f"Overruled in this project by {winner.id}: follow that.", *hit.banners))
             placed.setdefault(hit.path, hit)
@@ -54,13 +61,18 @@ class Precedence:
             return copy
         if entry.place != "personal":
             return None
-        from keepfs.gate.duplicates import similar
+        from keepfs.gate import duplicates, rivals
 
-        for other in similar(entry.replace(namespace=space), judge, self._scope):
-            from keepfs.claims.verdict import verdict_on
-
+        for other in duplicates.nearest(entry.replace(namespace=space), judge, self._scope):
             may_overrule = other.channel not in OUTSIDE and catalog.in_scope(self._scope, catalog.of_records([other]))
             is_as_wide = not other.applies_to or patterns.are_same(other.applies_to, entry.applies_to)
-            if may_overrule and is_as_wide and verdict_on(entry.text, other.text) == "contradiction":
+            are_claims = rivals.is_a_claim(entry) and rivals.is_a_claim(other)
+            if may_overrule and is_as_wide and are_claims and self._rivalry.score(entry.text, other.text) > _SURE:
                 return other
         return None
+
+    @cached_property
+    def _rivalry(self) -> Rivalry:
+        from keepfs.claims.rivalry import Rivalry
+
+        return Rivalry(self._judge.catalog.analyzer)

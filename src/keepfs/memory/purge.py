@@ -127,7 +127,7 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Record]
         if entry.kind == EPISODE:  # the same words said at another time are another episode
             copies = catalog.of_records(each for each in judge.lineage.chain(entry) if each.text == entry.text)
         else:
-            copies = catalog.with_text(entry.text, statements_only=True)
+            copies = catalog.with_text(entry.text, statements_only=True, any_case=True)
         for copy in judge.entries(catalog.in_scope(runtime.scope, [*catalog.with_id(entry.id), *copies])).values():
             if copy.id == entry.id or names.space_of(copy.namespace) == names.space_of(entry.namespace):
                 targets[copy.path] = copy

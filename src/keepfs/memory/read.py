@@ -115,6 +115,7 @@ def _models(runtime: Runtime, names_mode: bool) -> ConfiguredModels:
 def recall(
     runtime: Runtime, asked: Request, budget: int | None, weights: Weights, here: str | None, *, names_mode: bool
 ) -> list[Hit]:
+    from keepfs.recall.pairing import paired_hits
     from keepfs.recall.search import Search
 
     models = partial(_models, runtime, names_mode)
@@ -122,14 +123,18 @@ def recall(
     def search(judge: Judge) -> list[Hit]:
         request = asked.replace(scope=whereabouts.at_work(runtime, judge.catalog, asked.scope, here, asked.text))
         in_order = Precedence(judge, request.scope).in_order if request.view == "live" and not request.as_of else list
+
+        def hits_of(search: Search) -> list[Hit]:
+            return paired_hits(in_order(search.hits()), judge.at(asked.as_of) if asked.as_of else judge, request.scope)
+
         if budget is None:
-            return in_order(Search(request, judge, weights, models).hits())
+            return hits_of(Search(request, judge, weights, models))
         from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, pack
 
         # Some hits will not fit, so more are fetched than the budget could hold.
         enough = min(budget // SMALLEST_QUOTE_TOKENS, 3 * request.k, _MOST_PACKED) + limits.DEFAULT_HITS
         wide = Search(request.replace(k=enough), judge, weights, models)
-        return pack(in_order(wide.hits()), budget, wide.excerpter, most=request.k)
+        return pack(hits_of(wide), budget, wide.excerpter, most=request.k)
 
     lane = runtime.main if asked.mode == "lexical" else runtime.slow
     hits = runtime.read(search, used=lambda hits: [hit.path for hit in hits], lane=lane)

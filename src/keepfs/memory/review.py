@@ -14,7 +14,7 @@ from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.filters import Filters
-from keepfs.model.record import APPROVED, COMPATIBLE, OUTSIDE, REJECTED
+from keepfs.model.record import APPROVED, COMPATIBLE, CONFLICTED, FORGOTTEN, OUTSIDE, REJECTED
 from keepfs.model.reports import FileConflict, Queue
 from keepfs.model.results import Entry, is_in_view
 from keepfs.status import history
@@ -85,18 +85,30 @@ class Review(Part):
         runtime = self._runtime
         with runtime.writing():
             winner, losers = self._sides(id, [over] if isinstance(over, str) else over)
+            # A local memory cannot be superseded from the team's place, so it is forgotten.
+            changes.append(runtime, [(side, {"action": FORGOTTEN}) for side in _local_losers(winner, losers)])
+            if not (losers := [side for side in losers if side.place == winner.place]):
+                return changes.afresh(runtime, [winner])[0]
             # Whoever chooses an outside memory vouches for it.
             channel = runtime.channel if winner.channel in OUTSIDE else winner.channel
             draft = drafts.copy_of(winner, channel=channel, held=None, session=None)
+            if winner.kind == "note" and any(winner.id == newer.id for newer in losers[0].newer):
+                draft = draft.replace(record=draft.record.replace(kind=losers[0].kind))  # as a correction would
             readers = runtime.read(lambda judge: judge.catalog.readers(winner.id), depth=None)
             saved = write.store(runtime, draft.replace(targets=(winner, *losers)[: limits.LIST_ITEMS], readers=readers))
-            return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""), depth=None)
+            return self._with_disputes_of(winner, saved.id or "")
 
-    def keep_both(self, id: str) -> builtins.list[Entry]:
-        """Say that `id` and what it conflicts with are all true. `consolidate` leaves them alone from then on."""
+    def keep_both(self, id: str, *, beside: Sequence[str] = ()) -> builtins.list[Entry]:
+        """Say that `id` holds together with those in `beside`, or all that it conflicts with. They are not marked again.
+
+        If it superseded a memory unasked, that comes back as a copy.
+        """
         runtime = self._runtime
         with runtime.writing():
-            entry, others = self._sides(id, ())
+            wanted = [beside] if isinstance(beside, str) else beside
+            if revived := self._revived(id, wanted):
+                return revived
+            entry, others = self._sides(id, wanted, "beside")
             entry, *others = [self._on_its_own(side) for side in (entry, *others)]
             changes.append(runtime, [c for other in others for c in changes.on_both(entry, other, COMPATIBLE)])
             return changes.afresh(runtime, [entry, *others])
@@ -104,6 +116,42 @@ class Review(Part):
     def settle_file(self, path: str, *, keep_both: bool = False) -> FileConflict:
         """Settle a conflict in the core or a file of settings for the side at `path`, or keep the lines of both."""
         return file_conflicts.settle(self._runtime, line("path", path), keep_both=keep_both)
+
+    def _revived(self, id: str, beside: Sequence[str]) -> builtins.list[Entry]:
+        """The memory `id`, and a new copy of what it superseded unasked. Empty if there is no such thing to undo."""
+        runtime = self._runtime
+
+        def sides(judge: Judge) -> builtins.list[Entry]:
+            entry = resolve_one_file(judge, runtime.scope, id)
+            with checking("beside"):
+                wanted = {resolve_one_file(judge, runtime.scope, other).id for other in beside} or entry.supersedes
+            marks = history.disputes(entry.events)
+            earlier = readable(judge, runtime.scope, judge.lineage.predecessors(entry))
+            return [entry, *(old for old in earlier if old.id in wanted and marks.get(old.id) == CONFLICTED)]
+
+        entry, *replaced = runtime.read(sides)
+        if not replaced:
+            return []
+        old = replaced[0]
+        runtime.check_change(old)
+        saved = write.store(runtime, drafts.copy_of(old, held=None, session=None))
+        copy = self._with_disputes_of(old, saved.id or "", but=entry.id)
+        changes.append(runtime, [c for side in (old, copy) for c in changes.on_both(entry, side, COMPATIBLE)])
+        return changes.afresh(runtime, [entry, copy])
+
+    def _with_disputes_of(self, original: Entry, copy_id: str, but: str = "") -> Entry:
+        """The new copy of a memory, once it stands with each other live memory as the original did."""
+        runtime, disputes = self._runtime, history.disputes(original.events)
+
+        def sides(judge: Judge) -> builtins.list[Entry]:
+            rows = judge.catalog.in_scope(runtime.scope, judge.catalog.with_ids(disputes.keys() - {but}))
+            others = judge.entries(judge.admitted(rows.items(), "live")).values()
+            return [resolve_one_file(judge, runtime.scope, copy_id), *others]
+
+        copy, *others = runtime.read(sides, depth=None)
+        writable = (other for other in others if runtime.access.may_write(other.namespace))
+        changes.append(runtime, [c for other in writable for c in changes.on_both(copy, other, disputes[other.id])])
+        return changes.afresh(runtime, [copy])[0]
 
     def _on_its_own(self, entry: Entry) -> Entry:
         """Turn a conflict copy into a memory with an id of its own. Any other memory is returned as it is."""
@@ -119,12 +167,12 @@ class Review(Part):
         intents.delete(runtime.store, [runtime.store.name_of(entry.path)])
         return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, saved.id or ""))
 
-    def _sides(self, wanted: str, over: Sequence[str]) -> tuple[Entry, builtins.list[Entry]]:
+    def _sides(self, wanted: str, over: Sequence[str], option: str = "over") -> tuple[Entry, builtins.list[Entry]]:
         runtime = self._runtime
 
         def sides(judge: Judge) -> builtins.list[Entry]:
             entry = resolve_one_file(judge, runtime.scope, wanted)
-            with checking("over"):
+            with checking(option):
                 others = [resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with]
             if any(other.path == entry.path for other in others):
                 raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
@@ -136,11 +184,23 @@ class Review(Part):
         for side in found:
             if not is_in_view(side.status, "live"):
                 raise ConflictError(f"{side.id} is not live. {' '.join(side.banners)}")
-            if names.space_of(side.namespace) != names.space_of(entry.namespace):
+            is_apart = names.space_of(side.namespace) != names.space_of(entry.namespace)
+            if is_apart and side.id not in entry.conflicts_with:
                 raise InvalidInputError(f"{side.id} and {entry.id} are in different spaces, and cannot be merged.")
         if not others:
             raise InvalidInputError(f"{entry.id} conflicts with nothing. `keepfs review` lists the conflicts.")
         return entry, others
+
+
+def _local_losers(winner: Entry, losers: list[Entry]) -> list[Entry]:
+    """The losers in another place than the winner's, which must not be the team's."""
+    apart = [side for side in losers if side.place != winner.place]
+    if apart and winner.place != "shared":
+        raise InvalidInputError(
+            f"{apart[0].id} is the team's, and a local memory cannot replace it. Run `keepfs share {winner.id}` first, "
+            f"or `keepfs review keep-both {winner.id}`."
+        )
+    return apart
 
 
 def _edits(judge: Judge, conflicted: list[Entry]) -> list[tuple[Entry, ...]]:

@@ -162,6 +162,11 @@ def space_of(namespace: str) -> str:
     return "/".join(parts[:4] if is_user_of_a_store else parts[:2])
 
 
+def spaces_beside(space: str) -> tuple[str, ...]:
+    """The spaces whose memories can be rivals of this one's. The team's and the local ones speak of one project."""
+    return (SHARED, LOCAL) if space in (SHARED, LOCAL) else (space,)
+
+
 def user_key(namespace: str) -> str | None:
     """What a purge of this namespace's user has in place of a memory's id. None if the namespace is no user's."""
     top, _, name = space_of(namespace).partition("/")

@@ -47,6 +47,8 @@ class Entry(Record):
     """What is different in the project, if it is stale or changed."""
     drifted_files: tuple[str, ...] = ()
     """The files whose change made it stale or changed."""
+    newer: tuple[Record, ...] = ()
+    """Those of `conflicts_with` that were said later, the latest first. Show them before this one."""
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
     """One warning for each dimension of the status that is not the default. It says what is wrong and what to do."""
@@ -77,8 +79,17 @@ class Saved(Value):
     anchors: tuple[Anchor, ...] = ()
     valid_until: datetime | None = None
     """As it was given, inherited or found in the text. The same goes for `anchors`."""
+    rivals: tuple[Entry, ...] = ()
+    """Memories that this one seems to correct. Each pair is marked, until `review.resolve` or `review.keep_both`."""
+    replaced: tuple[Entry, ...] = ()
+    """The memory that it superseded unasked, since it says so itself. `review.keep_both` undoes that."""
     similar: tuple[Entry, ...] = ()
-    """Live memories that this one may correct. If it does, remember it again with `supersedes`."""
+    """Live memories that are like it, its rivals first. If it corrects one, remember it again with `supersedes`."""
+
+    @property
+    def only_similar(self) -> list[Entry]:
+        """Those of `similar` that are not marked as its rivals."""
+        return [entry for entry in self.similar if all(entry.id != rival.id for rival in self.rivals)]
 
 
 class Section(Value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import dropwhile, islice
 
 from keepfs.index.catalog import Order
 from keepfs.model.filters import Scope
@@ -13,6 +13,7 @@ from keepfs.model.results import Briefing, Entry, Hit, Section
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
 from keepfs.recall.excerpts import Excerpter
+from keepfs.recall.pairing import must_wait, paired
 from keepfs.recall.search import Request, Search, is_external
 from keepfs.recall.tasks import TASKS
 from keepfs.status.judge import Judge
@@ -173,20 +174,9 @@ class Briefer:
             kinds = _STATEMENTS if self._select(_STATEMENTS, "newest", 1) else KINDS
             parts.append(_Part(RECENT, self._newest(kinds), self._count(kinds)))
         for part in parts:
-            part.entries = self._with_rivals(part.entries)[request.offset :]
+            part.entries = paired(part.entries, self._judge, request.scope)[request.offset :]
             part.total = max(len(part.entries), part.total - request.offset)
         return parts
-
-    def _with_rivals(self, entries: list[Entry]) -> list[Entry]:
-        """The entries, each followed by the memories that it conflicts with."""
-        judge = self._judge
-        listed = {entry.path: entry for entry in entries}
-        together: dict[str, Entry] = {}
-        for entry in entries:
-            docs = judge.catalog.with_ids(entry.conflicts_with)
-            rivals = judge.entries(judge.catalog.in_scope(self._request.scope, docs)).values() if docs else ()
-            together |= {side.path: listed.get(side.path, side) for side in (entry, *rivals)}
-        return list(together.values())
 
     def _scope(self, kinds: tuple[str, ...]) -> Scope | None:
         """The request's scope narrowed to these kinds, or None if it has none of them."""
@@ -279,6 +269,9 @@ class Briefer:
         misses = 0
         # A page of one section ends at the first memory that does not fit. Any later one would be on the next page too.
         most_misses = 1 if self._request.section else _MOST_MISSES
+        # A newer rival must stand above the memory, so it does not count if a later section has it.
+        below = list(dropwhile(lambda other: other is not part, self._parts.values()))[1:]
+        offered = {entry.path for entry in part.entries}
         for entry in part.entries:
             if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= most_misses:
                 return
@@ -286,6 +279,8 @@ class Briefer:
                 self._placed.add(entry.path)
                 continue
             if is_external(entry) and self._external_room <= 0:
+                continue
+            if entry.newer and must_wait(entry, offered, self._placed.difference(*(later.shown for later in below))):
                 continue
             tokens_before, size_before = packer.tokens, packer.size
             room = min(packer.tokens - stop_at, max(self._tokens // 4, 250))

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 from keepfs.model.results import Entry, Hit
 from keepfs.recall.excerpts import Excerpter
+from keepfs.recall.pairing import must_wait
 from keepfs.text.quotes import quote
 from keepfs.text.tokens import count_tokens
+from keepfs.text.traits import wording
 from keepfs.text.words import chunks
 
 E = TypeVar("E", bound=Entry)
@@ -24,21 +26,23 @@ def pack(hits: list[Hit], tokens: int, excerpter: Excerpter, most: int) -> list[
     """The hits that fit in `tokens`, in rank order.
 
     The best hit is taken first, then those that give most for their tokens, up to `most`. A hit brings along the hits
-    that conflict with it, if they fit.
+    that conflict with it, if they fit, and is left out if a newer one does not.
     """
     packer = Packer(tokens, excerpter)
     taken: dict[str, Hit] = {}
+    offered = {hit.path for hit in hits}
     by_worth = sorted(hits[1:], key=lambda hit: hit.score / _cost(quote(hit)) ** _THRIFT, reverse=True)
+    chosen = 0
     for hit in [*hits[:1], *by_worth]:
-        if len(taken) >= most or packer.is_repeat(hit):
-            continue
-        version = packer.take(hit, shorten=not taken)
-        if version is None:
-            continue
-        taken[hit.path] = version
-        for rival in hits:
-            if rival.id in hit.conflicts_with and rival.path not in taken and (version := packer.take(rival)):
-                taken[rival.path] = version
+        if chosen >= most:
+            break
+        before = len(taken)
+        sides = [h for h in hits if h is hit or h.id in hit.conflicts_with] if hit.conflicts_with else [hit]
+        for side in sides:
+            is_left_out = side.path in taken or packer.is_repeat(side) or must_wait(side, offered, taken)
+            if not is_left_out and (version := packer.take(side, shorten=not taken)):
+                taken[side.path] = version
+        chosen += len(taken) > before
     return [taken[hit.path] for hit in hits if hit.path in taken]
 
 
@@ -92,5 +96,5 @@ def _gist(entry: Entry) -> object:
 
     Word order is kept, since it can change the meaning.
     """
-    words = tuple([word for word in chunks(entry.text.casefold()) if word not in _FILLERS])
+    words = tuple([word for word in chunks(wording(entry.text)) if word not in _FILLERS])
     return words or entry.text, entry.applies_to

@@ -24,7 +24,7 @@ from keepfs.recall.relevance import Clues, Coverage, find_clues
 from keepfs.recall.scores import Candidate, ranked, shares, weigh
 from keepfs.recall.weights import Model, Weights
 from keepfs.status.judge import Judge
-from keepfs.text.traits import normalised
+from keepfs.text.traits import wording
 from keepfs.text.words import chunks
 
 # How many candidates beyond the k asked for get the second pass.
@@ -105,7 +105,7 @@ class Search:
             if not repeats or len(finalists) >= request.k or len(shortlist) < size:
                 break
             size *= 4
-        finalists = self._with_rivals(finalists, request.k)
+        finalists = finalists[: request.k]
         entries = self._judge.entries(candidate.doc for candidate in finalists)
         if request.as_of:
             entries = {doc: _with_hindsight(entries[doc], now) for doc, now in self._today.entries(entries).items()}
@@ -117,21 +117,6 @@ class Search:
         for match in self._matches:
             totals.update(match.scores)
         return list(islice(self._admit(doc for doc, _ in totals.most_common()), _BEST_BY_WORDS))
-
-    def _with_rivals(self, finalists: list[Candidate], k: int) -> list[Candidate]:
-        """The first k, each followed by the memories that conflict with it, even past k or with no match."""
-        placed: dict[int, Candidate] = {}
-        entries = self._judge.entries(candidate.doc for candidate in finalists)
-        for candidate in finalists:
-            if candidate.doc in placed:
-                continue
-            if len(placed) >= k:
-                break
-            placed[candidate.doc] = candidate
-            rivals = self._catalog.with_ids(entries[candidate.doc].conflicts_with)
-            for doc in self._admit(rivals):
-                placed.setdefault(doc, Candidate(doc, {"conflict": 1}, candidate.score))
-        return list(placed.values())
 
     def _aliases(self) -> list[tuple[str, ...]]:
         """The pairs of merged names of which the query uses one, from live memories whose names hold here."""
@@ -306,4 +291,4 @@ def _sameness(entry: Entry) -> object:
     if entry.kind == EPISODE:
         return entry.path
     place = entry.namespace, entry.applies_to, entry.thread, entry.ref
-    return normalised(entry.text), place, entry.status, entry.superseded_by
+    return wording(entry.text), place, entry.status, entry.superseded_by

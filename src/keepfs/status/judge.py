@@ -19,6 +19,7 @@ from keepfs.model.record import (
     EPISODE,
     FORGOTTEN,
     KINDS,
+    OUTSIDE,
     PURGED,
     REJECTED,
     RESTORED,
@@ -33,7 +34,7 @@ from keepfs.model.users import user_of
 from keepfs.status import history
 from keepfs.status.lineage import Lineage, Standing
 from keepfs.store.conflicts import is_conflict_copy, original_of
-from keepfs.text.traits import normalised
+from keepfs.text.traits import wording
 
 if TYPE_CHECKING:
     from keepfs.status.verdicts import Verdict, Verdicts
@@ -217,8 +218,9 @@ class Judge:
         findings = [self._validity(record, successors), _shelf(record, shelved) if shelved else None]
         if not any(findings):  # only a live memory can be conflicted, stale or unverified
             if has_history and (rivals := self._rivals(record)):
-                fields["conflicts_with"] = rivals
-                findings.append(_dispute(rivals))
+                fields["conflicts_with"] = tuple(rival.id for rival in rivals)
+                fields["newer"], finding = self._dispute(record, rivals)
+                findings.append(finding)
             elif is_conflict_copy(record.path) and self.other_edits(record):
                 findings.append(("dispute", "conflicted", _EDITED_TWO_WAYS))
             if not self._past and (verdict := self.verdict(record, events)):
@@ -264,17 +266,38 @@ class Judge:
             return "validity", "expired", f"Expired on {local_end(record.valid_until)}: do not rely on it."
         return None
 
-    def _rivals(self, record: Record) -> tuple[str, ...]:
-        """The ids of the live memories that corrected the same thing differently, or were marked as contradicting."""
+    def _rivals(self, record: Record) -> list[Record]:
+        """The live memories that corrected the same thing differently, or were marked as contradicting."""
         disputes = history.disputes(self._events(record))
         others = [rival for rival in self._other_corrections(record) if disputes.get(rival.id) != COMPATIBLE]
         others = [other for other in others if not patterns.are_apart(other.applies_to, record.applies_to)]
-        marked = self.lineage.named(record, [other for other, action in disputes.items() if action == CONFLICTED])
+        ids = [other for other, action in disputes.items() if action == CONFLICTED]
+        spaces = names.spaces_beside(names.space_of(record.namespace)) if ids else ()
+        marked = (other for space in spaces for other in self.lineage.named(record.replace(namespace=space), ids))
         others += [other for other in marked if patterns.are_for_one_part(other.applies_to, record.applies_to)]
-        differing = (other for other in others if normalised(other.text) != normalised(record.text))
-        return tuple(
-            dict.fromkeys(other.id for other in differing if self._is_live(other) and self._is_readable(other))
-        )
+        differing = (other for other in others if wording(other.text) != wording(record.text))
+        return [*{other.id: other for other in differing if self._is_live(other) and self._is_readable(other)}.values()]
+
+    def _dispute(self, record: Record, rivals: list[Record]) -> tuple[tuple[Record, ...], _Finding]:
+        """The rivals that are the later word, and the banner. Outside text is never that against a trusted memory."""
+
+        def said(each: Record) -> tuple[datetime, str]:
+            return max([each.created, *(e.at for e in self._events(each) if e.action == VERIFIED)]), each.id
+
+        def overtakes(later: Record, earlier: Record) -> bool:
+            return said(later) > said(earlier) and (later.channel not in OUTSIDE or earlier.channel in OUTSIDE)
+
+        newer = sorted((rival for rival in rivals if overtakes(rival, record)), key=said, reverse=True)
+        marked = history.disputes(self._events(record))
+        ids = ", ".join(rival.id for rival in rivals)
+        if newer and all(rival.id in marked for rival in rivals):
+            ids = ", ".join(rival.id for rival in newer)
+            banner = f"May be outdated by {ids}, which is newer. If both hold: `keepfs review keep-both {record.id}`."
+        elif all(rival.id in marked and overtakes(record, rival) for rival in rivals):
+            banner = f"Newer than {ids}, and seems to conflict. If it replaces that: `keepfs review resolve {record.id}`."
+        else:  # two corrections of one memory, neither of which knew of the other
+            banner = f"Conflicts with {ids}: rely on neither until `keepfs review` settles it."
+        return tuple(newer), ("dispute", "conflicted", banner)
 
     def other_edits(self, record: Record) -> list[Record]:
         """The other live versions of a file that two teammates edited differently. The team's comes first."""
@@ -348,11 +371,6 @@ def _drift(record: Record, verdict: Verdict, what: str) -> _Finding:
     if verdict.drift == "changed":
         return "drift", "changed", f"Note: {what}."
     return "drift", "stale", f"Stale: {what}. Supersede it, or if it still holds, `keepfs verify {record.id}`."
-
-
-def _dispute(rivals: tuple[str, ...]) -> _Finding:
-    banner = f"Conflicts with {', '.join(rivals)}: rely on neither until `keepfs review` settles it."
-    return "dispute", "conflicted", banner
 
 
 def _shelf(record: Record, why: str) -> _Finding:

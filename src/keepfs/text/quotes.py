@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from keepfs.model import names
-from keepfs.model.record import OUTSIDE
+from keepfs.model.record import OUTSIDE, Record
 from keepfs.model.results import Entry
 from keepfs.model.times import local, local_day
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _PLACES = {names.LOCAL: "local", names.PERSONAL: "personal (yields to the project)"}
 _MOST_PATTERNS = 6
+_NEWER_CHARS = 1000
 _BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
@@ -68,6 +69,12 @@ def quote(entry: Entry) -> str:
     """The entry's id and origin, its banners, and then its quoted text."""
     lines = [f"- [{entry.id}] {origin(entry)}", *[f"  ! {printable(banner)}" for banner in entry.banners]]
     return "\n".join([*lines, quoted(entry.text, "  ")])
+
+
+def quote_newer(newer: Record) -> str:
+    """A newer rival, to stand above a memory that is shown by itself."""
+    heading = f"- [{newer.id}] {newer.kind}, {newer.created.date().isoformat()}: newer, and may correct the next one"
+    return "\n".join([heading, quoted(newer.text[:_NEWER_CHARS], "  ")])
 
 
 def quote_inbox(messages: Sequence[Message]) -> str:

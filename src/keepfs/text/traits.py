@@ -14,6 +14,10 @@ ASKS = 2  # the text is a short question
 ENGLISH = 4  # the text is plainly in English; a terse one seldom shows it
 SPEAKER_MARK = "@"  # before a speaker's terms, to keep "Ann: ..." apart from a mention of Ann
 
+STOPS = (".", "!", "。")
+
+# A span in backticks, or a word that is written like an option, a path, a variable or a format.
+_CODE = r"(`[^`]*`|(?<!\S)(?:\W*[-+]\w|[a-z]+[A-Z]|\S*?(?:[_/\\=$%]\w|\w\.\w))\S*)"
 _LONGEST_QUESTION = 200  # a longer text also tells something, however it ends
 _WORDS_PER_TELLTALE = 15
 _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?:: |:\n|：)")
@@ -22,6 +26,21 @@ _SPEAKER = re.compile(r"([^\W\d][\w.'-]{0,29}(?: [^\W\d][\w.'-]{0,29}){0,2})(?::
 def normalised(text: str) -> str:
     """The text in a form that is equal for texts that differ only in spacing or case."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def wording(text: str) -> str:
+    """The text in a form that is equal for texts that say just the same.
+
+    Spacing, a closing full stop and the case of prose do not count. The case of code does: `-d` is not `-D`.
+    """
+    pieces = re.split(_CODE, " ".join(unicodedata.normalize("NFC", without_stop(text)).split()))
+    return "".join([piece if at % 2 else piece.casefold() for at, piece in enumerate(pieces)])
+
+
+def without_stop(text: str) -> str:
+    """The text without the mark that closes its last sentence. The dot of `git add .` is none."""
+    text = text.rstrip()
+    return text[:-1] if text.endswith(STOPS) and text[-2:-1].strip() not in ("", "/", *STOPS) else text
 
 
 def fingerprint(text: str) -> int:

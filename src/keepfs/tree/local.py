@@ -14,6 +14,7 @@ from keepfs.model import names
 from keepfs.model.reports import Outline
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
+from keepfs.tree.rivals import about_rivals
 from keepfs.tree.nodes import Context, fixed, missing
 from keepfs.tree.views import shares
 
@@ -144,6 +145,8 @@ def _remark(saved: Sequence[Saved]) -> str | None:
     if held := [each for each in saved if each.outcome == "held"]:
         which = f"{held[0].id} is" if len(held) == 1 else f"{held[0].id} and {len(held) - 1} more are"
         return f"{which} held, as {held[0].reason}. No search finds it until a person approves it in `keepfs review`."
+    if notice := next(filter(None, map(about_rivals, saved)), None):
+        return notice
     return next((f"The add is not searchable as it was written: {each.reason}." for each in saved if each.reason), None)
 
 

@@ -12,6 +12,7 @@ from keepfs.model.results import Entry
 from keepfs.tree import details, manual, views
 from keepfs.tree.authors import has_headings, own_share, render, section
 from keepfs.tree.details import rescue
+from keepfs.tree.rivals import about_rivals
 from keepfs.tree.nodes import (
     HELP,
     Context,
@@ -206,10 +207,11 @@ class Note(File):
             return "Nothing changed: the lines that name the authors, and their order, are not part of the note."
         if not own:
             return self.withdraw()
-        if notes.write(self.path, own, as_file=True).outcome == "duplicate":
+        saved = notes.write(self.path, own, as_file=True)
+        if saved.outcome == "duplicate":
             others = [str(version.author) for version in versions if version not in self._own_versions()]
             return f"Nothing changed: your version says that already, and {_whose(others)}." if others else None
-        return f"Your version was stored, but {_whose(changed)}, and stays as it was." if changed else None
+        return f"Your version was stored, but {_whose(changed)}, and stays as it was." if changed else about_rivals(saved)
 
     def withdraw(self) -> str | None:
         """Retire this agent's version, and leave the others'."""

@@ -13,6 +13,7 @@ from keepfs.model.notes import saved_by
 from keepfs.model.record import EDITED
 from keepfs.model.results import Entry, Hit, is_in_view
 from keepfs.model.times import local_minute
+from keepfs.recall.pairing import must_wait
 from keepfs.text.quotes import printable, quoted
 from keepfs.text.tokens import count_tokens
 from keepfs.tree.messages import inbox
@@ -135,13 +136,15 @@ def _recall(context: Context, namespace: str | None, given: Parameters) -> str:
     )
     room = budget - count_tokens(_summary([], budget)) - 2
     lines: list[str] = []
+    told: set[str] = set()
     for hit, score in zip(hits, shares(hits), strict=True):
         start = f"[{_path(hit)}] ({score:.2f}) " + "".join(f"(! {printable(banner)}) " for banner in hit.banners)
         line = start + _one_line(hit.text)
         while not lines and count_tokens(line) >= room and len(line) > len(start) + 20:
             line = f"{line[: len(start) + (len(line) - len(start)) * 3 // 4]}…"
-        if (cost := count_tokens(line) + 1) <= room:
+        if (cost := count_tokens(line) + 1) <= room and not must_wait(hit, [each.path for each in hits], told):
             lines.append(line)
+            told.add(hit.path)
             room -= cost
     while lines and count_tokens(_summary(lines, budget)) > budget:
         lines.pop()

@@ -19,6 +19,7 @@ from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.memory.receipts import EDITED, WAS_STALE, Receipt, Told
 from keepfs.model.patterns import covers
 from keepfs.model.results import is_in_view
+from keepfs.recall.pairing import must_wait
 from keepfs.text.quotes import opening, printable, quote
 
 # Claude Code cuts at 10,000 characters, Codex at about 2,500 tokens, and Copilot at 10 KB.
@@ -177,10 +178,12 @@ class Responder:
         # The agent has no use for its own words, captured a turn ago.
         hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
         hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
+        corrections = self._hooks.overtaking(shown)[:_PER_PROMPT]
         urgent = [message for message in self._hooks.urgent_messages() if message.id not in shown][:_PER_PROMPT]
         reasons = {m.id: "an urgent message" for m in urgent} | {hit.id: prompt.reason(hit) for hit in hits}
+        reasons |= {entry.id: "it corrects one that was told earlier" for entry in corrections}
         if can_inject:
-            self._tell(PROMPT, "Relevant", [*urgent, *hits], reasons)
+            self._tell(PROMPT, "Relevant", [*{e.id: e for e in (*urgent, *corrections, *hits)}.values()], reasons)
         else:
             self._record(QUEUED, memories=tuple(Told(id=id, reason=why) for id, why in reasons.items()))
 
@@ -266,8 +269,8 @@ class Responder:
 
     def _tell(self, event: str, heading: str, entries: Sequence[Entry], reasons: Mapping[str, str]) -> None:
         """Add the memories that fit to the answer, and leave a receipt for them."""
-        taken, cost = self._answer.add(heading, entries)
-        told = tuple(Told(id=entry.id, reason=reasons[entry.id], stale=_is_stale(entry)) for entry in taken)
+        taken, cost = self._answer.add(heading, self._hooks.with_newer(entries))
+        told = tuple(Told(id=e.id, reason=reasons.get(e.id, "a newer rival"), stale=_is_stale(e)) for e in taken)
         self._record(event, memories=told, tokens=cost)
 
     def _record(self, event: str, **fields: Any) -> None:
@@ -366,12 +369,14 @@ class _Answer:
         self.notice = ""
         """Text for the person."""
 
-    def add(self, heading: str, entries: Iterable[Entry]) -> tuple[list[Entry], int]:
+    def add(self, heading: str, entries: Sequence[Entry]) -> tuple[list[Entry], int]:
         """Quote as many of the memories as fit, under a heading. Returns those, and their cost in tokens."""
         taken: list[Entry] = []
         before = self.context
         start = f"{before or opening()}\n\n## {self.signed(heading)}"
         for entry in entries:
+            if must_wait(entry, [each.path for each in entries], [each.path for each in taken]):
+                continue
             if len(entry.text) > _QUOTED_CHARS:
                 cut = f"Cut short: `keepfs show {entry.id}` has the rest."
                 entry = entry.replace(text=entry.text[:_QUOTED_CHARS], banners=(*entry.banners, cut))

@@ -65,7 +65,7 @@ def _review(memory: Memory) -> str:
         blocks.append(f"\n{rest} more wait. Tell me to use this prompt again when these are done.")
     task = (
         "Check each memory below against the code. If it holds, call keepfs_verify. If it has changed, call "
-        "keepfs_remember with `supersedes`, naming both sides of a conflict. If it no longer applies, call "
+        "keepfs_remember with `supersedes`. Settle a conflict with keepfs_verify. If a memory no longer applies, call "
         f"keepfs_forget. Ask me where the code cannot tell.{held}\n"
     )
     return "\n".join([task, HEADING, *blocks])

@@ -9,7 +9,7 @@ from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
 from keepfs.model.times import local_end
 from keepfs.text.changes import described
-from keepfs.text.quotes import opening, printable, quote, quoted
+from keepfs.text.quotes import opening, printable, quote, quote_newer, quoted
 
 # A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
 REPLY_BYTES = 24_000
@@ -20,6 +20,8 @@ HEADING = f"{opening()}\n"
 
 _HINTS = (
     (r"`keepfs verify (\S+)`", r"`keepfs_verify id=\1`"),
+    (r"by (\w+)(.*)`keepfs review keep-both (\w+)`", r"by \1\2`keepfs_verify id=\3 beside=\1`"),
+    (r"than (\w+)(.*)`keepfs review resolve (\w+)`", r"than \1\2`keepfs_verify id=\3 replaces=\1`"),
     (r"`keepfs inbox --mark-read`", "`keepfs_inbox mark_read=true`"),
     (r"`keepfs inbox`", "`keepfs_inbox`"),
     (r"`keepfs session resume (\S+)`", r"`keepfs_session_start session_id=\1`"),
@@ -133,6 +135,7 @@ def whole(memory: Memory, id: str) -> str:
     }
     # A writer chose these too, so they are quoted like the text.
     about = quoted("\n".join(printable(f"{name}: {value}") for name, value in details.items() if value), "  ")
-    text = f"{HEADING}\n{with_tool_hints(quote(entry))}\n\nAbout it:\n{about}"
+    quotes = "\n".join([*map(quote_newer, entry.newer), quote(entry)])
+    text = f"{HEADING}\n{with_tool_hints(quotes)}\n\nAbout it:\n{about}"
     changes = memory.code_changes(entry.path)[entry.id] if entry.status.drift != "none" else ()
     return f"{text}\n\nWhat changed in the code:\n{quoted(described(changes), '  ')}" if changes else text

@@ -17,6 +17,7 @@ from keepfs.agents.mcp.replies import (
     with_tool_hints,
 )
 from keepfs.agents.mcp.tool import CHANNELS, Channel, Labels, Offset, Tool, choice
+from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.model.fields import namespace_in, one_of
 from keepfs.model.filters import Filters
@@ -118,7 +119,7 @@ class Recall(_Search):
         blocks = as_many_as_fit(preview(hit, share) for hit in hits)
         if len(blocks) < len(hits):
             blocks.append("\nLeft out: weaker hits. For those, call `keepfs_recall` with a narrower query or filters.")
-        elif len(hits) == k:
+        elif len(hits) >= k:
             blocks.append("\nLeft out: any weaker hits. For those, call `keepfs_recall` with a higher `limit`.")
         return "\n".join([HEADING, *blocks])
 
@@ -210,9 +211,18 @@ def _notes(saved: Saved) -> list[str]:
         notes.append(printable(f"Anchored to {', '.join(map(str, saved.anchors[:_MOST_LISTED]))}."))
     if saved.valid_until:
         notes.append(f"Valid until {local_end(saved.valid_until)}.")
-    if saved.similar:
+    for old in saved.replaced:
+        notes.append(f"It supersedes the memory below. If both hold: `keepfs_verify id={saved.id} beside={old.id}`.")
+        notes.append(preview(old, _SIMILAR_BYTES))
+    for old in saved.rivals:
+        call = f"keepfs_verify id={saved.id}"
+        is_teams = old.place == "shared" and saved.place != "shared"
+        first = f"ask the user to run `keepfs share {saved.id}`" if is_teams else f"`{call} replaces={old.id}`"
+        notes.append(f"It may correct the memory below. If so: {first}. If both hold: `{call} beside={old.id}`.")
+        notes.append(preview(old, _SIMILAR_BYTES))
+    if saved.only_similar:
         notes.append("These are similar and still live. If yours corrects one, send it again with `supersedes`:")
-        notes += previews(saved.similar[:_MOST_LISTED], _SIMILAR_BYTES)
+        notes += previews(saved.only_similar[:_MOST_LISTED], _SIMILAR_BYTES)
     return notes
 
 
@@ -221,19 +231,35 @@ class Verify(Tool):
     title = "Confirm a memory"
     description = (
         "Confirm that a memory still holds, which clears its stale or unverified warning. Call it only after you "
-        "have read the code or asked the user. If it no longer holds, use keepfs_remember with `supersedes`."
+        "have read the code or asked the user. If it no longer holds, use keepfs_remember with `supersedes`. "
+        "To settle a conflict, give the other side in `replaces` or `beside`."
     )
     effect = "adds"
 
     id: str = Field(description="The memory's id.")
+    replaces: Labels = Field([], description="The ids of memories that it makes outdated. They leave recall.")
+    beside: Labels = Field([], description="The ids of memories that it seems to conflict with, and that hold too.")
     anchors: Labels | None = Field(
         None, description=f"Only if the code has moved: its new place, {_ANCHORS_HELP}. [] removes its anchors."
     )
 
     def run(self, memory: Memory) -> str:
+        if self.replaces or self.beside:
+            return self._settle(memory)
         entry = memory.verify(self.id, anchors=self.anchors)[0]
         anchors = ", ".join(map(str, entry.anchors[:_MOST_LISTED])) or "nothing"
         return printable(f"verified [{entry.id}], anchored to {anchors}.") + f"\n{preview(entry, _SIMILAR_BYTES)}"
+
+    def _settle(self, memory: Memory) -> str:
+        if self.anchors is not None or set(self.replaces) & set(self.beside):
+            raise InvalidInputError("Give each id in only one of `replaces` and `beside`, and `anchors` in another call.")
+        lines = []
+        if self.beside:
+            ids = ", ".join(f"[{side.id}]" for side in memory.review.keep_both(self.id, beside=self.beside))
+            lines.append(f"settled: {ids} all hold.")
+        if self.replaces:
+            lines.append(f"settled: it is now [{memory.review.resolve(self.id, over=self.replaces).id}], in their place.")
+        return "\n".join(lines)
 
 
 class Forget(Tool):
@@ -258,7 +284,7 @@ class Consolidate(Tool):
     description = (
         "Tidy the memory: mark likely contradictions, list likely rewordings, merge names for one thing, and archive "
         "what expired long ago. Nothing is deleted. Call it after storing many memories or when hits disagree, not "
-        "after every write. Settle a pair with one keepfs_remember that supersedes both."
+        "after every write. Settle a pair with keepfs_verify."
     )
     effect = "adds"
 

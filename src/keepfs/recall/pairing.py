@@ -1,0 +1,61 @@
+"""No memory is told without the newer ones that may correct it. Recall, briefings and hooks all pair through here."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from keepfs.model.filters import Scope
+from keepfs.model.results import Entry, Hit
+from keepfs.status.judge import Judge
+
+_MOST_NEWER = 12  # of a long series of values that nobody has settled
+
+
+def paired(entries: Sequence[Entry], judge: Judge, scope: Scope) -> list[Entry]:
+    """The entries, each together with its rivals, the newer first."""
+    return [side for side, _ in _sides(entries, judge, scope)]
+
+
+def paired_hits(hits: Sequence[Hit], judge: Judge, scope: Scope) -> list[Hit]:
+    """As `paired`. A rival takes the place, and so the score, of the hit that it comes with."""
+    by_path = {hit.path: hit for hit in hits}
+    found = []
+    for side, lead in _sides(hits, judge, scope):
+        hit, best = by_path.get(side.path), by_path[lead.path]
+        hit = hit or Hit(**side.__dict__, score=0, relevance=best.relevance)
+        signals = {"+conflict": best.score} if best.signals else {}
+        found.append(hit if hit.score == best.score else hit.replace(score=best.score, signals=signals))
+    return found
+
+
+def must_wait(entry: Entry, offered: Container[str], told: Container[str]) -> bool:
+    """Whether a newer rival was offered too and has not been told, as when it did not fit. Both hold paths."""
+    return any(newer.path in offered and newer.path not in told for newer in entry.newer)
+
+
+def _sides(entries: Sequence[Entry], judge: Judge, scope: Scope) -> Iterator[tuple[Entry, Entry]]:
+    """Each memory to tell, with the entry that called for it. Filters hold back an older rival, but no newer one."""
+    given = {entry.path: entry for entry in entries}
+    told: set[str] = set()
+
+    def look_up(ids: Iterable[str], within: Scope) -> list[Entry]:
+        docs = judge.catalog.in_scope(within, judge.catalog.with_ids(ids))
+        return [given.get(found.path, found) for found in judge.entries(docs).values()]
+
+    for entry in entries:
+        if entry.path in told:
+            continue
+        group = {entry.path: entry}
+        if entry.conflicts_with:
+            group |= {side.path: side for side in look_up(entry.conflicts_with, scope)}
+            waiting, most = list(group.values()), len(group) + _MOST_NEWER
+            while waiting and len(group) < most:
+                missing = [newer.id for newer in waiting.pop(0).newer if newer.path not in group]
+                found = look_up(missing, scope.unfiltered) if missing else []
+                group |= {side.path: side for side in found}
+                waiting += found
+        sides = [side for side in group.values() if side.path not in told]
+        if any(side.newer for side in sides):
+            sides.sort(key=lambda side: (side.affirmed, side.id), reverse=True)
+        told.update(group)
+        yield from ((side, entry) for side in sides)
