@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser
+from collections.abc import Iterator
 
 from keepfs import Entry
 from keepfs.cli import render
@@ -77,6 +78,17 @@ def declare_list(parser: ArgumentParser) -> None:
     add_filters(parser)
 
 
+def _rows(console: Console, entries: list[Entry]) -> Iterator[str]:
+    """A row for each entry, below any newer rival. That has no first field, so `cut -f1` gives only what was asked."""
+    above: set[str] = set()
+    for entry in entries:
+        for newer in (newer for newer in entry.newer if newer.id not in above):
+            text = printable(" ".join(newer.text.split()))
+            yield console.paint(f"\t{newer.id} is newer, and may correct the next one: {text}", YELLOW)
+        above.add(entry.id)
+        yield render.row(console, entry)
+
+
 def listing(call: Invocation) -> None:
     console = call.console
     given = call.given("limit", "offset", "all")
@@ -84,7 +96,7 @@ def listing(call: Invocation) -> None:
     if is_cut:
         given["limit"] = _SCREENFUL
     entries = call.memory.list(**given, **call.filters)
-    console.result({"memories": entries}, lambda: "\n".join(render.row(console, entry) for entry in entries))
+    console.result({"memories": entries}, lambda: "\n".join(_rows(console, entries)))
     if is_cut and len(entries) == _SCREENFUL:
         console.note(f"These are {_SCREENFUL}. Use --limit or --offset for more.")
     elif not entries and not console.as_json:

@@ -6,10 +6,10 @@ from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoundError, RefusedError
-from keepfs.gate import duplicates, holds
+from keepfs.gate import duplicates, holds, rivals
 from keepfs.gate.quota import Allowance, has_quota
 from keepfs.gate.screen import screen
 from keepfs.index.database import PLAIN, part_key
@@ -22,6 +22,7 @@ from keepfs.model.record import (
     AFTER_PURGE,
     APPROVED,
     BARRED,
+    CONFLICTED,
     EDITED,
     EPISODE,
     OUTSIDE,
@@ -44,6 +45,9 @@ from keepfs.system import files
 from keepfs.text.end_dates import names_a_coming_end
 from keepfs.text.traits import wording
 
+if TYPE_CHECKING:
+    from keepfs.claims.rivalry import Rivalry
+
 _DOES_NOT_EXPIRE = (
     "it does not expire, since its date may not end all that it says. Store the part that ends by itself, "
     "or give the whole an end date"
@@ -59,6 +63,8 @@ class Plan(Value):
     """The memory to add, if there is one, and the contents of its file."""
     namespace: str = names.PRIVATE
     events: tuple[Event, ...] = ()
+    marks: tuple[tuple[str, Event], ...] = ()
+    """The events that mark it and its rivals, each with the namespace that it is filed in."""
     audit: tuple[dict[str, Any], ...] = ()
 
 
@@ -142,12 +148,15 @@ class Gate:
             self._allowance.spend(record)  # a later end date can bring back a memory that had ceased to count
         space = names.space_of(record.namespace)
         disputed = self._judge.entries(self._catalog.with_ids(history.disputes(old.events))).values()
-        rivals = {
-            other.id for other in disputed if not other.superseded_by and names.space_of(other.namespace) == space
-        }
-        events = corrections.carried_events(old, record, rivals - set(record.supersedes))
+        others = [other for other in disputed if not other.superseded_by and other.id not in record.supersedes]
+        within = {other.id for other in others if names.space_of(other.namespace) == space}
+        events = corrections.carried_events(old, record, within)
         edited = Event(memory=record.id, action=EDITED, at=self._judge.now, by=self._runtime.agent)
-        return self._accepted(draft, record, readers, (*events, edited))
+        plan = self._accepted(draft, record, readers, (*events, edited))
+        for other in others:
+            if other.id not in within and names.space_of(other.namespace) in names.spaces_beside(space):
+                plan = self._marked(plan, [other], history.disputes(old.events)[other.id])
+        return plan
 
     def _new_claim(self, draft: Draft, record: Record, targets: list[Entry], readers: tuple[str, ...]) -> Plan:
         """The plan for a text that says something new, which may have to wait for a person."""
@@ -161,13 +170,58 @@ class Gate:
             record = record.replace(held=record.held or waiting.held)
             draft = draft.replace(events=tuple(_without_approvals(draft.events)))
         record = self._weighed(draft, record, targets)
+        found = self._rivals(draft, record)
+        if not targets and (old := self._certainly_corrected(draft, record, found, readers)):
+            self.paths_used.append(old.path)
+            named = draft.replace(record=record.replace(supersedes=(old.id,)), targets=(old,))
+            plan = self._marked(self.decide(named), [old], CONFLICTED)  # the mark is what `keep_both` undoes
+            return plan.replace(saved=plan.saved.replace(replaced=(old,)))
         if draft.size != 0:
             self._allowance.spend(record, draft.size, draft.count)
         plan = self._accepted(draft, record, readers, draft.events)
-        if draft.way.repeats != "live" or record.held:
+        marked = [other for other in found if self._runtime.access.may_write(other.namespace)]
+        alike = duplicates.similar(record, self._judge, self._scope) if draft.way.repeats == "live" else []
+        similar = {} if record.held else {entry.path: entry for entry in (*found, *alike)}
+        saved = plan.saved.replace(rivals=tuple(marked), similar=tuple(similar.values()))
+        return self._marked(plan.replace(saved=saved), marked, CONFLICTED)
+
+    def _rivals(self, draft: Draft, record: Record) -> list[Entry]:
+        """The live memories that the record seems to correct, apart from those that it supersedes."""
+        if draft.way.corrects == "nothing" or not rivals.may_correct(record):
+            return []
+        judged = self._catalog.with_ids(id for id, score in draft.scores.items() if score > 0)
+        others = rivals.candidates(record, self._judge, self._scope, judged)
+        # What was settled for a memory holds for its next version too.
+        earlier = (history.disputes(self._catalog.events(old)) for old in record.supersedes)
+        settled = {other for disputes in earlier for other, action in disputes.items() if action != CONFLICTED}
+        others = [other for other in others if other.id not in settled and other.id not in self.unstored.successors]
+        return rivals.among(record, others, self._rivalry, draft.scores) if others else []
+
+    def _certainly_corrected(
+        self, draft: Draft, record: Record, found: list[Entry], readers: tuple[str, ...]
+    ) -> Entry | None:
+        if draft.way.corrects != "replaces" or len(found) != 1 or not rivals.may_replace(record, old := found[0]):
+            return None
+        is_open = self._runtime.access.may_write(old.namespace) and not (readers or self._catalog.readers(old.id))
+        return old if is_open and self._rivalry.is_certain(old.text, record.text) else None
+
+    @cached_property
+    def _rivalry(self) -> Rivalry:
+        from keepfs.claims.rivalry import Rivalry
+
+        return Rivalry(self._catalog.analyzer)
+
+    def _marked(self, plan: Plan, others: Sequence[Entry], action: str) -> Plan:
+        """The plan, with an event of this action between its memory and each of the others."""
+        if not (plan.record and others):
             return plan
-        similar = duplicates.similar(record, self._judge, self._scope)
-        return plan.replace(saved=plan.saved.replace(similar=tuple(similar)))
+        new, agent = self._judge.entry(plan.record, has_history=False), self._runtime.agent
+        marks = [
+            (side.namespace, changes.event_about(side, agent, self._judge.now, fields))
+            for other in others
+            for side, fields in changes.on_both(new, other, action)
+        ]
+        return plan.replace(marks=(*plan.marks, *marks))
 
     def _live_repeat(self, draft: Draft, record: Record) -> Entry | None:
         if draft.way.repeats != "live":
@@ -411,8 +465,8 @@ class Gate:
         if record.held or record.channel not in OUTSIDE or not draft.way.may_be_held:
             return record
         overruled = [old for old in self._new_to(draft, targets) if old.id in record.supersedes]
-        rivals = duplicates.rivals(record, self._judge, self._scope) if draft.way.weighs_rivals else ()
-        return record.replace(held=holds.against(record, overruled, rivals))
+        nearest = duplicates.nearest(record, self._judge, self._scope) if draft.way.weighs_rivals else ()
+        return record.replace(held=holds.against(record, overruled, nearest))
 
     def _repeated(self, draft: Draft, repeat: Entry) -> Plan:
         """The plan for a text that is stored already."""
@@ -424,7 +478,7 @@ class Gate:
         renewal: dict[str, Any] = {}
         if draft.way.affirms and record.channel not in OUTSIDE and self._runtime.access.may_write(repeat.namespace):
             # After "30 s", "60 s" and "30 s" again, the first is the latest word once more.
-            is_overtaken = any(entry.affirmed > repeat.affirmed for entry in similar)
+            is_overtaken = bool(repeat.newer) or any(entry.affirmed > repeat.affirmed for entry in similar)
             if "anchors" in draft.stated and not set(record.anchors) <= set(repeat.anchors):
                 anchors = {str(anchor): anchor for anchor in (*repeat.anchors, *record.anchors)}
                 repeat = repeat.replace(anchors=tuple(anchors.values())[-limits.LIST_ITEMS :])
@@ -436,9 +490,11 @@ class Gate:
         given = [name for name in ("kind", "tags", "importance") if name in draft.stated]
         differing = [name for name in given if getattr(record, name) != getattr(repeat, name)]
         reason = f"its {' and '.join(differing)} did not change: supersede it for that" if differing else None
+        disputed = self._catalog.in_scope(self._scope, self._catalog.with_ids(repeat.conflicts_with))
+        marked = tuple(self._judge.entries(disputed).values())
         actions = [*(event.action for event in events), "duplicate"]
         return Plan(
-            saved=_saved("duplicate", repeat).replace(reason=reason, similar=tuple(similar)),
+            saved=_saved("duplicate", repeat).replace(reason=reason, rivals=marked, similar=tuple(similar)),
             namespace=repeat.namespace,
             events=tuple(events),
             audit=tuple({"action": action, "id": repeat.id} for action in actions),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import Any, Literal
 
 from keepfs.gate import admission, holds
@@ -56,16 +57,21 @@ class Way(Value):
     may_be_held: bool = True
     weighs_rivals: bool = True
     """Outside text is held if it contradicts a memory from a user or an agent."""
+    corrects: Literal["replaces", "marks", "nothing"] = "replaces"
+    """What it does to a memory that it seems to correct and does not name. `marks`: both are marked as rivals.
+    `replaces`: that, or it supersedes the memory if that is certain, which needs a writer who reads the reply."""
 
 
 REMEMBER = Way()
 DURABLE = Way(strips_quotes=False, may_be_transient=False)
-SESSION = Way(affirms=False)
-EDIT = DURABLE.replace(affirms=False)
+SESSION = Way(affirms=False, corrects="marks")
+EDIT = DURABLE.replace(affirms=False, corrects="marks")
 # A note is a file: it reads back as it was written, and does not vanish because of a date in its text.
 NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, reads_paths_from_here=False)
+# The values of a key-value store belong to their keys, and do not correct each other.
+VALUE = NOTE.replace(corrects="nothing")
 # An import may come from another checkout, and may be run again.
-IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False)
+IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False, corrects="marks")
 # A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
 # An export comes back just as it was, with its forks and with its links to memories that are gone.
@@ -77,13 +83,14 @@ EXPORT = EDIT.replace(
     is_first_hand=False,
     names_the_person=False,
     weighs_rivals=False,
+    corrects="nothing",
 )
 # A copy of a stored memory: one that is moved, or the side that wins a conflict.
 COPY = EDIT.replace(
-    repeats="none", inherits=False, is_complete=True, is_first_hand=False, names_the_person=False, may_be_held=False
+    repeats="none", inherits=False, is_complete=True, is_first_hand=False, names_the_person=False, may_be_held=False, corrects="nothing"
 )
 # The team's copy of a local or personal memory. It supersedes that across the two places.
-SHARE = COPY.replace(bad_targets="keep", may_be_held=True)
+SHARE = COPY.replace(bad_targets="keep", may_be_held=True, corrects="marks")
 
 _CLEARABLE = frozenset({*FIELD_NAMES, "extra"})
 _UNSTATED_IF_EMPTY = ("anchors", "applies_to", "entities", "supersedes")
@@ -113,6 +120,8 @@ class Draft(Value):
     """Why it is not worth keeping, if it is not."""
     remark: str | None = None
     """Something about the write that its writer should be told."""
+    scores: Mapping[str, float] = MappingProxyType({})
+    """By id, how likely it is to correct each memory that was judged by meaning, before the lock was taken."""
 
 
 def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: Any) -> Draft:

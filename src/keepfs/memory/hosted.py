@@ -141,6 +141,9 @@ class _Runtime(Runtime):
         if names.space_of(namespace) in names.OWN_TOPS:
             _refuse("Local or personal memory")
 
+    def compares_by_meaning(self, *, in_a_hurry: bool = False) -> bool:
+        return False
+
     @property
     def models(self) -> NoReturn:
         _refuse("Recall by meaning")

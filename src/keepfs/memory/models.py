@@ -72,6 +72,12 @@ def mode_in_use(config: Config) -> tuple[str, str]:
     return mode, reason
 
 
+def has_default_embedder(config: Config) -> bool:
+    """Whether the embedder is the default one, as it comes, and is ready to load."""
+    is_default = dict(config.provider("embedder")[1]) in ({}, {"model": DEFAULT_EMBEDDER})
+    return is_default and bool(download := download_for(config, "embedder")) and not (download and download.obstacle())
+
+
 class ConfiguredModels:
     def __init__(self, root: str, config: Config, warn: Callable[[str], None], progress: Progress) -> None:
         self._root = root
@@ -143,6 +149,16 @@ class ConfiguredModels:
             return False
         self._next_hand_over = time.monotonic() + _HAND_OVER_SECONDS
         return True
+
+    def vectors(self, texts: Sequence[str]) -> dict[str, list[float]]:
+        """Each text's vector, of length 1. There are none if the embedder fails."""
+
+        def embed(embedder: providers.Embedder) -> dict[str, list[float]]:
+            from keepfs.recall.meaning import unit_rows
+
+            return dict(zip(texts, unit_rows(embedder.embed_documents(texts), len(texts), None).tolist(), strict=True))
+
+        return self._guarded("embedder", embed) or {}
 
     def rerank(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
         def judge(reranker: providers.Reranker) -> list[float]:

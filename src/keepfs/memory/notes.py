@@ -95,7 +95,7 @@ class Notes(Part):
             return write.write(
                 runtime,
                 fields | {"text": text, "namespace": namespace, "note_name": name},
-                drafts.NOTE,
+                drafts.NOTE if as_file and not replace_others else drafts.VALUE,
                 targets=tuple(reversed(replaced))[: limits.LIST_ITEMS],
                 usual_readers=self._readers_at(namespace, name, versions),
             )

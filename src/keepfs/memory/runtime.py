@@ -210,6 +210,22 @@ class Runtime:
     def models(self) -> ConfiguredModels:
         return self._resources.models(self.whole or self)
 
+    def compares_by_meaning(self, *, in_a_hurry: bool = False) -> bool:
+        """Whether corrections are judged with the embedder. The judge is fitted to the default one, which must be here.
+
+        A command that runs once, outside the resident process, would spend most of its time on loading that.
+        """
+        runs_once = self.serves_a_person and self.patience is USUAL and not self._resources.is_kept
+        if (in_a_hurry and runs_once) or self.config.get("recall.mode") == "lexical":
+            return False
+        from keepfs.memory.models import has_default_embedder
+
+        return has_default_embedder(self.config)
+
+    @property
+    def is_writing(self) -> bool:
+        return self._locks is not None
+
     def leave_no_backlog(self) -> None:
         """Have another process embed what a recall had no time for, unless this one will between calls."""
         if self._resources.has_backlog_to_hand_over():

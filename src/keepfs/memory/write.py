@@ -18,6 +18,7 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, Refused
 from keepfs.memory.decisions import Gate, Plan, Unstored
 from keepfs.memory.drafts import COPY, EDIT, Draft, Way, prepare
 from keepfs.memory.read import resolve_one_file
+from keepfs.memory.rivals import scores_by_meaning
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import clean_text
@@ -31,11 +32,14 @@ from keepfs.status.judge import Judge
 from keepfs.store import formats
 from keepfs.store.store import MEMORY, shown
 
+_MOST_COMPARED = 200  # a larger import would take too long, and is left to `consolidate`
+
 
 def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:
     """Take one text through the gate and into the store. `more` are further fields of its `Draft`."""
     with auditing_refusals(runtime):
-        return store(runtime, prepare(runtime, fields, way).replace(**more))
+        draft = prepare(runtime, fields, way).replace(**more)
+        return store(runtime, draft.replace(scores=scores_by_meaning(runtime, draft)))
 
 
 def store(runtime: Runtime, draft: Draft) -> Saved:
@@ -79,10 +83,14 @@ class Writer:
         self._dry_run = dry_run
         self._unstored = Unstored()
         self._restored: set[str] = set()
+        self._drafts = 0
 
     def write(self, drafts: Sequence[Draft]) -> list[Plan | KeepfsError]:
         """A plan for each draft, or the error that keeps it out."""
         runtime = self._runtime
+        self._drafts += len(drafts)
+        if self._dry_run or self._drafts > _MOST_COMPARED:
+            drafts = [draft.replace(way=draft.way.replace(corrects="nothing")) for draft in drafts]
 
         def decide_all(judge: Judge) -> tuple[Gate, list[Plan | KeepfsError]]:
             # A read may be run again, so each attempt starts from what the earlier batches left.
@@ -113,9 +121,8 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
             memories[name] = (plan.data, plan.record.replace(path=shown(name)))
             plan = plan.replace(saved=plan.saved.replace(path=runtime.store.shown(name)))
         if isinstance(plan, Plan):
-            events |= {
-                formats.event_name(e, folder_of(plan.namespace)): (formats.render_event(e), e) for e in plan.events
-            }
+            for namespace, event in (*((plan.namespace, event) for event in plan.events), *plan.marks):
+                events[formats.event_name(event, folder_of(namespace))] = (formats.render_event(event), event)
             # A line that quotes a text is this person's own: the team's trail is committed and synced.
             own = plan.namespace if plan.record and names.is_personal(plan.namespace) else names.PRIVATE
             trail += [(own if "text" in line else plan.namespace, line) for line in plan.audit]

@@ -28,3 +28,5 @@ HURRIED = Patience(download=0, small_store=0.25, large_store=0.05, is_heard=Fals
 
 in_a_hurry: ContextVar[bool] = ContextVar("in_a_hurry", default=False)
 """Set by a hook before it opens a store. A purge that waits to be finished is then left to another process."""
+WRITING = Patience(download=0, small_store=0.02, large_store=0.02, is_heard=False)
+"""For a write, which looks for what it may correct."""

@@ -1,10 +1,17 @@
-"""What the writer of a file is told about the memories that it may correct."""
+"""What the tree says about rivals: to the writer of a file, and in the details of one that may be outdated."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from keepfs import Saved
+from keepfs.model.record import Record
 
 _QUOTED_CHARS = 200
+
+
+def as_fields(newer: Iterable[Record]) -> list[dict[str, str]]:
+    return [{"id": each.id, "created": each.created.isoformat(), "text": each.text} for each in newer]
 
 
 def about_rivals(saved: Saved) -> str | None:

@@ -50,6 +50,10 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
+def _preview(text: str) -> str:
+    return _one_line(text[:1000])[:_PREVIEW_CHARS]
+
+
 def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     memory = context.memory
     limit, offset = given.number("limit", 10**9), given.number("offset", 0, low=0)
@@ -70,8 +74,10 @@ def _list(context: Context, namespace: str | None, given: Parameters) -> str:
     else:
         found = memory.folders.outlines(namespace, with_text=True)
         notes = dict(sorted({f"{each.namespace}/{each.name}": each.text for each in found}.items()))
+    doubted = (side for sides in memory.review.list(namespace=namespace).conflicts for side in sides if side.newer)
+    warnings = {e.note_path: f"(! newer, and may correct it: {_preview(e.newer[0].text)}) " for e in doubted}
     lines = [
-        f"{printable(path.removeprefix(f'{namespace}/'))}  {_one_line(text[:1000])[:_PREVIEW_CHARS]}\n"
+        f"{printable(path.removeprefix(f'{namespace}/'))}  {warnings.get(path, '')}{_preview(text)}\n"
         for path, text in list(notes.items())[offset : offset + limit]
     ]
     return "".join(lines) or "(empty)\n"
