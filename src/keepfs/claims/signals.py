@@ -18,7 +18,6 @@ from keepfs.text.words import chunks, is_unspaced
 _CODE = re.compile(r"`[^`]+`|\S*\w[/_.]\w\S*")
 _AUXILIARIES = (lexicon.COPULAS | lexicon.MODALS | {"has", "have"}) - {"s"}
 _PURPOSES = {"for", "as", "in", "to"}
-_NO_EDIT = ("", 0, 0, 0, 0)
 
 
 class Reading:
@@ -84,7 +83,7 @@ def _form(old: Reading, new: Reading) -> Signals:
     changed = [(old.words[i:j], new.words[k:m]) for how, i, j, k, m in edits if how == "replace"]
     same = [j - i for how, i, j, _, _ in edits if how == "equal"]
     size = max(1, min(len(old.words), len(new.words)))
-    opening, closing = (j - i if how == "equal" else 0 for how, i, j, _, _ in (edits[:1] + edits[-1:]) or [_NO_EDIT] * 2)
+    opening, closing = (sum(j - i for how, i, j, _, _ in end if how == "equal") for end in (edits[:1], edits[-1:]))
     shared = len(old.terms & new.terms)
     return {
         "same order": sum(same) / size,

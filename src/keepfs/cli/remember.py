@@ -198,12 +198,15 @@ def describe(console: Console, saved: Saved) -> str:
         lines.append(f"Valid until {local_end(saved.valid_until)}; after that only --history finds it.")
     for old in saved.replaced:
         lines += ["It says that this has changed, and so supersedes it:", f"  {render.row(console, old)}"]
-        lines.append(f"If both hold: keepfs review keep-both {saved.id}")
+        lines.append(f"If both hold: keepfs review keep-both {saved.id} --beside {old.id}")
     for old in saved.rivals:
         lines += ["It may correct this. Agents are told both until you say which:", f"  {render.row(console, old)}"]
         is_teams = old.place == "shared" and saved.place != "shared"
         first = f"keepfs share {saved.id}" if is_teams else f"keepfs review resolve {saved.id} --over {old.id}"
-        lines += [f"  It replaces that: {first}", f"  Both hold:        keepfs review keep-both {saved.id} --beside {old.id}"]
+        lines += [
+            f"  It replaces that: {first}",
+            f"  Both hold:        keepfs review keep-both {saved.id} --beside {old.id}",
+        ]
     if similar := saved.only_similar:
         lines += ["Similar, and still live:", *(f"  {render.row(console, entry)}" for entry in similar)]
         lines.append(f"If this corrects it, run the same command with --supersedes {similar[0].id}")

@@ -33,7 +33,9 @@ def declare_review(parser: ArgumentParser) -> None:
         "keepfs review resolve 7k2m9x4qab3c --over 0d5r8t1wnh6y   # merge a rewording",
     )
     parser.add_argument("--over", action="append", default=[], metavar="ID", help="with resolve: a memory to retire")
-    parser.add_argument("--beside", action="append", default=[], metavar="ID", help="with keep-both: only this other side")
+    parser.add_argument(
+        "--beside", action="append", default=[], metavar="ID", help="with keep-both: only this other side"
+    )
     parser.add_argument("--by", metavar="NAME", help="with approve: who decided, for the record; it grants nothing")
 
 
@@ -92,7 +94,11 @@ def _keep_both(call: Invocation) -> None:
     if _names_a_file(call):
         _settle_file(call, keep_both=True)
         return
-    report(call, call.memory.review.keep_both(call.options.arguments[0], beside=call.options.beside), "They stay, and no longer conflict.")
+    report(
+        call,
+        call.memory.review.keep_both(call.options.arguments[0], beside=call.options.beside),
+        "They stay, and no longer conflict.",
+    )
 
 
 def _names_a_file(call: Invocation) -> bool:

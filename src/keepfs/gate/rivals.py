@@ -59,7 +59,9 @@ def score(record: Record, other: Entry, rivalry: Rivalry) -> float:
     return rivalry.score(*texts)
 
 
-def among(record: Record, others: Iterable[Entry], rivalry: Rivalry, known: Mapping[str, float], most: int = _MOST_RIVALS) -> list[Entry]:
+def among(
+    record: Record, others: Iterable[Entry], rivalry: Rivalry, known: Mapping[str, float], most: int = _MOST_RIVALS
+) -> list[Entry]:
     """The record's rivals, the likeliest first. `known` has the scores that were worked out earlier, by id."""
     scored = [(known[other.id] if other.id in known else score(record, other, rivalry), other) for other in others]
     found = [other for value, other in sorted(scored, key=lambda pair: -pair[0]) if value > 0]

@@ -264,7 +264,7 @@ class Gate:
             return None
         if draft.way.repeats == "words":
             place = {"namespace": record.namespace, "thread": record.thread, "applies_to": part_key(record.applies_to)}
-            same = catalog.with_text(record.text, statements_only=True, among="memories", **place)
+            same = catalog.with_text(record.text, statements_only=True, among="memories", any_case=False, **place)
         elif not has_id or (is_from_source and record.kind == EPISODE):
             same = duplicates.same_import(record, catalog, dated="created" in draft.stated)
         else:

@@ -71,7 +71,9 @@ NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, re
 # The values of a key-value store belong to their keys, and do not correct each other.
 VALUE = NOTE.replace(corrects="nothing")
 # An import may come from another checkout, and may be run again.
-IMPORT = Way(needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False, corrects="marks")
+IMPORT = Way(
+    needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False, corrects="marks"
+)
 # A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
 # An export comes back just as it was, with its forks and with its links to memories that are gone.

@@ -99,7 +99,7 @@ class Review(Part):
             return self._with_disputes_of(winner, saved.id or "")
 
     def keep_both(self, id: str, *, beside: Sequence[str] = ()) -> builtins.list[Entry]:
-        """Say that `id` holds together with those in `beside`, or all that it conflicts with. They are not marked again.
+        """Say that `id` holds together with those in `beside`, or all that it conflicts with, for good.
 
         If it superseded a memory unasked, that comes back as a copy.
         """
@@ -127,6 +127,8 @@ class Review(Part):
                 wanted = {resolve_one_file(judge, runtime.scope, other).id for other in beside} or entry.supersedes
             marks = history.disputes(entry.events)
             earlier = readable(judge, runtime.scope, judge.lineage.predecessors(entry))
+            if entry.conflicts_with and not beside:  # an open conflict is meant
+                return [entry]
             return [entry, *(old for old in earlier if old.id in wanted and marks.get(old.id) == CONFLICTED)]
 
         entry, *replaced = runtime.read(sides)

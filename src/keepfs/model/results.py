@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from types import MappingProxyType
 from typing import Literal
@@ -52,6 +52,11 @@ class Entry(Record):
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
     """One warning for each dimension of the status that is not the default. It says what is wrong and what to do."""
+
+
+def must_wait(entry: Entry, offered: Container[str], told: Container[str]) -> bool:
+    """Whether a newer rival was offered too and has not been told, as when it did not fit. Both hold paths."""
+    return any(newer.path in offered and newer.path not in told for newer in entry.newer)
 
 
 class Hit(Entry):

@@ -9,11 +9,11 @@ from itertools import dropwhile, islice
 from keepfs.index.catalog import Order
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, KINDS, Record
-from keepfs.model.results import Briefing, Entry, Hit, Section
+from keepfs.model.results import Briefing, Entry, Hit, Section, must_wait
 from keepfs.model.value import Value
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
 from keepfs.recall.excerpts import Excerpter
-from keepfs.recall.pairing import must_wait, paired
+from keepfs.recall.pairing import paired
 from keepfs.recall.search import Request, Search, is_external
 from keepfs.recall.tasks import TASKS
 from keepfs.status.judge import Judge

@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TypeVar
 
-from keepfs.model.results import Entry, Hit
+from keepfs.model.results import Entry, Hit, must_wait
 from keepfs.recall.excerpts import Excerpter
-from keepfs.recall.pairing import must_wait
 from keepfs.text.quotes import quote
 from keepfs.text.tokens import count_tokens
 from keepfs.text.traits import wording

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from keepfs.model.filters import Scope
 from keepfs.model.results import Entry, Hit
@@ -26,11 +26,6 @@ def paired_hits(hits: Sequence[Hit], judge: Judge, scope: Scope) -> list[Hit]:
         signals = {"+conflict": best.score} if best.signals else {}
         found.append(hit if hit.score == best.score else hit.replace(score=best.score, signals=signals))
     return found
-
-
-def must_wait(entry: Entry, offered: Container[str], told: Container[str]) -> bool:
-    """Whether a newer rival was offered too and has not been told, as when it did not fit. Both hold paths."""
-    return any(newer.path in offered and newer.path not in told for newer in entry.newer)
 
 
 def _sides(entries: Sequence[Entry], judge: Judge, scope: Scope) -> Iterator[tuple[Entry, Entry]]:

@@ -294,7 +294,9 @@ class Judge:
             ids = ", ".join(rival.id for rival in newer)
             banner = f"May be outdated by {ids}, which is newer. If both hold: `keepfs review keep-both {record.id}`."
         elif all(rival.id in marked and overtakes(record, rival) for rival in rivals):
-            banner = f"Newer than {ids}, and seems to conflict. If it replaces that: `keepfs review resolve {record.id}`."
+            banner = (
+                f"Newer than {ids}, and seems to conflict. If it replaces that: `keepfs review resolve {record.id}`."
+            )
         else:  # two corrections of one memory, neither of which knew of the other
             banner = f"Conflicts with {ids}: rely on neither until `keepfs review` settles it."
         return tuple(newer), ("dispute", "conflicted", banner)

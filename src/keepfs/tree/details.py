@@ -19,9 +19,12 @@ from keepfs.model.results import Entry
 from keepfs.model.times import deadline, local_minute
 from keepfs.text.quotes import printable, quoted
 from keepfs.tree.nodes import Context, File, Info, as_json, missing
+from keepfs.tree.rivals import as_fields
 
 _START_OF_A_TIME = re.compile(r" *\d[\d :.+TZmhdw-]*")
 _LINK = re.compile(r"(.+?)(?:\s+[(\[]?([a-z_]{1,40})[)\]]?)?")
+
+_NEWER = "newer_rivals"
 
 
 class Detail(File):
@@ -211,7 +214,7 @@ class Meta(Setting):
         if details.get("applies_to") == []:
             details["applies_to"] = None
         facts = self._facts(version)
-        extra = {**version.extra, **{key: value for key, value in given.items() if key not in facts}}
+        extra = {**version.extra, **{key: value for key, value in given.items() if key not in (*facts, _NEWER)}}
         details["extra"] = {key: value for key, value in extra.items() if value is not None}
         self._notes.annotate(self._path, **cast(Details, details))
 
@@ -228,6 +231,7 @@ class Meta(Setting):
             "updated_at": saved_by(version)[0],
             "version": len(past),
             **{name: getattr(version, name) for name in ("channel", "confidence", "entities", "status")},
+            **({_NEWER: as_fields(version.newer)} if version.newer else {}),
         }
 
 

@@ -14,8 +14,8 @@ from keepfs.model import names
 from keepfs.model.reports import Outline
 from keepfs.model.results import Entry, Saved, is_in_view
 from keepfs.tree.backend import Backend, Item, Turn
-from keepfs.tree.rivals import about_rivals, as_fields
 from keepfs.tree.nodes import Context, fixed, missing
+from keepfs.tree.rivals import about_rivals, as_fields
 from keepfs.tree.views import shares
 
 _AGENTS = "agents"
@@ -97,7 +97,7 @@ class LocalStores:
     def memory(self, store: str, id: str) -> Item:
         entry = self._entry(store, id)
         metadata = {name: getattr(entry, name) for name in ("kind", "namespace", "tags", "importance", "status")}
-        details = {"metadata": {**entry.extra, **metadata}, "expirationDate": entry.valid_until}
+        details: dict[str, Any] = {"metadata": {**entry.extra, **metadata}, "expirationDate": entry.valid_until}
         if entry.newer:
             details |= {"warnings": entry.banners, "newer": as_fields(entry.newer)}
         return _item(entry).replace(updated=entry.affirmed, details=details)

@@ -12,7 +12,6 @@ from keepfs.model.results import Entry
 from keepfs.tree import details, manual, views
 from keepfs.tree.authors import has_headings, own_share, render, section
 from keepfs.tree.details import rescue
-from keepfs.tree.rivals import about_rivals
 from keepfs.tree.nodes import (
     HELP,
     Context,
@@ -28,6 +27,7 @@ from keepfs.tree.nodes import (
     stored_size,
     unchecked_part,
 )
+from keepfs.tree.rivals import about_rivals
 
 # The names that editors and tools give to their temporary files, which must never become memories.
 _ALWAYS_SCRATCH = re.compile(
@@ -211,7 +211,9 @@ class Note(File):
         if saved.outcome == "duplicate":
             others = [str(version.author) for version in versions if version not in self._own_versions()]
             return f"Nothing changed: your version says that already, and {_whose(others)}." if others else None
-        return f"Your version was stored, but {_whose(changed)}, and stays as it was." if changed else about_rivals(saved)
+        return (
+            f"Your version was stored, but {_whose(changed)}, and stays as it was." if changed else about_rivals(saved)
+        )
 
     def withdraw(self) -> str | None:
         """Retire this agent's version, and leave the others'."""

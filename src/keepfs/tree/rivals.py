@@ -16,7 +16,8 @@ def as_fields(newer: Iterable[Record]) -> list[dict[str, str]]:
 
 def about_rivals(saved: Saved) -> str | None:
     notices = [
-        f"It supersedes {old.id}, {old.text[:_QUOTED_CHARS]!r}. If both hold: `keepfs review keep-both {saved.id}`."
+        f"It supersedes {old.id}, {old.text[:_QUOTED_CHARS]!r}. If both hold: `keepfs review keep-both "
+        f"{saved.id} --beside {old.id}`."
         for old in saved.replaced
     ]
     notices += [

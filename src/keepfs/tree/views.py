@@ -11,9 +11,8 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.model.notes import saved_by
 from keepfs.model.record import EDITED
-from keepfs.model.results import Entry, Hit, is_in_view
+from keepfs.model.results import Entry, Hit, is_in_view, must_wait
 from keepfs.model.times import local_minute
-from keepfs.recall.pairing import must_wait
 from keepfs.text.quotes import printable, quoted
 from keepfs.text.tokens import count_tokens
 from keepfs.tree.messages import inbox

@@ -7,7 +7,7 @@ every host's size limit, and gives it the JSON shape that the calling host reads
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -18,8 +18,7 @@ from keepfs.agents.hooks.payload import Payload, is_editing, touched_files
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError
 from keepfs.memory.receipts import EDITED, WAS_STALE, Receipt, Told
 from keepfs.model.patterns import covers
-from keepfs.model.results import is_in_view
-from keepfs.recall.pairing import must_wait
+from keepfs.model.results import is_in_view, must_wait
 from keepfs.text.quotes import opening, printable, quote
 
 # Claude Code cuts at 10,000 characters, Codex at about 2,500 tokens, and Copilot at 10 KB.

@@ -252,13 +252,17 @@ class Verify(Tool):
 
     def _settle(self, memory: Memory) -> str:
         if self.anchors is not None or set(self.replaces) & set(self.beside):
-            raise InvalidInputError("Give each id in only one of `replaces` and `beside`, and `anchors` in another call.")
+            raise InvalidInputError(
+                "Give each id in only one of `replaces` and `beside`, and `anchors` in another call."
+            )
         lines = []
         if self.beside:
             ids = ", ".join(f"[{side.id}]" for side in memory.review.keep_both(self.id, beside=self.beside))
             lines.append(f"settled: {ids} all hold.")
         if self.replaces:
-            lines.append(f"settled: it is now [{memory.review.resolve(self.id, over=self.replaces).id}], in their place.")
+            lines.append(
+                f"settled: it is now [{memory.review.resolve(self.id, over=self.replaces).id}], in their place."
+            )
         return "\n".join(lines)
 
 
