@@ -89,7 +89,13 @@ EXPORT = EDIT.replace(
 )
 # A copy of a stored memory: one that is moved, or the side that wins a conflict.
 COPY = EDIT.replace(
-    repeats="none", inherits=False, is_complete=True, is_first_hand=False, names_the_person=False, may_be_held=False, corrects="nothing"
+    repeats="none",
+    inherits=False,
+    is_complete=True,
+    is_first_hand=False,
+    names_the_person=False,
+    may_be_held=False,
+    corrects="nothing",
 )
 # The team's copy of a local or personal memory. It supersedes that across the two places.
 SHARE = COPY.replace(bad_targets="keep", may_be_held=True, corrects="marks")
