@@ -642,3 +642,14 @@ def test_an_agent_chooses_a_place_and_a_preference_is_local_by_default(serve, ro
     assert "fish" in host("recall", query="shell")
     assert "keepfs init" in host.refused("remember", text="Invoices are numbered by year.")
     assert list(elsewhere.iterdir()) == []
+
+
+@pytest.mark.parametrize(("verdict", "live"), [("replaces", 1), ("beside", 2)])
+def test_the_reply_to_a_correction_has_the_call_that_settles_it(host, memory, verdict, live):
+    old = host.remember("Use yarn to install JS dependencies, never npm.")
+    reply = host("remember", text="We moved to npm; yarn.lock is gone, so run npm ci.")
+    new = re.search(rf"`keepfs_verify id=(\w+) {verdict}={old}`", reply)[1]
+    shown = host("show", id=old)
+    assert -1 < shown.find("npm ci") < shown.find(f"`keepfs_verify id={old} beside={new}`") < shown.find("never npm")
+    host("verify", id=new, **{verdict: old})
+    assert [entry.conflicts_with for entry in memory.list()] == [()] * live

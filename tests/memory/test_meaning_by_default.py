@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fake_hub import FakeHub
 from fake_vendors import FakeOpenAI
-from support import need, texts, unavailable
+from support import Command, need, texts, unavailable
 
 from keepfs import Memory, ProviderError
 from keepfs.index.vectors import vectors_path
@@ -246,3 +246,18 @@ def test_the_resident_process_embeds_between_calls_for_every_agent(model, memory
         assert resident["megabytes"] < 300
     finally:
         keepfs("resident", "stop")
+
+
+def test_a_write_finds_its_rival_by_meaning_and_holds_no_lock_meanwhile(model, memory, root, monkeypatch):
+    from keepfs.providers.local.models import LocalEmbedder
+
+    old = memory.remember("The request timeout is 20 seconds.")
+    embed, others = LocalEmbedder.embed_documents, []
+
+    def beside_another_writer(self, batch):
+        others.append(Command(root)("remember", f"Crate {len(others)} is blue.", "--kind", "episode").returncode)
+        return embed(self, batch)
+
+    monkeypatch.setattr(LocalEmbedder, "embed_documents", beside_another_writer)
+    saved = memory.remember("El tiempo de espera de las peticiones es ahora de 45 segundos.")
+    assert ([rival.id for rival in saved.rivals], set(others)) == ([old.id], {0})
