@@ -6,6 +6,7 @@ Each threshold is set on pairs that the fit has not seen, by cross-validation, w
 import json
 import zlib
 from collections import Counter
+from itertools import pairwise, permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ FALSE_MARKS = 0.055  # of the compatible pairs in corrections/tuning.jsonl
 FOLDS, UNITS, STEPS = 4, 32, 150
 LEAST_SEEN = 5  # a word is a cue only if this many pairs have it
 PENALTY = {"direct": 1.0, "hidden": 10.0, "cues": 12.0, "shift": 0.15}
-WORTH = {"corrections": 3, "pairs": 1, "series": 3, "beside": 1.5, "after": 0.5, "back": 0.5, "notes": 1}
+WORTH = {"corrections": 3, "pairs": 1, "series": 3, "subjects": 1, "beside": 1.5, "after": 0.5, "back": 0.5, "notes": 1}
 
 
 class Pair(NamedTuple):
@@ -40,6 +41,11 @@ def labelled(analyzer: Analyzer) -> list[Pair]:
     ]
     series = read_jsonl(DATA / "corrections" / "series.jsonl")
     pairs += [Pair(line["a"], line["b"], False, "series", line["a"]) for line in series]
+    for subject in read_jsonl(DATA / "corrections" / "subjects.jsonl"):
+        texts = subject["texts"]
+        pairs += [Pair(old, new, False, "subjects", texts[0]) for old, new in permutations(texts, 2)]
+        for old, more in pairwise(texts):  # the same again, with more or with less
+            pairs += [Pair(*two, False, "subjects", texts[0]) for two in permutations((old, f"{old} {more}"))]
     own = [pair for pair in pairs if pair.source == "corrections"]
     outdated = {ref for q in read_jsonl(DATA / "notes/project/questions.jsonl") for ref in q.get("outdated", ())}
     notes = [n["text"] for n in read_jsonl(DATA / "notes/project/memories.jsonl") if n["ref"] not in outdated]

@@ -83,10 +83,10 @@ def test_a_correction_is_kept_ranked_first_and_shown_its_predecessor(memory, old
     assert texts(memory.recall(query)) == texts(memory.list()) == [new]
 
 
-def test_asking_for_the_old_value_still_finds_it_first(memory):
+def test_asking_for_the_old_value_finds_it_below_the_new_one(memory):
     memory.remember("Timeout is 30 s")
     memory.remember("Timeout is 60 s")
-    assert texts(memory.recall("timeout 30"))[0] == "Timeout is 30 s"
+    assert texts(memory.recall("timeout 30", k=1)) == ["Timeout is 60 s", "Timeout is 30 s"]
 
 
 def test_saying_the_first_value_again_makes_it_the_latest_word(memory):

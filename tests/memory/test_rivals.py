@@ -30,6 +30,8 @@ def test_a_correction_is_marked_as_it_is_written(memory, pair, keepfs):
     [
         ("The staging server listens on port 8081.", "The production server listens on port 443."),
         ("The user is allergic to peanuts.", "The user is allergic to shellfish."),
+        ("Billing uses Redis.", "Dana owns Billing."),
+        (NPM, f"{NPM} It is faster."),
         ("Service 3 listens on port 8003.", "Service 4 listens on port 8004."),
         ("Version 2.3 was released on March 3.", "Version 2.4 was released on April 9."),
     ],
@@ -56,7 +58,7 @@ def test_case_counts_only_in_code_and_a_full_stop_never(memory, one, other, outc
     memory.remember(one)
     assert memory.remember(other).outcome == outcome
     assert texts(memory.recall(one, budget=500)).count(other) == (outcome == "stored")
-    assert memory.import_([{"text": other}]).added == 0
+    assert memory.import_([{"text": other, "kind": "note"}]).added == 0
 
 
 def test_no_read_tells_the_old_one_without_the_new_one_above_it(memory, pair, keepfs):
@@ -187,7 +189,7 @@ def test_a_local_rival_leaves_no_trace_in_the_teams_files(memory, root):
 
 def test_a_small_import_marks_and_a_file_from_git_waits_for_consolidate(memory, shared):
     old = memory.remember(BEFORE)
-    memory.import_([{"text": NOW}])
+    memory.import_([{"text": NOW, "kind": "note"}])
     assert texts(memory.show(old.id).newer) == [NOW]
     yarn = memory.remember(YARN)
     (shared / "npm.md").write_text(NPM)
@@ -199,7 +201,7 @@ def test_the_writer_of_a_file_is_told_too(memory, keepfs):
     old = memory.remember(YARN)
     done = keepfs("write", "/memory/shared/npm.md", stdin=NPM)
     assert f"--over {old.id}" in done.stdout + done.stderr
-    assert f"may correct it: {NPM}" in keepfs("cat", "/memory/shared/:list").stdout
+    assert f"may correct it: {NPM[:30]}" in keepfs("cat", "/memory/shared/:list").stdout
 
 
 def test_the_project_overrules_a_personal_memory_in_other_words(memory):

@@ -65,6 +65,9 @@ class Rivalry:
         before, after = self._read(old), self._read(new)
         if len(before.claim.clauses) > 1 or len(after.claim.clauses) > 1 or before.denied:
             return False
+        # A claim leaves out reasons and asides, which may limit it, and would be lost with the old text.
+        if len(set(before.words) - set(after.words)) > 2 or len(set(after.words) - set(before.words)) > 4:
+            return False
         a, b = Side(before.claim, after.claim), Side(after.claim, before.claim)
         kind = difference(a, b)
         rest = [side.tokens[at] for side in (a, b) for at in side.own if at not in side.value]

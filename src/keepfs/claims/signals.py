@@ -172,7 +172,8 @@ def _change(old: Reading, new: Reading) -> Signals:
     said = set(new.words) - set(old.words)
     return {
         "says now": bool(new.grammar & lexicon.UPDATES),
-        "says changed": bool(new.claim.terms & lexicon.CHANGES),
+        # "Is upgraded each spring" tells of a habit, and of no change.
+        "says changed": any(c.terms & lexicon.CHANGES and not c.grammar & {"is", "are"} for c in new.claim.clauses),
         "says also": bool(new.grammar & lexicon.ADDITIONS),
         "says was": bool(said & lexicon.PAST) or any(clause.past for clause in new.claim.clauses),
         "old tells an event": any(clause.past for clause in old.claim.clauses),

@@ -6,6 +6,7 @@ A text that several places have is told once, from the widest. The project's mem
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import permutations
 from typing import TYPE_CHECKING
 
 from keepfs.model import names, patterns
@@ -67,7 +68,9 @@ class Precedence:
             may_overrule = other.channel not in OUTSIDE and catalog.in_scope(self._scope, catalog.of_records([other]))
             is_as_wide = not other.applies_to or patterns.are_same(other.applies_to, entry.applies_to)
             are_claims = rivals.is_a_claim(entry) and rivals.is_a_claim(other)
-            if may_overrule and is_as_wide and are_claims and self._rivalry.score(entry.text, other.text) > _SURE:
+            # Neither was written with the other in mind, so either may read as the correction.
+            orders = permutations((entry.text, other.text))
+            if may_overrule and is_as_wide and are_claims and any(self._rivalry.score(*two) > _SURE for two in orders):
                 return other
         return None
 

@@ -48,7 +48,7 @@ class Entry(Record):
     drifted_files: tuple[str, ...] = ()
     """The files whose change made it stale or changed."""
     newer: tuple[Record, ...] = ()
-    """Those of `conflicts_with` that were said later, the latest first. Show them before this one."""
+    """Its marked rivals that were said later, the latest first. Show them before this one."""
     events: tuple[Event, ...] = ()
     banners: tuple[str, ...] = ()
     """One warning for each dimension of the status that is not the default. It says what is wrong and what to do."""

@@ -287,8 +287,8 @@ class Judge:
         def overtakes(later: Record, earlier: Record) -> bool:
             return said(later) > said(earlier) and (later.channel not in OUTSIDE or earlier.channel in OUTSIDE)
 
-        newer = sorted((rival for rival in rivals if overtakes(rival, record)), key=said, reverse=True)
         marked = history.disputes(self._events(record))
+        newer = sorted((each for each in rivals if each.id in marked and overtakes(each, record)), key=said, reverse=True)
         ids = ", ".join(rival.id for rival in rivals)
         if newer and all(rival.id in marked for rival in rivals):
             ids = ", ".join(rival.id for rival in newer)
