@@ -18,11 +18,20 @@ from keepfs.providers.local.models import LocalEmbedder
 from keepfs.text.terms import Analyzer
 
 DATA = Path(__file__).parent / "data"
-FALSE_MARKS = 0.055  # of the compatible pairs in corrections/tuning.jsonl
+FALSE_MARKS = 0.065  # of the compatible pairs in corrections/tuning.jsonl
 FOLDS, UNITS, STEPS = 4, 32, 150
 LEAST_SEEN = 5  # a word is a cue only if this many pairs have it
 PENALTY = {"direct": 1.0, "hidden": 10.0, "cues": 12.0, "shift": 0.15}
-WORTH = {"corrections": 3, "pairs": 1, "series": 3, "subjects": 1, "beside": 1.5, "after": 0.5, "back": 0.5, "notes": 1}
+WORTH = {
+    "corrections": 4,
+    "pairs": 1,
+    "series": 3,
+    "subjects": 0.7,
+    "beside": 1.5,
+    "after": 0.5,
+    "back": 0.5,
+    "notes": 1,
+}
 
 
 class Pair(NamedTuple):

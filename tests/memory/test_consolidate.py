@@ -69,8 +69,7 @@ def test_consolidate_marks_proposes_and_archives_but_deletes_nothing(memory, roo
     expired = memory.remember("The lab is booked.", valid_until="2026-03-03")
     clock.advance(100)
     lately = memory.remember("The van is booked.", valid_until="2026-06-01")
-    memory.import_({"text": f"The timeout is {seconds} s.", "kind": "note", "created": clock()} for seconds in (30, 60))
-    sixty, thirty = memory.list(limit=2)
+    thirty, sixty = (memory.remember(f"The timeout is {seconds} s.") for seconds in (30, 60))
     one, other = memory.remember("The backups run nightly."), memory.remember("Backups run nightly")
     for text in ("Billing uses Redis.", "Search uses Redis.", "Billing uses Stripe.", "Dana owns Billing."):
         memory.remember(text)

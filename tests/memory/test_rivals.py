@@ -118,8 +118,8 @@ def test_a_settled_pair_is_never_marked_again(memory, pair):
     old, new = pair
     memory.review.keep_both(new.id, beside=[old.id])
     memory.remember(YARN)
-    edited = memory.update(memory.update(new.id, tags=["js"]).id, f"{NPM} It is faster.")
-    memory.review.resolve(edited.id, over=[memory.remember("Installs are faster than before.").id])
+    edited = memory.update(new.id, tags=["js"])
+    memory.review.resolve(edited.id, over=[memory.remember("The office is in Leeds.").id])
     assert memory.consolidate().conflicts == memory.review.list().conflicts == ()
 
 
@@ -191,6 +191,7 @@ def test_a_small_import_marks_and_a_file_from_git_waits_for_consolidate(memory, 
     old = memory.remember(BEFORE)
     memory.import_([{"text": NOW, "kind": "note"}])
     assert texts(memory.show(old.id).newer) == [NOW]
+    assert [len(memory.consolidate().conflicts) for _ in range(2)] == [1, 0]
     yarn = memory.remember(YARN)
     (shared / "npm.md").write_text(NPM)
     assert memory.show(yarn.id).conflicts_with == ()
@@ -204,7 +205,8 @@ def test_the_writer_of_a_file_is_told_too(memory, keepfs):
     assert f"may correct it: {NPM[:30]}" in keepfs("cat", "/memory/shared/:list").stdout
 
 
-def test_the_project_overrules_a_personal_memory_in_other_words(memory):
-    memory.remember(YARN, personal=True, kind="preference")
-    memory.remember(NPM)
-    assert YARN not in memory.context().text
+def test_the_project_overrules_a_personal_memory_in_other_words(keepfs):
+    keepfs("remember", YARN, "--personal")
+    assert YARN in keepfs("context").stdout
+    keepfs("remember", NPM)
+    assert YARN not in keepfs("context").stdout

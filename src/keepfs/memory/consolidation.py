@@ -16,7 +16,7 @@ from keepfs.memory.graph import live_with_entities
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
 from keepfs.model.filters import Scope
-from keepfs.model.record import ALIASED, ARCHIVED, CONFLICTED, NAMED, OUTSIDE, RESTORED
+from keepfs.model.record import ALIASED, ARCHIVED, BY_A_WRITE, CONFLICTED, NAMED, OUTSIDE, RESTORED
 from keepfs.model.reports import Consolidation, Pair
 from keepfs.model.results import Entry
 from keepfs.status import history
@@ -90,7 +90,9 @@ def _pairs(runtime: Runtime, entries: list[Entry]) -> Iterator[tuple[Pair, Verdi
     latest |= {(i, "contradiction"): j for i, j in _corrections(runtime, claims, earlier)}
     for (i, verdict), j in sorted(latest.items()):
         older, newer = claims[i], claims[j]
-        if newer.id not in (older.id, *older.conflicts_with, *history.disputes(older.events)):
+        marks = [event for event in older.events if event.other == newer.id]
+        is_unreported = marks and (marks[-1].action, marks[-1].names) == (CONFLICTED, BY_A_WRITE)
+        if is_unreported or newer.id not in (older.id, *older.conflicts_with, *history.disputes(older.events)):
             yield Pair(older=older, newer=newer), verdict
 
 

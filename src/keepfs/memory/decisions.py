@@ -22,6 +22,7 @@ from keepfs.model.record import (
     AFTER_PURGE,
     APPROVED,
     BARRED,
+    BY_A_WRITE,
     CONFLICTED,
     EDITED,
     EPISODE,
@@ -191,10 +192,7 @@ class Gate:
             return []
         judged = self._catalog.with_ids(id for id, score in draft.scores.items() if score > 0)
         others = rivals.candidates(record, self._judge, self._scope, judged)
-        # What was settled for a memory holds for its next version too.
-        earlier = (history.disputes(self._catalog.events(old)) for old in record.supersedes)
-        settled = {other for disputes in earlier for other, action in disputes.items() if action != CONFLICTED}
-        others = [other for other in others if other.id not in settled and other.id not in self.unstored.successors]
+        others = [other for other in others if other.id not in self.unstored.successors]
         return rivals.among(record, others, self._rivalry, draft.scores) if others else []
 
     def _certainly_corrected(
@@ -217,7 +215,7 @@ class Gate:
             return plan
         new, agent = self._judge.entry(plan.record, has_history=False), self._runtime.agent
         marks = [
-            (side.namespace, changes.event_about(side, agent, self._judge.now, fields))
+            (side.namespace, changes.event_about(side, agent, self._judge.now, {**fields, "names": BY_A_WRITE}))
             for other in others
             for side, fields in changes.on_both(new, other, action)
         ]

@@ -102,6 +102,7 @@ VERIFIED = "verified"
 FORGOTTEN, UNDONE, ARCHIVED, RESTORED = "forgotten", "undone", "archived", "restored"
 APPROVED, REJECTED = "approved", "rejected"
 CONFLICTED, COMPATIBLE = "conflicted", "compatible"
+BY_A_WRITE = ("by a write",)  # the `names` of a mark that `consolidate` has yet to report
 EDITED = "edited"  # on a version that changes only details: who changed them, and when
 ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again

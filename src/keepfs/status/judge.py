@@ -288,7 +288,9 @@ class Judge:
             return said(later) > said(earlier) and (later.channel not in OUTSIDE or earlier.channel in OUTSIDE)
 
         marked = history.disputes(self._events(record))
-        newer = sorted((each for each in rivals if each.id in marked and overtakes(each, record)), key=said, reverse=True)
+        newer = sorted(
+            (each for each in rivals if each.id in marked and overtakes(each, record)), key=said, reverse=True
+        )
         ids = ", ".join(rival.id for rival in rivals)
         if newer and all(rival.id in marked for rival in rivals):
             ids = ", ".join(rival.id for rival in newer)
