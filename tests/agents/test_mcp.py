@@ -151,7 +151,7 @@ def test_an_agent_remembers_corrects_and_loses_what_the_cli_forgets(serve, keepf
     assert host.client.protocol_version == {"legacy": "2025-11-25"}.get(era, era)
     old = host.remember("The payment timeout is 30 s.", kind="decision")
     assert ids_in(host("remember", text="The payment timeout is 45 s.", namespace="shared")) == [old]
-    new = host.remember("The payment timeout is 60 s.", supersedes=old)
+    new = host.remember("The payment timeout is 60 s.", supersedes=[old, *memory.show(old).conflicts_with])
     assert (memory.show(new).author, memory.show(new).channel, memory.show(new).kind) == ("claude", "agent", "decision")
     assert re.search(rf"\[{new}\] decision, [\d-]+, claude\n  > The payment", host("recall", query="payment timeout"))
     assert old not in host("recall", query="payment timeout")

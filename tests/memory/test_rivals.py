@@ -206,7 +206,7 @@ def test_the_writer_of_a_file_is_told_too(memory, keepfs):
 
 
 def test_the_project_overrules_a_personal_memory_in_other_words(keepfs):
-    keepfs("remember", YARN, "--personal")
-    assert YARN in keepfs("context").stdout
-    keepfs("remember", NPM)
-    assert YARN not in keepfs("context").stdout
+    keepfs("remember", "Use tabs for indentation.", "--personal")
+    assert "tabs" in keepfs("context").stdout
+    keepfs("remember", "Indent with 4 spaces.")
+    assert "tabs" not in keepfs("context").stdout
