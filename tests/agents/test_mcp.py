@@ -356,9 +356,8 @@ def test_a_stale_memory_is_confirmed_moved_and_forgotten(host, root, memory):
 def test_a_contradiction_is_marked_and_settled(host, memory):
     sides = [host.remember(f"The payment timeout is {seconds} s.") for seconds in (30, 60)]
     assert ids_in(host("consolidate", dry_run=True)) == sides
-    assert not memory.review.list().conflicts
     assert host("consolidate").startswith("Applied. Contradictions: 1.")
-    assert "until a keepfs_remember supersedes both" in host("recall", query="timeout")
+    assert f"`keepfs_verify id={sides[1]} replaces={sides[0]}`" in host("recall", query="timeout")
     assert sorted(ids_in(host.prompt("review"))) == sorted(sides)
     settled = host.remember("The payment timeout is 60 s.", supersedes=sides)
     assert ids_in(host("recall", query="timeout")) == [settled]

@@ -34,7 +34,7 @@ def scores_by_meaning(runtime: Runtime, draft: Draft) -> dict[str, float]:
         models = runtime.models
         models.patience = WRITING
         scope = runtime.scope.replace(namespaces=names.spaces_beside(names.space_of(record.namespace)))
-        meaning = models.meaning(record.text, judge, scope, Weights(), list)
+        meaning = models.meaning([record.text], judge, scope, Weights(), list)
         closest = list(islice(meaning.closest(), _LOOKED_AT)) if meaning else []
         rows = judge.catalog.in_scope(scope, closest)
         live = judge.admitted([(doc, rows[doc]) for doc in closest if doc in rows], "live")

@@ -353,7 +353,8 @@ def _short_footer(sections: tuple[Section, ...]) -> str:
 
 
 def _has_warning(entry: Entry) -> bool:
-    return len(entry.banners) > (entry.status.drift == "changed")  # a note of a change is no warning
+    """A note of a change is none, and nor is a mark, which may be false."""
+    return len(entry.banners) > (entry.status.drift == "changed") + bool(entry.conflicts_with)
 
 
 def _is_long(text: str) -> bool:

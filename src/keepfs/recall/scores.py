@@ -67,5 +67,5 @@ def shares(candidate: Candidate, table: Table, *, is_alone: bool) -> dict[str, f
             shown = (_SHOWN_ALONE_AS if is_alone else _SHOWN_AS).get(name, name)
             added[shown] = added.get(shown, 0) + part
     if not added:  # it is a hit for another reason than a match
-        return {"conflict" if "conflict" in candidate.signals else "dated": candidate.match}
+        return {"dated": candidate.match}
     return {name: candidate.match * value / sum(added.values()) for name, value in added.items()}
