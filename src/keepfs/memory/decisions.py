@@ -35,7 +35,7 @@ from keepfs.model.record import (
     Event,
     Record,
 )
-from keepfs.model.results import Entry, Saved
+from keepfs.model.results import Entry, Saved, Status
 from keepfs.model.times import format_time, local_end
 from keepfs.model.value import Value
 from keepfs.status import history
@@ -213,7 +213,7 @@ class Gate:
         """The plan, with an event of this action between its memory and each of the others."""
         if not (plan.record and others):
             return plan
-        new, agent = self._judge.entry(plan.record, has_history=False), self._runtime.agent
+        new, agent = Entry(**plan.record.__dict__, status=Status(), affirmed=plan.record.created), self._runtime.agent
         marks = [
             (side.namespace, changes.event_about(side, agent, self._judge.now, {**fields, "names": BY_A_WRITE}))
             for other in others

@@ -35,7 +35,7 @@ def _sides(entries: Sequence[Entry], judge: Judge, scope: Scope) -> Iterator[tup
 
     def look_up(ids: Iterable[str], within: Scope) -> list[Entry]:
         docs = judge.catalog.in_scope(within, judge.catalog.with_ids(ids))
-        return [given.get(found.path, found) for found in judge.entries(docs).values()]
+        return [given.get(each.path, each) for each in judge.entries(judge.admitted(docs.items(), "live")).values()]
 
     for entry in entries:
         if entry.path in told:

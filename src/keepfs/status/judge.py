@@ -182,7 +182,7 @@ class Judge:
         states = iter([row for row in rows if row[0] not in known])
         while batch := dict(islice(states, _LARGEST_BATCH_ROWS)):
             for doc, record in self.catalog.records(batch).items():
-                if self.entry(record, has_history=batch[doc] != database.PLAIN).status.drift != "none":
+                if self.entry(record, batch[doc]).status.drift != "none":
                     yield doc
 
     def unverified(self, scope: Scope) -> Iterator[int]:
