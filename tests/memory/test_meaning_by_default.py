@@ -248,10 +248,10 @@ def test_the_resident_process_embeds_between_calls_for_every_agent(model, memory
         keepfs("resident", "stop")
 
 
-def test_a_write_finds_its_rival_by_meaning_and_holds_no_lock_meanwhile(model, memory, root, monkeypatch):
+def test_a_write_holds_no_lock_while_the_model_weighs_its_rival(model, memory, root, monkeypatch):
     from keepfs.providers.local.models import LocalEmbedder
 
-    old = memory.remember("The request timeout is 20 seconds.")
+    old = memory.remember("Use yarn to install JS dependencies, never npm.")
     embed, others = LocalEmbedder.embed_documents, []
 
     def beside_another_writer(self, batch):
@@ -259,5 +259,5 @@ def test_a_write_finds_its_rival_by_meaning_and_holds_no_lock_meanwhile(model, m
         return embed(self, batch)
 
     monkeypatch.setattr(LocalEmbedder, "embed_documents", beside_another_writer)
-    saved = memory.remember("El tiempo de espera de las peticiones es ahora de 45 segundos.")
+    saved = memory.remember("We moved to npm; yarn.lock is gone, so run npm ci.")
     assert ([rival.id for rival in saved.rivals], set(others)) == ([old.id], {0})
