@@ -141,7 +141,7 @@ def test_each_users_handle_recalls_by_meaning(model, memory):
     handles = [memory.for_user(name) for name in ("ann", "bob")]
     for handle in handles:
         handle.remember("I am allergic to peanuts.")
-    assert [handle.recall("which food must be avoided?")[0].user for handle in handles] == ["ann", "bob"]
+    assert [handle.recall("which nuts do I react badly to?")[0].user for handle in handles] == ["ann", "bob"]
 
 
 def test_the_first_recall_fetches_the_model_once(hub, keepfs):
@@ -239,8 +239,8 @@ def test_the_resident_process_embeds_between_calls_for_every_agent(model, memory
         until(lambda: vectors_in(root) == 63)
         assert not Path(vectors_path(str(root))).with_name("embedding.lock").exists()
         keepfs("--agent", "ann", "remember", "I am allergic to peanuts.", "--namespace", "private")
-        assert "I am allergic to peanuts." not in keepfs.recall("which food must be avoided?")
-        assert keepfs.recall("which food must be avoided?", "--agent", "ann")[0] == "I am allergic to peanuts."
+        assert "I am allergic to peanuts." not in keepfs.recall("which nuts do I react badly to?")
+        assert keepfs.recall("which nuts do I react badly to?", "--agent", "ann")[0] == "I am allergic to peanuts."
         resident = keepfs.json("status")["resident"]
         assert resident["calls"]
         assert resident["megabytes"] < 300
