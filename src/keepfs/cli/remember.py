@@ -207,6 +207,8 @@ def describe(console: Console, saved: Saved) -> str:
             f"  It replaces that: {first}",
             f"  Both hold:        keepfs review keep-both {saved.id} --beside {old.id}",
         ]
+    if old_id := next((old.id for old in saved.rivals if old.place == saved.place), None):
+        lines.append(f"The same command with --supersedes {old_id} replaces it too.")
     if similar := saved.only_similar:
         lines += ["Similar, and still live:", *(f"  {render.row(console, entry)}" for entry in similar)]
         lines.append(f"If this corrects it, run the same command with --supersedes {similar[0].id}")

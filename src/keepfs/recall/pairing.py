@@ -17,14 +17,18 @@ def paired(entries: Sequence[Entry], judge: Judge, scope: Scope) -> list[Entry]:
 
 
 def paired_hits(hits: Sequence[Hit], judge: Judge, scope: Scope) -> list[Hit]:
-    """As `paired`. A rival takes the place, and so the score, of the hit that it comes with."""
+    """As `paired`. A rival takes the place, and so the score, of its hit. The latest is as relevant too."""
     by_path = {hit.path: hit for hit in hits}
     found = []
     for side, lead in _sides(hits, judge, scope):
         hit, best = by_path.get(side.path), by_path[lead.path]
-        hit = hit or Hit(**side.__dict__, score=0, relevance=best.relevance)
-        signals = {"+conflict": best.score} if best.signals else {}
-        found.append(hit if hit.score == best.score else hit.replace(score=best.score, signals=signals))
+        if not hit:
+            signals = {"+conflict": best.score} if best.signals else {}
+            hit = Hit(**side.__dict__, score=best.score, relevance=best.relevance, signals=signals)
+        elif hit.score and hit.score != best.score:
+            signals = {**hit.signals, "xconflict": best.score / hit.score} if hit.signals else {}
+            hit = hit.replace(score=best.score, signals=signals)
+        found.append(hit.replace(relevance=best.relevance) if hit.relevance < best.relevance and not hit.newer else hit)
     return found
 
 

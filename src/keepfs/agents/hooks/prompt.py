@@ -25,16 +25,21 @@ def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) 
     floor = _SPEAKS_AT
     if not any("+meaning" in hit.signals for hit in hits):
         floor = _SPEAKS_BY_WORDS_AT
-        # So short a prompt mostly steers the agent, and its words match by chance unless they are a name or a phrase.
+        # So short a prompt mostly steers the agent, and its words match by chance unless several do, or a name.
         if sum(len(words_of(chunk)) for chunk in chunks(prompt)) <= _STEERING_WORDS:
-            hits = [hit for hit in hits if hit.signals.keys() & {"xentity", "+phrase"}]
+            hits = [hit for hit in hits if hit.signals.keys() & {"xentity", "+phrase"} or len(_words(hit)) > 1]
     return hits if any(hit.relevance >= floor for hit in hits) else []
+
+
+def _words(hit: Hit) -> list[str]:
+    """The prompt's words that the memory has too, the weightiest first."""
+    by_weight = sorted(hit.signals, key=hit.signals.__getitem__, reverse=True)
+    return [signal.removeprefix("+bm25:") for signal in by_weight if signal.startswith("+bm25:")]
 
 
 def reason(hit: Hit) -> str:
     """Why a hit was chosen, for its receipt. It names only words that the memory has too, so it reveals no others."""
-    by_weight = sorted(hit.signals, key=hit.signals.__getitem__, reverse=True)
-    words = [signal.removeprefix("+bm25:") for signal in by_weight if signal.startswith("+bm25:")]
+    words = _words(hit)
     text = f"relevance {hit.relevance:.2f} to the prompt"
     if words:
         text += f", by {', '.join(words[:5])}"
