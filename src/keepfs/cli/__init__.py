@@ -21,6 +21,8 @@ def main(argv: list[str] | None = None) -> int:
 
         return app.cut_short(call, error)
     if status is not None:
+        if argv is None:
+            os._exit(status)  # all is printed, and an orderly exit would add a tenth to the time
         return status
 
     from keepfs.cli import app

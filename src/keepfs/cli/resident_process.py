@@ -305,4 +305,5 @@ if __name__ == "__main__":
     # The second argument is the lock's descriptor, which only has to stay open. No child may inherit either.
     for descriptor in sys.argv[1:3]:
         os.set_inheritable(int(descriptor), False)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a recall's matrices are small, and idle threads would spin
     Resident(socket.socket(fileno=int(sys.argv[1]))).run(sys.argv[3])

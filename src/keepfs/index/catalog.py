@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal
@@ -53,13 +53,20 @@ _LONGEST_REMEMBERED = 2000  # characters
 
 
 class Memo:
-    """Answers that each briefing needs again. They hold until the index changes."""
+    """Answers that each call needs again. They hold until the index changes."""
 
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         self.events: dict[str, tuple[Event, ...]] = {}
         self.counts: dict[tuple[object, ...], tuple[int, range]] = {}
         """Each count of live memories, with the span of time in which none of them ends."""
+        self.kin: dict[str, list[int]] = {}
+        self.occurrences: dict[str, Mapping[int, float]] = {}
+        """Those of common terms, as recall has packed them."""
+        self.code_files: frozenset[str] | None = None
+        self.aliases: tuple[Event, ...] | None = None
+        self.is_retired: dict[int, bool] = {}
+        """For the docs whose state is UNSURE, once a judge has found out: whether each is superseded or shelved."""
 
 
 class Catalog:
@@ -73,7 +80,7 @@ class Catalog:
         self, store: Store, db: sqlite3.Connection, columns: Columns, analyzer: Analyzer, vocabulary: Vocabulary,
         memo: Memo,
     ) -> None:  # fmt: skip
-        self._memo = memo
+        self.memo = memo
         self.store = store
         self._db = db
         self.columns = columns
@@ -89,9 +96,12 @@ class Catalog:
 
     def occurrences(self, term: str) -> Counter[int]:
         """How often the term occurs in each memory that has it."""
-        # One JSON array crosses into Python several times faster than a row for each occurrence.
-        (docs,) = self._db.execute("SELECT json_group_array(doc) FROM occurrences WHERE term = ?", (term,)).fetchone()
-        return Counter(json.loads(docs))
+        return Counter(json.loads(f"[{self.postings(term)}]"))
+
+    def postings(self, term: str) -> str:
+        """The doc of each occurrence, with commas. One text crosses into Python several times faster than rows do."""
+        (docs,) = self._db.execute("SELECT group_concat(doc) FROM occurrences WHERE term = ?", (term,)).fetchone()
+        return docs or ""
 
     def frequencies(self, terms: Iterable[str]) -> dict[str, int]:
         """How many memories hold each term."""
@@ -124,12 +134,12 @@ class Catalog:
         source, values = _source(scope, None, live_at)
         now = to_micros(live_at) if live_at else 0
         key = (source, *_source(scope, None, live_at and EPOCH)[1])
-        count, span = self._memo.counts.get(key, (0, range(0)))
+        count, span = self.memo.counts.get(key, (0, range(0)))
         if now not in span:
             count, first_end = self._db.execute(f"SELECT count(*), min(valid_until) FROM {source}", values).fetchone()
-            if len(self._memo.counts) > _MOST_REMEMBERED:
-                self._memo.counts.clear()
-            self._memo.counts[key] = (count, range(now, (NEVER if first_end is None else first_end) + 1))
+            if len(self.memo.counts) > _MOST_REMEMBERED:
+                self.memo.counts.clear()
+            self.memo.counts[key] = (count, range(now, (NEVER if first_end is None else first_end) + 1))
         return count
 
     def census(self, scope: Scope, live_at: datetime) -> Counter[tuple[str, str]]:
@@ -311,7 +321,7 @@ class Catalog:
 
     def records(self, docs: Iterable[int]) -> dict[int, Record]:
         """The memories that have these docs, by rising doc."""
-        docs, known = sorted(set(docs)), self._memo.records
+        docs, known = sorted(set(docs)), self.memo.records
         found = {doc: known[doc] for doc in docs if doc in known}
         if missing := [doc for doc in docs if doc not in known]:
             found |= (read := self._read_records(missing))
@@ -405,7 +415,12 @@ class Catalog:
             SELECT doc FROM memories INDEXED BY memories_by_family
             WHERE family IN (SELECT family FROM memories WHERE id = ?) AND state < {HELD}
         """
-        return self._docs(sql, memory_id)
+        known = self.memo.kin
+        if memory_id not in known:
+            if len(known) > _MOST_REMEMBERED:
+                known.clear()
+            known[memory_id] = self._docs(sql, memory_id)
+        return known[memory_id].copy()
 
     # Rules for a part of the project. Each step of these queries seeks the next value, and visits no memory.
 
@@ -448,7 +463,7 @@ class Catalog:
 
     def events(self, memory_id: str) -> tuple[Event, ...]:
         """The events about a memory, oldest first."""
-        known = self._memo.events
+        known = self.memo.events
         if memory_id not in known:
             if len(known) > _MOST_REMEMBERED:
                 known.clear()
@@ -473,7 +488,9 @@ class Catalog:
             yield doc, _event(fields)
 
     def aliases(self) -> tuple[Event, ...]:
-        return self._events(f"action = '{ALIASED}'")
+        if self.memo.aliases is None:
+            self.memo.aliases = self._events(f"action = '{ALIASED}'")
+        return self.memo.aliases
 
     def has_arrivals(self) -> bool:
         return bool(self._docs("SELECT doc FROM arrivals LIMIT 1"))
@@ -492,7 +509,7 @@ class Catalog:
         sql = "SELECT folder || '/' || name, action FROM events CROSS JOIN files USING (doc) WHERE memory = ?"
         return self._db.execute(sql, (memory_id,)).fetchall()
 
-    def code_files(self) -> set[str]:
+    def code_files(self) -> frozenset[str]:
         """The files in which memories have, or once had, an anchor or evidence."""
         # Each step seeks the next name, so a file with many anchors costs no more than a file with one.
         sql = """
@@ -501,7 +518,10 @@ class Catalog:
                 UNION ALL SELECT (SELECT min(file) FROM {0} WHERE file > name) FROM found WHERE name NOT NULL
             ) SELECT name FROM found WHERE name NOT NULL
         """
-        return {name for table in ("anchors", "evidence") for (name,) in self._db.execute(sql.format(table))}
+        if self.memo.code_files is None:
+            rows = (row for table in ("anchors", "evidence") for row in self._db.execute(sql.format(table)))
+            self.memo.code_files = frozenset(name for (name,) in rows)
+        return self.memo.code_files
 
     def readers(self, memory_id: str) -> tuple[str, ...]:
         """The only agents that may read a memory. Empty if it is open to all who may read its folder."""

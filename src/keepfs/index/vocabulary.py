@@ -13,6 +13,7 @@ from keepfs.text.terms import Analyzer
 _LAST_CHAR = "\U0010ffff"
 _REMEMBERED_CHUNKS = 200_000
 _MOST_NEAR_WORDS = 400
+_MOST_LETTERS = 64
 
 
 class Vocabulary:
@@ -37,15 +38,23 @@ class Vocabulary:
         """Another connection has written, and may have erased words that this one added."""
         self._added.clear()
 
-    def sharing_an_end(self, start: str, end: str, shortest: int, longest: int) -> list[tuple[str, str]]:
-        """The words within these lengths that begin with `start` or finish with `end`, each with its term."""
+    def sharing_an_end(self, word: str, end: int, lengths: range, lacking: int) -> list[tuple[str, str]]:
+        """The words that begin or finish with the same `end` letters as this one, each with its term.
+
+        They have one of these lengths, and are `lacking` at most so many of its letters.
+        """
+        letters = list(dict.fromkeys(word))[:_MOST_LETTERS]
+        lacks = " + ".join(f"(instr(word, ?{number}) = 0)" for number in range(7, 7 + len(letters)))
+        is_alike = f"length(word) BETWEEN ?3 AND ?4 AND {lacks} <= ?6"
         return self._db.execute(
-            """
-            SELECT word, term FROM words WHERE word BETWEEN ?1 AND ?1 || ?5 AND length(word) BETWEEN ?3 AND ?4
+            f"""
+            SELECT word, term FROM words WHERE word BETWEEN ?1 AND ?1 || ?5 AND {is_alike}
             UNION ALL
-            SELECT word, term FROM words WHERE backwards BETWEEN ?2 AND ?2 || ?5 AND length(word) BETWEEN ?3 AND ?4
+            SELECT word, term FROM words WHERE word IN (
+                SELECT word FROM words WHERE backwards BETWEEN ?2 AND ?2 || ?5 AND {is_alike}
+            )
             """,
-            (start, end[::-1], shortest, longest, _LAST_CHAR),
+            (word[:end], word[::-1][:end], lengths.start, lengths.stop - 1, _LAST_CHAR, lacking, *letters),
         ).fetchall()
 
     def terms_of(self, words: list[str]) -> list[str]:

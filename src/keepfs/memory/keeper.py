@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -14,12 +15,16 @@ from keepfs.memory.evidence import derive_some
 from keepfs.memory.facade import Memory
 from keepfs.memory.resources import Resources
 from keepfs.memory.runtime import Runtime
+from keepfs.model.filters import Scope
 from keepfs.model.times import system_clock
+from keepfs.recall.briefing import KIND_GROUPS
+from keepfs.status.judge import Judge
 from keepfs.system import resident
 
 _MOST_STORES = 8
 _MOST_MEGABYTES = 270
 _SLICE_SECONDS = 0.04
+_QUIET_SECONDS = 0.5  # calls come in bursts, and work that only a later one may need waits for the end
 
 Environment = dict[bytes, bytes]
 
@@ -34,6 +39,8 @@ class Keeper:
         """The variables of each store's last caller, which say where its settings and caches are."""
         self._unready: set[Resources] = set()
         self._purges: dict[Resources, object] = {}
+        self._called_at = 0.0
+        self._unrehearsed: set[Resources] = set()
 
     def roots(self) -> list[str]:
         return [each.store.root for each in self._kept.values()]
@@ -51,20 +58,26 @@ class Keeper:
         if last := next(reversed(self._kept.values()), None):
             self._environments[last] = environment
             self._unready.add(last)
+            self._called_at = time.monotonic()
 
     def work(self, become: Callable[[Environment], None]) -> bool:
         """Do a short piece of work that a caller would otherwise wait for. Returns whether there is more."""
         self._unready.update(each for each in self._environments if each.main.index.has_news())
         order = list(self._kept)
-        if not (chosen := next((each for each in reversed(self._kept.values()) if each in self._unready), None)):
+        rehearses = not self._unready and time.monotonic() > self._called_at + _QUIET_SECONDS
+        due = self._unrehearsed if rehearses else self._unready
+        if not (chosen := next((each for each in reversed(self._kept.values()) if each in due), None)):
             return False
+        self._unrehearsed.discard(chosen)
         self._unready.discard(chosen)
         become(self._environments[chosen])
         runtime = Runtime(chosen.store, "keepfs", "agent", system_clock, _ignore, _ignore)
         with suppress(KeepfsError), closing(runtime):
             runtime.reload()
-            if _get_ready(runtime):
-                self._unready.add(chosen)
+            if rehearses:
+                runtime.read(lambda judge: _rehearse(judge, chosen.briefed), depth=None)
+            else:
+                (self._unready if _get_ready(runtime) else self._unrehearsed).add(chosen)
         for key in order:  # a chore does not count as a use
             self._kept[key] = self._kept.pop(key)
         return bool(self._unready)
@@ -91,6 +104,7 @@ class Keeper:
         self._environments.pop(dropped, None)
         self._purges.pop(dropped, None)
         self._unready.discard(dropped)
+        self._unrehearsed.discard(dropped)
         del dropped
         gc.collect()
         resident.return_free_memory()
@@ -104,6 +118,15 @@ def _get_ready(runtime: Runtime) -> bool:
     if {runtime.config.get("recall.mode"), runtime.config.get("hooks.mode")} == {"lexical"}:
         return False
     return runtime.models.is_local and not is_handed_over(runtime.store) and embed_some(runtime, _SLICE_SECONDS)
+
+
+def _rehearse(judge: Judge, briefed: Scope | None) -> None:
+    """Ask the index what hooks ask of it, since a write makes it forget its answers."""
+    judge.catalog.code_files()
+    judge.catalog.aliases()
+    if briefed:
+        for kinds in KIND_GROUPS:
+            judge.count_live(briefed.replace(kinds=kinds))
 
 
 def _ignore(*_: object) -> None:

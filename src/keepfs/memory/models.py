@@ -138,6 +138,8 @@ class ConfiguredModels:
         def embed(embedder: providers.Embedder) -> bool:
             space = self._current_space(embedder) or self._ready(embedder, "ready")[0]
             space.catch_up(judge, self._last_scope or scope, lambda *_: None, seconds)
+            if not space.waiting:
+                space.view()
             return bool(space.waiting)
 
         self.patience = HURRIED

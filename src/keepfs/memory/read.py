@@ -185,6 +185,7 @@ def context(
             return Search(asked.replace(mode=mode), judge, weights, partial(_models, runtime, names_mode))
 
         near = request.replace(scope=whereabouts.at_work(runtime, judge.catalog, scope, here, query))
+        runtime.note_briefing(near.scope)
         briefer = Briefer(near, judge, urgent, search, Precedence(judge, near.scope).winner_over)
         return briefer.brief(), briefer.paths
 

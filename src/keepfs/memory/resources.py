@@ -16,6 +16,7 @@ from keepfs.store.store import Store
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
     from keepfs.memory.runtime import Runtime
+    from keepfs.model.filters import Scope
 
 
 class Lane:
@@ -43,6 +44,8 @@ class Resources:
         """A second connection, for reads that call a model, so that a write never waits for a model. The resident
         process needs none, since it runs one call at a time."""
         self._models: ConfiguredModels | None = None
+        self.briefed: Scope | None = None
+        """The scope of the last briefing, which the next one is likely to have too."""
 
     def models(self, runtime: Runtime) -> ConfiguredModels:
         if self._models is None:

@@ -226,6 +226,9 @@ class Runtime:
     def is_writing(self) -> bool:
         return self._locks is not None
 
+    def note_briefing(self, scope: Scope) -> None:
+        self._resources.briefed = scope
+
     def leave_no_backlog(self) -> None:
         """Have another process embed what a recall had no time for, unless this one will between calls."""
         if self._resources.has_backlog_to_hand_over():

@@ -36,7 +36,7 @@ _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 
 _EXTERNAL_SHARE = 0.2
 _NEARLY_AS_RELEVANT = 0.5
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
-_KIND_GROUPS = (("constraint",), tuple(_WITHOUT_QUERY), (EPISODE,))
+KIND_GROUPS = (("constraint",), tuple(_WITHOUT_QUERY), (EPISODE,))
 _MOST_RECENT = 8
 _WEAKEST_MATCH = 0.25  # of the best score
 _MOST_MISSES = 5  # memories that do not fit, before a section stops trying
@@ -202,7 +202,7 @@ class Briefer:
 
     def _count(self, kinds: tuple[str, ...]) -> int:
         """How many live memories have these kinds. Sections overlap, so each group of kinds is counted only once."""
-        groups = [group for group in _KIND_GROUPS if set(group) <= set(kinds)]
+        groups = [group for group in KIND_GROUPS if set(group) <= set(kinds)]
         for group in groups:
             if group not in self._counts:
                 scope = self._scope(group)

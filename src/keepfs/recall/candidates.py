@@ -5,10 +5,10 @@ This pass reads only term counts and packed columns, so each matching memory cos
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import log
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from keepfs.index.columns import Columns
 from keepfs.model.times import EPOCH, QUARTER_HOUR, local_date
@@ -17,6 +17,9 @@ from keepfs.recall.query import Query
 from keepfs.recall.scores import Candidate, factor
 from keepfs.recall.weights import Table, Weights
 from keepfs.text.traits import ASKS, TELLS_WHEN
+
+if TYPE_CHECKING:
+    from keepfs.recall.packed import Packed
 
 Admit = Callable[[Iterable[int]], Iterator[int]]
 """Keeps, in order and lazily, the docs that the caller may see and has asked for."""
@@ -141,9 +144,14 @@ class FirstPass:
             signals["asks"] = [bool(columns.traits[doc] & ASKS) for doc in pool]
         return signals
 
-    def _by_own_score(self) -> list[int]:
+    def _by_own_score(self) -> Iterable[int]:
         """The matching docs, best first, by their own words, speaker and date."""
         totals = self._totals
+        if not isinstance(totals, dict):
+            packed = cast("Packed", totals)
+            if not (self._query.speakers or self._query.period):
+                return packed.best_first()
+            totals = packed.as_dict()
         # Of equal scores the latest indexed comes first, so that a cut through a tie keeps the newer ones.
         ranked = sorted(sorted(totals, reverse=True), key=totals.__getitem__, reverse=True)
         if self._query.speakers or self._query.period:
@@ -177,7 +185,7 @@ class FirstPass:
         for match in self._matches:
             score = match.scores.get
             best_in_thread = {0: 0.0}
-            for doc in sorted(match.scores.keys() & pool, key=match.scores.__getitem__):
+            for doc in sorted(filter(match.scores.__contains__, pool), key=match.scores.__getitem__):
                 if thread := thread_of(doc):
                     best_in_thread[thread] = self._weights.thread * match.scores[doc]
             elsewhere = best_in_thread.get
@@ -213,14 +221,20 @@ def _best_of_thread(scores: list[float], threads: list[int]) -> list[float]:
     return [best.get(thread, score) for score, thread in zip(scores, threads, strict=True)]
 
 
-def _totals(matches: list[Match], *, need_all: bool) -> dict[int, float]:
+def _totals(matches: list[Match], *, need_all: bool) -> Mapping[int, float]:
     """Each doc's score over all terms. With `need_all`, only for the docs that have every term."""
     largest, *others = sorted((match.scores for match in matches), key=len, reverse=True) or [{}]
-    totals = dict(largest)
-    so_far = totals.get
-    for scores in others:
-        for doc, score in scores.items():
-            totals[doc] = so_far(doc, 0) + score
+    totals: Mapping[int, float]
+    if all(isinstance(match.scores, dict) for match in matches):
+        totals = sums = dict(largest)
+        so_far = sums.get
+        for scores in others:
+            for doc, score in scores.items():
+                sums[doc] = so_far(doc, 0) + score
+    else:
+        from keepfs.recall.packed import summed
+
+        totals = summed([largest, *others])
     if need_all:
         return {doc: total for doc, total in totals.items() if all(doc in match.scores for match in matches)}
     return totals

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+import json
+import sys
+from collections import Counter
+from collections.abc import Mapping, Set
 from itertools import permutations
 from math import log
+from typing import TYPE_CHECKING, cast
 
 from keepfs.index.catalog import Catalog
 from keepfs.model.value import Value
@@ -16,6 +20,11 @@ from keepfs.text.traits import SPEAKER_MARK
 from keepfs.text.typos import allowance, typo_distance
 from keepfs.text.words import is_unspaced
 
+if TYPE_CHECKING:
+    from keepfs.recall.packed import Packed
+
+_PACKED_FROM = 200  # occurrences of a term
+_MOST_REMEMBERED = 500_000  # docs over all terms, at 16 bytes each
 _MOST_SPELLINGS = 4
 _MOST_TYPOS = 8
 _MOST_INFLECTED = 12
@@ -34,7 +43,7 @@ class Match(Value):
     """BM25's inverse document frequency."""
     spellings: frozenset[str]
     """The terms that count as this one."""
-    scores: dict[int, float]
+    scores: Mapping[int, float]
     """By doc."""
 
 
@@ -78,6 +87,20 @@ def _main_terms(name: str, analyzer: Analyzer) -> set[str]:
     return set(analyzer.terms(name)) - MINOR_TERMS
 
 
+def _highest(parts: list[Mapping[int, float]]) -> Mapping[int, float]:
+    """Each doc's best score."""
+    if len(parts) == 1:
+        return parts[0]
+    if not all(isinstance(part, dict) for part in parts):
+        from keepfs.recall.packed import highest
+
+        return highest(parts)
+    scores = dict(parts[0])
+    for part in parts[1:]:
+        scores |= {doc: score for doc, score in part.items() if score > scores.get(doc, -1)}
+    return scores
+
+
 class _Matcher:
     def __init__(self, catalog: Catalog, weights: Weights, synonyms: dict[str, dict[str, float]]) -> None:
         self._synonyms = synonyms
@@ -89,14 +112,12 @@ class _Matcher:
         """The words whose forms in other languages are looked for."""
 
     def match(self, term: str, word: str) -> Match:
-        counts = self._catalog.occurrences(term)
+        counts = self._counts(term)
         rarity = self._rarity(len(counts))
-        scores = self._scores(counts, rarity)
+        parts = [self._scores(counts, rarity)]
         spellings = {term}
         stand_ins = self._stand_ins(term, word, is_known=bool(counts)) | self._synonyms.get(term, {})
-        others: list[tuple[str, float, dict[int, int]]] = [
-            (other, worth, self._catalog.occurrences(other)) for other, worth in stand_ins.items()
-        ]
+        others = [(other, worth, self._counts(other)) for other, worth in stand_ins.items()]
         if word in self.inflected:
             from keepfs.recall.forms import other_forms
 
@@ -104,13 +125,13 @@ class _Matcher:
         for other, worth, other_counts in others:
             if other_counts:
                 other_rarity = min(self._rarity(len(other_counts)), rarity)
-                for doc, score in self._scores(other_counts, worth * other_rarity).items():
-                    if score > scores.get(doc, 0):
-                        scores[doc] = score
+                if worth:
+                    parts.append(self._scores(other_counts, worth * other_rarity))
                 spellings.add(other)
         if word in _KINDS_BY_PLURAL and (docs := self._catalog.of_kind(_KINDS_BY_PLURAL[word])):
             worth = self._weights.kind * min(self._rarity(len(docs)), rarity)
-            scores |= {doc: max(worth, scores.get(doc, 0)) for doc in docs}
+            parts.append(dict.fromkeys(docs, worth))
+        scores = _highest(parts)
         return Match(
             word=word,
             term=term,
@@ -142,7 +163,21 @@ class _Matcher:
     def _rarity(self, memories_with_term: int) -> float:
         return rarity_of(memories_with_term, self._catalog)
 
-    def _scores(self, counts: dict[int, int], rarity: float) -> dict[int, float]:
+    def _counts(self, term: str) -> Mapping[int, float]:
+        """How often the term occurs in each memory that has it."""
+        known = self._catalog.memo.occurrences
+        if term in known:
+            return known[term]
+        listed = self._catalog.postings(term)
+        if "numpy" not in sys.modules or listed.count(",") < _PACKED_FROM:
+            return Counter(json.loads(f"[{listed}]"))
+        from keepfs.recall.packed import counted
+
+        if sum(map(len, known.values())) > _MOST_REMEMBERED:
+            known.clear()
+        return known.setdefault(term, counted(listed))
+
+    def _scores(self, counts: Mapping[int, float], rarity: float) -> Mapping[int, float]:
         """BM25's score for each doc, from how often the term occurs there."""
         k1 = self._weights.saturation
         b = self._weights.length_penalty
@@ -150,6 +185,10 @@ class _Matcher:
         top = rarity * (k1 + 1)
         fixed = k1 * (1 - b)
         per_term = k1 * b * self._columns.memories / (self._columns.terms or 1)
+        if not isinstance(counts, dict):
+            return cast("Packed", counts).scored(
+                lambda count, size: top * count / (count + fixed + per_term * size), length
+            )
         return {doc: top * count / (count + fixed + per_term * length[doc]) for doc, count in counts.items()}
 
     def _stand_ins(self, term: str, word: str, *, is_known: bool) -> dict[str, float]:
@@ -174,13 +213,15 @@ class _Matcher:
         # One slip leaves the start or the end of a word whole.
         end = min(4, (len(typed) - 1) // 2)
         room = int(allowance(typed))
-        letters = set(typed)
         shortest = len(typed_stem) - room
         longest = len(typed) + max(room, _LONGEST_ENDING)
+        by_stem = len(typed_stem) >= _SHORTEST_STEM
+        if not by_stem:
+            shortest, longest = max(shortest, len(typed) - room), len(typed) + room
+        # A slip loses at most one of the letters, and another form of the word may lack one more.
+        near = self._catalog.vocabulary.sharing_an_end(typed, end, range(shortest, longest + 1), room + by_stem)
         distances = set()
-        for word, term in self._catalog.vocabulary.sharing_an_end(typed[:end], typed[-end:], shortest, longest):
-            if len(letters.difference(word)) > room + 1:
-                continue
+        for word, term in near:
             distance = typo_distance(typed, word) if abs(len(word) - len(typed)) <= room else None
             if distance:
                 distances.add((distance, term))

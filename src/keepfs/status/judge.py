@@ -144,13 +144,15 @@ class Judge:
 
     def census(self, scope: Scope) -> Counter[tuple[str, str]]:
         """How many live memories there are of each namespace and kind."""
-        miscounted = Counter((entry.namespace, entry.kind) for entry in self._miscounted(scope))
+        miscounted = Counter((r.namespace, r.kind) for r in self.catalog.records(self._miscounted(scope)).values())
         return self.catalog.census(scope, self.now) - miscounted
 
-    def _miscounted(self, scope: Scope) -> list[Entry]:
+    def _miscounted(self, scope: Scope) -> list[int]:
         """The memories that the catalog counts as live, and that are not."""
-        entries = self.entries(self.catalog.unsure(scope, self.now)).values()
-        return [entry for entry in entries if not is_in_view(entry.status, "live")]
+        docs, is_retired = self.catalog.unsure(scope, self.now), self.catalog.memo.is_retired
+        for doc, record in self.catalog.records(doc for doc in docs if doc not in is_retired).items():
+            is_retired[doc] = bool(history.shelved(record, self._events(record)) or self._successors(record))
+        return [doc for doc in docs if is_retired[doc]]
 
     def held(self, scope: Scope) -> list[Entry]:
         """The memories that wait for approval, oldest first."""
@@ -269,7 +271,9 @@ class Judge:
     def _rivals(self, record: Record) -> list[Record]:
         """The live memories that corrected the same thing differently, or were marked as contradicting."""
         disputes = history.disputes(self._events(record))
-        others = [rival for rival in self._other_corrections(record) if disputes.get(rival.id) != COMPATIBLE]
+        if not (corrections := self._other_corrections(record)) and not disputes:
+            return []
+        others = [rival for rival in corrections if disputes.get(rival.id) != COMPATIBLE]
         others = [other for other in others if not patterns.are_apart(other.applies_to, record.applies_to)]
         ids = [other for other, action in disputes.items() if action == CONFLICTED]
         spaces = names.spaces_beside(names.space_of(record.namespace)) if ids else ()
