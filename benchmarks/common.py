@@ -38,6 +38,17 @@ def scratch(keep: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
+def by_meaning(root: Path) -> Iterator[None]:
+    """Let commands recall by meaning, as they do for users, with every memory of this store embedded."""
+    del os.environ["KEEPFS_MEANING"]
+    try:
+        subprocess.run([KEEPFS, "--root", str(root), "embed"], check=True, stdout=subprocess.DEVNULL)
+        yield
+    finally:
+        os.environ["KEEPFS_MEANING"] = "off"
+
+
+@contextmanager
 def resident(root: Path) -> Iterator[Callable[[], int]]:
     """Have a resident process answer for this store, with its chores done. Gives a function for its size in MB."""
 
