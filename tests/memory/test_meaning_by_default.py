@@ -127,6 +127,14 @@ def test_without_the_extra_recall_is_lexical_and_only_status_says_why(root):
     assert "lexical. Recall by meaning needs the `semantic` extra" in done.stdout
 
 
+def test_a_hook_answers_by_words_when_the_model_is_slow_to_load(model, root):
+    script = "import onnxruntime, time; onnxruntime.InferenceSession = lambda *_, **__: time.sleep(60)\n"
+    script += "from keepfs.cli import main; main(['hook', 'claude', 'UserPromptSubmit'])"
+    payload = json.dumps({"session_id": "s", "prompt": "Do the builds run on Buildkite?"})
+    done = subprocess.run([sys.executable, "-c", script], cwd=root, input=payload, capture_output=True, text=True)
+    assert (NOTES[2] in done.stdout, done.stderr) == (True, "")
+
+
 def test_stores_share_one_loaded_model(model, memory, tmp_path, monkeypatch):
     import onnxruntime
 

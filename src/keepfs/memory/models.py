@@ -142,7 +142,7 @@ class ConfiguredModels:
                 space.view()
             return bool(space.waiting)
 
-        self.patience = HURRIED
+        self.patience = HURRIED.replace(loading=inf)
         return bool(judge.catalog.columns.memories and self._guarded("embedder", embed))
 
     def should_hand_over(self) -> bool:
@@ -255,7 +255,8 @@ class ConfiguredModels:
         if download := download_for(self._config, role):
             download.complete(self.patience.download, self._progress, asked=False)
         if name == "local" and role in _LOCAL_DEFAULTS:
-            return load_once(role, options.get("model", _LOCAL_DEFAULTS[role]), options, _LOADERS[role])
+            model = options.get("model", _LOCAL_DEFAULTS[role])
+            return load_once(role, model, options, _LOADERS[role], self.patience.loading)
         return _LOADERS[role](name, options)
 
     def _run(self, role: str, job: Callable[[Any], T]) -> T:

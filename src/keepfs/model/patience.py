@@ -12,6 +12,8 @@ class Patience(Value):
     small_store: float
     """Seconds for embedding new memories, in a store of up to `SMALL_STORE`."""
     large_store: float
+    loading: float = inf
+    """Seconds for a local model to load, which on a busy machine can be longer than a host waits for a hook."""
     is_heard: bool = True
     """Whether a warning reaches anyone. If not, one that is given only once is kept for another caller."""
 
@@ -23,10 +25,10 @@ ENDLESS = Patience(download=inf, small_store=inf, large_store=inf)
 USUAL = Patience(download=20, small_store=inf, large_store=0.25)
 SERVING = Patience(download=5, small_store=5, large_store=0.25)
 """For MCP and the page, whose clients give up on a slow answer."""
-HURRIED = Patience(download=0, small_store=0.25, large_store=0.05, is_heard=False)
+HURRIED = Patience(download=0, small_store=0.25, large_store=0.05, loading=2, is_heard=False)
 """For a hook."""
+WRITING = Patience(download=0, small_store=0.02, large_store=0.02, is_heard=False)
+"""For a write, which looks for what it may correct."""
 
 in_a_hurry: ContextVar[bool] = ContextVar("in_a_hurry", default=False)
 """Set by a hook before it opens a store. A purge that waits to be finished is then left to another process."""
-WRITING = Patience(download=0, small_store=0.02, large_store=0.02, is_heard=False)
-"""For a write, which looks for what it may correct."""

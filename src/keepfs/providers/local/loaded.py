@@ -4,10 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from math import inf
 from typing import Any
 from weakref import WeakValueDictionary
 
 from keepfs.errors import ProviderError
+from keepfs.providers.local.fetch import NotFetchedError
 from keepfs.providers.local.files import cached_folder, find_model
 from keepfs.providers.options import is_hub_model
 
@@ -17,16 +19,37 @@ _locks: dict[int, threading.Lock] = {}  # by process, since a fork may happen wh
 
 
 def load_once(
-    role: str, model: object, options: Mapping[str, object], load: Callable[[str, Mapping[str, object]], Any]
+    role: str,
+    model: object,
+    options: Mapping[str, object],
+    load: Callable[[str, Mapping[str, object]], Any],
+    seconds: float,
 ) -> Any:
-    """The model that `load` gave for these options and the files as they are now."""
+    """The model that `load` gave for these options and the files as they are now.
+
+    If loading takes more than `seconds`, it goes on in another thread, and this raises NotFetchedError.
+    """
     key = (role, _identity(str(model)), repr(sorted({**options, "model": model}.items())))
-    with _locks.setdefault(os.getpid(), threading.Lock()):
-        if (loaded := _in_use.get(key)) is None:
-            _latest.pop(role, None)
-            loaded = _in_use[key] = load("local", options)
-        _latest[role] = loaded
-    return loaded
+
+    def loaded() -> Any:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
+            if (found := _in_use.get(key)) is None:
+                _latest.pop(role, None)
+                found = _in_use[key] = load("local", options)
+            _latest[role] = found
+        return found
+
+    if seconds == inf or key in _in_use:
+        return loaded()
+    from concurrent.futures import ThreadPoolExecutor
+
+    loader = ThreadPoolExecutor(1)
+    try:
+        return loader.submit(loaded).result(seconds)
+    except TimeoutError:
+        raise NotFetchedError("The model is still loading.") from None
+    finally:
+        loader.shutdown(wait=False)
 
 
 def _identity(model: str) -> object:
