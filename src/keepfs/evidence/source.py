@@ -28,7 +28,7 @@ MANIFEST = re.compile(
 _SETTINGS = re.compile(r"\.(?:json|toml|ya?ml|xml|ini|cfg|conf|properties|mk)$|(?:^|/)(?:\w*file|\.[\w-]+)$")
 _SECRET_FILE = re.compile(r"(?:^|/)(?:[^/]*\.env(?:rc|\.[^/]*)?|\.(?:npm|pypi|net)rc|[^/]*\.(?:pem|key))$")
 
-_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_STRING = r""""(?>[^"\\\n]|\\.)*+"|'(?>[^'\\\n]|\\.)*+'"""
 _SLASHES = r"(?<![:\\])//[^\n]*|(?<![\w*/])/\*.*?\*/"
 _HASH = r"(?<!\S)\#[^\n]*"
 _COMMENTS = {

@@ -430,7 +430,7 @@ _KOTLIN = Language(
         }
     ),
     # The line breaks and comments between a class's name and its constructor.
-    unread=rb"\bclass \w+(?:<.*>)?(\n(?:\s|//.*+|/\*(?>(?s:.{0,2000}?)\*/))*+)(?:@?\w+ ){0,5}constructor\(",
+    unread=rb"\bclass \w+(?:<.*>)?(\n(?>\s|//.*+|/\*(?>(?s:.{0,2000}?)\*/))*+)(?:@?\w+ ){0,5}constructor\(",
 )
 
 _SWIFT = Language(
