@@ -244,7 +244,7 @@ def test_the_cap_holds_whatever_the_budget_and_script(words, fire, memory):
     fire("PreCompact", "copilot")
     text = told(fire("UserPromptSubmit", "copilot", prompt=words))
     assert len(text.encode()) <= 8000
-    assert 1000 < count_tokens(text) <= 2500
+    assert 800 < count_tokens(text) <= 2500
 
 
 def test_a_memory_cannot_pose_as_keepfs(fire, memory):

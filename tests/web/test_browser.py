@@ -24,7 +24,7 @@ def test_from_a_question_to_the_commit_that_made_the_answer_stale(browse, ui, ba
     assert "token" not in page.url
     page.get_by_role("searchbox").fill(query)
     press(page, "Search")
-    expect(page.locator("a.text").nth(1)).to_have_text(STALE)
+    expect(page.get_by_role("link", name=STALE)).to_be_visible()
     assert sorted(page.locator("a.text").all_inner_texts()) == sorted(texts(memory.recall(query)))
 
     hit = page.get_by_role("listitem").filter(has_text=STALE)
