@@ -128,6 +128,16 @@ def test_the_readers_pass_down_a_chain_of_exported_corrections(order, ann, restr
     assert (texts(open_as("carol").list()), open_as("bob").list(all=True)) == (["The salary band is 90k."], [])
 
 
+def test_a_restricted_history_is_imported_whole_across_batches(memory, open_as, monkeypatch):
+    monkeypatch.setattr("keepfs.memory.transfer._BATCH", 1)
+    events = [{"action": "restricted", "at": "2026-01-01T00:00:00Z", "names": ["carol"]}]
+    first = {"keepfs": 1, "id": "b" * 12, "text": "The salary band is 80k.", "events": events}
+    second = first | {"id": "c" * 12, "text": "The salary band is 90k.", "supersedes": ["b" * 12]}
+    assert memory.import_([first, second]).added == 2
+    assert (texts(open_as("carol").list()), memory.list(all=True)) == (["The salary band is 90k."], [])
+    assert memory.import_([second | {"id": "d" * 12, "supersedes": ["c" * 12]}]).refused == 1
+
+
 @pytest.mark.parametrize("way", [by_remember, by_import])
 def test_what_corrects_several_is_for_those_who_may_read_them_all(way, ann, restricted, open_as):
     public = ann.remember("Pay is reviewed in May.").id

@@ -309,7 +309,9 @@ class Gate:
                 found.append(resolve_one_file(self._judge, self._scope, wanted))
                 self.paths_used.append(found[-1].path)
             elif docs := self._catalog.with_id(wanted):
-                if not (readable := self._catalog.in_scope(self._scope, docs)):
+                # What an earlier batch of this import brought is the importer's own, whoever may read it now.
+                readable = docs if wanted in self._restored_earlier else self._catalog.in_scope(self._scope, docs)
+                if not readable:
                     raise RefusedError(f"Refused: {wanted} is not this agent's to supersede.", "policy")
                 found += self._judge.entries(readable).values()
         if draft.way.bad_targets != "refuse" and "namespace" in draft.stated:
