@@ -13,7 +13,7 @@ from keepfs.memory.read import readable, resolve_one_file
 from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.fields import line
-from keepfs.model.filters import Filters
+from keepfs.model.filters import Filters, Scope
 from keepfs.model.record import APPROVED, COMPATIBLE, CONFLICTED, FORGOTTEN, OUTSIDE, REJECTED
 from keepfs.model.reports import FileConflict, Queue
 from keepfs.model.results import Entry, is_in_view
@@ -79,6 +79,7 @@ class Review(Part):
     def resolve(self, id: str, *, over: Sequence[str] = ()) -> Entry:
         """Settle a conflict for `id`, or merge the memories in `over` into it. A new copy of it supersedes them all.
 
+        Without `over`, every other side that `list` shows with it loses, unless it was said to hold beside `id`.
         If another branch settles it differently, the two copies conflict after the merge. Of a memory that two
         teammates edited differently, the id means the team's version, and a path means the version in that file.
         """
@@ -176,6 +177,8 @@ class Review(Part):
             entry = resolve_one_file(judge, runtime.scope, wanted)
             with checking(option):
                 others = [resolve_one_file(judge, runtime.scope, other) for other in over or entry.conflicts_with]
+                if option == "over" and not over:
+                    others += _further_sides(judge, runtime.scope, entry, others)
             if any(other.path == entry.path for other in others):
                 raise InvalidInputError(f"{entry.id} cannot be chosen over itself. Name the memory to retire.")
             edits = readable(judge, runtime.scope, judge.other_edits(entry))
@@ -192,6 +195,18 @@ class Review(Part):
         if not others:
             raise InvalidInputError(f"{entry.id} conflicts with nothing. `keepfs review` lists the conflicts.")
         return entry, others
+
+
+def _further_sides(judge: Judge, scope: Scope, winner: Entry, losers: list[Entry]) -> list[Entry]:
+    """The sides of a conflict that were set only against a loser."""
+    seen = {winner.id, *winner.conflicts_with, *history.disputes(winner.events)}
+    sides = [*losers]
+    for side in sides:  # the list grows as the conflict is followed
+        new = [other for other in side.conflicts_with if other not in seen]
+        seen.update(new)
+        found = (resolve_one_file(judge, scope, other) for other in new)
+        sides += [other for other in found if names.space_of(other.namespace) == names.space_of(winner.namespace)]
+    return sides[len(losers) :]
 
 
 def _local_losers(winner: Entry, losers: list[Entry]) -> list[Entry]:
