@@ -64,11 +64,11 @@ def test_a_restriction_holds_after_a_move(memory, old, shared, open_as):
     assert (texts(open_as("scout").list()), open_as("other").list()) == ([OLD], [])
 
 
-def test_consolidate_ties_what_an_earlier_keepfs_forgot(memory, old, shared, root):
+def test_the_first_read_ties_what_an_earlier_keepfs_forgot(memory, old, shared, root, open_as):
     memory.forget(old)
     (tie,) = files_holding("identified", root / ".keepfs/events")
     tie.unlink()
-    memory.consolidate()
+    assert open_as().list() == []
     (shared / "deploy.md").rename(shared / "ops/deploy.md")
     assert memory.list() == []
 

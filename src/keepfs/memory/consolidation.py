@@ -11,7 +11,7 @@ from keepfs.claims.rivalry import HOPELESS, Rivalry
 from keepfs.claims.verdict import Verdict, find_pairs
 from keepfs.gate import rivals
 from keepfs.gate.secrets import find_secrets
-from keepfs.memory import bare_files, changes
+from keepfs.memory import changes
 from keepfs.memory.graph import live_with_entities
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
@@ -59,9 +59,6 @@ def consolidate(runtime: Runtime, scope: Scope, *, dry_run: bool) -> Consolidati
     if events and not dry_run:
         with runtime.writing():
             changes.append(runtime, events)
-    if not dry_run and (hidden := runtime.read(lambda judge: judge.catalog.hidden_bare_files(), depth=None)):
-        with runtime.writing():  # an earlier keepfs left no such events
-            runtime.add(bare_files.ties(runtime, set(hidden)))
     return found
 
 

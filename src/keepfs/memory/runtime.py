@@ -56,6 +56,7 @@ class Runtime:
     """Whether it left a purge unfinished because its caller was `in_a_hurry`."""
     _follows_purges = False
     _has_arrivals = False
+    _has_tied_bare_files = False
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -294,10 +295,24 @@ class Runtime:
                 if not paths or not lane.index.changed(map(self.store.name_of, paths)):
                     break
                 result = lane.index.read(judged, None)
+        if depth and lane is self.main and not self._has_tied_bare_files:
+            self._tie_bare_files()
         if depth and self._has_arrivals and self._finish_purges():
             with lane.lock:
                 return lane.index.read(judged, "folders")
         return result
+
+    def _tie_bare_files(self) -> None:
+        """Give the bare files that an earlier keepfs retired the events that let them be moved. It is tried once."""
+        if not (self._follows_purges and self.has_code) or self.user or self.store.holds_lock or in_a_hurry.get():
+            return
+        self._has_tied_bare_files = True
+        untied = self.read(lambda judge: judge.catalog.untied(judge.catalog.hidden_bare_files()), depth=None)
+        if ids := {memory_id for memory_id, namespace, _ in untied if self.access.may_write(namespace)}:
+            from keepfs.memory import bare_files
+
+            with suppress(KeepfsError), self.writing():  # a store that cannot be written is still read
+                self.add(bare_files.ties(self, ids))
 
     def refresh(self) -> None:
         """Look at every file for edits by hand. A write itself looks only at the folders, which is quicker."""
