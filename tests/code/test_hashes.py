@@ -238,3 +238,8 @@ def test_parentheses_that_python_heeds_change_the_hash(operators, prefix):
         source = "f = " + shape.format(prefix, first, second)
         meaning = ast.dump(ast.parse(source))
         assert meanings.setdefault(hashed("py", source), meaning) == meaning
+
+
+def test_keys_that_are_not_near_a_word_are_left_out():
+    data = b'{"a": {"b": 1}, "c": {"d": {"port": 2}, "e": 3}}'
+    assert symbols_in("x.json", data, near="d.port") == ["c", "c.d", "c.d.port"]

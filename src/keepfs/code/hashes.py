@@ -48,8 +48,11 @@ def hash_code(file_name: str, data: bytes, symbol: str | None, *, like: str | No
     return SYNTAX_PREFIX + _digest(b"|".join(tokens for _, tokens in found))
 
 
-def symbols_in(file_name: str, data: bytes) -> list[str]:
-    """The dotted names that `hash_code` finds in a file, in its order. Empty if it is not parsed."""
+def symbols_in(file_name: str, data: bytes, *, near: str = "") -> list[str]:
+    """The dotted names that `hash_code` finds in a file, in its order. Empty if it is not parsed.
+
+    A data file may have many thousands. There, keys that have nothing to do with the last word of `near` are left out.
+    """
     source = _normalised(data)
     language = _language(file_name, source)
     if language is None:
@@ -57,7 +60,8 @@ def symbols_in(file_name: str, data: bytes) -> list[str]:
 
     from keepfs.code import syntax
 
-    found = syntax.definitions(language, language.parse(source))
+    word = "".join(re.findall(r"\w+", near)[-1:]) if language.is_data else ""
+    found = syntax.definitions(language, language.parse(source), having=word.encode())
     return list(dict.fromkeys(".".join(each.path) for each in found if each.path and all(each.path)))
 
 

@@ -20,8 +20,11 @@ _MAX_NAME_DEPTH = 12
 _STATEMENT_START = re.compile(rb"@|#\[|(?!(?:else|elif|except|finally|catch|where)\b)[A-Za-z_$]")
 
 
-def definitions(language: Language, root: Node, towards: Path = ()) -> Iterator[Definition]:
-    """Every definition under `root`, in the order of the source. Given a full name, only the way to it is searched."""
+def definitions(language: Language, root: Node, towards: Path = (), having: bytes = b"") -> Iterator[Definition]:
+    """Every definition under `root`, in the order of the source.
+
+    Given a full name, only the way to it is searched. Given a word, only the code that has it.
+    """
     stack = [iter(_search(language, Scope(path=(), nodes=children(root))))]
     while stack:
         found = next(stack[-1], None)
@@ -34,6 +37,8 @@ def definitions(language: Language, root: Node, towards: Path = ()) -> Iterator[
             and found.nodes
             and (not towards or found.path == towards[: len(found.path)])
         ):
+            if having:
+                found = found.replace(nodes=[node for node in found.nodes if having in raw(node)])
             stack.append(iter(_search(language, found)))
 
 

@@ -34,7 +34,7 @@ def pinned(anchor: Anchor, root: str, here: str | None = None) -> Anchor:
     # To list the keys of a lock file takes seconds, and a key that is found is in full already.
     is_full_key = (language := language_of(file)) and language.is_data and hash_code(file, data, anchor.symbol)
     if anchor.symbol and not (anchor.hash or is_full_key):
-        anchor = anchor.replace(symbol=_in_full(anchor.symbol, symbols_in(file, data), data))
+        anchor = anchor.replace(symbol=_in_full(anchor.symbol, symbols_in(file, data, near=anchor.symbol), data))
     code_hash = hash_code(file, data, anchor.symbol)
     was_parsed = anchor.hash and not anchor.hash.startswith(FILE_PREFIX)
     if code_hash is None and not was_parsed and may_name_any_word(file, data):
@@ -42,7 +42,7 @@ def pinned(anchor: Anchor, root: str, here: str | None = None) -> Anchor:
     if code_hash is None:
         from difflib import get_close_matches
 
-        symbols = symbols_in(file, data)
+        symbols = symbols_in(file, data, near=anchor.symbol or "") or symbols_in(file, data)
         near = get_close_matches(anchor.symbol or "", symbols, 3, 0.5) or symbols[:5]
         hint = f"It has {', '.join(near)}." if near else "Anchor to the whole file instead."
         message = f"Cannot anchor to {file}#{anchor.symbol}: the file has no such symbol. {hint}"
