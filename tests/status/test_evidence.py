@@ -56,6 +56,8 @@ def project(root):
         ("The retry delay is 30 seconds.", limits("30_000", "5_000"), "was 30000 and is 5000"),
         ("The log level is info.", limits("info", "debug"), "was info and is debug"),
         ("USE_CACHE is on.", limits("True", "False"), "was True and is False"),
+        ("USE_CACHE is on.", limits("USE_CACHE = True", "USUAL = False\nUSE_CACHE = USUAL"), "was True and is USUAL"),
+        ("Lint with `npm run lint`, which is eslint.", package('"lint": "eslint ."', ""), "in package.json, not yet"),
         (CAPPED, limits("MAX_UPLOAD = 35", "# MAX_UPLOAD = 35"), "`MAX_UPLOAD` is gone"),
         (CAPPED, limits("MAX_UPLOAD = 35", "") | {"tests/test_it.py": "MAX_UPLOAD = 35\n"}, "`MAX_UPLOAD` is gone"),
         (CAPPED, limits("MAX_UPLOAD = 35", "") | {"lib/caps.py": "MAX_UPLOAD = 50\n"}, "lib/caps.py, `MAX_UPLOAD` was"),
@@ -84,6 +86,8 @@ def test_what_fails_is_named(memory, project, text, edit, reason):
         (CAPPED, {}, limits("MAX_UPLOAD = 35", "USUAL = 35\nMAX_UPLOAD = env('CAP', USUAL)")),
         (CAPPED, {}, limits("MAX_UPLOAD = 35", "MAX_UPLOAD: int = 35  # was 20")),
         ("The retry delay is 30 seconds.", {}, limits("RETRY_DELAY_MS = 30_000", "RETRY_DELAY = 30")),
+        ("USE_CACHE is on.", {}, limits("USE_CACHE = True", "USUAL = True\nUSE_CACHE = USUAL")),
+        ("The log level is info.", {}, limits("'info'", "levels.USUAL") | {"src/levels.py": "USUAL = 'info'\n"}),
         ("We are on React 18.", {}, package("18.2.0", "18.3.1")),
         ("Never use `old_client`.", {}, {"src/client.py": None}),
         ("We replaced old_client with a pool.", {}, {"src/client.py": None}),
@@ -99,6 +103,20 @@ def test_no_false_alarm(memory, project, text, options, edit):
     put(project, edit)
     assert memory.check().stale == ()
     assert memory.show(saved.id).status.drift == "none"
+
+
+def test_a_version_is_found_behind_its_v(memory, project):
+    put(project, {"go.mod": "require (\n\tgithub.com/spf13/pflag v1.0.3\n)\n"})
+    saved = memory.remember("We pin pflag at v1.0.3.")
+    put(project, {"go.mod": "require github.com/spf13/pflag v1.0.9\n"})
+    assert "`pflag` was 1.0.3 and is 1.0.9" in memory.show(saved.id).banners[0]
+
+
+def test_a_symbol_in_a_package_called_doc_gives_evidence(memory, project):
+    put(project, {"doc/util.py": "def wrap_line(s):\n    return s[:60]\n"})
+    saved = memory.remember("`wrap_line` in doc/util.py cuts at 60 characters.")
+    put(project, {"doc/util.py": "def wrap_line(s):\n    return s[:80]\n"})
+    assert "was 60 and is 80" in memory.show(saved.id).banners[0]
 
 
 def test_a_personal_memory_is_not_about_this_project(project, keepfs):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from keepfs.code.paths import resolve_inside
 from keepfs.evidence import values
-from keepfs.evidence.source import IDENTIFIER, Source, is_aside, literals, whole
+from keepfs.evidence.source import IDENTIFIER, Source, is_aside, is_settings, literals, whole
 from keepfs.evidence.terms import Term, Terms, stems
 from keepfs.evidence.trees import WorkingTree
 from keepfs.model.evidence import DEFINED, HERE, NAME, PATH, VALUE, WORD, Item
@@ -113,7 +113,8 @@ class Inspection:
             return any(values.is_same(form, value, item.file) for form in term.forms)
 
         if source and (alike := values.same_shape(source, lines, item.shape, numbers=is_number)):
-            return None if any(is_held(value) for value, _ in alike) else self._other_value(item, source, alike)
+            now = (each for value, _ in alike for each in self._meanings(item, source, value))
+            return None if any(map(is_held, now)) else self._other_value(item, source, alike)
         if not lines and len(stems(item.key)) > 1:  # the setting has moved, and may have changed on the way
             for other in self._search(item, item.key):
                 if alike := values.same_shape(other, other.having(whole(item.key)), item.shape, numbers=is_number):
@@ -128,6 +129,15 @@ class Inspection:
             return self._other_value(item, source, found if len(lines) == 1 else [])
         # A digit can be spelled in too many ways for its absence to mean anything.
         return None if self._tree.is_partial or len(item.term) == 1 else f"{item.term} is no longer in {item.place}"
+
+    def _meanings(self, item: Item, source: Source, value: str) -> Iterator[str]:
+        """A value, and then what it is set to if it is the name of a constant."""
+        yield value
+        name = value.rpartition(".")[2]
+        if IDENTIFIER.fullmatch(name) and name.lower() not in ("true", "false") and not is_settings(source.path):
+            for home in [source] if source.definitions(name) else self._search(item, name):
+                for number in home.definitions(name):
+                    yield from (each.value for each in literals(home.lines[number], numbers=False))
 
     def _has_moved(self, item: Item, term: Term, used: list[str]) -> bool:
         """Whether the value stands elsewhere: under a name that its old place uses, or with words that it had."""

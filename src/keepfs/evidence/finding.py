@@ -116,7 +116,8 @@ class _Search:
     def _enter_files(self, named: set[str]) -> None:
         for anchor in self._anchors:
             is_named = anchor.file in named
-            if (source := self._tree.source(anchor.file)) and not (is_named and is_prose(anchor.file)):
+            is_document = is_named and is_prose(anchor.file) and not anchor.symbol  # `doc/` may be a package
+            if (source := self._tree.source(anchor.file)) and not is_document:
                 lines = source.block(anchor.symbol) if anchor.symbol else None
                 self._scopes.append(_Scope(source, anchor.symbol or "" if lines else "", lines, is_named))
         for path in sorted(named):

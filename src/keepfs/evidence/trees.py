@@ -92,7 +92,9 @@ class Tree:
 
     def lines_with(self, value: str, beside: re.Pattern[str], hints: Iterable[str]) -> Iterator[Source]:
         """The project's own files in which a value may share a line, or the one before it, with a word."""
-        spelled = re.compile(rb"%b(?<![\w.]%b)(?!\d)" % ((re.escape(value.encode()),) * 2))
+        escaped = re.escape(value.encode())
+        as_version = rb"|(?<=\bv%b)" % escaped if "." in value else b""
+        spelled = re.compile(rb"%b(?:(?<![\w.]%b)%b)(?!\d)" % (escaped, escaped, as_version))
         # A number of one or two digits is in nearly every file, so a large project is not searched for it.
         paths = self._holders([value], hints) if len(value) > 2 or self.is_small else self.top()
         own = sorted((path for path in paths if not (is_prose(path) or is_aside(path))), key=_by_depth)

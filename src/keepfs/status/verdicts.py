@@ -233,6 +233,9 @@ class Verdicts:
         watched = sorted({item.file for item in items} | evidence.files_of(lines))
         stamps = self._stamped(watched)  # before the files are read, so that an edit in between is seen
         losses = list(filter(None, map(inspection.loss, items)))
+        # What a task ran is gone with the task, which is not worth saying.
+        undefined = {(loss.item.file, loss.item.term) for loss in losses if loss.item.kind == evidence.DEFINED}
+        losses = [loss for loss in losses if (loss.item.file, loss.item.symbol) not in undefined]
         until = None
         if inspection.has_searched:
             others, is_all = inspection.searched_files()
