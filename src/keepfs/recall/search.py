@@ -145,8 +145,8 @@ class Search:
             ranking.add(shortlist, "meaning_request", scaled(meaning.to_request(docs)))
             ranking.add(shortlist, "closeness", scaled(meaning.closeness(docs)))
         words = f" {' '.join(chunks(query.text)).casefold()} "
-        entries = self._judge.entries(docs).values()
-        ranking.add(shortlist, "entity", [any(f" {name.casefold()} " in words for name in e.entities) for e in entries])
+        named = [any(f" {name.casefold()} " in words for name in names) for names in self._judge.entities(docs)]
+        ranking.add(shortlist, "entity", named)
         weigh(shortlist, model.second)
         return ranked(shortlist)
 

@@ -105,6 +105,12 @@ class Judge:
                 self._entries[doc] = self.entry(record, states[doc])
         return {doc: self._entries[doc] for doc in docs}
 
+    def entities(self, docs: list[int]) -> list[Sequence[str]]:
+        """The `entities` of each doc's entry, without the time that its status takes."""
+        records, states = self.catalog.records(docs), self.catalog.states(docs)
+        pairs = ((records[doc], states[doc] != database.PLAIN) for doc in docs)
+        return [history.entities(r, self._events(r)) if has_history else r.entities for r, has_history in pairs]
+
     def admitted(self, rows: Iterable[Row], view: View) -> Iterator[int]:
         """The docs of those rows from the catalog that are in a view, in the order of the rows."""
         if view == "all":
