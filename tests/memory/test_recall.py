@@ -98,6 +98,16 @@ def test_recency_and_importance_settle_ties_and_bury_nothing(memory, clock):
     assert texts(memory.recall("invoices"))[:2] == ["Invoices look nice.", "Invoices get mailed."]
 
 
+@pytest.mark.parametrize(("service", "first"), [("search", "8080"), ("billing", "9090")])
+def test_only_a_contradiction_passes_a_more_important_statement(memory, clock, service, first):
+    memory.remember("The billing service listens on port 8080.", importance=1)
+    clock.advance(1)
+    memory.remember(f"The {service} service listens on port 9090.")
+    best, _ = memory.recall("service port", explain=True)
+    assert first in best.text
+    assert ("xnewer" in best.signals) == (service == "billing")
+
+
 def test_an_answer_is_found_through_the_question_before_it(memory):
     memory.import_(episodes("Ann: What is your favourite film?", "Bob: Stalker, easily."))
     memory.import_(episodes("Ann: Lunch?", "Bob: Soon.", thread="other"))

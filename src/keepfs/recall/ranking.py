@@ -135,7 +135,8 @@ def put_corrections_first(
     """Lift a statement just above an older one that is alike, if it matches all the query words that the older does.
 
     The newer must be current and not stale, and outside text is never lifted above a user's or an agent's. The
-    project's statement counts as newer than a personal one.
+    project's statement counts as newer than a personal one. Likeness is only a guess, so to pass a more important
+    statement, the newer must contradict it.
     """
     statements = [c for c in ranked[:_CORRECTION_REACH] if entries[c.doc].kind != EPISODE]
     ages = {c.doc: (entries[c.doc].place != "personal", entries[c.doc].affirmed) for c in statements}
@@ -154,8 +155,15 @@ def put_corrections_first(
                 and new.status.validity == "current"
                 and likeness(outlines[newer.doc], outlines[older.doc]) >= ALIKE
                 and 0 < newer.score <= older.score
+                and (new.importance >= old.importance or _contradicts(new, old))
             ):
                 newer.factors["newer"] = newer.factors.get("newer", 1) * 1.001 * older.score / newer.score
+
+
+def _contradicts(new: Entry, old: Entry) -> bool:
+    from keepfs.claims.verdict import verdict_on
+
+    return verdict_on(old.text, new.text) == "contradiction"
 
 
 def add_verdicts(candidates: list[Candidate], verdicts: Sequence[float], weights: Weights) -> None:
