@@ -16,6 +16,7 @@ from support import KEEPFS, Command, need
 
 import keepfs as package
 from keepfs import Memory
+from keepfs.index.database import cache_folder
 
 pytestmark = pytest.mark.slow
 ALONE = {"KEEPFS_RESIDENT": "off"}
@@ -191,6 +192,17 @@ def test_it_ends_when_something_is_deleted(resident, root, what):
     pid = resident.start()
     shutil.rmtree(root if what == "its store" else Path(resident.folder, f"keepfs-{os.geteuid()}"))
     until(lambda: not is_alive(pid))
+
+
+def test_only_a_caller_brings_back_a_deleted_cache(resident, keepfs, root):
+    resident.start()
+    until(lambda: resident.about()["is_ready"])
+    cache = Path(cache_folder(str(root)))
+    shutil.rmtree(cache)
+    (root / ".keepfs/memory/shared/news.md").write_text("The canteen is closed.")  # which it would index
+    time.sleep(2.5)
+    assert not cache.exists()
+    assert resident.answers(lambda: keepfs.recall("mascot")) == [HERON]
 
 
 def test_one_setting_turns_it_off(resident, keepfs, root):

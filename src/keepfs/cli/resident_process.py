@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from keepfs import __version__
 from keepfs.cli.relay import Call
+from keepfs.model.patience import works_ahead
 from keepfs.system import resident
 from keepfs.system.resident import Link
 
@@ -198,6 +199,7 @@ class Resident:
 
     def _do_chores(self, root: str) -> NoReturn:
         """Load the first store. Then, between calls, follow changed files and embed new memories."""
+        works_ahead.set(True)
         try:
             with self._job():
                 self._job_began = float("-inf")

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from keepfs.errors import StorageError
+from keepfs.errors import NotFoundError, StorageError
 from keepfs.index import database
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Freshness, Progress
 from keepfs.index.tables import Tables
+from keepfs.model.patience import works_ahead
 from keepfs.model.record import Event, Record
 from keepfs.store.store import Store
 from keepfs.system import files
@@ -162,6 +163,8 @@ class Index:
         if self._open and (pid, identity) == (self._opened_by, self._opened_file):
             return False
         self.close()
+        if identity is None and not self._in_memory and works_ahead.get():
+            raise NotFoundError(f"{self.path} is gone. The next command makes it anew.")
         self._opened_by = pid
         self._opened_file = identity
         try:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from keepfs.errors import KeepfsError
 from keepfs.index import database, vectors
 from keepfs.memory.runtime import Runtime
+from keepfs.model.patience import works_ahead
 from keepfs.model.times import system_clock
 from keepfs.status.judge import Judge
 from keepfs.store.store import Store
@@ -72,5 +73,6 @@ def _embed_all(folder: str, agent: str, personal: bool) -> None:
 if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
+    works_ahead.set(True)
     with suppress(KeepfsError):  # the next recall reports whatever is wrong
         _embed_all(sys.argv[1], sys.argv[2], sys.argv[3] == "personal")

@@ -32,3 +32,6 @@ WRITING = Patience(download=0, small_store=0.02, large_store=0.02, is_heard=Fals
 
 in_a_hurry: ContextVar[bool] = ContextVar("in_a_hurry", default=False)
 """Set by a hook before it opens a store. A purge that waits to be finished is then left to another process."""
+
+works_ahead: ContextVar[bool] = ContextVar("works_ahead", default=False)
+"""Set for work that nobody has asked for. It makes no index anew, since someone may be deleting the folder."""
