@@ -35,11 +35,13 @@ def paired_hits(hits: Sequence[Hit], judge: Judge, scope: Scope) -> list[Hit]:
 def _sides(entries: Sequence[Entry], judge: Judge, scope: Scope) -> Iterator[tuple[Entry, Entry]]:
     """Each memory to tell, with the entry that called for it. Filters hold back an older rival, but no newer one."""
     given = {entry.path: entry for entry in entries}
+    by_text = {(entry.namespace, entry.text): entry for entry in entries}  # two branches may have stored the same
     told: set[str] = set()
 
     def look_up(ids: Iterable[str], within: Scope) -> list[Entry]:
         docs = judge.catalog.in_scope(within, judge.catalog.with_ids(ids))
-        return [given.get(each.path, each) for each in judge.entries(judge.admitted(docs.items(), "live")).values()]
+        found = judge.entries(judge.admitted(docs.items(), "live")).values()
+        return [given.get(each.path) or by_text.get((each.namespace, each.text), each) for each in found]
 
     for entry in entries:
         if entry.path in told:
@@ -51,8 +53,8 @@ def _sides(entries: Sequence[Entry], judge: Judge, scope: Scope) -> Iterator[tup
             while waiting and len(group) < most:
                 missing = [newer.id for newer in waiting.pop(0).newer if newer.path not in group]
                 found = look_up(missing, scope.unfiltered) if missing else []
+                waiting += [side for side in found if side.path not in group]
                 group |= {side.path: side for side in found}
-                waiting += found
         sides = [side for side in group.values() if side.path not in told]
         if any(side.newer for side in sides):
             sides.sort(key=lambda side: (side.affirmed, side.id), reverse=True)
