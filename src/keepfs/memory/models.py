@@ -112,13 +112,16 @@ class ConfiguredModels:
         self, texts: Sequence[str], judge: Judge, scope: Scope, weights: Weights, best_by_words: Callable[[], list[int]]
     ) -> Meaning | None:
         def measure(embedder: providers.Embedder) -> Meaning | None:
-            space, query = self._ready(embedder, texts[0])
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(1) as beside:  # the local model uses one core for a text
+                sentences = (beside.map if self.is_local else map)(embedder.embed_query, texts[1:])
+                space, query = self._ready(embedder, texts[0])
             if not self._catch_up(space, judge, scope, cache(best_by_words)):
                 return None
             from keepfs.recall.meaning import Closeness, unit_rows
 
-            queries = [query, *map(embedder.embed_query, texts[1:])]
-            return Closeness(space, unit_rows(queries, len(texts), len(query)), weights)
+            return Closeness(space, unit_rows([query, *sentences], len(texts), len(query)), weights)
 
         return self._guarded("embedder", measure)
 
