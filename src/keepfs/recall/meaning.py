@@ -16,6 +16,7 @@ from keepfs.errors import ProviderError
 from keepfs.index.database import SUPERSEDED
 from keepfs.index.freshness import Progress
 from keepfs.index.vectors import VectorCache
+from keepfs.model.access import Access
 from keepfs.model.filters import Scope
 from keepfs.model.record import Record
 from keepfs.recall.weights import Weights
@@ -81,7 +82,8 @@ class Space:
         self._embed = embed
         self.waiting: dict[int, int] = {}
         """The docs that have no vector yet, each with its text's fingerprint. The most urgent comes last."""
-        self._loaded_for: object = None
+        self._revision: int | None = None
+        self._loaded_for: set[Access] = set()  # at that revision of the index
         self._matrix = np.zeros((0, dimension), np.int8)
         self._docs = np.zeros(0, np.int32)  # the doc of each row, or 0 once its memory has changed
         self._used = 0
@@ -126,9 +128,11 @@ class Space:
         """
         # A user's handle shares these vectors with every other, so it works for all that its agent may read.
         scope = Scope(access=scope.access.replace(user=None))
-        if (state := (judge.catalog.revision(), scope.access)) != self._loaded_for:
+        if (revision := judge.catalog.revision()) != self._revision:
+            self._revision, self._loaded_for = revision, set()
+        if scope.access not in self._loaded_for:
             self._load(judge, scope)
-            self._loaded_for = state
+            self._loaded_for.add(scope.access)
         while self._take_waiting(islice(reversed(self.waiting), _LOOKED_UP_AT_ONCE)):  # another process has been here
             pass
         if not self.waiting or not seconds:
@@ -166,7 +170,9 @@ class Space:
         if records:
             found = self._compute({keys[doc]: _passages(record) for doc, record in records.items()})
             self._take({doc: keys[doc] for doc in records}, found, self._content)
-        self._content[list(keys.keys() - records.keys())] = 0
+        if left_out := list(keys.keys() - records.keys()):
+            self._content[left_out] = 0
+            self._loaded_for &= {scope.access}  # whoever may read them looks again
         for doc in keys:
             del self.waiting[doc]
         return len(records)
@@ -215,7 +221,7 @@ class Space:
         self._matrix[place] = rows
         self._docs[place] = np.repeat(list(have), [len(data) // width for data in have.values()]) if have else 0
         self._used += len(rows)
-        self._is_view_current = False
+        self._is_view_current &= not have
         self._content[list(have)] = content[list(have)]
         return {doc: key for doc, key in keys.items() if doc not in have}
 
