@@ -52,6 +52,7 @@ class Keeper:
             memory.hooks.hurry()
             memory.context("ready", mode=None if memory.hooks.embeds_here() else "lexical")
         gc.freeze()
+        gc.set_threshold(20_000)  # a call makes many objects and few cycles
 
     def note_caller(self, environment: Environment) -> None:
         """Call this after a call that opened a store."""
