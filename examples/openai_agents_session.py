@@ -24,7 +24,7 @@ def main(model=None):
         for said in ("I am flying to Lisbon in May.", "Where am I going?"):
             result = Runner.run_sync(agent, said, session=KeepfsSession("trip-1", memory))
             print(f"> {said}\n{result.final_output}")
-        print("Recalled:", memory.recall("where am I flying?", namespace="stores/openai-agents")[0].text)
+        print("Recalled:", memory.recall("which city will I fly to?", namespace="stores/openai-agents")[0].text)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ def test_a_prompt_gets_only_what_is_relevant_and_not_yet_shown(fire, memory):
     memory.remember(RULE, kind="constraint")
     fire("session-start")
     memory.remember(FACT)
-    memory.remember("Thanks to the cache, a second build works offline.")
+    memory.remember("With the cache, a second build works offline.")
     for idle in ("thanks, that works", "give me a recipe for lentil soup", "may I deploy billing on Friday?"):
         assert fire("user-prompt-submit", prompt=idle) == {}
     assert FACT in told(fire("user-prompt-submit", prompt=ASKED + "\n" + "a pasted log line\n" * 20_000))

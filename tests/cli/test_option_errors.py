@@ -20,6 +20,7 @@ ARGUMENTS = {
     "verify --anchor": ["ID"],
     "verify --interval": ["--watch"],
     "review --over": ["resolve", "ID"],
+    "review --beside": ["keep-both", "ID"],
     "review --by": ["approve", "HELD"],
     "graph": ["show", "Redis"],
     "session": ["start"],

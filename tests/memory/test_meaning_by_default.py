@@ -68,9 +68,9 @@ def import_many(memory, tmp_path, count):
 @pytest.fixture(autouse=True)
 def by_default(monkeypatch, memory):
     need("the local models")
-    monkeypatch.delenv("KEEPFS_MEANING")
-    for text in NOTES:
+    for text in NOTES:  # first, or these writes would make vectors wherever the model is already downloaded
         memory.remember(text)
+    monkeypatch.delenv("KEEPFS_MEANING")
 
 
 @pytest.fixture

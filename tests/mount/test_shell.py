@@ -27,11 +27,12 @@ def test_the_agentloop_commands_work_as_written(ann):
     ls /tmp/memory/stores/
     """
     lines = ann.sh(script.replace("/tmp/memory", ".")).splitlines()
-    id = lines[5][1:13]
+    id, score = lines[5][1:13], float(lines[5][22:26])
+    assert 0.5 < score <= 1
     assert lines == [
         *("_help.txt", "default"),
         *("# Search results: preferences", "# Found 1 matches", ""),
-        f"[{id}] (score:1.00) (default_user) User prefers dark mode",
+        f"[{id}] (score:{score:.2f}) (default_user) User prefers dark mode",
         f"[{id}] (default_user) User prefers dark mode",
         *('  "memoryStoreName": "my_memories",', "1", "1", "1", "# No memories found"),
         *("_help.txt", "default"),

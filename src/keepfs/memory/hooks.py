@@ -82,11 +82,11 @@ class Hooks(Part):
 
     def with_newer(self, entries: Sequence[Entry]) -> list[Entry]:
         """The entries, each after the newer rivals that it has."""
+        runtime = self._runtime
         if not any(entry.newer for entry in entries):
             return list(entries)
         from keepfs.recall.pairing import paired
 
-        runtime = self._runtime
         sides = runtime.read(lambda judge: paired(entries, judge, runtime.scope), depth=None)
         wanted = {entry.path for entry in entries} | {newer.path for side in sides for newer in side.newer}
         return [side for side in sides if side.path in wanted]

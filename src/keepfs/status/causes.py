@@ -17,6 +17,7 @@ from keepfs.model.causes import Cause, Commit
 from keepfs.model.record import Anchor
 from keepfs.store import git
 from keepfs.system import files
+from keepfs.system.mounts import keepfs_mounts, leads_into
 
 if TYPE_CHECKING:
     from keepfs.code.changes import Reader
@@ -72,7 +73,7 @@ class Causes:
     def renamed(self, file: str) -> str | None:
         """What git sees a missing file renamed to: in commits, in its index or only in the working tree."""
         path = f"{self._root}/{file}"
-        if not (top := git.top_of(os.path.dirname(path))):
+        if leads_into(keepfs_mounts(), path) or not (top := git.top_of(os.path.dirname(path))):
             return None
         stamp = f"{git.history_stamp(top)}{git.index_stamp(top)}"
         with suppress(ValueError, TypeError):
@@ -103,7 +104,7 @@ class Causes:
 
     def _find(self, file: str, what: object, reader: Callable[[], tuple[Reader, object]], pinned_at: datetime) -> Cause:
         path = f"{self._root}/{file}"
-        if not (stamp := git.history_stamp(os.path.dirname(path))):
+        if leads_into(keepfs_mounts(), path) or not (stamp := git.history_stamp(os.path.dirname(path))):
             return Cause(origin="unknown")
         # Hashed, so that no word of a memory stays here after a purge.
         question = files.sha256(ascii((path, what, pinned_at.timestamp())).encode())
