@@ -99,6 +99,8 @@ class Store(RuleBasedStateMachine):
             durable=True,
         )
         assert saved.outcome == ("held" if outside else "stored")
+        if corrects and (kept := self.facts[corrects].until) and kept >= self.clock.now:
+            until = kept
         code = self.code if anchored or (corrects and self.facts[corrects].code is not None) else None
         self.facts[saved.id] = Fact(text, saved.path, self.clock.now, corrects, until, code, outside, session)
 

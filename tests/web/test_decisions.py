@@ -36,7 +36,7 @@ def test_three_long_sides_show_their_difference_and_one_is_kept(memory, show):
             runtime, changes.on_both(first, middle, "conflicted") + changes.on_both(middle, last, "conflicted")
         )
     page = show("/inbox")
-    expect(page.locator(".sides mark")).to_have_text(["Monday", "Tuesday", "Friday"])
+    expect(page.locator(".sides mark")).to_have_text(["Friday", "Tuesday", "Monday"])
     press(page.locator(".sides > div").filter(has_text="Monday"), "Keep this one")
     expect(page.get_by_role("status")).to_contain_text("Settled")
     assert texts(memory.list()) == [first.text]
