@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import PROJECT
 
 import keepfs
@@ -14,6 +15,7 @@ def test_the_demo_runs_the_real_product():
     assert "password in a URL" in done.stderr
 
 
+@pytest.mark.slow
 def test_keepfs_beats_plain_fts5_on_project_notes():
     command = [sys.executable, PROJECT / "benchmarks/recall", PROJECT / "benchmarks/data/notes"]
     _, _, plain, ours = subprocess.check_output(command, text=True).splitlines()[-1].strip("| ").split("|")

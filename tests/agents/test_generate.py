@@ -164,6 +164,7 @@ def test_a_users_options_variables_and_groups_stay(generate, root):
     assert (path.exists(), local.read_text()) == (False, edited)
 
 
+@pytest.mark.slow
 def test_the_rules_shell_commands_run_as_an_agent(generate, root, memory):
     def run(name, fact):
         commands = re.findall(r"`(keepfs --agent .*?)`", (root / name).read_text())

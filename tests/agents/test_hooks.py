@@ -110,6 +110,7 @@ def test_a_whole_session_in_each_hosts_own_shape(host, fire, memory, source):
 
 
 @pytest.mark.parametrize("event", [event.name for event in HOSTS["claude"].events])
+@pytest.mark.slow
 def test_a_hook_imports_nothing_heavy(keepfs, root, memory, event):
     memory.remember(FACT)
     memory.list()  # indexes it, which a hook seldom has to do
@@ -184,10 +185,12 @@ def test_what_is_forgotten_while_it_waits_for_cursors_next_tool_is_not_told(fire
         {"tool_input": {"replacements": [{"filePath": "src/auth.py"}, {"filePath": "../outside.py"}]}},
     ],
 )
+@pytest.mark.slow
 def test_each_way_to_name_a_file(fields, fire, source):
     assert ANCHORED in told(fire("PostToolUse", "codex", **fields))
 
 
+@pytest.mark.slow
 def test_only_what_this_session_made_stale_is_reported_and_only_once(fire, memory, root, source):
     for name in ("untouched", "read"):
         (root / f"{name}.py").write_text("x = 1\n")
@@ -238,6 +241,7 @@ def test_a_hook_that_two_configs_name_fires_once(host, sign, fire, memory):
 
 
 @pytest.mark.parametrize("words", ["the retry limit of service", "服务的重试上限是", "лимитыслиттаковаилиесли"])
+@pytest.mark.slow
 def test_the_cap_holds_whatever_the_budget_and_script(words, fire, memory):
     memory.import_({"text": f"{number} " + f"{words} " * 25, "kind": "constraint"} for number in range(60))
     memory.config.set("context.budget", 50_000)
@@ -266,6 +270,7 @@ def test_a_memory_cannot_pose_as_keepfs(fire, memory):
         pytest.param("hook claude SessionStart", "[" * 100_000, id="deep"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named_and_blocks_nothing(arguments, stdin, keepfs):
     done = keepfs(*arguments.split(), stdin=stdin)
     assert done.stdout == "{}\n"
@@ -302,6 +307,7 @@ def test_a_probe_leaves_no_trace_and_reports_a_broken_policy(fire, memory, root,
     assert (done.stdout, "policy.toml" in done.stderr) == ("{}\n", True)
 
 
+@pytest.mark.slow
 def test_a_locked_store_still_answers_and_opens_the_session_later(fire, memory, root):
     memory.remember(FACT)
     with closing(sqlite3.connect(root / ".keepfs/local/lock", isolation_level=None)) as lock:
@@ -328,6 +334,7 @@ def test_indexing_that_outlasts_a_hook_goes_on_without_it(keepfs, memory, shared
 
 
 @pytest.mark.parametrize(("sent", "is_answered"), [(b"{}", True), (b"", False)])
+@pytest.mark.slow
 def test_stdin_that_never_closes(sent, is_answered, root):
     command = [*KEEPFS, "hook", "claude", "SessionStart"]
     with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
@@ -439,6 +446,7 @@ def test_the_command_for_what_a_briefing_left_out_gives_just_that(has_customers,
     assert "salary" not in briefing + rest
 
 
+@pytest.mark.slow
 def test_a_memory_that_goes_stale_again_is_reported_again(fire, keepfs, memory, source):
     (entry,) = memory.list()
     fire("SessionStart")
@@ -464,6 +472,7 @@ def test_an_older_file_moved_into_place_is_reported_after_a_resume(fire, root, s
 
 
 @pytest.mark.parametrize(("tool", "is_reported"), [("Edit", True), ("Read", False)])
+@pytest.mark.slow
 def test_with_no_start_what_an_editing_tool_wrote_is_the_sessions_doing(tool, is_reported, fire, source):
     source.write_text("def check():\n    return 1\n")
     for name in (tool, "Read"):
@@ -536,6 +545,7 @@ def transcript(folder, records):
 
 
 @pytest.mark.parametrize("host", TRANSCRIPTS)
+@pytest.mark.slow
 def test_capture_takes_only_speech(host, fire, memory, open_as, tmp_path):
     memory.config.set("hooks.capture", "private", user=True)
     fire("SessionEnd", host, transcript_path=transcript(tmp_path, TRANSCRIPTS[host]))
@@ -583,6 +593,7 @@ def test_capture_passes_the_gate_adds_nothing_twice_and_can_be_undone(fire, memo
 
 
 @pytest.mark.parametrize("host", TRANSCRIPTS)
+@pytest.mark.slow
 def test_a_fork_adds_only_its_new_turns_and_nothing_purged(host, fire, memory, root, tmp_path):
     memory.config.set("hooks.capture", "shared", user=True)
     fire("SessionEnd", host, transcript_path=transcript(tmp_path, TRANSCRIPTS[host]))

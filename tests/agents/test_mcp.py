@@ -146,6 +146,7 @@ def fill(memory, count, **fields):
 
 
 @pytest.mark.parametrize("era", ERAS)
+@pytest.mark.slow
 def test_an_agent_remembers_corrects_and_loses_what_the_cli_forgets(serve, keepfs, memory, era):
     host = serve("--agent", "claude", era=era, KEEPFS_AGENT="other")
     assert host.client.protocol_version == {"legacy": "2025-11-25"}.get(era, era)
@@ -515,6 +516,7 @@ def test_a_sessions_channel_is_never_raised(host, memory, open_as):
 
 
 @pytest.mark.parametrize("fields", [{}, {"created": "2026-01-05T10:00:00.123456Z"}], ids=["any time", "one moment"])
+@pytest.mark.slow
 def test_the_list_is_paged_and_writing_meanwhile_shifts_nothing(host, memory, fields):
     for n in range(30):
         memory.remember(f"Team t{n} owns queue q{n}.")
@@ -562,6 +564,7 @@ def test_prompts_carry_the_memory(host, memory):
     assert "Held memories: 1." in host.prompt("review")
 
 
+@pytest.mark.slow
 def test_the_store_is_polled_only_while_someone_is_subscribed(connect, open_as):
     memory, looks = open_as("scout"), queue.Queue()
     host = connect(create_server(lambda: looks.put(1) or memory), "legacy")
@@ -626,6 +629,7 @@ def test_users_are_left_out_until_one_is_named(host, memory):
     assert "users/ann" in host("recall", query="parcel", namespace="users/ann")
 
 
+@pytest.mark.slow
 def test_an_agent_chooses_a_place_and_a_preference_is_local_by_default(serve, root, tmp_path):
     host = serve("--agent", "claude", GIT_AUTHOR_NAME="Ann Lee")
     assert "It is local" in host("remember", text="The user wants no tests.", kind="preference")

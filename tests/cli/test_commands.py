@@ -11,6 +11,7 @@ import keepfs as package
 from keepfs.cli.app import COMMANDS, command_parser
 
 
+@pytest.mark.slow
 def test_a_first_session(tmp_path):
     keepfs = Command(tmp_path)
     assert keepfs("--version").stdout == f"keepfs {package.__version__}\n"
@@ -77,6 +78,7 @@ def test_the_writer_is_told_each_outcome_and_what_to_do(keepfs):
         (["config", "set", "embedder.base_url", "http://127.0.0.1:1"], 3, "--user"),
     ],
 )
+@pytest.mark.slow
 def test_errors_have_a_status_a_message_and_a_json_form(keepfs, arguments, status, message):
     done = keepfs(*arguments, "--json", status=status)
     assert message in done.stderr

@@ -125,6 +125,7 @@ def test_reformatting_and_reverted_commits_are_passed_over(project):
 
 @pytest.mark.parametrize("name", ["a.py", "build/c.py"])
 @pytest.mark.parametrize("when", range(3))
+@pytest.mark.slow
 def test_through_renames_by_either_name(project, name, when):
     (project.root / "build").mkdir()
     file = "a.py"

@@ -158,6 +158,7 @@ class Edits:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_bytes_blocks_and_usage_follow_a_model(shared_server, new_agent, seed):
     with attached(shared_server, new_agent()) as core:
         edits = Edits(core, seed)
@@ -171,6 +172,7 @@ def test_bytes_blocks_and_usage_follow_a_model(shared_server, new_agent, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.slow
 def test_no_call_on_names_however_wrong_makes_the_server_refuse(shared_server, new_agent, seed, monkeypatch):
     """As under NFS, no kernel refuses invalid calls before they reach the core."""
     pick = random.Random(seed).choice

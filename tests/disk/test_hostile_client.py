@@ -103,6 +103,7 @@ def test_only_a_live_certificate_of_this_authority_gets_in(client, shared_server
 
 
 @pytest.mark.parametrize("end", ["revoke", "delete"])
+@pytest.mark.slow
 def test_revoking_cuts_a_connection_and_a_new_disk_of_the_same_agent_is_not_opened(client, shared_server, end):
     old = client().acquire()
     getattr(shared_server.control, end)(old.agent)
@@ -265,6 +266,7 @@ def test_one_agent_cannot_take_every_connection(client):
     assert isinstance(client().ask(wire.Ping()), wire.Status)
 
 
+@pytest.mark.slow
 def test_connections_that_say_nothing_shut_out_nobody_at_their_address(client, shared_server):
     raise_file_limit()
     address = ("127.0.0.1", int(shared_server.data_address.rpartition(":")[2]))
@@ -312,6 +314,7 @@ def test_no_request_that_parses_breaks_the_server(client):
     assert wire.UNAVAILABLE not in codes
 
 
+@pytest.mark.slow
 def test_whatever_commits_are_accepted_leave_a_sound_disk(client, shared_server):
     chance, one, accepted = random.Random(3), client().acquire(), 0
     one.ask(wire.Put([chunk(DATA)]))

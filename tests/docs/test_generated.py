@@ -6,6 +6,7 @@ from support import PROJECT, need
 
 
 @pytest.mark.parametrize("page", ["cli", "sdk"])
+@pytest.mark.slow
 def test_the_reference_is_current(page):
     if page == "sdk":
         need("the frameworks, which the adapters import")

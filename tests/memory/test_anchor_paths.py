@@ -31,6 +31,7 @@ def anchored(root, memory):
 
 @pytest.mark.parametrize("stage", ["moved", "staged", "committed"])
 @pytest.mark.parametrize("has_changed", [False, True])
+@pytest.mark.slow
 def test_a_rename_is_followed(root, anchored, stage, has_changed):
     (root / "src/auth.py").unlink()
     write(root, "src/build/session.py", SOURCE.replace("check", "allow") if has_changed else SOURCE)
@@ -83,6 +84,7 @@ def monorepo(root, memory):
         ("top.txt", "top.txt"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_reads_a_path_from_where_it_runs(monorepo, given, bound):
     saved = monorepo.json("remember", "The tests are quick.", "--anchor", given)
     assert [anchor["file"] for anchor in saved["anchors"]] == [bound]

@@ -44,6 +44,7 @@ def drift(memory):
         ("", "stale"),
     ],
 )
+@pytest.mark.slow
 def test_only_the_symbols_own_change_makes_it_stale(memory, auth, saved, edit, expected):
     assert drift(memory) == "none"
     auth.write_bytes(edit.encode())
@@ -160,6 +161,7 @@ def test_unchanged_code_is_not_read_again_by_a_new_process(root, auth, saved, ke
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "none False False\n"
 
 
+@pytest.mark.slow
 def test_the_pre_commit_hook_fails_in_a_clone_and_names_the_memory(root, auth, saved, memory):
     (hook,) = yaml.safe_load((PROJECT / ".pre-commit-hooks.yaml").read_text())
     memory.forget(memory.remember("Signing in is slow.", anchors="src/auth.py").id)

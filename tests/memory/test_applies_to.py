@@ -124,6 +124,7 @@ def test_a_search_finds_every_part_and_says_which(keepfs, rules):
     assert keepfs("list", "--file", "packages/api").stdout.endswith(f"{JEST}\tonly for packages/api\n")
 
 
+@pytest.mark.slow
 def test_hooks_tell_a_rule_once_and_only_where_it_holds(root):
     with Memory.open(root) as memory:
         memory.remember(JEST, applies_to="packages/api")

@@ -29,6 +29,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize(("content", "message"), BROKEN.values(), ids=BROKEN)
+@pytest.mark.slow
 def test_a_broken_file_is_named_left_alone_and_hides_nothing(memory, shared, warned, content, message):
     memory.remember("The heron nests here.")
     data = content if isinstance(content, bytes) else content.encode()

@@ -56,6 +56,7 @@ def test_the_best_hit_is_shortened_rather_than_dropped(memory):
 
 
 @pytest.mark.parametrize("budget", [80, 150, 300, 600])
+@pytest.mark.slow
 def test_the_answer_is_in_a_small_briefing_of_500_memories(full, budget):
     assert ANSWER in full.context("who must approve large refunds?", budget=budget).text
 
@@ -68,6 +69,7 @@ def test_the_default_briefing_has_every_section_in_about_6_kb(full):
     assert "hidden" not in briefing.text
 
 
+@pytest.mark.slow
 def test_following_the_expansions_shows_every_constraint(full, keepfs):
     briefing, seen = keepfs.json("context"), set()
     while True:

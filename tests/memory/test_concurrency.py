@@ -63,6 +63,7 @@ def test_sigkill_in_the_middle_of_writes_loses_nothing_acknowledged(root, memory
     assert list((root / ".keepfs/local/tmp").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_threads_share_one_memory(memory):
     def work(n):
         saved = memory.remember(f"Thread fact number {n % 40}")

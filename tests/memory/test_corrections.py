@@ -83,6 +83,7 @@ def test_two_corrections_conflict_and_are_shown_together(memory, merged, keepfs)
         (lambda memory, a, b: memory.remember("The cache lives in SQLite.", supersedes=[a, b]), {"SQLite"}),
     ],
 )
+@pytest.mark.slow
 def test_each_way_to_settle_a_conflict(memory, merged, settle, left):
     ours, theirs = merged("The cache lives in Memcached.", "The cache lives in Valkey.")
     settle(memory, ours.id, theirs.id)

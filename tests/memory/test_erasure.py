@@ -72,6 +72,7 @@ def test_conflict_copies_go_too(memory, root, shared, home):
     assert files_holding("zebulon", root, home) == []
 
 
+@pytest.mark.slow
 def test_the_index_is_kept_and_has_no_byte_of_the_rare_words(memory, open_as, home):
     chance = random.Random(1)
     words = ["".join(chance.choices("bcdfghjklmnpqrtvwxz", k=10)) for _ in range(1800)]
@@ -140,6 +141,7 @@ WRITE_AT_ONCE = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).ex
 
 
 @pytest.mark.parametrize("journal", ["WAL", "DELETE"])
+@pytest.mark.slow
 def test_a_wipe_is_safe_beside_other_connections(tmp_path, monkeypatch, journal):
     db = sqlite3.connect(path := str(tmp_path / "a.db"), isolation_level=None)
     db.executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE t (key PRIMARY KEY, data) WITHOUT ROWID")
@@ -240,6 +242,7 @@ def test_a_purge_that_is_killed_at_any_step_is_finished_by_the_next_process(tmp_
 
 
 @pytest.mark.parametrize("name", ["ann.jsonl", "ann.csv", "ann.md"])
+@pytest.mark.slow
 def test_a_users_export_has_all_that_is_kept_of_them(memory, keepfs, tmp_path, name):
 
     for user in ("ann", "bob"):

@@ -56,6 +56,7 @@ def test_bare_files_and_folders_come_move_and_go(shared, recall, open_as):
     assert recall("heron") == ["The heron is back."]
 
 
+@pytest.mark.slow
 def test_git_pull_and_checkout_show_in_the_next_recall(root, memory, tmp_path, recall):
     git(root, "init")
     commit(root)

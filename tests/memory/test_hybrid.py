@@ -84,6 +84,7 @@ def test_only_what_the_agent_may_recall_is_sent(memory, open_as, vendor):
         lambda vendor: setattr(vendor, "outage", Reply(200, {"data": [{"index": 0, "embedding": []}]})),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_embedder_costs_one_warning(memory, vendor, warned, fault):
     memory.config.set("recall.mode", "hybrid")
     fault(vendor)
@@ -131,6 +132,7 @@ def test_a_failing_reranker_leaves_the_hybrid_order(memory, vendor, warned):
     assert len(warned) == 1
 
 
+@pytest.mark.slow
 def test_a_cloned_store_cannot_choose_a_host(memory, notes, root, keepfs):
     with FakeOpenAI() as vendor:
         (root / ".keepfs/config.toml").write_text(

@@ -127,6 +127,7 @@ def test_a_repository_cannot_plant_files_in_the_other_places(repo, at):
         assert {entry.place for entry in at(repo, personal=personal).list()} == {"shared"}
 
 
+@pytest.mark.slow
 def test_personal_memories_follow_the_person_and_the_sdk_reads_them_only_when_asked(repo, other, own, at):
     saved = Command(repo).json("remember", HABIT, "--personal", "--kind", "preference")
     assert Command(other).recall("commit messages") == [HABIT]
@@ -237,6 +238,7 @@ def test_a_text_that_two_places_have_is_told_once(repo, at):
     assert memory.context().text.count(TEAM) == 1
 
 
+@pytest.mark.slow
 def test_without_a_store_only_personal_memories_are_kept(tmp_path):
     (folder := tmp_path / "downloads").mkdir()
     keepfs = Command(folder)
@@ -276,6 +278,7 @@ def test_a_repository_with_no_store_has_local_memories_and_keeps_them_after_init
 
 
 @pytest.mark.parametrize("place", ["local", "personal"])
+@pytest.mark.slow
 def test_sharing_gives_the_team_one_copy_and_can_be_undone(repo, other, tmp_path, at, place):
     memory, keepfs = at(repo, "claude"), Command(repo)
     saved = memory.remember(LESSON, kind="constraint", tags="cache", namespace="caches", **{place: True})

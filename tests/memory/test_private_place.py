@@ -503,6 +503,7 @@ def test_a_store_that_is_mounted_in_a_working_tree_keeps_its_private_files(repo,
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_git_never_stumbles_over_a_file_that_keepfs_wrote(repo, memory, seed):
     chance = random.Random(seed)
     written = ["Deploys go out on Tuesdays."]

@@ -39,6 +39,7 @@ def kept_in(clone, home):
 
 
 @pytest.mark.parametrize("call", [Memory.list, lambda memory: memory.remember("Deploy on Fridays.")])
+@pytest.mark.slow
 def test_the_next_call_finishes_it_once(memory, open_as, root, clone, home, call):
     saved = memory.remember(TEXT)
     hand_over(root, clone)

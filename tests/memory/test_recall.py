@@ -37,6 +37,7 @@ def varied(memory):
 
 
 @pytest.mark.parametrize(("text", "queries"), FINDS.items())
+@pytest.mark.slow
 def test_identifiers_accents_scripts_and_typos(varied, text, queries):
     assert {query: texts(varied.recall(query, k=1)) for query in queries} == {query: [text] for query in queries}
 

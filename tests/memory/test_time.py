@@ -80,6 +80,7 @@ def test_a_window_includes_its_last_day(memory, clock):
         ("The contract was signed on 2026-01-15.", None),
     ],
 )
+@pytest.mark.slow
 def test_an_end_date_in_the_text(memory, text, end):
     saved = memory.remember(text, durable=True)
     assert (saved.valid_until and saved.valid_until.date().isoformat()) == end

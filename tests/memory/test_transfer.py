@@ -71,6 +71,7 @@ JSON = st.recursive(
     label=LABELS | TRICKY,
     extra=JSON,
 )
+@pytest.mark.slow
 def test_a_file_reads_back_as_it_was_written(memory, root, warned, text, label, extra):
     fields = {"ref": label, "source": label, "tags": [label, "x"], "author": label, "thread": label, "more": extra}
     if memory.import_([{"text": text, **fields}]).added:

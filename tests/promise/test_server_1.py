@@ -76,6 +76,7 @@ def check_the_unchanged_files(disk):
         assert file.read() == b"\0\0end"
 
 
+@pytest.mark.slow
 def test_the_disk_its_snapshot_and_the_rescue_file(server):
     assert server.control.fsck("agent-7").ok
     disk = server.control.get("agent-7")
@@ -143,6 +144,7 @@ def test_a_newer_rescue_file_is_refused_untouched(tmp_path):
     assert path.read_bytes() == later
 
 
+@pytest.mark.slow
 def test_newer_server_settings_are_refused(tmp_path):
     (tmp_path / "server.toml").write_text("keepfs = 2\n")
     assert "Upgrade" in Command(tmp_path)("admin", "status", "--config", "server.toml", status=1).stderr

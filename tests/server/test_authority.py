@@ -44,6 +44,7 @@ def der(certificate):
 
 
 @pytest.mark.parametrize(("agent", "path"), [("agent-7", "agent-7"), ("a@b", "hex/614062")])
+@pytest.mark.slow
 def test_only_the_key_of_a_request_is_used(server, agent, path):
     key = ec.generate_private_key(ec.SECP384R1())
     names = [x509.DNSName(wire.SERVER_NAME), x509.UniformResourceIdentifier("spiffe://keepfs/agent/other")]

@@ -200,6 +200,7 @@ def test_a_back_end_that_refuses_is_named_without_its_password(tmp_path, monkeyp
         start(database, chunks)
 
 
+@pytest.mark.slow
 def test_files_of_every_size_and_name_come_back(site):
     files = {"d": None, "d/large": noise(1, 3 << 20), "d/é\udcff": b"small", "D": b"", "same": noise(1, 3 << 20)}
     writer = site.writer()

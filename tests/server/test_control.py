@@ -36,6 +36,7 @@ def http(server):
         yield client
 
 
+@pytest.mark.slow
 def test_the_calls_of_orlops_sdk(http):
     body = {"entity_type": "agent", "entity_id": "sdk", "owner_id": "auth0|7", "grant_bytes": 1000, "newer": 1}
     made = http.post("/v1/entities", json=body)
@@ -191,6 +192,7 @@ def test_a_mistake_does_not_spend_the_token(server):
 
 
 @pytest.mark.parametrize("end", ["revoke", "delete"])
+@pytest.mark.slow
 def test_revoking_cuts_connections_and_voids_tokens(server, end):
     sandbox, bystander = Client(server, end), Client(server, f"{end}-2")
     used, unspent = sandbox.add_file(), server.control.issue_token(end).token

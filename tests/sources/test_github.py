@@ -135,6 +135,7 @@ def test_limits_failures_redirects_and_empty_pages_are_ridden_out(hub, connector
         ([(200, {}, {"message": "moved"})], "malformed"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_names_its_cause_and_loses_nothing(hub, connectors, memory, root, home, replies, words):
     hub.comment(hub.issue("Gates jam", "In frost."), "Try oil.")
     hub.faults += [("issues/comments", reply) for reply in replies]

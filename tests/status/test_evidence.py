@@ -68,6 +68,7 @@ def project(root):
         ("`old_client` is in src/client.py.", {"src/client.py": "\n", "src/net.py": CLIENT}, "src/client.py"),
     ],
 )
+@pytest.mark.slow
 def test_what_fails_is_named(memory, project, text, edit, reason):
     saved = memory.remember(text)
     assert memory.show(saved.id).status.drift == "none"
@@ -98,6 +99,7 @@ def test_what_fails_is_named(memory, project, text, edit, reason):
         (CAPPED, {"channel": "external"}, limits("35", "50")),
     ],
 )
+@pytest.mark.slow
 def test_no_false_alarm(memory, project, text, options, edit):
     saved = memory.remember(text, **options)
     put(project, edit)
@@ -161,6 +163,7 @@ def test_a_shallow_clone_with_no_cache_gives_the_same_verdict(memory, project):
 
 
 @pytest.mark.parametrize("committed", ["first", "with the change", "never"])
+@pytest.mark.slow
 def test_an_older_memory_gets_its_evidence_from_git(root, project, keepfs, committed):
     saved = keepfs.json("remember", CAPPED)
     file = root / saved["path"]

@@ -69,6 +69,7 @@ def test_no_query_grows_faster_than_its_job(tmp_path, steps):
     assert max(growth.values()) > FACTOR / 2  # so the count does see the queries
 
 
+@pytest.mark.slow
 def test_each_pair_of_filters_has_a_plan_and_the_right_answer(tmp_path):
     """Queries name their index, and SQLite refuses a query that cannot use the one named."""
     lines = lived_in.history(200)
@@ -119,6 +120,7 @@ def test_each_pair_of_filters_has_a_plan_and_the_right_answer(tmp_path):
 
 
 @pytest.mark.parametrize("shape", ["dated alike", "dated backwards", "undone"])
+@pytest.mark.slow
 def test_an_odd_chain_is_not_walked_for_each_of_its_members(tmp_path, clock, steps, shape):
     def chain(length):
         for number in range(length):
@@ -139,6 +141,7 @@ def test_an_odd_chain_is_not_walked_for_each_of_its_members(tmp_path, clock, ste
     assert all(large < 1.5 * FACTOR * small for small, large in zip(*counts, strict=True)), counts
 
 
+@pytest.mark.slow
 def test_saving_the_same_words_again_and_again_gets_no_slower(memory, steps):
     def change_and_change_back():
         for text in ("The deploy is frozen for good.", "The deploy is open for good."):

@@ -245,6 +245,7 @@ def purges_are_not_followed():
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_every_way_to_read_agrees_with_the_definitions(root, seed):
     chance, files, branches = random.Random(seed), {}, [{}]
     ids = [f"m{number}" for number in range(chance.choice([3, 5, 9]))]

@@ -1,3 +1,4 @@
+import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ VALUES = st.from_regex(
 
 
 @given(st.dictionaries(st.sampled_from(["id", "kind", "tags", "ref"]), VALUES.filter(lambda v: v != "null")))
+@pytest.mark.slow
 def test_the_quick_reader_agrees_with_a_yaml_library(fields):
     head = "".join(f"{key}: {value}\n" for key, value in fields.items())
     assert frontmatter.parse(f"---\n{head}---\nbody") == (yaml.load(head, yaml.BaseLoader) or {}, "body")

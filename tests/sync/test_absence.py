@@ -48,6 +48,7 @@ ACCIDENTS = {
 
 
 @pytest.mark.parametrize("accident", ACCIDENTS)
+@pytest.mark.slow
 def test_an_accident_takes_nothing_from_the_team_and_is_undone(ann, bob, accident):
     doomed = ann.remember("We deploy on Fridays only.")
     write(ann, "core.md", RULES)
@@ -68,6 +69,7 @@ def test_an_accident_takes_nothing_from_the_team_and_is_undone(ann, bob, acciden
 
 
 @pytest.mark.parametrize("accident", ["restore", "snapshot"])
+@pytest.mark.slow
 def test_an_edit_of_an_older_version_keeps_the_teams_newer_one(ann, bob, accident):
     write(ann, "core.md", RULES)
     sync(ann, bob)
@@ -158,6 +160,7 @@ def test_a_moved_and_edited_memory_is_not_doubled(ann, bob, id):
     assert texts(bob.list()) == ["The cache lives for five minutes."]
 
 
+@pytest.mark.slow
 def test_what_a_person_deletes_is_kept_for_thirty_days(project, ann, bob, server):
     saved = ann.remember("The old narwhal queue is RabbitMQ.")
     write(ann, "memory/shared/ops/a.md", "A narwhal note.\n")
@@ -229,6 +232,7 @@ def test_the_server_declines_an_older_clients_deletions_and_older_versions(ann, 
 
 
 @pytest.mark.parametrize("bobs_line", ["Rule 7", "Rule 1", "deleted"])
+@pytest.mark.slow
 def test_an_edit_that_a_restored_server_lost_is_merged_or_kept(project, ann, bob, server, tmp_path, bobs_line):
     note = write(ann, "memory/shared/a.md", RULES)
     sync(ann, bob)
@@ -258,6 +262,7 @@ def test_a_file_that_both_the_server_and_the_checkout_lost_comes_back(ann, bob, 
     assert texts(ann.list()) == ["Invoices are numbered by year."]
 
 
+@pytest.mark.slow
 def test_a_replaced_version_can_be_put_back(ann, bob):
     path = write(ann, "memory/shared/plan.md", RULES)
     sync(ann, bob)

@@ -19,6 +19,7 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_hook_pulls_and_never_pushes(project, ann, bob, relay):
     ann.remember("We deploy from main only.", kind="constraint")
     ann.sync.push()

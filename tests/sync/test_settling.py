@@ -45,6 +45,7 @@ WAYS = {
 
 @pytest.mark.parametrize("is_bare", [False, True])
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_a_memory_that_was_edited_two_ways(project, ann, bob, way, is_bare):
     text = "The timeout is 30 seconds."
     path = write(ann, "memory/shared/a.md", f"{text}\n") if is_bare else ann.root / ann.remember(text).path
@@ -76,6 +77,7 @@ def test_a_change_that_would_drop_one_side_unseen_is_refused(ann, bob):
     ("action", "side", "expected"),
     [("resolve", "path", [ANNS]), ("resolve", "copy", [BOBS]), ("keep-both", "path", [ANNS, BOBS])],
 )
+@pytest.mark.slow
 def test_the_core(ann, bob, action, side, expected):
     write(ann, "core.md", "A shop.\nThe timeout is 30 seconds.\n")
     clash(ann, bob, "core.md", "30", "60", "90")
@@ -86,6 +88,7 @@ def test_the_core(ann, bob, action, side, expected):
     assert_settled(bob)
 
 
+@pytest.mark.slow
 def test_the_policy_is_settled_by_a_person_and_stays_valid(ann, bob):
     write(ann, "policy.toml", "[default]\nmax_memories = 30\n")
     clash(ann, bob, "policy.toml", "30", "60", "90")
@@ -100,6 +103,7 @@ def test_the_policy_is_settled_by_a_person_and_stays_valid(ann, bob):
     assert_settled(bob)
 
 
+@pytest.mark.slow
 def test_both_kinds_are_settled_in_the_inbox(project, ann, bob, server):
     saved = ann.remember("The timeout is 30 seconds.")
     write(ann, "core.md", "A shop.\n")

@@ -36,6 +36,7 @@ def test_a_replica_is_the_same_bytes_and_the_same_memory(ann, bob):
         assert (status.incoming, status.outgoing, status.conflicts, status.skipped) == ((), (), (), ())
 
 
+@pytest.mark.slow
 def test_a_pull_takes_a_snapshot_first_and_keeps_ten(ann, bob):
     note = write(ann, "memory/shared/a.md", "Version 0.\n")
     for version in range(12):
@@ -102,6 +103,7 @@ def test_edits_to_different_lines_merge(ann, bob):
     assert ann.core.read().text == RULES.replace("Rule 1", "Ann's rule").replace("Rule 7", "Bob's rule")
 
 
+@pytest.mark.slow
 def test_edits_to_one_line_are_both_kept_and_reported_until_settled(ann, bob):
     path = ann.remember("The cache lives for ten minutes.").path
     share(ann, bob)
@@ -119,6 +121,7 @@ def test_edits_to_one_line_are_both_kept_and_reported_until_settled(ann, bob):
     assert bob.sync.status().conflicts == ()
 
 
+@pytest.mark.slow
 def test_without_git_and_for_settings_that_would_not_parse_both_are_kept(ann, bob, monkeypatch):
     middle = "".join(f"# line {n}\n" for n in range(8))
     write(ann, "policy.toml", f"[default]\n{middle}")
@@ -134,6 +137,7 @@ def test_without_git_and_for_settings_that_would_not_parse_both_are_kept(ann, bo
     assert "Bob's rule" in next(file(bob, "").glob("core.conflict-*.md")).read_text()
 
 
+@pytest.mark.slow
 def test_an_edit_outlives_a_deletion_on_either_side(ann, bob):
     one, other = (write(ann, f"memory/shared/{name}.md", f"Note {name}.\n") for name in "ab")
     share(ann, bob)
@@ -199,6 +203,7 @@ def test_a_folder_that_became_a_link_is_neither_deleted_nor_written_through(ann,
     ]
 
 
+@pytest.mark.slow
 def test_a_purge_erases_the_text_from_the_server_and_from_every_replica(project, ann, bob, server, home):
     saved = ann.remember("Zanzibar Quill lives at 12 Elm Street.")
     ann.remember("Another fact shares the pack.")
@@ -284,6 +289,7 @@ def test_the_loser_of_a_race_backs_off_merges_and_lands(project, ann, relay):
         assert bob.sync.status().outgoing == ()
 
 
+@pytest.mark.slow
 def test_a_push_of_several_commits_looks_again_only_after_a_push_or_a_purge(project, ann, relay, monkeypatch):
     with project.replica("bob", relay.url) as bob:
         share(ann, bob)

@@ -3,6 +3,7 @@
 import os
 import time
 
+import pytest
 from support import episodes, files_holding, texts
 from sync.teamwork import at_rest, write
 
@@ -12,6 +13,7 @@ def level(*replicas):
         memory.sync.push()
 
 
+@pytest.mark.slow
 def test_it_reaches_what_was_not_pulled_or_not_pushed(project, server, home):
     with project.replica("a") as a, project.replica("b") as b:
         a.remember("Quokka lives in Leeds.", user="ann")
@@ -73,6 +75,7 @@ def test_it_empties_the_servers_history_of_the_user_and_of_nobody_else(project, 
         assert [each.path.split("/")[3] for each in a.sync.deleted()] == ["ann"]
 
 
+@pytest.mark.slow
 def test_it_reaches_the_users_hosted_sessions(project, ann, server):
     project.tool("session_start", session_id="s1", namespace="users/cy")
     project.tool("session_append", session_id="s1", path="working/notes.md", text="Bilby has asthma.")

@@ -170,6 +170,7 @@ def test_a_folders_views_cover_only_that_folder(ann, clock):
             ann.cat(f"{folder}/{wrong}")
 
 
+@pytest.mark.slow
 def test_recall_names_its_sources_and_keeps_to_the_budget(ann):
     for number in range(12):
         ann.echo(f"RSI signal {number} came in. " + "More detail follows. " * number, f"/memory/shared/s{number}.md")

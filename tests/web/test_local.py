@@ -12,6 +12,7 @@ from web.client import csrf_of, visit, words
 from web.sample import HELD, RETRY, STALE
 
 
+@pytest.mark.slow
 def test_it_needs_its_token_its_own_name_and_its_own_forms(ui, root, memory, keepfs):
     id, url = memory.remember("Prices are in cents.").id, ui(root)
     address = urlsplit(url)
@@ -94,6 +95,7 @@ def test_read_only_has_no_actions(ui, bakery):
     assert client.get("/write").status_code == client.post(f"/memory/{bakery.held}/approve").status_code == 403
 
 
+@pytest.mark.slow
 def test_as_an_agent_it_shows_that_agents_view_and_a_person_approves(ui, root, open_as):
     claude = open_as("claude")
     claude.remember("Claude prefers tabs.", namespace="private")
@@ -126,6 +128,7 @@ def test_long_lists_are_paged_and_conflicts_are_found_and_kept(ui, root, memory)
     assert memory.review.list().conflicts == ()
 
 
+@pytest.mark.slow
 def test_the_code_change_whatever_git_knows_of_it(ui, root, memory):
     def remembered(file, symbol="#retry_failed_charge", *more):
         (root / file).write_text(RETRY.replace("hours=1", f"hours={len(memory.list()) + 1}"))
@@ -168,6 +171,7 @@ def test_the_code_change_whatever_git_knows_of_it(ui, root, memory):
     assert (list(map(str, memory.show(gone).anchors)), memory.show(gone).status.drift) == (["twice.py#give_up"], "none")
 
 
+@pytest.mark.slow
 def test_changing_only_the_kind_keeps_the_warning_the_end_date_and_the_origin(ui, root, memory, open_as):
     (root / "pay.py").write_text("def fee():\n    return 40\n")
     text = "Delivery is free from 40 euros.\nIt was 30."
@@ -183,6 +187,7 @@ def test_changing_only_the_kind_keeps_the_warning_the_end_date_and_the_origin(ui
     assert (new.author, new.channel, new.confidence) == ("ann", "external", 0.4)
 
 
+@pytest.mark.slow
 def test_the_operator_sees_each_user_apart(ui, root, memory):
     saved = [memory.remember("The parcel goes to Lyon.", user=user) for user in ("ann", "bob")]
     client = visit(ui(root))
