@@ -89,7 +89,7 @@ class Reader:
             need_fuse()
         env = {name: value for name, value in os.environ.items() if not name.startswith(("KEEPFS_", "AWS_"))}
         env |= {"HOME": str(self._project.parent), "PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
-        env["KEEPFS_MEANING"] = os.environ["KEEPFS_MEANING"]
+        env |= {name: os.environ[name] for name in ("KEEPFS_MEANING", "KEEPFS_RESIDENT", "KEEPFS_RUNTIME_DIR")}
         code = _OWN_PATHS.sub(str(self._folder), _INSTALLS.sub("", code))
         if "7k2m9x4qab3c" in code:
             code = code.replace("7k2m9x4qab3c", self._held_memory)
