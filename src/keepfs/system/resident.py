@@ -157,7 +157,8 @@ def start(root: str) -> None:
     if (lock := _take_lock()) is None:
         return
     from contextlib import ExitStack, suppress
-    from subprocess import DEVNULL, Popen
+
+    from keepfs.system import background
 
     with suppress(OSError), ExitStack() as stack:
         stack.callback(os.close, lock)
@@ -167,20 +168,13 @@ def start(root: str) -> None:
             os.remove(socket_path())
         listener.bind(socket_path())
         listener.listen(128)
-        # -P: the current folder is the project's, and may hold a keepfs.py.
-        command = [sys.executable, "-P", "-m", "keepfs.cli.resident_process", str(listener.fileno()), str(lock), root]
+        handed = (listener.fileno(), lock)
         # Without a limit, glibc gives each thread a heap of its own, and keeps them all.
         environment = {**os.environ, "MALLOC_ARENA_MAX": "1"}
-        process = Popen(
-            command,
-            stdin=DEVNULL,
-            stdout=DEVNULL,
-            stderr=DEVNULL,
-            env=environment,
-            pass_fds=(listener.fileno(), lock),
-            start_new_session=True,
+        # It starts in this folder, so that a relative PYTHONPATH finds the same keepfs, and leaves it once it is ready.
+        background.start(
+            "keepfs.cli.resident_process", *map(str, handed), root, cwd=None, env=environment, pass_fds=handed
         )
-        process.returncode = 0  # it is meant to outlive this process, which would otherwise warn of it
 
 
 def confinement(pid: int) -> tuple[object, ...] | None:
