@@ -6,7 +6,8 @@ and compression. So `rm` always frees what `du` showed, and the usage reveals no
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from keepfs.wire.messages import Inode
@@ -52,3 +53,24 @@ def charge(inode: Inode) -> int:
     return (
         INODE_CHARGE + LINK_CHARGE * inode.links + BLOCK * inode.blocks + len(inode.target) + xattr_bytes(inode.xattrs)
     )
+
+
+class _Chunk(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+C = TypeVar("C", bound=_Chunk)
+
+
+def in_transfers(chunks: Iterable[C], most_bytes: int = TRANSFER_BYTES) -> Iterator[list[C]]:
+    """Split chunks into groups that are each small enough for one request."""
+    group, size = list[C](), 0
+    for chunk in chunks:
+        if group and (size + chunk.size > most_bytes or len(group) == TRANSFER_CHUNKS):
+            yield group
+            group, size = [], 0
+        group.append(chunk)
+        size += chunk.size
+    if group:
+        yield group

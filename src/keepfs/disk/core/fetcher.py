@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -15,7 +15,7 @@ from keepfs.disk.cache import Bytes, Cache
 from keepfs.disk.core.waits import UnreachableError, Wait, failure
 from keepfs.disk.link import Link
 from keepfs.wire import chunks
-from keepfs.wire.limits import MIB, TRANSFER_CHUNKS
+from keepfs.wire.limits import MIB, in_transfers
 from keepfs.wire.messages import Chunks, FailureError, Get
 
 _MEMORY_BYTES = 40 * MIB
@@ -65,7 +65,7 @@ class Fetcher:
         return digest in self._recent or self.cache.has(digest)
 
     def prefetch(self, wanted: Iterable[Stored]) -> None:
-        for group in in_groups([chunk for chunk in wanted if not self.has_seen(chunk.hash)], _REQUEST_BYTES):
+        for group in in_transfers([chunk for chunk in wanted if not self.has_seen(chunk.hash)], _REQUEST_BYTES):
             self._pool.submit(self._fetch_quietly, *self._claim(group))
 
     def remember(self, found: Mapping[bytes, Bytes]) -> None:
@@ -86,7 +86,7 @@ class Fetcher:
             coming.wait(1)
             return
         others = [other for other in others if not self.has_seen(other.hash)]
-        claimed, done = self._claim(next(in_groups([chunk, *others], _REQUEST_BYTES)))
+        claimed, done = self._claim(next(in_transfers([chunk, *others], _REQUEST_BYTES)))
         if chunk.hash not in self._fetch(claimed, done) and chunk in claimed:
             self._damaged.add(chunk.hash)
 
@@ -119,16 +119,3 @@ class Fetcher:
         self._link.counts.update(chunks_fetched=len(found))
         self.cache.add(found)
         return found
-
-
-def in_groups(wanted: Iterable[Stored], most_bytes: int) -> Iterator[list[Stored]]:
-    """Split chunks into groups that are each small enough for one request."""
-    group, size = list[Stored](), 0
-    for chunk in wanted:
-        if group and (size + chunk.size > most_bytes or len(group) == TRANSFER_CHUNKS):
-            yield group
-            group, size = [], 0
-        group.append(chunk)
-        size += chunk.size
-    if group:
-        yield group

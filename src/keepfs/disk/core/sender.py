@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from keepfs.disk.core.fetcher import Fetcher, Stored, in_groups
+from keepfs.disk.core.fetcher import Fetcher, Stored
 from keepfs.disk.core.pending import Batch, Pending
 from keepfs.disk.core.waits import UnreachableError, failure
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
 from keepfs.wire import chunks
 from keepfs.wire import messages as wire
-from keepfs.wire.limits import KIB, MIB, TRANSFER_CHUNKS
+from keepfs.wire.limits import KIB, MIB, TRANSFER_CHUNKS, in_transfers
 from keepfs.wire.messages import FULL, MISSING, QUOTA, SPENT, FailureError
 
 _DELAY_SECONDS = 0.5  # how long changes gather before they are sent unasked
@@ -216,7 +216,7 @@ class Sender:
 
         if sum(chunk.size for chunk in wanted) <= _ALONG_BYTES and len(wanted) <= TRANSFER_CHUNKS:
             return encoded(wanted)
-        list(self._pool.map(put, in_groups(wanted, _PUT_BYTES)))
+        list(self._pool.map(put, in_transfers(wanted, _PUT_BYTES)))
         return []
 
     def _recover(self, batch: Batch, missing: list[bytes]) -> list[bytes]:

@@ -16,7 +16,6 @@ from keepfs.server.data.checks import Summary, blocks_of, summary_of
 from keepfs.server.storage import snapshots, tables
 from keepfs.server.storage.blobs import PACKS
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
-from keepfs.server.storage.gc import in_transfers
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.ledger import force_collection, lock_disk
 from keepfs.server.storage.packs import Packs
@@ -34,7 +33,7 @@ from keepfs.server.storage.tables import (
     visible,
 )
 from keepfs.wire.chunks import EXTENT_BYTES, decode, unpacked
-from keepfs.wire.limits import charge
+from keepfs.wire.limits import charge, in_transfers
 from keepfs.wire.messages import ROOT, FailureError, Inode, Page
 
 _NAMES = select(entries.c.parent, entries.c.name).where(visible(entries), entries.c.inode == bindparam("inode"))

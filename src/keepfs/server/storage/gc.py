@@ -31,7 +31,7 @@ from keepfs.server.storage.installation import check_bound, note_collection, sto
 from keepfs.server.storage.packs import HEADER, ROW_BYTES, UNNAMED_SECONDS, Pack, Packs, add_pack_row
 from keepfs.server.storage.tables import chunks, disks, enroll_tokens, enrollments, entries, inodes, pages, snapshots
 from keepfs.wire.chunks import EXTENT_BYTES, decode, unpacked
-from keepfs.wire.limits import TRANSFER_BYTES, TRANSFER_CHUNKS
+from keepfs.wire.limits import in_transfers
 from keepfs.wire.messages import Chunk, FailureError
 
 if TYPE_CHECKING:
@@ -172,20 +172,6 @@ def delete_objects(database: Database, blobs: Blobs, kind: str, ids: Iterable[st
             return
     for object_id in ids:
         blobs.delete(f"{kind}/{object_id}")
-
-
-def in_transfers(rows: Iterable[Any]) -> Iterator[list[Any]]:
-    """Groups rows of `chunks`, so that each group is no more than one upload may hold."""
-    group = list[Any]()
-    size = 0
-    for row in rows:
-        if group and (size + row.size > TRANSFER_BYTES or len(group) == TRANSFER_CHUNKS):
-            yield group
-            group, size = [], 0
-        group.append(row)
-        size += row.size
-    if group:
-        yield group
 
 
 class _Collection:
