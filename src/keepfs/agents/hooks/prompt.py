@@ -3,6 +3,13 @@
 from __future__ import annotations
 
 from keepfs import Hit, Memory
+from keepfs.agents.hooks.briefing import catch_up
+from keepfs.agents.hooks.call import Call
+from keepfs.agents.hooks.history import (
+    PROMPT,
+    QUEUED,
+)
+from keepfs.memory.receipts import Told
 from keepfs.text.words import chunks, words_of
 
 # Relevance is a probability, so these hold in any store and language. benchmarks/train_ranking.py measures them.
@@ -12,9 +19,31 @@ _SPEAKS_BY_WORDS_AT = 0.2
 """Words alone seldom make it that sure, even of a right answer."""
 _TELLS_AT = 0.12
 """Once it speaks, the prompt is known to concern the store, and a further memory needs less."""
+_PER_PROMPT = 3
 _STEERING_WORDS = 3
 _CANDIDATES = 10
 _HEAD_CHARS, _TAIL_CHARS = 1200, 600
+
+
+def on_prompt(call: Call) -> None:
+    """Tell the urgent messages and relevant memories, or queue them if the host takes no text here."""
+    payload = call.payload
+    can_inject = payload.host.takes_context_on_prompt
+    if call.history.just_answered(payload.key, PROMPT, QUEUED):
+        return
+    shown = catch_up(call) if can_inject else call.history.shown
+    hits = relevant(call.memory, payload.prompt, call.memory.config.get("hooks.mode"), call.folder)
+    # The agent has no use for its own words, captured a turn ago.
+    hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
+    hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
+    corrections = call.hooks.overtaking(shown)[:_PER_PROMPT]
+    urgent = [message for message in call.hooks.urgent_messages() if message.id not in shown][:_PER_PROMPT]
+    reasons = {m.id: "an urgent message" for m in urgent} | {hit.id: reason(hit) for hit in hits}
+    reasons |= {entry.id: "it corrects one that was told earlier" for entry in corrections}
+    if can_inject:
+        call.tell(PROMPT, "Relevant", [*{e.id: e for e in (*urgent, *corrections, *hits)}.values()], reasons)
+    else:
+        call.record(QUEUED, memories=tuple(Told(id=id, reason=why) for id, why in reasons.items()))
 
 
 def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) -> list[Hit]:

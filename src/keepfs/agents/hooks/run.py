@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs import Memory
+from keepfs.agents.hooks import responder
+from keepfs.agents.hooks.call import Call
 from keepfs.agents.hooks.payload import Payload, parse, read_stdin, touched_files
-from keepfs.agents.hooks.responder import Responder
 from keepfs.agents.hosts import Event, Host
 from keepfs.errors import KeepfsError, NotFoundError, ProviderError
 from keepfs.model.patience import in_a_hurry
@@ -75,13 +76,13 @@ class Hook:
                     memory.hooks.hurry()
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
                         self.messages += _pull_briefly(memory)
-                    responder = Responder(memory, payload, probe=self._probe, run_id=self._run_id)
-                    self.output = responder.answer()
+                    call = Call(memory, payload, probe=self._probe, run_id=self._run_id)
+                    self.output = responder.answer(call)
                     if not self._probe and memory.hooks.claim_purging():
                         with suppress(OSError):
                             _start_in_background(memory, "list", "--limit", "1")
                     self._answered.set()
-                    responder.tidy()
+                    responder.tidy(call)
         except KeepfsError as error:
             self.messages.append(f"error: {error}")
         except Exception as error:  # even a bug must not get in the agent's way

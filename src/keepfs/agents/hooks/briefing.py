@@ -1,0 +1,62 @@
+"""The briefing at the start of a session or a subagent, and after a compaction."""
+
+from __future__ import annotations
+
+from keepfs.agents.hooks.answer import fits, tokens
+from keepfs.agents.hooks.call import Call
+from keepfs.agents.hooks.history import (
+    COMPACTED,
+    SUBAGENT,
+    History,
+)
+from keepfs.memory.receipts import Told
+
+_LARGEST_BUDGET = 2400
+# The host's MCP server may run as a different agent from its hooks. That agent is then told that the id is in use.
+_SESSION_FOOTER = (
+    "\n\nThis session's id for keepfs's session tools is {}. keepfs_session_start opens it. "
+    "If that says it is in use, leave the id out and use the one it returns."
+)
+_WHY_IN_A_BRIEFING = {
+    "constraints": "a constraint",
+    "relevant": "among the most important",
+    "recent": "recent",
+    "urgent messages": "an urgent message",
+}
+
+
+def brief(call: Call, event: str) -> None:
+    """Answer with a briefing, asking for a smaller one until it fits."""
+    payload = call.payload
+    if call.history.just_answered(payload.key, event):
+        return
+    if event == SUBAGENT and call.history.is_second_of_pair(payload.key):
+        call.record(event)
+        return
+    has_session = payload.session and event != SUBAGENT and call.memory.has_store
+    footer = _SESSION_FOOTER.format(payload.session) if has_session else ""
+    budget = min(call.memory.config.get("context.budget"), _LARGEST_BUDGET) or None
+    while True:
+        briefing = call.memory.context(budget=budget, folder=call.folder)
+        text = call.answer.signed(briefing.text)
+        signatures = text.count(" --agent=") * tokens(f" --agent={call.memory.agent}")
+        cost = briefing.tokens + signatures + tokens(footer)
+        text += footer
+        if fits(text, cost):
+            break
+        budget = briefing.tokens * 4 // 5
+    call.answer.context = text
+    told = [
+        Told(id=id, reason=_WHY_IN_A_BRIEFING.get(section.name, section.name))
+        for section in briefing.sections
+        for id in section.ids
+    ]
+    call.record(event, memories=tuple(told), tokens=cost, core="\n## Core\n" in text)
+
+
+def catch_up(call: Call) -> set[str]:
+    """Send the briefing that the host could not take after a compaction. Returns the ids in its context."""
+    if call.history.lacks_briefing:
+        brief(call, COMPACTED)
+        call.history = History(call.receipts.read(), call.payload.subagent)
+    return call.history.shown
