@@ -65,6 +65,9 @@ SETTINGS = {
     "hooks.capture": Setting(
         default="off", read=_choice("off", "private", "shared"), help="keep transcripts: off, private, shared (--user)"
     ),
+    "hooks.learn": Setting(
+        default="on", read=_choice("on", "off"), help="learn from sessions: on or off; a store cannot undo your off"
+    ),
     "resident.mode": Setting(
         default="on", read=_choice("on", "off"), help="a process that keeps models warm: on or off (--user)"
     ),
@@ -127,6 +130,8 @@ class Config:
         self._seen = (store_file, user_file)
 
     def get(self, key: str) -> Any:
+        if self._is_refused_by_user(key):
+            return "off"
         for values in (self._of_store, self._of_user):
             if key in values:
                 return values[key]
@@ -139,7 +144,13 @@ class Config:
 
     def source(self, key: str) -> str | None:
         """The file that sets this, or None if it has its default."""
-        return shown(CONFIG) if key in self._of_store else self._user_path if key in self._of_user else None
+        if key in self._of_store and not self._is_refused_by_user(key):
+            return shown(CONFIG)
+        return self._user_path if key in self._of_user else None
+
+    def _is_refused_by_user(self, key: str) -> bool:
+        """A store may turn learning off for its team, but not on for a person who turned it off."""
+        return key == "hooks.learn" and self._of_user.get(key) == "off"
 
     def all(self) -> dict[str, Any]:
         return {key: self.get(key) for key in (*SETTINGS, *self._of_user, *self._of_store)}

@@ -35,6 +35,11 @@ class Call:
         self.folder = payload.folders[0] if payload.folders else os.getcwd()
         self.answer = Answer(memory.agent)
 
+    @property
+    def learns(self) -> bool:
+        """Whether this hook may ask for a lesson, or keep anything of the session."""
+        return bool(self.memory.config.get("hooks.learn") == "on")
+
     def receipts_of_other_runs(self) -> list[Receipt]:
         """If the resident process died in this very hook, its receipts name memories that the agent never saw."""
         receipts = self.receipts.read()
