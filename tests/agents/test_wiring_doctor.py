@@ -31,7 +31,7 @@ def test_doctor_runs_the_hooks_and_greets_the_server_and_leaves_no_trace(keepfs,
     keepfs("generate", "agent", "cursor")
     before = sorted((root / ".keepfs").rglob("*"))
     notes = said(keepfs.json("doctor")["notes"])
-    assert ".cursor/hooks.json: 6 hooks for Cursor ran" in notes
+    assert ".cursor/hooks.json: 8 hooks for Cursor ran" in notes
     assert ".cursor/mcp.json: The MCP server for Cursor started" in notes
     assert sorted((root / ".keepfs").rglob("*")) == before
 
@@ -102,7 +102,7 @@ def test_wiring_in_the_users_own_form_is_no_problem(keepfs, root):
     shared.unlink()
     (root / ".mcp.json").write_text('{"mcpServers": {"keepfs": {"type": "http", "url": "http://127.0.0.1/mcp"}}}')
     notes = said(keepfs.json("doctor")["notes"])
-    assert ("5 hooks for Claude Code ran" in notes, "no hook for" in notes, "lacks" in notes) == (True, False, False)
+    assert ("7 hooks for Claude Code ran" in notes, "no hook for" in notes, "lacks" in notes) == (True, False, False)
 
 
 def test_an_edited_plugin_is_a_problem_that_generate_mends(keepfs, root):

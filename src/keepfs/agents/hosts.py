@@ -13,17 +13,19 @@ it writes one JSON object and closes the pipe. Every event has `session_id` and 
     session.created      once for each session, a subagent's too; also for one that the plugin first meets later
     session.compacted    after compaction
     chat.message         adds `prompt`: the user's text
-    tool.execute.after   adds `tool_name` and `tool_input`: the tool's arguments, as they are
+    tool.execute.before  adds `tool_name` and `tool_input`: the tool's arguments, as they are
+    tool.execute.after   adds those, and `tool_response`: {"output": its text, "exit_code": a command's status}
     session.idle         the turn is over
     session.deleted
 
-The answer is `{}`, or has one or both of these:
+The answer is `{}`, or has some of these:
 
     context   Text for the model. From session.created and session.compacted it is the briefing: keep the latest
               for that session, and push it onto the system prompt of each request. From chat.message: add it to
               what is kept, until the next briefing, since it is not sent twice. From tool.execute.after: append
               it to the tool's output.
     notice    Text for the person (a toast or the log), never for the model.
+    deny      From tool.execute.before: why the tool must not run. Throw an Error with this text.
 """
 
 from __future__ import annotations
@@ -34,13 +36,18 @@ from typing import Any, Literal
 
 from keepfs.model.value import Value
 
-Moment = Literal["start", "subagent", "prompt", "tool", "compacting", "compacted", "stop", "end"]
+Moment = Literal["start", "subagent", "prompt", "before", "tool", "failure", "compacting", "compacted", "stop", "end"]
+"""`before` and `tool` are before and after a tool. Some hosts have `failure` in place of `tool` if it failed."""
 
 PROJECT_VARIABLES = ("CURSOR_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
 """Environment variables in which a host names the project's folder to a hook."""
 
+_CLAUDE_CHANGES = "Edit|MultiEdit|Write|NotebookEdit|Bash|PowerShell"
+
+_BRIEFING = "The briefing: at session start, after compaction and for subagents."
 _PROMPT = "On each prompt: the few relevant memories that were not yet shown."
 _FILE = "When the agent reads or edits a file: the memories anchored to it."
+_NEED = "At a command or an edit that a memory warns of, and at an error that one explains: that memory."
 _STALE = "After a turn: you are told which memories its edits made stale."
 _SAVING = "Saving: the agent calls keepfs_remember, as its rules file asks."
 
@@ -53,6 +60,8 @@ class Event(Value):
     """For the host's `matcher` key, which is left out if this is None."""
     seconds: int = 10
     """How long the host is told to wait for the hook."""
+    takes_context: bool = True
+    """For `before` and `failure`: whether the model gets text from it. If not, that comes with a tool's result."""
 
 
 class Host(Value):
@@ -72,6 +81,10 @@ class Host(Value):
     """The key from which it reads text for the person. None if it shows none."""
     takes_context_on_prompt: bool = True
     """If False, the memories for a prompt are sent with the next tool result."""
+    halt: Callable[[str], dict[str, Any]]
+    """The answer that keeps a tool from running unasked, given the reason."""
+    can_ask: bool = True
+    """Whether that answer puts the question to the person. If not, it refuses the tool."""
 
     # How it reads its config.
     timeout_unit: Literal["s", "ms"] = "s"
@@ -132,11 +145,16 @@ def _sent_by_copilot(fields: Mapping[str, Any], transcript: str) -> bool:
     return any(signs)
 
 
-def _like_claude(tools: str, *, end_seconds: int) -> tuple[Event, ...]:
+def _decision(decision: str, reason: str) -> dict[str, str]:
+    return {"permissionDecision": decision, "permissionDecisionReason": reason}
+
+
+def _like_claude(changing: str, tools: str, *, end_seconds: int) -> tuple[Event, ...]:
     return (
         Event(name="SessionStart", moment="start"),
         Event(name="SubagentStart", moment="subagent"),
         Event(name="UserPromptSubmit", moment="prompt"),
+        Event(name="PreToolUse", moment="before", matcher=changing),
         Event(name="PostToolUse", moment="tool", matcher=tools),
         Event(name="Stop", moment="stop"),
         Event(name="SessionEnd", moment="end", seconds=end_seconds),
@@ -147,18 +165,24 @@ _ALL = (
     Host(
         name="claude",
         title="Claude Code",
-        events=_like_claude("Read|Edit|MultiEdit|Write|NotebookEdit|Bash", end_seconds=10),
+        events=(
+            *_like_claude(_CLAUDE_CHANGES, f"Read|{_CLAUDE_CHANGES}", end_seconds=10),
+            Event(name="PostToolUseFailure", moment="failure", matcher="Bash|PowerShell"),
+        ),
+        halt=lambda reason: {"hookSpecificOutput": _decision("ask", reason)},
         wants_plain_json=True,
-        automatic=("The briefing: at session start, after compaction and for subagents.", _PROMPT, _FILE, _STALE),
+        automatic=(_BRIEFING, _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=(_SAVING,),
     ),
     Host(
         name="codex",
         title="Codex CLI",
-        events=_like_claude("Bash|apply_patch", end_seconds=3),
+        events=_like_claude("Bash|apply_patch", "Bash|apply_patch", end_seconds=3),
+        halt=lambda reason: {"hookSpecificOutput": _decision("deny", reason)},  # on "ask" it runs the tool
+        can_ask=False,
         wants_plain_json=True,
         rules_bytes=32 * 1024,
-        automatic=("The briefing: at session start, after compaction and for subagents.", _PROMPT, _FILE, _STALE),
+        automatic=(_BRIEFING, _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=("Codex skips new or changed hooks until you trust them with /hooks.", _SAVING),
     ),
     Host(
@@ -168,12 +192,16 @@ _ALL = (
         context_key="additional_context",
         notice_key=None,
         takes_context_on_prompt=False,
+        halt=lambda reason: {"permission": "deny", "user_message": reason, "agent_message": reason},
+        can_ask=False,
         runs_hooks_of="claude",
         sent=_sent_by_cursor,
         events=(
             Event(name="sessionStart", moment="start"),
             Event(name="beforeSubmitPrompt", moment="prompt"),
+            Event(name="preToolUse", moment="before", matcher="Shell|Write|Delete", takes_context=False),
             Event(name="postToolUse", moment="tool"),
+            Event(name="postToolUseFailure", moment="failure", matcher="Shell", takes_context=False),
             Event(name="preCompact", moment="compacting"),
             Event(name="stop", moment="stop"),
             Event(name="sessionEnd", moment="end"),
@@ -182,6 +210,7 @@ _ALL = (
             "The briefing: at session start, and with the first tool result after compaction.",
             "The memories relevant to a prompt: with the first tool result after it.",
             _FILE,
+            _NEED,
         ),
         not_automatic=(
             "Cursor does not wait for the session-start hook, and may drop its briefing.",
@@ -193,21 +222,26 @@ _ALL = (
     Host(
         name="gemini",
         title="Gemini CLI",
+        halt=lambda reason: {"decision": "ask", "reason": reason, "systemMessage": reason},
         timeout_unit="ms",
         events=(
             Event(name="SessionStart", moment="start"),
             Event(name="BeforeAgent", moment="prompt"),
+            Event(
+                name="BeforeTool", moment="before", matcher="write_file|replace|run_shell_command", takes_context=False
+            ),
             Event(name="AfterTool", moment="tool", matcher="read_file|write_file|replace|run_shell_command"),
             Event(name="AfterAgent", moment="stop"),
             Event(name="SessionEnd", moment="end"),
         ),
-        automatic=("The briefing: at session start.", _PROMPT, _FILE, _STALE),
+        automatic=("The briefing: at session start.", _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=("No briefing after compaction or for subagents: Gemini has no event for either.", _SAVING),
     ),
     Host(
         name="copilot",
         title="GitHub Copilot",
         context_key="additionalContext",  # one hook file serves the CLI, which reads this, and VS Code, which nests
+        halt=lambda reason: {**_decision("ask", reason), "hookSpecificOutput": _decision("ask", reason)},
         prefers_server_of="claude",
         runs_hooks_of="claude",
         sent=_sent_by_copilot,
@@ -216,7 +250,9 @@ _ALL = (
             Event(name="SubagentStart", moment="subagent"),
             Event(name="subagentStart", moment="subagent"),  # the CLI documents only this spelling
             Event(name="UserPromptSubmit", moment="prompt"),
+            Event(name="PreToolUse", moment="before", matcher="Bash|Edit|Write", takes_context=False),
             Event(name="PostToolUse", moment="tool"),
+            Event(name="PostToolUseFailure", moment="failure"),
             Event(name="PreCompact", moment="compacting"),
             Event(name="Stop", moment="stop"),
             Event(name="SessionEnd", moment="end"),
@@ -225,6 +261,7 @@ _ALL = (
             "The briefing: at session start, for subagents, and with the first prompt or tool after compaction.",
             _PROMPT,
             _FILE,
+            _NEED,
         ),
         not_automatic=(
             "The CLI needs you to trust the folder, and before 1.0.65 it drops what a prompt hook adds.",
@@ -239,16 +276,24 @@ _ALL = (
         nests_context=False,
         context_key="context",
         notice_key="notice",
+        halt=lambda reason: {"deny": reason},
+        can_ask=False,
         timeout_unit="ms",
         events=(
             Event(name="session.created", moment="start"),
             Event(name="session.compacted", moment="compacted"),
             Event(name="chat.message", moment="prompt"),
+            Event(name="tool.execute.before", moment="before", takes_context=False),
             Event(name="tool.execute.after", moment="tool"),
             Event(name="session.idle", moment="stop"),
             Event(name="session.deleted", moment="end"),
         ),
-        automatic=("The briefing: in the system prompt of every request, renewed after compaction.", _PROMPT, _FILE),
+        automatic=(
+            "The briefing: in the system prompt of every request, renewed after compaction.",
+            _PROMPT,
+            _FILE,
+            _NEED,
+        ),
         not_automatic=(
             "Memories that edits made stale may not be announced: `keepfs why` lists them.",
             "A session stays open until you delete it, and its transcript cannot be captured.",

@@ -22,6 +22,7 @@ _CHUNK_BYTES = 1024 * 1024
 _MOST_FILES = 32
 _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path", "target_file")
 _PATCH_KEYS = ("command", "cmd", "patchText", "patch", "input")
+_RESPONSE_KEYS = ("error", "error_message", "tool_response", "tool_result", "toolResult", "tool_output")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "dir_path", "directory")
 _EDITING = ("edit", "write", "replace", "patch", "create")
 _IN_A_PATCH = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\r?$"
@@ -44,7 +45,11 @@ class Payload(Value):
     """Why a session starts, such as `resume` or `compact`."""
     prompt: str
     tool_name: str
-    tool_input: Any
+    tool_input: dict[str, Any]
+    tool_response: Any
+    """What the tool gave back, or its error, in the host's own shape. `outcome.py` reads it."""
+    tool_use: str
+    """The host's id for this use of the tool, if it gives one."""
     transcript: str
     key: str
     """A checksum of the occasion. If two configs name the hook, both of its runs have the same key."""
@@ -89,7 +94,9 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
     if moment == "subagent" and not subagent:  # Copilot's CLI gives subagents no id
         subagent = f"{text('agentName', 'agent_type')}@{fields.get('timestamp')}"
     source = "compact" if moment == "compacted" else text("source")
-    occasion = f"{source} {text('prompt_id', 'turn_id', 'generation_id')} {prompt}"
+    tool_use = text("tool_use_id")
+    occasion = f"{source} {text('prompt_id', 'turn_id', 'generation_id')} {prompt}{tool_use}"
+    was_stopped = fields.get("is_interrupt") is True or fields.get("failure_type") == "permission_denied"
     return Payload(
         host=host,
         moment="start" if moment == "compacted" else moment,
@@ -100,10 +107,21 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
         source=source,
         prompt=prompt,
         tool_name=text("tool_name", "toolName"),
-        tool_input=fields.get("tool_input", fields.get("toolArgs")),
+        tool_input=_arguments(fields.get("tool_input", fields.get("toolArgs"))),
+        tool_response=None if was_stopped else next((fields[key] for key in _RESPONSE_KEYS if key in fields), None),
+        tool_use=tool_use,
         transcript=transcript,
         key=checksum(event.name if moment == "subagent" else occasion),
     )
+
+
+def _arguments(given: Any) -> dict[str, Any]:
+    if isinstance(given, str):  # JSON in a string, or a bare patch
+        try:
+            given = json.loads(given)
+        except (ValueError, RecursionError):
+            given = {"patch": given}
+    return given if isinstance(given, dict) else {}
 
 
 def _folders(paths: list[Any]) -> tuple[str, ...]:
@@ -115,18 +133,11 @@ def is_editing(tool_name: str) -> bool:
     return any(verb in tool_name.lower() for verb in _EDITING)
 
 
-def touched_files(tool_input: Any, folder: str) -> list[str]:
+def touched_files(tool_input: dict[str, Any], folder: str) -> list[str]:
     """The absolute paths of the files that a tool call names. A word in a shell command counts only if it exists.
 
     Tool names differ between hosts and versions, so this looks only at the arguments.
     """
-    if isinstance(tool_input, str):  # JSON in a string, or a bare patch
-        try:
-            tool_input = json.loads(tool_input)
-        except (ValueError, RecursionError):
-            tool_input = {"patch": tool_input}
-    if not isinstance(tool_input, dict):
-        return []
     workdir = next((value for value in map(tool_input.get, _FOLDER_KEYS) if isinstance(value, str)), "")
     folder = os.path.join(folder, workdir)
     calls = [tool_input]

@@ -40,7 +40,7 @@ def answer(call: Call) -> dict[str, Any]:
                 from keepfs.agents.hooks.prompt import on_prompt
 
                 on_prompt(call)
-            case "tool":
+            case "tool" | "failure":
                 on_tool(call)
             case "compacting":
                 call.record(COMPACTING)

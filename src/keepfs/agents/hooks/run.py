@@ -161,7 +161,7 @@ def _pull_briefly(memory: Memory) -> list[str]:
 
 def _roots_in_use(payload: Payload) -> list[str]:
     """The workspace roots that hold the files of a tool call, innermost first. Each root may have its own store."""
-    if payload.moment != "tool" or len(payload.roots) < 2:
+    if not payload.tool_input or len(payload.roots) < 2:
         return []
     files = [os.path.realpath(file) for file in touched_files(payload.tool_input, payload.folders[0])]
     roots = sorted(map(os.path.realpath, payload.roots), key=len, reverse=True)
