@@ -3,7 +3,7 @@
 benchmarks/growth times them, and tests/status/test_growth.py counts the steps of their queries.
 """
 
-import os
+import random
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -29,8 +29,8 @@ class Operation(NamedTuple):
 
 
 def _fresh() -> str:
-    """A word that the store does not have."""
-    return f"take{os.urandom(4).hex()}"
+    """A word that the store does not have. One with digits would be read as several, which it may have."""
+    return "zq" + "".join(random.choices("bcfhjkqvwxz", k=9))
 
 
 def _correct_long_chain(memory: Memory) -> None:
@@ -50,8 +50,8 @@ def _delete_and_save(memory: Memory) -> None:
 
 
 def _session(memory: Memory) -> None:
-    session = memory.sessions.start("Tune the cache.")
-    memory.sessions.write(session.id, "output/durable-memory.md", f"- decision: The cache is tuned by {_fresh()}.")
+    session = memory.sessions.start("Groom the numbat.")
+    memory.sessions.write(session.id, "output/durable-memory.md", f"- decision: Each numbat is groomed by {_fresh()}.")
     memory.sessions.complete(session.id, "success")
     memory.sessions.undo(session.id)
 

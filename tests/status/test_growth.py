@@ -8,6 +8,7 @@ import os
 import sqlite3
 import sys
 import zipfile
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from pathlib import Path
@@ -47,6 +48,16 @@ def steps(monkeypatch):
     return steps
 
 
+def stop_merging(index):
+    """FTS5 merges its segments by their size in bytes, so chance would decide which write pays, and how many a read sees.
+
+    From one segment and with that turned off, both stores have the same segments at each operation.
+    """
+    with closing(sqlite3.connect(index)) as db, db:
+        db.execute("INSERT INTO search(search) VALUES ('optimize')")
+        db.execute("INSERT INTO search(search, rank) VALUES ('automerge', 0)")
+
+
 def test_no_query_grows_faster_than_its_job(tmp_path, steps):
     taken = {operation: [] for operation in OPERATIONS}
     for size in (SMALL, SMALL * FACTOR):
@@ -54,9 +65,11 @@ def test_no_query_grows_faster_than_its_job(tmp_path, steps):
         with Memory.open(tmp_path / str(size), agent=lived_in.AGENT) as memory:
             overview = memory.status()
             assert 0.45 < overview.retired / size < 0.6
+            stop_merging(overview.index)
+            memory.status()
             for operation, counts in taken.items():
                 if "snapshot" not in operation.name and "consolidate" not in operation.name:  # slow, and not in SQL
-                    # A write's count varies with when FTS5 merges its segments.
+                    # The first round may fill a cache.
                     rounds = 1 if operation.grows_because else 3
                     counts.append(min(steps(lambda run=operation.run: run(memory)) for _ in range(rounds)))
     growth = {operation: counts[1] / max(counts[0], 1) for operation, counts in taken.items() if counts}
