@@ -142,7 +142,7 @@ def test_odd_lines_of_a_transcript_stop_nothing(memory, tmp_path):
         return json.dumps({"type": "user", "sessionId": "s", "message": {"content": content}, **more})
 
     lines = [
-        line([{"type": "tool_result", "content": "x" * 9_000_000}]),
+        line([{"type": "tool_result", "content": "x" * 34_000_000}]),
         line("<system-reminder>Be brief.</system-reminder>Hello."),
         line("A caveat.", isMeta=True),
         line(f"My key is {TOKEN}"),

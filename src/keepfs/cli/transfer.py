@@ -35,7 +35,7 @@ def declare_import(parser: ArgumentParser) -> None:
         "keepfs import .memofs",
         """echo '{"text": "Use pnpm.", "kind": "decision"}' | keepfs import -""",
     )
-    lines = (f"  {name:<19}{what}" for name, (_, what) in FORMATS.items())
+    lines = (f"  {name:<20}{what}" for name, (_, what) in FORMATS.items())
     parser.description = "\n".join([f"{parser.description}\n\nformats:", *lines])
     parser.add_argument("path", metavar="PATH", help="a file or folder, or - for stdin")
     parser.add_argument("--from", dest="format", metavar="FORMAT", help="one of the above (found from the content)")

@@ -252,6 +252,8 @@ class Gate:
             readable = catalog.records(catalog.in_scope(self._scope, docs)).values()
             _check_same(record, [other for other in readable if self._runtime.access.may_write(other.namespace)])
             return catalog.events(record.id)
+        if any(catalog.with_id(id) or history.latest(catalog.events(id), PURGED) for id in draft.former_ids):
+            return draft.events
         is_barred = is_from_source and history.latest(catalog.events(str(record.extra.get(REVISION))), BARRED)
         if is_barred or (has_id and history.latest(catalog.events(record.id), PURGED)):
             fix = "It stays out." if is_from_source else "Remove the id to add it anew."

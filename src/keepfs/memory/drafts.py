@@ -121,6 +121,7 @@ class Draft(Value):
     """Who may read it if it supersedes nothing that is restricted."""
     events: tuple[Event, ...] = ()
     """The history that it arrives with."""
+    former_ids: tuple[str, ...] = ()
     size: int | None = None
     count: int = 1
     """In a dry run on part of a write: the bytes of the whole, and how many memories it makes."""

@@ -34,6 +34,7 @@ from keepfs.model.record import (
     ARCHIVED,
     CONFLICTED,
     EPISODE,
+    FORGOTTEN,
     FORMAT,
     NOT_MEMORIES,
     OUTSIDE,
@@ -197,7 +198,7 @@ class Importer:
         way = drafts.SOURCE
         if offer.is_loose or offer.is_passage:
             way = way.replace(repeats="words" if offer.is_loose else "id", finds_end_date=not offer.is_passage)
-        draft = self._draft(fields, way)
+        draft = self._draft(fields, way).replace(former_ids=offer.former_ids)
         if offer.readers:
             draft = draft.replace(readers=labels("readers", offer.readers))
         if offer.is_retired:
@@ -266,6 +267,8 @@ class Importer:
             for place, step in shelvings:
                 entry = entries.get(step.id)
                 if not entry or entry.status.validity == "superseded":
+                    continue
+                if step.is_once and any(event.action in (ARCHIVED, FORGOTTEN) for event in entry.events):
                     continue
                 try:
                     runtime.check_change(entry)

@@ -27,6 +27,8 @@ class Offer(Value):
     """It has no identity but its words, so any statement in the same words counts as this one."""
     is_passage: bool = False
     """It is part of a document, so a date in it is not taken as its end date."""
+    former_ids: tuple[str, ...] = ()
+    """Other ids that it may have been stored under. If one is stored or purged, it is not stored again."""
 
 
 class Shelving(Value):
@@ -34,6 +36,8 @@ class Shelving(Value):
 
     id: str
     is_retired: bool
+    is_once: bool = False
+    """The source does not know the memory's state, so this is skipped if anyone has retired it before."""
 
 
 class Settled(Value):

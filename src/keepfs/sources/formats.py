@@ -13,6 +13,7 @@ from typing import Any
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
 from keepfs.sources import documents, json_records
+from keepfs.sources.dialects import host_of
 from keepfs.sources.units import Found, ImportContext
 from keepfs.system.files import as_text
 
@@ -27,15 +28,17 @@ FORMATS = {
     "basic-memory": ("basic_memory.read", "its folder of notes"),
     "claude-memory": ("claude_memory.read", "Claude Code's memory folder"),
     "rules": ("rules.read", "CLAUDE.md, AGENTS.md or Cursor rules, or a folder that has them"),
-    "claude-transcript": ("transcripts.read_claude", "a Claude Code session, or a folder of them"),
+    "claude-transcript": ("transcripts.read", "a Claude Code session, or a folder of them"),
     "codex-transcript": ("transcripts.read_codex", "a Codex session, or a folder of them"),
+    "gemini-transcript": ("transcripts.read", "a Gemini CLI session, or a folder of them"),
+    "copilot-transcript": ("transcripts.read", "a Copilot session's events.jsonl, or a folder of them"),
+    "cursor-transcript": ("transcripts.read", "a Cursor agent's transcript, or a folder of them"),
     "chat": ("chat.read", "messages as JSON, each with a role and content"),
 }
 RULE_FILES = ("claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".cursorrules")
 RULE_PLACES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".cursorrules", ".cursor/rules", ".claude/CLAUDE.md")
 _SAMPLED_RECORDS = 200
 _SAMPLED_FILES = 50
-_CODEX_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
 _SPEAKER_KEYS = {"role", "speaker", "sender", "author", "from"}
 _SPEECH_KEYS = {"content", "text", "value", "parts"}
 _TEXT_COLUMN = re.compile(r'(?i)(?:^|[,;\t])"?text"?[,;\t\r\n]')
@@ -142,10 +145,8 @@ def _of_record(record: dict[str, Any], path: str) -> str | None:
     keys = {key.strip().lower() for key in record}
     if "text" in keys and (keys.isdisjoint(("role", "speaker", "sender")) or json_records.is_lines(path)):
         return "jsonl"
-    if "sessionid" in keys or "leafuuid" in keys or (record.get("type") in ("user", "assistant") and "message" in keys):
-        return "claude-transcript"
-    if record.get("type") in _CODEX_TYPES and "payload" in keys:
-        return "codex-transcript"
+    if host := host_of(record):
+        return f"{host}-transcript"
     if keys & {"entitytype", "relationtype"}:
         return "mcp-memory"
     if "memory" in keys or {"data", "hash"} <= keys:

@@ -101,14 +101,19 @@ class Intake:
                 yield place, value
                 continue
             try:
-                steps = [self._turn(value)] if isinstance(value, Turn) else self._unit(place, value)
+                steps = self._turn(value) if isinstance(value, Turn) else self._unit(place, value)
             except InvalidInputError as error:
                 steps = [error]
             yield from ((place, step) for step in steps)
 
-    def _turn(self, turn: Turn) -> Step:
-        seed = ascii((self._salt, self.key(turn.key, turn.fields)))
-        return Offer(fields={"id": names.derived_id(seed), **stated(turn.fields)})
+    def _turn(self, turn: Turn) -> list[Step]:
+        keys = (turn.key, *turn.former_keys)
+        # A turn that states its id has made that from its key alone.
+        seeds = keys if turn.fields.get("id") else (ascii((self._salt, self.key(key, turn.fields))) for key in keys)
+        id, *former = map(names.derived_id, seeds)
+        if turn.is_withdrawn:
+            return [Shelving(id=each, is_retired=True, is_once=True) for each in (id, *former)]
+        return [Offer(fields={"id": id, **stated(turn.fields)}, former_ids=tuple(former))]
 
     def _unit(self, place: Place, unit: Unit) -> list[Step]:
         if unit.owner not in (None, self._memory.agent) and is_person(self._memory):

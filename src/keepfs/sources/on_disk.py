@@ -25,7 +25,7 @@ from keepfs.system.files import UNSETTLED, settled_stamp
 
 _NOTES = (".md", ".markdown")
 _TRANSCRIPTS = (".jsonl",)
-_TRANSCRIPT_FORMATS = ("claude-transcript", "codex-transcript", "chat")
+_TRANSCRIPT_FORMATS = ("chat", *(name for name in formats.FORMATS if name.endswith("-transcript")))
 _DEFINITION = Definition(name="disk", type="folder", namespace="shared/disk", options={"path": "."})
 _STAMPS = "_disk-transcripts.json"
 _TICK_SECONDS = 0.25

@@ -1,12 +1,7 @@
-"""Extract what the person or the assistant said from one record of a host's transcript, for imports and hooks.
-
-No host promises its format, so only parts that are known to be speech are taken. That leaves out tool calls and
-results, reasoning, and whatever the host or a hook put in.
-"""
+"""What a transcript holds, in the same terms for every host, and how a speaker's words are told from a host's."""
 
 from __future__ import annotations
 
-import hashlib
 import re
 from typing import Any
 
@@ -14,12 +9,8 @@ from keepfs.model.value import Value
 
 WHOLE_CHARS = 32_000
 """The longest message that is stored as one episode. A longer one is taken for pasted material."""
+USER, ASSISTANT = "User", "Assistant"
 
-_SPEAKERS = {
-    **dict.fromkeys(("user", "user_message", "user.message", "UserMessage"), "User"),
-    **dict.fromkeys(("assistant", "gemini", "agent_message", "assistant.message", "AgentMessage"), "Assistant"),
-}
-_NOT_SPEECH = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage", "toolUseResult")
 _SPOKEN_PARTS = ("text", "Text", "input_text", "output_text")
 # The tags in which hosts wrap what they add to a message. Any other tag is the speaker's own.
 _WRAPPERS = (
@@ -27,39 +18,43 @@ _WRAPPERS = (
     "|command-(?:name|message|args)|local-command-(?:stdout|stderr|caveat)|bash-(?:input|stdout|stderr)"
     "|user-prompt-submit-hook|session-start-hook|ide_(?:opened_file|selection|diagnostics)"
     "|environment_context|user_instructions|user_shell_command|turn_aborted|subagent_notification"
-    "|additional_data|attached_files|user_info"
+    "|additional_data|attached_files|user_info|teammate-message|state_snapshot|skill-context"
 )
 _WRAPPED = re.compile(rf"(?s)<({_WRAPPERS})(?: [^<>\n]*)?>(?>(?!</?\1[ >]).)*+</\1>")
 _ATTACHED = "\n--- Content from referenced files ---"
+# Codex's editors put their context first, under a heading, and end it with this line.
+_END_OF_PREAMBLE = re.compile(r"(?m)^## My request(?: for Codex)?:[ \t\r]*$")
+# What hosts say in the user's name with no field that tells it from a prompt.
+_MARKERS = re.compile(r"(?m)^\[Request interrupted by user[^\]\n]*\]|\A(?:System: )?Please continue\.\Z")
 
 
 class Speech(Value):
     speaker: str
     text: str
-    at: str | None
     key: str
     """Identifies the message. It is the same in every fork of the conversation, whatever the session's id."""
+    former_keys: tuple[str, ...] = ()
+    """Other keys under which it may be stored already."""
+    at: str | None = None
+    line: int | None = None
+    serial: int = 0
+    """Rises through a transcript, and stays the same as that grows."""
+    how: str = "prompt"
+    """For the user: `prompt`, `command`, `queued` while the agent worked, `rejection` of a tool, or `answer`."""
 
 
-def speech_in(record: dict[str, Any], place: str) -> Speech | None:
-    """The speech in a record, or None if it has none. `place` identifies a record that has no id and no time."""
-    kind = record.get("type") or record.get("role")
-    body = next((record[key] for key in ("message", "payload", "data") if isinstance(record.get(key), dict)), record)
-    if kind == "event_msg":  # Codex's other records repeat these, among its injected context
-        if body.get("type") == "item_completed" and isinstance(body.get("item"), dict):
-            body = body["item"]
-        kind = body.get("type")
-    if str(kind) not in _SPEAKERS or any(map(record.get, _NOT_SPEECH)):
-        return None
-    speaker = _SPEAKERS[str(kind)]
-    at = record.get("timestamp")
-    whole = text_of(body.get("displayContent") or body.get("content") or body.get("message"))
-    is_cursors_prompt = speaker == "User" and "type" not in record
-    if not (text := _own_words(_query(whole) if is_cursors_prompt else whole)):
-        return None
-    label = record.get("uuid") or record.get("id") or at or place
-    digest = hashlib.sha256(f"{label}\n{speaker}\n{whole}".encode(errors="replace")).hexdigest()
-    return Speech(speaker=speaker, text=text, at=at if isinstance(at, str) else None, key=f"turn {digest}")
+class Command(Value):
+    """A shell command that the agent ran to its end."""
+
+    command: str
+    failed: bool
+    output: str
+    """The end of its output, if it failed."""
+    follows_edit: bool
+    """Whether the agent edited a file since the command before."""
+    at: str | None = None
+    line: int | None = None
+    serial: int = 0
 
 
 def text_of(content: Any) -> str:
@@ -73,12 +68,14 @@ def _is_spoken(part: dict[str, Any]) -> bool:
     return part.get("type", "text") in _SPOKEN_PARTS and not part.get("thought")
 
 
-def _query(text: str) -> str:
-    """What the person typed, which Cursor wraps in <user_query>."""
-    query, is_closed, _ = text.partition("<user_query>")[2].rpartition("</user_query>")
-    return query if is_closed else text
+def own_words(text: str) -> str:
+    """A message or a prompt without the host's additions and attached files."""
+    if text.lstrip().startswith("#"):
+        text = _END_OF_PREAMBLE.split(text)[-1]
+    text = _WRAPPED.sub("", f"\n{text}".partition(_ATTACHED)[0]).strip()
+    return _MARKERS.sub("", text).strip()
 
 
-def _own_words(text: str) -> str:
-    """The text without the host's additions and attached files."""
-    return _WRAPPED.sub("", f"\n{text}".partition(_ATTACHED)[0]).strip()
+def without_pastes(text: str) -> str:
+    """The text without what the host has marked as pasted."""
+    return re.sub(r"(?s)<pasted_content[ >].*?(?:</pasted_content[^<>]*>|\Z)", "", text).strip()

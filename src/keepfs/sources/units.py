@@ -41,6 +41,10 @@ class Turn(Value):
 
     key: str
     fields: Fields
+    former_keys: tuple[str, ...] = ()
+    """Other keys under which it may be stored already."""
+    is_withdrawn: bool = False
+    """Its speaker took it back, so it is retired if it is stored."""
 
 
 Found = tuple[Place, Unit | Turn | Settled | KeepfsError | Mapping[str, Any]]
@@ -79,6 +83,11 @@ def is_inside(path: str, folder: str) -> bool:
 
 def unreadable(reason: str) -> Settled:
     return Settled(outcome="unreadable", reason=reason)
+
+
+def left_out(reason: str) -> Settled:
+    """What is no error, and yet holds nothing to store."""
+    return Settled(outcome="transient", reason=f"Not stored. {reason}")
 
 
 def failed(error: KeepfsError) -> Settled:

@@ -1,97 +1,72 @@
-"""Claude Code's and Codex's sessions, a line at a time: each is a thread of episodes."""
+"""Hosts' sessions: each is a thread of episodes."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
-from typing import Any
 
-from keepfs.errors import InvalidInputError, KeepfsError
+from keepfs.errors import InvalidInputError
 from keepfs.model import names
-from keepfs.sources import documents
-from keepfs.sources.json_records import records
+from keepfs.sources import documents, transcript
 from keepfs.sources.readers.chat import turns
-from keepfs.sources.speech import speech_in
-from keepfs.sources.units import Found, ImportContext, Turn, as_map, is_inside
-from keepfs.store.jsonl import LongLineError
-
-_LINE_CHARS = 8 * 1024 * 1024  # room for a pasted image
-_NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')
+from keepfs.sources.speech import ASSISTANT
+from keepfs.sources.units import Found, ImportContext, Turn, is_inside, left_out
 
 
-def read_claude(path: str, context: ImportContext) -> Iterator[Found]:
-    for file in _sessions(path):
-        yield from _session(file, "claude", context)
+def read(path: str, context: ImportContext) -> Iterator[Found]:
+    for file in sessions_in(path):
+        yield from _session(file, context)
 
 
 def read_codex(path: str, context: ImportContext) -> Iterator[Found]:
     # Codex keeps every project's sessions in one folder.
     has_all_projects = os.path.isdir(path) and os.path.basename(os.path.abspath(path)) == "sessions"
-    files = [file for file in _sessions(path) if not has_all_projects or is_of_project(file, context.root)]
+    files = [file for file in sessions_in(path) if not has_all_projects or is_of_project(file, context.root)]
     if has_all_projects and not files:
         raise InvalidInputError(
             f"No session in {path} ran in this project. To import others, name a file or a subfolder."
         )
     for file in files:
-        yield from _session(file, "codex", context)
+        yield from _session(file, context)
 
 
-def is_of_project(codex_session: str, root: str) -> bool:
-    """Whether a Codex session ran inside the project at `root`."""
-    try:
-        with closing(records(codex_session)) as lines:
-            _, first = next(lines, (0, None))
-    except KeepfsError:
-        return False
-    folder = as_map(as_map(first).get("payload")).get("cwd")
-    return isinstance(folder, str) and is_inside(os.path.realpath(folder.replace("\0", "")), root)
+def is_of_project(session: str, root: str) -> bool:
+    """Whether a session ran inside the project at `root`."""
+    folder = transcript.opening(session).folder
+    return bool(folder) and is_inside(os.path.realpath(folder), root)
 
 
-def _sessions(path: str) -> list[str]:
-    return list(documents.walk(path, (".jsonl",))) if os.path.isdir(path) else [path]
+def sessions_in(path: str) -> list[str]:
+    """The file itself, or the sessions in a folder. Gemini's older ones are JSON, and not JSON Lines."""
+    if not os.path.isdir(path):
+        return [path]
+    files = documents.walk(path, (".jsonl", ".json"))
+    return [file for file in files if not file.endswith(".json") or os.path.basename(file).startswith("session-")]
 
 
-def _session(path: str, host: str, context: ImportContext) -> Iterator[Found]:
-    thread = ""
+def _session(path: str, context: ImportContext) -> Iterator[Found]:
+    session = transcript.read(path)
+    yield from (((path, line), error) for line, error in session.problems)
+    if session.is_subagents:
+        yield (path, None), left_out("It is a subagent's session, in which no person spoke.")
     position = 0
     namespace = context.private_unless_asked
     # In the host's own private folder, a turn gets the id that the capture hook would give it, so it is stored once.
-    is_as_captured = context.agent == host and namespace == names.PRIVATE
-    for number, record in _records(path):
-        if isinstance(record, KeepfsError):
-            yield (path, number), record
-            continue
-        if record.get("type") == "session_meta":
-            thread = thread or str(as_map(record.get("payload")).get("id") or "")
-        named = thread or str(record.get("sessionId") or os.path.splitext(os.path.basename(path))[0])
-        if not (said := speech_in(record, f"{named} {number}")):
-            continue
-        thread = named
+    is_unsalted = context.agent == session.host and namespace == names.PRIVATE
+    for said, is_withdrawn in [*((said, False) for said in session.turns), *((s, True) for s in session.withdrawn)]:
         fields = {
-            "id": names.derived_id(said.key) if is_as_captured else None,
-            "ref": f"{thread}:{position + 1}",
-            "thread": thread,
+            "id": names.derived_id(said.key) if is_unsalted else None,
+            "ref": f"{session.name}:{position + 1}",
+            "thread": session.name,
             "position": position + 1,
-            "created": record.get("timestamp"),
+            "created": said.at,
             "namespace": namespace,
         }
-        if said.speaker == "Assistant":
-            fields |= {"author": host, "channel": "agent"}
+        if said.speaker == ASSISTANT:
+            fields |= {"author": session.host, "channel": "agent"}
         for turn in turns(said.key, said.speaker, said.text, fields):
             if isinstance(turn, Turn):
                 position += 1
-            yield (path, number), turn
-
-
-def _records(path: str) -> Iterator[tuple[int | None, Any]]:
-    """A session's records and errors. A line that is too long is no error if it cannot be speech."""
-    try:
-        for number, record in records(path, _LINE_CHARS):
-            is_no_loss = isinstance(record, LongLineError) and any(mark in record.start for mark in _NEVER_SPEECH)
-            if not isinstance(record, (dict, KeepfsError)):
-                yield number, InvalidInputError("It is not an object, as each line of a transcript is.")
-            elif not is_no_loss:
-                yield number, record
-    except KeepfsError as error:  # an unreadable file must not stop the rest of its folder
-        yield None, InvalidInputError(str(error))
+                piece = turn.key.removeprefix(said.key)
+                turn = turn.replace(former_keys=tuple(k + piece for k in said.former_keys), is_withdrawn=is_withdrawn)
+            yield (path, said.line), turn
