@@ -76,10 +76,10 @@ def test_each_file_has_its_hosts_shape(generate, root):
     assert (cursor["version"], cursor["hooks"]["stop"]) == (1, [{"command": "keepfs hook cursor stop", "timeout": 10}])
     assert read(root / ".github/hooks/keepfs.json")["hooks"]["Stop"][0]["command"] == "keepfs hook copilot Stop"
     assert "\nalwaysApply: true\n---\n" in (root / ".cursor/rules/keepfs.mdc").read_text()
-    server = {"type": "stdio", "command": "keepfs", "args": ["mcp", "--agent", "claude"]}
+    server = {"type": "stdio", "command": "keepfs", "args": ["mcp", "--agent", "claude", "--tools", "everyday"]}
     assert read(root / ".mcp.json") == {"mcpServers": {"keepfs": server}}
     assert read(root / ".vscode/mcp.json")["servers"]["keepfs"]["args"][-2:] == ["--root", "${workspaceFolder}"]
-    local = {"type": "local", "command": ["keepfs", "mcp", "--agent", "opencode"]}
+    local = {"type": "local", "command": ["keepfs", "mcp", "--agent", "opencode", "--tools", "everyday"]}
     assert read(root / "opencode.json") == {"mcp": {"keepfs": local}}
     assert "act as the agent claude" in generate("copilot").err
 
@@ -138,7 +138,7 @@ def test_edits_made_since_survive_a_new_command_and_removal(generate, root):
     ours = {"type": "command", "command": "env A=1 keepfs hook claude Stop", "timeout": 99}
     assert (hooks["Stop"], "Retired" in hooks) == ([{"hooks": [ours, {"command": "notify"}]}], False)
     arguments = read(root / ".mcp.json")["mcpServers"]["keepfs"]["args"]
-    assert arguments == ["A=1", "keepfs", "mcp", "--agent", "claude", "--read-only"]
+    assert arguments == ["A=1", "keepfs", "mcp", "--agent", "claude", "--tools", "everyday", "--read-only"]
     generate("claude", "--remove")
     assert read(root / ".claude/settings.json") == {"hooks": {"Stop": [{"hooks": [{"command": "notify"}]}]}}
     assert (root / "CLAUDE.md").read_text() == "Above.\n\nBelow.\n"
@@ -214,7 +214,11 @@ def test_codexs_table_is_updated_and_removed_among_later_ones(generate, root):
     put(config, f'{config.read_text()}\n[mcp_servers.keepfs.env]\nA = "1"\n{later}')
     generate("codex", "--command", "env keepfs")
     entry = tomllib.loads(config.read_text())["mcp_servers"]["keepfs"]
-    assert entry == {"command": "env", "args": ["keepfs", "mcp", "--agent", "codex"], "env": {"A": "1"}}
+    assert entry == {
+        "command": "env",
+        "args": ["keepfs", "mcp", "--agent", "codex", "--tools", "everyday"],
+        "env": {"A": "1"},
+    }
     generate("codex", "--remove")
     assert config.read_text().strip() == later.strip()
 
@@ -320,7 +324,10 @@ def run_first_hook(root):
 @pytest.mark.parametrize(("client", "key"), [("claude-desktop", "mcpServers"), ("zed", "context_servers")])
 def test_a_desktop_client_gets_an_entry_that_needs_no_path_or_folder(generate, root, tmp_path, client, key):
     said = generate(client)
-    entry = {"command": str(tmp_path / "bin/keepfs"), "args": ["mcp", "--agent", client, "--root", str(root)]}
+    entry = {
+        "command": str(tmp_path / "bin/keepfs"),
+        "args": ["mcp", "--agent", client, "--tools", "everyday", "--root", str(root)],
+    }
     assert (json.loads(said.out), contents(root)) == ({key: {"keepfs": entry}}, {})
     assert "Nothing is automatic" in said.err
 

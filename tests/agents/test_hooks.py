@@ -484,7 +484,7 @@ def test_the_briefings_id_takes_a_task_before_or_after_the_first_prompt(fire, op
     agent = open_as("claude")
     for session, is_open in (("a", False), ("b", True)):
         briefing = told(fire("SessionStart", session_id=session))
-        id = re.search(r"tools is (\S+)\. keepfs_session_start opens it", briefing)[1]
+        id = re.search(r"session's id is (\S+)\.", briefing)[1]
         if is_open:
             fire("UserPromptSubmit", session_id=session, prompt="go")
         agent.sessions.start("Fix the login", id=id)

@@ -266,6 +266,44 @@ def test_tools_fit_what_hosts_accept(host):
         assert not re.search(r"anyOf|\$ref|null|exclusive", json.dumps(tool.input_schema))
 
 
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("everyday", [False, True])
+def test_nothing_names_a_tool_that_is_not_listed(connect, open_as, root, memory, everyday, read_only):
+    (root / "pay.py").write_text("TIMEOUT = 60\n")
+    stale = memory.remember("The payment `TIMEOUT` is 60.", anchors=["pay.py"]).id
+    (root / "pay.py").write_text("TIMEOUT = 45\n")
+    memory.messages.tell("claude", "The deploy is frozen.", priority="urgent")
+    agent = open_as("claude")
+    host = connect(create_server(lambda: agent, everyday=everyday, read_only=read_only), "legacy")
+    tools = host.tools()
+    if everyday and not read_only:
+        assert set(tools) == {"context", "recall", "show", "remember", "verify", "forget"}
+        assert "--tools all" in host.refused("inbox")
+        assert "stored" in host("remember", text="Traces live in Tempo.", tags=["ops"])  # unlisted, and still taken
+    briefing = host("context")
+    assert ("`keepfs inbox --mark-read --agent=claude`" in briefing) == ("inbox" not in tools)
+    said = [briefing, host("recall", query="payment timeout"), host("show", id=stale), host.client.instructions]
+    said += [host.prompt(prompt.name) for prompt in host.ask("list_prompts").prompts]
+    said += [tool.model_dump_json() for tool in tools.values()]
+    assert set(re.findall(r"keepfs_(\w+)", " ".join(said))) == set(tools)
+
+
+@pytest.mark.parametrize("blank", ["", " ", None, [], [""], {}])
+def test_a_blank_optional_argument_is_left_out(host, root, memory, blank):
+    (root / "pay.py").write_text("TIMEOUT = 60\n")
+    id = memory.remember("The payment `TIMEOUT` is 60.", anchors=["pay.py"]).id
+    host("session_start", session_id="work")
+    required = {"text": "Traces live in Tempo.", "query": "timeout", "id": id, "session_id": "work"}
+    required |= {"path": "working/notes.md", "outcome": "aborted"}
+    tools = host.tools()
+    for name in sorted(tools, key=lambda name: name in ("forget", "session_complete")):
+        schema = tools[name].input_schema
+        host(name, **dict.fromkeys(schema["properties"], blank) | {key: required[key] for key in schema["required"]})
+    assert [str(anchor) for anchor in memory.show(id).anchors] == ["pay.py"]
+    assert "Tempo" in host("recall", query="traces", limit=0, budget=0, tags=["", None])
+    assert "empty" in host.refused("remember", text="")
+
+
 def test_other_servers_names_for_arguments_are_understood(host, memory):
     host("remember", content="Billing uses Postgres.", tags='["db", "billing"]', validUntil="2030-01-01", kind=None)
     host("remember", content="Search uses Postgres too.", tag="db")
@@ -292,7 +330,7 @@ def test_other_servers_names_for_arguments_are_understood(host, memory):
         ("remember", {"text": {"token": TOKEN}}, "valid string"),
         ("remember", {"text": "We use Go.", TOKEN: 1}, "no argument"),
         ("remember", {"text": "long " * 200_000}, "over the limit"),
-        ("recall", {"query": "Go", "limit": 0}, "`limit`"),
+        ("recall", {"query": "Go", "limit": -1}, "`limit`"),
         ("context", {"offset": 3}, "Name the section"),
         ("consolidate", {"apply": False}, "no argument 'apply'.*dry_run"),
         ("session_start", {"channel": "user"}, "cannot write on the channel `user`"),

@@ -148,7 +148,10 @@ def test_toml_gains_one_server_and_nothing_else(top, tables, ending, saved_as):
         before = contents(root)
         wire(root, "codex")
         merged = tomllib.loads(config.read_bytes().decode(saved_as[1]))
-        assert merged["mcp_servers"].pop("keepfs") == {"command": "keepfs", "args": ["mcp", "--agent", "codex"]}
+        assert merged["mcp_servers"].pop("keepfs") == {
+            "command": "keepfs",
+            "args": ["mcp", "--agent", "codex", "--tools", "everyday"],
+        }
         assert merged == {"mcp_servers": {}, **tomllib.loads(text)}
         assert wire(root, "codex") == {"unchanged"}
         unwire(root, "codex")

@@ -24,6 +24,12 @@ def declare_mcp(parser: ArgumentParser) -> None:
         f"With no --agent, the agent is `{_DEFAULT_AGENT}`."
     )
     parser.add_argument("--read-only", action="store_true", help="offer no tool that writes")
+    parser.add_argument(
+        "--tools",
+        choices=("all", "everyday"),
+        default="all",
+        help="`everyday` lists six tools in short form, to save tokens (default: all)",
+    )
 
 
 def mcp(call: Invocation) -> None:
@@ -54,4 +60,5 @@ def mcp(call: Invocation) -> None:
 
     from keepfs.agents.mcp import create_server, serve_stdio
 
-    serve_stdio(create_server(get_memory, read_only=call.options.read_only))
+    options = call.options
+    serve_stdio(create_server(get_memory, read_only=options.read_only, everyday=options.tools == "everyday"))

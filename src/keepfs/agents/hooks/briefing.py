@@ -12,11 +12,7 @@ from keepfs.agents.hooks.history import (
 from keepfs.memory.receipts import Told
 
 _LARGEST_BUDGET = 2400
-# The host's MCP server may run as a different agent from its hooks. That agent is then told that the id is in use.
-_SESSION_FOOTER = (
-    "\n\nThis session's id for keepfs's session tools is {}. keepfs_session_start opens it. "
-    "If that says it is in use, leave the id out and use the one it returns."
-)
+_SESSION_FOOTER = "\n\nThis session's id is {}."
 _WHY_IN_A_BRIEFING = {
     "constraints": "a constraint",
     "relevant": "among the most important",

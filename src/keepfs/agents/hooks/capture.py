@@ -19,7 +19,7 @@ _MOST_BYTES = 256 * 1024 * 1024
 
 _BATCH = 100
 _NAMESPACES = {"private": "private", "shared": "shared/transcripts"}
-_OWN_LINES = r"(?m)^(?:This session's id for keepfs's session tools is|## Anchored to the files just used).*\n?"
+_OWN_LINES = r"(?m)^(?:This session's id (?:for keepfs's session tools )?is|## Anchored to the files just used).*\n?"
 
 
 def capture(memory: Memory, payload: Payload, *, after: int) -> Iterator[int]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextvars import ContextVar
+from shlex import quote as shell_word
 
 from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
@@ -17,6 +19,11 @@ BODY_BYTES = REPLY_BYTES - 1000
 _QUOTE_MARK = re.compile(r" *> ")
 
 HEADING = f"{opening()}\n"
+
+UNLISTED: ContextVar[tuple[str, ...]] = ContextVar("unlisted", default=())
+"""The tools that the server of the current request does not list. No hint names them."""
+AGENT: ContextVar[str] = ContextVar("agent", default="")
+"""The caller of the current request."""
 
 _HINTS = (
     (r"`keepfs verify (\S+)`", r"`keepfs_verify id=\1`"),
@@ -87,13 +94,17 @@ def _as_arguments(options: str) -> str:
 def with_tool_hints(text: str) -> str:
     """Replace each command in a hint by the tool that does the same, except in quoted lines.
 
-    A command that has no tool stays, and is for the user to run.
+    A command that has no listed tool stays. It is for the user to run, but for the inbox, which is the agent's own.
     """
+    unlisted = UNLISTED.get()
+    hints = [(command, tool) for command, tool in _HINTS if not any(name in str(tool) for name in unlisted)]
+    if agent := AGENT.get():
+        hints.append((r"`keepfs inbox( --mark-read)?(?=`)", lambda found: f"{found[0]} --agent={shell_word(agent)}"))
 
     def translated(line: str) -> str:
         if line.lstrip().startswith(">"):
             return line
-        for command, tool in _HINTS:
+        for command, tool in hints:
             line = re.sub(command, tool, line)
         return line
 

@@ -14,7 +14,7 @@ from keepfs.model import names
 from keepfs.model.reports import DURABLE, FOLLOW_UPS, SESSION_OUTCOMES, SUMMARY, Candidate, Session
 from keepfs.text.quotes import printable, quoted
 
-SessionId = Annotated[str, Field(description="The id that keepfs_session_start gave.")]
+SessionId = Annotated[str, Field(description="The id that the session was started with.")]
 _FILES = (
     f"working/notes.md is scratch, as is any other file under working/. {DURABLE} takes one lasting fact on each "
     f"bullet, as in `- decision: Use D1.`; end a correction with `(supersedes ID)`. {SUMMARY} says what was done, "
@@ -35,7 +35,7 @@ class Start(Tool):
     is_idempotent = False
 
     task: str = Field("", description="What you are about to do, in a sentence.")
-    session_id: str | None = Field(None, description="Your own name for it, or that of a session to resume.")
+    session_id: str | None = Field(None, description="The briefing's id, a new name, or a session to resume.")
     namespace: str | None = Field(None, description="Where its memories go. By default shared.")
     channel: Channel | None = choice(CHANNELS, f"{CHANNEL_HELP} It holds for all that the session stores.")
 
@@ -117,7 +117,7 @@ class Extract(Tool):
     title = "Preview a session's memories"
     description = (
         "Show what a session would store if it succeeded, and its follow-ups. It changes nothing. Call it before "
-        "keepfs_session_complete, and fix the files if an item is wrong or does not stand alone."
+        "the session ends, and fix the files if an item is wrong or does not stand alone."
     )
 
     session_id: SessionId

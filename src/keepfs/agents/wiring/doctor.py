@@ -21,7 +21,7 @@ from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.layout import parts_of
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.agents.wiring.project_files import OutsideError, ProjectFiles
-from keepfs.agents.wiring.servers import WORKSPACE
+from keepfs.agents.wiring.servers import EVERYDAY, WORKSPACE
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.model.results import Checkup, Problem
 
@@ -182,7 +182,7 @@ def _trusted_arguments(part: Part, given: Words, root: str) -> Words:
     """The arguments to run with, if each is one that `generate` writes or is --read-only. Otherwise empty."""
     if part.role == "hooks":
         return given if len(given) == 3 and given[:2] == ("hook", part.host.name) and given[2][:1].isalpha() else ()
-    known = {"mcp", "--agent", part.host.name, "--root", WORKSPACE, "--read-only"}
+    known = {"mcp", "--agent", part.host.name, "--root", WORKSPACE, "--read-only", *EVERYDAY, "all"}
     is_known = given[:1] == ("mcp",) and known.issuperset(given)
     return tuple(root if word == WORKSPACE else word for word in given) if is_known else ()
 

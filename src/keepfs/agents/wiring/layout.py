@@ -9,7 +9,7 @@ from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part
 from keepfs.agents.wiring.rules import ClaudeRules, CursorRule, OpencodePlugin, OpencodeRules, RulesBlock
-from keepfs.agents.wiring.servers import NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
+from keepfs.agents.wiring.servers import EVERYDAY, NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
 
 _claude = HOSTS["claude"]
 _codex = HOSTS["codex"]
@@ -66,5 +66,5 @@ def parts_of(host: Host) -> list[Part]:
 def client_entry(client: str, launcher: Words, root: str) -> dict[str, Any]:
     """The JSON that a person merges into the client's settings."""
     program, *words = launcher
-    server = {"command": program, "args": [*words, "mcp", "--agent", client, "--root", root]}
+    server = {"command": program, "args": [*words, "mcp", "--agent", client, *EVERYDAY, "--root", root]}
     return {CLIENTS[client].servers_key: {NAME: server}}

@@ -16,6 +16,8 @@ from keepfs.errors import InvalidInputError
 
 NAME = "keepfs"
 WORKSPACE = "${workspaceFolder}"
+EVERYDAY = ("--tools", "everyday")
+"""The option of `keepfs mcp` that all generated wiring has."""
 
 _TABLES = "mcp_servers"
 # From the header to the last line that is neither blank nor a comment: those belong to what follows.
@@ -55,12 +57,13 @@ class _Server(Part):
     def _wanted(self, text: str, wish: Wish) -> Words:
         """The command that the entry should have. Empty if another server, such as a hosted one, has the name."""
         if self._entry(text) is None:
-            return (*wish.launcher, "mcp", "--agent", self.host.name, *self.options)
+            return (*wish.launcher, "mcp", "--agent", self.host.name, *EVERYDAY, *self.options)
         if not (commands := self.commands(text)):
             return ()
         arguments = commands[0][len(launcher.launcher_of(commands[0], "mcp")) :]
-        if not any(word.partition("=")[0] == "--agent" for word in arguments):
-            arguments = (*arguments, "--agent", self.host.name)
+        for option, value in (("--agent", self.host.name), EVERYDAY):
+            if not any(word.partition("=")[0] == option for word in arguments):
+                arguments = (*arguments, option, value)
         return (*wish.launcher, *arguments)
 
     def _entry(self, text: str) -> Any:
