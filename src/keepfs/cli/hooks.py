@@ -27,6 +27,8 @@ _OCCASIONS = {
     "prompt": "told on a prompt",
     "queued": "chosen on a prompt, to go with the next tool result",
     "file": "told on using a file",
+    "asked": "asked to save a lesson",
+    "learned": "learned (`keepfs forget ID` undoes it)",
     "stale": "made stale by this session",
 }
 _SHOWN_CHARS = 300

@@ -21,7 +21,7 @@ from keepfs.model.record import PURGED, SUPERSEDED, Event, Record
 from keepfs.model.reports import DURABLE, SUMMARY
 from keepfs.model.times import parse_time, to_micros
 from keepfs.status import history
-from keepfs.store import formats, snapshots
+from keepfs.store import formats, requests, snapshots
 from keepfs.store.core import CORE
 from keepfs.store.sessions import SESSIONS, STATE, Workspace, every_id
 from keepfs.store.snapshots import Member
@@ -104,6 +104,11 @@ class Eraser:
 
         found = (name for folder in folders for name in self._store.walk(folder) if not name.endswith(".lock"))
         return self._rewrite(found, erased)
+
+    def waiting_sentences(self) -> bool:
+        with suppress(StorageError):
+            return requests.drop_sentences(self._store)
+        return False
 
     def sessions(self) -> bool:
         """A purged user's sessions go whole. Those that wrote or were told a purged memory lose their copies of it."""

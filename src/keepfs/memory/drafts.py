@@ -65,6 +65,8 @@ class Way(Value):
 REMEMBER = Way()
 DURABLE = Way(strips_quotes=False, may_be_transient=False)
 SESSION = Way(affirms=False, corrects="marks")
+# A person's own sentence, which a hook keeps at a turn's end. Nobody reads the reply.
+UNAIDED = SESSION
 EDIT = DURABLE.replace(affirms=False, corrects="marks")
 # A note is a file: it reads back as it was written, and does not vanish because of a date in its text.
 NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, reads_paths_from_here=False)
@@ -172,10 +174,14 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
 def placed(runtime: Runtime, fields: Mapping[str, Any]) -> Mapping[str, Any]:
     """A preference that a coding agent saves is its person's, and is not shared unless it names a place."""
     is_preference = str(fields.get("kind")).strip().lower() == "preference"
-    is_placed = "namespace" in fields or "user" in fields or fields.get("supersedes")
-    if is_preference and not is_placed and (namespace := runtime.namespace_of_preferences):
+    if is_preference and not names_a_place(fields) and (namespace := runtime.namespace_of_preferences):
         return {**fields, "namespace": namespace}
     return fields
+
+
+def names_a_place(fields: Mapping[str, Any]) -> bool:
+    """A correction does: it goes where the memory that it corrects is."""
+    return "namespace" in fields or "user" in fields or bool(fields.get("supersedes"))
 
 
 def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:

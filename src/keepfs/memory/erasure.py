@@ -185,6 +185,7 @@ class Erasure:
                 if os.path.lexists(store.path(name := snapshots.name_of(snapshot_id))):
                     self.unreadable.append(name)
         self._did("sessions", self.eraser.sessions())
+        self._did("sessions", self.eraser.waiting_sentences())
         self._did("audit trail", self.eraser.trails(f"{LOCAL}/{AUDIT}", RECEIPTS))
         self._clear_caches(runtime)
         if store.is_personal and self.eraser.ids:

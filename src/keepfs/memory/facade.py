@@ -290,7 +290,7 @@ class Memory(Part):
             "user": users.given(user), "session": session, "extra": extra and dict(extra), "applies_to": applies_to,
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
-        return write.write(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
+        return write.remember(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
 
     def update(self, id: str, text: str | None = None, **changes: Unpack[Changes]) -> Saved:
         """Supersede a memory with a version that differs only in what is given here. The result has the new id.

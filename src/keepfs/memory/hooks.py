@@ -14,6 +14,7 @@ from typing import Any
 from keepfs.code.paths import project_path
 from keepfs.errors import ProviderError, StorageError
 from keepfs.index.database import PLAIN
+from keepfs.memory.learning import Asking, has_local_place
 from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model.fields import identifier
@@ -31,6 +32,14 @@ class Hooks(Part):
     def receipts_of(self, host: str, session: str) -> SessionReceipts:
         """This agent's receipts for one session, to read and to add to."""
         return SessionReceipts(self._runtime, host, identifier("A session's id", session))
+
+    def asking(self, host: str, session: str) -> Asking:
+        """This agent's request to save, in one session."""
+        return Asking(self._unchecked, host, identifier("A session's id", session))
+
+    def may_learn(self) -> bool:
+        """Whether learning is on, and has a local place to go to."""
+        return self._unchecked.config.get("hooks.learn") == "on" and has_local_place(self._runtime)
 
     def claim_indexing(self) -> bool:
         """Whether the caller should start an indexer. True once a minute, so that slow hooks do not each start one."""

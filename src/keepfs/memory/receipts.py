@@ -14,10 +14,12 @@ from keepfs.status.judge import Judge
 from keepfs.store import receipts
 from keepfs.store.receipts import Receipt, Told
 
-__all__ = ["EDITED", "WAS_STALE", "Receipt", "Receipts", "Told", "checksum", "session_of"]
+__all__ = ["EDITED", "LEARNED", "WAS_STALE", "Receipt", "Receipts", "Told", "checksum", "session_of"]
 
 WAS_STALE, EDITED = "was stale", "edited"
 """The events of receipts that name memories without telling anyone of them."""
+LEARNED = "learned"
+"""The event of a receipt for a memory that was saved at keepfs's request, or by keepfs. Its `key` is the outcome."""
 _SHORTEST_START = 4  # of a session's id that is given without its host
 
 

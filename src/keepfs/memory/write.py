@@ -16,7 +16,8 @@ from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
 from keepfs.memory.decisions import Gate, Plan, Unstored
-from keepfs.memory.drafts import COPY, EDIT, Draft, Way, prepare
+from keepfs.memory.drafts import COPY, EDIT, Draft, Way, names_a_place, prepare
+from keepfs.memory.learning import being_answered, note_answer
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.rivals import scores_by_meaning
 from keepfs.memory.runtime import Runtime
@@ -33,6 +34,15 @@ from keepfs.store import formats
 from keepfs.store.store import MEMORY, shown
 
 _MOST_COMPARED = 200  # a larger import would take too long, and is left to `consolidate`
+
+
+def remember(runtime: Runtime, fields: Mapping[str, Any], way: Way) -> Saved:
+    """As `write`. But what a coding agent saves at keepfs's request stays local, unless it names a place."""
+    if not (request := being_answered(runtime)):
+        return write(runtime, fields, way)
+    saved = write(runtime, fields if names_a_place(fields) else {**fields, "namespace": names.LOCAL}, way)
+    note_answer(runtime, request, saved)
+    return saved
 
 
 def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:

@@ -62,7 +62,7 @@ class ReceiptFile:
 
     def __init__(self, store: Store, agent: str, session: str) -> None:
         self._store = store
-        self._stem = f"{RECEIPTS}/{session}.{zlib.crc32(ascii(agent).encode()):08x}"
+        self._stem = stem_of(agent, session)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,6 +99,11 @@ class ReceiptFile:
         name = self._stem + _SUFFIX
         with files.explained("write", self._store.shown(name)):
             files.replace_file(self._store.path_to_write(name), b"".join(map(_line, receipts)))
+
+
+def stem_of(agent: str, session: str) -> str:
+    """The name of a session's files, without their suffix."""
+    return f"{RECEIPTS}/{session}.{zlib.crc32(ascii(agent).encode()):08x}"
 
 
 def _line(receipt: Receipt) -> bytes:

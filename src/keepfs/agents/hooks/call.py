@@ -31,6 +31,7 @@ class Call:
         self.hooks = memory.hooks
         self.hooks.spare_git()
         self.receipts = self.hooks.receipts_of(payload.host.name, payload.session or payload.host.name)
+        self.asking = self.hooks.asking(payload.host.name, payload.session or payload.host.name)
         self.history = History([], "")
         self.folder = payload.folders[0] if payload.folders else os.getcwd()
         self.answer = Answer(memory.agent)
@@ -38,7 +39,7 @@ class Call:
     @property
     def learns(self) -> bool:
         """Whether this hook may ask for a lesson, or keep anything of the session."""
-        return bool(self.memory.config.get("hooks.learn") == "on")
+        return self.hooks.may_learn()
 
     def receipts_of_other_runs(self) -> list[Receipt]:
         """If the resident process died in this very hook, its receipts name memories that the agent never saw."""

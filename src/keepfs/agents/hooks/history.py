@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from keepfs import Entry
-from keepfs.memory.receipts import EDITED, WAS_STALE, Receipt, Told
+from keepfs.memory.receipts import EDITED, LEARNED, WAS_STALE, Receipt, Told
 
 # The events of receipts. These record what was told:
 START, RESUMED, COMPACTED, SUBAGENT = "start", "resumed", "compacted", "subagent"
@@ -14,6 +14,8 @@ _BRIEFINGS = (START, RESUMED, COMPACTED, SUBAGENT)
 PROMPT, FILE, STALE = "prompt", "file", "stale"
 # These only record the session's progress:
 COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
+# A request to save, and that the person was told what was learned:
+ASKED, REPORTED = "asked", "reported"
 
 _REPEAT_SECONDS = 10  # the same hook within this time is taken for a second run of it
 
@@ -86,8 +88,23 @@ class History:
 
     def just_answered(self, key: str, *events: str) -> bool:
         """Whether this is the second run of a hook that two configs name."""
-        latest = [receipt for receipt in self._context if receipt.event not in (OPENED, CAPTURED)][-1:]
+        latest = [
+            receipt for receipt in self._context if receipt.event not in (ASKED, LEARNED, REPORTED, OPENED, CAPTURED)
+        ][-1:]
         return any(receipt.event in events and receipt.key == key and _is_fresh(receipt) for receipt in latest)
+
+    def just_asked(self, key: str) -> bool:
+        return any(receipt.event == ASKED and receipt.key == key and _is_fresh(receipt) for receipt in self._all)
+
+    @property
+    def last_learned(self) -> datetime | None:
+        return max((receipt.at for receipt in self._all if receipt.event == LEARNED), default=None)
+
+    @property
+    def unreported(self) -> list[str]:
+        """The ids of the new memories that were learned, and that the person has not been told of."""
+        new = (r for r in _since(self._all, REPORTED) if r.event == LEARNED and r.key != "duplicate")
+        return list(dict.fromkeys(told.id for receipt in new for told in receipt.memories))
 
     def is_second_of_pair(self, key: str) -> bool:
         """Whether the other of Copilot's two events for a subagent's start has already been answered.

@@ -18,6 +18,7 @@ from keepfs.agents.hooks.history import (
     SUBAGENT,
     History,
 )
+from keepfs.agents.hooks.learning import learn
 from keepfs.agents.hooks.staleness import report_stale
 from keepfs.agents.hooks.tools import on_tool
 from keepfs.errors import ConflictError, NotFoundError
@@ -31,22 +32,30 @@ def answer(call: Call) -> dict[str, Any]:
     with nullcontext() if call.probe else call.receipts.locked():
         if payload.session and not call.probe:
             call.history = History(call.receipts_of_other_runs(), payload.subagent)
-        match payload.moment:
-            case "start":
-                brief(call, _STARTS.get(payload.source, START))
-            case "subagent":
-                brief(call, SUBAGENT)
-            case "prompt":
-                from keepfs.agents.hooks.prompt import on_prompt
-
-                on_prompt(call)
-            case "tool" | "failure":
-                on_tool(call)
-            case "compacting":
-                call.record(COMPACTING)
-            case "stop" | "end":
-                report_stale(call)
+        # Where nothing is stored yet, a read finds no store. There is still something to learn.
+        with suppress(NotFoundError) if call.hooks.has_nothing_to_tell() else nullcontext():
+            _tell(call)
+        learn(call)
     return call.answer.shaped(payload)
+
+
+def _tell(call: Call) -> None:
+    payload = call.payload
+    match payload.moment:
+        case "start":
+            brief(call, _STARTS.get(payload.source, START))
+        case "subagent":
+            brief(call, SUBAGENT)
+        case "prompt":
+            from keepfs.agents.hooks.prompt import on_prompt
+
+            on_prompt(call)
+        case "tool" | "failure":
+            on_tool(call)
+        case "compacting":
+            call.record(COMPACTING)
+        case "stop" | "end":
+            report_stale(call)
 
 
 def tidy(call: Call) -> None:

@@ -117,7 +117,8 @@ class Hook:
             without_a_store.append(memory)
         if self._probe or is_named:
             self.messages.append(f"error: {missing[0]}")
-        return next((memory for memory in without_a_store[:1] if not memory.hooks.has_nothing_to_tell()), None)
+        useful = (m for m in without_a_store[:1] if not m.hooks.has_nothing_to_tell() or m.hooks.may_learn())
+        return next(useful, None)
 
     def _index_in_the_background(self, memory: Memory) -> None:
         """Start a process that brings the index up to date, as any read does, and then ends."""

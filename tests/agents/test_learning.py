@@ -1,0 +1,165 @@
+"""Learning from prompts, through hooks that run as processes."""
+
+import json
+
+import pytest
+from support import TOKEN, Command, files_holding, git
+
+from keepfs import Memory
+from keepfs.agents.hosts import HOSTS
+
+RULE = "we never use console.log in this project, always go through the logger"
+PLAIN = "you forgot the changelog again, remember this"
+LESSON = "Log through the logger, and never with console.log."
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    """A repository with no store."""
+    for name in ("CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR", "COPILOT_PROJECT_DIR", "COPILOT_CLI", "KEEPFS_ROOT"):
+        monkeypatch.delenv(name, raising=False)
+    path = tmp_path / "repo"
+    path.mkdir()
+    git(path, "init")
+    return path
+
+
+@pytest.fixture
+def project(repo):
+    Memory.init(repo).close()
+    return repo
+
+
+def fire(folder, moment, host="claude", **fields):
+    payload = {"session_id": "s1", "cwd": str(folder), **fields}
+    done = Command(folder)("hook", host, HOSTS[host].event_at(moment).name, stdin=json.dumps(payload))
+    assert not done.stderr
+    return json.loads(done.stdout)
+
+
+def asks(answer):
+    return "keepfs_remember" in json.dumps(answer)
+
+
+def opened(folder, agent="claude"):
+    return Memory.open(folder, agent=agent, personal=True)
+
+
+def stored(folder):
+    with opened(folder) as memory:
+        return [] if memory.hooks.has_nothing_to_tell() else [(each.text, each.place) for each in memory.list()]
+
+
+def test_what_the_agent_saves_on_request_is_local_reported_once_and_undone_by_one_command(project):
+    line = fire(project, "prompt", prompt=RULE)["hookSpecificOutput"]["additionalContext"]
+    assert "`keepfs_remember`" in line
+    assert "\n" not in line
+    with opened(project, "claude-code") as memory:  # an MCP server need not have the hooks' name
+        saved = memory.remember(LESSON, kind="constraint")
+        assert saved.place == "local"
+        notice = fire(project, "stop")
+        assert notice == {"systemMessage": f'keepfs learned (local): "{LESSON}" Undo: keepfs forget {saved.id}'}
+        assert fire(project, "stop") == {}
+        assert memory.remember("Releases are cut on Tuesdays.").place == "shared"
+    why = Command(project)("why").stdout
+    assert "asked to save" in why
+    assert LESSON in why
+    Command(project)(*notice["systemMessage"].partition("Undo: keepfs ")[2].split())
+    assert stored(project) == [("Releases are cut on Tuesdays.", "shared")]
+
+
+def test_a_request_moves_no_write_that_names_a_place_or_is_not_a_coding_agents(project):
+    assert asks(fire(project, "prompt", prompt=RULE))
+    with opened(project) as agent, opened(project, None) as person, Memory.open(project, agent="service") as service:
+        assert agent.remember(LESSON, namespace="shared").place == "shared"
+        assert person.remember("The staging database is restored nightly.").place == "shared"
+        assert service.remember("Invoices are numbered by year.").place == "shared"
+    assert fire(project, "stop")["systemMessage"].startswith(f'keepfs learned (shared): "{LESSON}"')
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_users_own_sentence_is_kept_where_there_is_no_store(repo, host):
+    answers = [fire(repo, "prompt", host, prompt=f"Fix the date parser. {PLAIN}"), fire(repo, "tool", host)]
+    assert [*map(asks, answers)] == ([False, True] if host == "cursor" else [True, False])
+    notice = fire(repo, "stop", host)
+    assert stored(repo) == [(PLAIN, "local")]
+    assert [PLAIN in text for text in notice.values()] == [True] * bool(HOSTS[host].notice_key)
+    assert [path.name for path in repo.iterdir()] == [".git"]
+
+
+def test_the_sentence_is_dropped_once_the_agent_has_saved_its_own(project):
+    fire(project, "prompt", prompt=PLAIN)
+    Command(project)("remember", "Add each change to CHANGELOG.md.", "--agent", "claude")
+    fire(project, "stop")
+    assert stored(project) == [("Add each change to CHANGELOG.md.", "local")]
+    assert not files_holding("forgot the changelog", project)
+
+
+def test_an_interrupted_turn_loses_nothing(project):
+    fire(project, "prompt", prompt=PLAIN)
+    fire(project, "prompt", prompt="go on")
+    assert fire(project, "end") == {}
+    assert stored(project) == [(PLAIN, "local")]
+
+
+def test_a_turns_end_does_not_wait_for_the_lock_and_the_next_one_keeps_the_sentence(project):
+    fire(project, "prompt", prompt=PLAIN)
+    with opened(project) as memory, memory.exclusively():
+        assert fire(project, "stop") == {}
+    assert PLAIN in fire(project, "stop")["systemMessage"]
+
+
+def test_a_rule_that_was_only_stated_is_not_kept_unaided_and_leaves_no_trace(project):
+    fire(project, "prompt", prompt=RULE)
+    assert not files_holding("console.log", project)
+    assert fire(project, "stop") == {}
+    assert stored(project) == []
+
+
+def test_a_secret_never_waits_on_disk(project):
+    fire(project, "prompt", prompt=f"remember that the deploy token is {TOKEN}")
+    assert not files_holding(TOKEN, project)
+    fire(project, "stop")
+    assert stored(project) == []
+
+
+def test_a_purge_reaches_a_waiting_sentence(project):
+    with opened(project, None) as memory:
+        old = memory.remember("Zanzibar Holdings is the pilot customer.")
+        fire(project, "prompt", prompt="remember that Zanzibar Holdings pays by cheque")
+        assert files_holding("pays by cheque", project)
+        memory.purge(old.id)
+    assert not files_holding("Zanzibar", project)
+    fire(project, "stop")
+    assert stored(project) == []
+
+
+def test_no_request_for_what_is_stored_but_one_for_its_opposite(project):
+    with opened(project) as memory:
+        memory.remember("Use pnpm, not npm, in every package.")
+    assert not asks(fire(project, "prompt", prompt="remember: always use pnpm, not npm"))
+    assert asks(fire(project, "prompt", prompt="remember: always use npm, not pnpm"))
+
+
+def test_a_hook_that_is_wired_twice_asks_once(project):
+    assert [asks(fire(project, "prompt", prompt=RULE)) for _ in range(2)] == [True, False]
+
+
+def test_a_subagents_prompt_is_not_the_users_word(project):
+    assert not asks(fire(project, "prompt", prompt=PLAIN, agent_id="a1"))
+    fire(project, "stop")
+    assert stored(project) == []
+
+
+def test_the_users_switch_stops_it_all_and_a_store_cannot_undo_that(project):
+    fire(project, "prompt", prompt=PLAIN)
+    Command(project)("config", "set", "--user", "hooks.learn", "off")
+    Command(project)("config", "set", "hooks.learn", "on")
+    assert not asks(fire(project, "prompt", prompt=RULE))
+    assert fire(project, "stop") == {}
+    assert stored(project) == []
+
+
+def test_outside_any_project_nothing_is_asked(tmp_path, repo):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    assert fire(elsewhere, "prompt", prompt=PLAIN) == {}
