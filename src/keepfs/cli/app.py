@@ -18,7 +18,7 @@ from keepfs.errors import InvalidInputError, KeepfsError
 # Each command's module and summary, under the job that it does. Only the module of the command that runs is imported.
 GROUPS = {
     "Everyday": {
-        "init": ("setup", "create a store in this project"),
+        "init": ("store", "create a store in this project"),
         "remember": ("remember", "store one fact, decision or preference"),
         "recall": ("recall", "find the memories that answer a query"),
         "context": ("recall", "print a briefing for an agent's prompt"),
@@ -28,7 +28,7 @@ GROUPS = {
         "forget": ("remember", "take memories out of recall, recoverably"),
         "restore": ("remember", "bring back forgotten memories"),
         "share": ("remember", "give a local or personal memory to the team"),
-        "status": ("setup", "say what the store holds"),
+        "status": ("store", "say what the store holds"),
         "ui": ("ui", "open the memory in a browser"),
     },
     "Connect agents": {
@@ -75,11 +75,11 @@ GROUPS = {
         "admin": ("admin", "look after a server's data: backup, copy, garbage, keys"),
     },
     "Configure and check": {
-        "config": ("setup", "list, get or change settings"),
-        "embed": ("setup", "turn on recall by meaning, with a local model"),
+        "config": ("store", "list, get or change settings"),
+        "embed": ("store", "turn on recall by meaning, with a local model"),
         "resident": ("resident", "show or end the process that keeps models and indexes warm"),
         "policy": ("policy", "say what an agent may do with a path, and why"),
-        "doctor": ("setup", "check every file, and rebuild the index"),
+        "doctor": ("store", "check every file, and rebuild the index"),
         "completion": ("completion", "print a tab-completion script for bash, zsh or fish"),
     },
 }
