@@ -1,4 +1,4 @@
-"""Bring docs/cli.md and docs/sdk.md up to date, and add to tests/promise/surface.txt what the docs now show."""
+"""Bring docs/cli.md, docs/sdk.md and the plugin up to date, and add to tests/promise/surface.txt what the docs show."""
 
 import argparse
 import sys
@@ -9,6 +9,7 @@ sys.path.append(str(PROJECT / "tests"))
 
 
 def main():
+    import claude_plugin
     import cli_page
     import fixtures
     import sdk_page
@@ -24,6 +25,10 @@ def main():
 
     for page, text in (("cli.md", cli_page.text()), ("sdk.md", sdk_page.text())):
         (PROJECT / "docs" / page).write_text(text, encoding="utf-8", newline="\n")
+
+    for name, text in claude_plugin.files().items():
+        (PROJECT / name).parent.mkdir(parents=True, exist_ok=True)
+        (PROJECT / name).write_text(text, encoding="utf-8", newline="\n")
 
     pinned = pin.read()
     added, broken = set(), set()

@@ -20,6 +20,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Models are downloaded once, though each test has a cache folder of its own.
 os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"))
+# npm keeps the registry and the cache of whoever runs the tests, though each test has a home of its own.
+os.environ.setdefault("npm_config_userconfig", str(Path.home() / ".npmrc"))
+os.environ.setdefault("npm_config_cache", str(Path.home() / ".npm"))
 # Fixtures that outlive a test are made before `home`, and must not meet the personal store of whoever runs them.
 _DATA_HOME = tempfile.TemporaryDirectory(prefix="keepfs-data-")
 os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
@@ -39,6 +42,7 @@ def pytest_sessionstart(session):
 def home(tmp_path_factory, monkeypatch):
     """No test sees the cache, the settings or the variables of the person who runs it."""
     home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
@@ -48,6 +52,8 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KEEPFS_RUNTIME_DIR", str(home))
     monkeypatch.setenv("KEEPFS_RESIDENT", "off")
     for name in ("KEEPFS_ROOT", *AGENT_VARIABLES, "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME", "OPENCODE_CONFIG_DIR"):
         monkeypatch.delenv(name, raising=False)
     return home
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from keepfs.agents.hosts import HOSTS
 from keepfs.agents.wiring import jsonc
 from keepfs.agents.wiring.plan import Plan
+from keepfs.agents.wiring.sites import Project
 from keepfs.errors import ConflictError, InvalidInputError
 
 WORDS = st.sampled_from(["a", "// no", "/* no */", "}", 'q"\\', "é漢", ",]", "keepfs", ""])
@@ -76,14 +77,14 @@ def save(path, text, saved_as):
 
 
 def wire(root, host):
-    plan = Plan(root, host)
+    plan = Plan(Project(root), host)
     plan.wire(("keepfs",), "shop", renames=False)
     plan.write()
     return {change.action for change in plan.changes()}
 
 
 def unwire(root, host):
-    plan = Plan(root, host)
+    plan = Plan(Project(root), host)
     plan.unwire()
     plan.write()
 
@@ -194,7 +195,7 @@ def test_the_parser_agrees_with_json_or_names_a_line(text):
 
 def test_a_file_that_changes_meanwhile_undoes_the_whole_write(tmp_path):
     (tmp_path / "CLAUDE.md").write_text("Mine.\n")
-    plan = Plan(str(tmp_path), "claude")
+    plan = Plan(Project(str(tmp_path)), "claude")
     plan.wire(("keepfs",), "shop", renames=False)
     (tmp_path / ".mcp.json").write_text("{}")
     before = contents(tmp_path)

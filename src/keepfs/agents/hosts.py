@@ -90,6 +90,8 @@ class Host(Value):
     timeout_unit: Literal["s", "ms"] = "s"
     wants_plain_json: bool = False
     """Whether it may reject a comment or a trailing comma."""
+    first_step: str | None = None
+    """What the person must do before it runs hooks that `setup` wrote."""
     rules_bytes: int | None = None
     """How much of its rules file it reads, if there is a limit."""
 
@@ -181,6 +183,7 @@ _ALL = (
         halt=lambda reason: {"hookSpecificOutput": _decision("deny", reason)},  # on "ask" it runs the tool
         can_ask=False,
         wants_plain_json=True,
+        first_step="Codex skips these hooks until you trust them with /hooks.",
         rules_bytes=32 * 1024,
         automatic=(_BRIEFING, _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=("Codex skips new or changed hooks until you trust them with /hooks.", _SAVING),

@@ -18,6 +18,7 @@ from keepfs.errors import InvalidInputError, KeepfsError
 # Each command's module and summary, under the job that it does. Only the module of the command that runs is imported.
 GROUPS = {
     "Everyday": {
+        "setup": ("wiring", "give your coding agents a memory, in every project"),
         "init": ("store", "create a store in this project"),
         "remember": ("remember", "store one fact, decision or preference"),
         "recall": ("recall", "find the memories that answer a query"),
@@ -88,13 +89,14 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 # These also have the person's own memories, and work where there is no store. The rest are about the project alone.
 _WITH_PERSONAL = frozenset({
     "remember", "recall", "context", "list", "show", "edit", "forget", "restore", "share", "status", "ui", "why", "mcp",
-    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export",
+    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup",
 })  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}
 _QUOTE_IT = "Quote a text of several words, and put -- before one that starts with a dash."
 _EXAMPLES = """\
 examples:
+  keepfs setup
   keepfs init
   keepfs remember "Use D1 for tenant metadata." --kind decision
   keepfs recall "where is tenant data kept?"

@@ -12,9 +12,11 @@ from keepfs.agents import prompts
 from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring import launcher
 from keepfs.agents.wiring.layout import CLIENTS, client_entry
-from keepfs.agents.wiring.plan import Change, Plan
-from keepfs.cli.console import BOLD, DIM, GREEN, RED, Console
+from keepfs.agents.wiring.plan import Plan
+from keepfs.agents.wiring.sites import Project
+from keepfs.cli.console import BOLD
 from keepfs.cli.invocation import Invocation, declare
+from keepfs.cli.wiring import change_lines, diff_lines, key_variables
 from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import line
@@ -84,8 +86,9 @@ def generate(call: Invocation) -> None:
 def _wire(call: Invocation, host: Host) -> None:
     root = str(call.memory.root)
     chosen = launcher.choose(call.options.command)
-    plan = Plan(root, host.name)
-    plan.wire(chosen.words, _project(call), renames=call.options.project_name is not None)
+    plan = Plan(Project(root), host.name)
+    renames = call.options.project_name is not None
+    plan.wire(chosen.words, _project(call), renames=renames, variables=key_variables())
     if chosen.caution:
         plan.cautions.append(chosen.caution)
     paint = call.console.paint
@@ -107,7 +110,7 @@ def _unwire(call: Invocation, host: Host) -> None:
         root = str(call.memory.root)
     except NotFoundError:  # the store was deleted first
         root = os.path.realpath(call.root or os.environ.get("KEEPFS_ROOT") or ".")
-    plan = Plan(root, host.name)
+    plan = Plan(Project(root), host.name)
     plan.unwire()
     closing = f"{host.title} is unwired. No memory was touched." if plan.changes() else f"{host.title} is not wired."
     _carry_out(call, plan, {"host": host.name, "root": root}, [closing])
@@ -119,15 +122,11 @@ def _carry_out(call: Invocation, plan: Plan, facts: dict[str, object], closing: 
     changes = plan.changes()
     dry_run = bool(call.options.dry_run)
     if dry_run:
-        lines = list(_diff(console, changes))
+        lines = list(diff_lines(console, changes))
     else:
         plan.write()
-        width = max((len(change.path) for change in changes), default=0)
         lines = [] if facts["root"] == os.getcwd() else [f"In {printable(str(facts['root']))}:"]
-        lines += [
-            f"{c.action:<10} {printable(c.path):<{width}}  {console.paint(', '.join(c.holds), DIM)}" for c in changes
-        ]
-        lines += closing
+        lines += [*change_lines(console, changes), *closing]
     console.result(
         {**facts, "applied": not dry_run, "files": changes, "warnings": plan.cautions}, lambda: "\n".join(lines)
     )
@@ -135,15 +134,6 @@ def _carry_out(call: Invocation, plan: Plan, facts: dict[str, object], closing: 
         console.warn(caution)
     if dry_run:
         console.note("This was a dry run: nothing was written." if lines else "There is nothing to change.")
-
-
-def _diff(console: Console, changes: list[Change]) -> Iterable[str]:
-    for text in "".join(change.diff for change in changes).split("\n")[:-1]:
-        shown = printable(text.removesuffix("\r"))
-        if text.endswith("\r"):  # `git apply` needs it
-            shown += "\r"
-        colour = {"+": GREEN, "-": RED}.get(text[0])
-        yield console.paint(shown, colour) if colour else shown
 
 
 def _print_entry(call: Invocation, client: str) -> None:

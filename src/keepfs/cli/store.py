@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from keepfs import InvalidInputError, Memory
+from keepfs import InvalidInputError, Memory, NotFoundError
 from keepfs.cli import render
 from keepfs.cli.console import DIM, GREEN, RED
 from keepfs.cli.invocation import Invocation, declare
 from keepfs.cli.resident import summary as resident_summary
+from keepfs.model.results import Checkup
 from keepfs.store.config import SETTINGS
 from keepfs.system import resident
 from keepfs.text.quotes import printable
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 _NEXT_STEPS = """
   keepfs remember "We deploy from main only." --kind constraint
   keepfs recall "how do we deploy?"
-  keepfs generate agent claude     # or codex, cursor, gemini, copilot, opencode
+  keepfs setup     # for your agents; `keepfs generate agent HOST` wires your teammates' too
 
 Say what the project is in .keepfs/core.md, and commit .keepfs/ to share it."""
 
@@ -100,7 +102,10 @@ def declare_status(parser: ArgumentParser) -> None:
 
 
 def status(call: Invocation) -> None:
+    from keepfs.agents.wiring.sites import wired_hosts
+
     overview = call.memory.status()
+    hosts = wired_hosts(str(call.memory.root) if call.memory.has_store else call.memory.hooks.code_root)
     resident_process = resident.describe()
     may_run = resident.is_allowed() and call.line.idle_seconds
 
@@ -116,6 +121,7 @@ def status(call: Invocation) -> None:
         "namespaces": shares(overview.namespaces),
         "recall": f"{overview.mode}. {overview.mode_reason}",
         "index": overview.index,
+        "hosts": ", ".join(f"{name} ({', '.join(ways)})" for name, ways in hosts.items()) or "none: see `keepfs setup`",
         "resident": resident_summary(resident_process) if resident_process or may_run else "off",
     }
     if not call.memory.has_store:
@@ -131,7 +137,8 @@ def status(call: Invocation) -> None:
         rows["attention"] = f"{shares(waiting)}: see {' and '.join(f'`keepfs {name}`' for name in commands)}"
     if overview.problems:
         rows["problems"] = f"{render.counted(len(overview.problems), 'file')} skipped: see `keepfs doctor`"
-    call.console.result({**overview.as_dict(), "resident": resident_process}, lambda: render.table(call.console, rows))
+    facts = {**overview.as_dict(), "resident": resident_process, "hosts": hosts}
+    call.console.result(facts, lambda: render.table(call.console, rows))
 
 
 def declare_config(parser: ArgumentParser) -> None:
@@ -186,8 +193,19 @@ def declare_doctor(parser: ArgumentParser) -> None:
 
 def doctor(call: Invocation) -> int:
     from keepfs.agents.wiring.doctor import with_wiring
+    from keepfs.agents.wiring.sites import wired_hosts
 
-    checkup = with_wiring(call.memory.doctor(), str(call.memory.root))
+    try:
+        root = str(call.memory.root)
+    except NotFoundError:
+        if call.root or not wired_hosts(root := os.getcwd()):
+            raise
+        checkup = Checkup(ok=True, memories=0, problems=(), notes=())
+        done = "There is no store here, so only the wiring was checked."
+    else:
+        checkup = call.memory.doctor()
+        done = f"Checked {render.counted(checkup.memories)} and rebuilt the index."
+    checkup = with_wiring(checkup, root)
     paint = call.console.paint
     verdict = (
         paint("All is well.", GREEN) if checkup.ok else f"{render.counted(len(checkup.problems), 'problem')} to fix."
@@ -195,7 +213,7 @@ def doctor(call: Invocation) -> int:
     lines = [
         *(f"{paint('problem:', RED)} {printable(str(problem))}" for problem in checkup.problems),
         *(f"{paint('note:', DIM)} {printable(str(note))}" for note in checkup.notes),
-        f"Checked {render.counted(checkup.memories)} and rebuilt the index. {verdict}",
+        f"{done} {verdict}",
     ]
     call.console.result(checkup, lambda: "\n".join(lines))
     return 0 if checkup.ok else 1

@@ -116,7 +116,7 @@ class Hook:
             missing.append(memory.hooks.why_no_store())
             without_a_store.append(memory)
         if self._probe or is_named:
-            self.messages.append(f"error: {missing[0]}")
+            self.messages.append(f"{'error' if is_named else 'warning'}: {missing[0]}")
         useful = (m for m in without_a_store[:1] if not m.hooks.has_nothing_to_tell() or m.hooks.may_learn())
         return next(useful, None)
 

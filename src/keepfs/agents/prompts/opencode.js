@@ -1,4 +1,4 @@
-// keepfs:1 generated. `keepfs generate agent opencode` rewrites this file.
+// keepfs:1 generated. `keepfs setup` or `keepfs generate agent opencode` rewrites this file.
 // It hands opencode's events to `keepfs hook`. Version 1 of opencode calls `server`, and version 2 `setup`.
 import { execFile } from "node:child_process";
 
@@ -25,7 +25,12 @@ function memoryOf(cwd, notify) {
   // For each session, a promise of what its system prompt gains. Chaining on it keeps events in order.
   const sessions = new Map();
 
+  // opencode loads both a person's copy of this file and then a project's. Only the later one speaks.
+  const speakers = (globalThis[Symbol.for("keepfs.speakers")] ??= new Map());
+  speakers.set(cwd, sessions);
+
   async function ask(event, id, fields) {
+    if (speakers.get(cwd) !== sessions) return undefined;
     const { context, notice } = await hook(event, { session_id: id, cwd, ...fields });
     if (notice) Promise.resolve(notice).then(notify).catch(() => {});
     return context;
@@ -77,7 +82,8 @@ export default {
       },
       async "experimental.chat.system.transform"(input, output) {
         const text = await memory.system(input.sessionID);
-        if (text) output.system.push(text);
+        // Each entry becomes a message, and some models refuse a second system message.
+        if (text) output.system[0] = [output.system[0], text].filter(Boolean).join("\n\n");
       },
       async "tool.execute.after"(input, output) {
         if (typeof output?.output !== "string") return;
@@ -92,7 +98,8 @@ export default {
     await ctx.session.hook("prompt", async (e) => void (await memory.prompt(e.sessionID, e.prompt.text)));
     await ctx.session.hook("context", async (e) => {
       const text = await memory.system(e.sessionID);
-      if (text) e.system.push({ type: "text", text });
+      const first = e.system[0];
+      if (text) e.system[0] = first ? { ...first, text: `${first.text}\n\n${text}` } : { type: "text", text };
     });
     await ctx.tool.hook("execute.after", async (e) => {
       const content = e.status === "completed" ? e.result.content : undefined;

@@ -18,10 +18,10 @@ from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring import launcher
 from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
-from keepfs.agents.wiring.layout import parts_of
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.agents.wiring.project_files import OutsideError, ProjectFiles
 from keepfs.agents.wiring.servers import EVERYDAY, WORKSPACE
+from keepfs.agents.wiring.sites import Person, Project, Site
 from keepfs.errors import KeepfsError, NewerFormatError
 from keepfs.model.results import Checkup, Problem
 
@@ -42,17 +42,22 @@ class _Finding(NamedTuple):
 
 
 def with_wiring(checkup: Checkup, root: str) -> Checkup:
-    """The store's checkup, with the findings for each host that is wired to it."""
-    project = ProjectFiles(root)
-    findings = dict.fromkeys(finding for host in HOSTS.values() for finding in _examine(host, project))
+    """The store's checkup, with the findings for each host that is wired to it, or for every project."""
+    project, person = Project(root), Person()
+    sites = [person] if project.root == person.root else [project, person]  # there, both have the same files
+    findings = dict.fromkeys(
+        finding for site in sites for host in HOSTS.values() for finding in _examine(host, site, person, project.root)
+    )
     problems = (*checkup.problems, *(Problem(path=f.path, message=f.message) for f in findings if f.is_problem))
     notes = (*checkup.notes, *(Problem(path=f.path, message=f.message) for f in findings if not f.is_problem))
     return checkup.replace(ok=checkup.ok and not problems, problems=problems, notes=notes)
 
 
-def _examine(host: Host, project: ProjectFiles) -> Iterator[_Finding]:
-    """Everything to say about one host's wiring."""
-    parts = parts_of(host)
+def _examine(host: Host, site: Site, person: Person, root: str) -> Iterator[_Finding]:
+    """Everything to say about one host's wiring in one site. Its commands are run in `root`."""
+    project = site.files()
+    parts = site.parts_of(host)
+    again = f"`{site.command(host)}` writes it afresh."
     texts, broken = _read(parts, project)
     is_wired = any(part.is_in(text) for (part, _), text in texts.items())
     for (part, name), cause in broken.items():
@@ -62,16 +67,24 @@ def _examine(host: Host, project: ProjectFiles) -> Iterator[_Finding]:
         elif "keepfs" in (project.peek(name) or "") or (is_wired and part.role != "rules"):
             yield _Finding(name, _how_to_repair(cause), is_problem=True)
     for (part, name), text in texts.items():
-        yield from _check(part, name, text, project.root)
+        yield from _check(part, name, text, root, again)
+    if site.is_personal and person.has_plugin(host):
+        twice = f" It has keepfs's own entries too: `{site.command(host)}` takes those out." if is_wired else ""
+        yield _Finding(parts[0].paths[0], f"The keepfs plugin is on. Its commands were not run.{twice}")
+        if not launcher.on_path("keepfs"):
+            yield _Finding(parts[0].paths[0], "The plugin runs keepfs, which is not on PATH.", is_problem=True)
+        return
     if not is_wired:
         return
     has_rules = any(part.role == "rules" for part, _ in texts)
     for part in parts:
         own = {name: text for (holder, name), text in texts.items() if holder == part}
         if own and isinstance(part, HookLists):
-            yield from _coverage(part, own, project)
+            yield from _coverage(part, own, project, again)
         elif not own and not any(holder == part for holder, _ in broken):
-            yield _missing(part, project, is_problem=has_rules)
+            is_supplied = part.role != "rules" and (person.has(host, part.role) or person.has_plugin(host))
+            if not is_supplied:
+                yield _missing(part, project, again, is_problem=has_rules or site.is_personal)
     for part in parts:
         for name, warning in part.hidden_rules(project.peek).items():
             yield _Finding(name, warning)
@@ -92,35 +105,35 @@ def _read(parts: list[Part], project: ProjectFiles) -> tuple[dict[_Place, str], 
     return texts, broken
 
 
-def _coverage(part: HookLists, texts: dict[str, str], project: ProjectFiles) -> Iterator[_Finding]:
+def _coverage(part: HookLists, texts: dict[str, str], project: ProjectFiles, again: str) -> Iterator[_Finding]:
     """Check a host's hook files together: for an event that none of them has, and a setting that turns hooks off."""
     absent = [event.name for event in part.host.events if all(event in part.lacking(t) for t in texts.values())]
     if absent:
-        yield _Finding(min(texts), f"It has no hook for {', '.join(absent)}. {_regenerate(part)}")
+        yield _Finding(min(texts), f"It has no hook for {', '.join(absent)}. {again}")
     for name in {*part.paths, *part.personal} - texts.keys():
         with suppress(KeepfsError):
             for fault in part.faults(project.peek(name) or ""):
                 yield _Finding(name, fault, is_problem=True)
 
 
-def _missing(part: Part, project: ProjectFiles, *, is_problem: bool) -> _Finding:
+def _missing(part: Part, project: ProjectFiles, again: str, *, is_problem: bool) -> _Finding:
     """The finding for a part that a wired host lacks."""
     name = next(filter(project.exists, part.paths), part.default or part.paths[0])
     lack = f"It lacks keepfs's {part.role}."
     try:  # to see whether `generate` would succeed, before advising it
         part.add(project.peek(name) or "", Wish(launcher.PORTABLE, project="-", renames=False, read=project.peek))
     except KeepfsError as error:
-        return _Finding(name, f"{lack} {error} Then: {_regenerate(part)}", is_problem)
-    return _Finding(name, f"{lack} {_regenerate(part)}", is_problem)
+        return _Finding(name, f"{lack} {error} Then: {again}", is_problem)
+    return _Finding(name, f"{lack} {again}", is_problem)
 
 
 def _how_to_repair(error: KeepfsError) -> str:
     if isinstance(error, NewerFormatError):
         return str(error)
-    return f"{error} Repair it by hand: `keepfs generate` does not edit a file that it cannot read."
+    return f"{error} Repair it by hand: keepfs does not edit a file that it cannot read."
 
 
-def _check(part: Part, name: str, text: str, root: str) -> Iterator[_Finding]:
+def _check(part: Part, name: str, text: str, root: str, again: str) -> Iterator[_Finding]:
     """Check one part in one file, and run its commands if nothing keeps the host from running them."""
     for caution in part.cautions(text):
         yield _Finding(name, caution)
@@ -135,12 +148,12 @@ def _check(part: Part, name: str, text: str, root: str) -> Iterator[_Finding]:
     if faults := part.faults(text):
         yield from (_Finding(name, fault, is_problem=True) for fault in faults)
     else:
-        yield from _try_commands(part, name, part.commands(text), root)
+        yield from _try_commands(part, name, part.commands(text), root, again)
 
 
-def _try_commands(part: Part, name: str, commands: list[Words], root: str) -> Iterator[_Finding]:
+def _try_commands(part: Part, name: str, commands: list[Words], root: str, again: str) -> Iterator[_Finding]:
     """Run those of a file's commands that are safe to run, and report on all of them."""
-    advice = "Correct it by hand." if name in part.personal else _regenerate(part)
+    advice = "Correct it by hand." if name in part.personal else again
     runnable = []
     for words in commands:
         start = launcher.launcher_of(words, "hook" if part.role == "hooks" else "mcp")
@@ -204,10 +217,6 @@ def _note_on_launcher(start: Words, *, was_run: bool) -> str | None:
     if start == launcher.PORTABLE and not launcher.on_lasting_path(start[0]):
         return "keepfs is on PATH only in this virtual environment, so start the host from this shell."
     return None
-
-
-def _regenerate(part: Part) -> str:
-    return f"`keepfs generate agent {part.host.name}` writes it afresh."
 
 
 def _run_hook(words: Words, root: str) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from keepfs.agents.wiring.parts import newline_of
@@ -177,6 +178,7 @@ class Document:
         self._root = parse(self.text)
 
 
+@lru_cache(maxsize=2)  # each question about a file starts from its text, which may be megabytes long
 def parse(text: str) -> Node:
     root = _value(text, _skip(text, 0), 0)
     if (rest := _skip(text, root.end)) < len(text):

@@ -67,9 +67,23 @@ def on_lasting_path(program: str) -> str | None:
 
 def quote(words: Sequence[str]) -> str:
     """The words as one line for a shell."""
-    if os.name == "nt":  # the one form that cmd and Git Bash read alike
-        return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
-    return shlex.join(words)
+    return quote_for_windows(words) if os.name == "nt" else shlex.join(words)
+
+
+def quote_for_windows(words: Sequence[str]) -> str:
+    """The words in the one form that PowerShell, cmd and Git Bash read alike, since a host may use any of them.
+
+    PowerShell takes a line that starts with a quote for a string, and the `&` that it then needs is an error in the
+    other two. So a program's quotes open after its drive: `C:"/Program Files/keepfs.exe"`.
+    """
+
+    def quoted(word: str, bare: int) -> str:
+        if re.fullmatch(r"[\w%+=:./-]+", word, re.ASCII):
+            return word
+        mark = "'" if re.search(r"[$`]", word) and "'" not in word else '"'  # cmd has no way to suit the others here
+        return f"{word[:bare]}{mark}{word[bare:]}{mark}"
+
+    return " ".join(quoted(word, 0 if at else 2 if word[1:2] == ":" else 1) for at, word in enumerate(words))
 
 
 def split(command: object) -> Words:
@@ -128,7 +142,7 @@ def relaunched(command: str, old: Words, new: Words) -> str:
     """
     sets_variables = without_variables(new) != new
     kept = 0 if sets_variables else len(old) - len(without_variables(old))  # how many leading assignments stay
-    if old[kept:] == new:
+    if old[kept:] == new and not (os.name == "nt" and command.startswith('"')):
         return command
     words = list(_WORD.finditer(command))
     if len(words) < len(old) or split(command[: words[len(old) - 1].end()]) != old:

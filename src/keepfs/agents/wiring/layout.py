@@ -1,13 +1,16 @@
-"""Which files each host reads, and in which format. Also the MCP entry for clients that have no project files."""
+"""Which files each host reads, in a project and in a person's home. Also the MCP entry for clients without hooks."""
 
 from __future__ import annotations
 
+import os
+import sys
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from keepfs.agents.hosts import HOSTS, Host
+from keepfs.agents.hosts import HOSTS
 from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
-from keepfs.agents.wiring.parts import Part
+from keepfs.agents.wiring.parts import Part, Role
 from keepfs.agents.wiring.rules import ClaudeRules, CursorRule, OpencodePlugin, OpencodeRules, RulesBlock
 from keepfs.agents.wiring.servers import EVERYDAY, NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
 
@@ -59,8 +62,59 @@ CLIENTS = {
 }
 
 
-def parts_of(host: Host) -> list[Part]:
-    return [part for part in PARTS if part.host is host]
+def host_folders() -> dict[str, str]:
+    """The folder in which each host keeps this person's settings."""
+    return {
+        "claude": _folder("CLAUDE_CONFIG_DIR", "~/.claude"),
+        "codex": _folder("CODEX_HOME", "~/.codex"),
+        "cursor": os.path.expanduser("~/.cursor"),
+        "gemini": f"{_folder('GEMINI_CLI_HOME', '~')}/.gemini",
+        "copilot": _folder("COPILOT_HOME", "~/.copilot"),
+        "opencode": _folder("OPENCODE_CONFIG_DIR", f"{_folder('XDG_CONFIG_HOME', '~/.config')}/opencode"),
+    }
+
+
+def personal_parts() -> tuple[Part, ...]:
+    """The parts that wire a host for every project. They have the form of a project's, in other files.
+
+    A host lets a project's server replace a person's of the same name. It would load both sets of rules, so there are
+    none here: the server's instructions and the hooks say what they would.
+    """
+    claude, codex, cursor, gemini, copilot, opencode = map(host_folders().get, HOSTS)
+    claude_json = f"{_folder('CLAUDE_CONFIG_DIR', '~')}/.claude.json"
+    opencode_json = f"{opencode}/opencode.json"
+    editor = _vs_code_folder()
+    return (
+        _moved(".claude/settings.json", "hooks", f"{claude}/settings.json"),
+        _moved(".mcp.json", "MCP", f"{claude}/.config.json", claude_json),
+        _moved(".codex/hooks.json", "hooks", f"{codex}/hooks.json"),
+        _moved(".codex/config.toml", "MCP", f"{codex}/config.toml"),
+        _moved(".cursor/hooks.json", "hooks", f"{cursor}/hooks.json"),
+        _moved(".cursor/mcp.json", "MCP", f"{cursor}/mcp.json"),
+        _moved(".gemini/settings.json", "hooks", f"{gemini}/settings.json"),
+        _moved(".gemini/settings.json", "MCP", f"{gemini}/settings.json"),
+        _moved(".github/hooks/keepfs.json", "hooks", f"{copilot}/hooks/keepfs.json"),
+        _moved(".github/mcp.json", "MCP", f"{copilot}/mcp-config.json"),
+        *([_moved(".vscode/mcp.json", "MCP", f"{editor}/mcp.json")] if os.path.isdir(editor) else []),
+        _moved(".opencode/plugins/keepfs.js", "hooks", f"{opencode}/plugins/keepfs.js"),
+        _moved("opencode.json", "MCP", f"{opencode_json}c", opencode_json),
+    )
+
+
+def _moved(name: str, role: Role, *paths: str) -> Part:
+    """The part that a project has in the file `name`, in other files. The last is the one to create."""
+    part = next(part for part in PARTS if part.role == role and name in part.paths)
+    return replace(part, paths=paths, default=paths[-1], personal=())
+
+
+def _folder(variable: str, default: str) -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get(variable) or default))
+
+
+def _vs_code_folder() -> str:
+    if sys.platform == "darwin":
+        return os.path.expanduser("~/Library/Application Support/Code/User")
+    return f"{_folder('APPDATA' if os.name == 'nt' else 'XDG_CONFIG_HOME', '~/.config')}/Code/User"
 
 
 def client_entry(client: str, launcher: Words, root: str) -> dict[str, Any]:

@@ -16,13 +16,15 @@ Reader = Callable[[str], str | None]
 
 @dataclass(frozen=True)
 class Wish:
-    """What one `generate` asks for."""
+    """What one `generate` or `setup` asks for."""
 
     launcher: Words
     project: str
     renames: bool
     """Whether `project` was given, and so replaces a name that is already in the rules."""
     read: Reader
+    variables: Words = ()
+    """The environment variables in which this person's settings say that their providers' keys are."""
     path: str = ""
     """The path of the file that is being edited."""
 

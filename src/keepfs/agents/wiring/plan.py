@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from difflib import SequenceMatcher
-from typing import Any, Literal
+from typing import Literal
 
 from keepfs.agents.hosts import HOSTS, Host
 from keepfs.agents.wiring import launcher
-from keepfs.agents.wiring.layout import PARTS, parts_of
+from keepfs.agents.wiring.layout import PARTS
 from keepfs.agents.wiring.parts import Part, Wish
-from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles
+from keepfs.agents.wiring.project_files import File, OutsideError, ProjectFiles, edits
 from keepfs.agents.wiring.rules import OpencodeRules
+from keepfs.agents.wiring.sites import Site
 from keepfs.errors import InvalidInputError, KeepfsError, NewerFormatError
 from keepfs.model.fields import check_version
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
-from keepfs.store.local_files import WIRING, LocalFiles
 from keepfs.system.files import sha256
 
-_TOKEN = re.compile(r"\w+|\s+|.")
-
-_STORE_FOLDERS = {".keepfs", ".keepfs/local"}  # never removed, even if empty
 _OPENCODE_RULES = next(part for part in PARTS if isinstance(part, OpencodeRules))
 
 
@@ -41,20 +36,21 @@ class Change(Value):
 class Plan:
     """The edits for one host. Call `wire` or `unwire`, look at `changes` and `cautions`, and then `write`."""
 
-    def __init__(self, root: str, host: str) -> None:
+    def __init__(self, site: Site, host: str) -> None:
         self.cautions: list[str] = []
-        self._project = ProjectFiles(root)
+        self._site = site
+        self._project = site.files()
         self._host = HOSTS[host]
-        self._parts = parts_of(self._host)
+        self._parts = site.parts_of(self._host)
         self._roles: dict[str, list[str]] = {}
         """For each file that the plan touches, the roles of the parts that it holds."""
-        record = LocalFiles(self._project.root).shown(WIRING)
+        record = site.record()
         with _blaming(record):
             self._leftovers = _Leftovers(self._project, record)
 
-    def wire(self, words: launcher.Words, project: str, *, renames: bool) -> None:
+    def wire(self, words: launcher.Words, project: str = "", *, renames: bool = False, variables: launcher.Words = ()) -> None:
         """Plan to add the host's parts, launched by `words`. With `renames`, `project` replaces the old name."""
-        wish = Wish(words, project, renames, self._project.peek)
+        wish = Wish(words, project, renames, self._project.peek, variables)
         for part in self._parts:
             name = self._place(part)
             with _blaming(name):
@@ -72,7 +68,8 @@ class Plan:
                 if file.text != file.before and not self._was_wired(file):
                     self._leftovers.note(file, self._stripped(file, file.text))
         self._leftovers.save(is_wired=True)
-        self._warn_of_shared_server()
+        if not self._site.is_personal:
+            self._warn_of_shared_server()
 
     def unwire(self) -> None:
         """Plan to take the host's parts out."""
@@ -82,14 +79,17 @@ class Plan:
                     self._remove(part, name)
             if part.role == "hooks":
                 self._warn_of_remaining_hooks(part)
-        self._leftovers.save(is_wired=any(self._holds(part, name) for part in PARTS for name in part.paths))
+        is_wired = any(self._holds(part, name) for part in self._site.parts for name in part.paths)
+        self._leftovers.save(is_wired=is_wired)
 
     def changes(self) -> list[Change]:
-        files = map(self._project.open, self._roles)
-        return [Change(path=f.path, holds=tuple(self._roles[f.path]), action=_action(f), diff=f.diff()) for f in files]
+        return [
+            Change(path=file.path, holds=tuple(self._roles[file.path]), action=_action(file), diff=self._project.diff(file))
+            for file in map(self._project.open, self._roles)
+        ]
 
     def write(self) -> None:
-        self._project.write(self._leftovers.folders | _STORE_FOLDERS)
+        self._project.write(self._leftovers.folders | self._site.kept_folders)
 
     def _warn_of_shared_server(self) -> None:
         """Warn if this host is one of two that are wired, and one of them starts the other's MCP server."""
@@ -103,7 +103,7 @@ class Plan:
 
     def _server_file(self, host: Host) -> str | None:
         """A file in which the host's MCP server is wired, if there is one."""
-        servers = (part for part in parts_of(host) if part.role == "MCP")
+        servers = (part for part in self._site.parts_of(host) if part.role == "MCP")
         return next((part.paths[0] for part in servers if self._holds(part, part.paths[0])), None)
 
     def _warn_of_remaining_hooks(self, part: Part) -> None:
@@ -156,7 +156,7 @@ class Plan:
         """Whether the file has this part in a form that keepfs can remove."""
         text = self._project.peek(name) or ""
         with suppress(KeepfsError):
-            return part.remove(text) != text
+            return "keepfs" in text.lower() and part.remove(text) != text
         return False
 
     def _mentions_keepfs(self, name: str) -> bool:
@@ -172,7 +172,7 @@ class Plan:
     def _stripped(self, file: File, text: str | None) -> str:
         """A text of this file, with every host's wiring taken out."""
         text = text or ""
-        for part in PARTS:
+        for part in self._site.parts:
             if any(self._project.resolve(name) == file.path for name in part.paths):
                 text = part.remove(text)
         return text
@@ -207,7 +207,8 @@ class _Leftovers:
             if folder := self._project.empty_folder_above(file):
                 self.folders.add(folder)
         elif stripped != file.before or not stripped:
-            self._files[file.path] = {"sha256": _digest(stripped), "patch": _patch(stripped, file.before)}
+            # The edits hold only brackets and key names, and never a value such as a token.
+            self._files[file.path] = {"sha256": _digest(stripped), "patch": edits(stripped, file.before)}
 
     def restore(self, file: File, stripped: str) -> str | None:
         """The text that a file should have after removal, or None to delete it.
@@ -231,23 +232,6 @@ class _Leftovers:
 
 def _digest(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass"))
-
-
-def _patch(old: str, new: str) -> list[Any]:
-    """The edits that turn `old` into `new`, each as [start, end, text].
-
-    They are found word by word, so that they hold only brackets and key names, and never a value such as a token.
-    """
-    was = _TOKEN.findall(old)
-    now = _TOKEN.findall(new)
-    same = next((at for at, pair in enumerate(zip(was, now, strict=False)) if pair[0] != pair[1]), 0)
-    edits = []
-    for change, old_start, old_end, new_start, new_end in SequenceMatcher(None, was[same:], now[same:]).get_opcodes():
-        if change != "equal":
-            start = len("".join(was[: same + old_start]))
-            end = len("".join(was[: same + old_end]))
-            edits.append([start, end, "".join(now[same + new_start : same + new_end])])
-    return edits
 
 
 def _action(file: File) -> Literal["created", "updated", "deleted", "unchanged"]:

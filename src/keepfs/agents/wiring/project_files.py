@@ -1,10 +1,11 @@
-"""A project's files as text, with edits kept in memory until all of them can be written."""
+"""A project's or a person's files as text, with edits kept in memory until all of them can be written."""
 
 from __future__ import annotations
 
 import difflib
 import io
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from functools import partial
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError
 from keepfs.system import files
 
-_FILE_BYTES = 1024 * 1024
+_TOKEN = re.compile(r"\w+|\s+|.")
 
 
 class OutsideError(InvalidInputError):
@@ -22,7 +23,7 @@ class OutsideError(InvalidInputError):
 @dataclass
 class File:
     path: str
-    """Relative to the project's root, with links resolved."""
+    """With links resolved. Relative to the root for a project's file, and absolute for a person's."""
     stored: bytes | None
     """The bytes on disk when it was opened."""
     before: str | None
@@ -39,15 +40,12 @@ class File:
         mark = "\ufeff".encode(encoding)
         return (mark if stored.startswith(mark) else b"") + self.text.encode(encoding, "surrogateescape")
 
-    def diff(self) -> str:
-        """The edits as a diff that `git apply` accepts."""
-        source = "/dev/null" if self.before is None else f"a/{self.path}"
-        target = "/dev/null" if self.text is None else f"b/{self.path}"
-        lines = difflib.unified_diff(_lines(self.before or ""), _lines(self.text or ""), source, target)
-        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-
 
 class ProjectFiles:
+    _most_bytes = 1024 * 1024
+    _new_mode = 0
+    """The permissions of a new file. 0 leaves them to the umask."""
+
     def __init__(self, root: str) -> None:
         self.root = os.path.realpath(root)
         self._opened: dict[str, File] = {}
@@ -84,6 +82,13 @@ class ProjectFiles:
     def changed(self) -> list[File]:
         return [file for file in self._opened.values() if file.text != file.before]
 
+    def diff(self, file: File) -> str:
+        """The file's edits as a diff that `git apply` accepts."""
+        source = "/dev/null" if file.before is None else f"a/{file.path}"
+        target = "/dev/null" if file.text is None else f"b/{file.path}"
+        lines = difflib.unified_diff(_lines(file.before or ""), _lines(file.text or ""), source, target)
+        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
     def write(self, kept_folders: set[str]) -> None:
         """Write every changed file, or undo them all on a failure. Remove emptied folders, except `kept_folders`."""
         done: list[File] = []
@@ -115,7 +120,7 @@ class ProjectFiles:
 
     def _read(self, path: str) -> bytes | None:
         with files.explained("read", path), suppress(FileNotFoundError):
-            return files.read_bytes(os.path.join(self.root, path), _FILE_BYTES)
+            return files.read_bytes(os.path.join(self.root, path), self._most_bytes)
         return None
 
     def _put(self, path: str, old: bytes | None, new: bytes | None) -> None:
@@ -130,11 +135,56 @@ class ProjectFiles:
                 os.remove(full)
             else:
                 os.makedirs(os.path.dirname(full), exist_ok=True)
-                files.replace_file(full, new, check_unchanged)
+                files.replace_file(full, new, check_unchanged, mode=self._new_mode if old is None else 0)
 
     def _check_unchanged(self, path: str, old: bytes | None) -> None:
         if self._read(path) != old:
             raise ConflictError(f"{path} changed while keepfs was editing it. Nothing was changed: run this again.")
+
+
+class UserFiles(ProjectFiles):
+    """A person's own configs, by their full paths. Links are followed anywhere, as into a repository of dotfiles."""
+
+    _most_bytes = 32 * 1024 * 1024  # Claude Code keeps its history of projects in the file that lists its servers
+    _new_mode = 0o600  # hosts go on to keep tokens in these files
+
+    def open(self, name: str) -> File:
+        return self.open_own(self.resolve(name))
+
+    def resolve(self, name: str) -> str:
+        return os.path.realpath(name).replace(os.sep, "/")
+
+    def diff(self, file: File) -> str:
+        """Only the text that comes or goes. The lines around it, and the rest of its own line, may hold tokens."""
+        from keepfs.gate.secrets import redacted
+
+        old, new = file.before or "", file.text or ""
+        lines = [f"--- {file.path}", f"+++ {file.path}"] if old != new else []
+        for start, end, text in edits(old, new):
+            for sign, part in (("-", old[start:end]), ("+", text)):
+                lines += [f"{sign}{line}" for line in redacted(part).splitlines() if line.strip(" \t,")]
+        return "".join(f"{line}\n" for line in lines)
+
+
+def edits(old: str, new: str) -> list[tuple[int, int, str]]:
+    """The edits that turn `old` into `new`, each as (start, end, text). They are found word by word."""
+    was = _TOKEN.findall(old)
+    now = _TOKEN.findall(new)
+    head = _common(was, now)
+    tail = _common(was[head:][::-1], now[head:][::-1])
+    offset = len("".join(was[:head]))
+    was, now = was[head : len(was) - tail], now[head : len(now) - tail]
+    return [
+        (offset + len("".join(was[:start])), offset + len("".join(was[:end])), "".join(now[new_start:new_end]))
+        for change, start, end, new_start, new_end in difflib.SequenceMatcher(None, was, now).get_opcodes()
+        if change != "equal"
+    ]
+
+
+def _common(first: list[str], second: list[str]) -> int:
+    """How many words both lists start with."""
+    differing = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differing, min(len(first), len(second)))
 
 
 def _decode(data: bytes) -> str:

@@ -6,6 +6,7 @@ A mounted disk adds a separate stanza to AGENTS.md, which says where the disk is
 from __future__ import annotations
 
 import json
+import os
 import re
 from dataclasses import dataclass
 
@@ -140,7 +141,8 @@ class OpencodePlugin(_OwnFile):
             start = commands[0][:-3]  # without `hook opencode EVENT`
             if text.replace("\r\n", "\n").strip() == self._source(start).strip():
                 return []
-        return ["It differs from keepfs's plugin, so it was not checked. `keepfs generate agent opencode` rewrites it."]
+        command = "setup" if os.path.isabs(self.paths[0]) else "generate agent"
+        return [f"It differs from keepfs's plugin, so it was not checked. `keepfs {command} opencode` rewrites it."]
 
     def commands(self, text: str) -> list[Words]:
         found = re.search(r"^const COMMAND = (\[.*?\])", text, re.MULTILINE | re.DOTALL)

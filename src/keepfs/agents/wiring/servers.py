@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -19,6 +20,15 @@ WORKSPACE = "${workspaceFolder}"
 EVERYDAY = ("--tools", "everyday")
 """The option of `keepfs mcp` that all generated wiring has."""
 
+# Codex gives a server only the variables that `env_vars` names. Without these, the server would have another personal
+# store, other settings and other models than the hooks.
+_VARIABLES = (
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
+    "KEEPFS_ROOT", "KEEPFS_MEANING", "KEEPFS_RESIDENT", "KEEPFS_RUNTIME_DIR",
+    "KEEPFS_KEY", "KEEPFS_CONTROL_PLANE", "KEEPFS_CA_FILE", "KEEPFS_ALLOW_HTTP",
+    "OPENAI_API_KEY", "VOYAGE_API_KEY", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT",
+    "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE",
+)  # fmt: skip
 _TABLES = "mcp_servers"
 # From the header to the last line that is neither blank nor a comment: those belong to what follows.
 _TOML_TABLE = re.compile(
@@ -110,7 +120,8 @@ class GeminiServer(JsonServer):
     def cautions(self, text: str) -> list[str]:
         names = Document(text).get("context", "fileName")
         cautions = super().cautions(text)
-        if isinstance(names, (str, list)) and "GEMINI.md" not in names:
+        has_rules = not os.path.isabs(self.paths[0])  # only a project has them
+        if has_rules and isinstance(names, (str, list)) and "GEMINI.md" not in names:
             cautions.append("Add GEMINI.md to context.fileName, or its rules are not read.")
         return cautions
 
@@ -137,9 +148,15 @@ class TomlServer(_Server):
     def add(self, text: str, wish: Wish) -> str:
         words = self._wanted(text, wish)
         entry = self._entry(text)
-        if not words or words == _words(entry):
+        if not words:
             return text
-        fields = {"command": words[0], "args": list(words[1:])}
+        named = (entry or {}).get("env_vars", [])
+        if not isinstance(named, list):
+            raise InvalidInputError(f"env_vars of {_TABLES}.{NAME} should be a list.")
+        variables = named + [name for name in dict.fromkeys((*_VARIABLES, *wish.variables)) if name not in named]
+        if words == _words(entry) and variables == named:
+            return text
+        fields = {"command": words[0], "args": list(words[1:]), "env_vars": variables}
         lines = [f"[{_TABLES}.{NAME}]", *(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}" for key in fields)]
         return _checked(text, parts.append(text, "\n".join(lines)), {**(entry or {}), **fields})
 
@@ -150,6 +167,11 @@ class TomlServer(_Server):
         while table := _TOML_TABLE.search(rest):
             rest = parts.cut(rest, *table.span())
         return _checked(text, rest, None)
+
+    def cautions(self, text: str) -> list[str]:
+        if self.commands(text) and "env_vars" not in self._entry(text):
+            return ["It has no env_vars, so the server gets no provider's key and no XDG folder. Wire Codex again."]
+        return super().cautions(text)
 
     def _entry(self, text: str) -> Any:
         return _toml(text)[_TABLES].get(NAME)
@@ -205,7 +227,7 @@ def _by_tomlkit(text: str, entry: dict[str, Any] | None) -> str:
     if entry is None:
         del servers[NAME]
     elif NAME in servers:
-        servers[NAME].update(command=entry["command"], args=entry["args"])
+        servers[NAME].update({key: value for key, value in entry.items() if servers[NAME].get(key) != value})
     else:
         servers[NAME] = entry
     return tomlkit.dumps(document)
