@@ -214,6 +214,7 @@ def test_codexs_table_is_updated_and_removed_among_later_ones(generate, root):
     put(config, f'{config.read_text()}\n[mcp_servers.keepfs.env]\nA = "1"\n{later}')
     generate("codex", "--command", "env keepfs")
     entry = tomllib.loads(config.read_text())["mcp_servers"]["keepfs"]
+    assert "XDG_DATA_HOME" in entry.pop("env_vars")
     assert entry == {
         "command": "env",
         "args": ["keepfs", "mcp", "--agent", "codex", "--tools", "everyday"],

@@ -198,7 +198,7 @@ def test_with_no_store_it_starts_says_why_and_works_after_init(serve, keepfs, tm
     keepfs.folder = tmp_path / "new"
     keepfs.folder.mkdir()
     host = serve(cwd=keepfs.folder, era="legacy")
-    assert re.search("keepfs init.*--root", host.refused("context"))
+    assert re.search("keepfs init.*--root", host.refused("remember", text="Billing uses Postgres."))
     assert len(host.ask("list_resources").resources) == 3
     assert not list(keepfs.folder.iterdir())
     keepfs("init")

@@ -149,6 +149,7 @@ def test_toml_gains_one_server_and_nothing_else(top, tables, ending, saved_as):
         before = contents(root)
         wire(root, "codex")
         merged = tomllib.loads(config.read_bytes().decode(saved_as[1]))
+        assert "XDG_DATA_HOME" in merged["mcp_servers"]["keepfs"].pop("env_vars")
         assert merged["mcp_servers"].pop("keepfs") == {
             "command": "keepfs",
             "args": ["mcp", "--agent", "codex", "--tools", "everyday"],

@@ -62,6 +62,42 @@ def test_the_plugin_passes_on_what_the_hooks_say(keepfs, root, memory, script):
     assert (output.startswith("code\n\n"), "gives up after a minute" in output) == (True, True)
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        """const on = await plugin.server({ directory, client: {} }), request = { system: ["You are opencode."] };
+        await on["experimental.chat.system.transform"]({ sessionID }, request);
+        console.log(JSON.stringify(request.system));""",
+        """const on = {}, hook = async (name, callback) => void (on[name] = callback);
+        await plugin.setup({ location: { directory }, session: { hook }, tool: { hook }, event: {} });
+        const request = { sessionID, system: [{ type: "text", text: "You are opencode." }] };
+        await on.context(request);
+        console.log(JSON.stringify(request.system.map((part) => part.text)));""",
+    ],
+    ids=["v1", "v2"],
+)
+def test_the_briefing_extends_the_first_system_message(keepfs, root, script):
+    (root / ".keepfs/core.md").write_text("A shop for bird watchers.")
+    keepfs("generate", "agent", "opencode")
+    [system] = drive(root, script)
+    assert (system.startswith("You are opencode.\n\n"), "bird watchers" in system) == (True, True)
+
+
+def test_of_a_persons_copy_and_a_projects_only_the_later_speaks(keepfs, root):
+    (root / ".keepfs/core.md").write_text("A shop for bird watchers.")
+    keepfs("generate", "agent", "opencode")
+    script = """
+    const copies = [plugin, (await import("./plugin.mjs?again")).default], loaded = [], said = [];
+    for (const copy of copies) loaded.push(await copy.server({ directory, client: {} }));
+    for (const on of loaded) {
+      const request = { system: [] };
+      await on["experimental.chat.system.transform"]({ sessionID }, request);
+      said.push(request.system.join().includes("bird watchers"));
+    }
+    console.log(JSON.stringify(said));"""
+    assert drive(root, script) == [False, True]
+
+
 def test_a_missing_keepfs_does_not_stop_the_agent(keepfs, root):
     keepfs("generate", "agent", "opencode", "--command", root / "gone/keepfs")
     assert drive(root, _VERSION_1) == ["", "code"]

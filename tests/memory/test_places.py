@@ -263,9 +263,10 @@ def test_a_repository_with_no_store_has_local_memories_and_keeps_them_after_init
     git(top := folder.parent, "init")
     memory = at(folder, "claude")
     with pytest.raises(NotFoundError, match="only a local or personal memory"):
-        memory.remember(TEAM)
+        memory.remember(TEAM, namespace="shared")
     assert not (top / ".git/keepfs").exists()
-    saved = memory.remember(LESSON, local=True)
+    saved = memory.remember(LESSON)
+    assert saved.place == "local"
     assert memory.remember("The user wants no emoji.", kind="preference").place == "local"
     assert LESSON in briefed(top)
     with pytest.raises(NotFoundError):

@@ -16,7 +16,7 @@ from keepfs.agents.wiring.plan import Plan
 from keepfs.agents.wiring.sites import Project
 from keepfs.cli.console import BOLD
 from keepfs.cli.invocation import Invocation, declare
-from keepfs.cli.wiring import change_lines, diff_lines, key_variables
+from keepfs.cli.wiring import change_lines, diff_lines
 from keepfs.errors import InvalidInputError, NotFoundError, RefusedError
 from keepfs.model import limits, names
 from keepfs.model.fields import line
@@ -87,8 +87,7 @@ def _wire(call: Invocation, host: Host) -> None:
     root = str(call.memory.root)
     chosen = launcher.choose(call.options.command)
     plan = Plan(Project(root), host.name)
-    renames = call.options.project_name is not None
-    plan.wire(chosen.words, _project(call), renames=renames, variables=key_variables())
+    plan.wire(chosen.words, _project(call), renames=call.options.project_name is not None)
     if chosen.caution:
         plan.cautions.append(chosen.caution)
     paint = call.console.paint

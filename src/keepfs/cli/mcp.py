@@ -23,6 +23,7 @@ def declare_mcp(parser: ArgumentParser) -> None:
         f"{parser.description}\n\nAn agent's host starts this; `keepfs generate agent HOST` sets that up. "
         f"With no --agent, the agent is `{_DEFAULT_AGENT}`."
     )
+    parser.add_argument("--folder", metavar="DIR", help="work as if started there, and look for the store from there")
     parser.add_argument("--read-only", action="store_true", help="offer no tool that writes")
     parser.add_argument(
         "--tools",
@@ -38,6 +39,11 @@ def mcp(call: Invocation) -> None:
         call.agent = os.environ.get("KEEPFS_AGENT") or _DEFAULT_AGENT
     call.agent = line("agent", call.agent, limits.LABEL_CHARS)
     names.private_namespace(call.agent)  # refuses a name that is too long now, and not at the first request
+    if call.options.folder:
+        try:
+            os.chdir(call.options.folder)
+        except OSError as error:  # an editor with no folder open, where personal memories still work
+            call.console.warn(f"Cannot work in {limits.echo(call.options.folder)}: {error.strerror}.")
     opening = threading.Lock()
 
     def get_memory() -> Memory:
@@ -47,6 +53,7 @@ def mcp(call: Invocation) -> None:
                 if not call.memory.has_store:
                     call.look_again()
                 call.memory.hooks.hurry(SERVING)
+                call.memory.hooks.accept_no_store()
                 return call.memory
             except NotFoundError as error:
                 raise NotFoundError(

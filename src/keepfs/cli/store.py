@@ -104,8 +104,10 @@ def declare_status(parser: ArgumentParser) -> None:
 def status(call: Invocation) -> None:
     from keepfs.agents.wiring.sites import wired_hosts
 
-    overview = call.memory.status()
     hosts = wired_hosts(str(call.memory.root) if call.memory.has_store else call.memory.hooks.code_root)
+    if hosts:
+        call.memory.hooks.accept_no_store()
+    overview = call.memory.status()
     resident_process = resident.describe()
     may_run = resident.is_allowed() and call.line.idle_seconds
 

@@ -15,9 +15,6 @@ from keepfs.cli.invocation import Invocation, declare
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.model import limits
 from keepfs.model.value import Value
-from keepfs.store.config import Config
-from keepfs.store.routes import no_project_root
-from keepfs.store.store import Store
 from keepfs.text.quotes import printable
 
 _WIRED = """
@@ -98,7 +95,7 @@ def _set_up(call: Invocation, person: Person, host: Host, words: launcher.Words)
             more = "so it needs nothing else" if words else "which `claude plugin uninstall keepfs` removes"
             notes.append(f"It has the keepfs plugin, {more}.")
         elif words:
-            plan.wire(words, variables=key_variables())
+            plan.wire(words)
             notes += [host.first_step] if host.first_step else []
         else:
             plan.unwire()
@@ -124,13 +121,6 @@ def _report(call: Invocation, outcomes: list[_Outcome], *, has_failed: bool) -> 
 
 def _unchanged(outcome: _Outcome) -> list[str]:
     return ["There is nothing to change."] if outcome.files else []
-
-
-def key_variables() -> launcher.Words:
-    """The environment variables in which this person's settings say that their providers' keys are."""
-    config = Config(Store(no_project_root()), lambda _: None)  # no project has a say in these
-    config.reload()
-    return tuple(str(value) for key, value in config.all().items() if key.endswith(".api_key_env") and value)
 
 
 def change_lines(console: Console, changes: list[Change]) -> Iterable[str]:

@@ -172,9 +172,13 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
 
 
 def placed(runtime: Runtime, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A preference that a coding agent saves is its person's, and is not shared unless it names a place."""
+    """A preference that a coding agent saves is its person's, and is not shared unless it names a place.
+
+    So is all that it saves in a repository with no store, which has nowhere to share it.
+    """
     is_preference = str(fields.get("kind")).strip().lower() == "preference"
-    if is_preference and not names_a_place(fields) and (namespace := runtime.namespace_of_preferences):
+    is_the_persons = is_preference or runtime.store.absence
+    if is_the_persons and not names_a_place(fields) and (namespace := runtime.namespace_of_preferences):
         return {**fields, "namespace": namespace}
     return fields
 

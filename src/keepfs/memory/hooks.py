@@ -76,6 +76,10 @@ class Hooks(Part):
     def why_no_store(self) -> str:
         return self._unchecked.store.absence or ""
 
+    def accept_no_store(self) -> None:
+        """From now on, having no store and no memory yet is no error: `setup` wires a host for every folder."""
+        self._unchecked.accepts_no_store = True
+
     def has_nothing_to_tell(self) -> bool:
         """Whether there is no store here, and no local or personal memory either."""
         return self._unchecked.store.is_empty_stand_in()

@@ -49,6 +49,8 @@ class Runtime:
     """What the runtime of such a handle was made from."""
     serves_a_person = False
     """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
+    accepts_no_store = False
+    """Whether a read where there is no store and no memory finds nothing. If not, it says to run `init`."""
     patience = USUAL
     names_its_person = False
     """Whether an agent's memories get `worked_for`. The tree and imports do that too, with no personal memories."""
@@ -284,7 +286,7 @@ class Runtime:
 
         with lane.lock:
             is_writing = lane is self.main and self._locks is not None
-            if not is_writing and self.store.is_empty_stand_in():
+            if not (is_writing or self.accepts_no_store) and self.store.is_empty_stand_in():
                 raise NotFoundError(str(self.store.absence))
             result = lane.index.read(judged, depth)
             if is_writing and used and self.lock_personal(map(self.store.name_of, used(result))):
@@ -354,7 +356,12 @@ class Runtime:
         place, store = names.place_of(namespace), self.store
         if store.absence and place != "personal" and not (place == "local" and store.is_in_git):
             choices = "local or personal" if store.is_in_git else "personal"
-            raise NotFoundError(f"{store.absence} Until then, only a {choices} memory can be kept here.")
+            if self.is_person:
+                raise NotFoundError(f"{store.absence} Until then, only a {choices} memory can be kept here.")
+            raise NotFoundError(  # an agent that is told to run `init` does, in a tree that its user wanted left alone
+                f"There is no store here, so only a {choices} memory can be kept. Whether to make one with "
+                "`keepfs init`, or to name one with --root, is for the user to decide."
+            )
         if place == "personal" and has_anchors:
             raise InvalidInputError("A personal memory is for every project, so it has no anchors. Make it local.")
 

@@ -12,6 +12,7 @@ from keepfs.model import limits
 from keepfs.model.fields import check_version, line, one_of
 from keepfs.model.record import FORMAT
 from keepfs.model.value import Value
+from keepfs.store.routes import no_project_root
 from keepfs.store.store import Store, shown
 from keepfs.system import files
 from keepfs.system.machine import config_home
@@ -210,6 +211,13 @@ class Config:
             except InvalidInputError as error:
                 raise StorageError(f"{where}: {error}") from None
         return values
+
+
+def key_variables() -> list[str]:
+    """The environment variables in which the user's own settings say that their providers' keys are."""
+    config = Config(Store(no_project_root()), lambda _: None)
+    config.reload()
+    return [str(name) for table in PROVIDER_TABLES if (name := config.provider(table)[1].get("api_key_env"))]
 
 
 def _edited(where: str, data: bytes | None, key: str, value: object) -> bytes:

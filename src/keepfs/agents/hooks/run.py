@@ -91,9 +91,9 @@ class Hook:
             self._answered.set()
 
     def _open(self, payload: Payload) -> Memory | None:
-        """Open the payload's store, or failing that the person's own memories, or return None.
+        """Open the payload's store, or failing that the person's own memories. None if there is no use in either.
 
-        Having neither is no error: a user's hooks run in every project.
+        Having no store is no error: a user's hooks run in every project.
         """
         is_named = bool(self._root or os.environ.get("KEEPFS_ROOT"))
         folders = [self._root] if is_named else [*_roots_in_use(payload), *payload.folders, None]

@@ -60,19 +60,11 @@ def _examine(host: Host, site: Site, person: Person, root: str) -> Iterator[_Fin
     again = f"`{site.command(host)}` writes it afresh."
     texts, broken = _read(parts, project)
     is_wired = any(part.is_in(text) for (part, _), text in texts.items())
-    for (part, name), cause in broken.items():
-        if isinstance(cause, OutsideError):  # no problem, since the host follows the link
-            if is_wired:
-                yield _Finding(name, "It is a link out of the project, and was not checked.")
-        elif "keepfs" in (project.peek(name) or "") or (is_wired and part.role != "rules"):
-            yield _Finding(name, _how_to_repair(cause), is_problem=True)
+    yield from _unreadable(broken, project, is_wired=is_wired)
     for (part, name), text in texts.items():
         yield from _check(part, name, text, root, again)
     if site.is_personal and person.has_plugin(host):
-        twice = f" It has keepfs's own entries too: `{site.command(host)}` takes those out." if is_wired else ""
-        yield _Finding(parts[0].paths[0], f"The keepfs plugin is on. Its commands were not run.{twice}")
-        if not launcher.on_path("keepfs"):
-            yield _Finding(parts[0].paths[0], "The plugin runs keepfs, which is not on PATH.", is_problem=True)
+        yield from _of_the_plugin(parts[0].paths[0], is_wired_too=is_wired)
         return
     if not is_wired:
         return
@@ -88,6 +80,22 @@ def _examine(host: Host, site: Site, person: Person, root: str) -> Iterator[_Fin
     for part in parts:
         for name, warning in part.hidden_rules(project.peek).items():
             yield _Finding(name, warning)
+
+
+def _unreadable(broken: dict[_Place, KeepfsError], project: ProjectFiles, *, is_wired: bool) -> Iterator[_Finding]:
+    for (part, name), cause in broken.items():
+        if isinstance(cause, OutsideError):  # no problem, since the host follows the link
+            if is_wired:
+                yield _Finding(name, "It is a link out of the project, and was not checked.")
+        elif "keepfs" in (project.peek(name) or "") or (is_wired and part.role != "rules"):
+            yield _Finding(name, _how_to_repair(cause), is_problem=True)
+
+
+def _of_the_plugin(settings: str, *, is_wired_too: bool) -> Iterator[_Finding]:
+    twice = " It has keepfs's own entries too: `keepfs setup` takes those out." if is_wired_too else ""
+    yield _Finding(settings, f"The keepfs plugin is on. Its commands were not run.{twice}")
+    if not launcher.on_path("keepfs"):
+        yield _Finding(settings, "The plugin runs keepfs, which is not on PATH.", is_problem=True)
 
 
 def _read(parts: list[Part], project: ProjectFiles) -> tuple[dict[_Place, str], dict[_Place, KeepfsError]]:
@@ -195,7 +203,7 @@ def _trusted_arguments(part: Part, given: Words, root: str) -> Words:
     """The arguments to run with, if each is one that `generate` writes or is --read-only. Otherwise empty."""
     if part.role == "hooks":
         return given if len(given) == 3 and given[:2] == ("hook", part.host.name) and given[2][:1].isalpha() else ()
-    known = {"mcp", "--agent", part.host.name, "--root", WORKSPACE, "--read-only", *EVERYDAY, "all"}
+    known = {"mcp", "--agent", part.host.name, "--root", "--folder", WORKSPACE, "--read-only", *EVERYDAY, "all"}
     is_known = given[:1] == ("mcp",) and known.issuperset(given)
     return tuple(root if word == WORKSPACE else word for word in given) if is_known else ()
 

@@ -78,7 +78,7 @@ def personal_parts() -> tuple[Part, ...]:
     """The parts that wire a host for every project. They have the form of a project's, in other files.
 
     A host lets a project's server replace a person's of the same name. It would load both sets of rules, so there are
-    none here: the server's instructions and the hooks say what they would.
+    none here: the tools' descriptions and the hooks say what they would.
     """
     claude, codex, cursor, gemini, copilot, opencode = map(host_folders().get, HOSTS)
     claude_json = f"{_folder('CLAUDE_CONFIG_DIR', '~')}/.claude.json"
@@ -104,6 +104,8 @@ def personal_parts() -> tuple[Part, ...]:
 def _moved(name: str, role: Role, *paths: str) -> Part:
     """The part that a project has in the file `name`, in other files. The last is the one to create."""
     part = next(part for part in PARTS if part.role == role and name in part.paths)
+    if isinstance(part, JsonServer) and part.options:  # the open folder may have its store above it, or none
+        part = replace(part, options=("--folder", WORKSPACE))
     return replace(part, paths=paths, default=paths[-1], personal=())
 
 

@@ -23,8 +23,6 @@ class Wish:
     renames: bool
     """Whether `project` was given, and so replaces a name that is already in the rules."""
     read: Reader
-    variables: Words = ()
-    """The environment variables in which this person's settings say that their providers' keys are."""
     path: str = ""
     """The path of the file that is being edited."""
 

@@ -48,9 +48,9 @@ class Plan:
         with _blaming(record):
             self._leftovers = _Leftovers(self._project, record)
 
-    def wire(self, words: launcher.Words, project: str = "", *, renames: bool = False, variables: launcher.Words = ()) -> None:
+    def wire(self, words: launcher.Words, project: str = "", *, renames: bool = False) -> None:
         """Plan to add the host's parts, launched by `words`. With `renames`, `project` replaces the old name."""
-        wish = Wish(words, project, renames, self._project.peek, variables)
+        wish = Wish(words, project, renames, self._project.peek)
         for part in self._parts:
             name = self._place(part)
             with _blaming(name):
@@ -84,7 +84,9 @@ class Plan:
 
     def changes(self) -> list[Change]:
         return [
-            Change(path=file.path, holds=tuple(self._roles[file.path]), action=_action(file), diff=self._project.diff(file))
+            Change(
+                path=file.path, holds=tuple(self._roles[file.path]), action=_action(file), diff=self._project.diff(file)
+            )
             for file in map(self._project.open, self._roles)
         ]
 

@@ -14,6 +14,7 @@ from keepfs.agents.wiring.jsonc import Document, Keys
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part, Wish
 from keepfs.errors import InvalidInputError
+from keepfs.store.config import key_variables
 
 NAME = "keepfs"
 WORKSPACE = "${workspaceFolder}"
@@ -153,7 +154,7 @@ class TomlServer(_Server):
         named = (entry or {}).get("env_vars", [])
         if not isinstance(named, list):
             raise InvalidInputError(f"env_vars of {_TABLES}.{NAME} should be a list.")
-        variables = named + [name for name in dict.fromkeys((*_VARIABLES, *wish.variables)) if name not in named]
+        variables = named + [name for name in dict.fromkeys((*_VARIABLES, *key_variables())) if name not in named]
         if words == _words(entry) and variables == named:
             return text
         fields = {"command": words[0], "args": list(words[1:]), "env_vars": variables}
