@@ -77,7 +77,7 @@ def test_each_file_has_its_hosts_shape(generate, root):
     assert read(root / ".github/hooks/keepfs.json")["hooks"]["Stop"][0]["command"] == "keepfs hook copilot Stop"
     assert "\nalwaysApply: true\n---\n" in (root / ".cursor/rules/keepfs.mdc").read_text()
     server = {"type": "stdio", "command": "keepfs", "args": ["mcp", "--agent", "claude", "--tools", "everyday"]}
-    assert read(root / ".mcp.json") == {"mcpServers": {"keepfs": server}}
+    assert read(root / ".mcp.json") == {"mcpServers": {"keepfs": {**server, "alwaysLoad": True}}}
     assert read(root / ".vscode/mcp.json")["servers"]["keepfs"]["args"][-2:] == ["--root", "${workspaceFolder}"]
     local = {"type": "local", "command": ["keepfs", "mcp", "--agent", "opencode", "--tools", "everyday"]}
     assert read(root / "opencode.json") == {"mcp": {"keepfs": local}}
@@ -219,6 +219,7 @@ def test_codexs_table_is_updated_and_removed_among_later_ones(generate, root):
         "command": "env",
         "args": ["keepfs", "mcp", "--agent", "codex", "--tools", "everyday"],
         "env": {"A": "1"},
+        "omit_tools_from": ["deferred"],
     }
     generate("codex", "--remove")
     assert config.read_text().strip() == later.strip()

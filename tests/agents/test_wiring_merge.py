@@ -153,6 +153,7 @@ def test_toml_gains_one_server_and_nothing_else(top, tables, ending, saved_as):
         assert merged["mcp_servers"].pop("keepfs") == {
             "command": "keepfs",
             "args": ["mcp", "--agent", "codex", "--tools", "everyday"],
+            "omit_tools_from": ["deferred"],
         }
         assert merged == {"mcp_servers": {}, **tomllib.loads(text)}
         assert wire(root, "codex") == {"unchanged"}

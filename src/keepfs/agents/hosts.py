@@ -10,7 +10,8 @@ a failure on stderr in a line that starts with `error:`.
 opencode has no command hooks, so its plugin runs the command itself, with a timeout and inside try/catch. On stdin
 it writes one JSON object and closes the pipe. Every event has `session_id` and `cwd` (the project's directory).
 
-    session.created      once for each session, a subagent's too; also for one that the plugin first meets later
+    session.created      once for each session; also for one that the plugin first meets later
+    subagent.created     in its place for a subagent, whose events all have its parent's `session_id`, and `agent_id`
     session.compacted    after compaction
     chat.message         adds `prompt`: the user's text
     tool.execute.before  adds `tool_name` and `tool_input`: the tool's arguments, as they are
@@ -21,7 +22,7 @@ it writes one JSON object and closes the pipe. Every event has `session_id` and 
 The answer is `{}`, or has some of these:
 
     context   Text for the model. From session.created and session.compacted it is the briefing: keep the latest
-              for that session, and push it onto the system prompt of each request. From chat.message: add it to
+              for that session, and append it to the system prompt of each request. From chat.message: add it to
               what is kept, until the next briefing, since it is not sent twice. From tool.execute.after: append
               it to the tool's output.
     notice    Text for the person (a toast or the log), never for the model.
@@ -91,7 +92,7 @@ class Host(Value):
     wants_plain_json: bool = False
     """Whether it may reject a comment or a trailing comma."""
     first_step: str | None = None
-    """What the person must do before it runs hooks that `setup` wrote."""
+    """What the person must do in the host after `setup`."""
     rules_bytes: int | None = None
     """How much of its rules file it reads, if there is a limit."""
 
@@ -173,6 +174,7 @@ _ALL = (
         ),
         halt=lambda reason: {"hookSpecificOutput": _decision("ask", reason)},
         wants_plain_json=True,
+        first_step="It asks before each keepfs tool, until you allow `mcp__keepfs` with /permissions.",
         automatic=(_BRIEFING, _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=(_SAVING,),
     ),
@@ -284,6 +286,7 @@ _ALL = (
         timeout_unit="ms",
         events=(
             Event(name="session.created", moment="start"),
+            Event(name="subagent.created", moment="subagent"),
             Event(name="session.compacted", moment="compacted"),
             Event(name="chat.message", moment="prompt"),
             Event(name="tool.execute.before", moment="before", takes_context=False),

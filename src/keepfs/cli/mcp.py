@@ -53,7 +53,6 @@ def mcp(call: Invocation) -> None:
                 if not call.memory.has_store:
                     call.look_again()
                 call.memory.hooks.hurry(SERVING)
-                call.memory.hooks.accept_no_store()
                 return call.memory
             except NotFoundError as error:
                 raise NotFoundError(

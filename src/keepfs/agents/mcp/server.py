@@ -86,7 +86,12 @@ def create_server(
     """
 
     async def run(job: Callable[[Memory], T]) -> T:
-        return await anyio.to_thread.run_sync(lambda: job(get_memory()))
+        def work() -> T:
+            memory = get_memory()
+            memory.hooks.accept_no_store()
+            return job(memory)
+
+        return await anyio.to_thread.run_sync(work)
 
     async def listen(
         request: Request, params: types.SubscriptionsListenRequestParams

@@ -4,6 +4,9 @@ import { execFile } from "node:child_process";
 
 const COMMAND = {{command}};
 const TIMEOUTS = {{timeouts}};
+const OUTPUT_CHARS = 100000;
+// These change nothing, so they need not wait for a warning.
+const READERS = new Set(["read", "grep", "glob", "list"]);
 
 // Never rejects: a memory that fails must not stop the agent.
 function hook(event, input) {
@@ -24,6 +27,8 @@ function hook(event, input) {
 function memoryOf(cwd, notify) {
   // For each session, a promise of what its system prompt gains. Chaining on it keeps events in order.
   const sessions = new Map();
+  // For each subagent's session, the session of the person.
+  const parents = new Map();
 
   // opencode loads both a person's copy of this file and then a project's. Only the later one speaks.
   const speakers = (globalThis[Symbol.for("keepfs.speakers")] ??= new Map());
@@ -31,13 +36,16 @@ function memoryOf(cwd, notify) {
 
   async function ask(event, id, fields) {
     if (speakers.get(cwd) !== sessions) return undefined;
-    const { context, notice } = await hook(event, { session_id: id, cwd, ...fields });
+    const who = parents.has(id) ? { session_id: parents.get(id), agent_id: id } : { session_id: id };
+    const { context, notice, deny } = await hook(event, { ...who, cwd, ...fields });
     if (notice) Promise.resolve(notice).then(notify).catch(() => {});
+    if (deny) throw new Error(deny); // only before a tool, where this is how opencode is kept from running it
     return context;
   }
 
   function kept(id) {
-    if (!sessions.has(id)) sessions.set(id, ask("session.created", id).then((text) => (text ? [text] : [])));
+    const start = parents.has(id) ? "subagent.created" : "session.created";
+    if (!sessions.has(id)) sessions.set(id, ask(start, id).then((text) => (text ? [text] : [])));
     return sessions.get(id);
   }
 
@@ -50,12 +58,19 @@ function memoryOf(cwd, notify) {
     system: async (id) => (id ? (await kept(id)).join("\n\n") : ""),
     prompt: (id, prompt) =>
       update(id, async (texts) => [...texts, await ask("chat.message", id, { prompt })].filter(Boolean)),
-    async tool(id, tool_name, tool_input) {
+    async before(id, tool_use_id, tool_name, tool_input) {
+      if (READERS.has(tool_name)) return;
       await kept(id);
-      return ask("tool.execute.after", id, { tool_name, tool_input });
+      await ask("tool.execute.before", id, { tool_use_id, tool_name, tool_input });
     },
-    async event(type, id) {
+    async after(id, tool_use_id, tool_name, tool_input, output, exit_code) {
+      await kept(id);
+      const tool_response = { output: output.slice(-OUTPUT_CHARS), exit_code };
+      return ask("tool.execute.after", id, { tool_use_id, tool_name, tool_input, tool_response });
+    },
+    async event(type, id, parent) {
       if (!id) return;
+      if (parent) parents.set(id, parents.get(parent) ?? parent);
       if (type === "session.created") await kept(id);
       if (type === "session.compacted" || type === "session.compaction.ended") {
         await update(id, async (texts) => {
@@ -63,8 +78,8 @@ function memoryOf(cwd, notify) {
           return briefing ? [briefing] : texts;
         });
       }
-      if (type === "session.idle" || type === "session.deleted") await ask(type, id);
-      if (type === "session.deleted") sessions.delete(id);
+      if ((type === "session.idle" || type === "session.deleted") && !parents.has(id)) await ask(type, id);
+      if (type === "session.deleted") for (const map of [sessions, parents]) map.delete(id);
     },
   };
 }
@@ -75,7 +90,10 @@ export default {
   async server({ directory, client }) {
     const memory = memoryOf(directory, (message) => client.tui.showToast({ body: { message, variant: "info" } }));
     return {
-      event: ({ event }) => memory.event(event.type, event.properties?.sessionID ?? event.properties?.info?.id),
+      event({ event: { type, properties } }) {
+        const parent = type === "session.created" ? properties?.info?.parentID : undefined;
+        return memory.event(type, properties?.sessionID ?? properties?.info?.id, parent);
+      },
       async "chat.message"(input, output) {
         const typed = output.parts.filter((part) => part.type === "text" && !part.synthetic);
         await memory.prompt(input.sessionID, typed.map((part) => part.text).join("\n"));
@@ -85,9 +103,10 @@ export default {
         // Each entry becomes a message, and some models refuse a second system message.
         if (text) output.system[0] = [output.system[0], text].filter(Boolean).join("\n\n");
       },
-      async "tool.execute.after"(input, output) {
+      "tool.execute.before": (input, output) => memory.before(input.sessionID, input.callID, input.tool, output.args),
+      async "tool.execute.after"({ sessionID, callID, tool, args }, output) {
         if (typeof output?.output !== "string") return;
-        const text = await memory.tool(input.sessionID, input.tool, input.args);
+        const text = await memory.after(sessionID, callID, tool, args, output.output, output.metadata?.exit);
         if (text) output.output += `\n\n${text}`;
       },
     };
@@ -101,9 +120,12 @@ export default {
       const first = e.system[0];
       if (text) e.system[0] = first ? { ...first, text: `${first.text}\n\n${text}` } : { type: "text", text };
     });
+    await ctx.tool.hook("execute.before", (e) => memory.before(e.sessionID, e.id, e.tool, e.input));
     await ctx.tool.hook("execute.after", async (e) => {
       const content = e.status === "completed" ? e.result.content : undefined;
-      const text = content !== undefined && (await memory.tool(e.sessionID, e.tool, e.input));
+      if (content === undefined) return;
+      const output = typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
+      const text = await memory.after(e.sessionID, e.id, e.tool, e.input, output, e.result.metadata?.exit);
       if (!text) return;
       const longer = typeof content === "string" ? `${content}\n\n${text}` : [...content, { type: "text", text }];
       e.result = { ...e.result, content: longer };
@@ -112,7 +134,8 @@ export default {
     (async () => {
       for await (const event of ctx.event.subscribe({ signal: stop.signal })) {
         const here = (event.location?.directory ?? ctx.location.directory) === ctx.location.directory;
-        if (here) await memory.event(event.type, event.data?.sessionID);
+        const parent = event.type === "session.created" ? event.data?.parentID : undefined;
+        if (here) await memory.event(event.type, event.data?.sessionID, parent);
       }
     })().catch(() => {});
     return () => stop.abort();

@@ -12,7 +12,16 @@ from keepfs.agents.wiring.hooks import HookLists
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part, Role
 from keepfs.agents.wiring.rules import ClaudeRules, CursorRule, OpencodePlugin, OpencodeRules, RulesBlock
-from keepfs.agents.wiring.servers import EVERYDAY, NAME, WORKSPACE, GeminiServer, JsonServer, OpencodeServer, TomlServer
+from keepfs.agents.wiring.servers import (
+    EVERYDAY,
+    NAME,
+    WORKSPACE,
+    ClaudeServer,
+    GeminiServer,
+    JsonServer,
+    OpencodeServer,
+    TomlServer,
+)
 
 _claude = HOSTS["claude"]
 _codex = HOSTS["codex"]
@@ -26,7 +35,7 @@ _ROOTED = ("--root", WORKSPACE)
 PARTS: tuple[Part, ...] = (
     ClaudeRules(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
     HookLists(_claude, "hooks", (".claude/settings.json",), personal=(".claude/settings.local.json",)),
-    JsonServer(_claude, "MCP", (".mcp.json",)),
+    ClaudeServer(_claude, "MCP", (".mcp.json",)),
     RulesBlock(_codex, "rules", ("AGENTS.override.md", "AGENTS.md"), default="AGENTS.md"),
     HookLists(_codex, "hooks", (".codex/hooks.json",)),
     TomlServer(_codex, "MCP", (".codex/config.toml",)),

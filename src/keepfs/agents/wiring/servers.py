@@ -21,13 +21,14 @@ WORKSPACE = "${workspaceFolder}"
 EVERYDAY = ("--tools", "everyday")
 """The option of `keepfs mcp` that all generated wiring has."""
 
+_KEYS = ("OPENAI_API_KEY", "VOYAGE_API_KEY", "KEEPFS_KEY")
 # Codex gives a server only the variables that `env_vars` names. Without these, the server would have another personal
 # store, other settings and other models than the hooks.
 _VARIABLES = (
     "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
     "KEEPFS_ROOT", "KEEPFS_MEANING", "KEEPFS_RESIDENT", "KEEPFS_RUNTIME_DIR",
-    "KEEPFS_KEY", "KEEPFS_CONTROL_PLANE", "KEEPFS_CA_FILE", "KEEPFS_ALLOW_HTTP",
-    "OPENAI_API_KEY", "VOYAGE_API_KEY", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT",
+    "KEEPFS_CONTROL_PLANE", "KEEPFS_CA_FILE", "KEEPFS_ALLOW_HTTP",
+    *_KEYS, "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT",
     "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE",
 )  # fmt: skip
 _TABLES = "mcp_servers"
@@ -97,6 +98,9 @@ class JsonServer(_Server):
         elif words:
             for name, value in self._fields(words).items():
                 document.set((*keys, name), value)
+        for inner, value in self._defaults().items() if words else ():
+            if document.get(*keys, *inner) is None:
+                document.set((*keys, *inner), value)
         return document.text
 
     def remove(self, text: str) -> str:
@@ -116,8 +120,21 @@ class JsonServer(_Server):
     def _fields(self, words: Words) -> dict[str, Any]:
         return {"command": words[0], "args": list(words[1:])}
 
+    def _defaults(self) -> dict[Keys, Any]:
+        """What any entry gets where the user has set nothing, by its keys inside the entry."""
+        return {}
+
+
+class ClaudeServer(JsonServer):
+    def _defaults(self) -> dict[Keys, Any]:
+        return {("alwaysLoad",): True}  # or the model must search for the tools before it can save
+
 
 class GeminiServer(JsonServer):
+    def _defaults(self) -> dict[Keys, Any]:
+        """Gemini CLI keeps from a server each variable that looks like a secret, unless `env` names it."""
+        return {("env", name): f"${name}" for name in (*_KEYS, *key_variables())}
+
     def cautions(self, text: str) -> list[str]:
         names = Document(text).get("context", "fileName")
         cautions = super().cautions(text)
@@ -155,9 +172,10 @@ class TomlServer(_Server):
         if not isinstance(named, list):
             raise InvalidInputError(f"env_vars of {_TABLES}.{NAME} should be a list.")
         variables = named + [name for name in dict.fromkeys((*_VARIABLES, *key_variables())) if name not in named]
-        if words == _words(entry) and variables == named:
+        hidden = (entry or {}).get("omit_tools_from", ["deferred"])  # or the model must search for the tools
+        fields = {"command": words[0], "args": list(words[1:]), "env_vars": variables, "omit_tools_from": hidden}
+        if fields.items() <= (entry or {}).items():
             return text
-        fields = {"command": words[0], "args": list(words[1:]), "env_vars": variables}
         lines = [f"[{_TABLES}.{NAME}]", *(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}" for key in fields)]
         return _checked(text, parts.append(text, "\n".join(lines)), {**(entry or {}), **fields})
 
