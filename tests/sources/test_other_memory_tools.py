@@ -264,3 +264,29 @@ def test_avm_keeps_what_its_permissions_restricted(avm, memory, open_as, monkeyp
     assert said(open_as("clerk")) == said(open_as("trader")) == ["Deckhands earn 30.", "Fuel costs 12."]
     assert len(said(memory)) == 3
     assert counts(import_path(memory, avm.path)) == {"unchanged": 4}
+
+
+def test_memofs_from_its_command_line_keeps_its_authors_and_not_its_template(memory, root):
+    core = (
+        "# Core Memory\n\nThis file stores durable, high-signal memory for the current agent/project.\n\n"
+        "## Identity\n- Project: Unknown\n\n## Stable Facts\n- Add stable facts here.\n\n"
+        "## Constraints\n- Add durable constraints here.\n"
+    )
+    (problem,) = import_path(memory, write(root / ".memofs", {"memory/core.md": core})).problems
+    assert ("untouched template" in problem.message, memory.list()) == (True, [])
+    actors = [{"type": "agent", "id": "claude"}, {"type": "user"}, {"type": "agent"}]
+    times = [f"2026-03-02T09:15:0{n}.000Z" for n in range(3)]
+    events = ({"type": "memory.created", "timestamp": at, "actor": by} for at, by in zip(times, actors, strict=True))
+    files = {
+        "memory/core.md": f"{core}- Ship on Mondays.\n",
+        "memory/notes.md": "".join(f"## {at}\n- kind: note\n\nPier {n} is shut.\n\n" for n, at in enumerate(times)),
+        "events/memory-events.jsonl": "\n".join(map(json.dumps, events)),
+    }
+    assert counts(import_path(memory, write(root / ".memofs", files))) == {"added": 4}
+    notes = [one(memory, f"Pier {n}") for n in range(3)]
+    assert [(note.author, note.channel) for note in notes] == [
+        ("claude", "agent"),
+        ("pat", "user"),
+        ("memofs", "agent"),
+    ]
+    assert one(memory, "Mondays").kind == "constraint"

@@ -13,6 +13,7 @@ from keepfs.sources import import_path
 from keepfs.sources.exports import write_csv
 from keepfs.sources.formats import FORMATS
 from keepfs.sources.readers import spreadsheet
+from keepfs.sources.units import ImportContext
 
 
 @pytest.mark.parametrize(
@@ -149,9 +150,10 @@ def test_csv_keeps_text_as_text_and_reads_back_to_the_same_memories(memory, keep
 def test_any_text_survives_csv(tmp_path, text):
     with (tmp_path / "one.csv").open("w", encoding="utf-8", newline="") as file:
         write_csv([{"keepfs": 1, "text": text}], file)
-    assert [fields for _, fields in spreadsheet.read(str(tmp_path / "one.csv"), None)] == [
-        {"keepfs": "1", "text": text}
-    ]
+    assert [
+        fields
+        for _, fields in spreadsheet.read(str(tmp_path / "one.csv"), ImportContext(root="", namespace=None, agent=""))
+    ] == [{"keepfs": "1", "text": text}]
 
 
 def test_markdown_is_for_reading(memory, keepfs):
@@ -162,3 +164,21 @@ def test_markdown_is_for_reading(memory, keepfs):
         f"`{old.id}` · **not live** · 2026-03-02 · pat · tags deck\n\n> Use oars.\n\n"
         f"`{new.id}` · 2026-03-02 · pat · tags deck · supersedes {old.id}\n\n> Use sails.\n> ## Not a heading\n"
     )
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Description,kind\nFirst one.,decision\nSecond,note\n",
+        "Crew notes\n\nDescription;Type\nFirst one.;text\nSecond;note\n",
+        "Description,kind,channel\nFirst one.,note,user\nSecond,note,user\n",
+        ",Description,Type\n0,First one.,note\n1,Second,note\n",
+        "Description,Price ($)\nFirst one.,note\nSecond,note\n",
+    ],
+)
+def test_a_text_column_by_another_name_must_be_picked(memory, keepfs, root, table):
+    (root / "a.csv").write_text(table)
+    with pytest.raises(InvalidInputError, match=r"Its columns are: Description, .*--text-column"):
+        import_path(memory, root / "a.csv")
+    keepfs("import", "a.csv", "--text-column", "description")
+    assert sorted(line["text"] for line in memory.export()) == ["First one.", "Second"]

@@ -42,6 +42,7 @@ def declare_import(parser: ArgumentParser) -> None:
     parser.add_argument("--namespace", help="the namespace of records that state none")
     parser.add_argument("--user", metavar="NAME", help="the user of records that state none")
     parser.add_argument("--channel", help="the channel of records that state none; tool or external overrides all")
+    parser.add_argument("--text-column", metavar="NAME", help="a CSV's column of memories, if it is not `text`")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and store nothing")
 
 
@@ -49,7 +50,8 @@ def import_(call: Invocation) -> int:
     from keepfs.sources import import_path
 
     source = sys.stdin.buffer if call.options.path == "-" else call.options.path
-    report = import_path(call.memory, source, **call.given("format", "namespace", "user", "channel", "dry_run"))
+    options = call.given("format", "namespace", "user", "channel", "text_column", "dry_run")
+    report = import_path(call.memory, source, **options)
     warn_of_problems(call.console, report)
     call.console.result(report, lambda: summary(report))
     if report.unreadable:

@@ -29,7 +29,7 @@ from keepfs.model.fields import (
     to_event,
 )
 from keepfs.model.filters import Scope
-from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
+from keepfs.model.offers import BY_ITS_SOURCE, EMPTY, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import (
     ARCHIVED,
     CONFLICTED,
@@ -135,6 +135,8 @@ class Importer:
             self._add(_Item(place=place, draft=self._offered(step), is_update=step.is_update))
         elif isinstance(step, Shelving):
             self._shelvings.append((place, step))
+        elif isinstance(step, Settled) and step.outcome == EMPTY:
+            _note(self._remarks, place, str(step.reason))
         elif isinstance(step, Settled):
             self._count(place, step.outcome, step.reason)
             self._runtime.progress("Importing", self._counts.total(), None)

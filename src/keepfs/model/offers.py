@@ -12,6 +12,9 @@ from keepfs.model.value import Value
 BY_ITS_SOURCE = ("source",)
 """The `names` of an event that a source caused. A source takes back only its own events, never a person's."""
 
+EMPTY = "empty"
+"""The outcome for a source that holds nothing. It has a reason, and counts as no record."""
+
 Place = tuple[str, int | None]
 """Where a record came from: a path or an address, and a line."""
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits
-from keepfs.sources import documents, json_records
+from keepfs.model.offers import EMPTY, Settled
+from keepfs.sources import chat_exports, documents, json_records
 from keepfs.sources.dialects import host_of
-from keepfs.sources.units import Found, ImportContext
+from keepfs.sources.units import Found, ImportContext, Unit
 from keepfs.system.files import as_text
 
 # For each format: its function in `readers`, and a description for the user.
@@ -33,10 +34,18 @@ FORMATS = {
     "gemini-transcript": ("transcripts.read", "a Gemini CLI session, or a folder of them"),
     "copilot-transcript": ("transcripts.read", "a Copilot session's events.jsonl, or a folder of them"),
     "cursor-transcript": ("transcripts.read", "a Cursor agent's transcript, or a folder of them"),
-    "chat": ("chat.read", "messages as JSON, each with a role and content"),
+    "chat": ("chat.read", "messages as JSON, each with a role and content, or ChatGPT's or Claude's export"),
 }
 RULE_FILES = ("claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".cursorrules")
 RULE_PLACES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".cursorrules", ".cursor/rules", ".claude/CLAUDE.md")
+_LACKS = {
+    "csv": "it has a header and no rows",
+    "memofs": "it has no notes, and its core is the untouched template",
+    "rules": "it has no text but what keepfs generated",
+    "chat": "it has no text from a person or an assistant. System and tool messages are left out",
+    "transcript": "it has nothing that you or the assistant said. Subagents' sessions, tool calls and injected "
+    "context are left out",
+}
 _SAMPLED_RECORDS = 200
 _SAMPLED_FILES = 50
 _SPEAKER_KEYS = {"role", "speaker", "sender", "author", "from"}
@@ -52,6 +61,17 @@ def reader(name: str) -> Callable[[str, ImportContext], Iterator[Found]]:
         import_module(f"keepfs.sources.readers.{module}"), function
     )
     return read
+
+
+def or_why_not(found: Iterator[Found], path: str, format: str) -> Iterator[Found]:
+    """What a reader found. If that is nothing at all, a remark that says so."""
+    is_empty = True
+    for place, value in found:
+        is_empty = is_empty and isinstance(value, Unit) and not value.parts
+        yield place, value
+    if is_empty:
+        lack = _LACKS.get(format.rpartition("-")[2], "it has no record with any text")
+        yield (path, None), Settled(outcome=EMPTY, reason=f"Nothing was stored: read as {format}, {lack}.")
 
 
 def recognise(path: str) -> str:
@@ -84,6 +104,8 @@ def _of_folder(path: str) -> str | None:
     name = os.path.basename(os.path.abspath(path))
     if has(".memofs") or name == ".memofs" or (has("manifest.json") and has("memory/notes.md", "memory/core.md")):
         return "memofs"
+    if chat_exports.files_in(path):
+        return "chat"
     if has("MEMORY.md") or name.startswith("agent-memory"):
         return "claude-memory"
     if any(_of_markdown(note) == "basic-memory" for note in islice(documents.walk(path, (".md",)), _SAMPLED_FILES)):
@@ -110,6 +132,8 @@ def _of_file(path: str) -> str | None:
         from keepfs.sources.readers.avm import is_avm
 
         return "avm" if is_avm(path) else None
+    if name.endswith(".zip"):
+        return "chat"
     if name.endswith((".csv", ".tsv")):
         return "csv"
     if name.endswith(".md"):

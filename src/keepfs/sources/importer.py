@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from keepfs import Memory
+from keepfs.errors import InvalidInputError
 from keepfs.model.fields import default_namespace
 from keepfs.model.offers import Report
 from keepfs.model.users import NOT_GIVEN
@@ -28,12 +29,17 @@ def import_path(
     namespace: str | None = None,
     user: str = NOT_GIVEN,
     channel: str | None = None,
+    text_column: str | None = None,
     dry_run: bool = False,
 ) -> Report:
     """Import a file, a folder or a binary stream. The format is recognised, unless `format` names it.
 
     `namespace`, `user` and `channel` apply to records that state none. A stream is JSON Lines by default.
+    `text_column` names the column of memories in a CSV.
     """
+    if text_column and format not in (None, "csv"):
+        raise InvalidInputError("text_column goes only with a CSV.").about("text_column")
+    format = "csv" if text_column else format
     namespace = default_namespace(namespace, user, memory.agent, memory.user)
 
     def intake(name: str) -> Intake:
@@ -41,13 +47,14 @@ def import_path(
 
     def from_stream(stream: IO[bytes], name: str) -> Report:
         if format in (None, "jsonl"):
-            return intake("jsonl").run(((name, number), value) for number, value in read_lines(stream))
+            lines = (((name, number), value) for number, value in read_lines(stream))
+            return intake("jsonl").run(formats.or_why_not(lines, name, "jsonl"))
         read = formats.reader(format)
         with _spooled(stream) as copy:
-            found = read(copy, context.replace(stream=copy))
+            found = formats.or_why_not(read(copy, context.replace(stream=copy)), name, format)
             return intake(format).run(((name, line), value) for (_, line), value in found)
 
-    context = ImportContext(root=str(memory.root), namespace=namespace, agent=memory.agent)
+    context = ImportContext(root=str(memory.root), namespace=namespace, agent=memory.agent, text_column=text_column)
     if not isinstance(path, (str, os.PathLike)):
         return from_stream(path, _STREAM)
     path = os.fspath(path)
@@ -57,7 +64,7 @@ def import_path(
                 if not os.path.isfile(path):  # a pipe can be read only once
                     return from_stream(stream, path)
         name = format or formats.recognise(path)
-        return intake(name).run(formats.reader(name)(path, context))
+        return intake(name).run(formats.or_why_not(formats.reader(name)(path, context), path, name))
 
 
 @contextmanager

@@ -60,6 +60,7 @@ class ImportContext(Value):
     agent: str
     stream: str | None = None
     """The temporary file that holds what was piped in."""
+    text_column: str | None = None
 
     @property
     def private_unless_asked(self) -> str:
@@ -83,11 +84,6 @@ def is_inside(path: str, folder: str) -> bool:
 
 def unreadable(reason: str) -> Settled:
     return Settled(outcome="unreadable", reason=reason)
-
-
-def left_out(reason: str) -> Settled:
-    """What is no error, and yet holds nothing to store."""
-    return Settled(outcome="transient", reason=f"Not stored. {reason}")
 
 
 def failed(error: KeepfsError) -> Settled:

@@ -10,6 +10,7 @@ from keepfs.errors import InvalidInputError
 from keepfs.gate.echoes import without_recalled
 from keepfs.model import names, users
 from keepfs.model.offers import Place, Settled
+from keepfs.sources.chat_exports import parts_of, without_markup
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import without_cut_secrets
 from keepfs.sources.speech import WHOLE_CHARS, text_of
@@ -26,15 +27,16 @@ _TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date
 
 def read(path: str, context: ImportContext) -> Iterator[Found]:
     ungrouped = Thread(context, None)  # for messages that are records of their own
-    for number, record in records(path):
-        if isinstance(record, InvalidInputError):
-            yield (path, number), record
-        elif (messages := _messages(record)) is None:
-            yield from ungrouped.add((path, number), [record])
-        else:
-            about = as_map(record)
-            thread = Thread(context, _first(about, (*_THREAD_KEYS, "id", "uuid")), about)
-            yield from thread.add((path, number), messages)
+    for file, shown in parts_of(path):
+        for number, record in records(file):
+            if isinstance(record, InvalidInputError):
+                yield (shown, number), record
+            elif (messages := _messages(record)) is None:
+                yield from ungrouped.add((shown, number), [record])
+            else:
+                about = as_map(record)
+                thread = Thread(context, _first(about, (*_THREAD_KEYS, "id", "uuid")), about)
+                yield from thread.add((shown, number), messages)
 
 
 class Thread:
@@ -74,7 +76,6 @@ class Thread:
         fields = {
             "ref": own_id or f"{thread}:{self._position + 1}",
             "thread": thread,
-            "position": self._position + 1,
             "created": at,
             "namespace": self._namespace,
             "author": speaker if speaker not in _ROLES.values() else None,
@@ -82,9 +83,18 @@ class Thread:
         }
         if user := users.named_in(message) or self._user:
             fields |= {"namespace": None, "extra": {"user_id": user}}
-        for turn in turns(ascii((thread, own_id or self._digest_so_far, said)), speaker, said, fields):
-            self._position += 1
-            yield turn
+        key = (thread, own_id or self._digest_so_far)
+        parts = [(ascii((*key, said)), speaker, without_markup(said), fields)]
+        for attached in map(as_map, as_list(message.get("attachments"))):
+            if isinstance(content := attached.get("extracted_content"), str):
+                # Whoever pasted it did not write it, so it is outside text.
+                what = " ".join(str(attached.get("file_name") or "a text").split())[:100]
+                outside = fields | {"channel": "external"}
+                parts.append((ascii((*key, what, content)), f"{speaker} attached {what}", content, outside))
+        for whole_key, label, text, given in parts:
+            for turn in turns(whole_key, label, text, given | {"position": self._position + 1}):
+                self._position += 1
+                yield turn
 
 
 def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | Settled]:

@@ -24,8 +24,10 @@ from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_list, as
 _NOTE_START = re.compile(r"(?m)^## (\d{4}-\d\d-\d\dT\S+)(?: +[—–-] +(.*))?[ \t]*\n\s*?(?=- kind:)")
 _HEADER_LINE = re.compile(r"- (kind|tags|confidence|source|writer|metadata):[ \t]*(.*)(?:\n|\Z)")
 _PLACEHOLDER = re.compile(
-    r"(?im)^[-*] +(?:\[[^\]]*\]|_[^_]*_|\([^)]*\)|tbd|todo|none(?: yet)?|add .* here|\.\.\.)?\.?[ \t]*$"
+    r"(?im)^[-*] +(?:\[[^\]]*\]|_[^_]*_|\([^)]*\)|tbd|todo|none(?: yet)?|add (?:\w+ ){1,3}here|\.\.\.)?\.?[ \t]*$"
+    r"|^(?:# Core Memory|- Project: Unknown|This file stores durable, high-signal memory for the current \S+)[ \t]*$"
 )
+_EMPTY_SECTION = re.compile(r"(?m)^## (?:Identity|Stable Facts|Preferences|Constraints)\s*(?=^## |\Z)")
 _MOST_NOTES_BYTES = 256 * 1024 * 1024
 _CHANNELS = {"user": "user", "agent": "agent", "api": "agent", "system": "agent"}
 _EDGES_THAT_STATE_NO_FACT = ("supersedes", "mentions")
@@ -53,7 +55,8 @@ class _Folder:
         self._actors: dict[str, dict[str, Any]] = {}
         self._retired: dict[str, bool] = {}
         for _, event in self._rows("events/memory-events.jsonl"):
-            note = str(as_map(event.get("metadata")).get("id"))
+            # A note from MemoFS's command line has no id, and shares its time with its event.
+            note = str(as_map(event.get("metadata")).get("id") or event.get("timestamp"))
             action = str(event.get("type")).removeprefix("memory.")
             if action == "created":
                 self._actors[note] = as_map(event.get("actor"))
@@ -96,7 +99,7 @@ class _Folder:
 
     def _core(self) -> Iterator[Found]:
         if os.path.lexists(path := self._path("memory/core.md")):
-            facts = facts_of(_PLACEHOLDER.sub("", documents.read_text(path)))
+            facts = facts_of(_EMPTY_SECTION.sub("", _PLACEHOLDER.sub("", documents.read_text(path))))
             label = self._context.label(path)
             common = {"source": label, "importance": 0.9, "created": documents.date_of(path)}
             parts: list[Fields | Settled] = [
@@ -137,14 +140,15 @@ class _Folder:
         text = note["content"]
         created = note.get("timestamp") or note.get("createdAt")
         key = str(metadata.get("id") or note.get("id") or names.derived_id(ascii((created, text))))
-        actor = self._actors.get(key, {})
+        actor = self._actors.get(key) or self._actors.get(str(created), {})
+        channel = _CHANNELS.get(str(actor.get("type")))
         kind = str(note.get("kind")).lower()
         anchors = [*as_list(metadata.get("anchors") or note.get("anchors")), metadata.get("anchor")]
         fields = {
             "kind": kind if kind in KINDS else "note",
             "created": created,
-            "author": note.get("writer") or actor.get("id"),
-            "channel": _CHANNELS.get(str(actor.get("type"))),
+            "author": note.get("writer") or actor.get("id") or ("memofs" if channel == "agent" else None),
+            "channel": channel,
             "confidence": note.get("confidence"),
             "source": note.get("source") or "memofs",
             "tags": labels_of(note.get("tags") if note.get("tags") != "none" else None),

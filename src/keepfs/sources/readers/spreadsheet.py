@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from keepfs.errors import InvalidInputError
+from keepfs.gate.secrets import redacted
 from keepfs.model import limits, users
 from keepfs.model.fields import FIELD_NAMES, VERSION_KEY
 from keepfs.sources.units import Found, ImportContext, unreadable
@@ -23,6 +24,8 @@ _KNOWN = {*FIELD_NAMES, "namespace", "user", "date", "tag", VERSION_KEY}
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
 _LONGEST_HEADER = 64 * 1024
+_MOST_LISTED = 30
+_NAME = re.compile(r"(?!\d)[^,;|]{1,40}(?<![.!:])")  # of a column, and not a sentence, a number or a date
 _NO_ROW = re.compile(r"[\s\x1a]*(?:```\s*)?")  # the fence ends a table that was copied from a chat
 
 
@@ -31,7 +34,7 @@ def read(path: str, context: ImportContext) -> Iterator[Found]:
     with open(path, "rb") as raw, text_stream(raw, newline="") as file:
         lines = iter(partial(file.readline, limits.IMPORT_LINE_CHARS), "")
         first_lines = list(islice(lines, _HEADER_WITHIN))
-        header, separator, header_line = _header(path, first_lines)
+        header, separator, header_line = _header(path, first_lines, context.text_column)
         width = max(at for at, name in enumerate(header) if name) + 1
         for line, row in _rows(chain(first_lines[header_line:], lines), separator, header_line):
             if isinstance(row, str):
@@ -39,26 +42,28 @@ def read(path: str, context: ImportContext) -> Iterator[Found]:
             elif any(cell.strip() for cell in row[len(header) :]):
                 fix = f"Put quotes around a text that has {separator!r} in it."
                 yield (path, line), unreadable(f"It has {len(row)} cells, and the header {width}. {fix}")
-            elif not _NO_ROW.fullmatch("".join(row)) and _names(row)[:width] != header[:width]:
+            elif not _NO_ROW.fullmatch("".join(row)) and _names(row, context.text_column)[:width] != header[:width]:
                 yield (path, line), _fields(dict(zip(header, row, strict=False)))
 
 
-def _header(path: str, lines: list[str]) -> tuple[list[str], str, int]:
+def _header(path: str, lines: list[str], chosen: str | None) -> tuple[list[str], str, int]:
     """Find the header among a file's first lines. Return its column names, the separator and its line number."""
     found = []
-    for number, line in enumerate(lines, 1):
-        for separator in _SEPARATORS:
-            header = _names(next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), []))
-            if "text" in header:
+    others: list[list[str]] = []  # rows that may be a header, but have no column of memories
+    for separator in _SEPARATORS:
+        above: list[list[str]] = []
+        for number, line in enumerate(lines, 1):
+            row = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), [])
+            header = _names(row, chosen)
+            if "text" in header and (chosen or not any(_outranks(other, row) for other in above)):
                 # Best is the line with the most known columns, then the earliest, then the widest.
                 rank = (len(_KNOWN.intersection(header)), -number, len(header))
                 found.append((rank, header, separator, number))
+            elif "text" not in header and any(cell.strip() for cell in row):
+                above.append(row)
+        others += above
     if not found:
-        raise InvalidInputError(
-            f"{path} has no header with a column `text` in its first {_HEADER_WITHIN} lines. Give that name to the "
-            "column of memories, and save the file as UTF-8. Other columns may be kind, tags, created, author and "
-            "namespace."
-        )
+        raise InvalidInputError(_no_header(path, others, chosen))
     _, header, separator, number = max(found, key=lambda each: each[0])
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise InvalidInputError(f"{path} has two columns named {limits.echo(twice)}. Rename one.")
@@ -66,11 +71,39 @@ def _header(path: str, lines: list[str]) -> tuple[list[str], str, int]:
     return header, separator if len(header) > 1 else "\0", number
 
 
-def _names(row: list[str]) -> list[str]:
+def _outranks(above: list[str], row: list[str]) -> bool:
+    """Whether `row` is only data that has a cell such as `note`, under the real header `above`, which is no title."""
+    theirs, ours = ([name for name in _names(each, None) if name] for each in (above, row))
+    has_more_known = len(_KNOWN.intersection(ours)) - 1 > len(_KNOWN.intersection(theirs))
+    if has_more_known or [_spelled(cell) for cell in row if cell.strip()] == ["text"]:
+        return False
+    if not all(map(_NAME.fullmatch, ours)):
+        return len(theirs) >= min(2, len(ours))
+    return len(theirs) >= len(ours) and all(map(_NAME.fullmatch, theirs))
+
+
+def _no_header(path: str, rows: list[list[str]], chosen: str | None) -> str:
+    named = ([cell.strip() for cell in row if cell.strip()] for row in rows)
+    header = max((row for row in named if all(_NAME.fullmatch(_spelled(cell)) for cell in row)), key=len, default=[])
+    lacks = f"{path} has no header with a column {limits.echo(chosen) if chosen else '`text`'}"
+    if not header:
+        return (
+            f"{lacks} in its first {_HEADER_WITHIN} lines. Give that name to the column of memories, and save the "
+            "file as UTF-8. Other columns may be kind, tags, created, author and namespace."
+        )
+    listed = redacted(", ".join(header[:_MOST_LISTED]))
+    return f"{lacks}. Its columns are: {listed}. Pick the one with the memories by --text-column NAME, or rename it."
+
+
+def _names(row: list[str], chosen: str | None) -> list[str]:
     """A row's cells as column names, with the column of memories renamed to `text`."""
-    spelled = [re.sub(r"[\s_-]+", "_", cell.strip().lstrip("\ufeff").strip('"').lower()) for cell in row]
-    text = next((name for name in _TEXT_NAMES if name in spelled), None)
-    return ["text" if name == text else name for name in spelled]
+    spelled = list(map(_spelled, row))
+    text = next((name for name in ([_spelled(chosen)] if chosen else _TEXT_NAMES) if name in spelled), None)
+    return ["text" if name == text else "other_text" if name == "text" else name for name in spelled]
+
+
+def _spelled(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().lstrip("\ufeff").strip('"').lower())
 
 
 def _rows(source: Iterator[str], separator: str, line: int) -> Iterator[tuple[int, list[str] | str]]:

@@ -10,7 +10,7 @@ from keepfs.model import names
 from keepfs.sources import documents, transcript
 from keepfs.sources.readers.chat import turns
 from keepfs.sources.speech import ASSISTANT
-from keepfs.sources.units import Found, ImportContext, Turn, is_inside, left_out
+from keepfs.sources.units import Found, ImportContext, Turn, is_inside
 
 
 def read(path: str, context: ImportContext) -> Iterator[Found]:
@@ -47,8 +47,6 @@ def sessions_in(path: str) -> list[str]:
 def _session(path: str, context: ImportContext) -> Iterator[Found]:
     session = transcript.read(path)
     yield from (((path, line), error) for line, error in session.problems)
-    if session.is_subagents:
-        yield (path, None), left_out("It is a subagent's session, in which no person spoke.")
     position = 0
     namespace = context.private_unless_asked
     # In the host's own private folder, a turn gets the id that the capture hook would give it, so it is stored once.
