@@ -399,6 +399,23 @@ def test_a_timestamp_alone_does_not_make_claude_code_copilot(fire, memory):
     assert memory.receipts.list()[0].agent == "claude"
 
 
+def test_a_copilot_subagent_is_told_once_though_it_goes_on_in_a_session_of_its_own(fire, memory):
+    """The fields are those that Copilot CLI 1.0.102 sends."""
+    memory.remember(FACT, kind="constraint")
+    who = {"agent_id": "a", "parent_agent_id": "s1"}
+    assert FACT in told(fire("subagentStart", "copilot", agentId="a", parentAgentId="s1"))
+    for _ in ("the project's hooks", "the person's"):
+        assert fire("SubagentStart", "copilot", **who) == {}
+    assert fire("UserPromptSubmit", "copilot", session_id="a", prompt=ASKED, **who) == {}
+
+
+def test_a_subagent_with_no_start_event_is_briefed_with_its_first_tool_result(fire, memory):
+    memory.remember(FACT, kind="constraint")
+    fire("SessionStart", "copilot")
+    assert FACT in told(fire("PostToolUse", "copilot", agent_id="a", tool_name="Bash"))
+    assert fire("PostToolUse", "copilot", agent_id="a", tool_name="Bash") == {}
+
+
 def test_each_copilot_subagent_is_briefed_once_though_both_spellings_fire(fire):
     nested = [fire("SubagentStart", "copilot", agent_id=id, agent_type="explore") for id in "ab"]
     flat = [fire("subagentStart", "copilot", agentName="explore", timestamp=at) for at in (1, 2, 3)]

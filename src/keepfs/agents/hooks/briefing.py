@@ -26,7 +26,7 @@ def brief(call: Call, event: str) -> None:
     payload = call.payload
     if call.history.just_answered(payload.key, event):
         return
-    if event == SUBAGENT and call.history.is_second_of_pair(payload.key):
+    if payload.moment == "subagent" and call.history.is_second_of_pair(payload.key):
         call.record(event)
         return
     has_session = payload.session and event != SUBAGENT and call.memory.has_store
@@ -51,8 +51,12 @@ def brief(call: Call, event: str) -> None:
 
 
 def catch_up(call: Call) -> set[str]:
-    """Send the briefing that the host could not take after a compaction. Returns the ids in its context."""
-    if call.history.lacks_briefing:
-        brief(call, COMPACTED)
+    """Send a briefing that is owed. Returns the ids in the agent's context.
+
+    Some hosts take none after a compaction, and some start a subagent with no event, as Copilot's general-purpose one.
+    """
+    payload = call.payload
+    if call.history.lacks_briefing or (payload.session and payload.subagent and not call.history.is_briefed):
+        brief(call, COMPACTED if call.history.lacks_briefing else SUBAGENT)
         call.history = History(call.receipts.read(), call.payload.subagent)
     return call.history.shown

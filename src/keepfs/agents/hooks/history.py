@@ -86,6 +86,10 @@ class History:
     def captured_turns(self) -> int:
         return max((receipt.turns for receipt in self._all), default=0)
 
+    @property
+    def is_briefed(self) -> bool:
+        return bool(self._context) and self._context[0].event in _BRIEFINGS
+
     def just_answered(self, key: str, *events: str) -> bool:
         """Whether this is the second run of a hook that two configs name."""
         latest = [

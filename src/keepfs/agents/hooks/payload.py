@@ -49,7 +49,7 @@ class Payload(Value):
     tool_response: Any
     """What the tool gave back, or its error, in the host's own shape. `outcome.py` reads it."""
     tool_use: str
-    """The host's id for this use of the tool, if it gives one."""
+    """The host's id for this use of the tool, or else its time, if it gives either."""
     transcript: str
     key: str
     """A checksum of the occasion. If two configs name the hook, both of its runs have the same key."""
@@ -90,17 +90,21 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
     listed = fields.get("workspace_roots")
     roots = _folders(listed if isinstance(listed, list) else [])
     prompt = text("prompt")
-    subagent = text("agent_id", "subagent_id")
-    if moment == "subagent" and not subagent:  # Copilot's CLI gives subagents no id
+    subagent = text("agent_id", "agentId", "subagent_id")
+    parent = text("parent_agent_id", "parentAgentId")
+    session = text("conversation_id", "session_id", "sessionId")
+    if parent and session == subagent:  # Copilot's CLI, after the subagent's start
+        session = parent
+    if moment == "subagent" and not subagent:  # its older versions give subagents no id
         subagent = f"{text('agentName', 'agent_type')}@{fields.get('timestamp')}"
     source = "compact" if moment == "compacted" else text("source")
-    tool_use = text("tool_use_id")
+    tool_use = text("tool_use_id") or (text("timestamp") if text("tool_name") else "")
     occasion = f"{source} {text('prompt_id', 'turn_id', 'generation_id')} {prompt}{tool_use}"
     was_stopped = fields.get("is_interrupt") is True or fields.get("failure_type") == "permission_denied"
     return Payload(
         host=host,
         moment="start" if moment == "compacted" else moment,
-        session=session_of(host.name, text("conversation_id", "session_id", "sessionId")),
+        session=session_of(host.name, session),
         subagent=checksum(subagent) if subagent else "",
         folders=_folders([text("cwd"), *roots, *map(os.environ.get, PROJECT_VARIABLES)]),
         roots=roots,
@@ -111,7 +115,7 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
         tool_response=None if was_stopped else next((fields[key] for key in _RESPONSE_KEYS if key in fields), None),
         tool_use=tool_use,
         transcript=transcript,
-        key=checksum(event.name if moment == "subagent" else occasion),
+        key=checksum(event.name if moment == "subagent" and not parent else occasion),
     )
 
 
