@@ -2,6 +2,7 @@
 
 import json
 
+from keepfs import __version__
 from keepfs.agents.wiring import launcher
 from keepfs.agents.wiring.layout import PARTS
 from keepfs.agents.wiring.parts import Wish
@@ -15,8 +16,13 @@ def files():
     """The text of each file, by its path in the repository."""
     wish = Wish(launcher.PORTABLE, project="", renames=False, read=lambda _: None)
     wired = {part.role: part.add("", wish) for part in PARTS if part.host is PLUGIN_HOST and part.role != "rules"}
-    # With no version, Claude Code takes each commit for one, so an update brings new hooks.
-    plugin = {"name": "keepfs", "description": ABOUT, "author": {"name": "keepfs"}, "license": "MIT"}
+    plugin = {
+        "name": "keepfs",
+        "version": __version__,
+        "description": ABOUT,
+        "author": {"name": "keepfs"},
+        "license": "MIT",
+    }
     marketplace = {
         "name": "keepfs",
         "description": "Memory for AI agents, kept as plain files.",

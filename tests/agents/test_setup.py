@@ -13,6 +13,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from support import PROJECT, TOKEN, Command, git, need
 
+from keepfs import __version__
 from keepfs.agents.hosts import HOSTS
 from keepfs.agents.wiring import launcher
 from keepfs.cli.app import main
@@ -181,6 +182,7 @@ def test_the_plugin_has_what_generate_writes(run, repo):
     run("init")
     run("generate", "agent", "claude")
     [listed] = json.loads((PROJECT / ".claude-plugin/marketplace.json").read_text())["plugins"]
+    assert json.loads((PROJECT / listed["source"] / ".claude-plugin/plugin.json").read_text())["version"] == __version__
     for ours, generated in (("hooks/hooks.json", ".claude/settings.json"), (".mcp.json", ".mcp.json")):
         shipped = (PROJECT / listed["source"] / ours).read_text()
         assert shipped == (repo / generated).read_text(), "Run scripts/regenerate.py."
