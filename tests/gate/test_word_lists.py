@@ -17,6 +17,7 @@ MOST_WORDS = {
     "claims/lexicon.txt": 1743,
     "claims/respellings.txt": 736,
     "claims/links.txt": 109,
+    "cues/grammar.txt": 359,
 }
 
 
@@ -34,7 +35,9 @@ def test_a_word_list_does_not_grow(name):
 
 def test_every_word_list_has_a_limit():
     files = {
-        path.relative_to(PACKAGE).as_posix() for part in ("gate", "claims") for path in (PACKAGE / part).rglob("*.txt")
+        path.relative_to(PACKAGE).as_posix()
+        for part in ("gate", "claims", "cues")
+        for path in (PACKAGE / part).rglob("*.txt")
     }
     fitted = {"gate/trust/weights.txt"}
     assert files - fitted == set(MOST_WORDS), "Find a general mechanism instead of adding a word list."

@@ -39,6 +39,7 @@ NOT_PUBLIC = {
     "Graph.first",
     "Receipt.key",
     "Receipt.run",
+    "Receipt.trace",
     "Receipt.turns",
     "Value.replace",
 }

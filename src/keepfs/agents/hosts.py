@@ -87,6 +87,12 @@ class Host(Value):
     can_ask: bool = True
     """Whether that answer puts the question to the person. If not, it refuses the tool."""
 
+    # How it reports a command's end.
+    sends_result_as_json: bool = False
+    """Whether a tool's result is JSON inside a string."""
+    logs_exit_codes: bool = False
+    """Whether a command's exit status is only in the transcript."""
+
     # How it reads its config.
     timeout_unit: Literal["s", "ms"] = "s"
     wants_plain_json: bool = False
@@ -186,6 +192,7 @@ _ALL = (
         can_ask=False,
         wants_plain_json=True,
         first_step="Codex skips these hooks until you trust them with /hooks.",
+        logs_exit_codes=True,
         rules_bytes=32 * 1024,
         automatic=(_BRIEFING, _PROMPT, _FILE, _NEED, _STALE),
         not_automatic=("Codex skips new or changed hooks until you trust them with /hooks.", _SAVING),
@@ -196,6 +203,7 @@ _ALL = (
         nests_context=False,
         context_key="additional_context",
         notice_key=None,
+        sends_result_as_json=True,
         takes_context_on_prompt=False,
         halt=lambda reason: {"permission": "deny", "user_message": reason, "agent_message": reason},
         can_ask=False,

@@ -35,6 +35,7 @@ GROUPS = {
     "Connect agents": {
         "generate": ("generate", "wire an agent host to this store: rules, hooks and MCP"),
         "why": ("hooks", "show what hooks told an agent, and why"),
+        "ask-first": ("ask_first", "make the host ask you before what a constraint warns of"),
         "mcp": ("mcp", "serve the memory to an MCP client over stdio"),
         "hook": ("hooks", "answer one of an agent host's hooks"),
         "session": ("sessions", "work in a scratch space, and keep only what a success taught"),
@@ -89,7 +90,7 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 # These also have the person's own memories, and work where there is no store. The rest are about the project alone.
 _WITH_PERSONAL = frozenset({
     "remember", "recall", "context", "list", "show", "edit", "forget", "restore", "share", "status", "ui", "why", "mcp",
-    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup",
+    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup", "ask-first",
 })  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}
@@ -253,7 +254,7 @@ def command_parser(name: str) -> Parser:
     """One command's parser, as `declare_NAME` in the command's module sets it up."""
     module, summary = COMMANDS[name]
     parser = Parser(f"keepfs {name}", f"{summary[0].upper()}{summary[1:]}.")
-    getattr(import_module(f"keepfs.cli.{module}"), f"declare_{name}")(parser)
+    getattr(import_module(f"keepfs.cli.{module}"), f"declare_{name.replace('-', '_')}")(parser)
     return parser
 
 

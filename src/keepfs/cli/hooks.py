@@ -29,8 +29,12 @@ _OCCASIONS = {
     "file": "told on using a file",
     "asked": "asked to save a lesson",
     "learned": "learned (`keepfs forget ID` undoes it)",
+    "warned": "warned at a command or an edit",
+    "explained": "told at an error",
+    "halted": "stopped before a tool, since a person wants to be asked",
     "stale": "made stale by this session",
 }
+_ADVICE = {"core": ": a candidate for core.md", "share": ": only yours, and `keepfs share {}` gives it to the team"}
 _SHOWN_CHARS = 300
 
 
@@ -63,9 +67,15 @@ def declare_why(parser: ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", metavar="ID", help="only this memory")
     parser.add_argument("--session", metavar="ID", help="only this session, by keepfs's or the host's id or its start")
     parser.add_argument("-n", "--limit", type=int, metavar="N", help="the last N receipts (10)")
+    parser.add_argument(
+        "--usage", action="store_true", help="list the memories that are told often, and those never told"
+    )
 
 
 def why(call: Invocation) -> None:
+    if call.options.usage:
+        _usage(call)
+        return
     receipts = call.memory.receipts.list(**call.given("id", "session", "limit"))
     if wanted := call.options.id:
         receipts = [
@@ -83,11 +93,36 @@ def why(call: Invocation) -> None:
     )
 
 
+def _usage(call: Invocation) -> None:
+    from keepfs.cli.render import row
+
+    if call.options.id or call.options.session:
+        raise InvalidInputError("--usage is about all memories and sessions. Leave out the id and --session.")
+    usage, console = call.memory.receipts.usage(**call.given("limit")), call.console
+
+    def text() -> str:
+        if not usage.since:
+            return "No hook has told an agent anything here. `keepfs doctor` checks the wiring."
+        lines = [
+            f"Sessions with receipts on this machine: {usage.sessions}, since {local(usage.since):%Y-%m-%d}. "
+            "Older ones are deleted, and what an agent looked up by itself leaves none.",
+            console.paint(f"\nTold often, outside the briefing:{'' if usage.often else ' none'}", BOLD),
+        ]
+        for use in usage.often:
+            advice = _ADVICE.get(use.candidate or "", "").format(use.memory.id)
+            lines += [row(console, use.memory), f"  in {use.sessions} sessions{advice}"]
+        more = f", of which the oldest {len(usage.never)}" if usage.never_count > len(usage.never) else ""
+        lines.append(console.paint(f"\nNever told in that time: {usage.never_count}{more}", BOLD))
+        return "\n".join([*lines, *(row(console, entry) for entry in usage.never)])
+
+    console.result(usage, text)
+
+
 def _as_json(receipt: Receipt, entries: Mapping[str, Entry]) -> dict[str, Any]:
     memories = [
         {**told.as_dict(), "text": entries[told.id].text if told.id in entries else None} for told in receipt.memories
     ]
-    fields = {name: value for name, value in receipt.as_dict().items() if name not in ("key", "turns", "run")}
+    fields = {name: value for name, value in receipt.as_dict().items() if name not in ("key", "turns", "run", "trace")}
     return fields | {"memories": memories}
 
 

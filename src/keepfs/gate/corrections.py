@@ -17,6 +17,7 @@ from keepfs.model.fields import note_name
 from keepfs.model.record import (
     ALIASED,
     APPROVED,
+    ASKS_FIRST,
     COMPATIBLE,
     CONFLICTED,
     EPISODE,
@@ -132,11 +133,18 @@ def carried_events(old: Entry, record: Record, rivals: Collection[str]) -> Itera
         yield latest[VERIFIED].replace(memory=record.id, anchors=record.anchors, code_evidence=record.code_evidence)
     if APPROVED in latest and record.held:
         yield latest[APPROVED].replace(memory=record.id)
+    yield from carried_mark([old], record)
     yield from (event.replace(memory=record.id) for event in old.events if event.action in (ALIASED, NAMED))
     disputes = {e.other: e for e in old.events if e.other in rivals and e.action in (CONFLICTED, COMPATIBLE)}
     for event in disputes.values():
         yield event.replace(memory=record.id)
         yield event.replace(memory=event.other, other=record.id)
+
+
+def carried_mark(replaced: Sequence[Entry], record: Record) -> list[Event]:
+    """A constraint that asks first still does once its person has corrected it."""
+    marks = [event for old in replaced if old.asks_first for event in old.events if event.action == ASKS_FIRST]
+    return [event.replace(memory=record.id) for event in marks[-1:] if record.kind == "constraint"]
 
 
 def common_readers(restrictions: Iterable[tuple[str, ...]]) -> tuple[str, ...]:

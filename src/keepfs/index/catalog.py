@@ -113,6 +113,20 @@ class Catalog:
         sql = "SELECT rowid FROM search WHERE search MATCH ? ORDER BY rowid DESC LIMIT ?"
         return self._docs(sql, f'"{term}"', limit)
 
+    def statements_with(
+        self, terms: list[str], scope: Scope, live_at: datetime, constraints: int, others: int
+    ) -> list[int]:
+        """The latest constraints that hold all the terms, and the latest other memories that are not episodes."""
+        condition, values = _where(scope, live_at)
+        sql = f"""
+            SELECT doc, kind = 'constraint' FROM search CROSS JOIN memories NOT INDEXED ON doc = search.rowid
+            WHERE search MATCH ? AND kind != '{EPISODE}' AND {condition} ORDER BY search.rowid DESC
+        """
+        rows = self._db.execute(sql, (" ".join(f'"{term}"' for term in terms), *values)).fetchall()
+        return [doc for doc, is_rule in rows if is_rule][:constraints] + [doc for doc, is_rule in rows if not is_rule][
+            :others
+        ]
+
     def speakers(self) -> list[tuple[int, str]]:
         """The number and name of everyone who speaks in a thread."""
         return self._db.execute("SELECT number, name FROM speakers").fetchall()

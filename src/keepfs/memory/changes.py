@@ -12,7 +12,7 @@ from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.filters import Scope
-from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, Event
+from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, RESTRICTED, UNDONE, Event
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
 from keepfs.status import history
@@ -31,6 +31,8 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     by_namespace: dict[str, list[dict[str, str]]] = {}
     for entry, fields in changes:
         runtime.check_change(entry)
+        if fields.get("action") in (FORGOTTEN, UNDONE, RESTRICTED):
+            runtime.check_unmarked(entry)
         runtime.check_place(entry.namespace, has_anchors=bool(fields.get("anchors")))
         event = event_about(entry, runtime.agent, now, fields)
         contents[formats.event_name(event, folder_of(entry.namespace))] = (formats.render_event(event), event)

@@ -99,8 +99,12 @@ class Eraser:
         return not self.ids.isdisjoint(name.rstrip(".") for name in _NAME.findall(text))
 
     def trails(self, *folders: str) -> bool:
-        def erased(_: str, text: str) -> str:
-            return "\n".join(map(self._from_json, text.split("\n"))) if self._concerns(text) else text
+        def erased(name: str, text: str) -> str:
+            if not self._concerns(text):
+                return text
+            if name.startswith(RECEIPTS):  # the session may have the signature of an error that the memory was about
+                text = re.sub(r'"trace": "[^"]*"', '"trace": ""', text)
+            return "\n".join(map(self._from_json, text.split("\n")))
 
         found = (name for folder in folders for name in self._store.walk(folder) if not name.endswith(".lock"))
         return self._rewrite(found, erased)

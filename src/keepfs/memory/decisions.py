@@ -21,6 +21,8 @@ from keepfs.model import limits, names, users
 from keepfs.model.record import (
     AFTER_PURGE,
     APPROVED,
+    ASKS_FIRST,
+    ASKS_NO_MORE,
     BARRED,
     BY_A_WRITE,
     CONFLICTED,
@@ -101,6 +103,8 @@ class Gate:
         way = draft.way
         if draft.transient:
             return _set_aside(draft.record, draft.transient)
+        if draft.events:  # no file that is imported can say what asks first
+            draft = draft.replace(events=tuple(e for e in draft.events if e.action not in (ASKS_FIRST, ASKS_NO_MORE)))
         if way.repeats not in ("live", "none") and (known := self._imported_before(draft)) is not None:
             return self._only_new_events(draft, known)
 
@@ -179,7 +183,12 @@ class Gate:
             return plan.replace(saved=plan.saved.replace(replaced=(old,)))
         if draft.size != 0:
             self._allowance.spend(record, draft.size, draft.count)
-        plan = self._accepted(draft, record, readers, draft.events)
+        events = draft.events
+        if any(target.asks_first for target in targets):
+            from keepfs.gate.corrections import carried_mark
+
+            events += tuple(carried_mark(targets, record))
+        plan = self._accepted(draft, record, readers, events)
         marked = [other for other in found if self._runtime.access.may_write(other.namespace)]
         alike = duplicates.similar(record, self._judge, self._scope) if draft.way.repeats == "live" else []
         similar = {} if record.held else {entry.path: entry for entry in (*found, *alike)}
@@ -201,7 +210,7 @@ class Gate:
         if draft.way.corrects != "replaces" or len(found) != 1 or not rivals.may_replace(record, old := found[0]):
             return None
         is_open = self._runtime.access.may_write(old.namespace) and not (readers or self._catalog.readers(old.id))
-        return old if is_open and self._rivalry.is_certain(old.text, record.text) else None
+        return old if is_open and not old.asks_first and self._rivalry.is_certain(old.text, record.text) else None
 
     @cached_property
     def _rivalry(self) -> Rivalry:
@@ -337,6 +346,7 @@ class Gate:
         runtime.access.check_write(record.namespace)
         for target in targets:
             runtime.check_change(target)
+            runtime.check_unmarked(target)
         if way.bad_targets == "keep":
             return record.supersedes
         if way.bad_targets == "drop":
@@ -354,6 +364,7 @@ class Gate:
         copies = [copy for copy in copies if self._catalog.readers(copy.id) == readers]
         for copy in copies:
             runtime.check_change(copy)
+            runtime.check_unmarked(copy)
         ids = tuple(dict.fromkeys(entry.id for entry in (*targets, *copies)))
         limits.check_count("The number of memories to supersede", len(ids), 1, limits.LIST_ITEMS)
         return ids

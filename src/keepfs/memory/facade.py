@@ -471,6 +471,24 @@ class Memory(Part):
 
         return verify(self._runtime, ids, anchors)
 
+    def ask_first(self, *ids: str, on: bool = True) -> builtins.list[Entry]:
+        """Mark constraints, so that a host asks before a command or an edit that they warn of. Only a person may."""
+        from keepfs.memory.asking_first import mark
+
+        return mark(self._runtime, ids, on=on)
+
+    def asking_first(self) -> builtins.list[Entry]:
+        """The live constraints that have that mark."""
+        from keepfs.memory.asking_first import marked
+
+        return marked(self._runtime)
+
+    def warnings(self, command: str) -> builtins.list[Entry]:
+        """The memories that warn of a command line, as a hook would find them. The command is not run."""
+        from keepfs.memory.need import warning_of_line
+
+        return warning_of_line(self._runtime, command)
+
     def consolidate(self, *, dry_run: bool = False, all_users: bool = True) -> Consolidation:
         """Merge aliases, mark likely contradictions, propose merges, and archive what has long expired.
 

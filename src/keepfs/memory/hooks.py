@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keepfs.code.paths import project_path
 from keepfs.errors import ProviderError, StorageError
@@ -24,6 +24,10 @@ from keepfs.model.times import FILE_TICK_SECONDS
 from keepfs.status.judge import Judge
 from keepfs.store import receipts
 from keepfs.store.receipts import Receipt, ReceiptFile
+
+if TYPE_CHECKING:
+    from keepfs.cues.failures import Failure
+    from keepfs.cues.shell import Command
 
 
 class Hooks(Part):
@@ -119,6 +123,18 @@ class Hooks(Part):
             return [e for e in judge.entries(judge.admitted(rows.items(), "live")).values() if e.text not in texts]
 
         return runtime.read(find, depth=None) if told else []
+
+    def warning_of(self, commands: Sequence[Command], files: Sequence[str], folder: str) -> list[tuple[Entry, str]]:
+        """The memories that warn of running these commands in a folder or of changing these files, each with why."""
+        from keepfs.memory.need import warning_of
+
+        return [] if self.has_nothing_to_tell() else warning_of(self._runtime, commands, files, folder)
+
+    def explaining(self, failure: Failure, folder: str) -> list[tuple[Entry, str]]:
+        """The memories that explain a failure, each with why."""
+        from keepfs.memory.need import explaining
+
+        return [] if self.has_nothing_to_tell() else explaining(self._runtime, failure, folder)
 
     def stale_since(self, moment: datetime) -> list[Entry]:
         """The memories that are stale by a file which was changed or removed after that moment."""

@@ -11,7 +11,7 @@ from keepfs.model import names
 from keepfs.model.results import Saved
 from keepfs.store import requests
 from keepfs.store.receipts import Receipt, ReceiptFile, Told
-from keepfs.store.requests import Request, Sentence
+from keepfs.store.requests import Request, Sentence, Trap
 from keepfs.store.routes import LOCK
 from keepfs.system.lock import is_locked
 
@@ -29,7 +29,7 @@ class Asking:
     def current(self) -> Request | None:
         return requests.read(self._runtime.store, self._runtime.agent, self._session)
 
-    def open(self, reason: str, *, unsent: str = "", sentence: str | None = None) -> bool:
+    def open(self, reason: str, *, unsent: str = "", sentence: str | None = None, trap: Trap | None = None) -> bool:
         """Open the request, or add to the open one. False if it cannot be written, so that no answer would be local."""
         runtime, earlier = self._runtime, self.current()
         waiting = (*(earlier.sentences if earlier else ()), *self._screened(sentence))
@@ -41,6 +41,7 @@ class Asking:
             reason=reason,
             unsent=unsent,
             sentences=waiting[-_MOST_WAITING:],
+            traps=(*(earlier.traps if earlier else ()), *filter(None, [trap]))[-_MOST_WAITING:],
         )
         with suppress(StorageError):
             requests.write(runtime.store, request)
@@ -94,6 +95,25 @@ def being_answered(runtime: Runtime) -> Request | None:
     if not runtime.serves_a_person or runtime.user or runtime.may_approve or not has_local_place(runtime):
         return None
     return min(requests.open_here(runtime.store), key=lambda request: request.agent != runtime.agent, default=None)
+
+
+def trap_explained(runtime: Runtime, text: object) -> tuple[Request, Trap] | None:
+    """The failure that an agent was asked about, if this text names its command or a word of its error."""
+    waiting = [(request, trap) for request in requests.open_here(runtime.store) for trap in reversed(request.traps)]
+    if not (waiting and isinstance(text, str)):
+        return None
+    from keepfs.cues.failures import clues_in
+
+    said = clues_in(text)
+    request, trap = max(waiting, key=lambda each: len(said.intersection(each[1].clues)))
+    return None if said.isdisjoint(trap.clues) else (request, trap)
+
+
+def close_trap(runtime: Runtime, request: Request, trap: Trap) -> None:
+    """Only one memory gets a failure's signature."""
+    with suppress(StorageError):
+        if now := requests.read(runtime.store, request.agent, request.session):
+            requests.write(runtime.store, now.replace(traps=tuple(each for each in now.traps if each != trap)))
 
 
 def note_answer(runtime: Runtime, request: Request, saved: Saved) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from keepfs.memory.runtime import Part
 from keepfs.model import limits
@@ -13,8 +14,12 @@ from keepfs.model.results import Entry
 from keepfs.status.judge import Judge
 from keepfs.store import receipts
 from keepfs.store.receipts import Receipt, Told
+from keepfs.store.requests import Trap
 
-__all__ = ["EDITED", "LEARNED", "WAS_STALE", "Receipt", "Receipts", "Told", "checksum", "session_of"]
+if TYPE_CHECKING:
+    from keepfs.model.reports import Usage
+
+__all__ = ["EDITED", "LEARNED", "WAS_STALE", "Receipt", "Receipts", "Told", "Trap", "checksum", "session_of"]
 
 WAS_STALE, EDITED = "was stale", "edited"
 """The events of receipts that name memories without telling anyone of them."""
@@ -32,14 +37,11 @@ class Receipts(Part):
         `id` keeps those that name this memory, and `session` those of this session. Either may be only the start of an
         id, and `session` may be the host's own id. A memory that the caller may not read has no `reason`.
         """
-        runtime = self._runtime
         limits.check_count("limit", limit, 1, limits.HITS)
         found = [
             receipt
-            for _, name in receipts.every_file(runtime.store)
-            for receipt in receipts.read(runtime.store, name)
-            if (runtime.is_person or receipt.agent == runtime.agent)
-            and (receipt.memories or receipt.tokens)
+            for receipt in self._every()
+            if (receipt.memories or receipt.tokens)
             and receipt.event not in (WAS_STALE, EDITED)
             and (not session or _is_of(receipt, session))
             and (not id or any(told.id.startswith(id) for told in receipt.memories))
@@ -50,6 +52,20 @@ class Receipts(Part):
             receipt.replace(memories=tuple(t if t.id in readable else t.replace(reason="") for t in receipt.memories))
             for receipt in found
         ]
+
+    def usage(self, *, limit: int = 20) -> Usage:
+        """The memories that hooks told often, and those that they never told, as far back as receipts are kept."""
+        from keepfs.memory.usage import usage
+
+        limits.check_count("limit", limit, 1, limits.HITS)
+        return usage(self._runtime, self._every(), limit)
+
+    def _every(self) -> Iterator[Receipt]:
+        runtime = self._runtime
+        every = (
+            receipt for _, name in receipts.every_file(runtime.store) for receipt in receipts.read(runtime.store, name)
+        )
+        return (receipt for receipt in every if runtime.is_person or receipt.agent == runtime.agent)
 
     def entries(self, ids: Iterable[str]) -> dict[str, Entry]:
         """The memories with these ids that the caller may read, by id, as they are now and whatever their status."""

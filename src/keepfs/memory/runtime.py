@@ -18,7 +18,7 @@ from keepfs.model.access import POLICY, Access
 from keepfs.model.filters import Filters, Scope, to_scope
 from keepfs.model.patience import USUAL, in_a_hurry
 from keepfs.model.record import Event, Record
-from keepfs.model.results import Problem
+from keepfs.model.results import Entry, Problem
 from keepfs.model.times import Clock
 from keepfs.status.judge import Judge
 from keepfs.store import routes, strays
@@ -350,6 +350,11 @@ class Runtime:
         self.access.check_write(record.namespace)
         if record.namespace == names.BROADCASTS and record.author != self.agent and not self.is_person:
             raise RefusedError(f"Refused: {record.id} is a broadcast, which only its sender may change.", "policy")
+
+    def check_unmarked(self, entry: Entry) -> None:
+        """Refuse an agent that would retire or replace a constraint which is there to stop it."""
+        if entry.asks_first and not self.may_approve:
+            raise RefusedError(f"Refused: a person marked {entry.id} as asking first, so only a person may change it.")
 
     def check_place(self, namespace: str, *, has_anchors: bool = False) -> None:
         """Refuse a memory whose place does not exist here, or cannot hold it."""

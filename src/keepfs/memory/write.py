@@ -17,12 +17,12 @@ from typing import Any
 from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError, StorageError
 from keepfs.memory.decisions import Gate, Plan, Unstored
 from keepfs.memory.drafts import COPY, EDIT, Draft, Way, names_a_place, prepare
-from keepfs.memory.learning import being_answered, note_answer
+from keepfs.memory.learning import being_answered, close_trap, note_answer, trap_explained
 from keepfs.memory.read import resolve_one_file
 from keepfs.memory.rivals import scores_by_meaning
 from keepfs.memory.runtime import Runtime
 from keepfs.model import limits, names
-from keepfs.model.fields import clean_text
+from keepfs.model.fields import clean_text, labels
 from keepfs.model.record import (
     Event,
     Record,
@@ -40,9 +40,22 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], way: Way) -> Saved:
     """As `write`. But what a coding agent saves at keepfs's request stays local, unless it names a place."""
     if not (request := being_answered(runtime)):
         return write(runtime, fields, way)
+    if explained := trap_explained(runtime, fields.get("text")):
+        request, trap = explained
+        fields = {**fields, "tags": (*_tags_of(runtime, fields), *trap.signatures)}
     saved = write(runtime, fields if names_a_place(fields) else {**fields, "namespace": names.LOCAL}, way)
+    if explained and saved.outcome in ("stored", "held"):
+        close_trap(runtime, *explained)
     note_answer(runtime, request, saved)
     return saved
+
+
+def _tags_of(runtime: Runtime, fields: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those that the writer gave, or else those that a correction inherits."""
+    if given := labels("tags", fields.get("tags") or ()):
+        return given
+    old = labels("supersedes", fields.get("supersedes") or ())
+    return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, old[0]).tags) if old else ()
 
 
 def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:

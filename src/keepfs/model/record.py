@@ -101,6 +101,7 @@ class Event(Value):
 VERIFIED = "verified"
 FORGOTTEN, UNDONE, ARCHIVED, RESTORED = "forgotten", "undone", "archived", "restored"
 APPROVED, REJECTED = "approved", "rejected"
+ASKS_FIRST, ASKS_NO_MORE = "asks_first", "asks_no_more"  # a person's mark on a constraint, and its removal
 CONFLICTED, COMPATIBLE = "conflicted", "compatible"
 BY_A_WRITE = ("by a write",)  # the `names` of a mark that `consolidate` has yet to report
 EDITED = "edited"  # on a version that changes only details: who changed them, and when

@@ -237,3 +237,24 @@ class Purge(Value):
     searched: int = 0
     remaining: tuple[Problem, ...] = ()
     out_of_reach: tuple[str, ...] = ()
+
+
+class Use(Value):
+    """A memory that hooks often chose for a prompt, a file, a command or an error."""
+
+    memory: Entry
+    sessions: int
+    candidate: Literal["core", "share"] | None
+    """`share` if it is local and no preference. `core` if it is shared, general, and told in a third of sessions."""
+
+
+class Usage(Value):
+    """What this machine's receipts say. They leave out what an agent looked up by itself."""
+
+    since: datetime | None
+    """The time of the oldest receipt that is still kept. None if there is none."""
+    sessions: int
+    often: tuple[Use, ...]
+    never: tuple[Entry, ...]
+    """The oldest of the live memories that no hook told, though they are older than the last session."""
+    never_count: int

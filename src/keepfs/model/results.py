@@ -41,6 +41,8 @@ class Entry(Record):
     """Who has it: the team, one person in this project, or one person in every project."""
     affirmed: datetime
     """When it was written, or last said again or verified."""
+    asks_first: bool = False
+    """Whether a person marked this constraint, so that a host asks them before what it warns of."""
     superseded_by: tuple[str, ...] = ()
     conflicts_with: tuple[str, ...] = ()
     drift_reason: str | None = None

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from keepfs.model.record import (
     APPROVED,
     ARCHIVED,
+    ASKS_FIRST,
+    ASKS_NO_MORE,
     COMPATIBLE,
     CONFLICTED,
     FORGOTTEN,
@@ -43,6 +45,10 @@ def unapproved(record: Record, events: Sequence[Event]) -> str | None:
         return None
     verdict = latest(events, APPROVED, REJECTED) or HELD
     return None if verdict == APPROVED else verdict
+
+
+def asks_first(events: Sequence[Event]) -> bool:
+    return latest(events, ASKS_FIRST, ASKS_NO_MORE) == ASKS_FIRST
 
 
 def is_undone(events: Sequence[Event]) -> bool:

@@ -218,6 +218,7 @@ class Judge:
                 successors = self._successors(record)
             shelved = history.shelved(record, events)
             fields["events"] = events
+            fields["asks_first"] = record.kind == "constraint" and history.asks_first(events)
             fields["affirmed"] = max([record.created, *(event.at for event in events if event.action == VERIFIED)])
             fields["anchors"] = history.anchors(record, events)
             fields["code_evidence"] = (history.pinning(events) or record).code_evidence

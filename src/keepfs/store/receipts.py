@@ -52,6 +52,8 @@ class Receipt(Value):
     """How many turns of the transcript have been captured."""
     run: str = ""
     """Set when the resident process was asked. If it dies before it answers, the hook takes these receipts back."""
+    trace: str = ""
+    """Checksums by which hooks follow a command that fails."""
 
 
 class ReceiptFile:
@@ -152,6 +154,7 @@ def _parsed(line: bytes) -> Receipt | None:
             core=bool(fields["core"]),
             turns=int(fields["turns"]),
             run=str(fields.get("run", "")),
+            trace=str(fields.get("trace", "")),
         )
     return None
 

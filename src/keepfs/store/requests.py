@@ -34,6 +34,14 @@ class Sentence(Value):
     text: str
 
 
+class Trap(Value):
+    """A failure that the agent was asked to explain."""
+
+    signatures: tuple[str, ...]
+    clues: tuple[str, ...]
+    """Checksums of words, by which to know the memory that explains it."""
+
+
 class Request(Value):
     agent: str
     host: str
@@ -44,6 +52,7 @@ class Request(Value):
     unsent: str = ""
     """The line for the agent, if no answer has had room for it yet."""
     sentences: tuple[Sentence, ...] = ()
+    traps: tuple[Trap, ...] = ()
 
 
 def read(store: Store, agent: str, session: str) -> Request | None:
@@ -75,9 +84,11 @@ def open_here(store: Store) -> list[Request]:
 
 def drop_sentences(store: Store) -> bool:
     """For a purge: a waiting sentence may say the purged thing in other words, so all go. Returns whether any did."""
-    waiting = [request for name in _names(store) if (request := _read(store, name)) and request.sentences]
+    waiting = [
+        request for name in _names(store) if (request := _read(store, name)) and (request.sentences or request.traps)
+    ]
     for request in waiting:
-        write(store, request.replace(sentences=()))
+        write(store, request.replace(sentences=(), traps=()))
     return bool(waiting)
 
 
@@ -91,6 +102,7 @@ def _read(store: Store, name: str) -> Request | None:
         fields = json.loads(store.read(name, _MOST_BYTES) or b"")
         check_version("A request", fields[VERSION_KEY])
         sentences = (Sentence(at=parse_time("at", each["at"]), text=str(each["text"])) for each in fields["sentences"])
-        texts = {key: str(fields[key]) for key in Request._fields if key != "sentences"}
-        return Request(**texts, sentences=tuple(sentences))
+        texts = {key: str(fields[key]) for key in Request._fields if key not in ("sentences", "traps")}
+        traps = (Trap(**{key: tuple(map(str, each[key])) for key in Trap._fields}) for each in fields.get("traps", ()))
+        return Request(**texts, sentences=tuple(sentences), traps=tuple(traps))
     return None

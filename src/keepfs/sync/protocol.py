@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY, check_version
-from keepfs.model.record import APPROVED
+from keepfs.model.record import APPROVED, ASKS_FIRST, ASKS_NO_MORE
 from keepfs.store import formats
 from keepfs.store.conflicts import COPY_MARK
 from keepfs.store.store import AUDIT, EVENTS, MEMORY
@@ -115,10 +115,10 @@ def is_trail(path: str) -> bool:
 
 
 def is_approval(path: str, data: bytes) -> bool:
-    """Whether the file approves a held memory. Only a person's key may share such a file."""
+    """Whether the file approves a held memory, or says which asks first. Only a person's key may share such a file."""
     if path.startswith(f"{EVENTS}/"):
         with suppress(KeepfsError):
-            return formats.parse_event(data).action == APPROVED
+            return formats.parse_event(data).action in (APPROVED, ASKS_FIRST, ASKS_NO_MORE)
     return False
 
 

@@ -28,6 +28,12 @@ def _approve(page: Page, id: str) -> Entry:
     return page.memory.review.approve_in_person(id, by=page.visitor.name)[0]
 
 
+def _ask_first(page: Page, id: str, *, on: bool) -> Entry:
+    if not page.visitor.may_approve:
+        raise Refusal(403, "Only a person may choose this", "Sign in with your own key, or start `keepfs ui` yourself.")
+    return page.memory.ask_first(id, on=on)[0]
+
+
 def _resolve(page: Page, id: str) -> Entry:
     """Every other side that was shown loses, even one that contradicts only another loser."""
     kept = page.form.get("file") or id
@@ -57,6 +63,8 @@ def _has_other_code_than_shown(page: Page, id: str) -> bool:
 # Each returns the memory to show afterwards.
 _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
     "approve": _approve,
+    "ask-first": lambda page, id: _ask_first(page, id, on=True),
+    "ask-no-more": lambda page, id: _ask_first(page, id, on=False),
     "reject": lambda page, id: page.memory.review.reject(id)[0],
     "resolve": _resolve,
     "keep-both": _keep_all,

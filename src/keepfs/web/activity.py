@@ -45,3 +45,7 @@ def receipts(page: Page) -> Response:
     shown = found[:_RECEIPTS_PER_PAGE]
     entries = page.memory.receipts.entries(told.id for receipt in shown for told in receipt.memories)
     return page.render("receipts.html", receipts=shown, entries=entries, number=number, more=len(found) > len(shown))
+
+
+def usage(page: Page) -> Response:
+    return page.render("usage.html", usage=page.memory.receipts.usage(limit=_HAPPENINGS_PER_PAGE))

@@ -24,6 +24,7 @@ _VIEWS = {
     "/graph": graph.graph,
     "/activity": activity.activity,
     "/receipts": activity.receipts,
+    "/usage": activity.usage,
     "/write": actions.editor,
 }
 _ACTIONS = {

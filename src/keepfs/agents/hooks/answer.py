@@ -25,6 +25,10 @@ class Answer:
         """Text for the model."""
         self.notice = ""
         """Text for the person."""
+        self.halt = ""
+        """Why the tool must not run unasked."""
+        self.ids: set[str] = set()
+        """Of the memories that `add` has quoted."""
 
     def add(self, heading: str, entries: Sequence[Entry]) -> tuple[list[Entry], int]:
         """Quote as many of the memories as fit, under a heading. Returns those, and their cost in tokens."""
@@ -41,6 +45,7 @@ class Answer:
             if fits(longer, tokens(longer)):
                 self.context = longer
                 taken.append(entry)
+                self.ids.add(entry.id)
         cost = tokens(self.context[len(before) :]) if taken else 0
         return taken, cost
 
@@ -63,10 +68,12 @@ class Answer:
     def shaped(self, payload: Payload) -> dict[str, Any]:
         """The JSON object that the calling host expects."""
         host = payload.host
-        output: dict[str, Any] = {}
+        output = host.halt(self.halt) if self.halt else {}
+        nested = output.get("hookSpecificOutput", {})
         if self.context and host.nests_context:
-            event = host.event_at(payload.moment)
-            output["hookSpecificOutput"] = {"hookEventName": event.name, "additionalContext": self.context}
+            nested["additionalContext"] = self.context
+        if nested:
+            output["hookSpecificOutput"] = {"hookEventName": host.event_at(payload.moment).name, **nested}
         if self.context and host.context_key:
             output[host.context_key] = self.context
         if self.notice and host.notice_key:

@@ -12,6 +12,9 @@ from keepfs.memory.receipts import EDITED, LEARNED, WAS_STALE, Receipt, Told
 START, RESUMED, COMPACTED, SUBAGENT = "start", "resumed", "compacted", "subagent"
 _BRIEFINGS = (START, RESUMED, COMPACTED, SUBAGENT)
 PROMPT, FILE, STALE = "prompt", "file", "stale"
+WARNED, EXPLAINED, HALTED = "warned", "explained", "halted"
+# These follow a command that fails: a failure, an edit of code after it, and a success with or without a request:
+FAILED, CODED, MENDED, TRAPPED = "failed", "coded", "mended", "trapped"
 # These only record the session's progress:
 COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
 # A request to save, and that the person was told what was learned:
@@ -25,6 +28,7 @@ class History:
 
     def __init__(self, receipts: list[Receipt], subagent: str) -> None:
         self._all = receipts
+        self._subagent = subagent
         self._this_run = _since(receipts, START, END)
         """The receipts since the session started, or was resumed after its end."""
         own = [receipt for receipt in receipts if receipt.subagent == subagent]
@@ -48,14 +52,30 @@ class History:
     @property
     def shown(self) -> set[str]:
         """The ids of the memories that are in the agent's context."""
-        told = (receipt for receipt in self._context if receipt.event in (*_BRIEFINGS, PROMPT, FILE))
+        told = (receipt for receipt in self._context if receipt.event in (*_BRIEFINGS, PROMPT, FILE, WARNED, EXPLAINED))
         return {memory.id for receipt in told for memory in receipt.memories}
+
+    def told_by(self, event: str) -> set[str]:
+        """The ids of the memories that this kind of event has put in the agent's context."""
+        return {told.id for receipt in self._context if receipt.event == event for told in receipt.memories}
+
+    @cached_property
+    def failures(self) -> list[Receipt]:
+        """What this agent, or this subagent, has seen of failing commands."""
+        events = (FAILED, CODED, MENDED, TRAPPED)
+        return [receipt for receipt in self._this_run if receipt.event in events and receipt.subagent == self._subagent]
+
+    def just_did(self, event: str, key: str) -> bool:
+        return any(receipt.event == event and receipt.key == key and _is_fresh(receipt) for receipt in self._context)
 
     @property
     def shown_for_files(self) -> set[tuple[str, bool]]:
         """The id of each memory that was shown for a file, with whether it was stale then."""
         return {
-            (told.id, told.stale) for receipt in self._context if receipt.event == FILE for told in receipt.memories
+            (told.id, told.stale)
+            for receipt in self._context
+            if receipt.event in (FILE, WARNED)
+            for told in receipt.memories
         }
 
     @property

@@ -6,7 +6,7 @@ from keepfs import Entry, KeepfsError
 from keepfs.agents.hooks.answer import fits, tokens
 from keepfs.agents.hooks.call import Call
 from keepfs.agents.hooks.history import ASKED, REPORTED, History
-from keepfs.memory.receipts import LEARNED, Told
+from keepfs.memory.receipts import LEARNED, Told, Trap
 from keepfs.model.results import is_in_view
 from keepfs.text.quotes import printable
 
@@ -31,11 +31,15 @@ def learn(call: Call) -> None:
         _report(call)  # of a turn that was interrupted, and so had no end
         if call.learns:
             _judge_prompt(call)
-    elif payload.moment in ("tool", "failure") and not payload.subagent:
+    elif (
+        payload.moment in ("tool", "failure")
+        and not payload.subagent
+        and payload.host.event_at(payload.moment).takes_context
+    ):
         _send_unsent(call)
 
 
-def ask(call: Call, line: str, about: str, *, sentence: str | None = None) -> None:
+def ask(call: Call, line: str, about: str, *, sentence: str | None = None, trap: Trap | None = None) -> None:
     """End the answer with a request to save. Until the turn ends, what an agent saves with no place is then local.
 
     `about` is for receipts, and completes "the agent was asked about". `sentence` is kept if the agent saves nothing.
@@ -47,7 +51,7 @@ def ask(call: Call, line: str, about: str, *, sentence: str | None = None) -> No
     longer = f"{answer.context}\n\n{line}".lstrip()
     can_send = payload.moment != "prompt" or payload.host.takes_context_on_prompt
     can_send = can_send and fits(longer, tokens(longer))
-    if not call.probe and not call.asking.open(about, unsent="" if can_send else line, sentence=sentence):
+    if not call.probe and not call.asking.open(about, unsent="" if can_send else line, sentence=sentence, trap=trap):
         return
     if can_send:
         answer.context = longer

@@ -24,7 +24,7 @@ _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path",
 _PATCH_KEYS = ("command", "cmd", "patchText", "patch", "input")
 _RESPONSE_KEYS = ("error", "error_message", "tool_response", "tool_result", "toolResult", "tool_output")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "dir_path", "directory")
-_EDITING = ("edit", "write", "replace", "patch", "create")
+_EDITING = ("edit", "write", "replace", "patch", "create", "delete")
 _IN_A_PATCH = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\r?$"
 _SHELL_WORD = r""""([^"\n]+)"|'([^'\n]+)'|([^\s"';|&<>()=]+)"""
 _COMMAND_CHARS = 2000
@@ -137,13 +137,18 @@ def is_editing(tool_name: str) -> bool:
     return any(verb in tool_name.lower() for verb in _EDITING)
 
 
+def working_folder(tool_input: dict[str, Any], folder: str) -> str:
+    """Where a tool call runs, given the session's folder."""
+    named = (value for value in map(tool_input.get, _FOLDER_KEYS) if isinstance(value, str) and value.isprintable())
+    return os.path.join(folder, next(named, ""))
+
+
 def touched_files(tool_input: dict[str, Any], folder: str) -> list[str]:
     """The absolute paths of the files that a tool call names. A word in a shell command counts only if it exists.
 
     Tool names differ between hosts and versions, so this looks only at the arguments.
     """
-    workdir = next((value for value in map(tool_input.get, _FOLDER_KEYS) if isinstance(value, str)), "")
-    folder = os.path.join(folder, workdir)
+    folder = working_folder(tool_input, folder)
     calls = [tool_input]
     if isinstance(edits := tool_input.get("replacements"), list):
         calls += [edit for edit in edits if isinstance(edit, dict)]

@@ -19,6 +19,7 @@ from keepfs.agents.hooks.history import (
     History,
 )
 from keepfs.agents.hooks.learning import learn
+from keepfs.agents.hooks.need import before_tool, warnings_for
 from keepfs.agents.hooks.staleness import report_stale
 from keepfs.agents.hooks.tools import on_tool
 from keepfs.errors import ConflictError, NotFoundError
@@ -29,6 +30,8 @@ _STARTS = {"compact": COMPACTED, "resume": RESUMED}
 def answer(call: Call) -> dict[str, Any]:
     """The JSON object for the host."""
     payload = call.payload
+    if payload.moment == "before" and not warnings_for(call):  # nearly always, so it takes no lock and reads no receipt
+        return {}
     with nullcontext() if call.probe else call.receipts.locked():
         if payload.session and not call.probe:
             call.history = History(call.receipts_of_other_runs(), payload.subagent)
@@ -50,6 +53,8 @@ def _tell(call: Call) -> None:
             from keepfs.agents.hooks.prompt import on_prompt
 
             on_prompt(call)
+        case "before":
+            before_tool(call)
         case "tool" | "failure":
             on_tool(call)
         case "compacting":

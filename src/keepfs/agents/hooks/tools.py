@@ -11,6 +11,7 @@ from keepfs.agents.hooks.history import (
     FILE,
     PROMPT,
 )
+from keepfs.agents.hooks.need import after_tool
 from keepfs.agents.hooks.payload import touched_files
 from keepfs.agents.hooks.staleness import note_what_was_stale
 from keepfs.errors import InvalidInputError
@@ -23,12 +24,17 @@ _RULES_PER_FILE = 10
 
 
 def on_tool(call: Call) -> None:
-    """Tell what a prompt queued, and the anchored memories and the rules for the files that the tool used."""
+    """Tell what was queued, what warns of the tool call or explains its error, and what there is on its files."""
+    if not call.payload.host.event_at(call.payload.moment).takes_context:
+        after_tool(call)
+        return
     queued = call.history.queued  # read first, since a briefing starts the history anew
     shown = catch_up(call)
     if reasons := {told.id: told.reason for told in queued if told.id not in shown}:
         now = call.memory.receipts.entries(reasons)
         call.tell(PROMPT, "Relevant", [now[id] for id in reasons if _is_live(now.get(id))], reasons)
+    after_tool(call)
+    shown |= call.answer.ids
     if not (files := _touched(call)):
         return
     found = call.memory.list(file=[f"{call.memory.hooks.code_root}/{file}" for file in files], limit=MOST_ANCHORED)
@@ -37,7 +43,8 @@ def on_tool(call: Call) -> None:
     note_what_was_stale(call, found)
     anchored.sort(key=lambda entry: (is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
     seen = call.history.shown_for_files
-    if new := [entry for entry in anchored[:_PER_FILE] if (entry.id, is_stale(entry)) not in seen]:
+    unseen = (entry for entry in anchored[:_PER_FILE] if (entry.id, is_stale(entry)) not in seen)
+    if new := [entry for entry in unseen if entry.id not in call.answer.ids]:
         heading = "Anchored to the files just used"
         if len(anchored) > _PER_FILE:
             heading += " (more: `keepfs list --file PATH`)"
