@@ -43,7 +43,7 @@ Call keepfs first.
 """
 
 
-def test_rules_become_single_facts_with_their_context(memory, root):
+def test_rules_become_sections_with_their_context(memory, root):
     files = {
         "CLAUDE.md": RULES,
         "AGENTS.md": "## Testing\n* Never mock the database.\n",
@@ -52,31 +52,26 @@ def test_rules_become_single_facts_with_their_context(memory, root):
         ".cursor/rules/sql.mdc": "---\ndescription: SQL\nglobs: *.sql\nalwaysApply: false\n---\n- Name every index.",
         "CLAUDE.local.md": "My sandbox is on port 9.",
     }
-    assert counts(import_path(memory, write(root, files))) == {"added": 10, "unchanged": 1}
-    assert {(entry.kind, entry.text) for entry in memory.list(namespace="shared")} == {
-        ("reference", "The ferry app sells tickets for all crossings. It is written in Go."),
-        ("reference", "Timetables come from the harbour office."),
-        ("constraint", "Testing: Never mock the database."),
-        ("preference", "Testing: Prefer table tests\n- even for one case"),
-        ("reference", "Testing: Before a release, run:\n```sh\nmake check\n```"),
-        ("constraint", "Avoid: Library: gorm; Why: It hides queries"),
-        ("reference", "Lines end at 100 columns."),
-        ("reference", "In web/: Use pnpm, in read-only mode."),
-        ("reference", "For *.sql: Name every index."),
+    assert counts(import_path(memory, write(root, files))) == {"added": 8}
+    assert {(entry.kind, entry.text, *entry.applies_to) for entry in memory.list(namespace="shared")} == {
+        ("reference", RULES[: RULES.index("\n\n## Testing")]),
+        ("constraint", "# Ferry >" + RULES[RULES.index(" Testing") : RULES.index("\n\n## Avoid")]),
+        ("constraint", "# Ferry > Avoid\n\n| Library | Why |\n|---|---|\n| gorm | It hides queries |"),
+        ("constraint", "# Testing\n\n* Never mock the database."),
+        ("reference", "# Ferry\n\nLines end at 100 columns."),
+        ("reference", "Use pnpm, in read-only mode.", "web/"),
+        ("reference", "# SQL\n\n- Name every index.", "*.sql"),
     }
     assert said(memory, namespace="private") == ["My sandbox is on port 9."]
 
 
-def test_an_edited_rule_supersedes_and_a_removed_one_stays(memory, root):
-    file = (
-        write(root, {"CLAUDE.md": "- Indent Go files with 2 spaces.\n- Ship on Mondays.\n- Tag releases."})
-        / "CLAUDE.md"
-    )
+def test_an_edited_rule_supersedes(memory, root):
+    file = write(root, {"CLAUDE.md": "## Go\n- Indent Go files with 2 spaces.\n## Git\n- Tag releases."}) / "CLAUDE.md"
     import_path(memory, file)
     memory.forget(one(memory, "Tag").id)
-    file.write_text("- Write a changelog.\n- Indent Go files with 4 spaces.\n- Tag releases.")
-    assert counts(import_path(memory, file)) == {"added": 1, "updated": 1, "unchanged": 1}
-    assert said(memory) == ["Indent Go files with 4 spaces.", "Ship on Mondays.", "Write a changelog."]
+    file.write_text(file.read_text().replace("2", "4"))
+    assert counts(import_path(memory, file)) == {"updated": 1, "unchanged": 1}
+    assert said(memory) == ["# Go\n\n- Indent Go files with 4 spaces."]
 
 
 def test_personal_rules_stay_private_and_an_include_stays_in_its_folder(memory, root, home, tmp_path):
@@ -84,7 +79,7 @@ def test_personal_rules_stay_private_and_an_include_stays_in_its_folder(memory, 
     git(write(root, {".gitignore": "AGENTS.md\n", "AGENTS.md": "Call me Pat.\n\n@../diary.md"}), "init")
     assert counts(import_path(memory, root / "AGENTS.md")) == {"added": 1, "unreadable": 1}
     import_path(memory, write(home, {".claude/CLAUDE.md": "Answer briefly."}) / ".claude/CLAUDE.md")
-    assert said(memory, namespace="private") == said(memory) == ["Answer briefly.", "Call me Pat."]
+    assert said(memory, namespace="private") == said(memory) == ["Answer briefly.", "Call me Pat.\n\n@../diary.md"]
 
 
 def claude_project(home, root):
@@ -232,7 +227,7 @@ def test_init_lists_what_it_could_import_and_each_command_works(tmp_path, home):
     assert (done["memories"], len(local), remote) == (0, 4, "keepfs connector add github acme/ferry")
     script = f'keepfs() {{ "$PYTHON" -m keepfs "$@"; }}; {" && ".join(local)}'
     subprocess.run(["sh", "-c", script], cwd=project, env=os.environ | {"PYTHON": KEEPFS[0]}, check=True)
-    assert keepfs.json("--agent", "claude", "status")["namespaces"] == {"shared": 6, "private/claude": 7}
+    assert keepfs.json("--agent", "claude", "status")["namespaces"] == {"shared": 3, "private/claude": 7}
 
 
 def test_on_a_terminal_init_asks(tmp_path):

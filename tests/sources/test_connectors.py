@@ -19,7 +19,7 @@ author: Zoë
 tags: [queue]
 ---
 # Queue choice
-We need one by spring.
+We need one by spring. The cron jobs that we have now lose work whenever a deploy restarts the host.
 
 ## Context
 Bookings spike in July. %% not for sharing %% See [[Load test|the test]] #peak
@@ -41,7 +41,7 @@ def test_a_document_is_cut_into_passages_that_stand_alone(docs, connectors, memo
     write(docs, {"diary.md": "---\nprivate: true\n---\nMine."})
     (docs / "link.md").symlink_to(write(tmp_path, {"outside.md": "Not ours."}) / "outside.md")
     before = snapshot(docs)
-    assert counts(connectors.run("docs")) == {"added": 6}
+    assert counts(connectors.run("docs")) == {"added": 5}
     context = one(memory, "July")
     assert context.text == "# Queue choice > Context\n\nBookings spike in July.  See [[Load test|the test]] #peak"
     assert (context.author, context.source, context.channel) == ("Zoë", "docs/adr/queue.md", "external")
@@ -60,7 +60,7 @@ def test_every_passage_of_a_dropped_decision_says_so(docs, connectors, memory):
     write(docs, {"adr/mail.md": "# Mail\n\n## Status\n\n**Rejected** in May\n\n## Decision\nWe run Postfix."})
     connectors.run("docs")
     assert one(memory, "Postgres").text.startswith("# Queue choice (superseded) > Decision")
-    assert one(memory, "Postfix").text.startswith("# Mail (rejected) > Decision")
+    assert one(memory, "Postfix").text.startswith("# Mail (rejected)\n")
 
 
 def test_an_edit_touches_only_its_own_passage(docs, connectors, memory):

@@ -56,12 +56,12 @@ def test_the_mcp_servers_graph_stays_a_graph(memory, tmp_path):
 def test_basic_memory_gives_observations_relations_and_prose(memory, tmp_path):
     folder = shutil.copytree(DATA / "basic-memory", tmp_path / "notes")
     write(folder, {"odd.md": "---\ntitle: Oars: a [list\n---\n---\ntags: wood, old\n---\n- [00:01:05] They creak.\n"})
-    assert counts(import_path(memory, folder)) == {"added": 8}
+    assert counts(import_path(memory, folder)) == {"added": 7}
     cache = one(memory, "Ticketing: Cache timetables for 5 minutes (after the load test)")
     assert (cache.kind, cache.tags, one(memory, "Refunds must").kind) == ("decision", ("ferry", "perf"), "constraint")
     assert one(memory, "Ticketing sells for Harbour Line.").entities[:2] == ("Ticketing", "Harbour Line")
     assert one(memory, "# Oars: a [list\n\n- [00:01:05] They creak.").tags == ("wood", "old")
-    assert counts(import_path(memory, folder)) == {"unchanged": 8}
+    assert counts(import_path(memory, folder)) == {"unchanged": 7}
 
 
 NOTES = """# Notes
@@ -135,8 +135,8 @@ def test_memofs_keeps_kinds_tags_authors_and_history(memory, memofs, root):
     before = snapshot(memofs)
     assert counts(import_path(memory, root)) == {"added": 8}
     assert said(memory) == [
+        "# Core > Constraints\n\n- Deploys wait for slack tide.",
         "Billing depends on Postgres.",
-        "Constraints: Deploys wait for slack tide.",
         "I am rerunning the tests now",
         "Jobs go through Postgres.",
         "User: Which?",

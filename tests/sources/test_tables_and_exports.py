@@ -73,7 +73,7 @@ def test_utf_16_that_ends_inside_a_character_loses_only_its_last_record(memory, 
 def test_rules_pasted_with_no_break_spaces_are_still_a_list(memory, tmp_path):
     write(tmp_path, {"AGENTS.md": "##\xa0Deck\n-\xa0Never run.\n-\xa0Always wear boots.\n"})
     import_path(memory, tmp_path / "AGENTS.md")
-    assert said(memory) == ["Deck: Always wear boots.", "Deck: Never run."]
+    assert said(memory) == ["# Deck\n\n-\xa0Never run.\n-\xa0Always wear boots."]
 
 
 def test_a_bad_row_is_named_and_the_rest_go_in(memory):
@@ -83,13 +83,12 @@ def test_a_bad_row_is_named_and_the_rest_go_in(memory):
     assert counts(report) == {"added": 2, "unreadable": 5, "refused": 1}
 
 
-@pytest.mark.parametrize("name", ["a.txt", "a.json", "a.jsonl", "a.md", "a.db", "."])
+@pytest.mark.parametrize("name", ["a.py", "a.json", "a.jsonl", "a.db", "."])
 def test_an_unknown_format_gets_the_list_of_known_ones(memory, tmp_path, name):
     files = {
-        "a.txt": "Dear Ola",
+        "a.py": "pass",
         "a.json": "[1, 2]",
         "a.jsonl": '{"n": 1}',
-        "a.md": "# Hi",
         "a.db": "SQLite format 3\0x",
     }
     with pytest.raises(InvalidInputError) as raised:
@@ -107,7 +106,7 @@ def test_no_reader_crashes_on_what_is_not_its_format(memory, tmp_path, name, con
         report = import_path(memory, file, format=name)
     except InvalidInputError:
         report = None
-    is_prose = name in ("rules", "claude-memory", "basic-memory") and content.isascii()
+    is_prose = name in ("rules", "markdown", "claude-memory", "basic-memory") and content.isascii()
     assert len(memory.list()) == is_prose
     assert not report or report.unreadable or is_prose
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from textwrap import dedent
 
 from keepfs.gate.echoes import without_recalled
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Candidate
+from keepfs.text.outline import PROSE, Outline
 
 _KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")} | {"summaries": "summary"}
 _BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
@@ -27,9 +29,10 @@ def written_text(text: str) -> str:
 def candidates_in(text: str) -> Iterator[Candidate]:
     """The memories in a text. A label (`decision: ...`) or a heading gives the kind, and `(supersedes ID)` corrects."""
     kind = None
-    for block in _blocks(written_text(text)):
+    outline = Outline(re.sub(r"(?m)^•(?=\s)", "-", written_text(text)))
+    for start, block in _blocks(outline.text):
         if heading := _HEADING.fullmatch(block):
-            kind = _KIND_OF.get(heading[1].strip(" :").lower())
+            kind = _kind_named(heading[1])
             continue
         label = _LABEL.match(block)
         own_kind = _KIND_OF.get((label[1] or label[2]).lower()) if label else None
@@ -38,13 +41,28 @@ def candidates_in(text: str) -> Iterator[Candidate]:
         said = said[: corrects.start()].rstrip() if corrects else said
         if any(map(str.isalnum, said)) and not _NO_FACT.fullmatch(said):
             ids = corrects[1].replace(",", " ").split() if corrects else ()
-            yield Candidate(text=said, kind=own_kind or kind, supersedes=tuple(ids))
+            yield Candidate(
+                text="\n".join([*_leads(outline, start), said]), kind=own_kind or kind, supersedes=tuple(ids)
+            )
 
 
-def _blocks(text: str) -> Iterator[str]:
-    """Each heading, bullet and paragraph, with the indented lines and fenced code that follow it."""
+def _kind_named(label: str) -> str | None:
+    return _KIND_OF.get(label.strip(" :*").lower())
+
+
+def _leads(outline: Outline, start: int) -> list[str]:
+    """The lead-ins over a bullet, such as "Don't", except those that only name a kind."""
+    part = outline.part_at(start)
+    nearest = list(takewhile(lambda each: each.kind == PROSE, reversed(part.above))) if part.is_nested else []
+    leads = map(outline.said, reversed(nearest))
+    return [lead for lead in leads if not (_kind_named(lead) or _LABEL.match(lead))]
+
+
+def _blocks(text: str) -> Iterator[tuple[int, str]]:
+    """With its start, each heading, bullet and paragraph, with the indented lines and fenced code that follow it."""
     blocks: list[list[str]] = []
-    in_fence, is_open = False, False
+    starts_at: list[int] = []
+    in_fence, is_open, at = False, False, 0
     for row in text.split("\n"):
         is_fence = row.lstrip().startswith("```")
         bullet, label = _BULLET.match(row), _LABEL.match(row)
@@ -54,7 +72,9 @@ def _blocks(text: str) -> Iterator[str]:
             blocks[-1].append(row)
         else:
             blocks.append([row[bullet.end() :] if bullet else row])
+            starts_at.append(at)
+        at += len(row) + 1
         in_fence ^= is_fence
         is_open = bool(row.strip()) and not is_heading
-    for first, *rest in blocks:
-        yield (first + "\n" + dedent("\n".join(rest))).strip()
+    for start, (first, *rest) in zip(starts_at, blocks, strict=True):
+        yield start, (first + "\n" + dedent("\n".join(rest))).strip()

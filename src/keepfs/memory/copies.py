@@ -124,6 +124,8 @@ class Eraser:
                 self.texts.update(r.text for r in (session.results if session else ()) if r.id in self.ids and r.text)
         own = Needles(text for text in self.texts if len(text) >= DISTINCTIVE)
         whole = set(map(normalised, self.texts))
+        # In a session's file, a bullet stands apart from the lead-in that its memory opens with.
+        bullets = whole | {normalised(line) for text in self.texts for line in text.splitlines()[1:]}
 
         def erased(name: str, text: str) -> str:
             if name.endswith(".json"):
@@ -131,7 +133,7 @@ class Eraser:
             elif name.endswith(DURABLE):
                 lines = text.splitlines(keepends=True)
                 text = "".join(
-                    each for each in lines if whole.isdisjoint(normalised(c.text) for c in candidates_in(each))
+                    each for each in lines if bullets.isdisjoint(normalised(c.text) for c in candidates_in(each))
                 )
             elif name.endswith(SUMMARY) and normalised(written_text(text)) in whole:
                 text = ""

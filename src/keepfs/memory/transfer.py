@@ -29,7 +29,7 @@ from keepfs.model.fields import (
     to_event,
 )
 from keepfs.model.filters import Scope
-from keepfs.model.offers import BY_ITS_SOURCE, EMPTY, Offer, Place, Report, Settled, Shelving
+from keepfs.model.offers import BY_ITS_SOURCE, EMPTY, LEFT_OUT, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import (
     ARCHIVED,
     CONFLICTED,
@@ -135,7 +135,7 @@ class Importer:
             self._add(_Item(place=place, draft=self._offered(step), is_update=step.is_update))
         elif isinstance(step, Shelving):
             self._shelvings.append((place, step))
-        elif isinstance(step, Settled) and step.outcome == EMPTY:
+        elif isinstance(step, Settled) and step.outcome in (EMPTY, LEFT_OUT):
             _note(self._remarks, place, str(step.reason))
         elif isinstance(step, Settled):
             self._count(place, step.outcome, step.reason)
@@ -199,7 +199,8 @@ class Importer:
             fields["anchors"] = list(self._inside_the_project(fields["anchors"]))
         way = drafts.SOURCE
         if offer.is_loose or offer.is_passage:
-            way = way.replace(repeats="words" if offer.is_loose else "id", finds_end_date=not offer.is_passage)
+            # A date in one line of a section does not end the whole section.
+            way = way.replace(repeats="words" if offer.is_loose else "id", finds_end_date=False)
         draft = self._draft(fields, way).replace(former_ids=offer.former_ids)
         if offer.readers:
             draft = draft.replace(readers=labels("readers", offer.readers))

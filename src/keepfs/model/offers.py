@@ -14,6 +14,8 @@ BY_ITS_SOURCE = ("source",)
 
 EMPTY = "empty"
 """The outcome for a source that holds nothing. It has a reason, and counts as no record."""
+LEFT_OUT = "left out"
+"""The outcome of something that is skipped on purpose. It is named in the report, and is not counted."""
 
 Place = tuple[str, int | None]
 """Where a record came from: a path or an address, and a line."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from keepfs.recall.matches import Match
-from keepfs.text.passages import PASSAGE_CHARS, passages
+from keepfs.text.passages import PASSAGE_CHARS, cuts
 from keepfs.text.terms import Analyzer
 
 LONG_CHARS = 2 * PASSAGE_CHARS
@@ -16,13 +18,18 @@ class Excerpter:
         self._analyzer = analyzer
 
     def best(self, text: str, size: int = PASSAGE_CHARS, otherwise: int = 0) -> str:
-        """The passage with most of the query in it, or if none has any, passage number `otherwise`."""
-        pieces = passages(text, size)
-        worth = list(map(self._worth, pieces))
-        at = worth.index(max(worth)) if any(worth) else min(otherwise, len(pieces) - 1)
-        before = "… " if at > 0 else ""
-        after = " …" if at < len(pieces) - 1 else ""
-        return before + pieces[at] + after
+        """The passage with most of the query in it, or if none has any, passage number `otherwise`.
+
+        It is widened to whole sentences, and stands below the headings and lead-ins that govern it.
+        """
+        from keepfs.text.outline import Span, outline_of
+
+        spans = [Span(*ends) for ends in pairwise([0, *cuts(text, size), len(text)]) if text[slice(*ends)].strip()]
+        if not spans:
+            return text
+        worth = [self._worth(text[span.start : span.end]) for span in spans]
+        at = worth.index(max(worth)) if any(worth) else min(otherwise, len(spans) - 1)
+        return outline_of(text).excerpt(spans[at])
 
     def _worth(self, passage: str) -> float:
         terms = set(self._analyzer.terms(passage)) if self._matches else ()

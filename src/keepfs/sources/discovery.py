@@ -12,6 +12,7 @@ from itertools import islice
 from keepfs.errors import KeepfsError
 from keepfs.model.value import Value
 from keepfs.sources import documents, formats
+from keepfs.sources.rule_places import RULE_PLACES, rule_files
 from keepfs.sources.units import ImportContext
 from keepfs.store import git
 
@@ -59,8 +60,9 @@ def discover(root: str) -> list[Importable]:
 def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:
     """Each place to look in: its path, its format, a description, and the agent that must import it."""
     home = os.path.expanduser("~")
-    for name in (*formats.RULE_PLACES, ".claude/rules"):
+    for name in RULE_PLACES:
         yield os.path.join(root, name), "rules", "an agent's rules", None
+    yield os.path.join(root, "memory-bank"), "markdown", "a memory bank", None
     yield os.path.join(root, ".memofs"), "memofs", "MemoFS's memory", None
     for name in ("memory.jsonl", "memory.json"):
         yield os.path.join(root, name), "mcp-memory", "the MCP memory server's graph", None
@@ -83,7 +85,7 @@ def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:
 def _has_content(path: str, format: str, root: str) -> bool:
     """Whether importing this path would bring anything into the project at `root`."""
     if format == "rules":
-        from keepfs.sources.readers.rules import rule_files, without_generated
+        from keepfs.sources.readers.rules import without_generated
 
         if os.path.islink(path) and not os.path.isdir(path):
             return False

@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 
 from keepfs.errors import InvalidInputError
 from keepfs.model.times import parse_time
+from keepfs.store import git
 from keepfs.system import files
 from keepfs.system.mounts import keepfs_mounts
 
 MOST_BYTES = 4 * 1024 * 1024
+SUFFIXES = (".md", ".markdown", ".mdown", ".mkd", ".mdx", ".txt", ".text", ".rst", ".adoc")
 NOT_DOCUMENTS = {"node_modules", "__pycache__", "venv", "site-packages"}
 
 
@@ -30,6 +32,9 @@ def walk(
     """
     mounts = keepfs_mounts()  # skipped, since their files are memories already
     for parent, folders, found in os.walk(folder, onerror=on_error):
+        if os.path.basename(parent) == "logseq" and "config.edn" in found:  # settings, and old copies of pages
+            folders.clear()
+            continue
         wanted = (f for f in folders if f in hidden or not (f.startswith(".") or f in NOT_DOCUMENTS))
         folders[:] = sorted(f for f in wanted if not mounts or os.path.join(os.path.realpath(parent), f) not in mounts)
         for name in sorted(found):
@@ -66,11 +71,11 @@ def wiki_links(text: str) -> list[str]:
 
 def is_ignored_by_git(path: str) -> bool:
     """Whether git ignores the path. If so, its content must not be committed with the store either."""
-    import subprocess
+    return bool(ignored_by_git(os.path.dirname(path), [path]))
 
-    folder, name = os.path.split(os.path.abspath(path))
-    command = ["git", "-c", "core.fsmonitor=", "check-ignore", "-q", "--", f"./{name}"]
-    try:
-        return not subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).returncode
-    except OSError:
-        return False
+
+def ignored_by_git(folder: str, paths: list[str]) -> set[str]:
+    """Those of the paths, all inside `folder`, that git ignores."""
+    by_name = {os.fsencode(f"./{os.path.relpath(path, folder or '.')}"): path for path in paths}
+    named = git.attempt(folder or ".", "check-ignore", "-z", "--stdin", given=b"\0".join(by_name), ok=(0, 1))
+    return {by_name[name] for name in (named or b"").split(b"\0") if name in by_name}

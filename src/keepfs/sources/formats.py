@@ -15,6 +15,7 @@ from keepfs.model import limits
 from keepfs.model.offers import EMPTY, Settled
 from keepfs.sources import chat_exports, documents, json_records
 from keepfs.sources.dialects import host_of
+from keepfs.sources.rule_places import RULE_PLACES, is_rules_file, rule_files
 from keepfs.sources.units import Found, ImportContext, Unit
 from keepfs.system.files import as_text
 
@@ -28,7 +29,8 @@ FORMATS = {
     "mcp-memory": ("mcp_memory.read", "the reference MCP server's memory.jsonl"),
     "basic-memory": ("basic_memory.read", "its folder of notes"),
     "claude-memory": ("claude_memory.read", "Claude Code's memory folder"),
-    "rules": ("rules.read", "CLAUDE.md, AGENTS.md or Cursor rules, or a folder that has them"),
+    "rules": ("rules.read", "CLAUDE.md, AGENTS.md or another agent's rules, or a folder that has them"),
+    "markdown": ("notes.read", "any markdown or text file, or a folder of them"),
     "claude-transcript": ("transcripts.read", "a Claude Code session, or a folder of them"),
     "codex-transcript": ("transcripts.read_codex", "a Codex session, or a folder of them"),
     "gemini-transcript": ("transcripts.read", "a Gemini CLI session, or a folder of them"),
@@ -36,8 +38,6 @@ FORMATS = {
     "cursor-transcript": ("transcripts.read", "a Cursor agent's transcript, or a folder of them"),
     "chat": ("chat.read", "messages as JSON, each with a role and content, or ChatGPT's or Claude's export"),
 }
-RULE_FILES = ("claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".cursorrules")
-RULE_PLACES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".cursorrules", ".cursor/rules", ".claude/CLAUDE.md")
 _LACKS = {
     "csv": "it has a header and no rows",
     "memofs": "it has no notes, and its core is the untouched template",
@@ -79,8 +79,8 @@ def recognise(path: str) -> str:
     if name := format_of(path):
         return name
     hint = ""
-    if os.path.isdir(path) or path.lower().endswith((".md", ".txt")):
-        hint = " For documents, use `keepfs connector add folder DIR`."
+    if os.path.isdir(path):
+        hint = " It has no markdown or text file."
     elif path.lower().endswith((".json", ".jsonl")):
         with closing(json_records.records(path)) as found:
             _, first = next(found)
@@ -110,19 +110,21 @@ def _of_folder(path: str) -> str | None:
         return "claude-memory"
     if any(_of_markdown(note) == "basic-memory" for note in islice(documents.walk(path, (".md",)), _SAMPLED_FILES)):
         return "basic-memory"
-    if has(*RULE_PLACES, ".claude/rules") or name in ("rules", ".cursor"):
+    is_vault = has(".obsidian", "logseq/config.edn") and not has(".keepfs")
+    if not is_vault and (
+        has(*RULE_PLACES) or name in ("rules", ".cursor") or is_rules_file(os.path.join(path, "a.md"))
+    ):
+        return "rules"
+    if not is_vault and has(".git", ".keepfs") and any(rule_files(path)):
         return "rules"
     sessions = map(_of_json, islice(documents.walk(path, (".jsonl",)), _SAMPLED_FILES))
-    return next((found for found in sessions if found and found.endswith("-transcript")), None)
+    notes = "markdown" if any(documents.walk(path, documents.SUFFIXES)) else None
+    return next((found for found in sessions if found and found.endswith("-transcript")), notes)
 
 
 def _of_file(path: str) -> str | None:
     name = os.path.basename(path).lower()
-    if (
-        name in RULE_FILES
-        or name.endswith(".mdc")
-        or (name.endswith(".md") and "/.claude/rules/" in _with_slashes(path))
-    ):
+    if is_rules_file(path):
         return "rules"
     if name == "memory.md":
         return "claude-memory"
@@ -136,11 +138,14 @@ def _of_file(path: str) -> str | None:
         return "chat"
     if name.endswith((".csv", ".tsv")):
         return "csv"
-    if name.endswith(".md"):
-        return _of_markdown(path)
+    if name.endswith(documents.SUFFIXES) and not name.endswith(".txt"):
+        return _of_markdown(path) or "markdown"
     if found := _of_json(path):
         return found
-    return "csv" if _TEXT_COLUMN.search(_start(path)[:300]) else None
+    if _TEXT_COLUMN.search((text := _start(path))[:300]):
+        return "csv"
+    is_plain = "." not in name and "\0" not in text and not text.lstrip().startswith(("{", "["))
+    return "markdown" if is_plain or name.endswith(".txt") else None
 
 
 def _of_markdown(path: str) -> str | None:
@@ -183,7 +188,3 @@ def _start(path: str) -> str:
     with open(path, "rb") as file:
         start = file.read(8192)
     return as_text(start, "ignore")
-
-
-def _with_slashes(path: str) -> str:
-    return os.path.abspath(path).replace(os.sep, "/")

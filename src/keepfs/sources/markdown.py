@@ -1,127 +1,118 @@
-"""Read markdown as people write it, and cut it into passages or facts that can each be read alone."""
+"""Read markdown as people write it, and cut it only where each piece keeps its sense."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterator
+from itertools import pairwise, takewhile
+from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.gate.secrets import find_secrets
-from keepfs.model.offers import Settled
-from keepfs.model.value import Value
+from keepfs.model.offers import LEFT_OUT, Settled
 from keepfs.store import frontmatter
-from keepfs.text.passages import passages
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
+from keepfs.text.outline import CODE, HEADING, PROSE, RULE, UNSAFE, WHOLE_CHARS, Part, Span, outline_of
+from keepfs.text.passages import SENTENCE_END, cuts
 
 _FENCED = re.compile(
-    r"\s*---[ \t]*\n((?:[ \t]*\n|#.*\n)*[ \t]*[\w\"'-][^\n:]*:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
+    r"\s*+---[ \t]*\n((?:[ \t]*+\n|#[^\n]*\n)*+[ \t]*+[\w\"'-][^\n:]*+:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
 )
-_CODE_SPAN_OR_COMMENT = re.compile(r"(`[^`\n]*`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
-# Text that was pasted from a web page may have a no-break space after a bullet or a heading's marks.
-_MARK_AND_NO_BREAK_SPACE = re.compile(r"(?m)^([ \t]*(?:[-*+]|#{1,6}|\d{1,9}[.)]))\xa0")
-_KINDS = {"list_item_open": "item", "fence": "code", "code_block": "code", "table_open": "table"}
-PASSAGE_CHARS = 1200
-_LONGEST_HEADING = 300
+_PROPERTY = re.compile(r"(?m)^[\"']?(\w[^\n:\"']*+)[\"']?:(.*+(?:\n(?!\w[^\n:]*+:).*+)*+)")
+_CODE_SPAN = r"`[^`\n]*+`"
+_HTML_COMMENT = r"<!--(?:(?!<!--|-->).)*+-->"
+# Obsidian's comments, and the properties that Logseq keeps for itself.
+_NOTE_COMMENT = r"(?<!\S)%%(?:(?!%%).)*+%%|^[ \t]*+(?:id|collapsed):: [\w-]++$\n?"
+_HIDDEN_OR_CODE = re.compile(r"(?m)`|<!--|%%|^[ \t]*+(?:id|collapsed)::")
+_LONGEST_PIECE = 6000  # what belongs together is cut only beyond this
+_LONGEST_SUBTITLE = 90
+_LONGEST_SCRAP = 32  # bytes, which is about as many words in any script
+_FIELD = re.compile(r"[^:：]{1,30}[:：].{0,60}|.{0,30}\d{4}.{0,20}")
+_LINK = re.compile(r"!?\[[^\[\]]*+\]\([^()]*+\)")
+_FENCE = re.compile(r"[ \t>]*+(?:```+|~~~+)")
 # While a text is cut, each secret is replaced by its kind between two noncharacters, which no real text has.
 _SECRET = re.compile("\ufdd0([^\ufdd0\ufdd1]*)\ufdd1")
-_SENTENCE_BREAK = re.compile(r"(?<=[a-z)`\d][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<!\bvs\.)\s+(?=[A-Z])")
-# A sentence that makes sense only after the one before it.
-_REFERS_BACK = re.compile(
-    r"(?i)(?:but|so|and|or|then|otherwise|instead|however|except|unless|because|also|see|for example|if (?:so|not))\b"
-    r"|.*\b(?:its?|th(?:is|at|ese|ose|ey|em|eir|ere)|both|such|instead|otherwise|too)\b"
-)
-_SHORTEST_FACT_WORDS = 4
-
-
-class _Block(Value):
-    """A top-level piece of a document."""
-
-    kind: str
-    """`item` of a list, `code`, `table` or `prose`."""
-    text: str
-    headings: tuple[str, ...]
-    """The headings above it, outermost first. A document's title is not among them."""
-    line: int
 
 
 def front_matter(text: str) -> tuple[dict[str, Any], str]:
     """Split a document into its front matter, with keys in lower case, and its body.
 
-    Several blocks in a row are merged, and a block that is not valid YAML is read as lines of `key: value`.
+    Several blocks in a row are merged. A block that is not valid YAML, as one with `*.py` is, is read by its lines.
     """
     fields: dict[str, Any] = {}
-    while text.lstrip().startswith("---") and (fenced := _FENCED.match(text)):
+    while fenced := _FENCED.match(text):
         try:
             found = frontmatter.parse(fenced[0])[0]
         except InvalidInputError:
             found = {}
-        found = found or {
-            key: value.strip().strip("[]\"'") for key, value in re.findall(r"(?m)^[ \t]*([\w-]+):(.*)", fenced[1])
-        }
-        if not found:
+        lines = re.sub(r"(?m)^[ \t]++(?=[\w-]++:)", "", fenced[1])
+        if not (found := found or {key: _loose_value(value) for key, value in _PROPERTY.findall(lines)}):
             break
         fields = {str(key).strip().lower(): value for key, value in found.items()} | fields
         text = text[fenced.end() :]
     return fields, text
 
 
-def _outline(text: str) -> tuple[str | None, list[_Block]]:
-    """A document's title and its blocks. HTML comments, which no reader sees, are left out.
-
-    The title is the first heading, if that is the only one of level 1.
-    """
-    lines = text.split("\n")
-    spans = list(_spans(text))
-    levels = [level for level, *_ in spans if level]
-    has_title = bool(levels) and levels[0] == 1 and levels.count(1) == 1
-    title = None
-    above: dict[int, str] = {}
-    blocks = []
-    for level, kind, start, end, content in spans:
-        if level == 1 and has_title:
-            title = content
-        elif level:
-            above = {outer: name for outer, name in above.items() if outer < level} | {level: content}
-        else:
-            source = "\n".join(lines[start:end])
-            if kind != "code" and "<!--" in source:
-                source = _CODE_SPAN_OR_COMMENT.sub(lambda found: found[1] or "", source)
-            if source.strip():
-                headings = tuple(filter(None, above.values()))
-                blocks.append(_Block(kind=kind, text=source.strip("\n").rstrip(), headings=headings, line=start + 1))
-    return title, blocks
+def _loose_value(value: str) -> str | list[str]:
+    if items := re.findall(r"(?m)^[ \t]*+- (.*)", value):
+        return [item.partition(" #")[0].strip().strip("\"'") for item in items]
+    value = " ".join(value.split())
+    is_list = value.startswith("[") and value.endswith("]") and not value.startswith("[[")
+    return re.sub("[\"']", "", value[1:-1]) if is_list else value.strip("\"'")
 
 
-def _item_text(block: _Block) -> str:
-    """A list item without its bullet, and its further lines moved left to match."""
-    bullet = re.match(r"\s*(?:[-*+]|\d+[.)])\s*", block.text)
-    width = bullet.end() if bullet else 0
-    return re.sub(rf"(?m)^ {{1,{max(width, 1)}}}", "", block.text[width:]).strip()
+def with_properties(text: str, body: str, without: Collection[str]) -> str:
+    """The `body` of a text, and below its title the properties that have a value and are not in `without`."""
+    head = re.sub(r"(?m)^---[ \t]*$", "", text[: len(text) - len(body)])
+    lines = [
+        re.sub(r"\n#.*", "", found[0]).rstrip()
+        for found in _PROPERTY.finditer(head)
+        if found[1].strip().lower() not in without and found[2].strip(" \n[]\"'")
+    ]
+    if re.search(r"(?m)^#", head):  # so that it is counted among the comments that are left out
+        lines.append("<!-- -->")
+    end = title.end() if (title := re.match(r"\s*+# .*+", body)) else 0
+    return "\n\n".join([body[:end], "\n".join(lines), body[end:].lstrip("\n")]).lstrip("\n") if lines else body
 
 
-def _spans(text: str) -> Iterator[tuple[int, str, int, int, str]]:
-    """For each top-level block: its heading level or 0, its kind, its first and end lines, and a heading's text."""
-    tokens = _parser().parse(_MARK_AND_NO_BREAK_SPACE.sub(r"\1 ", text))
-    for at, token in enumerate(tokens):
-        if not token.map or token.type in ("hr", "bullet_list_open", "ordered_list_open"):
-            continue
-        if token.type == "heading_open" and not token.level:
-            yield int(token.tag[1]), "", token.map[0], token.map[1], " ".join(tokens[at + 1].content.split())
-        elif token.level == (1 if token.type == "list_item_open" else 0):  # an item is nested in its list
-            yield 0, _KINDS.get(token.type, "prose"), token.map[0], token.map[1], ""
+def _outside_code(text: str) -> Iterator[tuple[Span, bool]]:
+    """The whole text in stretches, each with whether it is outside the blocks of code."""
+    end = 0
+    for part in outline_of(text).parts:
+        if part.kind == CODE:
+            yield from ((Span(end, part.start), True), (Span(part.start, part.end), False))
+            end = part.end
+    yield Span(end, len(text)), True
 
 
-@cache
-def _parser() -> MarkdownIt:
-    from markdown_it import MarkdownIt
+def prose_of(text: str) -> str:
+    """The text with blanks in place of its code, so that all else stays where it is."""
+    return "".join(
+        re.sub(_CODE_SPAN if is_prose else r".+", lambda code: " " * len(code[0]), text[span.start : span.end])
+        for span, is_prose in _outside_code(text)
+    )
 
-    # Only blocks are needed. With `reference` off, a link's definition is kept as ordinary text.
-    return MarkdownIt("commonmark").enable("table").disable(["inline", "text_join", "reference"])
+
+def without_comments(text: str, *, is_note: bool = False) -> tuple[str, list[Settled]]:
+    """The text without what its readers do not see, and a notice if there was any. A rule in a comment is off."""
+    if not any(mark in text for mark in (("<!--", "%%", "::") if is_note else ("<!--",))):
+        return text, []
+    pattern = re.compile(f"(?ms){_CODE_SPAN}|({_HTML_COMMENT}{f'|{_NOTE_COMMENT}' if is_note else ''})")
+    kept, end, count = [], 0, 0
+    for span, is_prose in _outside_code(text):
+        at = max(span.start, end)
+        # A comment that opens in prose may close after a block of code.
+        while is_prose and (opening := _HIDDEN_OR_CODE.search(text, at, span.end)):
+            found = pattern.match(text, opening.start())
+            at = found.end() if found else opening.end()
+            if found and found[1]:
+                kept.append(text[end : found.start()])
+                end, count = at, count + 1
+    what = "1 comment or hidden property was" if count == 1 else f"{count} comments or hidden properties were"
+    return "".join([*kept, text[end:]]), [left_out(f"{what} left out.")] if count else []
+
+
+def left_out(reason: str) -> Settled:
+    return Settled(outcome=LEFT_OUT, reason=reason)
 
 
 def without_cut_secrets(text: str, cut: Callable[[str], list[str]]) -> list[str | Settled]:
@@ -144,117 +135,139 @@ def _refusal(piece: str) -> Settled:
     return Settled(outcome="refused", reason=f"Refused: a part holds a secret ({kinds}). Remove it at the source.")
 
 
-def passages_of(text: str, title: str | None) -> list[str | Settled]:
-    """Cut a document into passages, each of which opens with the title and its own headings.
+def passages_of(text: str, title: str | None = None, *, name: str = "") -> list[str | Settled]:
+    """Cut a document into its sections, word for word, each below its title, its headings and what leads into it.
 
-    Sections are cut separately, so an edit changes no passage of another section.
+    A long section is cut between blocks, and an edit changes no piece of another section. A heading that only repeats
+    the `name` of the file says nothing, and is not shown.
     """
-
-    def cut(marked: str) -> list[str]:
-        own_title, blocks = _outline(marked)
-        titles = tuple(dict.fromkeys(filter(None, (title, own_title))))
-        found = []
-        for headings, section in groupby(blocks, key=lambda block: block.headings):
-            path = " > ".join((*titles, *headings))[:_LONGEST_HEADING]
-            found += [f"# {path}\n\n{body}" if path else body for body in _packed(list(section))]
-        return found
-
-    return without_cut_secrets(text, cut)
+    text = without_comments(text)[0]
+    return without_cut_secrets(text, lambda marked: list(_Cutter(marked, title or "", name).pieces()))
 
 
-def _packed(blocks: list[_Block]) -> Iterator[str]:
-    """Join a section's blocks into texts of about a passage's length."""
-    body = ""
-    last_kind = ""
-    for block in blocks:
-        for piece in [block.text] if len(block.text) <= PASSAGE_CHARS else _pieces(block):
-            if len(body) + len(piece) > PASSAGE_CHARS and len(body) > PASSAGE_CHARS // 6:
-                yield body
-                body = ""
-            if body:
-                body += "\n" if block.kind == last_kind == "item" else "\n\n"
-            body += piece
-            last_kind = block.kind
-    if body:
-        yield body
-
-
-def _pieces(block: _Block) -> list[str]:
-    """Cut a long block. Every piece of a table keeps the header, and every piece of code keeps the fences."""
-    lines = block.text.split("\n")
-    head = "\n".join(lines[:2])
-    if block.kind == "table" and len(lines) > 2 and len(head) < PASSAGE_CHARS // 2:
-        return [f"{head}\n{rows}" for rows in _runs(lines[2:])]
-    if block.kind == "code" and len(lines) > 2 and (fence := re.fullmatch(r"\s*(```+|~~~+)", lines[-1])):
-        return [f"{lines[0][:40]}\n{code}\n{fence[1]}" for code in _runs(lines[1:-1])]
-    return passages(block.text, PASSAGE_CHARS)
-
-
-def _runs(lines: list[str]) -> Iterator[str]:
-    """Join consecutive lines into texts of at most a passage's length."""
-    run = ""
-    for line in lines:
-        for piece in [line] if len(line) <= PASSAGE_CHARS else passages(line, PASSAGE_CHARS):
-            if run and len(run) + len(piece) > PASSAGE_CHARS:
-                yield run[:-1]
-                run = ""
-            run += f"{piece}\n"
-    yield run[:-1]
-
-
-def facts_of(text: str, scope: str = "") -> list[str | Settled]:
-    """Cut a file of rules into facts: its list items, table rows, code blocks and sentences that stand alone.
-
-    Each fact starts with `scope`, its headings, and its lead-in: the sentence with a colon that introduced it.
-    """
-
-    def cut(marked: str) -> list[str]:
-        found = []
-        for headings, section in groupby(_outline(marked)[1], key=lambda block: block.headings):
-            path = " > ".join(filter(None, (scope, *(heading.rstrip(":") for heading in headings))))
-            for fact in _facts(list(section)):
-                gap = "\n" if fact.startswith(("```", "~~~", "    ")) else " "
-                found.append(f"{path[:_LONGEST_HEADING]}:{gap}{fact}" if path else fact)
-        return found
-
-    return without_cut_secrets(text, cut)
-
-
-def _facts(blocks: list[_Block]) -> Iterator[str]:
-    lead = ""
-    for block, following in zip(blocks, [*blocks[1:], None], strict=True):
-        if block.kind == "prose":
-            *whole, last = _statements(block.text)
-            is_lead = following is not None and following.kind != "prose" and last.rstrip("*_").endswith(":")
-            lead = last if is_lead else ""
-            yield from whole if is_lead else [*whole, last]
-        elif block.kind == "code":
-            yield f"{lead}\n{block.text}".lstrip("\n")
-        else:
-            items = _rows(block.text) if block.kind == "table" else [_item_text(block)]
-            yield from (f"{lead} {item}".strip() for item in items if item)
-
-
-def _statements(paragraph: str) -> list[str]:
-    """A paragraph's sentences. One that cannot stand alone stays joined to the sentence before it."""
-    found: list[str] = []
-    for sentence in _SENTENCE_BREAK.split(re.sub(r"\s*\n\s*", " ", paragraph.strip())):
-        before = found[-1] if found else ""
-        is_open = before.count("`") % 2 or before.count("(") > before.count(")") or before.count('"') % 2
-        is_short = min(len(sentence.split()), len(before.split())) < _SHORTEST_FACT_WORDS
-        if before and (is_open or is_short or before.endswith("?") or _REFERS_BACK.match(sentence)):
-            found[-1] += f" {sentence}"
-        else:
-            found.append(sentence)
-    return found
-
-
-def _rows(table: str) -> list[str]:
-    """Each row of a table as `column: cell; column: cell`."""
-    header, _, *rows = (
-        [cell.strip() for cell in re.split(r"(?<!\\)\|", line.strip().strip("|"))] for line in table.split("\n")
+def is_scrap(text: str) -> bool:
+    """Whether a text is only such lines as a date or a status, which mean nothing by themselves."""
+    if len(text) > WHOLE_CHARS or _is_marked(text):
+        return False
+    lines = [line.strip(" \t>*_-+") for line in _LINK.sub("", text).split("\n")]
+    return all(
+        not SENTENCE_END.search(f"{line} ") and (len(line.encode()) <= _LONGEST_SCRAP or _FIELD.fullmatch(line))
+        for line in lines
     )
-    return [
-        "; ".join(f"{name}: {cell}" if name else cell for name, cell in zip(header, row, strict=False) if cell)
-        for row in rows
-    ]
+
+
+class _Cutter:
+    def __init__(self, text: str, title: str, name: str) -> None:
+        self._outline = outline_of(text)
+        self._title = title
+        self._name = name.lower()
+        self._joints: set[Part] = set()
+        """The parts that follow a scrap or begin one, before which there is no cut."""
+        # What stands right under a title is mostly about the document, and is not worth repeating in all its pieces.
+        self._not_carried: set[Part] = set()
+        for part in takewhile(lambda part: part.level < 2, self._outline.parts):
+            said = self._outline.said(part) if part.kind == PROSE else ""
+            is_aside = len(said) > _LONGEST_SUBTITLE or _FIELD.fullmatch(said) or _LINK.match(said) or "\n" in said
+            if is_aside and not said.rstrip("*_").endswith((":", "：")):
+                self._not_carried.add(part)
+
+    def pieces(self) -> Iterator[str]:
+        for section in self._joined(list(self._sections())):
+            for run in self._runs(section):
+                yield from self._written(run)
+
+    def _sections(self) -> Iterator[list[Part]]:
+        """Each heading with its own text, unless its subsections carry all of that."""
+        parts = self._outline.parts
+        starts = [at for at, part in enumerate(parts) if part.kind == HEADING or not at]
+        for start, end in pairwise([*starts, len(parts)]):
+            carried = set(parts[end].above) - self._not_carried if end < len(parts) else ()
+            own = [part for part in parts[start:end] if part.kind != RULE]
+            if not all(part in carried and part.end - part.start <= WHOLE_CHARS // 4 for part in own):
+                yield parts[start:end]
+
+    def _joined(self, sections: list[list[Part]]) -> list[list[Part]]:
+        """The sections, with each that is only a scrap joined to the next, or at the end to the one before."""
+        parts = self._outline.parts
+        place = {part: at for at, part in enumerate(parts)}
+        spans: list[Span] = []
+        is_open = False
+        for section in sections:
+            start, end = place[section[0]], place[section[-1]] + 1
+            is_scrap = self._is_scrap(section)
+            if spans and (is_open or (is_scrap and section is sections[-1])):
+                self._joints.update(parts[spans[-1].end : start + 1])
+                start = spans.pop().start
+            spans.append(Span(start, end))
+            is_open = is_scrap and parts[end - 1].end - parts[start].start < WHOLE_CHARS // 2
+        return [parts[start:end] for start, end in spans]
+
+    def _is_scrap(self, section: list[Part]) -> bool:
+        body = [part for part in section if part.kind not in (HEADING, RULE)]
+        if not body:
+            return len(section[0].name.encode()) <= _LONGEST_SCRAP * 2 // 3
+        # Below the head of a document, a list is content however short its items are.
+        is_head = section[0].level < 2 and section[0] in self._outline.parts[:3]
+        is_plain = all(part.kind == PROSE and (is_head or not part.is_nested) for part in body) or not body[1:]
+        return is_plain and body[0].kind == PROSE and is_scrap(self._outline.text[body[0].start : body[-1].end])
+
+    def _runs(self, parts: list[Part]) -> list[list[Part]]:
+        """Cut at the safest seams, and no more often than the size demands."""
+        seams = {at: parts[at].seam for at in range(1, len(parts)) if parts[at - 1].kind != HEADING}
+        seams = {at: seam for at, seam in seams.items() if parts[at] not in self._joints}
+        safest = min(seams.values(), default=0)
+        most = WHOLE_CHARS if safest < UNSAFE else _LONGEST_PIECE
+        if not seams or _size(parts) <= most:
+            return [parts]
+        runs: list[list[Part]] = []
+        for start, end in pairwise([0, *(at for at, seam in seams.items() if seam == safest), len(parts)]):
+            for at, run in enumerate(self._runs(parts[start:end])):
+                is_small = runs and min(_size(runs[-1]), _size(run)) <= WHOLE_CHARS // 8 and not at
+                if runs and run[-1].end - runs[-1][0].start <= most + (WHOLE_CHARS if is_small else 0):
+                    runs[-1] += run
+                else:
+                    runs.append(run)
+        return runs
+
+    def _written(self, run: list[Part]) -> Iterator[str]:
+        outline = self._outline
+        while run and run[-1].kind == RULE:
+            run.pop()
+        if not (run := run[next((at for at, part in enumerate(run) if part.kind != RULE), len(run)) :]):
+            return
+        first = run[0]
+        above = [part for part in first.above if part not in self._not_carried or not self._is_under(first, part)]
+        # The headings that govern all of the run go on its first line.
+        headings = [part for part in run if part.kind == HEADING]
+        lead = [*above, *takewhile(lambda part: part.kind == HEADING, run)]
+        path = list(takewhile(lambda part: part.kind == HEADING and all(part in (h, *h.above) for h in headings), lead))
+        names = [part.name for part in path if part.name.lower() != self._name]
+        names = [name for name in names if not f"{self._title} (".startswith(f"{name} (")]
+        heading = " > ".join(filter(None, [self._title, *names]))
+        rest = [part for part in run if part not in path]
+        hidden = {part.start for part in (*path, *first.above) if part in path or part not in above}
+        if not rest:
+            yield from [f"# {heading}"] if heading else []
+            return
+        last = rest[-1]
+        inner = cuts(outline.of(last), _LONGEST_PIECE) if last.end - last.start > _LONGEST_PIECE else []
+        starts = [rest[0].start, *(last.start + cut for cut in inner)]
+        fence = _FENCE.match(outline.text, last.start) if last.kind == CODE else None
+        for start, end in pairwise([*starts, last.end]):
+            context = outline.context(first, first.start)
+            context += outline.context(last, start) if start > last.start else []
+            body = outline.shown([*(span for span in context if span.start not in hidden), Span(start, end)])
+            body = body.lstrip("\n").rstrip() + (f"\n{fence[0]}" if fence and end < last.end else "")
+            if not heading and "\n" not in body:
+                body = re.sub(r"^\s*[-*+]\s+", "", body)
+            if any(map(str.isalnum, body)) or heading:
+                yield f"# {heading}\n\n{body}" if heading else body
+
+    @staticmethod
+    def _is_under(part: Part, lead: Part) -> bool:
+        """Whether a heading stands between a lead-in and this part."""
+        return any(above.kind == HEADING and above.start > lead.start for above in (*part.above, part))
+
+
+def _size(parts: list[Part]) -> int:
+    return parts[-1].end - parts[0].start

@@ -10,6 +10,7 @@ from keepfs.model import names
 from keepfs.model.record import OUTSIDE, Record
 from keepfs.model.results import Entry
 from keepfs.model.times import local, local_day
+from keepfs.text.passages import beginning
 
 if TYPE_CHECKING:
     from keepfs.model.reports import Message
@@ -74,7 +75,7 @@ def quote(entry: Entry) -> str:
 def quote_newer(newer: Record) -> str:
     """A newer rival, to stand above a memory that is shown by itself."""
     heading = f"- [{newer.id}] {newer.kind}, {newer.created.date().isoformat()}: newer, and may correct the next one"
-    return "\n".join([heading, quoted(newer.text[:_NEWER_CHARS], "  ")])
+    return "\n".join([heading, quoted(beginning(newer.text, _NEWER_CHARS), "  ")])
 
 
 def quote_inbox(messages: Sequence[Message]) -> str:

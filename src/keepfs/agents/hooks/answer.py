@@ -8,12 +8,13 @@ from typing import Any
 from keepfs import Entry
 from keepfs.agents.hooks.payload import Payload
 from keepfs.model.results import must_wait
+from keepfs.text.passages import beginning
 from keepfs.text.quotes import opening, quote
 
 # Claude Code cuts at 10,000 characters, Codex at about 2,500 tokens, and Copilot at 10 KB.
 _MOST_BYTES = 8000
 _MOST_TOKENS = 2480
-_QUOTED_CHARS = 700
+_QUOTED_CHARS = 1400  # recall gives a longer memory as an excerpt, and the line that answers may be its last
 
 
 class Answer:
@@ -40,7 +41,7 @@ class Answer:
                 continue
             if len(entry.text) > _QUOTED_CHARS:
                 cut = f"Cut short: `keepfs show {entry.id}` has the rest."
-                entry = entry.replace(text=entry.text[:_QUOTED_CHARS], banners=(*entry.banners, cut))
+                entry = entry.replace(text=beginning(entry.text, _QUOTED_CHARS), banners=(*entry.banners, cut))
             longer = f"{self.context if taken else start}\n{self.signed(quote(entry))}"
             if fits(longer, tokens(longer)):
                 self.context = longer

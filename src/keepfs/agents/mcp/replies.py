@@ -11,6 +11,7 @@ from keepfs import Entry, InvalidInputError, Memory, NotFoundError
 from keepfs.model.results import is_in_view
 from keepfs.model.times import local_end
 from keepfs.text.changes import described
+from keepfs.text.passages import beginning
 from keepfs.text.quotes import opening, printable, quote, quote_newer, quoted
 
 # A token is never less than a byte, so no text in any script reaches the 25,000 tokens at which Claude Code cuts.
@@ -118,7 +119,7 @@ def is_withheld(entry: Entry) -> bool:
 
 def preview(entry: Entry, most_bytes: int) -> str:
     """A memory, quoted and cut to this many bytes, with a pointer to the rest."""
-    text = start_of(entry.text, most_bytes)
+    text = beginning(entry.text, len(start_of(entry.text, most_bytes)))
     if text != entry.text or getattr(entry, "excerpt", False):
         entry = entry.replace(text=text, banners=(*entry.banners, f"Only a part. All: `keepfs_show id={entry.id}`."))
     return with_tool_hints(quote(entry))

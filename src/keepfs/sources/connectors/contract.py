@@ -34,6 +34,8 @@ class Item(Value):
     entities: Sequence[str] = ()
     files: Sequence[str] = ()
     """Files of the project to anchor the item to."""
+    left_out: Sequence[str] = ()
+    """A sentence for the report on each thing that the source has and `text` has not."""
 
 
 class Gone(Value):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -11,17 +10,11 @@ from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.gate.secrets import find_secrets
 from keepfs.sources import documents
 from keepfs.sources.connectors.contract import Checkpoint, Gone, Item, Run, Skipped
-from keepfs.sources.markdown import front_matter
+from keepfs.sources.readers.notes import note_at
 from keepfs.sources.units import as_map, labels_of
 from keepfs.system.files import UNSETTLED, settled_stamp
 
-_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc")
 _CHECKPOINT_FILES = 500
-_CODE_OR_OBSIDIAN_COMMENT = re.compile(r"(?ms)(^[ \t]*```.*?^[ \t]*```|`[^`\n]*`)|(?<!\S)%%.*?%%")
-_CODE = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|`[^`\n]*`")
-_TAG = re.compile(r"(?<!\S)#([^\W\d][\w/-]*)")
-_STATUS_SECTION = re.compile(r"(?im)^(?:#+ +status[ \t]*$|[-*_ ]{0,4}status[*_]{0,2}:)[\s*_]{0,8}(.*)")
-_NOT_IN_FORCE = re.compile(r"(?i)supersed|superced|deprecat|reject|obsolet|withdraw|propos|draft")
 
 
 class Folder:
@@ -70,51 +63,24 @@ class Folder:
         return not key.startswith(tuple(self._unreadable_folders))
 
     def _paths(self, folder: str, errors: list[OSError]) -> Iterator[str]:
-        return documents.walk(folder, _SUFFIXES, on_error=errors.append)
+        return documents.walk(folder, documents.SUFFIXES, on_error=errors.append)
 
     def _item(self, path: str, key: str) -> Item | Gone:
-        about, body = front_matter(documents.read_text(path))
-        if str(about.get("private")).lower() in ("true", "yes"):
+        if (note := note_at(path)) is None:
             return Gone(key=key)
-        body = _CODE_OR_OBSIDIAN_COMMENT.sub(lambda found: found[1] or "", body)
-        prose = _CODE.sub("", body)
-        status = about["status"] if isinstance(about.get("status"), str) else None
-        has_heading = re.match(r"\s*# ", prose) is not None and len(re.findall(r"(?m)^# ", prose)) == 1
-        title = about.get("title")
-        if not title and not has_heading:
-            title = os.path.splitext(os.path.basename(path))[0]
-        if caveat := _caveat(status, prose):
-            if title:
-                title = f"{title}{caveat}"
-            if has_heading:
-                body = re.sub(r"\A\s*# .*\S", lambda found: found[0] + caveat, body)
-            if status:  # it may name the document that replaces this one
-                body = f"Status: {status}\n\n{body}"
         # For a folder outside the project only its name is kept, since its path would say whose machine this is.
         shown = os.path.basename(self._path) if os.path.isabs(self._path) or self._path[0] == "~" else self._path
         return Item(
             key=key,
-            text=body,
-            title=str(title) if title else None,
+            text=note.text,
+            title=note.title,
             url=f"{shown}/{key}".removeprefix("./"),
-            author=next(iter(labels_of(about.get("author"), about.get("authors"))), None),
-            updated=documents.date_of(path, *map(about.get, ("updated", "modified", "date", "created"))),
-            tags=[
-                tag.lstrip("#") for tag in labels_of(about.get("tags"), _TAG.findall(prose), None if caveat else status)
-            ],
-            entities=labels_of(about.get("aliases"), documents.wiki_links(prose)),
+            author=note.author,
+            updated=note.updated,
+            tags=note.tags,
+            entities=labels_of(note.aliases, note.links),
+            left_out=[str(notice.reason) for notice in note.notices],
         )
-
-
-def _caveat(status: str | None, prose: str) -> str:
-    """A suffix such as " (superseded)" for the title of a document that is not in force, or else "".
-
-    The title opens every passage. Without the suffix, a dropped decision would pass for one that holds.
-    """
-    if not status and (section := _STATUS_SECTION.search(prose)):
-        status = section[1]
-    word = re.match(r"[A-Za-z]*", status or "")
-    return f" ({word[0].lower()})" if word and _NOT_IN_FORCE.match(word[0]) else ""
 
 
 def _key(path: str, folder: str) -> str:

@@ -21,7 +21,7 @@ from keepfs.sources.connectors.definitions import Definition
 from keepfs.sources.documents import MOST_BYTES
 from keepfs.sources.intake import Intake
 from keepfs.sources.local import Local
-from keepfs.sources.markdown import passages_of
+from keepfs.sources.markdown import left_out, passages_of
 from keepfs.sources.units import Fields, Unit, as_map, labels_of, stated, unreadable
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ class Pass:
             fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
             for at, passage in enumerate(passages_of(text, title))
         )
-        return Unit(key=key, parts=tuple(parts), updated=item.updated)
+        return Unit(key=key, parts=(*parts, *map(left_out, item.left_out)), updated=item.updated)
 
     def _without_tokens(self, text: str) -> str:
         for client in self._clients:

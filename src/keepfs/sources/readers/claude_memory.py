@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from keepfs.errors import InvalidInputError
 from keepfs.model.offers import Settled
 from keepfs.sources import documents
-from keepfs.sources.markdown import PASSAGE_CHARS, facts_of, front_matter
+from keepfs.sources.markdown import front_matter, passages_of, without_comments
 from keepfs.sources.readers.rules import kind_of
 from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_map, labels_of, stated
 
 _INDEX_LINE = re.compile(r"(?m)^[ \t]*[-*+] +\[[^\]\n]*\]\(([^)\n]+\.md)\).*$")
+_ONLY_HEADINGS = re.compile(r"(?:#.*+\n*+)++")
 _KINDS = {"user": "preference", "feedback": "preference", "project": "reference", "reference": "reference"}
 
 
@@ -46,15 +47,17 @@ def _unit(path: str, context: ImportContext) -> Unit:
         "extra": stated({"title": about.get("name"), "description": about.get("description")}),
     }
     # A line of the index only repeats the file that it points to.
+    written = body
     body = _INDEX_LINE.sub(
         lambda line: "" if os.path.isfile(os.path.join(os.path.dirname(path), line[1])) else line[0], body
     )
-    # A short file with a type is one fact already, with its reason.
-    is_one_fact = (
-        bool(memory_type) and 0 < len(body.strip()) <= PASSAGE_CHARS and not re.search(r"(?m)^(?:##|[-*+]) ", body)
-    )
+    body_seen, notices = without_comments(body)
+    pieces = passages_of(body_seen, name=os.path.basename(path))
+    if body != written:  # the headings of an index are no memories
+        pieces = [piece for piece in pieces if not (isinstance(piece, str) and _ONLY_HEADINGS.fullmatch(piece))]
+    pieces = pieces or passages_of(str(about.get("description") or ""), str(about.get("name") or ""))
     parts: list[Fields | Settled] = [
         fact if isinstance(fact, Settled) else common | {"text": fact, "kind": _KINDS.get(memory_type) or kind_of(fact)}
-        for fact in ([body.strip()] if is_one_fact else facts_of(body))
+        for fact in pieces
     ]
-    return Unit(key=label, parts=tuple(parts), is_loose=not is_one_fact)
+    return Unit(key=label, parts=(*parts, *notices), is_loose=not (memory_type and len(parts) == 1))

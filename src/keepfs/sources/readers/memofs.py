@@ -16,7 +16,7 @@ from keepfs.model.offers import Place, Settled
 from keepfs.model.record import KINDS
 from keepfs.sources import documents
 from keepfs.sources.json_records import records
-from keepfs.sources.markdown import facts_of
+from keepfs.sources.markdown import passages_of
 from keepfs.sources.readers.chat import Thread
 from keepfs.sources.readers.rules import kind_of
 from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_list, as_map, labels_of, stated, unreadable
@@ -99,7 +99,7 @@ class _Folder:
 
     def _core(self) -> Iterator[Found]:
         if os.path.lexists(path := self._path("memory/core.md")):
-            facts = facts_of(_EMPTY_SECTION.sub("", _PLACEHOLDER.sub("", documents.read_text(path))))
+            facts = passages_of(_EMPTY_SECTION.sub("", _PLACEHOLDER.sub("", documents.read_text(path))))
             label = self._context.label(path)
             common = {"source": label, "importance": 0.9, "created": documents.date_of(path)}
             parts: list[Fields | Settled] = [
@@ -219,4 +219,5 @@ def _is_active(element: dict[str, Any]) -> bool:
 
 
 def _core_kind(fact: str) -> str:
-    return {"Constraints": "constraint", "Preferences": "preference"}.get(fact.partition(":")[0]) or kind_of(fact)
+    heading = ["", *re.findall(r"(?m)^#.* (\w+)$", fact)][-1]
+    return {"Constraints": "constraint", "Preferences": "preference"}.get(heading) or kind_of(fact)
