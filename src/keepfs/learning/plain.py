@@ -17,14 +17,14 @@ _MOST_CHARS, _MOST_LINES = 700, 4
 _LONGEST = 400
 _LEAST_WORDS = 2
 
-_START = r"(?:^|[,;:(—–]|\s-+|\b(?:and|so|but)\b)\s*(?:(?:also|and|oh|ok|okay|now|just|please|pls|do|btw)\W+)*"
+_START = r"(?:^|[,;:—–]|\s-+|\b(?:and|so|but)\b)\s*(?:(?:also|and|oh|ok|okay|now|just|please|pls|do|btw)\W+)*"
 _POLITELY = (
     r"(?:(?:can|could|would|will) you (?:please )?|i (?:want|need|'d like) you to |you (?:should|must|need to) )?"
 )
-_IT = r"(?:this|that|it)(?: (?:rule|fact|preference|one))?"
+_IT = r"(?:this|that|it)(?: (?:rule|fact|preference|one))?(?=\s*(?:$|[^\w\s'])| (?:please|too|for|going|from)\b)"
 _FOR_GOOD = r"(?:,? (?:please|too|for (?:the )?(?:next time|future(?: \w+)?|good)|going forward|from now on))*"
 _KEEP = (
-    rf"(?:(?:always )?remember|memori[sz]e)(?: {_IT})?|(?:save|store|add|commit|put|write) (?:{_IT} )?(?:to|in|into) "
+    rf"(?:(?:always )?remember|memori[sz]e)(?: {_IT})?|(?:save|store|add|commit|put|write) (?:(?:this|that|it) )?(?:to|in|into) "
     rf"(?:your |the )?(?:memory|keepfs)(?=\W*$|:| that)|(?:do ?n'?t|do not|never) forget {_IT}(?=\W*$|:)"
     rf"|make a note(?: of {_IT}| that)(?= for|\W*$|:)|(?:note |keep in mind )?for future (?:reference|sessions)"
 )
@@ -33,8 +33,12 @@ _ASKS = re.compile(
     rf"(?i){_START}{_POLITELY}(?:{_KEEP}|{_KEEP_ABROAD})(?![\w'-]){_FOR_GOOD}"
     r"|请?[记記]住(?!了)|覚えておいて|기억해 ?(?:줘|둬)"
 )
-# What may follow the verb: the fact itself. "Remember when...", "remember the bug?" and "remember me" are none.
-_REMINISCES = re.compile(r"(?i)\s*(?:when|how|what|where|why|who|if|whether|me|earlier|last|yesterday)\b")
+# What may follow the verb is a statement. "Remember when..." and "remember all that work" look back instead.
+_STATES = re.compile(
+    r"(?i)\s*[:,;.!—–-]| (?:that|aby|że|que|dass|che|что)\b(?!'| (?:time|bug|day|thing)\b)| (?:we|i|you|never|always|not)\b"  # noqa: RUF001
+    r"| (?!(?:this|it|all|when|how|what|where|why|who|if)\b)(?:\S+ ){1,4}(?:is|are|uses?|needs?|must|should|lives?|runs?)\b"
+    r"|[^\x00-\u04ff]"
+)
 _STANDING = re.compile(word(f"{FROM_NOW_ON}|{ALWAYS}|before (?:every|each|any)|after (?:every|each|any)"))
 _FROM_NOW_ON = re.compile(
     rf"(?i){_START}(?:from now on|from here on(?: out)?|going forward|in (?:the )?future,? (?:please|always|never))\b"
@@ -44,6 +48,7 @@ _ABOUT_A_TEXT = re.compile(
     r"(?i)\b(?:summari[sz]e|translate|proofread|rephrase|what does (?:this|that|it) mean"
     r"|thoughts\?|wdyt|^(?:from|subject):)"
 )
+_ONLY_HERE = re.compile(r"(?i)\b(?:for|in) this (?!project|repo|codebase|monorepo|team|company|app\b|package|folder)\w")
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|it's|that|that's|they|those|these|so|instead|otherwise|because|then)\b")
 _LIMITS = re.compile(r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|that's|they)\b")
 _TAKES_BACK = re.compile(r"(?i)\b(?:never ?mind|scratch that|forget (?:it|that)|just kidding)\b")
@@ -65,8 +70,8 @@ def asked_to_keep(prompt: str) -> str | None:
                 last += 1
             text = " ".join(said[first : last + 1]).strip(f"{GAP} ") if said[last].rstrip(f"{GAP} ")[-1] != ":" else ""
             is_whole = GAP not in text and len(text) <= _LONGEST and _has_content(text)
-            is_meant = not PASSING.search(text.lower()) and not _TAKES_BACK.search(" ".join(said[at + 1 :]))
-            if is_whole and is_meant:
+            is_passing = PASSING.search(text.lower()) or _ONLY_HERE.search(text)
+            if is_whole and not is_passing and not _TAKES_BACK.search(" ".join(said[at + 1 :])):
                 return text
     return None
 
@@ -85,10 +90,10 @@ def _span(said: list[str], at: int) -> tuple[int, int] | None:
     if not (asked := _ASKS.search(sentence)):
         return (at, at) if _FROM_NOW_ON.search(sentence) and not is_question(sentence) else None
     before, after = sentence[: asked.start()], sentence[asked.end() :]
-    if is_question(sentence) or (_REMINISCES.match(after) and not _STANDING.search(after.lower())):
+    # "Remember to push" is a step of this task, unless it is for every time.
+    is_habit = re.match(r"(?i) (?:to|when|whenever)\b", after) and _STANDING.search(sentence.lower())
+    if is_question(sentence) or not (is_habit or _STATES.match(after) or not after.strip(" ?")):
         return None
-    if after.lower().startswith(" to ") and not _STANDING.search(sentence.lower()):
-        return None  # "remember to push" is a step of this task
     if _has_content(after) or _has_content(before):
         return at, at
     if GAP in sentence:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_CLAUSE = r"(?:^|[,;:(-] *|\b(?:and|but|so|also|please|just|then|no|ok|okay|yes) )\W*"
+_CLAUSE = r"(?:^|[,;:(-] *|\b(?:and|but|so|also|please|just|then|no|ok|okay|yes) )\W{0,4}"
 _NOT = r"(?:do ?n'?t|do not|never)"
 
 FROM_NOW_ON = (
@@ -14,7 +14,7 @@ FROM_NOW_ON = (
 )
 ALWAYS = (
     r"always|never(?! ?mind)|ever|every ?time|each time|any ?time|whenever|as a rule|by default|in general|generally"
-    r"|immer|nie|niemals|toujours|jamais|siempre|nunca|sempre|zawsze|nigdy|всегда|никогда|总是|永远|始终|必ず|常に|항상|절대"
+    r"|immer|niemals|toujours|jamais|siempre|nunca|sempre|zawsze|nigdy|всегда|никогда|总是|永远|始终|必ず|常に|항상|절대"
 )
 
 
@@ -28,7 +28,7 @@ PATTERNS = {
     "reminder": word(
         rf"remember|memori[sz]e|{_NOT} forget|(?:keep|bear) (?:\w+ )?in mind|note that|note:|fyi|be aware|realize"
         r"|for (?:the record|context|reference)|heads up|merk dir|merke dir|retiens|souviens-toi|recuerda|lembre"
-        r"|ricorda|zapamiętaj|запомни|记住|記住|覚えて|기억해"
+        r"|ricorda|(?:za)?pamiętaj|запомни|记住|記住|覚えて|기억해"
     ),
     "norm": word(
         r"rules?|conventions?|principles?|preferences?|standards?|polic(?:y|ies)|guidelines?|practices?|consistent(?:ly)?"
@@ -45,19 +45,21 @@ PATTERNS = {
     "contrast": r"\binstead\b|\brather\b|(?:,|\bbut|\band) not\b",
     "reproach": word(
         r"you (?:\w+ )?(?:forgot|missed|keep|ignored|did ?n'?t|should ?n'?t|should have|were supposed)"
-        r"|i (?:\w+ )?(?:told|asked|said)|why (?:did|are|do|would) you|how many times|(?:my|your)self"
+        r"|i(?:'ve)? (?:\w+ )?(?:told|asked|said)|why (?:did|are|do|would) you|how many times|(?:my|your)self"
     ),
     "universal": word(r"all|every|each|any|only|everywhere|everything|anything"),
     "usage": rf"{_CLAUSE}(?:use|keep|follow|put|prefer|write|name|treat)\b",
     "condition": rf"{_CLAUSE}(?:when|if|before|after)\b(?! i\b)",
     "reason": word(r"because|since|so that|otherwise|that'?s why"),
     "fact": word(r"(?:is|are) (?:\w+ed|an?|the|for|in|on)|uses|lives?|runs|requires|depends|means|goes"),
+    "statement": r"^\W{0,4}(?!(?:it|this|that|there|here|what|now|still|i|you)\b)(?:\S+ ){1,4}"
+    r"(?:uses|lives|runs|requires|depends|belongs|(?:does ?n'?t|does not) (?:need|use|have|support)|is going to be)\b",
 }
 """A question has none of these but `reproach`."""
 
 _QUESTION = re.compile(
-    r"^\W*(?:(?:ok|okay|so|and|but|also)\W+)*(?:what|why|how|where|which|who|is|are|does|did|do (?:you|we|i)|should)\b"
-    r"|[?？]\W*$"
+    r"^\W{0,4}(?:(?:ok|okay|so|and|but|also)\W+)*(?:what|why|how|where|which|who|is|are|does|did|do (?:you|we|i)|should)\b"
+    r"|[?？]\W{0,8}$"
 )
 _REQUEST = re.compile(r"\b(?:can|could|would|will) (?:you|we)\b|\bplease\b")
 _TROUBLE = re.compile(

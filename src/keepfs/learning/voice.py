@@ -21,6 +21,7 @@ _ENCLOSED = re.compile(
     r"|(?m:^)<(?!user_query>)([A-Za-z][\w-]*)(?: [^<>\n]{0,500})?>.*?(?:</\3>|\Z)"
     r"|</?user_query>|\[(?:Pasted|Image)[^\]\n]{0,60}\]"
 )
+_CLOSING = re.compile(r"</([A-Za-z]+[_-][\w-]+)>")
 # A few words in quotation marks are a name or a term. More are somebody's speech.
 _QUOTED = re.compile(r"\"[^\"]{1,1000}\"|“[^”]{1,1000}”|«[^»]{1,1000}»|`[^`\n]{1,1000}`|(?<!\w)'[^'\n]{1,300}'(?!\w)")
 _TERM_WORDS = 4
@@ -30,7 +31,7 @@ _HOST_MADE = re.compile(
     r"|You are (?:an?|the) |# AGENTS\.md instructions|The following is the \w+ agent|System: |Your task is to "
 )
 _IDE_REQUEST = re.compile(r"(?m)^## My request for \w+:")
-_SHELL_PROMPT = re.compile(r"\s*(?:[$%❯➜λ⏺⎿●] |PS [A-Z]:|\(?[\w.-]*\)? ?\S+@\S+.{0,80}[$%#] )")
+_SHELL_PROMPT = re.compile(r"\s*(?:[$%❯➜λ⏺⎿●] |PS [A-Z]:|(?:\(\S{1,40}\) )?[\w.-]{1,40}@[\w.-]{1,60}[: ].{0,80}[$%#] )")
 _NOT_PROSE = re.compile(
     r"\s*(?:>|\||#|//|/\*|\* @|[+-]{3}|@@|\+\S|at \S+ ?\(|File \"|Traceback|\[[\w:. -]+\]|\d[\d:.T/-]{4,}"
     r"|[\w.]*(?:Error|Exception|Warning)\b.{0,20}:|(?i:error|warn|warning|fatal|hint|help|info|debug)\b ?[:\[]"
@@ -52,6 +53,9 @@ def own_words(prompt: str) -> str:
         prompt = prompt[:_HEAD_CHARS].rpartition("\n")[0] + f"\n{GAP}"
     text = _IDE_REQUEST.split(prompt.replace("\r\n", "\n").replace("’", "'").lstrip("\ufeff"))[-1]
     text = _ENCLOSED.sub(GAP, text).strip()
+    if closing := _CLOSING.search(text):  # what it encloses was too long for the pattern
+        start, end = max(text.find(f"<{closing[1]}"), 0), text.rfind(closing[0]) + len(closing[0])
+        text = f"{text[: min(start, closing.start())]}{GAP}{text[end:]}"
     if _HOST_MADE.match(text.lstrip(f"{GAP} \n")):
         return ""
     if len(text) > _HEAD_CHARS + _TAIL_CHARS:
@@ -77,10 +81,13 @@ def _is_speech(quote: str) -> bool:
 
 def _own_lines(lines: list[str]) -> list[str]:
     kept: list[str] = []
-    is_output = False
+    is_output = is_log = False
     for at, line in enumerate(lines):
+        # A command's output goes on to a blank line, and so does a log, unless the prompt's last line follows it.
         is_output = bool(line.strip()) and (is_output or bool(_SHELL_PROMPT.match(line)))
-        if is_output or _is_code_or_log(line):
+        is_log = bool(line.strip()) and ((is_log and at + 1 < len(lines)) or _is_code_or_log(line))
+        if is_output or is_log:
+            is_log = is_log and not line.startswith((">", "#"))  # a quote has its mark on each line
             kept.append(GAP)
             continue
         handed_over = _HANDS_OVER.search(f"{line}\n")

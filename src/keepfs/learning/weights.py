@@ -1,7 +1,12 @@
-"""What each signal is worth. `benchmarks/train_learning.py` writes this file."""
+"""What each signal is worth. These are set by judgement: fitted to a few dozen lasting prompts, they did worse."""
+
+ASKS_BY_WORDS_AT = 0.8
+ASKS_BY_MEANING_AT = 1.4
+"""Each is set so that about a quarter of real prompts get a request. `benchmarks/learning` measures that."""
+MEANING = 1.5
+"""For a text that lies one standard deviation along the direction in `meaning.json`."""
 
 BY_WORDS: dict[str, float] = {
-    "bias": -2.2,
     "standing": 2.8,
     "reminder": 2.4,
     "norm": 1.0,
@@ -18,7 +23,9 @@ BY_WORDS: dict[str, float] = {
     "condition": 0.4,
     "reason": 0.4,
     "fact": 0.5,
+    "statement": 0.9,
     "trouble": -0.5,
     "passing": -0.8,
+    "pasted": -0.4,
     "length": 0.2,
 }

@@ -59,6 +59,22 @@ class Hooks(Part):
         """Whether the embedder runs in this process, so that using it costs nothing and tells nobody."""
         return self._unchecked.config.provider("embedder")[0] in (None, "local")
 
+    def vector_at_hand(self, text: str) -> list[float] | None:
+        """The default embedder's vector for a text, if it costs no wait. A resident process loads it for next time."""
+        runtime = self._runtime
+        if runtime.config.get("hooks.mode") == "lexical" or not runtime.compares_by_meaning():
+            return None
+        from keepfs.providers.local.loaded import has_loaded
+
+        if not (runtime.is_resident or has_loaded("embedder")) or not runtime.slow.lock.acquire(blocking=False):
+            return None
+        try:
+            models = runtime.models
+            models.patience = HURRIED.replace(loading=0)
+            return models.vectors([text]).get(text)
+        finally:
+            runtime.slow.lock.release()
+
     def start_download(self) -> bool:
         """Start to fetch the model that recall will need. Returns whether it is now on its way."""
         from keepfs.memory.models import download_for

@@ -226,6 +226,11 @@ class Runtime:
         return has_default_embedder(self.config)
 
     @property
+    def is_resident(self) -> bool:
+        """Whether this process outlives the call, and keeps its models."""
+        return self._resources.is_kept
+
+    @property
     def is_writing(self) -> bool:
         return self._locks is not None
 

@@ -69,7 +69,7 @@ def _judge_prompt(call: Call) -> None:
         if not _is_known(call, sentence):
             ask(call, _AS_ASKED, "what the user wanted remembered", sentence=sentence)
         return
-    verdict = judge(prompt)
+    verdict = judge(prompt, call.hooks.vector_at_hand)
     is_known = 0 < len(verdict.sentences) <= _COMPARED
     if verdict.is_lasting and not (is_known and all(_is_known(call, each) for each in verdict.sentences)):
         ask(call, _IF_LASTING, "a prompt that seemed to hold a lesson")

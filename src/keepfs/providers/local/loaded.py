@@ -52,6 +52,10 @@ def load_once(
         loader.shutdown(wait=False)
 
 
+def has_loaded(role: str) -> bool:
+    return role in _latest
+
+
 def _identity(model: str) -> object:
     with suppress(ProviderError, OSError):  # loading it will say what is wrong
         if not is_hub_model(model) or cached_folder(model):
