@@ -85,6 +85,9 @@ def test_a_plain_request_is_kept_with_what_gives_it_its_sense(prompt, kept):
         "Remember that we squash commits. Actually, never mind.",
         "remember this:\n```\nexport MODE=fast\n```",
         "we never use console.log",
+        "remember we need three more fixtures",
+        "remember I already started the server",
+        "remember all the nice work we did on the parser",
     ],
 )
 def test_nothing_else_is_kept_unaided(prompt):

@@ -108,3 +108,17 @@ def test_compaction_replaces_the_briefing(keepfs, root):
     keepfs("generate", "agent", "opencode")
     system = drive(root, _COMPACTED)
     assert ("anglers" in system, "bird watchers" in system) == (True, False)
+
+
+def test_a_request_to_save_leaves_the_system_prompt_when_the_turn_ends(keepfs, root):
+    (root / ".keepfs/core.md").write_text("A shop for bird watchers.")
+    keepfs("generate", "agent", "opencode")
+    script = """
+    const on = await plugin.server({ directory, client: {} }), during = { system: [] }, after = { system: [] };
+    await on["chat.message"]({ sessionID }, { parts: [{ type: "text", text: "never push to main" }] });
+    await on["experimental.chat.system.transform"]({ sessionID }, during);
+    await on.event({ event: { type: "session.idle", properties: { sessionID } } });
+    await on["experimental.chat.system.transform"]({ sessionID }, after);
+    console.log(JSON.stringify([during.system.join(), after.system.join()]));"""
+    during, after = drive(root, script)
+    assert ("keepfs_remember" in during, "keepfs_remember" in after, "bird watchers" in after) == (True, False, True)

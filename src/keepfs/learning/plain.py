@@ -48,9 +48,15 @@ _ABOUT_A_TEXT = re.compile(
     r"(?i)\b(?:summari[sz]e|translate|proofread|rephrase|what does (?:this|that|it) mean"
     r"|thoughts\?|wdyt|^(?:from|subject):)"
 )
-_ONLY_HERE = re.compile(r"(?i)\b(?:for|in) this (?!project|repo|codebase|monorepo|team|company|app\b|package|folder)\w")
+# It is about one piece of work, or tells how things stand in this conversation.
+_ONLY_HERE = re.compile(
+    r"(?i)\b(?:for|in) this (?!project|repo|codebase|monorepo|team|company|app\b|package|folder)\w"
+    r"|\b(?:already|currently|still|earlier|(?:we|i|you) (?:just|were|was|talked|discussed|said|did|had))\b"
+    r"|\b(?:we|i)(?:'re|'m| are| am) (?:trying|working on|in the middle)\b"
+    r"|\b(?:we|i) (?:need|will want|have to)\b(?!.*\b(?:always|never|every|each|all|whenever)\b)"
+)
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|it's|that|that's|they|those|these|so|instead|otherwise|because|then)\b")
-_LIMITS = re.compile(r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|that's|they)\b")
+_LIMITS = re.compile(r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|this|that's|they)\b")
 _TAKES_BACK = re.compile(r"(?i)\b(?:never ?mind|scratch that|forget (?:it|that)|just kidding)\b")
 
 

@@ -5,6 +5,7 @@ import { execFile } from "node:child_process";
 const COMMAND = {{command}};
 const TIMEOUTS = {{timeouts}};
 const OUTPUT_CHARS = 100000;
+const REQUEST = /(^|\n\n)keepfs: [^\n]*$/;
 // These change nothing, so they need not wait for a warning.
 const READERS = new Set(["read", "grep", "glob", "list"]);
 
@@ -22,6 +23,12 @@ function hook(event, input) {
     child.stdin.on("error", () => {});
     child.stdin.end(JSON.stringify(input));
   }).catch(() => ({}));
+}
+
+// `opencode run` puts an argument in quotation marks, which would make it somebody else's word.
+function unquoted(prompt) {
+  const inside = process.argv.includes("run") && /^"((?:[^"]|\\")*)"$/.exec(prompt)?.[1];
+  return inside ? inside.replaceAll('\\"', '"') : prompt;
 }
 
 function memoryOf(cwd, notify) {
@@ -78,6 +85,10 @@ function memoryOf(cwd, notify) {
           return briefing ? [briefing] : texts;
         });
       }
+      // A request to save is for one turn, and would otherwise stay in the system prompt.
+      if (type === "session.idle" && sessions.has(id)) {
+        update(id, (texts) => texts.map((text) => text.replace(REQUEST, "")).filter(Boolean));
+      }
       if ((type === "session.idle" || type === "session.deleted") && !parents.has(id)) await ask(type, id);
       if (type === "session.deleted") for (const map of [sessions, parents]) map.delete(id);
     },
@@ -96,7 +107,7 @@ export default {
       },
       async "chat.message"(input, output) {
         const typed = output.parts.filter((part) => part.type === "text" && !part.synthetic);
-        await memory.prompt(input.sessionID, typed.map((part) => part.text).join("\n"));
+        await memory.prompt(input.sessionID, unquoted(typed.map((part) => part.text).join("\n")));
       },
       async "experimental.chat.system.transform"(input, output) {
         const text = await memory.system(input.sessionID);
