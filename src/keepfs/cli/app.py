@@ -27,6 +27,7 @@ GROUPS = {
         "show": ("show", "print one memory in full, with its history"),
         "edit": ("remember", "correct a memory's text, or change its tags, kind or other details"),
         "forget": ("remember", "take memories out of recall, recoverably"),
+        "undo": ("remember", "take back a memory, and bring back what it replaced"),
         "restore": ("remember", "bring back forgotten memories"),
         "share": ("remember", "give a local or personal memory to the team"),
         "status": ("store", "say what the store holds"),
@@ -89,7 +90,7 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 
 # These also have the person's own memories, and work where there is no store. The rest are about the project alone.
 _WITH_PERSONAL = frozenset({
-    "remember", "recall", "context", "list", "show", "edit", "forget", "restore", "share", "status", "ui", "why", "mcp",
+    "remember", "recall", "context", "list", "show", "edit", "forget", "undo", "restore", "share", "status", "ui", "why", "mcp",
     "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup", "ask-first",
 })  # fmt: skip
 

@@ -28,7 +28,7 @@ _OCCASIONS = {
     "queued": "chosen on a prompt, to go with the next tool result",
     "file": "told on using a file",
     "asked": "asked to save a lesson",
-    "learned": "learned (`keepfs forget ID` undoes it)",
+    "learned": "learned (`keepfs undo ID` takes it back)",
     "warned": "warned at a command or an edit",
     "explained": "told at an error",
     "halted": "stopped before a tool, since a person wants to be asked",

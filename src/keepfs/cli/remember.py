@@ -1,4 +1,4 @@
-"""`remember`, `edit`, `forget` and `restore`."""
+"""`remember`, `edit`, `forget`, `undo` and `restore`."""
 
 from __future__ import annotations
 
@@ -225,6 +225,17 @@ def forget(call: Invocation) -> None:
     entries = call.memory.forget(*call.options.ids, **call.filters)
     undo = " `keepfs restore ID` undoes it." if entries else ""
     report(call, entries, f"Forgot {render.counted(len(entries))}.{undo}")
+
+
+def declare_undo(parser: ArgumentParser) -> None:
+    declare(parser, undo, "keepfs why   # what was learned", "keepfs undo 7k2m9x4qab3c")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="a memory that should not have been saved")
+
+
+def undo(call: Invocation) -> None:
+    entries = call.memory.undo(*call.options.ids)
+    back = " What it superseded is back." if any(entry.supersedes for entry in entries) else ""
+    report(call, entries, f"Took back {render.counted(len(entries))}.{back} `keepfs restore ID` saves it again.")
 
 
 def declare_restore(parser: ArgumentParser) -> None:

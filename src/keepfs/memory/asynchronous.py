@@ -181,6 +181,7 @@ class AsyncMemory(_Twin[Memory]):
     show = _threaded(Memory.show)
     list = _threaded(Memory.list)
     forget = _threaded(Memory.forget)
+    undo = _threaded(Memory.undo)
     restore = _threaded(Memory.restore)
     chain = _threaded(Memory.chain)
     activity = _threaded(Memory.activity)

@@ -103,6 +103,14 @@ def forget(runtime: Runtime, ids: Sequence[str], scope: Scope) -> list[Entry]:
     return change(runtime, choose, lambda entry: None if is_archived(entry) else {"action": FORGOTTEN})
 
 
+def undo(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
+    return change(runtime, by_ids(runtime, ids), undoing)
+
+
+def undoing(entry: Entry) -> dict[str, str] | None:
+    return None if history.is_undone(entry.events) else {"action": UNDONE}
+
+
 def restore(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
     def restoration(entry: Entry) -> dict[str, str] | None:
         why = history.shelved(entry, entry.events)

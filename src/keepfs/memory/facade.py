@@ -438,6 +438,12 @@ class Memory(Part):
 
         return forget(self._runtime, ids, self._unchecked.scoped(filters).without_personal)
 
+    def undo(self, *ids: str) -> builtins.list[Entry]:
+        """Take back the saving of memories. They leave recall as with `forget`, and what they superseded returns."""
+        from keepfs.memory.changes import undo
+
+        return undo(self._runtime, ids)
+
     def restore(self, *ids: str) -> builtins.list[Entry]:
         """Bring back memories that were forgotten or archived."""
         from keepfs.memory.changes import restore

@@ -177,10 +177,7 @@ class Sessions(Part):
                 raise InvalidInputError(f"Several writers have had a session {name}. Say whose with --agent.")
             return sorted((entry for entry in entries if entry.author in authors), key=lambda entry: entry.created)
 
-        def undoing(entry: Entry) -> dict[str, Any] | None:
-            return None if history.is_undone(entry.events) else {"action": UNDONE}
-
-        return changes.change(runtime, written, undoing)
+        return changes.change(runtime, written, changes.undoing)
 
     def _open(self, wanted: str) -> tuple[Workspace, Session]:
         runtime = self._runtime

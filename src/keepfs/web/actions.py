@@ -71,6 +71,7 @@ _DECISIONS: dict[str, Callable[[Page, str], Entry]] = {
     "verify": lambda page, id: page.memory.verify(id)[0],
     "unanchor": _verify_without_what_is_gone,
     "forget": lambda page, id: page.memory.forget(id)[0],
+    "undo": lambda page, id: page.memory.undo(id)[0],
     "unshare": lambda page, id: page.memory.unshare(id),
     "restore": lambda page, id: page.memory.restore(id)[0],
 }

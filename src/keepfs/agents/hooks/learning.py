@@ -127,7 +127,7 @@ def _line_for(entry: Entry) -> str | None:
     text = " ".join(entry.text.split())
     text = text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…"
     if is_in_view(entry.status, "live"):
-        return f'keepfs learned ({entry.place}): "{text}" Undo: keepfs forget {entry.id}'
+        return f'keepfs learned ({entry.place}): "{text}" Wrong? keepfs undo {entry.id}'
     return f'keepfs holds this until you approve it with keepfs review: "{text}"' if entry.held else None
 
 
