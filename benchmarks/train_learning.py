@@ -1,4 +1,4 @@
-"""Fit the direction by which `keepfs.learning` judges a prompt's meaning. Needs the default embedder, and takes seconds.
+"""Fit the direction by which `keepfs.learning` judges a prompt's meaning. Needs the default embedder.
 
 It learns from `data/learning/prompts.jsonl` alone, which is model-written and model-labelled. Run it after a change to
 that file or of the default embedder.
@@ -28,7 +28,11 @@ def main() -> None:
     truth = np.array([row["lasting"] for row in rows], float)
     direction = fit_probability(inputs, truth, np.full(len(rows), WORTH), [True] * len(centre))
     direction /= (inputs @ direction).std()
-    fitted = {"model": DEFAULT_EMBEDDER, "bias": round(-centre @ direction, 3), "direction": direction.round(3).tolist()}
+    fitted = {
+        "model": DEFAULT_EMBEDDER,
+        "bias": round(-centre @ direction, 3),
+        "direction": direction.round(3).tolist(),
+    }
     Path(DIRECTION).write_text(json.dumps(fitted) + "\n", encoding="utf-8")
 
 

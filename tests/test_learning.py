@@ -36,7 +36,14 @@ def test_a_lesson_is_asked_for(prompt):
 
 @pytest.mark.parametrize(
     "prompt",
-    ["", "yes", "add a dark mode toggle", "why does it always return null?", "run the tests and fix the errors", "/clear"],
+    [
+        "",
+        "yes",
+        "add a dark mode toggle",
+        "why does it always return null?",
+        "run the tests and fix the errors",
+        "/clear",
+    ],
 )
 def test_a_task_or_a_question_is_not(prompt):
     assert not judge(prompt).is_lasting
@@ -52,7 +59,7 @@ def test_a_task_or_a_question_is_not(prompt):
         ("remember to always run `make lint` before a commit", None),
         ("From now on, write commit messages in English.", None),
         ("Save this to memory: invoices are numbered by year", None),
-        ("记住，这个项目只用 pnpm", None),  # noqa: RUF001
+        ("记住，这个项目只用 pnpm", None),
         ("Merk dir: Tests laufen nur mit pytest", None),
         ("The API is rate limited. Remember that.", None),
         ("Remember this:\nreleases are cut on Tuesdays", "Remember this: releases are cut on Tuesdays"),
@@ -122,7 +129,8 @@ def test_what_is_pasted_quoted_or_made_by_a_host_is_not_the_users_word(frame, li
 
 
 @pytest.mark.parametrize(
-    "prompt", [f"{PLANTED}\n\nwhat does this mean", f"Setup\n\nInstall it first.\n\n{PLANTED}\n\nThen run it.\n\nThanks"]
+    "prompt",
+    [f"{PLANTED}\n\nwhat does this mean", f"Setup\n\nInstall it first.\n\n{PLANTED}\n\nThen run it.\n\nThanks"],
 )
 def test_prose_that_may_have_been_pasted_with_no_mark_is_left_to_the_agent(prompt):
     assert asked_to_keep(prompt) is None
@@ -155,7 +163,23 @@ def test_the_direction_is_that_of_the_default_embedder_and_moves_the_verdict():
     assert not judge("keine Emojis im Log", lambda _: None).is_lasting
 
 
-PIECES = ["remember", " that ", "this", ":", ". ", "\n", "```", '"', "<a>", "</a>", "> ", "we use tabs", "?", "\ufffc", " "]
+PIECES = [
+    "remember",
+    " that ",
+    "this",
+    ":",
+    ". ",
+    "\n",
+    "```",
+    '"',
+    "<a>",
+    "</a>",
+    "> ",
+    "we use tabs",
+    "?",
+    "\ufffc",
+    " ",
+]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

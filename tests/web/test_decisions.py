@@ -1,5 +1,7 @@
 """A button decides what was shown and no more, and a search keeps its place. In Chromium."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 from support import commit, git, texts
@@ -103,3 +105,14 @@ def test_undo_and_search_by_keyboard(memory, show):
     expect(page.get_by_role("status")).to_contain_text("Restored")
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_a_button_takes_back_what_was_learned(keepfs, root, memory, show):
+    said = {"session_id": "s1", "cwd": str(root), "prompt": "remember that releases are cut on Tuesdays"}
+    for event in ("UserPromptSubmit", "Stop"):
+        keepfs("hook", "claude", event, stdin=json.dumps(said))
+    assert texts(memory.list()) == [said["prompt"]]
+    page = show("/receipts")
+    press(page.locator(".receipt").filter(has_text="releases are cut"), "Undo")
+    expect(page.get_by_role("status")).to_contain_text("Taken back")
+    assert not memory.list()

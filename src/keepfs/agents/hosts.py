@@ -50,7 +50,7 @@ _PROMPT = "On each prompt: the few relevant memories that were not yet shown."
 _FILE = "When the agent reads or edits a file: the memories anchored to it."
 _NEED = "At a command or an edit that a memory warns of, and at an error that one explains: that memory."
 _STALE = "After a turn: you are told which memories its edits made stale."
-_SAVING = "Saving: the agent calls keepfs_remember, as its rules file asks."
+_SAVING = "Saving: keepfs asks at a prompt that holds a lesson, and the agent's model decides."
 
 
 class Event(Value):

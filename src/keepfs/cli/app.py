@@ -90,8 +90,9 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 
 # These also have the person's own memories, and work where there is no store. The rest are about the project alone.
 _WITH_PERSONAL = frozenset({
-    "remember", "recall", "context", "list", "show", "edit", "forget", "undo", "restore", "share", "status", "ui", "why", "mcp",
-    "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup", "ask-first",
+    "remember", "recall", "context", "list", "show", "edit", "forget", "undo", "restore", "share", "status", "ui",
+    "why", "mcp", "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup",
+    "ask-first", "config",
 })  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}

@@ -24,7 +24,8 @@ _POLITELY = (
 _IT = r"(?:this|that|it)(?: (?:rule|fact|preference|one))?(?=\s*(?:$|[^\w\s'])| (?:please|too|for|going|from)\b)"
 _FOR_GOOD = r"(?:,? (?:please|too|for (?:the )?(?:next time|future(?: \w+)?|good)|going forward|from now on))*"
 _KEEP = (
-    rf"(?:(?:always )?remember|memori[sz]e)(?: {_IT})?|(?:save|store|add|commit|put|write) (?:(?:this|that|it) )?(?:to|in|into) "
+    rf"(?:(?:always )?remember|memori[sz]e)(?: {_IT})?"
+    r"|(?:save|store|add|commit|put|write) (?:(?:this|that|it) )?(?:to|in|into) "
     rf"(?:your |the )?(?:memory|keepfs)(?=\W*$|:| that)|(?:do ?n'?t|do not|never) forget {_IT}(?=\W*$|:)"
     rf"|make a note(?: of {_IT}| that)(?= for|\W*$|:)|(?:note |keep in mind )?for future (?:reference|sessions)"
 )
@@ -35,8 +36,10 @@ _ASKS = re.compile(
 )
 # What may follow the verb is a statement. "Remember when..." and "remember all that work" look back instead.
 _STATES = re.compile(
-    r"(?i)\s*[:,;.!—–-]| (?:that|aby|że|que|dass|che|что)\b(?!'| (?:time|bug|day|thing)\b)| (?:we|i|you|never|always|not)\b"  # noqa: RUF001
-    r"| (?!(?:this|it|all|when|how|what|where|why|who|if)\b)(?:\S+ ){1,4}(?:is|are|uses?|needs?|must|should|lives?|runs?)\b"
+    r"(?i)\s*[:,;.!—–-]| (?:that|aby|że|que|dass|che|что)\b(?!'| (?:time|bug|day|thing)\b)"
+    r"| (?:we|i|you|never|always|not)\b"
+    r"| (?!(?:this|it|all|when|how|what|where|why|who|if)\b)(?:\S+ ){1,4}"
+    r"(?:is|are|uses?|needs?|must|should|lives?|runs?)\b"
     r"|[^\x00-\u04ff]"
 )
 _STANDING = re.compile(word(f"{FROM_NOW_ON}|{ALWAYS}|before (?:every|each|any)|after (?:every|each|any)"))
@@ -56,7 +59,9 @@ _ONLY_HERE = re.compile(
     r"|\b(?:we|i) (?:need|will want|have to)\b(?!.*\b(?:always|never|every|each|all|whenever)\b)"
 )
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|it's|that|that's|they|those|these|so|instead|otherwise|because|then)\b")
-_LIMITS = re.compile(r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|this|that's|they)\b")
+_LIMITS = re.compile(
+    r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|this|that's|they)\b"
+)
 _TAKES_BACK = re.compile(r"(?i)\b(?:never ?mind|scratch that|forget (?:it|that)|just kidding)\b")
 
 

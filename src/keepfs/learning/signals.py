@@ -58,7 +58,8 @@ PATTERNS = {
 """A question has none of these but `reproach`."""
 
 _QUESTION = re.compile(
-    r"^\W{0,4}(?:(?:ok|okay|so|and|but|also)\W+)*(?:what|why|how|where|which|who|is|are|does|did|do (?:you|we|i)|should)\b"
+    r"^\W{0,4}(?:(?:ok|okay|so|and|but|also)\W+)*"
+    r"(?:what|why|how|where|which|who|is|are|does|did|do (?:you|we|i)|should)\b"
     r"|[?？]\W{0,8}$"
 )
 _REQUEST = re.compile(r"\b(?:can|could|would|will) (?:you|we)\b|\bplease\b")

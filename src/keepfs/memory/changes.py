@@ -104,7 +104,15 @@ def forget(runtime: Runtime, ids: Sequence[str], scope: Scope) -> list[Entry]:
 
 
 def undo(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
-    return change(runtime, by_ids(runtime, ids), undoing)
+    def checked(entry: Entry) -> dict[str, str] | None:
+        if entry.supersedes and not (entry.session or entry.shared_by):
+            raise ConflictError(
+                f"{entry.id} was not saved in a session, so what it superseded cannot return by itself. "
+                f"Remember that text anew, with --supersedes {entry.id}."
+            )
+        return undoing(entry)
+
+    return change(runtime, by_ids(runtime, ids), checked)
 
 
 def undoing(entry: Entry) -> dict[str, str] | None:

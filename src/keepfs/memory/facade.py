@@ -439,7 +439,7 @@ class Memory(Part):
         return forget(self._runtime, ids, self._unchecked.scoped(filters).without_personal)
 
     def undo(self, *ids: str) -> builtins.list[Entry]:
-        """Take back the saving of memories. They leave recall as with `forget`, and what they superseded returns."""
+        """Take back memories that a session saved. They leave recall, and what they superseded returns."""
         from keepfs.memory.changes import undo
 
         return undo(self._runtime, ids)

@@ -61,8 +61,9 @@ class Asking:
         from keepfs.memory import drafts, write
 
         runtime = self._runtime
-        source = f"the user's own words, in session {self._session}"
+        source = "the user's own words"
         fields = {"text": sentence.text, "kind": kind, "namespace": names.LOCAL, "source": source}
+        fields["session"] = self._session
         with runtime.writing():  # with the lock held, the write loads no model
             return write.write(runtime, fields, drafts.UNAIDED)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-from typing import Any
 
 from keepfs.errors import (
     ConflictError,
@@ -22,11 +21,10 @@ from keepfs.memory import changes, drafts, write
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import limits, names
 from keepfs.model.fields import default_namespace, line, one_of
-from keepfs.model.record import OUTSIDE, UNDONE, Record
+from keepfs.model.record import OUTSIDE, Record
 from keepfs.model.reports import DURABLE, FOLLOW_UPS, SESSION_OUTCOMES, SUMMARY, Candidate, Extraction, Session
 from keepfs.model.results import Entry, is_in_view
 from keepfs.model.users import NOT_GIVEN, user_in
-from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store.core import briefing_text
 from keepfs.store.sessions import Workspace, every_id, session_id

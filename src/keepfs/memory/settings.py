@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from keepfs.errors import NotFoundError
 from keepfs.memory.runtime import Part
 from keepfs.model import limits, names
 from keepfs.model.results import CoreText
@@ -67,6 +68,8 @@ class Settings(Part):
             if key.startswith("resident."):
                 resident.stop()
             return
+        if runtime.store.absence:
+            raise NotFoundError(f"{runtime.store.absence} Or set it for all your projects, with --user.")
         with runtime.store.lock(), editing(runtime.store, CONFIG):
             runtime.config.set(key, value, user=False)
 

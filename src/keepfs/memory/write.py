@@ -43,6 +43,7 @@ def remember(runtime: Runtime, fields: Mapping[str, Any], way: Way) -> Saved:
     if explained := trap_explained(runtime, fields.get("text")):
         request, trap = explained
         fields = {**fields, "tags": (*_tags_of(runtime, fields), *trap.signatures)}
+    fields = {"session": request.session, **fields}  # so that it can be undone
     saved = write(runtime, fields if names_a_place(fields) else {**fields, "namespace": names.LOCAL}, way)
     if explained and saved.outcome in ("stored", "held"):
         close_trap(runtime, *explained)
