@@ -8,10 +8,18 @@ from support import PROJECT
 import keepfs
 
 
+@pytest.mark.slow
 def test_the_demo_runs_the_real_product():
     done = subprocess.run([sys.executable, PROJECT / "examples/demo/demo.py"], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
-    assert "> The payment timeout is 60 s, as Stripe advises." in done.stdout
+    shown = (
+        'learned (local): "Add a line',
+        "works now, after 2 failures",
+        "Known about this error",
+        "was 40 and is 60",
+    )
+    assert [text for text in shown if text not in done.stdout] == []
+    assert "$ git status --short\n\n" in done.stdout
     assert "password in a URL" in done.stderr
 
 

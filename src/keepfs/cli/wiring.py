@@ -18,7 +18,7 @@ from keepfs.model.value import Value
 from keepfs.text.quotes import printable
 
 _WIRED = """
-Restart your hosts. What they learn stays with you, outside the working tree.
+Restart your hosts. What keepfs learns stays with you, outside the working tree.
 `keepfs doctor` checks the wiring, and `keepfs setup --remove` takes it out."""
 
 
