@@ -188,6 +188,26 @@ def test_the_plugin_has_what_generate_writes(run, repo):
         assert shipped == (repo / generated).read_text(), "Run scripts/regenerate.py."
 
 
+@pytest.mark.parametrize(
+    ("host", "event"), [("gemini", "BeforeAgent"), ("gemini", "BeforeTool"), ("claude", "PreToolUse")]
+)
+def test_a_hook_that_can_refuse_does_not_where_keepfs_is_missing(run, home, programs, host, event):
+    run("setup", host)
+    [group] = json.loads((home / FILES[host][0]).read_text())["hooks"][event]
+    (programs / "keepfs").unlink()
+    done = subprocess.run(["/bin/sh", "-c", group["hooks"][0]["command"]], capture_output=True, text=True)
+    assert (done.returncode, "not found" in done.stderr) == (0, True)
+
+
+def test_an_earlier_versions_hooks_are_brought_up_to_date(run, home):
+    handler = {"type": "command", "command": "keepfs hook claude PostToolUse"}
+    groups = [{"matcher": each, "hooks": [handler]} for each in ("Read|Edit|MultiEdit|Write|NotebookEdit|Bash", "Grep")]
+    settings = put(home / ".claude/settings.json", json.dumps({"hooks": {"PostToolUse": groups}}))
+    run("setup")
+    ours, theirs = (group["matcher"] for group in json.loads(settings.read_text())["hooks"]["PostToolUse"])
+    assert ("PowerShell" in ours.split("|"), theirs) == (True, "Grep")
+
+
 def test_codex_is_told_which_variables_the_server_reads(run, home):
     config = put(
         home / ".codex/config.toml", '[mcp_servers.keepfs]\ncommand = "keepfs"\nargs = ["mcp"]\nenv_vars = ["A"]'
@@ -255,7 +275,8 @@ def test_a_command_for_windows_runs_in_each_of_its_shells(tmp_path, shell):
         words = (str(program), "hook", "two words")
         lines.append(launcher.quote_for_windows(words))
         assert launcher.split(lines[-1]) == words
+    lines.append("no-such-keepfs hook gemini BeforeTool; exit 0")
     quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
     done = subprocess.run([*start, "\n".join(lines)], env={**os.environ, **quiet}, capture_output=True)
-    assert done.stdout.decode().splitlines() == ["2:hook two words"] * 4, done.stderr
+    assert (done.stdout.decode().splitlines(), done.returncode) == (["2:hook two words"] * 4, 0), done.stderr
     assert launcher.quote_for_windows(["C:/Program Files/keepfs.exe", "mcp"]) == 'C:"/Program Files/keepfs.exe" mcp'

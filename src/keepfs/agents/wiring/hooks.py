@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from keepfs.agents.hosts import Event
+from keepfs.agents.hosts import Event, Moment
 from keepfs.agents.wiring import launcher
 from keepfs.agents.wiring.jsonc import Document, Keys
 from keepfs.agents.wiring.launcher import Words
 from keepfs.agents.wiring.parts import Part, Wish
+
+_GUARD = "; exit 0"  # bash and PowerShell read this alike
+# Earlier versions wrote these after a tool. Any other matcher is the user's choice, and is kept.
+_FORMER_MATCHERS = (
+    "Read|Edit|MultiEdit|Write|NotebookEdit|Bash",
+    "Bash|apply_patch",
+    "read_file|write_file|replace|run_shell_command",
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,8 @@ class HookLists(Part):
     """Whether an event lists groups of handlers, each under a matcher. If not, the file also needs a `version`."""
     fixed: tuple[tuple[str, str], ...] = (("type", "command"),)
     """Keys and values that every new handler gets."""
+    guarded: tuple[Moment, ...] = ()
+    """The moments at which a host takes a failed hook for a refusal. A teammate who lacks keepfs must still get by."""
 
     def add(self, text: str, wish: Wish) -> str:
         document = Document(text)
@@ -26,12 +36,8 @@ class HookLists(Part):
             document.set(("version",), 1)
         while retired := self._first_retired(document):
             self._delete(document, retired)
-        # Only the launcher is replaced, since the user may have tuned the rest.
         for keys, words in list(self._ours(document)):
-            old = document.get(*keys, "command")
-            start = launcher.launcher_of(words, "hook")
-            line = old if isinstance(old, str) else launcher.quote(words)
-            document.set((*keys, "command"), launcher.relaunched(line, start, wish.launcher))
+            self._renew(document, keys, words, wish)
         for event in self.lacking(document.text):
             command = launcher.quote([*wish.launcher, "hook", self.host.name, event.name])
             document.append(("hooks", event.name), self._entry(event, command))
@@ -73,6 +79,19 @@ class HookLists(Part):
             return ["A hook joins keepfs to another command, so keepfs neither edits nor checks it."]
         return []
 
+    def _renew(self, document: Document, keys: Keys, words: Words, wish: Wish) -> None:
+        """Replace a handler's launcher, and no more than is keepfs's own, since the user may have tuned the rest."""
+        old = document.get(*keys, "command")
+        line = old if isinstance(old, str) else launcher.quote(words)
+        new = launcher.relaunched(line.removesuffix(_GUARD), launcher.launcher_of(words, "hook"), wish.launcher)
+        event = self.host.event(_operands(words)[2])
+        is_guarded = line.endswith(_GUARD) or (event and event.moment in self.guarded)
+        document.set((*keys, "command"), new + _GUARD if is_guarded else new)
+        if self.grouped and event and event.moment == "tool":
+            group = document.get(*keys[:-2])
+            if len(group["hooks"]) == 1 and group.get("matcher") in _FORMER_MATCHERS:
+                document.set((*keys[:-2], "matcher"), event.matcher)
+
     def _first_retired(self, document: Document) -> Keys | None:
         """The place of a keepfs handler whose event keepfs does not answer."""
         for keys, words in self._ours(document):
@@ -82,6 +101,7 @@ class HookLists(Part):
         return None
 
     def _entry(self, event: Event, command: str) -> dict[str, Any]:
+        command += _GUARD if event.moment in self.guarded else ""
         handler = {**dict(self.fixed), "command": command, "timeout": self.host.timeout(event)}
         matcher = {"matcher": event.matcher} if event.matcher else {}
         return {**matcher, "hooks": [handler]} if self.grouped else {**handler, **matcher}
@@ -95,9 +115,9 @@ class HookLists(Part):
             for at, entry in _objects(entries):
                 if self.grouped:
                     for number, handler in _objects(entry.get("hooks")):
-                        yield ("hooks", name, at, "hooks", number), handler.get("command")
+                        yield ("hooks", name, at, "hooks", number), _command(handler)
                 else:
-                    yield ("hooks", name, at), entry.get("command")
+                    yield ("hooks", name, at), _command(entry)
 
     def _ours(self, document: Document) -> Iterator[tuple[Keys, Words]]:
         """The place and the words of each handler that runs `keepfs hook` for this host."""
@@ -124,6 +144,11 @@ class HookLists(Part):
         """Delete a handler, and its group if it was the only one there."""
         is_alone = self.grouped and len(document.get(*keys[:-1])) == 1
         document.delete(keys[:-2] if is_alone else keys)
+
+
+def _command(handler: dict[str, Any]) -> object:
+    command = handler.get("command")
+    return command.removesuffix(_GUARD) if isinstance(command, str) else command
 
 
 def _operands(words: Words) -> Words:

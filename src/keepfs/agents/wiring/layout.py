@@ -34,7 +34,10 @@ _ROOTED = ("--root", WORKSPACE)
 
 PARTS: tuple[Part, ...] = (
     ClaudeRules(_claude, "rules", ("CLAUDE.md", ".claude/CLAUDE.md")),
-    HookLists(_claude, "hooks", (".claude/settings.json",), personal=(".claude/settings.local.json",)),
+    # Copilot runs Claude Code's hooks too, and so needs its guard there.
+    HookLists(
+        _claude, "hooks", (".claude/settings.json",), personal=(".claude/settings.local.json",), guarded=("before",)
+    ),
     ClaudeServer(_claude, "MCP", (".mcp.json",)),
     RulesBlock(_codex, "rules", ("AGENTS.override.md", "AGENTS.md"), default="AGENTS.md"),
     HookLists(_codex, "hooks", (".codex/hooks.json",)),
@@ -43,10 +46,16 @@ PARTS: tuple[Part, ...] = (
     HookLists(_cursor, "hooks", (".cursor/hooks.json",), grouped=False, fixed=()),
     JsonServer(_cursor, "MCP", (".cursor/mcp.json",), options=_ROOTED),
     RulesBlock(_gemini, "rules", ("GEMINI.md",)),
-    HookLists(_gemini, "hooks", (".gemini/settings.json",), fixed=(("name", NAME), ("type", "command"))),
+    HookLists(
+        _gemini,
+        "hooks",
+        (".gemini/settings.json",),
+        fixed=(("name", NAME), ("type", "command")),
+        guarded=("prompt", "before", "tool", "stop"),
+    ),
     GeminiServer(_gemini, "MCP", (".gemini/settings.json",), fixed=()),
     RulesBlock(_copilot, "rules", (".github/copilot-instructions.md",)),
-    HookLists(_copilot, "hooks", (".github/hooks/keepfs.json",), grouped=False),
+    HookLists(_copilot, "hooks", (".github/hooks/keepfs.json",), grouped=False, guarded=("before",)),
     JsonServer(_copilot, "MCP", (".github/mcp.json",)),
     JsonServer(_copilot, "MCP", (".vscode/mcp.json",), options=_ROOTED, under="servers"),
     OpencodeRules(_opencode, "rules", ("AGENTS.md", "CLAUDE.md")),
