@@ -85,6 +85,20 @@ def text_of(answer):
     return told(answer) or answer.get("additional_context") or answer.get("context", "")
 
 
+def test_gemini_is_told_what_its_escapes_stand_for_only_if_a_memory_has_the_signs(fire, memory):
+    memory.remember(RULE, kind="constraint")
+    assert "greater-than" not in told(fire("SessionStart", "gemini"))
+    memory.remember("Run the importer with 2>&1, or its errors are lost.", kind="constraint")
+    assert "greater-than" in told(fire("SessionStart", "gemini", session_id="s2"))
+    assert "greater-than" not in told(fire("SessionStart", "claude"))
+
+
+def test_the_briefing_that_gemini_puts_before_a_prompt_is_not_taken_for_the_prompt(fire, memory):
+    memory.remember(FACT)
+    assert fire("BeforeAgent", "gemini", prompt=f"<hook_context>{ASKED}</hook_context>\n\nSay hello") == {}
+    assert FACT in told(fire("BeforeAgent", "gemini", prompt=f"<hook_context>{RULE}</hook_context>\n\n{ASKED}"))
+
+
 @pytest.mark.parametrize("host", HOSTS)
 def test_a_whole_session_in_each_hosts_own_shape(host, fire, memory, source):
     events = {event.moment: event.name for event in reversed(HOSTS[host].events)}

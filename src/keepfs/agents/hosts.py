@@ -86,6 +86,8 @@ class Host(Value):
     """The answer that keeps a tool from running unasked, given the reason."""
     can_ask: bool = True
     """Whether that answer puts the question to the person. If not, it refuses the tool."""
+    escapes_angles: bool = False
+    """Whether the model gets each < and > of that text as &lt; and &gt;."""
 
     # How it reports a command's end.
     sends_result_as_json: bool = False
@@ -235,6 +237,7 @@ _ALL = (
     Host(
         name="gemini",
         title="Gemini CLI",
+        escapes_angles=True,
         halt=lambda reason: {"decision": "ask", "reason": reason, "systemMessage": reason},
         timeout_unit="ms",
         events=(

@@ -15,6 +15,7 @@ from keepfs.text.quotes import opening, quote
 _MOST_BYTES = 8000
 _MOST_TOKENS = 2480
 _QUOTED_CHARS = 1400  # recall gives a longer memory as an excerpt, and the line that answers may be its last
+_ESCAPES = "Above, < and > stand for the less-than and greater-than signs. Write the signs themselves."
 
 
 class Answer:
@@ -65,6 +66,12 @@ class Answer:
                 spans = line.split("`")
                 lines[at] = "`".join(f"{span} --agent={name}" if span.startswith("keepfs ") else span for span in spans)
         return "\n".join(lines)
+
+    def explain_escapes(self) -> None:
+        """For a host that escapes < and >. Without this, the agent may copy `2&gt;&1` from a memory into a command."""
+        lines = self.context.replace(opening().partition("\n")[2], "").split("\n")
+        if any("<" in line or ">" in line.lstrip().removeprefix(">") for line in lines):
+            self.context += f"\n\n{_ESCAPES}"
 
     def shaped(self, payload: Payload) -> dict[str, Any]:
         """The JSON object that the calling host expects."""

@@ -90,6 +90,8 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
     listed = fields.get("workspace_roots")
     roots = _folders(listed if isinstance(listed, list) else [])
     prompt = text("prompt")
+    if prompt.startswith("<hook_context>"):  # headless, Gemini puts the briefing before the first prompt
+        prompt = prompt.partition("</hook_context>")[2].lstrip()
     subagent = text("agent_id", "agentId", "subagent_id")
     parent = text("parent_agent_id", "parentAgentId")
     session = text("conversation_id", "session_id", "sessionId")

@@ -39,6 +39,8 @@ def answer(call: Call) -> dict[str, Any]:
         with suppress(NotFoundError) if call.hooks.has_nothing_to_tell() else nullcontext():
             _tell(call)
         learn(call)
+    if payload.host.escapes_angles:
+        call.answer.explain_escapes()
     return call.answer.shaped(payload)
 
 
