@@ -14,12 +14,13 @@ const prompt = "Why do the herons nest on the quay?";
 """
 _VERSION_1 = """
 const on = await plugin.server({ directory, client: {} }), request = { system: [] }, result = { output: "code" };
-await on["chat.message"]({ sessionID }, { parts: [{ type: "text", text: prompt }, { type: "file" }] });
+const parts = [{ type: "text", text: prompt }, { type: "file" }];
+await on["chat.message"]({ sessionID }, { parts });
 await on["experimental.chat.system.transform"]({}, request);
 await on["experimental.chat.system.transform"]({ sessionID }, request);
 await on["tool.execute.after"]({ sessionID, tool: "read", args }, result);
 await on.event({ event: { type: "session.deleted", properties: { info: { id: sessionID } } } });
-console.log(JSON.stringify([request.system.join(), result.output]));
+console.log(JSON.stringify([request.system.join() + (parts[2]?.text ?? ""), result.output]));
 """
 _VERSION_2 = """
 const on = {}, hook = async (name, callback) => void (on[name] = callback), request = { sessionID, system: [] };
@@ -110,15 +111,19 @@ def test_compaction_replaces_the_briefing(keepfs, root):
     assert ("anglers" in system, "bird watchers" in system) == (True, False)
 
 
-def test_a_request_to_save_leaves_the_system_prompt_when_the_turn_ends(keepfs, root):
+def test_in_version_2_a_request_to_save_leaves_the_system_prompt_when_the_turn_ends(keepfs, root):
     (root / ".keepfs/core.md").write_text("A shop for bird watchers.")
     keepfs("generate", "agent", "opencode")
     script = """
-    const on = await plugin.server({ directory, client: {} }), during = { system: [] }, after = { system: [] };
-    await on["chat.message"]({ sessionID }, { parts: [{ type: "text", text: "never push to main" }] });
-    await on["experimental.chat.system.transform"]({ sessionID }, during);
-    await on.event({ event: { type: "session.idle", properties: { sessionID } } });
-    await on["experimental.chat.system.transform"]({ sessionID }, after);
-    console.log(JSON.stringify([during.system.join(), after.system.join()]));"""
+    const on = {}, hook = async (name, callback) => void (on[name] = callback);
+    const during = { sessionID, system: [] }, after = { sessionID, system: [] };
+    async function* subscribe() {
+      await on.prompt({ sessionID, prompt: { text: "never push to main" } });
+      await on.context(during);
+      yield { type: "session.idle", data: { sessionID } };
+      await on.context(after);
+      console.log(JSON.stringify([during.system[0].text, after.system[0].text]));
+    }
+    await plugin.setup({ location: { directory }, session: { hook }, tool: { hook }, event: { subscribe } });"""
     during, after = drive(root, script)
     assert ("keepfs_remember" in during, "keepfs_remember" in after, "bird watchers" in after) == (True, False, True)

@@ -23,7 +23,7 @@ The answer is `{}`, or has some of these:
 
     context   Text for the model. From session.created and session.compacted it is the briefing: keep the latest
               for that session, and append it to the system prompt of each request. From chat.message: add it to
-              what is kept, until the next briefing, since it is not sent twice. From tool.execute.after: append
+              that message, or else to what is kept, since it is not sent twice. From tool.execute.after: append
               it to the tool's output.
     notice    Text for the person (a toast or the log), never for the model.
     deny      From tool.execute.before: why the tool must not run. Throw an Error with this text.

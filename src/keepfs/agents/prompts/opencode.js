@@ -63,8 +63,11 @@ function memoryOf(cwd, notify) {
 
   return {
     system: async (id) => (id ? (await kept(id)).join("\n\n") : ""),
-    prompt: (id, prompt) =>
-      update(id, async (texts) => [...texts, await ask("chat.message", id, { prompt })].filter(Boolean)),
+    async prompt(id, prompt) {
+      await kept(id);
+      return ask("chat.message", id, { prompt: unquoted(prompt) });
+    },
+    keep: (id, text) => update(id, (texts) => [...texts, text].filter(Boolean)),
     async before(id, tool_use_id, tool_name, tool_input) {
       if (READERS.has(tool_name)) return;
       await kept(id);
@@ -105,9 +108,13 @@ export default {
         const parent = type === "session.created" ? properties?.info?.parentID : undefined;
         return memory.event(type, properties?.sessionID ?? properties?.info?.id, parent);
       },
-      async "chat.message"(input, output) {
-        const typed = output.parts.filter((part) => part.type === "text" && !part.synthetic);
-        await memory.prompt(input.sessionID, unquoted(typed.map((part) => part.text).join("\n")));
+      async "chat.message"({ sessionID }, { parts }) {
+        const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
+        const text = await memory.prompt(sessionID, typed.map((part) => part.text).join("\n"));
+        if (!text || !parts.length) return;
+        // It goes with its prompt. A change to the system prompt would void the model's cache of the conversation.
+        const { id, messageID } = parts.at(-1);
+        parts.push({ id: `${id}k`, sessionID, messageID, type: "text", text, synthetic: true });
       },
       async "experimental.chat.system.transform"(input, output) {
         const text = await memory.system(input.sessionID);
@@ -125,7 +132,9 @@ export default {
 
   async setup(ctx) {
     const memory = memoryOf(ctx.location.directory, console.error);
-    await ctx.session.hook("prompt", async (e) => void (await memory.prompt(e.sessionID, e.prompt.text)));
+    await ctx.session.hook("prompt", async (e) => {
+      await memory.keep(e.sessionID, await memory.prompt(e.sessionID, e.prompt.text));
+    });
     await ctx.session.hook("context", async (e) => {
       const text = await memory.system(e.sessionID);
       const first = e.system[0];
