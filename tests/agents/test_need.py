@@ -127,7 +127,7 @@ def test_an_edit_is_warned_of_by_any_tool_and_a_read_is_not(session, memory, roo
         ("claude", lambda answer: answer["hookSpecificOutput"]["permissionDecision"], "ask"),
         ("codex", lambda answer: answer["hookSpecificOutput"]["permissionDecision"], "deny"),
         ("cursor", lambda answer: answer["permission"], "deny"),
-        ("gemini", lambda answer: answer["decision"], "ask"),
+        ("gemini", lambda answer: answer["decision"], "deny"),
         ("copilot", lambda answer: answer["permissionDecision"], "ask"),
         ("opencode", lambda answer: next(iter(answer)), "deny"),
     ],

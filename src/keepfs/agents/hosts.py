@@ -238,7 +238,9 @@ _ALL = (
         name="gemini",
         title="Gemini CLI",
         escapes_angles=True,
-        halt=lambda reason: {"decision": "ask", "reason": reason, "systemMessage": reason},
+        # On "ask" a headless run waits for ever, and nothing tells a hook that the run is headless.
+        halt=lambda reason: {"decision": "deny", "reason": reason, "systemMessage": reason},
+        can_ask=False,
         timeout_unit="ms",
         events=(
             Event(name="SessionStart", moment="start"),
