@@ -39,7 +39,7 @@ _SHOWN_CHARS = 300
 
 
 def declare_hook(parser: ArgumentParser) -> None:
-    declare(parser, hook, "echo '{}' | keepfs hook claude SessionStart", "keepfs generate agent claude   # wires them")
+    declare(parser, hook, "echo '{}' | keepfs hook claude SessionStart", "keepfs setup   # wires them")
     events = (f"  {host.name:<10}{' '.join(event.name for event in host.events)}" for host in HOSTS.values())
     about = "It reads the host's JSON on stdin, prints one JSON object, and always exits 0."
     parser.description = "\n".join([f"{parser.description} {about}\n\nevents:", *events])

@@ -20,7 +20,7 @@ _DEFAULT_AGENT = "mcp"
 def declare_mcp(parser: ArgumentParser) -> None:
     declare(parser, mcp, "keepfs mcp --agent claude", "keepfs mcp --root ~/work/shop --read-only")
     parser.description = (
-        f"{parser.description}\n\nAn agent's host starts this; `keepfs generate agent HOST` sets that up. "
+        f"{parser.description}\n\nAn agent's host starts this; `keepfs setup` arranges that. "
         f"With no --agent, the agent is `{_DEFAULT_AGENT}`."
     )
     parser.add_argument("--folder", metavar="DIR", help="work as if started there, and look for the store from there")
