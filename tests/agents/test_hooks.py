@@ -366,9 +366,10 @@ def test_why_shows_what_was_told_and_purge_takes_it_away(fire, keepfs, memory, r
     assert [(each["id"], each["text"]) for each in receipt["memories"]] == [(saved.id, FACT)]
     assert "webhooks" in receipt["memories"][0]["reason"]
     assert keepfs.json("why", "--session", "codex")["receipts"] == []
-    assert files_holding("zanzibar", root) == files_holding("twelve times", root / ".keepfs/local") == []
+    assert files_holding("zanzibar", root / ".keepfs/local/receipts") == []
+    assert files_holding("twelve times", root / ".keepfs/local") == []
     memory.purge(saved.id)
-    assert files_holding("webhooks", root / ".keepfs/local/receipts") == []
+    assert files_holding("webhooks", root / ".keepfs/local") == []
     assert "no longer stored" in keepfs("why").stdout
 
 
@@ -525,7 +526,6 @@ def test_the_briefings_id_takes_a_task_before_or_after_the_first_prompt(fire, op
             agent.sessions.start(id=id, **change)
     with pytest.raises(ConflictError, match="in use"):
         open_as("copilot").sessions.start(id=id)
-    assert "in use, leave the id out" in briefing
 
 
 def test_why_takes_the_hosts_own_session_id(fire, keepfs):

@@ -88,6 +88,8 @@ class Host(Value):
     """Whether that answer puts the question to the person. If not, it refuses the tool."""
     escapes_angles: bool = False
     """Whether the model gets each < and > of that text as &lt; and &gt;."""
+    resumes_with_briefing: bool = False
+    """Whether a resumed conversation still has the briefing that it was given."""
 
     # How it reports a command's end.
     sends_result_as_json: bool = False
@@ -176,8 +178,9 @@ _ALL = (
     Host(
         name="claude",
         title="Claude Code",
+        resumes_with_briefing=True,
         events=(
-            *_like_claude(_CLAUDE_CHANGES, f"Read|{_CLAUDE_CHANGES}", end_seconds=10),
+            *_like_claude(_CLAUDE_CHANGES, f"Read|TodoWrite|TaskCreate|TaskUpdate|{_CLAUDE_CHANGES}", end_seconds=10),
             Event(name="PostToolUseFailure", moment="failure", matcher="Bash|PowerShell"),
         ),
         halt=lambda reason: {"hookSpecificOutput": _decision("ask", reason)},
@@ -189,7 +192,8 @@ _ALL = (
     Host(
         name="codex",
         title="Codex CLI",
-        events=_like_claude("Bash|apply_patch", "Bash|apply_patch", end_seconds=3),
+        resumes_with_briefing=True,
+        events=_like_claude("Bash|apply_patch", "Bash|apply_patch|update_plan", end_seconds=3),
         halt=lambda reason: {"hookSpecificOutput": _decision("deny", reason)},  # on "ask" it runs the tool
         can_ask=False,
         wants_plain_json=True,
@@ -248,7 +252,9 @@ _ALL = (
             Event(
                 name="BeforeTool", moment="before", matcher="write_file|replace|run_shell_command", takes_context=False
             ),
-            Event(name="AfterTool", moment="tool", matcher="read_file|write_file|replace|run_shell_command"),
+            Event(
+                name="AfterTool", moment="tool", matcher="read_file|write_file|replace|run_shell_command|write_todos"
+            ),
             Event(name="AfterAgent", moment="stop"),
             Event(name="SessionEnd", moment="end"),
         ),

@@ -37,6 +37,7 @@ GROUPS = {
         "generate": ("generate", "wire an agent host to this store: rules, hooks and MCP"),
         "why": ("hooks", "show what hooks told an agent, and why"),
         "ask-first": ("ask_first", "make the host ask you before what a constraint warns of"),
+        "handover": ("handover", "show or remove what is kept of the last work on this branch"),
         "mcp": ("mcp", "serve the memory to an MCP client over stdio"),
         "hook": ("hooks", "answer one of an agent host's hooks"),
         "session": ("sessions", "work in a scratch space, and keep only what a success taught"),
@@ -92,7 +93,7 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 _WITH_PERSONAL = frozenset({
     "remember", "recall", "context", "list", "show", "edit", "forget", "undo", "restore", "share", "status", "ui",
     "why", "mcp", "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup",
-    "ask-first", "config",
+    "ask-first", "config", "handover",
 })  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}

@@ -24,6 +24,8 @@ _OCCASIONS = {
     "resumed": "briefed on resuming",
     "compacted": "briefed after compaction",
     "subagent": "briefed",
+    "news": "told on resuming",
+    "loaded": "left out, since the host loaded them with a file",
     "prompt": "told on a prompt",
     "queued": "chosen on a prompt, to go with the next tool result",
     "file": "told on using a file",
@@ -79,15 +81,20 @@ def why(call: Invocation) -> None:
     receipts = call.memory.receipts.list(**call.given("id", "session", "limit"))
     if wanted := call.options.id:
         receipts = [
-            receipt.replace(memories=tuple(told for told in receipt.memories if told.id.startswith(wanted)), core=False)
+            receipt.replace(
+                memories=tuple(told for told in receipt.memories if told.id.startswith(wanted)),
+                core=False,
+                handovers=(),
+            )
             for receipt in receipts
         ]
     entries = call.memory.receipts.entries(told.id for receipt in receipts for told in receipt.memories)
+    handovers = call.memory.hooks.handovers.of_sessions(each for receipt in receipts for each in receipt.handovers)
     nothing = "No receipt matches." if wanted or call.options.session else "No hook has told an agent anything here."
     call.console.result(
         {"receipts": [_as_json(receipt, entries) for receipt in receipts]},
         lambda: (
-            "\n\n".join(_as_text(call.console, receipt, entries) for receipt in reversed(receipts))
+            "\n\n".join(_as_text(call.console, receipt, entries, handovers) for receipt in reversed(receipts))
             or f"{nothing} `keepfs doctor` checks the wiring."
         ),
     )
@@ -126,13 +133,16 @@ def _as_json(receipt: Receipt, entries: Mapping[str, Entry]) -> dict[str, Any]:
     return fields | {"memories": memories}
 
 
-def _as_text(console: Console, receipt: Receipt, entries: Mapping[str, Entry]) -> str:
+def _as_text(console: Console, receipt: Receipt, entries: Mapping[str, Entry], handovers: Mapping[str, str]) -> str:
     who = f"a subagent of {receipt.agent}" if receipt.subagent else receipt.agent
     occasion = _OCCASIONS.get(receipt.event, receipt.event)
     if receipt.tokens:
         occasion += f", {receipt.tokens} tokens"
     heading = f"{local(receipt.at):%Y-%m-%d %H:%M:%S %Z}  {who}, session {receipt.session}: {occasion}"
     lines = [console.paint(printable(heading), BOLD)]
+    for session in receipt.handovers:
+        lines.append(handovers.get(session) or "- one that has since been removed")
+        lines.append(printable(f"  ! Why: the hand-over of {session}. `keepfs handover --remove` deletes it."))
     if receipt.core:
         lines.append("- core.md: it opens every briefing")
     return "\n".join([*lines, *(_told(told, entries.get(told.id)) for told in receipt.memories)])

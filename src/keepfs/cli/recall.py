@@ -77,5 +77,9 @@ def declare_context(parser: ArgumentParser) -> None:
 
 def context(call: Invocation) -> None:
     given = call.given("task_type", "budget", "section", "offset", "mode", "folder")
+    if call.agent:
+        from keepfs.agents.loaded import spare_loaded
+
+        spare_loaded(call.memory)
     briefing = call.memory.context(call.text(" ".join(call.options.query)), **given, **call.filters)
     call.console.result(briefing, lambda: briefing.text)

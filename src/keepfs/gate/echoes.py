@@ -22,6 +22,7 @@ _SHOWN = (
 # The headings and notices around the memories of a briefing.
 _FRAME = (
     r"(?m)^(?:# Memory of .*\nLines after > are stored memories.*\n?(?:Nothing (?:is stored yet|more)\.)?"
+    rf"|## Hand-over: .*\n(?:- .*\n{_QUOTED}+)+"
     rf"|(?:## Core|About it:)\n{_QUOTED}+|## (?:Constraints|Relevant|Recent|Left out|Urgent messages .*)$\n?"
     r"|(?:- [\w ]+: \d+ more|Left out: ).*`keepfs[ _](?:context|inbox|recall).*\n?)"
 )

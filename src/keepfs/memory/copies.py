@@ -21,7 +21,7 @@ from keepfs.model.record import PURGED, SUPERSEDED, Event, Record
 from keepfs.model.reports import DURABLE, SUMMARY
 from keepfs.model.times import parse_time, to_micros
 from keepfs.status import history
-from keepfs.store import formats, requests, snapshots
+from keepfs.store import formats, handovers, requests, snapshots
 from keepfs.store.core import CORE
 from keepfs.store.sessions import SESSIONS, STATE, Workspace, every_id
 from keepfs.store.snapshots import Member
@@ -35,6 +35,7 @@ ANY_SIZE = 1 << 40
 DISTINCTIVE = 20
 """Shorter texts, such as "Thanks" or "staging", are said by others too. They are never looked for."""
 _FEW_IDS = 16
+_RUN_WORDS = 4
 _NAME = re.compile(r"[\w.-]+")
 _SUBJECT = re.compile(rb'"memory": "([\w.-]+)"')
 # The keys of an audit line, a receipt or a session's result that give a memory's text away.
@@ -62,6 +63,7 @@ class Eraser:
         self.texts = set(texts)
         self._sessions = set(sessions)
         self.phrase = Needles([phrase]) if phrase else None
+        self._phrase_text = phrase or ""
         self._seen: set[tuple[bytes, int]] = set()
         self._files_about: dict[str | None, list[tuple[bytes, int]]] = {}
         self._sought = Needles(text for text in (*self.texts, phrase or "") if len(text) >= DISTINCTIVE)
@@ -108,6 +110,27 @@ class Eraser:
 
         found = (name for folder in folders for name in self._store.walk(folder) if not name.endswith(".lock"))
         return self._rewrite(found, erased)
+
+    def handovers(self) -> bool:
+        """A hand-over has texts cut short or in other words. So it goes whole if it shares a run of words with what is
+        purged, or if its session was told or wrote a purged memory."""
+        store, changed = self._store, False
+        if not (found := list(store.walk(handovers.HANDOVERS))):
+            return False
+        runs = {run for text in (*self.texts, self._phrase_text) for run in _runs(text)}
+        told = {
+            name.split("/")[-1].rsplit(".", 2)[0]
+            for name in store.walk(RECEIPTS)
+            if name.endswith(".jsonl") and self.names_one(self._text(name))
+        }
+        for name in found:
+            handover = handovers.read(store, name)
+            text = "\n".join(handover.texts) if handover else ""
+            is_quoting = holds(self._sought, text) or holds(self.phrase, text) or not runs.isdisjoint(_runs(text))
+            if not handover or is_quoting or handover.session in told | self._sessions:
+                store.remove(name)
+                changed = True
+        return changed
 
     def waiting_sentences(self) -> bool:
         with suppress(StorageError):
@@ -293,6 +316,11 @@ class Eraser:
                     self._store.replace(name, text.encode(errors="replace"), was=data, limit=ANY_SIZE)
                     changed = True
         return changed
+
+
+def _runs(text: str) -> Iterator[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.casefold())
+    return zip(*(words[start:] for start in range(_RUN_WORDS)), strict=False)
 
 
 def folder_of(name: str) -> str:

@@ -184,6 +184,7 @@ class Erasure:
             except KeepfsError:
                 if os.path.lexists(store.path(name := snapshots.name_of(snapshot_id))):
                     self.unreadable.append(name)
+        self._did("hand-overs", self.eraser.handovers())
         self._did("sessions", self.eraser.sessions())
         self._did("sessions", self.eraser.waiting_sentences())
         self._did("audit trail", self.eraser.trails(f"{LOCAL}/{AUDIT}", RECEIPTS))

@@ -17,6 +17,7 @@ from keepfs.index.database import PLAIN
 from keepfs.memory.learning import Asking, has_local_place
 from keepfs.memory.read import urgent_messages
 from keepfs.memory.runtime import Part, Runtime
+from keepfs.model.audience import Audience
 from keepfs.model.fields import identifier
 from keepfs.model.patience import HURRIED, Patience
 from keepfs.model.results import Entry
@@ -28,6 +29,7 @@ from keepfs.store.receipts import Receipt, ReceiptFile
 if TYPE_CHECKING:
     from keepfs.cues.failures import Failure
     from keepfs.cues.shell import Command
+    from keepfs.memory.handovers import Handovers
 
 
 class Hooks(Part):
@@ -44,6 +46,21 @@ class Hooks(Part):
     def may_learn(self) -> bool:
         """Whether learning is on, and has a local place to go to."""
         return self._unchecked.config.get("hooks.learn") == "on" and has_local_place(self._runtime)
+
+    @property
+    def handovers(self) -> Handovers:
+        from keepfs.memory.handovers import Handovers
+
+        return Handovers(self._unchecked)
+
+    @property
+    def serves_a_person(self) -> bool:
+        """Whether the caller works at this machine, and does not come through a server."""
+        return self._unchecked.serves_a_person
+
+    def address(self, audience: Audience) -> None:
+        """From now on, briefings are for this reader."""
+        self._unchecked.audience = audience
 
     def claim_indexing(self) -> bool:
         """Whether the caller should start an indexer. True once a minute, so that slow hooks do not each start one."""

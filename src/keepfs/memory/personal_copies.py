@@ -22,6 +22,7 @@ def erase_in_projects(eraser: Eraser) -> list[Problem]:
         try:
             there.sessions()
             there.waiting_sentences()
+            there.handovers()
             there.trails(f"{LOCAL}/{AUDIT}", RECEIPTS)
             found = [store.path(name) for name in there.sessions_quoting()]
             left += [Problem(path=path, message="It holds the same words. Edit them out.") for path in found]

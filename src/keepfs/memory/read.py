@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
@@ -26,6 +27,7 @@ from keepfs.store.store import MEMORY
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
+    from keepfs.recall.briefing import BriefingRequest
     from keepfs.recall.search import Request
 
 _SHORTEST_PREFIX = 4
@@ -177,6 +179,12 @@ def context(
             query, task_type, {**filters, "folder": (folder and here) or None, **({"user": user} if user else {})}
         ),
     )
+    is_whole = not section and not any(filters.values())
+    request = _about_the_work(runtime, request, here, has_handover=is_whole and runtime.audience.takes_handover)
+    if request.handovers and runtime.store.is_empty_stand_in():
+        from keepfs.recall.briefing import only_handover
+
+        return only_handover(request)
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
         urgent = [] if section else urgent_messages(runtime, judge)
@@ -193,6 +201,26 @@ def context(
     briefing = runtime.read(brief, used=lambda result: result[1], lane=lane)[0]
     runtime.leave_no_backlog()
     return briefing
+
+
+def _about_the_work(runtime: Runtime, request: BriefingRequest, here: str, *, has_handover: bool) -> BriefingRequest:
+    """Add the hand-overs, and what they, the branch and the folder suggest that the task is."""
+    from keepfs.memory import handovers
+    from keepfs.recall.handover import chosen
+
+    audience = runtime.audience
+    branch, found = handovers.to_tell(runtime) if has_handover or audience.is_unasked else (None, ())
+    told = tuple(handovers.screened(runtime, each) for each in chosen(found)) if has_handover else ()
+    request = request.replace(audience=audience, handovers=told, tip=branch.tip if branch else "")
+    folders, words = [here], []
+    if branch and audience.is_unasked:
+        work = [each for each in found if each.session == audience.session][:1] or told[:1]
+        folders += (posixpath.dirname(file) for each in work for file in each.files[:5])
+        # A branch such as `main` says nothing of the task, and one that does has several words.
+        topic = [branch.name] if " " not in branch.name and any(map(branch.name.__contains__, "-_/")) else []
+        words = [*topic, here, *(task for each in work for task in each.tasks[-1:])]
+    near = tuple(f"{folder}/" for folder in dict.fromkeys(folders) if folder)
+    return request.replace(near=near, guess=" ".join(filter(None, words)))
 
 
 def urgent_messages(runtime: Runtime, judge: Judge) -> list[Entry]:

@@ -70,6 +70,8 @@ class Receipts(Part):
     def entries(self, ids: Iterable[str]) -> dict[str, Entry]:
         """The memories with these ids that the caller may read, by id, as they are now and whatever their status."""
         runtime, wanted = self._runtime, set(ids)
+        if not wanted:
+            return {}
 
         def find(judge: Judge) -> dict[str, Entry]:
             docs = judge.catalog.in_scope(runtime.scope, judge.catalog.with_ids(wanted))

@@ -15,6 +15,7 @@ from keepfs.index.freshness import Depth, Progress
 from keepfs.memory.resources import Lane, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
+from keepfs.model.audience import Audience
 from keepfs.model.filters import Filters, Scope, to_scope
 from keepfs.model.patience import USUAL, in_a_hurry
 from keepfs.model.record import Event, Record
@@ -51,6 +52,8 @@ class Runtime:
     """Whether it works for the person at this machine, as the CLI, hooks and MCP do, and not in a service."""
     accepts_no_store = False
     """Whether a read where there is no store and no memory finds nothing. If not, it says to run `init`."""
+    audience = Audience()
+    """Whom its briefings are for."""
     patience = USUAL
     names_its_person = False
     """Whether an agent's memories get `worked_for`. The tree and imports do that too, with no personal memories."""

@@ -113,6 +113,8 @@ class Briefing(Value):
     tokens: int
     ids: tuple[str, ...]
     sections: tuple[Section, ...]
+    handovers: tuple[str, ...] = ()
+    """The sessions whose hand-overs it tells."""
 
 
 class Problem(Value):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import dropwhile, islice
 
 from keepfs.index.catalog import Order
+from keepfs.model.audience import Audience
 from keepfs.model.filters import Scope
+from keepfs.model.handover import Handover
 from keepfs.model.record import EPISODE, KINDS, Record
 from keepfs.model.results import Briefing, Entry, Hit, Section, must_wait
 from keepfs.model.value import Value
+from keepfs.recall import handover
 from keepfs.recall.budget import SMALLEST_QUOTE_TOKENS, Packer
 from keepfs.recall.excerpts import Excerpter
 from keepfs.recall.pairing import paired
@@ -29,6 +33,12 @@ DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 
 # The share of the remaining tokens that each section may take in the first round. A second round fills what is left.
 _SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, RELEVANT: 0.75, RECENT: 1.0}
+# A hook's briefing is short, and what is merely relevant comes with a prompt.
+_UNASKED_SHARES = _SHARES | {CORE: 0.5, CONSTRAINTS: 0.65}
+_HANDOVER_TOKENS = 320
+_CONSTRAINTS_WEIGHED = 200  # so that one near the work is found among many of equal importance
+_MOST_PASSED_OVER = 2000  # memories that the reader has already, before a section stops looking for others
+_FITS_THE_GUESS = 0.12  # the relevance at which a constraint goes first
 # The kinds that are relevant when there is no query, each with its weight.
 _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 0.8, "summary": 0.8, "note": 0.7}
 # A connector brings thousands of passages, which must not push the project's own few decisions out of a briefing.
@@ -58,6 +68,14 @@ class BriefingRequest(Value):
     scope: Scope
     flags: str
     """The options that repeat this request on the command line."""
+    audience: Audience = Audience()
+    handovers: tuple[Handover, ...] = ()
+    tip: str = ""
+    """The commit that is checked out."""
+    guess: str = ""
+    """With no query, words that the task probably has."""
+    near: tuple[str, ...] = ()
+    """The folders that the work is in, but for the root."""
 
 
 class _Part:
@@ -98,6 +116,9 @@ class Briefer:
         self._depth = request.offset + min(max(self._tokens // 40, 20), 1000)
         self._excerpter = Excerpter([], judge.catalog.analyzer)
         self._counts: dict[tuple[str, ...], int] = {}
+        self._known: dict[int, Record] = {}
+        """The memories that were passed over, since the reader has them already."""
+        self._handover, self._handed_over = "", tuple[str, ...]()
         self._parts = {part.name: part for part in self._gather(search)}
         self._core = _core_lines(request)
         self._urgent = _Part(URGENT, urgent, len(urgent))
@@ -118,7 +139,8 @@ class Briefer:
         if request.query and (relevant := self._parts.get(RELEVANT)):
             self._fill(relevant, packer.tokens * 3 // 5 if is_roomy else packer.tokens, most=1)
         footer = self._reserve_footer(is_roomy)
-        self._fill_sections(_SHARES)
+        self._fill_handover()
+        self._fill_sections(_UNASKED_SHARES if request.audience.is_unasked else _SHARES)
         if request.query:  # external text may have the room that the project's own memories left
             self._external_room = packer.tokens
         self._fill_sections(dict.fromkeys(_SHARES, 1.0))
@@ -127,12 +149,13 @@ class Briefer:
         if footer:
             blocks.append(footer(sections))
         if title and not any(blocks):
-            nothing = "\nNothing more." if request.section else "\nNothing is stored yet."
+            has_more = request.section or self._known or (request.core and not self._core)
+            nothing = "\nNothing more." if has_more else "\nNothing is stored yet."
             if packer.spend(nothing):
                 title += nothing
         text = "\n\n".join(block for block in (title, *blocks) if block)
         ids = tuple(memory_id for section in sections for memory_id in section.ids)
-        return Briefing(text=text, tokens=count_tokens(text), ids=ids, sections=sections)
+        return Briefing(text=text, tokens=count_tokens(text), ids=ids, sections=sections, handovers=self._handed_over)
 
     @property
     def paths(self) -> list[str]:
@@ -147,11 +170,26 @@ class Briefer:
         )
         first_search = search(query)
         hits = first_search.hits()
+        if len(hits) >= query.k and any(map(self._is_known, hits)):
+            hits = search(query.replace(k=5 * query.k)).hits()
+        hits = [hit for hit in hits if not self._is_known(hit)]
         self._excerpter = first_search.excerpter
         found = [hit for hit in hits if hit.score >= _WEAKEST_MATCH * hits[0].score]
         if any(map(is_external, found)) and (scope := self._scope(_STATEMENTS)):
             return list(_own_first(found, search(query.replace(scope=scope, without_external=True)).hits()))
         return found
+
+    def _guessed(self, search: Callable[[Request], Search]) -> list[Hit]:
+        """The constraints that fit the guess at the task. It may be wrong, so they get only a few places."""
+        if not (self._request.guess and (scope := self._scope(("constraint",)))):
+            return []
+        hits = search(Request(text=self._request.guess, k=self._depth, scope=scope)).hits()
+        fitting = (hit for hit in hits if hit.relevance >= _FITS_THE_GUESS and not is_external(hit))
+        return list(islice((hit for hit in fitting if not self._is_known(hit)), max(2, self._tokens // 250)))
+
+    def _is_known(self, memory: Record) -> bool:
+        has = self._request.audience.has
+        return bool(has and has(memory.text, memory.source))
 
     def _gather(self, search: Callable[[Request], Search]) -> list[_Part]:
         """The candidates of each section of memories that was asked for."""
@@ -159,8 +197,10 @@ class Briefer:
         found = self._matches(search) if request.query and request.section in (None, RELEVANT, CONSTRAINTS) else []
         parts = []
         if request.section in (None, CONSTRAINTS):
-            matching: dict[str, Entry] = {entry.path: entry for entry in found if entry.kind == "constraint"}
-            others = [entry for entry in self._foremost(("constraint",)) if entry.path not in matching]
+            others = self._foremost(("constraint",))
+            fitting = found if request.query or not others[1:] else self._guessed(search)
+            matching: dict[str, Entry] = {entry.path: entry for entry in fitting if entry.kind == "constraint"}
+            others = [entry for entry in others if entry.path not in matching]
             others.sort(key=lambda entry: (is_external(entry), entry.place == "personal"))
             parts.append(_Part(CONSTRAINTS, [*matching.values(), *others], self._count(("constraint",))))
         if request.section in (None, RELEVANT):
@@ -189,7 +229,16 @@ class Briefer:
 
     def _docs(self, kinds: tuple[str, ...], order: Order, most: int) -> list[int]:
         scope = self._scope(kinds)
-        return list(islice(self._judge.select(scope, order), most)) if scope else []
+        docs = self._judge.select(scope, order) if scope else iter(())
+        if not self._request.audience.has:
+            return list(islice(docs, most))
+        new: list[int] = []
+        docs = islice(docs, most + _MOST_PASSED_OVER)
+        while len(new) < most and (batch := list(islice(docs, max(most, 50)))):
+            records = self._judge.catalog.records(doc for doc in batch if doc not in self._known)
+            self._known |= {doc: record for doc, record in records.items() if self._is_known(record)}
+            new += (doc for doc in batch if doc not in self._known)
+        return new[:most]
 
     def _newest(self, kinds: tuple[str, ...]) -> list[Entry]:
         """The newest memories of these kinds. In a whole briefing, the project's own come before external ones."""
@@ -207,12 +256,14 @@ class Briefer:
             if group not in self._counts:
                 scope = self._scope(group)
                 self._counts[group] = self._judge.count_live(scope) if scope else 0
-        return sum(self._counts[group] for group in groups)
+        known = sum(record.kind in kinds for record in self._known.values())
+        return sum(self._counts[group] for group in groups) - known
 
     def _foremost(self, kinds: tuple[str, ...]) -> list[Entry]:
         """The best memories of these kinds when there is no query: by importance, confidence and the task type."""
         judge = self._judge
-        docs = [doc for kind in kinds for doc in self._docs((kind,), "important", self._depth)]
+        most = max(self._depth, _CONSTRAINTS_WEIGHED) if self._request.near and "constraint" in kinds else self._depth
+        docs = [doc for kind in kinds for doc in self._docs((kind,), "important", most)]
         records, affirmed = judge.catalog.records(docs), judge.catalog.affirmed(docs)
 
         def rank(doc: int, has_warning: bool) -> tuple[bool, float, datetime]:
@@ -236,15 +287,26 @@ class Briefer:
             score *= 1.4
         if record.applies_to:  # it was written for just where the reader is
             score *= 1.4
+        elif near := self._request.near:
+            is_near = any(str(anchor).startswith(near) for anchor in record.anchors)
+            score *= 1.4 if is_near or any(folder in record.text for folder in near) else 1
         return score
 
     def _reserve_footer(self, is_roomy: bool) -> Callable[[tuple[Section, ...]], str] | None:
         """Set room aside for the fullest footer that fits, and return the function that writes it."""
         packer = self._packer
         longest = self._sections(worst_case=True)
-        if is_roomy and packer.spend(_full_footer(longest), packer.tokens // 3):
-            return _full_footer
+        footer = _lean_footer if self._request.audience.is_unasked else _full_footer
+        if is_roomy and packer.spend(footer(longest), packer.tokens // 3):
+            return footer
         return _short_footer if packer.spend(_short_footer(longest)) else None
+
+    def _fill_handover(self) -> None:
+        packer = self._packer
+        stop_at = packer.tokens - min(_HANDOVER_TOKENS, packer.tokens * 2 // 5)
+        self._handover, self._handed_over = handover.told(
+            self._request.handovers, self._request.tip, lambda text: packer.spend(text, packer.tokens - stop_at)
+        )
 
     def _fill_sections(self, shares: dict[str, float]) -> None:
         """Let each section in turn take its share of the tokens that are left."""
@@ -275,7 +337,7 @@ class Briefer:
         for entry in part.entries:
             if len(part.shown) >= most or packer.tokens - stop_at < SMALLEST_QUOTE_TOKENS or misses >= most_misses:
                 return
-            if entry.path in self._placed or self._gives_way(entry) or packer.is_repeat(entry):
+            if entry.path in self._placed or self._gives_way(entry) or self._is_known(entry) or packer.is_repeat(entry):
                 self._placed.add(entry.path)
                 continue
             if is_external(entry) and self._external_room <= 0:
@@ -300,7 +362,7 @@ class Briefer:
         core = "\n".join([quoted(line) or ">" for line in self._core[: self._core_shown]])
         if core:
             core = f"## Core\n{core}"
-        return [self._urgent.block(), core, *(part.block() for part in self._parts.values())]
+        return [self._urgent.block(), self._handover, core, *(part.block() for part in self._parts.values())]
 
     def _sections(self, *, worst_case: bool) -> tuple[Section, ...]:
         """What each section shows and leaves out. `worst_case` gives the numbers that make the longest footer."""
@@ -319,6 +381,8 @@ class Briefer:
         for part in self._parts.values():
             placed = [entry.path in self._placed for entry in part.entries]
             in_a_row = len(placed) if all(placed) else placed.index(False)
+            if self._request.audience.is_unasked and (self._request.guess or self._request.near):
+                in_a_row = 0  # the command does not make this guess, so it has another order
             ids = tuple(entry.id for entry in part.entries if entry.path in part.shown)
             sections.append(section(part.name, ids, part.total, sum(placed), in_a_row))
         if self._for_other_parts:
@@ -327,11 +391,23 @@ class Briefer:
         return tuple(sections)
 
 
+def only_handover(request: BriefingRequest) -> Briefing:
+    """The briefing where nothing else is stored."""
+    title = opening(request.project)
+    packer = Packer(min(request.budget or DEFAULT_TOKENS, 2 * _HANDOVER_TOKENS) - count_tokens(title) - 2, None)
+    section, sessions = handover.told(request.handovers, request.tip, packer.spend)
+    text = f"{title}\n\n{section}" if section else ""
+    return Briefing(text=text, tokens=count_tokens(text), ids=(), sections=(), handovers=sessions)
+
+
 def _core_lines(request: BriefingRequest) -> list[str]:
     """The lines of the core that were asked for. If any is long, all are cut into passages."""
     if request.section not in (None, CORE):
         return []
-    lines = request.core.splitlines()[request.offset :]
+    core = request.core
+    if has := request.audience.has:  # only whole sections go, so that no rule loses its heading
+        core = "".join(part for part in re.split(r"(?m)^(?=#{1,2} )", core) if not has(part, None))
+    lines = core.splitlines()[request.offset :]
     if not any(map(_is_long, lines)):
         return lines
     return [piece for line in lines for piece in passages(line) or [""]]
@@ -345,6 +421,11 @@ def _full_footer(sections: tuple[Section, ...]) -> str:
             more = "more lines" if section.name == CORE else "more"
             lines.append(f"- {section.name}: {section.omitted} {more}, `{section.expand}`")
     return "\n".join(["## Left out", *lines]) if lines else ""
+
+
+def _lean_footer(sections: tuple[Section, ...]) -> str:
+    """Only what the reader may be bound by. Other memories come with a prompt, or from a search."""
+    return _full_footer(tuple(section for section in sections if section.name not in (RELEVANT, RECENT)))
 
 
 def _short_footer(sections: tuple[Section, ...]) -> str:

@@ -48,7 +48,7 @@ def pack(hits: list[Hit], tokens: int, excerpter: Excerpter, most: int) -> list[
 class Packer:
     """Keeps count of the tokens and bytes (`size`) that are left, and of the memories that were taken."""
 
-    def __init__(self, tokens: int, excerpter: Excerpter, size: int = 1 << 60) -> None:
+    def __init__(self, tokens: int, excerpter: Excerpter | None, size: int = 1 << 60) -> None:
         self.tokens = tokens
         self.size = size
         self._excerpter = excerpter
@@ -75,7 +75,7 @@ class Packer:
         version = entry
         sizes = [size for size in _EXCERPT_SIZES if size < len(entry.text)] if shorten else []
         while not self.spend(quote(version), at_most):
-            if not sizes:
+            if not (sizes and self._excerpter):
                 return None
             version = entry.replace(text=self._excerpter.best(entry.text, sizes.pop(0)))
             if isinstance(version, Hit):

@@ -51,7 +51,9 @@ SETTINGS = {
         help="your name on what your agents save; git's user.name if empty (--user)",
     ),
     "recall.mode": Setting(default="hybrid", read=_choice(*MODES), help="lexical, hybrid or rerank"),
-    "context.budget": Setting(default=0, read=_whole_number, help="tokens in a briefing; 0 means about 6 KB"),
+    "context.budget": Setting(
+        default=0, read=_whole_number, help="tokens in a briefing; 0 means about 6 KB, and 850 in a hook"
+    ),
     "gate.personal_data": Setting(
         default="allow", read=_choice("allow", "redact", "reject"), help="e-mail, phone: allow, redact or reject"
     ),

@@ -45,6 +45,8 @@ class Receipt(Value):
     """The size of the text that the agent was given."""
     core: bool = False
     """Whether that text included core.md."""
+    handovers: tuple[str, ...] = ()
+    """The sessions whose hand-overs it included."""
     subagent: str = ""
     key: str = ""
     """A checksum of the occasion, to recognise a hook that fires twice."""
@@ -152,6 +154,7 @@ def _parsed(line: bytes) -> Receipt | None:
             ),
             tokens=int(fields["tokens"]),
             core=bool(fields["core"]),
+            handovers=tuple(map(str, fields.get("handovers", ()))),
             turns=int(fields["turns"]),
             run=str(fields.get("run", "")),
             trace=str(fields.get("trace", "")),

@@ -100,6 +100,11 @@ def consolidate(page: Page) -> Response:
     return page.redirect(page.url("/inbox", done="consolidate" if found else "consolidate-clean"))
 
 
+def remove_handover(page: Page) -> Response:
+    page.memory.hooks.handovers.remove()
+    return page.redirect(page.url("/briefing", done="handover"))
+
+
 def editor(page: Page) -> Response:
     if not page.visitor.may_write:
         raise Refusal(403, "You may only read", "Nothing can be written from here.")

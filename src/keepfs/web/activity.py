@@ -44,7 +44,15 @@ def receipts(page: Page) -> Response:
     )[(number - 1) * _RECEIPTS_PER_PAGE :]
     shown = found[:_RECEIPTS_PER_PAGE]
     entries = page.memory.receipts.entries(told.id for receipt in shown for told in receipt.memories)
-    return page.render("receipts.html", receipts=shown, entries=entries, number=number, more=len(found) > len(shown))
+    handovers = page.memory.hooks.handovers.of_sessions(each for receipt in shown for each in receipt.handovers)
+    return page.render(
+        "receipts.html",
+        handovers=handovers,
+        receipts=shown,
+        entries=entries,
+        number=number,
+        more=len(found) > len(shown),
+    )
 
 
 def usage(page: Page) -> Response:

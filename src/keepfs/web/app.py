@@ -31,6 +31,7 @@ _ACTIONS = {
     "/write": actions.write,
     "/memory/{id}/{action}": actions.decide,
     "/consolidate": actions.consolidate,
+    "/handover/remove": actions.remove_handover,
     "/settle": actions.settle_file,
 }
 

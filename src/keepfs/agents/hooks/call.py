@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from keepfs import Entry, Memory
 from keepfs.agents.hooks.answer import Answer
@@ -16,6 +17,9 @@ from keepfs.agents.hooks.history import (
 )
 from keepfs.agents.hooks.payload import Payload
 from keepfs.memory.receipts import Receipt, Told
+
+if TYPE_CHECKING:
+    from keepfs.agents.loaded import Loaded
 
 MOST_ANCHORED = 200
 
@@ -40,6 +44,16 @@ class Call:
     def learns(self) -> bool:
         """Whether this hook may ask for a lesson, or keep anything of the session."""
         return self.hooks.may_learn()
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        """The rules that the host has given this agent itself."""
+        from keepfs.agents.loaded import loaded_in
+
+        return loaded_in(self.payload, self.folder, self.hooks.code_root)
+
+    def has_loaded(self, entry: Entry) -> bool:
+        return self.loaded.has(entry.text, entry.source)
 
     def receipts_of_other_runs(self) -> list[Receipt]:
         """If the resident process died in this very hook, its receipts name memories that the agent never saw."""

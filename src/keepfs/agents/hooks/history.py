@@ -15,6 +15,8 @@ PROMPT, FILE, STALE = "prompt", "file", "stale"
 WARNED, EXPLAINED, HALTED = "warned", "explained", "halted"
 # These follow a command that fails: a failure, an edit of code after it, and a success with or without a request:
 FAILED, CODED, MENDED, TRAPPED = "failed", "coded", "mended", "trapped"
+NEWS = "news"  # on resuming, in place of a second briefing
+LOADED = "loaded"  # rules that the host itself gave with a file
 # These only record the session's progress:
 COMPACTING, QUEUED, OPENED, CAPTURED, END = "compacting", "queued", "opened", "captured", "end"
 # A request to save, and that the person was told what was learned:
@@ -50,9 +52,20 @@ class History:
         return bool(self._context) and self._context[0].event == COMPACTING
 
     @property
+    def briefed_at(self) -> datetime | None:
+        """When the briefing that is in the agent's context was sent."""
+        return next((receipt.at for receipt in self._context[:1] if receipt.event in _BRIEFINGS), None)
+
+    @property
+    def awaits_task(self) -> bool:
+        """Whether the agent was briefed, and has had no prompt since."""
+        return bool(self.briefed_at) and not any(receipt.event in (PROMPT, QUEUED) for receipt in self._context)
+
+    @property
     def shown(self) -> set[str]:
         """The ids of the memories that are in the agent's context."""
-        told = (receipt for receipt in self._context if receipt.event in (*_BRIEFINGS, PROMPT, FILE, WARNED, EXPLAINED))
+        events = (*_BRIEFINGS, NEWS, LOADED, PROMPT, FILE, WARNED, EXPLAINED)
+        told = (receipt for receipt in self._context if receipt.event in events)
         return {memory.id for receipt in told for memory in receipt.memories}
 
     def told_by(self, event: str) -> set[str]:

@@ -37,6 +37,8 @@ class Payload(Value):
     """keepfs's id for the host's session. Empty if the host named none."""
     subagent: str
     """A checksum of the subagent's id. Empty for the main agent."""
+    agent_type: str
+    """The kind of subagent, in the host's words."""
     folders: tuple[str, ...]
     """Where to look for a store, in order."""
     roots: tuple[str, ...]
@@ -50,6 +52,8 @@ class Payload(Value):
     """What the tool gave back, or its error, in the host's own shape. `outcome.py` reads it."""
     tool_use: str
     """The host's id for this use of the tool, or else its time, if it gives either."""
+    said: str
+    """At the end of a turn, the agent's last message, if the host sends it."""
     transcript: str
     key: str
     """A checksum of the occasion. If two configs name the hook, both of its runs have the same key."""
@@ -108,6 +112,7 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
         moment="start" if moment == "compacted" else moment,
         session=session_of(host.name, session),
         subagent=checksum(subagent) if subagent else "",
+        agent_type=text("agent_type"),
         folders=_folders([text("cwd"), *roots, *map(os.environ.get, PROJECT_VARIABLES)]),
         roots=roots,
         source=source,
@@ -116,6 +121,7 @@ def parse(named: Host, event: Event, fields: dict[str, Any]) -> Payload:
         tool_input=_arguments(fields.get("tool_input", fields.get("toolArgs"))),
         tool_response=None if was_stopped else next((fields[key] for key in _RESPONSE_KEYS if key in fields), None),
         tool_use=tool_use,
+        said=text("last_assistant_message", "prompt_response"),
         transcript=transcript,
         key=checksum(event.name if moment == "subagent" and not parent else occasion),
     )

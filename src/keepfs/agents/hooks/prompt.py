@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from keepfs import Hit, Memory
 from keepfs.agents.hooks.briefing import catch_up
 from keepfs.agents.hooks.call import Call
@@ -32,10 +34,14 @@ def on_prompt(call: Call) -> None:
     if call.history.just_answered(payload.key, PROMPT, QUEUED):
         return
     shown = catch_up(call) if can_inject else call.history.shown
-    hits = relevant(call.memory, payload.prompt, call.memory.config.get("hooks.mode"), call.folder)
+    hits = relevant(
+        call.memory, payload.prompt, call.memory.config.get("hooks.mode"), call.folder, is_known=call.has_loaded
+    )
     # The agent has no use for its own words, captured a turn ago.
     hits = [hit for hit in hits if not (hit.thread and hit.thread == payload.session)]
     hits = [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
+    if call.history.awaits_task:
+        hits += _constraints(call, shown | {hit.id for hit in hits})
     corrections = call.hooks.overtaking(shown)[:_PER_PROMPT]
     urgent = [message for message in call.hooks.urgent_messages() if message.id not in shown][:_PER_PROMPT]
     reasons = {m.id: "an urgent message" for m in urgent} | {hit.id: reason(hit) for hit in hits}
@@ -46,11 +52,25 @@ def on_prompt(call: Call) -> None:
         call.record(QUEUED, memories=tuple(Told(id=id, reason=why) for id, why in reasons.items()))
 
 
-def relevant(memory: Memory, prompt: str, mode: str, folder: str | None = None) -> list[Hit]:
-    """The memories to offer for a prompt, best first."""
+def _constraints(call: Call, shown: set[str]) -> list[Hit]:
+    """The constraints that the first prompt makes matter. The briefing had to choose before the task was known."""
+    mode = call.memory.config.get("hooks.mode")
+    hits = relevant(call.memory, call.payload.prompt, mode, call.folder, is_known=call.has_loaded, kind="constraint")
+    return [hit for hit in hits if hit.id not in shown][:_PER_PROMPT]
+
+
+def relevant(
+    memory: Memory, prompt: str, mode: str, folder: str | None = None, *,
+    is_known: Callable[[Hit], bool] = lambda _: False, kind: str | None = None,
+) -> list[Hit]:  # fmt: skip
+    """The memories to offer for a prompt, best first, but for those that the agent has from its rules files."""
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
-    hits = memory.recall(prompt, k=_CANDIDATES, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder)
+    for k in (_CANDIDATES, 5 * _CANDIDATES):
+        found = memory.recall(prompt, k=k, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder, kind=kind)
+        hits = [hit for hit in found if not is_known(hit)]
+        if len(found) < k or len(hits) >= _PER_PROMPT:
+            break
     floor = _SPEAKS_AT
     if not any("+meaning" in hit.signals for hit in hits):
         floor = _SPEAKS_BY_WORDS_AT

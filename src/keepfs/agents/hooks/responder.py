@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from keepfs.agents.hooks import handover
 from keepfs.agents.hooks.briefing import brief
 from keepfs.agents.hooks.call import Call
 from keepfs.agents.hooks.history import (
@@ -22,7 +23,7 @@ from keepfs.agents.hooks.learning import learn
 from keepfs.agents.hooks.need import before_tool, warnings_for
 from keepfs.agents.hooks.staleness import report_stale
 from keepfs.agents.hooks.tools import on_tool
-from keepfs.errors import ConflictError, NotFoundError
+from keepfs.errors import ConflictError, NotFoundError, StorageError
 
 _STARTS = {"compact": COMPACTED, "resume": RESUMED}
 
@@ -66,12 +67,16 @@ def _tell(call: Call) -> None:
 
 
 def tidy(call: Call) -> None:
-    """Open or close the keepfs session, and capture the transcript.
+    """Keep the hand-over, open or close the keepfs session, and capture the transcript.
 
     These need the store's lock, so they come after the answer, which must never wait for that lock.
     """
     payload = call.payload
-    if call.probe or not payload.session or not call.memory.has_store:
+    if call.probe or not payload.session:
+        return
+    with suppress(StorageError):  # where nothing can be written, the receipts have said so
+        handover.keep(call)
+    if not call.memory.has_store:
         return
     if payload.moment == "prompt" and not call.history.is_open:
         with suppress(ConflictError):  # the agent has completed it

@@ -9,12 +9,14 @@ from keepfs.agents.hooks.briefing import catch_up
 from keepfs.agents.hooks.call import MOST_ANCHORED, Call, is_stale, places
 from keepfs.agents.hooks.history import (
     FILE,
+    LOADED,
     PROMPT,
 )
 from keepfs.agents.hooks.need import after_tool
 from keepfs.agents.hooks.payload import touched_files
 from keepfs.agents.hooks.staleness import note_what_was_stale
 from keepfs.errors import InvalidInputError
+from keepfs.memory.receipts import Told
 from keepfs.model.patterns import covers
 from keepfs.model.results import is_in_view
 
@@ -38,9 +40,13 @@ def on_tool(call: Call) -> None:
     if not (files := _touched(call)):
         return
     found = call.memory.list(file=[f"{call.memory.hooks.code_root}/{file}" for file in files], limit=MOST_ANCHORED)
+    note_what_was_stale(call, found)
+    if loaded := {entry.id for entry in found if not is_stale(entry) and call.has_loaded(entry)}:
+        found = [entry for entry in found if entry.id not in loaded]
+        if loaded - shown:  # so that a later tool, with which the host loads nothing, does not tell them either
+            call.record(LOADED, memories=tuple(Told(id=id, reason="") for id in sorted(loaded - shown)))
     anchored = [entry for entry in found if entry.anchors and not _is_rule_for(entry, files)]
     _tell_rules(call, [entry for entry in found if _is_rule_for(entry, files)], shown)
-    note_what_was_stale(call, found)
     anchored.sort(key=lambda entry: (is_stale(entry), entry.kind == "constraint", entry.importance), reverse=True)
     seen = call.history.shown_for_files
     unseen = (entry for entry in anchored[:_PER_FILE] if (entry.id, is_stale(entry)) not in seen)

@@ -35,7 +35,7 @@ class Start(Tool):
     is_idempotent = False
 
     task: str = Field("", description="What you are about to do, in a sentence.")
-    session_id: str | None = Field(None, description="The briefing's id, a new name, or a session to resume.")
+    session_id: str | None = Field(None, description="The briefing's id, or one to resume. Leave it out if in use.")
     namespace: str | None = Field(None, description="Where its memories go. By default shared.")
     channel: Channel | None = choice(CHANNELS, f"{CHANNEL_HELP} It holds for all that the session stores.")
 

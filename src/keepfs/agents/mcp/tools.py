@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from keepfs import Memory, Saved
+from keepfs.agents.loaded import spare_loaded
 from keepfs.agents.mcp.replies import (
     BODY_BYTES,
     HEADING,
@@ -69,6 +70,7 @@ class Context(_Search):
     offset: Offset = 0
 
     def run(self, memory: Memory) -> str:
+        spare_loaded(memory)
         budget = self.budget and min(self.budget, _MOST_TOKENS)
         while True:
             briefing = memory.context(
