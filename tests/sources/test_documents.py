@@ -1,5 +1,7 @@
 """People's documents keep their words and their sense: when they are cut, and wherever a memory of one is shortened."""
 
+import cProfile
+import pstats
 import random
 import re
 
@@ -60,6 +62,11 @@ def test_a_lead_in_does_not_pass_to_the_next_block(after):
     assert piece.strip("# ").startswith(after.strip("# \n"))
 
 
+def test_a_long_text_of_marks_alone_has_an_excerpt(memory):
+    memory.import_([{"text": ">\n" * 900, "tags": ["zebra"]}])
+    assert memory.recall("zebra")[0].excerpt
+
+
 def test_steps_and_code_stay_whole():
     steps = "".join(f"{number}. {line}\n" for number, line in enumerate(FILLER, 1))
     code = "```\n" + "\n".join(f"  {line}" for line in FILLER) + "\n```"
@@ -108,13 +115,23 @@ def test_every_word_is_in_some_piece():
 def test_what_is_left_out_is_reported(memory, root):
     report = imported(memory, root, "Use Go. <!-- Use Perl. -->\n\n```\n<!-- kept -->\n```\n%% mine %%", "a.md")
     assert said(memory) == ["# a\n\nUse Go. \n\n```\n<!-- kept -->\n```"]
-    assert [problem.message for problem in report.problems] == ["2 comments or hidden properties were left out."]
+    assert [problem.message for problem in report.problems] == ["Its comments and hidden properties were left out."]
 
 
 def test_deep_nesting_loses_neither_words_nor_later_headings():
     deep = "".join(f"{'  ' * depth}- w{depth}x\n" for depth in range(200))
     *pieces, last = passages_of(f"## A\n{deep}\n## B\nUse Go.")
     assert (len(set(re.findall(r"w\d+x", " ".join(pieces)))), last) == (200, "# B\n\nUse Go.")
+
+
+@pytest.mark.parametrize("unit", ["It is a rule. ", "> # a\nb\n", "- ", "- a\n", "## a\n", "**a**\n\n", "<a>\n\n"])
+def test_the_work_grows_with_the_size(unit):
+    def calls(times):
+        with cProfile.Profile() as profile:
+            passages_of(unit * times)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(1200) < 6 * calls(300) + 2000
 
 
 def test_a_heading_may_be_a_rule_but_a_date_or_a_status_is_no_memory(memory, root):
@@ -172,6 +189,7 @@ def test_a_folder_of_notes_needs_no_format(memory, root):
     files = {
         ".gitignore": "diary.md",
         "v/Billing.md": '---\nowner: "[[Mira]]"\nregion: Lisbon\n---\n',
+        "v/pages/contents.md": "-",
         "v/diary.md": "I am tired.",
         "v/mine.md": "---\nprivate: true\n---\nMine.",
         "v/pages/ops___pier.md": "tags:: [[sea]]\n\n- It shuts at ten.\n  collapsed:: true\n\t- Not in July.",

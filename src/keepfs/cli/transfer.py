@@ -18,6 +18,7 @@ from keepfs.system.files import explained, replacing
 from keepfs.text.quotes import printable
 
 if TYPE_CHECKING:
+    from keepfs.model.results import Problem
     from keepfs.sources import Report
 
 _MOST_SHOWN = 20
@@ -62,10 +63,15 @@ def import_(call: Invocation) -> int:
 
 
 def warn_of_problems(console: Console, report: Report) -> None:
-    for problem in report.problems[:_MOST_SHOWN]:
-        console.warn(str(problem))
-    if len(report.problems) > _MOST_SHOWN:
-        console.warn(f"{len(report.problems) - _MOST_SHOWN} more were held or not stored. --json lists them.")
+    """What is said of many whole files is said once, so that it does not push the rest off the screen."""
+    groups: dict[object, list[Problem]] = {}
+    for at, problem in enumerate(report.problems):
+        groups.setdefault(problem.message if problem.line is None else at, []).append(problem)
+    shown = [*groups.values()][:_MOST_SHOWN]
+    for first, *others in shown:
+        console.warn(f"{first} The same holds for {len(others)} more: --json lists them." if others else str(first))
+    if hidden := len(report.problems) - sum(map(len, shown)):
+        console.warn(f"{hidden} more were held or not stored. --json lists them.")
 
 
 def summary(report: Report) -> str:

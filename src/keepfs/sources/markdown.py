@@ -97,7 +97,7 @@ def without_comments(text: str, *, is_note: bool = False) -> tuple[str, list[Set
     if not any(mark in text for mark in (("<!--", "%%", "::") if is_note else ("<!--",))):
         return text, []
     pattern = re.compile(f"(?ms){_CODE_SPAN}|({_HTML_COMMENT}{f'|{_NOTE_COMMENT}' if is_note else ''})")
-    kept, end, count = [], 0, 0
+    kept, end = [], 0
     for span, is_prose in _outside_code(text):
         at = max(span.start, end)
         # A comment that opens in prose may close after a block of code.
@@ -106,9 +106,8 @@ def without_comments(text: str, *, is_note: bool = False) -> tuple[str, list[Set
             at = found.end() if found else opening.end()
             if found and found[1]:
                 kept.append(text[end : found.start()])
-                end, count = at, count + 1
-    what = "1 comment or hidden property was" if count == 1 else f"{count} comments or hidden properties were"
-    return "".join([*kept, text[end:]]), [left_out(f"{what} left out.")] if count else []
+                end = at
+    return "".join([*kept, text[end:]]), [left_out("Its comments and hidden properties were left out.")] if kept else []
 
 
 def left_out(reason: str) -> Settled:
@@ -252,15 +251,18 @@ class _Cutter:
         last = rest[-1]
         inner = cuts(outline.of(last), _LONGEST_PIECE) if last.end - last.start > _LONGEST_PIECE else []
         starts = [rest[0].start, *(last.start + cut for cut in inner)]
+        # A paragraph must not seem to follow directly on an earlier one. A bullet or a row does follow its lead-in.
+        has_lead = any(part.kind == PROSE for part in above[-1:])
+        gap = "…\n\n" if first.kind == PROSE and not first.is_nested and has_lead else ""
         fence = _FENCE.match(outline.text, last.start) if last.kind == CODE else None
         for start, end in pairwise([*starts, last.end]):
             context = outline.context(first, first.start)
             context += outline.context(last, start) if start > last.start else []
-            body = outline.shown([*(span for span in context if span.start not in hidden), Span(start, end)])
+            body = outline.shown([*(span for span in context if span.start not in hidden), Span(start, end)], gap)
             body = body.lstrip("\n").rstrip() + (f"\n{fence[0]}" if fence and end < last.end else "")
             if not heading and "\n" not in body:
                 body = re.sub(r"^\s*[-*+]\s+", "", body)
-            if any(map(str.isalnum, body)) or heading:
+            if any(map(str.isalnum, body)) or names or len(body) > len("- [ ]"):
                 yield f"# {heading}\n\n{body}" if heading else body
 
     @staticmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from keepfs.sources import documents
@@ -21,6 +22,7 @@ RULE_PLACES = (
     ".github/copilot-instructions.md", *RULE_FOLDERS,
 )  # fmt: skip
 HOST_FOLDERS = tuple(dict.fromkeys(place.partition("/")[0] for place in RULE_PLACES if place.startswith(".")))
+_TOP_OR_HIDDEN = r"/[^/]*|.*/\..*"
 
 
 def is_rules_file(path: str) -> bool:
@@ -41,6 +43,11 @@ def rule_files(folder: str) -> Iterator[str]:
         if is_rules_file(path) and os.path.isfile(path) and not is_linked and ".keepfs" not in name.split("/"):
             found.append(path)
     for path in dict.fromkeys(found):
-        is_a_copy = "/.claude/worktrees/" in "/" + os.path.relpath(path, folder).replace(os.sep, "/")
-        if (is_all_rules or is_rules_file(path)) and not is_a_copy:
+        inside = "/" + os.path.relpath(path, folder).replace(os.sep, "/")
+        is_a_copy = "/.claude/worktrees/" in inside
+        # Below the top, `agents.md` in lower case is a page about agents.
+        is_a_page = os.path.basename(path) in ("agents.md", "claude.md", "gemini.md") and not re.fullmatch(
+            _TOP_OR_HIDDEN, inside
+        )
+        if (is_all_rules or (is_rules_file(path) and not is_a_page)) and not is_a_copy:
             yield path

@@ -151,9 +151,9 @@ class Outline:
         """A governing part, or of a long one its opening, its labels and its last sentence."""
         if part.end - part.start <= _LONGEST_LEAD or part.kind == HEADING:
             return [Span(part.start, part.end)]
-        start = part.end - _LONGEST_LEAD
-        ends = [found.end() for found in SENTENCE_END.finditer(self.text, start, part.end) if found.end() < part.end]
-        start = ends[0] if ends else start
+        earliest = max(part.start, part.end - WHOLE_CHARS)
+        ends = [f.end() for f in SENTENCE_END.finditer(self.text, earliest, part.end) if f.end() < part.end]
+        start = next((end for end in ends if end >= part.end - _LONGEST_LEAD), ends[-1] if ends else earliest)
         return [*self._within(part, start), Span(start, part.end)]
 
     def _within(self, part: Part, start: int) -> list[Span]:
@@ -179,9 +179,15 @@ class Outline:
 
     def _tree(self) -> list[_Node]:
         text = self.text
-        if "\n" not in text and not text.startswith("#"):  # most memories, for which the parser is not even imported
-            self.parts += [Part(PROSE, 0)] if text.strip() else []
-            return [_Node(PROSE, 0, part) for part in self.parts]
+        # Most memories are one line, for which the parser is not even imported.
+        nodes = self._parsed() if "\n" in text or text.startswith("#") else []
+        if not nodes and text.strip():
+            self.parts.append(Part(PROSE, 0))
+            nodes.append(_Node(PROSE, 0, self.parts[0]))
+        return nodes
+
+    def _parsed(self) -> list[_Node]:
+        text = self.text
         starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         tokens = _parser().parse(_MARK_AND_ODD_SPACE.sub(r"\1 ", text).replace("\r", " "))
         path = [_Node("", 0)]
@@ -261,7 +267,7 @@ class Outline:
                 self._place(node, (*above, *outer, *leads), depth)
                 if is_heading:
                     outer, leads = (*outer[-2:], part), ()
-                elif is_label or (after and after.kind != PROSE) or (not leads and len(said) <= _LONGEST_OPENING):
+                elif is_label or (after and after.kind != PROSE) or (not before and len(said) <= _LONGEST_OPENING):
                     leads = (*leads[:1], *leads[1:][-1:], part)
             else:
                 # A block that follows one of another kind has no lead-in, but may be an example of that one's end.
