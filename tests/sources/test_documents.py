@@ -206,6 +206,11 @@ def test_a_folder_of_notes_needs_no_format(memory, root):
     assert (one(memory, "July").tags, one(memory, "Lisbon").entities[0]) == (("sea",), "Mira")
 
 
+def test_a_logseq_page_keeps_its_name_when_it_opens_with_a_heading(memory, root):
+    imported(memory, root, "# Hours\n\t- It shuts at ten.\n- # Fees\n\t- None.", "Pier.md")
+    assert one(memory, "shuts").text.startswith("# Pier > Hours")
+
+
 def test_an_observation_keeps_its_lead_in(memory, root):
     imported(memory, root, "---\ntype: note\npermalink: a\n---\n## Git\nNever:\n- [rule] Force-push\n", "Habits.md")
     assert one(memory, "Force-push").text == "Habits > Git > Never: Force-push"

@@ -90,7 +90,10 @@ def note_at(path: str) -> Note | None:
     if str(about.get("private")).lower() in ("true", "yes"):
         return None
     outline = outline_of(body)
-    titles = [part for part in outline.parts if part.level == 1]
+    # In Logseq, every heading of a page but the first is in a bullet.
+    titles = [
+        part for part in outline.parts if part.level == 1 or (part.kind == PROSE and outline.said(part)[:2] == "# ")
+    ]
     heading = titles[0].name if len(titles) == 1 and titles[0] is outline.parts[0] else None
     name = unquote(os.path.splitext(os.path.basename(path))[0]).replace("___", "/")  # as Logseq spells a page's name
     title = " ".join(str(about.get("title") or ("" if heading else name)).split())
