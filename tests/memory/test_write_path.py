@@ -118,8 +118,10 @@ def test_a_line_that_claims_to_be_an_export_keeps_the_readers_too(ann, restricte
     assert open_as("bob").list(all=True) == []
 
 
+@pytest.mark.parametrize("batch", [1, 10])
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_readers_pass_down_a_chain_of_exported_corrections(order, ann, restricted, open_as):
+def test_the_readers_pass_down_a_chain_of_exported_corrections(order, batch, ann, restricted, open_as, monkeypatch):
+    monkeypatch.setattr("keepfs.memory.transfer._BATCH", batch)
     lines = [
         {"keepfs": 1, "id": "b" * 12, "text": "The salary band is 80k.", "supersedes": [restricted]},
         {"keepfs": 1, "id": "c" * 12, "text": "The salary band is 90k.", "supersedes": ["b" * 12]},

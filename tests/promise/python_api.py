@@ -23,7 +23,12 @@ MODULES = (
 )
 NOT_PUBLIC = {
     "Memory.__init__",
+    "Memory.deriver",
     "Memory.importer",
+    "Connectors.follow",
+    "Run.earlier",
+    "Run.watch",
+    "Watch",
     "Memory.hooks",
     "Memory.notice",
     "Memory.exclusively",
@@ -113,7 +118,8 @@ class Api:
         return {field.name: self.classes[field.type] for field in fields if field.type in self.classes}
 
     def _add_class(self, real, *, is_exported):
-        name = _qualified_name(real)
+        if (name := _qualified_name(real)) in NOT_PUBLIC:
+            return
         if name in self.classes:
             assert self.classes[name].real is real, f"Two public classes are called {name}. Rename one."
             return

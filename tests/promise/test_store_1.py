@@ -90,7 +90,7 @@ def test_the_snapshot(memory, root):
     for path in (root / ".keepfs/memory/shared").glob("the-*.md"):
         path.unlink()
     memory.snapshots.restore("first")
-    assert standing(memory) == {ref: status for ref, status in STANDING.items() if ref != "queues.md"}
+    assert standing(memory) == STANDING  # the snapshot lacks the passage of queues.md, which is derived anew
 
 
 def test_the_connector_goes_on_where_it_stopped(memory, root):
@@ -134,6 +134,8 @@ def made_newer(path):
 def test_newer_local_state_is_refused_untouched(memory, root, file, use):
     later = made_newer(path := root / ".keepfs/local" / file)
     (root / "adr/mail.md").write_text("We send mail through SES.\n")
+    definitions = root / ".keepfs/connectors.toml"  # only a connector that is not followed uses this state
+    definitions.write_text(definitions.read_text().replace("shared/adr", "private"))
     with pytest.raises(NewerFormatError, match="Upgrade"):
         use(memory)
     assert path.read_bytes() == later

@@ -227,7 +227,8 @@ def test_init_lists_what_it_could_import_and_each_command_works(tmp_path, home):
     assert (done["memories"], len(local), remote) == (0, 4, "keepfs connector add github acme/ferry")
     script = f'keepfs() {{ "$PYTHON" -m keepfs "$@"; }}; {" && ".join(local)}'
     subprocess.run(["sh", "-c", script], cwd=project, env=os.environ | {"PYTHON": KEEPFS[0]}, check=True)
-    assert keepfs.json("--agent", "claude", "status")["namespaces"] == {"shared": 3, "private/claude": 7}
+    spaces = keepfs.json("--agent", "claude", "status")["namespaces"]
+    assert spaces == {"shared": 3, "shared/adr": 1, "private/claude": 7}
 
 
 def test_on_a_terminal_init_asks(tmp_path):

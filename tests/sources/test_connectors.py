@@ -35,6 +35,13 @@ def docs(root, connectors):
     return root / "docs"
 
 
+@pytest.fixture
+def vault(tmp_path, connectors):
+    """The same outside the project, so that its passages are stored and not derived."""
+    connectors.add("folder", str(write(tmp_path / "docs", {"adr/queue.md": ADR})), namespace="shared/docs")
+    return tmp_path / "docs"
+
+
 def test_a_document_is_cut_into_passages_that_stand_alone(docs, connectors, memory, tmp_path):
     rows = "".join(f"| Route {number} | {number} minutes across the bay |\n" for number in range(60))
     write(docs, {"times.txt": f"| Name | Length |\n|---|---|\n{rows}", "x.png": "-", ".obsidian/a.md": "Hidden."})
@@ -63,30 +70,30 @@ def test_every_passage_of_a_dropped_decision_says_so(docs, connectors, memory):
     assert one(memory, "Postfix").text.startswith("# Mail (rejected)\n")
 
 
-def test_an_edit_touches_only_its_own_passage(docs, connectors, memory):
+def test_an_edit_touches_only_its_own_passage(vault, connectors, memory):
     connectors.run("docs")
     kept, old = one(memory, "July"), one(memory, "Postgres")
-    write(docs, {"adr/queue.md": ADR.replace("Postgres", "Redis").replace("## Context", "## Aim\nSpeed.\n## Context")})
+    write(vault, {"adr/queue.md": ADR.replace("Postgres", "Redis").replace("## Context", "## Aim\nSpeed.\n## Context")})
     assert counts(connectors.run("docs")) == {"added": 1, "updated": 1, "unchanged": 2}
     assert (one(memory, "July").id, one(memory, "Redis").supersedes) == (kept.id, (old.id,))
-    write(docs, {"adr/queue.md": ADR})
+    write(vault, {"adr/queue.md": ADR})
     assert counts(connectors.run("docs")) == {"updated": 1, "unchanged": 2, "retired": 1}
     assert [entry.text.split()[-1] for entry in memory.chain(old.id)] == ["Postgres.", "Redis.", "Postgres."]
 
 
-def test_what_comes_back_is_restored_but_a_persons_word_stands(docs, connectors, memory):
+def test_what_comes_back_is_restored_but_a_persons_word_stands(vault, connectors, memory):
     connectors.run("docs")
     memory.forget(one(memory, "July").id)
     mine = memory.remember("Jobs are on cron now.", supersedes=one(memory, "Postgres").id)
-    (docs / "adr/queue.md").unlink()
+    (vault / "adr/queue.md").unlink()
     assert counts(connectors.run("docs")) == {"retired": 1}
-    write(docs, {"adr/queue.md": ADR.replace("Postgres", "a relay")})
+    write(vault, {"adr/queue.md": ADR.replace("Postgres", "a relay")})
     assert counts(connectors.run("docs")) == {"updated": 2, "unchanged": 1}
     assert (bool(one(memory, "spring")), memory.recall("July")) == (True, [])
     assert memory.show(mine.id).status.dispute == "none"
 
 
-def test_what_was_purged_stays_out(docs, connectors, memory, root):
+def test_what_was_purged_stays_out(vault, connectors, memory, root):
     connectors.run("docs")
     assert memory.purge(one(memory, "Postgres").id).clean
     assert counts(connectors.run("docs", full=True)) == {"unchanged": 2, "refused": 1}
@@ -123,7 +130,7 @@ def test_a_missing_folder_retires_nothing(docs, connectors, memory):
     assert len(memory.list()) == 3
 
 
-def test_two_clones_merge_cleanly_and_a_checkout_is_noticed(docs, connectors, memory, root, tmp_path):
+def test_two_clones_merge_cleanly_and_a_checkout_is_noticed(vault, connectors, memory, root, tmp_path):
     git(root, "init")
     commit(root)
     git(tmp_path, "clone", root, "clone")
@@ -182,23 +189,23 @@ def test_a_broken_file_of_definitions_is_named(connectors, root, text, error):
         connectors.list()
 
 
-def test_removing_keeps_or_retires_and_adding_again_takes_up(docs, connectors, memory, keepfs):
+def test_removing_keeps_or_retires_and_adding_again_takes_up(vault, connectors, memory, keepfs):
     connectors.run("docs")
     assert (connectors.remove("docs").retired, len(memory.list()), connectors.list()) == (0, 3, [])
-    connectors.add("folder", str(docs))
+    connectors.add("folder", str(vault))
     assert keepfs("connector", "remove", "docs", "--retire").stdout == "Removed docs. Retired 3 memories.\n"
     assert memory.list() == []
-    connectors.add("folder", str(docs))
+    connectors.add("folder", str(vault))
     assert (counts(connectors.run("docs")), len(memory.list(all=True))) == ({"updated": 3}, 3)
 
 
 @pytest.mark.slow
-def test_external_text_does_not_crowd_a_briefing(docs, connectors, memory):
+def test_external_text_does_not_crowd_a_briefing(vault, connectors, memory):
     decided = "After weighing cost, staffing and the harbour's rules, the crew settled that the fare is paid on board."
     own = [memory.remember(decided, kind="decision", created="2026-02-01").id]
     own += [memory.remember(f"Lifeboat {n} is checked weekly.", created="2026-02-10").id for n in range(4)]
     page = "---\ndate: 2026-03-01\n---\n# Fare {0}\nThe fare, the fare paid: talk number {0}. "
-    write(docs, {f"{n}.md": page.format(n) + "More fare words. " * 12 for n in range(120)})
+    write(vault, {f"{n}.md": page.format(n) + "More fare words. " * 12 for n in range(120)})
     assert connectors.run("docs").added == 123
     assert own[0] not in [hit.id for hit in memory.recall("how is the fare paid", k=100)]
     asked, plain = memory.context("how is the fare paid", budget=900), memory.context()

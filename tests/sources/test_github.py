@@ -174,13 +174,13 @@ def test_the_gate_holds_orders_and_refuses_secrets(hub, connectors, memory, root
     assert files_holding(TOKEN[4:], root, home) == files_holding(ACCESS, root, home) == []
 
 
-def test_a_held_edit_leaves_the_earlier_version_until_the_next(hub, connectors, memory):
+def test_a_held_edit_retires_the_earlier_version(hub, connectors, memory):
     issue = hub.issue("Gates jam", "In frost.")
     connectors.run("hub")
     hub.edit(issue, body=ORDER)
-    assert counts(connectors.run("hub")) == {"held": 1}
+    assert counts(connectors.run("hub")) == {"held": 1, "retired": 1}
     assert counts(connectors.run("hub", full=True)) == {"unchanged": 1}
-    assert one(memory, "In frost.")
+    assert said(memory) == []
     hub.edit(issue, body="In rain.")
     assert counts(connectors.run("hub")) == {"updated": 1}
     assert said(memory) == ["# Issue #1: Gates jam\n\nStatus: open.\n\nIn rain."]
@@ -229,7 +229,7 @@ def test_any_other_name_is_refused(given):
 @pytest.mark.slow
 def test_the_command_reports_a_failure_and_runs_the_rest(hub, keepfs, root):
     hub.issue("Gates jam", "In frost.")
-    keepfs("connector", "add", "folder", write(root / "docs", {"a.md": "Boats leave hourly."}))
+    keepfs("connector", "add", "folder", write(root.parent / "docs", {"a.md": "Boats leave hourly."}))
     done = keepfs("connector", "run", "--json", status=1, env={"FERRY_TOKEN": ""})
     assert "FERRY_TOKEN is not set" in done.stderr
     assert [(run["source"], run["added"]) for run in json.loads(done.stdout)["runs"]] == [("hub", 0), ("docs", 1)]

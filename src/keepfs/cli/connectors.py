@@ -25,7 +25,7 @@ def declare_connector(parser: ArgumentParser) -> None:
         "list": (list_, "", "each connector, and when it last ran"),
         "add": (add, "TYPE [TARGET]", "github OWNER/REPO, notion [DATABASE], folder DIR, or a plug-in's type"),
         "run": (run, "[NAME]...", "fetch what has changed, for the named connectors or for all"),
-        "remove": (remove, "NAME", "remove a connector; its memories stay, unless --retire"),
+        "remove": (remove, "NAME", "remove a connector; what it stored stays, unless --retire"),
     }
     declare_actions(
         parser,
@@ -67,6 +67,8 @@ def list_(call: Invocation) -> None:
 
 
 def _standing(listed: Listed) -> str:
+    if listed.followed:
+        return "followed"
     if not listed.approved:
         return "not approved on this machine"
     return "interrupted" if listed.interrupted else f"last run {listed.last_run or 'never'}"
@@ -78,9 +80,8 @@ def add(call: Invocation) -> None:
         raise InvalidInputError("Write --option as KEY=VALUE.")
     options = {key.replace("-", "_"): value for key, _, value in pairs} | call.given("url", "token_env")
     added = _connectors(call).add(*call.options.arguments, options=options, **call.given("name", "namespace"))
-    call.console.result(
-        added, lambda: printable(f"Added {added.name}, into {added.namespace}. Next: keepfs connector run {added.name}")
-    )
+    then = "It stays current by itself." if added.followed else f"Next: keepfs connector run {added.name}"
+    call.console.result(added, lambda: printable(f"Added {added.name}, into {added.namespace}. {then}"))
 
 
 def run(call: Invocation) -> int:
@@ -115,7 +116,9 @@ def run(call: Invocation) -> int:
 
 def remove(call: Invocation) -> None:
     report = _connectors(call).remove(call.options.arguments[0], retire=call.options.retire)
-    kept = f"Retired {render.counted(report.retired)}." if call.options.retire else "Its memories stay."
+    kept = (
+        f"Retired {render.counted(report.retired)}." if call.options.retire or report.retired else "Its memories stay."
+    )
     call.console.result(
         {"removed": report.source, "retired": report.retired}, lambda: f"Removed {report.source}. {kept}"
     )

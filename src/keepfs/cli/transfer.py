@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 _MOST_SHOWN = 20
 _COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
+_FOLLOWED = (
+    "\nIt is followed, and not copied: what you edit or delete there changes in memory too."
+    "\nCommit .keepfs/connectors.toml, and every clone follows it."
+)
 _EXPORTS = {".jsonl": "jsonl", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 
@@ -54,7 +58,7 @@ def import_(call: Invocation) -> int:
     options = call.given("format", "namespace", "user", "channel", "text_column", "dry_run")
     report = import_path(call.memory, source, **options)
     warn_of_problems(call.console, report)
-    call.console.result(report, lambda: summary(report))
+    call.console.result(report, lambda: summary(report) + (_FOLLOWED if report.followed and not report.dry_run else ""))
     if report.unreadable:
         return 1
     # The import counts as refused only if the gate let nothing through.

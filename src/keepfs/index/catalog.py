@@ -24,7 +24,18 @@ from keepfs.model import access, names
 from keepfs.model.access import EVERYTHING, Access
 from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import ALIASED, CONFLICTED, EPISODE, IDENTIFIED, RESTRICTED, Event, Record
+from keepfs.model.record import (
+    ALIASED,
+    CONFLICTED,
+    EPISODE,
+    FORGOTTEN,
+    IDENTIFIED,
+    PURGED,
+    REJECTED,
+    RESTRICTED,
+    Event,
+    Record,
+)
 from keepfs.model.times import EPOCH, to_micros
 from keepfs.store.store import Store
 from keepfs.text.terms import Analyzer
@@ -45,6 +56,7 @@ _ORDERS = {
 }
 _AMONG = {"memories": "1", "unretired": UNRETIRED, "once_held": "held"}
 _IS_SHOWN = f"+action != '{IDENTIFIED}'"  # such an event is only for the index
+_RULINGS = (FORGOTTEN, REJECTED, RESTRICTED, PURGED)
 _MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND valid_until >= ?"
 
 
@@ -387,6 +399,41 @@ class Catalog:
         columns = f"memories.id, namespace, name, author, kind, created, nullif(valid_until, {NEVER}), size, {text}"
         sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN memories ON doc = value"
         return self._db.execute(sql, (_listed(docs),))
+
+    # What sources brought
+
+    def derived(self, via: str) -> list[tuple[int, str, str, str]]:
+        """The doc, id, `ref` and revision of each memory that is derived from a source."""
+        sql = "SELECT doc, id, ref, revision FROM sourced CROSS JOIN memories USING (doc) WHERE via = ? AND is_derived"
+        return self._db.execute(sql, (via,)).fetchall()
+
+    def among_derived(self, docs: Iterable[int]) -> set[int]:
+        return set(self._docs(f"SELECT doc FROM sourced WHERE doc IN {_LISTED} AND is_derived", _listed(docs)))
+
+    def derived_from(self) -> list[str]:
+        """The sources that have derived memories."""
+        return [via for (via,) in self._db.execute("SELECT DISTINCT via FROM sourced WHERE is_derived")]
+
+    def copies(self, vias: Iterable[str]) -> list[int]:
+        """The memories that these sources brought, and that are stored as any other."""
+        return self._docs(f"SELECT doc FROM sourced WHERE via IN {_LISTED} AND is_derived = 0", _listed(vias))
+
+    def copies_stamp(self, vias: Iterable[str]) -> list[float]:
+        """A value that changes when one of their `copies` comes or goes."""
+        sql = f"SELECT count(*), total(doc) FROM sourced WHERE via IN {_LISTED} AND is_derived = 0"
+        return list(self._db.execute(sql, (_listed(vias),)).fetchone())
+
+    def purged(self) -> set[str]:
+        return {memory_id for (memory_id,) in self._db.execute(f"SELECT memory FROM events WHERE action = '{PURGED}'")}
+
+    def ruled_on(self, start: str) -> list[str]:
+        """The ids with this start that someone forgot, rejected, restricted, purged or corrected. No source did."""
+        sql = f"""
+            SELECT memory FROM events WHERE memory BETWEEN ?1 AND ?1 || '~' AND +action IN {_RULINGS}
+            UNION SELECT target FROM supersessions WHERE target BETWEEN ?1 AND ?1 || '~'
+            AND NOT EXISTS (SELECT 1 FROM sourced WHERE sourced.doc = supersessions.doc)
+        """
+        return [memory_id for (memory_id,) in self._db.execute(sql, (start,))]
 
     # Bare files
 

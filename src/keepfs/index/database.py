@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-import zlib
 from contextlib import suppress
 
 from keepfs.errors import StorageError
+from keepfs.store.routes import cache_folder as cache_folder
 from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 8
+_VERSION = 9
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -76,6 +76,8 @@ CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, fil
 CREATE INDEX anchors_by_file ON anchors (file, memory);
 CREATE TABLE stems (doc INTEGER, stem TEXT, applies_to TEXT, PRIMARY KEY (doc, stem)) WITHOUT ROWID;
 CREATE INDEX stems_in_order ON stems (stem, applies_to);
+CREATE TABLE sourced (doc INTEGER PRIMARY KEY, via TEXT, is_derived INTEGER, revision TEXT);  -- what a source brought
+CREATE INDEX sourced_by_via ON sourced (via, is_derived);
 CREATE TABLE bare (doc INTEGER PRIMARY KEY, digest TEXT, own_id TEXT, id TEXT);  -- for `bare.py`
 CREATE INDEX bare_by_digest ON bare (digest);
 CREATE INDEX bare_by_own_id ON bare (own_id);
@@ -133,13 +135,6 @@ def check_sqlite() -> None:
             f"keepfs needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python has "
             f"{sqlite3.sqlite_version}. Install keepfs with a Python that has a newer one, such as uv's or conda's."
         )
-
-
-def cache_folder(root: str) -> str:
-    """The folder for a store's caches: a readable label, and a checksum of the store's path."""
-    label = "".join(char for char in os.path.basename(root) if char.isascii() and char.isalnum())[:30]
-    path = os.fsencode(root)
-    return os.path.join(cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
 
 
 def index_path(root: str, version: int = _VERSION) -> str:

@@ -16,7 +16,7 @@ from keepfs.index.vocabulary import Vocabulary
 from keepfs.model import names, patterns
 from keepfs.model.evidence import files_of
 from keepfs.model.fields import event_fields, to_fields
-from keepfs.model.record import IDENTIFIED, PURGED, RESTRICTED, Event, Record
+from keepfs.model.record import IDENTIFIED, PURGED, RESTRICTED, REVISION, VIA, Event, Record
 from keepfs.model.times import EPOCH, QUARTER_HOUR, to_micros
 from keepfs.model.value import Value
 from keepfs.store.formats import namespace_of
@@ -101,7 +101,7 @@ class Writer:
             self._columns.remove(doc)
             self._removed += self._db.execute(_LEAVING, (doc,))
         self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
-        labels = ("tags", "supersessions", "anchors", "stems", "evidence")
+        labels = ("tags", "supersessions", "anchors", "stems", "evidence", "sourced")
         for table in ("files", "memories", "bodies", *labels, "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
@@ -205,6 +205,8 @@ class Writer:
         self._insert("bodies", bodies)
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
         self._insert("supersessions", [(doc, old) for doc, r in records.items() for old in r.supersedes])
+        sourced = [(doc, r) for doc, r in records.items() if VIA in r.extra]
+        self._insert("sourced", [(d, str(r.extra[VIA]), r.is_derived, str(r.extra.get(REVISION))) for d, r in sourced])
         parts = [(doc, r.applies_to) for doc, r in records.items() if r.applies_to]
         self._insert("stems", [(doc, stem, part_key(part)) for doc, part in parts for stem in patterns.stems(part)])
         searchable = [(doc, terms) for doc, _, _, terms, _ in bodies]

@@ -12,6 +12,7 @@ from keepfs.memory.read import resolve_one_file
 from keepfs.memory.runtime import Runtime
 from keepfs.model import names
 from keepfs.model.filters import Scope
+from keepfs.model.offers import BY_ITS_FILE
 from keepfs.model.record import FORGOTTEN, PURGED, REJECTED, RESTORED, RESTRICTED, UNDONE, Event
 from keepfs.model.results import Entry
 from keepfs.model.times import MICROSECOND
@@ -125,6 +126,10 @@ def restore(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
         if why in (history.HELD, REJECTED, PURGED):
             fix = "Remember it anew" if why == PURGED else f"A person can run `keepfs review approve {entry.id}`"
             raise RefusedError(f"{entry.id} was {why}, which `restore` does not undo. {fix}.")
+        if any(event.names == BY_ITS_FILE for event in entry.events):
+            raise ConflictError(
+                f"{entry.source} no longer says what {entry.id} does. Put it back, or remember it anew."
+            )
         if not why and entry.status.validity != "current":
             raise ConflictError(f"{entry.id} is not forgotten. {entry.banners[0]} To go back to it, remember it anew.")
         return {"action": RESTORED} if why else None

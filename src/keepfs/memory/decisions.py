@@ -34,6 +34,7 @@ from keepfs.model.record import (
     RESTRICTED,
     REVISION,
     VERIFIED,
+    VIA,
     Event,
     Record,
 )
@@ -69,6 +70,7 @@ class Plan(Value):
     marks: tuple[tuple[str, Event], ...] = ()
     """The events that mark it and its rivals, each with the namespace that it is filed in."""
     audit: tuple[dict[str, Any], ...] = ()
+    is_derived: bool = False
 
 
 class Gate:
@@ -112,7 +114,7 @@ class Gate:
         record = self._placed(draft, targets[0]) if targets else draft.record
         self._runtime.check_place(record.namespace, has_anchors=bool(draft.record.anchors))
         self._runtime.check_spelling(self._judge, record.namespace, self._spellings)
-        if "id" in draft.stated:
+        if "id" in draft.stated and not way.is_derived:
             self._check_not_stashed(record)
 
         repeat = self._live_repeat(draft, record)
@@ -263,8 +265,9 @@ class Gate:
             return catalog.events(record.id)
         if any(catalog.with_id(id) or history.latest(catalog.events(id), PURGED) for id in draft.former_ids):
             return draft.events
-        is_barred = is_from_source and history.latest(catalog.events(str(record.extra.get(REVISION))), BARRED)
-        if is_barred or (has_id and history.latest(catalog.events(record.id), PURGED)):
+        if (is_from_source and self._is_barred(record)) or (
+            has_id and history.latest(catalog.events(record.id), PURGED)
+        ):
             fix = "It stays out." if is_from_source else "Remove the id to add it anew."
             raise RefusedError(f"Refused: {record.id} was purged from this store. {fix}")
         if record.supersedes and not has_id:
@@ -274,11 +277,24 @@ class Gate:
         if draft.way.repeats == "words":
             place = {"namespace": record.namespace, "thread": record.thread, "applies_to": part_key(record.applies_to)}
             same = catalog.with_text(record.text, statements_only=True, among="memories", any_case=False, **place)
+            same = [doc for doc, entry in self._judge.entries(same).items() if not self._was_dropped(entry)]
         elif not has_id or (is_from_source and record.kind == EPISODE):
             same = duplicates.same_import(record, catalog, dated="created" in draft.stated)
         else:
             return None
         return draft.events if same and catalog.in_scope(self._scope, same) else None
+
+    def _is_barred(self, record: Record) -> bool:
+        """Whether a source's text was purged: in any clone, in any file and under any heading."""
+        from keepfs.text.versions import digest_of_body
+
+        bars = (str(record.extra.get(REVISION)), digest_of_body(record.text, names.space_of(record.namespace)))
+        return any(history.latest(self._catalog.events(bar), BARRED) for bar in bars)
+
+    def _was_dropped(self, entry: Entry) -> bool:
+        """Whether it is derived, or only its source has retired it. Such a text is stored if a source says it."""
+        is_retired = entry.is_derived or bool(entry.superseded_by) or changes.is_archived(entry)
+        return is_retired and VIA in entry.extra and entry.id not in self._catalog.ruled_on(entry.id)
 
     def _check_not_stashed(self, record: Record) -> None:
         """An imported record gets the same file each time, and git does not pop a stash over a file that is there."""
@@ -542,6 +558,8 @@ class Gate:
         data = formats.render_memory(record)
         audit = (*_imported_lines(draft.events), _stored_line(record, data), *_held_lines(record))
         plan = Plan(saved=saved, record=record, data=data, namespace=record.namespace, events=events, audit=audit)
+        if draft.way.is_derived:
+            plan = plan.replace(is_derived=True, audit=())
         self.unstored.plans[record.id] = plan
         self.unstored.identities[_identity(draft)] = draft.events
         if not history.unapproved(record, events):

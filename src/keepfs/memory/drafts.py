@@ -55,6 +55,8 @@ class Way(Value):
     reads_paths_from_here: bool = True
     """Its patterns were written in the current folder, and not from the project's root."""
     may_be_held: bool = True
+    is_derived: bool = False
+    """It goes beside the index, and leaves nothing in the store or its audit trail."""
     weighs_rivals: bool = True
     """Outside text is held if it contradicts a memory from a user or an agent."""
     corrects: Literal["replaces", "marks", "nothing"] = "replaces"
@@ -78,6 +80,8 @@ IMPORT = Way(
 )
 # A source states each version in full. Where a person has corrected one, the next must not put that in dispute.
 SOURCE = IMPORT.replace(may_be_transient=False, repeats="id", inherits=False, bad_targets="drop")
+# What a followed source says now. It is made again in each clone, and so must not mark the team's memories.
+DERIVED = SOURCE.replace(is_derived=True, corrects="nothing", finds_end_date=False, names_the_person=False)
 # An export comes back just as it was, with its forks and with its links to memories that are gone.
 EXPORT = EDIT.replace(
     repeats="line",
@@ -203,7 +207,7 @@ def _pinned(runtime: Runtime, record: Record, way: Way) -> tuple[Anchor, ...]:
 
 def completed(runtime: Runtime, record: Record, way: Way, stated: Collection[str]) -> Record:
     """The record with the entities found in its text, and the anchors and end date unless its writer stated them."""
-    has_no_anchors = "anchors" in stated or record.applies_to or names.is_personal(record.namespace)
+    has_no_anchors = "anchors" in stated or way.is_derived or record.applies_to or names.is_personal(record.namespace)
     return admission.completed(
         record,
         runtime.store.code_root,

@@ -25,7 +25,7 @@ from keepfs.model import limits, names
 from keepfs.model.access import Access
 from keepfs.model.fields import VERSION_KEY, check_version, event_fields, to_event
 from keepfs.model.filters import Scope
-from keepfs.model.record import BARRED, CONFLICTED, FORMAT, PURGED, REVISION, SUPERSEDED, VIA, Event, Record
+from keepfs.model.record import BARRED, CONFLICTED, EPISODE, FORMAT, PURGED, REVISION, SUPERSEDED, VIA, Event, Record
 from keepfs.model.results import Problem
 from keepfs.model.times import EPOCH, to_micros
 from keepfs.status import history
@@ -40,6 +40,7 @@ from keepfs.sync import intents, state
 from keepfs.sync.purges import stated_id
 from keepfs.system import files, resident
 from keepfs.system.lock import locked
+from keepfs.text.versions import digest_of_body
 
 T = TypeVar("T")
 
@@ -266,7 +267,11 @@ class Erasure:
                 revision = str(r.extra.get(REVISION))
                 if str(r.extra.get(VIA)).startswith("connector/") and names.is_native_id(revision):
                     events.append((r, Event(memory=revision, action=BARRED, at=now)))
-                for earlier in (each for each in judge.lineage.replaced_by(r) if each.id not in gone):
+                if VIA in r.extra and r.kind != EPISODE and not names.user_key(r.namespace):
+                    body = digest_of_body(r.text, names.space_of(r.namespace))
+                    events.append((r, Event(memory=body, action=BARRED, at=now)))
+                replaced = () if r.is_derived else judge.lineage.replaced_by(r)  # its file may say that again
+                for earlier in (each for each in replaced if each.id not in gone):
                     events.append((earlier, Event(memory=earlier.id, action=SUPERSEDED, other=r.id, at=r.created)))
             kin = {each.id for r in new.values() for each in judge.lineage.chain(r)} - gone
             for side in judge.conflicted(Scope(access=Access(agent=agent))) if kin else ():

@@ -26,6 +26,7 @@ from keepfs.system import machine
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from keepfs.memory.derived import Deriver
     from keepfs.memory.folders import Folders
     from keepfs.memory.graph import Graphs
     from keepfs.memory.hooks import Hooks
@@ -550,6 +551,14 @@ class Memory(Part):
         options = {"namespace": self._unchecked.user if namespace is None else namespace, "channel": channel}
         defaults = {name: value for name, value in options.items() if value is not None}
         return Importer(self._runtime, defaults, dry_run=dry_run, durable=durable)
+
+    def deriver(self, *, dry_run: bool = False) -> Deriver:
+        """What keeps the derived memories in step, for `keepfs.sources`."""
+        from keepfs.memory.derived import Deriver
+
+        if self._runtime.user:
+            raise self._unchecked.access.beyond_user("follow the project's files")
+        return Deriver(self._unchecked.for_deriving(), dry_run=dry_run)
 
     def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
         """Every memory with its history, oldest first, as `import_` takes them. `live` leaves out the retired.

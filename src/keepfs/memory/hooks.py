@@ -150,6 +150,7 @@ class Hooks(Part):
             rows = catalog.in_scope(runtime.scope, catalog.with_ids(told))
             known = judge.entries(doc for doc, state in rows.items() if state != PLAIN).values()
             later = {newer.id for entry in known for newer in entry.newer}
+            later |= {successor for entry in known for successor in entry.superseded_by}
             later |= {member.id for entry in known if entry.superseded_by for member in judge.lineage.chain(entry)}
             rows = catalog.in_scope(runtime.scope, catalog.with_ids(later.difference(told)))
             texts = {entry.text for entry in known}  # a version with other details is no news

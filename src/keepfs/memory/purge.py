@@ -62,13 +62,14 @@ def purge(runtime: Runtime, ids: Sequence[str], user: str | None, text: str | No
     searched, remaining = _remains(runtime, erasure, phrase, space)
     remaining += _elsewhere(runtime, space) if space else ()
     remaining += erasure.in_projects
+    sources = {f"its source, {record.source}": None for record in targets if record.is_derived and record.source}
     return Purge(
         clean=not remaining,
         ids=gone,
         changed=tuple(erasure.changed),
         searched=searched,
         remaining=tuple(remaining),
-        out_of_reach=tuple(_out_of_reach(runtime, space)),
+        out_of_reach=(*sources, *_out_of_reach(runtime, space)),
     )
 
 

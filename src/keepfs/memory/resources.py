@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from keepfs.index import database
 from keepfs.index.index import Index
+from keepfs.memory.following import Lookout
 from keepfs.store.store import Store
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Resources:
         self.slow = self.main if is_kept else Lane(Index(store, self._warn, self._progress))
         """A second connection, for reads that call a model, so that a write never waits for a model. The resident
         process needs none, since it runs one call at a time."""
+        self.lookout = Lookout()
         self._models: ConfiguredModels | None = None
         self.briefed: Scope | None = None
         """The scope of the last briefing, which the next one is likely to have too."""
@@ -79,6 +81,7 @@ class Resources:
         for lane in (self.main, self.slow):
             with lane.lock:
                 lane.index.close()
+        self.lookout.close()
         if self._models:
             self._models.close()
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
+from keepfs.memory import following
 from keepfs.memory.resources import Lane, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
@@ -62,6 +63,9 @@ class Runtime:
     _follows_purges = False
     _has_arrivals = False
     _has_tied_bare_files = False
+    follows_sources = False
+    """Whether its reads keep the derived memories in step with the project's files."""
+    _has_looked_at_sources = False
 
     def __init__(
         self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
@@ -88,6 +92,7 @@ class Runtime:
     def reload(self) -> None:
         """Follow the settings and the policy as their files have them now."""
         self.config.reload()
+        self._has_looked_at_sources = False
         strays.gather(self.store, self._warn_once, everywhere=False)
         try:
             policy = self.store.read(POLICY, limits.POLICY_BYTES)
@@ -113,6 +118,17 @@ class Runtime:
         narrow._locks = None  # noqa: SLF001 (another thread may be writing through this one)
         return narrow
 
+    def for_deriving(self, agent: str | None = None) -> Runtime:
+        """A runtime that no policy limits, since what the project's files say does not depend on who reads first."""
+        from copy import copy
+
+        free = copy(self)
+        free.agent = agent or self.agent
+        free.user, free.whole, free.access = None, self.whole or self, Access(agent=free.agent)
+        free.follows_sources, free._has_tied_bare_files = False, True  # noqa: SLF001
+        free._locks = self._locks if self.store.holds_lock else None  # noqa: SLF001
+        return free
+
     @cached_property
     def own_users(self) -> tuple[str, ...]:
         """The users whose memories a call gets without naming one: the default user, and whoever is logged in."""
@@ -126,6 +142,7 @@ class Runtime:
         self.config.reload()
         strays.gather(self.store, self._warn_once, everywhere=True)
         self._follows_purges = True
+        self.follows_sources = self.has_code
         if os.path.isdir(self.store.path(PURGES)):
             self._finish_purges()
 
@@ -296,7 +313,7 @@ class Runtime:
             is_writing = lane is self.main and self._locks is not None
             if not (is_writing or self.accepts_no_store) and self.store.is_empty_stand_in():
                 raise NotFoundError(str(self.store.absence))
-            result = lane.index.read(judged, depth)
+            result = self._following(lane, judged, depth) if depth else lane.index.read(judged, None)
             if is_writing and used and self.lock_personal(map(self.store.name_of, used(result))):
                 result = lane.index.read(judged, "files")  # another project may have written until now
             # A look at the folders misses an edit in place, so the files behind this answer are checked as well.
@@ -311,6 +328,19 @@ class Runtime:
             with lane.lock:
                 return lane.index.read(judged, "folders")
         return result
+
+    def _following(self, lane: Lane, job: Callable[[Catalog], T], depth: Depth) -> T:
+        """Read the index. The first read of each call derives anew whatever the project's files have changed."""
+        is_due, self._has_looked_at_sources = self.follows_sources and not self._has_looked_at_sources, True
+        if done := lane.index.read(
+            lambda c: [] if is_due and self._resources.lookout.is_behind(c) else [job(c)], depth
+        ):
+            return done[0]
+        try:
+            following.catch_up(self.for_deriving())
+        except KeepfsError as error:
+            self._warn_once(f"What the project's files say may be out of date here. {error}")
+        return lane.index.read(job, "folders")
 
     def _tie_bare_files(self) -> None:
         """Give the bare files that an earlier keepfs retired the events that let them be moved. It is tried once."""
@@ -439,7 +469,7 @@ class Runtime:
 
     def may_see(self, name: str) -> bool:
         """Whether a file or folder of the store is one that this agent may know of."""
-        top, _, rest = name.partition("/")[2].partition("/")
+        top, _, rest = name.partition("/")[2].removeprefix(f"{names.DERIVED}/").partition("/")
         if not (name.startswith((MEMORY, EVENTS)) and rest):
             return True
         namespace = f"{top.lower()}/{rest}" if top.lower() in names.TOPS else f"{names.SHARED}/{top}/{rest}"

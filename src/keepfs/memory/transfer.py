@@ -29,7 +29,7 @@ from keepfs.model.fields import (
     to_event,
 )
 from keepfs.model.filters import Scope
-from keepfs.model.offers import BY_ITS_SOURCE, EMPTY, LEFT_OUT, Offer, Place, Report, Settled, Shelving
+from keepfs.model.offers import BY_ITS_FILE, BY_ITS_SOURCE, EMPTY, LEFT_OUT, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import (
     ARCHIVED,
     CONFLICTED,
@@ -81,10 +81,19 @@ def import_lines(importer: Importer, source: Any) -> ImportReport:
 class Importer:
     """One run of an import. `defaults` are for the records that state no namespace or channel."""
 
-    def __init__(self, runtime: Runtime, defaults: Mapping[str, Any], *, dry_run: bool, durable: bool) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        defaults: Mapping[str, Any],
+        *,
+        dry_run: bool,
+        durable: bool = False,
+        derives: bool = False,
+    ) -> None:
         self._runtime = runtime
         self._defaults = defaults
         self._dry_run = dry_run
+        self._derives = derives
         self._line_way = _DURABLE_IMPORT if durable else drafts.IMPORT
         self._is_outside = str(defaults.get("channel")).strip().lower() in OUTSIDE
         self._now = runtime.now()
@@ -109,7 +118,8 @@ class Importer:
         A step may also be a function, which is called once everything before it is stored. With `remarks`, the
         problems also name what was held or shortened.
         """
-        self._runtime.refresh()
+        if not self._derives:
+            self._runtime.refresh()
         for place, step in steps:
             try:
                 self._take(place, step)
@@ -159,6 +169,8 @@ class Importer:
             raise InvalidInputError('It has no "text". That is the one field which each line needs.')
         defaults: dict[str, Any] = {"kind": EPISODE, "created": self._now}
         events = ()
+        if self._derives:
+            defaults["author"] = None
         if VERSION_KEY in fields:
             check_version("It", fields.pop(VERSION_KEY))
             way, events, defaults["author"] = drafts.EXPORT, fields.pop("events", ()), None
@@ -197,7 +209,7 @@ class Importer:
         fields = dict(offer.fields)
         if "anchors" in fields:
             fields["anchors"] = list(self._inside_the_project(fields["anchors"]))
-        way = drafts.SOURCE
+        way = drafts.DERIVED if self._derives else drafts.SOURCE
         if offer.is_loose or offer.is_passage:
             # A date in one line of a section does not end the whole section.
             way = way.replace(repeats="words" if offer.is_loose else "id", finds_end_date=False)
@@ -219,18 +231,33 @@ class Importer:
 
     def _flush(self) -> None:
         batch, self._batch, self._batch_chars = self._batch, [], 0
+        batch = self._without_early(_targets_first(batch) if _has_late_targets(batch) else batch)
         if batch:
-            batch = _targets_first(batch) if _has_late_targets(batch) else batch
             for item, decision in zip(batch, self._writer.write([item.draft for item in batch]), strict=True):
                 self._tally(item, decision)
             self._runtime.progress("Importing", self._counts.total(), None)
         refusals, self._refusals = self._refusals, []
-        if refusals and not self._dry_run:
+        if refusals and not (self._dry_run or self._derives):
             with self._runtime.writing():
                 self._runtime.audit(names.PRIVATE, refusals)
         shelvings, self._shelvings = self._shelvings, []
         if shelvings:
             self._shelve(shelvings)
+
+    def _without_early(self, batch: list[_Item]) -> list[_Item]:
+        """Put off each exported correction whose target has not come yet, since it must take that one's readers."""
+        exported = [item.draft.record for item in batch if item.draft.way.bad_targets == "keep"]
+        if self._early is None or not (targets := {old for record in exported for old in record.supersedes}):
+            return batch
+        here = self._runtime.read(lambda judge: set(filter(judge.catalog.with_id, targets)), depth="folders")
+        ready = []
+        for item in batch:
+            if item.draft.way.bad_targets == "keep" and not here.issuperset(item.draft.record.supersedes):
+                self._early.append(item)
+            else:
+                ready.append(item)
+                here.add(item.draft.record.id)
+        return ready
 
     def _tally(self, item: _Item, decision: Plan | KeepfsError) -> None:
         if isinstance(decision, NotFoundError) and self._early is not None:
@@ -354,7 +381,10 @@ def export(runtime: Runtime, scope: Scope, view: View, whole_user: str | None = 
             record = records[doc]
             line = {VERSION_KEY: FORMAT, "text": record.text, "namespace": record.namespace}
             line |= formats.stored_fields(record)
-            events = () if doc in plain else judge.catalog.events(record.id)
+            every = () if doc in plain else judge.catalog.events(record.id)
+            events = tuple(event for event in every if event.names != BY_ITS_FILE)
+            if record.is_derived and events != every:  # its file no longer says it
+                continue
             if is_conflict_copy(record.path) and len(judge.catalog.with_id(record.id)) > 1:
                 line["id"] = names.derived_id(record.path)
                 events = (*events, *_ties_of_a_copy(judge.entry(record)))

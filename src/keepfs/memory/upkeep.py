@@ -143,7 +143,7 @@ def _secrets(path: str, text: str) -> list[Problem]:
 
 
 def _missing_targets(judge: Judge, record: Record) -> Iterator[Problem]:
-    for target in () if record.shared_by else record.supersedes:  # only its sharer has the original
+    for target in () if record.shared_by or record.is_derived else record.supersedes:  # the original may be elsewhere
         if not judge.catalog.with_id(target) and not history.latest(judge.catalog.events(target), PURGED):
             yield Problem(path=record.path, message=f"It supersedes {target}, which is not here. That does no harm.")
 

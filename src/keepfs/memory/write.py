@@ -141,7 +141,8 @@ def _commit(runtime: Runtime, decisions: list[Plan | KeepfsError]) -> list[Plan 
     folder_of = cache(runtime.folder_of)
     for plan in decisions:
         if isinstance(plan, Plan) and plan.record:
-            name = runtime.store.unused(formats.memory_name(plan.record, folder_of(plan.namespace)))
+            folder = f"{names.DERIVED}/{plan.namespace}" if plan.is_derived else folder_of(plan.namespace)
+            name = runtime.store.unused(formats.memory_name(plan.record, folder))
             memories[name] = (plan.data, plan.record.replace(path=shown(name)))
             plan = plan.replace(saved=plan.saved.replace(path=runtime.store.shown(name)))
         if isinstance(plan, Plan):

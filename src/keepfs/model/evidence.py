@@ -55,12 +55,12 @@ def reach(record: Record, *, has_anchors: bool, searches: bool) -> Literal["proj
     """Where a memory's evidence is looked for.
 
     Goals and summaries are not about the present, and what users, senders and outsiders say is not about the project,
-    so for those only an anchor ties them to code.
+    so for those only an anchor ties them to code. The same goes for what a file of the project itself says.
     """
     if not may_have(record):
         return None
     is_own = record.channel not in OUTSIDE and record.namespace.partition("/")[0] not in _NOT_THE_PROJECTS
-    if searches and is_own and record.kind not in ("goal", "summary"):
+    if searches and is_own and not record.is_derived and record.kind not in ("goal", "summary"):
         return "project"
     return "anchors" if has_anchors else None
 

@@ -17,6 +17,8 @@ OWN_TOPS = (LOCAL, PERSONAL)
 TOPS = (SHARED, USERS, PRIVATE, STORES, MESSAGES, *OWN_TOPS)
 LOCAL_TOPS = (PRIVATE, MESSAGES)
 """The top folders in which each agent has its own. `store/routes.py` says where they are."""
+DERIVED = "@derived"
+"""The top folder of what is derived from the project's own files. It is no namespace: those are the folders in it."""
 Place = Literal["shared", "local", "personal"]
 PLACES = ("shared", "local", "personal")
 DEFAULT_STORE, DEFAULT_USER = "default", "default_user"

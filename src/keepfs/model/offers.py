@@ -11,6 +11,8 @@ from keepfs.model.value import Value
 
 BY_ITS_SOURCE = ("source",)
 """The `names` of an event that a source caused. A source takes back only its own events, never a person's."""
+BY_ITS_FILE = ("file",)
+"""The `names` of a derived event, which says that the project's files no longer have a text. It is never exported."""
 
 EMPTY = "empty"
 """The outcome for a source that holds nothing. It has a reason, and counts as no record."""
@@ -45,6 +47,17 @@ class Shelving(Value):
     """The source does not know the memory's state, so this is skipped if anyone has retired it before."""
 
 
+class Whole(Value):
+    """All that one file or item of a followed source says now. With no parts, it is gone."""
+
+    key: str
+    parts: tuple[Mapping[str, Any], ...]
+    may_repeat_others: bool = False
+    """It is always read together with the others that have this, and what several of them say is kept once."""
+    is_asked_for: bool = True
+    """If not, the report leaves out its unchanged parts."""
+
+
 class Settled(Value):
     """A record whose outcome its reader already knows, such as one that is unreadable or unchanged."""
 
@@ -62,5 +75,7 @@ class Report(ImportReport):
     source: str = ""
     """The format, or the connector's name."""
     dry_run: bool = False
+    followed: bool = False
+    """Whether the source is inside the project, so that its memories are derived and stay current by themselves."""
     error: str | None = None
     """Why a connector stopped early. What is counted here is stored."""

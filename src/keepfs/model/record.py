@@ -7,6 +7,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 
+from keepfs.model.names import DERIVED
 from keepfs.model.value import Value
 
 FORMAT = 1  # of the store, its memory and event files, its audit lines and its exports
@@ -77,6 +78,11 @@ class Record(Value):
     """Fields that keepfs does not know. They are kept and exported."""
 
     @property
+    def is_derived(self) -> bool:
+        """Whether it is kept in step with a source in the project. If that is a file, `source` is its path."""
+        return f"/memory/{DERIVED}/" in self.path
+
+    @property
     def note_path(self) -> str:
         """Its path in `memory.notes`. A memory that has no `note_name` goes by the name of its file."""
         return f"{self.namespace}/{self.note_name or self.path.rpartition('/')[2]}"
@@ -109,5 +115,5 @@ ALIASED, NAMED = "aliased", "named"
 RESTRICTED = "restricted"  # to the agents that it names; with no names, open again
 IDENTIFIED = "identified"  # ties a bare file's id to the digest of its text, which is in `other`
 PURGED = "purged"
-BARRED = "barred"  # left by a purge for a passage's revision, since each clone gives the passage another id
+BARRED = "barred"  # left by a purge for a passage's revision and body, since its id depends on its clone and place
 SUPERSEDED = "superseded"  # left by a purge, in place of the `supersedes` of the correction that it erased

@@ -12,6 +12,7 @@ from itertools import islice
 from keepfs.errors import KeepfsError
 from keepfs.model.value import Value
 from keepfs.sources import documents, formats
+from keepfs.sources.connectors import definitions
 from keepfs.sources.rule_places import RULE_PLACES, rule_files
 from keepfs.sources.units import ImportContext
 from keepfs.store import git
@@ -46,7 +47,7 @@ def discover(root: str) -> list[Importable]:
                 if formats.format_of(path) != format:
                     command += f" --from {format}"
                 found.append(Importable(what=what, command=command, path=path, format=format, agent=agent))
-    if not os.path.exists(os.path.join(root, ".keepfs/connectors.toml")):
+    if not _has_connectors(root):
         for folder in _DECISION_FOLDERS:
             if os.path.isdir(path := os.path.join(root, folder)):
                 command = f"keepfs connector add folder {_as_typed(path, folder)}"
@@ -55,6 +56,12 @@ def discover(root: str) -> list[Importable]:
             command = f"keepfs connector add github {repository}"
             found.append(Importable(what="issues, pull requests and reviews", command=command))
     return found
+
+
+def _has_connectors(root: str) -> bool:
+    with suppress(KeepfsError):
+        return any(each.type != definitions.IMPORT for each in definitions.load(root).values())
+    return True
 
 
 def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:

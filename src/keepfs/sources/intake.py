@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import count, product
+from itertools import count
 from typing import Any, Literal
 
 from keepfs import Memory
@@ -16,14 +15,12 @@ from keepfs.model import limits, names
 from keepfs.model.fields import line as one_line
 from keepfs.model.fields import namespace_of_line
 from keepfs.model.offers import BY_ITS_SOURCE, Offer, Place, Report, Settled, Shelving
-from keepfs.model.record import ARCHIVED, FORGOTTEN, RESTORED, REVISION, UNDONE, VIA
+from keepfs.model.record import ARCHIVED, EPISODE, FORGOTTEN, RESTORED, REVISION, UNDONE, VIA
 from keepfs.model.value import Value
 from keepfs.sources.local import Local
 from keepfs.sources.units import Fields, Turn, Unit, failed, stated
 from keepfs.system import machine
-
-_COMPARED_CHARS = 400
-_MOST_COMPARISONS = 250_000
+from keepfs.text.versions import AN_EDIT, COMPARED_CHARS, body_of, digest_of_body, edits
 
 Step = Any
 """What the importer takes: see `Importer.run`."""
@@ -31,7 +28,6 @@ Key = tuple[str, str]
 """A space, and a unit's key."""
 _COUNTS = ("added", "updated", "unchanged", "retired", "held", "transient", "refused", "unreadable")
 _UNCHANGED = Settled(outcome="unchanged")
-_AN_EDIT = 0.6  # two loose facts that share this much of their words are taken for versions of one
 # A file that is touched, or a passage that only moves down its page, is no new version.
 _NOT_CONTENT = ("created", "position", "namespace", "user", "source")
 
@@ -41,7 +37,11 @@ def is_person(memory: Memory) -> bool:
 
 
 class Intake:
-    """One run of one source into one store. With `is_mirror`, the parts that a unit no longer has are retired."""
+    """One run of one source into one store. The parts that a unit no longer has are retired.
+
+    `is_mirror` is for a connector, whose parts are passages in one namespace. A stream `retires` nothing, since it
+    need not be the same document as the last one.
+    """
 
     def __init__(
         self,
@@ -52,7 +52,9 @@ class Intake:
         channel: str | None,
         dry_run: bool,
         is_mirror: bool = False,
+        retires: bool = True,
     ) -> None:
+        self._retires = retires
         self._memory = memory
         self._via = via
         self._namespace = namespace
@@ -62,14 +64,19 @@ class Intake:
         self._of_others: dict[str, list[tuple[Place, Unit]]] = {}
         self._offered: set[str] = set()
         self._last_found: str | None = None
+        self._replaced_now: list[Step] = []
 
-    def run(self, found: Iterable[tuple[Place, Any]]) -> Report:
+    def run(self, found: Iterable[tuple[Place, Any]], *, gone: Callable[[str, bool], bool] | None = None) -> Report:
+        """`gone` says of a stored key that was not found whether its source has certainly dropped it.
+
+        It is also told whether most of that key's text was found under another.
+        """
         self._importer = self._memory.importer(namespace=self._namespace, channel=self._channel, dry_run=self._dry_run)
-        reports = [self._importer.run(self._steps(found))]
+        reports = [self._importer.run(self._steps(found, gone))]
         for owner, units in self._of_others.items():
             with Memory.open(self._memory.root, agent=owner, search=False, on_warning=lambda _: None) as theirs:
                 reports.append(self._as_owner(theirs, units))
-        return _summed(reports).replace(source=self._via)
+        return summed(reports).replace(source=self._via)
 
     def _as_owner(self, theirs: Memory, units: list[tuple[Place, Unit]]) -> Report:
         found = [(place, unit.replace(owner=None)) for place, unit in units]
@@ -95,7 +102,13 @@ class Intake:
         fields = fields or {}
         return names.space_of(namespace_of_line(fields, self._namespace, self._memory.agent)), key
 
-    def _steps(self, found: Iterable[tuple[Place, Any]]) -> Iterator[tuple[Place, Step]]:
+    def _steps(
+        self, found: Iterable[tuple[Place, Any]], gone: Callable[[str, bool], bool] | None
+    ) -> Iterator[tuple[Place, Step]]:
+        """A loose fact waits until all that is gone has been retired, since it may only have moved to another file."""
+        waiting: list[tuple[Place, Step]] = []
+        seen: set[str] = set()
+        bodies: set[str] = set()
         for place, value in found:
             if not isinstance(value, (Unit, Turn)):
                 yield place, value
@@ -104,7 +117,23 @@ class Intake:
                 steps = self._turn(value) if isinstance(value, Turn) else self._unit(place, value)
             except InvalidInputError as error:
                 steps = [error]
-            yield from ((place, step) for step in steps)
+            if gone and isinstance(value, Unit):
+                seen.add(value.key)
+                bodies.update(_start_of_body(str(part.get("text"))) for part in value.parts if isinstance(part, dict))
+            for step in steps:
+                if isinstance(step, Offer) and step.is_loose and not step.is_update:
+                    waiting.append((place, step))
+                else:
+                    yield place, step
+        for key, versions in list(self.ledger.latest.items()) if gone and seen else ():
+            moved = [_start_of_body(each.start) in bodies for each in versions if each.standing == "present"]
+            if gone and key[1] not in seen and moved and gone(key[1], 2 * sum(moved) >= len(moved)):
+                yield from (((key[1], None), step) for each in versions for step in _shelvings(each, is_retired=True))
+        here: Place = (self._via, None)
+        yield from ((here, step) for step in self._replaced_now if not self._dry_run)
+        if waiting:
+            yield here, lambda: None  # a function makes the importer store all that came before
+        yield from waiting
 
     def _turn(self, turn: Turn) -> list[Step]:
         keys = (turn.key, *turn.former_keys)
@@ -128,7 +157,9 @@ class Intake:
         # The unit is new, and brings its past: each version supersedes the one before.
         offers, earlier = [], []
         for fields in (*map(stated, unit.past), *parts):
-            offer, latest = self._offer(key, unit, _revision(unit, fields), fields, earlier + self._replaced(key, unit))
+            offer, latest = self._offer(
+                key, unit, revision_of(unit, fields), fields, earlier + self._replaced(key, unit)
+            )
             offers.append(offer)
             earlier = self.ledger.latest[key] = [latest]
         return [*(offer.replace(is_retired=False) for offer in offers[:-1]), offers[-1]]
@@ -140,25 +171,36 @@ class Intake:
         new: list[tuple[str, Fields]] = []
         # Of two copies, as two branches leave them, every clone keeps the same one.
         by_revision = {version.revision: version for version in sorted(earlier, key=lambda version: version.id)}
-        for revision, part in {_revision(unit, part): part for part in parts}.items():
+        for revision, part in {revision_of(unit, part): part for part in parts}.items():
             if same := by_revision.get(revision):
                 self._last_found = same.id if same.id in self.ledger.stored else self._last_found
                 steps += _shelvings(same, is_retired=unit.is_retired) or [_UNCHANGED]
                 latest.append(_with_standing(same, is_retired=unit.is_retired))
+            elif (unit.is_loose or self._is_mirror) and self.ledger.is_ruled_out(key[0], part):
+                steps.append(_UNCHANGED)
             else:
                 new.append((revision, part))
         earlier = _without(earlier, latest)
-        least = _AN_EDIT if unit.is_loose else 0
-        edits = _edits([str(part.get("text")) for _, part in new], earlier, least) if new and earlier else {}
+        texts = [str(part.get("text")) for _, part in new]
+        pairs = edits(texts, [version.start for version in earlier], AN_EDIT if unit.is_loose else 0)
         for at, (revision, part) in enumerate(new):
-            edited = [edits[at]] if at in edits else []
+            edited = [earlier[pairs[at]]] if at in pairs else []
             dated = part | {"created": unit.updated} if edited and unit.updated else part
             offer, version = self._offer(key, unit, revision, dated, edited + self._replaced(key, unit))
             steps.append(offer.replace(is_update=bool(edited)))
             latest.append(version)
-        for version in _without(earlier, edits.values()):
-            steps += _shelvings(version, is_retired=True) if self._is_mirror else []
-            latest.append(_with_standing(version, is_retired=True) if self._is_mirror else version)
+        for at, version in enumerate(earlier):
+            if at in pairs.values() and not self._retires:
+                continue
+            if at in pairs.values():  # its successor may be refused, held or stored already, and supersede nothing
+                self._replaced_now += _shelvings(version, is_retired=True)
+            elif not self._retires or any(
+                isinstance(part, Settled) and part.outcome == "unreadable" for part in unit.parts
+            ):
+                latest.append(version)
+            else:
+                steps += _shelvings(version, is_retired=True)
+                latest.append(_with_standing(version, is_retired=True))
         self.ledger.latest[key] = latest
         return steps
 
@@ -179,7 +221,7 @@ class Intake:
             is_loose=unit.is_loose,
             is_passage=self._is_mirror,
         )
-        start, title = str(part.get("text"))[:_COMPARED_CHARS], extra.get("title")
+        start, title = str(part.get("text"))[:COMPARED_CHARS], extra.get("title")
         # If the gate refuses this version, the next one must supersede what this one would have.
         return offer, Version(id=new_id, revision=revision, start=start, title=title, behind=tuple(supersedes[:8]))
 
@@ -205,14 +247,29 @@ class Ledger:
         self.stored: set[str] = set()
         self.latest: defaultdict[Key, list[Version]] = defaultdict(list)
         replaced: set[tuple[str, str]] = set()
+        bodies: dict[str, str] = {}
+        ruled: set[str] = set()
         for line in exported:
             extra = line.get("extra", {})
+            if VIA not in extra and not line.get("held"):
+                ruled.update(line.get("supersedes", ()))
             if extra.get(VIA) == via and "ref" in line:
                 self.stored.add(line["id"])
                 replaced.update((line["ref"], old) for old in line.get("supersedes", ()))
-                self.latest[names.space_of(line["namespace"]), line["ref"]].append(_version(line))
+                self.latest[space := names.space_of(line["namespace"]), line["ref"]].append(_version(line))
+                if line["kind"] != EPISODE:
+                    bodies[line["id"]] = digest_of_body(line["text"], space)
+                if [e["action"] for e in line.get("events", ()) if e["action"] in (FORGOTTEN, RESTORED)][-1:] == [
+                    FORGOTTEN
+                ]:
+                    ruled.add(line["id"])
+        self._ruled_out = {bodies[each] for each in ruled if each in bodies}
         for (_, key), versions in self.latest.items():
             versions[:] = [version for version in versions if (key, version.id) not in replaced]
+
+    def is_ruled_out(self, space: str, part: Fields) -> bool:
+        """Whether someone forgot or corrected this text, perhaps while it stood in another file or section."""
+        return bool(self._ruled_out) and digest_of_body(str(part.get("text")), space) in self._ruled_out
 
 
 def _version(line: Mapping[str, Any]) -> Version:
@@ -225,33 +282,15 @@ def _version(line: Mapping[str, Any]) -> Version:
     return Version(
         id=line["id"],
         revision=str(line["extra"].get(REVISION)),
-        start=line["text"][:_COMPARED_CHARS],
+        start=line["text"][:COMPARED_CHARS],
         title=title if isinstance(title := line["extra"].get("title"), str) else None,
         behind=tuple(line.get("supersedes", ())) if line.get("held") else (),
         standing=standing,
     )
 
 
-def _edits(texts: Sequence[str], earlier: Sequence[Version], least: float) -> dict[int, Version]:
-    """The earlier version that each new text is an edit of, by the text's index. A pair is at least `least` alike."""
-    if len(texts) * len(earlier) > _MOST_COMPARISONS:
-        return {} if least else dict(zip(range(len(texts)), earlier, strict=False))
-    new, old = [_words(text[:_COMPARED_CHARS]) for text in texts], [_words(version.start) for version in earlier]
-    alike = {
-        (at, of): len(new[at] & old[of]) / (len(new[at] | old[of]) or 1)
-        for at, of in product(range(len(new)), range(len(old)))
-    }
-    paired: dict[int, int] = {}
-    taken: set[int] = set()
-    for at, of in sorted(alike, key=alike.__getitem__, reverse=True):
-        if alike[at, of] >= least and at not in paired and of not in taken:
-            paired[at] = of
-            taken.add(of)
-    return {at: earlier[of] for at, of in paired.items()}
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
+def _start_of_body(text: str) -> str:
+    return body_of(text)[: COMPARED_CHARS // 2]
 
 
 def _shelvings(version: Version, *, is_retired: bool) -> list[Step]:
@@ -271,12 +310,12 @@ def _with_standing(version: Version, *, is_retired: bool) -> Version:
     return version.replace(standing="retired" if is_retired else "present")
 
 
-def _revision(unit: Unit, part: Fields) -> str:
+def revision_of(unit: Unit, part: Fields) -> str:
     content = {name: value for name, value in part.items() if name not in _NOT_CONTENT}
     return names.derived_id(json.dumps([content, unit.readers, unit.replaces], sort_keys=True, default=str))
 
 
-def _summed(reports: list[Report]) -> Report:
+def summed(reports: list[Report]) -> Report:
     return reports[0].replace(
         **{name: sum(getattr(report, name) for report in reports) for name in _COUNTS},
         problems=tuple(problem for report in reports for problem in report.problems)[: limits.PROBLEMS],

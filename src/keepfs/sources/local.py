@@ -58,12 +58,15 @@ class Local:
 
         The rest of an id comes from the content, so that a purged memory is recognised and stays out.
         """
-        if kept := self.read("_salt.json"):
-            return str(kept[0].get("salt"))
+        if kept := self.kept_salt():
+            return kept
         salt = names.new_id()
         if keep:
             self.write("_salt.json", {"salt": salt})
         return salt
+
+    def kept_salt(self) -> str | None:
+        return next((str(kept.get("salt")) for kept in self.read("_salt.json")), None)
 
     def _path(self, name: str, *, make: bool = False) -> str:
         return self._files.path(f"{SOURCES}/{name}", to_write=make)

@@ -13,7 +13,9 @@ from keepfs.index import database
 from keepfs.index.catalog import Catalog, Order, Row
 from keepfs.model import evidence, names, patterns
 from keepfs.model.filters import Scope
+from keepfs.model.offers import BY_ITS_FILE
 from keepfs.model.record import (
+    ARCHIVED,
     COMPATIBLE,
     CONFLICTED,
     EPISODE,
@@ -95,6 +97,10 @@ class Judge:
     def at(self, moment: datetime) -> Judge:
         """A judge of how things stood at an earlier moment."""
         return Judge(self.catalog, self._setting, moment, self._look_at_code, self._reader, past=True)
+
+    def without_code(self) -> Judge:
+        """A judge that spends no time on the project's code, and so finds nothing stale."""
+        return Judge(self.catalog, self._setting, self.now, lambda: None, self._reader, past=self._past)
 
     def entries(self, docs: Iterable[int]) -> dict[int, Entry]:
         """Each doc's memory with its status, in the order of `docs`."""
@@ -199,7 +205,8 @@ class Judge:
             age = self._age_limit(kind)
             if age and (kind in scope.kinds or not scope.kinds):
                 rows = self.catalog.unaffirmed_since(scope.replace(kinds=(kind,)), self.now - age, self.now)
-                yield from self.admitted(rows, "live")
+                derived = self.catalog.among_derived(doc for doc, _ in rows)
+                yield from self.admitted((row for row in rows if row[0] not in derived), "live")
 
     def _oldest_first(self, docs: list[int]) -> list[Entry]:
         return sorted(self.entries(docs).values(), key=lambda entry: entry.created)
@@ -224,7 +231,7 @@ class Judge:
             fields["code_evidence"] = (history.pinning(events) or record).code_evidence
             fields["entities"] = history.entities(record, events)
             fields["superseded_by"] = tuple(successors)
-        findings = [self._validity(record, successors), _shelf(record, shelved) if shelved else None]
+        findings = [self._validity(record, successors), _shelf(record, shelved, events) if shelved else None]
         if not any(findings):  # only a live memory can be conflicted, stale or unverified
             if has_history and (rivals := self._rivals(record)):
                 fields["conflicts_with"] = tuple(rival.id for rival in rivals)
@@ -369,7 +376,7 @@ class Judge:
         return limit is not None and self.now - affirmed > limit
 
     def _decay(self, record: Record, affirmed: datetime) -> _Finding | None:
-        if self.is_past_its_age(record.kind, affirmed):
+        if self.is_past_its_age(record.kind, affirmed) and not record.is_derived:
             days = (self.now - affirmed).days
             return "lifecycle", "unverified", f"Unverified for {days} days: if true, `keepfs verify {record.id}`."
         return None
@@ -388,7 +395,9 @@ def _drift(record: Record, verdict: Verdict, what: str) -> _Finding:
     return "drift", "stale", f"Stale: {what}. Supersede it, or if it still holds, `keepfs verify {record.id}`."
 
 
-def _shelf(record: Record, why: str) -> _Finding:
+def _shelf(record: Record, why: str, events: Sequence[Event]) -> _Finding:
+    if why == ARCHIVED and any(event.names == BY_ITS_FILE for event in events):
+        return "lifecycle", "archived", "Retired, since its source does not say this now: do not rely on it."
     if why == history.HELD:
         return "lifecycle", "pending_verification", f"Held, because {record.held}: a person decides in `keepfs review`."
     banner = {

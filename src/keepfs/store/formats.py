@@ -94,7 +94,7 @@ def bare_id(name: str, *, is_personal: bool) -> str:
 
 def namespace_of(name: str) -> str:
     """A file's folder is its namespace. One dropped outside the top folders counts as shared."""
-    folder = name.rpartition("/")[0].partition("/")[2]
+    folder = name.rpartition("/")[0].partition("/")[2].removeprefix(f"{names.DERIVED}/")
     top, slash, rest = folder.partition("/")
     if top.lower() in names.TOPS and (top in names.OWN_TOPS or top.lower() not in names.OWN_TOPS):
         return names.without_mark(top.lower() + slash + rest)

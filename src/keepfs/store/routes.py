@@ -7,6 +7,7 @@ or deletes them and every worktree finds them.
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,6 +27,7 @@ NO_STORE = f"{LOCAL}/no-store"
 ADOPTING = f"{LOCAL}/adopting"
 """A folder that is there while those files are moved to a store in a subfolder."""
 PERSONAL = (f"{MEMORY}/{names.PERSONAL}", f"{EVENTS}/{names.PERSONAL}")
+DERIVED = (f"{MEMORY}/{names.DERIVED}", f"{EVENTS}/{names.DERIVED}")
 TEAM_SCRATCH = ".drafts.tmp"
 """In a repository, the drafts of the team's files. They must be on the working tree's file system to be renamed."""
 
@@ -66,6 +68,23 @@ def real_root(root: str) -> str:
 def of_local_memories(base: str) -> list[Route]:
     """They are inside `local/`, which every version of keepfs keeps out of git and out of sync."""
     return [Route(f"{top}/{names.LOCAL}", base, f"{LOCAL}/{top}") for top in (MEMORY, EVENTS)]
+
+
+def cache_folder(root: str) -> str:
+    """The folder for a store's caches: a readable label, and a checksum of the store's path."""
+    label = "".join(char for char in os.path.basename(root) if char.isascii() and char.isalnum())[:30]
+    path = os.fsencode(root)
+    return os.path.join(machine.cache_home(), "stores", f"{label}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}")
+
+
+def of_derived_memories(root: str) -> list[Route]:
+    """They are beside the index, since they too belong to one working tree and can be made again."""
+    base = os.path.join(cache_folder(root), "derived")
+    return [Route(name, base, drafts="drafts") for name in DERIVED]
+
+
+def is_derived(name: str) -> bool:
+    return f"{name}/".partition("/")[2].casefold().startswith(f"{names.DERIVED}/")
 
 
 def personal_root() -> str:

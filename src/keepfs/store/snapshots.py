@@ -20,7 +20,7 @@ from keepfs.model.times import EPOCH, parse_time
 from keepfs.model.value import Value
 from keepfs.store import formats
 from keepfs.store.core import CORE
-from keepfs.store.routes import is_personal
+from keepfs.store.routes import is_derived, is_personal
 from keepfs.store.store import EVENTS, LOCAL, MEMORY, Store, shown
 from keepfs.store.zips import Packed
 from keepfs.system import files
@@ -187,4 +187,5 @@ def _is_allowed(name: str) -> bool:
     is_plain = all(step and step[0] != "." and "\\" not in step for step in rest) and name.isprintable()
     if os.name == "nt" and ":" in name:
         return False
-    return name == CORE or (top in (MEMORY, EVENTS) and bool(rest) and is_plain and not is_personal(name))
+    is_own = not (is_personal(name) or is_derived(name))
+    return name == CORE or (top in (MEMORY, EVENTS) and bool(rest) and is_plain and is_own)

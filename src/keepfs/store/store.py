@@ -115,7 +115,7 @@ class Store:
         self.routes: tuple[Route, ...] = ()
         """The names that are not simply in `folder`, the most specific first."""
         self._routed: tuple[str, ...] = ()
-        self._set_routes(routes.of_local_memories(self.folder))
+        self._set_routes((*routes.of_local_memories(self.folder), *routes.of_derived_memories(root)))
         self._home = Route("", self.folder)
         self._in_git: list[Route] = []
         self._in_one_folder = in_one_folder
@@ -168,7 +168,8 @@ class Store:
 
     def is_empty_stand_in(self) -> bool:
         """Whether `init` has not run here, and there are no local or personal memories either."""
-        return bool(self.absence) and not any(os.path.isdir(self.path(name)) for name in self.routed_below(MEMORY))
+        own = (name for name in self.routed_below(MEMORY) if not routes.is_derived(name))
+        return bool(self.absence) and not any(os.path.isdir(self.path(name)) for name in own)
 
     def _set_routes(self, every: Iterable[Route]) -> None:
         self.routes = tuple(sorted(every, key=lambda route: -len(route.name)))

@@ -83,13 +83,17 @@ def is_meant(path: str) -> bool:
     top, slash, rest = path.partition("/")
     if not slash:
         return bool(_AT_THE_TOP.fullmatch(path))
-    return path.lower().endswith(_SUFFIXES.get(top, ())) and "/." not in path and not names.is_local(rest.casefold())
+    return path.lower().endswith(_SUFFIXES.get(top, ())) and "/." not in path and _is_the_teams(rest)
 
 
 def may_hold_any(folder: str) -> bool:
     """Whether a folder can hold files that are synced."""
     top, _, rest = folder.partition("/")
-    return top in _SUFFIXES and "/." not in folder and not names.is_local(rest.casefold())
+    return top in _SUFFIXES and "/." not in folder and _is_the_teams(rest)
+
+
+def _is_the_teams(inner: str) -> bool:
+    return not (names.is_local(inner := inner.casefold()) or names.is_within(inner, names.DERIVED))
 
 
 def travels(path: str) -> bool:

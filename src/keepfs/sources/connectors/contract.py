@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from keepfs.model.value import Value
 
 if TYPE_CHECKING:
+    from keepfs.memory.following import Watch
     from keepfs.sources.connectors.client import Client
 
 
@@ -81,6 +82,10 @@ class Run:
         """The project's folder."""
         self.warn = warn
         """Shows a warning to the user."""
+        self.earlier = cursor
+        """The same, but kept at the start of a full pass."""
+        self.watch: Watch | None = None
+        """Set if the source is followed. The connector is run again whenever something that it gives this changes."""
         self._clients = [] if clients is None else clients
 
     def client(

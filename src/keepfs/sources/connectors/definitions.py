@@ -28,6 +28,8 @@ from keepfs.system import files
 from keepfs.system.machine import config_home
 
 FILE = ".keepfs/connectors.toml"
+IMPORT = "import"
+"""The type of the definition that `import` leaves for a file or folder of the project."""
 _MOST_BYTES = 256 * 1024
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,59}")
 _ENTRY_POINT_GROUP = "keepfs.connectors"
@@ -80,7 +82,9 @@ def save(root: str, name: str, definition: Definition | None) -> None:
     """Write a definition, or with None remove it. Comments and other definitions stay as they are."""
     import tomlkit
 
-    document = tomlkit.parse(_text(root) or f"# `keepfs connector` runs these. It holds no token.\nformat = {FORMAT}\n")
+    document = tomlkit.parse(
+        _text(root) or f"# What keepfs follows: see `keepfs connector`. It holds no token.\nformat = {FORMAT}\n"
+    )
     document.pop(name, None)
     if definition:
         document[name] = {"type": definition.type, "namespace": definition.namespace, **definition.options}

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.gate.secrets import find_secrets
-from keepfs.sources import documents
+from keepfs.sources import documents, project_files
 from keepfs.sources.connectors.contract import Checkpoint, Gone, Item, Run, Skipped
 from keepfs.sources.readers.notes import note_at
 from keepfs.sources.units import as_map, labels_of
@@ -26,18 +26,25 @@ class Folder:
         self._unreadable_folders: list[str] = []
 
     def read(self, run: Run) -> Iterator[Item | Gone | Skipped | Checkpoint]:
-        folder = os.path.realpath(run.root / os.path.expanduser(self._path))
-        if not os.path.isdir(folder):
-            raise NotFoundError(f"{self._path} is not a folder, so nothing was changed. Mount it, or check the path.")
         stamps = dict(as_map(run.cursor.get("files")))
+        if not (folder := self._folder(run)):
+            yield from (Gone(key=key) for key in stamps)
+            yield Checkpoint(cursor={"files": {}})
+            return
+        if run.cursor.get("path", self._path) != self._path:  # it was renamed, and each passage names its file
+            stamps = dict.fromkeys(stamps, UNSETTLED)
+        cursor = {"files": stamps, "path": self._path, "device": os.stat(folder).st_dev}
+        ignored = project_files.ignored_in(folder) if run.watch else ()
         present = set()
         unsaved = 0
         errors: list[OSError] = []
         for path in self._paths(folder, errors):
             key = _key(path, folder)
-            if any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}/*") for each in self._excluded):
+            if self._is_left_out(key, ignored):
                 continue
             present.add(key)
+            if run.watch:
+                run.watch.path(path)
             try:
                 stamp = settled_stamp(os.lstat(path))
                 if stamp == UNSETTLED or stamps.get(key) != stamp:
@@ -48,7 +55,7 @@ class Folder:
             except (InvalidInputError, OSError) as error:
                 yield Skipped(key=key, reason=getattr(error, "strerror", None) or str(error))
             if unsaved == _CHECKPOINT_FILES:
-                yield Checkpoint(cursor={"files": stamps})
+                yield Checkpoint(cursor=cursor)
                 unsaved = 0
         self._unreadable_folders = [f"{_key(error.filename, folder)}/".removeprefix("./") for error in errors]
         for prefix, fault in zip(self._unreadable_folders, errors, strict=True):
@@ -56,7 +63,33 @@ class Folder:
         for key in [key for key in stamps if key not in present and self.is_gone(key)]:
             yield Gone(key=key)
             del stamps[key]
-        yield Checkpoint(cursor={"files": stamps})
+        yield Checkpoint(cursor=cursor)
+
+    def _is_left_out(self, key: str, ignored: tuple[str, ...]) -> bool:
+        is_ignored = any(key == each or (each.endswith("/") and key.startswith(each)) for each in ignored)
+        return is_ignored or any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}/*") for each in self._excluded)
+
+    def _folder(self, run: Run) -> str | None:
+        """Where the folder is. None if git shows that it is not on this branch. Any other absence is an error."""
+        root = str(run.root)
+        folder = os.path.realpath(run.root / os.path.expanduser(self._path))
+        if run.watch:
+            run.watch.path(self._path)
+        if run.watch and not os.path.isdir(folder):
+            run.watch.history()
+            if (present := project_files.renamed(root, self._path)) and project_files.is_own(root, present):
+                self._path, folder = present, os.path.realpath(run.root / present)
+            elif project_files.was_committed(root, self._path):
+                return None
+        if not os.path.isdir(folder):
+            raise NotFoundError(f"{self._path} is not a folder, so nothing was changed. Mount it, or check the path.")
+        device = os.stat(folder).st_dev
+        if run.earlier.get("files") and run.earlier.get("device", device) != device and not os.listdir(folder):
+            raise NotFoundError(f"{self._path} is empty and on another disk, so nothing was changed. Mount it.")
+        if run.watch:
+            for each in project_files.folders_in(folder):
+                run.watch.path(each)
+        return folder
 
     def is_gone(self, key: str) -> bool:
         """A file in a folder that could not be read may still be there."""

@@ -15,8 +15,9 @@ from keepfs.model import limits, names
 from keepfs.model.fields import line
 from keepfs.model.offers import Report
 from keepfs.sources.connectors import definitions, run
-from keepfs.sources.connectors.definitions import Definition, start, target_option
+from keepfs.sources.connectors.definitions import IMPORT, Definition, start, target_option
 from keepfs.sources.documents import is_ignored_by_git
+from keepfs.sources.followed import Followed, is_followed
 from keepfs.sources.intake import is_person
 from keepfs.sources.units import ImportContext, Unit
 from keepfs.store import git
@@ -33,6 +34,8 @@ class Listed(Definition):
     """Whether this user has approved it, as it stands, on this machine."""
     last_run: str | None
     interrupted: bool
+    followed: bool = False
+    """Whether it is inside the project, and so stays current with no run and no approval."""
 
 
 class Connectors:
@@ -79,12 +82,35 @@ class Connectors:
         definitions.approve(self._root, definition)
         return self._listed(definition)
 
+    def follow(self, path: str, format: str, *, dry_run: bool = False) -> Report:
+        """Follow a file or folder, given by its path from the project's root. This is what `import` does with one."""
+        known = definitions.load(self._root)
+        options = {"path": path, "format": format}
+        same = (each for each in known.values() if each.type == IMPORT and options.items() <= each.options.items())
+        definition = next(same, None)
+        options |= {} if is_person(self._memory) else {"channel": "agent"}
+        if definition:
+            return Followed(self._memory.deriver(dry_run=dry_run)).run(definition, full=True)
+        _check_options(options)
+        self._memory.importer(namespace=names.SHARED)  # fails if nothing could be stored there
+        stem = _name_for("folder", options) if path != os.curdir else format
+        name = next(
+            n for n in (stem, *(f"{stem}-{n}" for n in range(2, len(known) + 4))) if n not in {*known, "format"}
+        )
+        definition = Definition(name=name, type=IMPORT, namespace=names.SHARED, options=options)
+        if not dry_run:
+            definitions.save(self._root, name, definition)
+        followed = Followed(self._memory.deriver(dry_run=dry_run), also=[definition] * dry_run)
+        return followed.run(definition, full=True)
+
     def list(self) -> builtins.list[Listed]:
         return [self._listed(definition) for definition in definitions.load(self._root).values()]
 
     def run(self, name: str, *, full: bool = False, dry_run: bool = False, approve: bool = False) -> Report:
         """Fetch what has changed, or with `full` everything. If the source fails, the report's `error` says how."""
         definition = self._named(name)
+        if is_followed(self._root, definition):
+            return Followed(self._memory.deriver(dry_run=dry_run)).run(definition, full=full)
         if approve:
             self._check_is_person("approve")
             definitions.approve(self._root, definition)
@@ -97,19 +123,23 @@ class Connectors:
         return run.Pass(self._memory, definition, self._warn, full=full, dry_run=dry_run).run()
 
     def remove(self, name: str, *, retire: bool = False) -> Report:
-        """Remove a connector. Its memories stay, unless `retire` is set.
+        """Remove a connector. Its stored memories stay, unless `retire` is set. Its derived ones go.
 
         A connector that is added later under the same name takes them over.
         """
         self._check_is_person("remove")
         definition = self._named(name)
         report = Report()
+        was_followed = is_followed(self._root, definition)
         if retire:
             intake = run.intake_of(self._memory, definition, dry_run=False)
             report = intake.run([((key, None), Unit(key=key, parts=())) for _, key in intake.ledger.latest])
         definitions.save(self._root, name, None)
         definitions.withdraw(self._root, name)
         run.drop_state(self._root, name)
+        if was_followed:
+            gone = Followed(self._memory.deriver()).run(definition, full=True).retired
+            report = report.replace(retired=report.retired + gone)
         return report.replace(source=name)
 
     def _named(self, name: str) -> Definition:
@@ -121,9 +151,11 @@ class Connectors:
 
     def _listed(self, definition: Definition) -> Listed:
         state = run.state_of(self._root, definition)
+        followed = is_followed(self._root, definition)
         return Listed(
             **definition.__dict__,
-            approved=definitions.is_approved(self._root, definition),
+            followed=followed,
+            approved=followed or definitions.is_approved(self._root, definition),
             last_run=state.get("last_run"),
             interrupted=bool(state.get("is_interrupted")),
         )

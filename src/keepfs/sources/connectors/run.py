@@ -48,6 +48,39 @@ def intake_of(memory: Memory, definition: Definition, *, dry_run: bool) -> Intak
     return Intake(memory, via, namespace=definition.namespace, channel="external", dry_run=dry_run, is_mirror=True)
 
 
+def unit_of(definition: Definition, item: Item | Gone, title_of_parent: str | None = None) -> Unit:
+    key = line("Its key", item.key)
+    if isinstance(item, Gone):
+        return Unit(key=key, parts=())
+    text = item.text or ""
+    kind = one_of("kind", item.kind, ("reference", EPISODE))
+    if not isinstance(text, str) or len(text) > MOST_BYTES:
+        raise InvalidInputError(f"Its text must be a string of at most {MOST_BYTES:,} characters.")
+    title = " ".join(str(title_of_parent or item.title or "").split())
+    if find_secrets(title):  # before the title is cut, since the gate would miss part of a secret
+        refusal = Settled(outcome="refused", reason="Refused: its title holds a secret. Remove it at the source.")
+        return Unit(key=key, parts=(refusal,))
+    title = title[:_LONGEST_TITLE]
+    fields: Fields = {
+        "kind": kind,
+        "source": item.url,
+        "author": item.author or definition.name,
+        "created": (item.created or item.updated) if kind == EPISODE else (item.updated or item.created),
+        "thread": f"{definition.name}/{item.parent or key}",
+        "importance": _IMPORTANCE,
+        "tags": labels_of(item.tags),
+        "entities": labels_of(item.entities),
+        "anchors": labels_of(list(item.files)),
+        "extra": stated({"title": title}),
+    }
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    parts = (
+        fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
+        for at, passage in enumerate(passages_of(text, title))
+    )
+    return Unit(key=key, parts=(*parts, *map(left_out, item.left_out)), updated=item.updated)
+
+
 class Pass:
     """One run of a connector.
 
@@ -78,6 +111,7 @@ class Pass:
         self._is_full = self._starts_over or in_full_pass
         self._clients: list[Client] = []
         self._run = Run({} if self._starts_over else as_map(state.get("cursor")), memory.root, warn, self._clients)
+        self._run.earlier = as_map(state.get("cursor"))
         self._cursor = json.dumps(self._run.cursor)
         self._seen_file = f"{definition.name}.seen.jsonl"
         earlier = self._local.read(self._seen_file) if self._is_full and not self._starts_over else []
@@ -147,41 +181,11 @@ class Pass:
         if isinstance(found, Skipped):
             return unreadable(redacted(self._without_tokens(str(found.reason))))
         try:
-            key = line("Its key", found.key)
-            return Unit(key=key, parts=()) if isinstance(found, Gone) else self._unit(key, found)
+            parent = getattr(found, "parent", None)
+            versions = self._intake.ledger.latest.get(self._intake.key(str(parent)), ()) if parent else ()
+            return unit_of(self._definition, found, next((v.title for v in reversed(versions) if v.title), None))
         except InvalidInputError as error:
             return unreadable(str(error))
-
-    def _unit(self, key: str, item: Item) -> Unit:
-        text = item.text or ""
-        kind = one_of("kind", item.kind, ("reference", EPISODE))
-        if not isinstance(text, str) or len(text) > MOST_BYTES:
-            raise InvalidInputError(f"Its text must be a string of at most {MOST_BYTES:,} characters.")
-        parents = self._intake.ledger.latest.get(self._intake.key(str(item.parent)), ()) if item.parent else ()
-        title = next((version.title for version in reversed(parents) if version.title), item.title)
-        title = " ".join(str(title or "").split())
-        if find_secrets(title):  # before the title is cut, since the gate would miss part of a secret
-            refusal = Settled(outcome="refused", reason="Refused: its title holds a secret. Remove it at the source.")
-            return Unit(key=key, parts=(refusal,))
-        title = title[:_LONGEST_TITLE]
-        fields: Fields = {
-            "kind": kind,
-            "source": item.url,
-            "author": item.author or self._definition.name,
-            "created": (item.created or item.updated) if kind == EPISODE else (item.updated or item.created),
-            "thread": f"{self._definition.name}/{item.parent or key}",
-            "importance": _IMPORTANCE,
-            "tags": labels_of(item.tags),
-            "entities": labels_of(item.entities),
-            "anchors": labels_of(list(item.files)),
-            "extra": stated({"title": title}),
-        }
-        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-        parts = (
-            fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
-            for at, passage in enumerate(passages_of(text, title))
-        )
-        return Unit(key=key, parts=(*parts, *map(left_out, item.left_out)), updated=item.updated)
 
     def _without_tokens(self, text: str) -> str:
         for client in self._clients:
