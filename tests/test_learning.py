@@ -71,6 +71,7 @@ def test_a_task_or_a_question_is_not(prompt):
 )
 def test_a_plain_request_is_kept_with_what_gives_it_its_sense(prompt, kept):
     assert asked_to_keep(prompt) == (kept or prompt)
+    assert judge(prompt).may_ask_to_keep
 
 
 @pytest.mark.parametrize(

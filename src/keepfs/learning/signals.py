@@ -19,15 +19,16 @@ ALWAYS = (
 
 
 def word(choices: str) -> str:
-    """A pattern for any of these as whole words. Scripts with no spaces have no edges of words."""
-    return rf"(?<![a-zà-ÿа-я_/.-])(?:{choices})(?![a-zà-ÿа-я_/-])"
+    """A pattern for any of these as whole words. Only ASCII letters count at the edges, which is quick to compile."""
+    return rf"(?<![a-z_/.-])(?:{choices})(?![a-z_/-])"
 
 
 PATTERNS = {
     "standing": word(f"{FROM_NOW_ON}|{ALWAYS}"),
     "reminder": word(
-        rf"remember|memori[sz]e|{_NOT} forget|(?:keep|bear) (?:\w+ )?in mind|note that|note:|fyi|be aware|realize"
-        r"|for (?:the record|context|reference)|heads up|merk dir|merke dir|retiens|souviens-toi|recuerda|lembre"
+        rf"remember|memori[sz]e|(?:to|in|into) (?:your |the )?(?:memory|keepfs)|make a note"
+        rf"|{_NOT} forget|(?:keep|bear) (?:\w+ )?in mind|note that|note:|fyi|be aware|realize"
+        r"|for (?:the record|context|reference)|heads up|merke? dir|retiens|souviens-toi|recuerda|lembre"
         r"|ricorda|(?:za)?pamiętaj|запомни|记住|記住|覚えて|기억해"
     ),
     "norm": word(

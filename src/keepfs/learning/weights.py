@@ -1,10 +1,12 @@
 """What each signal is worth. These are set by judgement: fitted to a few dozen lasting prompts, they did worse."""
 
 ASKS_BY_WORDS_AT = 0.8
-ASKS_BY_MEANING_AT = 1.4
+ASKS_BY_MEANING_AT = 1.55
 """Each is set so that about a quarter of real prompts get a request. `benchmarks/learning` measures that."""
 MEANING = 1.5
 """For a text that lies one standard deviation along the direction in `meaning.json`."""
+NOT_ENGLISH = 0.8
+"""Added where meaning counts: it is about what the signals would have given, had the text been English."""
 
 BY_WORDS: dict[str, float] = {
     "standing": 2.8,

@@ -60,16 +60,18 @@ def ask(call: Call, line: str, about: str, *, sentence: str | None = None, trap:
 
 def _judge_prompt(call: Call) -> None:
     from keepfs.learning.judge import judge
-    from keepfs.learning.plain import asked_to_keep
 
     prompt = call.payload.prompt
     if call.history.just_asked(call.payload.key):
         return
-    if sentence := asked_to_keep(prompt):
-        if not _is_known(call, sentence):
-            ask(call, _AS_ASKED, "what the user wanted remembered", sentence=sentence)
-        return
     verdict = judge(prompt, call.hooks.vector_at_hand)
+    if verdict.may_ask_to_keep:
+        from keepfs.learning.plain import asked_to_keep
+
+        if sentence := asked_to_keep(prompt):
+            if not _is_known(call, sentence):
+                ask(call, _AS_ASKED, "what the user wanted remembered", sentence=sentence)
+            return
     is_known = 0 < len(verdict.sentences) <= _COMPARED
     if verdict.is_lasting and not (is_known and all(_is_known(call, each) for each in verdict.sentences)):
         ask(call, _IF_LASTING, "a prompt that seemed to hold a lesson")
