@@ -105,7 +105,7 @@ class Handler(BaseHTTPRequestHandler):
         if not dialect:
             self.send_error(404)
             return
-        is_turn = bool(body.get("tools"))
+        is_turn = bool(body.get("tools")) or any("even_without_tools" in step for step in self.server.steps)
         with self.server.lock:
             step = self.server.steps.pop(0) if is_turn and self.server.steps else {"say": "Done."}
             print(json.dumps({"is_turn": is_turn, "body": body}), file=self.server.sent, flush=True)

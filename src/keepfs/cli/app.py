@@ -55,6 +55,7 @@ GROUPS = {
     },
     "Import and export": {
         "import": ("transfer", "bring in memories from a file, or from another tool"),
+        "learn": ("learn", "propose lessons from past sessions, for review"),
         "export": ("transfer", "write every memory as JSONL, markdown or CSV"),
         "connector": ("connectors", "keep GitHub, Notion or a folder of documents in the memory"),
     },
@@ -93,7 +94,7 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 _WITH_PERSONAL = frozenset({
     "remember", "recall", "context", "list", "show", "edit", "forget", "undo", "restore", "share", "status", "ui",
     "why", "mcp", "session", "watch", "verify", "review", "consolidate", "graph", "purge", "export", "setup",
-    "ask-first", "config", "handover",
+    "ask-first", "config", "handover", "learn",
 })  # fmt: skip
 
 _SYNONYMS = {"search": "recall", "add": "remember"}

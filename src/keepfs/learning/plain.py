@@ -74,17 +74,40 @@ def asked_to_keep(prompt: str) -> str | None:
     said = sentences(own.replace(f"\n{GAP}", f" {GAP}"))
     for at in range(len(said)):
         if span := _span(said, at):
-            first, last = span
-            while first and _LEANS_BACK.match(said[first]):
-                first -= 1
-            while last + 1 < len(said) and _LIMITS.match(said[last + 1]):
-                last += 1
+            first, last = _widened(said, *span)
             text = " ".join(said[first : last + 1]).strip(f"{GAP} ") if said[last].rstrip(f"{GAP} ")[-1] != ":" else ""
             is_whole = GAP not in text and len(text) <= _LONGEST and _has_content(text)
             is_passing = PASSING.search(text.lower()) or _ONLY_HERE.search(text)
             if is_whole and not is_passing and not _TAKES_BACK.search(" ".join(said[at + 1 :])):
                 return text
     return None
+
+
+def with_their_sense(prompt: str, chosen: tuple[str, ...]) -> str | None:
+    """The first of the `chosen` sentences, with its chosen neighbours and all that leads into them or limits them.
+
+    None if that is long, or has a part that is not the person's word.
+    """
+    said = sentences(own_words(prompt))
+    if not chosen or chosen[0] not in said or _TAKES_BACK.search(" ".join(said)):
+        return None
+    first = last = said.index(chosen[0])
+    while first and said[first - 1] in chosen:
+        first -= 1
+    while last + 1 < len(said) and said[last + 1] in chosen:
+        last += 1
+    first = next((at for at in range(first) if said[at].endswith(":")), first)
+    first, last = _widened(said, first, len(said) - 1 if said[last].endswith(":") else last)
+    text = " ".join(said[first : last + 1]).strip(f"{GAP} ")
+    return text if GAP not in text and len(text) <= 2 * _LONGEST and text[-1] != ":" and _has_content(text) else None
+
+
+def _widened(said: list[str], first: int, last: int) -> tuple[int, int]:
+    while first and _LEANS_BACK.match(said[first]):
+        first -= 1
+    while last + 1 < len(said) and _LIMITS.match(said[last + 1]):
+        last += 1
+    return first, last
 
 
 def kind_of(text: str) -> str:

@@ -37,3 +37,14 @@ class Verifier(Protocol):
 
     def verify(self, memory: str, code: Mapping[str, str]) -> tuple[str, str]:
         """`holds`, `outdated` or `unsure`, and the reason. `code` maps each anchor to its present text."""
+
+
+class Learner(Protocol):
+    """A language model that words lessons for `keepfs learn`. keepfs checks its answer, and a person approves each."""
+
+    @property
+    def name(self) -> str:
+        """What the person is told that excerpts of their sessions will be sent to."""
+
+    def answer(self, instructions: str, data: str) -> str:
+        """The model's answer, which `instructions` ask to be one JSON object."""

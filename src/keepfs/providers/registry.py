@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from keepfs.errors import KeepfsError, ProviderError
 from keepfs.extras import needs_extra
-from keepfs.providers.contracts import Embedder, Extractor, Reranker, Verifier
+from keepfs.providers.contracts import Embedder, Extractor, Learner, Reranker, Verifier
 from keepfs.providers.options import check_names, check_values
 
 # These are not entry points, so no plug-in can take their names, and finding one needs no scan of installed packages.
@@ -23,6 +23,7 @@ _BUILT_IN: dict[str, dict[str, tuple[str, str]]] = {
     },
     "extractor": {},
     "verifier": {"openai": ("remote", "OpenAIVerifier")},
+    "learner": {"openai": ("remote", "OpenAILearner")},
 }
 
 
@@ -44,6 +45,11 @@ def load_extractor(provider: str, options: Mapping[str, object]) -> Extractor:
 def load_verifier(provider: str, options: Mapping[str, object]) -> Verifier:
     """The verifier of that name."""
     return cast(Verifier, _load("verifier", provider, options, ("verify",)))
+
+
+def load_learner(provider: str, options: Mapping[str, object]) -> Learner:
+    """The learner of that name."""
+    return cast(Learner, _load("learner", provider, options, ("name", "answer")))
 
 
 def _load(role: str, provider: str, options: Mapping[str, object], members: tuple[str, ...]) -> object:

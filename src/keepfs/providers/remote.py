@@ -74,19 +74,27 @@ class OpenAIVerifier:
         self._timeout = timeout
 
     def verify(self, memory: str, code: Mapping[str, str]) -> tuple[str, str]:
-        messages = [
-            {"role": "system", "content": _VERIFIER_PROMPT},
-            {"role": "user", "content": json.dumps({"memory": memory, "code": dict(code)}, ensure_ascii=False)},
-        ]
-        request = {"model": self._model, "messages": messages, "response_format": {"type": "json_object"}}
-        reply = self._endpoint.post(request, self._timeout)
+        data = json.dumps({"memory": memory, "code": dict(code)}, ensure_ascii=False)
         try:
-            answer = json.loads(reply["choices"][0]["message"]["content"])
+            answer = json.loads(_chat(self._endpoint, self._model, _VERIFIER_PROMPT, data, self._timeout))
             return str(answer["verdict"]).lower(), str(answer.get("reason", ""))
         except (LookupError, TypeError, ValueError):
             raise ProviderError(
                 f"{self._endpoint.url} gave no verdict. Choose a model that can answer in JSON."
             ) from None
+
+
+class OpenAILearner:
+    def __init__(
+        self, *, model: str, base_url: str = _OPENAI_URL, api_key_env: str | None = None, timeout: float = 300
+    ) -> None:
+        self._endpoint = _openai_endpoint("chat/completions", base_url, api_key_env)
+        self._model = model
+        self._timeout = timeout
+        self.name = f"{model} at {self._endpoint.base_url}"
+
+    def answer(self, instructions: str, data: str) -> str:
+        return _chat(self._endpoint, self._model, instructions, data, self._timeout)
 
 
 class VoyageEmbedder:
@@ -225,6 +233,16 @@ class _Endpoint:
 
 def _openai_endpoint(path: str, base_url: str, api_key_env: str | None) -> _Endpoint:
     return _Endpoint(base_url, path, api_key_env, vendor_env=_OPENAI_KEY_VARIABLE, vendor_hosts=[_OPENAI_HOST])
+
+
+def _chat(endpoint: _Endpoint, model: str, instructions: str, data: str, timeout: float) -> str:
+    """A model's answer, which is asked for as JSON. Empty if the reply has none."""
+    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": data}]
+    reply = endpoint.post({"model": model, "messages": messages, "response_format": {"type": "json_object"}}, timeout)
+    try:
+        return str(reply["choices"][0]["message"]["content"])
+    except (LookupError, TypeError):
+        return ""
 
 
 def _voyage_endpoint(path: str, base_url: str | None, api_key_env: str | None) -> _Endpoint:

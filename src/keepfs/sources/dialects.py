@@ -56,6 +56,8 @@ class Dialect:
         if _EDITS.fullmatch(str(tool)):
             self.transcript.edited()
             arguments = None
+        elif str(tool).endswith("keepfs_remember"):
+            self.transcript.saves.append(self.transcript.serial)
         self._calls[str(id)] = str(tool), _object(arguments)
 
     def called(self, id: object) -> tuple[str, Fields]:
@@ -206,6 +208,8 @@ class Codex(Dialect):
             case "exec_command_end" | "CommandExecution" if event.get("source") != "user_shell":
                 output = _text(event.get("aggregated_output") or event.get("stderr"))
                 self._ran(event.get("call_id") or event.get("id"), event.get("command"), event.get("exit_code"), output)
+            case "McpToolCall":
+                self.call(None, event.get("tool"), None)
             case "patch_apply_end" | "FileChange":
                 transcript.edited()
 
@@ -297,9 +301,8 @@ class Gemini(Dialect):
         tool, arguments = call.get("name"), as_map(call.get("args"))
         responses = [as_map(as_map(as_map(p).get("functionResponse")).get("response")) for p in as_list(call["result"])]
         output = text_of([response.get("output") for response in responses])
-        if _EDITS.fullmatch(str(tool)):
-            self.transcript.edited()
-        elif tool == "ask_user":
+        self.call(None, tool, None)
+        if tool == "ask_user":
             answers = as_map(_object(output).get("answers"))
             for at, question in enumerate(as_list(arguments.get("questions"))):
                 self.answer(call.get("id"), as_map(question).get("question"), _text(answers.get(str(at))))

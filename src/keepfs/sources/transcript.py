@@ -21,7 +21,7 @@ TAIL_BYTES = 1024 * 1024
 
 _LINE_CHARS = 32 * 1024 * 1024  # room for pasted images
 _NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')
-_OUTPUT_CHARS = 4000
+_OUTPUT_CHARS = 20_000  # far more than is ever shown, so that a secret in the part that is shown is whole
 _OPENING_RECORDS = 50
 
 
@@ -39,6 +39,8 @@ class Transcript:
         self.events: list[Speech | Command] = []
         self.withdrawn: list[Speech] = []
         """What was taken back, as by a rewind. Each has the serial number of that moment."""
+        self.saves: list[int] = []
+        """For each memory that the agent saved, the serial number of the last event before it."""
         self.problems: list[tuple[int | None, KeepfsError]] = []
         self.serial = 0
         self.line = 0
@@ -110,10 +112,13 @@ def read(path: str, *, tail: int | None = None) -> Transcript:
     return _read(path, _tail(path, tail) if tail else records(path, _LINE_CHARS))
 
 
-def opening(path: str) -> Transcript:
-    """The start of a transcript, which says whose session it is and where that ran."""
-    with closing(records(path, _LINE_CHARS)) as found:
-        return _read(path, islice(found, _OPENING_RECORDS))
+def folder_of(path: str) -> str:
+    """Where a session began. Empty if its first records do not say."""
+    for count in (1, _OPENING_RECORDS):
+        with closing(records(path, _LINE_CHARS)) as found:
+            if folder := _read(path, islice(found, count)).folder:
+                return folder
+    return ""
 
 
 def user_turns(path: str, *, tail: int | None = None) -> list[Speech]:

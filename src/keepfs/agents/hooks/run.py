@@ -51,6 +51,8 @@ class Hook:
 
         The thread may still be working when this returns. The caller may end the process, which no write is harmed by.
         """
+        if os.environ.get("KEEPFS_HOOKS") == "off":
+            return
         seconds = min(_ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
         deadline = time.monotonic() + seconds
         worker = threading.Thread(target=self._work, daemon=True)

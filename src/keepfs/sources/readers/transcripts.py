@@ -32,7 +32,7 @@ def read_codex(path: str, context: ImportContext) -> Iterator[Found]:
 
 def is_of_project(session: str, root: str) -> bool:
     """Whether a session ran inside the project at `root`."""
-    folder = transcript.opening(session).folder
+    folder = transcript.folder_of(session)
     return bool(folder) and is_inside(os.path.realpath(folder), root)
 
 

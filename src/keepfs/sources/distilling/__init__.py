@@ -1,0 +1,1 @@
+"""`keepfs learn`: distil past transcripts into proposals, which wait in `review`."""
