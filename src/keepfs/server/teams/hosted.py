@@ -16,14 +16,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from keepfs import Memory
-from keepfs.errors import ConflictError, KeepfsError, StorageError
+from keepfs.errors import ConflictError, KeepfsError, NotFoundError, StorageError
 from keepfs.memory.hosted import HostedMemory, drop_index, drop_indexes_of_deleted_stores, erase_from_sessions
-from keepfs.model import limits
+from keepfs.model import limits, names
 from keepfs.model.record import Event, Record
 from keepfs.model.times import EPOCH
+from keepfs.model.users import user_in
 from keepfs.server.teams.contents import Contents
 from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
 from keepfs.server.teams.roster import Key, Project
@@ -64,27 +65,59 @@ class Hosting:
         self._folder: str | None = None
 
     @contextmanager
-    def opened(self, key: Key, *, write: bool = False, as_person: bool = False) -> Iterator[Memory]:
+    def opened(
+        self, key: Key, *, user: str | None = None, write: bool = False, as_person: bool = False
+    ) -> Iterator[Memory]:
         """Yields the project as it is now, for the agent `key.name`. Use it in this block and this thread only.
 
-        Without `write`, or with a read-only key, `Memory` refuses every write. Writes are committed when the block
-        ends, and none is if it raises. Ending raises ConflictError if someone else changed one of the same files, and
-        RefusedError past the quota. `as_person` lets it approve held memories and write on the channel `user`.
+        With `user`, it reaches only that user and the shared memories. Without `write`, or with a read-only key,
+        `Memory` refuses every write. Writes are committed when the block ends, and none is if it raises. Ending raises
+        ConflictError if someone else changed one of the same files, and RefusedError past the quota. `as_person` lets
+        it approve held memories and write on the channel `user`.
         """
         with self._opened(key, write=write, as_person=as_person, alone=False) as memory:
-            yield memory
+            yield memory if user is None else memory.for_user(user)
 
-    def run(self, key: Key, job: Callable[[Memory], T]) -> T:
-        """Runs a job as an agent, with the rules of `opened`.
+    def read(self, key: Key, job: Callable[[Memory], T], *, user: str | None = None, as_person: bool = False) -> T:
+        """Runs a job that only reads, with the rules of `opened`."""
+        with self.opened(key, user=user, as_person=as_person) as memory:
+            return job(memory)
 
-        If it wrote while someone else committed, it is undone and run again.
+    def run(
+        self,
+        key: Key,
+        job: Callable[[Memory], T],
+        *,
+        user: str | None = None,
+        as_person: bool = False,
+        also: Callable[[Connection, T], object] | None = None,
+    ) -> T:
+        """Runs a job that may write, with the rules of `opened`.
+
+        If it wrote while someone else committed, it is undone and run again. `also` is called with the job's result in
+        the transaction of the commit, even if the job wrote nothing. If it raises, nothing is stored.
         """
 
         def once() -> T:
-            with self._opened(key, write=True, as_person=False, alone=True) as memory:
-                return job(memory)
+            steps: list[Callable[[Connection], object]] = []
+            with self._opened(key, write=True, as_person=as_person, alone=True, steps=steps) as memory:
+                result = job(memory if user is None else memory.for_user(user))
+                steps += [lambda connection: also(connection, result)] if also else []
+                return result
 
         return _retried(once)
+
+    def owner(self, key: Key, id: str) -> str | None:
+        """The user whom the memory with this whole id is about. None if it is nobody's, or there is no such memory."""
+        with suppress(NotFoundError):
+            return self.read(key, lambda memory: user_in(memory.show(id).namespace))
+        return None
+
+    def users(self, key: Key, *, after: str = "", limit: int = 100) -> list[tuple[str, str]]:
+        """A page of the users who have memories: each one's cursor, which can be given as `after`, and id."""
+        entries = self.read(key, lambda memory: memory.list(all=True, all_users=True))
+        found = {(names.derived_id(user), user) for entry in entries if (user := user_in(entry.namespace))}
+        return sorted(each for each in found if each[0] > after)[:limit]
 
     def erase_from_sessions(self, project: Project, keys: Sequence[str], purges: Sequence[Event]) -> None:
         """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged.
@@ -136,7 +169,15 @@ class Hosting:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextmanager
-    def _opened(self, key: Key, *, write: bool, as_person: bool, alone: bool) -> Iterator[Memory]:
+    def _opened(
+        self,
+        key: Key,
+        *,
+        write: bool,
+        as_person: bool,
+        alone: bool,
+        steps: Sequence[Callable[[Connection], object]] = (),
+    ) -> Iterator[Memory]:
         read_only = key.read_only or not write
         with self._copy(key.project) as copy:
             if _POLICY in copy.damaged and not key.is_operators:
@@ -158,8 +199,8 @@ class Hosting:
                         yield memory
                     if memory.has_written and read_only:
                         copy.undo()
-                    elif memory.has_written:
-                        copy.save(alone=alone, by=key.name)
+                    elif memory.has_written or steps:
+                        copy.save(alone=alone, by=key.name, steps=steps)
             except KeepfsError as error:
                 # The caller must not learn the paths of this server.
                 error.args = (str(error).replace(no_code, "the project").replace(f"{copy.store.root}/", ""),)
@@ -253,14 +294,14 @@ class _Copy:
     def _hash_of(self, key: str) -> str | None:
         return self._files[self._paths[key]].hash if key in self._paths else None
 
-    def save(self, *, alone: bool, by: str = "") -> None:
+    def save(self, *, alone: bool, by: str = "", steps: Sequence[Callable[[Connection], object]] = ()) -> None:
         """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
         self._end_old_sessions()
         changed, gone = self._differences()
         written = {path: self.store.read(path, protocol.TRAIL_BYTES) or b"" for path in changed}
         hashes = {path: protocol.digest(data) for path, data in written.items()}
         entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
-        if not entries and not gone:
+        if not (entries or gone or steps):
             return
         if self.damaged.keys() & {protocol.key_of(path) for path in changed}:
             raise ConflictError(f"Nothing was stored, as this would replace a file that is damaged. {_REPAIR}")
@@ -276,6 +317,7 @@ class _Copy:
             purged=[protocol.key_of(path) for path in gone if purge],
             hosted=True,
             alone=alone,
+            steps=steps,
         )
         self._cursor = following or self._cursor
         for path in gone:

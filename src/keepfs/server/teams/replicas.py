@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -164,6 +164,7 @@ class Replicas:
         declined: Sequence[str] = (),
         hosted: bool = False,
         alone: bool = False,
+        steps: Sequence[Callable[[Connection], object]] = (),
     ) -> str | None:
         """Adds, changes and deletes files, all or none. Returns the new cursor, if nothing else came after `cursor`.
 
@@ -199,6 +200,8 @@ class Replicas:
             limit = row.quota + PURGE_BYTES if purge else row.quota
             if growth > 0 and row.used + growth > limit:
                 raise over_quota(row)
+            for step in steps:
+                step(connection)
             last = _write(connection, project, row.sequence, [*changed, *again])
             values = {"sequence": last, "used": row.used + growth, "purged": last if purge else row.purged}
             connection.execute(update(projects).where(projects.c.id == project).values(values))
