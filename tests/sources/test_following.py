@@ -9,6 +9,8 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from sources.helpers import DATA, counts, one, said, snapshot, write
@@ -203,6 +205,29 @@ def test_an_unmounted_folder_retires_nothing(connectors, memory, tmp_path):
     assert ("Mount it" in connectors.run("vault", full=True).error, live(memory)) == (True, [TAGS])
 
 
+@pytest.mark.slow
+def test_a_hook_derives_a_small_change_itself_and_hands_over_a_large_one(repository, memory, connectors, keepfs):
+    connectors.add("folder", str(write(repository / "docs", {f"{n}.md": f"Pier {n} is swept." for n in range(200)})))
+    write(repository, {"CLAUDE.md": rules(Tools=PNPM)})
+    payload = json.dumps({"session_id": "s", "cwd": str(repository), "source": "startup"})
+    told = keepfs("hook", "gemini", "SessionStart", stdin=payload).stdout
+    assert ("with pnpm" in told, "with npm" in told, "is swept" in told) == (True, False, False)
+    deadline = time.monotonic() + 60
+    while len(files_holding("is swept", next(Path(os.environ["XDG_CACHE_HOME"]).rglob("derived")) / "memory")) < 200:
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    assert len(memory.list()) == 201
+
+
+@pytest.mark.slow
+def test_readers_who_all_find_a_change_at_once_agree(repository, open_as):
+    with ThreadPoolExecutor(4) as pool:
+        readers = [open_as(f"bot{number}") for number in range(4)]
+        for text in (PNPM, TAGS, NPM, PNPM):
+            write(repository, {"CLAUDE.md": rules(Tools=text)})
+            assert list(pool.map(live, readers)) == [[text]] * 4
+
+
 def test_a_dry_run_follows_nothing(root, memory):
     before = snapshot(write(root, {"CLAUDE.md": rules(Tools=NPM)}))
     assert counts(import_path(memory, root / "CLAUDE.md", dry_run=True)) == {"added": 1}
@@ -319,7 +344,7 @@ STEPS = ("add", "add", "edit", "delete", "rename heading", "rename file", "move"
 NAMES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("way", ["rules", "markdown", "connector"])
 @pytest.mark.parametrize("place", ["project/docs", "outside"])
 def test_exactly_the_present_text_is_live(place, way, seed, root, memory, tmp_path):

@@ -10,8 +10,9 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -22,6 +23,7 @@ from keepfs.memory.transfer import Importer
 from keepfs.memory.write import Writer
 from keepfs.model import names
 from keepfs.model.offers import BY_ITS_FILE, Offer, Place, Report, Settled, Whole
+from keepfs.model.patience import in_a_hurry
 from keepfs.model.record import ARCHIVED, BARRED, PURGED, REVISION, SUPERSEDED, VIA, Event, Record
 from keepfs.model.results import Entry
 from keepfs.status import history
@@ -29,16 +31,18 @@ from keepfs.status.judge import Judge
 from keepfs.store import formats
 from keepfs.store.store import EVENTS
 from keepfs.system import files
+from keepfs.system.lock import is_locked, locked
 from keepfs.text import versions
 
 _EVENTS = f"{EVENTS}/{names.DERIVED}"
 _VIA = f"{names.DERIVED}/"
 _STEM = 7  # this much of an id comes from the block's body, and the rest from its headings and place
 _MOST_RETIRED = 500
+_SECONDS_IN_A_HURRY = 1.0  # of the processor's time, so that a busy machine does not put off a small change
+_MOST_IN_A_HURRY = 150
 
 
 class _Known(NamedTuple):
-    doc: int
     ref: str
     revision: str
 
@@ -70,9 +74,28 @@ class Deriver:
         self.root = runtime.store.root
         self.warn = runtime.warn
 
-    def alone(self) -> AbstractContextManager[None]:
-        """Hold this from before a source is read until its pass is noted."""
-        return nullcontext() if self.dry_run else self._runtime.writing()
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Hold this from before a source is read until its pass is noted. False if another is at it, and goes first.
+
+        A hook cannot wait for that one, and a writer must not, since it has the lock that the other needs.
+        """
+        path = f"{following.note_path(self._store, following.STATE)}.lock"
+        if self.dry_run or ((in_a_hurry.get() or self._store.holds_lock) and is_locked(path)):
+            yield self.dry_run
+            return
+        with files.explained("write to", os.path.dirname(path)):
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        with self._runtime.main.lock, locked(path):
+            yield True
+
+    def hand_over(self) -> None:
+        """Leave what a hook has no time for to a process of its own, whose read derives it."""
+        from keepfs.system import background
+
+        with suppress(OSError):
+            alone = os.environ | {"KEEPFS_RESIDENT": "off"}
+            background.start("keepfs", "--root", self.root, "list", "--limit", "1", env=alone)
 
     def noted(self, name: str) -> dict[str, Any]:
         return following.noted(self._store, name)
@@ -86,6 +109,10 @@ class Deriver:
     def copies(self, via: str) -> list[Record]:
         """The stored memories that a source brought, whoever may read them."""
         return [*self._runtime.read(lambda j: j.catalog.records(j.catalog.copies([via])), depth="folders").values()]
+
+    def keys(self, source: str) -> set[str]:
+        """The files or items of a source that something is derived from."""
+        return {row[2] for row in self._runtime.read(lambda judge: judge.catalog.derived(self.via(source)), depth=None)}
 
     def purged(self) -> set[str]:
         return self._runtime.read(lambda judge: judge.catalog.purged(), depth=None)
@@ -122,8 +149,7 @@ class Deriver:
         live = len({record.id for record in records.values()} - _departed(runtime, source))
         if self.dry_run:
             return live
-        for record in records.values():
-            store.remove(store.name_of(record.path))
+        _remove(runtime, [store.name_of(record.path) for record in records.values()])
         shutil.rmtree(store.path(f"{_EVENTS}/{source}"), ignore_errors=True)
         with suppress(OSError):
             os.remove(following.note_path(store, f"cursor-{source}"))
@@ -146,14 +172,17 @@ class _Mirror:
         self._copied_via = copied_via
         self._dry_run = dry_run
         rows = runtime.read(lambda judge: judge.catalog.derived(self._via), depth="folders")
-        self._known = {memory_id: _Known(doc, ref, revision) for doc, memory_id, ref, revision in rows}
+        self._known = {memory_id: _Known(ref, revision) for _, memory_id, ref, revision in rows}
         self._departed = _departed(runtime, source)
         self._present = {each: known for each, known in self._known.items() if each not in self._departed}
 
     def run(self, found: Iterable[tuple[Place, Any]], is_gone: Callable[[str], bool]) -> Report:
         steps: list[tuple[Place, Any]] = []
         wholes: dict[str, tuple[Place, Whole]] = {}
+        deadline = time.thread_time() + _SECONDS_IN_A_HURRY
         for place, value in found:
+            if in_a_hurry.get() and time.thread_time() > deadline:
+                raise following.NoTimeError
             if isinstance(value, Whole):
                 wholes[value.key] = place, value
             else:
@@ -171,6 +200,8 @@ class _Mirror:
             if each not in self._present or self._known[each].revision != b.revision
         }
         leaving = self._entries(e for e, known in self._present.items() if e not in wanted and is_covered(known.ref))
+        if in_a_hurry.get() and len(fresh) + len(leaving) > _MOST_IN_A_HURRY:
+            raise following.NoTimeError
         edited = self._edits({each: block for each, block in fresh.items() if each not in self._present}, leaving)
         steps += [self._offer(each, block, edited.get(each)) for each, block in fresh.items()]
         unchanged = sum(asked.values()) - sum(block.fields["ref"] in asked for block in fresh.values())
@@ -271,8 +302,13 @@ class _Mirror:
         return block.place, Offer(fields=fields, is_update=is_update)
 
     def _entries(self, ids: Iterable[str]) -> list[Entry]:
-        docs = [self._known[each].doc for each in ids]
-        return self._runtime.read(lambda judge: list(judge.without_code().entries(docs).values()), depth=None)
+        ids = list(ids)
+
+        def find(judge: Judge) -> list[Entry]:
+            docs = sorted(judge.catalog.among_derived(judge.catalog.with_ids(ids)))
+            return list(judge.without_code().entries(docs).values())
+
+        return self._runtime.read(find, depth=None)
 
     def _make_way(self, ids: list[str]) -> None:
         """Delete the files of memories that are about to be written again, and whatever says that they are retired."""
@@ -282,11 +318,13 @@ class _Mirror:
             docs = judge.catalog.among_derived(doc for each in ids for doc in judge.catalog.superseding(each))
             return [entry for entry in judge.without_code().entries(docs).values() if entry.id not in ids]
 
-        later = runtime.read(successors, depth=None)
-        self._delete([*later, *self._entries(ids)])
-        self._forget_events(self._departed.intersection(ids))
+        if not ids:
+            return
         way = drafts.COPY.replace(is_derived=True)
-        if later:
+        with runtime.writing():  # or a purge could come between reading a memory and writing it again
+            later = runtime.read(successors, depth="folders")
+            self._delete([*later, *self._entries(ids)])
+            self._forget_events(self._departed.intersection(ids))
             Writer(runtime).write([drafts.copy_of(entry, id=entry.id).replace(way=way) for entry in later])
 
     def _retire(self, entries: list[Entry], successors: Mapping[str, str]) -> None:
@@ -301,7 +339,8 @@ class _Mirror:
             event = changes.event_about(entry, self._source, runtime.now(), fields)
             contents[self._event_name(entry.id)] = (formats.render_event(event), event)
         if contents:
-            runtime.main.index.write(contents)
+            with runtime.writing():
+                runtime.main.index.write(contents)
 
     def _prune(self) -> None:
         """Keep only the latest of the retired memories."""
@@ -315,17 +354,10 @@ class _Mirror:
 
     def _delete(self, records: Iterable[Record]) -> None:
         store = self._runtime.store
-        self._remove([store.name_of(record.path) for record in records if record.is_derived])
+        _remove(self._runtime, [store.name_of(record.path) for record in records if record.is_derived])
 
     def _forget_events(self, ids: Collection[str]) -> None:
-        self._remove([*map(self._event_name, ids)])
-
-    def _remove(self, found: list[str]) -> None:
-        for name in found:
-            with files.explained("delete", path := self._runtime.store.path(name)), suppress(FileNotFoundError):
-                os.remove(path)
-        if found:
-            self._runtime.read(lambda _: None, depth="folders")
+        _remove(self._runtime, [*map(self._event_name, ids)])
 
     def _event_name(self, memory_id: str) -> str:
         return f"{_EVENTS}/{self._source}/{memory_id}.json"
@@ -340,6 +372,15 @@ def _is_current(copy: Entry) -> bool:
 def _is_open(judge: Judge, copy: Entry) -> bool:
     """Whether whatever was once ruled about a copy has been taken back."""
     return _is_current(copy) and not judge.catalog.readers(copy.id)
+
+
+def _remove(runtime: Runtime, found: list[str]) -> None:
+    """Nothing is synced to the disk, since all of these can be made again."""
+    for name in found:
+        with files.explained("delete", path := runtime.store.path(name)), suppress(FileNotFoundError):
+            os.remove(path)
+    if found:
+        runtime.read(lambda _: None, depth="folders")
 
 
 def _departed(runtime: Runtime, source: str) -> set[str]:

@@ -34,6 +34,10 @@ _MANY_FILES = 32
 _CALLS_BEFORE_LISTENING = 2
 
 
+class NoTimeError(Exception):
+    """A source has changed by more than a hook can wait for. Nothing of it was written."""
+
+
 class Watch:
     """Collects what one pass over a source rests on. Make it before the source is read."""
 
@@ -62,12 +66,13 @@ class Watch:
         self.seen["history"] = self._history
 
 
-def has_changed(root: str, seen: dict[str, Any], *, trusts_files: bool = False) -> bool:
+def has_changed(root: str, seen: dict[str, Any], *, trusts_paths: bool = False) -> bool:
     """Whether anything that a `Watch` has seen is different now."""
-    return (
-        (not trusts_files and any(_stamp(path) != stamp for path, stamp in seen["files"].items()))
+    if "history" in seen and seen["history"] != git.history_stamp(root):
+        return True
+    return not trusts_paths and (
+        any(_stamp(path) != stamp for path, stamp in seen["files"].items())
         or any(_stamp(path) != stamp and _listing(path) != was for path, (stamp, was) in seen["folders"].items())
-        or ("history" in seen and seen["history"] != git.history_stamp(root))
     )
 
 
@@ -106,23 +111,28 @@ class Lookout:
         if self._queue is not None and not is_quiet:
             self.close()
         elif self._calm_calls == _CALLS_BEFORE_LISTENING and sum(len(seen["files"]) for seen in every) > _MANY_FILES:
-            self._listen([path for seen in every for path in seen["files"]])
+            self._listen(root, every)
         self._calm_calls += 1
-        if is_changed := any(has_changed(root, seen, trusts_files=is_quiet) for seen in every):
+        if is_changed := any(has_changed(root, seen, trusts_paths=is_quiet) for seen in every):
             self.close()
         return is_changed
 
-    def _listen(self, paths: list[str]) -> None:
-        """Only a local disk reports every change, and a link's target may be anywhere."""
+    def _listen(self, root: str, every: list[dict[str, Any]]) -> None:
+        """Listen to each folder on the way to a followed path, or to a link's target. Only a local disk reports all."""
+        paths = {path for seen in every for path in seen["files"]}
+        paths |= {os.path.realpath(path) for path in paths if os.path.islink(path)}
+        nearest = {*map(os.path.dirname, paths), *(path for seen in every for path in seen["folders"])}
+        folders = {*nearest, *(each for path in nearest for each in git.upward(path) if each.startswith(root))}
         try:
             from inotify_simple import INotify, flags
 
-            if machine.is_local_linux_disk(os.path.commonpath(paths)) and not any(map(os.path.islink, paths)):
+            disks = {os.stat(folder).st_dev: folder for folder in folders if os.path.isdir(folder)}
+            if all(map(machine.is_local_linux_disk, disks.values())):
                 self._queue = INotify(nonblocking=True)
                 changes = flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
-                for folder in set(map(os.path.dirname, paths)):
+                for folder in filter(os.path.isdir, folders):
                     self._queue.add_watch(folder, changes | flags.MOVE_SELF)
-        except (ImportError, OSError, ValueError):
+        except (ImportError, OSError):
             self.close()
             self._calm_calls = _CALLS_BEFORE_LISTENING  # so it is not tried again
 

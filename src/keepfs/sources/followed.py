@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.gate.secrets import redacted
-from keepfs.memory.following import RULES, STATE, Watch, has_changed
+from keepfs.memory.following import RULES, STATE, NoTimeError, Watch, has_changed
 from keepfs.model import names
 from keepfs.model.offers import Place, Report, Settled, Whole
 from keepfs.model.record import REVISION
@@ -72,35 +72,43 @@ class Followed:
 
     def _pass(self, asked: str | None, *, full: bool) -> Report:
         deriver, report = self._deriver, Report()
-        if not (asked or self._sources() or deriver.sources()):  # so a store that follows nothing needs no lock
-            self._note_state(self._definitions_seen(), {})
-            return report
-        with deriver.alone():
-            seen, state, sources = self._definitions_seen(), deriver.noted(STATE), self._sources()
+        with deriver.alone() as is_alone:
+            if not is_alone:
+                return report
+            seen: dict[str, Any] | None = self._definitions_seen()
+            state, sources = deriver.noted(STATE), self._sources()
             notes = {name: note for name, note in state.get("sources", {}).items() if name in sources}
             for name in deriver.sources() - (sources.keys() if state else set()):
                 dropped = deriver.drop(name)
                 report = report.replace(retired=dropped) if name == asked else report
             self._note_state(None, notes)
-            for name, members in sources.items():
-                was = notes.get(name, {})
-                now = {
-                    "digests": [member.digest for member in members],
-                    "copies": deriver.copies_stamp(_copied_via(name)),
-                }
-                is_same = all(was.get(key) == value for key, value in now.items())
-                if name == asked or (not asked and (not is_same or has_changed(self._root, was["seen"]))):
-                    watch = Watch(self._root)
-                    done = self._read(name, members, watch, full=full or not is_same)
-                    problems = [redacted(str(each)) for each in (done.error, *done.problems) if each]
-                    notes[name] = {**now, "seen": watch.seen, "problems": names.derived_id(ascii(problems))}
-                    if name == asked:
-                        report = done
-                    elif notes[name]["problems"] != was.get("problems") and _is_worth_a_warning(name, done):
-                        for problem in problems[:_MOST_WARNINGS]:
-                            deriver.warn(problem)
+            for name in sources.keys() & {asked} if asked else sorted(sources, key=lambda name: name[0] != "@"):
+                try:
+                    report = self._update(name, sources[name], notes, is_asked=bool(asked), full=full)
+                except NoTimeError:
+                    seen = None
             # A run of one source leaves the others for the next read to look at.
             self._note_state(None if asked else seen, notes)
+        if seen is None:
+            deriver.hand_over()
+        return report
+
+    def _update(
+        self, name: str, members: list[Definition], notes: dict[str, Any], *, is_asked: bool, full: bool
+    ) -> Report:
+        """Read a source if it has changed or was asked for, and put what that rested on in `notes`."""
+        was = notes.get(name, {})
+        now = {"digests": [each.digest for each in members], "copies": self._deriver.copies_stamp(_copied_via(name))}
+        is_same = all(was.get(key) == value for key, value in now.items())
+        if is_same and not is_asked and not has_changed(self._root, was["seen"]):
+            return Report()
+        watch = Watch(self._root)
+        report = self._read(name, members, watch, full=full or not is_same)
+        problems = list(dict.fromkeys(redacted(str(each)) for each in (report.error, *report.problems) if each))
+        notes[name] = {**now, "seen": watch.seen, "problems": names.derived_id(ascii(problems))}
+        if not is_asked and notes[name]["problems"] != was.get("problems") and _is_worth_a_warning(name, report):
+            for problem in problems[:_MOST_WARNINGS]:
+                self._deriver.warn(problem)
         return report
 
     def _definitions_seen(self) -> dict[str, Any]:
@@ -141,17 +149,25 @@ class Followed:
 
     def _read(self, name: str, members: list[Definition], watch: Watch, *, full: bool) -> Report:
         deriver = self._deriver
-        earlier = deriver.noted(f"cursor-{name}").get("cursor", {})
-        run = Run({} if full else earlier, Path(self._root), deriver.warn)
+        noted = deriver.noted(note := f"cursor-{name}")
+        earlier = noted.get("cursor", {})
+        run = Run({} if full or noted.get("is_interrupted") else earlier, Path(self._root), deriver.warn)
         run.earlier = earlier
         reading: _Imports | _Connector
         if members[0].type == IMPORT:
-            reading = _Imports(self._root, members, self._asked, run, watch)
+            reading = _Imports(self._root, members, self._asked, run, watch, deriver.keys(name))
         else:
             reading = _Connector(members[0], run, watch)
         space = names.space_of(_namespace(members[0]))
-        report = deriver.mirror(name, space, self._unpurged(name, reading.steps()), reading.is_gone, _copied_via(name))
-        deriver.note(f"cursor-{name}", {"cursor": reading.cursor})
+        deriver.note(note, {**noted, "is_interrupted": True})  # if it is, the cursor does not say what was written
+        try:
+            report = deriver.mirror(
+                name, space, self._unpurged(name, reading.steps()), reading.is_gone, _copied_via(name)
+            )
+        except NoTimeError:
+            deriver.note(note, noted)
+            raise
+        deriver.note(note, {"cursor": reading.cursor})
         return report.replace(error=reading.error)
 
     def _unpurged(self, source: str, steps: _Steps) -> _Steps:
@@ -167,13 +183,15 @@ class _Imports:
 
     error = None
 
-    def __init__(self, root: str, members: list[Definition], asked: Definition | None, run: Run, watch: Watch) -> None:
+    def __init__(
+        self, root: str, members: list[Definition], asked: Definition | None, run: Run, watch: Watch, derived: set[str]
+    ) -> None:
         self._root = root
         self._members = members
         self._asked = asked
         self._watch = watch
         self._label = ImportContext(root=root, namespace=None, agent="").label
-        self._ours: set[str] = set(run.earlier.get("files", ()))
+        self._ours: set[str] = {*run.earlier.get("files", ()), *derived}
         """The files that this working tree is known to have had. Of any other, its absence says nothing."""
         self._stamps: Mapping[str, int] = run.cursor.get("stamps", {})
         self._new_stamps: dict[str, int] = {}
