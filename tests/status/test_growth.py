@@ -49,7 +49,7 @@ def steps(monkeypatch):
 
 
 def stop_merging(index):
-    """FTS5 merges its segments by their size in bytes, so chance would decide which write pays, and how many a read sees.
+    """FTS5 merges segments by their size in bytes, so chance would decide which write pays, and how many a read sees.
 
     From one segment and with that turned off, both stores have the same segments at each operation.
     """
