@@ -161,7 +161,7 @@ class Verdicts:
             self.lacking_history.add(record.id)
         key = f"{evidence.written(record.text, ())[0]} {pinned_at.timestamp()} {self._is_shallow}"
         lines, until = self.cache.derived(record.id, key) or (None, "")
-        is_due = lines is None or (self._pace == "thorough" and len(lines) < 2 and until not in (None, self._history))
+        is_due = lines is None or (self._pace == "thorough" and len(lines) < 2 and until not in (None, self._state))
         if is_due and self._is_worth_a_look(record, stated, has_anchors=bool(anchors), has_drifted=has_drifted):
             start = time.monotonic()
             found = self._past.evidence(record, anchors, pinned_at, only_anchors=reach == "anchors")
@@ -170,7 +170,7 @@ class Verdicts:
                 known = {(item.kind == evidence.VALUE, item.term) for item in evidence.read(stated)}
                 more = [item for item in found[0] if (item.kind == evidence.VALUE, item.term) not in known]
                 lines = evidence.written(record.text, more)
-                self.cache.put_derived(record.id, key, lines, None if found[1] else self._history or "never")
+                self.cache.put_derived(record.id, key, lines, None if found[1] else self._state)
         return (*lines, *stated[1:]) if lines else stated
 
     def _is_worth_a_look(self, record: Record, stated: Sequence[str], *, has_anchors: bool, has_drifted: bool) -> bool:
@@ -188,6 +188,11 @@ class Verdicts:
     def _history(self) -> str:
         """Changes with each commit and checkout. Empty outside git."""
         return git.history_stamp(self._root) or ""
+
+    @cached_property
+    def _state(self) -> str:
+        """A search that found nothing is repeated once this changes: the history, or outside git the list of files."""
+        return self._history or files.sha256(self._tree.listing.encode(errors="replace"))[:16]
 
     @cached_property
     def _is_shallow(self) -> bool:
