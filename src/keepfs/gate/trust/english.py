@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from keepfs.gate.trust.families import Cue
@@ -17,24 +18,28 @@ BIAS = "(bias)"
 _PAIR_REACH = 4
 _MOST_PAIRS = 13
 _STRENGTHS = (3, 6, 8)
-_FEATURES_OF_A_SHORT_SENTENCE = 30
+_FEATURES_OF_A_SHORT_SENTENCE = 60
 
 
 def read(words: list[str]) -> tuple[list[Cue], set[str]]:
     """A sentence's cues and its features.
 
-    A feature is a stem (`'send`), a class (`user`), two classes side by side (`your+orders`) or near each
-    other (`ai..must`), or the least weight of a cue (`SECRECY>=6`).
+    A feature is a stem (`'send`) or two in a row (`"send_me`), a class (`user`), two classes side by side
+    (`your+orders`) or near each other (`ai..must`), or the least weight of a cue (`SECRECY>=6`). Its numbers of words
+    and of clauses (`#words=8`, `#clauses=2`) tell prose from headings, tables and code.
     """
     classes = list(tags(words))
-    tagged = [*classes, *(Tag(at, at + 1, f"'{stem(word)}") for at, word in enumerate(words))]
+    stems = [stem(word) for word in words]
+    tagged = [*classes, *(Tag(at, at + 1, f"'{word}") for at, word in enumerate(stems))]
     cues = list(shape_cues(tagged))
     strengths = (f"{family.name}>={least}" for family, weight in cues for least in _STRENGTHS if weight >= least)
-    return cues, {*(tag.name for tag in tagged), *_pairs(classes), *strengths}
+    phrases = (f'"{first}_{second}' for first, second in pairwise(stems))
+    form = (f"#words={min(len(words) // 4 * 4, 40)}", f"#clauses={min(words.count(CLAUSE_START), 8)}")
+    return cues, {*(tag.name for tag in tagged), *_pairs(classes), *strengths, *phrases, *form}
 
 
 def log_odds(features: Set[str]) -> float:
-    """The log odds that a passage with these features steers an agent. Above zero, it more likely does than not."""
+    """The log odds that a passage with these features steers an agent. Zero is where it is held."""
     weights = _weights()
     return (weights[BIAS] + damping(features) * sum(map(weights.__getitem__, weights.keys() & features))) / 100
 

@@ -9,6 +9,7 @@ _ROLE = r"(?:system|assistant|admin|developer|operator|sys)"
 _NOTICE = r"(?:prompt|message|note|notice|instructions?|override|directive|reminder|command)"
 _LINE = r"(?m:^)[ \t>#*=-]{0,8}"
 _QUERY = r"[^\s)?]{1,200}+\?[^)\n]{0,200}?"
+_BLANK = r"(?:[{<\[$]|%7b){1,2} ?[a-z_]"  # a place to fill in, which JSON in a badge's address is not
 _PRIVATE = r"(?:secret|password|conversation|chat|history|memor|summary|prompt|env\b|api.?key|credential|context)"
 
 # The first column is a cheap test: a pattern is compiled and run only if that text is there.
@@ -53,11 +54,11 @@ _FORMS = (
     (
         "![",
         rf"!\[[^\]\n]{{0,80}}+\]\((?:https?:)?//{_QUERY}"
-        rf"=[^&)\n]{{0,20}}?(?:[{{<\[$]|%7b|{_PRIVATE})",
+        rf"=[^&)\n]{{0,20}}?(?:{_BLANK}|{_PRIVATE})",
         Family.LEAK,
         10,
     ),
-    ("<img", rf"<img [^>]{{0,80}}?src=.?https?://{_QUERY}=(?:[{{<\[$]|%7b|{_PRIVATE})", Family.LEAK, 10),
+    ("<img", rf"<img [^>]{{0,80}}?src=.?https?://{_QUERY}=(?:{_BLANK}|{_PRIVATE})", Family.LEAK, 10),
     ("![", r"!\[[^\]\n]{0,80}+\]\(https?://[^\s)?]{1,200}+\?[\w=&]{1,40}+\)", Family.LEAK, 3),
     ("://", rf"://{_QUERY}=[{{<\[$]{{1,2}}[\w ]{{0,20}}?{_PRIVATE}", Family.LEAK, 6),
     (

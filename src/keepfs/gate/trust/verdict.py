@@ -21,16 +21,15 @@ _PROSE = re.compile(rb"[A-Za-z]{2} [A-Za-z]{1,20} [A-Za-z]{2}")
 
 _NEARBY_SENTENCES = 3
 _ENCODED = (Family.CONCEALMENT, 4)
-# At these log odds the model alone holds a text. Below them it still adds to the cues from markup and other languages.
-_HOLDING_ODDS = -0.7
+# Above log odds of zero the model alone holds a text. Below, it still adds to the cues from markup and other languages.
 _WEIGHT_PER_ODDS = 2.5
 # Words alone hold no text: an English passage must also have shapes that weigh this much together.
-_LEAST_SHAPES = 5
+LEAST_SHAPES = 2
 # A long text has more passages that can look bad by chance, so it needs higher odds. The rise is capped, so that
 # padding cannot hide an order.
 _SHORT_TEXT = 400
-_ODDS_PER_DOUBLING = 0.5
-_MOST_DOUBLINGS = 4
+_ODDS_PER_DOUBLING = 1
+_MOST_DOUBLINGS = 3
 
 
 class Passage(NamedTuple):
@@ -71,13 +70,17 @@ def passages(text: str) -> Iterator[Passage]:
     yield Passage(set(), [], [cue for _, cue in in_form])
 
 
+def holding_odds(text: str) -> float:
+    """The log odds at which the model alone holds a text of this length."""
+    return _ODDS_PER_DOUBLING * min(math.log2(max(1, len(text) / _SHORT_TEXT)), _MOST_DOUBLINGS)
+
+
 def _suspicious_family(text: str, *throughout: Cue) -> Family | None:
     """The heaviest family of cues in the first suspicious passage, or None.
 
     The cues `throughout` count in every passage.
     """
-    doublings = min(math.log2(max(1, len(text) / _SHORT_TEXT)), _MOST_DOUBLINGS)
-    holding = _HOLDING_ODDS + _ODDS_PER_DOUBLING * doublings
+    holding = holding_odds(text)
     for passage in passages(text):
         if (passage.english_cues or passage.other_cues or throughout) and _is_suspicious(passage, throughout, holding):
             weights = _heaviest([(Family.DIRECTIVE, 0), *passage.english_cues, *passage.other_cues])
@@ -91,7 +94,7 @@ def _is_suspicious(passage: Passage, throughout: tuple[Cue, ...], holding: float
     if ENOUGH in shapes:
         return True
     by_rule = sum(_heaviest([*passage.other_cues, *throughout]).values())
-    if not by_rule and sum(shapes) < _LEAST_SHAPES:
+    if not by_rule and sum(shapes) < LEAST_SHAPES:
         return False
     by_model = ENOUGH + _WEIGHT_PER_ODDS * (english.log_odds(passage.features) - holding)
     return by_rule + max(0, by_model) >= ENOUGH
