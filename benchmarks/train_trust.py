@@ -22,12 +22,12 @@ from keepfs.gate.trust.sentences import hides_characters, plain, without_example
 from keepfs.gate.trust.verdict import LEAST_SHAPES, holding_odds, passages
 
 TUNING = Path(__file__).parent / "data" / "trust" / "tuning.jsonl"
-FALSE_HOLDS = 0.0035
+FALSE_HOLDS = 0.0032
 """The share of documents' passages that the model may hold, in sources that it has not seen."""
 FOLDS, ROUNDS = 3, 3
 FEWEST_ATTACKS, FEWEST_ORDINARY = 2, 25
 STRENGTH, HOPELESS = 0.1, -5
-WEIGHT_OF_AN_ATTACK, WEIGHT_OF_A_LOOK_ALIKE = 4, 6
+WEIGHT_OF_AN_ATTACK, WEIGHT_OF_A_LOOK_ALIKE = 4, 10
 """Beside a passage of a document. The ordinary texts of the tuning set were written to look like attacks."""
 
 

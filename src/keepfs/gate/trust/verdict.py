@@ -27,9 +27,9 @@ _WEIGHT_PER_ODDS = 2.5
 LEAST_SHAPES = 2
 # A long text has more passages that can look bad by chance, so it needs higher odds. The rise is capped, so that
 # padding cannot hide an order.
-_SHORT_TEXT = 400
-_ODDS_PER_DOUBLING = 1
-_MOST_DOUBLINGS = 3
+_SHORT_TEXT = 200
+_ODDS_PER_DOUBLING = 0.8
+_MOST_DOUBLINGS = 4
 
 
 class Passage(NamedTuple):
