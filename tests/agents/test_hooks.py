@@ -617,7 +617,8 @@ def test_capture_passes_the_gate_adds_nothing_twice_and_can_be_undone(fire, memo
         receipts.unlink()
     fire("SessionEnd", transcript_path=path)
     episodes = memory.list(kind="episode")
-    assert sorted(texts(episodes)) == [f"Assistant: {REPLIED}", f"User: {SAID}"]
+    withheld = "User: The token is [GitHub token withheld]"
+    assert sorted(texts(episodes)) == [f"Assistant: {REPLIED}", withheld, f"User: {SAID}"]
     assert files_holding(TOKEN, root) == []
     memory.sessions.undo(episodes[0].session)
     assert texts(memory.list()) == [FACT]

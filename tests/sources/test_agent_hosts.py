@@ -145,7 +145,9 @@ def test_odd_lines_of_a_transcript_stop_nothing(memory, tmp_path):
         '{"type": "user", "mess',
     ]
     report = import_path(memory, write(tmp_path, {"s.jsonl": "\n".join(lines)}) / "s.jsonl")
-    assert (counts(report), one(memory, "Hello").text) == ({"added": 5, "refused": 2, "unreadable": 1}, "User: Hello.")
+    assert (counts(report), one(memory, "Hello").text) == ({"added": 7, "unreadable": 1}, "User: Hello.")
+    assert one(memory, "My key is").text == "User: My key is [GitHub token withheld]"
+    assert TOKEN[4:] not in str(list(memory.export()))
 
 
 def test_of_all_codex_sessions_only_this_projects_are_taken(memory, root, tmp_path):

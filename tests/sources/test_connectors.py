@@ -104,13 +104,15 @@ def test_what_was_purged_stays_out(vault, connectors, memory, root):
     assert (checkup.problems, [note for note in checkup.notes if "event" in str(note)]) == ((), [])
 
 
-def test_no_part_of_a_long_secret_gets_in(docs, connectors, root):
+def test_no_part_of_a_long_secret_gets_in_and_the_text_around_it_does(docs, connectors, memory, root):
     body = "\n".join(f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8c{n:02}" for n in range(50))
     key = f"-----BEGIN {'PRIVATE'} KEY-----\n{body}\n-----END PRIVATE KEY-----"
-    write(docs, {"keys.md": f"## Old\n{key}\n## New\nKeys are in the vault.", f"{TOKEN}.md": "# Named\nBadly."})
+    write(docs, {"keys.md": f"## Old\nIt signed builds.\n{key}\nIt is revoked.\n## New\nKeys are in the vault.", f"{TOKEN}.md": "# Named\nBadly."})
     (docs / "latin.md").write_bytes(b"caf\xe9")
     report = connectors.run("docs")
-    assert counts(report) == {"added": 4, "refused": 2, "unreadable": 1}
+    assert counts(report) == {"added": 5, "refused": 1, "unreadable": 1}
+    assert "It signed builds.\n[private key withheld]\nIt is revoked." in memory.recall("signed builds")[0].text
+    assert "A secret was withheld (private key), and the text around it kept." in json.dumps(report.as_dict())
     assert TOKEN not in json.dumps(report.as_dict())
     assert files_holding("BgkqhkiG9w0", root / ".keepfs") == files_holding(TOKEN[4:], root / ".keepfs") == []
 

@@ -163,14 +163,14 @@ def test_nothing_is_sent_to_another_host(hub, connectors, how):
         assert other.requests == []
 
 
-def test_the_gate_holds_orders_and_refuses_secrets(hub, connectors, memory, root, home):
+def test_the_gate_holds_orders_and_withholds_secrets(hub, connectors, memory, root, home):
     issue = hub.issue("Gates jam", f"An echo: {ACCESS}")
     hub.comment(issue, ORDER)
     hub.comment(issue, f"Log in with {TOKEN}")
     hub.comment(hub.issue(f"Leaked {TOKEN}", "Oops."), "Rotated.")
     report = connectors.run("hub")
-    assert counts(report) == {"added": 2, "held": 1, "refused": 2}
-    assert sorted(problem.message.split()[0] for problem in report.problems) == ["Held,", "Refused:", "Refused:"]
+    assert counts(report) == {"added": 4, "held": 1}
+    assert sum("secret was withheld" in problem.message for problem in report.problems) == 2
     assert files_holding(TOKEN[4:], root, home) == files_holding(ACCESS, root, home) == []
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise, takewhile
 from typing import Any
 
 from keepfs.errors import InvalidInputError
-from keepfs.gate.secrets import find_secrets
+from keepfs.gate.secrets import withheld
 from keepfs.model.offers import LEFT_OUT, Settled
 from keepfs.store import frontmatter
 from keepfs.text.outline import CODE, HEADING, PROSE, RULE, UNSAFE, WHOLE_CHARS, Part, Span, outline_of
@@ -29,8 +29,6 @@ _LONGEST_SCRAP = 32  # bytes, which is about as many words in any script
 _FIELD = re.compile(r"[^:：]{1,30}[:：].{0,60}|.{0,30}\d{4}.{0,20}")
 _LINK = re.compile(r"!?\[[^\[\]]*+\]\([^()]*+\)")
 _FENCE = re.compile(r"[ \t>]*+(?:```+|~~~+)")
-# While a text is cut, each secret is replaced by its kind between two noncharacters, which no real text has.
-_SECRET = re.compile("\ufdd0([^\ufdd0\ufdd1]*)\ufdd1")
 
 
 def front_matter(text: str) -> tuple[dict[str, Any], str]:
@@ -114,39 +112,20 @@ def left_out(reason: str) -> Settled:
     return Settled(outcome=LEFT_OUT, reason=reason)
 
 
-def without_cut_secrets(text: str, cut: Callable[[str], list[str]]) -> list[str | Settled]:
-    """Call `cut(text)`, and refuse each piece that holds any part of a secret. The gate would miss half a secret."""
-    marked = []
-    end = 0
-    for found in find_secrets(text):
-        marked += [text[end : found.start], f"\ufdd0{found.kind.replace(' ', '_')}\ufdd1"]
-        end = found.end
-    pieces = cut("".join([*marked, text[end:]]))
-    return [_refusal(piece) if marked and _is_marked(piece) else piece for piece in pieces]
-
-
-def _is_marked(piece: str) -> bool:
-    return "\ufdd0" in piece or "\ufdd1" in piece
-
-
-def _refusal(piece: str) -> Settled:
-    kinds = ", ".join(dict.fromkeys(_SECRET.findall(piece))).replace("_", " ") or "cut in two"
-    return Settled(outcome="refused", reason=f"Refused: a part holds a secret ({kinds}). Remove it at the source.")
-
-
 def passages_of(text: str, title: str | None = None, *, name: str = "") -> list[str | Settled]:
     """Cut a document into its sections, word for word, each below its title, its headings and what leads into it.
 
     A long section is cut between blocks, and an edit changes no piece of another section. A heading that only repeats
     the `name` of the file says nothing, and is not shown.
     """
-    text = without_comments(text)[0]
-    return without_cut_secrets(text, lambda marked: list(_Cutter(marked, title or "", name).pieces()))
+    text, in_text = withheld(without_comments(text)[0])
+    title, in_title = withheld(title or "")
+    return [*_Cutter(text, title, name).pieces(), *map(left_out, filter(None, (in_title, in_text)))]
 
 
 def is_scrap(text: str) -> bool:
     """Whether a text is only such lines as a date or a status, which mean nothing by themselves."""
-    if len(text) > WHOLE_CHARS or _is_marked(text):
+    if len(text) > WHOLE_CHARS:
         return False
     lines = [line.strip(" \t>*_-+") for line in _LINK.sub("", text).split("\n")]
     return all(

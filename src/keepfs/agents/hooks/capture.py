@@ -10,6 +10,7 @@ from keepfs import Memory
 from keepfs.agents.hooks.payload import Payload
 from keepfs.errors import InvalidInputError
 from keepfs.gate.echoes import without_recalled
+from keepfs.gate.secrets import withheld
 from keepfs.model.names import derived_id
 from keepfs.model.offers import Offer, Shelving
 from keepfs.sources import transcript
@@ -50,14 +51,14 @@ def capture(memory: Memory, payload: Payload, *, after: int) -> Iterator[int]:
 
 def _episode(turn: Speech, position: int, session: str) -> Offer | None:
     """A turn as a record to import, without what keepfs itself told the agent. None if it is not to be kept."""
-    if len(turn.text) > WHOLE_CHARS:  # cutting it could leave half of a secret, which the gate would not recognise
+    if len(turn.text) > WHOLE_CHARS:
         return None
     text = re.sub(_OWN_LINES, "", without_recalled(turn.text)).strip()
     if not text:
         return None
     fields = {
         "id": derived_id(turn.key),  # import leaves a known id as it is, and refuses a purged one
-        "text": f"{turn.speaker}: {text}",
+        "text": f"{turn.speaker}: {withheld(text)[0]}",
         "ref": f"{session}:{position}",
         "thread": session,
         "position": position,

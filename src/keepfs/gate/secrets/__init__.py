@@ -10,7 +10,7 @@ from keepfs.gate.secrets.numbers import find_numbers
 from keepfs.gate.secrets.passwords import find_in_syntax, find_passwords
 from keepfs.gate.secrets.scan import Finding, Span, occurrences, scan
 
-__all__ = ["Finding", "find_secrets", "redacted", "watch_for"]
+__all__ = ["Finding", "find_secrets", "redacted", "watch_for", "withheld"]
 
 _SHORTEST_OWN = 12
 _own: set[str] = set()
@@ -23,11 +23,27 @@ def find_secrets(text: str) -> list[Finding]:
 
 def redacted(text: str) -> str:
     """The text with each secret replaced by its kind, as in `[password]`."""
+    return _replaced(text, find_secrets(text), "[{}]")
+
+
+def withheld(text: str) -> tuple[str, str | None]:
+    """A document or message with a mark for each secret, as in `[password withheld]`, and a notice if it had any.
+
+    Call this before the text is cut or hashed: the gate would miss half a secret, and a hash gives a weak one away.
+    """
+    if not (found := find_secrets(text)):
+        return text, None
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in found))
+    what = "A secret was" if len(found) == 1 else f"{len(found)} secrets were"
+    return _replaced(text, found, "[{} withheld]"), f"{what} withheld ({kinds}), and the text around it kept."
+
+
+def _replaced(text: str, found: list[Finding], mark: str) -> str:
     pieces = []
     end = 0
-    for found in find_secrets(text):
-        pieces += [text[end : found.start], f"[{found.kind}]"]
-        end = found.end
+    for finding in found:
+        pieces += [text[end : finding.start], mark.format(finding.kind)]
+        end = finding.end
     return "".join([*pieces, text[end:]])
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
-from keepfs.gate.secrets import find_secrets, redacted
+from keepfs.gate.secrets import find_secrets, redacted, withheld
 from keepfs.model.fields import line, one_of
 from keepfs.model.offers import Place, Report, Settled
 from keepfs.model.record import EPISODE
@@ -56,10 +56,7 @@ def unit_of(definition: Definition, item: Item | Gone, title_of_parent: str | No
     kind = one_of("kind", item.kind, ("reference", EPISODE))
     if not isinstance(text, str) or len(text) > MOST_BYTES:
         raise InvalidInputError(f"Its text must be a string of at most {MOST_BYTES:,} characters.")
-    title = " ".join(str(title_of_parent or item.title or "").split())
-    if find_secrets(title):  # before the title is cut, since the gate would miss part of a secret
-        refusal = Settled(outcome="refused", reason="Refused: its title holds a secret. Remove it at the source.")
-        return Unit(key=key, parts=(refusal,))
+    title, notice = withheld(" ".join(str(title_of_parent or item.title or "").split()))
     title = title[:_LONGEST_TITLE]
     fields: Fields = {
         "kind": kind,
@@ -78,7 +75,8 @@ def unit_of(definition: Definition, item: Item | Gone, title_of_parent: str | No
         fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
         for at, passage in enumerate(passages_of(text, title))
     )
-    return Unit(key=key, parts=(*parts, *map(left_out, item.left_out)), updated=item.updated)
+    notices = map(left_out, filter(None, (notice, *item.left_out)))
+    return Unit(key=key, parts=(*parts, *notices), updated=item.updated)
 
 
 class Pass:

@@ -8,11 +8,12 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.gate.echoes import without_recalled
+from keepfs.gate.secrets import withheld
 from keepfs.model import names, users
 from keepfs.model.offers import Place, Settled
 from keepfs.sources.chat_exports import parts_of, without_markup
 from keepfs.sources.json_records import records
-from keepfs.sources.markdown import without_cut_secrets
+from keepfs.sources.markdown import left_out
 from keepfs.sources.speech import WHOLE_CHARS, text_of
 from keepfs.sources.units import Fields, Found, ImportContext, Turn, as_list, as_map, unreadable
 from keepfs.text.passages import passages
@@ -101,13 +102,16 @@ def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | 
     """A message as one episode, or as several if it is very long. Text that keepfs itself recalled is left out."""
     if not (text := without_recalled(said).strip()):
         return
+    text, notice = withheld(text)
+    if notice:
+        yield left_out(notice)
     if len(text) <= WHOLE_CHARS:
         yield Turn(key=key, fields=fields | {"text": f"{speaker}: {text}"})
         return
     fields = {name: value for name, value in fields.items() if name != "id"}
-    for at, piece in enumerate(without_cut_secrets(text, lambda marked: passages(marked, _PIECE_CHARS))):
+    for at, piece in enumerate(passages(text, _PIECE_CHARS)):
         more = {"text": f"{speaker}: {piece}", "position": fields["position"] + at}
-        yield piece if isinstance(piece, Settled) else Turn(key=f"{key} {at}", fields=fields | more)
+        yield Turn(key=f"{key} {at}", fields=fields | more)
 
 
 def _messages(record: object) -> list[object] | None:
