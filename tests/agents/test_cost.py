@@ -115,8 +115,11 @@ def test_only_a_host_that_lacks_a_rule_is_told_it(root, memory, told):
     put(root / "CLAUDE.md", "@AGENTS.md")
     assert "Never" not in told("SubagentStart", agent_id="a", agent_type="general-purpose")
     assert "Never" in told("SubagentStart", agent_id="b", agent_type="Explore")
-    put(root / "AGENTS.md", "# Shop\n")  # its rules now live only in the store
-    assert RULE in told("UserPromptSubmit", "codex", prompt=f"and {asked}")
+    memory.remember(OTHER)
+    for text, is_told in ((OTHER, False), ("# Shop", True)):  # it is the file's present text that counts
+        put(root / "AGENTS.md", text)
+        again = told("UserPromptSubmit", "codex", prompt=f"how often are failed webhooks retried? {is_told}")
+        assert (OTHER in again) == is_told
 
 
 def test_a_folders_rules_are_not_repeated_when_the_host_loads_them_with_a_file(root, memory, told):

@@ -1,5 +1,6 @@
 """The local page's guards, limits and less common paths, over HTTP."""
 
+import json
 import os
 import re
 import shutil
@@ -224,3 +225,16 @@ def test_the_cookie_is_of_no_use_to_another_unix_user(root, ui):
 
     cookie = re.search(r"(?i)set-cookie: ([^;]+)", head(link))[1]
     assert [head("-b", cookie, link.partition("?")[0], user=user).split()[1] for user in (0, 65534)] == ["200", "401"]
+
+
+@pytest.mark.slow
+def test_a_hand_over_is_shown_and_removed(ui, root, keepfs):
+    task = "Make <b>webhooks</b> retry with a backoff, as a < b"
+    keepfs("hook", "claude", "UserPromptSubmit", stdin=json.dumps({"session_id": "a", "prompt": task}))
+    keepfs("hook", "codex", "SessionStart", stdin='{"session_id": "b"}')
+    client = visit(ui(root))
+    for path in ("/receipts", "/briefing"):
+        assert "retry with a backoff, as a &lt; b" in (page := client.get(path)).text
+    after = words(client.post("/handover/remove", data={"csrf": csrf_of(page)}))
+    assert ("The hand-over is removed." in after, "backoff" in after) == (True, False)
+    assert "since removed" in words(client.get("/receipts"))

@@ -38,7 +38,6 @@ _UNASKED_SHARES = _SHARES | {CORE: 0.5, CONSTRAINTS: 0.65}
 _HANDOVER_TOKENS = 320
 _CONSTRAINTS_WEIGHED = 200  # so that one near the work is found among many of equal importance
 _MOST_PASSED_OVER = 2000  # memories that the reader has already, before a section stops looking for others
-_FITS_THE_GUESS = 0.12  # the relevance at which a constraint goes first
 # The kinds that are relevant when there is no query, each with its weight.
 _WITHOUT_QUERY = {"decision": 1.0, "goal": 1.0, "preference": 0.9, "reference": 0.8, "summary": 0.8, "note": 0.7}
 # A connector brings thousands of passages, which must not push the project's own few decisions out of a briefing.
@@ -184,7 +183,7 @@ class Briefer:
         if not (self._request.guess and (scope := self._scope(("constraint",)))):
             return []
         hits = search(Request(text=self._request.guess, k=self._depth, scope=scope)).hits()
-        fitting = (hit for hit in hits if hit.relevance >= _FITS_THE_GUESS and not is_external(hit))
+        fitting = (hit for hit in hits if hit.score >= _WEAKEST_MATCH * hits[0].score and not is_external(hit))
         return list(islice((hit for hit in fitting if not self._is_known(hit)), max(2, self._tokens // 250)))
 
     def _is_known(self, memory: Record) -> bool:

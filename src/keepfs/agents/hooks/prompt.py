@@ -77,7 +77,8 @@ def relevant(
         # So short a prompt mostly steers the agent, and its words match by chance unless several do, or a name.
         if sum(len(words_of(chunk)) for chunk in chunks(prompt)) <= _STEERING_WORDS:
             hits = [hit for hit in hits if hit.signals.keys() & {"xentity", "+phrase"} or len(_words(hit)) > 1]
-    return hits if any(hit.relevance >= floor for hit in hits) else []
+    # A constraint bears on a task without answering it, so it is seldom that relevant.
+    return hits if kind == "constraint" or any(hit.relevance >= floor for hit in hits) else []
 
 
 def _words(hit: Hit) -> list[str]:
