@@ -21,7 +21,9 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize(
-    ("first", "then"), [(CLAUDE, CODEX), (CODEX, CLAUDE), (GEMINI, CODEX), (OPENCODE, CODEX)], ids=lambda host: host.name
+    ("first", "then"),
+    [(CLAUDE, CODEX), (CODEX, CLAUDE), (GEMINI, CODEX), (OPENCODE, CODEX)],
+    ids=lambda host: host.name,
 )
 def test_the_next_session_starts_with_the_task_the_files_and_what_is_open(first, then, tmp_path):
     def scenario(person):

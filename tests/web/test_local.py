@@ -234,7 +234,8 @@ def test_a_hand_over_is_shown_and_removed(ui, root, keepfs):
     keepfs("hook", "codex", "SessionStart", stdin='{"session_id": "b"}')
     client = visit(ui(root))
     for path in ("/receipts", "/briefing"):
-        assert "retry with a backoff, as a &lt; b" in (page := client.get(path)).text
+        page = client.get(path)
+        assert "retry with a backoff, as a &lt; b" in page.text
     after = words(client.post("/handover/remove", data={"csrf": csrf_of(page)}))
     assert ("The hand-over is removed." in after, "backoff" in after) == (True, False)
     assert "since removed" in words(client.get("/receipts"))
