@@ -124,7 +124,7 @@ def test_the_sentence_is_dropped_once_the_agent_has_saved_its_own(project):
     Command(project)("remember", "Add each change to CHANGELOG.md.", "--agent", "claude")
     fire(project, "stop")
     assert stored(project) == [("Add each change to CHANGELOG.md.", "local")]
-    assert not files_holding("forgot the changelog", project)
+    assert {file.parent.name for file in files_holding("forgot the changelog", project)} <= {"handovers"}
 
 
 def test_an_interrupted_turn_loses_nothing(project):
@@ -141,9 +141,9 @@ def test_a_turns_end_does_not_wait_for_the_lock_and_the_next_one_keeps_the_sente
     assert PLAIN in fire(project, "stop")["systemMessage"]
 
 
-def test_a_rule_that_was_only_stated_is_not_kept_unaided_and_leaves_no_trace(project):
+def test_a_rule_that_was_only_stated_is_not_kept_unaided(project):
     fire(project, "prompt", prompt=RULE)
-    assert not files_holding("console.log", project)
+    assert {file.parent.name for file in files_holding("console.log", project)} <= {"handovers"}
     assert fire(project, "stop") == {}
     assert stored(project) == []
 

@@ -1,7 +1,7 @@
 """Open requests to save: one file for each session whose agent was asked in this turn, beside its receipts.
 
 A hook writes it and deletes it at the turn's end. Meanwhile it tells the write path, in whichever process, that an
-agent's memory is an answer to keepfs. It is the only place where words of a prompt wait.
+agent's memory is an answer to keepfs.
 """
 
 from __future__ import annotations
