@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     )
     from keepfs.memory.asynchronous import AsyncMemory
     from keepfs.memory.facade import Memory
-    from keepfs.model.results import Briefing, Entry, Hit, Saved, Status
+    from keepfs.model.results import Added, Briefing, Entry, Hit, Saved, Status
 else:
 
     def __getattr__(name: str) -> object:
@@ -36,6 +36,7 @@ else:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Added",
     "AsyncMemory",
     "Briefing",
     "ConflictError",

@@ -173,6 +173,7 @@ class AsyncMemory(_Twin[Memory]):
     init = _opener(Memory.init)
     open = _opener(Memory.open)
     remember = _threaded(Memory.remember)
+    add = _threaded(Memory.add)
     update = _threaded(Memory.update)
     share = _threaded(Memory.share)
     unshare = _threaded(Memory.unshare)

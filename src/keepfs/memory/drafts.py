@@ -74,6 +74,8 @@ EDIT = DURABLE.replace(affirms=False, corrects="marks")
 NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, reads_paths_from_here=False)
 # The values of a key-value store belong to their keys, and do not correct each other.
 VALUE = NOTE.replace(corrects="nothing")
+# A turn of a conversation. Whether it was sent before is known from the turns around it.
+TURN = DURABLE.replace(repeats="none", affirms=False, needs_code=False, corrects="nothing")
 # An import may come from another checkout, and may be run again.
 IMPORT = Way(
     needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False, corrects="marks"

@@ -16,7 +16,7 @@ from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.model import limits, names, users
 from keepfs.model.fields import default_namespace, fraction, line
 from keepfs.model.filters import Filters
-from keepfs.model.results import Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
+from keepfs.model.results import Added, Briefing, Checkup, Embedded, Entry, Hit, ImportReport, Overview, Saved
 from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.model.users import NOT_GIVEN
 from keepfs.recall.weights import Weights
@@ -292,6 +292,33 @@ class Memory(Part):
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return write.remember(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
+
+    def add(
+        self,
+        messages: object,
+        *,
+        user: str = NOT_GIVEN,
+        thread: str | None = None,
+        namespace: str | None = None,
+        tags: Labels = (),
+        channel: str | None = None,
+        created: When | None = None,
+        extra: Mapping[str, Any] | None = None,
+        extract: bool = True,
+    ) -> Added:
+        """Keep chat messages as episodes, with their secrets withheld. Those that were sent before are not doubled.
+
+        `messages` is a text, a message, or a list as OpenAI's and Anthropic's APIs take it. With a model configured, a
+        job then extracts facts from the new turns, unless `extract` is false. `channel` can only lower their trust.
+        """
+        from keepfs.memory.conversations import add
+
+        fields = {
+            "user": users.given(user), "thread": thread, "namespace": namespace, "tags": tags, "channel": channel,
+            "created": created, "extra": extra,
+        }  # fmt: skip
+        given = {name: value for name, value in fields.items() if value is not None and value != ()}
+        return add(self._runtime, messages, given)
 
     def update(self, id: str, text: str | None = None, **changes: Unpack[Changes]) -> Saved:
         """Supersede a memory with a version that differs only in what is given here. The result has the new id.

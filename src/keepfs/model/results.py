@@ -99,6 +99,20 @@ class Saved(Value):
         return [entry for entry in self.similar if all(entry.id != rival.id for rival in self.rivals)]
 
 
+class Added(Value):
+    """What became of some messages."""
+
+    turns: tuple[Saved, ...]
+    """One for each message that was kept, or several for a very long one. One that was sent before is a `duplicate`."""
+    thread: str | None
+    skipped: int = 0
+    """Messages with no speech: system prompts, and the calls and results of tools."""
+    notices: tuple[str, ...] = ()
+    """What was withheld, and from which message."""
+    job: str | None = None
+    """The id of the job that extracts facts from the new turns, if a model is configured."""
+
+
 class Section(Value):
     name: str
     ids: tuple[str, ...]

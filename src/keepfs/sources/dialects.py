@@ -11,9 +11,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from keepfs.sources.speech import ASSISTANT, USER, Speech, own_words, text_of
+from keepfs.sources.speech import Speech, own_words
 from keepfs.sources.transcript import Transcript, key_of
 from keepfs.sources.units import as_list, as_map
+from keepfs.text.messages import ASSISTANT, USER, text_of
 
 Fields = dict[str, Any]
 

@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from keepfs.model.value import Value
 
-WHOLE_CHARS = 32_000
-"""The longest message that is stored as one episode. A longer one is taken for pasted material."""
-USER, ASSISTANT = "User", "Assistant"
-
-_SPOKEN_PARTS = ("text", "Text", "input_text", "output_text")
 # The tags in which hosts wrap what they add to a message. Any other tag is the speaker's own.
 _WRAPPERS = (
     "system[-_]reminder|system_notification|hook_context|session_context|current_datetime|task-notification"
@@ -55,17 +49,6 @@ class Command(Value):
     at: str | None = None
     line: int | None = None
     serial: int = 0
-
-
-def text_of(content: Any) -> str:
-    """The spoken text of a message's content, which is a string or a list of parts."""
-    parts = content if isinstance(content, list) else [content]
-    spoken = (part.get("text") if isinstance(part, dict) and _is_spoken(part) else part for part in parts)
-    return "\n".join(text for text in spoken if isinstance(text, str))
-
-
-def _is_spoken(part: dict[str, Any]) -> bool:
-    return part.get("type", "text") in _SPOKEN_PARTS and not part.get("thought")
 
 
 def own_words(text: str) -> str:

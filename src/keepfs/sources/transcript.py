@@ -12,9 +12,10 @@ from typing import Any
 
 from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.sources.json_records import Record, records
-from keepfs.sources.speech import USER, Command, Speech, own_words, without_pastes
+from keepfs.sources.speech import Command, Speech, own_words, without_pastes
 from keepfs.store.jsonl import LongLineError, read_lines
 from keepfs.system.files import explained
+from keepfs.text.messages import USER
 
 TAIL_BYTES = 1024 * 1024
 """A `tail` that holds the last few turns of most sessions."""

@@ -14,7 +14,8 @@ from keepfs.gate.secrets import withheld
 from keepfs.model.names import derived_id
 from keepfs.model.offers import Offer, Shelving
 from keepfs.sources import transcript
-from keepfs.sources.speech import WHOLE_CHARS, Speech
+from keepfs.sources.speech import Speech
+from keepfs.text.messages import WHOLE_CHARS
 
 _MOST_BYTES = 256 * 1024 * 1024
 

@@ -12,8 +12,9 @@ from typing import Any
 from keepfs.gate.echoes import without_recalled
 from keepfs.model.names import derived_id
 from keepfs.model.value import Value
-from keepfs.sources.speech import USER, WHOLE_CHARS, Command, Speech, without_pastes
+from keepfs.sources.speech import Command, Speech, without_pastes
 from keepfs.sources.transcript import Transcript
+from keepfs.text.messages import USER, WHOLE_CHARS
 
 _FIX_WITHIN = 6  # commands
 _COMMAND_CHARS = 300

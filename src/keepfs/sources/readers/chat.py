@@ -14,13 +14,10 @@ from keepfs.model.offers import Place, Settled
 from keepfs.sources.chat_exports import parts_of, without_markup
 from keepfs.sources.json_records import records
 from keepfs.sources.markdown import left_out
-from keepfs.sources.speech import WHOLE_CHARS, text_of
 from keepfs.sources.units import Fields, Found, ImportContext, Turn, as_list, as_map, unreadable
+from keepfs.text.messages import NOT_SPEECH, PIECE_CHARS, SPEAKERS, WHOLE_CHARS, text_of
 from keepfs.text.passages import passages
 
-_PIECE_CHARS = 8000
-_ROLES = {"user": "User", "human": "User", **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "Assistant")}
-_NOT_SPEECH = ("system", "developer", "tool", "function")
 _CONTENT_KEYS = ("content", "text", "value", "parts")
 _THREAD_KEYS = ("thread", "thread_id", "conversation_id", "session_id")
 _TIME_KEYS = ("timestamp", "created_at", "create_time", "created", "time", "date", "ts")
@@ -59,14 +56,14 @@ class Thread:
             if not isinstance(speaker, str) or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
                 if message.get("type") in (None, "message"):  # any other is a tool's call or result
                     yield place, unreadable('It is not a message, which needs a "role" and a "content".')
-            elif speaker.strip().lower() not in _NOT_SPEECH:
+            elif speaker.strip().lower() not in NOT_SPEECH:
                 yield from ((place, turn) for turn in self._turns(message, speaker.strip()))
 
     def _turns(self, message: dict[str, Any], role: str) -> Iterator[Any]:
         content = _first(message, _CONTENT_KEYS)
         said = text_of(as_map(content).get("parts") or content)
         name = message.get("name")
-        speaker = name if isinstance(name, str) and name.strip() else _ROLES.get(role.lower(), role)
+        speaker = name if isinstance(name, str) and name.strip() else SPEAKERS.get(role.lower(), role)
         speaker = re.sub(r"\s+", " ", speaker)
         at = _first(message, _TIME_KEYS) or self._started
         # A message with no id is identified by the conversation up to it, so a longer copy of a file adds only its end.
@@ -79,8 +76,8 @@ class Thread:
             "thread": thread,
             "created": at,
             "namespace": self._namespace,
-            "author": speaker if speaker not in _ROLES.values() else None,
-            "channel": "agent" if _ROLES.get(role.lower()) == "Assistant" else None,
+            "author": speaker if speaker not in SPEAKERS.values() else None,
+            "channel": "agent" if SPEAKERS.get(role.lower()) == "Assistant" else None,
         }
         if user := users.named_in(message) or self._user:
             fields |= {"namespace": None, "extra": {"user_id": user}}
@@ -109,7 +106,7 @@ def turns(key: str, speaker: str, said: str, fields: Fields) -> Iterator[Turn | 
         yield Turn(key=key, fields=fields | {"text": f"{speaker}: {text}"})
         return
     fields = {name: value for name, value in fields.items() if name != "id"}
-    for at, piece in enumerate(passages(text, _PIECE_CHARS)):
+    for at, piece in enumerate(passages(text, PIECE_CHARS)):
         more = {"text": f"{speaker}: {piece}", "position": fields["position"] + at}
         yield Turn(key=f"{key} {at}", fields=fields | more)
 

@@ -9,8 +9,8 @@ from keepfs.errors import InvalidInputError
 from keepfs.model import names
 from keepfs.sources import documents, transcript
 from keepfs.sources.readers.chat import turns
-from keepfs.sources.speech import ASSISTANT
 from keepfs.sources.units import Found, ImportContext, Turn, is_inside
+from keepfs.text.messages import ASSISTANT
 
 
 def read(path: str, context: ImportContext) -> Iterator[Found]:
