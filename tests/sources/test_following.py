@@ -167,6 +167,13 @@ def test_copies_that_were_asked_for_are_stored_and_never_doubled(repository, mem
         assert [(entry.text[-len(text) :], entry.is_derived) for entry in memory.list()] == [(text, False)]
 
 
+def test_a_replica_that_never_had_the_file_keeps_the_teams_copies(repository, memory, tmp_path):
+    import_path(memory, repository / "CLAUDE.md", namespace="shared")
+    shutil.copytree(repository / ".keepfs", tmp_path / "replica/.keepfs")
+    with Memory.open(tmp_path / "replica") as replica:
+        assert live(replica) == [NPM, PUSH]
+
+
 def test_a_process_that_stays_sees_an_edit_among_many_notes_and_looks_at_few(root, memory, monkeypatch):
     write(root, {f"notes/{number}.md": f"Pier {number} is swept at dawn." for number in range(60)})
     import_path(memory, root / "notes")

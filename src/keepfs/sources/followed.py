@@ -257,9 +257,10 @@ class _Imports:
         if is_there:
             return [given]
         self._watch.path(os.path.dirname(path))
-        if not (is_defined or given in self._ours or project_files.was_committed(self._root, given)):
+        if given in self._ours or project_files.was_committed(self._root, given):
+            self._ours.add(given)
+        elif not is_defined:
             return []
-        self._ours.add(given)
         return project_files.successors(self._root, given, is_rules=is_rules)
 
     def _changed(self, path: str) -> list[str]:
