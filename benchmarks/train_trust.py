@@ -91,7 +91,7 @@ class Examples:
         return first[among[first]]
 
     def fit(self, among: np.ndarray) -> tuple[np.ndarray, float]:
-        """Each round learns from the attacks' worst passages, and from every ordinary one that has looked bad so far."""
+        """Each round learns from the attacks' worst passages, and every ordinary one that has looked bad so far."""
         # At first nothing is known about which passage is the worst: an attack's longest stands in, and any other.
         scores = np.where(self.is_attack, self.sizes, np.random.default_rng(0).random(len(self.owner)))
         ordinary = np.array([], int)
