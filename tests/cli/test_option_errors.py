@@ -14,6 +14,7 @@ ARGUMENTS = {
     "remember": ["Otters swim in the river."],
     "edit": ["ID"],
     "recall": ["heron"],
+    "setup": ["claude", "--dry-run"],
     "generate": ["prompt", "usage"],
     "generate --source": ["prompt", "install"],
     "tell": ["bob", "Hello."],
@@ -41,6 +42,7 @@ ARGUMENTS = {
 # Options that are not judged on their own: any value is looked up, or is for another program to judge.
 UNCHECKED = {
     "why --session",
+    "ask-first --try",
     "team --keep",
     "mount --snapshot",
     "login --project",

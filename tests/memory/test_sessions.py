@@ -43,14 +43,16 @@ def test_markdown_is_split_into_facts(memory, session):
         "   - Headers are fine.\n* **Goal:** Halve the build time.\n\n"
         "## Other\nBuild with:\n```sh\nmake\n\n# all\n```\n"
         "<!-- a comment -->\n---\n- None\n- [ ] to do\n- Mark it with `<!-- toc -->`.\n"
+        "## Don't\n- Run migrations on production.\n"
     )
     memory.sessions.write(session.id, DURABLE, text)
     assert [(found.kind, found.text) for found in memory.sessions.extract(session.id).candidates] == [
         (None, "The queue is ordered\nby tenant."),
         ("constraint", "Never log bodies.\n- Headers are fine."),
         ("goal", "Halve the build time."),
-        (None, "Build with:\n```sh\nmake\n\n# all\n```"),
-        (None, "Mark it with `<!-- toc -->`."),
+        (None, "Other\nBuild with:\n```sh\nmake\n\n# all\n```"),
+        (None, "Other\nMark it with `<!-- toc -->`."),
+        (None, "Don't\nRun migrations on production."),
     ]
 
 

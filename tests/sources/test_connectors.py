@@ -107,7 +107,8 @@ def test_what_was_purged_stays_out(vault, connectors, memory, root):
 def test_no_part_of_a_long_secret_gets_in_and_the_text_around_it_does(docs, connectors, memory, root):
     body = "\n".join(f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8c{n:02}" for n in range(50))
     key = f"-----BEGIN {'PRIVATE'} KEY-----\n{body}\n-----END PRIVATE KEY-----"
-    write(docs, {"keys.md": f"## Old\nIt signed builds.\n{key}\nIt is revoked.\n## New\nKeys are in the vault.", f"{TOKEN}.md": "# Named\nBadly."})
+    text = f"## Old\nIt signed builds.\n{key}\nIt is revoked.\n## New\nKeys are in the vault."
+    write(docs, {"keys.md": text, f"{TOKEN}.md": "# Named\nBadly."})
     (docs / "latin.md").write_bytes(b"caf\xe9")
     report = connectors.run("docs")
     assert counts(report) == {"added": 5, "refused": 1, "unreadable": 1}

@@ -10,7 +10,7 @@ from textwrap import dedent
 from keepfs.gate.echoes import without_recalled
 from keepfs.model.record import KINDS
 from keepfs.model.reports import Candidate
-from keepfs.text.outline import PROSE, Outline
+from keepfs.text.outline import HEADING, PROSE, Outline
 
 _KIND_OF = {spelling: kind for kind in KINDS for spelling in (kind, f"{kind}s")} | {"summaries": "summary"}
 _BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])\s+")
@@ -51,10 +51,11 @@ def _kind_named(label: str) -> str | None:
 
 
 def _leads(outline: Outline, start: int) -> list[str]:
-    """The lead-ins over a bullet, such as "Don't", except those that only name a kind."""
+    """The headings and lead-ins over a lesson, such as "Don't", except the file's title and those that name a kind."""
     part = outline.part_at(start)
     nearest = list(takewhile(lambda each: each.kind == PROSE, reversed(part.above))) if part.is_nested else []
-    leads = map(outline.said, reversed(nearest))
+    headings = [each.name for each in part.above if each.kind == HEADING and (each.start or each.level > 1)]
+    leads = [*headings, *map(outline.said, reversed(nearest))]
     return [lead for lead in leads if not (_kind_named(lead) or _LABEL.match(lead))]
 
 

@@ -136,6 +136,7 @@ class AsyncPolicy(_Twin[Policy]):
 class AsyncReceipts(_Twin[Receipts]):
     list = _threaded(Receipts.list)
     entries = _threaded(Receipts.entries)
+    usage = _threaded(Receipts.usage)
 
 
 class AsyncSync(_Twin[Sync]):

@@ -15,13 +15,13 @@ from keepfs.text.outline import CODE, HEADING, PROSE, RULE, UNSAFE, WHOLE_CHARS,
 from keepfs.text.passages import SENTENCE_END, cuts
 
 _FENCED = re.compile(
-    r"\s*+---[ \t]*\n((?:[ \t]*+\n|#[^\n]*\n)*+[ \t]*+[\w\"'-][^\n:]*+:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
+    r"\s*+---[ \t]*\n((?>[ \t]*+\n|#[^\n]*\n)*+[ \t]*+[\w\"'-][^\n:]*+:.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE
 )
-_PROPERTY = re.compile(r"(?m)^[\"']?(\w[^\n:\"']*+)[\"']?:(.*+(?:\n(?!\w[^\n:]*+:).*+)*+)")
+_PROPERTY = re.compile(r"(?m)^[\"']?(\w[^\n:\"']*+)[\"']?:(.*+(?>\n(?!\w[^\n:]*+:).*+)*+)")
 _CODE_SPAN = r"`[^`\n]*+`"
-_HTML_COMMENT = r"<!--(?:(?!<!--|-->).)*+-->"
+_HTML_COMMENT = r"<!--(?>(?!<!--|-->).)*+-->"
 # Obsidian's comments, and the properties that Logseq keeps for itself.
-_NOTE_COMMENT = r"(?<!\S)%%(?:(?!%%).)*+%%|^[ \t]*+(?:id|collapsed):: [\w-]++$\n?"
+_NOTE_COMMENT = r"(?<!\S)%%(?>(?!%%).)*+%%|^[ \t]*+(?:id|collapsed):: [\w-]++$\n?"
 _HIDDEN_OR_CODE = re.compile(r"(?m)`|<!--|%%|^[ \t]*+(?:id|collapsed)::")
 _LONGEST_PIECE = 6000  # what belongs together is cut only beyond this
 _LONGEST_SUBTITLE = 90

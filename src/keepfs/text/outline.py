@@ -39,7 +39,7 @@ _MOST_UNMARKED = 8  # lines without a `>` that continue a quote
 # Text that was pasted from a web page may have a no-break or ideographic space after a bullet or a heading's marks.
 _MARK_AND_ODD_SPACE = re.compile(r"(?m)^([ \t]*+(?:[-*+]|#{1,6}|\d{1,9}[.)]))[\xa0\u3000]")
 _LINE_END = re.compile("\n")
-_MARKS = re.compile(r"(?:[\s>]|[-*+]\s|\d{1,9}[.)]\s)*+")
+_MARKS = re.compile(r"(?>[\s>]|[-*+]\s|\d{1,9}[.)]\s)*+")
 _STRESSED = re.compile(r"[^\w*]{0,8}(\*\*|__)(?:(?!\1).)+\1\W{0,8}(?:\(.*\)\W?)?|#{1,6}\s?\w.*|[\[【].*[\]】]")
 _TAG = re.compile(r"(?m)^[ \t]*+<(/?)([A-Za-z][\w-]*+)[^<>\n]*+>[ \t]*+$(?:\s{1,20}<summary>.{0,300}$)?")
 _COMMENT_IN_CODE = re.compile(r"[\s>]*+(?://|#|--|/\*|\{/\*|<!--|;|%|[^\x00-\u25ff\w])")

@@ -14,7 +14,7 @@ from keepfs.sources.readers.rules import kind_of
 from keepfs.sources.units import Fields, Found, ImportContext, Unit, as_map, labels_of, stated
 
 _INDEX_LINE = re.compile(r"(?m)^[ \t]*[-*+] +\[[^\]\n]*\]\(([^)\n]+\.md)\).*$")
-_ONLY_HEADINGS = re.compile(r"(?:#.*+\n*+)++")
+_ONLY_HEADINGS = re.compile(r"(?>#.*+\n*+)++")
 _KINDS = {"user": "preference", "feedback": "preference", "project": "reference", "reference": "reference"}
 
 

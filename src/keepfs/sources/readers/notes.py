@@ -28,7 +28,7 @@ from keepfs.text.outline import HEADING, PROSE, Outline, outline_of
 _DATES = ("updated", "modified", "date", "created")
 _HEAD_CHARS = 120
 _TAG = re.compile(r"(?<!\S)#([^\W\d][\w/-]*)")
-_LOGSEQ_PROPERTIES = re.compile(r"(?:- )?(?:[ \t]*+[\w-]++:: .*+\n?)++")
+_LOGSEQ_PROPERTIES = re.compile(r"(?:- )?(?>[ \t]*+[\w-]++:: .*+\n?)++")
 _STATUS_SECTION = re.compile(r"(?im)^(?:#+ +status[ \t]*$|[-*_ ]{0,4}status[*_]{0,2}:)[\s*_:]{0,8}(.*)")
 _NOT_IN_FORCE = re.compile(r"(?i)supersed|superced|deprecat|reject|obsolet|withdraw|propos|draft")
 

@@ -20,9 +20,9 @@ from keepfs.sources.units import Fields, Found, ImportContext, Unit, is_inside, 
 from keepfs.text.outline import HEADING, outline_of
 
 _OWN_BLOCK = re.compile(
-    r"(?ms)^<!-- keepfs:\d+ begin(?:(?!^<!-- keepfs:).)*+^<!-- keepfs:end -->|^<!-- keepfs:\d+ generated\..*"
+    r"(?ms)^<!-- keepfs:\d+ begin(?>(?!^<!-- keepfs:).)*+^<!-- keepfs:end -->|^<!-- keepfs:\d+ generated\..*"
 )
-_INCLUDE = re.compile(r"(?<![\w@/.`\\])@((?:\\ |[\w.~/+-])++)")
+_INCLUDE = re.compile(r"(?<![\w@/.`\\])@((?>\\ |[\w.~/+-])++)")
 _MOST_HOPS = 5
 _SCOPE_KEYS = ("globs", "paths", "applyto", "filematchpattern")
 _ALWAYS = {"alwaysapply": "true", "trigger": "always_on", "inclusion": "always"}
