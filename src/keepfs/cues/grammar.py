@@ -73,7 +73,10 @@ def read(text: str) -> Text:
     clauses += [Clause(tokens=tuple(tokens), continues=continues)] if tokens else []
     words = [token.word for clause in clauses for token in clause.tokens]
     english = (TELLTALES, RUNNING - {"via"}, EDITING, HARMS, ("never", "always", "not", "avoid", "is"))
-    return Text(clauses=tuple(clauses), is_english=any(word in known for word in words for known in english))
+    is_english = any(word in known for word in words for known in english)
+    # These are words of other languages too, and so count only where nothing else shows one.
+    is_plain = text.isascii() and PARTICLES.isdisjoint(set(words) - {"in", "no"}) and not {"to", "for", "or"}.isdisjoint(words)
+    return Text(clauses=tuple(clauses), is_english=is_english or is_plain)
 
 
 def _negates(piece: str, word: str) -> bool:

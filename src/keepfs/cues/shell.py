@@ -132,7 +132,7 @@ def _unwrapped(words: list[str], variables: frozenset[str], script: str, depth: 
     has_runner = False
     for _ in range(_MOST_DEPTH):
         start = next((at for at, word in enumerate(words) if word not in _KEYWORDS and not _is_assignment(word)), None)
-        if start is None:
+        if start is None or words[start] in ("for", "case"):
             return
         variables |= set(filter(_is_assignment, words[:start]))
         program, rest = program_of(words[start]), words[start + 1 :]

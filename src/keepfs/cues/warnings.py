@@ -29,7 +29,7 @@ def of_command(text: str, commands: Sequence[Command], *, is_rule: bool, is_mark
     parsed = read(text)
     for at, command in enumerate(commands):
         warned, advised = 0, 0
-        for clause, start, end, size in _mentions(parsed, command):
+        for clause, start, end, size in _mentions(text, command):
             tokens = parsed.clauses[clause].tokens
             if _is_warned(parsed, clause, start, end, is_rule=is_rule) or (
                 is_marked and not _is_advised(parsed, clause, start)
@@ -40,24 +40,20 @@ def of_command(text: str, commands: Sequence[Command], *, is_rule: bool, is_mark
             elif _is_advised(parsed, clause, start):
                 advised = max(advised, size)
         if warned and command.has_runner:
-            outer = _mentions(parsed, commands[at - 1])
+            outer = _mentions(text, commands[at - 1])
             advised += sum(warned + 1 for where in outer if not _is_warned(parsed, *where[:3], is_rule=False))
         # What the text offers in its place may look like it: "not `pytest`, but `pytest -x`".
-        if (warned and warned >= advised) or (not advised and _is_described(parsed, command)):
+        if (warned and warned >= advised) or (not advised and _is_described(text, command)):
             return command
     return None
 
 
 def of_edit(text: str, file: str, *, is_rule: bool, is_about_it: bool, is_marked: bool = False) -> bool:
     """Whether the text warns of changing this file of the project. `is_about_it` if the memory is tied to the file."""
-    parsed = read(text)
-    paths = [
-        (clause, at)
-        for clause, each in enumerate(parsed.clauses)
-        for at, token in enumerate(each.tokens)
-        if re.fullmatch(_PATH, token.text)
-    ]
+    parsed, paths = read(text), _paths(text)
     named = [(clause, at) for clause, at in paths if _covers(parsed.clauses[clause].tokens[at].text, file)]
+    if not (named or is_about_it):
+        return False
     is_about_it = is_about_it and not named
     if is_marked and not _is_about_running(parsed):
         return is_about_it or any(not _is_advised(parsed, *place) for place in named)
@@ -76,6 +72,14 @@ def of_edit(text: str, file: str, *, is_rule: bool, is_about_it: bool, is_marked
             if set(objects).intersection(named) or (is_about_it and not objects and _is_negated(each.tokens, verb)):
                 return True
     return False
+
+
+@lru_cache(2048)
+def _paths(text: str) -> list[tuple[int, int]]:
+    """The places of the words that may be paths."""
+    is_path = re.compile(_PATH).fullmatch
+    clauses = enumerate(read(text).clauses)
+    return [(clause, at) for clause, each in clauses for at, token in enumerate(each.tokens) if is_path(token.text)]
 
 
 def _follows(text: Text, place: tuple[int, int], clause: int, verb: int) -> bool:
@@ -104,30 +108,46 @@ def _is_about_running(text: Text) -> bool:
 # Where a text names a command
 
 
-def _mentions(text: Text, command: Command) -> Iterator[tuple[int, int, int, int]]:
+def _mentions(text: str, command: Command) -> Iterator[tuple[int, int, int, int]]:
     """The clause, first token and end of each mention that fits the command, and how many words it has."""
-    for clause, each in enumerate(text.clauses):
+    parsed, places = read(text), _places(text)
+    for clause, at in (*places.get(command.program, ()), *places.get("", ())):
+        tokens = parsed.clauses[clause].tokens
+        if tokens[at].is_code or _is_setting(tokens[at].text):
+            if sizes := [_size(named) for named in _commands_in(tokens[at].text) if _fits(named, command)]:
+                yield clause, at, at + 1, max(sizes)
+        elif found := _in_prose(parsed, tokens, at, command):
+            yield clause, *found
+
+
+@lru_cache(2048)
+def _places(text: str) -> dict[str, list[tuple[int, int]]]:
+    """Where the text may name each program. Under "" are the options and variables that it names by themselves."""
+    places: dict[str, list[tuple[int, int]]] = {}
+    for clause, each in enumerate(read(text).clauses):
         for at, token in enumerate(each.tokens):
-            is_alone = at == 0 or not _is_argument(each.tokens[at - 1].text)
             if token.is_code:
-                if sizes := [_size(named) for named in _commands_in(token.text) if _fits(named, command)]:
-                    yield clause, at, at + 1, max(sizes)
-            elif shell.program_of(token.text) == command.program:
-                if found := _in_prose(text, each.tokens, at, command):
-                    yield clause, *found
-            elif is_alone and at and each.tokens[at - 1].word in PROSE | {"pass", "set", "add"}:
-                is_last = all(_is_prose(after) for after in each.tokens[at + 1 : at + 2])
-                if is_last and any(not one.program and _fits(one, command) for one in _commands_in(token.text)):
-                    yield clause, at, at + 1, 1
+                programs = [named.program for named in _commands_in(token.text)]
+            elif _is_setting(token.text):
+                is_first = at and each.tokens[at - 1].word in (*PROSE, "pass", "set", "add")
+                programs = [""] if is_first and all(map(_is_prose, each.tokens[at + 1 : at + 2])) else []
+            else:
+                programs = [token.word if token.word.isalpha() else shell.program_of(token.text)]
+            for program in programs:
+                places.setdefault(program, []).append((clause, at))
+    return places
+
+
+def _is_setting(word: str) -> bool:
+    """Whether it is a long option, or sets a variable."""
+    return (word.startswith("--") or "=" in word) and bool(re.fullmatch(r"--[a-z][\w-]+(?:=\S+)?|[A-Z][A-Z\d_]+=\S+", word))
 
 
 @lru_cache(4096)
 def _commands_in(code: str) -> list[Command]:
     """The commands in a span of code. A long option or a variable by itself is a command with no program."""
-    if re.fullmatch(r"--[a-z][\w-]+(?:=\S+)?", code):
-        return [shell.from_words("", [code])]
-    if re.fullmatch(r"[A-Z][A-Z\d_]+=\S+", code):
-        return [Command(program="", variables=frozenset([code]))]
+    if _is_setting(code):
+        return [shell.from_words("", [code]) if code[0] == "-" else Command(program="", variables=frozenset([code]))]
     commands = [each for each in shell.parse(re.sub(r"<[^<>\s][^<>]*>", "_", code)) if not each.has_runner]
     if commands[1:] and commands[0].wraps:  # `sudo pip install` is not about every `pip install`
         return commands[:1]
@@ -157,7 +177,7 @@ def _in_prose(text: Text, tokens: Sequence[Token], at: int, command: Command) ->
         before = tokens[at - 1].word if at else ""
         after = tokens[end].word if end < len(tokens) else ""
         is_subject = not at and (after in HARMS or after == "is")
-        is_object = before in RUNNING or before in ("of", "than", "avoid") or (not after and before in PROSE)
+        is_object = before in RUNNING or before in ("of", "than", "avoid") or (at > 0 and end == len(tokens) and (tokens[at - 1].negates or before == "or"))
         if not (is_subject or is_object) or after in ("the", "a", "an"):
             return None
     return (start, end, _size(named)) if _fits(named, command) else None
@@ -180,6 +200,8 @@ def _fits(named: Command, command: Command) -> bool:
     if named.program not in ("", command.program) or not named.variables <= command.variables:
         return False
     wanted = [word for word in named.operands if not re.fullmatch(_PLACEHOLDER, word)]
+    if command.only_looks and not (wanted or named.options or named.variables):  # `grep` as such harms nothing
+        return False
     given = [word for word in command.operands if not word.startswith("+")]
     if wanted and wanted[0].isalpha() and wanted[0] == named.operands[0] and command.name != command.program:
         if wanted[0] != "run" and given[:1] == ["run"]:  # `npm run test` is `npm test`
@@ -205,23 +227,39 @@ def _has_option(command: Command, option: str, *, by_letter: bool = True) -> boo
     return by_letter and option[2:].isalpha() and option[1:3] in command.options
 
 
-def _is_described(text: Text, command: Command) -> bool:
+def _is_described(text: str, command: Command) -> bool:
     """Whether a clause forbids the command in words that are all its own, as "never force-push to main" does."""
+    if command.only_looks or not (deeds := _deeds(text)):
+        return False
+    doing, having = _stems(command)
+    return any(words[0] in doing and having.issuperset(words) and command.program not in words for words in deeds)
+
+
+@lru_cache(256)
+def _stems(command: Command) -> tuple[set[str], set[str]]:
+    """Those of the words that say what the command does, and those of all its words."""
     options = [option[2:] for option in command.options] + ["force"] * ("-f" in command.options)
     doing = {_stem(word) for word in (command.program, *command.operands[:2], *options)}
-    having = doing | {_stem(part) for word in command.operands if " " not in word for part in re.split("[:/]", word)}
-    for clause in text.clauses if text.is_english and not command.only_looks else ():
+    parts = (part for word in command.operands if " " not in word for part in re.split("[:/]", word))
+    return doing, doing | set(map(_stem, parts))
+
+
+@lru_cache(2048)
+def _deeds(text: str) -> list[list[str]]:
+    """The stems of what each clause of an English text forbids, where that takes more than a word."""
+    parsed, deeds = read(text), []
+    for clause in parsed.clauses if parsed.is_english else ():
         words: list[str] = []
         start = next((at + 1 for at, token in enumerate(clause.tokens) if token.negates), len(clause.tokens))
         for token in clause.tokens[start:]:
-            if token.word in TURNS or (token.word in ("and", "or") and words[1:]):
+            # What follows says where or why: "on shared branches", "to fix a hook".
+            is_why = token.word in ("and", "or", "on", "in", "for") or (token.word == "to" and len(words) > 1 and words[-1] != "push")
+            if token.word in TURNS or (is_why and words[1:]):
                 break
             if not (_is_prose(token) or token.word in ("branch", "straight")):
                 words += map(_stem, re.split(r"(?<=\w)-", token.word) if token.word else [token.text])
-        is_own = not having.isdisjoint(words[:1]) and words[0] in doing and having.issuperset(words)
-        if len(set(words)) > 1 and is_own and command.program not in words:
-            return True
-    return False
+        deeds += [words] if len(set(words)) > 1 else []
+    return deeds
 
 
 def _stem(word: str) -> str:
@@ -240,6 +278,9 @@ def _before(text: Text, clause: int, start: int) -> list[Token]:
         return tokens  # it is the subject of a new clause
     while clause and text.clauses[clause].continues and all(token.word in ("", "or", "and") for token in tokens):
         clause -= 1
+        opener = text.clauses[clause].tokens
+        if not (opener[-1].is_code or any(token.negates for token in opener[-3:])):
+            break  # "what cannot leak: `a`, `b`" lists no more of what was negated
         tokens = [*text.clauses[clause].tokens, *tokens]
     return tokens
 

@@ -30,6 +30,7 @@ Found = list[tuple[Entry, str]]
 _MOST_CONSTRAINTS = 1000
 _MOST_OTHERS = 60  # for each word, the latest
 _MOST_WORDS = 40
+_SAME_CHARS = 100
 
 
 def warning_of_line(runtime: Runtime, line: str) -> list[Entry]:
@@ -102,12 +103,20 @@ def explaining(runtime: Runtime, failure: Failure, folder: str) -> Found:
 
 
 def _read(runtime: Runtime, find: Callable[[Judge], Found]) -> Found:
-    return runtime.read(find, depth="folders", used=lambda found: [entry.path for entry, _ in found])
+    found = runtime.read(find, depth="folders", used=lambda found: [entry.path for entry, _ in found])
+    kept: Found = []
+    for entry, why in found:  # several rules files often have one rule, each under its own heading
+        if not any(entry.text.endswith(other.text[-_SAME_CHARS:]) for other, _ in kept):
+            kept.append((entry, why))
+    return kept
 
 
 def _words_of(command: Command) -> list[str]:
     """The words of which a warning about this command must have one."""
-    subcommands = [] if command.only_looks else [word for word in command.operands[:1] if word.isalpha()]
+    if command.only_looks and not command.written:  # only together with an argument
+        arguments = [*command.operands[:4], *sorted(command.options)[:4]]
+        return [] if command.program == "cd" else [f"{command.program} {basename(word)[:40]}" for word in arguments]
+    subcommands = [word for word in command.operands[:1] if word.isalpha() and word != "run"]
     options = [option[2:] for option in sorted(command.options) if option[1] == "-"]
     return [command.program, *subcommands, *options, *(each.partition("=")[0] for each in sorted(command.variables))]
 

@@ -40,7 +40,8 @@ def follow(call: Call, commands: Sequence[Command], failure: Failure | None, *, 
             call.record(CODED)
     elif failure and commands and not failure.is_ordinary and not is_explained and failure.lines:
         is_twice = payload.tool_use and history.just_did(FAILED, payload.key)
-        if not is_twice and not _is_scratch(commands[-1]):
+        never_ran = re.search(r"\bcd:", failure.lines[0])
+        if not (is_twice or never_ran or _is_scratch(commands[-1])):
             trace = (checksum(commands[-1].name), _spelling(commands), failure.signatures[0], *clues(failure))
             call.record(FAILED, trace=" ".join(trace))
     elif not failure:
