@@ -239,3 +239,18 @@ def test_a_hand_over_is_shown_and_removed(ui, root, keepfs):
     after = words(client.post("/handover/remove", data={"csrf": csrf_of(page)}))
     assert ("The hand-over is removed." in after, "backoff" in after) == (True, False)
     assert "since removed" in words(client.get("/receipts"))
+
+
+@pytest.mark.slow
+def test_a_person_marks_a_constraint_and_sees_what_hooks_told(ui, root, keepfs):
+    rule = keepfs.json("remember", "--kind", "constraint", "Never run `make clean`.", "--local")["id"]
+    keepfs("remember", "Invoices are rounded half up.")
+    client = visit(ui(root))
+    assert "No receipts yet" in words(client.get("/usage"))
+    client.post(f"/memory/{rule}/ask-first", data={"csrf": csrf_of(client.get(f"/memory/{rule}"))})
+    assert "Stop asking first" in words(client.get(f"/memory/{rule}"))
+    for session in "abc":
+        payload = f'{{"session_id": "{session}", "tool_input": {{"command": "make clean"}}}}'
+        assert '"ask"' in keepfs("hook", "claude", "PreToolUse", stdin=payload).stdout
+    often, never = words(client.get("/usage")).split("Never told in that time")
+    assert ("make clean" in often, "Share with the team" in often, "Invoices" in never) == (True, True, True)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
+from math import log2
 
 from keepfs.cues.grammar import COMMONPLACE, MOST_CHARS, TROUBLE
 from keepfs.cues.shell import Command, basename
@@ -25,6 +26,8 @@ _LINE_CHARS = 300
 _MOST_LINES = 12
 _LAST_LINES = 3
 _MOST_CLUES = 8
+_NEAR = 25  # words
+_RARE_CHARS = 16
 
 # A line by which a program says that it has failed, as opposed to one that only has such a word in it.
 _VERDICT = r"""(?x)
@@ -49,6 +52,12 @@ _ORDINARY = r"""(?xm)
     | ^\s*\d+:\d+\s+error | \b(?:Syntax|Indentation|Name)Error\b | ^Would\sreformat
 """
 _WORD = r"[^\W_]+(?:(?:[-_.'@/\\]|::)+[^\W_]+)*"
+# The shell's own name, and a place in a file.
+_PLACE = r"""(?x)
+    ^(?:(?:/\S*/)?(?:ba|z|da)?sh|\(eval\)):(?:\sline\s\d+:|\s?\d+:)?
+    | (?<!\S)\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))+:?(?=\s|$)
+"""
+_SCRIPT_CHANGE = r"(?<=[ -~])(?=[^ -\u0dff])|(?<=[^ -\u0dff])(?=[ -~])"
 _CODE = r"E[A-Z]{5,}|[A-Z]+_[A-Z_]{4,}|[A-Z]{1,4}-?\d{3,5}"
 _QUOTED = r"""`([^`\n]+)`|"([^"\n]+)"|[“„«「]([^”“»」\n]+)|(?<!\w)'([^\n]+?)'(?!\w)"""
 
@@ -129,91 +138,135 @@ def _lines(output: str) -> list[str]:
 @lru_cache(2048)
 def words(text: str) -> tuple[Word, ...]:
     """The words of an error, or of a text that may quote one. Of a path only the last name is left."""
-    text = re.sub(
-        r"^(?:\S*sh|\(eval\)):(?: line \d+:|\d+:| \d+:)?|(?<!\S)\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))+:?(?= |$)",
-        " ",
-        text,
-    )
+    text = re.sub(_SCRIPT_CHANGE, " ", re.sub(_PLACE, " ", text.replace("’", "'")))
     found = []
-    for match in re.finditer(
-        _WORD, re.sub(r"(?<=[ -~])(?=[^ -\u0dff])|(?<=[^ -\u0dff])(?=[ -~])", " ", text.replace("’", "'"))
-    ):
-        piece = match[0]
-        if is_unspaced(piece[0]):
-            found += [Word(text=one + other, weight=0.5) for one, other in pairwise(piece)]
+    for match in re.finditer(_WORD, text):
+        if is_unspaced(match[0][0]):
+            found += [Word(text=one + other, weight=0.5) for one, other in pairwise(match[0])]
             continue
-        name = basename(piece)
-        word = name.lower() if name.isascii() else unaccented(name).lower()
-        is_name = not piece.replace("'", "").isalpha() or match.string[match.start() - 1 : match.start()] in ("'", '"')
-        if word in COMMONPLACE or re.fullmatch(r"\w+(?:error|exception)", word):
-            weight, is_name = 0.5 if word in COMMONPLACE else 1, False
-        elif word in STOP_WORDS or len(word) < 2 or (word.isdigit() and len(word) not in (3, 4, 5)):
-            weight, is_name = 0, False
-        else:
-            weight = 3 if re.fullmatch(_CODE, piece) else 1.5 if is_name else 1
-        found.append(Word(text=word, weight=weight, is_name=is_name and weight < 3))
+        before, after = text[max(0, match.start() - 40) : match.start()], text[match.end() : match.end() + 2]
+        is_field = before.rstrip("./ ")[-1:] in ("", ":") and after in ("", ": ")  # as both are in `cd: src: ...`
+        is_quoted = before.rstrip("./@")[-1:] in ("'", '"') and after[:1] in ("'", '"')
+        found.append(_word(match[0], is_set_off=is_field or is_quoted))
     return tuple(found)
+
+
+def _word(piece: str, *, is_set_off: bool) -> Word:
+    name = basename(piece)
+    text = name.lower() if name.isascii() else unaccented(name).lower()
+    if text in COMMONPLACE:
+        return Word(text=text, weight=0.5)
+    if text in STOP_WORDS or len(text) < 2 or (text.isdigit() and len(text) not in (3, 4, 5)):
+        return Word(text=text, weight=0)
+    if re.fullmatch(_CODE, piece):
+        return Word(text=text, weight=3)
+    if text.endswith(("error", "exception")) or not (is_set_off or not piece.replace("'", "").isalpha()):
+        return Word(text=text, weight=1)
+    return Word(text=text, weight=2.5 if len(text) >= _RARE_CHARS else 1.5, is_name=True)
 
 
 def score(text: str, failure: Failure) -> float:
     """How surely the text is about this failure. It explains it from `EXPLAINS_AT` on."""
-    text = text[:MOST_CHARS]
-    said = words(text)
-    known = {word.text for word in said}
-    typed = {
-        word.text for c in failure.commands for word in words(" ".join((c.program, *c.operands, *c.options))[:1000])
-    }
-    names_command = any(all(word.text in known for word in words(command.name)) for command in failure.commands)
-    is_of_trouble = not TROUBLE.isdisjoint(known) or not text.isascii() or len(STOP_WORDS.intersection(known)) < 2
-    quoted = [[word.text for word in words("".join(span))] for span in re.findall(_QUOTED, text)]
+    said, places = _indexed(text[:MOST_CHARS])
     best = 0.0
     for line in map(words, failure.lines):
-        weights = {word.text: word.weight for word in line if word.text in known}
-        if not any(weight for word, weight in weights.items() if word not in typed):
-            continue
-        run, is_other = _longest_run(said, line, quoted)
-        in_a_row = {word.text: word.weight for word in run} if len(run) > 1 else {}
-        points = sum(min(weight, 1) if word in typed else weight for word, weight in in_a_row.items())
-        share = points / sum({word.text: word.weight for word in line}.values())
-        apart = [
-            weight for word, weight in weights.items() if word not in in_a_row and word not in typed and weight >= 1
-        ]
-        points += sum(weight if weight >= 3 else 0.6 * weight for weight in apart)
-        is_quote = len(run) > 1 and (share >= 0.5 or [word.text for word in run] in quoted)
-        has_complaint = any(word.weight == 0.5 or word.weight >= 3 for word in run)
-        has_code = any(weight >= 3 for word, weight in weights.items() if word not in typed)
-        if is_other or not (is_of_trouble or has_code or (is_quote and has_complaint)):
-            continue
-        points += is_quote + (names_command and (is_quote or has_complaint))
-        best = max(best, points if is_quote or has_complaint else 0.75 * points)
-    return best
+        if sum(word.weight for word in line if word.text in places) >= 1 and (run := _longest_run(said, places, line)):
+            best = max(best, _points(text[:MOST_CHARS], line, run, failure))
+    # A long text has some words of any error by chance, and work in progress seldom needs a memory.
+    return best - max(0, log2((len(said) + 1) / (2 * _NEAR))) - failure.is_ordinary / 2
 
 
-def _longest_run(said: Sequence[Word], line: Sequence[Word], quoted: list[list[str]]) -> tuple[Sequence[Word], bool]:
-    """The weightiest words that both have in a row, and whether the text quotes that message about something else."""
+class _Run(Value):
+    """Words that a text and an error have in a row."""
+
+    in_text: int
+    in_line: int
+    size: int
+
+
+@lru_cache(2048)
+def _indexed(text: str) -> tuple[tuple[Word, ...], dict[str, list[int]]]:
     places: dict[str, list[int]] = {}
-    for at, word in enumerate(said):
+    for at, word in enumerate(said := words(text)):
         places.setdefault(word.text, []).append(at)
-    best, start, other, size = 0.0, 0, 0, 0
+    return said, places
+
+
+def _longest_run(said: Sequence[Word], places: dict[str, list[int]], line: Sequence[Word]) -> _Run | None:
+    best, found = 0.0, None
     for at, word in enumerate(line):
-        for place in places.get(word.text, ())[:20]:
-            pairs = enumerate(zip(line[at:], said[place:], strict=False))
-            length = next((n for n, (a, b) in pairs if a.text != b.text), min(len(line) - at, len(said) - place))
-            if (weight := sum(each.weight for each in line[at : at + length])) > best:
-                best, start, other, size = weight, at, place, length
-    run = line[start : start + size]
-    texts = {word.text for word in line}
+        for place in places.get(word.text, ())[:10]:
+            size, weight = 0, 0.0
+            while (
+                at + size < len(line) and place + size < len(said) and line[at + size].text == said[place + size].text
+            ):
+                size, weight = size + 1, weight + (line[at + size].weight or 0.25)
+            weight /= 1 if size > 1 else 2  # a word by itself counts wherever it stands
+            if weight > best:
+                best, found = weight, _Run(in_text=place, in_line=at, size=size)
+    return found
 
-    def differs(ours: Sequence[Word], theirs: Sequence[Word], edge: Word) -> bool:
-        if not (ours and theirs) or ours[0].text in texts or ours[0].text.isdigit() or not theirs[0].weight:
-            return False
-        is_quoted = any({ours[0].text, edge.text} <= set(span) for span in quoted)
-        return theirs[0].text not in places and (ours[0].is_name or (is_quoted and ours[0].weight >= 1))
 
-    if size < 2 or any(word.is_name for word in run):
-        return run, False
-    after = differs(said[other + size :], line[start + size :], run[-1])
-    return run, after or (differs(said[:other][::-1], line[:start][::-1], run[0]) and not said[other - 1].is_name)
+def _points(text: str, line: Sequence[Word], run: _Run, failure: Failure) -> float:
+    """The weight of the run, and of what speaks for it within a sentence or two."""
+    said = words(text)
+    around = [word.text for word in said[max(0, run.in_text - _NEAR) : run.in_text + run.size + _NEAR]]
+    near, typed = set(around), _typed(failure.commands)
+    shared = line[run.in_line : run.in_line + run.size]
+    common = {word.text: word for word in line if word.text in near}.values()
+    if not any(word.weight for word in common if word.text not in typed):
+        return 0  # the output only echoes the command
+    quoted = [[word.text for word in words("".join(span))] for span in re.findall(_QUOTED, text)]
+    has_complaint = any(word.weight in (0.5, 3) or word.text.endswith("error") for word in shared)
+    is_introduced = not TROUBLE.isdisjoint(word.text for word in said[max(0, run.in_text - 4) : run.in_text])
+    is_quote = run.size > 1 and (
+        2 * sum(word.weight for word in shared) >= sum(word.weight for word in line)
+        or [word.text for word in shared] in quoted
+    )
+    is_in_english = len(STOP_WORDS & near) > 1
+    if is_in_english and TROUBLE.isdisjoint(near) and not has_complaint:
+        return 0
+    names = (" ".join(word.text for word in words(command.name)) for command in failure.commands)
+    named = [name for name in names if f" {name} " in f" {' '.join(around)} "]
+    subjects = [word.text in near for word in line if word.is_name]
+    if not any(word.weight >= 1 and not word.is_name for word in shared) and all(w.weight < 2.5 for w in common):
+        # Only commonplaces and short names: it must be about the same things, or about this very command.
+        is_same = bool(subjects) and subjects[-1]
+        if not (is_same or any(" " in name or not subjects for name in named)) and text.isascii():
+            return 0
+    if _is_of_another(said, line, run, quoted):
+        return 0
+    points = sum(word.weight or 0.25 for word in {word.text: word for word in shared}.values())
+    points += sum(
+        word.weight * (1 if word.is_name or word.weight == 3 else 0.5) for word in common if word not in shared
+    )
+    if not (is_quote or has_complaint or is_introduced):
+        return 0.6 * points
+    return points + 0.5 * (is_quote + is_introduced) + bool(named) * (1 if has_complaint else 0.5)
+
+
+@lru_cache(8)
+def _typed(commands: tuple[Command, ...]) -> set[str]:
+    """The words of the commands, which an output may only echo."""
+    return {word.text for c in commands for word in words(" ".join((c.program, *c.operands, *c.options))[:1000])}
+
+
+def _is_of_another(said: Sequence[Word], line: Sequence[Word], run: _Run, quoted: list[list[str]]) -> bool:
+    """Whether the text has the same message about something else, such as another module that is not found."""
+    if run.size < 2 or any(word.is_name for word in line[run.in_line : run.in_line + run.size]):
+        return False
+    in_text, in_line = {word.text for word in said}, {word.text for word in line}
+    for step, at, other in (
+        (1, run.in_text + run.size, run.in_line + run.size),
+        (-1, run.in_text - 1, run.in_line - 1),
+    ):
+        if 0 <= at < len(said) and 0 <= other < len(line):
+            ours, theirs = said[at], line[other]
+            is_quoted = ours.weight >= 1 and any({ours.text, said[at - step].text} <= set(span) for span in quoted)
+            is_specific = (is_quoted or (ours.is_name and step > 0)) and not ours.text.isdigit()
+            if is_specific and theirs.weight and ours.text not in in_line and theirs.text not in in_text:
+                return True
+    return False
 
 
 def clues(failure: Failure) -> list[str]:

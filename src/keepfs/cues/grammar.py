@@ -75,7 +75,8 @@ def read(text: str) -> Text:
     english = (TELLTALES, RUNNING - {"via"}, EDITING, HARMS, ("never", "always", "not", "avoid", "is"))
     is_english = any(word in known for word in words for known in english)
     # These are words of other languages too, and so count only where nothing else shows one.
-    is_plain = text.isascii() and PARTICLES.isdisjoint(set(words) - {"in", "no"}) and not {"to", "for", "or"}.isdisjoint(words)
+    is_foreign = re.search(r"[^\W\x00-\x7f]", text) or not PARTICLES.isdisjoint(set(words) - {"in", "no"})
+    is_plain = not (is_foreign or {"to", "for", "or"}.isdisjoint(words))
     return Text(clauses=tuple(clauses), is_english=is_english or is_plain)
 
 

@@ -80,7 +80,7 @@ class Command(Value):
         """The program and its subcommand or script, which stay the same while a person tries other options."""
         words = [word for word in self.operands[:2] if word != "run"] if self.program in _WITH_SUBCOMMANDS else []
         is_interpreter = self.program in ("python", "node", "ruby", "php", "bun", "mix", *_SHELLS)
-        words = [basename(word) for word in self.operands] if is_interpreter else words
+        words = [basename(word) for word in self.operands if word != "run"] if is_interpreter else words
         return " ".join([self.program, *words[:1]])
 
     @property

@@ -69,7 +69,9 @@ def of_edit(text: str, file: str, *, is_rule: bool, is_about_it: bool, is_marked
             is_unsaid = not rest or rest[0] in ("it", "them", "this", "these", "by") or rest[0].endswith("ly")
             if not objects and is_unsaid:  # "`gen.py` is generated. Never edit it."
                 objects = [place for place in paths if place < (clause, verb)][:1]
-            if set(objects).intersection(named) or (is_about_it and not objects and _is_negated(each.tokens, verb)):
+            is_forbidden = any(token.negates for token in each.tokens[max(0, verb - 3) : verb])
+            is_of_files = is_unsaid or each.tokens[verb].word.startswith(("edit", "modif", "touch", "hand"))
+            if set(objects).intersection(named) or (is_about_it and not objects and is_forbidden and is_of_files):
                 return True
     return False
 
@@ -132,7 +134,11 @@ def _places(text: str) -> dict[str, list[tuple[int, int]]]:
                 is_first = at and each.tokens[at - 1].word in (*PROSE, "pass", "set", "add")
                 programs = [""] if is_first and all(map(_is_prose, each.tokens[at + 1 : at + 2])) else []
             else:
-                programs = [token.word if token.word.isalpha() else shell.program_of(token.text)]
+                programs = (
+                    []
+                    if len(token.text) < 2
+                    else [token.word if token.word.isalpha() else shell.program_of(token.text)]
+                )
             for program in programs:
                 places.setdefault(program, []).append((clause, at))
     return places
@@ -140,7 +146,9 @@ def _places(text: str) -> dict[str, list[tuple[int, int]]]:
 
 def _is_setting(word: str) -> bool:
     """Whether it is a long option, or sets a variable."""
-    return (word.startswith("--") or "=" in word) and bool(re.fullmatch(r"--[a-z][\w-]+(?:=\S+)?|[A-Z][A-Z\d_]+=\S+", word))
+    return (word.startswith("--") or "=" in word) and bool(
+        re.fullmatch(r"--[a-z][\w-]+(?:=\S+)?|[A-Z][A-Z\d_]+=\S+", word)
+    )
 
 
 @lru_cache(4096)
@@ -177,7 +185,11 @@ def _in_prose(text: Text, tokens: Sequence[Token], at: int, command: Command) ->
         before = tokens[at - 1].word if at else ""
         after = tokens[end].word if end < len(tokens) else ""
         is_subject = not at and (after in HARMS or after == "is")
-        is_object = before in RUNNING or before in ("of", "than", "avoid") or (at > 0 and end == len(tokens) and (tokens[at - 1].negates or before == "or"))
+        is_object = (
+            before in RUNNING
+            or before in ("of", "than", "avoid")
+            or (at > 0 and end == len(tokens) and (tokens[at - 1].negates or before == "or"))
+        )
         if not (is_subject or is_object) or after in ("the", "a", "an"):
             return None
     return (start, end, _size(named)) if _fits(named, command) else None
@@ -208,6 +220,8 @@ def _fits(named: Command, command: Command) -> bool:
             given = given[1:]
         if given[:1] != wanted[:1]:  # a subcommand comes first
             return False
+    if len(given) < len(wanted) + ("_" in named.operands):  # `<file>` stands for something
+        return False
     left = iter(given)
     has_operands = all(any(_is_same(word, other) for other in left) for word in wanted)
     return has_operands and all(_has_option(command, option, by_letter=bool(named.program)) for option in named.options)
@@ -253,7 +267,9 @@ def _deeds(text: str) -> list[list[str]]:
         start = next((at + 1 for at, token in enumerate(clause.tokens) if token.negates), len(clause.tokens))
         for token in clause.tokens[start:]:
             # What follows says where or why: "on shared branches", "to fix a hook".
-            is_why = token.word in ("and", "or", "on", "in", "for") or (token.word == "to" and len(words) > 1 and words[-1] != "push")
+            is_why = token.word in ("and", "or", "on", "in", "for") or (
+                token.word == "to" and len(words) > 1 and words[-1] != "push"
+            )
             if token.word in TURNS or (is_why and words[1:]):
                 break
             if not (_is_prose(token) or token.word in ("branch", "straight")):
@@ -305,6 +321,8 @@ def _is_warned(text: Text, clause: int, start: int, end: int, *, is_rule: bool, 
     before, after = _before(text, clause, start), text.clauses[clause].tokens[end:]
     if _is_negated(before, len(before)):
         return True
+    while after[1:] and after[0].word in ("and", "or") and after[1].is_code:
+        after = after[2:]
     signs = (at for at, token in enumerate(after[:_REACH]) if token.negates or (harms and token.word in HARMS))
     sign = next(signs, None)
     if not text.is_english:

@@ -45,7 +45,7 @@ def follow(call: Call, commands: Sequence[Command], failure: Failure | None, *, 
             trace = (checksum(commands[-1].name), _spelling(commands), failure.signatures[0], *clues(failure))
             call.record(FAILED, trace=" ".join(trace))
     elif not failure:
-        for command in commands:
+        for command in (each for each in commands if not _is_scratch(each)):
             _on_success(call, command, _spelling(commands))
 
 
@@ -60,9 +60,10 @@ def _on_success(call: Call, command: Command, spelling: str) -> None:
     is_trap = len(failed) >= _FAILURES and not (was_coded and spelling == failed[-1][1])
     if is_trap and len(asked) < _PER_SESSION and not any(signatures[0] in trace for trace in asked):
         call.record(TRAPPED, trace=" ".join((name, *signatures)))
-        shown = command.name if re.fullmatch(r"[\w .:+-]{1,60}", command.name) else "the command"
+        shown = " ".join((command.program, *command.operands[: 2 if "run" in command.operands[:1] else 1]))
+        shown = shown if " " in command.name else command.program
         words = dict.fromkeys(clue for trace in failed for clue in trace[3:])
-        line = _REQUEST.format(name=shown, count=len(failed))
+        line = _REQUEST.format(name=re.sub(r"[^\w ./:+-]", "", shown)[:60], count=len(failed))
         ask(call, line, "a command that kept failing", trap=Trap(signatures=tuple(signatures), clues=tuple(words)))
     else:
         call.record(MENDED, trace=name)
@@ -87,8 +88,8 @@ def _spelling(commands: Sequence[Command]) -> str:
 
 
 def _is_scratch(command: Command) -> bool:
-    """Whether it is a look around, or a script that the agent wrote on the spot."""
+    """Whether it is a look around, a call for help, or a script that the agent wrote on the spot."""
     is_inline = command.program in ("python", "node", "ruby") and (
         command.operands[:1] in ((), ("-",)) or not command.options.isdisjoint(("-c", "-e"))
     )
-    return command.only_looks or is_inline
+    return command.only_looks or is_inline or not command.options.isdisjoint(("--help", "--version"))
