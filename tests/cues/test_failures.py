@@ -1,5 +1,8 @@
 """Which errors a text explains, and what a signature leaves out."""
 
+import subprocess
+import sys
+
 import pytest
 
 from keepfs.cues import failures, shell
@@ -55,3 +58,24 @@ def test_a_signature_is_the_same_in_another_place_and_differs_for_another_error(
     assert one == signature("C:\\w\\db.py:98: error: lock C:\\w\\state.db held by pid 87 (job 77aa01fe, 09:15:44)")
     assert signature("Error: Cannot find module 'a/left'") != signature("Error: Cannot find module 'a/right'")
     assert signature("Permission denied", "docker ps") != signature("Permission denied", "git push")
+
+
+@pytest.mark.slow
+def test_real_tools_give_one_signature_for_each_error_wherever_they_run(tmp_path):
+    scripts = {
+        "module.py": "import no_such_module",
+        "file.py": "import os; open(os.path.abspath('conf/app.toml'))",
+        "table.py": "import sqlite3; sqlite3.connect(':memory:').execute('select * from orders')",
+        "lock.py": "import os, uuid; raise RuntimeError(f'job {uuid.uuid4()} has pid {os.getpid()} in {os.getcwd()}')",
+    }
+    lines = [*(f"{sys.executable} {name}" for name in scripts), "git -C $PWD/gone status", "no-such-tool", "./file.py"]
+    found = []
+    for depth, name in enumerate(("shop", "other/shop-fix")):
+        (folder := tmp_path / name).mkdir(parents=True)
+        for file, code in scripts.items():
+            (folder / file).write_text("\n" * 9 * depth + code)
+        runs = (subprocess.run(["bash", "-c", line], cwd=folder, capture_output=True, text=True) for line in lines)
+        outputs = (run.stderr.replace(str(folder), ".") for run in runs)  # as a hook does with the project's root
+        found.append([failure(line, output).signatures[0] for line, output in zip(lines, outputs, strict=True)])
+    assert found[0] == found[1]
+    assert len(set(found[0])) == len(lines)

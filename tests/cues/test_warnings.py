@@ -60,6 +60,7 @@ COMMANDS = {
     "Never commit without running `make lint`.": ([], ["make lint"]),
     "Run `make gen` before `go build`.": (["go build ./..."], ["make gen"]),
     "Use `uv add` instead of `pip install <package>`.": (["python3 -m pip install x", "pip3 install x"], ["uv add x"]),
+    "## Forbidden\n- `git stash` - hides others' work\n\n## Safe\n- `git status`": (["git stash"], ["git status"]),
     "Avoid these:\n- `git stash`\n- `git reset --hard`": (["git reset --hard HEAD"], ["git reset HEAD"]),
     "`make test-full` is deprecated. Use `make test`.": (["make -j4 test-full"], ["make test"]),
     "Don't make changes to the API, and never touch the lock file.": ([], ["make", "make test", "touch x"]),

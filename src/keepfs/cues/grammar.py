@@ -36,6 +36,8 @@ class Token(Value):
     word: str = ""
     """In lower case and without accents. Empty for code."""
     negates: bool = False
+    is_listed_as_bad: bool = False
+    """Whether it is code that opens an item of a list, under a heading such as "Forbidden"."""
 
 
 class Clause(Value):
@@ -57,6 +59,9 @@ def read(text: str) -> Text:
     for found in re.finditer(_TOKEN, text[:MOST_CHARS]):
         kind = found.lastgroup or ""
         piece = found[kind]
+        if kind == "code" and not tokens and _is_under_a_ban(text[: found.start()]):
+            tokens.append(Token(text=piece, is_code=True, is_listed_as_bad=True))
+            continue
         if kind in ("block", "code", "quoted"):
             tokens += [Token(text=line.strip().removeprefix("$ "), is_code=True) for line in piece.splitlines()]
             continue
@@ -78,6 +83,13 @@ def read(text: str) -> Text:
     is_foreign = re.search(r"[^\W\x00-\x7f]", text) or not PARTICLES.isdisjoint(set(words) - {"in", "no"})
     is_plain = not (is_foreign or {"to", "for", "or"}.isdisjoint(words))
     return Text(clauses=tuple(clauses), is_english=is_english or is_plain)
+
+
+def _is_under_a_ban(before: str) -> bool:
+    """Whether a text ends in a list's bullet, and its last heading has a negation."""
+    headings = re.findall(r"(?m)^#+ (.*)", before) if before.endswith(("- ", "* ")) else []
+    pieces = headings[-1].rpartition(" > ")[2].split() if headings else []
+    return any(_negates(piece, piece.strip("*:").lower()) for piece in pieces)
 
 
 def _negates(piece: str, word: str) -> bool:

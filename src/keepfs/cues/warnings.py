@@ -19,6 +19,7 @@ from keepfs.model import patterns
 from keepfs.text.english import STOP_WORDS
 
 _REACH = 4  # words between a negation and what it is about
+_ONE_RULE_CHARS = 400  # a longer constraint names much that it is not about
 _NEEDS_MORE = ("run", "compose", "exec")  # subcommands that say nothing without the next word
 _PLACEHOLDER = r"<.*>|\[.*\]|\{.*\}|\$.*|\.\.\.|…|[A-Z_]+|_"
 _PATH = r"[\w.*@\[\]{},-]*/[\w./*@\[\]{},-]*|[\w.*-]*\.[A-Za-z]\w*|[A-Z]\w+file|[A-Z]{6,}"
@@ -26,7 +27,7 @@ _PATH = r"[\w.*@\[\]{},-]*/[\w./*@\[\]{},-]*|[\w.*-]*\.[A-Za-z]\w*|[A-Z]\w+file|
 
 def of_command(text: str, commands: Sequence[Command], *, is_rule: bool, is_marked: bool = False) -> Command | None:
     """The first of the commands that the text warns of. `is_marked` says that a person called the text a warning."""
-    parsed = read(text)
+    parsed, is_rule = read(text), is_rule and len(text) <= _ONE_RULE_CHARS
     for at, command in enumerate(commands):
         warned, advised = 0, 0
         for clause, start, end, size in _mentions(text, command):
@@ -181,6 +182,8 @@ def _in_prose(text: Text, tokens: Sequence[Token], at: int, command: Command) ->
     variables = frozenset(token.text for token in tokens[start:at])
     named = shell.from_words(command.program, words).replace(variables=variables)
     end = at + 1 + len(words)
+    if _size(named) == 1 and not text.is_english and tokens[at].text.istitle():  # the product, and not the command
+        return None
     if _size(named) == 1 and text.is_english:  # many programs have the name of a verb: make, find, touch
         before = tokens[at - 1].word if at else ""
         after = tokens[end].word if end < len(tokens) else ""
@@ -319,7 +322,7 @@ def _is_negated(tokens: Sequence[Token], start: int) -> bool:
 
 def _is_warned(text: Text, clause: int, start: int, end: int, *, is_rule: bool, harms: bool = True) -> bool:
     before, after = _before(text, clause, start), text.clauses[clause].tokens[end:]
-    if _is_negated(before, len(before)):
+    if text.clauses[clause].tokens[start].is_listed_as_bad or _is_negated(before, len(before)):
         return True
     while after[1:] and after[0].word in ("and", "or") and after[1].is_code:
         after = after[2:]
@@ -333,7 +336,8 @@ def _is_warned(text: Text, clause: int, start: int, end: int, *, is_rule: bool, 
         if sign is not None and not any(token.is_code or token.word in TURNS for token in after[:sign]):
             return after[sign].word not in ("instead", "rather")
         return is_rule and not clause and bool(after)
-    return is_rule and any(token.word == "only" for token in (*before, *after[:1]))
+    is_limited = any(token.word == "only" for token in (*before, *after[:1]))
+    return is_rule and is_limited and any(token.word in ("when", "if", "after", "on", "from") for token in after[:2])
 
 
 def _is_advised(text: Text, clause: int, start: int) -> bool:
