@@ -53,6 +53,7 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KEEPFS_RESIDENT", "off")
     for name in ("KEEPFS_ROOT", *AGENT_VARIABLES, "GIT_AUTHOR_NAME", "NO_COLOR", "OPENAI_API_KEY", "VOYAGE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME", "OPENCODE_CONFIG_DIR"):
         monkeypatch.delenv(name, raising=False)
     return home

@@ -19,7 +19,7 @@ import zlib
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http import HTTPStatus
+from http.client import responses
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -93,14 +93,19 @@ class FakeVendor:
             return self._script.popleft()
         if self.outage:
             return self.outage
-        if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
-            return self.error(401, f"Incorrect API key provided: {request.headers.get('authorization')}")
+        if refusal := self.check_headers(request.headers):
+            return refusal
         if request.path not in self.routes:
             return self.error(404, "Not found")
         handler, parameters = self.routes[request.path]
         if not request.body.get("model") or request.body.keys() - parameters:
             return self.error(400, "Missing model, or unknown parameter")
         return handler(request.body)
+
+    def check_headers(self, headers):
+        if self.key and headers.get("authorization") != f"Bearer {self.key}":
+            return self.error(401, f"Incorrect API key provided: {headers.get('authorization')}")
+        return None
 
     def _embeddings(self, body, dimension, *, max_inputs, max_tokens):
         # A byte counts as a token, which is the worst case.
@@ -118,11 +123,12 @@ class FakeVendor:
 
 class FakeOpenAI(FakeVendor):
     says = "{}"
+    """The model's answer, or a function from the last message to that."""
 
     def chat(self, body):
         if body.get("response_format") and "json" not in json.dumps(body["messages"]).lower():
             return self.error(400, "'messages' must contain the word 'json' in some form")
-        choice = {"index": 0, "message": {"role": "assistant", "content": self.says}, "finish_reason": "stop"}
+        choice = {"index": 0, "message": {"role": "assistant", "content": _said(self, body)}, "finish_reason": "stop"}
         return Reply(200, {"id": "chatcmpl-1", "object": "chat.completion", "choices": [choice]})
 
     def error(self, status, message):
@@ -138,6 +144,45 @@ class FakeOpenAI(FakeVendor):
         parameters = {"model", "input", "dimensions", "encoding_format", "user"}
         chat = {"model", "messages", "response_format", "temperature"}
         return {"/v1/embeddings": (self.embeddings, parameters), "/v1/chat/completions": (self.chat, chat)}
+
+
+class FakeAnthropic(FakeVendor):
+    says = "{}"
+
+    def check_headers(self, headers):
+        if self.key and headers.get("x-api-key") != self.key:
+            return self.error(401, "invalid x-api-key")
+        return None if headers.get("anthropic-version") == "2023-06-01" else self.error(400, "anthropic-version")
+
+    def messages(self, body):
+        if "max_tokens" not in body or any(each["role"] not in ("user", "assistant") for each in body["messages"]):
+            return self.error(400, "max_tokens is required, and a system prompt is a parameter")
+        content = [{"type": "thinking", "thinking": "{", "signature": "s"}, {"type": "text", "text": _said(self, body)}]
+        message = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
+        return Reply(200, message | {"content": content, "stop_reason": "end_turn"})
+
+    def error(self, status, message):
+        kind = {401: "authentication_error", 529: "overloaded_error"}.get(status, "invalid_request_error")
+        return Reply(status, {"type": "error", "error": {"type": kind, "message": message}})
+
+    @property
+    def routes(self):
+        return {"/v1/messages": (self.messages, {"model", "max_tokens", "system", "messages", "temperature"})}
+
+
+def _said(vendor, body):
+    return vendor.says(body["messages"][-1]["content"]) if callable(vendor.says) else vendor.says
+
+
+def notes_where_people_live(data):
+    """A model that has one skill: a new turn that ends "in PLACE" or "to PLACE" says where its user lives."""
+    asked = json.loads(data)
+    old = [known["fact"] for known in asked["known"] if known["text"].startswith("Lives in")]
+    found = ((turn, re.search(r"(?:in|to) (\w+)$", turn["text"])) for turn in asked["turns"] if turn["new"])
+    facts = [
+        {"text": f"Lives in {place[1]}", "turns": [turn["turn"]], "replaces": old} for turn, place in found if place
+    ]
+    return f"```json\n{json.dumps({'facts': facts})}\n```"
 
 
 class FakeVoyage(FakeVendor):
@@ -208,6 +253,6 @@ class _Handler(BaseHTTPRequestHandler):
 def _serialise(reply):
     body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body or {}).encode()
     headers = {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers}
-    lines = [f"HTTP/1.0 {reply.status} {HTTPStatus(reply.status).phrase}"]
+    lines = [f"HTTP/1.0 {reply.status} {responses.get(reply.status, 'Unknown')}"]
     lines += [f"{name}: {value}" for name, value in headers.items()]
     return "\r\n".join([*lines, "", ""]).encode() + body

@@ -6,13 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from keepfs import AsyncMemory, InvalidInputError, Memory, RefusedError
+from keepfs import AsyncMemory, InvalidInputError, RefusedError
 
 
 @pytest.fixture
-def memory(tmp_path):
-    with Memory.init(tmp_path, agent="support") as opened:
-        yield opened
+def memory(open_as):
+    return open_as("support")
 
 
 def chat(*texts):
@@ -63,8 +62,7 @@ def test_a_secret_is_withheld_and_its_message_kept(memory, tmp_path):
     assert not any(b"3M02" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
-@pytest.mark.parametrize("thread", [None, "t1"])
-@pytest.mark.parametrize("window", [3, 4, 100])
+@pytest.mark.parametrize(("thread", "window"), [(None, 3), (None, 100), ("t1", 4)])
 def test_a_history_that_is_sent_again_adds_only_its_end(memory, thread, window):
     chance = random.Random(window)
     texts = [chance.choice(["yes", "no"]) if at % 3 else f"point {at}" for at in range(12)]

@@ -30,6 +30,7 @@ NOT_PUBLIC = {
     "Run.watch",
     "Watch",
     "Memory.hooks",
+    "Memory.extraction",
     "Memory.notice",
     "Memory.exclusively",
     "Review.approve_in_person",

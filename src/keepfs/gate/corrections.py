@@ -38,7 +38,7 @@ _PLACE_AND_KIND = ("namespace", "note_name", "kind")
 _LABELS = ("applies_to", "tags", "importance", "source", "ref", "thread", "position")
 _OF_THE_CLAIM = (
     "author", "worked_for", "channel", "confidence", "session", "held", "entities", "anchors", "valid_until",
-    "code_evidence",
+    "code_evidence", "cites",
 )  # fmt: skip
 _COMPARED = (*_LABELS, *_OF_THE_CLAIM, "text", "namespace", "kind", "extra")
 

@@ -466,6 +466,10 @@ class Catalog:
         """The memories that say they supersede this one."""
         return self._docs("SELECT doc FROM supersessions WHERE target = ?", memory_id)
 
+    def citing(self, ids: Iterable[str]) -> list[int]:
+        """The facts that were extracted from any of these turns."""
+        return self._docs(f"SELECT DISTINCT doc FROM citations WHERE turn IN {_LISTED}", _listed(ids))
+
     def may_be_in_cycle(self, memory_id: str) -> bool:
         """False if following corrections from this memory certainly never leads back to it."""
         return bool(self._docs("SELECT doc FROM memories WHERE id = ? AND in_cycle", memory_id))

@@ -13,7 +13,7 @@ from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 9
+_VERSION = 10
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -72,6 +72,8 @@ CREATE TABLE bodies (doc INTEGER PRIMARY KEY, path TEXT, fields TEXT, terms TEXT
 CREATE TABLE tags (doc INTEGER, tag TEXT, PRIMARY KEY (doc, tag)) WITHOUT ROWID;
 CREATE TABLE supersessions (doc INTEGER, target TEXT, PRIMARY KEY (doc, target)) WITHOUT ROWID;
 CREATE INDEX supersessions_by_target ON supersessions (target);
+CREATE TABLE citations (doc INTEGER, turn TEXT, PRIMARY KEY (doc, turn)) WITHOUT ROWID;
+CREATE INDEX citations_by_turn ON citations (turn);
 CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
 CREATE INDEX anchors_by_file ON anchors (file, memory);
 CREATE TABLE stems (doc INTEGER, stem TEXT, applies_to TEXT, PRIMARY KEY (doc, stem)) WITHOUT ROWID;

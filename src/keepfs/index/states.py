@@ -42,7 +42,10 @@ _CORRECTIONS = f"""
     AND (NOT later.held OR {_latest("later", record.APPROVED, record.REJECTED)} = '{record.APPROVED}')
 """
 _IS_UNDONE = f"""(
-    (later.held OR later.session NOT NULL OR later.space = 'shared' AND memories.space IN {names.OWN_TOPS})
+    (
+        later.held OR later.session NOT NULL OR later.space = 'shared' AND memories.space IN {names.OWN_TOPS}
+        OR EXISTS (SELECT 1 FROM citations WHERE citations.doc = later.doc)
+    )
     AND {_latest("later", record.UNDONE, record.RESTORED)} IS '{record.UNDONE}'
 )"""
 _HAS_HISTORY = f"""(

@@ -101,7 +101,7 @@ class Writer:
             self._columns.remove(doc)
             self._removed += self._db.execute(_LEAVING, (doc,))
         self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
-        labels = ("tags", "supersessions", "anchors", "stems", "evidence", "sourced")
+        labels = ("tags", "supersessions", "citations", "anchors", "stems", "evidence", "sourced")
         for table in ("files", "memories", "bodies", *labels, "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
@@ -204,6 +204,7 @@ class Writer:
         self._insert("memories", rows)
         self._insert("bodies", bodies)
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
+        self._insert("citations", [(doc, turn) for doc, r in records.items() for turn in r.cites])
         self._insert("supersessions", [(doc, old) for doc, r in records.items() for old in r.supersedes])
         sourced = [(doc, r) for doc, r in records.items() if VIA in r.extra]
         self._insert("sourced", [(d, str(r.extra[VIA]), r.is_derived, str(r.extra.get(REVISION))) for d, r in sourced])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Folders
 from keepfs.memory.graph import Graphs
+from keepfs.memory.jobs import Jobs
 from keepfs.memory.messages import Messages
 from keepfs.memory.notes import Notes
 from keepfs.memory.receipts import Receipts
@@ -21,6 +23,7 @@ from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.memory.snapshots import Snapshots
 from keepfs.memory.sync import Sync
 from keepfs.model.filters import Filters
+from keepfs.model.jobs import Job
 from keepfs.model.results import Entry
 
 P = ParamSpec("P")
@@ -128,6 +131,22 @@ class AsyncMessages(_Twin[Messages]):
     inbox = _threaded(Messages.inbox)
 
 
+class AsyncJobs(_Twin[Jobs]):
+    get = _threaded(Jobs.get)
+    list = _threaded(Jobs.list)
+    retry = _threaded(Jobs.retry)
+
+    async def wait(self, id: str, *, timeout: float = 60) -> Job:
+        """The job once it has ended, or as it stands after `timeout` seconds."""
+        # It holds no thread while it waits, or many waiters would keep every other call from running.
+        deadline = time.monotonic() + timeout
+        job = await asyncio.to_thread(self._sync.wait, id, timeout=min(timeout, 0))
+        while not job.has_ended and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            job = await self.get(id)
+        return job
+
+
 class AsyncPolicy(_Twin[Policy]):
     explain = _threaded(Policy.explain)
     limits_reading = _threaded(Policy.limits_reading)
@@ -167,6 +186,7 @@ class AsyncMemory(_Twin[Memory]):
         self.notes = AsyncNotes(memory.notes)
         self.folders = AsyncFolders(memory.folders)
         self.messages = AsyncMessages(memory.messages)
+        self.jobs = AsyncJobs(memory.jobs)
         self.policy = AsyncPolicy(memory.policy)
         self.receipts = AsyncReceipts(memory.receipts)
         self.sync = AsyncSync(memory.sync)

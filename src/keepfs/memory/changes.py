@@ -106,7 +106,7 @@ def forget(runtime: Runtime, ids: Sequence[str], scope: Scope) -> list[Entry]:
 
 def undo(runtime: Runtime, ids: Sequence[str]) -> list[Entry]:
     def checked(entry: Entry) -> dict[str, str] | None:
-        if entry.supersedes and not (entry.session or entry.shared_by):
+        if entry.supersedes and not (entry.session or entry.shared_by or entry.cites):
             raise ConflictError(
                 f"{entry.id} was not saved in a session, so what it superseded cannot return by itself. "
                 f"Remember that text anew, with --supersedes {entry.id}."

@@ -22,13 +22,14 @@ from keepfs.model.fields import one_of
 from keepfs.model.record import CHANNELS, EPISODE, Record
 from keepfs.model.results import Added, Entry, Saved
 from keepfs.status.judge import Judge
+from keepfs.store.config import FACTS
 from keepfs.text.messages import ASSISTANT, PIECE_CHARS, WHOLE_CHARS, Message, read_messages
 from keepfs.text.passages import passages
 
 _MOST_STARTS = 50  # the latest turns with the words of the first message, from which a history is looked for
 
 
-def add(runtime: Runtime, given: object, fields: Mapping[str, Any]) -> Added:
+def add(runtime: Runtime, given: object, fields: Mapping[str, Any], *, extract: bool) -> Added:
     """`fields` are those that every turn gets."""
     if not (runtime.user or "user" in fields or "namespace" in fields):
         raise InvalidInputError("Say whose conversation it is: give a user, or a namespace.").about("user", called="")
@@ -52,12 +53,24 @@ def add(runtime: Runtime, given: object, fields: Mapping[str, Any]) -> Added:
             lambda judge: _Conversation(runtime, judge, drafts).split(is_history=prompts > 1), depth="folders"
         )
         turns = [_as_duplicate(entry) for entry in known]
+        job = _enqueue(runtime, new) if extract and runtime.config.provider(FACTS)[0] else None
         for plan in Writer(runtime).write(new) if new else ():
             if isinstance(plan, KeepfsError):
                 raise plan
             turns.append(plan.saved)
     thread = new[-1].record.thread if new else next(entry.thread for entry in reversed(known) if entry)
-    return Added(turns=tuple(turns), thread=thread, skipped=skipped, notices=tuple(notices))
+    return Added(turns=tuple(turns), thread=thread, skipped=skipped, notices=tuple(notices), job=job)
+
+
+def _enqueue(runtime: Runtime, new: Sequence[Draft]) -> str | None:
+    """Facts are the user's word, so the assistant's turns alone need no job."""
+    if all(draft.record.channel == "agent" for draft in new):
+        return None
+    from keepfs.memory import jobs
+
+    job = jobs.enqueue(runtime, new[0].record.namespace, [draft.record.id for draft in new])
+    jobs.wake(runtime)  # the worker starts by taking the lock, and so finds the turns stored
+    return job
 
 
 def _fit_to_keep(runtime: Runtime, said: str) -> tuple[str, str | None]:

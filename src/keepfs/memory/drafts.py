@@ -76,6 +76,8 @@ NOTE = EDIT.replace(finds_end_date=False, repeats="none", merges_extra=False, re
 VALUE = NOTE.replace(corrects="nothing")
 # A turn of a conversation. Whether it was sent before is known from the turns around it.
 TURN = DURABLE.replace(repeats="none", affirms=False, needs_code=False, corrects="nothing")
+# What a model made of some turns. It says itself what it corrects, and takes its details from those turns.
+FACT = TURN.replace(may_be_transient=True, inherits=False, bad_targets="drop", is_first_hand=False)
 # An import may come from another checkout, and may be run again.
 IMPORT = Way(
     needs_code=False, repeats="line", affirms=False, is_first_hand=False, reads_paths_from_here=False, corrects="marks"

@@ -157,6 +157,9 @@ class Erasure:
                 own = [store.name_of(record.path) for record in batch]
                 self.erased += [name for name in own if is_here and os.path.lexists(store.path(name))]
                 self._remove(runtime, [*events, *own])
+        late = runtime.read(self._citing, depth="folders", report=False)
+        if any(fact.id not in gone for fact in late):  # a job stored it just before its turn went
+            self.erase_files(runtime, depth="folders")
         strays = runtime.read(lambda judge: self._strays(judge, every), depth=None)
         proposals = {*map(proposal_name, gone)}.intersection(store.walk(PROPOSALS))
         done = {store.name_of(record.path) for record in every}
@@ -218,6 +221,7 @@ class Erasure:
             docs += catalog.of_users(lambda space: purges.covers_user(space, EPOCH))
         covered = filter(purges.covers_record, catalog.records(docs).values())
         found = {record.path: record for record in covered if self.eraser.may_erase(catalog.store.name_of(record.path))}
+        found |= {fact.path: fact for fact in self._citing(judge)}
         waiting = list(found.values())
         while waiting:
             record = waiting.pop()
@@ -226,6 +230,12 @@ class Erasure:
                 if is_version and later.path not in found:
                     waiting.append(found.setdefault(later.path, later))
         return list(found.values())
+
+    def _citing(self, judge: Judge) -> list[Record]:
+        """The facts that were extracted from the purged memories."""
+        catalog = judge.catalog
+        facts = catalog.records(catalog.citing(self.eraser.ids)).values()
+        return [fact for fact in facts if self.eraser.may_erase(catalog.store.name_of(fact.path))]
 
     def _strays(self, judge: Judge, records: list[Record]) -> list[str]:
         """The files that are these memories' own though the index does not say so, and their events that are left."""

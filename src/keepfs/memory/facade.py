@@ -20,6 +20,7 @@ from keepfs.model.results import Added, Briefing, Checkup, Embedded, Entry, Hit,
 from keepfs.model.times import Clock, When, parse_time, system_clock
 from keepfs.model.users import NOT_GIVEN
 from keepfs.recall.weights import Weights
+from keepfs.store.routes import OPEN_JOBS
 from keepfs.store.store import Store, find_store, find_store_or_none
 from keepfs.system import machine
 
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from keepfs.memory.derived import Deriver
+    from keepfs.memory.facts import Extraction
     from keepfs.memory.folders import Folders
     from keepfs.memory.graph import Graphs
     from keepfs.memory.hooks import Hooks
+    from keepfs.memory.jobs import Jobs
     from keepfs.memory.messages import Messages
     from keepfs.memory.notes import Notes
     from keepfs.memory.receipts import Receipts
@@ -140,6 +143,10 @@ class Memory(Part):
         )
         runtime.serves_a_person, runtime.names_its_person = personal, personal or for_person
         runtime.open()
+        if not personal and os.path.isdir(store.path(OPEN_JOBS)):  # a command would end before the model answers
+            from keepfs.memory.jobs import wake
+
+            wake(runtime)
         return cls(runtime)
 
     def for_user(self, user: str) -> Self:
@@ -222,6 +229,18 @@ class Memory(Part):
         from keepfs.memory.messages import Messages
 
         return Messages(self._unchecked)
+
+    @property
+    def jobs(self) -> Jobs:
+        from keepfs.memory.jobs import Jobs
+
+        return Jobs(self._unchecked)
+
+    @property
+    def extraction(self) -> Extraction:
+        from keepfs.memory.facts import Extraction
+
+        return Extraction(self._unchecked)
 
     @property
     def receipts(self) -> Receipts:
@@ -318,7 +337,7 @@ class Memory(Part):
             "created": created, "extra": extra,
         }  # fmt: skip
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
-        return add(self._runtime, messages, given)
+        return add(self._runtime, messages, given, extract=extract)
 
     def update(self, id: str, text: str | None = None, **changes: Unpack[Changes]) -> Saved:
         """Supersede a memory with a version that differs only in what is given here. The result has the new id.
@@ -467,7 +486,7 @@ class Memory(Part):
         return forget(self._runtime, ids, self._unchecked.scoped(filters).without_personal)
 
     def undo(self, *ids: str) -> builtins.list[Entry]:
-        """Take back memories that a session saved. They leave recall, and what they superseded returns."""
+        """Take back memories that a session or a job saved. They leave recall, and what they superseded returns."""
         from keepfs.memory.changes import undo
 
         return undo(self._runtime, ids)

@@ -22,7 +22,7 @@ from keepfs.model.results import Problem
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import formats, git, snapshots
-from keepfs.store.config import PROVIDER_TABLES
+from keepfs.store.config import FACTS, PROVIDER_TABLES
 from keepfs.store.routes import LOCK
 from keepfs.store.sessions import SESSIONS, in_space
 from keepfs.store.snapshots import SNAPSHOTS
@@ -112,7 +112,7 @@ def _kept(runtime: Runtime, judge: Judge, key: str) -> list[Record]:
 
 
 def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Record]:
-    """The memories with these ids, and their exact copies in the same space."""
+    """The memories with these ids, their exact copies in the same space, and the facts that cite them."""
     catalog = judge.catalog
     targets: dict[str, Record] = {}
     for wanted in ids:
@@ -132,6 +132,10 @@ def _targets(runtime: Runtime, judge: Judge, ids: Sequence[str]) -> list[Record]
         for copy in judge.entries(catalog.in_scope(runtime.scope, [*catalog.with_id(entry.id), *copies])).values():
             if copy.id == entry.id or names.space_of(copy.namespace) == names.space_of(entry.namespace):
                 targets[copy.path] = copy
+    spaces = {record.id: names.space_of(record.namespace) for record in targets.values()}
+    for fact in catalog.records(catalog.in_scope(runtime.scope, catalog.citing(spaces))).values():
+        if names.space_of(fact.namespace) in map(spaces.get, fact.cites):
+            targets[fact.path] = fact
     return list(targets.values())
 
 
@@ -269,4 +273,4 @@ def _out_of_reach(runtime: Runtime, space: str | None) -> Iterator[str]:
     yield "exports, backups, an agent's transcripts, and the disk's freed blocks"
     for role in PROVIDER_TABLES:
         if (provider := runtime.config.provider(role)[0]) not in (None, "local"):
-            yield f"what was sent to the {role} `{provider}`"
+            yield f"what was sent to the {'model for facts' if role == FACTS else role} `{provider}`"

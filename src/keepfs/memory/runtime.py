@@ -118,6 +118,12 @@ class Runtime:
         narrow._locks = None  # noqa: SLF001 (another thread may be writing through this one)
         return narrow
 
+    def for_agent(self, agent: str) -> Runtime:
+        """A runtime that works in the background for an agent, under that agent's policy once it is reloaded."""
+        other = self.for_deriving(agent)
+        other.channel, other._policy = "agent", None  # noqa: SLF001
+        return other
+
     def for_deriving(self, agent: str | None = None) -> Runtime:
         """A runtime that no policy limits, since what the project's files say does not depend on who reads first."""
         from copy import copy

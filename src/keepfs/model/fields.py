@@ -102,6 +102,10 @@ def identifier(name: str, value: object) -> str:
     return text
 
 
+def _identifiers(name: str, value: object) -> tuple[str, ...]:
+    return tuple(identifier(name, item) for item in labels(name, value))
+
+
 def note_name(name: str, value: object) -> str:
     text = line(name, value, limits.NOTE_NAME_CHARS)
     if "/" in text or text in (".", "..") or text != value:
@@ -187,7 +191,8 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "anchors": anchors,
     "applies_to": _applies_to,
     "code_evidence": _lines,
-    "supersedes": lambda name, value: tuple(identifier(name, item) for item in labels(name, value)),
+    "supersedes": _identifiers,
+    "cites": _identifiers,
     "valid_until": _end_date,
     "ref": line,
     "thread": line,

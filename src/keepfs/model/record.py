@@ -62,6 +62,8 @@ class Record(Value):
     code_evidence: tuple[str, ...] = ()
     """What the text names in the project, and where each thing stood."""
     supersedes: tuple[str, ...] = ()
+    cites: tuple[str, ...] = ()
+    """The ids of the turns that it was extracted from. It is purged with any of them."""
     valid_until: datetime | None = None
     ref: str | None = None
     """The caller's own name for it, such as a message id."""

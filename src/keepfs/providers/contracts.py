@@ -3,6 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from keepfs.errors import ProviderError
+
+
+class HopelessError(ProviderError):
+    """The service works, but refused this request or answered it with nonsense. Waiting will not help."""
+
 
 class Embedder(Protocol):
     """Turns texts into vectors of one length. They need not be normalised, and may be numpy arrays."""
@@ -40,7 +46,7 @@ class Verifier(Protocol):
 
 
 class Learner(Protocol):
-    """A language model that words lessons for `keepfs learn`. keepfs checks its answer, and a person approves each."""
+    """A language model that words lessons for `keepfs learn`, or facts for `add`. keepfs checks its answer."""
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ _BUILT_IN: dict[str, dict[str, tuple[str, str]]] = {
     },
     "extractor": {},
     "verifier": {"openai": ("remote", "OpenAIVerifier")},
-    "learner": {"openai": ("remote", "OpenAILearner")},
+    "learner": {"openai": ("remote", "OpenAILearner"), "anthropic": ("remote", "AnthropicLearner")},
 }
 
 
@@ -47,17 +47,18 @@ def load_verifier(provider: str, options: Mapping[str, object]) -> Verifier:
     return cast(Verifier, _load("verifier", provider, options, ("verify",)))
 
 
-def load_learner(provider: str, options: Mapping[str, object]) -> Learner:
-    """The learner of that name."""
-    return cast(Learner, _load("learner", provider, options, ("name", "answer")))
+def load_learner(provider: str, options: Mapping[str, object], *, table: str = "learner") -> Learner:
+    """The learner of that name. `table` is where the settings chose it, for messages."""
+    return cast(Learner, _load("learner", provider, options, ("name", "answer"), table))
 
 
-def _load(role: str, provider: str, options: Mapping[str, object], members: tuple[str, ...]) -> object:
+def _load(role: str, provider: str, options: Mapping[str, object], members: tuple[str, ...], table: str = "") -> object:
+    table = table or role
     title = f"The {role} {provider!r}"
     try:
         if provider in _BUILT_IN[role]:
             return _start_built_in(title, *_BUILT_IN[role][provider], options)
-        factory = _plug_in_factory(role, provider)
+        factory = _plug_in_factory(role, provider, table)
         check_names(title, factory, options)
         instance = factory(**options)
         if missing := [member for member in members if not hasattr(instance, member)]:
@@ -67,7 +68,7 @@ def _load(role: str, provider: str, options: Mapping[str, object], members: tupl
         raise
     except Exception as error:
         raise ProviderError(
-            f"{title} failed to start ({type(error).__name__}: {error}). Check the [{role}] settings."
+            f"{title} failed to start ({type(error).__name__}: {error}). Check the [{table}] settings."
         ) from error
 
 
@@ -91,7 +92,7 @@ def needs_semantic(who: str) -> Iterator[None]:
         raise
 
 
-def _plug_in_factory(role: str, provider: str) -> Callable[..., Any]:
+def _plug_in_factory(role: str, provider: str, table: str) -> Callable[..., Any]:
     from importlib.metadata import entry_points
 
     group = f"keepfs.{role}s"
@@ -100,6 +101,6 @@ def _plug_in_factory(role: str, provider: str) -> Callable[..., Any]:
         known = ", ".join(sorted({*_BUILT_IN[role], *installed.names})) or "none"
         raise ProviderError(
             f"There is no {role} {provider!r} (available: {known}). "
-            f"Change {role}.provider, or install a plug-in that registers it under {group}."
+            f"Change {table}.provider, or install a plug-in that registers it under {group}."
         )
     return cast(Callable[..., Any], installed[provider].load())

@@ -1,4 +1,4 @@
-"""Models behind an HTTP API: Voyage, and any service with OpenAI's /embeddings or /chat/completions."""
+"""Models behind an HTTP API: Voyage, Anthropic, and any service with OpenAI's /embeddings or /chat/completions."""
 
 import json
 import os
@@ -13,10 +13,13 @@ import httpx
 from keepfs.errors import ProviderError
 from keepfs.net import vendor
 from keepfs.net.vendor import Failure, NoResponse, Response
+from keepfs.providers.contracts import HopelessError
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_HOST = "api.openai.com"
 _OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
+_ANTHROPIC_HOST = "api.anthropic.com"
+_ANTHROPIC_VERSION = "2023-06-01"
 _VOYAGE_HOST = "api.voyageai.com"
 _ATLAS_HOST = "ai.mongodb.com"
 _VOYAGE_KEY_VARIABLE = "VOYAGE_API_KEY"
@@ -97,6 +100,33 @@ class OpenAILearner:
         return _chat(self._endpoint, self._model, instructions, data, self._timeout)
 
 
+class AnthropicLearner:
+    def __init__(
+        self,
+        *,
+        model: str,
+        base_url: str = f"https://{_ANTHROPIC_HOST}",
+        api_key_env: str | None = None,
+        max_tokens: int = 4096,
+        timeout: float = 300,
+    ) -> None:
+        base_url = base_url.rstrip("/").removesuffix("/v1")  # Anthropic's SDKs take it without, and OpenAI's with
+        self._endpoint = _AnthropicEndpoint(
+            base_url, "v1/messages", api_key_env, vendor_env="ANTHROPIC_API_KEY", vendor_hosts=[_ANTHROPIC_HOST]
+        )
+        self._request = {"model": model, "max_tokens": max_tokens}
+        self._timeout = timeout
+        self.name = f"{model} at {self._endpoint.base_url}"
+
+    def answer(self, instructions: str, data: str) -> str:
+        request = {**self._request, "system": instructions, "messages": [{"role": "user", "content": data}]}
+        reply = self._endpoint.post(request, self._timeout)
+        try:
+            return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+        except (LookupError, TypeError):
+            return ""
+
+
 class VoyageEmbedder:
     def __init__(
         self,
@@ -171,16 +201,19 @@ class _Endpoint:
             return self._unanswered(response, timeout)
 
         try:
-            with closing(vendor.Connection(self.url, self._key, _OPTIONS, silence_seconds=timeout)) as connection:
+            with closing(self._connect(timeout)) as connection:
                 return vendor.within(timeout, lambda: retries.run(attempt))
         except TimeoutError:
             error = self._too_slow(timeout)
         except ProviderError as failure:
-            error = ProviderError(str(failure))
+            error = type(failure)(str(failure))
         except Exception as failure:  # A bad proxy or certificate setting raises more than httpx's own errors.
             error = self._unreachable(f"{type(failure).__name__}: {failure}")
         # Raised outside the handlers, to have no context: the errors behind it hold the request, and so the key.
         raise error
+
+    def _connect(self, timeout: float) -> vendor.Connection:
+        return vendor.Connection(self.url, self._key, _OPTIONS, silence_seconds=timeout)
 
     def malformed(self, problem: str) -> ProviderError:
         return ProviderError(f"{self.url} sent a malformed reply: {problem}. Check base_url and model.")
@@ -212,7 +245,7 @@ class _Endpoint:
             fix = (
                 "Check model, base_url and the other options." if is_final else "Try again later, or check your quota."
             )
-        return ProviderError(f"{answered}. {fix}")
+        return (HopelessError if status in (400, 413, 422) else ProviderError)(f"{answered}. {fix}")
 
     def _unanswered(self, response: NoResponse, timeout: float) -> Failure:
         if response.is_timeout:
@@ -229,6 +262,12 @@ class _Endpoint:
     def _unreachable(self, cause: str) -> ProviderError:
         cause = vendor.quoted(cause, self._key)
         return ProviderError(f"Could not reach {self.url} ({cause}). Check base_url, and that the service is running.")
+
+
+class _AnthropicEndpoint(_Endpoint):
+    def _connect(self, timeout: float) -> vendor.Connection:
+        headers = {"anthropic-version": _ANTHROPIC_VERSION} | ({"x-api-key": self._key} if self._key else {})
+        return vendor.Connection(self.url, None, _OPTIONS, silence_seconds=timeout, headers=headers)
 
 
 def _openai_endpoint(path: str, base_url: str, api_key_env: str | None) -> _Endpoint:

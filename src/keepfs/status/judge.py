@@ -262,7 +262,8 @@ class Judge:
         return not self._past or moment <= self.now
 
     def _standing(self, record: Record) -> Standing:
-        events = self._events(record) if record.held or record.session or record.shared_by else ()
+        may_be_undone = record.held or record.session or record.shared_by or record.cites
+        events = self._events(record) if may_be_undone else ()
         if not self._is_known(record.created) or history.unapproved(record, events):
             return "none"
         return "undone" if history.is_undone(events) else "full"

@@ -21,7 +21,8 @@ CONFIG = "config.toml"
 _LIMIT = 256 * 1024
 _USER_ONLY = "Each user chooses that for themselves: `keepfs config set --user KEY VALUE`."
 MODES = ("lexical", "hybrid", "rerank")
-PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier", "learner")
+FACTS = "facts"
+PROVIDER_TABLES = ("embedder", "reranker", "extractor", "verifier", "learner", FACTS)
 _DECAY_DAYS = {
     "decision": 365, "constraint": 180, "reference": 180, "goal": 120, "preference": 90, "summary": 60, "note": 30,
 }  # fmt: skip

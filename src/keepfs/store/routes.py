@@ -22,6 +22,7 @@ SYNC_LINK, SYNC_LOCK, SYNC_DRAFTS = f"{SYNC}/link.json", f"{SYNC}/lock", f"{SYNC
 LOCK, SOURCES, WIRING, JOURNAL = f"{LOCAL}/lock", f"{LOCAL}/sources", f"{LOCAL}/wiring.json", f"{LOCAL}/writes"
 LEFT, PLACE = f"{LOCAL}/left.json", f"{LOCAL}/place.json"
 PURGES = f"{LOCAL}/purges"
+JOBS, OPEN_JOBS = f"{LOCAL}/jobs", f"{LOCAL}/jobs/open"
 NO_STORE = f"{LOCAL}/no-store"
 """A folder that marks the private files of a repository in which `init` has never run."""
 ADOPTING = f"{LOCAL}/adopting"
@@ -33,7 +34,7 @@ TEAM_SCRATCH = ".drafts.tmp"
 
 PRIVATE_TOPS = (LOCAL, *(f"{top}/{space}" for top in (EVENTS, MEMORY) for space in names.LOCAL_TOPS))
 """The folders that are not the team's."""
-_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING, LEFT, PLACE)  # these describe the files of one working tree
+_OF_ONE_WORKTREE = (SYNC, SOURCES, WIRING, LEFT, PLACE, JOBS)  # these describe the files of one working tree
 
 
 class Route:
