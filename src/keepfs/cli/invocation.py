@@ -6,8 +6,9 @@ option.
 
 from __future__ import annotations
 
+import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -53,7 +54,10 @@ class Invocation:
 
     @property
     def filters(self) -> Filters:
-        return cast(Filters, self.given(*Filters.__annotations__))
+        filters = self.given(*Filters.__annotations__)
+        for name, text in getattr(self.options, "field", None) or ():
+            filters.setdefault("extra", {}).setdefault(name, []).extend(_readings(text))
+        return cast(Filters, filters)
 
     def hint_at_users(self) -> str:
         """A sentence for an empty result, if the filters left out users who have memories."""
@@ -134,6 +138,22 @@ def _fits(usage: str, count: int) -> bool:
     return count >= len(required) and (count <= len(words) or usage.endswith("..."))
 
 
+def named_value(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise ArgumentTypeError("give a name and a value, as in plan=pro")
+    return name, value
+
+
+def _readings(text: str) -> list[object]:
+    """A field's value as text, and as the number or boolean that it spells. A command line cannot tell them apart."""
+    if re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text):
+        import json
+
+        return [text, json.loads(text)]
+    return [text]
+
+
 def add_filters(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("filters")
     group.add_argument("--kind", action="append", help=f"{', '.join(KINDS)}; repeat for any of several")
@@ -144,7 +164,11 @@ def add_filters(parser: ArgumentParser) -> None:
     group.add_argument("--author", action="append", metavar="NAME", help="who wrote it")
     group.add_argument("--user", metavar="NAME", help="only this user's memories")
     group.add_argument("--all-users", action="store_true", default=None, help="every user's memories too")
+    group.add_argument("--ref", action="append", help="only what has this id of your own")
     group.add_argument("--thread", help="only this conversation")
+    group.add_argument(
+        "--field", action="append", type=named_value, metavar="NAME=VALUE", help="only what has this field of your own"
+    )
     group.add_argument("--file", metavar="PATH", help="only what is anchored to this file, or applies to it")
     group.add_argument("--since", metavar="DATE", help="written on or after")
     group.add_argument("--until", metavar="DATE", help="written on or before")

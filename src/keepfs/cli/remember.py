@@ -12,7 +12,7 @@ from typing import Any
 from keepfs import Entry, InvalidInputError, KeepfsError, Saved
 from keepfs.cli import render
 from keepfs.cli.console import CYAN, DIM, GREEN, YELLOW, Console
-from keepfs.cli.invocation import Invocation, add_filters, declare
+from keepfs.cli.invocation import Invocation, add_filters, declare, named_value
 from keepfs.model.record import CHANNELS, KINDS
 from keepfs.model.times import local_end
 from keepfs.text.quotes import printable
@@ -56,13 +56,15 @@ def declare_remember(parser: ArgumentParser) -> None:
     add("--valid-until", metavar="DATE", help="the last day on which it holds, or never, whatever the text says")
     add("--ref", help="your own id for it")
     add("--thread", help="the conversation that it is part of")
+    add("--field", action="append", type=named_value, metavar="NAME=VALUE", help="a field of your own, kept as text")
     add("--created", metavar="DATE", help="when it was said, if not now")
     add("--session", metavar="ID", help="so that `keepfs session undo` can retire it")
     add("--durable", action="store_true", help="store it even if it looks transient")
 
 
 def remember(call: Invocation) -> None:
-    saved = call.memory.remember(call.text(call.options.text), **call.given(*_FIELDS))
+    extra = dict(call.options.field) if call.options.field else None
+    saved = call.memory.remember(call.text(call.options.text), extra=extra, **call.given(*_FIELDS))
     lines = [describe(call.console, saved)]
     if saved.outcome == "stored" and saved.place == "local" and not call.given("namespace", "supersedes"):
         lines.append(f"It is local: only your agents in this project have it. `keepfs share {saved.id}` shares it.")

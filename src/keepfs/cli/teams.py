@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from keepfs import InvalidInputError, NotFoundError
+from keepfs import InvalidInputError, NewerFormatError, NotFoundError
 from keepfs.cli import render
 from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.disk.control import ControlPlane
@@ -34,12 +34,16 @@ def declare_key(parser: ArgumentParser) -> None:
         },
         "keepfs key create --project shop",
         "keepfs key create --project acme/shop --name support-bot --read-only --hosted-mcp --expires 90d",
+        "keepfs key create --project shop --api",
+        "keepfs key create --project shop --api --user ann",
         "keepfs key revoke 3f9a1c0b7d2e",
     )
     parser.add_argument("--project", metavar="NAME", help="the one project that the key is for")
     parser.add_argument("--read-only", action="store_true", help="the key can pull and recall, but not write")
     parser.add_argument("--hosted-mcp", action="store_true", help="also turn hosted MCP on for the project")
-    parser.add_argument("--name", help="what it is for, and the author of what it writes over hosted MCP")
+    parser.add_argument("--api", action="store_true", help="the key can also call the memory API")
+    parser.add_argument("--user", metavar="ID", help="with --api: it reaches only this user, and cannot sync")
+    parser.add_argument("--name", help="what it is for, and the author of what it writes on the server")
     parser.add_argument("--member", metavar="NAME", help="whose it is: it ends when they leave the team")
     parser.add_argument(
         "--expires",
@@ -97,9 +101,10 @@ def declare_team(parser: ArgumentParser) -> None:
 def _keys(call: Invocation) -> None:
     def row(key: Any) -> Sequence[object]:
         times = (key["expires_at"], key["last_used_at"], _maker(key))
-        return key["id"], key["project"]["name"], key["name"], key["member"], _access(key), key["state"], *times
+        api = f"user {key['user']}" if key.get("user") else key.get("api") and "all users"
+        return key["id"], key["project"]["name"], key["name"], key["member"], _access(key), key["state"], *times, api
 
-    header = "ID PROJECT NAME MEMBER ACCESS STATE EXPIRES USED MADE-BY"
+    header = "ID PROJECT NAME MEMBER ACCESS STATE EXPIRES USED MADE-BY API"
     _list(call, "keys", {"project": call.options.project}, header, row)
 
 
@@ -107,15 +112,23 @@ def _create_key(call: Invocation) -> None:
     options = call.options
     if not options.project:
         raise InvalidInputError("Say which project the key is for, with --project NAME.")
-    body = {**call.given("project", "name", "member", "read_only", "hosted_mcp"), **_expiry(call)}
+    if options.user is not None and not options.api:
+        raise InvalidInputError("Only a key for the memory API is bound to a user. Add --api.")
+    body = {**call.given("project", "name", "member", "read_only", "hosted_mcp", "api", "user"), **_expiry(call)}
     control = ControlPlane.from_env()
     key = control.request("POST", "/v1/keys", body)
+    if options.api and not key.get("api"):  # an older server ignores both options, and makes a key for everyone
+        control.request("DELETE", f"/v1/keys/{key['id']}")
+        raise NewerFormatError("This server is older than the memory API. Have it upgraded.")
     key["mcp_url"] = f"{control.url}/mcp" if key["project"]["hosted_mcp"] else None
     call.console.result(key, lambda: key["key"])
     if not call.console.as_json:
         hosted = f"\nHosted MCP is at {key['mcp_url']}, with it as the bearer token." if key["mcp_url"] else ""
         about = f"That is the {_access(key)} key {key['id']} of {key['project']['name']}. It is not shown again."
-        call.console.note(f"{about}\nUse it with `keepfs login {control.url} -`, or as KEEPFS_KEY.{hosted}")
+        use = f"Use it with `keepfs login {control.url} -`, or as KEEPFS_KEY."
+        if options.api:
+            use = f"Use it as KEEPFS_KEY for `Memory.connect`, or as the bearer token at {control.url}/v1/memory."
+        call.console.note(f"{about}\n{use}{hosted}")
 
 
 def _revoke_key(call: Invocation) -> None:

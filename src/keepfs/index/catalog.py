@@ -57,6 +57,13 @@ _ORDERS = {
 _AMONG = {"memories": "1", "unretired": UNRETIRED, "once_held": "held"}
 _IS_SHOWN = f"+action != '{IDENTIFIED}'"  # such an event is only for the index
 _RULINGS = (FORGOTTEN, REJECTED, RESTRICTED, PURGED)
+# A field has a wanted value, or is a list that holds one. SQLite gives true as 1, so the types are compared as well.
+_HAS_FIELD = """EXISTS (
+    SELECT 1 FROM bodies CROSS JOIN json_each(bodies.fields, '$.extra') field
+    LEFT JOIN json_each(CASE field.type WHEN 'array' THEN field.value ELSE '[]' END) item CROSS JOIN json_each(?) wanted
+    WHERE bodies.doc = memories.doc AND field.key = ? AND wanted.atom = ifnull(item.atom, field.atom)
+    AND (wanted.type IN ('true', 'false')) = (ifnull(item.type, field.type) IN ('true', 'false'))
+)"""
 _MAY_BE_LIVE = f"{UNRETIRED} AND state != {HELD} AND valid_until >= ?"
 
 
@@ -663,8 +670,11 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
         clauses.append(_joined("OR", map(_within, scope.namespaces)))
     clauses += _of_code(scope)
     clauses += _of_users(scope)
-    if scope.thread:
-        clauses.append(("thread = ?", [scope.thread]))
+    clauses += _of_own_names(scope)
+    if scope.after:
+        created, position, memory_id = scope.after
+        follows = "created <= ? AND (created < ? OR (?, id) > (ifnull(position, -1), ?))"
+        clauses.append((follows, [created, created, position, memory_id]))
     if scope.since:
         clauses.append(("created >= ?", [to_micros(scope.since)]))
     if scope.until:
@@ -672,6 +682,14 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
     for tag in scope.tags:
         clauses.append(("EXISTS (SELECT 1 FROM tags WHERE tags.doc = memories.doc AND tag = ?)", [tag]))
     return _joined("AND", clauses)
+
+
+def _of_own_names(scope: Scope) -> list[_Condition]:
+    """The filters by what the writer named: `thread`, `ref`, and the fields of `extra`."""
+    clauses: list[_Condition] = [("thread = ?", [scope.thread])] if scope.thread else []
+    if scope.refs:
+        clauses.append((f"ref IN {_LISTED}", [_listed(scope.refs)]))
+    return clauses + [(_HAS_FIELD, [_listed(values), name]) for name, values in scope.extra]
 
 
 def _of_code(scope: Scope) -> list[_Condition]:

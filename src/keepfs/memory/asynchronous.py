@@ -202,6 +202,7 @@ class AsyncMemory(_Twin[Memory]):
     context = _threaded(Memory.context)
     show = _threaded(Memory.show)
     list = _threaded(Memory.list)
+    page = _threaded(Memory.page)
     forget = _threaded(Memory.forget)
     undo = _threaded(Memory.undo)
     restore = _threaded(Memory.restore)

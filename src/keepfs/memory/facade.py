@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from keepfs.memory.transfer import Importer
     from keepfs.memory.watcher import Watcher
     from keepfs.model.causes import CodeChange
-    from keepfs.model.reports import Check, Consolidation, Happening, Purge
+    from keepfs.model.reports import Check, Consolidation, Happening, Page, Purge
 
 StrPath = str | os.PathLike[str]
 Labels = str | Sequence[str]
@@ -462,6 +462,13 @@ class Memory(Part):
         if limit is not None:
             limits.check_count("limit", limit, 1)
         return listing(self._runtime, self._unchecked.scoped(filters), "all" if all else "live", limit, offset)
+
+    def page(
+        self, *, limit: int = limits.DEFAULT_PAGE, cursor: str | None = None, all: bool = False, **filters: Unpack[Filters]
+    ) -> Page:
+        """As `list`, a page at a time. Pass a page's `next` as `cursor`: no write makes it skip or repeat a memory."""
+        limits.check_count("limit", limit, 1, limits.PAGE)
+        return read.page(self._runtime, self._unchecked.scoped(filters), "all" if all else "live", limit, cursor)
 
     def activity(
         self,

@@ -19,6 +19,7 @@ from keepfs.model.filters import Filters, Scope
 from keepfs.model.patience import ENDLESS, USUAL
 from keepfs.model.record import Record
 from keepfs.model.results import Briefing, Entry, Hit, View
+from keepfs.model.times import to_micros
 from keepfs.recall.weights import Weights
 from keepfs.status.judge import Judge
 from keepfs.store.config import MODES
@@ -27,6 +28,7 @@ from keepfs.store.store import MEMORY
 
 if TYPE_CHECKING:
     from keepfs.memory.models import ConfiguredModels
+    from keepfs.model.reports import Page
     from keepfs.recall.briefing import BriefingRequest
     from keepfs.recall.search import Request
 
@@ -94,6 +96,21 @@ def listing(runtime: Runtime, scope: Scope, view: View, limit: int | None, offse
         return list(judge.entries(islice(docs, offset, None if limit is None else offset + limit)).values())
 
     return runtime.read(select, used=lambda entries: [entry.path for entry in entries])
+
+
+def page(runtime: Runtime, scope: Scope, view: View, limit: int, cursor: str | None) -> Page:
+    """A part of `listing`. The cursor is a place in the order and not a count, so no write makes it skip or repeat."""
+    from keepfs.model.cursors import from_cursor, to_cursor
+    from keepfs.model.reports import Page
+
+    after = None if cursor is None else from_cursor(cursor, int, int, str)
+    found = listing(runtime, scope.replace(after=after), view, limit + 1, 0)
+    if len(found) <= limit:
+        return Page(memories=tuple(found), next=None)
+    last, beyond = found[limit - 1 :]
+    place = to_micros(last.created), -1 if last.position is None else last.position, last.id
+    # Two edits of one memory share a place, so they go on one page.
+    return Page(memories=tuple(found if beyond.id == last.id else found[:limit]), next=to_cursor(*place))
 
 
 def checked_query(query: object) -> str:
@@ -241,6 +258,9 @@ def _flags(query: str, task_type: str, filters: Mapping[str, object]) -> str:
         if isinstance(given, bool):
             options += [f"--{name.replace('_', '-')}"] if given else []
             continue
+        if isinstance(given, Mapping):
+            listed = {field: each if isinstance(each, (list, tuple)) else [each] for field, each in given.items()}
+            name, given = "field", [f"{field}={value}" for field, each in listed.items() for value in each]  # noqa: PLW2901
         values = given if isinstance(given, (list, tuple)) else [given]
         options += [f"--{name}={quote(str(value))}" for value in values if value is not None]
     if query:

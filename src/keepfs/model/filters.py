@@ -1,16 +1,18 @@
 """Which memories a call is about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TypedDict
 
 from keepfs.errors import InvalidInputError
-from keepfs.model import names, users
+from keepfs.model import limits, names, users
 from keepfs.model.access import Access
 from keepfs.model.fields import line, one_of
 from keepfs.model.record import KINDS
 from keepfs.model.times import When, parse_time
 from keepfs.model.value import Value
+
+FieldValue = str | bool | int | float
 
 
 class Filters(TypedDict, total=False):
@@ -24,7 +26,10 @@ class Filters(TypedDict, total=False):
     """Only this user's memories. None is refused."""
     all_users: bool
     """With no `user`, other users' memories are left out unless this is true. Upkeep, such as `export`, has them."""
+    ref: str | Sequence[str] | None
     thread: str | None
+    extra: Mapping[str, FieldValue | Sequence[FieldValue]] | None
+    """Your own fields. Each must have the value that is given or, if it is a list, hold it."""
     file: str | Sequence[str] | None
     """Only memories that are anchored to this file, or apply to it."""
     since: When | None
@@ -44,7 +49,12 @@ class Scope(Value):
     user: str | None = None
     only_users: tuple[str, ...] | None = None
     """The only namespaces of users to include. With None, all are."""
+    refs: tuple[str, ...] = ()
     thread: str | None = None
+    extra: tuple[tuple[str, tuple[FieldValue, ...]], ...] = ()
+    """Each field's name, and the values that it may have."""
+    after: tuple[int, int, str] | None = None
+    """Only what follows this time, position and id, in the order of the newest first."""
     files: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
     """The values of `applies_to` that cover `files`, as the index spells them."""
@@ -110,6 +120,8 @@ def to_scope(
         without=without,
         only_users=own_users if leaves_users_out and not namespaces else None,
         thread=next(iter(_values("thread", filters.get("thread"))), None),
+        refs=_values("ref", filters.get("ref")),
+        extra=_fields(filters.get("extra")),
         files=_values("file", filters.get("file")),
         kinds=tuple(one_of("kind", kind, KINDS) for kind in _values("kind", filters.get("kind"))),
         tags=tuple(tag.casefold() for tag in _values("tag", filters.get("tag"))),
@@ -132,6 +144,26 @@ def _user(access: Access, filters: Filters) -> str | None:
     if user and all_users:
         raise InvalidInputError("Ask for one user or for all users, not both.")
     return user
+
+
+def _fields(extra: object) -> tuple[tuple[str, tuple[FieldValue, ...]], ...]:
+    if extra is None:
+        return ()
+    given = extra.items() if isinstance(extra, Mapping) else ()
+    fields = tuple((name, tuple(value) if isinstance(value, (list, tuple)) else (value,)) for name, value in given)
+    is_sound = all(isinstance(name, str) and values and all(map(_is_field_value, (name, *values))) for name, values in fields)
+    if not is_sound or not 0 < sum(len(values) for _, values in fields) <= limits.LIST_ITEMS:
+        raise InvalidInputError(
+            f"The extra filter takes names of fields, each with a text, a number, a boolean or a list of those, and "
+            f"from 1 to {limits.LIST_ITEMS} values in all. Give it a value, or leave it out."
+        ).about("extra", called="The extra filter")
+    return fields
+
+
+def _is_field_value(value: object) -> bool:
+    if isinstance(value, str):
+        return value == value.encode(errors="replace").decode()
+    return isinstance(value, (int, float)) and abs(value) < float("inf")
 
 
 def _values(name: str, value: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -109,6 +109,26 @@ class Queue(Value):
     files: tuple[FileConflict, ...] = ()
 
 
+class Page(Value):
+    memories: tuple[Entry, ...]
+    next: str | None
+    """The `cursor` for the page after this one. None if this is the last."""
+
+
+class UserKey(Value):
+    """A key to a server's memory API that reaches one user."""
+
+    key: str
+    """The secret, which is never shown again."""
+    id: str
+    user: str
+    read_only: bool
+    expires_at: datetime
+
+    def __repr__(self) -> str:
+        return f"<UserKey {self.id}>"
+
+
 class Pair(Value):
     older: Entry
     newer: Entry

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 
 from keepfs import __version__
 from keepfs.server import page
+from keepfs.server.api import routes
 from keepfs.server.control import disks, enrolment, health, snapshots
 from keepfs.server.control.access import RateLimiter
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
@@ -44,6 +45,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
     handle_errors(app)
     for module in (disks, enrolment, snapshots, health, admin, sync):
         app.include_router(module.router)
+    routes.install(app)
     mcp.install(app, teams)
     page.install(app, services)
     app.add_middleware(RequestMiddleware, services=services, body_limits=app.state.body_limits)

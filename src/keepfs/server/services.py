@@ -62,6 +62,12 @@ class Metrics:
         self.seconds = Histogram(
             "keepfs_http_request_seconds", "Time to answer", ["route"], buckets=SECONDS_BUCKETS, registry=registry
         )
+        self.writes = Counter(
+            "keepfs_memory_writes", "Writes through the memory API", ["operation", "outcome"], registry=registry
+        )
+        self.hits = Histogram(
+            "keepfs_memory_hits", "Memories that a recall returned", buckets=(0, 1, 3, 10, 30, 100), registry=registry
+        )
         self.auth_failures = Counter("keepfs_auth_failures", "Requests with a wrong token", registry=registry)
         self.certificates = Counter("keepfs_certificates", "Certificates issued to agents", ["by"], registry=registry)
         self.audit_failures = Counter("keepfs_audit_failures", "Records that the audit log lacks", registry=registry)

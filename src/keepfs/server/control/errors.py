@@ -12,7 +12,7 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
@@ -39,6 +39,7 @@ _log = logging.getLogger("keepfs.http")
 class Error(BaseModel):
     error: str
     error_description: str
+    argument: str | None = Field(None, description="On the memory API: the field that was wrong")
 
 
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -54,14 +55,25 @@ class ApiError(HTTPException):
         """If no `code` is given, it follows from the status."""
         super().__init__(status, description, headers)
         self.code = code or _CODES.get(status, "invalid_request")
+        self.argument: str | None = None
 
     def response(self) -> JSONResponse:
         text = self.detail.encode(errors="replace").decode()
-        return JSONResponse({"error": self.code, "error_description": text}, self.status_code, self.headers)
+        about = {"argument": self.argument} if self.argument else {}
+        return JSONResponse({"error": self.code, "error_description": text, **about}, self.status_code, self.headers)
 
 
 def _over_quota(description: str) -> ApiError:
     return ApiError(409, description, "quota_exceeded")
+
+
+def with_details(error: KeepfsError) -> ApiError:
+    """The answer to an error, with all that a client needs to raise the same one as `Memory` did."""
+    answer = _as_api_error(error)
+    answer.argument = error.argument
+    if isinstance(error, RefusedError) and error.cause == "gate":
+        answer.code = "refused"
+    return answer
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -21,6 +21,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from keepfs.errors import RefusedError
 from keepfs.net.addresses import is_loopback
 from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
@@ -159,7 +160,10 @@ class SignInPages:
         secret, wanted = form.get("secret", "").strip(), form.get("next", "")
         unsent = {name.removeprefix(_UNSENT): value for name, value in form.items() if name.startswith(_UNSENT)}
         request.state.form = unsent
-        key = self._site.teams.keyring.authenticate(secret)
+        try:
+            key = self._site.teams.keyring.authenticate(secret)
+        except RefusedError as error:
+            return render(request, "server/sign_in.html", 403, next=wanted, error=str(error), form=unsent)
         if not key and not is_admin(request, secret):
             failure = auth_failure(request, _advice(secret))
             return render(

@@ -38,14 +38,19 @@ class AccessLog:
         self._blobs = blobs
 
     @contextmanager
-    def writing(self) -> Iterator[tuple[Connection, Callable[[str], None]]]:
-        """A transaction, and a function to call with a team's name before any of its rows is changed or deleted."""
+    def writing(self, of_keys: Any = None) -> Iterator[tuple[Connection, Callable[[str], None]]]:
+        """A transaction, and a function to call with a team's name before any of its rows is changed or deleted.
+
+        That watches the keys that pass the condition `of_keys`. By default it leaves out those that an application
+        minted, which may be millions, and which end with the application's own.
+        """
         before: dict[str, _Rows] = {}
+        of_keys = keys.c.parent.is_(None) if of_keys is None else of_keys
         with self._database.writing() as connection:
-            yield connection, lambda team: before.update({team: _rows(connection, team)})
+            yield connection, lambda team: before.update({team: _rows(connection, team, of_keys)})
             changes = []
             for team, rows in before.items():
-                after = _rows(connection, team)
+                after = _rows(connection, team, of_keys)
                 changes += [(*name, after.get(name)) for name in rows if after.get(name) != rows[name]]
             if not changes:
                 return
@@ -90,13 +95,13 @@ def _body(blobs: Blobs, id: str) -> str:
     return blobs.get(f"{ACCESS}/{id}").decode(errors="replace")
 
 
-def _rows(connection: Connection, team: str) -> _Rows:
+def _rows(connection: Connection, team: str, of_keys: Any) -> _Rows:
     """What each of a team's rows allows, by its table's name and its own."""
     of_the_team = select(projects.c.id).where(projects.c.team == team)
     found: _Rows = {}
     for table, naming, allowing in _WATCHED.values():
         mine = table.c.team == team if table is members else table.c.project.in_(of_the_team)
-        for row in connection.execute(select(table).where(mine)).mappings():
+        for row in connection.execute(select(table).where(mine & of_keys if table is keys else mine)).mappings():
             found[table.name, *(row[name] for name in naming)] = {name: row[name] for name in allowing}
     return found
 

@@ -7,9 +7,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field, StrictBool, WithJsonSchema
 
+from keepfs.errors import InvalidInputError
+from keepfs.model import users
 from keepfs.model.value import plain
 from keepfs.server.control.access import require_admin
 from keepfs.server.control.disks import Bytes
+from keepfs.server.teams.keys import checked_user
 from keepfs.server.teams.roster import NAME
 from keepfs.server.teams.services import TheTeams
 
@@ -44,6 +47,8 @@ class NewKey(BaseModel):
     member: Name | None = None
     read_only: StrictBool = False
     hosted_mcp: StrictBool = Field(False, description="Turns hosted MCP on for the project")
+    api: StrictBool = Field(False, description="It may call the memory API")
+    user: str | None = Field(None, description="With `api`: the one user whom it reaches. A null is refused")
     expires_in_seconds: Seconds | None = None
 
 
@@ -115,10 +120,14 @@ def list_keys(teams: TheTeams, project: ProjectName | None = None) -> Json:
 @router.post("/keys")
 def create_key(teams: TheTeams, body: NewKey) -> Json:
     """Creates a key, and its project too unless a member is named. The secret in `key` is never shown again."""
+    if "user" in body.model_fields_set:
+        checked_user(users.given(body.user) or "")
+        if not body.api:
+            raise InvalidInputError("Only a key for the memory API is bound to a user. Add --api.")
     if body.member is None:
         teams.roster.set_project(body.project)
     key, secret = teams.keyring.create_key(
-        body.project, name=body.name, member=body.member, read_only=body.read_only, seconds=body.expires_in_seconds
+        body.project, name=body.name, member=body.member, read_only=body.read_only, seconds=body.expires_in_seconds, api=body.api, user=body.user
     )
     if body.hosted_mcp:
         key = key.replace(project=teams.roster.set_project(body.project, hosted_mcp=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import secrets
 import time
@@ -10,7 +11,8 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
-from keepfs.model.fields import one_of
+from keepfs.model import names, users
+from keepfs.model.fields import line, one_of
 from keepfs.server.control.access import hashed
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
@@ -18,10 +20,12 @@ from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.roster import (
     ADMIN,
     MEMBER,
+    READ_ONLY,
     ROLES,
     THE_TOKEN,
     Invitation,
     Key,
+    Project,
     access_of,
     checked_name,
     find_member,
@@ -37,6 +41,9 @@ from keepfs.sync.protocol import INVITATION_PREFIX, KEY_PREFIX
 _INVITATION_SECONDS = 7 * 86400
 _LONGEST_SECONDS = 3650 * 86400
 _USE_NOTED_EVERY_SECONDS = 3600
+ONLY_FOR_ITS_USER = (
+    "Refused: this key is bound to one user, so it serves only the memory API and hosted MCP. Use a key of the project."
+)
 
 _KEYS = select(projects, members.c.role, *(column.label(f"key_{column.name}") for column in keys.c)).select_from(
     keys.join(projects, projects.c.id == keys.c.project).outerjoin(
@@ -45,6 +52,7 @@ _KEYS = select(projects, members.c.role, *(column.label(f"key_{column.name}") fo
 )
 _BY_HASH = _KEYS.where(keys.c.hash == bindparam("wanted"))
 _BY_ID = _KEYS.where(keys.c.id == bindparam("wanted"))
+_NOT_MINTED = keys.c.parent.is_(None)
 _INVITATIONS = select(
     projects, members.c.role, *(column.label(f"own_{column.name}") for column in invitations.c)
 ).select_from(
@@ -62,17 +70,23 @@ class Keyring:
         self._audit = services.audit
         self._access_log = AccessLog(services.database, services.blobs)
 
-    def authenticate(self, secret: str) -> Key | None:
-        """The key that has this secret, or None if it is unknown, expired or revoked."""
+    def authenticate(self, secret: str, *, may_be_bound: bool = False) -> Key | None:
+        """The key that has this secret, or None if it is unknown, expired or revoked.
+
+        One that is bound to a user is refused, unless the caller says with `may_be_bound` that it honours `Key.user`.
+        """
         key = self._find_active(_BY_HASH, hashed(secret).hex())
+        if key and key.user and not may_be_bound:
+            raise RefusedError(ONLY_FOR_ITS_USER, "policy")
         if key and (not key.last_used_at or time.time() - key.last_used_at.timestamp() > _USE_NOTED_EVERY_SECONDS):
             with self._database.writing() as connection:
                 connection.execute(update(keys).where(keys.c.id == key.id).values(last_used=time.time()))
         return key
 
-    def still_good(self, key_id: str) -> Key | None:
+    def still_good(self, key_id: str, *, may_be_bound: bool = False) -> Key | None:
         """Looks again at a key that was authenticated earlier. An id is no secret, so never accept one as proof."""
-        return self._find_active(_BY_ID, key_id)
+        key = self._find_active(_BY_ID, key_id)
+        return key if key and (may_be_bound or not key.user) else None
 
     def spend(self, key_id: str, per_minute: int) -> float:
         """Counts a request across all servers. Returns 0 within the key's limit, and otherwise the seconds to wait."""
@@ -86,9 +100,9 @@ class Keyring:
         return 0
 
     def keys(self, project: str | None = None) -> list[Key]:
-        """Lists keys, oldest first, including the expired and the revoked."""
+        """Lists keys, oldest first, including the expired and the revoked, but none that an application minted."""
         with self._database.reading() as connection:
-            query = _KEYS.where(*_project_filter(connection, project)).order_by(keys.c.created)
+            query = _KEYS.where(_NOT_MINTED, *_project_filter(connection, project)).order_by(keys.c.created)
             return [_key(row) for row in connection.execute(query)]
 
     def create_key(
@@ -99,25 +113,52 @@ class Keyring:
         member: str | None = None,
         read_only: bool = False,
         seconds: float | None = None,
+        api: bool = False,
+        user: str | None = None,
         by: str = THE_TOKEN,
     ) -> tuple[Key, str]:
         """Returns a new key and its secret. For a person's key give `member` and no `name`: see `Key.name`."""
         if name is not None:
             checked_name("key", name)
         expires = None if seconds is None else _expiry(seconds)
+        reach = {"api": api, "bound_user": None if user is None else checked_user(user)}
         with self._database.writing() as connection:
             row = find_project(connection, project)
             _lock_for_maker(connection, row.team, by)
             if member is not None and not find_member(connection, row.team, member):
                 raise no_such_member(row.team, member)
-            key, secret = _add_key(connection, row.id, name, member, read_only, expires, by)
+            key, secret = _add_key(connection, row.id, name, member, read_only, expires, by, **reach)
         self._record("key.create", key)
         return key, secret
 
+    def mint(self, parent: Key, user: str, *, read_only: bool, seconds: float) -> tuple[Key, str]:
+        """Returns a key for one user, and its secret. It allows no more than `parent`, and ends when that does."""
+        reach = {"api": True, "bound_user": checked_user(user), "parent": parent.id}
+        expires = min(_expiry(seconds), parent.expires_at.timestamp() if parent.expires_at else math.inf)
+        with self._database.writing() as connection:
+            connection.execute(delete(keys).where(keys.c.parent == parent.id, keys.c.expires < time.time()))
+            terms = (parent.name, None, read_only or parent.read_only, expires, parent.made_by)
+            key, secret = _add_key(connection, parent.project.id, *terms, **reach)
+        self._record("key.mint", key, by_key=parent.id)
+        return key, secret
+
+    def revoke_of_user(self, project: Project, user: str, key_id: str | None = None) -> list[str]:
+        """Revokes the keys that are bound to a user, or one of them. Returns the ids of those that were active."""
+        theirs = (keys.c.project == project.id) & (keys.c.bound_user == checked_user(user))
+        if key_id is not None:
+            theirs &= keys.c.id == _as_id(key_id)
+        with self._access_log.writing(theirs) as (connection, watch):
+            watch(project.team)
+            active = [_key(row) for row in connection.execute(_KEYS.where(theirs)) if _state(row) == "active"]
+            connection.execute(update(keys).where(theirs, keys.c.revoked.is_(None)).values(revoked=time.time()))
+        for key in active:
+            self._record("key.revoke", key)
+        return [key.id for key in active]
+
     def revoke_key(self, key_id: str, *, project: str | None = None) -> Key:
         """Revokes a key. If `project` is given, a key of another project counts as not found."""
-        with self._access_log.writing() as (connection, watch):
-            this = keys.c.id == _as_id(key_id)
+        this = keys.c.id == _as_id(key_id)
+        with self._access_log.writing(this) as (connection, watch):
             if not (row := connection.execute(_KEYS.where(this, *_project_filter(connection, project))).first()):
                 raise NotFoundError("There is no key of that id. `keepfs key list` shows their ids.")
             watch(row.team)
@@ -192,15 +233,25 @@ class Keyring:
     def _find_active(self, query: Any, wanted: str) -> Key | None:
         with self._database.reading() as connection:
             row = connection.execute(query, {"wanted": wanted}).first()
-        return _key(row) if row and _state(row) == "active" else None
+            if not row or _state(row) != "active":
+                return None
+            parent = connection.execute(_BY_ID, {"wanted": row.key_parent}).first() if row.key_parent else row
+        if not parent or _state(parent) != "active":
+            return None
+        return _key(row).replace(read_only=True, access=READ_ONLY) if parent.key_read_only else _key(row)
 
     def _record(self, action: str, key: Key, **more: str) -> None:
         fields = {"key_id": key.id, "project": key.project.name, "member": key.member, "read_only": key.read_only}
         self._audit.record(action, **fields, **more)
 
 
+def checked_user(user: str) -> str:
+    """A user's id as `Memory.user` gives it back."""
+    return users.user_in(names.user_namespace(line("user", user))) or ""
+
+
 def active_keys(connection: Connection, *conditions: Any) -> list[Key]:
-    rows = connection.execute(_KEYS.where(keys.c.revoked.is_(None), *conditions).order_by(keys.c.created))
+    rows = connection.execute(_KEYS.where(_NOT_MINTED, keys.c.revoked.is_(None), *conditions).order_by(keys.c.created))
     return [_key(row) for row in rows if _state(row) == "active"]
 
 
@@ -258,6 +309,7 @@ def _add_key(
     read_only: bool,
     expires: float | None,
     maker: str | None,
+    **reach: object,
 ) -> tuple[Key, str]:
     secret = f"{KEY_PREFIX}{secrets.token_hex(24)}"
     new_id = secrets.token_hex(6)
@@ -267,6 +319,7 @@ def _add_key(
         "project": project,
         "name": name or member or f"key-{new_id}",
         "maker": maker,
+        **reach,
     }
     connection.execute(
         insert(keys).values(**identity, member=member, read_only=read_only, created=time.time(), expires=expires)
@@ -298,6 +351,8 @@ def _key(row: Any) -> Key:
         created_at=moment(row.key_created),
         expires_at=moment(row.key_expires) if row.key_expires else None,
         last_used_at=moment(row.key_last_used) if row.key_last_used else None,
+        api=row.key_api,
+        user=row.key_bound_user,
     )
 
 

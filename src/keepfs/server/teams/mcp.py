@@ -44,7 +44,7 @@ class _Endpoint:
         self._starting = anyio.Lock()
         self._tasks: TaskGroup
         # Requests for a busy project wait on its lock here, so that they do not fill the threads that all routes share.
-        self._project_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._project_locks: WeakValueDictionary[tuple[str, str | None], anyio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -68,7 +68,7 @@ class _Endpoint:
     def _admit(self, request: Request) -> Key:
         """Returns the request's key, after checking it, its project's setting and its rate."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (key := self._teams.keyring.authenticate(secret.strip())):
+        if scheme.lower() != "bearer" or not (key := self._teams.keyring.authenticate(secret.strip(), may_be_bound=True)):
             raise auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
         if not key.project.hosted_mcp:
             fix = f"An admin can run `keepfs team project {key.project.name} --hosted-mcp`"
@@ -82,8 +82,8 @@ class _Endpoint:
 
     async def _run(self, job: Callable[[Memory], Any]) -> Any:
         key = _caller.get()
-        async with self._project_locks.setdefault(key.project.id, anyio.Lock()):
-            return await anyio.to_thread.run_sync(self._teams.hosting.run, key, job)
+        async with self._project_locks.setdefault((key.project.id, key.user), anyio.Lock()):
+            return await anyio.to_thread.run_sync(lambda: self._teams.hosting.run(key, job, user=key.user))
 
     async def _manager(self, read_only: bool) -> StreamableHTTPSessionManager:
         """The SDK's manager for read-only or for writing keys.

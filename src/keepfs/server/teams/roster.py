@@ -73,6 +73,10 @@ class Key(Value):
     expires_at: datetime | None
     last_used_at: datetime | None
     """Accurate to an hour."""
+    api: bool = False
+    """Whether it may call the memory API."""
+    user: str | None = None
+    """The one user whom it is bound to. It then serves only the memory API and hosted MCP."""
 
     @property
     def is_operators(self) -> bool:
@@ -82,7 +86,7 @@ class Key(Value):
     @property
     def is_persons(self) -> bool:
         """Whether it is a member's own key, or the operator's. Any other may be in the hands of an agent."""
-        return self.is_operators or self.name == self.member
+        return self.is_operators or (self.name == self.member and not self.user)
 
 
 class Invitation(Value):

@@ -12,6 +12,7 @@ from typing import Annotated
 import anyio
 from fastapi import Depends, Request
 
+from keepfs.server.api import replays
 from keepfs.server.services import Services
 from keepfs.server.storage.database import cause_of
 from keepfs.server.storage.installation import storage_errors
@@ -60,6 +61,7 @@ class Teams:
             (_RESUME_SECONDS, remove_abandoned),
             (_RESUME_SECONDS, self._access_log.catch_up),
             (_RESUME_SECONDS, self.collector.rewrite_all),
+            (_RESUME_SECONDS, lambda: replays.drop_old(self.services.database)),
             (settings.gc_interval_seconds, lambda: self.collector.collect_all(grace)),
         ]
         threads = [

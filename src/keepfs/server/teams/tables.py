@@ -5,7 +5,7 @@ No table holds a file's contents or its name: both are in packs, which can be en
 
 from __future__ import annotations
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, UniqueConstraint, false
 
 from keepfs.server.storage.tables import metadata
 
@@ -76,6 +76,11 @@ keys = Table(
     Column("last_used", Double),
     Column("rested", Double),  # when its allowance of hosted requests will be full again
     Column("maker", Text),  # a member's name, or "admin token"; null if it is older than schema 0003
+    Column("api", Boolean, nullable=False, server_default=false()),
+    Column("bound_user", Text),  # the one user whom it reaches
+    Column("parent", Text),  # the id of the application's key that minted it, and that it ends with
+    Index("project_keys_by_parent", "parent", "expires"),
+    Index("project_keys_by_user", "bound_user"),
 )
 
 invitations = Table(
@@ -160,6 +165,15 @@ packs = Table(
 
 # Each change to keys, invitations and members, as the chunk store also has it.
 access_changes = Table("access_changes", metadata, _key("id"), _text("body"))
+
+# Each write that came with an idempotency key. `server/api/replays.py` says why no column gives a text away.
+api_writes = Table(
+    "api_writes",
+    metadata,
+    _key("id"),
+    _text("answer"),
+    Column("created", Double, nullable=False, index=True),
+)
 
 # Sessions of the web page that were signed out, until their cookies would have expired.
 ended_sessions = Table("ended_sessions", metadata, _key("id"), _time("until"))
