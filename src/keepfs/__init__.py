@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     )
     from keepfs.memory.asynchronous import AsyncMemory
     from keepfs.memory.facade import Memory
+    from keepfs.memory.remote.asynchronous import AsyncRemoteMemory
+    from keepfs.memory.remote.client import RemoteMemory
     from keepfs.model.results import Added, Briefing, Entry, Hit, Saved, Status
 else:
 
@@ -30,7 +32,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'keepfs' has no attribute {name!r}")
         others = "errors" if name.endswith(("Error", "Warning")) else "model.results"
-        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous"}.get(name, others)
+        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous", "RemoteMemory": "memory.remote.client", "AsyncRemoteMemory": "memory.remote.asynchronous"}.get(name, others)
         return getattr(__import__(f"keepfs.{module}", fromlist=[name]), name)
 
 
@@ -38,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Added",
     "AsyncMemory",
+    "AsyncRemoteMemory",
     "Briefing",
     "ConflictError",
     "Entry",
@@ -50,6 +53,7 @@ __all__ = [
     "NotFoundError",
     "ProviderError",
     "RefusedError",
+    "RemoteMemory",
     "Saved",
     "Status",
     "StorageError",

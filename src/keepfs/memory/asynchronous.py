@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from itertools import islice
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Folders
@@ -25,6 +25,10 @@ from keepfs.memory.sync import Sync
 from keepfs.model.filters import Filters
 from keepfs.model.jobs import Job
 from keepfs.model.results import Entry
+
+if TYPE_CHECKING:
+    from keepfs.memory.remote.asynchronous import AsyncRemoteMemory
+    from keepfs.memory.remote.client import RemoteMemory
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,6 +54,16 @@ def _opener(opener: Callable[P, Memory]) -> staticmethod[P, AsyncMemory]:
     @functools.wraps(opener)
     def call(*args: P.args, **kwargs: P.kwargs) -> AsyncMemory:
         return AsyncMemory(opener(*args, **kwargs))
+
+    return staticmethod(call)
+
+
+def _connector(connect: Callable[P, RemoteMemory]) -> staticmethod[P, AsyncRemoteMemory]:
+    @functools.wraps(connect)
+    def call(*args: P.args, **kwargs: P.kwargs) -> AsyncRemoteMemory:
+        from keepfs.memory.remote.asynchronous import AsyncRemoteMemory
+
+        return AsyncRemoteMemory(connect(*args, **kwargs))
 
     return staticmethod(call)
 
@@ -193,6 +207,7 @@ class AsyncMemory(_Twin[Memory]):
 
     init = _opener(Memory.init)
     open = _opener(Memory.open)
+    connect = _connector(Memory.connect)
     remember = _threaded(Memory.remember)
     add = _threaded(Memory.add)
     update = _threaded(Memory.update)

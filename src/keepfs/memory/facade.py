@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from keepfs.errors import InvalidInputError, KeepfsWarning
 from keepfs.index.freshness import Progress
 from keepfs.memory import read, whereabouts
+from keepfs.memory.logs import logged
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.model import limits, names, users
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from keepfs.memory.messages import Messages
     from keepfs.memory.notes import Notes
     from keepfs.memory.receipts import Receipts
+    from keepfs.memory.remote.client import RemoteMemory
     from keepfs.memory.review import Review
     from keepfs.memory.sessions import Sessions
     from keepfs.memory.snapshots import Snapshots
@@ -74,6 +76,11 @@ def _python_warning(message: str) -> None:
     warnings.warn(message, KeepfsWarning, stacklevel=2)
 
 
+def _check_is_a_folder(root: StrPath | None) -> None:
+    if isinstance(root, str) and root.startswith(("http://", "https://")):
+        raise InvalidInputError("That is an address, and not a folder. For a server, use `Memory.connect(url, key)`.")
+
+
 class Memory(Part):
     """One agent's view of one store. Share it between threads freely; any number of processes may open a store."""
 
@@ -97,6 +104,7 @@ class Memory(Part):
         from keepfs.store import scaffold, strays
         from keepfs.store.config import Config
 
+        _check_is_a_folder(root)
         store = Store(os.path.realpath(root or os.environ.get("KEEPFS_ROOT") or "."))
         Config(store, lambda _: None).reload()
         if project is not None:
@@ -127,6 +135,7 @@ class Memory(Part):
         their personal memories, works where there is no store, and keeps an agent's preferences local. It implies
         `for_person`, with which an agent's memories name that person in `worked_for`.
         """
+        _check_is_a_folder(root)
         if root is None and (root := os.environ.get("KEEPFS_ROOT") or None):
             search = False
         agent = os.environ.get("KEEPFS_AGENT") or None if agent is None else agent
@@ -148,6 +157,24 @@ class Memory(Part):
 
             wake(runtime)
         return cls(runtime)
+
+    @staticmethod
+    def connect(
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 30,
+        retries: int = 4,
+        ca_file: str | None = None,
+    ) -> RemoteMemory:
+        """Use a project on a server, with a key that was made with `--api`. Nothing is sent until the first call.
+
+        `url` defaults to KEEPFS_CONTROL_PLANE, and `key` to KEEPFS_KEY. `timeout` is in seconds, for each try.
+        """
+        from keepfs.memory.remote.calls import Calls
+        from keepfs.memory.remote.client import RemoteMemory
+
+        return RemoteMemory(Calls(url, key, ca_file=ca_file, timeout=timeout, retries=retries))
 
     def for_user(self, user: str) -> Self:
         """A handle that writes only this user's memories, and through which no call can reach another user's.
@@ -264,6 +291,7 @@ class Memory(Part):
 
         return Sync(self._unchecked)
 
+    @logged
     def remember(
         self,
         text: str,
@@ -312,6 +340,7 @@ class Memory(Part):
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return write.remember(self._runtime, given, drafts.DURABLE if durable else drafts.REMEMBER)
 
+    @logged
     def add(
         self,
         messages: object,
@@ -339,6 +368,7 @@ class Memory(Part):
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
         return add(self._runtime, messages, given, extract=extract)
 
+    @logged
     def update(self, id: str, text: str | None = None, **changes: Unpack[Changes]) -> Saved:
         """Supersede a memory with a version that differs only in what is given here. The result has the new id.
 
@@ -362,6 +392,7 @@ class Memory(Part):
 
         return unshare(self._runtime, id)
 
+    @logged
     def recall(
         self,
         query: str,
@@ -405,6 +436,7 @@ class Memory(Part):
         here = None if folder is None else whereabouts.folder_from_root(runtime, folder)
         return read.recall(runtime, request, budget, self._weights, here, names_mode=mode is not None)
 
+    @logged
     def context(
         self,
         query: str | None = None,
@@ -415,11 +447,13 @@ class Memory(Part):
         offset: int = 0,
         mode: str | None = None,
         folder: StrPath | None = None,
+        commands: bool | None = None,
         **filters: Unpack[Filters],
     ) -> Briefing:
         """A briefing for a prompt, in `budget` tokens or about 6 KB. `section` and `offset` page through one part.
 
         Of the rules for parts of the project, it has those for `folder` (the current one) and for what `query` names.
+        `commands` says whether its text may advise running keepfs. By default it may, unless it is about a user.
         """
         runtime = self._runtime
         if budget is not None:
@@ -438,6 +472,7 @@ class Memory(Part):
             names_mode=mode is not None,
             weights=self._weights,
             folder=folder,
+            commands=commands,
         )
 
     def show(self, id: str) -> Entry:
@@ -486,6 +521,7 @@ class Memory(Part):
         limits.check_count("offset", offset, 0)
         return activity(self._runtime, self._unchecked.scoped(filters), by, action, slice(offset, offset + limit))
 
+    @logged
     def forget(self, *ids: str, **filters: Unpack[Filters]) -> builtins.list[Entry]:
         """Take memories out of recall, by ids or by filters. Their files stay, and `restore` undoes it."""
         from keepfs.memory.changes import forget
@@ -498,6 +534,7 @@ class Memory(Part):
 
         return undo(self._runtime, ids)
 
+    @logged
     def restore(self, *ids: str) -> builtins.list[Entry]:
         """Bring back memories that were forgotten or archived."""
         from keepfs.memory.changes import restore
@@ -559,6 +596,7 @@ class Memory(Part):
         scope = self._runtime.scoped({} if all_users else {"all_users": False}, everywhere=True)
         return consolidate(self._unchecked, scope, dry_run=dry_run)
 
+    @logged
     def purge(self, *ids: str, user: str = users.NOT_GIVEN, text: str | None = None, dry_run: bool = False) -> Purge:
         """Erase memories for good, then search for their text. `text` is for what has no id, such as a transient.
 

@@ -48,7 +48,8 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
         docs = catalog.in_scope(scope, catalog.with_id_starting(wanted.lower()))
     entries = sorted(judge.entries(docs).values(), key=lambda entry: (is_conflict_copy(entry.path), entry.path))
     if not entries:
-        raise NotFoundError(f"There is no memory {wanted[:80]!r}. `keepfs list --all` shows the ids.")
+        fix = "`keepfs list --all` shows the ids" if judge.advises else "Check its id, and whose it is"
+        raise NotFoundError(f"There is no memory {wanted[:80]!r}. {fix}.")
     if len({entry.id for entry in entries}) > 1:
         raise InvalidInputError(
             f"{wanted!r} starts several ids: {', '.join(e.id for e in entries[:5])}. Give more of it."
@@ -164,7 +165,7 @@ def recall(
 def context(
     runtime: Runtime, query: str, scope: Scope, filters: Filters, *, task_type: str, budget: int | None,
     section: str | None, offset: int, mode: str, names_mode: bool, weights: Weights,
-    folder: str | os.PathLike[str] | None,
+    folder: str | os.PathLike[str] | None, commands: bool | None,
 ) -> Briefing:  # fmt: skip
     from keepfs.recall.briefing import SECTIONS, Briefer, BriefingRequest
     from keepfs.recall.search import Search
@@ -176,11 +177,12 @@ def context(
         raise InvalidInputError("An offset pages through one section. Name the section too.").about(
             "offset", called="An offset"
         )
+    commands = not (scope.user or runtime.user) if commands is None else commands
     try:
         core = briefing_text(runtime.store)
     except StorageError as error:
         runtime.warn(f"Skipped {error}")
-        core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)"
+        core = "(core.md cannot be read, and was left out: `keepfs doctor` says why.)" if commands else ""
     here = whereabouts.folder_from_root(runtime, "." if folder is None else folder)
     user = users.user_in(runtime.user or "")
     request = BriefingRequest(
@@ -192,6 +194,7 @@ def context(
         section=one_of("section", section, SECTIONS) if section else None,
         offset=offset,
         scope=scope,
+        commands=commands,
         flags=_flags(
             query, task_type, {**filters, "folder": (folder and here) or None, **({"user": user} if user else {})}
         ),
@@ -204,6 +207,7 @@ def context(
         return only_handover(request)
 
     def brief(judge: Judge) -> tuple[Briefing, list[str]]:
+        judge.advises = request.commands
         urgent = [] if section else urgent_messages(runtime, judge)
 
         def search(asked: Request) -> Search:
@@ -260,7 +264,7 @@ def _flags(query: str, task_type: str, filters: Mapping[str, object]) -> str:
             continue
         if isinstance(given, Mapping):
             listed = {field: each if isinstance(each, (list, tuple)) else [each] for field, each in given.items()}
-            name, given = "field", [f"{field}={value}" for field, each in listed.items() for value in each]  # noqa: PLW2901
+            name, given = "field", [f"{field}={value}" for field, each in listed.items() for value in each]
         values = given if isinstance(given, (list, tuple)) else [given]
         options += [f"--{name}={quote(str(value))}" for value in values if value is not None]
     if query:

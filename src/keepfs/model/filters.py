@@ -102,9 +102,7 @@ def to_scope(
     Other stores, messages and users besides `own_users` are left out unless a filter names them, or with `everywhere`.
     On a handle for one user so is `shared`, except `with_shared`.
     """
-    if unknown := filters.keys() - Filters.__annotations__.keys():
-        known = ", ".join(Filters.__annotations__)
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}. The filters are: {known}")
+    check_names(filters)
     since, until = filters.get("since"), filters.get("until")
     namespaces = tuple(names.parse_namespace(n, access.agent) for n in _values("namespace", filters.get("namespace")))
     user = _user(access, filters)
@@ -133,6 +131,12 @@ def to_scope(
     )
 
 
+def check_names(filters: Filters) -> None:
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        known = ", ".join(Filters.__annotations__)
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}. The filters are: {known}")
+
+
 def _user(access: Access, filters: Filters) -> str | None:
     """The namespace of the user whom the filters name."""
     name, all_users = users.given(filters.get("user", users.NOT_GIVEN)), filters.get("all_users", False)
@@ -151,7 +155,9 @@ def _fields(extra: object) -> tuple[tuple[str, tuple[FieldValue, ...]], ...]:
         return ()
     given = extra.items() if isinstance(extra, Mapping) else ()
     fields = tuple((name, tuple(value) if isinstance(value, (list, tuple)) else (value,)) for name, value in given)
-    is_sound = all(isinstance(name, str) and values and all(map(_is_field_value, (name, *values))) for name, values in fields)
+    is_sound = all(
+        isinstance(name, str) and values and all(map(_is_field_value, (name, *values))) for name, values in fields
+    )
     if not is_sound or not 0 < sum(len(values) for _, values in fields) <= limits.LIST_ITEMS:
         raise InvalidInputError(
             f"The extra filter takes names of fields, each with a text, a number, a boolean or a list of those, and "

@@ -41,6 +41,12 @@ def echo(value: object) -> str:
     return repr(text) if len(text) < 20 and sum(map(str.isdigit, text)) <= 8 else f"{text[:4] + '...'!r}"
 
 
+def check_idempotency_key(key: object) -> None:
+    if not (isinstance(key, str) and 0 < len(key) < 256 and key.isascii() and key.isprintable() and key == key.strip()):
+        message = "An idempotency key has 1 to 255 printable ASCII characters, with no space at an end. Use a UUID."
+        raise InvalidInputError(message).about("idempotency_key", called="An idempotency key")
+
+
 def check_count(what: str, value: object, low: int, high: int = 10**9) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
         raise InvalidInputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r}.").about(what)

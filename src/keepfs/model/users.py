@@ -36,6 +36,11 @@ def given(user: object) -> str | None:
     return line("user", user)
 
 
+def checked(user: object) -> str:
+    """An id that must be given, as `Entry.user` has it."""
+    return user_in(names.user_namespace(given(None if user is NOT_GIVEN else user) or "")) or ""
+
+
 def user_of(record: Record) -> str | None:
     """The id of the user whom a memory is about: by its namespace, or else by its field `user_id`."""
     return user_in(record.namespace) or (named_in(record.extra) if record.extra else None)

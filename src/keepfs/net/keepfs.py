@@ -30,7 +30,7 @@ _LONGEST_SECRET = {"key": 200, "token": 65_536}
 
 class Reply(NamedTuple):
     status: int
-    headers: http.client.HTTPMessage
+    headers: http.client.HTTPMessage | Mapping[str, str]
     body: bytes
 
 
@@ -67,14 +67,15 @@ class Server:
         self._kind = kind
         self._reply_bytes = reply_bytes
         self._timeout = timeout
-        self._opener = _opener(self.url, ca_file or os.environ.get(_CA_FILE) or None)
+        self._ca_file = ca_file or os.environ.get(_CA_FILE) or None
+        self._headers = {"Authorization": f"Bearer {self._secret}", "User-Agent": f"keepfs/{__version__}"}
+        self._opener = _opener(self.url, self._ca_file)
 
     def request(
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], *, timeout: float | None = None
     ) -> Reply:
         """Send one request and return its reply. Raises ProviderError on a redirect, or if no whole reply comes."""
-        headers = {**headers, "Authorization": f"Bearer {self._secret}", "User-Agent": f"keepfs/{__version__}"}
-        request = urllib.request.Request(self.url + path, body, headers, method=method)
+        request = urllib.request.Request(self.url + path, body, {**headers, **self._headers}, method=method)
         try:
             with self._opener.open(request, timeout=timeout or self._timeout) as response:
                 return self._read(response)
@@ -110,6 +111,8 @@ class Server:
 
     def _unreachable(self, error: Exception) -> ProviderError:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
+        while isinstance(cause, BaseException) and not isinstance(cause, OSError) and cause.__context__:
+            cause = cause.__context__  # httpx wraps what the socket raised
         if isinstance(cause, ssl.SSLCertVerificationError):
             why = cause.verify_message.rstrip(".")
             fix = f"If a private authority signed its certificate, set {_CA_FILE}"
@@ -119,18 +122,21 @@ class Server:
         return ProviderError(f"Cannot reach {self.url}: {why}. {fix}.")
 
 
+def tls_context(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        message = f"Cannot read PEM certificates from {ca_file} ({_CA_FILE}): {error.strerror}."
+        raise InvalidInputError(message) from None
+
+
 def _opener(url: str, ca_file: str | None) -> urllib.request.OpenerDirector:
     """An opener with no handler for redirects or error statuses, so that it returns every reply as it came."""
     opener = urllib.request.OpenerDirector()
     if url.startswith("http:"):
         opener.add_handler(urllib.request.HTTPHandler())
         return opener
-    try:
-        context = ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        message = f"Cannot read PEM certificates from {ca_file} ({_CA_FILE}): {error.strerror}."
-        raise InvalidInputError(message) from None
-    opener.add_handler(urllib.request.HTTPSHandler(context=context))
+    opener.add_handler(urllib.request.HTTPSHandler(context=tls_context(ca_file)))
     if not is_loopback(urlsplit(url).hostname or ""):
         opener.add_handler(urllib.request.ProxyHandler())
     return opener

@@ -67,6 +67,8 @@ class BriefingRequest(Value):
     scope: Scope
     flags: str
     """The options that repeat this request on the command line."""
+    commands: bool = True
+    """Whether the text may advise running keepfs, which an end user's assistant cannot."""
     audience: Audience = Audience()
     handovers: tuple[Handover, ...] = ()
     tip: str = ""
@@ -86,8 +88,6 @@ class _Part:
         self.total = total
         self.shown: dict[str, Entry] = {}
         self.heading = f"## {name.capitalize()}"
-        if name == URGENT:
-            self.heading += f" (once read: `{_MARK_READ}`)"
 
     def block(self) -> str:
         quotes = [quote(self.shown[entry.path]) for entry in self.entries if entry.path in self.shown]
@@ -121,6 +121,8 @@ class Briefer:
         self._parts = {part.name: part for part in self._gather(search)}
         self._core = _core_lines(request)
         self._urgent = _Part(URGENT, urgent, len(urgent))
+        if request.commands:
+            self._urgent.heading += f" (once read: `{_MARK_READ}`)"
         self._for_other_parts = 0 if request.section else judge.catalog.count_for_other_parts(request.scope, judge.now)
         self._core_shown = 0
         self._external_room = self._tokens if request.section else self._tokens * _EXTERNAL_SHARE
@@ -270,7 +272,7 @@ class Briefer:
             return not is_external(record), self._worth(record) * (0.6 if has_warning else 1), affirmed[doc]
 
         # A status takes long to work out, and can only lower a rank. So only those that may be among the best get one.
-        ranks = {doc: rank(doc, judge.is_past_its_age(records[doc].kind, affirmed[doc])) for doc in docs}
+        ranks = {doc: rank(doc, judge.is_past_its_age(records[doc], affirmed[doc])) for doc in docs}
         entries: dict[int, Entry] = {}
         while True:
             best = sorted(docs, key=ranks.__getitem__, reverse=True)[: self._depth]
@@ -295,6 +297,8 @@ class Briefer:
         """Set room aside for the fullest footer that fits, and return the function that writes it."""
         packer = self._packer
         longest = self._sections(worst_case=True)
+        if not self._request.commands:
+            return _counts if packer.spend(_counts(longest)) else None
         footer = _lean_footer if self._request.audience.is_unasked else _full_footer
         if is_roomy and packer.spend(footer(longest), packer.tokens // 3):
             return footer
@@ -428,8 +432,13 @@ def _lean_footer(sections: tuple[Section, ...]) -> str:
 
 
 def _short_footer(sections: tuple[Section, ...]) -> str:
+    counts = _counts(sections)
+    return counts and f"{counts} More: `keepfs context --section NAME`"
+
+
+def _counts(sections: tuple[Section, ...]) -> str:
     counts = ", ".join(f"{section.omitted} {section.name}" for section in sections if section.omitted)
-    return f"Left out: {counts}. More: `keepfs context --section NAME`" if counts else ""
+    return f"Left out: {counts}." if counts else ""
 
 
 def _has_warning(entry: Entry) -> bool:

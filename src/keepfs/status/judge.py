@@ -41,8 +41,8 @@ from keepfs.text.traits import wording
 if TYPE_CHECKING:
     from keepfs.status.verdicts import Verdict, Verdicts
 
-_Finding = tuple[str, Any, str]
-"""A dimension, its value, and the banner."""
+_Finding = tuple[str, Any, str, str]
+"""A dimension, its value, the banner with no full stop, and an ending for that which names a command, if one helps."""
 
 _PLAIN = Status()
 # These events count even in a look at an earlier time. Whoever forgets something does not want it back by asking about
@@ -59,7 +59,9 @@ _IS_IN_VIEW = {
     },
     "history": {state: state not in (database.HELD, database.SHELVED) for state in range(database.SHELVED + 1)},
 }
-_EDITED_TWO_WAYS = "Edited two ways: rely on neither until `keepfs review` settles it."
+_UNTIL_SETTLED = " until `keepfs review` settles it."
+_FADES_FOR_A_USER = ("goal",)
+"""All else that is known of a person, such as an allergy, holds until it is corrected or its end date comes."""
 _FIRST_BATCH_ROWS = 16
 _LARGEST_BATCH_ROWS = 512
 _MOST_REASONS = 3
@@ -88,6 +90,8 @@ class Judge:
         self._setting = setting
         self._past = past
         self._reader = reader
+        self.advises = not reader.access.user
+        """Whether its banners name commands, which the reader of one user's memories cannot run. Set it first."""
         self._entries: dict[int, Entry] = {}
         self._look_at_code = look_at_code
         self._known_events: dict[str, tuple[Event, ...]] = {}
@@ -204,7 +208,10 @@ class Judge:
         for kind in KINDS:
             age = self._age_limit(kind)
             if age and (kind in scope.kinds or not scope.kinds):
-                rows = self.catalog.unaffirmed_since(scope.replace(kinds=(kind,)), self.now - age, self.now)
+                without = scope.without if kind in _FADES_FOR_A_USER else (*scope.without, names.USERS)
+                rows = self.catalog.unaffirmed_since(
+                    scope.replace(kinds=(kind,), without=without), self.now - age, self.now
+                )
                 derived = self.catalog.among_derived(doc for doc, _ in rows)
                 yield from self.admitted((row for row in rows if row[0] not in derived), "live")
 
@@ -238,7 +245,7 @@ class Judge:
                 fields["newer"], finding = self._dispute(record, rivals)
                 findings.append(finding)
             elif is_conflict_copy(record.path) and self.other_edits(record):
-                findings.append(("dispute", "conflicted", _EDITED_TWO_WAYS))
+                findings.append(("dispute", "conflicted", "Edited two ways: rely on neither", _UNTIL_SETTLED))
             if not self._past and (verdict := self.verdict(record, events)):
                 fields["anchors"] = verdict.anchors
                 if verdict.reasons:
@@ -247,8 +254,9 @@ class Judge:
                     findings.append(_drift(record, verdict, why))
             findings.append(self._decay(record, fields["affirmed"]))
         found = [finding for finding in findings if finding]
-        status = Status(**{dimension: value for dimension, value, _ in found}) if found else _PLAIN
-        return Entry(**fields, status=status, banners=tuple([banner for _, _, banner in found]))
+        status = Status(**{dimension: value for dimension, value, _, _ in found}) if found else _PLAIN
+        banners = [banner + (advice if advice and self.advises else ".") for _, _, banner, advice in found]
+        return Entry(**fields, status=status, banners=tuple(banners))
 
     def _events(self, record: Record) -> tuple[Event, ...]:
         """The events about a memory that are known at this judge's moment."""
@@ -276,11 +284,11 @@ class Judge:
 
     def _validity(self, record: Record, successors: list[str]) -> _Finding | None:
         if successors and not any(map(self.catalog.with_id, successors)):
-            return "validity", "superseded", "Superseded by a memory that was purged: do not rely on it."
+            return "validity", "superseded", "Superseded by a memory that was purged: do not rely on it", ""
         if successors:
-            return "validity", "superseded", f"Superseded by {', '.join(successors)}: use that instead."
+            return "validity", "superseded", f"Superseded by {', '.join(successors)}: use that instead", ""
         if record.valid_until and record.valid_until < self.now:
-            return "validity", "expired", f"Expired on {local_end(record.valid_until)}: do not rely on it."
+            return "validity", "expired", f"Expired on {local_end(record.valid_until)}: do not rely on it", ""
         return None
 
     def _rivals(self, record: Record) -> list[Record]:
@@ -313,14 +321,14 @@ class Judge:
         ids = ", ".join(rival.id for rival in rivals)
         if newer and all(rival.id in marked for rival in rivals):
             ids = ", ".join(rival.id for rival in newer)
-            banner = f"May be outdated by {ids}, which is newer. If both hold: `keepfs review keep-both {record.id}`."
+            banner = f"May be outdated by {ids}, which is newer"
+            advice = f". If both hold: `keepfs review keep-both {record.id}`."
         elif all(rival.id in marked and overtakes(record, rival) for rival in rivals):
-            banner = (
-                f"Newer than {ids}, and seems to conflict. If it replaces that: `keepfs review resolve {record.id}`."
-            )
+            banner = f"Newer than {ids}, and seems to conflict"
+            advice = f". If it replaces that: `keepfs review resolve {record.id}`."
         else:  # two corrections of one memory, neither of which knew of the other
-            banner = f"Conflicts with {ids}: rely on neither until `keepfs review` settles it."
-        return tuple(newer), ("dispute", "conflicted", banner)
+            banner, advice = f"Conflicts with {ids}: rely on neither", _UNTIL_SETTLED
+        return tuple(newer), ("dispute", "conflicted", banner, advice)
 
     def other_edits(self, record: Record) -> list[Record]:
         """The other live versions of a file that two teammates edited differently. The team's comes first."""
@@ -372,14 +380,16 @@ class Judge:
             self._age_limits[kind] = timedelta(min(days, _LONGEST_AGE_DAYS)) if days else None
         return self._age_limits[kind]
 
-    def is_past_its_age(self, kind: str, affirmed: datetime) -> bool:
-        limit = self._age_limit(kind)
+    def is_past_its_age(self, record: Record, affirmed: datetime) -> bool:
+        if record.kind not in _FADES_FOR_A_USER and names.is_within(record.namespace, names.USERS):
+            return False
+        limit = self._age_limit(record.kind)
         return limit is not None and self.now - affirmed > limit
 
     def _decay(self, record: Record, affirmed: datetime) -> _Finding | None:
-        if self.is_past_its_age(record.kind, affirmed) and not record.is_derived:
+        if self.is_past_its_age(record, affirmed) and not record.is_derived:
             days = (self.now - affirmed).days
-            return "lifecycle", "unverified", f"Unverified for {days} days: if true, `keepfs verify {record.id}`."
+            return "lifecycle", "unverified", f"Unverified for {days} days", f": if true, `keepfs verify {record.id}`."
         return None
 
 
@@ -392,17 +402,22 @@ def _reason(verdict: Verdict) -> str:
 
 def _drift(record: Record, verdict: Verdict, what: str) -> _Finding:
     if verdict.drift == "changed":
-        return "drift", "changed", f"Note: {what}."
-    return "drift", "stale", f"Stale: {what}. Supersede it, or if it still holds, `keepfs verify {record.id}`."
+        return "drift", "changed", f"Note: {what}", ""
+    return "drift", "stale", f"Stale: {what}", f". Supersede it, or if it still holds, `keepfs verify {record.id}`."
 
 
 def _shelf(record: Record, why: str, events: Sequence[Event]) -> _Finding:
     if why == ARCHIVED and any(event.names == BY_ITS_FILE for event in events):
-        return "lifecycle", "archived", "Retired, since its source does not say this now: do not rely on it."
+        return "lifecycle", "archived", "Retired, since its source does not say this now: do not rely on it", ""
     if why == history.HELD:
-        return "lifecycle", "pending_verification", f"Held, because {record.held}: a person decides in `keepfs review`."
-    banner = {
-        REJECTED: "Rejected in review: do not rely on it.",
-        PURGED: f"Purged, but its file has come back: run `keepfs purge {record.id}` again.",
-    }.get(why, f"{why.title()}: `keepfs restore {record.id}` brings it back.")
-    return "lifecycle", "archived", banner
+        return (
+            "lifecycle",
+            "pending_verification",
+            f"Held, because {record.held}",
+            ": a person decides in `keepfs review`.",
+        )
+    banner, advice = {
+        REJECTED: ("Rejected in review: do not rely on it", ""),
+        PURGED: ("Purged, but its file has come back", f": run `keepfs purge {record.id}` again."),
+    }.get(why, (why.title(), f": `keepfs restore {record.id}` brings it back."))
+    return "lifecycle", "archived", banner, advice

@@ -11,7 +11,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +19,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import Connection, delete, select
 
-from keepfs.errors import ConflictError, InvalidInputError
+from keepfs.errors import ConflictError
+from keepfs.model import limits
 from keepfs.model.results import Entry, Problem, Saved
 from keepfs.model.value import Value, plain
 from keepfs.server.storage.database import Database, insert_if_absent
@@ -44,8 +44,7 @@ class Replay:
     """One request's idempotency key. Those of a project's keys are one set, and each bound user has their own."""
 
     def __init__(self, database: Database, key: Key, idempotency_key: str, request: object) -> None:
-        if not re.fullmatch(r"[ -~]{1,255}", idempotency_key):
-            raise InvalidInputError("An idempotency key has 1 to 255 printable ASCII characters. A UUID will do.")
+        limits.check_idempotency_key(idempotency_key)
         self._database = database
         self._id = _digest(_VERSION, key.project.id, key.user, idempotency_key).hex()
         self._cipher = AESGCM(_digest(key.project.id, idempotency_key, request))

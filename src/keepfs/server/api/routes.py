@@ -15,7 +15,7 @@ from fastapi.routing import APIRoute
 from keepfs.errors import KeepfsError
 from keepfs.model import limits
 from keepfs.model.reports import FileConflict, Page, Purge, UserKey
-from keepfs.model.results import Briefing, Entry, Hit, Saved
+from keepfs.model.results import Added, Briefing, Entry, Hit, Saved
 from keepfs.server.api import shapes
 from keepfs.server.api.access import USER_REQUESTS_PER_MINUTE, service_for
 from keepfs.server.api.service import Service
@@ -71,6 +71,12 @@ _Review = reply("Review", held=list[Entry], conflicts=list[list[Entry]], files=l
 def remember(caller: Caller, body: shapes.RememberRequest, once: Once = None) -> Response:
     """Takes a text through the gate. Once this answers, every server has it. A secret is refused."""
     return _json(caller.remember(**body, idempotency_key=once))
+
+
+@router.post("/add", response_model=schema_of(Added))
+def add(caller: Caller, body: shapes.AddRequest, once: Once = None) -> Response:
+    """Keeps chat messages as episodes, with their secrets withheld. Those that were sent before are not doubled."""
+    return _json(caller.add(**body, idempotency_key=once))
 
 
 @router.post("/recall", response_model=reply("Hits", hits=list[Hit]))

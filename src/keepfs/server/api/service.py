@@ -24,7 +24,6 @@ from keepfs.model.results import Entry
 from keepfs.model.users import NOT_GIVEN
 from keepfs.model.value import plain
 from keepfs.server.api.replays import AnsweredMeanwhileError, Replay, filled_in
-from keepfs.server.teams.keys import checked_user
 from keepfs.server.teams.roster import Key
 from keepfs.server.teams.services import Teams
 
@@ -60,6 +59,12 @@ class Service:
         ids = [old] if isinstance(old, str) else old
         return self.write(["remember", text, fields], job, fields, ids, idempotency_key)
 
+    def add(self, messages: object, *, idempotency_key: str | None = None, **fields: Any) -> Json:
+        def job(memory: Memory) -> object:
+            return memory.add(messages, **_own(fields))
+
+        return self.write(["add", messages, fields], job, fields, (), idempotency_key)
+
     def update(self, id: str, text: str | None = None, *, idempotency_key: str | None = None, **changes: Any) -> Json:
         def job(memory: Memory) -> object:
             return memory.update(id, text, **_own(changes))
@@ -72,7 +77,7 @@ class Service:
         return {"hits": plain(hits)}
 
     def context(self, query: str | None = None, **options: Any) -> Json:
-        return self.read(lambda memory: memory.context(query, **_own(options)), options).as_dict()
+        return self.read(lambda memory: memory.context(query, commands=False, **_own(options)), options).as_dict()
 
     def show(self, id: str, **handle: Any) -> Json:
         return self.read(lambda memory: memory.show(id), handle, [id]).as_dict()
@@ -103,7 +108,9 @@ class Service:
         return self.write(["forget", ids, filters], job, filters, ids, idempotency_key)
 
     def restore(self, *ids: str, idempotency_key: str | None = None, **handle: Any) -> Json:
-        return self.write(["restore", ids, handle], lambda m: {"memories": m.restore(*ids)}, handle, ids, idempotency_key)
+        return self.write(
+            ["restore", ids, handle], lambda m: {"memories": m.restore(*ids)}, handle, ids, idempotency_key
+        )
 
     def purge(self, *ids: str, idempotency_key: str | None = None, **options: Any) -> Json:
         def job(memory: Memory) -> Purge:
@@ -175,7 +182,9 @@ class Service:
     def create_key(self, user: str, *, read_only: bool = False, expires_in_seconds: float = KEY_SECONDS) -> Json:
         self._check_is_applications()
         key, secret = self._teams.keyring.mint(self.key, user, read_only=read_only, seconds=expires_in_seconds)
-        return UserKey(key=secret, id=key.id, user=key.user, read_only=key.read_only, expires_at=key.expires_at).as_dict()
+        return UserKey(
+            key=secret, id=key.id, user=key.user, read_only=key.read_only, expires_at=key.expires_at
+        ).as_dict()
 
     def revoke_keys(self, user: str, *, id: str | None = None) -> Json:
         self._check_is_applications()
@@ -208,14 +217,18 @@ class Service:
         replay = Replay(self._teams.services.database, self.key, idempotency_key, request)
         if not (first := replay.first()):
             try:
-                return self._counted(operation, run(also=lambda connection, done: replay.record(connection, user, done)))
+                return self._counted(
+                    operation, run(also=lambda connection, done: replay.record(connection, user, done))
+                )
             except (AnsweredMeanwhileError, KeepfsError):
                 # A twin that was sent at the same time may have won, and left this one nothing to change.
                 if not (first := replay.first()):
                     raise
         self._metrics.writes.labels(operation, "replayed").inc()
         user, outline = first
-        answer: Json = self._hosting.read(self.key, lambda memory: filled_in(outline, partial(_find, memory)), user=user)
+        answer: Json = self._hosting.read(
+            self.key, lambda memory: filled_in(outline, partial(_find, memory)), user=user
+        )
         return answer
 
     def _counted(self, operation: str, result: object) -> Json:
@@ -226,7 +239,7 @@ class Service:
     def _whose(self, arguments: Mapping[str, Any], ids: Sequence[str]) -> str | None:
         """The one user whose memories a call is about, or None if it is about nobody's or several people's."""
         handle = users.given(arguments.get("for_user", NOT_GIVEN))
-        if self.key.user and handle is not None and checked_user(handle) != self.key.user:
+        if self.key.user and handle is not None and users.checked(handle) != self.key.user:
             raise RefusedError("Refused: this key is bound to another user. Leave `for_user` out.", "policy")
         if user := self.key.user or handle:
             return user
@@ -236,8 +249,11 @@ class Service:
             spaces = [namespace] if isinstance(namespace, str) else namespace
             if not all(names.is_within(each, names.USERS) for each in spaces):
                 return None
-            return None if "user" in arguments else _the_one(map(users.user_in, spaces))
-        return users.given(arguments.get("user", NOT_GIVEN)) or _the_one(self._hosting.owner(self.key, id) for id in ids)
+            if "user" not in arguments:
+                return _the_one(map(users.user_in, spaces))
+        return users.given(arguments.get("user", NOT_GIVEN)) or _the_one(
+            self._hosting.owner(self.key, id) for id in ids
+        )
 
     def _spans_users(self, arguments: Mapping[str, Any], *, by_default: bool) -> bool:
         is_narrowed = self.key.user or arguments.keys() & {"for_user", "user"} or arguments.get("namespace")

@@ -88,6 +88,21 @@ class RememberRequest(Details, total=False):
     """Keep it even if it looks like chatter."""
 
 
+class AddRequest(Call, total=False):
+    messages: Required[str | dict[str, Any] | list[str | dict[str, Any]]]
+    """A text, a message, or a list of them as OpenAI's and Anthropic's APIs take it."""
+    user: str
+    """Whose conversation it is."""
+    thread: str | None
+    namespace: str | None
+    tags: str | list[str]
+    channel: Channel | None
+    created: Time | None
+    extra: dict[str, Any] | None
+    extract: bool
+    """False keeps the turns, and has no model extract facts from them."""
+
+
 class UpdateRequest(Details, total=False):
     """What is left out stays as it was, and null clears it. `extra` is merged, and there null removes a field."""
 

@@ -12,7 +12,6 @@ from keepfs.model import users
 from keepfs.model.value import plain
 from keepfs.server.control.access import require_admin
 from keepfs.server.control.disks import Bytes
-from keepfs.server.teams.keys import checked_user
 from keepfs.server.teams.roster import NAME
 from keepfs.server.teams.services import TheTeams
 
@@ -121,13 +120,19 @@ def list_keys(teams: TheTeams, project: ProjectName | None = None) -> Json:
 def create_key(teams: TheTeams, body: NewKey) -> Json:
     """Creates a key, and its project too unless a member is named. The secret in `key` is never shown again."""
     if "user" in body.model_fields_set:
-        checked_user(users.given(body.user) or "")
+        users.checked(body.user)
         if not body.api:
             raise InvalidInputError("Only a key for the memory API is bound to a user. Add --api.")
     if body.member is None:
         teams.roster.set_project(body.project)
     key, secret = teams.keyring.create_key(
-        body.project, name=body.name, member=body.member, read_only=body.read_only, seconds=body.expires_in_seconds, api=body.api, user=body.user
+        body.project,
+        name=body.name,
+        member=body.member,
+        read_only=body.read_only,
+        seconds=body.expires_in_seconds,
+        api=body.api,
+        user=body.user,
     )
     if body.hosted_mcp:
         key = key.replace(project=teams.roster.set_project(body.project, hosted_mcp=True))

@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
-from keepfs.model import names, users
-from keepfs.model.fields import line, one_of
+from keepfs.model import users
+from keepfs.model.fields import one_of
 from keepfs.server.control.access import hashed
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
@@ -121,7 +121,7 @@ class Keyring:
         if name is not None:
             checked_name("key", name)
         expires = None if seconds is None else _expiry(seconds)
-        reach = {"api": api, "bound_user": None if user is None else checked_user(user)}
+        reach = {"api": api, "bound_user": None if user is None else users.checked(user)}
         with self._database.writing() as connection:
             row = find_project(connection, project)
             _lock_for_maker(connection, row.team, by)
@@ -133,7 +133,7 @@ class Keyring:
 
     def mint(self, parent: Key, user: str, *, read_only: bool, seconds: float) -> tuple[Key, str]:
         """Returns a key for one user, and its secret. It allows no more than `parent`, and ends when that does."""
-        reach = {"api": True, "bound_user": checked_user(user), "parent": parent.id}
+        reach = {"api": True, "bound_user": users.checked(user), "parent": parent.id}
         expires = min(_expiry(seconds), parent.expires_at.timestamp() if parent.expires_at else math.inf)
         with self._database.writing() as connection:
             connection.execute(delete(keys).where(keys.c.parent == parent.id, keys.c.expires < time.time()))
@@ -144,7 +144,7 @@ class Keyring:
 
     def revoke_of_user(self, project: Project, user: str, key_id: str | None = None) -> list[str]:
         """Revokes the keys that are bound to a user, or one of them. Returns the ids of those that were active."""
-        theirs = (keys.c.project == project.id) & (keys.c.bound_user == checked_user(user))
+        theirs = (keys.c.project == project.id) & (keys.c.bound_user == users.checked(user))
         if key_id is not None:
             theirs &= keys.c.id == _as_id(key_id)
         with self._access_log.writing(theirs) as (connection, watch):
@@ -243,11 +243,6 @@ class Keyring:
     def _record(self, action: str, key: Key, **more: str) -> None:
         fields = {"key_id": key.id, "project": key.project.name, "member": key.member, "read_only": key.read_only}
         self._audit.record(action, **fields, **more)
-
-
-def checked_user(user: str) -> str:
-    """A user's id as `Memory.user` gives it back."""
-    return users.user_in(names.user_namespace(line("user", user))) or ""
 
 
 def active_keys(connection: Connection, *conditions: Any) -> list[Key]:

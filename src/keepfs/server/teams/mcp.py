@@ -68,7 +68,9 @@ class _Endpoint:
     def _admit(self, request: Request) -> Key:
         """Returns the request's key, after checking it, its project's setting and its rate."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (key := self._teams.keyring.authenticate(secret.strip(), may_be_bound=True)):
+        if scheme.lower() != "bearer" or not (
+            key := self._teams.keyring.authenticate(secret.strip(), may_be_bound=True)
+        ):
             raise auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
         if not key.project.hosted_mcp:
             fix = f"An admin can run `keepfs team project {key.project.name} --hosted-mcp`"

@@ -1,0 +1,1 @@
+"""`Memory.connect`: the calls of `Memory` that an application needs, answered by a server's memory API."""
