@@ -32,7 +32,12 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'keepfs' has no attribute {name!r}")
         others = "errors" if name.endswith(("Error", "Warning")) else "model.results"
-        module = {"Memory": "memory.facade", "AsyncMemory": "memory.asynchronous", "RemoteMemory": "memory.remote.client", "AsyncRemoteMemory": "memory.remote.asynchronous"}.get(name, others)
+        module = {
+            "Memory": "memory.facade",
+            "AsyncMemory": "memory.asynchronous",
+            "RemoteMemory": "memory.remote.client",
+            "AsyncRemoteMemory": "memory.remote.asynchronous",
+        }.get(name, others)
         return getattr(__import__(f"keepfs.{module}", fromlist=[name]), name)
 
 

@@ -170,7 +170,9 @@ def test_a_remote_method_takes_its_namesakes_arguments():
     needs_a_folder = {"anchors", "applies_to", "session", "local", "personal", "folder", "commands"}
     for name, method in inspect.getmembers(RemoteMemory, inspect.isfunction):
         if not name.startswith("_"):
-            remote = {key: each for key, each in inspect.signature(method).parameters.items() if key != "idempotency_key"}
+            remote = {
+                key: each for key, each in inspect.signature(method).parameters.items() if key != "idempotency_key"
+            }
             local = inspect.signature(getattr(Memory, name)).parameters.items()
             left_out = needs_a_folder | ({"text"} if name == "purge" else set())
             assert remote == {key: each for key, each in local if key not in left_out}, name

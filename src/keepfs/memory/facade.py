@@ -499,7 +499,12 @@ class Memory(Part):
         return listing(self._runtime, self._unchecked.scoped(filters), "all" if all else "live", limit, offset)
 
     def page(
-        self, *, limit: int = limits.DEFAULT_PAGE, cursor: str | None = None, all: bool = False, **filters: Unpack[Filters]
+        self,
+        *,
+        limit: int = limits.DEFAULT_PAGE,
+        cursor: str | None = None,
+        all: bool = False,
+        **filters: Unpack[Filters],
     ) -> Page:
         """As `list`, a page at a time. Pass a page's `next` as `cursor`: no write makes it skip or repeat a memory."""
         limits.check_count("limit", limit, 1, limits.PAGE)

@@ -60,7 +60,7 @@ def read_messages(given: object) -> Iterator[Message | None]:
 def _message(given: object, number: int) -> Message | None:
     if isinstance(given, str):
         given = {"role": "user", "content": given}
-    elif isinstance(given, tuple) and len(given) == 2:
+    elif isinstance(given, (tuple, list)) and len(given) == 2:
         given = {"role": given[0], "content": given[1]}
     if not isinstance(given, Mapping) or not isinstance(role := given.get("role") or given.get("type"), str):
         raise InvalidInputError(f"Message {number} has no role. {_SHAPE}")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from functools import cache
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
 from keepfs.model import limits, users
@@ -63,7 +63,7 @@ class Calls:
         status, body = self.server.post(_PREFIX + route, _encoded(arguments), headers)
         if status != 200:
             raise self._error(status, body)
-        answer: T = self._understood(body, _reader(kind))
+        answer: T = self._understood(body, _reader(cast(Any, kind)))
         return answer
 
     def _understood(self, body: bytes, read: Callable[[Any], Any]) -> Any:
@@ -109,6 +109,12 @@ def _time_text(name: str, value: date) -> str:
 def _as_json(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "model_dump"):  # a message from a vendor's SDK
+        return value.model_dump()
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return list(value)
     raise TypeError
 
 

@@ -54,7 +54,7 @@ class Service:
         def job(memory: Memory) -> object:
             # A preference that names no place is a coding agent's own, but an application's is for everyone.
             is_placed = memory.user or old or fields.get("namespace") or "user" in fields
-            return memory.remember(text, **_own(fields) | ({} if is_placed else {"namespace": names.SHARED}))
+            return memory.remember(text, **_own(fields if is_placed else {**fields, "namespace": names.SHARED}))
 
         ids = [old] if isinstance(old, str) else old
         return self.write(["remember", text, fields], job, fields, ids, idempotency_key)
@@ -93,7 +93,7 @@ class Service:
         after, inner = from_cursor(cursor, (str, type(None)), (str, type(None))) if cursor else (None, None)
         found: builtins.list[Entry] = []
         for visited, (place, user) in enumerate(self._parts(after), 1):
-            asked = _of_part(options) | {"limit": limit - len(found), "cursor": inner}
+            asked = _of_part({**options, "limit": limit - len(found), "cursor": inner})
             page = self._hosting.read(self.key, partial(Memory.page, **asked), user=user)
             found += page.memories
             after, inner = (after, page.next) if page.next else (place, None)
@@ -182,9 +182,7 @@ class Service:
     def create_key(self, user: str, *, read_only: bool = False, expires_in_seconds: float = KEY_SECONDS) -> Json:
         self._check_is_applications()
         key, secret = self._teams.keyring.mint(self.key, user, read_only=read_only, seconds=expires_in_seconds)
-        return UserKey(
-            key=secret, id=key.id, user=key.user, read_only=key.read_only, expires_at=key.expires_at
-        ).as_dict()
+        return {name: value for name, value in {**key.as_dict(), "key": secret}.items() if name in UserKey._fields}
 
     def revoke_keys(self, user: str, *, id: str | None = None) -> Json:
         self._check_is_applications()

@@ -89,8 +89,8 @@ class RememberRequest(Details, total=False):
 
 
 class AddRequest(Call, total=False):
-    messages: Required[str | dict[str, Any] | list[str | dict[str, Any]]]
-    """A text, a message, or a list of them as OpenAI's and Anthropic's APIs take it."""
+    messages: Required[str | dict[str, Any] | list[str | dict[str, Any] | list[Any]]]
+    """A text, a message, or a list of messages as OpenAI's and Anthropic's APIs take it, or of [role, text]."""
     user: str
     """Whose conversation it is."""
     thread: str | None
@@ -204,8 +204,8 @@ class RevokeKeysRequest(TypedDict, total=False):
 
 
 @cache
-def schema_of(kind: type[Value]) -> type[BaseModel]:
-    """A model of what `as_dict` gives, for the OpenAPI document."""
+def schema_of(kind: Any) -> type[BaseModel]:
+    """A model of what `as_dict` gives for this class of `Value`, for the OpenAPI document."""
     hints = get_type_hints(kind)
     fields: dict[str, Any] = {name: (_as_json(hints[name]), ...) for name in kind._fields}
     return create_model(kind.__name__, __doc__=kind.__doc__, **fields)
