@@ -41,7 +41,7 @@ def texts(entries):
     return [entry.text for entry in entries]
 
 
-def failure(kind, call, *arguments, **options):
+def failure(kind, call, /, *arguments, **options):
     with pytest.raises(kind) as raised:
         call(*arguments, **options)
     error = raised.value
@@ -139,6 +139,7 @@ def told(memory):
     text = json.dumps([typed(result) for result in story(memory)], indent=1)
     for number, id in enumerate(dict.fromkeys(re.findall(r'"id": "(\w+)"', text))):
         text = text.replace(id, f"id{number}")
+    text = re.sub(r'[.:] [^.:"]*:? ?`keepfs [^"]*"', '."', text)  # a server names no command in a user's banners
     text = re.sub(r"20\d\d-\d\d-\d\dT[\d:.]+Z", "TIME", text)
     return re.sub(r'# Memory of \w+|"(score|relevance|tokens)": [\d.e-]+', "", text).splitlines()
 

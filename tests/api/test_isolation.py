@@ -130,7 +130,9 @@ def anns_memories(app):
 
 def all_but_anns(app):
     lines = app.memory.export()
-    return [line for line in lines if line["namespace"] != "users/ann" and not line["namespace"].startswith("users/ann/")]
+    return [
+        line for line in lines if line["namespace"] != "users/ann" and not line["namespace"].startswith("users/ann/")
+    ]
 
 
 @pytest.mark.parametrize("holder", ["a minted key", "a handle"])

@@ -2,14 +2,13 @@
 
 import json
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from api.applications import Application
 from servers import Server
-from support import keepfs
+from support import Command
 from sync.relay import Relay
 from sync.teamwork import at_rest
 
@@ -24,7 +23,10 @@ def test_a_replay_gives_the_first_answer_and_another_request_is_refused(app):
     assert ann.remember("The parcel limit is 20 kg.", idempotency_key="a") == first
     moved = ann.update(first.id, "Parcels may weigh anything.", idempotency_key="b")
     assert ann.update(first.id, "Parcels may weigh anything.", idempotency_key="b") == moved
-    for other in (lambda: ann.remember("Is vegan.", idempotency_key="a"), lambda: ann.forget(old.id, idempotency_key="a")):
+    for other in (
+        lambda: ann.remember("Is vegan.", idempotency_key="a"),
+        lambda: ann.forget(old.id, idempotency_key="a"),
+    ):
         with pytest.raises(ConflictError, match="used for another request"):
             other()
     assert len(ann.list(all=True)) == 3
@@ -46,22 +48,19 @@ def test_a_refused_write_leaves_its_key_free_and_each_users_keys_are_their_own(a
 
 def test_no_text_outlives_a_purge_and_a_replay_does_not_bring_it_back(app):
     ann = app.memory.for_user("ann")
-    old = ann.remember("Zanzibar parcels have a limit of 30 kg.")
-    new = ann.remember("Zanzibar parcels have a limit of 20 kg.", idempotency_key="a")
+    old = ann.remember("Samarkand parcels have a limit of 30 kg.")
+    new = ann.remember("Samarkand parcels have a limit of 20 kg.", idempotency_key="a")
     tagged = ann.update(old.id, tags="x", idempotency_key="b")
     purge = app.memory.purge(user="ann", idempotency_key="c")
     assert purge.clean
-    again = ann.remember("Zanzibar parcels have a limit of 20 kg.", idempotency_key="a")
+    again = ann.remember("Samarkand parcels have a limit of 20 kg.", idempotency_key="a")
     retagged = ann.update(old.id, tags="x", idempotency_key="b")
     assert (again.id, retagged.id, ann.list(all=True)) == (new.id, tagged.id, [])
-    assert "zanzibar" not in repr([purge, again, retagged]).lower()
+    assert "samarkand" not in repr([purge, again, retagged]).lower()
     ann.remember("Has signed up again.")
     assert app.memory.purge(user="ann", idempotency_key="c") == purge
     assert len(ann.list()) == 1
-    deadline = time.monotonic() + 20
-    while b"zanzibar" in at_rest(app.server).lower():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
+    assert b"samarkand" not in at_rest(app.server).lower()
 
 
 def test_a_lost_reply_is_retried_and_doubles_nothing(app):
@@ -116,6 +115,8 @@ def test_a_minted_key_ends_by_time_by_revocation_and_with_its_maker(app):
 
 
 def test_the_command_line_makes_keys_and_filters_what_a_pull_brings(app, tmp_path):
+    keepfs = Command(tmp_path)
+
     def create(*options, **more):
         return keepfs("key", "create", "--project", app.project, *options, env=app.server.admin_env, **more)
 
@@ -130,7 +131,11 @@ def test_the_command_line_makes_keys_and_filters_what_a_pull_brings(app, tmp_pat
         store.sync.login(app.server.url, app.key)
         store.sync.pull()
     keepfs("remember", "Has a dog.", "--user", "ann", "--field", "seats=5", "--root", tmp_path)
-    for options, count in ((["--ref", "m2"], 1), (["--field", "seats=5"], 2), (["--field", "seats=5", "--ref", "m2"], 0)):
+    for options, count in (
+        (["--ref", "m2"], 1),
+        (["--field", "seats=5"], 2),
+        (["--field", "seats=5", "--ref", "m2"], 0),
+    ):
         listed = keepfs("list", "--user", "ann", *options, "--root", tmp_path, "--json").stdout
         assert listed.count('"namespace"') == count
 

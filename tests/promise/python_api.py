@@ -23,6 +23,7 @@ MODULES = (
 )
 NOT_PUBLIC = {
     "Memory.__init__",
+    "RemoteMemory.__init__",
     "Memory.deriver",
     "Memory.importer",
     "Connectors.follow",
@@ -50,8 +51,8 @@ NOT_PUBLIC = {
     "Value.replace",
 }
 """Members of public classes that only keepfs itself uses. They are left out of the page, and so out of the promise."""
-MIRROR = "AsyncMemory"
-"""This class's members are not listed, because they are those of `Memory`. test_surface.py checks that."""
+MIRRORS = ("AsyncMemory", "AsyncRemoteMemory")
+"""The members of these are not listed, because they are those of their sync twins. test_surface.py checks that."""
 
 
 class Function(NamedTuple):
@@ -125,7 +126,7 @@ class Api:
             assert self.classes[name].real is real, f"Two public classes are called {name}. Rename one."
             return
         node, module = _definition(real), real.__module__
-        if name == MIRROR:
+        if name in MIRRORS:
             self.classes[name] = Class(name, [], [], [], _doc(node), real)
             return
 

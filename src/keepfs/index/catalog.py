@@ -673,7 +673,7 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
     clauses += _of_own_names(scope)
     if scope.after:
         created, position, memory_id = scope.after
-        follows = "created <= ? AND (created < ? OR (?, id) > (ifnull(position, -1), ?))"
+        follows = "created <= ? AND (created < ? OR (?, id) > (position, ?))"
         clauses.append((follows, [created, created, position, memory_id]))
     if scope.since:
         clauses.append(("created >= ?", [to_micros(scope.since)]))

@@ -109,7 +109,7 @@ def page(runtime: Runtime, scope: Scope, view: View, limit: int, cursor: str | N
     if len(found) <= limit:
         return Page(memories=tuple(found), next=None)
     last, beyond = found[limit - 1 :]
-    place = to_micros(last.created), -1 if last.position is None else last.position, last.id
+    place = to_micros(last.created), last.position or 0, last.id
     # Two edits of one memory share a place, so they go on one page.
     return Page(memories=tuple(found if beyond.id == last.id else found[:limit]), next=to_cursor(*place))
 

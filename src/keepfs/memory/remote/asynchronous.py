@@ -55,7 +55,7 @@ class AsyncRemoteKeys(_Twin[RemoteKeys]):
 
 
 class AsyncRemoteMemory(_Twin[RemoteMemory]):
-    """Connecting sends nothing, so `AsyncMemory.connect(...)` works with or without `await`."""
+    """The methods of `RemoteMemory`, awaited. It comes from `AsyncMemory.connect(...)`, with or without `await`."""
 
     def __init__(self, memory: RemoteMemory) -> None:
         super().__init__(memory)

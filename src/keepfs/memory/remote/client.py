@@ -231,7 +231,7 @@ class RemoteMemory(_Part):
         if not filters.get("all_users"):
             return [*islice(self._every(min(end or limits.PAGE, limits.PAGE), all, filters), offset, end)]
         entries = sorted(self._every(limits.PAGE, all, filters), key=lambda entry: entry.id)
-        entries.sort(key=lambda e: (e.created, -1 if e.position is None else e.position), reverse=True)
+        entries.sort(key=lambda e: (e.created, e.position or 0), reverse=True)
         return entries[offset:end]
 
     def page(

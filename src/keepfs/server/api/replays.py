@@ -1,9 +1,9 @@
 """Idempotency keys: a write that is sent again is answered as it was the first time, and does nothing more.
 
 The row that records a write is added in the transaction that commits it, so neither exists without the other. No text
-is in that row, however a purge comes about. Each memory of the answer is kept as its id, and read from its file again
-for a replay. The rest is encrypted with a key that only the very same request gives, which is also how another request
-under the same idempotency key is told apart.
+is in that row, however a purge comes about. Each memory of the answer is kept as its id and status, and is read from
+its file for a replay. All of that is encrypted with a key that only the very same request gives, which is also how
+another request under the same idempotency key is told apart.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from sqlalchemy import Connection, delete, select
 
 from keepfs.errors import ConflictError
 from keepfs.model import limits
+from keepfs.model.record import Record
 from keepfs.model.results import Entry, Problem, Saved
 from keepfs.model.value import Value, plain
 from keepfs.server.storage.database import Database, insert_if_absent
@@ -31,6 +32,7 @@ KEPT_SECONDS = 86400
 _VERSION = "1"
 _NONCE_BYTES = 12
 _ENTRY, _SAVED = "$entry", "$saved"
+_STANDING = ("status", "affirmed", "superseded_by", "conflicts_with", "banners")
 
 Finder = Callable[[str], Entry | None]
 """Gives the memory with an id, or None if it is gone or out of the caller's reach."""
@@ -73,14 +75,14 @@ class Replay:
 
 
 def filled_in(outline: Any, find: Finder) -> Any:
-    """An answer, with its memories as they stand now. Those that were purged since are left out."""
+    """An answer, as it was first given, but without the memories that were purged since."""
     if isinstance(outline, list):
         filled = ((each, filled_in(each, find)) for each in outline)
         return [value for each, value in filled if value is not None or each is None]
     if not isinstance(outline, dict):
         return outline
     if _ENTRY in outline:
-        return plain(find(outline[_ENTRY]))
+        return _as_it_stood(outline, find)
     if _SAVED not in outline:
         return {name: filled_in(value, find) for name, value in outline.items()}
     saved = filled_in(outline[_SAVED], find)
@@ -90,6 +92,14 @@ def filled_in(outline: Any, find: Finder) -> Any:
     return saved
 
 
+def _as_it_stood(outline: Mapping[str, Any], find: Finder) -> Any:
+    if not (entry := find(outline[_ENTRY])):
+        return None
+    rivals = (rival.as_dict() for id in outline["newer"] if (rival := find(id)))
+    newer = [{name: rival[name] for name in Record._fields} for rival in rivals]
+    return entry.replace(events=entry.events[: outline["events"]]).as_dict() | outline["standing"] | {"newer": newer}
+
+
 def drop_old(database: Database) -> None:
     with database.writing() as connection:
         connection.execute(delete(api_writes).where(api_writes.c.created < time.time() - KEPT_SECONDS))
@@ -97,7 +107,13 @@ def drop_old(database: Database) -> None:
 
 def _outline(value: Any) -> Any:
     if isinstance(value, Entry):
-        return {_ENTRY: value.id}
+        standing = {name: plain(getattr(value, name)) for name in _STANDING}
+        return {
+            _ENTRY: value.id,
+            "standing": standing,
+            "events": len(value.events),
+            "newer": [r.id for r in value.newer],
+        }
     if isinstance(value, Problem):  # which names a file
         return plain(Problem(path="", message="Another memory held the same words. Purge again to see which."))
     if isinstance(value, Value):

@@ -227,4 +227,4 @@ def _as_json(hint: Any) -> Any:
         return dict[str, _as_json(parts[1])]  # type: ignore[misc]
     if origin in (Union, UnionType):
         return reduce(or_, map(_as_json, parts))
-    return schema_of(hint) if isinstance(hint, type) and issubclass(hint, Value) else hint
+    return schema_of(hint) if Value in getattr(hint, "__mro__", ()) else hint

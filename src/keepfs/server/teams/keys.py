@@ -137,7 +137,16 @@ class Keyring:
         expires = min(_expiry(seconds), parent.expires_at.timestamp() if parent.expires_at else math.inf)
         with self._database.writing() as connection:
             connection.execute(delete(keys).where(keys.c.parent == parent.id, keys.c.expires < time.time()))
-            key, secret = _add_key(connection, parent.project.id, parent.name, None, read_only or parent.read_only, expires, parent.made_by, **reach)
+            key, secret = _add_key(
+                connection,
+                parent.project.id,
+                parent.name,
+                None,
+                read_only or parent.read_only,
+                expires,
+                parent.made_by,
+                **reach,
+            )
         self._record("key.mint", key, by_key=parent.id)
         return key, secret
 
