@@ -17,6 +17,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,7 @@ def write(path, content):
 class Claude:
     name = "claude"
     rules = "CLAUDE.md"
+    transcripts = ".claude/projects"
     variables = (
         ("ANTHROPIC_BASE_URL", ORIGIN),
         ("ANTHROPIC_AUTH_TOKEN", _KEY),
@@ -91,10 +93,19 @@ class Claude:
     def mcp(self, tool, **arguments):
         return call(f"mcp__keepfs__{tool}", **arguments)
 
+    def delegate(self, task):
+        """The steps that start a subagent, answer it, and wait for it."""
+        start = call("Agent", description="Look", prompt=task, subagent_type="general-purpose", run_in_background=False)
+        return [start, say("Seen.")]
+
+    def resuming(self, project, prompt):
+        return [*self.arguments(project, prompt), "--continue"]
+
 
 class Codex:
     name = "codex"
     rules = "AGENTS.md"
+    transcripts = ".codex/sessions"
     variables = (("SCRIPTED_KEY", _KEY),)
 
     def configure(self, home):
@@ -129,10 +140,18 @@ env_key = "SCRIPTED_KEY"
     def mcp(self, tool, **arguments):
         return call(f"mcp__keepfs.{tool}", **arguments)
 
+    def delegate(self, task):
+        """Its subagent runs beside it, so the model's next request is held back until the subagent's has come."""
+        return [call("multi_agent_v1.spawn_agent", message=task), {**say("Seen."), "only_for": task}]
+
+    def resuming(self, project, prompt):
+        return [*self.arguments(project, "resume"), "--last", prompt]
+
 
 class Gemini:
     name = "gemini"
     rules = "GEMINI.md"
+    transcripts = ".gemini/tmp"
     variables = (
         ("GOOGLE_GEMINI_BASE_URL", ORIGIN),
         ("GEMINI_API_KEY", _KEY),
@@ -161,10 +180,18 @@ class Gemini:
     def mcp(self, tool, **arguments):
         return call(f"mcp_keepfs_{tool}", **arguments)
 
+    def delegate(self, task):
+        start = call("invoke_agent", agent_name="generalist", prompt=task)
+        return [start, call("complete_task", result={"response": "Seen."})]
+
+    def resuming(self, project, prompt):
+        return [*self.arguments(project, prompt), "--resume", "latest"]
+
 
 class Opencode:
     name = "opencode"
     rules = "AGENTS.md"
+    transcripts = None
     variables = (
         ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
         ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
@@ -173,7 +200,8 @@ class Opencode:
 
     def configure(self, home):
         options = {"baseURL": f"{ORIGIN}/v1", "apiKey": _KEY}
-        provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"qwen": {}}}
+        model = {"limit": {"context": 200_000, "output": 8000}}
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"qwen": model}}
         settings = {"autoupdate": False, "share": "disabled", "snapshot": False, "model": "scripted/qwen"}
         write(home / ".config/opencode/opencode.json", {**settings, "provider": {"scripted": provider}})
 
@@ -188,6 +216,12 @@ class Opencode:
 
     def mcp(self, tool, **arguments):
         return call(f"keepfs_{tool}", **arguments)
+
+    def delegate(self, task):
+        return [call("task", description="Look", prompt=task, subagent_type="general"), say("Seen.")]
+
+    def resuming(self, project, prompt):
+        return [*self.arguments(project, prompt), "--continue"]
 
 
 HOSTS = CLAUDE, CODEX, GEMINI, OPENCODE = Claude(), Codex(), Gemini(), Opencode()
@@ -208,7 +242,12 @@ class Turn:
     text: str
     """All its text, but for the tools' schemas."""
     new: str
-    """The lines that the request before it did not have."""
+    """The lines that it has more often than the request before it."""
+
+    @property
+    def tools(self):
+        """The tools that it offers, as JSON."""
+        return json.dumps(self.body["tools"])
 
 
 @dataclass
@@ -216,15 +255,21 @@ class Session:
     turns: list[Turn]
     output: str
     """What the host printed."""
+    steps: tuple
+
+    def after(self, step):
+        """What the model was sent in return for this step of its script."""
+        return self.turns[next(at for at, each in enumerate(self.steps, 1) if each is step)].new
 
 
 def _turns(sent):
-    turns, before = [], set()
+    turns, before = [], Counter()
     for request in map(json.loads, sent.read_text().splitlines()):
         if request["is_turn"]:
             text = "\n".join(_strings({**request["body"], "tools": None}))
-            turns.append(Turn(request["body"], text, "\n".join(x for x in text.splitlines() if x not in before)))
-            before = set(text.splitlines())
+            lines = Counter(text.splitlines())
+            turns.append(Turn(request["body"], text, "\n".join((lines - before).elements())))
+            before = lines
     return turns
 
 
@@ -279,12 +324,12 @@ class Person:
         if re.search(r"error: .* within [\d.]+ s", errors.read_text()):
             raise TooBusyError(errors.read_text())
         assert "error:" not in errors.read_text()
-        return Session(_turns(sent), done.stdout + done.stderr)
+        return Session(_turns(sent), done.stdout + done.stderr, tuple(steps))
 
     def _run(self, folder, command, variables):
         variables = {**self.variables, "PWD": str(folder), **variables}
         done = subprocess.run(
-            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done

@@ -6,7 +6,9 @@ This serves on `ORIGIN` for as long as the host's command runs. harness.py start
 where the port is always free and nothing but loopback exists.
 
 A script is a list of steps, each `{"say": TEXT}` or `{"tool": NAME, "input": {...}}`. Each request that offers tools
-takes the next step. The others are a host's side jobs, such as naming the session, and get a fixed answer.
+takes the next step. The others are a host's side jobs, such as naming the session, and get a fixed answer. A step
+with `tokens` reports that size for the conversation, which can make the host compact it. One with `only_for`
+waits for the request that has that text as a message, and holds back any other.
 """
 
 import json
@@ -22,11 +24,16 @@ from itertools import count
 PORT = 8600
 ORIGIN = f"http://127.0.0.1:{PORT}"
 _LINGER_SECONDS = 5
+_WAIT_SECONDS = 60
 _ids = count(1)
 
 
 def _id(prefix):
     return f"{prefix}_{os.urandom(6).hex()}{next(_ids)}"
+
+
+def _size(step):
+    return step.get("tokens", 10)
 
 
 def anthropic(step, body):
@@ -35,7 +42,7 @@ def anthropic(step, body):
     else:
         block = {"type": "tool_use", "id": _id("toolu"), "name": step["tool"], "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step["input"])}
-    usage = {"input_tokens": 10, "output_tokens": 10}
+    usage = {"input_tokens": _size(step), "output_tokens": 1}
     message = {"id": _id("msg"), "type": "message", "role": "assistant", "model": body["model"], "content": []}
     stop = {"stop_reason": "end_turn" if "say" in step else "tool_use"}
     return [
@@ -58,7 +65,7 @@ def openai_responses(step, body):
         item = {"type": "function_call", "call_id": _id("call"), "name": name, "arguments": json.dumps(step["input"])}
         item |= {"namespace": namespace} if namespace else {}
     response = {"id": _id("resp")}
-    usage = {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20}
+    usage = {"input_tokens": _size(step), "output_tokens": 1, "total_tokens": _size(step) + 1}
     return [
         {"type": "response.created", "response": response},
         {"type": "response.output_item.done", "output_index": 0, "item": {"id": _id("item"), **item}},
@@ -74,7 +81,7 @@ def openai_chat(step, body):
         delta = {"tool_calls": [{"index": 0, "id": _id("call"), "type": "function", "function": function}]}
         finish = "tool_calls"
     chunk = {"id": _id("chat"), "object": "chat.completion.chunk", "model": body["model"]}
-    usage = {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 20}
+    usage = {"prompt_tokens": _size(step), "completion_tokens": 1, "total_tokens": _size(step) + 1}
     return [
         {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]},
         {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage},
@@ -84,7 +91,7 @@ def openai_chat(step, body):
 def gemini(step, body):
     part = {"text": step["say"]} if "say" in step else {"functionCall": {"name": step["tool"], "args": step["input"]}}
     candidate = {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    usage = {"promptTokenCount": 10, "candidatesTokenCount": 10, "totalTokenCount": 20}
+    usage = {"promptTokenCount": _size(step), "candidatesTokenCount": 1, "totalTokenCount": _size(step) + 1}
     return [{"candidates": [candidate], "usageMetadata": usage}]
 
 
@@ -97,6 +104,10 @@ _DIALECTS = {
 }
 
 
+def _is_for(step, body):
+    return "only_for" not in step or f'"text": {json.dumps(step["only_for"])}' in json.dumps(body)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         path = self.path.partition("?")[0]
@@ -106,8 +117,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         is_turn = bool(body.get("tools")) or any("even_without_tools" in step for step in self.server.steps)
-        with self.server.lock:
-            step = self.server.steps.pop(0) if is_turn and self.server.steps else {"say": "Done."}
+        steps = self.server.steps
+        with self.server.queue:
+            self.server.queue.wait_for(lambda: not (is_turn and steps) or _is_for(steps[0], body), _WAIT_SECONDS)
+            step = steps.pop(0) if is_turn and steps else {"say": "Done."}
+            self.server.queue.notify_all()
             print(json.dumps({"is_turn": is_turn, "body": body}), file=self.server.sent, flush=True)
         events = dialect(step, body)
         if path.endswith(":generateContent"):
@@ -143,7 +157,7 @@ def _wait_for_orphans():
 def main(script, sent, *command):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with open(script) as steps, open(sent, "w") as log, ThreadingHTTPServer(("127.0.0.1", PORT), Handler) as server:
-        server.steps, server.sent, server.lock = json.load(steps), log, threading.Lock()
+        server.steps, server.sent, server.queue = json.load(steps), log, threading.Condition()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         status = subprocess.run(command).returncode
         _wait_for_orphans()
