@@ -89,6 +89,11 @@ def test_a_killed_session_is_handed_to_another_host_and_nothing_is_committed(req
     assert TASK not in project.next() + project.keepfs("why").stdout
 
 
+def test_a_task_is_kept_though_its_prompt_also_asks_to_remember_something(bare):
+    bare.work(f"{TASK.rstrip('.')}. Remember this: thumbnails are made by the worker, and never in a request.")
+    assert re.findall("Task: (.*)", bare.next()) == [f"{TASK.rstrip('.')}."]
+
+
 def test_each_hosts_to_do_list_is_read(bare):
     bare.use("update_plan", plan=[{"step": "Of Codex", "status": "in_progress"}])
     assert "Open: Of Codex" in bare.next()

@@ -42,9 +42,12 @@ def keep(call: Call) -> None:
 
 
 def _on_prompt(call: Call) -> Change:
+    from keepfs.learning.plain import asked_to_keep
     from keepfs.learning.voice import GAP, own_words
 
-    own = re.sub(rf"{GAP}[\s{GAP}]*", "… ", own_words(call.payload.prompt))
+    # "Remember this" is no part of the task, and the gate would refuse the whole text for it.
+    own = own_words(call.payload.prompt).replace(asked_to_keep(call.payload.prompt) or "", "")
+    own = re.sub(rf"{GAP}[\s{GAP}]*", "… ", own)
     is_task = sum(len(words_of(chunk)) for chunk in chunks(own[:_TASK_CHARS])) >= _TASK_WORDS
 
     def change(old: Handover) -> Handover:
