@@ -16,7 +16,7 @@ it writes one JSON object and closes the pipe. Every event has `session_id` and 
     chat.message         adds `prompt`: the user's text
     tool.execute.before  adds `tool_name` and `tool_input`: the tool's arguments, as they are
     tool.execute.after   adds those, and `tool_response`: {"output": its text, "exit_code": a command's status}
-    session.idle         the turn is over
+    session.idle         the turn is over. It may add `last_assistant_message`
     session.deleted
 
 The answer is `{}`, or has some of these:

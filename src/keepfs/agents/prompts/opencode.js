@@ -36,6 +36,8 @@ function memoryOf(cwd, notify) {
   const sessions = new Map();
   // For each subagent's session, the session of the person.
   const parents = new Map();
+  // For each session, the agent's last message.
+  const said = new Map();
 
   // opencode loads both a person's copy of this file and then a project's. Only the later one speaks.
   const speakers = (globalThis[Symbol.for("keepfs.speakers")] ??= new Map());
@@ -68,6 +70,7 @@ function memoryOf(cwd, notify) {
       return ask("chat.message", id, { prompt: unquoted(prompt) });
     },
     keep: (id, text) => update(id, (texts) => [...texts, text].filter(Boolean)),
+    hear: (id, text) => void said.set(id, text),
     async before(id, tool_use_id, tool_name, tool_input) {
       if (READERS.has(tool_name)) return;
       await kept(id);
@@ -92,8 +95,10 @@ function memoryOf(cwd, notify) {
       if (type === "session.idle" && sessions.has(id)) {
         update(id, (texts) => texts.map((text) => text.replace(REQUEST, "")).filter(Boolean));
       }
-      if ((type === "session.idle" || type === "session.deleted") && !parents.has(id)) await ask(type, id);
-      if (type === "session.deleted") for (const map of [sessions, parents]) map.delete(id);
+      if ((type === "session.idle" || type === "session.deleted") && !parents.has(id)) {
+        await ask(type, id, { last_assistant_message: said.get(id) });
+      }
+      if (type === "session.deleted") for (const map of [sessions, parents, said]) map.delete(id);
     },
   };
 }
@@ -121,6 +126,7 @@ export default {
         // Each entry becomes a message, and some models refuse a second system message.
         if (text) output.system[0] = [output.system[0], text].filter(Boolean).join("\n\n");
       },
+      "experimental.text.complete": async (input, output) => memory.hear(input.sessionID, output.text),
       "tool.execute.before": (input, output) => memory.before(input.sessionID, input.callID, input.tool, output.args),
       async "tool.execute.after"({ sessionID, callID, tool, args }, output) {
         if (typeof output?.output !== "string") return;
