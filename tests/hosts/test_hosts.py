@@ -33,6 +33,12 @@ PROGRAMS = {
 # Newer than the memories above, so that these fill the briefing, and those must come at their own moments.
 FILLERS = [f"Warehouse {number} ships from dock {number * 7} on weekdays." for number in range(100)]
 
+# These hosts have no to-do list unless it is turned on.
+WITH_TO_DOS = {
+    CLAUDE: ("--settings", '{"env": {"CLAUDE_CODE_ENABLE_TODO_TOOLS": "1", "CLAUDE_CODE_ENABLE_TASKS": "1"}}'),
+    CODEX: ("-c", "tools.update_plan.enabled=true"),
+}
+
 
 def asks_to_save(text):
     return len(re.findall(r"keepfs: .*`keepfs_remember`", text))
@@ -166,6 +172,16 @@ def test_both_wirings_brief_once_at_the_start_for_subagents_after_compaction_and
     patiently(scenario, tmp_path)
 
 
+def to_do(host, item):
+    """The step that leaves an item open in the host's to-do list."""
+    return {
+        CLAUDE: call("TaskCreate", subject=item, description="Soon"),
+        CODEX: call("update_plan", plan=[{"step": item, "status": "pending"}]),
+        GEMINI: call("write_todos", todos=[{"description": item, "status": "pending"}]),
+        OPENCODE: call("todowrite", todos=[{"content": item, "status": "pending", "priority": "high"}]),
+    }[host]
+
+
 def test_after_setup_each_host_starts_with_what_the_last_one_learned_and_left_open(tmp_path):
     lessons = {
         CLAUDE: "The mail server only accepts senders from example.org.",
@@ -179,14 +195,17 @@ def test_after_setup_each_host_starts_with_what_the_last_one_learned_and_left_op
         person.keepfs(project, "setup")
         handed_over = []
         for number, (host, lesson) in enumerate(lessons.items()):
-            task, file, left = f"Write part {number} of the importer", f"part{number}.txt", f"test_part{number} fails"
-            steps = [host.create(project / file, "text"), say(f"I wrote it. Still to do: {left}.")]
+            task, file, check = f"Write part {number} of the importer", f"part{number}.txt", f"./check{number}"
+            item, last = f"Test part {number}", f"Part {number} is written."
+            steps = [host.create(project / file, "text"), host.shell(check), to_do(host, item), say(last)]
             if number % 2:  # the model saves nothing, so the person's own sentence is kept
-                session = person.run(host, project, f"{task}. Remember this: {lesson}", *steps)
+                prompt = f"{task}. Remember this: {lesson}"
             else:
-                session = person.run(host, project, task, host.mcp("keepfs_remember", text=lesson), *steps)
+                prompt, steps = task, [host.mcp("keepfs_remember", text=lesson), *steps]
+            session = person.run(host, project, prompt, *steps, options=WITH_TO_DOS.get(host, ()))
             assert [text for text in handed_over if text not in session.turns[0].text] == [], host.name
-            handed_over = [*list(lessons.values())[: number + 1], task, file, left]
+            handed_over = [f"Task: {task}", f"Edited: {file}", f"Still failing: {check}", f"Open: {item}", last]
+            handed_over += list(lessons.values())[: number + 1]
 
         first = person.run(CLAUDE, project, "Go on").turns[0]
         assert [text for text in handed_over if text not in first.text] == []
