@@ -2,7 +2,7 @@
 
 import re
 
-from promise.python_api import MIRROR, Api
+from promise.python_api import MIRRORS, Api
 
 _HEAD = """\
 <!-- Made by scripts/regenerate.py. Change the docstrings, or scripts/sdk_page.py. -->
