@@ -38,7 +38,7 @@ _GUIDES = {
 
 def text():
     api = Api()
-    left = {name: one for name, one in api.classes.items() if name not in (MIRROR, "Value")}
+    left = {name: one for name, one in api.classes.items() if name not in (*MIRRORS, "Value")}
 
     def take(belongs):
         """Removes some of the classes that have no section yet, and returns them."""
