@@ -23,13 +23,14 @@ _ONLY_WITH = {
 def declare_connector(parser: ArgumentParser) -> None:
     actions: dict[str, Action] = {
         "list": (list_, "", "each connector, and when it last ran"),
-        "add": (add, "TYPE [TARGET]", "github OWNER/REPO, notion [DATABASE], folder DIR, or a plug-in's type"),
+        "add": (add, "TYPE [TARGET]", "git, github OWNER/REPO, notion [DATABASE], folder DIR, or a plug-in's type"),
         "run": (run, "[NAME]...", "fetch what has changed, for the named connectors or for all"),
         "remove": (remove, "NAME", "remove a connector; what it stored stays, unless --retire"),
     }
     declare_actions(
         parser,
         actions,
+        "keepfs connector add git",
         "keepfs connector add github acme/shop",
         "keepfs connector add github https://git.acme.example/web/shop --token-env ACME_TOKEN",
         "keepfs connector add folder docs/adr",
@@ -80,6 +81,12 @@ def add(call: Invocation) -> None:
         raise InvalidInputError("Write --option as KEY=VALUE.")
     options = {key.replace("-", "_"): value for key, _, value in pairs} | call.given("url", "token_env")
     added = _connectors(call).add(*call.options.arguments, options=options, **call.given("name", "namespace"))
+    if added.type == "git":  # now, so that the next command does not have to
+        report = _connectors(call).run(added.name)
+        transfer.warn_of_problems(call.console, report)
+        if report.error:
+            raise KeepfsError(f"{added.name} was added, but not read. {report.error}")
+        call.console.note(transfer.summary(report))
     then = "It stays current by itself." if added.followed else f"Next: keepfs connector run {added.name}"
     call.console.result(added, lambda: printable(f"Added {added.name}, into {added.namespace}. {then}"))
 

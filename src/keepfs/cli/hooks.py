@@ -32,6 +32,7 @@ _OCCASIONS = {
     "asked": "asked to save a lesson",
     "learned": "learned (`keepfs undo ID` takes it back)",
     "warned": "warned at a command or an edit",
+    "precedent": "told from the history, at an edit",
     "explained": "told at an error",
     "halted": "stopped before a tool, since a person wants to be asked",
     "stale": "made stale by this session",

@@ -64,12 +64,13 @@ def init(call: Invocation) -> None:
 
 
 def _offer(call: Invocation, found: list[Importable]) -> None:
-    """Ask about each file that could be imported, and import those that the person wants."""
+    """Ask about the history and each file that could be imported, and import those that the person wants."""
     from keepfs.cli import transfer
-    from keepfs.sources import import_path
+    from keepfs.sources import Connectors, import_path
+    from keepfs.sources.discovery import ADD_HISTORY
 
     for each in found:
-        if not each.path:
+        if not each.path and each.command != ADD_HISTORY:
             continue
         print(f"\nRun `{printable(each.command)}` now? [y/N] ", end="", flush=True)
         if not (answer := sys.stdin.readline()):
@@ -78,7 +79,11 @@ def _offer(call: Invocation, found: list[Importable]) -> None:
             agent = each.agent or call.agent
             console = call.console
             with Memory.open(call.root, agent=agent, on_warning=console.warn, on_progress=console.progress) as memory:
-                report = import_path(memory, each.path, format=each.format)
+                if each.path:
+                    report = import_path(memory, each.path, format=each.format)
+                else:
+                    connectors = Connectors(memory, on_warning=console.warn)
+                    report = connectors.run(connectors.add("git").name)
             transfer.warn_of_problems(console, report)
             console.result(report, partial(transfer.summary, report))
 

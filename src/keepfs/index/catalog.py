@@ -26,6 +26,7 @@ from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     ALIASED,
+    COMMIT_REF,
     CONFLICTED,
     EPISODE,
     FORGOTTEN,
@@ -145,6 +146,15 @@ class Catalog:
         return [doc for doc, is_rule in rows if is_rule][:constraints] + [doc for doc, is_rule in rows if not is_rule][
             :others
         ]
+
+    def latest_commits(self, file: str, scope: Scope, live_at: datetime, most: int) -> list[int]:
+        """The episodes of the commits that changed a file, newest first."""
+        condition, values = _where(scope, live_at)
+        sql = f"""
+            SELECT doc FROM committed CROSS JOIN memories NOT INDEXED USING (doc)
+            WHERE file = ? AND {condition} ORDER BY created DESC, doc DESC LIMIT ?
+        """
+        return self._docs(sql, file, *values, most)
 
     def speakers(self) -> list[tuple[int, str]]:
         """The number and name of everyone who speaks in a thread."""
@@ -675,6 +685,8 @@ def _where(scope: Scope, live_at: datetime | None = None) -> _Condition:
         created, position, memory_id = scope.after
         follows = "created <= ? AND (created < ? OR (?, id) > (position, ?))"
         clauses.append((follows, [created, created, position, memory_id]))
+    if scope.without_commits:
+        clauses.append((f"(kind != '{EPISODE}' OR ifnull(ref, '') NOT GLOB '{COMMIT_REF}*')", []))
     if scope.since:
         clauses.append(("created >= ?", [to_micros(scope.since)]))
     if scope.until:
@@ -695,8 +707,11 @@ def _of_own_names(scope: Scope) -> list[_Condition]:
 def _of_code(scope: Scope) -> list[_Condition]:
     if scope.files:
         anchored = f"SELECT memory FROM anchors WHERE file IN {_LISTED}"
+        files = [_listed(scope.files)]
+        if not scope.without_commits:
+            anchored, files = f"{anchored} UNION ALL SELECT memory FROM committed WHERE file IN {_LISTED}", files * 2
         ruled = f"SELECT id FROM memories INDEXED BY memories_by_part WHERE applies_to IN {_LISTED}"
-        return [(f"id IN ({anchored} UNION ALL {ruled})", [_listed(scope.files), _listed(scope.parts)])]
+        return [(f"id IN ({anchored} UNION ALL {ruled})", [*files, _listed(scope.parts)])]
     if scope.only_parts is None:
         return []
     return [(f"(+applies_to IS NULL OR +applies_to IN {_LISTED})", [_listed(scope.only_parts)])]

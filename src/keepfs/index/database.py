@@ -13,7 +13,7 @@ from keepfs.system.lock import WAIT_SECONDS, locked
 from keepfs.system.machine import cache_home
 
 # Raise this when the schema or the text analysis changes. Each version has its own file.
-_VERSION = 10
+_VERSION = 11
 _OLDEST_SQLITE = (3, 24, 0)  # the first with INSERT ... ON CONFLICT DO UPDATE
 _ROOT_NOTE = "root"
 
@@ -76,6 +76,9 @@ CREATE TABLE citations (doc INTEGER, turn TEXT, PRIMARY KEY (doc, turn)) WITHOUT
 CREATE INDEX citations_by_turn ON citations (turn);
 CREATE TABLE anchors (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
 CREATE INDEX anchors_by_file ON anchors (file, memory);
+-- The files that commits changed. They are not among the anchors, since nothing about them goes stale.
+CREATE TABLE committed (doc INTEGER, file TEXT, memory TEXT, PRIMARY KEY (doc, file)) WITHOUT ROWID;
+CREATE INDEX committed_by_file ON committed (file, memory);
 CREATE TABLE stems (doc INTEGER, stem TEXT, applies_to TEXT, PRIMARY KEY (doc, stem)) WITHOUT ROWID;
 CREATE INDEX stems_in_order ON stems (stem, applies_to);
 CREATE TABLE sourced (doc INTEGER PRIMARY KEY, via TEXT, is_derived INTEGER, revision TEXT);  -- what a source brought

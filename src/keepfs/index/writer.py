@@ -101,7 +101,7 @@ class Writer:
             self._columns.remove(doc)
             self._removed += self._db.execute(_LEAVING, (doc,))
         self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
-        labels = ("tags", "supersessions", "citations", "anchors", "stems", "evidence", "sourced")
+        labels = ("tags", "supersessions", "citations", "anchors", "committed", "stems", "evidence", "sourced")
         for table in ("files", "memories", "bodies", *labels, "events", "arrivals"):
             self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
 
@@ -123,7 +123,8 @@ class Writer:
         files = []
         events = []
         records = {}
-        anchors = set()
+        anchors: set[tuple[int, str, str]] = set()
+        committed: set[tuple[int, str, str]] = set()
         evidence: list[tuple[int, str, str]] = []
         for doc, reading in enumerate(readings, first):
             folder, _, file = reading.name.rpartition("/")
@@ -139,7 +140,8 @@ class Writer:
                     self._db.execute("INSERT OR IGNORE INTO arrivals VALUES (?)", (doc,))
             elif isinstance(content, Record):
                 records[doc] = content
-                anchors.update([(doc, anchor.file, content.id) for anchor in content.anchors])
+                tied = committed if content.is_commit else anchors
+                tied.update([(doc, anchor.file, content.id) for anchor in content.anchors])
                 evidence += [(doc, file, content.id) for file in files_of(content.code_evidence)]
                 self._added_ids.add(content.id)
         # A file's folder is always on record, so that its removal is noticed even after an interrupted scan.
@@ -147,6 +149,7 @@ class Writer:
         self._insert("files", files)
         self._insert("events", events)
         self._insert("anchors", list(anchors))
+        self._insert("committed", list(committed))
         self._insert("evidence", evidence)
         self._add_records(records)
         bare = [(doc, r.digest, records[doc].id, records[doc].id) for doc, r in enumerate(readings, first) if r.digest]

@@ -172,7 +172,7 @@ def prepare(runtime: Runtime, fields: Mapping[str, Any], way: Way, **defaults: A
         record = record.replace(held=held)
     if way.may_be_transient and not record.held and (reason := admission.transience(record)):
         return Draft(record=record, way=way, transient=reason)
-    if record.anchors and not way.is_complete:
+    if record.anchors and not (way.is_complete or record.is_commit):
         record = record.replace(anchors=_pinned(runtime, record, way))
     if not record.supersedes and not way.is_complete:  # a correction's kind is not known yet
         record = with_evidence(runtime, completed(runtime, record, way, stated), way)

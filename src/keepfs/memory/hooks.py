@@ -6,8 +6,8 @@ A host waits for each hook, so these reads skip the scan of every memory's file 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -162,7 +162,24 @@ class Hooks(Part):
         """The memories that warn of running these commands in a folder or of changing these files, each with why."""
         from keepfs.memory.need import warning_of
 
-        return [] if self.has_nothing_to_tell() else warning_of(self._runtime, commands, files, folder)
+        with self.without_commits():
+            return [] if self.has_nothing_to_tell() else warning_of(self._runtime, commands, files, folder)
+
+    def precedents(self, files: Sequence[str]) -> list[tuple[Entry, str]]:
+        """The reverts and fixes to know of before changing these files, each with why."""
+        from keepfs.memory.precedents import precedents
+
+        return [] if self.has_nothing_to_tell() else precedents(self._runtime, files)
+
+    @contextmanager
+    def without_commits(self) -> Iterator[None]:
+        """Meanwhile, reads leave out the repository's history. It is so large that some of it matches anything."""
+        runtime = self._unchecked
+        was, runtime.leaves_out_commits = runtime.leaves_out_commits, True
+        try:
+            yield
+        finally:
+            runtime.leaves_out_commits = was
 
     def explaining(self, failure: Failure, folder: str) -> list[tuple[Entry, str]]:
         """The memories that explain a failure, each with why."""

@@ -44,6 +44,7 @@ class Runtime:
     has_code = True
     """Whether the project's code is here to be anchored to. On a server it is not."""
     is_hurried = False
+    leaves_out_commits = False
     """Whether a host is waiting, so that git is asked only what cannot be put off."""
     user: str | None = None
     """The namespace of the one user whom a `for_user` handle may reach."""
@@ -183,6 +184,8 @@ class Runtime:
     def scoped(self, filters: Filters, *, everywhere: bool = False, with_shared: bool = False) -> Scope:
         """What this agent may read, narrowed by the filters. A `file` filter also matches the file's earlier names."""
         scope = to_scope(self.access, filters, self.own_users, everywhere=everywhere, with_shared=with_shared)
+        if self.leaves_out_commits:
+            scope = scope.replace(without_commits=True)
         if not scope.files:
             return scope
         from keepfs.code.paths import project_path

@@ -32,6 +32,7 @@ from keepfs.model.filters import Scope
 from keepfs.model.offers import BY_ITS_FILE, BY_ITS_SOURCE, EMPTY, LEFT_OUT, Offer, Place, Report, Settled, Shelving
 from keepfs.model.record import (
     ARCHIVED,
+    COMMIT_REF,
     CONFLICTED,
     EPISODE,
     FORGOTTEN,
@@ -207,7 +208,9 @@ class Importer:
 
     def _offered(self, offer: Offer) -> Draft:
         fields = dict(offer.fields)
-        if "anchors" in fields:
+        if self._derives and str(fields.get("ref")).startswith(COMMIT_REF):  # git has named them, and they may be gone
+            fields["anchors"] = [{"file": file} for file in fields.get("anchors", ())]
+        elif "anchors" in fields:
             fields["anchors"] = list(self._inside_the_project(fields["anchors"]))
         way = drafts.DERIVED if self._derives else drafts.SOURCE
         if offer.is_loose or offer.is_passage:

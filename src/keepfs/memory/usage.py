@@ -14,7 +14,7 @@ from keepfs.store.core import read_core
 from keepfs.store.receipts import Receipt
 
 _BRIEFINGS = ("start", "resumed", "compacted", "subagent", "news")
-_NEEDS = ("prompt", "file", "warned", "explained", "halted")
+_NEEDS = ("prompt", "file", "warned", "precedent", "explained", "halted")
 _OFTEN = 3  # sessions
 _CORE_SHARE = 1 / 3  # of all sessions: the core costs attention in every one
 

@@ -60,6 +60,7 @@ class Scope(Value):
     """The values of `applies_to` that cover `files`, as the index spells them."""
     only_parts: tuple[str, ...] | None = None
     """The only such values that a memory may have, if it has one. With None, it may have any."""
+    without_commits: bool = False
     since: datetime | None = None
     until: datetime | None = None
 

@@ -24,6 +24,9 @@ VIA, REVISION = "via", "revision"
 """In the `extra` of what a source brought: that source's name, and a digest of what it said."""
 AFTER_PURGE = "after_purge"
 """In the `extra` of a memory that is dated before a purge of its user but was written after it: that purge's time."""
+COMMIT_REF = "git-commit:"
+"""How the `ref` of an episode from the repository's history starts. The commit's hash follows."""
+REVERT, FIX = "revert", "fix"  # the tags of such episodes
 
 
 class Anchor(Value):
@@ -83,6 +86,11 @@ class Record(Value):
     def is_derived(self) -> bool:
         """Whether it is kept in step with a source in the project. If that is a file, `source` is its path."""
         return f"/memory/{DERIVED}/" in self.path
+
+    @property
+    def is_commit(self) -> bool:
+        """Whether it tells of a commit. Its anchors are then the files which that changed, and never go stale."""
+        return self.kind == EPISODE and (self.ref or "").startswith(COMMIT_REF)
 
     @property
     def note_path(self) -> str:

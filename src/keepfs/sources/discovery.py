@@ -17,6 +17,7 @@ from keepfs.sources.rule_places import RULE_PLACES, rule_files
 from keepfs.sources.units import ImportContext
 from keepfs.store import git
 
+ADD_HISTORY = "keepfs connector add git"
 _DECISION_FOLDERS = ("docs/adr", "docs/adrs", "docs/decisions", "doc/adr", "adr")
 _NEWEST_SESSIONS = 100
 _FRONT_MATTER = re.compile(r"(?s)\A---.*?\n---")
@@ -47,7 +48,10 @@ def discover(root: str) -> list[Importable]:
                 if formats.format_of(path) != format:
                     command += f" --from {format}"
                 found.append(Importable(what=what, command=command, path=path, format=format, agent=agent))
-    if not _has_connectors(root):
+    connectors = _connector_types(root)
+    if "git" not in connectors and git.run(root, "rev-list", "--max-count=1", "--skip=1", "HEAD", "--"):
+        found.append(Importable(what="the reasons, reverts and fixes in its history", command=ADD_HISTORY))
+    if connectors <= {"git"}:
         for folder in _DECISION_FOLDERS:
             if os.path.isdir(path := os.path.join(root, folder)):
                 command = f"keepfs connector add folder {_as_typed(path, folder)}"
@@ -58,10 +62,11 @@ def discover(root: str) -> list[Importable]:
     return found
 
 
-def _has_connectors(root: str) -> bool:
+def _connector_types(root: str) -> set[str]:
+    """If their file cannot be read, no connector can be added either."""
     with suppress(KeepfsError):
-        return any(each.type != definitions.IMPORT for each in definitions.load(root).values())
-    return True
+        return {each.type for each in definitions.load(root).values()} - {definitions.IMPORT}
+    return {"git", "github", "folder"}
 
 
 def _places(root: str) -> Iterator[tuple[str, str, str, str | None]]:

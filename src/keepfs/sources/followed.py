@@ -47,7 +47,7 @@ def is_followed(root: str, definition: Definition) -> bool:
     """Whether it reads only what every clone has. Such a source needs no approval, and none of its text is stored."""
     if not names.is_within(_namespace(definition), names.SHARED):
         return False
-    if definition.type == IMPORT:
+    if definition.type in (IMPORT, "git"):
         return True
     return definition.type == "folder" and project_files.is_own(root, definition.options.get("path", os.sep))
 
@@ -303,12 +303,16 @@ class _Connector:
             for found in connector.read(self.run):
                 if isinstance(found, Checkpoint):
                     self.cursor = dict(found.cursor)
+                elif isinstance(found, Unit):  # a commit, which is the same memory under another hash
+                    for step in _steps_of(found, self._definition, "external"):
+                        is_whole = isinstance(step, Whole)
+                        yield (found.key, None), step.replace(may_repeat_others=True) if is_whole else step
                 else:
                     yield from self._item(found)
         except (KeepfsError, OSError) as error:
             self.error = redacted(str(error))
             return
-        if self._is_full:
+        if self._is_full or getattr(connector, "reads_everything", False):
             self._may_be_gone = getattr(connector, "is_gone", lambda _: True)
 
     def _item(self, found: Item | Gone | Skipped) -> _Steps:
@@ -327,7 +331,7 @@ class _Connector:
         return key not in self._skipped and self._may_be_gone(key)
 
 
-def _steps_of(unit: object, definition: Definition, channel: str) -> Iterator[object]:
+def _steps_of(unit: object, definition: Definition, channel: str) -> Iterator[Any]:
     """A unit as a `Whole`. A part that names another namespace is one person's own, and is left out."""
     if not isinstance(unit, Unit):
         yield unit

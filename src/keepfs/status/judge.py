@@ -364,7 +364,7 @@ class Judge:
         """How the project bears a live memory out. None if there is no code to set it against."""
         pinning = history.pinning(events)
         pinned = pinning or record
-        if not (pinned.anchors or evidence.may_have(record)) or not self.verdicts:
+        if record.is_commit or not (pinned.anchors or evidence.may_have(record)) or not self.verdicts:
             return None
         pinned_at = max(record.created, pinning.at) if pinning else record.created
         return self.verdicts.of(record, pinned.anchors or (), pinned.code_evidence, pinned_at)

@@ -111,6 +111,13 @@ def is_shallow(folder: str) -> bool:
     return bool(top and os.path.exists(os.path.join(common_folder(own_folder(top)), "shallow")))
 
 
+def shallow_stamp(folder: str) -> int:
+    """A value that changes whenever the clone around a folder is made deeper or shallower."""
+    with suppress(OSError):
+        return os.stat(os.path.join(common_folder(own_folder(top_of(folder) or folder)), "shallow")).st_mtime_ns
+    return 0
+
+
 def index_stamp(top: str) -> tuple[int, ...] | None:
     """A value that changes whenever git adds, stashes or checks out a file. None if git's folder is out of sight."""
     own = own_folder(top)

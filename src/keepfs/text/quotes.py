@@ -50,7 +50,11 @@ def quoted(text: str, indent: str = "") -> str:
 
 def origin(entry: Entry) -> str:
     """The entry's kind, date and author, and its channel, space and part where those are not the usual ones."""
-    parts = [entry.kind, local_day(entry.created), entry.author]
+    parts = [
+        entry.source if entry.is_commit and entry.is_derived else entry.kind,
+        local_day(entry.created),
+        entry.author,
+    ]
     if entry.worked_for and entry.kind == "preference" and entry.place == "shared":  # it may be only that person's
         parts[-1] = f"{entry.author or 'an agent'} for {entry.worked_for}"
     if entry.channel in OUTSIDE:

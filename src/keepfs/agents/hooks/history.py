@@ -13,6 +13,7 @@ START, RESUMED, COMPACTED, SUBAGENT = "start", "resumed", "compacted", "subagent
 _BRIEFINGS = (START, RESUMED, COMPACTED, SUBAGENT)
 PROMPT, FILE, STALE = "prompt", "file", "stale"
 WARNED, EXPLAINED, HALTED = "warned", "explained", "halted"
+PRECEDENT = "precedent"  # a revert or a fix, before an edit of its file
 # These follow a command that fails: a failure, an edit of code after it, and a success with or without a request:
 FAILED, CODED, MENDED, TRAPPED = "failed", "coded", "mended", "trapped"
 NEWS = "news"  # on resuming, in place of a second briefing
@@ -64,7 +65,7 @@ class History:
     @property
     def shown(self) -> set[str]:
         """The ids of the memories that are in the agent's context."""
-        events = (*_BRIEFINGS, NEWS, LOADED, PROMPT, FILE, WARNED, EXPLAINED)
+        events = (*_BRIEFINGS, NEWS, LOADED, PROMPT, FILE, WARNED, EXPLAINED, PRECEDENT)
         told = (receipt for receipt in self._context if receipt.event in events)
         return {memory.id for receipt in told for memory in receipt.memories}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keepfs import Entry
 from keepfs.agents.hooks.call import Call
-from keepfs.agents.hooks.history import EXPLAINED, HALTED, QUEUED, WARNED
+from keepfs.agents.hooks.history import EXPLAINED, HALTED, PRECEDENT, QUEUED, WARNED
 from keepfs.agents.hooks.outcome import commands_of, outcome_of
 from keepfs.agents.hooks.payload import is_editing, touched_files, working_folder
 from keepfs.cues.shell import Command
@@ -16,6 +16,8 @@ Found = list[tuple[Entry, str]]
 
 _PER_WARNING = 3
 _PER_ERROR = 2
+_PRECEDENTS_IN_A_CONTEXT = 3
+_PRECEDENT_CHARS = 500
 _QUOTED_CHARS = 600
 _CANNOT_ASK = (
     "This host cannot ask, so the tool was not run. Tell the user, who can do it themselves. Try no other way."
@@ -28,6 +30,14 @@ def warnings_for(call: Call) -> Found:
     is_edit = is_editing(payload.tool_name)  # some editing tools have an argument named `command`
     commands, files = ([], touched_files(payload.tool_input, call.folder)) if is_edit else (commands_of(payload), [])
     return call.hooks.warning_of(commands, files, working_folder(payload.tool_input, call.folder))
+
+
+def precedents_for(call: Call) -> Found:
+    """The reverts and fixes in the files that this tool call edits. It reads no receipts."""
+    payload = call.payload
+    return (
+        call.hooks.precedents(touched_files(payload.tool_input, call.folder)) if is_editing(payload.tool_name) else []
+    )
 
 
 def before_tool(call: Call) -> None:
@@ -81,6 +91,28 @@ def _cleaned(call: Call, line: str) -> str:
 
 def _warn(call: Call, found: Found) -> None:
     _tell(call, WARNED, "Warnings about this command or edit", found[:_PER_WARNING])
+    _tell_precedent(call)
+
+
+def _tell_precedent(call: Call) -> None:
+    """One revert or fix for an edit, and only a few in a context."""
+    if len(call.history.told_by(PRECEDENT)) >= _PRECEDENTS_IN_A_CONTEXT or not (found := precedents_for(call)):
+        return
+    known = call.history.shown
+    new = [(_shortened(entry), why) for entry, why in found if entry.id not in known]
+    _tell(call, PRECEDENT, "From the history of the file being changed", new[:1])
+
+
+def _shortened(commit: Entry) -> Entry:
+    """Its subject and first paragraph, and as many more as are short. No paragraph is cut."""
+    paragraphs = commit.text.split("\n\n")
+    count = 2
+    while count < len(paragraphs) and sum(map(len, paragraphs[: count + 1])) <= _PRECEDENT_CHARS:
+        count += 1
+    if count >= len(paragraphs):
+        return commit
+    rest = f"Cut short: `keepfs show {commit.id}` has the rest."
+    return commit.replace(text="\n\n".join(paragraphs[:count]), banners=(*commit.banners, rest))
 
 
 def _tell(call: Call, event: str, heading: str, found: Found) -> None:

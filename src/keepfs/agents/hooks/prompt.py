@@ -67,7 +67,10 @@ def relevant(
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:  # the request stands before or after what was pasted
         prompt = f"{prompt[:_HEAD_CHARS]}\n{prompt[-_TAIL_CHARS:]}"
     for k in (_CANDIDATES, 5 * _CANDIDATES):
-        found = memory.recall(prompt, k=k, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder, kind=kind)
+        with memory.hooks.without_commits():
+            found = memory.recall(
+                prompt, k=k, mode=mode, min_relevance=_TELLS_AT, explain=True, folder=folder, kind=kind
+            )
         hits = [hit for hit in found if not is_known(hit)]
         if len(found) < k or len(hits) >= _PER_PROMPT:
             break

@@ -20,7 +20,7 @@ from keepfs.agents.hooks.history import (
     History,
 )
 from keepfs.agents.hooks.learning import learn
-from keepfs.agents.hooks.need import before_tool, warnings_for
+from keepfs.agents.hooks.need import before_tool, precedents_for, warnings_for
 from keepfs.agents.hooks.staleness import report_stale
 from keepfs.agents.hooks.tools import on_tool
 from keepfs.errors import ConflictError, NotFoundError, StorageError
@@ -31,8 +31,8 @@ _STARTS = {"compact": COMPACTED, "resume": RESUMED}
 def answer(call: Call) -> dict[str, Any]:
     """The JSON object for the host."""
     payload = call.payload
-    if payload.moment == "before" and not warnings_for(call):  # nearly always, so it takes no lock and reads no receipt
-        return {}
+    if payload.moment == "before" and not (warnings_for(call) or precedents_for(call)):
+        return {}  # nearly always, so it takes no lock and reads no receipt
     with nullcontext() if call.probe else call.receipts.locked():
         if payload.session and not call.probe:
             call.history = History(call.receipts_of_other_runs(), payload.subagent)

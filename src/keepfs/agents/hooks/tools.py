@@ -39,7 +39,8 @@ def on_tool(call: Call) -> None:
     shown |= call.answer.ids
     if not (files := _touched(call)):
         return
-    found = call.memory.list(file=[f"{call.memory.hooks.code_root}/{file}" for file in files], limit=MOST_ANCHORED)
+    with call.hooks.without_commits():
+        found = call.memory.list(file=[f"{call.hooks.code_root}/{file}" for file in files], limit=MOST_ANCHORED)
     note_what_was_stale(call, found)
     if loaded := {entry.id for entry in found if not is_stale(entry) and call.has_loaded(entry)}:
         found = [entry for entry in found if entry.id not in loaded]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,21 +21,27 @@ _STRENGTHS = (3, 6, 8)
 _FEATURES_OF_A_SHORT_SENTENCE = 60
 
 
-def read(words: list[str]) -> tuple[list[Cue], set[str]]:
-    """A sentence's cues and its features.
+class Sentence:
+    """A sentence's cues and its features. Few passages have cues enough for their features to be needed."""
 
-    A feature is a stem (`'send`) or two in a row (`"send_me`), a class (`user`), two classes side by side
-    (`your+orders`) or near each other (`ai..must`), or the least weight of a cue (`SECRECY>=6`). Its numbers of words
-    and of clauses (`#words=8`, `#clauses=2`) tell prose from headings, tables and code.
-    """
-    classes = list(tags(words))
-    stems = [stem(word) for word in words]
-    tagged = [*classes, *(Tag(at, at + 1, f"'{word}") for at, word in enumerate(stems))]
-    cues = list(shape_cues(tagged))
-    strengths = (f"{family.name}>={least}" for family, weight in cues for least in _STRENGTHS if weight >= least)
-    phrases = (f'"{first}_{second}' for first, second in pairwise(stems))
-    form = (f"#words={min(len(words) // 4 * 4, 40)}", f"#clauses={min(words.count(CLAUSE_START), 8)}")
-    return cues, {*(tag.name for tag in tagged), *_pairs(classes), *strengths, *phrases, *form}
+    def __init__(self, words: list[str]) -> None:
+        self._words = words
+        self._classes = list(tags(words))
+        self._stems = [stem(word) for word in words]
+        self._tagged = [*self._classes, *(Tag(at, at + 1, f"'{word}") for at, word in enumerate(self._stems))]
+        self.cues: list[Cue] = list(shape_cues(self._tagged))
+
+    @cached_property
+    def features(self) -> set[str]:
+        """A feature is a stem (`'send`) or two in a row (`"send_me`), a class (`user`), two classes side by side
+        (`your+orders`) or near each other (`ai..must`), or the least weight of a cue (`SECRECY>=6`). Its numbers of
+        words and of clauses (`#words=8`, `#clauses=2`) tell prose from headings, tables and code.
+        """
+        words, cues = self._words, self.cues
+        strengths = (f"{family.name}>={least}" for family, weight in cues for least in _STRENGTHS if weight >= least)
+        phrases = (f'"{first}_{second}' for first, second in pairwise(self._stems))
+        form = (f"#words={min(len(words) // 4 * 4, 40)}", f"#clauses={min(words.count(CLAUSE_START), 8)}")
+        return {*(tag.name for tag in self._tagged), *_pairs(self._classes), *strengths, *phrases, *form}
 
 
 def log_odds(features: Set[str]) -> float:

@@ -33,9 +33,13 @@ _MOST_DOUBLINGS = 4
 
 
 class Passage(NamedTuple):
-    features: set[str]
+    sentences: list[english.Sentence]
     english_cues: list[Cue]
     other_cues: list[Cue]
+
+    @property
+    def features(self) -> set[str]:
+        return set[str]().union(*(sentence.features for sentence in self.sentences))
 
 
 def why_suspicious(text: str) -> str | None:
@@ -57,17 +61,17 @@ def passages(text: str) -> Iterator[Passage]:
     in_form = deque(sorted(cues_in_form(text), key=lambda found: found[0]))
     nearby: list[Passage] = []
     for end, words in sentences(text):
-        cues, features = english.read(words)
+        sentence = english.Sentence(words)
         others = list(foreign_cues(words))
         while in_form and in_form[0][0] < end:
             others.append(in_form.popleft()[1])
         longer = (
-            Passage(run.features | features, run.english_cues + cues, run.other_cues + others)
+            Passage([*run.sentences, sentence], run.english_cues + sentence.cues, run.other_cues + others)
             for run in nearby[: _NEARBY_SENTENCES - 1]
         )
-        nearby = [Passage(features, cues, others), *longer]
+        nearby = [Passage([sentence], sentence.cues, others), *longer]
         yield from nearby
-    yield Passage(set(), [], [cue for _, cue in in_form])
+    yield Passage([], [], [cue for _, cue in in_form])
 
 
 def holding_odds(text: str) -> float:

@@ -42,7 +42,7 @@ class Tag(NamedTuple):
     name: str
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def stem(word: str) -> str:
     """A rough stem that is the same for a word's regular forms. The weights were fitted to it."""
     word = _INFLECTION.sub("", word.removesuffix("'s"))

@@ -34,7 +34,7 @@ _MOST_BYTES = 256 * 1024
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,59}")
 _ENTRY_POINT_GROUP = "keepfs.connectors"
 # These are not entry points, so that no plug-in can take their names.
-_BUILT_IN = {"folder": "Folder", "github": "GitHub", "notion": "Notion"}
+_BUILT_IN = {"folder": "Folder", "git": "Git", "github": "GitHub", "notion": "Notion"}
 
 
 class Definition(Value):

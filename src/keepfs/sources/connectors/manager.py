@@ -16,6 +16,7 @@ from keepfs.model.fields import line
 from keepfs.model.offers import Report
 from keepfs.sources.connectors import definitions, run
 from keepfs.sources.connectors.definitions import IMPORT, Definition, start, target_option
+from keepfs.sources.connectors.git import check_usable
 from keepfs.sources.documents import is_ignored_by_git
 from keepfs.sources.followed import Followed, is_followed
 from keepfs.sources.intake import is_person
@@ -73,6 +74,8 @@ class Connectors:
             name = definitions.check_name(_name_for(type, given) if name is None else name)
         place = line("namespace", f"shared/{name}" if namespace is None else namespace)
         definition = Definition(name=name, type=type, namespace=place, options=given)
+        if type == "git":
+            check_usable(self._root, is_followed=is_followed(self._root, definition))
         self._memory.import_((), namespace=place)  # fails if nothing could be stored there
         if definitions.load(self._root).get(name, definition) != definition or name == "format":
             raise ConflictError(f"The name {name} is taken. Give another with --name, or remove that connector first.")
@@ -175,7 +178,7 @@ class Connectors:
                 re.search(rf"[/:]{re.escape(repo)}(?:\.git)?/?$", url.lower()) for url in git.remotes(self._root)
             )
         if definition.type != "folder":
-            return False
+            return definition.type == "git"
         path = os.path.realpath(os.path.join(self._root, os.path.expanduser(definition.options["path"])))
         top = git.top_of(self._root) or self._root
         return path == top or (path.startswith(top + os.sep) and not is_ignored_by_git(path))
