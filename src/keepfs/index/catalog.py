@@ -156,6 +156,15 @@ class Catalog:
         """
         return self._docs(sql, file, *values, most)
 
+    def turns_with_any(self, terms: Iterable[str], scope: Scope, limit: int) -> list[int]:
+        """The most recently indexed episodes that hold one of the terms."""
+        condition, values = _where(scope)
+        sql = f"""
+            SELECT doc FROM search CROSS JOIN memories NOT INDEXED ON doc = search.rowid
+            WHERE search MATCH ? AND kind = '{EPISODE}' AND {condition} ORDER BY search.rowid DESC LIMIT ?
+        """
+        return self._docs(sql, " OR ".join(f'"{term}"' for term in terms), *values, limit)
+
     def speakers(self) -> list[tuple[int, str]]:
         """The number and name of everyone who speaks in a thread."""
         return self._db.execute("SELECT number, name FROM speakers").fetchall()

@@ -10,6 +10,7 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Protocol
 
+from keepfs.model import names
 from keepfs.model.filters import Scope
 from keepfs.model.record import EPISODE, Record
 from keepfs.model.results import Entry, Hit, View
@@ -30,6 +31,7 @@ from keepfs.text.words import chunks
 # How many candidates beyond the k asked for get the second pass.
 _SHORTLIST_MARGIN = 20
 _BEST_BY_WORDS = 5
+_UPDATED_TURNS = 3  # of the best hits, for which a later word is looked for
 # A model takes its time by the token. So it reads only the two ends of a long query, and a few of its sentences.
 _EMBEDDED_HEAD, _EMBEDDED_TAIL = 350, 150
 _EMBEDDED_SENTENCES = 2
@@ -177,10 +179,32 @@ class Search:
         shortlist.sort(key=lambda candidate: entries[candidate.doc].affirmed, reverse=True)
         if self._weights.correction:
             ranking.put_corrections_first(ranked(shortlist), entries, self._terms, self._matches)
+        if self._weights.updates and self._catalog.columns.threaded:
+            self._put_later_words_first(shortlist, entries)
         distinct: dict[object, Candidate] = {}
         for candidate in ranked(shortlist):
             distinct.setdefault(_sameness(entries[candidate.doc]), candidate)
         return list(distinct.values()), len(shortlist) - len(distinct)
+
+    def _put_later_words_first(self, shortlist: list[Candidate], entries: dict[int, Entry]) -> None:
+        """Among what a user said, prefer what still holds. This may add to both arguments."""
+        if not (said := [c for c in shortlist if is_a_users_turn(entries[c.doc])]):
+            return
+        facts = self._judge.entries(self._catalog.citing(entries[c.doc].id for c in said)).values()
+        corrected = {turn for fact in facts if fact.superseded_by for turn in fact.cites}
+        corrected -= {turn for fact in facts if not fact.superseded_by for turn in fact.cites}
+        for candidate in (c for c in said if entries[c.doc].id in corrected):
+            candidate.factors["corrected"] = self._weights.corrected
+        if not (best := [candidate for candidate in ranked(shortlist)[:_UPDATED_TURNS] if candidate in said]):
+            return
+        from keepfs.recall.updates import Updates
+
+        updates = Updates(self._query, self._judge, self._request.scope, self._meaning, self._admit)
+        for doc, earlier in updates.lift(best, shortlist, entries).items():
+            self._relevance[doc] = max(self._relevance.get(doc, 0), self._relevance[earlier])
+        added = [candidate.doc for candidate in shortlist if candidate.doc not in entries]
+        entries |= self._judge.entries(added)
+        self._terms |= self._catalog.terms(added)
 
     def _admit(self, docs: Iterable[int]) -> Iterator[int]:
         """Yield the docs that pass permissions, filters and status, in order.
@@ -270,6 +294,12 @@ class Search:
             name = "bm25" if match.term in self._terms[candidate.doc] else "fuzzy"
             by_word[f"+{name}:{match.word}"] = match.scores[candidate.doc] * share
         return by_word | signals
+
+
+def is_a_users_turn(record: Record) -> bool:
+    """Whether it is what someone said to an assistant, and not a line of a meeting or a document."""
+    is_theirs = record.text.startswith("User: ") or names.is_within(record.namespace, names.USERS)
+    return record.kind == EPISODE and record.channel != "agent" and is_theirs
 
 
 def is_external(record: Record) -> bool:

@@ -56,6 +56,10 @@ class Weights(Value):
 
     correction: bool = True
     """Whether the newer of two statements that are alike comes first."""
+    updates: bool = True
+    """Whether a user's later word on a subject comes before their earlier one."""
+    corrected: float = 0.7
+    """For a turn whose fact has been superseded."""
     least_closeness: float = 0.12
     """A memory that is less close to the query than this is no hit by its meaning alone."""
     subject_closeness: float = 0.31

@@ -1,0 +1,100 @@
+"""What speakers say of themselves, and whether a later sentence brings an earlier one up to date.
+
+It goes by grammar, in English. A wrong guess only puts one turn above another, so it leans towards the later one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Set as AbstractSet
+from functools import lru_cache
+
+from keepfs.claims import lexicon
+from keepfs.model.value import Value
+from keepfs.text.likeness import ALIKE, MINOR_TERMS, likeness, outline
+from keepfs.text.passages import sentences
+from keepfs.text.terms import Analyzer
+from keepfs.text.traits import split_speaker
+
+_LONGEST_TURN = 2000  # a longer one is mostly pasted
+_LONGEST_SENTENCE = 300
+_SPEAKER = r"\b(?:I|we)(?:'ve|'m|'re| have| am| are)?"
+_ADVERBS = r"(?: (?:just|now|still|since|already|\w+ly))*"
+_OWN = re.compile(r"(?i)\b(?:I|we|my|our|me)\b|^(?:just )?\w+ed to\b")
+_UNREAL = re.compile(r"(?i)\b(?:if|might|may|maybe|would|could|should|wish|thinking|imagine|suppose|pretend)\b")
+_ENDED = re.compile(r"(?i)\b(?:no longer|any ?more|these days|(?:my|our|a) new|stopped|quit|gave up)\b")
+# "We just moved to Lille" gives a new value, and leaves it to the verb to say of what.
+_CHANGED_TO = re.compile(rf"(?i)(?:{_SPEAKER}|^just|^){_ADVERBS} ?\b(\w+ed)(?: back| over| house)? to (?!\w+ing\b)")
+_OF_PLACE = ("moved", "relocated")
+_IS_IN = re.compile(rf"(?i:{_SPEAKER}{_ADVERBS})(?! (?:was|were|grew|\w+ed (?<!based )))(?: [a-z]+){{0,4}} in [A-Z]")
+_PREDICATE = re.compile(rf"(?i){_SPEAKER}{_ADVERBS}(?: (?:do|don't|can't|cannot|not|never|always|only))* ([\w']+)")
+_NAME = re.compile(r"(?<=[a-z] )(?!I\b)[A-Z]\w+")
+
+
+class Statement(Value):
+    """A sentence in the first person that is neither a question nor a supposition."""
+
+    text: str
+    terms: frozenset[str]
+    names: frozenset[str]
+    """The terms of its words that have a capital."""
+    verb: str
+    """The term after its "I" or "we", if it has one."""
+    tells_of_change: bool
+    changed: str
+    """The verb of a sentence such as "I switched to Helix"."""
+
+
+def statements_in(turn: str, analyzer: Analyzer) -> list[Statement]:
+    found = []
+    for text, changed, predicate in _own_sentences(turn) if len(turn) <= _LONGEST_TURN else ():
+        terms = frozenset(analyzer.terms(text))
+        words = set(re.findall(r"\w+", text.lower()))
+        has_mark = bool(terms & lexicon.CHANGES or words & lexicon.UPDATES or _ENDED.search(text))
+        statement = Statement(
+            text=text,
+            terms=terms,
+            names=frozenset(analyzer.terms(" ".join(_NAME.findall(text)))),
+            verb=next(iter(analyzer.terms(predicate)), ""),
+            tells_of_change=has_mark and not words & lexicon.ADDITIONS and "never" not in words,
+            changed=changed if lexicon.CHANGES.intersection(analyzer.terms(changed)) else "",
+        )
+        found.append(statement)
+    return found
+
+
+@lru_cache(4096)
+def _own_sentences(turn: str) -> tuple[tuple[str, str, str], ...]:
+    """Each with the verbs that `_CHANGED_TO` and `_PREDICATE` find."""
+    found = []
+    for sentence in sentences(split_speaker(turn)[1]):
+        plain = sentence.replace("’", "'")
+        # "I live in Ghent, do you deliver there?" tells something before it asks.
+        told = plain.rpartition(",")[0] if plain.endswith("?") else plain
+        if len(told) <= _LONGEST_SENTENCE and _OWN.search(told) and not _UNREAL.search(told):
+            changed, predicate = _CHANGED_TO.search(told), _PREDICATE.search(told)
+            found.append((told, changed[1].lower() if changed else "", predicate[1] if predicate else ""))
+    return tuple(found)
+
+
+def says_anew(old: Statement, new: Statement, subject: AbstractSet[str]) -> bool:
+    """Whether `new` tells of a change in what `old` is about, or is `old` over again with all of a `subject`."""
+    if new.tells_of_change and new.terms & (subject | old.names | (subject_of(old) - lexicon.LIGHT)):
+        return True
+    return bool(subject) and subject <= new.terms and likeness(outline(old.terms), outline(new.terms)) >= ALIKE
+
+
+def may_replace_value(old: Statement, new: Statement) -> bool:
+    """Whether `new` gives a new value with no subject, and `old` has one of that sort: a place, or a thing in use."""
+    if not (new.changed and new.names and old.names):
+        return False
+    is_about_a_place = old.changed in _OF_PLACE or bool(_IS_IN.search(old.text))
+    if is_about_a_place or new.changed in _OF_PLACE:
+        return is_about_a_place and new.changed in _OF_PLACE
+    return bool(old.changed) or old.verb in lexicon.LIGHT_VERBS - {"work"} or old.verb in ("on", "with")
+
+
+def subject_of(statement: Statement) -> frozenset[str]:
+    """Its terms apart from names, numbers and grammar."""
+    own = statement.terms - statement.names - MINOR_TERMS - lexicon.UPDATES - lexicon.CHANGES
+    return frozenset(term for term in own if term.isalpha())
