@@ -1,6 +1,6 @@
 """What a language model is asked about a conversation, and what is believed of its answer.
 
-The model chooses only words, a kind, and numbers from the lists that it was sent. It never sees an id or a user's name.
+The model chooses only words, a kind, a flag, and numbers from the lists that it was sent. It is shown no id.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ every "not", "only" and "until", and turn "yesterday" or "next week" into a date
 
 Answer with one JSON object and nothing else:
 {"facts": [{"text": "...", "kind": "reference" or "preference" or "goal", "turns": [the numbers of the turns that say \
-it], "replaces": [the numbers of the known facts that it makes untrue]}]}"""
+it], "replaces": [the numbers of the known facts that it makes untrue], "vital": true only if the \
+assistant must know it in every conversation, as it must a name or an allergy}]}"""
 
 
 class Excerpt(Value):
@@ -58,6 +59,7 @@ class Excerpt(Value):
 class Fact(Value):
     text: str
     kind: str
+    is_vital: bool
     turns: tuple[Record, ...]
     replaces: tuple[Record, ...]
     borrowed: tuple[str, ...] = ()
@@ -105,7 +107,8 @@ def _fact(entry: object, excerpt: Excerpt) -> Fact | None:
     if not turns or not 0 < len(text := " ".join(text.split())) <= _FACT_CHARS:
         return None
     kind = str(entry.get("kind")) if entry.get("kind") in _KINDS else _KINDS[0]
-    return Fact(text=text, kind=kind, turns=turns, replaces=replaces if len(replaces) <= _MOST_REPLACED else ())
+    replaces = replaces if len(replaces) <= _MOST_REPLACED else ()
+    return Fact(text=text, kind=kind, is_vital=entry.get("vital") is True, turns=turns, replaces=replaces)
 
 
 def _chosen(numbers: object, records: Sequence[Record]) -> tuple[Record, ...]:

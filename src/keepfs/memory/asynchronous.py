@@ -23,7 +23,7 @@ from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.memory.snapshots import Snapshots
 from keepfs.memory.sync import Sync
 from keepfs.model.filters import Filters
-from keepfs.model.jobs import Job
+from keepfs.model.jobs import Job, checked_timeout
 from keepfs.model.results import Entry
 
 if TYPE_CHECKING:
@@ -153,8 +153,8 @@ class AsyncJobs(_Twin[Jobs]):
     async def wait(self, id: str, *, timeout: float = 60) -> Job:
         """The job once it has ended, or as it stands after `timeout` seconds."""
         # It holds no thread while it waits, or many waiters would keep every other call from running.
-        deadline = time.monotonic() + timeout
-        job = await asyncio.to_thread(self._sync.wait, id, timeout=min(timeout, 0))
+        deadline = time.monotonic() + checked_timeout(timeout)
+        job = await asyncio.to_thread(self._sync.wait, id, timeout=0)
         while not job.has_ended and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
             job = await self.get(id)

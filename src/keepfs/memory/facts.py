@@ -16,8 +16,18 @@ from keepfs.memory.write import Writer
 from keepfs.model import jobs, limits
 from keepfs.model.filters import Scope
 from keepfs.model.jobs import Job
-from keepfs.model.record import AFTER_PURGE, CHANNELS, CONFIDENCE_BY_CHANNEL, EDITED, EPISODE, KINDS, UNDONE, Record
-from keepfs.model.results import Entry, is_in_view
+from keepfs.model.record import (
+    AFTER_PURGE,
+    CHANNELS,
+    CONFIDENCE_BY_CHANNEL,
+    DEFAULT_IMPORTANCE,
+    EDITED,
+    EPISODE,
+    KINDS,
+    UNDONE,
+    Record,
+)
+from keepfs.model.results import Added, Entry, is_in_view
 from keepfs.providers.contracts import HopelessError
 from keepfs.recall.search import Request, Search
 from keepfs.recall.weights import Weights
@@ -30,6 +40,7 @@ _PART_CHARS, _PART_TURNS = 8000, 40
 _EARLIER_TURNS = 4
 _LOOKED_BACK = 5000  # turns of a thread, for those before a job's
 _RELATED_FACTS, _LATEST_FACTS = 15, 25
+_VITAL = 0.8  # an importance that keeps a fact in its user's profile
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 
 
@@ -37,6 +48,13 @@ class Extraction(Part):
     """These steps for a server, whose queue is in its database."""
 
     _serves_one_user = True
+
+    def job_for(self, added: Added) -> tuple[str, Job] | None:
+        """A lane and a job for the new turns, unless they are all the assistant's."""
+        runtime, ids = self._unchecked, [turn.id for turn in added.turns if turn.id and turn.outcome == "stored"]
+        turns = runtime.read(lambda judge: _live(runtime, judge, ids), depth=None).values()
+        said = next((turn for turn in turns if turn.channel != "agent"), None)
+        return (jobs.lane_of(said.namespace), jobs.new_job(ids)) if said else None
 
     def excerpt(self, job: Job) -> Excerpt:
         return excerpt_for(self._runtime, job)
@@ -152,6 +170,7 @@ def _draft(runtime: Runtime, job: Job, fact: Fact) -> Draft | None:
         "kind": fact.kind,
         "cites": [*(turn.id for turn in fact.turns), *fact.borrowed][: limits.LIST_ITEMS],
         "supersedes": [old.id for old in fact.replaces],
+        "importance": _VITAL if fact.is_vital else DEFAULT_IMPORTANCE,
         "channel": channel,
         "confidence": min(CONFIDENCE_BY_CHANNEL[channel], *(turn.confidence for turn in fact.turns)),
         "held": why_suspicious(fact.text),

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from keepfs.errors import InvalidInputError, KeepfsError, StorageError
+from keepfs.errors import KeepfsError, StorageError
 from keepfs.learning.facts import facts_in
 from keepfs.memory import facts
 from keepfs.memory.runtime import Part, Runtime
@@ -42,9 +42,7 @@ class Jobs(Part):
 
     def wait(self, id: str, *, timeout: float = 60) -> Job:
         """The job once it has ended, or as it stands after `timeout` seconds."""
-        if not timeout >= 0:
-            raise InvalidInputError("timeout must be a number of seconds.").about("timeout")
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + jobs.checked_timeout(timeout)
         if not (job := self.get(id)).has_ended:
             wake(self._unchecked)
         while not job.has_ended and time.monotonic() < deadline:

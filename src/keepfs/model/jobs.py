@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from keepfs.errors import NotFoundError
+from keepfs.errors import InvalidInputError, NotFoundError
 from keepfs.model import limits, names
 from keepfs.model.fields import VERSION_KEY, check_version
 from keepfs.model.record import FORMAT
@@ -81,6 +81,12 @@ def _waiting(job: Job, seconds: float) -> Job:
 
 def _ended(job: Job, state: str) -> Job:
     return job.replace(state=state, updated=datetime.now(UTC), due=None)
+
+
+def checked_timeout(timeout: object) -> float:
+    if not isinstance(timeout, (int, float)) or not timeout >= 0:
+        raise InvalidInputError("timeout must be a number of seconds.").about("timeout")
+    return timeout
 
 
 def not_found(id: str) -> NotFoundError:

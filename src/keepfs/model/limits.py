@@ -26,6 +26,7 @@ WORKSPACE_FILES = 200
 PROMOTED = 200
 MESSAGES = 2000  # in one `add`
 MESSAGES_CHARS = 4_000_000
+JOB_WAIT_SECONDS = 25  # in one request, which a proxy may cut off at 30
 PROBLEMS = 1000  # in one report of an import
 
 

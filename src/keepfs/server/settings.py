@@ -72,6 +72,13 @@ class Settings(BaseModel):
     gc_grace_seconds: float = Field(86400, ge=0)
     gc_interval_seconds: float = Field(3600, ge=0, le=_YEAR_SECONDS)
 
+    facts_provider: str | None = None
+    facts_model: str | None = None
+    facts_base_url: str | None = None
+    facts_api_key_env: str | None = None
+    facts_timeout: float | None = Field(None, gt=0)
+    facts_workers: int = Field(4, ge=0, le=256)
+
     audit_log: str = ""
     log_level: str = Field("info", pattern="^(debug|info|warning|error)$")
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
-from keepfs.memory.remote.client import RemoteKeys, RemoteMemory, RemoteReview
+from keepfs.memory.remote.client import RemoteJobs, RemoteKeys, RemoteMemory, RemoteReview
 from keepfs.model.filters import Filters
 
 P = ParamSpec("P")
@@ -49,6 +49,12 @@ class AsyncRemoteReview(_Twin[RemoteReview]):
     keep_both = _threaded(RemoteReview.keep_both)
 
 
+class AsyncRemoteJobs(_Twin[RemoteJobs]):
+    get = _threaded(RemoteJobs.get)
+    wait = _threaded(RemoteJobs.wait)
+    retry = _threaded(RemoteJobs.retry)
+
+
 class AsyncRemoteKeys(_Twin[RemoteKeys]):
     create = _threaded(RemoteKeys.create)
     revoke = _threaded(RemoteKeys.revoke)
@@ -60,6 +66,7 @@ class AsyncRemoteMemory(_Twin[RemoteMemory]):
     def __init__(self, memory: RemoteMemory) -> None:
         super().__init__(memory)
         self.review = AsyncRemoteReview(memory.review)
+        self.jobs = AsyncRemoteJobs(memory.jobs)
         self.keys = AsyncRemoteKeys(memory.keys)
 
     remember = _threaded(RemoteMemory.remember)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self, Unpack
@@ -13,11 +14,14 @@ from keepfs.memory.logs import logged
 from keepfs.memory.remote.calls import Calls, Json
 from keepfs.model import limits, users
 from keepfs.model.filters import Filters, check_names
+from keepfs.model.jobs import Job, checked_timeout
 from keepfs.model.reports import Page, Purge, Queue, UserKey
 from keepfs.model.results import Added, Briefing, Entry, Hit, Saved
 from keepfs.model.times import When
 from keepfs.model.users import NOT_GIVEN
 from keepfs.model.value import Value
+
+_LONGEST_WAIT = 2  # seconds in one request, so that a short `timeout` on the connection is no obstacle
 
 
 class _Memories(Value):
@@ -77,6 +81,26 @@ class RemoteReview(_Part):
         return self._changed("review/keep-both", {"id": id, "beside": _listed(beside)}, idempotency_key)
 
 
+class RemoteJobs(_Part):
+    """The jobs that extract facts from what `add` kept."""
+
+    def get(self, id: str) -> Job:
+        return self._calls.read("job", self._handle | {"id": id}, Job)
+
+    def wait(self, id: str, *, timeout: float = 60) -> Job:
+        """The job once it has ended, or as it stands after `timeout` seconds."""
+        deadline = time.monotonic() + checked_timeout(timeout)
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            job = self._calls.read("job", self._handle | {"id": id, "wait": min(left, _LONGEST_WAIT)}, Job)
+            if job.has_ended or left <= _LONGEST_WAIT:
+                return job
+
+    def retry(self, id: str) -> Job:
+        """Run a job now that has failed, or that waits after a failure."""
+        return self._calls.read("job/retry", self._handle | {"id": id}, Job)
+
+
 class RemoteKeys(_Part):
     """Keys for users' own devices and agents. It takes a key that is not itself bound to a user."""
 
@@ -104,6 +128,7 @@ class RemoteMemory(_Part):
         """Use `Memory.connect`."""
         super().__init__(calls, user)
         self.review = RemoteReview(calls, user)
+        self.jobs = RemoteJobs(calls, user)
         self.keys = RemoteKeys(calls, user)
 
     def for_user(self, user: str) -> Self:

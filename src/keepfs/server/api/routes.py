@@ -4,16 +4,20 @@ All are POST, so that no user's id and no query is ever in a URL, where proxies 
 """
 
 import json
+import time
 from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any
 
+import anyio
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
 from keepfs.errors import KeepfsError
 from keepfs.model import limits
+from keepfs.model.jobs import Job
 from keepfs.model.reports import FileConflict, Page, Purge, UserKey
 from keepfs.model.results import Added, Briefing, Entry, Hit, Saved
 from keepfs.server.api import shapes
@@ -77,6 +81,23 @@ def remember(caller: Caller, body: shapes.RememberRequest, once: Once = None) ->
 def add(caller: Caller, body: shapes.AddRequest, once: Once = None) -> Response:
     """Keeps chat messages as episodes, with their secrets withheld. Those that were sent before are not doubled."""
     return _json(caller.add(**body, idempotency_key=once))
+
+
+@router.post("/job", response_model=schema_of(Job))
+async def job(caller: Caller, body: shapes.JobRequest) -> Response:
+    """The job that extracts facts from what `add` kept."""
+    deadline, pause = time.monotonic() + body.pop("wait", 0), 0.05
+    while (found := await anyio.to_thread.run_sync(partial(caller.job, **body)))["due"]:
+        if (left := deadline - time.monotonic()) <= 0:
+            break
+        await anyio.sleep(min(pause := min(1.5 * pause, 0.5), left))
+    return _json(found)
+
+
+@router.post("/job/retry", response_model=schema_of(Job))
+def retry_job(caller: Caller, body: shapes.IdRequest) -> Response:
+    """Runs a job now that has failed, or that waits after a failure."""
+    return _json(caller.retry_job(**body))
 
 
 @router.post("/recall", response_model=reply("Hits", hits=list[Hit]))

@@ -14,10 +14,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from sqlalchemy import Connection
+
 from keepfs import Memory
 from keepfs.errors import KeepfsError, NotFoundError, RefusedError
 from keepfs.model import limits, names, users
 from keepfs.model.cursors import from_cursor, to_cursor
+from keepfs.model.jobs import Job
 from keepfs.model.record import NOT_MEMORIES
 from keepfs.model.reports import Purge, UserKey
 from keepfs.model.results import Entry
@@ -60,10 +63,30 @@ class Service:
         return self.write(["remember", text, fields], job, fields, ids, idempotency_key)
 
     def add(self, messages: object, *, idempotency_key: str | None = None, **fields: Any) -> Json:
-        def job(memory: Memory) -> object:
-            return memory.add(messages, **_own(fields))
+        extraction = self._teams.extraction
+        queued: tuple[str, Job] | None = None
 
-        return self.write(["add", messages, fields], job, fields, (), idempotency_key)
+        def job(memory: Memory) -> object:
+            nonlocal queued
+            added = memory.add(messages, **_own(fields))
+            queued = memory.extraction.job_for(added) if extraction.is_on and fields.get("extract", True) else None
+            return added.replace(job=queued[1].id) if queued else added
+
+        def enqueue(connection: Connection) -> None:
+            if queued:
+                extraction.enqueue(connection, self.key, *queued)
+
+        answer = self.write(["add", messages, fields], job, fields, (), idempotency_key, also=enqueue)
+        if queued:
+            extraction.wake()
+        return answer
+
+    def job(self, id: str, **handle: Any) -> Json:
+        return self._teams.extraction.get(self.key, id, user=self._whose(handle, ())).as_dict()
+
+    def retry_job(self, id: str, **handle: Any) -> Json:
+        self._check_may_write()
+        return self._teams.extraction.retry(self.key, id, user=self._whose(handle, ())).as_dict()
 
     def update(self, id: str, text: str | None = None, *, idempotency_key: str | None = None, **changes: Any) -> Json:
         def job(memory: Memory) -> object:
@@ -202,22 +225,28 @@ class Service:
         idempotency_key: str | None = None,
         *,
         as_person: bool = False,
+        also: Callable[[Connection], object] | None = None,
     ) -> Json:
         """Runs a job as one commit, and returns its result as JSON. It may be run twice, and is stored once.
 
-        `request` is the operation's name and then all that was asked, as JSON: a replay must have the same.
+        `request` is the operation's name and then all that was asked, as JSON: a replay must have the same. `also`
+        is called in the commit's transaction.
         """
         self._check_may_write()
         user, operation = self._whose(arguments, ids), str(request[0])
         run = partial(self._hosting.run, self.key, job, user=user, as_person=as_person)
         if idempotency_key is None:
-            return self._counted(operation, run())
+            return self._counted(operation, run(also=(lambda connection, _: also(connection)) if also else None))
         replay = Replay(self._teams.services.database, self.key, idempotency_key, request)
         if not (first := replay.first()):
+
+            def record(connection: Connection, done: object) -> None:
+                replay.record(connection, user, done)
+                if also:
+                    also(connection)
+
             try:
-                return self._counted(
-                    operation, run(also=lambda connection, done: replay.record(connection, user, done))
-                )
+                return self._counted(operation, run(also=record))
             except (AnsweredMeanwhileError, KeepfsError):
                 # A twin that was sent at the same time may have won, and left this one nothing to change.
                 if not (first := replay.first()):

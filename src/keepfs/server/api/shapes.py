@@ -142,6 +142,11 @@ class IdRequest(Call, total=False):
     id: Required[str]
 
 
+class JobRequest(IdRequest, total=False):
+    wait: Annotated[float, Field(ge=0, le=limits.JOB_WAIT_SECONDS)]
+    """Answer when the job has ended, or after this many seconds."""
+
+
 class IdsRequest(Call, total=False):
     ids: Required[Ids]
 

@@ -18,6 +18,7 @@ from keepfs.server.storage.database import cause_of
 from keepfs.server.storage.installation import storage_errors
 from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
+from keepfs.server.teams.extraction import Extraction
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
 from keepfs.server.teams.members import Members
@@ -46,6 +47,7 @@ class Teams:
         self.collector = Collector(self.contents)
         self.replicas = Replicas(self.contents, self.collector)
         self.hosting = Hosting(self.replicas, self.contents)
+        self.extraction = Extraction(services, self.hosting)
         self._access_log = AccessLog(services.database, services.blobs)
         with storage_errors():
             self._access_log.catch_up()  # before any key is checked
@@ -62,6 +64,7 @@ class Teams:
             (_RESUME_SECONDS, self._access_log.catch_up),
             (_RESUME_SECONDS, self.collector.rewrite_all),
             (_RESUME_SECONDS, lambda: replays.drop_old(self.services.database)),
+            (_RESUME_SECONDS, self.extraction.drop_old),
             (settings.gc_interval_seconds, lambda: self.collector.collect_all(grace)),
         ]
         threads = [
@@ -70,12 +73,15 @@ class Teams:
             if seconds
         ]
         threads.append(threading.Thread(target=_try, args=(lambda: note_missing_ties(self.contents),), daemon=True))
+        for _ in range(self.extraction.workers):
+            threads.append(threading.Thread(target=self.extraction.work, args=(stop,), daemon=True))
         for thread in threads:
             thread.start()
         try:
             yield
         finally:
             stop.set()
+            self.extraction.wake()
             deadline = time.monotonic() + _STOP_SECONDS
             for thread in threads:
                 await anyio.to_thread.run_sync(thread.join, max(deadline - time.monotonic(), 0))

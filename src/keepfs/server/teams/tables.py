@@ -5,7 +5,7 @@ No table holds a file's contents or its name: both are in packs, which can be en
 
 from __future__ import annotations
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, UniqueConstraint, false
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, UniqueConstraint, false, text
 
 from keepfs.server.storage.tables import metadata
 
@@ -173,6 +173,26 @@ api_writes = Table(
     _key("id"),
     _text("answer"),
     Column("created", Double, nullable=False, index=True),
+)
+
+# The jobs that extract facts from conversations. They hold ids, and no text.
+_IS_OPEN = text("due IS NOT NULL")
+fact_jobs = Table(
+    "fact_jobs",
+    metadata,
+    _key("project"),
+    _key("id"),
+    _text("lane"),  # a digest of its user, whose jobs run in order
+    _text("key_id"),
+    _text("agent"),  # that key's name
+    _text("body"),  # the `Job`, as JSON
+    _number("attempts"),
+    _flag("is_running"),
+    _time("created"),
+    _time("updated"),
+    Column("due", Double),  # when a server may claim it, as its pause or its lease ends; null once it has ended
+    Index("fact_jobs_by_due", "due", "updated"),
+    Index("open_fact_jobs", "project", "lane", "created", sqlite_where=_IS_OPEN, postgresql_where=_IS_OPEN),
 )
 
 # Sessions of the web page that were signed out, until their cookies would have expired.
