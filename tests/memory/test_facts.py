@@ -53,6 +53,8 @@ def test_facts_cite_their_turns_supersede_and_stay_with_their_user(memory, model
     assert (fact.channel, fact.author) == ("agent", "support")
     assert (facts(memory), facts(memory, "bob")) == (["Lives in Lille"], ["Lives in Oslo"])
     assert not any("Oslo" in json.dumps(request.body) for request in model.requests[1:])
+    assert memory.context(user="ann").sections[-3].ids == second.facts  # the profile
+    assert "Lille" in memory.recall("Where do I live?", user="ann")[0].text
     assert memory.add("I moved to Lille", user="ann", thread="t2").job is None
     assert memory.add("I moved to Nice", user="ann", extract=False).job is None
     with pytest.raises(NotFoundError):

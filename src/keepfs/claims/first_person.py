@@ -28,13 +28,22 @@ _CHANGED_TO = re.compile(rf"(?i)(?:{_SPEAKER}|^just|^){_ADVERBS} ?\b(\w+ed)(?: b
 _OF_PLACE = ("moved", "relocated")
 _IS_IN = re.compile(rf"(?i:{_SPEAKER}{_ADVERBS})(?! (?:was|were|grew|\w+ed (?<!based )))(?: [a-z]+){{0,4}} in [A-Z]")
 _PREDICATE = re.compile(rf"(?i){_SPEAKER}{_ADVERBS}(?: (?:do|don't|can't|cannot|not|never|always|only))* ([\w']+)")
+_MY = re.compile(r"(?i)\b(?:my|our) (?:[\w']+ ){1,3}(?:is|are)\b")
+_IS_A = re.compile(r"(?i)\bI(?:'m| am)(?: not)? (?:an? (?!bit|little)|from |\d+)")
+_IS_OR_HAS = re.compile(
+    r"(?i)\bI(?:'m| am)(?: not)? (?!\w+(?:ing|ed)\b|not\b)\w+(?: and \w+)?(?:$|[.,!])"
+    r"|\b(?:I|we)(?: have|'ve got| own| always| never| usually) (?!to\b|\w+ed\b|been\b)"
+)
+_LASTING = lexicon.MANY_VALUED.union(lexicon.ONE_OBJECT, ("prefer", "use")) - {"know", "try", "tri", "send", "call"}
 _NAME = re.compile(r"(?<=[a-z] )(?!I\b)[A-Z]\w+")
 
 
 class Statement(Value):
     """A sentence in the first person that is neither a question nor a supposition."""
 
+    sentence: str
     text: str
+    """The sentence without a question that it ends in."""
     terms: frozenset[str]
     names: frozenset[str]
     """The terms of its words that have a capital."""
@@ -47,15 +56,17 @@ class Statement(Value):
 
 def statements_in(turn: str, analyzer: Analyzer) -> list[Statement]:
     found = []
-    for text, changed, predicate in _own_sentences(turn) if len(turn) <= _LONGEST_TURN else ():
+    for sentence, text, changed, predicate in _own_sentences(turn) if len(turn) <= _LONGEST_TURN else ():
         terms = frozenset(analyzer.terms(text))
         words = set(re.findall(r"\w+", text.lower()))
         has_mark = bool(terms & lexicon.CHANGES or words & lexicon.UPDATES or _ENDED.search(text))
+        verb = next(iter(analyzer.terms(predicate)), "")
         statement = Statement(
+            sentence=sentence,
             text=text,
             terms=terms,
             names=frozenset(analyzer.terms(" ".join(_NAME.findall(text)))),
-            verb=next(iter(analyzer.terms(predicate)), ""),
+            verb=lexicon.SYNONYMS.get(verb, verb),
             tells_of_change=has_mark and not words & lexicon.ADDITIONS and "never" not in words,
             changed=changed if lexicon.CHANGES.intersection(analyzer.terms(changed)) else "",
         )
@@ -64,8 +75,8 @@ def statements_in(turn: str, analyzer: Analyzer) -> list[Statement]:
 
 
 @lru_cache(4096)
-def _own_sentences(turn: str) -> tuple[tuple[str, str, str], ...]:
-    """Each with the verbs that `_CHANGED_TO` and `_PREDICATE` find."""
+def _own_sentences(turn: str) -> tuple[tuple[str, str, str, str], ...]:
+    """Each with what it tells, and the verbs that `_CHANGED_TO` and `_PREDICATE` find."""
     found = []
     for sentence in sentences(split_speaker(turn)[1]):
         plain = sentence.replace("’", "'")
@@ -73,7 +84,7 @@ def _own_sentences(turn: str) -> tuple[tuple[str, str, str], ...]:
         told = plain.rpartition(",")[0] if plain.endswith("?") else plain
         if len(told) <= _LONGEST_SENTENCE and _OWN.search(told) and not _UNREAL.search(told):
             changed, predicate = _CHANGED_TO.search(told), _PREDICATE.search(told)
-            found.append((told, changed[1].lower() if changed else "", predicate[1] if predicate else ""))
+            found.append((sentence, told, changed[1].lower() if changed else "", predicate[1] if predicate else ""))
     return tuple(found)
 
 
@@ -98,3 +109,28 @@ def subject_of(statement: Statement) -> frozenset[str]:
     """Its terms apart from names, numbers and grammar."""
     own = statement.terms - statement.names - MINOR_TERMS - lexicon.UPDATES - lexicon.CHANGES
     return frozenset(term for term in own if term.isalpha())
+
+
+def describes(statement: Statement) -> int:
+    """How plainly it says what its speaker is like: 2 for "I live in Lyon", 1 for "I'm vegan", 0 for "I need help"."""
+    if _has_an_attribute(statement) or statement.verb in _LASTING or statement.changed or _IS_A.search(statement.text):
+        return 2
+    return int(bool(_IS_OR_HAS.search(statement.text)) or (bool(statement.verb) and statement.tells_of_change))
+
+
+def surely_replaces(old: Statement, new: Statement) -> bool:
+    """Whether `old` may be left out once `new` is shown: it is said again, or gives a place or a value of one thing."""
+    if old.terms == new.terms:
+        return True
+    if " and " in old.text or "," in old.text.partition(" I ")[2]:  # the rest of it may still hold
+        return False
+    if new.changed in _OF_PLACE:
+        return may_replace_value(old, new) and (old.changed in _OF_PLACE or old.verb in ("live", "base"))
+    has_one_value = old.verb in lexicon.ONE_OBJECT or _has_an_attribute(old)
+    is_alike = old.terms & lexicon.PREPOSITIONS == new.terms & lexicon.PREPOSITIONS
+    is_denied = bool(new.terms & lexicon.NEGATIONS) or "n't" in new.text
+    return has_one_value and not is_denied and subject_of(old) == subject_of(new) and is_alike
+
+
+def _has_an_attribute(statement: Statement) -> bool:
+    return bool(_MY.search(statement.text) and statement.terms & lexicon.ATTRIBUTES)

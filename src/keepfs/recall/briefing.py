@@ -26,13 +26,13 @@ from keepfs.text.quotes import opening, quote, quoted
 from keepfs.text.tokens import count_tokens
 
 SECTIONS = CORE, CONSTRAINTS, RELEVANT, RECENT = ("core", "constraints", "relevant", "recent")
-URGENT = "urgent messages"
+URGENT, PROFILE = "urgent messages", "profile"
 OTHER_PARTS = "for other files"
 _MARK_READ = "keepfs inbox --mark-read"
 DEFAULT_TOKENS, DEFAULT_BYTES = 2400, 6144
 
 # The share of the remaining tokens that each section may take in the first round. A second round fills what is left.
-_SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, RELEVANT: 0.75, RECENT: 1.0}
+_SHARES = {CORE: 0.4, CONSTRAINTS: 0.4, PROFILE: 0.35, RELEVANT: 0.75, RECENT: 1.0}
 # A hook's briefing is short, and what is merely relevant comes with a prompt.
 _UNASKED_SHARES = _SHARES | {CORE: 0.5, CONSTRAINTS: 0.65}
 _HANDOVER_TOKENS = 320
@@ -47,6 +47,7 @@ _NEARLY_AS_RELEVANT = 0.5
 _STATEMENTS = tuple(kind for kind in KINDS if kind != EPISODE)
 KIND_GROUPS = (("constraint",), tuple(_WITHOUT_QUERY), (EPISODE,))
 _MOST_RECENT = 8
+_ANSWERS = 3  # of the best hits, which stay under their own heading though they are part of a profile
 _WEAKEST_MATCH = 0.25  # of the best score
 _MOST_MISSES = 5  # memories that do not fit, before a section stops trying
 _SMALL_TOKENS = 300  # a smaller briefing has no title, and a one-line footer
@@ -204,6 +205,12 @@ class Briefer:
             others = [entry for entry in others if entry.path not in matching]
             others.sort(key=lambda entry: (is_external(entry), entry.place == "personal"))
             parts.append(_Part(CONSTRAINTS, [*matching.values(), *others], self._count(("constraint",))))
+        if not request.section and (user := request.scope.user or request.scope.access.user):
+            from keepfs.recall.profile import profile
+
+            answers = {hit.path for hit in found[:_ANSWERS]}
+            lines = profile(self._judge, request.scope.replace(user=user))
+            parts.append(_Part(PROFILE, [entry for entry in lines if entry.path not in answers], 0))
         if request.section in (None, RELEVANT):
             if request.query:
                 parts.append(_Part(RELEVANT, list(found), len(found)))
@@ -387,7 +394,10 @@ class Briefer:
             if self._request.audience.is_unasked and (self._request.guess or self._request.near):
                 in_a_row = 0  # the command does not make this guess, so it has another order
             ids = tuple(entry.id for entry in part.entries if entry.path in part.shown)
-            sections.append(section(part.name, ids, part.total, sum(placed), in_a_row))
+            if part.name != PROFILE:
+                sections.append(section(part.name, ids, part.total, sum(placed), in_a_row))
+            elif ids:  # it is a selection, so there is no more of it to ask for
+                sections.append(Section(name=PROFILE, ids=ids, omitted=0, expand=None))
         if self._for_other_parts:
             command = "keepfs context --file PATH"
             sections.append(Section(name=OTHER_PARTS, ids=(), omitted=self._for_other_parts, expand=command))

@@ -47,7 +47,9 @@ class Updates:
         self._meaning, self._admit = meaning, admit
         self._statements: dict[int, list[Statement]] = {}
 
-    def lift(self, best: Sequence[Candidate], shortlist: list[Candidate], records: Mapping[int, Record]) -> dict[int, int]:
+    def lift(
+        self, best: Sequence[Candidate], shortlist: list[Candidate], records: Mapping[int, Record]
+    ) -> dict[int, int]:
         """Raise the later words of the `best` turns just above them, and add those that the shortlist lacks.
 
         Returns the doc of each that was raised, with the doc of the turn that it passed.
