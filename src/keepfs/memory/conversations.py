@@ -131,7 +131,8 @@ class _Conversation:
     def _starts(self) -> list[str]:
         """The ids that the first message may be stored under, the latest first."""
         first = self._first
-        place = {"namespace": first.namespace, "ref": first.ref} | ({"thread": first.thread} if first.thread else {})
+        place: dict[str, Any] = {"namespace": first.namespace, "ref": first.ref}
+        place |= {"thread": first.thread} if first.thread else {}
         docs = self._catalog.in_scope(self._scope, self._catalog.with_text(first.text, **place))
         turns = [turn for turn in self._catalog.records(docs).values() if turn.kind == EPISODE and turn.thread]
         turns.sort(key=lambda turn: (turn.created, turn.position or 0), reverse=True)

@@ -101,4 +101,5 @@ def to_job(fields: dict[str, Any]) -> Job:
     """The reverse of `job_fields`. Other keys are left alone."""
     check_version("The job", fields[VERSION_KEY])
     values = {name: tuple(value) if isinstance(value := fields[name], list) else value for name in Job._fields}
-    return Job(**values | {name: datetime.fromisoformat(fields[name]) for name in _TIMES if fields[name]})
+    times: dict[str, Any] = {name: datetime.fromisoformat(fields[name]) for name in _TIMES if fields[name]}
+    return Job(**values | times)

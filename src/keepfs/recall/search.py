@@ -298,7 +298,7 @@ class Search:
 
 def is_a_users_turn(record: Record) -> bool:
     """Whether it is what someone said to an assistant, and not a line of a meeting or a document."""
-    is_theirs = record.text.startswith("User: ") or names.is_within(record.namespace, names.USERS)
+    is_theirs = record.text[:6].lower() == "user: " or names.is_within(record.namespace, names.USERS)
     return record.kind == EPISODE and record.channel != "agent" and is_theirs
 
 

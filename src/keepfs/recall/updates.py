@@ -56,7 +56,8 @@ class Updates:
         """
         if self._query.period or not lexicon.PAST.isdisjoint(map(str.lower, chunks(self._query.text))):
             return {}  # it asks how things were
-        candidates, passed = {candidate.doc: candidate for candidate in shortlist}, {}
+        candidates = {candidate.doc: candidate for candidate in shortlist}
+        passed: dict[int, int] = {}
         for earlier in best:
             floor = earlier.score
             for doc in self._later_words(earlier.doc, records):
