@@ -46,6 +46,9 @@ class KeepfsError(Exception):
 class NotFoundError(KeepfsError, LookupError):
     """There is no such store or memory, or none that this agent may see."""
 
+    wanted: str | None = None
+    """The id or path, if it is a memory that was not found."""
+
 
 class StorageError(KeepfsError):
     """A file could not be read or written. Nothing that was stored before is lost."""

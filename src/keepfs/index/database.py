@@ -180,8 +180,12 @@ def open_on_disk(root: str) -> sqlite3.Connection:
 
 def open_in_memory() -> sqlite3.Connection:
     connection = connect(":memory:")
-    connection.executescript(_SCHEMA)
+    add_schema(connection)
     return connection
+
+
+def add_schema(connection: sqlite3.Connection) -> None:
+    connection.executescript(_SCHEMA)
 
 
 def _create(root: str, path: str) -> None:

@@ -238,7 +238,7 @@ class _Scan:
             if indexed is not None:
                 self.stale.add(name)
             return
-        if files.stamp(info) != indexed and _is_wanted(name, stat.S_ISLNK(info.st_mode)):
+        if files.stamp(info) != indexed and is_wanted(name, stat.S_ISLNK(info.st_mode)):
             self.stale.add(name)
 
     def _indexed(self, folder: str) -> dict[str, int]:
@@ -268,7 +268,7 @@ class _Scan:
                         self.unreachable[ascii(name)[1:-1]] = "Its name is not UTF-8. Rename it."
                     elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
                         subfolders.append(name)
-                    elif _is_wanted(name, entry.is_symlink()):
+                    elif is_wanted(name, entry.is_symlink()):
                         self.stale.add(name)
         finally:
             if isinstance(handle, int):
@@ -280,7 +280,7 @@ def _is_watched_folder(name: str) -> bool:
     return name.partition("/")[0] in _TOPS and "/." not in name and _is_utf8(name)
 
 
-def _is_wanted(name: str, is_link: bool) -> bool:
+def is_wanted(name: str, is_link: bool) -> bool:
     """Whether a file belongs in the index. A hidden file does not. A link does, so that it can be reported."""
     top, slash, _ = name.partition("/")
     return bool(slash) and "/." not in name and (is_link or name.lower().endswith(_SUFFIXES.get(top, ())))

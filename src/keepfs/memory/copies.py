@@ -111,6 +111,16 @@ class Eraser:
         found = (name for folder in folders for name in self._store.walk(folder) if not name.endswith(".lock"))
         return self._rewrite(found, erased)
 
+    def lines_about(self, space: str, folder: str) -> bool:
+        """As `trails`, for a purge within one space. It is quick where most lines are about others."""
+
+        def erased(_: str, text: str) -> str:
+            if space not in text:
+                return text
+            return "\n".join(self._from_json(line) if space in line else line for line in text.split("\n"))
+
+        return self._rewrite(self._store.walk(folder), erased)
+
     def handovers(self) -> bool:
         """A hand-over has texts cut short or in other words. So it goes whole if it shares a run of words with what is
         purged, or if its session was told or wrote a purged memory."""

@@ -151,7 +151,7 @@ class Erasure:
         if is_here and self._space:
             self._record_user(self._space)
         every, gone = [*records, *also], set(self.eraser.ids)
-        for batch in batches(every):
+        for batch in batches(every) if runtime.has_code else [every]:  # on a server, nobody else has the copy
             with runtime.writing():
                 events = self._bury(runtime, batch, gone)
                 own = [store.name_of(record.path) for record in batch]
@@ -195,14 +195,15 @@ class Erasure:
         self._clear_caches(runtime)
         if store.is_personal and self.eraser.ids:
             self.in_projects = erase_in_projects(self.eraser)
-        database.remove_orphans()
         with store.lock():
             store.remove(self._name)
             for draft in [name for name in store.walk(PURGES) if name.endswith(".tmp")]:
                 store.remove(draft)
             with suppress(OSError):
                 os.rmdir(store.path(PURGES))
-        resident.stop()  # its memory may hold the text
+        if runtime.has_code:  # a server's copy has nothing to do with its operator's own stores
+            database.remove_orphans()
+            resident.stop()  # its memory may hold the text
 
     def clear_snapshot(self, snapshot_id: str) -> None:
         now = to_micros(self._runtime.now()) * 1000

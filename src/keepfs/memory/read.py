@@ -49,7 +49,9 @@ def resolve(judge: Judge, scope: Scope, wanted: str) -> Entry:
     entries = sorted(judge.entries(docs).values(), key=lambda entry: (is_conflict_copy(entry.path), entry.path))
     if not entries:
         fix = "`keepfs list --all` shows the ids" if judge.advises else "Check its id, and whose it is"
-        raise NotFoundError(f"There is no memory {wanted[:80]!r}. {fix}.")
+        error = NotFoundError(f"There is no memory {wanted[:80]!r}. {fix}.")
+        error.wanted = wanted
+        raise error
     if len({entry.id for entry in entries}) > 1:
         raise InvalidInputError(
             f"{wanted!r} starts several ids: {', '.join(e.id for e in entries[:5])}. Give more of it."
@@ -122,7 +124,9 @@ def checked_query(query: object) -> str:
 
 
 def checked_mode(runtime: Runtime, mode: str | None) -> str:
-    return one_of("mode", runtime.config.get("recall.mode") if mode is None else mode, MODES)
+    mode = one_of("mode", runtime.config.get("recall.mode") if mode is None else mode, MODES)
+    runtime.check_mode(mode)
+    return mode
 
 
 def _models(runtime: Runtime, names_mode: bool) -> ConfiguredModels:

@@ -13,7 +13,7 @@ from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, Refused
 from keepfs.index.catalog import Catalog
 from keepfs.index.freshness import Depth, Progress
 from keepfs.memory import following
-from keepfs.memory.resources import Lane, resources_for
+from keepfs.memory.resources import Lane, Resources, resources_for
 from keepfs.model import limits, names, users
 from keepfs.model.access import POLICY, Access
 from keepfs.model.audience import Audience
@@ -69,10 +69,17 @@ class Runtime:
     _has_looked_at_sources = False
 
     def __init__(
-        self, store: Store, agent: str, channel: str, clock: Clock, warn: Callable[[str], None], progress: Progress
+        self,
+        store: Store,
+        agent: str,
+        channel: str,
+        clock: Clock,
+        warn: Callable[[str], None],
+        progress: Progress,
+        resources: Resources | None = None,
     ) -> None:
         names.private_namespace(agent)  # refuses a name that is too long
-        self._resources = resources_for(store)
+        self._resources = resources or resources_for(store)
         self.store = store = self._resources.store
         self.agent = agent
         self.channel = channel
@@ -421,6 +428,9 @@ class Runtime:
         """Refuse to vouch for a whole project where it has no store, as an empty backup or a passed check would."""
         if self.store.absence and not scope.namespaces:
             raise NotFoundError(self.store.absence)
+
+    def check_mode(self, mode: str) -> None:
+        """Refuse a mode of recall that is not offered here. Only a server has any."""
 
     def check_has_code(self) -> None:
         if not self.has_code:

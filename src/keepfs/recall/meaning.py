@@ -45,6 +45,7 @@ _UNRELATED = (
     "Wool shrinks when it is washed too hot.",
     "The ferry was late because of fog in the harbour.",
 )
+UNRELATED_KEY = fingerprint("".join(_UNRELATED))
 
 
 def unit_rows(vectors: object, count: int, dimension: int | None) -> Vectors:
@@ -91,7 +92,7 @@ class Space:
         self._view: View | None = None
         self._is_view_current = False
         self._centred_at = 0  # how many rows there were when the centre was worked out
-        key = fingerprint("".join(_UNRELATED))
+        key = UNRELATED_KEY
         self.unrelated = _unit(self._rows(cache.get([key]).get(key) or self._compute({key: list(_UNRELATED)})[key]))
 
     def view(self) -> View:

@@ -36,6 +36,11 @@ def stated_id(data: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
+def may_name_a_user(data: bytes) -> bool:
+    """False if this file certainly has no `user_id`."""
+    return bool(_USER_FIELD.search(data))
+
+
 def known_purges(store: Store, state: State) -> list[Event]:
     """The purge events that the server had at the last pull, and those in this store."""
     contents = state.events(_WORD) | state.unpushed_events()
@@ -61,9 +66,7 @@ class Purges:
 
     def may_cover_user(self, path: str, data: bytes) -> bool:
         """False if this file is certainly no purged user's. Its folder says whose it is, or its `user_id`."""
-        return self.has_users and (
-            self.covers_user(formats.namespace_of(path), EPOCH) or bool(_USER_FIELD.search(data))
-        )
+        return self.has_users and (self.covers_user(formats.namespace_of(path), EPOCH) or may_name_a_user(data))
 
     def covers_record(self, record: Record) -> bool:
         if record.id in self._at and self._at[record.id] >= record.created:

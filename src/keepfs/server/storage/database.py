@@ -133,6 +133,16 @@ def insert_if_absent(connection: Connection, table: Table, **row: Any) -> bool:
     return connection.execute(statement).first() is not None
 
 
+@lru_cache(maxsize=64)
+def upsert(dialect: Dialect, table: Table, *replaced: str) -> Any:
+    """An insert that, where a row has the same primary key, replaces only these columns of it, or nothing."""
+    statement = import_module(f"sqlalchemy.dialects.{dialect.name}").insert(table)
+    if not replaced:
+        return statement.on_conflict_do_nothing()
+    values = {name: statement.excluded[name] for name in replaced}
+    return statement.on_conflict_do_update(index_elements=[*table.primary_key], set_=values)
+
+
 def _driver(connection: Connection) -> Any:
     return connection.connection.driver_connection
 

@@ -11,27 +11,30 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import zstandard
-from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, Dialect, bindparam, delete, exists, func, insert, or_, select, update
 
 from keepfs.disk.sizes import format_size
 from keepfs.errors import NotFoundError, RefusedError
 from keepfs.server.storage.blobs import REPLICAS, Blobs
-from keepfs.server.storage.database import Database, in_batches
+from keepfs.server.storage.database import Database, in_batches, run_for_each, upsert
 from keepfs.server.storage.duties import is_being_copied
 from keepfs.server.storage.gc import Collected, delete_objects, unnamed_objects
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.keys import Keys, PackCipher
+from keepfs.server.teams.owners import PROJECT
 from keepfs.server.teams.roster import project_of
-from keepfs.server.teams.tables import contents, files, history, packs, projects
+from keepfs.server.teams.tables import contents, files, history, owners, packs, projects
 from keepfs.sync.protocol import HISTORY_DAYS, digest
 
 _PACK_BYTES = 1 << 20
+_PACK_CONTENTS = 2000  # erasing one moves the rows of all the others
 ROW_BYTES = 128
 """What a row adds to a project's usage, so that empty files are not free."""
 _FILE_ROWS = 3  # a file has its own row, and a row of `contents` for its path and for its bytes
@@ -52,6 +55,7 @@ UPLOAD_SECONDS = 3600
 """How long an upload is kept while it waits for its commit."""
 _SMALL_PACKS_WORTH_JOINING = 16
 _PACKS_AT_ONCE = 256
+_OWNERS_AT_ONCE = 100
 _MOVE = (
     update(contents)
     .where(contents.c.project == bindparam("of"), contents.c.hash == bindparam("moved"))
@@ -93,10 +97,14 @@ class Contents:
         row, placed = self.write_pack(project, verified)
         try:
             with self.database.writing() as connection:
-                _register(connection, lock_project(connection, project), row, placed)
+                register(connection, lock_project(connection, project), row, placed)
         except (RefusedError, NotFoundError):
-            self.blobs.delete(f"{REPLICAS}/{row['id']}")
+            self.discard(row)
             raise
+
+    def discard(self, pack: Mapping[str, Any]) -> None:
+        """Deletes the object of a pack whose row was certainly never committed."""
+        self.blobs.delete(f"{REPLICAS}/{pack['id']}")
 
     def read(self, project: str, wanted: Iterable[Place]) -> dict[str, bytes]:
         """Reads contents from their places. Those that are damaged, or have been erased meanwhile, are left out."""
@@ -138,20 +146,25 @@ class Contents:
         """Reads contents by hash. Those that the project lacks are left out."""
         return self.read(project, self.places(project, hashes).values())
 
-    def write_pack(self, project: str, batch: Mapping[str, bytes]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    def write_pack(
+        self, project: str, batch: Mapping[str, bytes], owner: str = PROJECT
+    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Stores a pack, and returns the rows for it and for its contents. Call this outside any transaction."""
         pack = secrets.token_hex(16)
         rows = []
         size = 0
         for hash, data in batch.items():
-            rows.append({"project": project, "hash": hash, "pack": pack, "start": size, "size": len(data)})
+            rows.append(
+                {"project": project, "hash": hash, "pack": pack, "start": size, "size": len(data), "owner": owner}
+            )
             size += len(data)
         body = zstandard.ZstdCompressor(1, write_checksum=True).compress(b"".join(batch.values()))
         if cipher := self._cipher(project, pack, self.keys.encrypting):
             body = cipher.seal(0, _HEADER, body)
         self.blobs.put(f"{REPLICAS}/{pack}", [_HEADER, body])
         checksum = digest(_HEADER + body)
-        return {"id": pack, "project": project, "size": size, "encrypted": bool(cipher), "checksum": checksum}, rows
+        row = {"id": pack, "project": project, "owner": owner, "size": size, "dirty": False, "damaged": False}
+        return {**row, "encrypted": bool(cipher), "checksum": checksum}, rows
 
     def _mark(self, ids: set[str], *, damaged: bool) -> None:
         with self.database.reading() as connection:
@@ -232,15 +245,35 @@ class Collector:
         Returns the rows of the contents that were dropped.
         """
         mine = (packs.c.project == project) & ~packs.c.damaged
+        due = time.time() - grace
+        with self._database.reading() as connection:  # this looks at every content, so it holds no lock
+            whose = sorted({row.owner for row in _unused(connection, project, due)})
+        dropped: list[Any] = []
+        for some in in_batches(whose, _OWNERS_AT_ONCE):
+            with self._database.writing() as connection:
+                dropped += drop_unused(connection, project, due, some) if _lock(connection, project) else []
         with self._database.writing() as connection:
-            dropped = drop_unused(connection, project, time.time() - grace) if _lock(connection, project) else []
-            small = (mine, packs.c.size < _PACK_BYTES // 16)
-            if connection.execute(select(func.count()).where(*small)).scalar_one() >= _SMALL_PACKS_WORTH_JOINING:
-                connection.execute(update(packs).where(*small).values(dirty=True))
+            if _lock(connection, project):
+                connection.execute(delete(history).where(history.c.project == project, history.c.ended < oldest_kept()))
+            else:  # a user's commit may have crossed with the deletion
+                for table in (owners, files, history, contents):
+                    connection.execute(delete(table).where(table.c.project == project))
+                connection.execute(update(packs).where(packs.c.project == project).values(dirty=True))
+            small = _small_packs(project, PROJECT)
+            if connection.execute(select(func.count()).where(small)).scalar_one() >= _SMALL_PACKS_WORTH_JOINING:
+                connection.execute(update(packs).where(small).values(dirty=True))
             if self._contents.keys.encrypting:
                 connection.execute(update(packs).where(mine, ~packs.c.encrypted).values(dirty=True))
         self.rewrite(project)
         return dropped
+
+    def join(self, project: str, owner: str) -> None:
+        """Joins a user's small packs, so that a server which has not seen them yet reads few objects."""
+        with self._database.writing() as connection:
+            if _lock(connection, project):
+                drop_unused(connection, project, 0, [owner])
+                connection.execute(update(packs).where(_small_packs(project, owner)).values(dirty=True))
+        self.rewrite(project, [owner])
 
     def rewrite_all(self) -> None:
         """Finishes the rewriting that a crash or a backup has held up."""
@@ -249,22 +282,29 @@ class Collector:
         for project in waiting:
             self.rewrite(project)
 
-    def rewrite(self, project: str) -> None:
-        """Copies the contents in use out of the dirty packs, and deletes those packs.
+    def rewrite(self, project: str, whose: Collection[str] | None = None) -> None:
+        """Copies the contents in use out of the dirty packs, of some owners or of all, and deletes those packs.
 
         It does nothing during a backup. A damaged pack stays dirty until its contents are repaired or given up.
         """
-        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty).order_by(packs.c.id)
+        with self._database.reading() as connection:
+            waiting = set(connection.scalars(select(packs.c.owner).where(packs.c.project == project, packs.c.dirty)))
+        for owner in sorted(waiting if whose is None else waiting.intersection(whose)):
+            self._rewrite(project, owner)
+
+    def _rewrite(self, project: str, owner: str) -> None:
+        dirty = select(packs.c.id).where(packs.c.project == project, packs.c.dirty, packs.c.owner == owner)
+        dirty = dirty.order_by(packs.c.id)
         after = ""
         while True:
             with self._database.reading() as connection:
                 old = connection.scalars(dirty.where(packs.c.id > after).limit(_PACKS_AT_ONCE)).all()
                 if not old or is_being_copied(connection):
                     return
-                query = _PLACES.where(packs.c.id.in_(old)).order_by(contents.c.pack, contents.c.start)
+                query = _PLACES.where(packs.c.id.in_(old)).order_by(*contents.c["owner", "pack", "start"])
                 kept = [Place(*row) for row in connection.execute(query)]
             for batch in in_packs(self._read(project, kept)):
-                self._move(project, batch, old)
+                self._move(project, owner, batch, old)
             # A pack that was written just now may be dirty too, and sorts anywhere.
             after = "" if self._delete_emptied(project, old) else old[-1]
 
@@ -275,18 +315,19 @@ class Collector:
             batch.append(place)
             size += place.size
             if size >= 8 * _PACK_BYTES or place is kept[-1]:
-                yield from self._contents.read(project, batch).items()
+                found = self._contents.read(project, batch)
+                yield from ((each.hash, found[each.hash]) for each in batch if each.hash in found)
                 batch, size = [], 0
 
-    def _move(self, project: str, batch: dict[str, bytes], old: Sequence[str]) -> None:
-        pack, placed = self._contents.write_pack(project, batch)
+    def _move(self, project: str, owner: str, batch: dict[str, bytes], old: Sequence[str]) -> None:
+        pack, placed = self._contents.write_pack(project, batch, owner)
         with self._database.writing() as connection:
             _lock(connection, project)
             still = set(connection.scalars(select(contents.c.hash).where(contents.c.pack.in_(old))))
             moves = [_move_of(row) for row in placed if row["hash"] in still]
             connection.execute(insert(packs), {**pack, "dirty": len(moves) < len(placed)})
             if moves:
-                connection.execute(_MOVE, moves)
+                run_for_each(connection, _MOVE, moves)
 
     def _delete_emptied(self, project: str, old: Sequence[str]) -> bool:
         """Returns whether any of these dirty packs is gone now.
@@ -320,7 +361,7 @@ def is_intact(stored: bytes, checksum: str | None, encrypted: bool) -> bool:
 
 
 def lock_project(connection: Connection, project: str) -> Any:
-    """Locks a project, and returns its row. Every change to its files or contents does this first."""
+    """Locks a project, and returns its row. Every change does this first, except a user's usual commit."""
     if not (row := connection.execute(select(projects).where(projects.c.id == project).with_for_update()).first()):
         raise NotFoundError("The project was deleted.")
     return row
@@ -346,31 +387,52 @@ def in_packs(items: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
     for hash, data in items:
         batch[hash] = data
         size += len(data)
-        if size >= _PACK_BYTES:
+        if size >= _PACK_BYTES or len(batch) >= _PACK_CONTENTS:
             yield batch
             batch, size = {}, 0
     if batch:
         yield batch
 
 
-def _register(connection: Connection, project: Any, pack: dict[str, Any], placed: list[dict[str, Any]]) -> None:
+def register(connection: Connection, project: Any, pack: dict[str, Any], placed: list[dict[str, Any]]) -> None:
     """Adds the rows of a new pack to a locked project, or refuses if the project has no room for it."""
     hashes = [row["hash"] for row in placed]
     held = find_places(connection, project.id, hashes)
     repaired = held.keys() - _sound_places(connection, project.id, hashes).keys()
     now = time.time()
-    new = [{**row, "uploaded": now} for row in placed if row["hash"] not in held]
+    new = insert_new(connection, [{**row, "uploaded": now} for row in placed if row["hash"] not in held])
     # Twice the quota leaves room to replace every file, since the old content stays until the commit.
-    stored = project.stored + sum(row["size"] + ROW_BYTES for row in new)
+    stored = project.stored + stored_by(new)
     if new and stored > 2 * max(project.quota, project.used) + PURGE_BYTES:
         raise over_quota(project)
     connection.execute(insert(packs), {**pack, "dirty": len(new) + len(repaired) < len(placed)})
     if repaired:
         connection.execute(_MOVE, [_move_of(row) for row in placed if row["hash"] in repaired])
         _mark_dirty(connection, {held[hash].pack for hash in repaired})
-    if new:
-        connection.execute(insert(contents), new)
     connection.execute(update(projects).where(projects.c.id == project.id).values(stored=stored))
+
+
+def insert_new(connection: Connection, placed: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Adds rows to `contents`, and returns those that it lacked. Their order keeps two writers from a deadlock."""
+    rows = sorted(placed, key=lambda row: row["hash"])
+    added = set(connection.scalars(_insert_new(connection.dialect), rows)) if rows else set()
+    return [row for row in placed if row["hash"] in added]
+
+
+@lru_cache(16)
+def _insert_new(dialect: Dialect) -> Any:
+    return upsert(dialect, contents).returning(contents.c.hash)
+
+
+def stored_by(placed: Iterable[Mapping[str, Any]]) -> int:
+    return sum(row["size"] + ROW_BYTES for row in placed)
+
+
+def name(connection: Connection, project: str, owner: str, hashes: Sequence[str]) -> None:
+    """Notes that these contents of a locked project are uploads no longer, but an owner's."""
+    for some in in_batches(hashes):
+        named = (contents.c.project == project, contents.c.hash.in_(some))
+        connection.execute(update(contents).where(*named).values(uploaded=None, owner=owner))
 
 
 def oldest_kept() -> float:
@@ -378,15 +440,23 @@ def oldest_kept() -> float:
     return time.time() - HISTORY_DAYS * 86400
 
 
-def drop_unused(connection: Connection, project: str, uploaded_before: float) -> Sequence[Any]:
-    """Drops a locked project's contents that neither a file nor its history uses, and returns their rows.
+def drop_unused(connection: Connection, project: str, uploaded_before: float, whose: Collection[str]) -> list[Any]:
+    """Drops these owners' contents of a locked project that no file or history uses, and returns their rows.
 
-    An upload that no commit has named is dropped only if it came by `uploaded_before`.
+    An upload that no commit has named is the project's, and is dropped only if it came by `uploaded_before`.
     """
-    unused = _unused(connection, project, uploaded_before)
-    connection.execute(delete(history).where(history.c.project == project, history.c.ended < oldest_kept()))
+    unused: list[Any] = []
+    for some in in_batches([*whose]):
+        unused += _unused(connection, project, uploaded_before, contents.c.owner.in_(some))
+        ended = (history.c.project == project, history.c.owner.in_(some), history.c.ended < oldest_kept())
+        connection.execute(delete(history).where(*ended))
     drop(connection, project, unused)
     return unused
+
+
+def owners_of_packs(connection: Connection, ids: Collection[str]) -> set[str]:
+    found = (connection.scalars(select(packs.c.owner).where(packs.c.id.in_(some))) for some in in_batches([*ids]))
+    return {owner for some in found for owner in some}
 
 
 def drop(connection: Connection, project: str, rows: Sequence[Any]) -> None:
@@ -398,13 +468,26 @@ def drop(connection: Connection, project: str, rows: Sequence[Any]) -> None:
         connection.execute(update(projects).where(projects.c.id == project).values(stored=projects.c.stored - freed))
 
 
-def _unused(connection: Connection, project: str, uploaded_before: float) -> Sequence[Any]:
-    live = select(files.c.key, files.c.hash).where(files.c.project == project, files.c.hash.is_not(None))
-    kept = select(history.c.key, history.c.hash).where(history.c.project == project, history.c.ended >= oldest_kept())
-    named = {hash for query in (live, kept) for row in connection.execute(query) for hash in row}
+def _unused(connection: Connection, project: str, uploaded_before: float, *only: Any) -> Sequence[Any]:
+    """It is one statement, and so sees a user's commit whole or not at all."""
+    live = (files.c.project == project, files.c.hash.is_not(None))
+    kept = (history.c.project == project, history.c.ended >= oldest_kept())
+    uses = [
+        exists().where(*rows, column == contents.c.hash)
+        for rows, table in ((live, files), (kept, history))
+        for column in (table.c.key, table.c.hash)
+    ]
+    own = (owners.c.project == project, owners.c.owner == contents.c.owner)
+    uses.append(exists().where(*own, owners.c.vectors == contents.c.hash))
     is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
-    due = select(contents.c.hash, contents.c.pack, contents.c.size).where(contents.c.project == project, is_due)
-    return [row for row in connection.execute(due) if row.hash not in named]
+    due = select(*contents.c["hash", "pack", "size", "owner"]).where(contents.c.project == project, is_due, *only)
+    return connection.execute(due.where(*(~use for use in uses))).all()
+
+
+def _small_packs(project: str, owner: str) -> Any:
+    return (
+        (packs.c.project == project) & ~packs.c.damaged & (packs.c.owner == owner) & (packs.c.size < _PACK_BYTES // 16)
+    )
 
 
 def _sound_places(connection: Connection, project: str, hashes: Sequence[str]) -> dict[str, Place]:

@@ -12,8 +12,9 @@ from sqlalchemy import Connection, delete, func, select, update
 from keepfs.server.storage.blobs import REPLICAS
 from keepfs.server.storage.database import in_batches
 from keepfs.server.teams.contents import ROW_BYTES, Contents, drop, find_places, lock_project, oldest_kept, usage
+from keepfs.server.teams.owners import new_token
 from keepfs.server.teams.roster import Project
-from keepfs.server.teams.tables import commits, contents, files, history, projects
+from keepfs.server.teams.tables import commits, contents, files, history, owners, projects
 from keepfs.server.teams.withholding import note_missing_ties, withheld
 from keepfs.sync.protocol import Damaged
 
@@ -38,16 +39,18 @@ class ProjectReport:
     repaired: bool
 
 
-def damaged_files(store: Contents, project: str, *, hosted: bool) -> list[Damaged]:
+def damaged_files(
+    store: Contents, project: str, *, hosted: bool, whose: Collection[str] | None = None
+) -> list[Damaged]:
     """The files that are known to be damaged, and the memories that are withheld because of them.
 
-    With `hosted`, also those that only hosted MCP sees.
+    With `hosted`, also those that only hosted MCP sees. With `whose`, only those of these owners.
     """
     if not (lost := store.verify(project)):
         return []
     note_missing_ties(store, project)
     with store.database.reading() as connection:
-        rows = [row for row in _files(connection, project) if hosted or not row.hosted_only]
+        rows = [row for row in _files(connection, project, whose) if hosted or not row.hosted_only]
     damaged = _named(store, project, _using(rows, lost))
     return [*damaged, *_withheld(store, project, rows, damaged)]
 
@@ -72,6 +75,7 @@ def check_project(store: Contents, project: Project, *, repair: bool) -> Project
     if repair and not ok:
         with store.database.writing() as connection:
             lock_project(connection, project.id)
+            connection.execute(update(owners).where(owners.c.project == project.id).values(token=new_token()))
             _give_up(connection, project.id, {hash: lost.get(hash) for hash in bad})
             connection.execute(
                 update(projects).where(projects.c.id == project.id).values(_sums(connection, project.id))
@@ -90,8 +94,9 @@ def check_project(store: Contents, project: Project, *, repair: bool) -> Project
     )
 
 
-def _files(connection: Connection, project: str) -> Sequence[Any]:
-    return connection.execute(select(files).where(files.c.project == project, files.c.hash.is_not(None))).all()
+def _files(connection: Connection, project: str, whose: Collection[str] | None = None) -> Sequence[Any]:
+    query = select(files).where(files.c.project == project, files.c.hash.is_not(None))
+    return connection.execute(query if whose is None else query.where(files.c.owner.in_(whose))).all()
 
 
 def _using(rows: Sequence[Any], hashes: Collection[str]) -> list[Any]:
@@ -113,7 +118,9 @@ def _sums(connection: Connection, project: str) -> dict[str, int]:
     sizes = connection.execute(select(files.c.hash, files.c.size).where(files.c.project == project))
     used = sum(usage(*row) for row in sizes)
     stored = connection.scalar(select(func.sum(contents.c.size + ROW_BYTES)).where(contents.c.project == project))
-    return {"used": used, "stored": int(stored or 0)}
+    unsettled = select(func.sum(owners.c.used), func.sum(owners.c.stored)).where(owners.c.project == project)
+    more_used, more_stored = (int(total or 0) for total in connection.execute(unsettled).one())
+    return {"used": used - more_used, "stored": int(stored or 0) - more_stored}
 
 
 def _miscounts(connection: Connection, project: str) -> tuple[str, ...]:
@@ -140,4 +147,5 @@ def _give_up(connection: Connection, project: str, bad: dict[str, str | None]) -
                 mine = (table.c.project == project, table.c.hash.is_not(None))
                 connection.execute(delete(table).where(*mine, column.in_(some)))
     if still:
+        connection.execute(update(owners).where(owners.c.project == project).values(epoch=new_token()))
         connection.execute(update(commits).where(commits.c.project == project).values(token=secrets.token_hex(4)))

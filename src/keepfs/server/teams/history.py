@@ -39,8 +39,7 @@ class History:
 
     def deleted(self, project: str, after: str = "", limit: int | None = None) -> Sequence[Any]:
         """The rows of the deleted files, in the order of their keys."""
-        kept = (history.c.deleted, history.c.ended >= oldest_kept())
-        query = select(history).where(history.c.project == project, history.c.key > after, *kept)
+        query = _deleted(project, None).where(history.c.key > after)
         with self._database.reading() as connection:
             return connection.execute(query.order_by(history.c.key).limit(limit)).all()
 
@@ -79,13 +78,21 @@ class History:
         return [event for path, hash in events.items() if (event := purge_in(path, found.get(hash, b"")))]
 
     def sparing(
-        self, project: str, events: Sequence[Event], purged: Sequence[str], deleting: Sequence[str]
+        self,
+        project: str,
+        events: Sequence[Event],
+        purged: Sequence[str],
+        deleting: Sequence[str],
+        owner: str | None = None,
     ) -> dict[str, bool]:
         """For the key of each file that is deleted, or that the commit is `deleting`, whether a purge spares it.
 
         It spares the memories and events that have nothing to do with it. `purged` has the keys that it erases.
+        With an `owner`, it looks at that one's files only.
         """
-        rows = [*self.deleted(project), *self.current(project, [*{*deleting} - {*purged}])]
+        with self._database.reading() as connection:
+            deleted = connection.execute(_deleted(project, owner)).all()
+        rows = [*deleted, *self.current(project, [*{*deleting} - {*purged}])]
         spared = dict.fromkeys((row.key for row in rows), False)
         if rows:
             is_purged = Purged(events)
@@ -119,13 +126,13 @@ class Purged:
         return self._purges.covers(path, data, modified)
 
 
-def record(connection: Connection, project: str, ended: Iterable[tuple[Any, bool]], by: str) -> None:
-    """Keeps these rows of `files`, each with whether it is being deleted rather than replaced or moved."""
+def record(connection: Connection, project: str, ended: Iterable[tuple[Any, bool, str]], by: str) -> None:
+    """Keeps these rows of `files`, each with whether it is being deleted rather than replaced, and its owner."""
     now = time.time()
     rows = [
         {"project": project, "key": old.key, "hash": old.hash, "modified": old.modified}
-        | {"ended": now, "ended_by": by, "deleted": is_deleted}
-        for old, is_deleted in ended
+        | {"ended": now, "ended_by": by, "deleted": is_deleted, "owner": owner}
+        for old, is_deleted, owner in ended
     ]
     if rows:
         connection.execute(_FORGET_ONE, [{name: row[name] for name in ("project", "key", "hash")} for row in rows])
@@ -139,14 +146,30 @@ def note_restored(connection: Connection, project: str, keys: Sequence[str]) -> 
         connection.execute(update(history).where(*named).values(deleted=False))
 
 
-def erase(connection: Connection, project: str, spared: Mapping[str, bool]) -> bool:
-    """Drops all that a purge does not spare. Returns False if a file was deleted since `spared` was worked out."""
-    mine = history.c.project == project
+def owners_in(connection: Connection, project: str) -> set[str]:
+    return set(connection.scalars(select(history.c.owner).where(history.c.project == project).distinct()))
+
+
+def erase(connection: Connection, project: str, spared: Mapping[str, bool], owner: str | None = None) -> bool:
+    """Drops all that a purge does not spare, of one owner or of all.
+
+    Returns False if a file was deleted since `spared` was worked out.
+    """
+    mine = _of(project, owner)
     connection.execute(delete(history).where(mine, ~history.c.deleted | (history.c.ended < oldest_kept())))
     keys = connection.scalars(select(history.c.key).where(mine)).all()
     for batch in in_batches([key for key in keys if not spared.get(key)]):
         connection.execute(delete(history).where(mine, history.c.key.in_(batch)))
     return all(key in spared for key in keys)
+
+
+def _of(project: str, owner: str | None) -> Any:
+    mine = history.c.project == project
+    return mine if owner is None else mine & (history.c.owner == owner)
+
+
+def _deleted(project: str, owner: str | None) -> Any:
+    return select(history).where(_of(project, owner), history.c.deleted, history.c.ended >= oldest_kept())
 
 
 def _text(version: Version) -> str | None:

@@ -1,67 +1,83 @@
 """Opens a project as a `Memory` on the server. What that writes is committed, and is in everyone's next pull.
 
-The project is first unpacked as a store in this server's temporary folder. That copy is only a cache, and is thrown
-away whenever it is in doubt.
+A job runs on a working copy of as few files as it needs. For one user, that is their files and a copy of the index of
+the project's own. A job that names no user starts on the project's own files, and is run again on a wider copy if it
+turns out to be about users.
 """
 
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar, cast
 
 from sqlalchemy import Connection, select
 
 from keepfs import Memory
 from keepfs.errors import ConflictError, KeepfsError, NotFoundError, StorageError
-from keepfs.memory.hosted import HostedMemory, drop_index, drop_indexes_of_deleted_stores, erase_from_sessions
-from keepfs.model import limits, names
-from keepfs.model.record import Event, Record
-from keepfs.model.times import EPOCH
-from keepfs.model.users import user_in
-from keepfs.server.teams.contents import Contents
-from keepfs.server.teams.replicas import Entry, OvertakenError, Page, Replicas
+from keepfs.memory.hosted import HostedMemory, erase_copies
+from keepfs.model import names, users
+from keepfs.model.fields import line
+from keepfs.model.record import Event
+from keepfs.server.teams import owners
+from keepfs.server.teams.copies import REPAIR, Copy, ProjectCopy, Purged, Shared, Storage, UserCopy, parsed
+from keepfs.server.teams.owners import PROJECT, owner_by_path, owner_of
+from keepfs.server.teams.replicas import OvertakenError, Step
 from keepfs.server.teams.roster import Key, Project
-from keepfs.server.teams.tables import files, projects
-from keepfs.store import formats
-from keepfs.store.sessions import SESSIONS
-from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY, Store
+from keepfs.server.teams.tables import projects
+from keepfs.store.store import FOLDER, MEMORY
 from keepfs.sync import protocol
 from keepfs.sync.client import back_off
 from keepfs.sync.protocol import Damaged
-from keepfs.sync.purges import purge_in
-from keepfs.system.files import TICK_NS, stamp
-
-_SAVED_FOLDERS = (EVENTS, MEMORY, AUDIT, SESSIONS, f"{LOCAL}/marks")
-_SESSION_SECONDS = 30 * 86400
-_TRAIL_BYTES = 16 * 1024  # each write stores its whole audit file again, so past this size a new one is begun
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Copy)
+Whose = frozenset[str] | None
+"""The owners whose files a project's copy has. None is all of them."""
 
+_OWN = frozenset([PROJECT])
 _FOLDER_PREFIX = "keepfs-hosted-"
 _TRIES = 12
 _POLICY = protocol.key_of("policy.toml")
-_REPAIR = "`keepfs sync pull` in a checkout that has the files repairs them."
 _MOST_NAMED = 5
-_MOST_COPIES = 64
+_MOST_COPIES = 256
+_MOST_WEIGHT = 100_000
 _IDLE_SECONDS = 900
 _ABANDONED_SECONDS = 600
+_QUIET_SECONDS = 2  # how long a copy must be unused before its vectors are made and saved
+_EMBEDDING_SECONDS = 0.05  # how long a request may have to wait for that
+
+
+class _NarrowError(Exception):
+    """A job is about users whose files its copy lacks."""
+
+    def __init__(self, whose: Whose) -> None:
+        self.whose = whose
+
+
+class _Call(NamedTuple):
+    key: Key
+    user: str | None
+    write: bool
+    as_person: bool
+    alone: bool = True
+    steps: Sequence[Step] = ()
 
 
 class Hosting:
-    """On each server, one caller at a time has a project open. Checking `hosted_mcp` is the caller's job."""
+    """On each server, one caller at a time has a copy open. Checking `hosted_mcp` is the caller's job."""
 
-    def __init__(self, replicas: Replicas, contents: Contents) -> None:
-        self._replicas = replicas
-        self._contents = contents
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._database = storage.contents.database
         self._lock = threading.Lock()
-        self._copies: dict[str, _Copy] = {}
+        self._copies: dict[tuple[str, str | Whose], Copy] = {}
         self._folder: str | None = None
 
     @contextmanager
@@ -70,18 +86,18 @@ class Hosting:
     ) -> Iterator[Memory]:
         """Yields the project as it is now, for the agent `key.name`. Use it in this block and this thread only.
 
-        With `user`, it reaches only that user and the shared memories. Without `write`, or with a read-only key,
-        `Memory` refuses every write. Writes are committed when the block ends, and none is if it raises. Ending raises
-        ConflictError if someone else changed one of the same files, and RefusedError past the quota. `as_person` lets
-        it approve held memories and write on the channel `user`.
+        With `user`, it reaches only that user and the shared memories. With none, all the project is unpacked. Without
+        `write`, or with a read-only key, `Memory` refuses every write. Writes are committed when the block ends, and
+        none is if it raises. Ending raises ConflictError if someone else changed the same user or one of the same
+        files, and RefusedError past the quota. `as_person` lets it approve held memories and write on the channel
+        `user`.
         """
-        with self._opened(key, write=write, as_person=as_person, alone=False) as memory:
-            yield memory if user is None else memory.for_user(user)
+        with self._opened(_Call(key, user, write, as_person, alone=False), None if user is None else _OWN) as memory:
+            yield memory
 
     def read(self, key: Key, job: Callable[[Memory], T], *, user: str | None = None, as_person: bool = False) -> T:
-        """Runs a job that only reads, with the rules of `opened`."""
-        with self.opened(key, user=user, as_person=as_person) as memory:
-            return job(memory)
+        """Runs a job that only reads, with the rules of `run`."""
+        return self._run(_Call(key, user, False, as_person), job, None)
 
     def run(
         self,
@@ -92,135 +108,290 @@ class Hosting:
         as_person: bool = False,
         also: Callable[[Connection, T], object] | None = None,
     ) -> T:
-        """Runs a job that may write, with the rules of `opened`.
+        """Runs a job that may write, with the rules of `opened`, but on only the files that it needs.
 
-        If it wrote while someone else committed, it is undone and run again. `also` is called with the job's result in
-        the transaction of the commit, even if the job wrote nothing. If it raises, nothing is stored.
+        It is undone and run again if it needs more, or wrote while someone else changed the same user. `also` is called
+        with its result in the transaction of the commit, even if it wrote nothing. If that raises, nothing is stored.
         """
-
-        def once() -> T:
-            steps: list[Callable[[Connection], object]] = []
-            with self._opened(key, write=True, as_person=as_person, alone=True, steps=steps) as memory:
-                result = job(memory if user is None else memory.for_user(user))
-                steps += [lambda connection: also(connection, result)] if also else []
-                return result
-
-        return _retried(once)
+        return self._run(_Call(key, user, True, as_person), job, also)
 
     def owner(self, key: Key, id: str) -> str | None:
         """The user whom the memory with this whole id is about. None if it is nobody's, or there is no such memory."""
-        with suppress(NotFoundError):
-            return self.read(key, lambda memory: user_in(memory.show(id).namespace))
-        return None
+        self._shared(key.project, owners.heads(self._database, key.project.id, PROJECT))
+        owner = self._storage.users.owner_of(key.project.id, line("id", id))
+        return self._storage.users.ids(key.project.id, [owner]).get(owner) if owner else None
 
     def users(self, key: Key, *, after: str = "", limit: int = 100) -> list[tuple[str, str]]:
         """A page of the users who have memories: each one's cursor, which can be given as `after`, and id."""
-        entries = self.read(key, lambda memory: memory.list(all=True, all_users=True))
-        found = {(names.derived_id(user), user) for entry in entries if (user := user_in(entry.namespace))}
-        return sorted(each for each in found if each[0] > after)[:limit]
+        self._shared(key.project, owners.heads(self._database, key.project.id, PROJECT))
+        found: dict[str, str] = {}
+        while len(found) < limit and (page := self._storage.users.page(key.project.id, after, limit - len(found))):
+            found |= self._storage.users.ids(key.project.id, page)  # which leaves out those with damaged files
+            after = page[-1]
+        return sorted(found.items())
 
     def erase_from_sessions(self, project: Project, keys: Sequence[str], purges: Sequence[Event]) -> None:
         """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged.
 
         The sessions of the users among `purges` go whole.
         """
-        any_hosted = select(files.c.key).where(files.c.project == project.id, files.c.hosted_only).limit(1)
-        with self._contents.database.reading() as connection:
-            if not connection.scalar(any_hosted):
-                return
-
-        def once() -> None:
-            with self._copy(project) as copy, copy.store.lock(), _undone_on_failure(copy, lambda: True):
-                erase_from_sessions(copy.store, copy.memories(keys), purges)
-                copy.save(alone=False)
-
-        _retried(once)
+        history = self._storage.replicas.history
+        versions = history.read(project.id, history.current(project.id, keys), MEMORY)
+        purged = Purged(parsed((version.path, version.data) for version in versions), [*purges])
+        if self._storage.users.has_sessions(project.id, PROJECT):
+            self._erase_in_project(project, purged, None)
+        self._erase_in_users(project, purged)
 
     def tidy(self) -> None:
         """Drops the copies that are idle, or that were made before a purge. Call this every few seconds."""
         with self._lock:
-            copies = sorted(self._copies.items(), key=lambda item: -item[1].used)
+            copies = [*self._copies.items()]
             if self._folder:
                 with suppress(OSError):
                     os.utime(self._folder)
-        if not copies:
-            return
-        with self._contents.database.reading() as connection:
-            query = select(projects.c.id, projects.c.purged).where(projects.c.id.in_([id for id, _ in copies]))
-            purged = {row.id: row.purged for row in connection.execute(query)}
-        for rank, (project, copy) in enumerate(copies):
-            is_idle = rank >= _MOST_COPIES or copy.used < time.monotonic() - _IDLE_SECONDS
-            if (is_idle or purged.get(project) != copy.purged) and not copy.lock.locked():
-                self.drop(project)
+        for name, copy in copies:
+            if copy.used < time.monotonic() - _IDLE_SECONDS:
+                self._drop(name, copy, wait=False)
+        for project in {project for (project, _), _ in copies}:
+            self.follow_purges(project)
+
+    def follow_purges(self, project: str, *, wait: bool = False) -> None:
+        """Takes what was purged out of this server's copies. Without `wait`, one in use is left for the next call."""
+        with self._lock:
+            copies = [(name, copy) for name, copy in self._copies.items() if name[0] == project]
+        whose = {owner for _, copy in copies for owner in _epochs(copy)}
+        with self._database.reading() as connection:
+            purged_at = connection.scalar(select(projects.c.purged).where(projects.c.id == project))
+            heads = owners.heads_of(connection, project, whose)
+        for name, copy in copies:
+            is_outdated = any(owner in heads and heads[owner].epoch != epoch for owner, epoch in _epochs(copy).items())
+            is_behind = isinstance(copy, ProjectCopy) and copy.purged_at != purged_at
+            if purged_at is None or is_outdated or (is_behind and name[1] != _OWN):
+                self._drop(name, copy, wait=wait)
+            elif is_behind:  # at most its trails and sessions have changed
+                with self._if_free(name, copy, wait=wait) as is_free:
+                    if is_free:
+                        cast(ProjectCopy, copy).catch_up()
+
+    def keep_vectors(self) -> None:
+        """Embeds what was written, and saves the vectors, so that no server has to make them for a first recall."""
+        with self._lock:
+            copies = [
+                (name, copy) for name, copy in self._copies.items() if isinstance(name[1], str) or name[1] == _OWN
+            ]
+        for name, copy in copies:
+            while (copy.needs_vectors or copy.has_vectors_to_save()) and copy.used < time.monotonic() - _QUIET_SECONDS:
+                with self._if_free(name, copy, wait=False) as is_free:
+                    if not is_free or not (copy.needs_vectors or copy.has_vectors_to_save()):
+                        break
+                    copy.needs_vectors = False
+                    with HostedMemory(copy.place, agent="keepfs", read_only=True, is_operator=True) as memory:
+                        copy.needs_vectors = memory.embed_ahead(_EMBEDDING_SECONDS)
+                    is_due = not copy.needs_vectors and copy.has_vectors_to_save()
+                    epoch, data = copy.head.epoch, copy.vectors_to_save() if is_due else None
+                if data:
+                    self._storage.users.save_vectors(copy.project.id, copy.owner, epoch, data)
 
     def drop(self, project: str) -> None:
-        """Deletes this server's copy of a project."""
-        if copy := self._copies.get(project):
-            with copy.lock:
-                copy.wipe()
-                with self._lock:
-                    if self._copies.get(project) is copy:
-                        del self._copies[project]
+        """Deletes this server's copies of a project."""
+        with self._lock:
+            copies = [(name, copy) for name, copy in self._copies.items() if name[0] == project]
+        for name, copy in copies:
+            self._drop(name, copy, wait=True)
 
     def close(self) -> None:
-        for project in list(self._copies):
+        for project in {project for project, _ in [*self._copies]}:
             self.drop(project)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    @contextmanager
-    def _opened(
-        self,
-        key: Key,
-        *,
-        write: bool,
-        as_person: bool,
-        alone: bool,
-        steps: Sequence[Callable[[Connection], object]] = (),
-    ) -> Iterator[Memory]:
-        read_only = key.read_only or not write
-        with self._copy(key.project) as copy:
-            if _POLICY in copy.damaged and not key.is_operators:
-                raise StorageError(f"The project's policy.toml is damaged, so nothing can be shown. {_REPAIR}")
-            no_code = f"{copy.store.root}.no-code"
-            os.makedirs(no_code, exist_ok=True)
-            memory = HostedMemory(
-                copy.store.root,
-                no_code,
-                agent=key.name,
-                is_person=as_person,
-                read_only=read_only,
-                is_operator=key.is_operators,
-            )
-            try:
-                with _undone_on_failure(copy, lambda: memory.has_written):
-                    with memory:
-                        memory.notice = _notice(memory, [*copy.damaged.values()], key)
-                        yield memory
-                    if memory.has_written and read_only:
-                        copy.undo()
-                    elif memory.has_written or steps:
-                        copy.save(alone=alone, by=key.name, steps=steps)
-            except KeepfsError as error:
-                # The caller must not learn the paths of this server.
-                error.args = (str(error).replace(no_code, "the project").replace(f"{copy.store.root}/", ""),)
-                raise
+    def _run(self, call: _Call, job: Callable[[Memory], T], also: Callable[[Connection, T], object] | None) -> T:
+        whose: Whose = _OWN
+
+        def once() -> T:
+            nonlocal whose
+            while True:
+                steps: list[Step] = []
+                try:
+                    with self._opened(call._replace(steps=steps), whose) as memory:
+                        result = job(memory)
+                        steps += [lambda connection, result=result: also(connection, result)] if also else []  # type: ignore[misc]
+                    return result
+                except _NarrowError as error:
+                    whose = error.whose
+                except NotFoundError as error:
+                    owner = self._owner_of(call.key.project, error.wanted) if call.user is None else None
+                    if whose is None or not owner or owner in whose:
+                        raise
+                    whose |= {owner}
+
+        return _retried(once)
+
+    def _owner_of(self, project: Project, wanted: str | None) -> str | None:
+        if not wanted:
+            return None
+        by_path = owner_by_path(wanted.replace("\\", "/").removeprefix(f"{FOLDER}/"))
+        return by_path or self._storage.users.owner_of(project.id, wanted)
 
     @contextmanager
-    def _copy(self, project: Project) -> Iterator[_Copy]:
-        """Yields the project's copy, locked and up to date."""
+    def _opened(self, call: _Call, whose: Whose) -> Iterator[Memory]:
+        key, project = call.key, call.key.project
+        read_only = key.read_only or not call.write
+        space = None if call.user is None else names.user_namespace(line("user", users.given(call.user)))
+        owner = owner_of(space) if space else PROJECT
+        purged = None
+        with self._users_copy(project, owner) if owner else self._projects_copy(project, whose) as (copy, damaged):
+            if _POLICY in damaged and not key.is_operators:
+                raise StorageError(f"The project's policy.toml is damaged, so nothing can be shown. {REPAIR}")
+            store = copy.place.files
+            memory = HostedMemory(
+                copy.place,
+                agent=key.name,
+                is_person=call.as_person,
+                read_only=read_only,
+                is_operator=key.is_operators,
+                trail=copy.trail(),
+                reach=partial(_check_reach, whose if call.user is None else None),
+            )
+            try:
+                with _undone_on_failure(copy):
+                    with memory:
+                        memory.notice = _notice(memory, [*damaged.values()], key)
+                        yield memory if call.user is None else memory.for_user(call.user)
+                    if store.written and read_only:
+                        copy.undo()
+                    if store.written or call.steps:
+                        purged = self._save(copy, call, space)
+            except KeepfsError as error:
+                # The caller must not learn the paths of this server.
+                error.args = (str(error).replace(store.code_root, "the project").replace(f"{store.root}/", ""),)
+                raise
+        if purged and not owner:
+            self._erase_in_users(project, purged)
+        if purged:
+            self.follow_purges(project.id, wait=not owner)
+
+    def _save(self, copy: Copy, call: _Call, space: str | None) -> Purged | None:
+        """Commits a job's writes. Returns what it purged, if anything."""
+        copy.end_old_sessions()
+        written = copy.written()
+        if isinstance(copy, ProjectCopy) and copy.whose and (beyond := copy.beyond(written)):
+            raise _NarrowError(copy.whose | beyond)
+        purged = copy.purged(written) if copy.place.files.has_purged else None
+        if purged and isinstance(copy, UserCopy):  # first, so that a purge which fails can be run again
+            self._erase_in_project(copy.project, purged, space)
+        copy.save(written, by=call.key.name, alone=call.alone, steps=call.steps)
+        return purged
+
+    def _erase_in_project(self, project: Project, purged: Purged, space: str | None) -> None:
+        """Erases copies of what is purged from the project's own sessions, and from its trails' lines on `space`."""
+
+        def once() -> None:
+            with self._projects_copy(project, _OWN) as (copy, _), _undone_on_failure(copy):
+                erase_copies(copy.place.files, *purged, space)
+                copy.only_copies = True
+                try:
+                    copy.save(copy.written())
+                finally:
+                    copy.only_copies = False
+
+        _retried(once)
+
+    def _erase_in_users(self, project: Project, purged: Purged) -> None:
+        """Erases copies of what is purged from users' sessions. Any of those may quote a shared memory."""
+        whose = {owner_of(record.namespace) for record in purged.records}
+        whose |= {e.memory.removeprefix(names.USER_KEY) for e in purged.events if e.memory.startswith(names.USER_KEY)}
+
+        def once(owner: str) -> None:
+            with self._users_copy(project, owner) as (copy, _), _undone_on_failure(copy):
+                erase_copies(copy.place.files, *purged, None)
+                copy.place.files.has_purged = bool(copy.place.files.written)
+                copy.save(copy.written())
+
+        for owner in self._storage.users.with_sessions(project.id, None if PROJECT in whose else whose):
+            _retried(partial(once, owner))
+
+    @contextmanager
+    def _projects_copy(self, project: Project, whose: Whose) -> Iterator[tuple[ProjectCopy, dict[str, Damaged]]]:
+        """Yields a copy, locked and up to date, and the files that it lacks."""
+        with self._locked(project, whose, lambda folder: ProjectCopy(folder, project, self._storage, whose)) as copy:
+            copy.catch_up()
+            yield copy, copy.damaged
+
+    @contextmanager
+    def _users_copy(self, project: Project, owner: str) -> Iterator[tuple[UserCopy, dict[str, Damaged]]]:
+        """As `_projects_copy`. While neither the user nor the project's own files change, it takes one query."""
+        with self._locked(project, owner, lambda folder: UserCopy(folder, project, self._storage, owner)) as copy:
+            for is_retry in (False, True, True):
+                heads = owners.heads(self._database, project.id, owner)
+                shared, damaged, was_current = self._shared(project, heads, anew=is_retry)
+                with suppress(FileNotFoundError):  # the project's own files have just changed again
+                    # Loading those may have given an older project's files their owners.
+                    copy.catch_up(heads if was_current else owners.heads(self._database, project.id, owner), shared)
+                    break
+                copy.wipe()
+            else:
+                raise OvertakenError
+            yield copy, {**damaged, **copy.damaged}
+
+    def _shared(
+        self, project: Project, heads: owners.Heads, *, anew: bool = False
+    ) -> tuple[Shared, dict[str, Damaged], bool]:
+        """The project's own files as of `heads` or later, those that are damaged, and whether no lock was needed."""
+        own = cast(ProjectCopy | None, self._copies.get((project.id, _OWN)))
+        if own and (current := own.current) and current[0] == heads.project.token and not anew:
+            own.used = time.monotonic()
+            return current[1], {}, True
+        with self._projects_copy(project, _OWN) as (copy, damaged):
+            return copy.share(), damaged, False
+
+    @contextmanager
+    def _locked(self, project: Project, which: str | Whose, make: Callable[[str], C]) -> Iterator[C]:
+        name = (project.id, which)
         while True:
             with self._lock:
-                if not (self._folder and os.path.isdir(self._folder)):
-                    self._folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
-                    self._copies = {}
-                if not (copy := self._copies.get(project.id)):
-                    copy = self._copies[project.id] = _Copy(self._folder, project, self._replicas, self._contents)
+                if is_new := not (copy := self._copies.get(name)):
+                    if not (self._folder and os.path.isdir(self._folder)):
+                        self._folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
+                    copy = self._copies[name] = make(self._folder)
+            assert copy
             with copy.lock:
-                if self._copies.get(project.id) is copy:  # otherwise it was dropped during the wait for its lock
-                    copy.catch_up()
-                    yield copy
+                if self._copies.get(name) is copy:  # otherwise it was dropped during the wait for its lock
+                    copy.used = time.monotonic()
+                    if is_new:
+                        self._make_room()
+                    yield cast(C, copy)
                     return
+
+    def _make_room(self) -> None:
+        """Drops the copies that were used longest ago, while there are too many or they hold too many memories."""
+        with self._lock:
+            copies = sorted(self._copies.items(), key=lambda item: item[1].used)
+        weight = sum(copy.weight for _, copy in copies)
+        for dropped, (name, copy) in enumerate(copies):
+            if len(copies) - dropped <= _MOST_COPIES and weight <= _MOST_WEIGHT:
+                return
+            weight -= copy.weight
+            if name[1] != _OWN or len(copies) - dropped > _MOST_COPIES:  # all of a project's users start from that one
+                self._drop(name, copy, wait=False)
+
+    def _drop(self, name: tuple[str, str | Whose], copy: Copy, *, wait: bool) -> None:
+        with self._if_free(name, copy, wait=wait) as is_free:
+            if is_free:
+                copy.wipe()
+                with self._lock:
+                    del self._copies[name]
+
+    @contextmanager
+    def _if_free(self, name: tuple[str, str | Whose], copy: Copy, *, wait: bool) -> Iterator[bool]:
+        """Yields whether this thread now holds a copy that is still in use."""
+        if not copy.lock.acquire(blocking=wait):
+            yield False
+            return
+        try:
+            yield self._copies.get(name) is copy
+        finally:
+            copy.lock.release()
 
 
 def remove_abandoned() -> None:
@@ -231,205 +402,21 @@ def remove_abandoned() -> None:
                 info = entry.stat(follow_symlinks=False)
                 if (os.name == "nt" or info.st_uid == os.getuid()) and info.st_mtime < time.time() - _ABANDONED_SECONDS:
                     shutil.rmtree(entry.path)
-                    drop_indexes_of_deleted_stores()
 
 
-class _File(NamedTuple):
-    """A file as the project has it, and the stamp that it has in the copy while it is unchanged."""
+def _epochs(copy: Copy) -> dict[str, str]:
+    """By owner, the epoch of what a copy holds."""
+    if isinstance(copy, ProjectCopy):
+        return copy.epochs
+    shared = cast(UserCopy, copy).shared
+    return {copy.owner: copy.head.epoch, **({PROJECT: shared.epoch} if shared else {})}
 
-    hash: str
-    modified: int
-    stamp: int
 
-
-class _Copy:
-    """A project as a store on this server's own disk. Hold `lock` while you use it."""
-
-    def __init__(self, folder: str, project: Project, replicas: Replicas, contents: Contents) -> None:
-        self.lock = threading.Lock()
-        self.used = time.monotonic()
-        self.purged = 0
-        """The sequence number of the project's latest purge, as of the last `catch_up`."""
-        self.damaged: dict[str, Damaged] = {}
-        """The files that the copy lacks since they are damaged or withheld, by key."""
-        self.store = Store(
-            os.path.join(folder, secrets.token_hex(8), project.name.partition("/")[2]), in_one_folder=True
-        )
-        self._project = project.id
-        self._replicas = replicas
-        self._contents = contents
-        self._cursor = ""
-        self._files: dict[str, _File] = {}
-        self._paths: dict[str, str] = {}
-
-    def catch_up(self) -> None:
-        """Applies the project's changes since the last call. After a purge, it starts again from nothing."""
-        self.used = time.monotonic()
-        if self._cursor and not os.path.isdir(self.store.folder):  # something cleaned the temporary folder
-            self.wipe()
-        lacked = set(self.damaged)
-        damaged = self._follow()
-        if self._repair(damaged):  # list the damage again, since less is withheld now
-            left_out = {key for key in damaged if self._hash_of(key) != damaged[key].hash}
-            lacked, damaged = lacked | left_out, self._follow()
-        if not lacked <= damaged.keys():  # a repair is not listed as a change
-            self.wipe()
-            damaged = self._follow()
-        self.damaged = self._take_out(damaged)
-
-    def _follow(self) -> dict[str, Damaged]:
-        """Applies every page of changes, and returns the files that are damaged or withheld."""
-        damaged: dict[str, Damaged] = {}
-        while True:
-            page = self._replicas.changes(self._project, self._cursor, hosted=True)
-            if self._cursor and (page.reset or page.purged != self.purged):
-                self.wipe()
-                damaged = {}
-                continue
-            self._apply(page)
-            damaged |= {file.key: file for file in page.damaged}
-            if not page.more:
-                return damaged
-
-    def _hash_of(self, key: str) -> str | None:
-        return self._files[self._paths[key]].hash if key in self._paths else None
-
-    def save(self, *, alone: bool, by: str = "", steps: Sequence[Callable[[Connection], object]] = ()) -> None:
-        """Commits what was written to the copy. With `alone`, any other commit since `catch_up` is a ConflictError."""
-        self._end_old_sessions()
-        changed, gone = self._differences()
-        written = {path: self.store.read(path, protocol.TRAIL_BYTES) or b"" for path in changed}
-        hashes = {path: protocol.digest(data) for path, data in written.items()}
-        entries = [Entry(path, hashes[path], changed[path].st_mtime_ns // 1000) for path in changed]
-        if not (entries or gone or steps):
-            return
-        if self.damaged.keys() & {protocol.key_of(path) for path in changed}:
-            raise ConflictError(f"Nothing was stored, as this would replace a file that is damaged. {_REPAIR}")
-        purge = any(purge_in(path, data) for path, data in written.items() if path not in self._files)
-        following = self._replicas.commit(
-            self._project,
-            self._cursor,
-            entries,
-            [protocol.key_of(path) for path in gone],
-            along={hashes[path]: data for path, data in written.items()},
-            by=by,
-            purge=purge,
-            purged=[protocol.key_of(path) for path in gone if purge],
-            hosted=True,
-            alone=alone,
-            steps=steps,
-        )
-        self._cursor = following or self._cursor
-        for path in gone:
-            del self._files[path], self._paths[protocol.key_of(path)]
-        for entry in entries:
-            self._track(entry.path, entry.hash, entry.modified)
-        if any(protocol.is_trail(path) and len(data) > _TRAIL_BYTES for path, data in written.items()):
-            self.store.remove(f"{LOCAL}/clone-id")  # the audit file is named after this id
-        shutil.rmtree(self.store.path(f"{LOCAL}/{AUDIT}"), ignore_errors=True)
-
-    def undo(self) -> None:
-        """Takes back what was written to the copy and not committed."""
-        changed, gone = self._differences()
-        for path in changed.keys() - self._files.keys():
-            os.remove(self.store.path(path))
-        earlier = {path: self._files[path] for path in (*changed, *gone) if path in self._files}
-        found = self._contents.get(self._project, [file.hash for file in earlier.values()])
-        if any(file.hash not in found for file in earlier.values()):
-            self.wipe()
-            return
-        for path, file in earlier.items():
-            self._put(path, found[file.hash], file.hash, file.modified)
-
-    def wipe(self) -> None:
-        self._cursor = ""
-        self.damaged.clear()
-        self._files.clear()
-        self._paths.clear()
-        shutil.rmtree(os.path.dirname(self.store.root), ignore_errors=True)
-        drop_index(self.store.root)
-
-    def memories(self, keys: Sequence[str]) -> list[Record]:
-        """The memories among the files that have these keys. A file that cannot be parsed is left out."""
-        records = []
-        for key in keys:
-            path = self._paths.get(key)
-            if path and path.startswith(MEMORY):
-                with suppress(KeepfsError):
-                    records.append(formats.parse_memory(path, self.store.read(path, limits.FILE_BYTES) or b"", EPOCH))
-        return records
-
-    def _repair(self, damaged: dict[str, Damaged]) -> bool:
-        """Repairs the files that the copy has. Returns whether there were any."""
-        found: dict[str, bytes] = {}
-        for key, file in damaged.items():
-            path = None if file.is_withheld else self._paths.get(key)
-            data = self.store.read(path, protocol.TRAIL_BYTES) if path else None
-            if path and data is not None and protocol.digest(data) == file.hash:
-                found |= {key: path.encode(), file.hash: data}
-        self._replicas.repair(self._project, found.items())
-        return bool(found)
-
-    def _take_out(self, damaged: dict[str, Damaged]) -> dict[str, Damaged]:
-        """Removes the copy's versions of these files. Returns them, with the paths that only the copy knew."""
-        lacking = {}
-        for key, file in damaged.items():
-            path = self._paths.pop(key, None)
-            lacking[key] = file._replace(path=file.path or path)
-            if path:
-                del self._files[path]
-                self.store.remove(path)
-        return lacking
-
-    def _apply(self, page: Page) -> None:
-        os.makedirs(self.store.folder, exist_ok=True)
-        for file in page.files:
-            if not file.hash and (path := self._paths.pop(file.key, None)):
-                del self._files[path]
-                self.store.remove(path)
-                self.store.prune(path.rpartition("/")[0])
-        for file in page.files:
-            if file.path and file.hash and (file.path not in self._files or self._files[file.path].hash != file.hash):
-                # These errors mean that the project has a file and a folder of the same name.
-                with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
-                    self._put(file.path, page.contents[file.hash], file.hash, file.modified)
-        self._cursor = page.cursor
-        self.purged = page.purged
-
-    def _put(self, path: str, data: bytes, hash: str, modified: int) -> None:
-        place = self.store.path(path)
-        os.makedirs(os.path.dirname(place), exist_ok=True)
-        with suppress(FileNotFoundError):  # a large store's index sees a new file at once, but not an edit in place
-            os.remove(place)
-        with open(place, "xb") as file:
-            file.write(data)
-        self._track(path, hash, modified)
-
-    def _track(self, path: str, hash: str, modified: int) -> None:
-        """Records a file as unchanged. Its time is set in the past, so that any later write changes its stamp."""
-        moment = min(modified * 1000, time.time_ns() - TICK_NS)
-        place = self.store.path(path)
-        os.utime(place, ns=(moment, moment))
-        self._files[path] = _File(hash, modified, stamp(os.lstat(place)))
-        self._paths[protocol.key_of(path)] = path
-
-    def _differences(self) -> tuple[dict[str, os.stat_result], set[str]]:
-        """The files that were added or changed since they were tracked, and the paths of those that are gone."""
-        at_the_top = [name for name in os.listdir(self.store.folder) if protocol.is_meant(name)]
-        below = (name for top in _SAVED_FOLDERS for name in self.store.walk(top) if "/." not in name)
-        found = {path: os.lstat(self.store.path(path)) for path in (*at_the_top, *below)}
-        changed = {p: info for p, info in found.items() if p not in self._files or self._files[p].stamp != stamp(info)}
-        return changed, self._files.keys() - found.keys()
-
-    def _end_old_sessions(self) -> None:
-        """Deletes the sessions that are long unused. Nobody else can, and they count against the quota."""
-        latest: dict[str, float] = {}
-        for path in self.store.walk(SESSIONS):
-            session = "/".join(path.split("/")[:3])
-            latest[session] = max(latest.get(session, 0), os.path.getmtime(self.store.path(path)))
-        for session, used in latest.items():
-            if used < time.time() - _SESSION_SECONDS:
-                shutil.rmtree(self.store.path(session))
+def _check_reach(whose: Whose, namespaces: Collection[str] | None) -> None:
+    if whose is not None:
+        needed = None if namespaces is None else whose.union(map(owner_of, namespaces))
+        if needed != whose:
+            raise _NarrowError(needed)
 
 
 def _notice(memory: Memory, damaged: Sequence[Damaged], key: Key) -> str:
@@ -442,16 +429,17 @@ def _notice(memory: Memory, damaged: Sequence[Damaged], key: Key) -> str:
     elif not key.is_persons:
         paths = sorted({f"{path.rpartition('/')[0]}/..." if "/" in path else path for path in paths})
     named = f" ({', '.join(paths[:_MOST_NAMED])}{' and more' if paths[_MOST_NAMED:] else ''})" if paths else ""
-    return f"Damaged on the server: {len(damaged):,} of the project's files{named}. Memories may be missing. {_REPAIR}"
+    return f"Damaged on the server: {len(damaged):,} of the project's files{named}. Memories may be missing. {REPAIR}"
 
 
 @contextmanager
-def _undone_on_failure(copy: _Copy, has_written: Callable[[], bool]) -> Iterator[None]:
+def _undone_on_failure(copy: Copy) -> Iterator[None]:
+    store = copy.place.files
     try:
         yield
     except BaseException:
         try:
-            if has_written():
+            if store.written:
                 copy.undo()
         except Exception:
             copy.wipe()

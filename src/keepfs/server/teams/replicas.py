@@ -1,6 +1,7 @@
 """The server's replica of each project: its files by path and hash, what changed since a cursor, and commits.
 
-No file is parsed here. `withholding.py` notes which memories each is about, and `history.py` serves purges.
+No file is parsed here. `withholding.py` notes which memories each is about, and `history.py` serves purges. A commit
+here holds the project's lock. `user_files.py` has the commits of single users, which do not.
 """
 
 from __future__ import annotations
@@ -8,13 +9,13 @@ from __future__ import annotations
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
-from keepfs.server.storage.database import in_batches
+from keepfs.server.storage.database import in_batches, run_for_each, upsert
 from keepfs.server.teams import history, tables
 from keepfs.server.teams.contents import (
     PURGE_BYTES,
@@ -25,12 +26,15 @@ from keepfs.server.teams.contents import (
     find_places,
     in_packs,
     lock_project,
+    name,
     over_quota,
     usage,
 )
 from keepfs.server.teams.damage import damaged_files
-from keepfs.server.teams.tables import commits, contents, files, packs, projects
-from keepfs.server.teams.withholding import UNTIED, ties_of
+from keepfs.server.teams.owners import PROJECT, owner_by_path, touch
+from keepfs.server.teams.tables import commits, contents, files, owners, packs, projects
+from keepfs.server.teams.withholding import UNTIED, follow_memories, ties_of
+from keepfs.store.store import AUDIT, LOCAL
 from keepfs.sync import protocol
 from keepfs.sync.protocol import Damaged, Remote
 
@@ -57,9 +61,15 @@ _SINCE = (
     .outerjoin_from(files, _PATH, (_PATH.c.project == files.c.project) & (_PATH.c.hash == files.c.key))
     .outerjoin(_BODY, (_BODY.c.project == files.c.project) & (_BODY.c.hash == files.c.hash))
     .where(files.c.project == bindparam("project"), files.c.sequence > bindparam("sequence"))
-    .order_by(files.c.sequence)
     .limit(_PAGE_FILES)
 )
+_ROWS = select(files).where(files.c.project == bindparam("project"), files.c.key.in_(bindparam("keys", expanding=True)))
+_NUMBER = update(files).where(files.c.project == bindparam("its_project"), files.c.key == bindparam("its_key"))
+_REPLACED = [column.name for column in files.c if not column.primary_key]
+_SETTLED_AT_ONCE = 50
+
+Step = Callable[[Connection], object]
+"""What a caller adds to a commit's transaction."""
 
 
 class OvertakenError(ConflictError):
@@ -99,38 +109,56 @@ class Replicas:
         self._collector = collector
         self.history = history.History(contents)
 
-    def changes(self, project: str, cursor: str, *, hosted: bool = False) -> Page:
+    def changes(self, project: str, cursor: str, *, hosted: bool = False, whose: Collection[str] | None = None) -> Page:
         """The next page of changes after the cursor. It has the small files' contents, and on a first pull all of them.
 
-        With `hosted`, it has every content, and also lists the files that only hosted MCP sees.
+        With `hosted`, it has every content, and also lists the files that only hosted MCP sees. With `whose`,
+        it lists only the files of these owners.
         """
+        if whose is None or any(whose):
+            self.settle(project, whose)
         query = _SINCE if hosted else _SINCE.where(~files.c.hosted_only)
+        if whose is not None:
+            query = query.where(files.c.owner.in_(whose))
+        # For several owners, a database would rather walk all the project's files in order than sort theirs.
+        query = query.order_by(files.c.sequence + 0 if whose and len(whose) > 1 else files.c.sequence)
         with self._database.reading() as connection:
             if not (head := connection.execute(select(projects).where(projects.c.id == project)).first()):
                 raise NotFoundError("The project was deleted.")
             since = _sequence(connection, project, cursor)
             rows = connection.execute(query, {"project": project, "sequence": since or 0}).all()
-            sealed = select(packs.c.id).where(packs.c.project == project, packs.c.encrypted)
-            encrypted = set(connection.scalars(sealed)) if rows else set()
+            used = {pack for *_, path_pack, _, _, body_pack, _ in rows for pack in (path_pack, body_pack) if pack}
+            sealed = select(packs.c.id).where(packs.c.id.in_(used), packs.c.encrypted)
+            encrypted = set(connection.scalars(sealed)) if used else set()
             count, wanted = _fill_page(rows, encrypted, every_content=hosted or not since)
             more = count < len(rows) or count == _PAGE_FILES
             following = _cursor(connection, project, rows[count - 1].sequence if more else head.sequence)
         found = self._contents.read(project, wanted)
         unread = {place.hash for place in wanted} - found.keys()
-        damaged = {file.key: file for file in damaged_files(self._contents, project, hosted=hosted)}
+        damaged = {file.key: file for file in damaged_files(self._contents, project, hosted=hosted, whose=whose)}
         listed = []
         left_out = []
         for key, hash, size, modified, past, *_ in rows[:count]:
             if hash and key in damaged and damaged[key].hash == hash:
                 left_out.append(damaged[key])
             elif hash and (key in unread or hash in unread):
-                return self.changes(project, cursor, hosted=hosted)  # it was erased or repaired since the listing
+                # It was erased or repaired since the listing.
+                return self.changes(project, cursor, hosted=hosted, whose=whose)
             else:
                 listed.append(Remote(key, found[key].decode() if hash else None, hash, size, modified, past))
         bodies = {file.hash: found[file.hash] for file in listed if file.hash and file.hash in found}
         return Page(
             listed, bodies, following, more, since is None, head.purged, left_out if more else [*damaged.values()]
         )
+
+    def settle(self, project: str, whose: Collection[str] | None = None) -> None:
+        """Takes what users have committed so far into the project's sequence and its usage."""
+        query = select(owners.c.owner).where(owners.c.unsettled, owners.c.project == project)
+        with self._database.without_transaction() as connection:
+            waiting = connection.scalars(query if whose is None else query.where(owners.c.owner.in_(whose))).all()
+        for some in in_batches(waiting, _SETTLED_AT_ONCE):
+            with self._database.writing() as connection:
+                settle(connection, lock_project(connection, project), some)
 
     def repair(self, project: str, verified: Iterable[tuple[str, bytes]]) -> None:
         """Stores those of these contents that the project has in a damaged pack, and ignores the rest."""
@@ -164,13 +192,15 @@ class Replicas:
         declined: Sequence[str] = (),
         hosted: bool = False,
         alone: bool = False,
-        steps: Sequence[Callable[[Connection], object]] = (),
+        only_copies: bool = False,
+        steps: Sequence[Step] = (),
     ) -> str | None:
         """Adds, changes and deletes files, all or none. Returns the new cursor, if nothing else came after `cursor`.
 
-        Raises OvertakenError if one of these files has changed since `cursor`, or there was a purge. With `alone`, any
-        change at all does that. With `purge`, every content that no file uses is erased before this returns. `along`
-        has the contents that were not uploaded first.
+        Raises OvertakenError if one of these files has changed since `cursor`, or there was a purge. With `alone`, it
+        is any change to the project's own files or to those of the users that it writes. With `purge`, what no file
+        uses is erased before this returns; `only_copies` says that it erases only from trails and sessions, which have
+        no history. `along` has the contents that were not uploaded first.
 
         What is deleted or replaced goes into the history under the name `by`, except for the keys in `purged`. The
         files in `declined` stay as they are and are listed as changed, so that the client's next pull brings them back.
@@ -181,36 +211,94 @@ class Replicas:
         self.store(project, ((key, named[key]) for key in self._contents.missing(project, [*named])))
         ties = ties_of(self._contents, project, {entry.path: entry.hash for entry in entries})
         spared = {}
-        if purge:
+        if purge and not only_copies:
             events = self.history.purges_among(project, {entry.path: entry.hash for entry in entries})
             spared = self.history.sparing(project, events, purged, deleted)
             purged = [*purged, *(key for key in deleted if not spared.get(key))]
         with self._database.writing() as connection:
             row = lock_project(connection, project)
             since = _sequence(connection, project, cursor)
-            if since is None or since < (row.sequence if alone else row.purged):
+            if since is None or (since < row.purged and not alone):
                 raise OvertakenError
-            before = _rows(connection, project, [*wanted])
+            before = rows_by_key(connection, project, [*wanted])
+            users = {each.owner for each in before.values()} | {_owner(entry.path, ties) for entry in entries}
+            if users := users - {PROJECT}:
+                touch(connection, project, users, anew=purge)
+                before = rows_by_key(connection, project, [*wanted])  # as they are now that their users wait
+            if alone and _has_changed(connection, project, [PROJECT, *users], since):
+                raise OvertakenError
             again = [before[key]._asdict() for key in declined if key in before]
             accepted = {key: wanted[key] for key in wanted.keys() - {*declined}} if declined else wanted
             changed, growth = _changed_rows(connection, project, since, before, accepted, ties, hosted)
-            if purge and not history.erase(connection, project, spared):
-                raise OvertakenError
-            _keep(connection, project, before, {new["key"]: wanted[new["key"]] for new in changed}, by, purge, purged)
+            erasing = {PROJECT, *users}
+            if purge and not only_copies:
+                erasing |= history.owners_in(connection, project)
+                if not history.erase(connection, project, spared):
+                    raise OvertakenError
+            keep(connection, project, before, changed, wanted, by, purge, purged)
             limit = row.quota + PURGE_BYTES if purge else row.quota
             if growth > 0 and row.used + growth > limit:
                 raise over_quota(row)
             for step in steps:
                 step(connection)
             last = _write(connection, project, row.sequence, [*changed, *again])
+            if purge and not only_copies and _purges_the_projects(changed, wanted, users):
+                touch(connection, project, [PROJECT], anew=True)
+            _follow_owners(connection, project, before, changed)
             values = {"sequence": last, "used": row.used + growth, "purged": last if purge else row.purged}
             connection.execute(update(projects).where(projects.c.id == project).values(values))
             if purge:
-                drop_unused(connection, project, float("inf"))
+                drop_unused(connection, project, float("inf"), erasing)
             following = _cursor(connection, project, last) if since == row.sequence and not again else None
         if purge:
             self._collector.rewrite(project)
         return following
+
+
+def settle(connection: Connection, project: Any, whose: Sequence[str], *, purge: bool = False) -> None:
+    """Numbers these users' new files as one commit of a locked project, and adds what they use to the project's."""
+    theirs = (owners.c.project == project.id, owners.c.owner.in_(whose))
+    pending = connection.execute(select(owners).where(*theirs).order_by(owners.c.owner).with_for_update()).all()
+    new = select(files.c.key).where(files.c.project == project.id, files.c.owner.in_(whose), files.c.sequence == 0)
+    numbered = enumerate(connection.scalars(new).all(), project.sequence + 1)
+    rows = [{"its_project": project.id, "its_key": key, "sequence": number} for number, key in numbered]
+    if rows:
+        run_for_each(connection, _NUMBER, rows)
+    last = _note_commit(connection, project.id, project.sequence, len(rows))
+    sums = {each: projects.c[each] + sum(getattr(row, each) for row in pending) for each in ("used", "stored")}
+    values = {"sequence": last, "purged": last if purge else project.purged, **sums}
+    connection.execute(update(projects).where(projects.c.id == project.id).values(values))
+    connection.execute(update(owners).where(*theirs).values(unsettled=False, used=0, stored=0))
+
+
+def _has_changed(connection: Connection, project: str, whose: Sequence[str], since: int) -> bool:
+    query = select(files.c.key).where(files.c.project == project, files.c.owner == bindparam("owner")).limit(1)
+    later = (query.where(is_later) for is_later in (files.c.sequence > since, files.c.sequence == 0))
+    return any(connection.scalar(each, {"owner": owner}) for each in later for owner in whose)
+
+
+def _owner(path: str, ties: Mapping[str, Mapping[str, str]]) -> str:
+    return ties[path]["owner"] if path in ties else owner_by_path(path)
+
+
+def _purges_the_projects(
+    changed: Sequence[dict[str, Any]], wanted: Mapping[str, Entry | None], users: set[str]
+) -> bool:
+    """False for a purge that is only users', which leaves every other user's copy as it is."""
+    own = (wanted[row["key"]] for row in changed if row["owner"] == PROJECT)
+    return not users or any(not (entry and entry.path.startswith((AUDIT, LOCAL))) for entry in own)
+
+
+def _follow_owners(
+    connection: Connection, project: str, before: Mapping[str, Any], changed: Sequence[dict[str, Any]]
+) -> None:
+    """Tells the servers that the project's own files have changed, and sees to the files that changed hands."""
+    if any(row["owner"] == PROJECT for row in changed):
+        touch(connection, project, [PROJECT])
+    pairs = [(before[row["key"]], row) for row in changed if row["key"] in before]
+    touch(connection, project, (old.owner for old, new in pairs if old.owner != new["owner"]), anew=True)
+    left = {old.owner for old, new in pairs if old.memory and (not new["hash"] or old.owner != new["owner"])}
+    follow_memories(connection, project, left, [row["key"] for row in changed if row["affects"] and not row["memory"]])
 
 
 def _sequence(connection: Connection, project: str, cursor: str) -> int | None:
@@ -248,23 +336,24 @@ def _fill_page(rows: Sequence[Any], encrypted: set[str], every_content: bool) ->
     return len(rows), wanted
 
 
-def _rows(connection: Connection, project: str, keys: Sequence[str]) -> dict[str, Any]:
-    mine = select(files).where(files.c.project == project)
-    return {
-        row.key: row for batch in in_batches(keys) for row in connection.execute(mine.where(files.c.key.in_(batch)))
-    }
+def rows_by_key(connection: Connection, project: str, keys: Sequence[str]) -> dict[str, Any]:
+    batches = (connection.execute(_ROWS, {"project": project, "keys": batch}) for batch in in_batches(keys))
+    return {row.key: row for rows in batches for row in rows}
 
 
-def _keep(
+def keep(
     connection: Connection,
     project: str,
     before: Mapping[str, Any],
-    changed: Mapping[str, Entry | None],
+    rows: Sequence[dict[str, Any]],
+    wanted: Mapping[str, Entry | None],
     by: str,
     purge: bool,
     purged: Sequence[str],
 ) -> None:
-    """Adds to the history what a commit deletes or replaces. A purge keeps no replaced version."""
+    """Adds to the history what the new `rows` delete or replace. A purge keeps no replaced version."""
+    changed = {row["key"]: wanted[row["key"]] for row in rows}
+    homes = {row["memory"]: row["owner"] for row in rows if row["memory"]}
     added = {entry.hash for entry in changed.values() if entry}
     erased = set(purged)
     ended = []
@@ -274,7 +363,7 @@ def _keep(
             is_deleted = not entry and old.hash not in added
             # An audit trail only grows, so its earlier versions would add nothing.
             if is_deleted or not (purge or (entry and protocol.is_trail(entry.path))):
-                ended.append((old, is_deleted))
+                ended.append((old, is_deleted, homes.get(old.memory, old.owner)))
     history.note_restored(connection, project, [key for key in changed if key in before and not before[key].hash])
     history.record(connection, project, ended, by)
 
@@ -300,27 +389,41 @@ def _changed_rows(
         new_hash = entry.hash if entry else None
         if old_hash == new_hash or (old and old.hosted_only and not hosted):
             continue
-        if old and old.sequence > since:
+        if old and not 0 < old.sequence <= since:
             raise OvertakenError
-        row: dict[str, Any] = {
-            "project": project,
-            "key": key,
-            "past": protocol.after(old.past, old.hash) if old else "",
-            **(ties.get(entry.path, dict.fromkeys(UNTIED)) if entry else UNTIED),
-        }
+        columns = None
         if entry:
-            row |= _file_columns(key, entry, held)
-        else:
-            row |= {"hash": None, "size": 0, "modified": 0, "hosted_only": bool(old and old.hosted_only)}
-        rows.append(row)
-        growth += usage(row["hash"], row["size"]) - (usage(old.hash, old.size) if old else 0)
+            unread = {**dict.fromkeys(UNTIED), "owner": PROJECT}
+            columns = {**ties.get(entry.path, unread), **_file_columns(key, entry, held)}
+        rows.append(new_row(project, key, old, columns))
+        growth += growth_by(rows[-1], old)
     return rows, growth
+
+
+def new_row(project: str, key: str, old: Any, columns: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A row of `files` in place of `old`, with no sequence number. With no `columns`, it is that of a deleted file."""
+    if columns is None:
+        columns = {**UNTIED, "hash": None, "size": 0, "modified": 0, "hosted_only": old.hosted_only, "owner": old.owner}
+    past = protocol.after(old.past, old.hash) if old else ""
+    return {"project": project, "key": key, "past": past, "sequence": 0, **columns}
+
+
+def growth_by(row: Mapping[str, Any], old: Any) -> int:
+    return usage(row["hash"], row["size"]) - (usage(old.hash, old.size) if old else 0)
+
+
+def put_rows(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        run_for_each(connection, upsert(connection.dialect, files, *_REPLACED), rows)
 
 
 def _file_columns(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:
     if entry.hash not in held or key not in held:
         raise OvertakenError("A file of this commit was never uploaded, or has been collected since. Push again.")
-    size = held[entry.hash].size
+    return file_columns(entry, held[entry.hash].size)
+
+
+def file_columns(entry: Entry, size: int) -> dict[str, Any]:
     travels = protocol.travels(entry.path)
     if travels and size > protocol.most_bytes(entry.path):
         raise InvalidInputError(f"{entry.path} is over the limit of {protocol.most_bytes(entry.path) // 1024} KiB.")
@@ -329,15 +432,19 @@ def _file_columns(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str
 
 def _write(connection: Connection, project: str, sequence: int, rows: list[dict[str, Any]]) -> int:
     """Writes the rows as one commit, each with the next sequence number, and returns the last number used."""
-    if not rows:
+    put_rows(connection, [{**row, "sequence": number} for number, row in enumerate(rows, sequence + 1)])
+    by_owner: dict[str, list[str]] = {}
+    for row in (row for row in rows if row["hash"]):
+        by_owner.setdefault(row["owner"], []).extend((row["key"], row["hash"]))
+    for owner, hashes in by_owner.items():
+        name(connection, project, owner, hashes)
+    return _note_commit(connection, project, sequence, len(rows))
+
+
+def _note_commit(connection: Connection, project: str, sequence: int, count: int) -> int:
+    if not count:
         return sequence
-    for batch in in_batches(rows):
-        connection.execute(delete(files).where(files.c.project == project, files.c.key.in_([r["key"] for r in batch])))
-    connection.execute(insert(files), [{**row, "sequence": number} for number, row in enumerate(rows, sequence + 1)])
-    for hashes in in_batches([hash for row in rows if row["hash"] for hash in (row["key"], row["hash"])]):
-        named = (contents.c.project == project, contents.c.hash.in_(hashes))
-        connection.execute(update(contents).where(*named).values(uploaded=None))
-    last = sequence + len(rows)
+    last = sequence + count
     commit = {"first": sequence + 1, "last": last, "token": secrets.token_hex(4), "created": time.time()}
     connection.execute(insert(commits), {"project": project, **commit})
     connection.execute(delete(commits).where(commits.c.project == project, commits.c.last < last - _REMEMBERED_CHANGES))

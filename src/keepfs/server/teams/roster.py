@@ -34,7 +34,7 @@ THE_TOKEN = "admin token"
 """The maker of what was made with the server's admin token. No member can have this name."""
 NAME = "[A-Za-z0-9](?:[A-Za-z0-9._@+-]{0,62}[A-Za-z0-9_@+-])?"
 
-_DEFAULT_QUOTA = 256 << 20
+_DEFAULT_QUOTA = 64 << 30  # a million users of 50 memories each
 
 
 class Team(Value):
@@ -141,7 +141,15 @@ class Roster:
             row = find_project(connection, name, lock=True)
             project = project_of(row)
             watch(project.team)
-            for table in (keys, invitations, tables.files, tables.history, tables.commits, tables.contents):
+            for table in (
+                keys,
+                invitations,
+                tables.owners,
+                tables.files,
+                tables.history,
+                tables.commits,
+                tables.contents,
+            ):
                 connection.execute(delete(table).where(table.c.project == project.id))
             connection.execute(update(tables.packs).where(tables.packs.c.project == project.id).values(dirty=True))
             connection.execute(delete(projects).where(projects.c.id == project.id))

@@ -18,12 +18,14 @@ from keepfs.server.storage.database import cause_of
 from keepfs.server.storage.installation import storage_errors
 from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
+from keepfs.server.teams.copies import Storage
 from keepfs.server.teams.extraction import Extraction
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
 from keepfs.server.teams.members import Members
 from keepfs.server.teams.replicas import Replicas
 from keepfs.server.teams.roster import Roster
+from keepfs.server.teams.user_files import UserFiles
 from keepfs.server.teams.withholding import note_missing_ties
 
 _TIDY_SECONDS = 2
@@ -46,7 +48,8 @@ class Teams:
         self.contents = Contents(services.database, services.blobs, services.packs.keys)
         self.collector = Collector(self.contents)
         self.replicas = Replicas(self.contents, self.collector)
-        self.hosting = Hosting(self.replicas, self.contents)
+        self.user_files = UserFiles(self.replicas, self.contents, self.collector)
+        self.hosting = Hosting(Storage(self.contents, self.replicas, self.user_files))
         self.extraction = Extraction(services, self.hosting)
         self._access_log = AccessLog(services.database, services.blobs)
         with storage_errors():
@@ -60,6 +63,8 @@ class Teams:
         grace = min(settings.gc_grace_seconds, UPLOAD_SECONDS)
         chores: list[tuple[float, Callable[[], object]]] = [
             (_TIDY_SECONDS, self.hosting.tidy),
+            (_TIDY_SECONDS, self.user_files.tidy),
+            (_TIDY_SECONDS, self.hosting.keep_vectors),
             (_RESUME_SECONDS, remove_abandoned),
             (_RESUME_SECONDS, self._access_log.catch_up),
             (_RESUME_SECONDS, self.collector.rewrite_all),

@@ -208,7 +208,7 @@ def commit(teams: TheTeams, key: Writer, body: Body) -> Response:
     counts = {"files": len(entries), "deleted": len(asked.deleted), "declined": len(declined), "purge": asked.purge}
     teams.services.audit.record("sync.push", project=key.project.name, key_id=key.id, member=key.member, **counts)
     if asked.purge:
-        teams.hosting.drop(key.project.id)
+        teams.hosting.follow_purges(key.project.id, wait=True)
     return _reply({"cursor": cursor})
 
 

@@ -30,6 +30,10 @@ def _time(name: str) -> Column[float]:
     return Column(name, Double, nullable=False)
 
 
+def _owner() -> Column[str]:
+    return Column("owner", Text, nullable=False, server_default="")
+
+
 teams = Table("teams", metadata, _key("name"), _time("created"))
 
 members = Table(
@@ -106,11 +110,31 @@ files = Table(
     _number("size"),
     _number("modified"),
     _text("past"),  # the starts of its earlier hashes
-    _number("sequence"),
+    _number("sequence"),  # 0 from a user's commit until that is settled
     _flag("hosted_only"),  # a session, a message or a private memory of hosted MCP, which no pull gets
     Column("memory", Text),  # a digest of its id, if it is a memory
     Column("affects", Text),  # the same for each memory that it is an event about or corrects; null if not yet noted
+    _owner(),
     Index("project_files_by_sequence", "project", "sequence"),
+    Index("project_files_by_owner", "project", "owner", "sequence"),
+    Index("project_files_by_hash", "project", "hash"),
+    Index("project_files_by_memory", "project", "memory"),
+    sqlite_with_rowid=False,
+)
+
+owners = Table(
+    "project_owners",
+    metadata,
+    _key("project"),
+    _key("owner"),  # a digest of a user's id, or "" for the project's own files
+    _text("token"),  # changes with any of its files
+    _text("epoch"),  # changes when the servers must throw away their copies, as after a purge
+    _flag("unsettled"),  # it has files with no sequence number yet
+    _number("used"),  # what those add to the project's `used`
+    _number("stored"),  # and to its `stored`
+    _number("loose"),  # the packs that it has written since they were last joined
+    Column("vectors", Text),  # the hash of a content with its memories' vectors, which may be lost at any time
+    Index("project_owners_unsettled", "unsettled", "project"),
     sqlite_with_rowid=False,
 )
 
@@ -124,6 +148,9 @@ history = Table(
     _time("ended"),  # when this version was deleted or replaced
     _text("ended_by"),  # the name of the key that did it
     _flag("deleted"),  # it is the last version of a file that is deleted now
+    _owner(),
+    Index("project_history_by_owner", "project", "owner"),
+    Index("project_history_by_hash", "project", "hash"),
     sqlite_with_rowid=False,
 )
 
@@ -148,6 +175,8 @@ contents = Table(
     _number("start"),
     _number("size"),
     Column("uploaded", Double),  # null once a commit has named it
+    _owner(),  # of the file that named it last
+    Index("project_contents_by_owner", "project", "owner"),
     sqlite_with_rowid=False,
 )
 
@@ -155,12 +184,15 @@ packs = Table(
     "project_packs",
     metadata,
     _key("id"),
-    _text("project", index=True),
+    _text("project"),
     _number("size"),  # the size of its contents, before compression
     _flag("encrypted"),
     _flag("dirty"),  # it holds bytes that no row names, and waits to be rewritten
     _flag("damaged"),  # its object is missing or unreadable, so its contents wait for a client to send them again
     Column("checksum", Text),  # the hash of its object, which needs no key to check; null if older than schema 0003
+    _owner(),  # the user whose commits wrote it. One of the project's may hold anyone's contents
+    Index("project_packs_by_owner", "project", "damaged", "owner"),
+    Index("project_packs_dirty", "dirty", "project"),
 )
 
 # Each change to keys, invitations and members, as the chunk store also has it.
