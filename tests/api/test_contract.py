@@ -60,7 +60,8 @@ def story(memory):
     yield (chatter := ann.remember("ok thanks"))
     assert (ann.user, again.outcome, again.id, chatter.outcome) == ("Ann Lee/é", "duplicate", allergy.id, "transient")
 
-    yield (hits := ann.recall("peanuts refunds"))
+    # In a folder, how rare a word is counts every user's memories. A server counts only those that Ann may read.
+    yield (hits := sorted(ann.recall("peanuts refunds"), key=lambda hit: hit.text))
     assert sorted(texts(hits)) == ["Allergic to peanuts.", "Refunds take five working days."]
     assert texts(memory.recall("peanuts refunds", user="bob")) == ["Drinks oat milk with peanuts."]
     assert memory.recall("peanuts") == []

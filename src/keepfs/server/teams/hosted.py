@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar, cast
 from sqlalchemy import Connection, select
 
 from keepfs import Memory
-from keepfs.errors import ConflictError, KeepfsError, NotFoundError, StorageError
+from keepfs.errors import ConflictError, KeepfsError, NotFoundError, RefusedError, StorageError
 from keepfs.memory.hosted import HostedMemory, erase_copies
 from keepfs.model import names, users
 from keepfs.model.fields import line
@@ -48,6 +48,9 @@ _POLICY = protocol.key_of("policy.toml")
 _MOST_NAMED = 5
 _MOST_COPIES = 256
 _MOST_WEIGHT = 100_000
+MOST_USERS_FILES = 200_000
+"""Past this many, a project's users are never all unpacked at once."""
+_TOO_MANY = "This project has too many users to read all at once"
 _IDLE_SECONDS = 900
 _ABANDONED_SECONDS = 600
 _QUIET_SECONDS = 2  # how long a copy must be unused before its vectors are made and saved
@@ -86,14 +89,19 @@ class Hosting:
     ) -> Iterator[Memory]:
         """Yields the project as it is now, for the agent `key.name`. Use it in this block and this thread only.
 
-        With `user`, it reaches only that user and the shared memories. With none, all the project is unpacked. Without
-        `write`, or with a read-only key, `Memory` refuses every write. Writes are committed when the block ends, and
-        none is if it raises. Ending raises ConflictError if someone else changed the same user or one of the same
-        files, and RefusedError past the quota. `as_person` lets it approve held memories and write on the channel
-        `user`.
+        With `user`, it reaches only that user and the shared memories. With none, all the project is unpacked, or if
+        that is too much, all but its users. Without `write`, or with a read-only key, `Memory` refuses every write.
+        Writes are committed when the block ends, and none is if it raises. Ending raises ConflictError if someone else
+        changed the same user or one of the same files, and RefusedError past the quota. `as_person` lets it approve
+        held memories and write on the channel `user`.
         """
-        with self._opened(_Call(key, user, write, as_person, alone=False), None if user is None else _OWN) as memory:
-            yield memory
+        call = _Call(key, user, write, as_person, alone=False)
+        is_cut = user is None and self._is_too_large(key.project)
+        try:
+            with self._opened(call, None if user is None and not is_cut else _OWN, is_cut=is_cut) as memory:
+                yield memory
+        except _NarrowError:
+            raise RefusedError(f"Refused: {_TOO_MANY}. Change their memories through the API.", "quota") from None
 
     def read(self, key: Key, job: Callable[[Memory], T], *, user: str | None = None, as_person: bool = False) -> T:
         """Runs a job that only reads, with the rules of `run`."""
@@ -215,26 +223,34 @@ class Hosting:
                 try:
                     with self._opened(call._replace(steps=steps), whose) as memory:
                         result = job(memory)
-                        steps += [lambda connection, result=result: also(connection, result)] if also else []  # type: ignore[misc]
+                        steps += [partial(_with_result, also, result)] if also else []
                     return result
                 except _NarrowError as error:
-                    whose = error.whose
+                    if (whose := error.whose) is None and self._is_too_large(call.key.project):
+                        raise RefusedError(f"Refused: {_TOO_MANY}. Name one user.", "quota") from None
                 except NotFoundError as error:
-                    owner = self._owner_of(call.key.project, error.wanted) if call.user is None else None
-                    if whose is None or not owner or owner in whose:
+                    if call.user is not None or whose is None or not error.wanted:
                         raise
-                    whose |= {owner}
+                    narrow, whose = whose, self._wider(call.key.project, whose, error.wanted)
+                    if whose == narrow:
+                        raise
 
         return _retried(once)
 
-    def _owner_of(self, project: Project, wanted: str | None) -> str | None:
-        if not wanted:
-            return None
+    def _wider(self, project: Project, whose: frozenset[str], wanted: str) -> Whose:
+        """The owners to look among for a memory's path, its id or the start of that."""
         by_path = owner_by_path(wanted.replace("\\", "/").removeprefix(f"{FOLDER}/"))
-        return by_path or self._storage.users.owner_of(project.id, wanted)
+        if owner := by_path or self._storage.users.owner_of(project.id, wanted):
+            return whose | {owner}
+        is_start = names.is_native_id(wanted.lower().ljust(12, "0")) and not names.is_native_id(wanted)
+        return None if is_start and not self._is_too_large(project) else whose
+
+    def _is_too_large(self, project: Project) -> bool:
+        is_there = (project.id, None) in self._copies
+        return not is_there and self._storage.users.are_more_than(project.id, MOST_USERS_FILES)
 
     @contextmanager
-    def _opened(self, call: _Call, whose: Whose) -> Iterator[Memory]:
+    def _opened(self, call: _Call, whose: Whose, *, is_cut: bool = False) -> Iterator[Memory]:
         key, project = call.key, call.key.project
         read_only = key.read_only or not call.write
         space = None if call.user is None else names.user_namespace(line("user", users.given(call.user)))
@@ -251,12 +267,14 @@ class Hosting:
                 read_only=read_only,
                 is_operator=key.is_operators,
                 trail=copy.trail(),
-                reach=partial(_check_reach, whose if call.user is None else None),
+                reach=partial(_check_reach, whose if call.user is None and not is_cut else None),
             )
             try:
                 with _undone_on_failure(copy):
                     with memory:
                         memory.notice = _notice(memory, [*damaged.values()], key)
+                        if is_cut:
+                            memory.notice = f"{_TOO_MANY}, so their memories are left out. {memory.notice}".strip()
                         yield memory if call.user is None else memory.for_user(call.user)
                     if store.written and read_only:
                         copy.undo()
@@ -402,6 +420,10 @@ def remove_abandoned() -> None:
                 info = entry.stat(follow_symlinks=False)
                 if (os.name == "nt" or info.st_uid == os.getuid()) and info.st_mtime < time.time() - _ABANDONED_SECONDS:
                     shutil.rmtree(entry.path)
+
+
+def _with_result(also: Callable[[Connection, T], object], result: T, connection: Connection) -> object:
+    return also(connection, result)
 
 
 def _epochs(copy: Copy) -> dict[str, str]:

@@ -158,6 +158,12 @@ class UserFiles:
                 found[by_key[key]] = str(user)
         return found
 
+    def are_more_than(self, project: str, count: int) -> bool:
+        """Whether all the users together have more files than this."""
+        live = select(files.c.key).where(files.c.project == project, files.c.owner > PROJECT, files.c.hash.is_not(None))
+        with self._database.without_transaction() as connection:
+            return bool(connection.scalar(live.offset(count).limit(1)))
+
     def has_sessions(self, project: str, owner: str) -> bool:
         query = select(files.c.key).where(files.c.project == project, files.c.owner == owner, files.c.hosted_only)
         with self._database.without_transaction() as connection:
