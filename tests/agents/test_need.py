@@ -1,12 +1,16 @@
 """Hooks at the moment of need: warnings, errors, asking first, and traps. The payloads have each host's own shape."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support import Command
 
 from keepfs import InvalidInputError, Memory, RefusedError
 from keepfs.agents.hosts import HOSTS
+from keepfs.index.database import index_path
+from keepfs.model.access import POLICY
 
 RULE = "Never run `git push --force`: it has cost us a week of work."
 FIX = "If npm test fails with Cannot find module ../js/helper, run npm run build first."
@@ -139,6 +143,49 @@ def test_a_marked_constraint_stops_the_tool_every_time(host, place, decision, se
         assert (place(answer), "a week of work" in json.dumps(answer)) == (decision, True)
     assert agent.before("git push") == {}
     assert "halted" in {receipt.event for receipt in memory.receipts.list()}
+
+
+@pytest.mark.slow
+def test_a_mark_stops_the_tool_while_the_index_is_locked(session, memory, root):
+    memory.ask_first(memory.remember(RULE, kind="constraint").id)
+    (root / ".keepfs/memory/shared/new.md").write_text("This has to be indexed.")
+    with closing(sqlite3.connect(index_path(str(root)), isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        answer, errors = before_in_trouble(session(), "git push --force")
+    assert ("No answer within" in errors, answer["permissionDecision"]) == (True, "ask")
+    assert "a week of work" in answer["permissionDecisionReason"]
+
+
+def test_the_marks_that_hold_are_read_from_the_files_if_a_setting_is_broken(session, memory, root):
+    def marked(command, **place):
+        (entry,) = person.ask_first(person.remember(f"Never run `{command}`.", kind="constraint", **place).id)
+        return entry.id
+
+    with Memory.open(root, personal=True) as person:
+        person.ask_first(marked("make lifted"), on=False)
+        person.forget(marked("make forgotten"))
+        person.remember("Never run `make corrected`.", supersedes=marked("make replaced"))
+        marked("make local", local=True)
+        marked("make personal", personal=True)
+        (root / ".keepfs/memory/shared/rule.md").write_text("---\nkind: constraint\n---\nNever run `make bare`.")
+        person.ask_first(person.recall("make bare")[0].id)
+    (root / ".keepfs/config.toml").write_text("<<<<<<< HEAD")
+    targets = ["lifted", "forgotten", "replaced", "corrected", "local", "personal", "bare"]
+    answers = [before_in_trouble(session(), f"make {target}")[0] for target in targets]
+    assert [target for target, answer in zip(targets, answers, strict=True) if answer] == targets[3:]
+
+
+def test_a_marks_text_is_withheld_if_the_policy_cannot_be_read(session, memory, root):
+    (entry,) = memory.ask_first(memory.remember(RULE, kind="constraint").id)
+    (root / ".keepfs" / POLICY).write_text("<<<<<<< HEAD")
+    reason = before_in_trouble(session(), "git push --force")[0]["permissionDecisionReason"]
+    assert (entry.id in reason, "a week of work" in reason) == (True, False)
+
+
+def before_in_trouble(agent, line):
+    done = agent.keepfs("hook", "claude", "PreToolUse", stdin=json.dumps(agent.fields | agent._call(line)))
+    assert "error: " in done.stderr
+    return json.loads(done.stdout).get("hookSpecificOutput"), done.stderr
 
 
 def test_only_a_person_sets_or_lifts_the_mark(memory, open_as, monkeypatch):

@@ -161,7 +161,7 @@ def test_the_help_lists_each_command_once_under_its_job(keepfs):
     commands = text[text.index("everyday:") : text.index("options:")]
     listed = [line.split()[0] for line in commands.splitlines() if line.startswith("  ")]
     assert sorted(listed) == sorted(COMMANDS)
-    assert listed[:3] == ["init", "remember", "recall"]
+    assert listed[:4] == ["setup", "init", "remember", "recall"]
 
 
 def test_recall_imports_nothing_heavy(keepfs, root):

@@ -76,7 +76,7 @@ def relay(call: Call) -> int | None:
             if status is None:
                 _print(output)
     except TimeoutError:
-        if not call.id:
+        if not call.id or _may_stop_a_tool(call):
             return None
         status, output = 0, [(1, b"{}\n"), (2, b"error: The resident process did not answer.\n")]
     except OSError:
@@ -85,6 +85,14 @@ def relay(call: Call) -> int | None:
         link.close()
     _print(output)
     return int(status)
+
+
+def _may_stop_a_tool(call: Call) -> bool:
+    """Whether it is a hook that cannot do without an answer, since a constraint may ask first."""
+    from keepfs.agents.hosts import HOSTS
+
+    events = (host.event(word) for host in HOSTS.values() for word in call.arguments)
+    return any(event and event.moment == "before" for event in events)
 
 
 def _request(call: Call) -> dict[str, Any] | None:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 
-from keepfs.errors import ConflictError, InvalidInputError, RefusedError
-from keepfs.memory import changes
+from keepfs.cues.shell import Command
+from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, RefusedError
+from keepfs.memory import changes, need
 from keepfs.memory.runtime import Runtime
-from keepfs.model.record import ASKS_FIRST, ASKS_NO_MORE
+from keepfs.model import limits, names
+from keepfs.model.access import POLICY
+from keepfs.model.record import ASKS_FIRST, ASKS_NO_MORE, PURGED, RESTRICTED, Event, Record
 from keepfs.model.results import Entry, is_in_view
+from keepfs.status import history
 from keepfs.status.judge import Judge
+from keepfs.store import formats
+from keepfs.store.store import EVENTS, MEMORY, Store, find_store_or_none
 
 
 def mark(runtime: Runtime, ids: Sequence[str], *, on: bool) -> list[Entry]:
@@ -41,3 +50,68 @@ def marked(runtime: Runtime) -> list[Entry]:
         return [entry for entry in judge.entries(judge.admitted(docs.items(), "live")).values() if entry.asks_first]
 
     return runtime.read(find)
+
+
+def stopping_by_files(
+    start: str, commands: Sequence[Command], edited: Sequence[str], folder: str, *, search: bool
+) -> dict[str, str]:
+    """By id, the text of each marked constraint that warns of a tool call, for when the usual read has failed.
+
+    It needs no index, lock, setting or policy. So a text is left empty if the agent might not be allowed to read it.
+    """
+    store = find_store_or_none(start, search=search)
+    store.add_personal()
+    files = need.changed_files(store.code_root, commands, edited, folder)
+    has_policy = os.path.lexists(store.path(POLICY))
+    found = {}
+    for each in (store, *([Store(store.personal_root)] if store.personal_root else [])):
+        for record, events in _marked_in(each):
+            if need.why_it_warns(store.code_root, record, commands, files, folder, is_marked=True):
+                is_open = names.space_of(record.namespace) in (names.SHARED, names.LOCAL)
+                is_open = is_open and not (has_policy or history.latest(events, RESTRICTED))
+                found[record.id] = record.text if is_open else ""
+    return found
+
+
+def _marked_in(store: Store) -> Iterator[tuple[Record, list[Event]]]:
+    """The live constraints that ask first. A correction carries the mark on, so only those ever marked are read."""
+    stored = [data for _, data in _contents(store, store.walk(EVENTS))]
+    marks = _events(data for data in stored if ASKS_FIRST.encode() in data)
+    events: dict[str, list[Event]] = {event.memory: [] for event in marks}
+    for event in _events(data for data in stored if any(id.encode() in data for id in events)):
+        events.get(event.memory, []).append(event)
+    records = _records(store, {id for id in events if not history.latest(events[id], PURGED)})
+    replaced = {old for record in records if not history.is_undone(events[record.id]) for old in record.supersedes}
+    for record in records:
+        own, has_ended = events[record.id], record.valid_until and record.valid_until < datetime.now(UTC)
+        if history.asks_first(own) and not (record.id in replaced or has_ended or history.shelved(record, own)):
+            yield record, own
+
+
+def _events(contents: Iterable[bytes]) -> list[Event]:
+    found = []
+    for data in contents:
+        with suppress(KeepfsError):
+            found.append(formats.parse_event(data))
+    return sorted(found, key=lambda event: event.at)
+
+
+def _records(store: Store, ids: set[str]) -> list[Record]:
+    """A file's name ends in its id unless a person chose it, so the files that are named otherwise come last."""
+    found: dict[str, Record] = {}
+    endings = tuple(f"{id}.md" for id in ids)
+    listed = sorted(store.walk(MEMORY) if ids else (), key=lambda name: not name.endswith(endings))
+    for name, data in _contents(store, listed):
+        if any(id.encode() in data for id in ids) or formats.bare_id(name, is_personal=store.is_personal) in ids:
+            with suppress(KeepfsError):
+                record = formats.parse_memory(name, data, datetime.now(UTC), is_personal=store.is_personal)
+                found |= {record.id: record} if record.id in ids else {}
+        if len(found) == len(ids):
+            break
+    return list(found.values())
+
+
+def _contents(store: Store, files: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    for name in files:
+        with suppress(KeepfsError):
+            yield name, store.read(name, limits.FILE_BYTES) or b""

@@ -41,59 +41,67 @@ def warning_of_line(runtime: Runtime, line: str) -> list[Entry]:
 
 def warning_of(runtime: Runtime, commands: Sequence[Command], edited: Sequence[str], folder: str) -> Found:
     """Those that ask first, then the other constraints, then the rest."""
-    files = []
-    for path in (*edited, *(os.path.join(folder, each.folder, file) for each in commands for file in each.written)):
-        with suppress(InvalidInputError, ValueError):
-            files.append(project_path(path, runtime.store.code_root))
+    root = runtime.store.code_root
+    files = changed_files(root, commands, edited, folder)
     if not (commands or files):
         return []
     words = [word for command in commands for word in _words_of(command)]
     words += [word for file in files for word in (*file.split("/"), file.rpartition(".")[2])]
     scope = runtime.scoped({})
-    tied = (
-        runtime.scoped({"file": [f"{runtime.store.code_root}/{file}" for file in files[:_MOST_WORDS]]})
-        if files
-        else None
-    )
+    tied = runtime.scoped({"file": [f"{root}/{file}" for file in files[:_MOST_WORDS]]}) if files else None
 
     def find(judge: Judge) -> Found:
         about = set(judge.select(tied, "important")) if tied else set()
         records = judge.catalog.records({*about, *_candidates(judge, scope, words)})
-        if not records:
-            return []
-        from keepfs.cues import warnings
-
         reasons = {}
         for doc, record in records.items():
-            is_rule = record.kind == "constraint"
-            is_marked = is_rule and history.asks_first(judge.catalog.events(record.id))
-            here = [each for each in commands if _holds_for(runtime, record, each, folder, is_marked=is_marked)]
-            if command := warnings.of_command(record.text, here, is_rule=is_rule, is_marked=is_marked):
-                reasons[doc] = f"it warns of running {command.program}"
-            for file in files:
-                is_about_it = _is_tied(record, file)
-                if (is_about_it or not record.applies_to) and warnings.of_edit(
-                    record.text, file, is_rule=is_rule, is_about_it=is_about_it, is_marked=is_marked
-                ):
-                    reasons[doc] = f"it warns of changing {file}"[:200]
+            is_marked = record.kind == "constraint" and history.asks_first(judge.catalog.events(record.id))
+            if why := why_it_warns(root, record, commands, files, folder, is_marked=is_marked):
+                reasons[doc] = why
         found = [(entry, reasons[doc]) for doc, entry in judge.entries(reasons).items()]
         return sorted(found, key=lambda f: (f[0].asks_first, f[0].kind == "constraint", f[0].importance), reverse=True)
 
     return _read(runtime, find)
 
 
+def changed_files(root: str, commands: Sequence[Command], edited: Sequence[str], folder: str) -> list[str]:
+    """The project's files that a tool edits, or that its commands write."""
+    files = []
+    for path in (*edited, *(os.path.join(folder, each.folder, file) for each in commands for file in each.written)):
+        with suppress(InvalidInputError, ValueError):
+            files.append(project_path(path, root))
+    return files
+
+
+def why_it_warns(
+    root: str, record: Record, commands: Sequence[Command], files: Sequence[str], folder: str, *, is_marked: bool
+) -> str | None:
+    from keepfs.cues import warnings
+
+    is_rule = record.kind == "constraint"
+    for file in reversed(files):
+        is_about_it = _is_tied(record, file)
+        if (is_about_it or not record.applies_to) and warnings.of_edit(
+            record.text, file, is_rule=is_rule, is_about_it=is_about_it, is_marked=is_marked
+        ):
+            return f"it warns of changing {file}"[:200]
+    here = [each for each in commands if _holds_for(root, record, each, folder, is_marked=is_marked)]
+    command = warnings.of_command(record.text, here, is_rule=is_rule, is_marked=is_marked)
+    return f"it warns of running {command.program}" if command else None
+
+
 def explaining(runtime: Runtime, failure: Failure, folder: str) -> Found:
     """The surest first."""
     from keepfs.cues.failures import EXPLAINS_AT, SIGNATURE_TAG, SURE, score
 
-    scope, signatures = runtime.scoped({}), failure.signatures
+    root, scope, signatures = runtime.store.code_root, runtime.scoped({}), failure.signatures
 
     def find(judge: Judge) -> Found:
         words = [*(each.removeprefix(SIGNATURE_TAG) for each in signatures), *failure.telling_words]
         scores = {
             doc: score(record.text, failure) if set(signatures).isdisjoint(record.tags) else SURE
             for doc, record in judge.catalog.records(_candidates(judge, scope, words)).items()
-            if any(_holds_for(runtime, record, each, folder, is_marked=True) for each in failure.commands)
+            if any(_holds_for(root, record, each, folder, is_marked=True) for each in failure.commands)
         }
         best = sorted((doc for doc in scores if scores[doc] >= EXPLAINS_AT), key=lambda doc: (-scores[doc], -doc))
         why = {True: "it was saved with this error's signature", False: "it has the words of a command's error"}
@@ -146,11 +154,10 @@ def _is_tied(record: Record, file: str) -> bool:
     return any(anchor.file == file for anchor in record.anchors) and basename(file) not in record.text
 
 
-def _holds_for(runtime: Runtime, record: Record, command: Command, folder: str, *, is_marked: bool) -> bool:
+def _holds_for(root: str, record: Record, command: Command, folder: str, *, is_marked: bool) -> bool:
     """Whether a rule for a part of the project concerns a command. One that is marked does from further up as well."""
     if not record.applies_to:
         return True
-    root = runtime.store.code_root
     start = os.path.normpath(os.path.join(os.path.realpath(folder), command.folder))
     paths = [os.path.normpath(os.path.join(start, word)) for word in (".", *command.operands[:_MOST_WORDS])]
     inside = [

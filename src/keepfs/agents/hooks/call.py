@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -37,7 +36,7 @@ class Call:
         self.receipts = self.hooks.receipts_of(payload.host.name, payload.session or payload.host.name)
         self.asking = self.hooks.asking(payload.host.name, payload.session or payload.host.name)
         self.history = History([], "")
-        self.folder = payload.folders[0] if payload.folders else os.getcwd()
+        self.folder = payload.folder
         self.answer = Answer(memory.agent)
 
     @property

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from keepfs import Entry
+from keepfs.agents.hooks.answer import Answer
 from keepfs.agents.hooks.call import Call
 from keepfs.agents.hooks.history import EXPLAINED, HALTED, PRECEDENT, QUEUED, WARNED
 from keepfs.agents.hooks.outcome import commands_of, outcome_of
-from keepfs.agents.hooks.payload import is_editing, touched_files, working_folder
+from keepfs.agents.hooks.payload import Payload, is_editing, touched_files, working_folder
+from keepfs.agents.hosts import Host
 from keepfs.cues.shell import Command
 from keepfs.memory.receipts import Told
 from keepfs.text.quotes import printable
@@ -26,10 +31,27 @@ _CANNOT_ASK = (
 
 def warnings_for(call: Call) -> Found:
     """The memories that warn of this tool call, those that ask first before the others. It reads no receipts."""
-    payload = call.payload
-    is_edit = is_editing(payload.tool_name)  # some editing tools have an argument named `command`
-    commands, files = ([], touched_files(payload.tool_input, call.folder)) if is_edit else (commands_of(payload), [])
-    return call.hooks.warning_of(commands, files, working_folder(payload.tool_input, call.folder))
+    return call.hooks.warning_of(*_deed(call.payload))
+
+
+def _deed(payload: Payload) -> tuple[list[Command], list[str], str]:
+    """The commands that a tool call runs, the files that it edits, and its folder."""
+    folder = working_folder(payload.tool_input, payload.folder)
+    if is_editing(payload.tool_name):  # some editing tools have an argument named `command`
+        return [], touched_files(payload.tool_input, payload.folder), folder
+    return commands_of(payload), [], folder
+
+
+def halt_by_files(payload: Payload, starts: Sequence[str], *, search: bool) -> dict[str, Any]:
+    """The answer before a tool when the usual one is late or has failed. It only stops what a person marked."""
+    from keepfs.memory.asking_first import stopping_by_files
+
+    answer = Answer(payload.host.name)
+    marked: dict[str, str] = {}
+    for start in starts:
+        marked |= stopping_by_files(start, *_deed(payload), search=search)
+    answer.halt = _why_halted(payload.host, marked) if marked else ""
+    return answer.shaped(payload)
 
 
 def precedents_for(call: Call) -> Found:
@@ -45,8 +67,7 @@ def before_tool(call: Call) -> None:
     host = call.payload.host
     found = warnings_for(call)
     if marked := [(entry, why) for entry, why in found if entry.asks_first][:_PER_WARNING]:
-        lines = [f'keepfs: a person marked this rule "ask first": {_in_a_line(entry)}' for entry, _ in marked]
-        call.answer.halt = "\n".join([*lines, *([] if host.can_ask else [_CANNOT_ASK])])
+        call.answer.halt = _why_halted(host, {entry.id: entry.text for entry, _ in marked})
         if not call.history.just_did(HALTED, call.payload.key if call.payload.tool_use else ""):
             call.record(HALTED, memories=tuple(Told(id=entry.id, reason=why) for entry, why in marked))
     if host.event_at("before").takes_context and (host.can_ask or not marked):
@@ -122,7 +143,12 @@ def _tell(call: Call, event: str, heading: str, found: Found) -> None:
         call.tell(event, heading, [entry for entry, _ in new], {entry.id: why for entry, why in new})
 
 
-def _in_a_line(entry: Entry) -> str:
-    text = printable(" ".join(entry.text.split()))
-    more = f"… (`keepfs show {entry.id}` has the rest)" if len(text) > _QUOTED_CHARS else ""
-    return f"[{entry.id}] {text[:_QUOTED_CHARS]}{more}"
+def _why_halted(host: Host, marked: Mapping[str, str]) -> str:
+    lines = [f'keepfs: a person marked this rule "ask first": {_in_a_line(*each)}' for each in marked.items()]
+    return "\n".join([*lines[:_PER_WARNING], *([] if host.can_ask else [_CANNOT_ASK])])
+
+
+def _in_a_line(id: str, text: str) -> str:
+    text = printable(" ".join(text.split()))
+    more = f"… (`keepfs show {id}` has the rest)" if len(text) > _QUOTED_CHARS or not text else ""
+    return f"[{id}] {text[:_QUOTED_CHARS]}{more}"

@@ -58,6 +58,10 @@ class Payload(Value):
     key: str
     """A checksum of the occasion. If two configs name the hook, both of its runs have the same key."""
 
+    @property
+    def folder(self) -> str:
+        return self.folders[0] if self.folders else os.getcwd()
+
 
 def read_stdin() -> dict[str, Any]:
     """Read one JSON object, without waiting for the pipe to close. A terminal or an empty input gives {}."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from keepfs import Memory
-from keepfs.agents.hooks import responder
+from keepfs.agents.hooks import need, responder
 from keepfs.agents.hooks.call import Call
 from keepfs.agents.hooks.payload import Payload, parse, read_stdin, touched_files
 from keepfs.agents.hosts import Event, Host
@@ -21,6 +21,7 @@ _PULL_SECONDS = 1.5
 _MOST_WARNINGS = 5
 
 _ANSWER_SECONDS = 3.0
+_BEFORE_A_TOOL_SECONDS = 2.0  # which leaves time to read the marks from the files
 _SPARE_SECONDS = 1.0  # of the host's own timeout, for starting and ending the process
 _OPENING_SECONDS = 1.0  # how long a prompt may wait, after its answer, for the session to be opened
 
@@ -41,6 +42,7 @@ class Hook:
         self._agent = agent or os.environ.get("KEEPFS_AGENT")
         self._probe = os.environ.get("KEEPFS_HOOK_PROBE") == "1"
         self._memory: Memory | None = None
+        self._unanswered: Payload | None = None
         self._answered = threading.Event()
         self.output: dict[str, Any] = {}
         self.messages: list[str] = []
@@ -53,7 +55,8 @@ class Hook:
         """
         if os.environ.get("KEEPFS_HOOKS") == "off":
             return
-        seconds = min(_ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
+        is_before = self._event.moment == "before"
+        seconds = min(_BEFORE_A_TOOL_SECONDS if is_before else _ANSWER_SECONDS, self._event.seconds - _SPARE_SECONDS)
         deadline = time.monotonic() + seconds
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
@@ -66,11 +69,20 @@ class Hook:
                 self._index_in_the_background(self._memory)
         else:
             self.messages.append(f"error: The hook's input did not arrive within {seconds:g} s.")
+        if is_before and (payload := self._unanswered):
+            self._keep_to_the_marks(payload)
+
+    def _keep_to_the_marks(self, payload: Payload) -> None:
+        """A constraint that asks first does so even if the index is locked, or a setting is broken."""
+        named = self._root or os.environ.get("KEEPFS_ROOT")
+        with suppress(KeepfsError, OSError):  # the cause has been reported
+            starts = [named] if named else [*_roots_in_use(payload)[:1], *(payload.folders or [payload.folder])]
+            self.output = need.halt_by_files(payload, starts, search=not named)
 
     def _work(self) -> None:
         in_a_hurry.set(True)
         try:
-            payload = parse(self._host, self._event, read_stdin())
+            self._unanswered = payload = parse(self._host, self._event, read_stdin())
             if memory := self._open(payload):
                 with memory:
                     self._memory = memory
@@ -80,11 +92,13 @@ class Hook:
                         self.messages += _pull_briefly(memory)
                     call = Call(memory, payload, probe=self._probe, run_id=self._run_id)
                     self.output = responder.answer(call)
+                    self._unanswered = None
                     if not self._probe and memory.hooks.claim_purging():
                         with suppress(OSError):
                             _start_in_background(memory, "list", "--limit", "1")
                     self._answered.set()
                     responder.tidy(call)
+            self._unanswered = None
         except KeepfsError as error:
             self.messages.append(f"error: {error}")
         except Exception as error:  # even a bug must not get in the agent's way
