@@ -30,7 +30,11 @@ _HOST_MADE = re.compile(
     r"This session is being continued|Caveat: |\[Request interrupted|Stop hook feedback|Base directory for this skill"
     r"|You are (?:an?|the) |# AGENTS\.md instructions|The following is the \w+ agent|System: |Your task is to "
 )
-_IDE_REQUEST = re.compile(r"(?m)^## My request for \w+:")
+# A host reports that a background job has ended, and tells the model outside the tag what to do about it.
+_NOTIFIES = re.compile(r"\s*<\w+[_-]notification>")
+# Codex's editors put their context first, and end it with this line. Gemini puts the files that were named last.
+_END_OF_PREAMBLE = re.compile(r"(?m)^## My request(?: for \w+)?:")
+_ATTACHED = "--- Content from referenced files ---"
 _SHELL_PROMPT = re.compile(r"\s*(?:[$%❯➜λ⏺⎿●] |PS [A-Z]:|(?:\(\S{1,40}\) )?[\w.-]{1,40}@[\w.-]{1,60}[: ].{0,80}[$%#] )")
 _NOT_PROSE = re.compile(
     r"\s*(?:>|\||#|//|/\*|\* @|[+-]{3}|@@|\+\S|at \S+ ?\(|File \"|Traceback|\[[\w:. -]+\]|\d[\d:.T/-]{4,}"
@@ -51,7 +55,9 @@ def own_words(prompt: str) -> str:
     """The prompt with `GAP` in place of all that the person did not say themselves. Of a long one, its two ends."""
     if len(prompt) > _MOST_CHARS:  # a cut might lose the mark that opens what was pasted
         prompt = prompt[:_HEAD_CHARS].rpartition("\n")[0] + f"\n{GAP}"
-    text = _IDE_REQUEST.split(prompt.replace("\r\n", "\n").replace("’", "'").lstrip("\ufeff"))[-1]
+    text = without_attachments(prompt.replace("\r\n", "\n").replace("’", "'").lstrip("\ufeff"))
+    if _NOTIFIES.match(text):
+        return ""
     text = _ENCLOSED.sub(GAP, text).strip()
     if closing := _CLOSING.search(text):  # what it encloses was too long for the pattern
         start, end = max(text.find(f"<{closing[1]}"), 0), text.rfind(closing[0]) + len(closing[0])
@@ -64,6 +70,12 @@ def own_words(prompt: str) -> str:
         text = f"{text[:_HEAD_CHARS]}{GAP}\n\n{tail}"
     text = _QUOTED.sub(lambda quote: GAP if _is_speech(quote[0]) else quote[0], text)
     return "\n".join(_own_lines(text.split("\n"))).strip()
+
+
+def without_attachments(message: str) -> str:
+    """A message without the editor's context and the files that a host has put around it."""
+    message = message.partition(_ATTACHED)[0]
+    return _END_OF_PREAMBLE.split(message)[-1] if message.lstrip().startswith("#") else message
 
 
 def sentences(own: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from keepfs.learning.voice import without_attachments
 from keepfs.model.value import Value
 
 # The tags in which hosts wrap what they add to a message. Any other tag is the speaker's own.
@@ -15,9 +16,6 @@ _WRAPPERS = (
     "|additional_data|attached_files|user_info|teammate-message|state_snapshot|skill-context"
 )
 _WRAPPED = re.compile(rf"(?s)<({_WRAPPERS})(?: [^<>\n]*)?>(?>(?!</?\1[ >]).)*+</\1>")
-_ATTACHED = "\n--- Content from referenced files ---"
-# Codex's editors put their context first, under a heading, and end it with this line.
-_END_OF_PREAMBLE = re.compile(r"(?m)^## My request(?: for Codex)?:[ \t\r]*$")
 # What hosts say in the user's name with no field that tells it from a prompt.
 _MARKERS = re.compile(r"(?m)^\[Request interrupted by user[^\]\n]*\]|\A(?:System: )?Please continue\.\Z")
 
@@ -53,9 +51,7 @@ class Command(Value):
 
 def own_words(text: str) -> str:
     """A message or a prompt without the host's additions and attached files."""
-    if text.lstrip().startswith("#"):
-        text = _END_OF_PREAMBLE.split(text)[-1]
-    text = _WRAPPED.sub("", f"\n{text}".partition(_ATTACHED)[0]).strip()
+    text = _WRAPPED.sub("", without_attachments(text)).strip()
     return _MARKERS.sub("", text).strip()
 
 
