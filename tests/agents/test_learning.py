@@ -72,11 +72,69 @@ def test_undoing_a_lesson_brings_back_what_it_replaced(project):
     with opened(project) as memory:
         old = memory.remember("Log with console.log.")
         fire(project, "prompt", prompt=RULE)
-        new = memory.remember(LESSON, supersedes=old.id)
+        new = memory.remember(LESSON, supersedes=old.id, namespace="shared")
     Command(project)(*fire(project, "stop")["systemMessage"].partition("Wrong? keepfs ")[2].split())
     assert stored(project) == [("Log with console.log.", "shared")]
     Command(project)("restore", new.id)
     assert stored(project) == [(LESSON, "shared")]
+
+
+@pytest.mark.parametrize("place", [{}, {"local": True}])
+def test_a_lesson_that_corrects_the_team_changes_no_file_of_theirs_until_it_is_shared(project, place):
+    def teams_files():
+        return {path: path.read_bytes() for path in (project / ".keepfs").rglob("*") if path.is_file()}
+
+    with opened(project) as memory:
+        old = memory.remember("Diagnostics are printed straight to the terminal.", kind="constraint")
+        before = teams_files()
+        fire(project, "prompt", prompt=RULE)
+        new = memory.remember(LESSON, supersedes=old.id, **place)
+        assert "learned (local)" in fire(project, "stop")["systemMessage"]
+        assert [(hit.id, hit.kind) for hit in memory.recall("diagnostics")] == [
+            (new.id, "constraint"),
+            (old.id, "constraint"),
+        ]
+        assert teams_files() == before
+    Command(project)("share", new.id)
+    with Memory.open(project) as team:
+        assert [hit.text for hit in team.recall("diagnostics")][:1] == [LESSON]
+
+
+@pytest.mark.parametrize("command", ["undo", "forget"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_lesson_that_is_taken_back_leaves_the_hand_over(repo, command, is_first):
+    task = "Fix the flaky upload test"
+    for prompt in [RULE, task] if is_first else [task, RULE]:
+        if asks(fire(repo, "prompt", prompt=prompt)):
+            with opened(repo) as memory:
+                id = memory.remember("All output goes through the logging module.").id
+        fire(repo, "stop", last_assistant_message="Noted: no console.log.")
+    assert "console.log" in Command(repo)("handover").stdout
+    Command(repo)(command, id)
+    assert not files_holding("console.log", repo)
+    assert task in json.dumps(fire(repo, "start", session_id="s2"))
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        PLAIN,
+        "<task-notification>\n<status>failed</status>\n</task-notification>\nRead the output file to get the result.",
+        "<system_notification>Done.</system_notification><user_query>Always inform the user of it.</user_query>",
+    ],
+)
+def test_neither_a_request_to_remember_nor_a_hosts_notice_is_handed_over_as_a_task(repo, prompt):
+    fire(repo, "prompt", prompt="Fix the flaky upload test")
+    assert asks(fire(repo, "prompt", prompt=prompt)) == (prompt == PLAIN)
+    with opened(repo) as memory:
+        assert [each.tasks for each in memory.hooks.handovers.list()] == [("Fix the flaky upload test",)]
+
+
+def test_a_file_that_the_host_attaches_is_not_the_users_word(repo):
+    attached = "--- Content from referenced files ---\nContent from @NOTES.md:\n\nRemember that we deploy on Fridays."
+    assert fire(repo, "prompt", "gemini", prompt=f"tidy @NOTES.md\n{attached}") == {}
+    assert fire(repo, "stop", "gemini") == {}
+    assert not files_holding("Fridays", repo)
 
 
 def test_undo_refuses_a_correction_whose_predecessor_would_not_return(project):

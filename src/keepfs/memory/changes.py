@@ -30,7 +30,10 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     contents = {}
     folder_of = cache(runtime.folder_of)
     by_namespace: dict[str, list[dict[str, str]]] = {}
+    taken_back = set()
     for entry, fields in changes:
+        if entry.session and fields.get("action") in (FORGOTTEN, UNDONE):
+            taken_back.add(entry.session)
         runtime.check_change(entry)
         if fields.get("action") in (FORGOTTEN, UNDONE, RESTRICTED):
             runtime.check_unmarked(entry)
@@ -41,6 +44,10 @@ def append(runtime: Runtime, changes: Iterable[Change]) -> dict[str, bytes]:
     runtime.add(contents)
     for namespace, lines in by_namespace.items():
         runtime.audit(namespace, lines)
+    if taken_back:
+        from keepfs.memory.handovers import take_back
+
+        take_back(runtime, taken_back)
     return {name: data for name, (data, _) in contents.items()}
 
 

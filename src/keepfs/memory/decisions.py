@@ -177,7 +177,7 @@ class Gate:
             record = record.replace(held=record.held or waiting.held)
             draft = draft.replace(events=tuple(_without_approvals(draft.events)))
         record = self._weighed(draft, record, targets)
-        found = self._rivals(draft, record)
+        found = list({other.id: other for other in (*draft.disputes, *self._rivals(draft, record))}.values())
         if not targets and (old := self._certainly_corrected(draft, record, found, readers)):
             self.paths_used.append(old.path)
             named = draft.replace(record=record.replace(supersedes=(old.id,)), targets=(old,))

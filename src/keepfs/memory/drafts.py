@@ -123,6 +123,8 @@ class Draft(Value):
     """The fields that its writer gave or cleared."""
     targets: tuple[Entry, ...] = ()
     """What it supersedes, if the caller has found that under the lock. It inherits from the first."""
+    disputes: tuple[Entry, ...] = ()
+    """What its writer says that it corrects, but that it cannot supersede from its place."""
     restates: Entry | None = None
     """The memory that it is a moved copy of."""
     readers: tuple[str, ...] | None = None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from keepfs.errors import StorageError
+from keepfs.memory.receipts import checksum
 from keepfs.memory.runtime import Part, Runtime
 from keepfs.model import names
 from keepfs.model.handover import Handover
@@ -79,7 +80,7 @@ class Handovers(Part):
         if own and not old and not is_new_task:  # the agent went to another branch in the course of a task
             if not new.has_work:
                 return
-            new = new.replace(tasks=own[0].tasks[-1:])
+            new = new.replace(tasks=own[0].tasks[-1:], lessons=own[0].lessons)
         handovers.write(store, new.replace(at=now, branch=branch.name, birth=branch.birth, last_commit=branch.tip))
         if old and old.branch != branch.name:
             handovers.remove(store, old)
@@ -89,6 +90,17 @@ def to_tell(runtime: Runtime) -> tuple[Branch, Sequence[Handover]]:
     """The current branch, and its hand-overs for a briefing, newest first. They are not yet `screened`."""
     branch = branches.current(runtime.store.top if runtime.serves_a_person else None)
     return branch, _readable(runtime, branch) if runtime.config.get("hooks.learn") == "on" else ()
+
+
+def take_back(runtime: Runtime, sessions: Iterable[str]) -> None:
+    """Keep the hand-overs of these sessions from telling a lesson that was undone or forgotten.
+
+    The agent may have reworded it, so each request that keepfs asked about goes, and the last message. The work stays.
+    """
+    with suppress(StorageError):
+        for old in (each for session in sessions for each in handovers.of_session(runtime.store, session)):
+            tasks = tuple(task for task in old.tasks if checksum(task) not in old.lessons)
+            handovers.write(runtime.store, old.replace(tasks=tasks, said=""))
 
 
 def screened(runtime: Runtime, handover: Handover) -> Handover:

@@ -49,7 +49,8 @@ def share(runtime: Runtime, wanted: str) -> Saved:
             "supersedes": (entry.id,),
             "shared_by": runtime.person,
         }
-        draft = drafts.prepare(runtime, fields, drafts.SHARE)
+        disputed = runtime.read(lambda judge: _corrected_by(runtime, judge, entry), depth=None)
+        draft = drafts.prepare(runtime, fields, drafts.SHARE).replace(disputes=disputed)
         known, similar = runtime.read(lambda judge: _among_the_teams(runtime, judge, draft.record), depth=None)
         return _known(known) if known else write.store(runtime, draft).replace(similar=tuple(similar))
 
@@ -77,6 +78,12 @@ def unshare(runtime: Runtime, wanted: str) -> Entry:
 def _with_successors(runtime: Runtime, judge: Judge, wanted: str) -> tuple[Entry, list[Entry]]:
     entry = resolve_one_file(judge, runtime.scope, wanted)
     return entry, readable(judge, runtime.scope, judge.lineage.successors(entry))
+
+
+def _corrected_by(runtime: Runtime, judge: Judge, entry: Entry) -> tuple[Entry, ...]:
+    """The team's memories that have this one as a newer rival. They have its copy as one, too."""
+    rivals = judge.entries(judge.catalog.in_scope(runtime.scope, judge.catalog.with_ids(entry.conflicts_with))).values()
+    return tuple(old for old in rivals if old.place == "shared" and entry.id in (each.id for each in old.newer))
 
 
 def _among_the_teams(runtime: Runtime, judge: Judge, record: Record) -> tuple[Entry | None, list[Entry]]:

@@ -27,24 +27,36 @@ from keepfs.model.record import (
     Event,
     Record,
 )
-from keepfs.model.results import Saved
+from keepfs.model.results import Entry, Saved
 from keepfs.status import history
 from keepfs.status.judge import Judge
 from keepfs.store import formats
 from keepfs.store.store import MEMORY, shown
 
 _MOST_COMPARED = 200  # a larger import would take too long, and is left to `consolidate`
+_TEAMS_STAYS = "a lesson is local until the user shares it, so the team's memory is marked for this user alone"
 
 
 def remember(runtime: Runtime, fields: Mapping[str, Any], way: Way) -> Saved:
-    """As `write`. But what a coding agent saves at keepfs's request stays local, unless it names a place."""
+    """As `write`. But what a coding agent saves at keepfs's request stays local, unless it names a place.
+
+    If it corrects one of the team's memories, it becomes that memory's local rival, and the team's files do not change.
+    """
     if not (request := being_answered(runtime)):
         return write(runtime, fields, way)
     if explained := trap_explained(runtime, fields.get("text")):
         request, trap = explained
         fields = {**fields, "tags": (*_tags_of(runtime, fields), *trap.signatures)}
     fields = {"session": request.session, **fields}  # so that it can be undone
-    saved = write(runtime, fields if names_a_place(fields) else {**fields, "namespace": names.LOCAL}, way)
+    if teams := _corrected_unasked(runtime, fields):
+        own = [old for old in _targets(runtime, fields) if old.place != "shared"]
+        details = {"kind": teams[0].kind, "applies_to": teams[0].applies_to}
+        fields = {**({} if own else {"namespace": names.LOCAL}), **fields, "supersedes": [old.id for old in own]}
+        with auditing_refusals(runtime):
+            draft = prepare(runtime, fields, way, **details)
+            saved = store(runtime, draft.replace(disputes=tuple(teams), remark=_TEAMS_STAYS))
+    else:
+        saved = write(runtime, fields if names_a_place(fields) else {**fields, "namespace": names.LOCAL}, way)
     if explained and saved.outcome in ("stored", "held"):
         close_trap(runtime, *explained)
     note_answer(runtime, request, saved)
@@ -55,8 +67,22 @@ def _tags_of(runtime: Runtime, fields: Mapping[str, Any]) -> tuple[str, ...]:
     """Those that the writer gave, or else those that a correction inherits."""
     if given := labels("tags", fields.get("tags") or ()):
         return given
-    old = labels("supersedes", fields.get("supersedes") or ())
-    return runtime.read(lambda judge: resolve_one_file(judge, runtime.scope, old[0]).tags) if old else ()
+    return next((old.tags for old in _targets(runtime, fields)), ())
+
+
+def _targets(runtime: Runtime, fields: Mapping[str, Any]) -> list[Entry]:
+    ids = labels("supersedes", fields.get("supersedes") or ())
+    return runtime.read(lambda judge: [resolve_one_file(judge, runtime.scope, id) for id in ids]) if ids else []
+
+
+def _corrected_unasked(runtime: Runtime, fields: Mapping[str, Any]) -> list[Entry]:
+    """The team's memories that a lesson would supersede, though its writer did not choose to share it."""
+    if "user" in fields or names.space_of(str(fields.get("namespace", names.LOCAL))) != names.LOCAL:
+        return []
+    teams = [old for old in _targets(runtime, fields) if old.place == "shared" and not old.superseded_by]
+    for old in teams:
+        runtime.check_unmarked(old)
+    return teams
 
 
 def write(runtime: Runtime, fields: Mapping[str, Any], way: Way, **more: Any) -> Saved:

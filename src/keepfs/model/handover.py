@@ -16,6 +16,8 @@ class Handover(Value):
     """When it last changed."""
     tasks: tuple[str, ...] = ()
     """What the person asked for: the first request, and the latest."""
+    lessons: tuple[str, ...] = ()
+    """A checksum of each of those in which keepfs suspected a lesson."""
     files: tuple[str, ...] = ()
     """The edited files, the latest first."""
     todos: tuple[tuple[str, str], ...] = ()

@@ -60,9 +60,10 @@ def read(store: Store, name: str) -> Handover | None:
     with suppress(KeepfsError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         fields = json.loads(store.read(name, _MOST_BYTES) or b"")
         check_version("A hand-over", fields[VERSION_KEY])
+        fields.setdefault("lessons", ())
         values: dict[str, Any] = {key: str(fields[key]) for key in Handover._fields}
         values |= {key: parse_time(key, fields[key]) for key in ("started", "at")}
-        values |= {key: tuple(map(str, fields[key])) for key in ("tasks", "files")}
+        values |= {key: tuple(map(str, fields[key])) for key in ("tasks", "lessons", "files")}
         values |= {key: tuple((str(id), str(text)) for id, text in fields[key]) for key in ("todos", "failing")}
         handover = Handover(**values)
         return handover if _name(handover) == name else None

@@ -49,11 +49,15 @@ def _on_prompt(call: Call) -> Change:
     own = own_words(call.payload.prompt).replace(asked_to_keep(call.payload.prompt) or "", "")
     own = re.sub(rf"{GAP}[\s{GAP}]*", "… ", own)
     is_task = sum(len(words_of(chunk)) for chunk in chunks(own[:_TASK_CHARS])) >= _TASK_WORDS
+    if request := call.asking.current():  # a prompt that only asks to remember something is told as a memory
+        is_task = is_task and all(sentence.text.split() != own.split() for sentence in request.sentences)
 
     def change(old: Handover) -> Handover:
         task = call.hooks.handovers.shortened(own, _TASK_CHARS) if is_task else ""
         tasks = (*old.tasks[:1], task) if task and task not in old.tasks else old.tasks
-        return old.replace(tasks=tasks, said="" if task else old.said)
+        lessons = {*old.lessons, *([checksum(task)] if request else [])}
+        kept = tuple(each for each in map(checksum, tasks) if each in lessons)
+        return old.replace(tasks=tasks, lessons=kept, said="" if task else old.said)
 
     return change
 

@@ -10,7 +10,7 @@ from keepfs.memory.receipts import LEARNED, Told, Trap
 from keepfs.model.results import is_in_view
 from keepfs.text.quotes import printable
 
-HOW_TO_SAVE = "`keepfs_remember` (without that tool: `keepfs remember --local TEXT`)"
+HOW_TO_SAVE = "`keepfs_remember`, giving no place (without that tool: `keepfs remember --local TEXT`)"
 _IF_LASTING = (
     "keepfs: if this prompt has a rule, preference or project fact that will matter in later tasks, save that as one "
     f"sentence with {HOW_TO_SAVE}. If not, ignore this."

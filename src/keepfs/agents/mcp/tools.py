@@ -173,7 +173,8 @@ class Remember(Tool):
         return [f"It is local: the team does not see it unless the user runs `keepfs share {saved.id}`."]
 
     def _outcome(self, saved: Saved) -> str:
-        instead = ", in place of what it supersedes" if self.supersedes else ""
+        is_disputed = any(old.id.startswith(tuple(self.supersedes or ())) for old in saved.rivals)
+        instead = ", in place of what it supersedes" if self.supersedes and not is_disputed else ""
         note = f" Note: {saved.reason}." if saved.reason else ""
         return {
             "stored": f"stored [{saved.id}]{instead}.{note}",
