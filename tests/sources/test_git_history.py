@@ -116,6 +116,18 @@ def test_a_reverted_commit_is_told_only_as_reverted_until_it_is_back(repository,
     assert memory.list(tag="revert") == []
 
 
+def test_a_revert_may_name_only_a_pull_request(repository, memory):
+    change(repository, POOL.replace("workers", "workers (#41)"))
+    change(repository, "Go back to a connection for each job (#45)\n\nReverts acme/shop#41")
+    assert [entry.tags for entry in memory.list()] == [("revert",)]
+
+
+def test_recurring_releases_are_left_out_with_their_notes(repository, memory):
+    for minor, name in enumerate(("cache", "queue", "parser")):
+        change(repository, f"Lanzamiento 1.{minor}.0\n\n- Mejora la velocidad de {name}")
+    assert subjects(memory) == ["Lanzamiento 1.0.0", "Lanzamiento 1.1.0"]
+
+
 def test_reverting_a_merge_undoes_all_that_it_brought(repository, memory):
     git(repository, "checkout", "-b", "side")
     change(repository, POOL)

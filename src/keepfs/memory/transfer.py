@@ -53,6 +53,7 @@ from keepfs.store.jsonl import read_lines
 from keepfs.system.files import explained
 
 _BATCH = 2000
+_DERIVED_BATCH = 300  # deriving runs beside hooks, which wait while a batch is indexed
 _PAGE = 500
 _TRUST_FIELDS = ("channel", "confidence", "held")
 _OTHER_KEYS = ("text", "namespace", "user", "events", VERSION_KEY)
@@ -127,7 +128,7 @@ class Importer:
             except (InvalidInputError, NewerFormatError, RefusedError) as error:
                 self._reject(place, error)
             waiting = len(self._batch) + len(self._refusals) + len(self._shelvings)
-            if waiting >= _BATCH or self._batch_chars > BATCH_BYTES:
+            if waiting >= (_DERIVED_BATCH if self._derives else _BATCH) or self._batch_chars > BATCH_BYTES:
                 self._flush()
         self._flush()
         self._batch, self._early = _targets_first(self._early or []), None

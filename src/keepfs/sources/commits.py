@@ -32,10 +32,12 @@ _AREA = re.compile(r"^\S{1,40}: ")
 _BOT = re.compile(r"(?i)\[bot\]|(?<![a-z])bot(?:@|$)")
 _REVERTS = re.compile(rf"(?im)(?:^revert(?:s|ed|ing)?|\bthis\s+reverts)\s+(?:commit\s+)?({_HASH})")
 _REVERT = re.compile(r'(?i)(?:\S+: )?(?:revert|reapply):? "(.+)"(?: \(#\d+\))?$|revert(?:\(\S+\))?!?: (.+)')
+_REVERTS_A_NUMBER = re.compile(r"(?im)^(?:this\s+)?reverts?\s+(?:[\w./-]*#|https?://\S+/pull/)(\d+)")
+_CALLED_A_REVERT = re.compile(r"(?i)(?:\S+: )?revert\b")
 _GITS_OWN = re.compile(r"This reverts commit \w+(?:\.|, reversing\s+changes made to \w+\.)?|\(cherry picked from .*\)")
 _FIX = re.compile(r"(?i)(?:\S+: )?(?:bug|hot)?fix(?:e[sd])?\b")
 _FIXES = re.compile(r"(?i)\bfix(?:e[sd])?:? +(?:[\w./-]*#\d|https?://)")
-_PULL_REQUEST = re.compile(r" \(#\d+\)$")
+_PULL_REQUEST = re.compile(r" \(#(\d+)\)$")
 
 # In words, not counting references and numbers.
 _BESIDE_A_REFERENCE = 3
@@ -76,9 +78,26 @@ class Commit(NamedTuple):
         return _REVERTS.findall(f"{self.subject}\n{self.body}")
 
     @property
-    def reverted_title(self) -> str | None:
-        found = _REVERT.match(self.title)
-        return _PULL_REQUEST.sub("", found[1] or found[2]) if found else None
+    def names(self) -> list[str]:
+        """What a revert may call it, apart from its hash: its title, and the number of its pull request."""
+        return [self.title, *(f"#{number}" for number in _PULL_REQUEST.findall(self.subject))]
+
+    @property
+    def reverted_names(self) -> list[str]:
+        """The `names` of what it says that it reverts, the surest first."""
+        names = [f"#{number}" for number in _REVERTS_A_NUMBER.findall(f"{self.subject}\n{self.body}")]
+        if found := _REVERT.match(self.title):
+            title = _PULL_REQUEST.sub("", found[1] or found[2])
+            names.append(f'Revert "{title}"' if self.reapplies else title)
+        return names
+
+    @property
+    def is_called_a_revert(self) -> bool:
+        return bool(_CALLED_A_REVERT.match(self.subject) or self.reapplies)
+
+    @property
+    def has_a_version(self) -> bool:
+        return bool(_VERSION.search(self.title))
 
     @property
     def reapplies(self) -> bool:
@@ -208,4 +227,4 @@ def says_enough(commit: Commit, body: Sequence[str]) -> bool:
     words = size(_AREA.sub("", commit.title))
     if commit.is_called_a_fix:
         return words + bool(_AREA.match(commit.title)) >= _A_FIX_ALONE
-    return words >= (_A_SUBJECT_WITH_A_VERSION if _VERSION.search(commit.title) else _A_SUBJECT_ALONE)
+    return words >= (_A_SUBJECT_WITH_A_VERSION if commit.has_a_version else _A_SUBJECT_ALONE)

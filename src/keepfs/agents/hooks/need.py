@@ -22,7 +22,7 @@ Found = list[tuple[Entry, str]]
 _PER_WARNING = 3
 _PER_ERROR = 2
 _PRECEDENTS_IN_A_CONTEXT = 3
-_PRECEDENT_CHARS = 500
+_PRECEDENT_CHARS = 250
 _QUOTED_CHARS = 600
 _CANNOT_ASK = (
     "This host cannot ask, so the tool was not run. Tell the user, who can do it themselves. Try no other way."
@@ -125,11 +125,13 @@ def _tell_precedent(call: Call) -> None:
 
 
 def _shortened(commit: Entry) -> Entry:
-    """Its subject and first paragraph, and as many more as are short. No paragraph is cut."""
+    """Its first paragraphs. None is cut, or parted from a heading or a lead-in."""
     paragraphs = commit.text.split("\n\n")
-    count = 2
-    while count < len(paragraphs) and sum(map(len, paragraphs[: count + 1])) <= _PRECEDENT_CHARS:
-        count += 1
+    count = 1
+    while count < len(paragraphs) and (
+        sum(map(len, paragraphs[:count])) < _PRECEDENT_CHARS or paragraphs[count - 1].endswith(":")
+    ):
+        count += 2 if paragraphs[count].startswith("#") else 1
     if count >= len(paragraphs):
         return commit
     rest = f"Cut short: `keepfs show {commit.id}` has the rest."

@@ -134,7 +134,7 @@ class _History:
         self._root = root
         self.reverts = reverts
         self.lacks_a_target = False
-        """Whether a revert names a commit by its subject, and none here has that."""
+        """Whether a revert names a commit by its subject or number, and none here has that."""
         self._commits = {commit.hash: commit for commit in commits.loaded(root, stretch)}
         self._stretch = set(stretch)
         wanted = self._stretch.intersection(wanted)
@@ -146,7 +146,7 @@ class _History:
         self._judge([self._commits[each] for each in stretch], wanted)
 
     def _judge(self, stretch: list[Commit], wanted: set[str]) -> None:
-        by_title: dict[str, str] = {}
+        by_name: dict[str, str] = {}
         by_change: dict[int | None, tuple[int, str]] = {}
         shapes: deque[set[int]] = deque()
         counts: Counter[int] = Counter()
@@ -156,20 +156,21 @@ class _History:
             if commit.hash in wanted:
                 repeated = {shape for shape in own if counts[shape] >= _REPEATS}
                 self._bodies[commit.hash] = commits.without_footers(body, repeated)
-                if commits.shape(commit.title) in repeated and not self._bodies[commit.hash]:
+                if commits.shape(commit.title) in repeated and (commit.has_a_version or not self._bodies[commit.hash]):
                     self._from_templates.add(commit.hash)
                 then, opposite = by_change.get(commit.inverse, (0, "")) if commit.inverse else (0, "")
-                named = self._named_as_reverted(commit, by_title)
+                named = self._named_as_reverted(commit, by_name)
                 if targets := named or ([opposite] if opposite and at - then <= _LOOKED_BACK else []):
                     self.reverts[commit.hash] = targets
-                self.lacks_a_target |= bool(commit.reverted_title and not targets)
-            by_title[commit.title], by_change[commit.change] = commit.hash, (at, commit.hash)
+                self.lacks_a_target |= bool(commit.reverted_names and not targets)
+            by_name |= dict.fromkeys(commit.names, commit.hash)
+            by_change[commit.change] = at, commit.hash
             shapes.append(own)
             counts.update(own)
             if len(shapes) > _LOOKED_BACK:
                 counts.subtract(shapes.popleft())
 
-    def _named_as_reverted(self, commit: Commit, by_title: Mapping[str, str]) -> list[str]:
+    def _named_as_reverted(self, commit: Commit, by_name: Mapping[str, str]) -> list[str]:
         """A hash may be of a commit that was rebased or squashed since. Then only the subject says which is meant."""
         targets = []
         for each in filter(None, map(self._hashes.get, commit.said_to_revert)):
@@ -177,9 +178,7 @@ class _History:
                 parents = self._commits[each].parents
                 merged = commits.hashes(self._root, each, f"^{parents[0]}", most=_MOST_COMMITS) if parents[1:] else None
                 targets += [each] if merged is None else merged
-        if not targets and (title := commit.reverted_title):
-            targets += filter(None, [by_title.get(f'Revert "{title}"' if commit.reapplies else title)])
-        return list(dict.fromkeys(targets))
+        return list(dict.fromkeys(targets)) or [by_name[name] for name in commit.reverted_names if name in by_name][:1]
 
     def _is_before(self, earlier: str, commit: Commit) -> bool:
         return git.attempt(self._root, "merge-base", "--is-ancestor", earlier, commit.hash) is not None
@@ -190,7 +189,7 @@ class _History:
         for commit in map(self._commits.__getitem__, wanted):
             body, targets = self._bodies[commit.hash], self.reverts.get(commit.hash, [])
             cited = [each for each in dict.fromkeys(map(self._hashes.get, commit.cited)) if each]
-            if targets or commit.reverted_title:
+            if targets or commit.is_called_a_revert:
                 is_back = commit.reapplies or (targets and all(each in self.reverts for each in targets))
                 links = self._links("It undid", targets)
                 yield _unit(commit, [*links, *body], () if is_back else (REVERT,))
