@@ -2,6 +2,7 @@
 
 `place(kind, folder)` gives an empty database and chunk store. Each server starts when it is first needed, once in a
 process. KEEPFS_TEST_POSTGRES_BIN (a folder) and KEEPFS_TEST_WEED (a file) say where the programs are if PATH does not.
+With KEEPFS_TEST_POOLED=1, every such database is reached through pgbouncer.
 """
 
 import atexit
@@ -49,6 +50,11 @@ def place(kind, folder):
 @functools.cache
 def postgres():
     return Postgres()
+
+
+@functools.cache
+def pgbouncer():
+    return Pgbouncer(postgres())
 
 
 @functools.cache
@@ -104,8 +110,8 @@ class _Daemon:
 class Postgres(_Daemon):
     stop_signal = signal.SIGQUIT  # as in a crash: no checkpoint, and recovery at the next start
 
-    def __init__(self, durable=False):
-        """`durable` turns fsync on, for a benchmark."""
+    def __init__(self, durable=False, standby_of=None):
+        """`durable` turns fsync on, for a benchmark. `standby_of` is a running cluster to copy and then follow."""
         advice = "put `initdb` on PATH, or its folder in KEEPFS_TEST_POSTGRES_BIN"
         self._programs = need(f"PostgreSQL: {advice}", _postgres_programs())
         try:
@@ -122,6 +128,10 @@ class Postgres(_Daemon):
         (self.folder / "password").chmod(0o644)
         options = ["-D", "data", "-U", "keepfs", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale"]
         command = [self._programs / "initdb", *options, "--no-sync"]
+        if standby_of:
+            self._password = standby_of._password
+            copying = ["-d", standby_of._url("postgres"), "-D", "data", "-R", "--checkpoint=fast", "--no-sync"]
+            command = [self._programs / "pg_basebackup", *copying]
         subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self._user)
         self.start()
 
@@ -135,7 +145,8 @@ class Postgres(_Daemon):
 
     def new_database(self):
         self._execute(f"CREATE DATABASE {(name := f'test_{secrets.token_hex(8)}')}")
-        return self._url(name)
+        is_pooled = os.environ.get("KEEPFS_TEST_POOLED") and self is postgres()
+        return pgbouncer().url_of(self._url(name)) if is_pooled else self._url(name)
 
     def _url(self, name):
         return f"postgresql://keepfs:{self._password}@127.0.0.1:{self.port}/{name}"
@@ -145,6 +156,29 @@ class Postgres(_Daemon):
 
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
+
+
+class Pgbouncer(_Daemon):
+    """In transaction mode. It uses its connections in turn, so a client's next transaction has another session."""
+
+    def __init__(self, cluster):
+        import psycopg
+
+        program = need("pgbouncer", shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"))
+        super().__init__()
+        self._cluster, (self.port,) = cluster, free_ports(1)
+        self.folder.chmod(0o755)
+        (self.folder / "users").write_text(f'"keepfs" "{cluster._password}"\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={cluster.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_file = users\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nserver_idle_timeout = 5\nserver_login_retry = 1\n"
+        )
+        url = self.url_of(cluster._url("postgres"))
+        self._run([program, "ini"], lambda: psycopg.connect(url).close(), psycopg.OperationalError, **cluster._user)
+
+    def url_of(self, database):
+        return database.replace(f":{self._cluster.port}/", f":{self.port}/")
 
 
 class S3(_Daemon):

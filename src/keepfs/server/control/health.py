@@ -8,7 +8,6 @@ import time
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from keepfs.server.control.access import Bearer, Shared, auth_failure, is_admin, is_token
@@ -16,10 +15,10 @@ from keepfs.server.control.errors import ApiError
 from keepfs.server.services import Services
 from keepfs.server.storage.database import cause_of
 from keepfs.server.storage.installation import MARK
-from keepfs.server.storage.tables import authorities
 
 router = APIRouter(tags=["health"])
 _CACHE_SECONDS = 1
+_READ_ONLY = "The database is read-only. Promote it, name the primary in its URL, or allow writes again."
 _log = logging.getLogger("keepfs.http")
 
 
@@ -31,13 +30,13 @@ async def health() -> dict[str, str]:
 
 @router.get("/readyz")
 def readiness(services: Shared, request: Request) -> dict[str, str]:
-    """Succeeds if the database and the chunk store answer. Anyone may call this, so the result is kept for a second."""
+    """Succeeds if the database takes writes and the chunk store answers. The result is kept for a second."""
     until, failing = getattr(request.app.state, "readiness", (0, None))
     if time.monotonic() > until:
-        failing = _failing_part(services)
+        failing = _failure(services)
         request.app.state.readiness = (time.monotonic() + _CACHE_SECONDS, failing)
     if failing:
-        raise ApiError(503, f"The {failing} does not answer. The server's log says why.")
+        raise ApiError(503, failing)
     return {"status": "ready"}
 
 
@@ -51,15 +50,16 @@ def metrics(services: Shared, request: Request, token: Bearer) -> Response:
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _failing_part(services: Services) -> str | None:
-    """The name of the part of storage that does not answer. None if both do."""
+def _failure(services: Services) -> str | None:
+    """What is wrong with storage, or None."""
     part = "database"
     try:
-        with services.database.reading() as connection:
-            connection.execute(select(authorities.c.id))
+        if not services.database.takes_writes():
+            _log.error(_READ_ONLY)
+            return _READ_ONLY
         part = "chunk store"
         services.blobs.get(MARK)
     except (SQLAlchemyError, OSError) as error:
         _log.error("The %s does not answer: %s", part, cause_of(error))
-        return part
+        return f"The {part} does not answer. The server's log says why."
     return None

@@ -4,24 +4,31 @@ SQLAlchemy takes longer to run a short statement than the database does, and an 
 `rows_of` and `run_for_each` compile a statement once, and then hand it straight to the driver. They serve the
 statements that every heartbeat, commit and read runs.
 
+A pooler such as pgbouncer may give each transaction another session. So nothing may outlive its transaction: use
+`SET LOCAL` and `pg_advisory_xact_lock`, and never `SET`, a session's lock, `LISTEN` or a temporary table.
+
 A migration is `migrations/versions/NNNN_what.py`, where NNNN is its revision.
 """
 
 from __future__ import annotations
 
+import os
+import re
 import sqlite3
 import threading
 import time
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
-from sqlalchemy import Connection, Dialect, Executable, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, Connection, Dialect, Executable, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from keepfs.errors import InvalidInputError, NewerFormatError, NotFoundError, StorageError
 
@@ -39,6 +46,13 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+_HOST_LIST = re.compile(r"(postgres[\w+]*://(?:[^:/@]*(?::[^@]*)?@)?+)([^/?]*[,%][^/?]*)(.*)")
+"""A URL whose hosts only libpq's syntax allows: several, or an escaped path to a socket."""
+_PREPARE_AFTER = 5
+_POOLED = "keepfs.pooled"
+# A server that froze in a transaction would otherwise keep a disk locked against the other servers.
+_IDLE_LIMIT = f"idle_in_transaction_session_timeout = '{_WAIT_SECONDS}s'"
+_WRITE_NOTHING = "UPDATE installation SET state = state WHERE 1 = 0"
 
 MANY = "many"
 """The name of the only parameter of `rows_of` that may be a list, for an `IN`."""
@@ -53,7 +67,7 @@ _MIGRATION_LOCK = int.from_bytes(b"keepfs")
 class Database:
     def __init__(self, url: str) -> None:
         """`url` is `sqlite:///PATH` or `postgresql://...`."""
-        parsed = make_url(url)
+        parsed = parse_url(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         pool: dict[str, Any] = {"pool_size": _POOL_SIZE, "max_overflow": 0, "pool_timeout": _WAIT_SECONDS}
         if self.is_sqlite:
@@ -62,9 +76,14 @@ class Database:
             self.engine = create_engine(parsed, connect_args=arguments, pool_use_lifo=True, **pool)
             event.listen(self.engine, "connect", _set_up_sqlite)
         else:
-            parsed = parsed.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **parsed.query})
-            self.engine = create_engine(parsed, **pool)
-            event.listen(self.engine, "connect", _set_up_postgres)
+            query = {**_POSTGRES_DEFAULTS, **parsed.query}
+            if "," in ",".join(parsed.normalized_query.get("host", ())):
+                query.setdefault("target_session_attrs", "read-write")  # libpq would settle for a standby
+            preparing = _preparing(query.pop("prepare_threshold", None))
+            parsed = parsed.set(drivername="postgresql+psycopg", query=query)
+            self.engine = create_engine(parsed, connect_args={"prepare_threshold": None}, **pool)
+            event.listen(self.engine, "connect", partial(_set_up_postgres, preparing))
+        event.listen(self.engine, "handle_error", _leave_if_read_only)
         # SQLite makes a second writer poll for its turn, whereas this lock wakes it at once.
         self._write_lock: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
 
@@ -76,6 +95,7 @@ class Database:
                 _driver(connection).execute("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+                _limit_idling(connection)
             yield connection
 
     @contextmanager
@@ -93,10 +113,37 @@ class Database:
         with self._write_lock, self.engine.begin() as connection:
             if self.is_sqlite:
                 _driver(connection).execute("BEGIN IMMEDIATE")
+            else:
+                _limit_idling(connection)
             yield connection
+
+    def takes_writes(self) -> bool:
+        """Tries a write that changes nothing. A failure for any other cause than being read-only is raised."""
+        # Connections that are open can still write to a file that became read-only, but the next one could not.
+        if self.is_sqlite and not os.access(self.engine.url.database or "", os.W_OK):
+            return False
+        try:
+            with self.writing() as connection:
+                connection.exec_driver_sql(_WRITE_NOTHING)
+        except OperationalError as error:
+            if not _is_read_only(cause_of(error)):
+                raise
+            return False
+        return True
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def parse_url(url: str) -> URL:
+    """Reads a database's URL. A list of hosts, as in `postgresql://a:5432,b:5432/keepfs`, moves into its query."""
+    if not (found := _HOST_LIST.fullmatch(url)):
+        return make_url(url)
+    parsed = make_url(found[1] + found[3])
+    addresses = [make_url(f"postgresql://{address}") for address in found[2].split(",")]
+    hosts = ",".join(unquote(address.host or "") for address in addresses)
+    ports = ",".join(str(address.port or parsed.query.get("port", "")) for address in addresses)
+    return parsed.update_query_dict({"host": hosts, "port": ports})
 
 
 def cause_of(error: Exception) -> BaseException:
@@ -161,10 +208,40 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _set_up_postgres(connection: Any, _: object) -> None:
-    # A server that froze in a transaction would otherwise keep a disk locked against the other servers.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{_WAIT_SECONDS}s'")
+def _preparing(given: object) -> Mapping[bool, int | None]:
+    """psycopg's `prepare_threshold`, by whether a pooler is in between. `given` is the URL's, if it has one."""
+    if given is None:
+        return {False: _PREPARE_AFTER, True: None}
+    if not re.fullmatch("none|[0-9]{1,9}", value := str(given).lower()):
+        raise InvalidInputError("In the database's URL, prepare_threshold must be `none` or a whole number.")
+    return dict.fromkeys((False, True), None if value == "none" else int(value))
+
+
+def _set_up_postgres(preparing: Mapping[bool, int | None], connection: Any, record: Any) -> None:
+    """Uses the session only if it is this connection's own. A pooler gives itself away by making up a process id."""
+    (process,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+    is_pooled = record.info[_POOLED] = process != connection.info.backend_pid
+    if not is_pooled:
+        connection.execute(f"SET {_IDLE_LIMIT}")
     connection.commit()
+    connection.prepare_threshold = preparing[is_pooled]
+
+
+def _limit_idling(connection: Connection) -> None:
+    if connection.info[_POOLED]:
+        connection.exec_driver_sql(f"SET LOCAL {_IDLE_LIMIT}")
+
+
+def _is_read_only(error: BaseException) -> bool:
+    return getattr(error, "sqlstate", None) == "25006" or "READONLY" in getattr(error, "sqlite_errorname", "")
+
+
+def _leave_if_read_only(context: ExceptionContext) -> Exception | None:
+    """Makes a refused write an outage, and drops the pool: new ones may find a primary that takes it."""
+    if not _is_read_only(context.original_exception):
+        return None
+    context.is_disconnect = True
+    return OperationalError(None, None, context.original_exception)
 
 
 def rows_of(connection: Connection, statement: Any, parameters: Parameters) -> Sequence[Any]:
@@ -198,6 +275,9 @@ def _run_on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) 
     try:
         return job(pooled.driver_connection)
     except dialect.loaded_dbapi.Error as error:
+        if _is_read_only(error):
+            connection.invalidate()
+            raise OperationalError(sql, None, error) from error
         if dialect.is_disconnect(error, pooled, None):
             with suppress(DBAPIError):  # SQLAlchemy must see it too, to drop the pool's other connections
                 connection.exec_driver_sql("SELECT 1")

@@ -25,7 +25,7 @@ from keepfs.errors import ConflictError, InvalidInputError, KeepfsError, NotFoun
 from keepfs.extras import missing_extra
 from keepfs.model.fields import check_version
 from keepfs.server.storage.blobs import PACKS, REPLICAS, Blobs, FolderBlobs
-from keepfs.server.storage.database import Database, cause_of, check_current, migrate
+from keepfs.server.storage.database import Database, cause_of, check_current, migrate, parse_url
 from keepfs.server.storage.duties import last_collection
 from keepfs.server.storage.keys import unlock
 from keepfs.server.storage.packs import Packs
@@ -248,7 +248,7 @@ def _checked_database_url(url: str, create: bool) -> str:
     with suppress(ArgumentError, ValueError):
         path = url
         if "://" in url:
-            parsed = make_url(url)
+            parsed = parse_url(url)
             if parsed.get_backend_name() in ("postgres", "postgresql"):
                 _require_extra("psycopg", "postgres")
                 return url
