@@ -102,7 +102,8 @@ def _keys(call: Invocation) -> None:
     def row(key: Any) -> Sequence[object]:
         times = (key["expires_at"], key["last_used_at"], _maker(key))
         api = f"user {key['user']}" if key.get("user") else key.get("api") and "all users"
-        return key["id"], key["project"]["name"], key["name"], key["member"], _access(key), key["state"], *times, api
+        name = f"{key['name']} (OAuth: {key['client']})" if key.get("client") else key["name"]
+        return key["id"], key["project"]["name"], name, key["member"], _access(key), key["state"], *times, api
 
     header = "ID PROJECT NAME MEMBER ACCESS STATE EXPIRES USED MADE-BY API"
     _list(call, "keys", {"project": call.options.project}, header, row)

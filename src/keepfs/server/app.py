@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from fastapi import FastAPI
 
 from keepfs import __version__
-from keepfs.server import page
+from keepfs.server import oauth, page
 from keepfs.server.api import routes
 from keepfs.server.control import disks, enrolment, health, snapshots
 from keepfs.server.control.access import RateLimiter
@@ -47,6 +47,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
         app.include_router(module.router)
     routes.install(app)
     mcp.install(app, teams)
+    oauth.install(app)
     page.install(app, services)
     app.add_middleware(RequestMiddleware, services=services, body_limits=app.state.body_limits)
     return app

@@ -28,6 +28,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",  # with no-referrer, a browser would send our own forms with `Origin: null`
     "X-Content-Type-Options": "nosniff",
 }
+IN_ANOTHER_SITES_FLOW = {
+    "Content-Security-Policy": _POLICY.replace("form-action 'self'; ", ""),
+    "Cross-Origin-Opener-Policy": "unsafe-none",
+}
+"""Headers for a page that another site opens, perhaps as a pop-up, and whose form ends in a redirect back to it."""
 
 
 class Guard:

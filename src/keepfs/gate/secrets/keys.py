@@ -24,7 +24,7 @@ _PUTTY = rf"Private-Lines: \d+(?>{_BREAK}{_LINE}{{16,}}+)++(?:(?:{_BREAK}{_LINE}
 # A repeat with no upper limit must come last, or be unable to match its own prefix. Otherwise a failed match takes
 # quadratic time.
 _FORMATS = (
-    ("keepfs key", "kfa_ kfe_ kfi_ kfk_", r"[0-9a-f]{48}"),
+    ("keepfs key", "kfa_ kfe_ kfi_ kfk_ kfo_", r"[0-9a-f]{48}"),
     ("Anthropic API key", "sk-ant-", r"[\w-]{20,}"),
     ("OpenRouter API key", "sk-or-v1-", r"\w{32,}"),
     ("OpenAI API key", "sk-proj- sk-svcacct- sk-admin- sk-None-", r"[\w-]{20,}"),

@@ -68,14 +68,14 @@ def auth_failure(request: Request, description: str) -> ApiError:
     """
     services: Services = request.app.state.services
     services.metrics.auth_failures.inc()
-    if wait := math.ceil(request.app.state.auth_failures.take(_network_of(request))):
+    if wait := math.ceil(request.app.state.auth_failures.take(network_of(request))):
         description = f"Too many wrong tokens came from this address. {description}"
         return ApiError(429, description, headers={"Retry-After": str(wait)})
     services.audit.record("auth.fail", route=route_of(request.scope))
     return ApiError(401, description, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _network_of(request: Request) -> str:
+def network_of(request: Request) -> str:
     """The key under which a caller is limited: its IPv4 address, or its IPv6 /64, which one host may have to itself."""
     host = request.client.host if request.client else ""
     try:

@@ -11,6 +11,7 @@ from starlette.routing import Route
 
 from keepfs.server.control.errors import OUTAGES
 from keepfs.server.page.admin import DiskPages, TeamPages
+from keepfs.server.page.consent import ConsentPage
 from keepfs.server.page.site import PROJECT, ROOT, ServerSite, SignInPages
 from keepfs.server.services import Services
 from keepfs.server.storage.database import cause_of
@@ -26,6 +27,7 @@ def install(app: FastAPI, services: Services) -> None:
     """Adds the page to an application that already has its `state.teams`."""
     site = ServerSite(services, app.state.teams, app.state.admin_token)
     routes = [*SignInPages(site).routes(), *TeamPages(site).routes(), *DiskPages(site).routes()]
+    routes += ConsentPage(site).routes()
     pages = create_app(site, prefix=PROJECT, routes=routes)
     pages.state = app.state  # so that the page and the API share one limit on wrong tokens
     for outage in OUTAGES:

@@ -25,6 +25,7 @@ from keepfs.errors import RefusedError
 from keepfs.net.addresses import is_loopback
 from keepfs.server.control.access import auth_failure, is_admin
 from keepfs.server.logs import request_fields
+from keepfs.server.oauth.addresses import AUTHORIZE
 from keepfs.server.services import Services
 from keepfs.server.storage.database import insert_if_absent
 from keepfs.server.storage.installation import this_installation
@@ -33,7 +34,7 @@ from keepfs.server.teams.roster import ADMIN, Key, Project, operator_key
 from keepfs.server.teams.services import Teams
 from keepfs.server.teams.tables import ended_sessions
 from keepfs.sync.protocol import INVITATION_PREFIX
-from keepfs.web.guard import FORM_BYTES, is_same, read_form
+from keepfs.web.guard import FORM_BYTES, IN_ANOTHER_SITES_FLOW, is_same, read_form
 from keepfs.web.html import render
 from keepfs.web.page import Page, refused, route, send_again
 from keepfs.web.site import Refusal, Section, SignedOut, Visitor
@@ -75,9 +76,12 @@ class ServerSite:
         settings = self.services.settings
         return bool(settings.tls_cert) or settings.is_exposed or is_loopback(host)
 
-    def visitor(self, request: Request) -> _SignedIn:
+    def session(self, request: Request) -> _Session | None:
         session = self.sessions.read(request.cookies.get(_cookie_options(request)["key"], ""))
-        if not session or self._has_ended(session):
+        return None if not session or self._has_ended(session) else session
+
+    def visitor(self, request: Request) -> _SignedIn:
+        if not (session := self.session(request)):
             raise _sign_in_first(request)
         key = None
         if session.key_id != THE_ADMIN:
@@ -85,7 +89,7 @@ class ServerSite:
             if not key:
                 raise _sign_in_first(request)
         if key and "project" in request.path_params and request.method == "POST":
-            self._count_a_write(key)
+            self.count_a_write(key)
         project_key = self._key_for_project(request, key)
         role, sections = _role_and_sections(key)
         hosting = self.teams.hosting
@@ -130,7 +134,7 @@ class ServerSite:
                 return key or operator_key(project, THE_ADMIN)
         raise Refusal(404, "There is no such project", "Or it is not the one that your key is for.")
 
-    def _count_a_write(self, key: Key) -> None:
+    def count_a_write(self, key: Key) -> None:
         if wait := math.ceil(self.teams.keyring.spend(key.id, REQUESTS_PER_MINUTE)):
             raise Refusal(429, "That is too fast", f"Nothing was changed. Go back, and try again in {wait} s.")
 
@@ -149,19 +153,29 @@ class SignInPages:
     async def _sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             wanted = request.query_params.get("next", "")
-            return render(request, "server/sign_in.html", 200, next=wanted, error=None, form={})
-        try:
-            form = await read_form(request, _FORM_BYTES)
-        except Refusal as refusal:
-            return refused(request, refusal)
-        return await run_in_threadpool(self._answer, request, form)
+            response = render(request, "server/sign_in.html", 200, next=wanted, error=None, form={})
+        else:
+            try:
+                form = await read_form(request, _FORM_BYTES)
+            except Refusal as refusal:
+                return refused(request, refusal)
+            wanted = form.get("next", "")
+            response = await run_in_threadpool(self._answer, request, form)
+        if _is_consent(wanted):
+            response.headers.update(IN_ANOTHER_SITES_FLOW)
+        return response
 
     def _answer(self, request: Request, form: dict[str, str]) -> Response:
         secret, wanted = form.get("secret", "").strip(), form.get("next", "")
         unsent = {name.removeprefix(_UNSENT): value for name, value in form.items() if name.startswith(_UNSENT)}
         request.state.form = unsent
         try:
-            key = self._site.teams.keyring.authenticate(secret)
+            # The session of a key that is bound to a user opens no page but the one for consent.
+            key = self._site.teams.keyring.authenticate(secret, may_be_bound=_is_consent(wanted))
+            if _is_consent(wanted) and is_admin(request, secret):
+                raise RefusedError(
+                    "An application cannot have the admin token's access. Use a project's key.", "policy"
+                )
         except RefusedError as error:
             return render(request, "server/sign_in.html", 403, next=wanted, error=str(error), form=unsent)
         if not key and not is_admin(request, secret):
@@ -250,6 +264,10 @@ def _sign_in_first(request: Request) -> Refusal:
         wanted += f"?{request.url.query}"
     onward = "" if wanted == f"{ROOT}/" else f"?{urlencode({'next': wanted})}"
     return Refusal(303, "Sign in", location=f"{ROOT}/sign-in{onward}")
+
+
+def _is_consent(address: str) -> bool:
+    return address.startswith(f"{AUTHORIZE}?")
 
 
 def _advice(secret: str) -> str:

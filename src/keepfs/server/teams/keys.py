@@ -103,7 +103,8 @@ class Keyring:
         """Lists keys, oldest first, including the expired and the revoked, but none that an application minted."""
         with self._database.reading() as connection:
             query = _KEYS.where(_NOT_MINTED, *_project_filter(connection, project)).order_by(keys.c.created)
-            return [_key(row) for row in connection.execute(query)]
+            found = {row.key_id: _key(row) for row in connection.execute(query)}
+        return [within(key, found.get(key.signed_in_with or "", key)) for key in found.values()]
 
     def create_key(
         self,
@@ -253,7 +254,15 @@ class Keyring:
         self._audit.record(action, **fields, **more)
 
 
+def within(grant: Key, signer: Key) -> Key:
+    """An OAuth grant as the key that made it limits it now."""
+    if signer.read_only:
+        grant = grant.replace(read_only=True, access=READ_ONLY)
+    return grant.replace(state=signer.state) if grant.state == "active" else grant
+
+
 def active_keys(connection: Connection, *conditions: Any) -> list[Key]:
+    conditions += (keys.c.signer.is_(None),)  # an OAuth grant follows its key
     rows = connection.execute(_KEYS.where(_NOT_MINTED, keys.c.revoked.is_(None), *conditions).order_by(keys.c.created))
     return [_key(row) for row in rows if _state(row) == "active"]
 
@@ -356,6 +365,8 @@ def _key(row: Any) -> Key:
         last_used_at=moment(row.key_last_used) if row.key_last_used else None,
         api=row.key_api,
         user=row.key_bound_user,
+        client=row.key_client,
+        signed_in_with=row.key_signer,
     )
 
 

@@ -18,6 +18,8 @@ from keepfs import Memory
 from keepfs.server.control.access import auth_failure
 from keepfs.server.control.errors import ApiError
 from keepfs.server.control.middleware import allow_body
+from keepfs.server.oauth.addresses import challenge
+from keepfs.server.teams.grants import TOKEN_PREFIX
 from keepfs.server.teams.roster import Key
 from keepfs.server.teams.services import Teams
 from keepfs.server.teams.sync import NO_KEY
@@ -67,20 +69,32 @@ class _Endpoint:
 
     def _admit(self, request: Request) -> Key:
         """Returns the request's key, after checking it, its project's setting and its rate."""
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (
-            key := self._teams.keyring.authenticate(secret.strip(), may_be_bound=True)
-        ):
-            raise auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
+        key = self._authenticate(request)
         if not key.project.hosted_mcp:
             fix = f"An admin can run `keepfs team project {key.project.name} --hosted-mcp`"
             raise ApiError(403, f"Hosted MCP is off for this project. {fix}.")
         if request.method != "POST":
             raise ApiError(405, "This endpoint keeps no sessions and no streams. Use POST.", headers={"Allow": "POST"})
-        if wait := math.ceil(self._teams.keyring.spend(key.id, REQUESTS_PER_MINUTE)):
+        if wait := math.ceil(self._teams.keyring.spend(key.signed_in_with or key.id, REQUESTS_PER_MINUTE)):
             description = f"A key may make {REQUESTS_PER_MINUTE} requests a minute. Retry in {wait} s."
             raise ApiError(429, description, headers={"Retry-After": str(wait)})
         return key
+
+    def _authenticate(self, request: Request) -> Key:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        secret = secret.strip() if scheme.lower() == "bearer" else ""
+        # OAuth starts with no token, and goes on with an expired one. Neither counts as a wrong guess, since all the
+        # users of a web client come from its few addresses.
+        if not secret or secret.startswith(TOKEN_PREFIX):
+            if secret and (key := self._teams.grants.authenticate(secret)):
+                return key
+            failure = ApiError(401, "Sign in with OAuth, or give a project's key as `Authorization: Bearer KEY`.")
+        elif key := self._teams.keyring.authenticate(secret, may_be_bound=True):
+            return key
+        else:
+            failure = auth_failure(request, f"Give a project's key as `Authorization: Bearer KEY`. {NO_KEY}")
+        failure.headers = {**(failure.headers or {}), **challenge(request, had_token=bool(secret))}
+        raise failure
 
     async def _run(self, job: Callable[[Memory], Any]) -> Any:
         key = _caller.get()

@@ -77,6 +77,10 @@ class Key(Value):
     """Whether it may call the memory API."""
     user: str | None = None
     """The one user whom it is bound to. It then serves only the memory API and hosted MCP."""
+    client: str | None = None
+    """The name that an OAuth client gave itself, if this stands for a grant to one."""
+    signed_in_with: str | None = None
+    """The id of the key that made that grant."""
 
     @property
     def is_operators(self) -> bool:

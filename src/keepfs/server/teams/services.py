@@ -20,6 +20,7 @@ from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.contents import UPLOAD_SECONDS, Collector, Contents
 from keepfs.server.teams.copies import Storage
 from keepfs.server.teams.extraction import Extraction
+from keepfs.server.teams.grants import Grants
 from keepfs.server.teams.hosted import Hosting, remove_abandoned
 from keepfs.server.teams.keys import Keyring
 from keepfs.server.teams.members import Members
@@ -45,6 +46,7 @@ class Teams:
         self.roster = Roster(services)
         self.members = Members(services)
         self.keyring = Keyring(services)
+        self.grants = Grants(services, self.keyring)
         self.contents = Contents(services.database, services.blobs, services.packs.keys)
         self.collector = Collector(self.contents)
         self.replicas = Replicas(self.contents, self.collector)

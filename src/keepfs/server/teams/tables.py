@@ -83,6 +83,8 @@ keys = Table(
     Column("api", Boolean, nullable=False, server_default=false()),
     Column("bound_user", Text),  # the one user whom it reaches
     Column("parent", Text),  # the id of the application's key that minted it, and that it ends with
+    Column("client", Text),  # the name of the OAuth client, if the row stands for a grant
+    Column("signer", Text),  # the id of the key that signed in to make that grant
     Index("project_keys_by_parent", "parent", "expires"),
     Index("project_keys_by_user", "bound_user"),
 )
@@ -225,6 +227,36 @@ fact_jobs = Table(
     Column("due", Double),  # when a server may claim it, as its pause or its lease ends; null once it has ended
     Index("fact_jobs_by_due", "due", "updated"),
     Index("open_fact_jobs", "project", "lane", "created", sqlite_where=_IS_OPEN, postgresql_where=_IS_OPEN),
+)
+
+oauth_clients = Table(
+    "oauth_clients",
+    metadata,
+    _key("id"),
+    Column("secret", Text),  # its hash; null for a public client
+    _text("about"),  # what it registered, as JSON
+    _time("used"),
+)
+
+# The code and the tokens are hashes. `server/teams/grants.py` says how they are used.
+oauth_grants = Table(
+    "oauth_grants",
+    metadata,
+    _key("id"),  # also that of its row of `keys`, once the code is spent
+    _text("signer", index=True),
+    _text("client"),
+    _text("name"),
+    _flag("read_only"),
+    _text("terms"),  # the PKCE challenge, the redirect and the resource, as JSON
+    _text("code", index=True),
+    Column("family", Text, index=True),  # null until the code is spent
+    Column("refresh", Text),
+    Column("access", Text, index=True),
+    Column("access_expires", Double),
+    Column("former_access", Text, index=True),
+    Column("former_access_expires", Double),
+    _time("used"),
+    Column("expires", Double, nullable=False, index=True),
 )
 
 # Sessions of the web page that were signed out, until their cookies would have expired.
