@@ -112,6 +112,14 @@ def test_only_live_memories_that_hold_here_and_may_be_read_warn(memory, open_as,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("after", ["", "\n\nNone of this holds on a release branch."])
+def test_of_a_long_list_only_the_item_that_warns_is_told(session, memory, after):
+    others = "".join(f"- `part{n}/`: the code of one more part of the product.\n" for n in range(10))
+    memory.remember(f"In this repository:\n\n{others}- {RULE}{after}", kind="constraint")
+    told = text_of(session().before("git push --force"))
+    assert ("In this repository:" in told, RULE in told, "part3/" in told) == (True, True, bool(after))
+
+
 def test_an_edit_is_warned_of_by_any_tool_and_a_read_is_not(session, memory, root):
     memory.remember(rule := "Do not edit `gen/schema.ts` by hand.")
     calls = [

@@ -31,6 +31,7 @@ _MOST_CONSTRAINTS = 1000
 _MOST_OTHERS = 60  # for each word, the latest
 _MOST_WORDS = 40
 _SAME_CHARS = 100
+_SHORT_CHARS = 400
 
 
 def warning_of_line(runtime: Runtime, line: str) -> list[Entry]:
@@ -50,6 +51,9 @@ def warning_of(runtime: Runtime, commands: Sequence[Command], edited: Sequence[s
     scope = runtime.scoped({})
     tied = runtime.scoped({"file": [f"{root}/{file}" for file in files[:_MOST_WORDS]]}) if files else None
 
+    def warns(record: Record) -> bool:
+        return bool(why_it_warns(root, record, commands, files, folder, is_marked=False))
+
     def find(judge: Judge) -> Found:
         about = set(judge.select(tied, "important")) if tied else set()
         records = judge.catalog.records({*about, *_candidates(judge, scope, words)})
@@ -58,10 +62,22 @@ def warning_of(runtime: Runtime, commands: Sequence[Command], edited: Sequence[s
             is_marked = record.kind == "constraint" and history.asks_first(judge.catalog.events(record.id))
             if why := why_it_warns(root, record, commands, files, folder, is_marked=is_marked):
                 reasons[doc] = why
-        found = [(entry, reasons[doc]) for doc, entry in judge.entries(reasons).items()]
+        found = [(_narrowed(entry, warns), reasons[doc]) for doc, entry in judge.entries(reasons).items()]
         return sorted(found, key=lambda f: (f[0].asks_first, f[0].kind == "constraint", f[0].importance), reverse=True)
 
     return _read(runtime, find)
+
+
+def _narrowed(entry: Entry, warns: Callable[[Record], bool]) -> Entry:
+    """Of a long list, only what leads into it and the items that warn. Prose after a list may limit all of it."""
+    lead, *items = re.split(r"\n(?=[-*] )", f"\n{entry.text}")
+    if len(entry.text) <= _SHORT_CHARS or entry.asks_first or any(re.search(r"\n\S", item.rstrip()) for item in items):
+        return entry
+    kept = [item for item in items if warns(entry.replace(text=f"{lead}\n{item}"))]
+    if not kept or kept == items:
+        return entry
+    rest = f"Part of a list: `keepfs show {entry.id}` has the rest."
+    return entry.replace(text="\n".join([lead, *kept]).strip(), banners=(*entry.banners, rest))
 
 
 def changed_files(root: str, commands: Sequence[Command], edited: Sequence[str], folder: str) -> list[str]:
