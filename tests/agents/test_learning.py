@@ -1,12 +1,15 @@
 """Learning from prompts, through hooks that run as processes."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support import TOKEN, Command, files_holding, git
 
 from keepfs import ConflictError, Memory
 from keepfs.agents.hosts import HOSTS
+from keepfs.index.database import index_path
 
 RULE = "we never use console.log in this project, always go through the logger"
 PLAIN = "you forgot the changelog again, remember this"
@@ -135,6 +138,20 @@ def test_a_file_that_the_host_attaches_is_not_the_users_word(repo):
     assert fire(repo, "prompt", "gemini", prompt=f"tidy @NOTES.md\n{attached}") == {}
     assert fire(repo, "stop", "gemini") == {}
     assert not files_holding("Fridays", repo)
+
+
+@pytest.mark.slow
+def test_a_lesson_is_not_lost_while_the_index_is_locked(project):
+    assert stored(project) == []
+    (project / ".keepfs/memory/new.md").write_text("This has to be indexed.")
+    payload = json.dumps({"session_id": "s1", "cwd": str(project), "prompt": f"Fix the upload test. {PLAIN}"})
+    with closing(sqlite3.connect(index_path(str(project)), isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        done = Command(project)("hook", "claude", "UserPromptSubmit", stdin=payload)
+    assert ("No answer within" in done.stderr, asks(done.stdout)) == (True, True)
+    fire(project, "end")
+    assert (PLAIN, "local") in stored(project)
+    assert "Fix the upload test." in Command(project)("handover").stdout
 
 
 def test_undo_refuses_a_correction_whose_predecessor_would_not_return(project):

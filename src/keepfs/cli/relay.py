@@ -24,7 +24,7 @@ RELAYED = ("hook", "recall", "context", "list", "show", "remember")
 
 _INPUT_SECONDS = 0.1  # input that is slower or larger than this is left to the command itself
 _INPUT_BYTES = 4 << 20
-_HOOK_SECONDS = 3.5  # a hook gives up after 3 s by itself, so only a frozen process takes this long
+_HOOK_SECONDS = 4.5  # a hook gives up after 4 s by itself, so only a frozen process takes this long
 
 
 class Call:

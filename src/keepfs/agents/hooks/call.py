@@ -12,6 +12,7 @@ from keepfs.agents.hooks.history import (
     CAPTURED,
     END,
     OPENED,
+    REPORTED,
     History,
 )
 from keepfs.agents.hooks.payload import Payload
@@ -38,6 +39,8 @@ class Call:
         self.history = History([], "")
         self.folder = payload.folder
         self.answer = Answer(memory.agent)
+        self.is_abandoned = False
+        """Set once the hook has answered without it. What it tells after that reaches nobody."""
 
     @property
     def learns(self) -> bool:
@@ -69,7 +72,7 @@ class Call:
         self.record(event, memories=told, tokens=cost)
 
     def record(self, event: str, **fields: Any) -> None:
-        if not self.probe:
+        if not self.probe and not (self.is_abandoned and ("tokens" in fields or event == REPORTED)):
             run = "" if event in (OPENED, CAPTURED, END) else self._run_id  # what these record has really happened
             self.receipts.add(event, subagent=self.payload.subagent, key=self.payload.key, run=run, **fields)
 

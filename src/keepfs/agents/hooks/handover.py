@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from keepfs.agents.hooks.call import Call
@@ -27,7 +27,7 @@ _ITEMS = ("content", "step", "description", "title")
 _CLOSED = ("completed", "cancelled", "deleted")
 
 
-def keep(call: Call) -> None:
+def keep(call: Call, *, waits: bool = True) -> None:
     payload = call.payload
     change = None
     if payload.moment == "prompt" and not payload.subagent:
@@ -37,7 +37,7 @@ def keep(call: Call) -> None:
     elif payload.moment == "stop" and not payload.subagent:
         change = _on_stop(call)
     if change and call.learns:
-        with call.receipts.locked():
+        with call.receipts.locked() if waits else nullcontext():
             call.hooks.handovers.change(payload.session, change, is_new_task=payload.moment == "prompt")
 
 

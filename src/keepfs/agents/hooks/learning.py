@@ -30,7 +30,7 @@ def learn(call: Call) -> None:
     elif payload.moment == "prompt" and not payload.subagent:
         _report(call)  # of a turn that was interrupted, and so had no end
         if call.learns:
-            _judge_prompt(call)
+            judge_prompt(call, has_time=True)
     elif (
         payload.moment in ("tool", "failure")
         and not payload.subagent
@@ -44,7 +44,7 @@ def ask(call: Call, line: str, about: str, *, sentence: str | None = None, trap:
 
     `about` is for receipts, and completes "the agent was asked about". `sentence` is kept if the agent saves nothing.
     """
-    if not call.learns or not call.payload.session:
+    if not call.learns or not call.payload.session or call.is_abandoned:
         return
     payload, answer = call.payload, call.answer
     line = answer.signed(line)
@@ -58,21 +58,22 @@ def ask(call: Call, line: str, about: str, *, sentence: str | None = None, trap:
     call.record(ASKED, tokens=tokens(line) if can_send else 0)
 
 
-def _judge_prompt(call: Call) -> None:
+def judge_prompt(call: Call, *, has_time: bool) -> None:
+    """Ask about the prompt if it seems to last. Without time, this uses neither the model nor the index."""
     from keepfs.learning.judge import judge
 
     prompt = call.payload.prompt
     if call.history.just_asked(call.payload.key):
         return
-    verdict = judge(prompt, call.hooks.vector_at_hand)
+    verdict = judge(prompt, call.hooks.vector_at_hand if has_time else None)
     if verdict.may_ask_to_keep:
         from keepfs.learning.plain import asked_to_keep
 
         if sentence := asked_to_keep(prompt):
-            if not _is_known(call, sentence):
+            if not (has_time and _is_known(call, sentence)):
                 ask(call, _AS_ASKED, "what the user wanted remembered", sentence=sentence)
             return
-    is_known = 0 < len(verdict.sentences) <= _COMPARED
+    is_known = has_time and 0 < len(verdict.sentences) <= _COMPARED
     if verdict.is_lasting and not (is_known and all(_is_known(call, each) for each in verdict.sentences)):
         ask(call, _IF_LASTING, "a prompt that seemed to hold a lesson")
 

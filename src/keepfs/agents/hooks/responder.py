@@ -19,7 +19,7 @@ from keepfs.agents.hooks.history import (
     SUBAGENT,
     History,
 )
-from keepfs.agents.hooks.learning import learn
+from keepfs.agents.hooks.learning import judge_prompt, learn
 from keepfs.agents.hooks.need import before_tool, precedents_for, warnings_for
 from keepfs.agents.hooks.staleness import report_stale
 from keepfs.agents.hooks.tools import on_tool
@@ -42,6 +42,19 @@ def answer(call: Call) -> dict[str, Any]:
         learn(call)
     if payload.host.escapes_angles:
         call.answer.explain_escapes()
+    return call.answer.shaped(payload)
+
+
+def answer_late(call: Call) -> dict[str, Any]:
+    """For a prompt whose memories were not found in time. Its lesson and its task must not be lost with them.
+
+    The abandoned run has the session's lock.
+    """
+    payload = call.payload
+    if payload.session and not (payload.subagent or call.probe) and call.learns:
+        call.history = History(call.receipts.read(), "")
+        judge_prompt(call, has_time=False)
+        handover.keep(call, waits=False)
     return call.answer.shaped(payload)
 
 

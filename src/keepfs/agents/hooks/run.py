@@ -22,6 +22,7 @@ _MOST_WARNINGS = 5
 
 _ANSWER_SECONDS = 3.0
 _BEFORE_A_TOOL_SECONDS = 2.0  # which leaves time to read the marks from the files
+_LATE_SECONDS = 1.0  # for a prompt's request to save, after that
 _SPARE_SECONDS = 1.0  # of the host's own timeout, for starting and ending the process
 _OPENING_SECONDS = 1.0  # how long a prompt may wait, after its answer, for the session to be opened
 
@@ -43,6 +44,7 @@ class Hook:
         self._probe = os.environ.get("KEEPFS_HOOK_PROBE") == "1"
         self._memory: Memory | None = None
         self._unanswered: Payload | None = None
+        self._call: Call | None = None
         self._answered = threading.Event()
         self.output: dict[str, Any] = {}
         self.messages: list[str] = []
@@ -65,12 +67,23 @@ class Hook:
             worker.join(min(left, _OPENING_SECONDS) if self._event.moment == "prompt" else left)
         elif self._memory:
             self.messages.append(f"error: No answer within {seconds:g} s: the index is locked, or is being built.")
+            if call := self._call:
+                call.is_abandoned = True
+                if call.payload.moment == "prompt":
+                    late = threading.Thread(target=self._answer_late, args=(call,), daemon=True)
+                    late.start()
+                    late.join(_LATE_SECONDS)
             with suppress(KeepfsError, OSError):
                 self._index_in_the_background(self._memory)
         else:
             self.messages.append(f"error: The hook's input did not arrive within {seconds:g} s.")
         if is_before and (payload := self._unanswered):
             self._keep_to_the_marks(payload)
+
+    def _answer_late(self, abandoned: Call) -> None:
+        with suppress(Exception):  # the cause has been reported
+            call = Call(abandoned.memory, abandoned.payload, probe=self._probe, run_id=self._run_id)
+            self.output = responder.answer_late(call)
 
     def _keep_to_the_marks(self, payload: Payload) -> None:
         """A constraint that asks first does so even if the index is locked, or a setting is broken."""
@@ -90,15 +103,17 @@ class Hook:
                     memory.hooks.hurry()
                     if payload.moment == "start" and not self._probe and memory.sync.is_set_up():
                         self.messages += _pull_briefly(memory)
-                    call = Call(memory, payload, probe=self._probe, run_id=self._run_id)
-                    self.output = responder.answer(call)
-                    self._unanswered = None
+                    self._call = call = Call(memory, payload, probe=self._probe, run_id=self._run_id)
+                    output = responder.answer(call)
+                    if not call.is_abandoned:
+                        self.output, self._unanswered = output, None
                     if not self._probe and memory.hooks.claim_purging():
                         with suppress(OSError):
                             _start_in_background(memory, "list", "--limit", "1")
                     self._answered.set()
                     responder.tidy(call)
-            self._unanswered = None
+            else:
+                self._unanswered = None
         except KeepfsError as error:
             self.messages.append(f"error: {error}")
         except Exception as error:  # even a bug must not get in the agent's way
