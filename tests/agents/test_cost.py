@@ -172,3 +172,12 @@ def test_a_session_starts_on_2000_tokens_and_a_subagent_on_500(root, memory, tol
     schemas = len(tools) / 3.4  # GPT-2's rate for this JSON
     assert schemas + count_tokens((root / "AGENTS.md").read_text() + briefing) <= 2000
     assert 300 < count_tokens(told("SubagentStart", "codex", agent_id="a")) <= 500
+
+
+@pytest.mark.parametrize("budget", range(60, 160, 10))
+def test_a_briefing_spends_nothing_on_a_heading_without_its_text(root, budget):
+    heading = "# Contributor Guide > Operation Guide > Testing and Automated Checks > Snapshots"
+    with Memory.open(root) as memory:
+        memory.remember(f"{heading}\n\n{'Some tests rely on inline snapshots, which make updates. ' * 20}")
+        text = memory.context(budget=budget).text
+    assert (heading in text) == ("inline snapshots" in text)

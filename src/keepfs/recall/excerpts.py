@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import pairwise
 
 from keepfs.recall.matches import Match
@@ -29,7 +30,10 @@ class Excerpter:
             return text
         worth = [self._worth(text[span.start : span.end]) for span in spans]
         at = worth.index(max(worth)) if any(worth) else min(otherwise, len(spans) - 1)
-        return outline_of(text).excerpt(spans[at])
+        headings = re.match(r"(?:#+ .*\n\s*)*", text)
+        body = headings.end() if headings else 0
+        says_something = (Span(max(span.start, body), span.end) for span in spans[at:] if span.end > body)
+        return outline_of(text).excerpt(next(says_something, spans[at]))
 
     def _worth(self, passage: str) -> float:
         terms = set(self._analyzer.terms(passage)) if self._matches else ()
