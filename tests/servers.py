@@ -46,6 +46,7 @@ class Server:
     def start(self):
         """Returns once it answers. A restart takes the same ports."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("KEEPFS_")}
+        inherited["KEEPFS_MEANING"] = "off"
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "keepfs", "serve", "--json"],

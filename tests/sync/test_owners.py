@@ -6,20 +6,29 @@ import random
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import backends
 import pytest
 import zstandard
+from alembic import command
+from alembic.config import Config
 from installations import kind  # noqa: F401
-from sqlalchemy import func, select, update
+from memory.test_meaning_by_default import downloaded
+from sqlalchemy import MetaData, func, select
 from support import files_holding, texts
 
 from keepfs import ConflictError, NotFoundError, RefusedError
 from keepfs.model import names
+from keepfs.providers.local.files import DEFAULT_EMBEDDER
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
+from keepfs.server.storage import migrations
+from keepfs.server.storage.database import Database
 from keepfs.server.teams import copies, hosted, tables
 from keepfs.server.teams.damage import check_project
+from keepfs.server.teams.owners import owner_of
 from keepfs.server.teams.replicas import Entry
 from keepfs.server.teams.services import Teams
 from keepfs.sync import protocol
@@ -57,20 +66,27 @@ class Fleet:
     def at_rest(self):
         return b"".join(zstandard.decompress(self.blobs.get(name)[4:]) for name, _ in self.blobs.list("replicas"))
 
+    def close(self):
+        for server in self.servers:
+            server.hosting.close()
+            server.services.close()
+
     def is_sound(self):
         return check_project(self.a.contents, self.key.project, repair=False).ok
 
 
 @pytest.fixture
-def fleet(kind, tmp_path, monkeypatch):
+def place(kind, tmp_path, monkeypatch):
+    made = backends.place(kind, tmp_path)
     (tmp_path / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp") if kind == backends.EMBEDDED else None)
-    place = backends.place(kind, tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
-    yield (made := Fleet(place, tmp_path))
-    for server in made.servers:
-        server.hosting.close()
-        server.services.close()
+    return made
+
+
+@pytest.fixture
+def fleet(place, tmp_path):
+    with closing(Fleet(place, tmp_path)) as made:
+        yield made
 
 
 embedded_only = pytest.mark.parametrize("kind", [backends.EMBEDDED])
@@ -235,15 +251,75 @@ def test_a_lost_event_brings_none_of_a_users_memories_back(fleet):
     assert fleet.run(lambda memory: (len(memory.list(all=True)), memory.notice), "ann", fleet.b) == (1, "")
 
 
-def test_a_project_from_before_there_were_owners_is_sorted_out_when_it_is_first_opened(fleet):
-    fleet.push({"memory/users/ann/a.md": "Ann keeps a quokka.", "memory/shared/b.md": "A quokka is small."})
-    with fleet.a.contents.database.writing() as connection:
-        connection.execute(tables.owners.delete())
-        connection.execute(update(tables.files).values(owner="", memory=None, affects=None))
-        connection.execute(update(tables.contents).values(owner=""))
-    assert fleet.recall("quokka", "ann") == ["A quokka is small.", "Ann keeps a quokka."]
+def test_a_project_of_schema_0002_is_sorted_by_user_when_it_is_first_opened(place, tmp_path):
+    files = {"memory/users/ann/a.md": "Ann keeps a quokka.", "memory/shared/b.md": "A quokka is small."}
+    parts = [text.encode() for pair in files.items() for text in pair]
+    sizes, digest, pack = [*map(len, parts)], protocol.digest, "a" * 32
+    of = {"project": "p"}
+    usage = {"used": sum(sizes[1::2]) + 2 * 384, "stored": sum(sizes) + 4 * 128, "quota": 1 << 20}
+    rows = [
+        ("teams", {"name": "acme", "created": 0}),
+        (
+            "projects",
+            {
+                "id": "p",
+                "team": "acme",
+                "name": "shop",
+                "created": 0,
+                "hosted_mcp": True,
+                "sequence": 2,
+                "purged": 0,
+                **usage,
+            },
+        ),
+        ("project_commits", {**of, "first": 1, "last": 2, "token": "0", "created": 0}),
+        ("project_packs", {**of, "id": pack, "size": sum(sizes), "encrypted": False, "dirty": False}),
+    ]
+    for at, part in enumerate(parts):
+        rows.append(
+            (
+                "project_contents",
+                {**of, "hash": digest(part), "pack": pack, "start": sum(sizes[:at]), "size": len(part)},
+            )
+        )
+        if at % 2:
+            file = {"key": digest(parts[at - 1]), "hash": digest(part), "size": len(part), "sequence": at // 2 + 1}
+            rows.append(("project_files", {**of, **file, "modified": 1 << 50, "past": "", "hosted_only": False}))
+    with closing(Database(place.database)) as database, database.writing() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(config, "0002")
+        (schema := MetaData()).reflect(connection)
+        for table, row in rows:
+            connection.execute(schema.tables[table].insert().values(row))
+    with closing(Fleet(place, tmp_path)) as fleet:
+        fleet.blobs.put(f"replicas/{pack}", [b"KFR\x01", zstandard.compress(b"".join(parts))])
+        assert fleet.recall("quokka", "ann") == ["A quokka is small.", "Ann keeps a quokka."]
+        assert fleet.pull()[0] == files
+        fleet.run(lambda memory: memory.purge(user="ann"), "ann")
+        assert b"Ann keeps" not in fleet.at_rest()
+        assert fleet.recall("quokka", "bob", fleet.b) == ["A quokka is small."]
+        assert fleet.is_sound()
+
+
+@embedded_only
+def test_recall_is_by_meaning_and_the_vectors_serve_every_server_until_a_purge(fleet, monkeypatch):
+    downloaded(DEFAULT_EMBEDDER)
+    from keepfs.providers.local.models import LocalEmbedder
+
+    monkeypatch.delenv("KEEPFS_MEANING")
+    monkeypatch.setattr(hosted, "_QUIET_SECONDS", 0)
+    fleet.remember("Parcels ship on Fridays.")
+    fleet.remember(allergy := "Is allergic to peanuts.", "ann")
+    fleet.a.hosting.keep_vectors()
+    embedded, embed = [], LocalEmbedder.embed_documents
+    monkeypatch.setattr(LocalEmbedder, "embed_documents", lambda *given: embedded.extend(given[1]) or embed(*given))
+    assert fleet.recall("Which food makes her ill?", "ann", fleet.b, k=1) == [allergy]
+    assert embedded == []
+    assert (saved := fleet.b.user_files.vectors(fleet.id, owner_of("users/ann"))) in fleet.at_rest()
     fleet.run(lambda memory: memory.purge(user="ann"), "ann")
-    assert b"Ann keeps" not in fleet.at_rest()
+    assert saved not in fleet.at_rest()
+    assert fleet.is_sound()
 
 
 def test_writes_purges_and_upkeep_at_once_lose_nothing(fleet, monkeypatch):

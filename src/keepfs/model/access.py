@@ -65,6 +65,9 @@ class Access(Value):
     user: str | None = None
     """For `Memory.for_user`: that user's namespace. Only it may be written, and only it and `shared` may be read."""
 
+    def __hash__(self) -> int:
+        return hash((self.agent, self.user))  # a server's one agent has many users
+
     @property
     def own(self) -> tuple[str, str, str]:
         """The namespaces that it may always read: its private folder, its inbox, and broadcasts."""
