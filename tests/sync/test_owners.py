@@ -15,13 +15,12 @@ import zstandard
 from alembic import command
 from alembic.config import Config
 from installations import kind  # noqa: F401
-from memory.test_meaning_by_default import downloaded
 from sqlalchemy import MetaData, func, select
-from support import files_holding, texts
+from support import files_holding, need, texts, unavailable
 
-from keepfs import ConflictError, NotFoundError, RefusedError
+from keepfs import ConflictError, NotFoundError, ProviderError, RefusedError
 from keepfs.model import names
-from keepfs.providers.local.files import DEFAULT_EMBEDDER
+from keepfs.providers.local.files import DEFAULT_EMBEDDER, find_model
 from keepfs.server.services import open_services
 from keepfs.server.settings import load_settings
 from keepfs.server.storage import migrations
@@ -304,7 +303,11 @@ def test_a_project_of_schema_0002_is_sorted_by_user_when_it_is_first_opened(plac
 
 @embedded_only
 def test_recall_is_by_meaning_and_the_vectors_serve_every_server_until_a_purge(fleet, monkeypatch):
-    downloaded(DEFAULT_EMBEDDER)
+    need("the local models")
+    try:
+        find_model(DEFAULT_EMBEDDER)
+    except ProviderError as error:
+        unavailable(f"the model cannot be fetched: {error}")
     from keepfs.providers.local.models import LocalEmbedder
 
     monkeypatch.delenv("KEEPFS_MEANING")

@@ -79,7 +79,8 @@ class Copy:
 
     def __init__(self, folder: str, project: Project, storage: Storage) -> None:
         self.lock = threading.Lock()
-        self.used = time.monotonic()
+        self.used = self.opened = time.monotonic()
+        """A project's copy is also `used` by each request for a user, which does not open it."""
         self.project = project
         self.head = Head()
         """Its owner's, as of the files that it has."""
@@ -375,6 +376,7 @@ class ProjectCopy(Copy):
 
     def _track(self, path: str, file: _File) -> None:
         super()._track(path, file)
+        self.needs_vectors |= path.startswith(MEMORY)
         self._changed(path)
 
     def _forget(self, path: str) -> None:

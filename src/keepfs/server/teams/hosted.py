@@ -136,7 +136,7 @@ class Hosting:
         while len(found) < limit and (page := self._storage.users.page(key.project.id, after, limit - len(found))):
             found |= self._storage.users.ids(key.project.id, page)  # which leaves out those with damaged files
             after = page[-1]
-        return sorted(found.items())
+        return [*found.items()]
 
     def erase_from_sessions(self, project: Project, keys: Sequence[str], purges: Sequence[Event]) -> None:
         """Erases the words of these files from hosted sessions' workspaces. Call it before the files are purged.
@@ -188,7 +188,9 @@ class Hosting:
                 (name, copy) for name, copy in self._copies.items() if isinstance(name[1], str) or name[1] == _OWN
             ]
         for name, copy in copies:
-            while (copy.needs_vectors or copy.has_vectors_to_save()) and copy.used < time.monotonic() - _QUIET_SECONDS:
+            while (
+                copy.needs_vectors or copy.has_vectors_to_save()
+            ) and copy.opened < time.monotonic() - _QUIET_SECONDS:
                 with self._if_free(name, copy, wait=False) as is_free:
                     if not is_free or not (copy.needs_vectors or copy.has_vectors_to_save()):
                         break
@@ -373,9 +375,9 @@ class Hosting:
                         self._folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
                     copy = self._copies[name] = make(self._folder)
             assert copy
+            copy.used = copy.opened = time.monotonic()
             with copy.lock:
                 if self._copies.get(name) is copy:  # otherwise it was dropped during the wait for its lock
-                    copy.used = time.monotonic()
                     if is_new:
                         self._make_room()
                     yield cast(C, copy)
