@@ -15,8 +15,10 @@ from support import unavailable
 from sync.teamwork import Project
 
 from keepfs.errors import InvalidInputError
-from keepfs.server.storage.database import parse_url
+from keepfs.server.control.errors import OUTAGES
+from keepfs.server.storage.database import Database, parse_url, run_for_each
 from keepfs.server.storage.installation import open_database
+from keepfs.server.storage.tables import installation
 
 IDLE_LIMIT = "SHOW idle_in_transaction_session_timeout"
 PREPARED = "SELECT count(*) FROM pg_prepared_statements"
@@ -138,6 +140,14 @@ def test_a_database_that_is_set_read_only_is_an_outage_that_ends_by_itself(tmp_p
         ask(elsewhere, f"ALTER DATABASE {name} RESET default_transaction_read_only")
         until(lambda: readiness(server).status_code == 200)
         assert make_key(server).status_code == 200
+
+
+def test_a_write_that_sqlite_refuses_is_an_outage(tmp_path):
+    open_database(str(tmp_path / "db")).close()
+    database = Database(f"sqlite:///file:{tmp_path}/db?mode=ro&uri=true")
+    with pytest.raises(OUTAGES), database.writing() as connection:
+        run_for_each(connection, installation.update(), [{"state": "ready"}])
+    database.close()
 
 
 @contextmanager

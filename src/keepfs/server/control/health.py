@@ -18,7 +18,10 @@ from keepfs.server.storage.installation import MARK
 
 router = APIRouter(tags=["health"])
 _CACHE_SECONDS = 1
-_READ_ONLY = "The database is read-only. Promote it, name the primary in its URL, or allow writes again."
+_READ_ONLY = (
+    "The database is read-only. Promote it, name the primary in its URL, or allow writes again: "
+    "for SQLite, to its -wal and -shm files too."
+)
 _log = logging.getLogger("keepfs.http")
 
 

@@ -112,7 +112,7 @@ class Database:
         """
         with self._write_lock, self.engine.begin() as connection:
             if self.is_sqlite:
-                _driver(connection).execute("BEGIN IMMEDIATE")
+                _run_on_driver(connection, "BEGIN IMMEDIATE", lambda driver: driver.execute("BEGIN IMMEDIATE"))
             else:
                 _limit_idling(connection)
             yield connection
@@ -128,6 +128,7 @@ class Database:
         except OperationalError as error:
             if not _is_read_only(cause_of(error)):
                 raise
+            self.engine.dispose()  # SQLite's connections share their index of the log, and any keeps it read-only
             return False
         return True
 
