@@ -19,6 +19,7 @@ from keepfs.server.control import disks, enrolment, health, snapshots
 from keepfs.server.control.access import RateLimiter
 from keepfs.server.control.errors import ERROR_RESPONSES, handle_errors
 from keepfs.server.control.middleware import RequestMiddleware
+from keepfs.server.mem0 import routes as mem0
 from keepfs.server.services import Services
 from keepfs.server.teams import admin, mcp, sync
 from keepfs.server.teams.services import Teams
@@ -46,6 +47,7 @@ def create_app(services: Services, admin_token: str) -> FastAPI:
     for module in (disks, enrolment, snapshots, health, admin, sync):
         app.include_router(module.router)
     routes.install(app)
+    mem0.install(app)
     mcp.install(app, teams)
     oauth.install(app)
     page.install(app, services)

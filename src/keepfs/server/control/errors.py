@@ -69,7 +69,7 @@ def _over_quota(description: str) -> ApiError:
 
 def with_details(error: KeepfsError) -> ApiError:
     """The answer to an error, with all that a client needs to raise the same one as `Memory` did."""
-    answer = _as_api_error(error)
+    answer = as_api_error(error)
     answer.argument = error.argument
     if isinstance(error, RefusedError) and error.cause == "gate":
         answer.code = "refused"
@@ -78,7 +78,7 @@ def with_details(error: KeepfsError) -> ApiError:
 
 def handle_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> JSONResponse:
-        response = _as_api_error(error).response()
+        response = as_api_error(error).response()
         if response.status_code == 405:  # Starlette names the methods of only one of a path's routes
             methods = app.openapi()["paths"].get(getattr(request.scope.get("route"), "path", ""), ())
             response.headers["Allow"] = ", ".join(methods).upper() or response.headers.get("Allow", "")
@@ -88,7 +88,7 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, answer)
 
 
-def _as_api_error(error: Exception) -> ApiError:
+def as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, HTTPException):

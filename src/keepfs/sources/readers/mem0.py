@@ -16,6 +16,7 @@ from keepfs.sources.units import Found, ImportContext, Unit, as_map, labels_of, 
 
 _BLOCK_START = re.compile(r"(?m)^(?=---[ \t]*\n\s*id:)")
 _MOST_MARKDOWN_BYTES = 64 * 1024 * 1024
+_KEPT = ("agent_id", "run_id", "app_id", "role")
 _KINDS = {"convention": "constraint", "anti_pattern": "constraint", "user_preference": "preference"}
 
 
@@ -63,7 +64,7 @@ def _unit(record: dict[str, Any], text: str) -> Unit:
         "source": "mem0",
         "tags": labels_of(record.get("categories")),
         "valid_until": record.get("expiration_date"),
-        "extra": stated({"metadata": metadata} | {name: record.get(name) for name in ("run_id", "app_id", "role")}),
+        "extra": stated({"metadata": metadata} | {name: record.get(name) for name in _KEPT}),
     }
     key = record.get("id") or names.derived_id(ascii(text))
     return Unit(key=str(key), parts=(fields,), owner=owner)
