@@ -1,4 +1,4 @@
-"""Bring docs/cli.md, docs/sdk.md and the plugin up to date, and add to tests/promise/surface.txt what the docs show."""
+"""Bring the reference pages, the plugin and the TypeScript types up to date, and pin what the docs show as promised."""
 
 import argparse
 import sys
@@ -13,6 +13,7 @@ def main():
     import cli_page
     import fixtures
     import sdk_page
+    import typescript_types
     from promise import pin, surface
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -26,7 +27,7 @@ def main():
     for page, text in (("cli.md", cli_page.text()), ("sdk.md", sdk_page.text())):
         (PROJECT / "docs" / page).write_text(text, encoding="utf-8", newline="\n")
 
-    for name, text in claude_plugin.files().items():
+    for name, text in (claude_plugin.files() | {typescript_types.PATH: typescript_types.text()}).items():
         (PROJECT / name).parent.mkdir(parents=True, exist_ok=True)
         (PROJECT / name).write_text(text, encoding="utf-8", newline="\n")
 

@@ -40,7 +40,7 @@ _OUTSIDE = re.compile(
     re.VERBOSE,
 )
 _USES_A_DISK = re.compile(r"--from-env|Disk\.from_env|keepfs disk ")
-_USES_A_SERVER = re.compile(r"ControlPlane|keepfs (token|team|key|admin|login|sync) |keepfs\.example\.com")
+_USES_A_SERVER = re.compile(r"ControlPlane|keepfs (token|team|key|admin|login|sync) |keepfs\.example\.com|\.connect\(")
 
 
 class Reader:
@@ -110,6 +110,8 @@ class Reader:
         if _USES_A_DISK.search(code):
             env |= server.mount_env("agent-7", owner="alice", mount_point=self._folder / "mnt/agent")
             code = code.replace("KEEPFS_ENROLL_TOKEN=...", f"KEEPFS_ENROLL_TOKEN={env['KEEPFS_ENROLL_TOKEN']}")
+        if ".connect(" in code:
+            env["KEEPFS_KEY"] = server.control.request("POST", "/v1/keys", {"project": "acme/app", "api": True})["key"]
         if "kfi_..." in code:
             server.control.request("PUT", "/v1/teams/acme/projects/shop", {})
             invited = server.control.request("POST", "/v1/invitations", {"project": "acme/shop", "member": "dana"})

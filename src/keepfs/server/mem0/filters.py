@@ -127,7 +127,7 @@ def _of_entity(name: str, wanted: Any) -> Filter:
         return _of_field(name, _test(name, ANY))._replace(named=frozenset([(name, ANY)]), needs_user=name == "user_id")
     if wanted is None and name != "user_id":
         return _of_field(name, lambda value: value is None)
-    terms = {
+    terms: dict[str, Any] = {
         how: [entity_id(name, each) for each in value] if isinstance(value, list) else entity_id(name, value)
         for how, value in _terms(name, wanted).items()
     }

@@ -22,7 +22,7 @@ from keepfs.text.messages import USER
 Json = dict[str, Any]
 
 INFER = "infer"
-"""In a turn's `extra`. True: a model extracts facts from it, which mem0 shows in its place. False: it is shown as sent."""
+"""In a turn's `extra`. True: the facts that a model extracts are shown in its place. False: it is shown as sent."""
 NO_USER = "mem0-no-user-"
 """What has no user is kept under a user id with this prefix. In `shared`, every user would recall it."""
 
