@@ -22,7 +22,8 @@ async def application(client, user):
         except kind as error:
             return str(error)
         except httpx.HTTPStatusError as error:  # the async client of 1.x leaves its errors as they are
-            assert HTTP_STATUS_TO_EXCEPTION[error.response.status_code] is kind
+            if HTTP_STATUS_TO_EXCEPTION[error.response.status_code] is not kind:
+                raise
             return error.response.json()["detail"]
         raise AssertionError(f"{arguments} was not refused")
 
