@@ -4,6 +4,9 @@ import json
 from urllib.parse import quote
 
 import pytest
+from api.applications import Application
+from fake_vendors import FakeOpenAI, notes_where_people_live
+from servers import Server
 
 from keepfs import Memory
 from keepfs.sources import import_path
@@ -135,6 +138,30 @@ def test_with_no_model_the_turns_are_the_memories(mem0):
     ids = [mem0.add("Same words", user_id="ann", **how) for how in ({}, {"agent_id": "a"}, {"run_id": "a"})]
     ids += [mem0.add("Same words", user_id="ann", infer=False, metadata={"n": n}) for n in (1, 2)]
     assert len(set(ids)) == 5
+
+
+def test_with_a_model_the_facts_are_the_memories(tmp_path):
+    with FakeOpenAI() as model:
+        model.says = notes_where_people_live
+        settings = {"facts_provider": "openai", "facts_model": "m", "facts_base_url": model.base_url}
+        with Server(tmp_path, env={"KEEPFS_MEANING": "off"}, **settings) as server, Application(server) as app:
+            mem0, ann = Mem0(app), {"user_id": "ann", "agent_id": "cook", "metadata": {"n": 1}}
+            id = mem0.add("I live in Lyon", async_mode=False, **ann)
+            added = mem0.ok("POST", "/v3/memories/add/", {"messages": "I moved to Lille", **ann})
+            assert (added["status"], added["results"]) == ("PENDING", [])
+            app.memory.jobs.wait(added["event_id"])
+            event = mem0.ok("GET", path := f"/v1/event/{added['event_id']}/")
+            assert event["status"] == "SUCCEEDED"
+            assert [(each["id"], each["event"]) for each in event["results"]] == [(id, "UPDATE")]
+            assert Mem0(app, app.memory.keys.create("bob").key).send("GET", path).status_code == 404
+
+            mem0.add("I moved to Nice", infer=False, **ann)
+            assert mem0.texts(ann) == {"Lives in Lille", "I moved to Nice"}
+            assert mem0.ok("GET", f"/v1/memories/{id}/")["memory"] == "Lives in Lille"
+            mem0.ok("DELETE", f"/v1/memories/{id}/")
+            assert [hit["memory"] for hit in mem0.search("Lyon Lille Nice", ann)] == ["I moved to Nice"]
+            mem0.ok("DELETE", "/v1/memories/", user_id="ann", agent_id="cook")
+            assert list(app.memory.export()) == []
 
 
 def test_delete_all_erases_what_it_names_and_never_everything(app, mem0):

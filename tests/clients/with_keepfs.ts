@@ -109,6 +109,15 @@ test("a write whose reply is lost is stored once", async () => {
   await assert.rejects(di.remember("Her seat is 1B.", {}, { idempotencyKey: "seat" }), keepfs.ConflictError);
 });
 
+test("a job is polled until it has ended", async (t) => {
+  await assert.rejects(memory.jobs.get("zzzzzzzzzzzz"), keepfs.NotFoundError);
+  await assert.rejects(memory.jobs.retry("zzzzzzzzzzzz"), keepfs.NotFoundError);
+  await assert.rejects(memory.jobs.wait("zzzzzzzzzzzz"), keepfs.NotFoundError);
+  const states = [{ state: "running", due: "2030-01-01T00:00:00Z" }, { state: "done", due: null }];
+  const url = await standIn(t, (_, reply) => reply.end(JSON.stringify(states.shift())));
+  assert.equal((await Memory.connect({ ...server, url }).jobs.wait("id")).state, "done");
+});
+
 test("a signal ends a request and a wait, and a silent server times out", async (t) => {
   const reason = new Error("stop");
   for (const status of [null, 429]) {

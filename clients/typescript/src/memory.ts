@@ -1,6 +1,6 @@
 import { InvalidInputError, RefusedError } from "./errors.js";
 import { type CallOptions, type ClientOptions, Transport, type WriteOptions } from "./transport.js";
-import type { Added, Briefing, Entry, Hit, Page, Purge, Review, Routes, Saved, UserKey } from "./types.js";
+import type { Added, Briefing, Entry, Hit, Job, Page, Purge, Review, Routes, Saved, UserKey } from "./types.js";
 
 type Route = keyof Routes;
 type Request<R extends Route> = Routes[R]["request"];
@@ -10,6 +10,8 @@ export type Fields<R extends Route, Own extends string = never> = Omit<Request<R
 type Ids = string | readonly string[];
 /** A text, a message, or a list of messages as OpenAI's, Anthropic's or LangChain's SDK has them. */
 export type Messages = string | object | readonly (string | object)[];
+
+const POLL_MS = 2000;
 
 /** A project on a keepfs server. It holds no connection, so there is nothing to close. */
 export class Memory {
@@ -109,6 +111,25 @@ export class Memory {
   ): AsyncGenerator<Record<string, unknown>, void> {
     yield* this.#transport.lines<Record<string, unknown>>("export", this.#own(filters), options);
   }
+
+  /** The jobs that extract facts from what `add` kept, if the server has a model. */
+  readonly jobs = {
+    get: (id: string, options?: CallOptions): Promise<Job> => this.#read("job", { id }, options),
+    /** The job once it has ended, or as it stands after `timeoutMs`. */
+    wait: async (
+      id: string,
+      { timeoutMs = 60_000, signal }: CallOptions & { timeoutMs?: number } = {},
+    ): Promise<Job> => {
+      const deadline = Date.now() + timeoutMs;
+      for (;;) {
+        const left = Math.max(deadline - Date.now(), 0);
+        const job = await this.#read("job", { id, wait: Math.min(left, POLL_MS) / 1000 }, { signal });
+        if (!job.due || left <= POLL_MS) return job;
+      }
+    },
+    /** Runs a job now that has failed, or that waits after a failure. */
+    retry: (id: string, options?: CallOptions): Promise<Job> => this.#read("job/retry", { id }, options),
+  };
 
   /** Held memories and conflicts. */
   readonly review = {

@@ -25,6 +25,8 @@ T = TypeVar("T")
 MOST_USERS = 1000
 """The most that a project may have, for a call that looks at each of them."""
 _WIDENING = 8
+_EVENTS = {"stored": "ADD", "duplicate": "NOOP"}
+_STATUSES = {"waiting": "PENDING", "running": "RUNNING", "done": "SUCCEEDED", "failed": "FAILED"}
 _NAME_ONE = f"{', '.join(ENTITIES[:-1])} or {ENTITIES[-1]}"
 
 
@@ -43,38 +45,30 @@ class Calls:
         seed = extra if infers else [extra, asked.metadata, asked.messages]
         thread = f"mem0-{names.derived_id(json.dumps(seed, sort_keys=True))}"
         extra |= {"metadata": asked.metadata} if asked.metadata else {}
-        extra |= {} if infers else {INFER: False}
+        extra |= {INFER: infers} if self._teams.extraction.is_on or not infers else {}
         created = None if asked.timestamp is None else filters.to_time("timestamp", asked.timestamp).isoformat()
         added = self._service.add(
             asked.messages, for_user=owner, thread=thread, extra=extra or None, created=created, extract=infers
         )
         turns = [turn for turn in added["turns"] if turn["id"]]
-        kept = {turn["id"]: turn["outcome"] for turn in turns if turn["outcome"] != "held"}
+        kept = {turn["id"]: _EVENTS[turn["outcome"]] for turn in turns if turn["outcome"] in _EVENTS}
 
         def results(memory: Memory) -> list[Json]:
             entries = map(memory.show, kept)
-            return [_result(memory, each, kept[each.id] == "stored") for each in entries if is_shown(each)]
+            return [_result(memory, each, kept[each.id]) for each in entries if is_shown(each)]
 
         held = [f"A message is held for review: {turn['reason']}." for turn in turns if turn["outcome"] == "held"]
         return {
-            "status": "SUCCEEDED",
-            "event_id": f"{turns[0]['id']}-{turns[-1]['id']}" if turns else None,
+            "status": "PENDING" if added["job"] else "SUCCEEDED",
+            "event_id": added["job"] or (f"{turns[0]['id']}-{turns[-1]['id']}" if turns else None),
             "message": " ".join(["The messages are stored.", *added["notices"], *held]),
             "results": self._read(owner, results),
         }
 
     def event(self, id: str) -> Json:
-        """An add that ended at once has no record. The id of its event names its first and last turn."""
-        first, _, last = id.partition("-")
-
-        def results(memory: Memory) -> list[Json]:
-            start, end = (memories.versions_of(memory, each)[0] for each in (first, last))
-            turns = reversed(memory.list(thread=start.thread, kind=EPISODE))
-            span = range(start.position or 0, (end.position or 0) + 1)
-            return [_result(memory, turn, True) for turn in turns if turn.position in span and is_shown(turn)]
-
-        found = self._read(self._owner_of(first), results)
-        return {"id": id, "event_type": "ADD", "status": "SUCCEEDED", "results": found}
+        """An add's job. One that needed none has no record, so the id of its event names its first and last turn."""
+        first, dash, last = id.partition("-")
+        return {"id": id, "event_type": "ADD", **(self._turns_between(first, last) if dash else self._job(id))}
 
     def search(self, asked: Mem0Search) -> list[Json]:
         wanted, count = filters.parsed(asked.condition()), asked.top_k or asked.limit or limits.DEFAULT_HITS
@@ -118,10 +112,8 @@ class Calls:
         return self._service.write(["update"], job, {"for_user": self._owner_of(id)})
 
     def delete(self, id: str) -> None:
-        """Forgets every version, since forgetting only an extracted fact brings back what it corrected."""
-
         def job(memory: Memory) -> Json:
-            return {"memories": memory.forget(*(each.id for each in live_versions(memory, id)))}
+            return {"memories": memory.forget(live_versions(memory, id)[-1].id)}
 
         self._service.write(["forget"], job, {"for_user": self._owner_of(id)})
 
@@ -144,6 +136,26 @@ class Calls:
     def delete_user(self, user: str) -> int:
         (owner,) = self._owners(filters.parsed({"user_id": [user]}))
         return len(self._service.purge(for_user=owner, user=owner)["ids"])
+
+    def _job(self, id: str) -> Json:
+        job = self._service.job(id)
+
+        def results(memory: Memory) -> list[Json]:
+            facts = (entry for entry in memory.list() if entry.id in job["facts"])
+            return [_result(memory, fact, "UPDATE" if fact.supersedes else "ADD") for fact in facts]
+
+        owner = next(filter(None, (self._teams.hosting.owner(self.key, fact) for fact in job["facts"])), None)
+        found = self._read(owner, results) if owner else []
+        return {"status": _STATUSES[job["state"]], "error": job["error"], "results": found}
+
+    def _turns_between(self, first: str, last: str) -> Json:
+        def results(memory: Memory) -> list[Json]:
+            start, end = (memories.versions_of(memory, each)[0] for each in (first, last))
+            turns = reversed(memory.list(thread=start.thread, kind=EPISODE))
+            span = range(start.position or 0, (end.position or 0) + 1)
+            return [_result(memory, turn, "ADD") for turn in turns if turn.position in span and is_shown(turn)]
+
+        return {"status": "SUCCEEDED", "error": None, "results": self._read(self._owner_of(first), results)}
 
     def _erase(self, owner: str, wanted: Filter) -> int:
         def chosen(memory: Memory) -> tuple[set[str], bool]:
@@ -213,9 +225,9 @@ class Calls:
             raise InvalidInputError(f"A user_id cannot start with {NO_USER}, which is for memories that have no user.")
 
 
-def _result(memory: Memory, entry: Entry, is_new: bool) -> Json:
+def _result(memory: Memory, entry: Entry, event: str) -> Json:
     result = shown(memory, entry)
-    return result | {"event": "ADD" if is_new else "NOOP", "data": {"memory": result["memory"]}}
+    return result | {"event": event, "data": {"memory": result["memory"]}}
 
 
 def _best(memory: Memory, *, query: str, wanted: Filter, count: int) -> list[Json]:

@@ -1,10 +1,13 @@
 """The routes that mem0's clients call: `/v3` for today's, and `/v1` and `/v2` for the major version before."""
 
 import json
+import time
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
+import anyio
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
@@ -15,6 +18,8 @@ from keepfs.server.control.errors import ApiError, as_api_error
 from keepfs.server.mem0.calls import Calls
 from keepfs.server.mem0.memories import Json
 from keepfs.server.mem0.shapes import Mem0Add, Mem0List, Mem0Paging, Mem0Search, Mem0Update, Options, Scoped
+
+_POLL_SECONDS = 0.2
 
 
 class _Route(APIRoute):
@@ -61,13 +66,13 @@ def ping(caller: Caller) -> Response:
 
 
 @router.post("/v3/memories/add/")
-def add(caller: Caller, body: Mem0Add) -> Response:
-    return _json(caller.add(body))
+async def add(caller: Caller, body: Mem0Add) -> Response:
+    return _json(await _added(caller, body))
 
 
 @router.post("/v1/memories/")
-def add_v1(caller: Caller, body: Mem0Add) -> Response:
-    added = caller.add(body)
+async def add_v1(caller: Caller, body: Mem0Add) -> Response:
+    added = await _added(caller, body)
     return _json(added if body.output_format == "v1.1" else added["results"])
 
 
@@ -138,6 +143,16 @@ def delete_user(caller: Caller, user_id: str) -> Response:
     return _json({"message": "Entity deleted successfully!", "count": caller.delete_user(user_id)})
 
 
+async def _added(caller: Calls, asked: Mem0Add) -> Json:
+    """With `async_mode` off it waits for the model's facts, and holds no thread meanwhile."""
+    added = await run_in_threadpool(caller.add, asked)
+    deadline = time.monotonic() + limits.JOB_WAIT_SECONDS
+    while asked.async_mode is False and added["status"] in ("PENDING", "RUNNING") and time.monotonic() < deadline:
+        await anyio.sleep(_POLL_SECONDS)
+        added |= await run_in_threadpool(caller.event, added["event_id"])
+    return added
+
+
 def _page(request: Request, caller: Calls, asked: Mem0List) -> Response:
     found, page, size = caller.get_all(asked), asked.page or 1, asked.page_size or limits.DEFAULT_PAGE
 
@@ -163,5 +178,5 @@ def _listed(asked: Scoped, found: list[Json]) -> Response:
 
 
 def _json(answer: object, status: int = 200, headers: Any = None) -> Response:
-    body = json.dumps(answer, ensure_ascii=False, default=lambda time: time.isoformat())
+    body = json.dumps(answer, ensure_ascii=False, default=lambda moment: moment.isoformat())
     return Response(body.encode(errors="replace"), status, headers, "application/json")
