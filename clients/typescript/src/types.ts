@@ -6,6 +6,10 @@ export interface Routes {
   "remember": { request: RememberRequest; reply: Saved };
   /** Keeps chat messages as episodes, with their secrets withheld. Those that were sent before are not doubled. */
   "add": { request: AddRequest; reply: Added };
+  /** The job that extracts facts from what `add` kept. */
+  "job": { request: JobRequest; reply: Job };
+  /** Runs a job now that has failed, or that waits after a failure. */
+  "job/retry": { request: IdRequest; reply: Job };
   /** The memories that best answer a query, best first. */
   "recall": { request: RecallRequest; reply: Hits };
   /** A briefing to put in a prompt. */
@@ -272,6 +276,28 @@ export interface IdRequest {
 export interface IdsRequest {
   for_user?: string;
   ids: string[];
+}
+
+/** The extraction of facts from the turns of one `add`. */
+export interface Job {
+  id: string;
+  state: "waiting" | "running" | "done" | "failed";
+  turns: string[];
+  read: number;
+  facts: string[];
+  attempts: number;
+  failures: number;
+  error: string | null;
+  created: string;
+  updated: string;
+  due: string | null;
+}
+
+export interface JobRequest {
+  for_user?: string;
+  id: string;
+  /** Answer when the job has ended, or after this many seconds. */
+  wait?: number;
 }
 
 export interface KeepBothRequest {

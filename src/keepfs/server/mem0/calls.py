@@ -54,8 +54,8 @@ class Calls:
         kept = {turn["id"]: _EVENTS[turn["outcome"]] for turn in turns if turn["outcome"] in _EVENTS}
 
         def results(memory: Memory) -> list[Json]:
-            entries = map(memory.show, kept)
-            return [_result(memory, each, kept[each.id]) for each in entries if is_shown(each)]
+            latest = ((memories.versions_of(memory, id)[-1], event) for id, event in kept.items())
+            return [_result(memory, entry, event) for entry, event in latest if is_shown(entry)]
 
         held = [f"A message is held for review: {turn['reason']}." for turn in turns if turn["outcome"] == "held"]
         return {
@@ -112,8 +112,10 @@ class Calls:
         return self._service.write(["update"], job, {"for_user": self._owner_of(id)})
 
     def delete(self, id: str) -> None:
+        """Forgets every version, so that the first one's message is new again if it is added once more."""
+
         def job(memory: Memory) -> Json:
-            return {"memories": memory.forget(live_versions(memory, id)[-1].id)}
+            return {"memories": memory.forget(*(each.id for each in live_versions(memory, id)))}
 
         self._service.write(["forget"], job, {"for_user": self._owner_of(id)})
 
