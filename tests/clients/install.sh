@@ -14,7 +14,8 @@ npm install --prefix "$folder" --legacy-peer-deps --ignore-scripts --no-audit --
 ln -sf "$(node -p process.execPath)" "$folder/node_modules/.bin/node"
 ln -sf "$(realpath "$(command -v npm)")" "$folder/node_modules/.bin/npm"
 python3 -m venv "$folder/python"
-# Of what mem0ai needs, little is ever imported, so it is not compiled ahead.
 "$folder/python/bin/pip" install --quiet --no-compile mem0ai==2.2.1
 "$folder/python/bin/pip" install --quiet --no-compile --no-deps --upgrade --target "$folder/mem0ai-1" mem0ai==1.0.11
+# Little of what mem0ai needs is ever imported, so only that is compiled ahead.
+env -i MEM0_TELEMETRY=false HOME="$folder" PYTHONPATH="$here/loopback" "$folder/python/bin/python" -c 'import mem0'
 wanted >"$folder/installed"
