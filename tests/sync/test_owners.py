@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 import json
 import random
+import re
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import zstandard
 from alembic import command
 from alembic.config import Config
 from installations import kind  # noqa: F401
-from sqlalchemy import MetaData, func, select
+from sqlalchemy import MetaData, event, func, select
 from support import files_holding, need, texts, unavailable
 
 from keepfs import ConflictError, NotFoundError, ProviderError, RefusedError
@@ -369,3 +370,20 @@ def test_a_users_small_packs_are_joined(fleet):
         assert connection.scalar(select(func.count()).select_from(tables.packs)) == 1
     assert len([*fleet.blobs.list("replicas")]) == 1
     assert len(fleet.run(lambda memory: memory.list(), "ann", fleet.b)) == 12
+
+
+@embedded_only
+def test_no_statement_for_one_user_reads_all_of_the_projects_rows(fleet):
+    database, statements = fleet.a.contents.database, set()
+    event.listen(database.engine, "checkout", lambda driver, *_: driver.set_trace_callback(statements.add))
+    fleet.remember("Tea ships on Fridays.")
+    saved = [fleet.remember(f"Order {number} was paid.", "ann", kind="episode") for number in range(12)]
+    fleet.a.user_files.tidy()
+    fleet.run(lambda memory: memory.forget(saved[0].id))
+    assert fleet.a.hosting.users(fleet.key)[0][1] == fleet.a.hosting.owner(fleet.key, saved[0].id) == "ann"
+    fleet.run(lambda memory: memory.purge(user="ann"), "ann")
+    queries = [each.replace("Inf", "9e99") for each in statements if each.startswith(("SELECT", "UPDATE", "DELETE"))]
+    with database.reading() as connection:
+        steps = {row[3] for query in queries for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}")}
+    assert any("project_files_by_owner" in step for step in steps)
+    assert not [step for step in steps if re.search(r"SCAN (TABLE )?project_|project_\w+ .*\(project=\?\)", step)]
