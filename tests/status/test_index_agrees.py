@@ -159,7 +159,8 @@ class Definitions:
         if self.is_live(fact):
             rivals = self.rivals(fact)
             affirmed = max([fact.created, *(event.at for event in self.events(fact, "verified"))])
-            lifecycle = "unverified" if self.now - affirmed > timedelta(30) else "active"
+            fades = not fact.namespace.startswith("users/")
+            lifecycle = "unverified" if fades and self.now - affirmed > timedelta(30) else "active"
         return self.validity(fact), lifecycle, rivals
 
     def statuses(self):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from keepfs import InvalidInputError, NewerFormatError, NotFoundError
 from keepfs.cli import render
@@ -15,11 +18,13 @@ from keepfs.disk.control import ControlPlane
 from keepfs.disk.sizes import format_size, parse_size
 from keepfs.errors import checking
 from keepfs.model import limits
+from keepfs.net.addresses import is_loopback
 from keepfs.text.quotes import printable
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _NEEDS = (
-    "\n\nIt needs KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN. A project is TEAM/NAME, or NAME in a team of its own."
+    "\n\nIt needs KEEPFS_CONTROL_PLANE and KEEPFS_ADMIN_TOKEN, except beside a plain `keepfs serve` in this folder."
+    "\nA project is TEAM/NAME, or NAME in a team of its own."
 )
 
 
@@ -116,7 +121,7 @@ def _create_key(call: Invocation) -> None:
     if options.user is not None and not options.api:
         raise InvalidInputError("Only a key for the memory API is bound to a user. Add --api.")
     body = {**call.given("project", "name", "member", "read_only", "hosted_mcp", "api", "user"), **_expiry(call)}
-    control = ControlPlane.from_env()
+    control = _server()
     key = control.request("POST", "/v1/keys", body)
     if options.api and not key.get("api"):  # an older server ignores both options, and makes a key for everyone
         control.request("DELETE", f"/v1/keys/{key['id']}")
@@ -161,7 +166,7 @@ def _set_project(call: Invocation) -> None:
 
 def _invite(call: Invocation) -> None:
     options = call.options
-    control = ControlPlane.from_env()
+    control = _server()
     project, member = options.arguments
     body: dict[str, object] = {"project": project, "member": member, **_expiry(call)}
     if options.admin:
@@ -273,6 +278,17 @@ def _delete_team(call: Invocation) -> None:
     _done(call, "The team is deleted.")
 
 
+def _server() -> ControlPlane:
+    """The server that the variables name or, if neither is set, the one on loopback that has its data in this folder."""
+    if not (os.environ.get("KEEPFS_CONTROL_PLANE") or os.environ.get("KEEPFS_ADMIN_TOKEN")):
+        data = Path(os.environ.get("KEEPFS_DATA_DIR") or "keepfs-data")
+        with suppress(OSError, ValueError):
+            url, token = ((data / name).read_text().strip() for name in ("address", "admin-token"))
+            if is_loopback(urlsplit(url).hostname or ""):
+                return ControlPlane(url, token)
+    return ControlPlane.from_env()
+
+
 def _request(method: str, *steps: str, body: object = None, query: Mapping[str, Sequence[str]] | None = None) -> Any:
     """Send a request to the route with these path segments, and return the reply's JSON."""
     if wrong := [step for step in steps if not step.strip(".") or "/" in step]:  # it would lead to another route
@@ -280,7 +296,7 @@ def _request(method: str, *steps: str, body: object = None, query: Mapping[str, 
     path = "/".join(quote(step, safe="", errors="replace") for step in steps)
     if encoded := urlencode(query or {}, doseq=True, errors="replace"):
         path += f"?{encoded}"
-    return ControlPlane.from_env().request(method, f"/v1/{path}", body)
+    return _server().request(method, f"/v1/{path}", body)
 
 
 def _list(
@@ -288,7 +304,7 @@ def _list(
 ) -> None:
     """Fetch /v1/`what`, and print it as a table under `header`, with `row` giving each item's cells."""
     query = urlencode({name: value for name, value in filters.items() if value}, errors="replace")
-    reply = ControlPlane.from_env().request("GET", f"/v1/{what}?{query}")
+    reply = _server().request("GET", f"/v1/{what}?{query}")
     cells = [header.split(), *([printable(str(cell or "-")) for cell in row(each)] for each in reply[what])]
     call.console.result(reply, lambda: render.columns(cells) if reply[what] else f"There are no {what}.")
 

@@ -11,9 +11,10 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -65,6 +66,8 @@ def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
         advertised = settings.data_address or Address(_specific_host(settings.data_listen.host), data.getsockname()[1])
         scheme = "https" if tls else "http"
         started = Started(f"{scheme}://{reached}", str(advertised), token_file, os.getpid())
+        if token_file and not (tls or settings.is_exposed):
+            stack.enter_context(_address_noted(settings.data_dir / "address", started.control_plane))
         if settings.is_exposed and is_loopback(advertised.host):
             _log.warning("Other machines cannot reach the data plane on %s. See --data-listen.", advertised)
         server = _Server(_config(app, tls), lambda: _announce(started, on_ready))
@@ -209,6 +212,18 @@ def _load_certificate(context: ssl.SSLContext, settings: Settings) -> None:
 def _specific_host(host: str) -> str:
     """The host, or "" if it stands for all of the machine's addresses."""
     return "" if host in _WILDCARD_HOSTS else host
+
+
+@contextmanager
+def _address_noted(path: Path, url: str) -> Iterator[None]:
+    """While the server runs, `keepfs key` and `keepfs team` find it by this file, with no variable set."""
+    with explained("note the server's address in", str(path)):
+        path.write_text(f"{url}\n")
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
 
 
 def _stored_token(path: str) -> str:
