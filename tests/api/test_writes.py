@@ -114,6 +114,7 @@ def test_a_minted_key_ends_by_time_by_revocation_and_with_its_maker(app):
         app.memory.list()
 
 
+@pytest.mark.slow
 def test_the_command_line_makes_keys_and_filters_what_a_pull_brings(app, tmp_path):
     keepfs = Command(tmp_path)
 
@@ -143,12 +144,13 @@ def test_the_command_line_makes_keys_and_filters_what_a_pull_brings(app, tmp_pat
 @pytest.mark.parametrize(
     ("route", "body", "said"),
     [
-        ("remember", {"text": "Is vegan.", "user": None}, "user"),
-        ("remember", {"text": "Is vegan.", "user_id": "ann"}, "user_id"),
+        ("remember", {"text": "Is vegan.", "user": None}, "user is null"),
+        ("remember", {"text": "Is vegan.", "user_id": "ann"}, "user_id is not a field"),
         ("remember", {"text": "Is vegan.", "for_user": ""}, "user"),
-        ("remember", {"text": "Is vegan.", "tags": [1]}, "tags"),
+        ("remember", {"text": "Is vegan.", "tags": [1]}, "tags: Input should be a valid string"),
         ("remember", {"text": "Is vegan.", "extra": json.loads('{"a":' * 30 + "1" + "}" * 30)}, "deep"),
         ("add", {"messages": [{"content": "Hello"}], "user": "ann"}, "role"),
+        ("recall", {}, "query is missing"),
         ("recall", {"query": "x", "k": "3"}, "k"),
         ("list", {"limit": 5000}, "1000"),
         ("list", {"all_users": True, "cursor": "WzEsMl0"}, "cursor"),
@@ -167,6 +169,7 @@ def test_a_huge_body_is_refused(app):
     assert app.post("remember", {"text": "x" * (5 << 20)}).status_code == 413
 
 
+@pytest.mark.slow
 def test_a_user_has_a_limit_of_requests_and_the_application_has_none(app):
     key = app.memory.keys.create("ann").key
     replies = (app.post("show", {}, key) for _ in range(5000))

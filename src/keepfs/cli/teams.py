@@ -279,7 +279,7 @@ def _delete_team(call: Invocation) -> None:
 
 
 def _server() -> ControlPlane:
-    """The server that the variables name or, if neither is set, the one on loopback that has its data in this folder."""
+    """The server that the variables name or, if neither is set, the one on loopback whose data is in this folder."""
     if not (os.environ.get("KEEPFS_CONTROL_PLANE") or os.environ.get("KEEPFS_ADMIN_TOKEN")):
         data = Path(os.environ.get("KEEPFS_DATA_DIR") or "keepfs-data")
         with suppress(OSError, ValueError):

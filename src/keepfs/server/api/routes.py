@@ -5,17 +5,18 @@ All are POST, so that no user's id and no query is ever in a URL, where proxies 
 
 import json
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
-from keepfs.errors import KeepfsError
+from keepfs.errors import InvalidInputError, KeepfsError
 from keepfs.model import limits
 from keepfs.model.jobs import Job
 from keepfs.model.reports import FileConflict, Page, Purge, UserKey
@@ -41,6 +42,10 @@ class _Route(APIRoute):
                 return await handler(request)
             except KeepfsError as error:
                 raise with_details(error) from None
+            except RequestValidationError as error:
+                if not (wrong := _wrong_field(error.errors())):
+                    raise
+                raise with_details(wrong) from None
 
         return answer
 
@@ -202,6 +207,24 @@ def create_user_key(caller: Caller, body: shapes.UserKeyRequest) -> Response:
 def revoke_user_keys(caller: Caller, body: shapes.RevokeKeysRequest) -> Response:
     """Ends the keys that are bound to a user, at once and on every server. The answer has their ids."""
     return _json(caller.revoke_keys(**body))
+
+
+def _wrong_field(problems: Sequence[Mapping[str, Any]]) -> KeepfsError | None:
+    """The error for the first field that does not fit its schema, if it is one field. It never quotes the value."""
+    first = problems[0]
+    if len(first["loc"]) < 2 or not isinstance(name := first["loc"][1], str):
+        return None
+    name = name[:40].encode(errors="replace").decode()
+    if first["type"] == "extra_forbidden":
+        message = f"{name} is not a field of this route. Your own fields go in `extra`, and /openapi.json has the rest."
+    elif first["type"] == "missing":
+        message = f"{name} is missing."
+    elif first["input"] is None:
+        message = f"{name} is null. Give it a value, or leave it out."
+    else:  # a field that may have several types has a problem for each, and the deepest is the one that was meant
+        meant = max((each for each in problems if each["loc"][:2] == first["loc"][:2]), key=lambda each: len(each["loc"]))
+        message = f"{name}: {meant['msg'].rstrip('.')}."
+    return InvalidInputError(message).about(name)
 
 
 def _by_ids(method: Callable[..., object], body: Any, once: str | None) -> Response:

@@ -8,7 +8,7 @@ import secrets
 import time
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, literal, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.model import users
@@ -50,7 +50,10 @@ _KEYS = select(projects, members.c.role, *(column.label(f"key_{column.name}") fo
         members, (members.c.team == projects.c.team) & (members.c.name == keys.c.member)
     )
 )
-_BY_HASH = _KEYS.where(keys.c.hash == bindparam("wanted"))
+_BOUND = "user:"
+"""Starts the hash of a key that is bound to a user. An older server on the same database would take it for a key to the
+whole project, and so must not find it."""
+_BY_HASH = _KEYS.where(keys.c.hash.in_([bindparam("wanted"), literal(_BOUND) + bindparam("wanted")]))
 _BY_ID = _KEYS.where(keys.c.id == bindparam("wanted"))
 _NOT_MINTED = keys.c.parent.is_(None)
 _INVITATIONS = select(
@@ -137,7 +140,6 @@ class Keyring:
         reach = {"api": True, "bound_user": users.checked(user), "parent": parent.id}
         expires = min(_expiry(seconds), parent.expires_at.timestamp() if parent.expires_at else math.inf)
         with self._database.writing() as connection:
-            connection.execute(delete(keys).where(keys.c.parent == parent.id, keys.c.expires < time.time()))
             key, secret = _add_key(
                 connection,
                 parent.project.id,
@@ -150,6 +152,10 @@ class Keyring:
             )
         self._record("key.mint", key, by_key=parent.id)
         return key, secret
+
+    def drop_expired_minted(self) -> None:
+        with self._database.writing() as connection:
+            connection.execute(delete(keys).where(~_NOT_MINTED, keys.c.expires < time.time()))
 
     def revoke_of_user(self, project: Project, user: str, key_id: str | None = None) -> list[str]:
         """Revokes the keys that are bound to a user, or one of them. Returns the ids of those that were active."""
@@ -326,7 +332,7 @@ def _add_key(
     secret = f"{KEY_PREFIX}{secrets.token_hex(24)}"
     new_id = secrets.token_hex(6)
     identity = {
-        "hash": hashed(secret).hex(),
+        "hash": (_BOUND if reach.get("bound_user") else "") + hashed(secret).hex(),
         "id": new_id,
         "project": project,
         "name": name or member or f"key-{new_id}",

@@ -31,6 +31,7 @@ from keepfs.server.teams.withholding import note_missing_ties
 
 _TIDY_SECONDS = 2
 _RESUME_SECONDS = 60
+_HOUR = 3600
 _STOP_SECONDS = 5
 _log = logging.getLogger("keepfs.teams")
 
@@ -72,6 +73,7 @@ class Teams:
             (_RESUME_SECONDS, self.collector.rewrite_all),
             (_RESUME_SECONDS, lambda: replays.drop_old(self.services.database)),
             (_RESUME_SECONDS, self.extraction.drop_old),
+            (_HOUR, self.keyring.drop_expired_minted),
             (settings.gc_interval_seconds, lambda: self.collector.collect_all(grace)),
         ]
         threads = [
