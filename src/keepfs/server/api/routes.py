@@ -222,7 +222,9 @@ def _wrong_field(problems: Sequence[Mapping[str, Any]]) -> KeepfsError | None:
     elif first["input"] is None:
         message = f"{name} is null. Give it a value, or leave it out."
     else:  # a field that may have several types has a problem for each, and the deepest is the one that was meant
-        meant = max((each for each in problems if each["loc"][:2] == first["loc"][:2]), key=lambda each: len(each["loc"]))
+        meant = max(
+            (each for each in problems if each["loc"][:2] == first["loc"][:2]), key=lambda each: len(each["loc"])
+        )
         message = f"{name}: {meant['msg'].rstrip('.')}."
     return InvalidInputError(message).about(name)
 
