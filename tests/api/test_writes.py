@@ -5,14 +5,16 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import backends
 import pytest
+import zstandard
 from api.applications import Application
 from servers import Server
 from support import Command
 from sync.relay import Relay
 from sync.teamwork import at_rest
 
-from keepfs import ConflictError, InvalidInputError, Memory, NotFoundError, ProviderError, RefusedError
+from keepfs import ConflictError, InvalidInputError, KeepfsWarning, Memory, NotFoundError, ProviderError, RefusedError
 
 
 def test_a_replay_gives_the_first_answer_and_another_request_is_refused(app):
@@ -75,11 +77,13 @@ def test_a_lost_reply_is_retried_and_doubles_nothing(app):
 
 
 @pytest.mark.slow
-def test_twins_on_two_servers_and_a_replay_after_a_crash_are_stored_once(tmp_path):
+@pytest.mark.parametrize("kind", backends.KINDS)
+def test_twins_on_two_servers_and_a_replay_after_a_crash_are_stored_once(kind, tmp_path):
+    place = backends.place(kind, tmp_path)._asdict()
     env = {"KEEPFS_MEANING": "off", "TMPDIR": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     with (
-        Server(tmp_path / "one", env=env) as one,
-        Server(tmp_path / "two", env=env, data_dir=one.data_dir) as two,
+        Server(tmp_path / "one", env=env, **place) as one,
+        Server(tmp_path / "two", env=env, **place) as two,
         Application(one) as app,
         Memory.connect(two.url, app.key) as other,
     ):
@@ -94,6 +98,26 @@ def test_twins_on_two_servers_and_a_replay_after_a_crash_are_stored_once(tmp_pat
         one.kill()
         assert move(other) == first
         assert len(other.list(user="ann", all=True)) == 2
+        with Memory.connect(two.url, other.keys.create("ann").key) as hers:
+            assert len(hers.list()) == 1
+
+
+def test_an_answer_that_may_lack_memories_says_so(app):
+    def objects():
+        return {path for path in (app.server.data_dir / "chunks/replicas").rglob("*") if path.is_file()}
+
+    app.memory.remember("Is vegan.", user="ann")
+    before = objects()
+    with Memory.init(app.server.folder / "checkout") as store:
+        store.sync.login(app.server.url, app.key)
+        store.sync.pull()
+        store.remember("Has a dog.", user="ann")
+        store.sync.push()
+    for path in objects() - before:
+        if b"Has a dog" in zstandard.decompress(path.read_bytes()[4:]):
+            path.unlink()
+    with pytest.warns(KeepfsWarning, match="may be missing"):
+        assert [entry.text for entry in app.memory.list(user="ann")] == ["Is vegan."]
 
 
 def test_a_minted_key_ends_by_time_by_revocation_and_with_its_maker(app):

@@ -17,7 +17,7 @@ import httpx
 
 from keepfs.errors import ProviderError
 from keepfs.net.addresses import is_loopback
-from keepfs.net.keepfs import Server, tls_context
+from keepfs.net.keepfs import Reply, Server, tls_context
 
 _PASSING = (408, 429, 502, 503, 504)
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 10
@@ -44,9 +44,9 @@ class PooledServer(Server):
             except httpx.HTTPError as error:
                 raise self._unreachable(error) from None
 
-    def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> Reply:
         response, content = self._sent(path, body, headers, is_streamed=False)
-        return response.status_code, content
+        return Reply(response.status_code, response.headers, content)
 
     def content_of(self, response: httpx.Response) -> bytes:
         content = bytearray()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError, RefusedError
+from keepfs.errors import InvalidInputError, KeepfsError, KeepfsWarning, NotFoundError, RefusedError
 from keepfs.model import limits, users
 from keepfs.model.times import format_time, parse_time
 from keepfs.model.value import Value
@@ -22,6 +23,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 _PREFIX = "/v1/memory/"
+_WARNING = "Keepfs-Warning"
 _REPLY_BYTES = 512 << 20
 _ERRORS = {**COMMON_ERRORS, 404: NotFoundError, 413: InvalidInputError}
 _IS_END_OF_DAY = {"since": False, "until": True, "as_of": True}
@@ -54,13 +56,15 @@ class Calls:
         with self.server.posted(_PREFIX + route, _encoded(arguments), {}) as response:
             if response.status_code != 200:
                 raise self._error(response.status_code, self.server.content_of(response))
+            _warn(response.headers.get(_WARNING))
             rest = b""
             for chunk in response.iter_bytes():  # `iter_lines` would also cut at U+2028, which a text may hold
                 *whole, rest = (rest + chunk).split(b"\n")
                 yield from (self._understood(line, lambda value: value) for line in whole)
 
     def _call(self, route: str, arguments: Mapping[str, Any], kind: type[T], headers: Mapping[str, str]) -> T:
-        status, body = self.server.post(_PREFIX + route, _encoded(arguments), headers)
+        status, replied, body = self.server.post(_PREFIX + route, _encoded(arguments), headers)
+        _warn(replied.get(_WARNING))
         if status != 200:
             raise self._error(status, body)
         answer: T = self._understood(body, _reader(cast(Any, kind)))
@@ -82,6 +86,11 @@ class Calls:
         if code == "refused":
             error = RefusedError(str(error))
         return error.about(argument) if argument else error
+
+
+def _warn(message: str | None) -> None:
+    if message:
+        warnings.warn(message, KeepfsWarning, stacklevel=2)
 
 
 def _encoded(arguments: Mapping[str, Any]) -> bytes:

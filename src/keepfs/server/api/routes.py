@@ -31,6 +31,7 @@ from keepfs.server.control.errors import with_details
 PREFIX = "/v1/memory"
 _LINES = "application/x-ndjson"
 _LINES_A_CHUNK = 200
+_DAMAGE = "Files are damaged on the server, so memories may be missing. Its operator can run `keepfs admin fsck`."
 
 
 class _Route(APIRoute):
@@ -39,13 +40,16 @@ class _Route(APIRoute):
 
         async def answer(request: Request) -> Response:
             try:
-                return await handler(request)
+                response = await handler(request)
             except KeepfsError as error:
                 raise with_details(error) from None
             except RequestValidationError as error:
                 if not (wrong := _wrong_field(error.errors())):
                     raise
                 raise with_details(wrong) from None
+            if request.state.caller.met_damage:
+                response.headers["Keepfs-Warning"] = _DAMAGE
+            return response
 
         return answer
 
@@ -60,7 +64,8 @@ def install(app: FastAPI) -> None:
 
 
 def _caller(request: Request, secret: Bearer) -> Service:
-    return service_for(request, secret)
+    request.state.caller = caller = service_for(request, secret)
+    return caller
 
 
 Caller = Annotated[Service, Depends(_caller)]

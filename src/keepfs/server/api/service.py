@@ -47,6 +47,8 @@ _OUT_OF_REACH = (
 class Service:
     def __init__(self, teams: Teams, key: Key) -> None:
         self.key = key
+        self.met_damage = False
+        """Whether an answer may lack memories, since files are damaged on the server."""
         self._teams = teams
         self._hosting = teams.hosting
         self._metrics = teams.services.metrics
@@ -117,7 +119,7 @@ class Service:
         found: builtins.list[Entry] = []
         for visited, (place, user) in enumerate(self._parts(after), 1):
             asked = _of_part({**options, "limit": limit - len(found), "cursor": inner})
-            page = self._hosting.read(self.key, partial(Memory.page, **asked), user=user)
+            page = self._read(partial(Memory.page, **asked), user=user)
             found += page.memories
             after, inner = (after, page.next) if page.next else (place, None)
             if len(found) >= limit or visited >= USERS_A_PAGE:
@@ -151,7 +153,7 @@ class Service:
             return iter(self.read(lambda memory: [*memory.export(**_own(options))], options))
 
         def of_part(user: str | None) -> builtins.list[Json]:
-            lines = self._hosting.read(self.key, lambda memory: [*memory.export(**_of_part(options))], user=user)
+            lines = self._read(lambda memory: [*memory.export(**_of_part(options))], user=user)
             return [line for line in lines if line.get("kind") not in NOT_MEMORIES]
 
         parts = (of_part(user) for _, user in self._parts(None))
@@ -163,8 +165,7 @@ class Service:
         (after,) = from_cursor(cursor, str) if cursor else (None,)
         parts = [*islice(self._parts(after), USERS_A_PAGE)]
         queues = [
-            self._hosting.read(self.key, lambda memory: memory.review.list(**_of_part(filters)), user=user).as_dict()
-            for _, user in parts
+            self._read(lambda memory: memory.review.list(**_of_part(filters)), user=user).as_dict() for _, user in parts
         ]
         merged = {name: [each for queue in queues for each in queue[name]] for name in ("held", "conflicts", "files")}
         return merged | {"next": to_cursor(parts[-1][0]) if len(parts) == USERS_A_PAGE else None}
@@ -214,7 +215,7 @@ class Service:
 
     def read(self, job: Callable[[Memory], T], arguments: Mapping[str, Any], ids: Sequence[str] = ()) -> T:
         """Runs a job that only reads. `arguments` and `ids` are the call's, and say whose memories it needs."""
-        return self._hosting.read(self.key, job, user=self._whose(arguments, ids))
+        return self._read(job, user=self._whose(arguments, ids))
 
     def write(
         self,
@@ -234,7 +235,7 @@ class Service:
         """
         self._check_may_write()
         user, operation = self._whose(arguments, ids), str(request[0])
-        run = partial(self._hosting.run, self.key, job, user=user, as_person=as_person)
+        run = partial(self._hosting.run, self.key, self._noting(job), user=user, as_person=as_person)
         if idempotency_key is None:
             return self._counted(operation, run(also=(lambda connection, _: also(connection)) if also else None))
         replay = Replay(self._teams.services.database, self.key, idempotency_key, request)
@@ -253,10 +254,18 @@ class Service:
                     raise
         self._metrics.writes.labels(operation, "replayed").inc()
         user, outline = first
-        answer: Json = self._hosting.read(
-            self.key, lambda memory: filled_in(outline, partial(_find, memory)), user=user
-        )
+        answer: Json = self._read(lambda memory: filled_in(outline, partial(_find, memory)), user=user)
         return answer
+
+    def _read(self, job: Callable[[Memory], T], *, user: str | None) -> T:
+        return self._hosting.read(self.key, self._noting(job), user=user)
+
+    def _noting(self, job: Callable[[Memory], T]) -> Callable[[Memory], T]:
+        def run(memory: Memory) -> T:
+            self.met_damage |= bool(memory.notice)
+            return job(memory)
+
+        return run
 
     def _counted(self, operation: str, result: object) -> Json:
         answer: Json = plain(result)
