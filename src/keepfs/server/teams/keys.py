@@ -8,7 +8,7 @@ import secrets
 import time
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, literal, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.model import users
@@ -53,7 +53,7 @@ _KEYS = select(projects, members.c.role, *(column.label(f"key_{column.name}") fo
 _BOUND = "user:"
 """Starts the hash of a key that is bound to a user. An older server on the same database would take it for a key to the
 whole project, and so must not find it."""
-_BY_HASH = _KEYS.where(keys.c.hash.in_([bindparam("wanted"), literal(_BOUND) + bindparam("wanted")]))
+_BY_HASH = _KEYS.where(keys.c.hash.in_([bindparam("wanted"), bindparam("bound")]))
 _BY_ID = _KEYS.where(keys.c.id == bindparam("wanted"))
 _NOT_MINTED = keys.c.parent.is_(None)
 _INVITATIONS = select(
@@ -247,7 +247,7 @@ class Keyring:
 
     def _find_active(self, query: Any, wanted: str) -> Key | None:
         with self._database.reading() as connection:
-            row = connection.execute(query, {"wanted": wanted}).first()
+            row = connection.execute(query, {"wanted": wanted, "bound": _BOUND + wanted}).first()
             if not row or _state(row) != "active":
                 return None
             parent = connection.execute(_BY_ID, {"wanted": row.key_parent}).first() if row.key_parent else row
