@@ -27,7 +27,7 @@ def block(console: Console, entry: Entry) -> str:
 
 
 def row(console: Console, entry: Entry) -> str:
-    """A memory on one line. In a pipe its fields are separated by tabs, and nothing is cut."""
+    """A memory on one line, with tabs between its fields. A terminal gets its first sentences, wrapped."""
     text = printable(" ".join(entry.text.split()))
     day = local_day(entry.created)
     place = entry.place if entry.namespace.startswith(OWN_TOPS) else ""
@@ -38,7 +38,15 @@ def row(console: Console, entry: Entry) -> str:
         return "\t".join([entry.id, day, entry.kind, state or "live", text, *whose])
     mark = "".join(f"({each}) " for each in (*whose, state) if each)
     room = max(20, console.width - len(entry.id) - len(mark) - 27)
-    text = text if len(text) <= room else f"{text[: room - 1]}…"
+    if len(text) > room:  # a cut at the edge could take off a "not"
+        from textwrap import wrap
+
+        from keepfs.text.outline import Span, outline_of
+        from keepfs.text.versions import body_of
+
+        end = len(entry.text) - len(body := body_of(entry.text)) + min(len(body), room)
+        opening = outline_of(entry.text).excerpt(Span(0, end))
+        text = f"\n{' ' * (len(entry.id) + 26)}".join(wrap(printable(" ".join(opening.split())), room))
     about = console.paint(f"{day}  {entry.kind:<10}", DIM)
     return f"{console.paint(entry.id, CYAN)}  {about}  {console.paint(mark, YELLOW) if mark else ''}{text}"
 

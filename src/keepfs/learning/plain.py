@@ -10,6 +10,7 @@ import re
 from keepfs.learning.signals import ALWAYS, FROM_NOW_ON, PASSING, is_question, signals_of, word
 from keepfs.learning.voice import GAP, own_words, sentences
 from keepfs.text.english import STOP_WORDS
+from keepfs.text.leaning import limits_what_precedes
 from keepfs.text.words import chunks, is_unspaced
 
 # In more than this, the request may be a line of something that was pasted with no mark around it.
@@ -59,9 +60,7 @@ _ONLY_HERE = re.compile(
     r"|\b(?:we|i) (?:need|will want|have to)\b(?!.*\b(?:always|never|every|each|all|whenever)\b)"
 )
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|it's|that|that's|they|those|these|so|instead|otherwise|because|then)\b")
-_LIMITS = re.compile(
-    r"(?i)\W*(?:but|except|unless|only|otherwise|because|not|instead|however|it|it's|this|that's|they)\b"
-)
+_GOES_ON = re.compile(r"(?i)\W*(?:only|because|not|it|it's|this|that's|they)\b")
 _TAKES_BACK = re.compile(r"(?i)\b(?:never ?mind|scratch that|forget (?:it|that)|just kidding)\b")
 
 
@@ -105,7 +104,7 @@ def with_their_sense(prompt: str, chosen: tuple[str, ...]) -> str | None:
 def _widened(said: list[str], first: int, last: int) -> tuple[int, int]:
     while first and _LEANS_BACK.match(said[first]):
         first -= 1
-    while last + 1 < len(said) and _LIMITS.match(said[last + 1]):
+    while last + 1 < len(said) and (limits_what_precedes(said[last + 1]) or _GOES_ON.match(said[last + 1])):
         last += 1
     return first, last
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 
 from keepfs.index.catalog import Order
 from keepfs.model.audience import Audience
@@ -21,7 +21,8 @@ from keepfs.recall.pairing import paired
 from keepfs.recall.search import Request, Search, is_external
 from keepfs.recall.tasks import TASKS
 from keepfs.status.judge import Judge
-from keepfs.text.passages import passages
+from keepfs.text.leaning import limits_what_precedes
+from keepfs.text.passages import SENTENCE_END, passages
 from keepfs.text.quotes import opening, quote, quoted
 from keepfs.text.tokens import count_tokens
 
@@ -328,9 +329,15 @@ class Briefer:
 
     def _fill_core(self, allowance: int) -> None:
         stop_at = self._packer.tokens - allowance
-        for line in self._core[self._core_shown :]:
+        packer = self._packer
+        whole = self._core_shown, packer.tokens, packer.size
+        for before, line in pairwise(["", *self._core[self._core_shown :]]):
+            if not _goes_on(before, line):
+                whole = self._core_shown, packer.tokens, packer.size
             heading = "" if self._core_shown else "\n## Core\n"
-            if not self._packer.spend(heading + (quoted(line) or ">"), self._packer.tokens - stop_at):
+            if not packer.spend(heading + (quoted(line) or ">"), packer.tokens - stop_at):
+                if whole[0] or not self._request.section:  # a page must show something, or the next is the same
+                    self._core_shown, packer.tokens, packer.size = whole
                 return
             self._core_shown += 1
 
@@ -414,16 +421,33 @@ def only_handover(request: BriefingRequest) -> Briefing:
 
 
 def _core_lines(request: BriefingRequest) -> list[str]:
-    """The lines of the core that were asked for. If any is long, all are cut into passages."""
+    """The lines of the core that were asked for. If any is long, all are cut into passages.
+
+    The first of a later page comes below the headings and lead-ins that govern it.
+    """
     if request.section not in (None, CORE):
         return []
     core = request.core
     if has := request.audience.has:  # only whole sections go, so that no rule loses its heading
         core = "".join(part for part in re.split(r"(?m)^(?=#{1,2} )", core) if not has(part, None))
-    lines = core.splitlines()[request.offset :]
-    if not any(map(_is_long, lines)):
-        return lines
-    return [piece for line in lines for piece in passages(line) or [""]]
+    lines = core.splitlines()
+    if any(map(_is_long, lines)):
+        lines = [piece for line in lines for piece in passages(line) or [""]]
+    earlier, lines = lines[: request.offset], lines[request.offset :]
+    if earlier and any(map(str.strip, lines)):
+        from keepfs.text.outline import outline_of
+
+        outline = outline_of("\n".join([*earlier, *lines]))
+        start = len(outline.text) - len("\n".join(lines).lstrip("\n"))
+        if lead := outline.shown(outline.context(outline.part_at(start), start), "…\n").rstrip():
+            lines[0] = f"{lead}\n…\n{lines[0]}".rstrip("\n")
+    return lines
+
+
+def _goes_on(before: str, line: str) -> bool:
+    """Whether a line finishes the sentence of the line before it, or makes an exception to that."""
+    is_wrapped = before.strip() and not SENTENCE_END.search(f"{before[-4:]} ") and line.lstrip()[:1].isalpha()
+    return bool(is_wrapped) or not line.strip() or limits_what_precedes(line)
 
 
 def _full_footer(sections: tuple[Section, ...]) -> str:

@@ -1,6 +1,6 @@
 """The parts of a markdown text, each with the earlier parts that govern it, and how safe a cut before it is.
 
-Only the syntax tree and punctuation decide, never words, so it works in any language.
+The syntax tree and punctuation decide, so it works in any language. Words only keep an exception with its rule.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from keepfs.text.leaning import limits_what_precedes
 from keepfs.text.passages import SENTENCE_END
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class Part:
         """The headings and lead-ins that govern it, in the text's order."""
         self.seam = 0
         """The lower, the safer it is to cut the text before this part."""
+        self.limits: Part | None = None
+        """If it is an exception to the block or the item before it, the first part of that."""
 
 
 class _Node:
@@ -87,6 +90,7 @@ class Outline:
             part.end = following.start if following else len(text)
         self._sections(nodes)
         self._enclose()
+        self._tie_exceptions(nodes)
 
     def of(self, part: Part | Span) -> str:
         return self.text[part.start : part.end]
@@ -140,12 +144,43 @@ class Outline:
         )
         is_sentence = len(self.parts) > 1 or SENTENCE_END.search(f"{text[span.end : end]} ")
         end = found.end() if found else end if end == last.end and is_sentence else span.end
-        spans = [*self.context(first, start), Span(start, end)]
+        start, end = self._with_excepting_sentences(first, start, last, end)
+        spans = [*self.context(first, start), Span(start, end), *self._exceptions(first, at)]
         for after in self.parts[at + 1 : at + 2] if last.kind == CODE else ():
             if after.kind == PROSE and after.seam >= UNSAFE and not after.is_nested and not self.is_label(after):
                 spans += [Span(after.start, after.end)] if after.end - after.start <= _LONGEST_OPENING else []
         before = "… " if min(spans).start else ""
         return before + self.shown(spans, "…\n").strip() + (" …" if text[max(s.end for s in spans) :].strip() else "")
+
+    def _with_excepting_sentences(self, first: Part, start: int, last: Part, end: int) -> Span:
+        """Widen a stretch until it neither opens with an exception nor stops before one."""
+        text = self.text
+        earliest, latest = max(first.start, start - _LONGEST_LEAD), min(last.end, end + _LONGEST_LEAD)
+        while first.kind == PROSE and start > earliest and limits_what_precedes(text, start):
+            ends = (found.end() for found in SENTENCE_END.finditer(text, earliest, start) if found.end() < start)
+            start = max(ends, default=earliest)
+        while last.kind == PROSE and end < latest and limits_what_precedes(text, end):
+            end = found.end() if (found := SENTENCE_END.search(text, end + 1, latest)) else latest
+        return Span(start, end)
+
+    def _exceptions(self, first: Part, last_at: int) -> list[Span]:
+        """Outside these parts: what they are an exception to, and the exceptions that follow them."""
+        rules = [part.limits for part in (*first.above, first) if part.limits]
+        spans = [span for rule in rules for span in (*self.context(rule, rule.start), *self._lead(rule))]
+        reach, room = self.parts[last_at].start, WHOLE_CHARS
+        for at in range(last_at + 1, len(self.parts)):
+            part = self.parts[at]
+            if part.kind == HEADING or room <= 0:
+                break
+            # What an exception announces belongs to it.
+            is_announced = any(above.limits and above.start == reach for above in part.above)
+            if is_announced or (part.limits and part.limits.start <= reach):
+                reach = reach if is_announced else part.start
+                spans += self._lead(part)
+                if self.text.endswith("\n\n", 0, part.start):  # it must still be a block if this is shortened again
+                    spans.append(Span(part.start - 1, part.start))
+                room -= min(part.end - part.start, _LONGEST_LEAD)
+        return spans
 
     def _lead(self, part: Part) -> list[Span]:
         """A governing part, or of a long one its opening, its labels and its last sentence."""
@@ -307,6 +342,15 @@ class Outline:
             self._place(item, (*above, *labels), depth)
             part.seam = depth + UNSAFE * (is_after_label and depth < UNSAFE)
             labels, is_after_label = (*labels[-2:], part) if is_label else labels, is_label
+
+    def _tie_exceptions(self, nodes: list[_Node]) -> None:
+        """A block or an item that opens with such words as "Except" is cut from the one before it last of all."""
+        for before, node in zip([None, *nodes], nodes, strict=False):
+            self._tie_exceptions(node.children)
+            part = node.edge(0)
+            may_limit = part.kind == PROSE and limits_what_precedes(self.text, part.start)
+            if may_limit and before and before.kind not in (HEADING, RULE):
+                part.limits, part.seam = before.edge(0), part.seam + 2 * UNSAFE
 
     def _enclose(self) -> None:
         """A tag on a line of its own, such as `<bad-example>`, governs all that comes before its closing tag."""

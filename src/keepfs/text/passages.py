@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
+from keepfs.text.leaning import limits_what_precedes
+
 PASSAGE_CHARS = 700
 SENTENCE_END = re.compile(r"""[.!?؟।][)"'”’*_]{0,3}\s++|[。！？][）」』”*_]{0,3}\s*+""")
 _BREAKS = ("\n\n", "\n", ". ", "? ", "! ", "。", "; ", ", ", " ")
@@ -35,7 +37,8 @@ def beginning(text: str, size: int) -> str:
     if len(text) <= size:
         return text
     ends = [found.end() for found in SENTENCE_END.finditer(text, size // 3, size)]
-    end = max([*ends, *(text.rfind(mark, size // 3, size) for mark in ("\n\n", "\n- ", "\n* ", "\n|"))])
+    ends += [found.start() for found in re.finditer(r"\n(?:\n|[-*] |\|)", text[:size]) if found.start() >= size // 3]
+    end = max((end for end in ends if not limits_what_precedes(text, end)), default=max(ends, default=0))
     end = end if end > 0 else text.rfind("\n", size // 3, size)
     return f"{text[: end if end > 0 else size - 2].rstrip()} …"
 
