@@ -26,6 +26,7 @@ from keepfs.model.fields import from_own_fields, to_event
 from keepfs.model.filters import Scope
 from keepfs.model.record import (
     ALIASED,
+    BARRED,
     COMMIT_REF,
     CONFLICTED,
     EPISODE,
@@ -451,6 +452,9 @@ class Catalog:
 
     def purged(self) -> set[str]:
         return {memory_id for (memory_id,) in self._db.execute(f"SELECT memory FROM events WHERE action = '{PURGED}'")}
+
+    def barred(self) -> set[str]:
+        return {digest for (digest,) in self._db.execute(f"SELECT memory FROM events WHERE action = '{BARRED}'")}
 
     def ruled_on(self, start: str) -> list[str]:
         """The ids with this start that someone forgot, rejected, restricted, purged or corrected. No source did."""

@@ -252,9 +252,12 @@ class _Mirror:
         restated = {c.id for c in current if c.supersedes and str(c.extra.get(REVISION)).split("-")[0] in own_ids}
         shown = set(restated)
         wanted: dict[str, _Block] = {}
+        barred = catalog.barred()
         for block in blocks:
             copy = standing_in.get((block.text, tuple(block.fields.get("applies_to", ()))))
-            text = versions.without_statements(block.text, [each.text for each in ruled]) if ruled else block.text
+            statements = versions.statements_by_digest(block.text, self._space) if barred else {}
+            kept_out = [*(each.text for each in ruled), *(statements[each] for each in statements.keys() & barred)]
+            text = versions.without_statements(block.text, kept_out) if kept_out else block.text
             if copy and copy not in restated:
                 shown.add(copy)
             elif text and not self._was_purged(judge, block):

@@ -40,7 +40,7 @@ from keepfs.sync import intents, state
 from keepfs.sync.purges import stated_id
 from keepfs.system import files, resident
 from keepfs.system.lock import locked
-from keepfs.text.versions import digest_of_body
+from keepfs.text.versions import digest_of_body, statements_by_digest
 
 T = TypeVar("T")
 
@@ -279,8 +279,13 @@ class Erasure:
                 if str(r.extra.get(VIA)).startswith("connector/") and names.is_native_id(revision):
                     events.append((r, Event(memory=revision, action=BARRED, at=now)))
                 if VIA in r.extra and r.kind != EPISODE and not names.user_key(r.namespace):
-                    body = digest_of_body(r.text, names.space_of(r.namespace))
-                    events.append((r, Event(memory=body, action=BARRED, at=now)))
+                    space = names.space_of(r.namespace)
+                    # Its file still has the words, and the next edit of their section must not bring them back.
+                    bars = [
+                        digest_of_body(r.text, space),
+                        *(statements_by_digest(r.text, space) if r.is_derived else ()),
+                    ]
+                    events += [(r, Event(memory=bar, action=BARRED, at=now)) for bar in bars]
                 replaced = () if r.is_derived else judge.lineage.replaced_by(r)  # its file may say that again
                 for earlier in (each for each in replaced if each.id not in gone):
                     events.append((earlier, Event(memory=earlier.id, action=SUPERSEDED, other=r.id, at=r.created)))

@@ -30,6 +30,17 @@ def digest_of_body(text: str, space: str = "") -> str:
     return derived_id(ascii([space, *re.sub(f"(?m)^{_BULLET}", "", body_of(text)).split()]))
 
 
+def statements_by_digest(text: str, space: str) -> dict[str, str]:
+    """The sentences and list items of a block that are long enough to be its own, and no stock phrase."""
+    blocks = (re.sub(f"^{_BULLET}", "", block) for block in _BETWEEN_BLOCKS.split(body_of(text)))
+    found = {_letters(sentence): sentence for block in blocks for sentence in _SENTENCE.findall(block)}
+    return {
+        derived_id(ascii([space, "statement", letters])): sentence
+        for letters, sentence in found.items()
+        if len(letters.encode()) >= 2 * _FEWEST_LETTERS
+    }
+
+
 def edits(new: Sequence[str], old: Sequence[str], least: float) -> dict[int, int]:
     """For each new text that seems to be an edit of an old one, the index of that. A pair is at least `least` alike."""
     if len(new) * len(old) > _MOST_COMPARISONS:
