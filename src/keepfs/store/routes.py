@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from keepfs.model import names
 from keepfs.store import git
-from keepfs.system import machine
+from keepfs.system import machine, resident
 
 FOLDER = ".keepfs"
 MEMORY, EVENTS, AUDIT, LOCAL = "memory", "events", "audit", "local"
@@ -79,9 +79,16 @@ def cache_folder(root: str) -> str:
 
 
 def of_derived_memories(root: str) -> list[Route]:
-    """They are beside the index, since they too belong to one working tree and can be made again."""
-    base = os.path.join(cache_folder(root), "derived")
-    return [Route(name, base, drafts="drafts") for name in DERIVED]
+    """They are beside the index, since they too belong to one working tree and can be made again.
+
+    An agent's sandbox may forbid writing there. They then go to the user's temporary folder.
+    """
+    folder = cache_folder(root)
+    nearest = next(filter(os.path.exists, git.upward(folder)), folder)
+    if os.name == "posix" and not (os.access(nearest, os.W_OK) and os.path.isdir(nearest)):
+        with suppress(OSError):
+            folder = os.path.join(resident.made_folder(), os.path.basename(folder))
+    return [Route(name, os.path.join(folder, "derived"), drafts="drafts") for name in DERIVED]
 
 
 def is_derived(name: str) -> bool:

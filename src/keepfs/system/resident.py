@@ -86,6 +86,13 @@ def _check_folder() -> None:
         raise PermissionError(f"{folder()} is not this user's alone")
 
 
+def made_folder() -> str:
+    """The folder, once it exists and is this user's alone. Raises OSError otherwise."""
+    os.makedirs(folder(), mode=0o700, exist_ok=True)
+    _check_folder()
+    return folder()
+
+
 def connect(purpose: str) -> Link:
     """Raises FileNotFoundError or ConnectionRefusedError if none runs, and another OSError if it is out of reach."""
     _check_folder()
@@ -137,9 +144,7 @@ def _take_lock() -> int | None:
 
     lock = None
     try:
-        os.makedirs(folder(), mode=0o700, exist_ok=True)
-        _check_folder()
-        lock = os.open(os.path.join(folder(), "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        lock = os.open(os.path.join(made_folder(), "lock"), os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         if lock is not None:
