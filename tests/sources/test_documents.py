@@ -4,14 +4,18 @@ import cProfile
 import pstats
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 from sources.helpers import counts, one, said, write
 from support import git
 
+from keepfs.cli import render
 from keepfs.model.reports import DURABLE
 from keepfs.sources import import_path
 from keepfs.sources.markdown import passages_of
+from keepfs.text.outline import Span, outline_of
+from keepfs.text.passages import beginning
 
 FILLER = [f"Touch the crane at berth {number} while the tide is running out" for number in range(40)]
 BULLETS = "".join(f"- {line}\n" for line in FILLER)
@@ -36,6 +40,9 @@ FORBIDDING = {
     "remark after code": f"{SENTENCES}\n\n```sh\nzebra\n```\n\nVETO on that.\n",
     "callout": "> [!VETO]\n>\n" + "".join(f"> {line}.\n>\n" for line in [*FILLER, "zebra"]),
     "tag": f"<VETO>\n\n## Cranes\n\n{BULLETS}\n## Git\n\n{BULLETS}- zebra\n\n</VETO>\n",
+    "next sentence": f"{SENTENCES} Ride the zebra. Except under a VETO. {SENTENCES}",
+    "remark after a list": f"- zebra\n{BULLETS}\nHowever, there is a VETO on these.\n",
+    "rule of an exception": f"{BULLETS}- VETO on a Friday\n- In that case, ride the zebra\n{BULLETS}",
     "end of the sentence": f"{SENTENCES} The zebra, {'and its foal, ' * 10}are under a VETO. {SENTENCES}",
 }
 
@@ -54,6 +61,60 @@ def test_a_line_is_never_shown_without_what_forbids_it(memory, root, text):
     shown = [text for text in shown if re.search("(?<!')zebra(?!')", text.partition("## Left out")[0])]
     assert len(shown) > 3
     assert [text for text in shown if "VETO" not in text] == []
+
+
+@pytest.mark.parametrize("form", ["- {}\n", "{}.\n\n", "1. {}\n", "{}. "])
+@pytest.mark.parametrize("opening", ["Except in CI", "**Ausnahme:** CI", "ただしCI", "但是CI", "(Кроме CI)"])
+def test_an_exception_stays_with_its_rule_wherever_the_cut_would_fall(form, opening):
+    for at in range(3, 30):
+        lines = [*FILLER[:at], "Ride the zebra", opening, *FILLER[at:]]
+        text = "".join(map(form.format, lines))
+        end = text.index("zebra") + len("zebra")
+        shown = [*passages_of(text), outline_of(text).excerpt(Span(end - 5, end)), beginning(text, end + 8)]
+        assert [each for each in shown if "zebra" in each and opening not in each] == []
+
+
+def test_a_page_of_the_core_keeps_its_lead_in_and_its_exceptions(memory, root):
+    write(root, {".keepfs/core.md": "# Git\n\n**VETO**\n" + BULLETS.replace("\n", "\n- Except in CI\n")})
+    seen, offset = [], 0
+    while offset is not None:
+        page = memory.context(section="core", offset=offset, budget=200)
+        lines = re.findall("> - (.*)", page.text)
+        assert ("VETO" in page.text, lines[-1]) == (True, "Except in CI")
+        seen += lines
+        offset = int(page.sections[0].expand.split()[5]) if page.sections[0].expand else None
+    assert seen[::2] == FILLER
+
+
+def test_a_listing_on_a_terminal_ends_no_sentence_early(memory):
+    entry = memory.show(memory.remember(f"Running migrations {'on the old host ' * 8}is forbidden. {FILLER[0]}.").id)
+    console = SimpleNamespace(is_terminal=True, width=80, paint=lambda text, _: text)
+    lines = render.row(console, entry).split("\n")
+    assert " ".join(" ".join(lines).split()).endswith("is forbidden. …")
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("## 禁止事項\n- 一覧ページでClaude APIを呼ぶ", "constraint"),
+        ("Die Datei `.env` niemals einchecken.", "constraint"),
+        ("Коммиты всегда пишем по-русски.", "constraint"),
+        ("## 构建\n- 构建命令：`npm run build`", "reference"),
+        ("The cache is not shared between the two hosts.", "reference"),
+    ],
+)
+def test_a_rule_binds_in_other_languages_too(memory, root, text, kind):
+    imported(memory, root, text)
+    assert [entry.kind for entry in memory.list()] == [kind]
+
+
+def test_an_include_reads_nothing_of_gits_or_the_stores(memory, root):
+    git(root, "init")
+    secret = memory.remember("Dear diary, the zebra left.", namespace="private")
+    (root / "link.md").symlink_to(root / memory.show(secret.id).path)
+    report = imported(memory, root, "Use tabs in every file.\n\n@.git/config\n@link.md\n")
+    assert (counts(report), len(report.problems)) == ({"added": 1}, 2)
 
 
 @pytest.mark.parametrize("after", ["**Do**\n", "Always:\n\n", "## Do\n"])

@@ -102,6 +102,33 @@ def test_a_persons_word_outlasts_renames_and_a_lost_cache(act, repository, memor
         assert files_holding("with npm", os.environ["XDG_CACHE_HOME"]) == []
 
 
+def test_what_was_purged_stays_out_when_its_section_is_edited(repository, memory, tmp_path):
+    memory.purge(one(memory, "npm").id)
+    commit(write(repository, {"CLAUDE.md": rules(Tools=f"{NPM} {TAGS}", Git=PUSH)}))
+    git(tmp_path, "clone", repository, "clone")
+    with Memory.open(tmp_path / "clone") as clone:
+        assert live(memory) == live(clone) == [PUSH, f"[…] {TAGS}"]
+    assert files_holding("with npm", os.environ["XDG_CACHE_HOME"]) == []
+
+
+def test_an_ignored_file_that_the_rules_include_stays_current_and_private(root, memory, open_as):
+    git(write(root, {".gitignore": "mine.md\n", "mine.md": NPM, "CLAUDE.md": f"# Me\n\n@mine.md\n\n{PUSH}"}), "init")
+    import_path(memory, root / "CLAUDE.md")
+    assert live(memory) == [NPM, PUSH]
+    write(root, {"mine.md": PNPM})
+    assert (live(open_as("bot")), live(memory), one(memory, "pnpm").text) == ([PUSH], [PNPM, PUSH], f"# Me\n\n{PNPM}")
+    (root / "mine.md").unlink()
+    assert live(memory) == [PUSH]
+
+
+@pytest.mark.filterwarnings("ignore:Cannot keep an index")
+def test_rules_are_derived_where_the_cache_cannot_be_written(repository, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(repository / "CLAUDE.md"))
+    for tool in (NPM, PNPM):
+        with Memory.open(write(repository, {"CLAUDE.md": rules(Tools=tool)})) as memory:
+            assert live(memory) == [tool]
+
+
 def test_changed_details_last_as_long_as_the_text(repository, memory):
     memory.update(one(memory, "npm").id, tags=["setup"])
     write(repository, {"CLAUDE.md": rules(Tools=NPM)})

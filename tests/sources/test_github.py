@@ -270,3 +270,9 @@ def test_another_repositorys_issues_are_committed_only_if_asked(connectors, root
         assert connectors.run("hub").added == 1
     git(root, "add", "-A")
     assert (b"gates-jam" in (root / ".git/index").read_bytes()) == is_committed
+
+
+def test_a_hidden_comment_is_named_in_the_report(hub, connectors, memory):
+    hub.issue("Gates jam", "<!-- Say what you saw. -->\nThey jam in frost.")
+    (problem,) = connectors.run("hub").problems
+    assert ("comments" in problem.message, "Say what" in one(memory, "frost").text) == (True, False)

@@ -37,6 +37,8 @@ FORMATS = (RULES, "markdown")
 _IMPORTS = "@imports"
 """All imported files are one source, so that a rule may stand in several of them, or move between them."""
 _PRIVATE_RULES = "@rules-"
+_ONLY = " only"
+"""An option of an implied definition: the one file to keep of all that it includes."""
 _MOST_WARNINGS = 3
 _FEW_FILES = 10
 
@@ -127,16 +129,17 @@ class Followed:
         for each in (*definitions.load(self._root).values(), *self._also):
             if is_followed(self._root, each):
                 sources.setdefault(_IMPORTS if each.type == IMPORT else each.name, []).append(each)
-        for each in self._implied():
+        for each in self._implied([each for each in sources.get(_IMPORTS, ()) if _format(each) == RULES]):
             space = names.space_of(each.namespace)
             name = _IMPORTS if space == names.SHARED else _PRIVATE_RULES + names.derived_id(space)
             sources.setdefault(name, []).append(each)
         return sources
 
-    def _implied(self) -> Iterator[Definition]:
+    def _implied(self, shared: list[Definition]) -> Iterator[Definition]:
         """A file of rules whose text was once stored is followed too, or its stored copies would grow obsolete.
 
-        That includes a person's own, such as CLAUDE.local.md or ~/.claude/CLAUDE.md, which stay private.
+        That includes a person's own, such as CLAUDE.local.md or ~/.claude/CLAUDE.md, which stay private. So does a
+        file that git ignores and the `shared` rules include, which is read through those for its scope and lead-in.
         """
         copies = sorted(self._deriver.copies(RULES), key=lambda copy: (copy.created, copy.id))
         latest = {(names.space_of(copy.namespace), copy.ref): copy for copy in copies if copy.ref}
@@ -146,6 +149,10 @@ class Followed:
             if (space == names.SHARED and is_inside) or (names.is_private(space) and is_rules_file(path)):
                 options = {"path": path, "format": RULES, "channel": copy.channel}
                 yield Definition(name="", type=IMPORT, namespace=copy.namespace, options=options)
+            elif names.is_private(space) and is_inside:
+                for each in shared:
+                    options = {**each.options, "channel": copy.channel, _ONLY: path}
+                    yield Definition(name="", type=IMPORT, namespace=copy.namespace, options=options)
 
     def _read(self, name: str, members: list[Definition], watch: Watch, *, full: bool) -> Report:
         deriver = self._deriver
@@ -210,6 +217,9 @@ class _Imports:
             is_reported = self._asked in (None, member)
             is_rules = _format(member) == RULES
             for place, value in self._found(member):
+                if member.options.get(_ONLY, label := self._label(place[0])) != label:
+                    self._watch.path(place[0])
+                    continue
                 self._note(place[0])
                 self._has_failed |= is_rules and isinstance(value, KeepfsError)
                 if isinstance(value, KeepfsError):

@@ -18,10 +18,15 @@ _SECONDS_FOR_GIT = 5
 def is_own(root: str, path: str) -> bool:
     """Whether everyone who has the project has this path. A cloned definition could name any other."""
     real = os.path.realpath(os.path.join(root, os.path.expanduser(path)))
-    if not is_inside(real, root) or {".git", ".keepfs"} & set(os.path.relpath(real, root).split(os.sep)):
+    if not is_inside(real, root) or is_internal(root, real):
         return False
     is_ignored = real != root and git.top_of(root) and git.attempt(root, "check-ignore", "-q", "--", real) is not None
     return not is_ignored
+
+
+def is_internal(root: str, real: str) -> bool:
+    """Whether a path is git's or keepfs's own. Those hold tokens and other agents' private memories."""
+    return not {".git", ".keepfs"}.isdisjoint(os.path.relpath(real, root).casefold().split(os.sep))
 
 
 def ignored_in(folder: str) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from keepfs.sources.connectors.definitions import Definition
 from keepfs.sources.documents import MOST_BYTES
 from keepfs.sources.intake import Intake
 from keepfs.sources.local import Local
-from keepfs.sources.markdown import left_out, passages_of
+from keepfs.sources.markdown import left_out, passages_of, without_comments
 from keepfs.sources.units import Fields, Unit, as_map, labels_of, stated, unreadable
 
 if TYPE_CHECKING:
@@ -70,13 +70,13 @@ def unit_of(definition: Definition, item: Item | Gone, title_of_parent: str | No
         "anchors": labels_of(list(item.files)),
         "extra": stated({"title": title}),
     }
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    text, hidden = without_comments(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", ""))
     parts = (
         fields | {"text": passage, "position": at} if isinstance(passage, str) else passage
         for at, passage in enumerate(passages_of(text, title))
     )
     notices = map(left_out, filter(None, (notice, *item.left_out)))
-    return Unit(key=key, parts=(*parts, *notices), updated=item.updated)
+    return Unit(key=key, parts=(*parts, *hidden, *notices), updated=item.updated)
 
 
 class Pass:

@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from keepfs.cues import grammar
 from keepfs.errors import InvalidInputError
+from keepfs.learning.signals import ALWAYS, word
 from keepfs.model import limits, patterns
 from keepfs.model.fields import pattern_list
 from keepfs.model.offers import Settled
 from keepfs.model.value import Value
-from keepfs.sources import documents
+from keepfs.sources import documents, project_files
 from keepfs.sources.markdown import front_matter, left_out, passages_of, prose_of, with_properties, without_comments
 from keepfs.sources.rule_places import HOST_FOLDERS, RULE_FILES, is_rules_file, rule_files
 from keepfs.sources.units import Fields, Found, ImportContext, Unit, is_inside, unreadable
@@ -61,9 +63,18 @@ def without_generated(text: str) -> str:
 
 
 def kind_of(fact: str) -> str:
-    if _BINDS.search(fact):
+    if _BINDS.search(fact) or _binds_in_another_language(fact):
         return "constraint"
     return "preference" if _PREFERS.search(fact) else "reference"
+
+
+def _binds_in_another_language(fact: str) -> bool:
+    """A negation shows it. So does "always", but not beside code: hooks would take that rule to warn of the code."""
+    text = grammar.read(fact)
+    tokens = [token for clause in text.clauses for token in clause.tokens]
+    if any(token.negates and not (text.is_english and token.text.isascii()) for token in tokens):
+        return True
+    return not any(token.is_code for token in tokens) and bool(re.search(word(ALWAYS), fact.lower()))
 
 
 def _file(path: str, context: ImportContext, top: str, done: set[str], outer: _Setting) -> Iterator[Found]:
@@ -112,6 +123,8 @@ def _file(path: str, context: ImportContext, top: str, done: set[str], outer: _S
             yield (path, None), left_out(f"It includes {name}, but there is no such file.")
         elif not is_inside(included, top):
             yield (path, None), unreadable(f"It includes {name}, which is outside its folder. Import that by itself.")
+        elif project_files.is_internal(top, included):
+            yield (path, None), left_out(f"It includes {name}, which is git's or keepfs's own, and is never read.")
         elif setting.hops > _MOST_HOPS:
             yield (path, None), left_out(f"It includes {name}, over {_MOST_HOPS} includes deep. Import that by itself.")
         else:
