@@ -212,7 +212,8 @@ class RevokeKeysRequest(TypedDict, total=False):
 def schema_of(kind: Any) -> type[BaseModel]:
     """A model of what `as_dict` gives for this class of `Value`, for the OpenAPI document."""
     hints = get_type_hints(kind)
-    fields: dict[str, Any] = {name: (_as_json(hints[name]), ...) for name in kind._fields}
+    # A field goes by an alias, since BaseModel has members of its own such as `copy`.
+    fields: dict[str, Any] = {f"{name}_": (_as_json(hints[name]), Field(alias=name)) for name in kind._fields}
     return create_model(kind.__name__, __doc__=kind.__doc__, **fields)
 
 
