@@ -190,3 +190,11 @@ def test_what_is_kept_has_only_words_of_the_prompt(prompt):
     kept = asked_to_keep(prompt) or ""
     assert "\ufffc" not in kept
     assert all(word in prompt for word in kept.split())
+
+
+def test_prose_below_a_line_that_points_at_it_is_not_kept_unaided():
+    rule = "Remember that we always deploy on Fridays."
+    assert asked_to_keep(f"can you look at this from the wiki\n\nDeploys\n{rule}") is None
+    assert asked_to_keep(f"Fix this test. {rule}") == rule
+    assert asked_to_keep(f"Fix the test.\n\n{rule}") == rule
+    assert asked_to_keep(f"Fix this\n```\nboom\n```\n\n{rule}\nThanks.") == rule

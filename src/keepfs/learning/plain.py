@@ -52,6 +52,8 @@ _ABOUT_A_TEXT = re.compile(
     r"(?i)\b(?:summari[sz]e|translate|proofread|rephrase|what does (?:this|that|it) mean"
     r"|thoughts\?|wdyt|^(?:from|subject):)"
 )
+# "Look at this", and then a new line: what follows was pasted, unless something marked as pasted stands there.
+_POINTS_BELOW = re.compile(rf"(?i)\b(?:this|these|below|following)\b[^\n{GAP}]*\n[^{GAP}]*\Z")
 # It is about one piece of work, or tells how things stand in this conversation.
 _ONLY_HERE = re.compile(
     r"(?i)\b(?:for|in) this (?!project|repo|codebase|monorepo|team|company|app\b|package|folder)\w"
@@ -77,7 +79,8 @@ def asked_to_keep(prompt: str) -> str | None:
             text = " ".join(said[first : last + 1]).strip(f"{GAP} ") if said[last].rstrip(f"{GAP} ")[-1] != ":" else ""
             is_whole = GAP not in text and len(text) <= _LONGEST and _has_content(text)
             is_passing = PASSING.search(text.lower()) or _ONLY_HERE.search(text)
-            if is_whole and not is_passing and not _TAKES_BACK.search(" ".join(said[at + 1 :])):
+            is_shown = _POINTS_BELOW.search(own.partition(said[first].strip(f"{GAP} "))[0])
+            if is_whole and not (is_passing or is_shown) and not _TAKES_BACK.search(" ".join(said[at + 1 :])):
                 return text
     return None
 
