@@ -158,6 +158,7 @@ def test_no_request_reaches_another_user(world, holder):
     assert all_but_anns(app) == before
     # The requests must get past the checks of their shape, or this test would prove nothing.
     assert all(answered[f"/v1/memory/{route}", True] for route in ("remember", "add", "recall", "list", "export"))
+    assert holder == "a handle" or all(answered[f"/v3/memories/{route}", True] for route in ("", "add/", "search/"))
     assert not any(answered[path, True] for path in NOT_FOR_A_USER)
 
 

@@ -1,4 +1,4 @@
-"""What mem0's options mean, through the requests that its clients send. tests/clients runs the clients themselves."""
+"""What mem0's options mean, through the requests that its clients send. test_clients.py runs the clients themselves."""
 
 import json
 from urllib.parse import quote

@@ -2,14 +2,11 @@
 
 import json
 import re
+import runpy
 import shutil
-import subprocess
-import sys
 
 import pytest
-from api.applications import Application
 from clients.programs import HERE, INSTALLED, application, compile_strictly, run
-from servers import Server
 from support import PROJECT
 
 import keepfs
@@ -19,16 +16,9 @@ pytestmark = pytest.mark.slow
 PACKAGE = PROJECT / "clients/typescript"
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), env={"KEEPFS_MEANING": "off"}) as started:
-        yield started
-
-
 @pytest.fixture
-def host(server):
-    with Application(server) as app:
-        yield {"HOST": server.url, "KEY": app.key}
+def host(app):
+    return {"HOST": app.server.url, "KEY": app.key}
 
 
 @pytest.mark.parametrize("major", ["2", "1"])
@@ -54,8 +44,7 @@ def test_the_typescript_package_and_its_example(host, tmp_path):
 
 
 def test_the_typescript_package_keeps_up_with_the_server():
-    program = "import sys, typescript_types; sys.stdout.buffer.write(typescript_types.text().encode())"
-    made = subprocess.check_output([sys.executable, "-c", program], cwd=PROJECT / "scripts", encoding="utf-8")
+    made = runpy.run_path(str(PROJECT / "scripts/typescript_types.py"))["text"]()
     assert (PACKAGE / "src/types.ts").read_text(encoding="utf-8") == made, "Run `python scripts/regenerate.py`."
     methods = (PACKAGE / "src/memory.ts").read_text(encoding="utf-8")
     assert [route for route in re.findall(r'(?m)^  (".+"): \{', made) if f"({route}, " not in methods] == []
