@@ -33,6 +33,7 @@ from keepfs.system.files import explained
 
 _IDLE_SECONDS = 120
 """Longer than Go's client and most proxies keep an idle connection, so that they close it first."""
+_SWITCH_SECONDS = 0.0005
 _log = logging.getLogger("keepfs.server")
 
 _WILDCARD_HOSTS = ("", "0.0.0.0", "::")
@@ -54,6 +55,8 @@ def serve(settings: Settings, on_ready: Callable[[Started], None]) -> None:
     tls = _tls_context(settings)
     start_logs(settings.log_level)
     raise_file_limit()
+    # A thread gives way at each file and each row, and would then wait 5 ms for a busy one, holding its locks.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as stack:
         control = stack.enter_context(_listen(settings.listen, "--listen"))
         data = stack.enter_context(_listen(settings.data_listen, "--data-listen"))

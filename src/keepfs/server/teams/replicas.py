@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, delete, func, insert, literal, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches, run_for_each, upsert
@@ -64,7 +64,6 @@ _SINCE = (
     .limit(_PAGE_FILES)
 )
 _ROWS = select(files).where(files.c.project == bindparam("project"), files.c.key.in_(bindparam("keys", expanding=True)))
-_NUMBER = update(files).where(files.c.project == bindparam("its_project"), files.c.key == bindparam("its_key"))
 _REPLACED = [column.name for column in files.c if not column.primary_key]
 _SETTLED_AT_ONCE = 50
 
@@ -259,12 +258,11 @@ def settle(connection: Connection, project: Any, whose: Sequence[str], *, purge:
     """Numbers these users' new files as one commit of a locked project, and adds what they use to the project's."""
     theirs = (owners.c.project == project.id, owners.c.owner.in_(whose))
     pending = connection.execute(select(owners).where(*theirs).order_by(owners.c.owner).with_for_update()).all()
-    new = select(files.c.key).where(files.c.project == project.id, files.c.owner.in_(whose), files.c.sequence == 0)
-    numbered = enumerate(connection.scalars(new).all(), project.sequence + 1)
-    rows = [{"its_project": project.id, "its_key": key, "sequence": number} for number, key in numbered]
-    if rows:
-        run_for_each(connection, _NUMBER, rows)
-    last = _note_commit(connection, project.id, project.sequence, len(rows))
+    is_new = (files.c.project == project.id, files.c.owner.in_(whose), files.c.sequence == 0)
+    new = select(files.c.key, func.row_number().over(order_by=files.c.owner).label("number")).where(*is_new).subquery()
+    numbering = update(files).where(files.c.project == project.id, files.c.key == new.c.key)
+    count = connection.execute(numbering.values(sequence=new.c.number + literal(project.sequence, BigInteger))).rowcount
+    last = _note_commit(connection, project.id, project.sequence, count)
     sums = {each: projects.c[each] + sum(getattr(row, each) for row in pending) for each in ("used", "stored")}
     values = {"sequence": last, "purged": last if purge else project.purged, **sums}
     connection.execute(update(projects).where(projects.c.id == project.id).values(values))
