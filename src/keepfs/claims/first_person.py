@@ -18,6 +18,7 @@ from keepfs.text.traits import split_speaker
 
 _LONGEST_TURN = 2000  # a longer one is mostly pasted
 _LONGEST_SENTENCE = 300
+_VALUE_TERMS = 2
 _SPEAKER = r"\b(?:I|we)(?:'ve|'m|'re| have| am| are)?"
 _ADVERBS = r"(?: (?:just|now|still|since|already|\w+ly))*"
 _OWN = re.compile(r"(?i)\b(?:I|we|my|our|me)\b|^(?:just )?\w+ed to\b")
@@ -90,9 +91,11 @@ def _own_sentences(turn: str) -> tuple[tuple[str, str, str, str], ...]:
 
 def says_anew(old: Statement, new: Statement, subject: AbstractSet[str]) -> bool:
     """Whether `new` tells of a change in what `old` is about, or is `old` over again with all of a `subject`."""
-    if new.tells_of_change and new.terms & (subject | old.names | (subject_of(old) - lexicon.LIGHT)):
-        return True
-    return bool(subject) and subject <= new.terms and likeness(outline(old.terms), outline(new.terms)) >= ALIKE
+    if subject and subject <= new.terms:
+        return new.tells_of_change or likeness(outline(old.terms), outline(new.terms)) >= ALIKE
+    # "I gave up coffee" names what is left of "I drink coffee" once the subject is taken away.
+    value = (old.names | subject_of(old)) - subject
+    return new.tells_of_change and len(value) <= _VALUE_TERMS and bool(value & new.terms)
 
 
 def may_replace_value(old: Statement, new: Statement) -> bool:

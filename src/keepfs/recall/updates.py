@@ -20,6 +20,7 @@ from keepfs.text.traits import split_speaker
 from keepfs.text.words import chunks
 
 _CHANGES_LOOKED_AT = 60
+_MOST_TERMS = 5
 # How close to the query a later turn must be, as a share of the earlier one's closeness.
 _CLOSE_ENOUGH, _NOT_FAR = 0.7, 0.25
 
@@ -54,8 +55,8 @@ class Updates:
 
         Returns the doc of each that was raised, with the doc of the turn that it passed.
         """
-        if self._query.period or not lexicon.PAST.isdisjoint(map(str.lower, chunks(self._query.text))):
-            return {}  # it asks how things were
+        if not self._asks_how_things_are():
+            return {}
         candidates = {candidate.doc: candidate for candidate in shortlist}
         passed: dict[int, int] = {}
         for earlier in best:
@@ -70,14 +71,20 @@ class Updates:
                 floor = later.score
         return passed
 
+    def _asks_how_things_are(self) -> bool:
+        """A query with a date, a past tense or many details is about one occasion, and not about the latest."""
+        query = self._query
+        is_past = not lexicon.PAST.isdisjoint(map(str.lower, chunks(query.text)))
+        return not (query.period or is_past or len(query.words) - len(query.names) > _MOST_TERMS)
+
     def _later_words(self, doc: int, records: Mapping[int, Record]) -> list[int]:
         """The turns that bring this one up to date in what the query asks, oldest first."""
         old, asked = records[doc], self._query.words.keys() - self._query.names
-        # A query that names only the old value wants the turn that has it.
-        said = [each for each in self._read(doc, old) if self._meaning or asked & (each.terms - each.names)]
-        if not said or any(asked and asked <= each.names for each in said):
+        matched = asked.intersection(self._catalog.analyzer.terms(split_speaker(old.text)[1]))
+        # One sentence must be all that makes the turn a hit. A query that names only its value wants just this turn.
+        said = [each for each in self._read(doc, old) if matched <= each.terms and not (matched and matched <= each.names)]
+        if not said or not (matched or self._meaning):
             return []
-        said = [each for each in said if asked & each.terms] or said
         scope = self._scope.replace(namespaces=(old.namespace,), since=old.created)
         terms = lexicon.CHANGES.union(*map(subject_of, said), *(each.names for each in said))
         changes = self._admit(self._catalog.turns_with_any(terms, scope, _CHANGES_LOOKED_AT))
@@ -87,7 +94,7 @@ class Updates:
 
         def updates(before: Statement, new: Statement, close: float) -> bool:
             return (
-                says_anew(before, new, asked & before.terms)
+                says_anew(before, new, matched)
                 or (close >= _NOT_FAR * own and may_replace_value(before, new))
                 or (close > _CLOSE_ENOUGH * own and new.tells_of_change)
             )
