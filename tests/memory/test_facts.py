@@ -120,6 +120,18 @@ def test_facts_are_purged_with_every_turn_that_they_take_words_from(memory, mode
     assert next(line for line in memory.export(user="ann") if line["id"] in other.facts)["cites"] == [*other.turns]
 
 
+def test_a_fact_that_arrives_after_its_turn_was_purged_goes_too(memory, model, root):
+    job = tell(memory, "I live in Lyon")
+    file = root / memory.show(*job.facts).path
+    elsewhere = file.read_bytes()
+    file.unlink()
+    memory.purge(*job.turns)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(elsewhere)
+    assert facts(memory, all=True) == []
+    assert not file.exists()
+
+
 @pytest.mark.parametrize("whole_user", [False, True])
 def test_a_slow_model_holds_up_no_write_and_no_purge(memory, model, whole_user):
     is_asked, may_answer = threading.Event(), threading.Event()

@@ -208,6 +208,10 @@ class Writer:
         self._insert("bodies", bodies)
         self._insert("tags", list({(doc, tag.casefold()) for doc, r in records.items() for tag in r.tags}))
         self._insert("citations", [(doc, turn) for doc, r in records.items() for turn in r.cites])
+        # A fact may come from another replica after its turn was purged here. That purge is then followed once more.
+        cited = [(turn,) for r in records.values() if not names.is_local(r.namespace) for turn in r.cites]
+        again = f"INSERT OR IGNORE INTO arrivals SELECT doc FROM events WHERE memory = ? AND +action = '{PURGED}'"
+        self._db.executemany(again, cited)
         self._insert("supersessions", [(doc, old) for doc, r in records.items() for old in r.supersedes])
         sourced = [(doc, r) for doc, r in records.items() if VIA in r.extra]
         self._insert("sourced", [(d, str(r.extra[VIA]), r.is_derived, str(r.extra.get(REVISION))) for d, r in sourced])
