@@ -100,6 +100,7 @@ def job_fields(job: Job) -> dict[str, Any]:
 def to_job(fields: dict[str, Any]) -> Job:
     """The reverse of `job_fields`. Other keys are left alone."""
     check_version("The job", fields[VERSION_KEY])
-    values = {name: tuple(value) if isinstance(value := fields[name], list) else value for name in Job._fields}
+    values = {name: fields[name] for name in Job._fields}
+    values |= {name: tuple(fields[name]) for name in ("turns", "facts")}
     times: dict[str, Any] = {name: datetime.fromisoformat(fields[name]) for name in _TIMES if fields[name]}
     return Job(**values | times)

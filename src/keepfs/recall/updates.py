@@ -82,7 +82,9 @@ class Updates:
         old, asked = records[doc], self._query.words.keys() - self._query.names
         matched = asked.intersection(self._catalog.analyzer.terms(split_speaker(old.text)[1]))
         # One sentence must be all that makes the turn a hit. A query that names only its value wants just this turn.
-        said = [each for each in self._read(doc, old) if matched <= each.terms and not (matched and matched <= each.names)]
+        said = [
+            each for each in self._read(doc, old) if matched <= each.terms and not (matched and matched <= each.names)
+        ]
         if not said or not (matched or self._meaning):
             return []
         scope = self._scope.replace(namespaces=(old.namespace,), since=old.created)
