@@ -110,6 +110,16 @@ class Deriver:
         """The stored memories that a source brought, whoever may read them."""
         return [*self._runtime.read(lambda j: j.catalog.records(j.catalog.copies([via])), depth="folders").values()]
 
+    def synced_keys(self, via: str) -> set[str]:
+        """The files or items of a source that have shared copies, in a store that syncs.
+
+        A server has no checkout to derive from. So for its readers, an import or a run keeps such copies current.
+        """
+        from keepfs.sync import state
+
+        copies = self.copies(via) if state.exists(self._store) else []
+        return {copy.ref for copy in copies if copy.ref and names.is_within(copy.namespace, names.SHARED)}
+
     def keys(self, source: str) -> set[str]:
         """The files or items of a source that something is derived from."""
         return {row[2] for row in self._runtime.read(lambda judge: judge.catalog.derived(self.via(source)), depth=None)}

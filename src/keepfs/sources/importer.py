@@ -73,7 +73,7 @@ def import_path(
             name in followed.FORMATS
             and namespace is None
             and channel is None
-            and _may_follow(memory, context.label(path))
+            and _may_follow(memory, context.label(path), name)
         ):
             return intake(name).run(found, gone=_gone_from(path, context) if name in _BY_FILE else None)
         # What is one person's own is stored in their private folder. The rest is the project's, and is followed.
@@ -86,11 +86,14 @@ def import_path(
         return summed([report, intake(name).run(own)] if own else [report]).replace(source=name)
 
 
-def _may_follow(memory: Memory, label: str) -> bool:
+def _may_follow(memory: Memory, label: str, format: str) -> bool:
     """A policy's quotas count only what is stored, so an agent that is under one gets stored copies."""
     is_free = is_person(memory) or not (memory.root / ".keepfs" / POLICY).exists()
     is_in_root = not os.path.isabs(os.path.expanduser(label))
-    return is_free and memory.has_store and is_in_root and project_files.is_own(str(memory.root), label)
+    if not (is_free and memory.has_store and is_in_root and project_files.is_own(str(memory.root), label)):
+        return False
+    synced = memory.deriver().synced_keys(format)
+    return not any(label == os.curdir or f"{key}/".startswith(f"{label}/") for key in synced)
 
 
 def _gone_from(path: str, context: ImportContext) -> Callable[[str, bool], bool]:

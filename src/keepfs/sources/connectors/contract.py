@@ -86,6 +86,8 @@ class Run:
         """The same, but kept at the start of a full pass."""
         self.watch: Watch | None = None
         """Set if the source is followed. The connector is run again whenever something that it gives this changes."""
+        self.is_shared = True
+        """Whether what is read goes to the whole team."""
         self._clients = [] if clients is None else clients
 
     def client(

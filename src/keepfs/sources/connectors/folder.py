@@ -34,7 +34,8 @@ class Folder:
         if run.cursor.get("path", self._path) != self._path:  # it was renamed, and each passage names its file
             stamps = dict.fromkeys(stamps, UNSETTLED)
         cursor = {"files": stamps, "path": self._path, "device": os.stat(folder).st_dev}
-        ignored = project_files.ignored_in(folder) if run.watch else ()
+        is_teams = run.watch or (run.is_shared and project_files.is_own(str(run.root), folder))
+        ignored = project_files.ignored_in(folder) if is_teams else ()
         present = set()
         unsaved = 0
         errors: list[OSError] = []

@@ -113,7 +113,10 @@ class Connectors:
         """Fetch what has changed, or with `full` everything. If the source fails, the report's `error` says how."""
         definition = self._named(name)
         if is_followed(self._root, definition):
-            return Followed(self._memory.deriver(dry_run=dry_run)).run(definition, full=full)
+            deriver = self._memory.deriver(dry_run=dry_run)
+            has_copies = definition.type == "folder" and deriver.synced_keys(f"connector/{name}")
+            if not (has_copies and (approve or definitions.is_approved(self._root, definition))):
+                return Followed(deriver).run(definition, full=full)
         if approve:
             self._check_is_person("approve")
             definitions.approve(self._root, definition)

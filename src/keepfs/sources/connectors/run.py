@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, KeepfsError, NotFoundError
 from keepfs.gate.secrets import find_secrets, redacted, withheld
+from keepfs.model import names
 from keepfs.model.fields import line, one_of
 from keepfs.model.offers import Place, Report, Settled
 from keepfs.model.record import EPISODE
@@ -110,6 +111,7 @@ class Pass:
         self._clients: list[Client] = []
         self._run = Run({} if self._starts_over else as_map(state.get("cursor")), memory.root, warn, self._clients)
         self._run.earlier = as_map(state.get("cursor"))
+        self._run.is_shared = names.is_within(names.parse_namespace(definition.namespace, "-"), names.SHARED)
         self._cursor = json.dumps(self._run.cursor)
         self._seen_file = f"{definition.name}.seen.jsonl"
         earlier = self._local.read(self._seen_file) if self._is_full and not self._starts_over else []
