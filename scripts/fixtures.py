@@ -1,6 +1,7 @@
 """Make a sample of each stored format with the real product. It needs FUSE."""
 
 import gzip
+import json
 import os
 import shutil
 import socket
@@ -17,7 +18,7 @@ from support import PROJECT, Clock, Command, git
 from keepfs import Memory
 from keepfs.sources import Connectors
 
-GENERATION = 2
+GENERATION = 3
 """Raise it when a format's version does. The earlier fixtures stay, with their tests."""
 
 _MARCH = 1_772_400_000  # just before the time at which `Clock` starts
@@ -133,6 +134,7 @@ def _server(folder, kept, settings):
     sandbox = Sandbox(folder / "sandbox", server, "agent-7", "--no-inject", size="1G", owner="alice")
     try:
         _team(server, kept)
+        _application(server, kept)
         with sandbox:
             _files(sandbox.point)
             sandbox.sync()
@@ -191,6 +193,19 @@ def _team(server, kept):
     keepfs("sync", "delete", doomed, env=env)  # only the sync state tells this from a file that is merely missing
     revoked = keepfs.json("key", "create", "--project", "acme/shop", "--name", "revoked", env=env)
     keepfs("key", "revoke", revoked["id"], env=env)
+
+
+def _application(server, kept):
+    key = Command(kept).json("key", "create", "--project", "support", "--api", env=server.admin_env)["key"]
+    with Memory.connect(server.url, key) as memory:
+        memory.remember("Returns are free for 30 days.")
+        memory.for_user("ann").remember("Ann is allergic to peanuts.", extra={"ticket": 41})
+        memory.for_user("ann").add([{"role": "user", "content": "I moved to Lille."}], thread="chat")
+        memory.for_user("bob").remember("Bob lives at 12 Elm Street.")
+        memory.for_user("cem").remember("Cem pays by invoice.")
+        memory.purge(user="bob")
+        keys = {"application": key, "ann": memory.keys.create("ann").key}
+    (kept / "keys.json").write_text(json.dumps(keys))
 
 
 def _check_lacks(folder, words):
