@@ -88,7 +88,7 @@ class Hooks(Part):
         try:
             models = runtime.models
             models.patience = HURRIED.replace(loading=0)
-            return models.vectors([text]).get(text)
+            return models.query_vector(text)
         finally:
             runtime.slow.lock.release()
 
@@ -170,6 +170,19 @@ class Hooks(Part):
         from keepfs.memory.precedents import precedents
 
         return [] if self.has_nothing_to_tell() else precedents(self._runtime, files)
+
+    @contextmanager
+    def embedding_once(self) -> Iterator[None]:
+        """Meanwhile, no text is embedded twice. A prompt is searched for and judged several times."""
+        runtime = self._unchecked
+        if runtime.config.get("hooks.mode") == "lexical":
+            yield
+            return
+        runtime.models.queries = {}
+        try:
+            yield
+        finally:
+            runtime.models.queries = None
 
     @contextmanager
     def without_commits(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -92,6 +92,8 @@ class ConfiguredModels:
         self._next_hand_over = 0.0
         self.patience = ENDLESS
         """That of the recall that is running. Recalls that use a model run one at a time."""
+        self.queries: dict[tuple[str, str], Sequence[float]] | None = None
+        """While a caller sets this, each query's vector is kept in it, by the embedder's name and the text."""
 
     def serve(self, config: Config) -> None:
         """Work for another caller of the resident process, who may have other settings and other keys.
@@ -115,7 +117,7 @@ class ConfiguredModels:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(1) as beside:  # the local model uses one core for a text
-                sentences = (beside.map if self.is_local else map)(embedder.embed_query, texts[1:])
+                sentences = (beside.map if self.is_local else map)(partial(self._embed_query, embedder), texts[1:])
                 space, query = self._ready(embedder, texts[0])
             if not self._catch_up(space, judge, scope, cache(best_by_words)):
                 return None
@@ -124,6 +126,22 @@ class ConfiguredModels:
             return Closeness(space, unit_rows([query, *sentences], len(texts), len(query)), weights)
 
         return self._guarded("embedder", measure)
+
+    def _embed_query(self, embedder: providers.Embedder, text: str) -> Sequence[float]:
+        kept = {} if self.queries is None else self.queries
+        if (key := (embedder.name, text)) not in kept:
+            kept[key] = embedder.embed_query(text)
+        return kept[key]
+
+    def query_vector(self, text: str) -> list[float] | None:
+        """A query's vector, of length 1. None if the embedder fails."""
+
+        def embed(embedder: providers.Embedder) -> list[float]:
+            from keepfs.recall.meaning import unit_rows
+
+            return list(map(float, unit_rows([self._embed_query(embedder, text)], 1, None)[0]))
+
+        return self._guarded("embedder", embed)
 
     def _catch_up(self, space: Space, judge: Judge, scope: Scope, best_by_words: Callable[[], list[int]]) -> bool:
         """Embed what there is time for. False if a ranking by meaning would pass over a good match with no vector."""
@@ -201,7 +219,7 @@ class ConfiguredModels:
         with needs_semantic("Hybrid recall"):
             from keepfs.recall.meaning import Space, unit_rows
         # The query goes first: it fails fastest, and it shows the dimension that the model has today.
-        query = unit_rows([embedder.embed_query(text)], 1, None)[0]
+        query = unit_rows([self._embed_query(embedder, text)], 1, None)[0]
         which = (embedder.name, len(query), database.identity(vectors_path(self._root)))
         if not self._space or self._space[0] != which:
             self.close()

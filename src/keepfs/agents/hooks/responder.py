@@ -33,7 +33,10 @@ def answer(call: Call) -> dict[str, Any]:
     payload = call.payload
     if payload.moment == "before" and not (warnings_for(call) or precedents_for(call)):
         return {}  # nearly always, so it takes no lock and reads no receipt
-    with nullcontext() if call.probe else call.receipts.locked():
+    with (
+        nullcontext() if call.probe else call.receipts.locked(),
+        call.hooks.embedding_once() if payload.moment == "prompt" else nullcontext(),
+    ):
         if payload.session and not call.probe:
             call.history = History(call.receipts_of_other_runs(), payload.subagent)
         # Where nothing is stored yet, a read finds no store. There is still something to learn.
