@@ -46,7 +46,7 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-_HOST_LIST = re.compile(r"(postgres[\w+]*://(?:[^:/@]*(?::[^@]*)?@)?+)([^/?]*[,%][^/?]*)(.*)")
+_HOST_LIST = re.compile(r"(postgres[\w+]*://(?>[^:/@]*(?::[^@]*)?@)?+)([^/?]*[,%][^/?]*)(.*)")
 """A URL whose hosts only libpq's syntax allows: several, or an escaped path to a socket."""
 _PREPARE_AFTER = 5
 _POOLED = "keepfs.pooled"
