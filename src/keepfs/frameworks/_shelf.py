@@ -114,8 +114,6 @@ def home(memory: Memory, framework: str, namespace: str | None, user: str) -> st
     if (name := users.given(user)) is not None:
         if namespace is not None:
             raise InvalidInputError("Give a user or a namespace, not both. A user's memories go in users/NAME.")
-        if name != str(user):
-            raise InvalidInputError("user has a space at one end, and would be taken for another user. Remove it.")
         return f"{names.user_namespace(name)}/{framework}"
     if namespace is None:
         return f"{names.STORES}/{framework}"

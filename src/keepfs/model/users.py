@@ -33,7 +33,11 @@ def given(user: object) -> str | None:
         ).about("user")
     from keepfs.model.fields import line
 
-    return line("user", user)
+    if (name := line("user", user)) != str(user):
+        raise InvalidInputError("user has a space at one end, and would be taken for another user. Remove it.").about(
+            "user"
+        )
+    return name
 
 
 def checked(user: object) -> str:

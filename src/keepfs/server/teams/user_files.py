@@ -155,7 +155,7 @@ class UserFiles:
         for key, path, data, _ in self._replicas.history.read(project, rows, MEMORY):
             with suppress(KeepfsError):
                 user = user_in(formats.namespace_of(path)) or user_in(formats.parse_memory(path, data, EPOCH).namespace)
-                found[by_key[key]] = str(user)
+                found[by_key[key]] = str(user).strip()  # a folder that was made by hand may have any name
         return found
 
     def are_more_than(self, project: str, count: int) -> bool:
