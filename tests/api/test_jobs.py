@@ -53,6 +53,12 @@ def facts(memory, **options):
     return [entry.text for entry in memory.list(**options) if entry.cites]
 
 
+def test_the_default_user_gets_facts_like_any_other(app):
+    user = app.memory.for_user("default_user")
+    user.jobs.wait(user.add("I live in Lyon").job)
+    assert facts(user) == ["Lives in Lyon"]
+
+
 def test_jobs_of_one_user_run_in_order_and_only_theirs_can_see_them(app):
     ann = app.connect(app.memory.keys.create("ann").key)
     first, second = ann.add("I live in Lyon", idempotency_key="1"), ann.add("I moved to Lille")

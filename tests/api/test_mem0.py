@@ -264,3 +264,13 @@ def test_what_was_imported_from_mem0_is_served_with_its_fields(app, mem0, tmp_pa
         store.sync.push()
     (hit,) = mem0.search("tea", {"user_id": "ann", "agent_id": "cook"})
     assert {name: hit[name] for name in fields} == fields
+
+
+def test_the_default_user_of_mem0s_examples_is_a_user_like_any_other(app, mem0):
+    shared = app.memory.remember("Parcels are sent by post.").id
+    path = f"/v1/memories/{mem0.add('I like tea', user_id='default_user')}/"
+    assert mem0.ok("PUT", path, {"text": "I like coffee"})["user_id"] == "default_user"
+    assert (mem0.texts({"user_id": "*"}), mem0.texts({"user_id": "ann"})) == ({"I like coffee"}, set())
+    assert mem0.send("GET", f"/v1/memories/{shared}/").status_code == 404
+    mem0.ok("DELETE", "/v1/memories/", user_id="default_user")
+    assert [line["id"] for line in app.memory.export()] == [shared]

@@ -204,7 +204,7 @@ class Calls:
             raise InvalidInputError(
                 f"That would look at every user, and there are over {MOST_USERS:,}. Name a user_id."
             )
-        return [user for _, user in found]
+        return [*{names.DEFAULT_USER, *(user for _, user in found)}]  # whose files are the project's own
 
     def _entities_to_write(self, asked: Mem0Add) -> dict[str, str]:
         """The newest Python client's options have them in `filters`."""

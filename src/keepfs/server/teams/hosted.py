@@ -127,6 +127,8 @@ class Hosting:
         """The user whom the memory with this whole id is about. None if it is nobody's, or there is no such memory."""
         self._shared(key.project, owners.heads(self._database, key.project.id, PROJECT))
         owner = self._storage.users.owner_of(key.project.id, line("id", id))
+        if owner == PROJECT:
+            return names.DEFAULT_USER if self._storage.users.is_default_users(key.project.id, id) else None
         return self._storage.users.ids(key.project.id, [owner]).get(owner) if owner else None
 
     def users(self, key: Key, *, after: str = "", limit: int = 100) -> list[tuple[str, str]]:

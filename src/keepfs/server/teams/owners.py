@@ -22,7 +22,8 @@ from keepfs.store.store import AUDIT, EVENTS, LOCAL, MEMORY
 
 PROJECT = ""
 NEW_ROW = {"unsettled": False, "used": 0, "stored": 0, "loose": 0}
-_DEFAULT_USER = names.user_key(names.user_namespace(names.DEFAULT_USER))
+DEFAULT_SPACE = names.user_namespace(names.DEFAULT_USER)
+_DEFAULT_USER = names.user_key(DEFAULT_SPACE)
 _NAMED_IN_PATH = re.compile(rf"(?:{AUDIT}|{LOCAL})/user-([0-9a-z]{{12}})/")
 _OWN = owners.c.project == projects.c.id
 _HEAD = select(*projects.c["quota", "used"], *owners.c["owner", "token", "epoch"], owners.c.used.label("more"))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from keepfs.errors import KeepfsError, NotFoundError
+from keepfs.model import names
 from keepfs.model.times import EPOCH
 from keepfs.model.users import user_in
 from keepfs.server.storage.database import insert_if_absent, rows_of, run_for_each
@@ -30,7 +31,7 @@ from keepfs.server.teams.contents import (
     register,
     stored_by,
 )
-from keepfs.server.teams.owners import NEW_ROW, PROJECT, Head, Heads, heads_of, mark_of, new_token
+from keepfs.server.teams.owners import DEFAULT_SPACE, NEW_ROW, PROJECT, Head, Heads, heads_of, mark_of, new_token
 from keepfs.server.teams.replicas import Entry, OvertakenError, Replicas, Step
 from keepfs.server.teams.tables import files, owners, packs, projects
 from keepfs.server.teams.withholding import ties
@@ -137,6 +138,14 @@ class UserFiles:
         query = select(files.c.owner).where(files.c.project == project, files.c.memory == mark_of(id))
         with self._database.without_transaction() as connection:
             return min(connection.scalars(query), default=None)
+
+    def is_default_users(self, project: str, id: str) -> bool:
+        """Whether this memory is the default user's. Only its file can tell, since theirs are the project's own."""
+        query = select(files).where(files.c.project == project, files.c.memory == mark_of(id))
+        with self._database.without_transaction() as connection:
+            rows = connection.execute(query).all()
+        versions = self._replicas.history.read(project, rows, MEMORY)
+        return any(names.is_within(_namespace_of(each.path, each.data), DEFAULT_SPACE) for each in versions)
 
     def page(self, project: str, after: str, limit: int) -> list[str]:
         """The next owners that are users with memories."""
@@ -254,6 +263,12 @@ def _erase(connection: Connection, project: Any, owner: str, head: Head, spared:
     replicas.settle(connection, project, [owner], purge=True)
     dropped = drop_unused(connection, project.id, float("inf"), [PROJECT, owner])
     return {PROJECT, owner} | owners_of_packs(connection, {row.pack for row in dropped})
+
+
+def _namespace_of(path: str, data: bytes) -> str:
+    with suppress(KeepfsError):
+        return formats.parse_memory(path, data, EPOCH).namespace
+    return formats.namespace_of(path)
 
 
 def _memories_of(project: str, owner: Any) -> tuple[Any, ...]:
