@@ -131,12 +131,21 @@ def test_a_job_that_names_no_user_gets_those_it_turns_out_to_need(fleet, tmp_pat
     monkeypatch.setattr(hosted, "MOST_USERS_FILES", 2)
     with pytest.raises(RefusedError, match="Name one user"):
         fleet.recall("lives", all_users=True)
-    with pytest.raises(NotFoundError):
-        fleet.run(lambda memory: memory.show(second.id[:8]))
     with fleet.a.hosting.opened(fleet.key) as memory:
         assert (memory.list(all_users=True), "left out" in memory.notice) == ([], True)
     monkeypatch.setattr(hosted, "MOST_USERS_FILES", 100)
+    monkeypatch.setattr(hosted, "MOST_SEARCHED_FILES", 2)
+    with pytest.raises(NotFoundError):
+        fleet.run(lambda memory: memory.show(second.id[:8]))
+    monkeypatch.setattr(hosted, "MOST_SEARCHED_FILES", 100)
     assert fleet.run(lambda memory: memory.show(second.id[:8])).id == second.id
+
+
+@embedded_only
+def test_a_job_on_the_ids_of_several_users_runs_once(fleet):
+    ids, runs = [fleet.remember(f"{user} has a bike.", user).id for user in ("Ann", "Bob", "Cy")], []
+    forgotten = fleet.run(lambda memory: runs.append(memory) or memory.forget(*ids), ids=ids)
+    assert (len(forgotten), len(runs)) == (3, 1)
 
 
 def test_writers_of_one_user_take_turns_and_others_neither_conflict_nor_wait(fleet, kind):

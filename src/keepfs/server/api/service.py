@@ -235,7 +235,7 @@ class Service:
         """
         self._check_may_write()
         user, operation = self._whose(arguments, ids), str(request[0])
-        run = partial(self._hosting.run, self.key, self._noting(job), user=user, as_person=as_person)
+        run = partial(self._hosting.run, self.key, self._noting(job), user=user, as_person=as_person, ids=ids)
         if idempotency_key is None:
             return self._counted(operation, run(also=(lambda connection, _: also(connection)) if also else None))
         replay = Replay(self._teams.services.database, self.key, idempotency_key, request)

@@ -50,6 +50,8 @@ _MOST_COPIES = 256
 _MOST_WEIGHT = 100_000
 MOST_USERS_FILES = 200_000
 """Past this many, a project's users are never all unpacked at once."""
+MOST_SEARCHED_FILES = 2000
+"""Past this many, they are not unpacked to look for the start of an id, which any mistyped id could be."""
 _TOO_MANY = "This project has too many users to read all at once"
 _IDLE_SECONDS = 900
 _ABANDONED_SECONDS = 600
@@ -96,7 +98,7 @@ class Hosting:
         held memories and write on the channel `user`.
         """
         call = _Call(key, user, write, as_person, alone=False)
-        is_cut = user is None and self._is_too_large(key.project)
+        is_cut = user is None and self._is_too_large(key.project, MOST_USERS_FILES)
         try:
             with self._opened(call, None if user is None and not is_cut else _OWN, is_cut=is_cut) as memory:
                 yield memory
@@ -115,13 +117,18 @@ class Hosting:
         user: str | None = None,
         as_person: bool = False,
         also: Callable[[Connection, T], object] | None = None,
+        ids: Sequence[str] = (),
     ) -> T:
         """Runs a job that may write, with the rules of `opened`, but on only the files that it needs.
 
         It is undone and run again if it needs more, or wrote while someone else changed the same user. `also` is called
         with its result in the transaction of the commit, even if it wrote nothing. If that raises, nothing is stored.
+        Give the `ids` that it will look up, if they may be several users', so that it is not run again for each.
         """
-        return self._run(_Call(key, user, True, as_person), job, also)
+        whose = _OWN
+        if user is None and len(ids) > 1:
+            whose |= {self._storage.users.owner_of(key.project.id, line("id", id)) or PROJECT for id in ids}
+        return self._run(_Call(key, user, True, as_person), job, also, whose)
 
     def owner(self, key: Key, id: str) -> str | None:
         """The user whom the memory with this whole id is about. None if it is nobody's, or there is no such memory."""
@@ -217,9 +224,13 @@ class Hosting:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _run(self, call: _Call, job: Callable[[Memory], T], also: Callable[[Connection, T], object] | None) -> T:
-        whose: Whose = _OWN
-
+    def _run(
+        self,
+        call: _Call,
+        job: Callable[[Memory], T],
+        also: Callable[[Connection, T], object] | None,
+        whose: Whose = _OWN,
+    ) -> T:
         def once() -> T:
             nonlocal whose
             while True:
@@ -230,7 +241,7 @@ class Hosting:
                         steps += [partial(_with_result, also, result)] if also else []
                     return result
                 except _NarrowError as error:
-                    if (whose := error.whose) is None and self._is_too_large(call.key.project):
+                    if (whose := error.whose) is None and self._is_too_large(call.key.project, MOST_USERS_FILES):
                         raise RefusedError(f"Refused: {_TOO_MANY}. Name one user.", "quota") from None
                 except NotFoundError as error:
                     if call.user is not None or whose is None or not error.wanted:
@@ -247,11 +258,11 @@ class Hosting:
         if owner := by_path or self._storage.users.owner_of(project.id, wanted):
             return whose | {owner}
         is_start = names.is_native_id(wanted.lower().ljust(12, "0")) and not names.is_native_id(wanted)
-        return None if is_start and not self._is_too_large(project) else whose
+        return None if is_start and not self._is_too_large(project, MOST_SEARCHED_FILES) else whose
 
-    def _is_too_large(self, project: Project) -> bool:
+    def _is_too_large(self, project: Project, most: int) -> bool:
         is_there = (project.id, None) in self._copies
-        return not is_there and self._storage.users.are_more_than(project.id, MOST_USERS_FILES)
+        return not is_there and self._storage.users.are_more_than(project.id, most)
 
     @contextmanager
     def _opened(self, call: _Call, whose: Whose, *, is_cut: bool = False) -> Iterator[Memory]:
