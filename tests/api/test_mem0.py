@@ -274,3 +274,17 @@ def test_the_default_user_of_mem0s_examples_is_a_user_like_any_other(app, mem0):
     assert mem0.send("GET", f"/v1/memories/{shared}/").status_code == 404
     mem0.ok("DELETE", "/v1/memories/", user_id="default_user")
     assert [line["id"] for line in app.memory.export()] == [shared]
+
+
+@pytest.mark.parametrize(
+    ("format", "entities"), [("mem0-clients", ("agent_id", "run_id", "app_id")), ("mem0", ("run_id",))]
+)
+def test_what_was_imported_with_no_user_is_its_entitys_and_no_users(app, mem0, tmp_path, format, entities):
+    records = [{"id": name, "memory": f"The {name} likes tea", "user_id": None, name: "x"} for name in entities]
+    (tmp_path / "mem0.json").write_text(json.dumps({"results": records}))
+    with Memory.init(tmp_path / "store") as store:
+        import_path(store, tmp_path / "mem0.json", format=format)
+        store.sync.login(app.server.url, app.new_key())
+        store.sync.push()
+    assert [mem0.texts({name: "x"}) for name in entities] == [{record["memory"]} for record in records]
+    assert app.memory.for_user("ann").recall("likes tea") == []

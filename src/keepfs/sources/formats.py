@@ -26,6 +26,7 @@ FORMATS = {
     "memofs": ("memofs.read", "a .memofs folder"),
     "avm": ("avm.read", "avm.db"),
     "mem0": ("mem0.read", "what get_all or the hosted API returns, or its plugin's markdown"),
+    "mem0-clients": ("mem0.read_for_clients", "the same, for a server that mem0's clients will call"),
     "mcp-memory": ("mcp_memory.read", "the reference MCP server's memory.jsonl"),
     "basic-memory": ("basic_memory.read", "its folder of notes"),
     "claude-memory": ("claude_memory.read", "Claude Code's memory folder"),

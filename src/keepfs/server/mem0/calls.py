@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from keepfs import Memory
 from keepfs.errors import InvalidInputError, RefusedError
 from keepfs.model import limits, names
+from keepfs.model.mem0 import ENTITIES, NO_USER, owner_for
 from keepfs.model.record import EPISODE
 from keepfs.model.results import Entry
 from keepfs.server.api.service import Service
 from keepfs.server.mem0 import filters, memories
-from keepfs.server.mem0.filters import ANY, ENTITIES, Filter
-from keepfs.server.mem0.memories import INFER, NO_USER, Json, is_shown, live_versions, owner_for, shown
+from keepfs.server.mem0.filters import ANY, Filter
+from keepfs.server.mem0.memories import INFER, Json, is_shown, live_versions, shown
 from keepfs.server.mem0.shapes import Mem0Add, Mem0Search, Mem0Update, Scoped
 from keepfs.server.teams.services import Teams
 

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from keepfs.errors import InvalidInputError
 from keepfs.model import limits, users
 from keepfs.model.fields import line
+from keepfs.model.mem0 import ENTITIES
 from keepfs.model.times import parse_time
 
-ENTITIES = ("user_id", "agent_id", "run_id", "app_id")
-"""A memory belongs to the first of these that it has."""
 ANY = "*"
 
 Test = Callable[[Any], bool]

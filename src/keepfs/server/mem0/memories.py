@@ -6,7 +6,6 @@ date of the first, and the text of the latest. What mem0 knows besides the user 
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -14,24 +13,15 @@ from typing import Any
 from keepfs import Memory
 from keepfs.errors import NotFoundError
 from keepfs.model import limits, users
+from keepfs.model.mem0 import ENTITIES, NO_USER
 from keepfs.model.record import EDITED, EPISODE, FORGOTTEN
 from keepfs.model.results import Entry, is_in_view
-from keepfs.server.mem0.filters import ENTITIES
 from keepfs.text.messages import USER
 
 Json = dict[str, Any]
 
 INFER = "infer"
 """In a turn's `extra`. True: the facts that a model extracts are shown in its place. False: it is shown as sent."""
-NO_USER = "mem0-no-user-"
-"""What has no user is kept under a user id with this prefix. In `shared`, every user would recall it."""
-
-
-def owner_for(entity: str, id: str) -> str:
-    """The keepfs user who holds the memories that belong to this entity."""
-    if entity == "user_id":
-        return id
-    return NO_USER + hashlib.sha256(ascii((entity, id)).encode()).hexdigest()[:32]
 
 
 def is_shown(entry: Entry) -> bool:

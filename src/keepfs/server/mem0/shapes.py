@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from keepfs.model import limits
-from keepfs.server.mem0.filters import ENTITIES
+from keepfs.model.mem0 import ENTITIES
 
 _CHANGE_NOTHING = {"org_id", "project_id", "org_name", "project_name", "version", "api_version", "source"}
 """The key alone says which project is meant, and the route which version. `source` is a label for mem0's statistics."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keepfs.errors import InvalidInputError
 from keepfs.model import names, users
+from keepfs.model.mem0 import ENTITIES, owner_for
 from keepfs.model.record import KINDS
 from keepfs.sources.documents import read_text
 from keepfs.sources.json_records import records
@@ -21,6 +22,16 @@ _KINDS = {"convention": "constraint", "anti_pattern": "constraint", "user_prefer
 
 
 def read(path: str, context: ImportContext) -> Iterator[Found]:
+    """A run is one conversation, so its memories are shared only if the import names a place for them."""
+    return _read(path, kept_apart=() if context.namespace else ("run_id",))
+
+
+def read_for_clients(path: str, context: ImportContext) -> Iterator[Found]:
+    return _read(path, kept_apart=ENTITIES)
+
+
+def _read(path: str, kept_apart: Sequence[str]) -> Iterator[Found]:
+    """A memory of an entity in `kept_apart` goes where mem0's clients find it, and nobody else."""
     for number, record in _blocks(path) if path.lower().endswith(".md") else records(path):
         text = as_map(record).get("memory") or as_map(record).get("data")
         if isinstance(record, InvalidInputError):
@@ -29,7 +40,7 @@ def read(path: str, context: ImportContext) -> Iterator[Found]:
             yield (path, number), unreadable('It has no "memory", which is where mem0 keeps the text.')
         else:
             try:
-                yield (path, number), _unit(record, text)
+                yield (path, number), _unit(record, text, kept_apart)
             except InvalidInputError as error:
                 yield (path, number), error
 
@@ -45,10 +56,13 @@ def _blocks(path: str) -> Iterator[tuple[int, Any]]:
         line += block.count("\n")
 
 
-def _unit(record: dict[str, Any], text: str) -> Unit:
+def _unit(record: dict[str, Any], text: str, kept_apart: Sequence[str]) -> Unit:
     record = stated(record)
     metadata = as_map(record.get("metadata"))
     user = users.named_in({**record, "metadata": None})
+    entity = next((name for name in ENTITIES[1:] if name in record), None)
+    if user is None and entity and entity in kept_apart:
+        user = owner_for(entity, str(record[entity]).strip())
     agent = record.get("agent_id")
     # mem0 shows an agent's memories only to whoever asks as that agent.
     owner = str(agent) if user is None and agent is not None else None
