@@ -66,7 +66,7 @@ def _exports(api):
 
 def _errors(errors):
     def row(one):
-        notes = [_one_line(one.doc), *(f"`{field.name}` is {field.doc}" for field in one.fields if field.doc)]
+        notes = [_one_line(one.doc), *(f"`{field.name}`: {_one_line(field.doc)}" for field in one.fields if field.doc)]
         return f"| `{one.name}` | {getattr(one.real, 'exit_status', '')} | {' '.join(notes)} |"
 
     return "\n".join(["| Class | Exit status | Meaning |", "|---|---|---|", *map(row, errors)])

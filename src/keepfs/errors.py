@@ -47,7 +47,7 @@ class NotFoundError(KeepfsError, LookupError):
     """There is no such store or memory, or none that this agent may see."""
 
     wanted: str | None = None
-    """The id or path, if it is a memory that was not found."""
+    """The id or path that was asked for, if a memory is missing."""
 
 
 class StorageError(KeepfsError):
