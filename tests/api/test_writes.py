@@ -181,7 +181,7 @@ def test_the_command_line_makes_keys_and_filters_what_a_pull_brings(app, tmp_pat
         ("recall", {"query": "x", "k": "3"}, "k"),
         ("list", {"limit": 5000}, "1000"),
         ("list", {"all_users": True, "cursor": "WzEsMl0"}, "cursor"),
-        ("forget", {"ids": []}, "No filter never means everything"),
+        ("forget", {}, "No filter never means everything"),
         ("purge", {}, "Say what to purge"),
         ("export", {"kind": "diet"}, "kind"),
     ],
@@ -219,3 +219,11 @@ def test_the_operator_sees_counts_and_no_text_query_or_user(app):
     seen = f"{metrics}{app.server.log.read_text()}{app.server.audited()}{replays}".lower()
     assert "timbuktu" not in seen
     assert "quentin" not in seen
+
+
+@pytest.mark.parametrize("route", ["forget", "purge"])
+def test_an_empty_list_of_ids_does_not_stand_for_all_of_a_user(app, route):
+    app.memory.remember("Ann is allergic to peanuts.", user="ann")
+    answer = app.post(route, {"user": "ann", "ids": []})
+    assert (answer.status_code, answer.json()["argument"]) == (400, "ids")
+    assert len(app.memory.list(user="ann")) == 1

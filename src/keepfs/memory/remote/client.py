@@ -273,7 +273,7 @@ class RemoteMemory(_Part):
 
     @logged
     def forget(self, *ids: str, idempotency_key: str | None = None, **filters: Unpack[Filters]) -> builtins.list[Entry]:
-        return self._changed("forget", self._filtered(filters, ids=ids), idempotency_key)
+        return self._changed("forget", self._filtered(filters, **_if_any(ids)), idempotency_key)
 
     @logged
     def restore(self, *ids: str, idempotency_key: str | None = None) -> builtins.list[Entry]:
@@ -283,7 +283,7 @@ class RemoteMemory(_Part):
     def purge(
         self, *ids: str, user: str = NOT_GIVEN, dry_run: bool = False, idempotency_key: str | None = None
     ) -> Purge:
-        arguments = {**self._handle, "ids": ids, "user": user, "dry_run": dry_run}
+        arguments = {**self._handle, **_if_any(ids), "user": user, "dry_run": dry_run}
         return self._calls.write("purge", arguments, Purge, idempotency_key)
 
     def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> Iterator[dict[str, Any]]:
@@ -319,6 +319,10 @@ def _within_reach(handle: Json, user: object) -> str:
         fix = "Use the Memory that it was made from"
         raise RefusedError(f"Refused: this handle is for one user, and cannot reach other users. {fix}.", "policy")
     return name
+
+
+def _if_any(ids: Sequence[str]) -> Json:
+    return {"ids": ids} if ids else {}
 
 
 def _listed(ids: Sequence[str]) -> Sequence[str]:

@@ -33,6 +33,8 @@ Channel = Annotated[str, _one_of(CHANNELS)]
 Mode = Annotated[str, _one_of(MODES)]
 Time = Annotated[str, Field(description="A date, or a time in RFC 3339. With no zone, it is in the server's")]
 Ids = Annotated[list[str], Field(max_length=MOST_IDS)]
+# Where a user or a filter can stand for ids, an empty list must not mean all of those memories.
+SomeIds = Annotated[list[str], Field(min_length=1, max_length=MOST_IDS)]
 Scalar = str | bool | int | float
 
 
@@ -166,13 +168,13 @@ class ListRequest(ReviewRequest, total=False):
 class ForgetRequest(Filtered, total=False):
     """Give either `ids` or filters. No filter never means everything."""
 
-    ids: Ids
+    ids: SomeIds
 
 
 class PurgeRequest(Call, total=False):
     """Give either `ids` or `user`."""
 
-    ids: Ids
+    ids: SomeIds
     user: str
     """Erase all that is kept of this user."""
     dry_run: bool
