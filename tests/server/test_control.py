@@ -121,7 +121,7 @@ def test_no_admin_route_takes_another_token(server, http):
     assert len(routes) >= 10
     for method, path in routes:
         for header in ("", "Bearer", f"Bearer {enroll_token}", f"Basic {server.admin_token}"):
-            url = path.format(agent_id="guarded", owner_id="default", name="x")
+            url = path.format(agent_id="guarded", owner_id="default", name="x", enrollment_id="x")
             reply = http.request(method, url, json={}, headers={"Authorization": header})
             assert (reply.status_code, reply.json()["error"]) == (401, "invalid_token"), (method, path)
 

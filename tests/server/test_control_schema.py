@@ -13,7 +13,7 @@ include-path = "/v1/enroll"
 checks.ignored_auth.enabled = false
 
 [[operations]]
-include-path-regex = "/(enroll-token|revoke|reassign|fork|fsck|snapshots.*)$"
+include-path-regex = "/(enroll-token|enrollments.*|revoke|reassign|fork|fsck|snapshots.*)$"
 parameters = { "path.agent_id" = "known" }
 """
 

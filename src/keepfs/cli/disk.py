@@ -99,10 +99,28 @@ def resize(call: Invocation) -> None:
     call.console.result(disk, lambda: f"The grant of {agent} is {format_size(disk.quota_bytes)}.")
 
 
+def list_enrollments(call: Invocation) -> None:
+    (agent,) = call.options.arguments
+    found = ControlPlane.from_env().enrollments(agent)
+    rows = [("ENROLLMENT", "SINCE", "MAY")]
+    for one in found:
+        since = f"{local(one.created_at):%Y-%m-%d %X %Z}"
+        rows.append((one.enrollment_id, since, "read" if one.read_only else "write"))
+    nothing = f"No key opens the disk of {agent}."
+    call.console.result({"enrollments": found}, lambda: render.columns(rows) if found else nothing)
+
+
 def revoke(call: Invocation) -> None:
     (agent,) = call.options.arguments
     ControlPlane.from_env().revoke(agent)
     call.console.result({"agent_id": agent}, lambda: f"Revoked {agent}. Its files stay, and a new token mounts them.")
+
+
+def revoke_enrollment(call: Invocation) -> None:
+    agent, enrollment = call.options.arguments
+    ControlPlane.from_env().revoke_enrollment(agent, enrollment)
+    result = {"agent_id": agent, "enrollment_id": enrollment}
+    call.console.result(result, lambda: f"Revoked that enrollment of {agent}. Its others stay.")
 
 
 def delete(call: Invocation) -> None:
@@ -217,7 +235,9 @@ _ACTIONS: dict[str, Action] = {
     "list": (list_disks, "", "every agent's disk"),
     "show": (show, "AGENT", "its owner, grant, usage and writer"),
     "resize": (resize, "AGENT SIZE", "change its grant, also while it is mounted"),
+    "enrollments": (list_enrollments, "AGENT", "list the sandboxes' keys that open it"),
     "revoke": (revoke, "AGENT", "void its certificates and tokens; its files stay"),
+    "revoke-enrollment": (revoke_enrollment, "AGENT ID", "void one sandbox's key or token, and leave the others"),
     "delete": (delete, "AGENT", "revoke, and erase its files for good"),
     "reassign": (reassign, "AGENT OWNER", "count it against another owner's budget"),
     "budget": (budget, "OWNER [SIZE]", "show or set the cap on all an owner's disks; `none` lifts it"),

@@ -16,6 +16,7 @@ _MODULES = {
     "Disk": "client",
     "DiskInfo": "control",
     "EnrollToken": "control",
+    "Enrollment": "control",
     "FileInfo": "client",
     "FsckReport": "control",
     "Snapshot": "control",
@@ -24,7 +25,16 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from keepfs.disk.client import Disk, FileInfo
-    from keepfs.disk.control import ControlPlane, DamagedFile, DiskInfo, EnrollToken, FsckReport, Snapshot, Usage
+    from keepfs.disk.control import (
+        ControlPlane,
+        DamagedFile,
+        DiskInfo,
+        Enrollment,
+        EnrollToken,
+        FsckReport,
+        Snapshot,
+        Usage,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -41,6 +51,7 @@ __all__ = [
     "Disk",
     "DiskInfo",
     "EnrollToken",
+    "Enrollment",
     "FileInfo",
     "FsckReport",
     "Snapshot",

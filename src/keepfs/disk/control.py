@@ -40,9 +40,21 @@ class DiskInfo(Value):
 class EnrollToken(Value):
     token: str
     expires_at: datetime
+    enrollment_id: str = ""
+    """Give this to `revoke_enrollment` to cut off only the sandbox that got this token. It is no secret."""
 
     def __repr__(self) -> str:
         return f"EnrollToken(expires_at={self.expires_at!r})"
+
+
+class Enrollment(Value):
+    """A token that was spent, whose key still opens the disk."""
+
+    enrollment_id: str
+    read_only: bool
+    created_at: datetime
+    expires_at: datetime
+    """When it ends, unless its certificate is renewed."""
 
 
 class Usage(Value):
@@ -126,9 +138,18 @@ class ControlPlane:
     def reassign(self, agent_id: str, owner_id: str) -> None:
         self.request("POST", f"{_disk_path(agent_id)}/reassign", {"owner_id": owner_id})
 
+    def enrollments(self, agent_id: str) -> tuple[Enrollment, ...]:
+        """The enrollments whose keys open the disk, oldest first."""
+        reply = self.request("GET", f"/v1/agents/{_segment(agent_id)}/enrollments")
+        return tuple(map(_enrollment, reply["enrollments"]))
+
     def revoke(self, agent_id: str) -> None:
         """Void the agent's certificates and unspent tokens, and cut its connections. Its files stay."""
         self.request("POST", f"/v1/agents/{_segment(agent_id)}/revoke")
+
+    def revoke_enrollment(self, agent_id: str, enrollment_id: str) -> None:
+        """As `revoke`, for one enrollment or its unspent token. Raises NotFoundError if it has ended already."""
+        self.request("DELETE", f"/v1/agents/{_segment(agent_id)}/enrollments/{_segment(enrollment_id)}")
 
     def delete(self, agent_id: str) -> None:
         """Revoke, and erase the files and snapshots for good. It is no error if there is no such disk."""
@@ -142,7 +163,8 @@ class ControlPlane:
 
     def issue_token(self, agent_id: str, *, read_only: bool = False) -> EnrollToken:
         reply = self.request("POST", f"/v1/agents/{_segment(agent_id)}/enroll-token", {"read_only": read_only})
-        return EnrollToken(token=reply["token"], expires_at=datetime.fromisoformat(reply["expires_at"]))
+        expires_at = datetime.fromisoformat(reply["expires_at"])
+        return EnrollToken(token=reply["token"], expires_at=expires_at, enrollment_id=reply.get("enrollment_id", ""))
 
     def set_budget(self, owner_id: str, disk_bytes: int | None) -> None:
         """Cap the total that all the owner's disks hold. None lifts the cap."""
@@ -235,6 +257,11 @@ def _disk_info(reply: dict[str, Any]) -> DiskInfo:
     fields = {name: reply[name] for name in DiskInfo.__annotations__}
     fields["created_at"] = datetime.fromisoformat(reply["created_at"])
     return DiskInfo(**fields)
+
+
+def _enrollment(reply: dict[str, Any]) -> Enrollment:
+    fields = {name: reply[name] for name in Enrollment.__annotations__}
+    return Enrollment(**fields | {name: datetime.fromisoformat(reply[name]) for name in ("created_at", "expires_at")})
 
 
 def _snapshot(reply: dict[str, Any]) -> Snapshot:

@@ -26,6 +26,7 @@ from keepfs.wire.messages import Certificate
 
 _FORMAT = 1
 _SPARE_SERVERS = 4
+_LOCK = ".lock"
 _STALE_SECONDS = 7 * 86400
 """An identity's file that has not been written for this long is removed at the next enrolment."""
 
@@ -64,6 +65,7 @@ class Identity:
         name = hashlib.sha256(os.fsencode(f"{control_plane.rstrip('/')}\0{agent}\0{token}")).hexdigest()[:32]
         self._path = Path(state_home(), "identities", f"{name}.json")
         self._credentials = self._read() or self._enroll(control_plane, agent, token)
+        self._mounts: int | None = None
         self.agent = agent
         self.disk = self._credentials.disk
         self.read_only = self._credentials.read_only
@@ -103,9 +105,29 @@ class Identity:
         if self._path.exists():
             self._save(credentials)
 
+    def note_mount(self) -> None:
+        """Tell other mounts with the same token that this process uses the identity, until `is_last_mount`."""
+        import fcntl
+
+        with suppress(OSError):  # with no writable home, no other process has the key
+            self._mounts = os.open(self._path.with_suffix(_LOCK), os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(self._mounts, fcntl.LOCK_SH)
+
+    def is_last_mount(self) -> bool:
+        """Take back `note_mount`, and return whether no other mount uses the identity."""
+        import fcntl
+
+        if self._mounts is None:
+            return True
+        try:
+            fcntl.flock(self._mounts, fcntl.LOCK_UN)  # first, so that one of two mounts that end together is the last
+            fcntl.flock(self._mounts, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
+
     def forget(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
+        _remove(self._path)
 
     def _read(self) -> _Credentials | None:
         try:
@@ -137,8 +159,8 @@ class Identity:
         self._save(credentials)
         with suppress(OSError):
             for path in self._path.parent.iterdir():
-                if path.stat().st_mtime < time.time() - _STALE_SECONDS:
-                    path.unlink()
+                if path.suffix != _LOCK and path.stat().st_mtime < time.time() - _STALE_SECONDS:
+                    _remove(path)
         return credentials
 
     def _save(self, credentials: _Credentials) -> None:
@@ -163,6 +185,12 @@ class Identity:
                 path.write_text(pem)
                 context.load_cert_chain(path)
         return context
+
+
+def _remove(path: Path) -> None:
+    for file in (path, path.with_suffix(_LOCK)):
+        with suppress(OSError):
+            file.unlink()
 
 
 def _csr(key_pem: str) -> str:

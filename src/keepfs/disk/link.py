@@ -100,6 +100,22 @@ class Link:
             raise FailureError(INVALID, f"The server answered with a {type(reply).__name__}.")
         return reply
 
+    def leave(self) -> bool:
+        """End the enrollment, so that no copy of its key works. Returns whether the server is known to have done so."""
+        for _ in range(2):  # the server cuts an ended enrollment's connections, which may come before its reply
+            try:
+                with self.connect() as connection:
+                    connection.settimeout(_CONNECT_SECONDS)
+                    self.exchange(connection, messages.Leave(), messages.Done)
+            except FailureError as error:
+                return error.code == DENIED and not self.identity.has_expired
+            except UnreachableError as error:
+                if not isinstance(error.__cause__, ConnectionError | ssl.SSLError):
+                    break
+            else:
+                return True
+        return False
+
     def check(self) -> None:
         """Raise FailureError if the link has ended for good."""
         if self.ended:

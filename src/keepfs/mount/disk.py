@@ -13,6 +13,7 @@ from typing import Any
 
 from keepfs.disk.attachment import FLUSH_SECONDS, Attachment
 from keepfs.disk.identity import Identity
+from keepfs.disk.link import Link
 from keepfs.errors import KeepfsError
 from keepfs.mount import points
 from keepfs.mount.control import Listener
@@ -68,6 +69,7 @@ class MountedDisk:
         self._details: dict[str, Any] = {}
         reuse_large_buffers()
         self._listener = Listener(plan.point)
+        identity.note_mount()
         self._attachment = Attachment(
             identity, plan.cache_bytes, writes=not plan.read_only, take_over=plan.take_over, snapshot=plan.snapshot
         )
@@ -99,13 +101,24 @@ class MountedDisk:
                 points.detach(self._plan.point, lazily=True)
         try:
             self._attachment.close(self._patience)
-            if was_live:
-                self._identity.forget()
+            if was_live and self._identity.is_last_mount():
+                self._leave()
         except KeepfsError as error:
             _log.error("%s", error)
             self._failure = error
         self._ended.set()
         self._listener.close()
+
+    def _leave(self) -> None:
+        """End the enrollment. A mount that crashes or has unsent changes does not, so that it can come back."""
+        self._identity.forget()
+        if not Link(self._identity).leave():
+            warning = (
+                "The server could not be told to end this enrollment, so a copy of its key would still work. "
+                f"On the host, see `keepfs disk enrollments {self._identity.agent}`, and revoke it."
+            )
+            _log.warning("%s", warning)
+            self._details["warnings"] = [warning]
 
     def _answer(self, command: str) -> dict[str, Any]:
         if command == "flush":

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from typing import Any
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from keepfs.mount import nfs
@@ -68,15 +69,15 @@ def is_disk_of(point: str, pid: int) -> bool:
 def unmount(point: str, *, force: bool = False) -> list[str]:
     """Unmount, and wait until the mount's process has stored all that it held.
 
-    Returns a line for each scratch file that is lost.
+    Returns the warnings for the user, such as a line for each scratch file that is lost.
     """
     if _free_if_stuck(point) and not _source_at(point):
         return []
     if _answers(point) and (caller := Caller.of(point)):
         with closing(caller):
-            pid = str(_unmount_disk(point, caller, force=force))
-        _await_exit(pid)
-        return []
+            last = _unmount_disk(point, caller, force=force)
+        _await_exit(str(last["pid"]))
+        return list(last.get("warnings", ()))
     name, _, pid = _source_at(point).partition(":")
     if f"{name}:" == DISK_SOURCE:
         detach(point, lazily=_is_dead(point))
@@ -115,8 +116,8 @@ def detach(point: str, *, lazily: bool) -> None:
         raise StorageError(f"Cannot unmount {point}: {cause}.{fix}")
 
 
-def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
-    """Flush and unmount a disk, and return its process id.
+def _unmount_disk(point: str, caller: Caller, *, force: bool) -> dict[str, Any]:
+    """Flush and unmount a disk, and return its last status.
 
     Unless `force`, a disk whose changes cannot be sent yet stays mounted, and goes on trying.
     """
@@ -139,7 +140,7 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> int:
         if trees:
             caller.ask("stay")
         raise
-    return int(caller.ask("end")["pid"])
+    return caller.ask("end")
 
 
 def _write_back(point: str) -> None:

@@ -24,7 +24,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client import Counter
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from keepfs.errors import ConflictError, StorageError
@@ -126,6 +126,11 @@ class Authority:
         self._issued.labels("renewal").inc()
         return self.sign(key, identity.agent, identity.enrollment, expires)
 
+    def end(self, identity: Identity) -> None:
+        """Ends an enrollment, which voids every certificate that it was given."""
+        with self._database.writing() as connection:
+            connection.execute(delete(enrollments).where(enrollments.c.id == identity.enrollment))
+
     def trusted(self) -> list[Generation]:
         """Reads the authorities from the database, and rebuilds the TLS context if that is due."""
         with self._lock:
@@ -137,6 +142,12 @@ class Authority:
             self._trusted = trusted
             self._read_at = now
             return trusted
+
+
+def check_enrolled(connection: Connection, identity: Identity) -> None:
+    """Raises DENIED if the enrollment has ended since its connection was made."""
+    if not connection.execute(_ENROLLED, {"enrollment": identity.enrollment}).first():
+        raise FailureError(DENIED, _BAD_CERTIFICATE)
 
 
 class Signers:

@@ -187,6 +187,10 @@ class Renew(Message):
     csr: Annotated[str, Meta(max_length=4096)]
 
 
+class Leave(Message):
+    """Ends this client's enrollment, so that its key opens nothing any more."""
+
+
 class Status(Message):
     version: int
     fence: int
@@ -238,7 +242,7 @@ class Failure(Message):
     """With HELD: when the lease ends unless it is renewed."""
 
 
-Request = Acquire | Release | Ping | Lookup | List | Stat | Map | Have | Put | Get | Commit | Renew
+Request = Acquire | Release | Ping | Lookup | List | Stat | Map | Have | Put | Get | Commit | Renew | Leave
 Reply = Status | Rows | Hashes | Chunks | Certificate | Done | Failure
 
 

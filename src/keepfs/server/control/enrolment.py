@@ -1,4 +1,4 @@
-"""The routes that issue an enroll token, trade it for a certificate, and list the certificate authorities."""
+"""The routes for enroll tokens, the enrollments that they are traded for, and the certificate authorities."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field, StrictBool
 from sqlalchemy import delete, insert, select
 
+from keepfs.errors import NotFoundError
 from keepfs.server.certificates import pem, requested_key
 from keepfs.server.control.access import Bearer, Shared, auth_failure, hashed, require_admin
 from keepfs.server.control.disks import Id, Time, handle_of
@@ -29,6 +30,18 @@ class TokenOptions(BaseModel):
 class Token(BaseModel):
     token: str
     expires_at: Time
+    enrollment_id: str = Field(description="Names this token, and the enrollment that it is traded for. No secret")
+
+
+class Enrollment(BaseModel):
+    enrollment_id: str
+    read_only: bool
+    created_at: Time
+    expires_at: Time = Field(description="Unless its certificate is renewed")
+
+
+class Enrollments(BaseModel):
+    enrollments: list[Enrollment]
 
 
 class Enrolment(BaseModel):
@@ -70,7 +83,7 @@ def issue_token(services: Shared, agent_id: Id, body: TokenOptions | None = None
             connection.execute(delete(table).where(table.c.disk == disk, table.c.expires < now))
         connection.execute(insert(enroll_tokens).values(disk=disk, **row))
     services.audit.record("token.issue", agent=agent_id, token_id=_token_id(token), read_only=read_only)
-    return Token(token=token, expires_at=rfc3339(expires))
+    return Token(token=token, expires_at=rfc3339(expires), enrollment_id=_enrollment_id(hashed(token)))
 
 
 @router.post("/enroll")
@@ -85,7 +98,7 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
     if found.agent != body.agent_id:
         raise auth_failure(request, f"The enroll token is not for {body.agent_id}. Check the agent's id.")
 
-    enrollment = secrets.token_hex(16)
+    enrollment = _enrollment_id(found.hash)
     expires = services.authority.next_expiry()
     signed = services.authority.sign(requested_key(body.csr), found.agent, enrollment, expires)
     servers = live_servers(services.database)
@@ -108,6 +121,49 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
         read_only=found.read_only,
         expires_at=rfc3339(expires),
     )
+
+
+@router.get("/agents/{agent_id}/enrollments", dependencies=[Depends(require_admin)])
+def list_enrollments(services: Shared, agent_id: Id) -> Enrollments:
+    """Lists the enrollments whose keys open the agent's disk, oldest first."""
+    with services.database.reading() as connection:
+        disk = ledger.disk_of(connection, agent_id).id
+        is_live = (enrollments.c.disk == disk) & (enrollments.c.expires > time.time())
+        rows = connection.execute(select(enrollments).where(is_live).order_by(enrollments.c.created)).all()
+    return Enrollments(
+        enrollments=[
+            Enrollment(
+                enrollment_id=row.id,
+                read_only=row.read_only,
+                created_at=rfc3339(row.created),
+                expires_at=rfc3339(row.expires),
+            )
+            for row in rows
+        ]
+    )
+
+
+@router.delete("/agents/{agent_id}/enrollments/{enrollment_id}", status_code=204, dependencies=[Depends(require_admin)])
+def revoke_enrollment(services: Shared, agent_id: Id, enrollment_id: Id) -> None:
+    """Voids one enrollment and cuts its connections, or voids its token if that is unspent. The others stay."""
+    with services.database.writing() as connection:
+        disk = ledger.disk_of(connection, agent_id, lock=True).id
+        unspent = connection.scalars(select(enroll_tokens.c.hash).where(enroll_tokens.c.disk == disk))
+        its_token = enroll_tokens.c.hash.in_([one for one in unspent if _enrollment_id(one) == enrollment_id])
+        its_row = (enrollments.c.disk == disk) & (enrollments.c.id == enrollment_id)
+        voided = connection.execute(delete(enroll_tokens).where(its_token)).rowcount
+        voided += connection.execute(delete(enrollments).where(its_row)).rowcount
+    if not voided:
+        raise NotFoundError(
+            f"{agent_id} has no enrollment {enrollment_id}. It has ended already, or the id is wrong: "
+            f"see `keepfs disk enrollments {agent_id}`."
+        )
+    services.audit.record("disk.revoke", agent=agent_id, enrollment=enrollment_id)
+
+
+def _enrollment_id(token_hash: bytes) -> str:
+    """It follows from the token, so the host knows it before the sandbox starts."""
+    return token_hash.hex()[:32]
 
 
 def _token_id(token: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
+from keepfs.server.authority import check_enrolled
 from keepfs.server.data import leases
 from keepfs.server.data.commit import Committer
 from keepfs.server.storage.database import rows_of
@@ -100,6 +101,10 @@ class Requests:
                 return self._status(who.disk, request.snapshot)
             case wire.Renew():
                 return self._services.authority.renew(who, request.csr)
+            case wire.Leave():
+                self._services.authority.end(who)
+                self._services.audit.record("agent.leave", agent=who.agent, enrollment=who.enrollment)
+                return wire.Done()
             case wire.Get():
                 if len(set(request.hashes)) < len(request.hashes):
                     raise FailureError(INVALID, "Ask for each chunk once.")
@@ -130,6 +135,7 @@ class Requests:
     def _acquire(self, who: Identity, request: wire.Acquire) -> wire.Status:
         with self._database.writing() as connection:
             ousted = leases.acquire(connection, who.disk, request, self._lease_seconds)
+            check_enrolled(connection, who)  # a void key takes no disk, even in the second before it is cut off
         if not request.resume:
             self._services.audit.record("lease.acquire", agent=who.agent, holder=request.holder, taken_from=ousted)
         return self._status(who.disk)
