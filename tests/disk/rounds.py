@@ -142,6 +142,7 @@ class Rounds:
         self._counts["missed"] = int(not self._proxy.sprung.is_set())
 
     def _kill_mount(self):
+        self._least = self._load.done
         self._box.kill()
 
     def _kill_server(self):

@@ -11,6 +11,7 @@ from typing import Any
 
 from keepfs.disk.cache import Cache
 from keepfs.disk.core.files import Files
+from keepfs.disk.core.journal import Journal
 from keepfs.disk.core.names import Names
 from keepfs.disk.core.volume import Volume
 from keepfs.disk.core.waits import UnreachableError
@@ -58,6 +59,12 @@ class Attachment:
                 self.close()
                 raise
             self.volume.sender.start(self._keeper.before_sending)
+
+    def start_journal(self) -> Journal:
+        """Keep a journal from now on. The caller must have it `write` after each operation, under the same lock."""
+        with self.volume.lock:
+            journal = self.volume.sender.journal = self._keeper.new_journal()
+        return journal
 
     def status(self) -> dict[str, Any]:
         volume = self.volume
@@ -112,6 +119,9 @@ class Attachment:
             self._replayer.hand_on()
             volume.sender.stop()
             self._keeper.close()
+            with volume.lock:
+                if volume.sender.journal:
+                    volume.sender.journal.close()
             volume.close()
 
     def _keep(self) -> str:

@@ -3,6 +3,8 @@
 `Keeper` writes the file during an outage, and removes it once the changes are on the server. If the writer ends first,
 the next writer's `Replayer` sends the changes. Where that could undo later work, `recover_into` copies the files out.
 
+A killed mount leaves a journal, which is first made into a rescue file.
+
 A live writer holds a lock on its rescue file, so a file that is not locked is abandoned.
 """
 
@@ -10,10 +12,9 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from typing import IO
 import msgspec
 
 from keepfs.disk.cache import Bytes, Cache, cache_limit
+from keepfs.disk.core import journal
 from keepfs.disk.core.fetcher import Stored
 from keepfs.disk.core.pending import Batch
 from keepfs.disk.core.volume import Volume
@@ -30,6 +32,7 @@ from keepfs.disk.core.waits import UnreachableError
 from keepfs.disk.identity import Identity, variables
 from keepfs.disk.lease import Lease
 from keepfs.disk.link import Link
+from keepfs.disk.redo import Redo
 from keepfs.errors import ConflictError, KeepfsError, NewerFormatError, StorageError
 from keepfs.system.machine import state_home, sync_folder
 from keepfs.wire import chunks
@@ -54,6 +57,7 @@ class _KeptFile(msgspec.Struct):
     mode: int
     size: int
     extents: bytes
+    is_complete: bool = True
 
 
 class _Rescue(_Header):
@@ -64,6 +68,16 @@ class _Rescue(_Header):
     changes: Changes
     chunks: dict[bytes, bytes]
     files: list[_KeptFile]
+    tick: int = 0
+
+
+class _Origin(_Header):
+    """The header of a journal's file."""
+
+    agent: str
+    disk: str
+    fence: int
+    boot: str
 
 
 class Keeper:
@@ -79,6 +93,12 @@ class Keeper:
         self._kept = 0, 0  # the tick and the fencing number that the file was written at
         self._is_closed = False
         self.path = _folder() / f"{volume.lease.session.hex()[:16]}.rescue"
+
+    def new_journal(self) -> journal.Journal:
+        volume = self._volume
+        identity = volume.link.identity
+        origin = _Origin(_FORMAT, identity.agent, identity.disk, volume.lease.fence, _boot())
+        return journal.Journal(volume.pending, self.path.with_suffix(""), origin)
 
     def keep(self, *, can_replay: bool) -> None:
         """Write all unsent changes to the file, unless it has them already."""
@@ -136,7 +156,10 @@ class Replayer:
 
         Raises UnreachableError if it cannot learn whether the server took the changes.
         """
-        notices = []
+        volume = self._volume
+        notices = _settle_journals(volume.link.identity.disk, lambda: volume)
+        with volume.lock:
+            volume.inventory.forget_all()  # it may have loaded what a replay is about to change
         for path in _abandoned():
             try:
                 rescue = _read(path)
@@ -206,9 +229,10 @@ def recover_into(folder: Path) -> list[Recovered]:
     A rescue file moves into its subfolder once all its files are complete.
     """
     recovered = []
-    unreadable = []
+    unreadable: list[str] = []
     with ExitStack() as stack:
         unchanged = _UnchangedChunks(stack)
+        unreadable += _settle_journals(None, lambda: unchanged.volume)
         for path in _abandoned():
             try:
                 rescue = _read(path)
@@ -240,14 +264,14 @@ class _UnchangedChunks:
     def get(self, chunk: Stored) -> Bytes | None:
         if found := self._cache.get(chunk.hash, chunk.size):
             return found
-        if volume := self._volume:
+        if volume := self.volume:
             with suppress(KeepfsError, FailureError, OSError):
                 volume.lease.freshen(time.monotonic() - volume.lease.beat_seconds)  # renews the certificate when due
                 return volume.run(lambda: volume.fetcher.get(chunk), patience=_FETCH_SECONDS)
         return None
 
     @cached_property
-    def _volume(self) -> Volume | None:
+    def volume(self) -> Volume | None:
         """The disk, opened for reading when first needed. None if it cannot be opened."""
         with suppress(KeepfsError, FailureError):
             link = Link(Identity(*variables("CONTROL_PLANE", "AGENT_ID", "ENROLL_TOKEN")))
@@ -259,7 +283,7 @@ class _UnchangedChunks:
 
 def _copy_out(target: Path, kept: _KeptFile, rescue: _Rescue, unchanged: _UnchangedChunks) -> bool:
     """Write one kept file to `target`. Returns whether every chunk was found."""
-    is_complete = True
+    is_complete = kept.is_complete
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
         for start, size, digest in chunks.unpacked(kept.extents):
@@ -289,7 +313,7 @@ def _write(path: Path, rescue: _Rescue) -> IO[bytes]:
     draft = path.with_suffix(".draft")
     file = open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0)  # noqa: SIM115
     try:
-        _lock(file)
+        journal.lock(file)
         view = memoryview(msgspec.msgpack.encode(rescue))
         while view:
             view = view[file.write(view) :]
@@ -308,13 +332,79 @@ def _abandoned() -> Iterator[Path]:
     """Yield the rescue files of writers that have ended, each under its lock, and remove their leftover drafts."""
     for path in sorted([*_folder().glob("*.rescue"), *_folder().glob("*.draft")]):
         with suppress(OSError), path.open("rb") as file:
-            _lock(file)
+            journal.lock(file)
             if not os.path.samestat(found := os.fstat(file.fileno()), path.stat()):
                 continue  # its writer is alive, and has just replaced it
             if path.suffix == ".rescue":
                 yield path
             elif found.st_size:  # an empty one may be a live writer's, about to be locked
                 path.unlink()
+
+
+def _settle_journals(disk: str | None, opened: Callable[[], Volume | None]) -> list[str]:
+    """Make a rescue file of each journal that a killed mount left, of one disk or of all. Returns what went wrong."""
+    problems = []
+    for stem in sorted({path.name.partition(".")[0] for path in _folder().glob(f"*{journal.SUFFIX}")}):
+        with ExitStack() as stack:
+            try:
+                # An empty file may be a live writer's, about to be locked.
+                paths = [path for path in sorted(_folder().glob(f"{stem}.*{journal.SUFFIX}")) if path.stat().st_size]
+                files = [stack.enter_context(path.open("rb")) for path in paths]
+                for file in files:
+                    journal.lock(file)
+                if not all(path.exists() for path in paths):  # a live writer has just removed it
+                    continue
+            except OSError:
+                continue
+            try:
+                if _settle([file.read() for file in files], _folder() / f"{stem}.rescue", disk, opened):
+                    for path in paths:
+                        path.unlink()
+            except UnreachableError:
+                raise
+            except (KeepfsError, OSError, msgspec.DecodeError) as error:
+                cause = str(error).rstrip(".")
+                problems.append(f"Cannot use the journal {paths[0]}: {cause}. Move it away if you do not need it.")
+    return problems
+
+
+def _settle(parts: list[bytes], path: Path, disk: str | None, opened: Callable[[], Volume | None]) -> bool:
+    """Write a journal's changes to the rescue file `path`. Returns whether the journal is needless now."""
+    origin = None
+    records: list[journal.Record] = []
+    for header, *rest in filter(None, (list(journal.frames(part)) for part in parts)):
+        if msgspec.msgpack.decode(header, type=_Header).keepfs > _FORMAT:
+            raise NewerFormatError("It was written by a later keepfs. Upgrade to read it.")
+        origin = msgspec.msgpack.decode(header, type=_Origin)
+        if disk not in (None, origin.disk):
+            return False
+        with suppress(*(() if origin.boot == _boot() else (msgspec.DecodeError,))):  # a power cut may have torn it
+            records.extend(msgspec.msgpack.decode(frame, type=journal.Record) for frame in rest)
+    if not origin or not records or (path.exists() and _read(path).tick >= records[-1].tick):
+        return True
+    volume = opened()
+    if volume and volume.link.identity.disk != origin.disk:
+        volume = None
+    redo = Redo(records, volume)
+    if redo.incomplete and not volume:
+        raise StorageError(f"It needs the disk of {origin.agent}, so set that agent's variables, with a new token")
+    # A journal is not fsynced, so after a restart it may have gaps. Its files can only be copied out.
+    fence = origin.fence if origin.boot == _boot() and not redo.incomplete else 0
+    if not fence and path.exists():  # that one was fsynced, and may still be replayed
+        path = path.with_stem(f"{path.stem}-later")
+    files = []
+    for number, name in redo.paths().items():
+        inode, extents = redo.inodes[number], chunks.packed(redo.contents[number].extents())
+        files.append(_KeptFile(name, inode.mode, inode.size, extents, number not in redo.incomplete))
+    rescue = _Rescue(_FORMAT, origin.agent, origin.disk, fence, redo.changes(), redo.chunks, files, records[-1].tick)
+    _write(path, rescue).close()
+    return True
+
+
+def _boot() -> str:
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    return ""
 
 
 def _read(path: Path) -> _Rescue:
@@ -342,12 +432,4 @@ def _rescue_of(volume: Volume, fence: int) -> _Rescue:
         for node in nodes
         if node.content
     ]
-    return _Rescue(_FORMAT, identity.agent, identity.disk, fence, changes, batch.chunks, files)
-
-
-def _lock(file: IO[bytes]) -> None:
-    """Lock the file, to tell others that its writer is alive. Raises OSError if another process has the lock."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return _Rescue(_FORMAT, identity.agent, identity.disk, fence, changes, batch.chunks, files, volume.pending.tick)

@@ -190,6 +190,11 @@ class Content:
         placed = zip(self._starts[first:last], self._pieces[first:last], strict=True)
         return [(at, piece.size, piece.hash) for at, piece in placed if isinstance(piece, Stored)]
 
+    def pieces_from(self, start: int) -> tuple[list[Extent], list[tuple[int, bytes]]]:
+        """The stored extents from an offset on, and the buffers with their offsets."""
+        buffers = [(at, bytes(one)) for at, one in self._overlapping(start, FILE_BYTES) if isinstance(one, bytearray)]
+        return self.extents(*self._range(start, FILE_BYTES)), buffers
+
     def page_bytes(self, number: int) -> int:
         """The size of a page's extents once they are packed."""
         first, last = self._page_range(number)

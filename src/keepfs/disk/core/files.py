@@ -6,10 +6,12 @@ import errno
 import stat
 from functools import partial
 from itertools import chain
+from typing import cast
 
 from keepfs.disk.cache import Bytes
 from keepfs.disk.core.content import Content
 from keepfs.disk.core.inventory import Node
+from keepfs.disk.core.pending import Punched, Truncated, Written
 from keepfs.disk.core.volume import Volume
 from keepfs.disk.core.waits import Wait, failure
 from keepfs.wire import limits
@@ -93,6 +95,9 @@ class Files:
         is_append = start == inode.size
         self._volume.check_room(blocks * BLOCK)
         content.write(start, data, self._source)
+        if not inode.size:  # so that the journal alone holds a new file
+            self._volume.pending.edited(Truncated(number, 0))
+        self._volume.pending.edited(Written(number, start, cast(bytes, data)))  # a view is encoded as bytes are
         self._account(inode, max(inode.size, stop), blocks, now)
         # A byte in a block of its own costs a row too, so it counts as that block.
         grown = max(content.buffered - buffered, blocks * BLOCK)
@@ -110,6 +115,7 @@ class Files:
         blocks = shared.blocks(start, stop)
         self._volume.check_room(blocks * BLOCK)
         content.share(shared, start, stop)
+        self._volume.pending.restate(node, start)
         self._account(inode, stop, blocks, now)
         self._volume.pending.written(node, 0)
         return stop - start
@@ -134,6 +140,7 @@ class Files:
             stop += -stop % BLOCK
         self._remove_in_steps(node, content, start, stop, now, shortens=False)
         blocks = content.punch(start, stop, self._source)
+        self._volume.pending.edited(Punched(number, start, stop))
         self._account(node.inode, node.inode.size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
 
@@ -184,6 +191,7 @@ class Files:
         blocks = content.blocks(size, FILE_BYTES)
         buffered = content.buffered
         content.remove(size, FILE_BYTES, self._source)
+        self._volume.pending.edited(Truncated(number, min(size, node.inode.size)))
         self._account(node.inode, size, -blocks, now)
         self._volume.pending.written(node, content.buffered - buffered)
 
@@ -200,6 +208,7 @@ class Files:
         for step in reversed(range(start - start % BLOCK + _STEP_BYTES, stop, _STEP_BYTES)):
             if (blocks := content.blocks(step, stop)) > _STEP_BYTES // PAGE_SPAN // 2:
                 content.remove(step, stop, self._source)
+                self._volume.pending.edited(Punched(node.inode.number, step, stop))
                 self._account(node.inode, step if shortens else node.inode.size, -blocks, now)
                 self._volume.pending.written(node, 0)
                 raise Wait(partial(self._volume.sender.wait_for, self._volume.pending.tick))

@@ -75,6 +75,8 @@ class Names:
             self._remove(folder, name, old, now)
         else:
             self._volume.check_room(limits.LINK_CHARGE)
+        if not node.inode.links:  # after a kill, the server drops what it has of a file with no name
+            self._volume.pending.restate(node, 0)
         self._attach(folder, name, node, now)
         return node.inode
 

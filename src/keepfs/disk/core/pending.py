@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepfs.disk.core.inventory import Node
@@ -39,6 +40,48 @@ class Batch:
     """The batch holds every change up to this tick."""
     is_suspect: bool = False
     """The server lacked a chunk that it was thought to have."""
+
+
+class _Edit(Struct, array_like=True, tag=str.lower):
+    inode: int
+
+
+class Written(_Edit):
+    start: int
+    data: bytes
+
+
+class Punched(_Edit):
+    start: int
+    stop: int
+
+
+class Truncated(_Edit):
+    size: int
+
+
+class Shared(_Edit):
+    """Stored chunks were appended."""
+
+    extents: bytes
+    unsent: dict[bytes, bytes]
+
+
+Edit = Written | Punched | Truncated | Shared
+
+
+@dataclass
+class Latest:
+    """The changes that the journal has yet to record."""
+
+    nodes: dict[int, Node] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+
+    def clear(self) -> None:
+        self.nodes.clear()
+        self.entries.clear()
+        self.edits.clear()
 
 
 @dataclass
@@ -73,6 +116,8 @@ class Pending:
         self._cut = _Marks()  # in a batch that is not confirmed
         self._stream: _Stream | None = None
         self.tick = 0
+        self.latest: Latest | None = None
+        """None unless a journal is kept."""
         self.since: float | None = None
         """When the oldest change that is in no batch was made."""
 
@@ -113,6 +158,8 @@ class Pending:
             marks.nodes[inode.number] = node
             row_bytes += _INODE_BYTES + len(inode.target) + (xattr_bytes(inode.xattrs) if inode.xattrs else 0)
         marks.row_bytes += row_bytes
+        if self.latest:
+            self.latest.nodes[inode.number] = node
         self.tick += 1
         self._stream = None
         self.since = self.since or time.monotonic()
@@ -121,6 +168,21 @@ class Pending:
         """Note that a name in a folder now leads to inode `number`, or was removed if that is 0."""
         self._fresh.entries[folder.inode.number, name] = number
         self.changed(folder, _ENTRY_BYTES + len(name))
+        if self.latest:
+            self.latest.entries.append(Entry(folder.inode.number, name, number))
+
+    def edited(self, edit: Edit) -> None:
+        if self.latest:
+            self.latest.edits.append(edit)
+
+    def restate(self, file: Node, start: int) -> None:
+        """Give the journal all that a file holds from `start` on, which is where one of its pieces begins."""
+        if self.latest and (content := file.content):
+            number = file.inode.number
+            extents, buffers = content.pieces_from(start)
+            unsent = {digest: self._unsent[digest] for _, _, digest in extents if digest in self._unsent}
+            self.latest.edits += [Truncated(number, start), Shared(number, packed(extents), unsent)]
+            self.latest.edits += [Written(number, at, data) for at, data in buffers]
 
     def written(self, file: Node, buffered: int, appended_at: int | None = None) -> None:
         """Note that a file's contents changed. `buffered` is the number of bytes by which its buffers grew."""
@@ -161,6 +223,7 @@ class Pending:
             streamed.size = left_open
             batch.tick = 0  # the batch lacks the tail, so it must satisfy no fsync
             self.written(stream.file, 0, appended_at=left_open)
+            self.restate(stream.file, left_open)
         return batch
 
     def confirm(self, batch: Batch, version: int) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from keepfs.disk.core.fetcher import Fetcher, Stored
+from keepfs.disk.core.journal import Journal
 from keepfs.disk.core.pending import Batch, Pending
 from keepfs.disk.core.waits import UnreachableError, failure
 from keepfs.disk.lease import Lease
@@ -41,6 +42,7 @@ class Sender:
         self._wanted = 0  # the latest tick that an fsync waits for
         self._cut_at = 0  # the tick at which the latest batch was cut
         self._is_stopped = False
+        self.journal: Journal | None = None
         self.committed = 0
         """The tick up to which every change is durable."""
         self.trouble: str | None = None
@@ -176,6 +178,8 @@ class Sender:
         self._fetcher.remember(batch.chunks)
         with self._progress:
             self._pending.confirm(batch, status.version)
+            if self.journal:
+                self.journal.after_commit()
             self.committed = max(self.committed, batch.tick)
             self._refused = 0
             self._progress.notify_all()
@@ -192,7 +196,10 @@ class Sender:
                 if pending and (is_wanted or left <= 0 or pending.is_large or pending.is_full or self.refusal):
                     self._attempt += 1
                     self._cut_at = pending.tick
-                    return pending.cut(whole=is_wanted)
+                    batch = pending.cut(whole=is_wanted)
+                    if self.journal:
+                        self.journal.after_cut()
+                    return batch
                 self._has_work.wait(left)
         return None
 

@@ -69,6 +69,7 @@ class Device:
         self._volume = attachment.volume
         operations = Operations if self._volume.is_writable else Follower
         self._handlers = operations(attachment, self._expire).handlers
+        self._journal = attachment.start_journal()
         self._pool = ThreadPoolExecutor(_WAITERS, "keepfs-wait")
         self._waiting: dict[int, bool] = {}  # by request: whether its caller got a signal
 
@@ -96,7 +97,7 @@ class Device:
                 continue
             try:
                 with lock:
-                    parts = handler(call)
+                    parts = self._handle(handler, call)
             except Wait as wait:
                 self._waiting[unique] = False
                 self._pool.submit(self._finish, unique, handler, call._replace(body=memoryview(bytes(call.body))), wait)
@@ -105,6 +106,12 @@ class Device:
             else:
                 if op != Op.FORGET and op != Op.BATCH_FORGET:
                     self._reply(unique, parts)
+
+    def _handle(self, handler: Handler, call: Call) -> Parts | None:
+        try:
+            return handler(call)
+        finally:
+            self._journal.write()
 
     def _decline(self, op: int, unique: int, call: Call) -> None:
         """Note an interrupt, and answer any other request that has no handler with ENOSYS.
@@ -123,7 +130,9 @@ class Device:
         """
         is_interrupted = partial(self._waiting.__getitem__, unique)
         try:
-            self._reply(unique, self._volume.run(partial(handler, call), is_unwanted=is_interrupted, wait=wait))
+            self._reply(
+                unique, self._volume.run(partial(self._handle, handler, call), is_unwanted=is_interrupted, wait=wait)
+            )
         except Exception as error:
             is_given_up = isinstance(error, UnreachableError) and is_interrupted()
             self._reply(unique, (), errno.EINTR if is_given_up else _errno_of(error))
