@@ -1,9 +1,10 @@
 # ruff: noqa: F811
 import json
 import random
+from contextlib import contextmanager
 
 import pytest
-from installations import KIB, kind, noise, refused, site  # noqa: F401
+from installations import KIB, Agent, kind, noise, refused, site  # noqa: F401
 from mounts import Sandbox, until
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
@@ -43,6 +44,39 @@ def test_a_reader_that_is_mounted_sees_a_restore(site, tmp_path):
         site.control.snapshots.restore(agent.name, "s", force=True)
         until(lambda: (reader.point / "plan").read_bytes() == b"first")
         until(lambda: not (reader.point / "later").exists())
+
+
+def test_a_read_only_token_reads_only_the_snapshot_that_it_names(site):
+    agent, versions = site.writer(), {}
+    for name in ("secret", "shown"):
+        agent.write("f", name.encode())
+        site.control.snapshots.create(agent.name, name)
+        versions[name] = agent.status(name).version
+    agent.write("f", b"present")
+
+    @contextmanager
+    def reader(**grant):
+        token = site.control.issue_token(agent.name, **grant).token
+        one = Agent(site.mount_env(agent.name) | {"KEEPFS_ENROLL_TOKEN": token})
+        yield one
+        one.link.drop()
+
+    for grant, name in (({"read_only": True}, "shown"), ({"snapshot": "shown"}, "secret")):
+        at = versions[name]
+        for request in (
+            wire.Ping(name),
+            wire.List(1, at=at),
+            wire.Lookup(1, b"f", at),
+            wire.Stat(2, at),
+            wire.Map(2, at=at),
+        ):
+            with reader(**grant) as one, refused(wire.DENIED):
+                one.link.call(request, wire.Message)
+    with reader(snapshot="shown") as one:
+        assert (one.files("shown"), one.files()) == ({"f": b"shown"}, {"f": b"present"})
+        with refused(wire.DENIED):
+            one.acquire(take_over=True)
+    assert "no snapshot named" in site.keepfs("token", "issue", "--agent", agent.name, "--snapshot=x", status=1).stderr
 
 
 def test_a_snapshot_copies_no_row_and_costs_no_grant(site):

@@ -31,7 +31,8 @@ def declare_token(parser: ArgumentParser) -> None:
         help="the grant of a new disk, such as 512M or 10G (the server's default)",
     )
     parser.add_argument("--owner", dest="owner_id", metavar="ID", help="whose budget a new disk counts against")
-    parser.add_argument("--read-only", action="store_true", help="for a mount that cannot write")
+    parser.add_argument("--read-only", action="store_true", help="for a mount that cannot write, or read a snapshot")
+    parser.add_argument("--snapshot", metavar="NAME", help="for a read-only mount that may read this snapshot")
 
 
 def issue(call: Invocation) -> None:
@@ -44,8 +45,8 @@ def issue(call: Invocation) -> None:
     if size and size != disk.quota_bytes:
         change = f"keepfs disk resize {agent} {format_size(size)}"
         call.console.warn(f"The disk exists, and keeps its grant of {format_size(disk.quota_bytes)}: see `{change}`.")
-    token = control.issue_token(agent, read_only=options.read_only)
-    more = {"control_plane": control.url, "read_only": options.read_only}
+    token = control.issue_token(agent, read_only=options.read_only, snapshot=options.snapshot)
+    more = {"control_plane": control.url, "read_only": options.read_only or bool(options.snapshot)}
     call.console.result(token.as_dict() | disk.as_dict() | more, lambda: token.token)
     if call.console.is_terminal and not call.console.as_json:
         call.console.note(
@@ -105,7 +106,8 @@ def list_enrollments(call: Invocation) -> None:
     rows = [("ENROLLMENT", "SINCE", "MAY")]
     for one in found:
         since = f"{local(one.created_at):%Y-%m-%d %X %Z}"
-        rows.append((one.enrollment_id, since, "read" if one.read_only else "write"))
+        reads = f"read, also {one.snapshot}" if one.snapshot else "read"
+        rows.append((one.enrollment_id, since, reads if one.read_only else "write"))
     nothing = f"No key opens the disk of {agent}."
     call.console.result({"enrollments": found}, lambda: render.columns(rows) if found else nothing)
 

@@ -52,6 +52,8 @@ class Enrollment(Value):
 
     enrollment_id: str
     read_only: bool
+    snapshot: str | None
+    """The snapshot that it may read, if it is read-only."""
     created_at: datetime
     expires_at: datetime
     """When it ends, unless its certificate is renewed."""
@@ -161,8 +163,10 @@ class ControlPlane:
             self.request("POST", f"{_disk_path(agent_id)}/fsck", {"repair": repair}, timeout=_LONG_SECONDS)
         )
 
-    def issue_token(self, agent_id: str, *, read_only: bool = False) -> EnrollToken:
-        reply = self.request("POST", f"/v1/agents/{_segment(agent_id)}/enroll-token", {"read_only": read_only})
+    def issue_token(self, agent_id: str, *, read_only: bool = False, snapshot: str | None = None) -> EnrollToken:
+        """A read-only token reads no snapshot. With `snapshot`, the token is read-only and reads that one too."""
+        body = {"read_only": read_only or snapshot is not None, "snapshot": snapshot}
+        reply = self.request("POST", f"/v1/agents/{_segment(agent_id)}/enroll-token", body)
         expires_at = datetime.fromisoformat(reply["expires_at"])
         return EnrollToken(token=reply["token"], expires_at=expires_at, enrollment_id=reply.get("enrollment_id", ""))
 

@@ -45,7 +45,7 @@ _SEAL_PURPOSE = "key of a certificate authority"
 _DATA_PLANE_SECONDS = 7 * 86400
 """The lifetime of the data plane's own certificate, which is replaced half-way through."""
 _ENROLLED = (
-    select(enrollments.c.disk, enrollments.c.read_only, disks.c.agent)
+    select(enrollments.c.disk, enrollments.c.read_only, enrollments.c.snapshot, disks.c.agent)
     .join(disks, disks.c.id == enrollments.c.disk)
     .where(enrollments.c.id == bindparam("enrollment"), disks.c.deleted.is_(None))
 )
@@ -62,6 +62,8 @@ class Identity:
     agent: str
     read_only: bool
     expires: float
+    snapshot: str | None = None
+    """The one snapshot that a read-only client may read. A writer may read them all."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Authority:
             with self._database.reading() as connection:
                 row = connection.execute(_ENROLLED, {"enrollment": enrollment}).first()
             if row and name == certificates.spiffe_id(row.agent) and expires > time.time():
-                return Identity(enrollment, row.disk, row.agent, row.read_only, expires)
+                return Identity(enrollment, row.disk, row.agent, row.read_only, expires, row.snapshot)
         raise FailureError(DENIED, _BAD_CERTIFICATE)
 
     def next_expiry(self) -> float:

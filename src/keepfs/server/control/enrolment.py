@@ -14,7 +14,7 @@ from keepfs.server.certificates import pem, requested_key
 from keepfs.server.control.access import Bearer, Shared, auth_failure, hashed, require_admin
 from keepfs.server.control.disks import Id, Time, handle_of
 from keepfs.server.logs import rfc3339
-from keepfs.server.storage import ledger
+from keepfs.server.storage import ledger, snapshots
 from keepfs.server.storage.installation import live_servers
 from keepfs.server.storage.tables import disks, enroll_tokens, enrollments
 
@@ -25,6 +25,7 @@ _BAD_TOKEN = "The enroll token is spent, expired, revoked or unknown. Each works
 
 class TokenOptions(BaseModel):
     read_only: StrictBool = False
+    snapshot: Id | None = Field(None, description="Makes the token read-only, and lets it read this snapshot too")
 
 
 class Token(BaseModel):
@@ -36,6 +37,7 @@ class Token(BaseModel):
 class Enrollment(BaseModel):
     enrollment_id: str
     read_only: bool
+    snapshot: str | None
     created_at: Time
     expires_at: Time = Field(description="Unless its certificate is renewed")
 
@@ -73,16 +75,21 @@ class Authorities(BaseModel):
 def issue_token(services: Shared, agent_id: Id, body: TokenOptions | None = None) -> Token:
     """Issues an enroll token. It is short-lived, works once, and is stored only as a hash."""
     token = _TOKEN_PREFIX + secrets.token_hex(24)
-    read_only = bool(body and body.read_only)
+    snapshot = body.snapshot if body else None
+    read_only = bool(body and body.read_only) or bool(snapshot)
     now = time.time()
     expires = now + services.settings.token_seconds
-    row = {"hash": hashed(token), "read_only": read_only, "expires": expires}
+    row = {"hash": hashed(token), "read_only": read_only, "snapshot": snapshot, "expires": expires}
     with services.database.writing() as connection:
-        disk = ledger.disk_of(connection, agent_id, lock=True).id
+        disk = ledger.disk_of(connection, agent_id, lock=True)
+        if snapshot:
+            snapshots.find(connection, disk, snapshot)
         for table in (enroll_tokens, enrollments):
-            connection.execute(delete(table).where(table.c.disk == disk, table.c.expires < now))
-        connection.execute(insert(enroll_tokens).values(disk=disk, **row))
-    services.audit.record("token.issue", agent=agent_id, token_id=_token_id(token), read_only=read_only)
+            connection.execute(delete(table).where(table.c.disk == disk.id, table.c.expires < now))
+        connection.execute(insert(enroll_tokens).values(disk=disk.id, **row))
+    services.audit.record(
+        "token.issue", agent=agent_id, token_id=_token_id(token), read_only=read_only, snapshot=snapshot
+    )
     return Token(token=token, expires_at=rfc3339(expires), enrollment_id=_enrollment_id(hashed(token)))
 
 
@@ -107,7 +114,7 @@ def enroll(services: Shared, request: Request, token: Bearer, body: Enrolment) -
         was_unspent = connection.execute(delete(enroll_tokens).where(is_valid)).rowcount
         if was_unspent:
             row = {"disk": found.disk, "read_only": found.read_only, "created": time.time(), "expires": expires}
-            connection.execute(insert(enrollments).values(id=enrollment, **row))
+            connection.execute(insert(enrollments).values(id=enrollment, snapshot=found.snapshot, **row))
     if not was_unspent:
         raise auth_failure(request, _BAD_TOKEN)
 
@@ -135,6 +142,7 @@ def list_enrollments(services: Shared, agent_id: Id) -> Enrollments:
             Enrollment(
                 enrollment_id=row.id,
                 read_only=row.read_only,
+                snapshot=row.snapshot,
                 created_at=rfc3339(row.created),
                 expires_at=rfc3339(row.expires),
             )

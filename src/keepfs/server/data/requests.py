@@ -74,6 +74,7 @@ _MAP = (
 )
 
 _WRITES = (wire.Acquire, wire.Release, wire.Have, wire.Put, wire.Commit)
+_NOT_GRANTED = "This read-only token is not for that snapshot. Issue one with `keepfs token issue --snapshot NAME`."
 _NOTHING = memoryview(b"")
 _STATUS = (
     select(disks, owners.c.budget, owners.c.used.label("owner_used"))
@@ -98,6 +99,8 @@ class Requests:
             return self._write(who, request)
         match request:
             case wire.Ping():
+                if who.read_only and request.snapshot not in ("", who.snapshot):
+                    raise FailureError(DENIED, _NOT_GRANTED)
                 return self._status(who.disk, request.snapshot)
             case wire.Renew():
                 return self._services.authority.renew(who, request.csr)
@@ -111,6 +114,7 @@ class Requests:
                 found = self._services.packs.read(who.disk, request.hashes)
                 return wire.Chunks([found.get(digest, _NOTHING) for digest in request.hashes])
         with self._database.reading() as connection:
+            _check_may_read(connection, who, request.at)
             return _read_tree(connection, who.disk, request)
 
     def _write(self, who: Identity, request: wire.Acquire | wire.Release | wire.Have | wire.Put | wire.Commit) -> Reply:
@@ -159,6 +163,14 @@ class Requests:
             lease_seconds=self._lease_seconds,
             servers=self._servers(),
         )
+
+
+def _check_may_read(connection: Connection, who: Identity, version: int) -> None:
+    """Earlier versions hold deleted files, so a read-only client gets only that of the snapshot that it was granted."""
+    if who.read_only and version != wire.NOW:
+        granted = connection.execute(_SNAPSHOT, {"disk": who.disk, "name": who.snapshot}).first()
+        if not granted or granted.version != version:
+            raise FailureError(DENIED, _NOT_GRANTED)
 
 
 def _read_tree(connection: Connection, disk: int, request: Lookup | List | Stat | Map) -> Rows:

@@ -41,12 +41,12 @@ def take(connection: Connection, disk: Any, name: str | None) -> Any:
     row = {"disk": disk.id, "name": name, "version": disk.version, "used": disk.used, "created": time.time()}
     connection.execute(insert(snapshots).values(row))
     _update_disk(connection, disk, frozen=disk.version)
-    return _find(connection, disk, name)
+    return find(connection, disk, name)
 
 
 def remove(connection: Connection, disk: Any, name: str) -> None:
     """Deletes a snapshot, and the rows that only it could see. Their chunks go at a later collection."""
-    _find(connection, disk, name)
+    find(connection, disk, name)
     connection.execute(delete(snapshots).where(_named(disk, name)))
     for table in _VERSIONED:
         is_seen = exists().where(_visible_at(table, disk.id, snapshots.c.version), snapshots.c.disk == disk.id)
@@ -57,7 +57,7 @@ def remove(connection: Connection, disk: Any, name: str) -> None:
 
 def restore(connection: Connection, disk: Any, name: str, *, force: bool) -> None:
     """Restores a snapshot as one more commit, so that later snapshots stay and no inode number or version is reused."""
-    snapshot = _find(connection, disk, name)
+    snapshot = find(connection, disk, name)
     version = disk.version + 1
     if is_leased(disk) and not force:
         raise ConflictError(f"The disk is held by {disk.holder}. Unmount it, or use force to cut that writer off.")
@@ -76,7 +76,7 @@ def fork(connection: Connection, disk: Any, name: str | None, new: Any) -> None:
 
     It gets only the chunks that this one state uses.
     """
-    state = _find(connection, disk, name) if name else disk
+    state = find(connection, disk, name) if name else disk
     _spend(connection, new, state.used)
     connection.execute(delete(inodes).where(inodes.c.disk == new.id))
     for table in _VERSIONED:
@@ -90,7 +90,7 @@ def fork(connection: Connection, disk: Any, name: str | None, new: Any) -> None:
     _update_disk(connection, new, used=state.used, next_inode=disk.next_inode, stored=stored, kept=stored)
 
 
-def _find(connection: Connection, disk: Any, name: str) -> Any:
+def find(connection: Connection, disk: Any, name: str) -> Any:
     if not (row := connection.execute(select(snapshots).where(_named(disk, name))).first()):
         raise NotFoundError(f"The disk of {disk.agent} has no snapshot named {name!r}.")
     return row

@@ -164,6 +164,7 @@ enroll_tokens = Table(
     _number("disk", index=True),
     Column("read_only", Boolean, nullable=False, default=False),
     Column("expires", Double, nullable=False),
+    Column("snapshot", Text),  # the name of the one snapshot that a read-only token may read
 )
 
 # A row for each spent token. The agent's certificates, renewed ones too, carry its id and are valid while it exists.
@@ -175,6 +176,7 @@ enrollments = Table(
     Column("read_only", Boolean, nullable=False, default=False),
     Column("created", Double, nullable=False),
     Column("expires", Double, nullable=False),
+    Column("snapshot", Text),
 )
 
 authorities = Table(
