@@ -21,7 +21,9 @@ def test_snapshot_restore_and_fork_from_the_command_line(site):
     agent.write("plan", b"second")
     assert "held by a test" in site.keepfs("disk", "restore", agent.name, "before", status=4).stderr
     forked = json.loads(site.keepfs("disk", "fork", agent.name, f"{agent.name}-2", "--size=5M", "--json").stdout)
-    site.keepfs("disk", "restore", agent.name, "before", "--force")
+    undo = json.loads(site.keepfs("disk", "restore", agent.name, "before", "--force", "--json").stdout)["kept_as"]
+    assert agent.files(undo) == {"plan": b"second"}
+    site.keepfs("disk", "delete-snapshot", agent.name, undo)
     assert (agent.files(), site.agent(forked["agent_id"]).files()) == ({"plan": b"first"}, {"plan": b"second"})
     assert forked["quota_bytes"] == 5 << 20
     assert site.keepfs("disk", "snapshots", agent.name).stdout.endswith("  before\n")
@@ -102,6 +104,10 @@ def test_a_random_history_matches_a_model(site):
         elif action == "restore" and name:
             agent.release()
             snapshots.restore(agent.name, name)
+            undo = snapshots.list(agent.name)[-1].name
+            snapshots.fork(agent.name, f"{agent.name}-undo-{step}", snapshot=undo)
+            assert site.agent(f"{agent.name}-undo-{step}").files() == files
+            snapshots.delete(agent.name, undo)
             files = dict(kept[name])
             agent.acquire()
         elif action == "drop" and kept.pop(name, None):
@@ -211,3 +217,23 @@ def test_a_disk_has_at_most_a_hundred_snapshots(site):
     assert len({snapshots.create(name).name for _ in range(100)}) == 100
     with pytest.raises(RefusedError, match="at most 100"):
         snapshots.create(name)
+    snapshots.restore(name, snapshots.list(name)[0].name)
+    assert len(snapshots.list(name)) == 101
+
+
+def test_the_latest_ten_restores_can_be_undone(site):
+    agent, snapshots = site.agent(), site.control.snapshots
+    snapshots.create(agent.name, "before-restore-mine")
+    for number in range(12):
+        agent.acquire()
+        agent.write("work", b"%d" % number)
+        snapshots.restore(agent.name, "before-restore-mine", force=True)
+    site.collect()
+    mine, *kept = (one.name for one in snapshots.list(agent.name))
+    assert [agent.files(name) for name in (mine, *kept)] == [{}, *({"work": b"%d" % n} for n in range(2, 12))]
+    snapshots.restore(agent.name, kept[0])
+    site.collect()
+    assert agent.files() == {"work": b"2"}
+    assert site.control.fsck(agent.name).ok
+    with pytest.raises(InvalidInputError, match="what a restore keeps"):
+        snapshots.create(agent.name, "before-restore-20260101-000000")

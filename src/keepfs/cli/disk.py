@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from keepfs.cli import disk_files, render
 from keepfs.cli.invocation import Action, Invocation, declare_actions
-from keepfs.disk.control import ControlPlane, DiskInfo, FsckReport
+from keepfs.disk.control import ControlPlane, DiskInfo, FsckReport, is_undo_snapshot
 from keepfs.disk.sizes import format_size, parse_size
 from keepfs.errors import InvalidInputError, checking
 from keepfs.model.times import local
@@ -178,8 +178,11 @@ def delete_snapshot(call: Invocation) -> None:
 
 def restore(call: Invocation) -> None:
     agent, name = call.options.arguments
-    disk = ControlPlane.from_env().snapshots.restore(agent, name, force=call.options.force)
-    call.console.result(disk, lambda: f"The disk of {agent} is as it was at {name}.")
+    snapshots = ControlPlane.from_env().snapshots
+    disk = snapshots.restore(agent, name, force=call.options.force)
+    undo = next((one.name for one in reversed(snapshots.list(agent)) if is_undo_snapshot(one.name)), None)
+    how = f" To undo this, run `keepfs disk restore {shlex.quote(agent)} {undo}`." if undo else ""
+    call.console.result(disk.as_dict() | {"kept_as": undo}, lambda: f"The disk of {agent} is as it was at {name}.{how}")
 
 
 def fork(call: Invocation) -> None:
@@ -246,7 +249,7 @@ _ACTIONS: dict[str, Action] = {
     "snapshot": (take_snapshot, "AGENT [NAME]", "keep the disk as it is now, at once"),
     "snapshots": (list_snapshots, "AGENT", "list its snapshots, oldest first"),
     "delete-snapshot": (delete_snapshot, "AGENT NAME", "delete a snapshot"),
-    "restore": (restore, "AGENT NAME", "put the disk back as it was at a snapshot"),
+    "restore": (restore, "AGENT NAME", "put the disk back to a snapshot, and keep what it held as one"),
     "fork": (fork, "AGENT NEW [SNAPSHOT]", "give a new agent a disk that starts as a copy"),
     "fsck": (fsck, "AGENT", "check every chunk, the tree and the usage; exits 1 on damage"),
 }

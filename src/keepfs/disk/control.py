@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Self
@@ -15,6 +16,7 @@ from keepfs.net.keepfs import COMMON_ERRORS, ErrorsByStatus, Server, refused_by_
 
 API_VERSION = "1"
 API_VERSION_HEADER = "Orlop-API-Version"
+UNDO_PREFIX = "before-restore-"
 
 _REPLY_BYTES = 64 << 20
 _LONG_SECONDS = 3600
@@ -199,7 +201,7 @@ class Snapshots:
         self._request("DELETE", agent_id, _snapshot_route(name))
 
     def restore(self, agent_id: str, name: str, *, force: bool = False) -> DiskInfo:
-        """Put the disk back as it was in a snapshot. Every snapshot stays.
+        """Put the disk back as it was in a snapshot. What it held is kept as the snapshot `before-restore-TIME`.
 
         Raises ConflictError while a writer has the disk, unless `force` cuts the writer off.
         """
@@ -216,6 +218,11 @@ class Snapshots:
 
     def _request(self, method: str, agent_id: str, route: str, body: object = None) -> Any:
         return self._control.request(method, f"{_disk_path(agent_id)}/{route}", body, timeout=_LONG_SECONDS)
+
+
+def is_undo_snapshot(name: str) -> bool:
+    """Whether this is the name of a snapshot in which a restore kept what it replaced."""
+    return bool(re.fullmatch(UNDO_PREFIX + r"\d{8}-\d{6}(-\d+)?", name))
 
 
 def enroll(control_plane_url: str, token: str, agent_id: str, csr_pem: str) -> dict[str, Any]:

@@ -88,12 +88,12 @@ def delete_snapshot(services: Shared, agent_id: Id, name: Id) -> None:
 
 @router.post("/snapshots/{name}/restore")
 def restore_snapshot(services: Shared, agent_id: Id, name: Id, body: Restoration | None = None) -> Disk:
-    """Puts the disk back to a snapshot. Later changes are lost, unless a later snapshot has them. No snapshot goes."""
+    """Puts the disk back to a snapshot. What it held is kept as the snapshot `before-restore-TIME`."""
     force = bool(body and body.force)
     with services.database.writing() as connection:
-        snapshots.restore(connection, ledger.disk_of(connection, agent_id, lock=True), name, force=force)
+        undo = snapshots.restore(connection, ledger.disk_of(connection, agent_id, lock=True), name, force=force)
         row = ledger.disk_of(connection, agent_id)
-    services.audit.record("snapshot.restore", agent=agent_id, snapshot=name, force=force)
+    services.audit.record("snapshot.restore", agent=agent_id, snapshot=name, force=force, kept_as=undo)
     return disk_from(row, services.settings)
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, delete, exists, func, insert, literal, select, update
 
-from keepfs.errors import ConflictError, NotFoundError, RefusedError
+from keepfs.disk.control import UNDO_PREFIX, is_undo_snapshot
+from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
 from keepfs.server.storage.database import in_batches, streamed
 from keepfs.server.storage.ledger import NO_LEASE, add_usage, force_collection, is_leased
 from keepfs.server.storage.packs import ROW_BYTES
@@ -19,6 +20,7 @@ from keepfs.server.storage.tables import LIVE, chunks, disks, entries, inodes, p
 from keepfs.wire.chunks import unpacked
 
 _MOST_SNAPSHOTS = 100  # for each disk
+_MOST_UNDO_SNAPSHOTS = 10  # beside those, so that a restore is never refused for want of room
 _VERSIONED = (inodes, entries, pages)
 
 
@@ -31,13 +33,23 @@ def take(connection: Connection, disk: Any, name: str | None) -> Any:
     """Takes a snapshot, and returns its row. With no `name`, it is named after the time."""
     taken = [row.name for row in listed(connection, disk)]
     if name is None:
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        numbered = (f"{stamp}-{number}" for number in count(2))
-        name = next(candidate for candidate in chain([stamp], numbered) if candidate not in taken)
+        name = _named_after_now("", taken)
+    if is_undo_snapshot(name):
+        raise InvalidInputError(f"Names like {name!r} are for what a restore keeps. Give another name.")
     if name in taken:
         raise ConflictError(f"The disk of {disk.agent} already has a snapshot named {name!r}. Give another name.")
-    if len(taken) >= _MOST_SNAPSHOTS:
+    if sum(not is_undo_snapshot(one) for one in taken) >= _MOST_SNAPSHOTS:
         raise RefusedError(f"A disk has at most {_MOST_SNAPSHOTS} snapshots. Delete one first.", "quota")
+    return _add(connection, disk, name)
+
+
+def _named_after_now(prefix: str, taken: list[str]) -> str:
+    stamp = prefix + time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    numbered = (f"{stamp}-{number}" for number in count(2))
+    return next(candidate for candidate in chain([stamp], numbered) if candidate not in taken)
+
+
+def _add(connection: Connection, disk: Any, name: str) -> Any:
     row = {"disk": disk.id, "name": name, "version": disk.version, "used": disk.used, "created": time.time()}
     connection.execute(insert(snapshots).values(row))
     _update_disk(connection, disk, frozen=disk.version)
@@ -55,20 +67,27 @@ def remove(connection: Connection, disk: Any, name: str) -> None:
     _update_disk(connection, disk, frozen=frozen, swept=force_collection(disk))
 
 
-def restore(connection: Connection, disk: Any, name: str, *, force: bool) -> None:
-    """Restores a snapshot as one more commit, so that later snapshots stay and no inode number or version is reused."""
+def restore(connection: Connection, disk: Any, name: str, *, force: bool) -> str:
+    """Restores a snapshot as one more commit, so that later snapshots stay and no inode number or version is reused.
+
+    What it replaces is kept as a snapshot, whose name is returned. Only the latest few of those stay.
+    """
     snapshot = find(connection, disk, name)
     version = disk.version + 1
     if is_leased(disk) and not force:
         raise ConflictError(f"The disk is held by {disk.holder}. Unmount it, or use force to cut that writer off.")
     _spend(connection, disk, snapshot.used - disk.used)
+    taken = [row.name for row in listed(connection, disk)]
+    undo = _add(connection, disk, _named_after_now(UNDO_PREFIX, taken))
     for table in _VERSIONED:
         newer = (table.c.disk == disk.id) & (table.c.died == LIVE) & (table.c.born > snapshot.version)
-        connection.execute(update(table).where(newer, table.c.born <= disk.frozen).values(died=version))
-        connection.execute(delete(table).where(newer))
+        connection.execute(update(table).where(newer).values(died=version))
         replaced = _visible_at(table, disk.id, snapshot.version) & (table.c.died < LIVE)
         _copy_rows(connection, table, replaced, born=version, died=LIVE)
     _update_disk(connection, disk, version=version, used=snapshot.used, fence=disk.fence + 1, **NO_LEASE)
+    for oldest in [*filter(is_undo_snapshot, taken), undo.name][:-_MOST_UNDO_SNAPSHOTS]:
+        remove(connection, disk, oldest)
+    return str(undo.name)
 
 
 def fork(connection: Connection, disk: Any, name: str | None, new: Any) -> None:
