@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+from disk.rigs import status_of
 from mounts import until
 from support import TOKEN, files_holding
+
+from keepfs.system.files import UNSETTLED, settled_stamp
 
 
 def search(sandbox, query):
@@ -75,3 +78,44 @@ def test_an_unmount_that_finds_the_disk_busy_leaves_its_memory_showing(new_sandb
         assert "busy" in box.keepfs("unmount", box.point, status=1).stderr
     assert (box.point / "memory/_help.txt").exists()
     box.unmount()
+
+
+def errors(sandbox):
+    return (sandbox.point / "memory/_errors.txt").read_text()
+
+
+def test_a_secret_leaves_the_rest_of_its_note_in_search_and_is_reported(new_sandbox):
+    box = new_sandbox("--memory").mount()
+    (box.point / "MEMORY.md").write_text(f"The build uses Go 1.24.\nThe token is {TOKEN}.\n")
+    until(lambda: "MEMORY.md: A secret was withheld" in errors(box))
+    assert "Go 1.24" in search(box, "build")
+    assert TOKEN not in search(box, "token") + errors(box)
+
+
+def test_a_note_that_is_edited_on_a_full_disk_is_indexed_once_there_is_room(new_sandbox):
+    box = new_sandbox("--memory", size="2M").mount()
+    (note := box.point / "MEMORY.md").write_text("The build uses Go 1.24.\n")
+    until(lambda: "Go 1.24" in search(box, "build"))
+    box.server.control.resize(box.agent, 1)
+    until(lambda: status_of(box)["limit_bytes"] == 1)
+    with note.open("a") as file:
+        file.write("Deploys are on Friday.\n")
+    until(lambda: "Search lacks the latest changes" in errors(box))
+    box.server.control.resize(box.agent, 2 << 20)
+    until(lambda: "Friday" in search(box, "deploys"))
+
+
+def test_a_fork_recalls_the_transcripts_that_it_holds(new_sandbox):
+    box = new_sandbox("--memory").mount()
+    turn = {"type": "user", "sessionId": "s1", "uuid": "u1", "timestamp": "2026-01-05T10:00:00Z"}
+    turn["message"] = {"role": "user", "content": "We moved the staging cluster to Frankfurt last week."}
+    (box.point / "s1.jsonl").write_text(json.dumps(turn) + "\n")
+    (box.point / "data.jsonl").write_text("[1, 2]\n")
+    until(lambda: settled_stamp((box.point / "data.jsonl").stat()) != UNSETTLED)
+    (box.point / "MEMORY.md").write_text("The build uses Go 1.24.\n")
+    until(lambda: "Go 1.24" in search(box, "build"))
+    assert errors(box) == "# No errors\n"
+    box.unmount()
+    box.server.control.snapshots.fork(box.agent, f"{box.agent}-fork")
+    fork = new_sandbox("--memory", agent=f"{box.agent}-fork").mount()
+    until(lambda: any("Frankfurt" in text for text in recall(fork, "where is the staging cluster")))

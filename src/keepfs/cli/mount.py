@@ -87,6 +87,8 @@ def mount(call: Invocation) -> None:
         tree, agent, journal = _remote(call)
     else:
         tree, agent, journal = _local(call, point, follower.catch_up if follower else lambda: None)
+    if follower:
+        follower.on_problem = tree.errors.add
     points.prepare(point)
     log_file = None
     if options.debug or follower:

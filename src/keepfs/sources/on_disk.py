@@ -6,12 +6,12 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from keepfs import Memory
-from keepfs.errors import KeepfsError
+from keepfs.errors import ConflictError, KeepfsError, NotFoundError, StorageError
 from keepfs.model.offers import Report
 from keepfs.sources import formats
 from keepfs.sources.connectors.definitions import Definition
@@ -30,6 +30,7 @@ _DEFINITION = Definition(name="disk", type="folder", namespace="shared/disk", op
 _STAMPS = "_disk-transcripts.json"
 _TICK_SECONDS = 0.25
 _POLL_SECONDS = 5
+_RETRY_SECONDS = 3
 _SEARCH_WAIT_SECONDS = 2
 _LAST_PASS_SECONDS = 10
 # The rest after a pass is this many times as long as the pass, so a busy disk is indexed at a fifth of a core.
@@ -58,6 +59,10 @@ class DiskFollower:
         self._root = root
         self._agent = agent
         self._tree_point = tree_point
+        self.on_problem: Callable[[str, str], object] = lambda path, reason: None
+        """Is told what was left out of search, and why."""
+        self._problems: list[tuple[str, str]] = []  # those of the latest pass
+        self._has_failed = False  # the latest pass could not store everything, as on a full disk
         self._changes = _Changes()
         self._state = threading.Condition()
         self._is_stale = True  # files may have changed since the last pass began
@@ -102,34 +107,60 @@ class DiskFollower:
                 if is_due:
                     started = time.monotonic()
                     self._pass(memory)
-                    rest_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
+                    rest = _REST_FACTOR * (time.monotonic() - started)
+                    rest_until = time.monotonic() + max(rest, _RETRY_SECONDS if self._has_failed else 0)
                 with self._state:
+                    self._is_stale |= self._has_failed  # no event says that there is room again
                     self._is_passing = False
                     self._state.notify_all()
 
     def _pass(self, memory: Memory) -> None:
+        """Import what has changed, and tell of each problem that the last pass did not have."""
+        told = set(self._problems)
+        self._problems = []
+        self._has_failed = False
         try:
             paths = sorted(self._walk())
             notes = _Notes([path for path in paths if path.lower().endswith(_NOTES)])
-            _log_problems(Pass(memory, _DEFINITION, _log.warning, full=False, dry_run=False, connector=notes).run())
+            self._note(Pass(memory, _DEFINITION, _log.warning, full=False, dry_run=False, connector=notes).run())
             self._import_transcripts(memory, [path for path in paths if path.lower().endswith(_TRANSCRIPTS)])
         except (KeepfsError, OSError) as error:
-            _log.warning("The disk's notes could not be indexed: %s", error)
+            self._note_failure(error)
+        for path, reason in dict.fromkeys(self._problems):
+            if (path, reason) not in told:
+                _log.warning("%s: %s", path, reason)
+                self.on_problem(path, reason)
+
+    def _note(self, report: Report) -> None:
+        self._problems += [(os.path.join(self._root, problem.path), problem.message) for problem in report.problems]
+        if report.error:
+            self._note_failure(report.error)
+
+    def _note_failure(self, cause: object) -> None:
+        self._has_failed = True
+        self._problems.append((self._root, f"Search lacks the latest changes, and keepfs keeps trying. {cause}"))
 
     def _import_transcripts(self, memory: Memory, paths: list[str]) -> None:
         local = Local(self._root)
         stamps = {}
-        known = as_map(next(iter(local.read(_STAMPS)), {}).get("files"))
+        noted = next(iter(local.read(_STAMPS)), {})
+        # Turns are private to the agent that imported them, so the agent of a forked disk imports them again.
+        known = as_map(noted.get("files")) if noted.get("agent") == self._agent else {}
         for path in paths:
-            with suppress(KeepfsError, FileNotFoundError):
+            try:
                 stamp = settled_stamp(os.lstat(path))
                 key = os.path.relpath(path, self._root)
                 is_new = stamp == UNSETTLED or known.get(key) != stamp
                 if is_new and (name := formats.format_of(path)) in _TRANSCRIPT_FORMATS:
-                    _log_problems(import_path(memory, path, format=name))
+                    self._note(import_path(memory, path, format=name))
                 stamps[key] = stamp
+            except (NotFoundError, FileNotFoundError):
+                pass
+            except KeepfsError as error:
+                self._has_failed |= isinstance(error, StorageError | ConflictError)
+                self._problems.append((path, str(error)))
         if stamps != known:
-            local.write(_STAMPS, {"files": stamps})
+            local.write(_STAMPS, {"agent": self._agent, "files": stamps})
 
     def _walk(self) -> Iterator[str]:
         """Every file that may be a note or a transcript. Each folder that it enters is watched from then on."""
@@ -179,10 +210,3 @@ class _Changes:
         if is_due := time.monotonic() > self._polled + _POLL_SECONDS:
             self._polled = time.monotonic()
         return is_due
-
-
-def _log_problems(report: Report) -> None:
-    if report.error:
-        _log.warning("%s", report.error)
-    for problem in report.problems:
-        _log.warning("%s: %s", problem.path, problem.message)
