@@ -1,13 +1,16 @@
 """`mount --from-env --memory`: one mount gives an agent its files and its recall."""
 
 import json
+import os
 from pathlib import Path
 
-from disk.rigs import status_of
+import pytest
+from disk.rigs import has_ended, status_of
 from mounts import until
 from support import TOKEN, files_holding
 
 from keepfs.system.files import UNSETTLED, settled_stamp
+from keepfs.system.mounts import mount_table
 
 
 def search(sandbox, query):
@@ -119,3 +122,16 @@ def test_a_fork_recalls_the_transcripts_that_it_holds(new_sandbox):
     box.server.control.snapshots.fork(box.agent, f"{box.agent}-fork")
     fork = new_sandbox("--memory", agent=f"{box.agent}-fork").mount()
     until(lambda: any("Frankfurt" in text for text in recall(fork, "where is the staging cluster")))
+
+
+@pytest.mark.parametrize("flags", [(), ("--force",)])
+def test_a_revoked_reader_unmounts_with_its_memory(new_sandbox, flags):
+    writer = new_sandbox("--memory").mount()
+    writer.unmount()
+    reader = new_sandbox("--memory", "--read-only", agent=writer.agent).mount()
+    (tree_pid,) = (name.partition(":")[2] for name, at in mount_table() if at == str(reader.point / "memory"))
+    reader.server.control.revoke(reader.agent)
+    until(lambda: status_of(reader)["is_lost"] and not os.path.exists(reader.point / "memory"))
+    reader.keepfs("unmount", reader.point, *flags)
+    assert str(reader.point) not in Path("/proc/self/mounts").read_text()
+    until(lambda: has_ended(tree_pid))

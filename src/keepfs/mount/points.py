@@ -131,11 +131,16 @@ def _unmount_disk(point: str, caller: Caller, *, force: bool) -> dict[str, Any]:
         caller.ask("give up")
     # The tree of `--memory` goes first, since it has its own last writes to make.
     trees = [at for name, at in mount_table(SOURCE) if os.path.dirname(at) == point and _source_at(at) == name]
+    lazily = force or has_failed or caller.ask("status")["is_lost"]
     for tree in trees:
-        unmount(tree, force=force or has_failed)
+        try:
+            unmount(tree, force=lazily)
+        except StorageError:
+            if not lazily:  # on a lost disk no path leads to the tree, but a lazy unmount of the disk takes it along
+                raise
     try:
         if _source_at(point):
-            detach(point, lazily=force or has_failed)
+            detach(point, lazily=lazily)
     except StorageError:
         if trees:
             caller.ask("stay")
