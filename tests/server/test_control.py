@@ -98,10 +98,12 @@ def test_a_bad_field_is_named(http, wrong):
         ("POST", "/v1/entities", b" " * 70_000, 413),
         ("POST", "/v1/entities", iter([b" " * 40_000] * 2), 413),
         ("POST", "/v1/agents/nobody/enroll-token", b"", 404),
+        ("PATCH", "/v1/entities/agent/nobody", b'{"grant_bytes": 0}', 400),
+        ("POST", "/v1/entities/account/nobody/budget", b'{"disk_bytes": 0}', 400),
         ("GET", "/v1/nothing", b"", 404),
         ("PUT", "/v1/entities", b"", 405),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_every_error_has_one_shape(http, method, path, body, status):
     reply = http.request(method, path, content=body)
@@ -255,6 +257,8 @@ def test_the_commands(server, tmp_path, monkeypatch):
     assert keepfs("disk", "list", "--owner", "ops2").stdout.split()[5:] == ["cli", "ops2", "0B", "10M", "-"]
     assert "0B of 10M" in keepfs("disk", "show", "cli").stdout
     assert keepfs.json("disk", "budget", "ops2", "1T")["disk_bytes"] == 1 << 40
+    for zero in (("resize", "cli", "0"), ("budget", "ops2", "0")):
+        assert "greater than or equal to 1" in keepfs("disk", *zero, status=2).stderr
     assert "no budget" in keepfs("disk", "budget", "ops2", "none").stdout
     keepfs("disk", "revoke", "cli")
     assert "--yes" in keepfs("disk", "delete", "cli", status=2).stderr

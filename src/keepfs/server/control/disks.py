@@ -46,6 +46,8 @@ OptionalId = Annotated[
 ]
 Bytes = Annotated[int, Field(strict=True, ge=0, le=MOST_BYTES), BeforeValidator(_whole_number)]
 
+Cap = Annotated[int, Field(strict=True, ge=1, le=MOST_BYTES), BeforeValidator(_whole_number)]
+
 
 class Allocation(BaseModel):
     entity_type: Literal["agent"]
@@ -56,7 +58,7 @@ class Allocation(BaseModel):
 
 
 class Grant(BaseModel):
-    grant_bytes: Bytes = Field(description="0 is the server's default")
+    grant_bytes: Cap
 
 
 class NewOwner(BaseModel):
@@ -64,7 +66,7 @@ class NewOwner(BaseModel):
 
 
 class NewBudget(BaseModel):
-    disk_bytes: Bytes | None = Field(description="null lifts the cap")
+    disk_bytes: Cap | None = Field(description="null lifts the cap")
 
 
 class Disk(BaseModel):
@@ -132,7 +134,7 @@ def get_disk(services: Shared, agent_id: Id) -> Disk:
 @router.patch(_DISK_PATH)
 def resize_disk(services: Shared, agent_id: Id, body: Grant) -> Disk:
     """Changes the grant. If the disk already holds more, nothing is lost, but it cannot grow."""
-    grant = body.grant_bytes or services.settings.default_grant
+    grant = body.grant_bytes
     with services.database.writing() as connection:
         this = disks.c.id == ledger.disk_of(connection, agent_id, lock=True).id
         row = connection.execute(update(disks).where(this).values(grant_bytes=grant).returning(disks)).one()
