@@ -5,6 +5,8 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from installations import Agent
+from mounts import until
 from playwright.sync_api import expect
 from servers import Server
 from support import texts
@@ -209,3 +211,12 @@ def test_a_session_ends_in_time_and_with_the_admin_token(monkeypatch):
     later = time.time() + site.SECONDS + 1
     monkeypatch.setattr(site, "time", SimpleNamespace(time=lambda: later))
     assert ours.read(cookie) is None
+
+
+def test_a_writer_that_crashed_is_shown_with_the_time_of_its_end(server):
+    writer = Agent(server.mount_env("crashed"))
+    writer.acquire()
+    writer.link.drop()
+    until(lambda: server.control.get("crashed").holder is None)
+    shown = words(sign_in(server.url, server.admin_token).get("/ui/disks?q=crashed"))
+    assert "just now" in shown.partition("lapsed")[2].partition("without unmounting")[0]

@@ -130,7 +130,7 @@ class DataPlane:
         if peer.who and peer.session and not has_successor and not self._stopping.is_set():
             # The mount has died, or is about to reconnect. Either way, nobody need wait for its lease to run out.
             with suppress(SQLAlchemyError), self._database.writing() as connection:
-                leases.extend(connection, {(peer.who.disk, peer.session)}, 0)
+                leases.extend(connection, {(peer.who.disk, peer.session)}, time.time())
 
     def _every(self, seconds: float, *jobs: Callable[[], None]) -> None:
         while not self._stopping.wait(seconds):
