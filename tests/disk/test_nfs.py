@@ -1,4 +1,4 @@
-"""NFS's procedures as libnfs sees them, on a disk that `keepfs mount --from-env --nfs` serves."""
+"""NFS's procedures as libnfs sees them, on a disk that `keepfs mount --from-env --nfs-url` serves."""
 
 import os
 import random
@@ -6,6 +6,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -34,11 +35,8 @@ class Served(Sandbox):
     def mount(self, *flags):
         nfs.library()
         self.clients = []
-        self.said = self.new_token().json("mount", "--from-env", "--nfs", *self.flags, *flags)
+        self.said = self.new_token().json("mount", "--from-env", "--nfs-url", *self.flags, *flags)
         self.pid = self.said["pid"]
-        if "nfs_url" not in self.said:
-            self.unmount()
-            pytest.skip("This kernel mounted it, so there is no URL")
         self.port, self.export = self.said["port"], self.said["export"]
         self.client = self.as_user(0)
         self.root = self.client.mount(self.export)[1]
@@ -111,7 +109,7 @@ def test_libnfs_tools_copy_list_and_read_and_unmount_keeps_it(server, tmp_path):
         assert disk.tool("nfs-cp", "/notes/café.bin", source=source).returncode == 0
         assert "3000001 café.bin" in disk.tool("nfs-ls", "/notes").stdout.decode()
         assert disk.tool("nfs-cat", "/notes/missing").returncode
-        assert "only serves NFS" in disk.keepfs("mount", "--from-env", "--nfs", status=4).stderr
+        assert "only serves NFS" in disk.keepfs("mount", "--from-env", "--nfs-url", status=4).stderr
         stranger = disk.as_user(ANN)
         stranger.lookup(disk.root, b"notes", status=nfs.ACCES)
         assert stranger.access(disk.root, 63).access == 0
@@ -130,13 +128,23 @@ def test_libnfs_tools_copy_list_and_read_and_unmount_keeps_it(server, tmp_path):
 
 def test_the_text_says_that_nothing_is_mounted_and_gives_the_url(server, disk, tmp_path):
     sandbox = Sandbox(tmp_path, server, "text").new_token()
-    said = sandbox.keepfs("mount", "--from-env", "--nfs").stdout
+    said = sandbox.keepfs("mount", "--from-env", "--nfs-url").stdout
     try:
         state = sandbox.status()
     finally:
         sandbox.unmount()
     assert f"so nothing is mounted at {sandbox.point}" in said
     assert all(part in said for part in (state["nfs_url"], f"port {state['port']}", f"export {state['export']}"))
+
+
+def test_a_mount_that_the_kernel_refuses_fails_and_leaves_the_disk_free(server, tmp_path):
+    sandbox = Sandbox(tmp_path, server, "refused").new_token()
+    unprivileged = ["setpriv", "--bounding-set=-sys_admin"] if os.geteuid() == 0 else []
+    command = [*unprivileged, sys.executable, "-m", "keepfs", "mount", "--from-env", "--nfs"]
+    done = subprocess.run(command, env=os.environ | sandbox.env, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "so nothing is mounted" in done.stderr) == (1, True)
+    assert server.control.get("refused").holder is None
+    sandbox.keepfs("disk", "ls")
 
 
 def test_mount_reveals_nothing_and_handles_cannot_be_made_up(disk, client, folder):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from keepfs.sources.on_disk import DiskFollower
 
 
-_DISK_OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory", "nfs")
+_DISK_OPTIONS = ("take_over", "snapshot", "no_inject", "cache_size", "memory", "nfs", "nfs_url")
 _IDENTITY = ("CONTROL_PLANE", "AGENT_ID", "ENROLL_TOKEN")
 _TREE_NAMES = ("memory", "keepfs-memory")
 _WITHOUT_A_MOUNT = "With no mount, `keepfs disk ls`, `get` and `put` reach the same files."
@@ -63,6 +63,7 @@ def _add_disk_options(parser: ArgumentParser) -> None:
     add("--from-env", action="store_true", help=f"mount the disk that {variables} name")
     add("--memory", action="store_true", help="keep a memory store on it, and show its tree in memory/")
     add("--nfs", action="store_true", help="through NFS on loopback, in place of FUSE; the default on macOS")
+    add("--nfs-url", action="store_true", help="mount nothing: serve NFS on loopback, and print a URL for libnfs")
     add("--take-over", action="store_true", help="fence the disk's present writer, if it has one")
     add("--snapshot", metavar="NAME", help="mount this snapshot of the disk, read-only")
     add("--no-inject", action="store_true", help="leave this project's AGENTS.md alone")
@@ -169,7 +170,7 @@ def _mount_disk(call: Invocation) -> None:
     if any(Path(home()).resolve().is_relative_to(point) for home in (cache_home, state_home)):
         raise InvalidInputError("The disk would cover its own cache. Set XDG_CACHE_HOME and XDG_STATE_HOME elsewhere.")
     # The token works once, so everything that can fail on this machine is checked before it is used.
-    is_nfs = (options.nfs and os.name == "posix") or nfs.is_default()
+    is_nfs = ((options.nfs or options.nfs_url) and os.name == "posix") or nfs.is_default()
     if not is_nfs:
         process.check_device(_WITHOUT_A_MOUNT)
     if options.memory:
@@ -177,7 +178,9 @@ def _mount_disk(call: Invocation) -> None:
     points.prepare(point)
     identity = Identity(control_plane, agent, token)
     read_only = options.read_only or bool(options.snapshot) or identity.read_only
-    plan = Plan(point, cache_bytes, read_only, options.snapshot or "", options.take_over, options.allow_other)
+    plan = Plan(
+        point, cache_bytes, read_only, options.snapshot or "", options.take_over, options.allow_other, options.nfs_url
+    )
     log_file = _start_log(point, to_stderr=options.foreground, is_debug=options.debug)
 
     def show_memory() -> str | None:
@@ -188,7 +191,7 @@ def _mount_disk(call: Invocation) -> None:
         )
 
     def announce(pid: int) -> None:
-        if is_nfs and _announce_unmounted(call, point, log_file):
+        if plan.url_only and _announce_unmounted(call, point, log_file):
             return
         tree = show_memory()
         is_noted = not (options.no_inject or read_only) and _add_to_agents_md(call, point, tree)
@@ -222,7 +225,7 @@ def _mounted(agent: str, point: str, tree: str | None, *, read_only: bool, is_no
 
 
 def _announce_unmounted(call: Invocation, point: str, log_file: str | None) -> bool:
-    """If the disk is served over NFS but this machine could not mount it, print its URL and return True."""
+    """If the disk is only served over NFS, print its URL and return True."""
     if not (caller := Caller.of(point)):
         raise KeepfsError("The mount ended as it began. Run it with -f to see why.")
     with closing(caller):

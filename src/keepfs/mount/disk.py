@@ -32,6 +32,8 @@ class Plan:
     snapshot: str
     take_over: bool
     allow_other: bool
+    url_only: bool = False
+    """With NFS: mount nothing, and give a URL for libnfs."""
 
 
 Presenter = Callable[[Attachment, Plan, Callable[[], None]], dict[str, Any] | None]

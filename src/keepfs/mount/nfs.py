@@ -1,4 +1,4 @@
-"""Show a disk through NFS: serve it on loopback, and have the kernel's client mount it, where there is one."""
+"""Show a disk through NFS: serve it on loopback, and have the kernel's client mount it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def is_default() -> bool:
 
 
 def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], None]) -> dict[str, Any]:
-    """Serve the disk and try to mount it. If no kernel client can, the returned status has a URL for libnfs."""
+    """Serve the disk and mount it. With `plan.url_only`, the returned status has a URL for libnfs instead."""
     from keepfs.disk.nfs.export import Export
     from keepfs.disk.nfs.server import Server
 
@@ -51,15 +51,23 @@ def through_nfs(attachment: Attachment, plan: Plan, on_unmount: Callable[[], Non
     server.is_root_only = not is_default()
     mount = _mount_on_mac if is_default() else _mount_on_linux
     try:
-        why_not = mount(f"{_HOST}:{export.path}", server.port, plan)
+        if not plan.url_only and (why_not := mount(f"{_HOST}:{export.path}", server.port, plan)):
+            fix = "Try it without --nfs, or serve the disk to libnfs with --nfs-url."
+            raise StorageError(f"{why_not}, so nothing is mounted at {plan.point}. {fix}")
     except BaseException:
         server.close()
         raise
-    if why_not:
+    if plan.url_only:
         export.share()
         server.is_root_only = False
         url = f"nfs://{_HOST}{export.path}?version=3&nfsport={server.port}&mountport={server.port}"
-        return {"mounted": False, "reason": why_not, "nfs_url": url, "port": server.port, "export": export.path}
+        return {
+            "mounted": False,
+            "reason": "It only serves NFS",
+            "nfs_url": url,
+            "port": server.port,
+            "export": export.path,
+        }
     export.confirm()
     threading.Thread(target=_watch, args=(server, on_unmount), name="keepfs-watch", daemon=True).start()
     return {"port": server.port}
