@@ -2,12 +2,14 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from disk.rigs import has_ended, status_of
 from mounts import until
-from support import TOKEN, files_holding
+from support import TOKEN, files_holding, need
 
 from keepfs.system.files import UNSETTLED, settled_stamp
 from keepfs.system.mounts import mount_table
@@ -135,3 +137,25 @@ def test_a_revoked_reader_unmounts_with_its_memory(new_sandbox, flags):
     reader.keepfs("unmount", reader.point, *flags)
     assert str(reader.point) not in Path("/proc/self/mounts").read_text()
     until(lambda: has_ended(tree_pid))
+
+
+def test_the_user_who_owns_the_mount_point_writes_memories_beside_the_tree(new_sandbox):
+    need("root")
+    box = new_sandbox("--memory", "--allow-other").mount()
+    (box.point / "roots").write_text("")
+    (box.point / ".keepfs/link").symlink_to("../roots")
+    os.chown(box.point, 7001, 7001)
+    until(lambda: {path.lstat().st_uid for path in (box.point / ".keepfs").rglob("*")} == {7001})
+    (box.point / "MEMORY.md").write_text("The build uses Go 1.24.\n")
+    until(lambda: "Go 1.24" in search(box, "build"))
+    assert {path.lstat().st_uid for path in (box.point / ".keepfs").rglob("*")} == {7001}
+    assert (box.point / "MEMORY.md").stat().st_uid == (box.point / "roots").stat().st_uid == 0
+
+    (home := box.folder / "home").mkdir()
+    os.chown(home, 7001, 7001)
+    # The user may read anywhere, since Python may be installed in root's home, but writes only as itself.
+    user = ["setpriv", "--reuid=7001", "--regid=7001", "--clear-groups"]
+    user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    command = [sys.executable, "-m", "keepfs", "--root", box.point, "--agent", box.agent, "remember", "Dogs bark."]
+    subprocess.run([*user, *command], env={"HOME": str(home), "KEEPFS_MEANING": "off"}, cwd=home, check=True)
+    assert "Dogs bark." in search(box, "dogs")

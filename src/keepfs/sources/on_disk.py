@@ -104,6 +104,7 @@ class DiskFollower:
                         self._is_stale = False
                     self._is_wanted = False
                     is_last = self._is_ending
+                self._hand_over()
                 if is_due:
                     started = time.monotonic()
                     self._pass(memory)
@@ -113,6 +114,23 @@ class DiskFollower:
                     self._is_stale |= self._has_failed  # no event says that there is room again
                     self._is_passing = False
                     self._state.notify_all()
+
+    def _hand_over(self) -> None:
+        """Give root's store to the user who owns the disk's top folder, so that their own `keepfs` can write to it.
+
+        From then on, the disk gives that user whatever root makes in the store.
+        """
+        store = os.path.join(self._root, ".keepfs")
+        with suppress(OSError):
+            top = os.stat(self._root)
+            if os.geteuid() or not top.st_uid or os.lstat(store).st_uid:
+                return
+            for _, _, files, folder in os.fwalk(store):
+                os.fchown(folder, top.st_uid, top.st_gid)
+                for name in files:
+                    with suppress(FileNotFoundError):
+                        if os.lstat(name, dir_fd=folder).st_nlink == 1:  # another name may be outside the store
+                            os.chown(name, top.st_uid, top.st_gid, dir_fd=folder, follow_symlinks=False)
 
     def _pass(self, memory: Memory) -> None:
         """Import what has changed, and tell of each problem that the last pass did not have."""

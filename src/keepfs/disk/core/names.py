@@ -44,6 +44,8 @@ class Names:
                 raise failure(errno.ENOENT)
         elif target or kind not in _KINDS:
             raise failure(errno.EINVAL)
+        if not uid and folder.inode.uid and self._is_in_store(parent):
+            uid, gid = folder.inode.uid, folder.inode.gid  # the memory tree writes as root, for the store's owner
         if folder.inode.mode & stat.S_ISGID:
             gid = folder.inode.gid
             if stat.S_ISDIR(mode):
@@ -147,6 +149,12 @@ class Names:
         if self._child(folder, name):
             raise failure(errno.EEXIST)
         return folder
+
+    def _is_in_store(self, folder: int) -> bool:
+        """Whether this is the folder `.keepfs` at the disk's top, or one below it."""
+        while self.parent(folder) != ROOT:
+            folder = self.parent(folder)
+        return folder != ROOT and (store := self.lookup(ROOT, b".keepfs")) is not None and store.number == folder
 
     def _check_outside(self, node: Node, folder: int) -> None:
         """Refuse to move a folder into itself, or into a folder below it."""
