@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from disk.rigs import has_ended, status_of
+from disk.rigs import has_ended, status_of, write_durably
 from mounts import until
 from support import TOKEN, files_holding, need
 
@@ -51,7 +51,7 @@ def test_recall_follows_notes_as_they_are_written_edited_and_removed(new_sandbox
         (sandbox.point / folder).mkdir(parents=True)
     (sandbox.point / "clone/README.md").write_text("Their database listens on port 1111.\n")
     (sandbox.point / "node_modules/left-pad/README.md").write_text("Its database listens on port 2222.\n")
-    (sandbox.point / "notes/keys.md").write_text(f"The database token is {TOKEN}.\n")
+    (sandbox.point / "notes/keys.md").write_text(f"The deploy token is {TOKEN}.\n")
     (note := sandbox.point / "notes/db.md").write_text("The database listens on port 5432.\n")
     found = until(lambda: recall(sandbox, "database port"))
     assert ["5432" in text for text in found] == [True]
@@ -129,9 +129,11 @@ def test_a_fork_recalls_the_transcripts_that_it_holds(new_sandbox):
 @pytest.mark.parametrize("flags", [(), ("--force",)])
 def test_a_revoked_reader_unmounts_with_its_memory(new_sandbox, flags):
     writer = new_sandbox("--memory").mount()
-    writer.unmount()
+    writer.sync()
     reader = new_sandbox("--memory", "--read-only", agent=writer.agent).mount()
     (tree_pid,) = (name.partition(":")[2] for name, at in mount_table() if at == str(reader.point / "memory"))
+    write_durably(writer.point / "change", b"")  # the reader then forgets what it has loaded
+    until(lambda: status_of(reader)["used_bytes"] == status_of(writer)["used_bytes"])
     reader.server.control.revoke(reader.agent)
     until(lambda: status_of(reader)["is_lost"] and not os.path.exists(reader.point / "memory"))
     reader.keepfs("unmount", reader.point, *flags)
