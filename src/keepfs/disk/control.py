@@ -272,7 +272,9 @@ def _disk_info(reply: dict[str, Any]) -> DiskInfo:
 
 def _enrollment(reply: dict[str, Any]) -> Enrollment:
     fields = {name: reply[name] for name in Enrollment.__annotations__}
-    return Enrollment(**fields | {name: datetime.fromisoformat(reply[name]) for name in ("created_at", "expires_at")})
+    for name in ("created_at", "expires_at"):
+        fields[name] = datetime.fromisoformat(reply[name])
+    return Enrollment(**fields)
 
 
 def _snapshot(reply: dict[str, Any]) -> Snapshot:
