@@ -199,6 +199,21 @@ def test_a_full_database_refuses_fsync_wastes_no_storage_and_costs_no_mount(tmp_
         until(lambda: not rescue_files(box))
 
 
+@pytest.mark.parametrize("size", [200_000, 2 * MIB])
+@pytest.mark.parametrize("is_cached", [False, True], ids=["on another machine", "with the chunk in the cache"])
+def test_writing_a_damaged_chunks_bytes_again_heals_it(site, size, is_cached):
+    box, data = site.sandbox().mount(), bytes_of(size + is_cached, size)
+    write_durably(box.point / "first", data)
+    box.keepfs("admin", "gc", env=site.server.settings_env)  # moves a small pack out of the database
+    assert sum(flip(path, data[:64]) for path in (site.server.data_dir / "chunks/packs").glob("*/*")) == 1
+    if not is_cached:
+        box.unmount()
+        box = site.sandbox(box.agent).mount()
+    write_durably(box.point / "second", data)
+    assert site.tree(box.agent) == {"first": data, "second": data}
+    assert site.server.control.fsck(box.agent).ok
+
+
 def test_an_append_to_a_file_whose_last_chunk_is_damaged_commits(tmp_path):
     with Site(tmp_path) as site:
         box, data = site.sandbox(), bytes_of(7, 400_001)

@@ -157,7 +157,7 @@ class Map(Message):
 
 
 class Have(Message):
-    """Asks which of these chunks the disk lacks. The reply is a Hashes."""
+    """Asks which of these chunks the disk has no sound copy of. The reply is a Hashes."""
 
     hashes: Annotated[list[Hash], _CHUNKS]
 

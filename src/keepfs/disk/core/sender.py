@@ -206,12 +206,12 @@ class Sender:
     def _upload(self, batch: Batch) -> list[wire.Chunk]:
         """Upload the batch's chunks that the server lacks. If they are few, return them to go inside the commit."""
         wanted = [Stored(len(data), digest) for digest, data in batch.chunks.items()]
-        if batch.is_suspect or sum(chunk.size for chunk in wanted) > _ALONG_BYTES:
+        is_large = sum(chunk.size for chunk in wanted) > _ALONG_BYTES
+        # A chunk that was seen before is asked about too, since the server's copy may have been damaged since.
+        if batch.is_suspect or is_large or any(map(self._fetcher.has_seen, batch.chunks)):
             groups = (wanted[at : at + TRANSFER_CHUNKS] for at in range(0, len(wanted), TRANSFER_CHUNKS))
             replies = (self._link.call(wire.Have([chunk.hash for chunk in group]), wire.Hashes) for group in groups)
             wanted = [Stored(len(batch.chunks[digest]), digest) for reply in replies for digest in reply.hashes]
-        else:  # guess that the server has the chunks seen before. If it lacks one, the commit fails with MISSING
-            wanted = [chunk for chunk in wanted if not self._fetcher.has_seen(chunk.hash)]
 
         def encoded(group: list[Stored]) -> list[wire.Chunk]:
             return [wire.Chunk(one.hash, one.size, memoryview(chunks.encode(batch.chunks[one.hash]))) for one in group]

@@ -42,7 +42,7 @@ class Fork(BaseModel):
 
 
 class Check(BaseModel):
-    repair: StrictBool = Field(False, description="Forget bad chunks, so that they can be written again; correct usage")
+    repair: StrictBool = Field(False, description="Forget bad chunks, and correct the usage")
 
 
 class DamagedFile(BaseModel):

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from typing import Any
 
 from sqlalchemy import BindParameter, ColumnElement, Connection, Table, bindparam, delete, insert, select, update
@@ -16,7 +17,7 @@ from keepfs.server.data.checks import Summary, check_shape, require
 from keepfs.server.storage.database import MANY, Database, in_batches, is_database_full, rows_of, run_for_each
 from keepfs.server.storage.gc import reclaim
 from keepfs.server.storage.ledger import add_usage, lock_disk
-from keepfs.server.storage.packs import Pack, Packs, held_chunks
+from keepfs.server.storage.packs import Pack, Packs, forget_chunk, held_chunks
 from keepfs.server.storage.tables import (
     INODE_COLUMNS,
     LIVE,
@@ -38,6 +39,7 @@ _MARK_IN_USE = (
 )
 
 _SLACK_BYTES = 64 * MIB
+_CHECKED_BYTES = 128 * MIB  # the most that one request has the server read back
 _UPDATE_DISK = update(disks).where(disks.c.id == bindparam("disk"))
 
 
@@ -63,6 +65,17 @@ class Committer:
         self._database = database
         self._packs = packs
         self._lease_seconds = lease_seconds
+
+    def lacking(self, disk: int, hashes: Sequence[bytes]) -> list[bytes]:
+        """Those of these chunks that the disk has no sound copy of.
+
+        Each copy is read back, since the client is about to drop the bytes that could replace a damaged one.
+        """
+        held = self._packs.places(disk, hashes)
+        totals = accumulate(row.size for row in held)
+        checked = [row for row, total in zip(held, totals, strict=True) if total <= _CHECKED_BYTES]
+        sound = {row.hash for row in checked} - {row.hash for row in self._packs.unsound(disk, checked)}
+        return [digest for digest in hashes if digest not in sound]
 
     def put(self, disk: int, sent: Sequence[Chunk]) -> None:
         """Stores chunks for a later commit to name."""
@@ -113,11 +126,15 @@ class Committer:
             raise FailureError(INVALID, f"Send at most {TRANSFER_BYTES:,} bytes of chunks at a time.")
         if any(decode(chunk.encoded, chunk.hash, chunk.size) is None for chunk in sent):
             raise FailureError(INVALID, "A chunk does not match its hash or its size.")
+        held = self._packs.places(disk, [chunk.hash for chunk in sent]) if sent else []
+        damaged = self._packs.unsound(disk, held)
         pack = self._packs.write(disk, sent) if sent else None
         added = 0
 
         def register(connection: Connection) -> int:
             nonlocal added
+            for row in damaged:  # the new copy takes its place, which heals every file that uses it
+                forget_chunk(connection, disk, row.hash, row.pack)
             if pack:
                 added = self._packs.register(connection, disk, pack)
             return added

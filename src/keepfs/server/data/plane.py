@@ -42,6 +42,7 @@ _IDLE_SECONDS = 300
 _ANNOUNCE_SECONDS = 5
 _DRAIN_SECONDS = 10
 _SMALL_BYTES = 64 * KIB
+_READ_MUCH = (wire.Get, wire.Have, wire.List, wire.Stat, wire.Map)
 
 _log = logging.getLogger("keepfs.data")
 
@@ -240,7 +241,7 @@ class _Peer:
         with shared.memory.held(who.disk, length, wait=_REQUEST_SECONDS) if length > _SMALL_BYTES else nullcontext():
             request = wire.parse_request(wire.read_exactly(self._socket, length))
             # Room for the reply is held until the client has taken it, which it may never do.
-            needs_room = length <= _SMALL_BYTES and isinstance(request, wire.Get | wire.List | wire.Stat | wire.Map)
+            needs_room = length <= _SMALL_BYTES and isinstance(request, _READ_MUCH)
             with shared.memory.held(who.disk, TRANSFER_BYTES, wait=_REQUEST_SECONDS) if needs_room else nullcontext():
                 reply = wire.framed(self._reply(who, request))
                 self._socket.sendall(reply)

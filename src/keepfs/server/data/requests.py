@@ -12,7 +12,6 @@ from keepfs.server.authority import check_enrolled
 from keepfs.server.data import leases
 from keepfs.server.data.commit import Committer
 from keepfs.server.storage.database import rows_of
-from keepfs.server.storage.packs import held_chunks
 from keepfs.server.storage.tables import (
     INODE_COLUMNS,
     PRESENT,
@@ -125,9 +124,7 @@ class Requests:
             case wire.Acquire():
                 return self._acquire(who, request)
             case wire.Have():
-                with self._database.reading() as connection:
-                    known = held_chunks(connection, who.disk, request.hashes)
-                return wire.Hashes([digest for digest in request.hashes if digest not in known])
+                return wire.Hashes(self._committer.lacking(who.disk, request.hashes))
             case wire.Put():
                 self._committer.put(who.disk, request.chunks)
             case wire.Release():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from keepfs.disk.control import DamagedFile, FsckReport
 from keepfs.errors import NotFoundError
@@ -18,7 +18,7 @@ from keepfs.server.storage.blobs import PACKS
 from keepfs.server.storage.database import Database, allow_long_pauses, in_batches, streamed
 from keepfs.server.storage.installation import check_bound
 from keepfs.server.storage.ledger import force_collection, lock_disk
-from keepfs.server.storage.packs import Packs
+from keepfs.server.storage.packs import Packs, forget_chunk
 from keepfs.server.storage.tables import (
     INODE_COLUMNS,
     LIVE,
@@ -32,8 +32,8 @@ from keepfs.server.storage.tables import (
     pages,
     visible,
 )
-from keepfs.wire.chunks import EXTENT_BYTES, decode, unpacked
-from keepfs.wire.limits import charge, in_transfers
+from keepfs.wire.chunks import EXTENT_BYTES, unpacked
+from keepfs.wire.limits import charge
 from keepfs.wire.messages import ROOT, FailureError, Inode, Page
 
 _NAMES = select(entries.c.parent, entries.c.name).where(visible(entries), entries.c.inode == bindparam("inode"))
@@ -44,13 +44,12 @@ _IS_LIVE = disks.c.deleted.is_(None)
 def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool = False) -> FsckReport:
     """Checks one disk. A store that is out of reach is an error, and never counts as damage.
 
-    `repair` corrects the usage, and forgets the bad chunks, so that they are stored afresh when the same content is
-    written again. The report describes the disk as it was before the repair.
+    `repair` corrects the usage, and forgets the bad chunks. The report describes the disk as it was before the repair.
     """
     its_chunks = select(chunks).where(chunks.c.disk == disk_id)
     with database.reading() as connection:
-        rows = sorted(streamed(connection, its_chunks), key=lambda row: (row.pack, row.start))
-    suspects = {row.hash: row.pack for some in in_transfers(rows) for row in _unsound(packs, disk_id, some)}
+        rows = list(streamed(connection, its_chunks))
+    suspects = {row.hash: row.pack for row in packs.unsound(disk_id, rows)}
     check_bound(database, packs.blobs)
     with database.reading() as connection:
         allow_long_pauses(connection)
@@ -78,12 +77,6 @@ def check_disk(database: Database, packs: Packs, disk_id: int, *, repair: bool =
         problems=(*faults, *miscounts),
         repaired=repaired,
     )
-
-
-def _unsound(packs: Packs, disk: int, rows: list[Any]) -> list[Any]:
-    """Those of these rows of `chunks` whose chunk is missing or does not match its hash."""
-    found = packs.read(disk, [row.hash for row in rows])
-    return [row for row in rows if decode(found.get(row.hash, b""), row.hash, row.size) is None]
 
 
 def _objects_of(connection: Connection, names: list[str]) -> Iterator[str]:
@@ -134,9 +127,7 @@ def _used_by(connection: Connection, owner: str) -> int:
 
 def _repair(connection: Connection, disk: Any, bad: dict[bytes, str]) -> None:
     for digest, pack in bad.items():
-        connection.execute(
-            delete(chunks).where(chunks.c.disk == disk.id, chunks.c.hash == digest, chunks.c.pack == pack)
-        )
+        forget_chunk(connection, disk.id, digest, pack)
     recounted = {"used": _usage_of(connection, disk.id), "swept": force_collection(disk)}
     connection.execute(update(disks).where(disks.c.id == disk.id).values(recounted))
     its_owner = owners.c.id == disk.owner

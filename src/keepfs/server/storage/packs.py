@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from keepfs.server.storage.blobs import PACKS, Blobs
 from keepfs.server.storage.database import MANY, Database, in_batches, rows_of, run_for_each
 from keepfs.server.storage.keys import Keys, PackCipher
 from keepfs.server.storage.tables import chunks, packs
-from keepfs.wire.limits import KIB, TRANSFER_BYTES
+from keepfs.wire.chunks import decode
+from keepfs.wire.limits import KIB, TRANSFER_BYTES, in_transfers
 from keepfs.wire.messages import INVALID, UNAVAILABLE, Chunk, FailureError
 
 HEADER = b"KFP\x01"
@@ -109,6 +110,21 @@ class Packs:
             found |= self._read(disk, lost)
         return found
 
+    def places(self, disk: int, hashes: Sequence[bytes]) -> list[Any]:
+        """The rows of those of these chunks that the disk has."""
+        with self._database.without_transaction() as connection:
+            return [
+                row for some in in_batches(hashes) for row in rows_of(connection, _PLACES, {"disk": disk, MANY: some})
+            ]
+
+    def unsound(self, disk: int, rows: Sequence[Any]) -> list[Any]:
+        """Those of these rows of `chunks` whose chunk is missing or does not match its hash."""
+        bad = []
+        for some in in_transfers(sorted(rows, key=lambda row: (row.pack, row.start))):
+            found = self.read(disk, [row.hash for row in some])
+            bad += [row for row in some if decode(found.get(row.hash, b""), row.hash, row.size) is None]
+        return bad
+
     def read_rows(self, rows: Sequence[Any]) -> dict[bytes, memoryview]:
         """Like `read`, but from exactly the places that these rows of `chunks` give."""
         with self._database.reading() as connection:
@@ -145,6 +161,11 @@ def add_pack_row(connection: Connection, pack: Pack) -> None:
     if time.time() - pack.row["created"] > UNNAMED_SECONDS / 2:
         raise FailureError(UNAVAILABLE, "The upload took so long that it may have been collected. Send it again.")
     run_for_each(connection, _ADD_PACK, [pack.row])
+
+
+def forget_chunk(connection: Connection, disk: int, digest: bytes, pack: str) -> None:
+    """Deletes the row of a damaged chunk, unless it has been stored in another pack since."""
+    connection.execute(delete(chunks).where(chunks.c.disk == disk, chunks.c.hash == digest, chunks.c.pack == pack))
 
 
 def held_chunks(connection: Connection, disk: int, hashes: Sequence[bytes]) -> dict[bytes, Any]:
