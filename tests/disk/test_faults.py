@@ -214,6 +214,27 @@ def test_writing_a_damaged_chunks_bytes_again_heals_it(site, size, is_cached):
     assert site.server.control.fsck(box.agent).ok
 
 
+def test_snapshots_and_forks_hold_every_closed_file(site, beside):
+    box, snapshots = site.sandbox().mount(), site.server.control.snapshots
+    (box.point / "first").write_bytes(b"1")
+    assert all(one.result().flushed for one in [beside(snapshots.create, box.agent, name) for name in "abc"])
+    (box.point / "second").write_bytes(b"2")
+    assert snapshots.fork(box.agent, "as-it-is").flushed
+    snapshots.fork(box.agent, "as-it-was", snapshot="b")
+    assert (site.tree("as-it-was"), site.tree("as-it-is")) == ({"first": b"1"}, {"first": b"1", "second": b"2"})
+    box.unmount()
+    assert snapshots.create(box.agent).flushed
+
+
+def test_a_snapshot_or_fork_says_that_the_writer_did_not_flush(site):
+    box = site.sandbox().mount()
+    os.kill(box.pid, signal.SIGSTOP)
+    assert site.server.control.snapshots.create(box.agent).flushed is False
+    box.kill()
+    for command in (["snapshot", box.agent], ["fork", box.agent, "of-the-killed"]):
+        assert "did not flush" in box.keepfs("disk", *command, env=site.server.admin_env).stderr
+
+
 def test_an_append_to_a_file_whose_last_chunk_is_damaged_commits(tmp_path):
     with Site(tmp_path) as site:
         box, data = site.sandbox(), bytes_of(7, 400_001)

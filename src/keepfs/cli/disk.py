@@ -159,6 +159,7 @@ def budget(call: Invocation) -> None:
 
 def take_snapshot(call: Invocation) -> None:
     snapshot = ControlPlane.from_env().snapshots.create(*call.options.arguments)
+    _warn_unless_flushed(call, snapshot.flushed)
     call.console.result(snapshot, lambda: snapshot.name)
 
 
@@ -189,6 +190,7 @@ def fork(call: Invocation) -> None:
     agent, new, *named = call.options.arguments
     size = _grant(call)
     disk = ControlPlane.from_env().snapshots.fork(agent, new, snapshot=named[0] if named else None, grant_bytes=size)
+    _warn_unless_flushed(call, disk.flushed)
     next_step = f"`keepfs token issue --agent {new}` gives its token"
     call.console.result(disk, lambda: f"{new} has a disk that holds {format_size(disk.used_bytes)}. {next_step}.")
 
@@ -220,6 +222,14 @@ def findings(report: FsckReport) -> str:
     elif report.damaged:
         lines.append("Write each file again from a good copy, or remove it.")
     return "\n".join(map(printable, lines))
+
+
+def _warn_unless_flushed(call: Invocation, flushed: bool | None) -> None:
+    if flushed is False:
+        call.console.warn(
+            "The disk's writer did not flush: it was killed, is out of reach or of room, or is an older keepfs. "
+            "What it had not fsynced may be missing."
+        )
 
 
 def _table(disks: Sequence[DiskInfo]) -> str:

@@ -51,6 +51,8 @@ class Attachment:
         self._version = self._lease.status.version
         self._closed = threading.Event()
         self._outage: str | None = None
+        self._flusher: threading.Thread | None = None
+        self._is_sending = False
         threading.Thread(target=self._beat, name="keepfs-beat", daemon=True).start()
         if writes:
             try:
@@ -59,6 +61,7 @@ class Attachment:
                 self.close()
                 raise
             self.volume.sender.start(self._keeper.before_sending)
+            self._is_sending = True
 
     def start_journal(self) -> Journal:
         """Keep a journal from now on. The caller must have it `write` after each operation, under the same lock."""
@@ -153,6 +156,9 @@ class Attachment:
             if self._link.ended:
                 _log.error("The disk is lost. %s %s", self._link.ended, self._keep() if volume.pending else "")
                 return
+            if self._is_sending and self._lease.status.flush and not (self._flusher and self._flusher.is_alive()):
+                self._flusher = threading.Thread(target=self._flush_as_asked, name="keepfs-flush", daemon=True)
+                self._flusher.start()
             # Write the rescue file every few seconds of an outage, so that little is lost if this process is killed.
             if not (volume.sender.trouble or volume.sender.refusal):
                 safe_at = time.monotonic()
@@ -163,6 +169,14 @@ class Attachment:
                 self._keeper.after_sending()
             with volume.lock:
                 volume.inventory.shrink(volume.pending)
+
+    def _flush_as_asked(self) -> None:
+        """Flush for each snapshot or fork that waits. If that fails, the server gives up waiting, and says so."""
+        asked = self._lease.status.flush
+        with suppress(UnreachableError, FailureError, OSError):
+            while asked and not self._closed.is_set():
+                self.volume.run(self.volume.sync, patience=FLUSH_SECONDS)
+                asked = self._link.call(wire.Ping(flushed=asked), wire.Status).flush
 
     def _beat_once(self) -> None:
         try:

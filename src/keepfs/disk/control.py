@@ -37,6 +37,8 @@ class DiskInfo(Value):
     created_at: datetime
     holder: str | None
     """Who has it mounted for writing."""
+    flushed: bool | None = None
+    """Only from `fork`. False if the original's writer did not flush, so that its latest changes may be missing."""
 
 
 class EnrollToken(Value):
@@ -73,6 +75,8 @@ class Snapshot(Value):
     created_at: datetime
     used_bytes: int
     """The size of the disk when the snapshot was taken. A snapshot does not count against the grant."""
+    flushed: bool | None = None
+    """Only from `create`. False if the disk's writer did not flush, so that its latest changes may be missing."""
 
 
 class DamagedFile(Value):
@@ -190,7 +194,7 @@ class Snapshots:
         self._control = control
 
     def create(self, agent_id: str, name: str | None = None) -> Snapshot:
-        """Snapshot the disk as the server has it, with all that was fsynced. The default name is the time."""
+        """Have the disk's writer flush, and take a snapshot. The default name is the time."""
         return _snapshot(self._request("POST", agent_id, "snapshots", {"name": name}))
 
     def list(self, agent_id: str) -> tuple[Snapshot, ...]:
@@ -265,7 +269,7 @@ def _segment(name: str, rule: str = _ID_RULE) -> str:
 
 
 def _disk_info(reply: dict[str, Any]) -> DiskInfo:
-    fields = {name: reply[name] for name in DiskInfo.__annotations__}
+    fields = {name: reply[name] for name in DiskInfo.__annotations__ if name != "flushed" or name in reply}
     fields["created_at"] = datetime.fromisoformat(reply["created_at"])
     return DiskInfo(**fields)
 
@@ -279,7 +283,9 @@ def _enrollment(reply: dict[str, Any]) -> Enrollment:
 
 def _snapshot(reply: dict[str, Any]) -> Snapshot:
     created_at = datetime.fromisoformat(reply["created_at"])
-    return Snapshot(name=reply["name"], created_at=created_at, used_bytes=reply["used_bytes"])
+    return Snapshot(
+        name=reply["name"], created_at=created_at, used_bytes=reply["used_bytes"], flushed=reply.get("flushed")
+    )
 
 
 def _fsck_report(reply: dict[str, Any]) -> FsckReport:

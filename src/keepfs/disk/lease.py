@@ -24,7 +24,7 @@ class Lease:
     def __init__(self, link: Link, *, writes: bool, take_over: bool = False, snapshot: str = "") -> None:
         self._link = link
         self._snapshot = snapshot
-        self.session = secrets.token_bytes(16) if writes else b""
+        self.session = secrets.token_bytes(12) + wire.FLUSHES_WHEN_ASKED if writes else b""
         """Identifies this writer to the server. It is empty for a reader."""
         self._holder = "".join(filter(str.isprintable, f"process {os.getpid()} on {socket.gethostname()}"))[:200]
         self._turn = threading.Lock()

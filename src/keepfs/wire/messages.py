@@ -24,6 +24,8 @@ SERVER_NAME = "data-plane.keepfs.invalid"
 """The name in every data plane's certificate. A client trusts only its own authority, so it needs no real name."""
 NOW = 0
 """As a request's `at`, this means the disk as it is now. Any other value is a snapshot's version."""
+FLUSHES_WHEN_ASKED = b"\0ask"
+"""How the session of a writer ends if it acts on `Status.flush`. The server waits for no other."""
 
 Number = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
@@ -127,6 +129,8 @@ class Ping(Message):
     """The reply is a Status, whose `version` is that of the snapshot if one is named."""
 
     snapshot: Label = ""
+    flushed: Label = ""
+    """A `Status.flush` that the writer has carried out."""
 
 
 class Lookup(Message):
@@ -202,6 +206,8 @@ class Status(Message):
     next_inode: int
     lease_seconds: float
     servers: list[str]
+    flush: str = ""
+    """If not empty, the writer is to commit all that it has, and then name this in a Ping."""
 
 
 class Rows(Message):

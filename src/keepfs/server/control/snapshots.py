@@ -11,10 +11,12 @@ from keepfs.errors import ConflictError
 from keepfs.server.control.access import Shared, require_admin
 from keepfs.server.control.disks import Bytes, Disk, Id, Time, disk_from, handle_of
 from keepfs.server.logs import rfc3339
-from keepfs.server.storage import ledger, snapshots
+from keepfs.server.storage import flushes, ledger, snapshots
 from keepfs.server.storage.fsck import check_disk
 
 router = APIRouter(prefix="/v1/entities/agent/{agent_id}", tags=["snapshots"], dependencies=[Depends(require_admin)])
+
+_FLUSHED = "False if the disk has a writer that did not flush when asked, whose latest changes may be missing"
 
 
 class NewSnapshot(BaseModel):
@@ -25,6 +27,14 @@ class Snapshot(BaseModel):
     name: str
     created_at: Time
     used_bytes: int
+
+
+class TakenSnapshot(Snapshot):
+    flushed: bool = Field(description=_FLUSHED)
+
+
+class ForkedDisk(Disk):
+    flushed: bool = Field(description=_FLUSHED)
 
 
 class Snapshots(BaseModel):
@@ -71,12 +81,13 @@ def list_snapshots(services: Shared, agent_id: Id) -> Snapshots:
 
 
 @router.post("/snapshots")
-def create_snapshot(services: Shared, agent_id: Id, body: NewSnapshot | None = None) -> Snapshot:
-    """Takes a snapshot of all that has reached the server. It is instant, and the writer may keep running."""
+def create_snapshot(services: Shared, agent_id: Id, body: NewSnapshot | None = None) -> TakenSnapshot:
+    """Has the disk's writer flush, and takes a snapshot. The writer keeps running."""
+    flushed = flushes.flush_writer(services.database, agent_id)
     with services.database.writing() as connection:
         row = snapshots.take(connection, ledger.disk_of(connection, agent_id, lock=True), body.name if body else None)
     services.audit.record("snapshot.create", agent=agent_id, snapshot=row.name)
-    return _snapshot_from(row)
+    return TakenSnapshot(**dict(_snapshot_from(row)), flushed=flushed)
 
 
 @router.delete("/snapshots/{name}", status_code=204)
@@ -98,11 +109,13 @@ def restore_snapshot(services: Shared, agent_id: Id, name: Id, body: Restoration
 
 
 @router.post("/fork")
-def fork_disk(services: Shared, agent_id: Id, body: Fork) -> Disk:
+def fork_disk(services: Shared, agent_id: Id, body: Fork) -> ForkedDisk:
     """Makes a copy of the disk for a new agent of the same owner.
 
-    No bytes are copied, but it counts in full against the owner's budget.
+    No bytes are copied, but it counts in full against the owner's budget. Unless a snapshot is named, the disk's
+    writer flushes first.
     """
+    flushed = bool(body.snapshot) or flushes.flush_writer(services.database, agent_id)
     with services.database.writing() as connection:
         source = ledger.disk_of(connection, agent_id, lock=True)
         if not ledger.create_disk(connection, body.entity_id, source.owner, body.grant_bytes or source.grant_bytes):
@@ -110,7 +123,7 @@ def fork_disk(services: Shared, agent_id: Id, body: Fork) -> Disk:
         snapshots.fork(connection, source, body.snapshot, ledger.disk_of(connection, body.entity_id))
         row = ledger.disk_of(connection, body.entity_id)
     services.audit.record("disk.fork", agent=row.agent, disk=handle_of(row.id), source=agent_id, snapshot=body.snapshot)
-    return disk_from(row, services.settings)
+    return ForkedDisk(**dict(disk_from(row, services.settings)), flushed=flushed)
 
 
 @router.post("/fsck")

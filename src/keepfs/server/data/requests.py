@@ -11,6 +11,7 @@ from sqlalchemy import BindParameter, Connection, bindparam, select
 from keepfs.server.authority import check_enrolled
 from keepfs.server.data import leases
 from keepfs.server.data.commit import Committer
+from keepfs.server.storage import flushes
 from keepfs.server.storage.database import rows_of
 from keepfs.server.storage.tables import (
     INODE_COLUMNS,
@@ -76,7 +77,7 @@ _WRITES = (wire.Acquire, wire.Release, wire.Have, wire.Put, wire.Commit)
 _NOT_GRANTED = "This read-only token is not for that snapshot. Issue one with `keepfs token issue --snapshot NAME`."
 _NOTHING = memoryview(b"")
 _STATUS = (
-    select(disks, owners.c.budget, owners.c.used.label("owner_used"))
+    select(disks, owners.c.budget, owners.c.used.label("owner_used"), flushes.ASKED.label("flush"))
     .join(owners, owners.c.id == disks.c.owner)
     .where(disks.c.id == bindparam("disk"), disks.c.deleted.is_(None))
 )
@@ -100,6 +101,9 @@ class Requests:
             case wire.Ping():
                 if who.read_only and request.snapshot not in ("", who.snapshot):
                     raise FailureError(DENIED, _NOT_GRANTED)
+                if request.flushed and not who.read_only:
+                    with self._database.writing() as connection:
+                        flushes.close(connection, who.disk, request.flushed)
                 return self._status(who.disk, request.snapshot)
             case wire.Renew():
                 return self._services.authority.renew(who, request.csr)
@@ -143,7 +147,7 @@ class Requests:
 
     def _status(self, disk_id: int, snapshot: str = "") -> wire.Status:
         with self._database.without_transaction() as connection:
-            if not (rows := rows_of(connection, _STATUS, {"disk": disk_id})):
+            if not (rows := rows_of(connection, _STATUS, {"disk": disk_id, **flushes.asked_of(disk_id)})):
                 raise FailureError(DENIED, "This disk was deleted.")
             disk = rows[0]
             state = connection.execute(_SNAPSHOT, {"disk": disk_id, "name": snapshot}).first() if snapshot else disk
@@ -159,6 +163,7 @@ class Requests:
             next_inode=disk.next_inode,
             lease_seconds=self._lease_seconds,
             servers=self._servers(),
+            flush=disk.flush or "",
         )
 
 
