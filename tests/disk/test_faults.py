@@ -250,29 +250,47 @@ def test_an_append_to_a_file_whose_last_chunk_is_damaged_commits(tmp_path):
                 os.pread(log.fileno(), 10, 399_990)
 
 
-def test_a_mount_that_is_killed_while_the_kernel_drops_its_pages_is_cleared_by_the_next(site):
+def test_tar_finds_what_a_mapping_has_written_to_a_hole(site):
+    box = site.sandbox().mount()
+    with open(box.point / "mapped", "w+b") as file:
+        file.truncate(MIB)
+        with mmap.mmap(file.fileno(), MIB) as mapping:
+            mapping[:5] = b"hello"
+            done = subprocess.run("tar -cS mapped | tar -xO", shell=True, cwd=box.point, capture_output=True)
+    assert done.stdout == b"hello".ljust(MIB, b"\0")
+
+
+@pytest.mark.parametrize("with_child", [False, True], ids=["alone", "with its child"])
+def test_a_mount_that_is_killed_while_the_kernel_drops_its_pages_ends_and_frees_its_user(site, with_child):
     box = site.sandbox().mount("--cache-size", "0")
     with open(box.point / "sparse", "wb") as file:
         file.seek(8192)
         file.write(data := bytes_of(9, 100_000))
     box.unmount()
-    tasks = Path(f"/proc/{box.mount('--cache-size', '0').pid}/task")
+    pid = box.mount("--cache-size", "0").pid
 
     def is_dropping():
         with suppress(OSError):
-            return any((task / "stat").read_text().rpartition(") ")[2][0] == "D" for task in tasks.iterdir())
+            return any(
+                (task / "stat").read_text().rpartition(") ")[2][0] == "D"
+                for task in Path(f"/proc/{child}/task").iterdir()
+            )
 
     # Use a separate process, since a process that has a stuck mount's file open cannot start another.
     code = "import os, sys; f = os.open(sys.argv[1], 0); os.lseek(f, 0, os.SEEK_HOLE); print(flush=True); input(); "
     code += "os.posix_fadvise(f, 0, 65536, os.POSIX_FADV_WILLNEED); os.lseek(f, 0, os.SEEK_HOLE)"
     with python(code, box.point / "sparse", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as seeker:
         seeker.stdout.readline()
+        child = int(subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(pid)]))
         site.server.process.send_signal(signal.SIGSTOP)
         try:
             os.waitid(os.P_PID, site.server.process.pid, os.WSTOPPED)  # its threads stop one by one
             os.write(seeker.stdin.fileno(), b"\n")
             until(is_dropping)
-            os.kill(box.pid, signal.SIGKILL)
+            for one in [child, pid] if with_child else [pid]:
+                os.kill(one, signal.SIGKILL)
+            until(lambda: box.is_dead() and has_ended(child) and seeker.poll() is not None, 20)
         finally:
             site.server.process.send_signal(signal.SIGCONT)
+            subprocess.run(["umount", "-f", box.point], capture_output=True)  # frees them all, had that failed
         assert (box.mount().point / "sparse").read_bytes() == bytes(8192) + data

@@ -156,7 +156,10 @@ class Twins:
             expected, got = _data_ranges(local), _data_ranges(mounted)
             self._require(expected == got or not self._has_exact_holes(target), f"{target}: data at {got}, {expected}")
             blocks = sum(-(-(stop - start) // BLOCK) for start, stop in got)
-            self._require(os.fstat(mounted.fileno()).st_blocks * 512 == blocks * BLOCK, f"{target}: st_blocks is wrong")
+            info = os.fstat(mounted.fileno())
+            self._require(
+                info.st_blocks == (blocks * BLOCK // 512 or min(info.st_size, 1)), f"{target}: st_blocks is wrong"
+            )
             for start, stop in {*expected, *got}:
                 first, second = (os.pread(file.fileno(), stop - start + BLOCK, start) for file in (local, mounted))
                 self._require(first == second, f"{target} differs between {start} and {stop}")

@@ -17,6 +17,7 @@ from keepfs.disk.attachment import Attachment
 from keepfs.disk.core.waits import UnreachableError, Wait
 from keepfs.disk.fuse import abi
 from keepfs.disk.fuse.abi import Call, Handler, Op, Parts
+from keepfs.disk.fuse.courier import Courier
 from keepfs.disk.fuse.follower import Follower
 from keepfs.disk.fuse.operations import Operations
 from keepfs.errors import StorageError
@@ -66,6 +67,7 @@ def mount(point: str, source: str, *, read_only: bool, allow_other: bool) -> int
 class Device:
     def __init__(self, descriptor: int, attachment: Attachment) -> None:
         self._descriptor = descriptor
+        self._courier = Courier(descriptor)
         self._volume = attachment.volume
         operations = Operations if self._volume.is_writable else Follower
         self._handlers = operations(attachment, self._expire).handlers
@@ -141,7 +143,13 @@ class Device:
 
     def _expire(self, number: int, start: int, length: int) -> None:
         """Send the notice that `abi.Expire` describes: a reply to no request, with its kind in place of the error."""
-        self._reply(0, (abi.INVAL_INODE_OUT.pack(number, start, length),), -abi.NOTIFY_INVAL_INODE)
+        body = abi.INVAL_INODE_OUT.pack(number, start, length)
+        if start != abi.NO_PAGES:
+            with suppress(OSError):  # with no courier, as at a limit on processes, the mount takes the risk itself
+                return self._courier.send(
+                    abi.OUT_HEADER.pack(abi.OUT_HEADER.size + len(body), abi.NOTIFY_INVAL_INODE, 0) + body
+                )
+        return self._reply(0, (body,), -abi.NOTIFY_INVAL_INODE)
 
     def _reply(self, unique: int, parts: Parts | None, error: int = 0) -> None:
         parts = parts or ()

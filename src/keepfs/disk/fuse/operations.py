@@ -175,7 +175,7 @@ class Operations:
     def lseek(self, call: Call) -> Parts:
         """Before reporting a hole, have the kernel write back that range, which a mapping may have filled.
 
-        One mark for per_file inode is enough, since the kernel sends one lseek on a file at a time.
+        One mark for each inode is enough, since the kernel sends one lseek on a file at a time.
         """
         offset, whence = abi.LSEEK_IN.unpack_from(call.body)
         hole = self._files.seek(call.node, offset, hole=True)
@@ -281,8 +281,10 @@ class Operations:
     def _attributes(self, inode: Inode) -> tuple[int, ...]:
         size, links = shown_size_and_links(inode)
         atime, mtime, ctime = inode.atime, inode.mtime, inode.ctime
+        # A mapping may have filled a hole unseen. With no sector, `tar --sparse` would not ask where the data is.
+        sectors = inode.blocks * (BLOCK // 512) or int(inode.size > 0 and stat.S_ISREG(inode.mode))
         return (
-            *(inode.number, size, inode.blocks * (BLOCK // 512)),
+            *(inode.number, size, sectors),
             *(atime // _NANO, mtime // _NANO, ctime // _NANO, atime % _NANO, mtime % _NANO, ctime % _NANO),
             *(inode.mode, links, self._owners.uid(inode.uid), self._owners.gid(inode.gid), inode.device, _IO_BYTES, 0),
         )
