@@ -35,6 +35,7 @@ from keepfs.errors import InvalidInputError, NewerFormatError, NotFoundError, St
 T = TypeVar("T")
 _MOST_PARAMETERS = 5000
 _STREAMED_ROWS = 500
+_ROWS_AN_INSERT = 64  # the driver keeps a compiled statement for each length
 _POOL_SIZE = 12
 _WAIT_SECONDS = 30
 # With these, a connection that drops silently is noticed in seconds, and not in a quarter of an hour.
@@ -181,6 +182,27 @@ def insert_if_absent(connection: Connection, table: Table, **row: Any) -> bool:
     return connection.execute(statement).first() is not None
 
 
+def insert_all(connection: Connection, statement: Any, rows: Sequence[Parameters]) -> int:
+    """As `run_for_each`, for an insert whose only parameters are its row's. Returns how many rows it wrote.
+
+    SQLite gets many rows in each statement. Its driver lets other threads run at every step, and each time the one
+    writer would then wait for its turn in Python, with all the other writers behind it.
+    """
+    if not rows:
+        return 0
+    if connection.dialect.name != "sqlite":
+        return run_for_each(connection, statement, rows)
+    sql, values, _ = _compiled(connection.dialect, statement, tuple(rows[0]), 0)
+    one = f"({', '.join('?' * sql.count('?'))})"
+
+    def insert(driver: Any, some: Sequence[Parameters]) -> int:
+        together = sql.replace(one, ", ".join([one] * len(some)))
+        return int(driver.execute(together, [value for row in some for value in values(row)]).rowcount)
+
+    batches = in_batches(rows, _ROWS_AN_INSERT)
+    return int(_run_on_driver(connection, sql, lambda driver: sum(insert(driver, some) for some in batches)))
+
+
 @lru_cache(maxsize=64)
 def upsert(dialect: Dialect, table: Table, *replaced: str) -> Any:
     """An insert that, where a row has the same primary key, replaces only these columns of it, or nothing."""
@@ -257,16 +279,21 @@ def rows_of(connection: Connection, statement: Any, parameters: Parameters) -> S
     return [as_row(row) for row in rows]
 
 
-def run_for_each(connection: Connection, statement: Any, each: Sequence[Parameters]) -> None:
-    """Runs a statement on the driver once for each set of parameters.
+def run_for_each(connection: Connection, statement: Any, each: Sequence[Parameters]) -> int:
+    """Runs a statement on the driver once for each set of parameters, and returns how many rows it changed.
 
     All sets have the same keys. The defaults that tables.py gives columns are not applied.
     """
     sql, values, _ = _compiled(connection.dialect, statement, tuple(each[0]), 0)
     if len(each) == 1:  # for `executemany`, psycopg would set up a pipeline
-        _run_on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])))
-    else:
-        _run_on_driver(connection, sql, lambda driver: driver.cursor().executemany(sql, map(values, each)))
+        return int(_run_on_driver(connection, sql, lambda driver: driver.execute(sql, values(each[0])).rowcount))
+
+    def run(driver: Any) -> Any:
+        cursor = driver.cursor()
+        cursor.executemany(sql, map(values, each))
+        return cursor.rowcount
+
+    return int(_run_on_driver(connection, sql, run))
 
 
 def _run_on_driver(connection: Connection, sql: str, job: Callable[[Any], Any]) -> Any:

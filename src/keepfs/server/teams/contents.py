@@ -23,7 +23,7 @@ from sqlalchemy import Connection, Dialect, bindparam, delete, exists, func, ins
 from keepfs.disk.sizes import format_size
 from keepfs.errors import NotFoundError, RefusedError
 from keepfs.server.storage.blobs import REPLICAS, Blobs
-from keepfs.server.storage.database import Database, in_batches, run_for_each, upsert
+from keepfs.server.storage.database import Database, in_batches, insert_all, run_for_each, upsert
 from keepfs.server.storage.duties import is_being_copied
 from keepfs.server.storage.gc import Collected, delete_objects, unnamed_objects
 from keepfs.server.storage.installation import check_bound
@@ -419,6 +419,12 @@ def insert_new(connection: Connection, placed: Sequence[dict[str, Any]]) -> list
     return [row for row in placed if row["hash"] in added]
 
 
+def insert_if_all_new(connection: Connection, placed: Sequence[dict[str, Any]]) -> bool:
+    """As `insert_new`, and quicker, for a caller that undoes its transaction unless it lacked them all."""
+    rows = sorted(placed, key=lambda row: row["hash"])
+    return insert_all(connection, upsert(connection.dialect, contents), rows) == len(rows)
+
+
 @lru_cache(16)
 def _insert_new(dialect: Dialect) -> Any:
     return upsert(dialect, contents).returning(contents.c.hash)
@@ -447,7 +453,7 @@ def drop_unused(connection: Connection, project: str, uploaded_before: float, wh
     """
     unused: list[Any] = []
     for some in in_batches([*whose]):
-        unused += _unused(connection, project, uploaded_before, contents.c.owner.in_(some))
+        unused += _unused(connection, project, uploaded_before, some)
         ended = (history.c.project == project, history.c.owner.in_(some), history.c.ended < oldest_kept())
         connection.execute(delete(history).where(*ended))
     drop(connection, project, unused)
@@ -468,10 +474,19 @@ def drop(connection: Connection, project: str, rows: Sequence[Any]) -> None:
         connection.execute(update(projects).where(projects.c.id == project).values(stored=projects.c.stored - freed))
 
 
-def _unused(connection: Connection, project: str, uploaded_before: float, *only: Any) -> Sequence[Any]:
+def _unused(
+    connection: Connection, project: str, uploaded_before: float, whose: Sequence[str] | None = None
+) -> Sequence[Any]:
     """It is one statement, and so sees a user's commit whole or not at all."""
+    values = {"of": project, "oldest": oldest_kept(), "before": uploaded_before, "whose": whose}
+    return connection.execute(_unused_query(of_some=whose is not None), values).all()
+
+
+@lru_cache(2)
+def _unused_query(*, of_some: bool) -> Any:
+    project = bindparam("of", type_=contents.c.project.type)
     live = (files.c.project == project, files.c.hash.is_not(None))
-    kept = (history.c.project == project, history.c.ended >= oldest_kept())
+    kept = (history.c.project == project, history.c.ended >= bindparam("oldest"))
     uses = [
         exists().where(*rows, column == contents.c.hash)
         for rows, table in ((live, files), (kept, history))
@@ -479,9 +494,10 @@ def _unused(connection: Connection, project: str, uploaded_before: float, *only:
     ]
     own = (owners.c.project == project, owners.c.owner == contents.c.owner)
     uses.append(exists().where(*own, owners.c.vectors == contents.c.hash))
-    is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= uploaded_before)
+    is_due = or_(contents.c.uploaded.is_(None), contents.c.uploaded <= bindparam("before"))
+    only = [contents.c.owner.in_(bindparam("whose", expanding=True))] if of_some else []
     due = select(*contents.c["hash", "pack", "size", "owner"]).where(contents.c.project == project, is_due, *only)
-    return connection.execute(due.where(*(~use for use in uses))).all()
+    return due.where(*(~use for use in uses))
 
 
 def _small_packs(project: str, owner: str) -> Any:

@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, bindparam, delete, func, insert, literal, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, delete, func, insert, select, update
 
 from keepfs.errors import ConflictError, InvalidInputError, NotFoundError, RefusedError
-from keepfs.server.storage.database import in_batches, run_for_each, upsert
+from keepfs.server.storage.database import MANY, in_batches, insert_all, rows_of, upsert
 from keepfs.server.teams import history, tables
 from keepfs.server.teams.contents import (
     PURGE_BYTES,
@@ -63,9 +63,23 @@ _SINCE = (
     .where(files.c.project == bindparam("project"), files.c.sequence > bindparam("sequence"))
     .limit(_PAGE_FILES)
 )
-_ROWS = select(files).where(files.c.project == bindparam("project"), files.c.key.in_(bindparam("keys", expanding=True)))
+_ROWS = select(files).where(files.c.project == bindparam("project"), files.c.key.in_(bindparam(MANY, expanding=True)))
 _REPLACED = [column.name for column in files.c if not column.primary_key]
 _SETTLED_AT_ONCE = 50
+_WHOSE: Any = bindparam("whose", expanding=True)
+_THEIRS = (owners.c.project == bindparam("of"), owners.c.owner.in_(_WHOSE))
+_PENDING = select(*owners.c["used", "stored"]).where(*_THEIRS).order_by(owners.c.owner).with_for_update()
+_UNNUMBERED = (
+    select(files.c.key, func.row_number().over(order_by=files.c.owner).label("number"))
+    .where(files.c.project == bindparam("of"), files.c.owner.in_(_WHOSE), files.c.sequence == 0)
+    .subquery()
+)
+_NUMBER = (
+    update(files)
+    .where(files.c.project == bindparam("of"), files.c.key == _UNNUMBERED.c.key)
+    .values(sequence=_UNNUMBERED.c.number + bindparam("after", type_=BigInteger))
+)
+_SETTLED = update(owners).where(*_THEIRS).values(unsettled=False, used=0, stored=0)
 
 Step = Callable[[Connection], object]
 """What a caller adds to a commit's transaction."""
@@ -256,17 +270,14 @@ class Replicas:
 
 def settle(connection: Connection, project: Any, whose: Sequence[str], *, purge: bool = False) -> None:
     """Numbers these users' new files as one commit of a locked project, and adds what they use to the project's."""
-    theirs = (owners.c.project == project.id, owners.c.owner.in_(whose))
-    pending = connection.execute(select(owners).where(*theirs).order_by(owners.c.owner).with_for_update()).all()
-    is_new = (files.c.project == project.id, files.c.owner.in_(whose), files.c.sequence == 0)
-    new = select(files.c.key, func.row_number().over(order_by=files.c.owner).label("number")).where(*is_new).subquery()
-    numbering = update(files).where(files.c.project == project.id, files.c.key == new.c.key)
-    count = connection.execute(numbering.values(sequence=new.c.number + literal(project.sequence, BigInteger))).rowcount
+    theirs = {"of": project.id, "whose": [*whose]}
+    pending = connection.execute(_PENDING, theirs).all()
+    count = connection.execute(_NUMBER, {**theirs, "after": project.sequence}).rowcount
     last = _note_commit(connection, project.id, project.sequence, count)
     sums = {each: projects.c[each] + sum(getattr(row, each) for row in pending) for each in ("used", "stored")}
     values = {"sequence": last, "purged": last if purge else project.purged, **sums}
     connection.execute(update(projects).where(projects.c.id == project.id).values(values))
-    connection.execute(update(owners).where(*theirs).values(unsettled=False, used=0, stored=0))
+    connection.execute(_SETTLED, theirs)
 
 
 def _has_changed(connection: Connection, project: str, whose: Sequence[str], since: int) -> bool:
@@ -335,7 +346,7 @@ def _fill_page(rows: Sequence[Any], encrypted: set[str], every_content: bool) ->
 
 
 def rows_by_key(connection: Connection, project: str, keys: Sequence[str]) -> dict[str, Any]:
-    batches = (connection.execute(_ROWS, {"project": project, "keys": batch}) for batch in in_batches(keys))
+    batches = (rows_of(connection, _ROWS, {"project": project, MANY: batch}) for batch in in_batches(keys))
     return {row.key: row for rows in batches for row in rows}
 
 
@@ -411,8 +422,7 @@ def growth_by(row: Mapping[str, Any], old: Any) -> int:
 
 
 def put_rows(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-    if rows:
-        run_for_each(connection, upsert(connection.dialect, files, *_REPLACED), rows)
+    insert_all(connection, upsert(connection.dialect, files, *_REPLACED), rows)
 
 
 def _file_columns(key: str, entry: Entry, held: Mapping[str, Place]) -> dict[str, Any]:

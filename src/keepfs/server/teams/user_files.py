@@ -23,7 +23,7 @@ from keepfs.server.teams.contents import (
     Collector,
     Contents,
     drop_unused,
-    insert_new,
+    insert_if_all_new,
     lock_project,
     name,
     over_quota,
@@ -71,6 +71,14 @@ class Change(NamedTuple):
     steps: Sequence[Step] = ()
 
 
+class _Rows(NamedTuple):
+    """What a change does to the rows of `files`, by key. It holds for as long as the user's token is the same."""
+
+    wanted: dict[str, Entry | None]
+    before: dict[str, Any]
+    after: list[dict[str, Any]]
+
+
 class _HeldError(Exception):
     """The project has one of the contents already, which only its lock keeps from being collected."""
 
@@ -94,26 +102,29 @@ class UserFiles:
         A purge erases every earlier version of them, and all of theirs that no file uses, before this returns.
         """
         spared = self._spared(project, owner, change) if change.purge else {}
+        with self._database.without_transaction() as connection:  # before any lock, since others may wait for that
+            planned = _rows(connection, project, owner, change)
         pack, placed = self._contents.write_pack(project, change.contents, owner) if change.contents else (None, [])
-        erased = set[str]()
-        try:
-            if change.purge:
-                raise _HeldError
+
+        def store(*, is_all_new: bool) -> tuple[Head, set[str]]:
             with self._writing(pack) as connection:
-                head = self._add(connection, project, owner, heads, change, stored_by(placed))
-                if len(insert_new(connection, [{**row, "uploaded": None} for row in placed])) < len(placed):
-                    raise _HeldError
-                if pack:
+                locked = lock_project(connection, project) if change.purge or not is_all_new else None
+                # A path that the project holds may have become another owner's file since it was looked up.
+                rows = planned if is_all_new else _rows(connection, project, owner, change)
+                head = _add(connection, project, owner, heads, change, rows, stored_by(placed) if is_all_new else 0)
+                if pack and is_all_new:
+                    if not insert_if_all_new(connection, [{**row, "uploaded": None} for row in placed]):
+                        raise _HeldError
                     run_for_each(connection, _ADD_PACK, [pack])
-        except _HeldError:
-            with self._writing(pack) as connection:
-                locked = lock_project(connection, project)
-                head = self._add(connection, project, owner, heads, change, 0)
-                if pack:
+                elif pack:
                     register(connection, locked, pack, placed)
                     name(connection, project, owner, [*change.contents])
-                if change.purge:
-                    erased = _erase(connection, locked, owner, head, spared)
+                return head, _erase(connection, locked, owner, head, spared) if change.purge else set()
+
+        try:
+            head, erased = store(is_all_new=True)
+        except _HeldError:
+            head, erased = store(is_all_new=False)
         if change.purge:
             self._collector.rewrite(project, erased)
         return Head(head.token, head.token) if change.purge else head
@@ -220,38 +231,46 @@ class UserFiles:
         events = [event for e in change.entries if (event := purge_in(e.path, change.contents[e.hash]))]
         return self._replicas.history.sparing(project, events, change.deleted, (), owner)
 
-    def _add(self, connection: Connection, project: str, owner: str, heads: Heads, change: Change, stored: int) -> Head:
-        """Locks the user, and writes the rows of the files and of the history."""
-        wanted: dict[str, Entry | None] = {
-            **dict.fromkeys(change.deleted),
-            **{protocol.key_of(entry.path): entry for entry in change.entries},
-        }
-        before = replicas.rows_by_key(connection, project, [*wanted])  # still so once locked, if the token is the same
-        if not before.keys() >= {*change.deleted} or any(old.owner != owner for old in before.values()):
-            raise OvertakenError
-        rows = []
-        for key, entry in wanted.items():
-            columns = None
-            if entry:
-                data = change.contents[entry.hash]
-                columns = {**ties(entry.path, data), **replicas.file_columns(entry, len(data)), "owner": owner}
-            rows.append(replicas.new_row(project, key, before.get(key), columns))
-        growth = sum(replicas.growth_by(row, before.get(row["key"])) for row in rows)
-        if growth > max(0, heads.room + (PURGE_BYTES if change.purge else 0)):
-            raise over_quota(connection.execute(select(projects).where(projects.c.id == project)).one())
-        head = heads.user._replace(token=new_token())
-        if not heads.user.token:
-            insert_if_absent(connection, owners, project=project, owner=owner, **heads.user._asdict(), **NEW_ROW)
-        values = {"was": heads.user.token, "now": head.token, "more_used": growth, "more_stored": stored}
-        if not connection.execute(_ADVANCE, {"of": project, "whose": owner, **values}).rowcount:
-            raise OvertakenError
-        replicas.keep(
-            connection, project, before, rows, wanted, change.by, change.purge, change.deleted if change.purge else ()
-        )
-        replicas.put_rows(connection, rows)
-        for step in change.steps:
-            step(connection)
-        return head
+
+def _rows(connection: Connection, project: str, owner: str, change: Change) -> _Rows:
+    wanted: dict[str, Entry | None] = {
+        **dict.fromkeys(change.deleted),
+        **{protocol.key_of(entry.path): entry for entry in change.entries},
+    }
+    before = replicas.rows_by_key(connection, project, [*wanted])
+    if not before.keys() >= {*change.deleted} or any(old.owner != owner for old in before.values()):
+        raise OvertakenError
+    after = []
+    for key, entry in wanted.items():
+        columns = None
+        if entry:
+            data = change.contents[entry.hash]
+            columns = {**ties(entry.path, data), **replicas.file_columns(entry, len(data)), "owner": owner}
+        after.append(replicas.new_row(project, key, before.get(key), columns))
+    return _Rows(wanted, before, after)
+
+
+def _add(
+    connection: Connection, project: str, owner: str, heads: Heads, change: Change, rows: _Rows, stored: int
+) -> Head:
+    """Locks the user, and writes the rows of the files and of the history."""
+    wanted, before, after = rows
+    growth = sum(replicas.growth_by(row, before.get(row["key"])) for row in after)
+    if growth > max(0, heads.room + (PURGE_BYTES if change.purge else 0)):
+        raise over_quota(connection.execute(select(projects).where(projects.c.id == project)).one())
+    head = heads.user._replace(token=new_token())
+    if not heads.user.token:
+        insert_if_absent(connection, owners, project=project, owner=owner, **heads.user._asdict(), **NEW_ROW)
+    values = {"was": heads.user.token, "now": head.token, "more_used": growth, "more_stored": stored}
+    if not run_for_each(connection, _ADVANCE, [{"of": project, "whose": owner, **values}]):
+        raise OvertakenError
+    replicas.keep(
+        connection, project, before, after, wanted, change.by, change.purge, change.deleted if change.purge else ()
+    )
+    replicas.put_rows(connection, after)
+    for step in change.steps:
+        step(connection)
+    return head
 
 
 def _erase(connection: Connection, project: Any, owner: str, head: Head, spared: Mapping[str, bool]) -> set[str]:
