@@ -135,7 +135,7 @@ class Erasure:
             "tombstones": self.tombstones,
         }
         with store.lock(), files.explained("write", store.shown(self._name)):
-            files.replace_file(store.path_to_write(self._name), json.dumps(noted).encode(), mode=0o600)
+            store.overwrite(self._name, json.dumps(noted).encode(), mode=0o600)
 
     def erase_files(self, runtime: Runtime, also: Sequence[Record] = (), depth: Depth = "files") -> None:
         """Erase what one worktree has and would push. `also` are memories with no file, which get an event too."""

@@ -70,6 +70,14 @@ class WorkStore(Store):
                 self._write(name, data)
         return {}
 
+    def overwrite(
+        self, name: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0
+    ) -> None:
+        if still_wanted:
+            still_wanted()
+        self.path_to_write(name)
+        self._write(name, data)
+
     def remove(self, name: str) -> None:
         self.written.add(name)
         self.take_out(name)

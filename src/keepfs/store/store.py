@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 from _thread import get_ident
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 
@@ -345,10 +345,16 @@ class Store:
         with self.lock(), files.explained("write", self.shown(name)):
             if data is not None:
                 self.check_within_reach(name)
-                files.replace_file(self.path_to_write(name), data, check_unchanged)
+                self.overwrite(name, data, check_unchanged)
             else:
                 check_unchanged()
                 self.remove(name)
+
+    def overwrite(
+        self, name: str, data: bytes, still_wanted: Callable[[], None] | None = None, *, mode: int = 0
+    ) -> None:
+        """`files.replace_file`, for one of the store's files."""
+        files.replace_file(self.path_to_write(name), data, still_wanted, mode=mode)
 
     def prune(self, folder: str) -> None:
         """Remove a folder if it is empty, and likewise those above it. After a purge, even its name could be a leak."""
