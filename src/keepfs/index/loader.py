@@ -24,6 +24,7 @@ BATCH_BYTES = 8 * 1024 * 1024
 def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
     """Bring the first of these files up to date, as many as make one batch. Returns how many."""
     readings = []
+    outdated = set()
     size = 0
     done = 0
     for name in names:
@@ -40,10 +41,11 @@ def load_some(store: Store, writer: Writer, names: Sequence[str]) -> int:
             writer.restamp(known.doc, reading.stamp)
             continue
         if known:
-            writer.remove(known.doc)
+            outdated.add(known.doc)
         if info and reading:
             readings.append(reading)
             size += info.st_size
+    writer.remove(sorted(outdated))
     writer.add(readings)
     return done
 

@@ -31,12 +31,13 @@ _NEIGHBOUR = """
 """
 _EARLIER = _NEIGHBOUR.format("<", order="DESC")
 _LATER = _NEIGHBOUR.format(">", order="ASC")
-_IDS_NAMED_BY_FILE = """
-    SELECT id FROM memories WHERE doc = ?1
-    UNION ALL SELECT target FROM supersessions WHERE doc = ?1
-    UNION ALL SELECT memory FROM events WHERE doc = ?1
+_AMONG = "doc IN (SELECT value FROM json_each(?1))"
+_IDS_NAMED_BY_FILES = f"""
+    SELECT id FROM memories WHERE {_AMONG}
+    UNION ALL SELECT target FROM supersessions WHERE {_AMONG}
+    UNION ALL SELECT memory FROM events WHERE {_AMONG}
 """
-_LEAVING = "SELECT id, namespace, session, text FROM memories JOIN bodies USING (doc) WHERE doc = ?"
+_LEAVING = f"SELECT id, namespace, session, text FROM memories JOIN bodies USING (doc) WHERE {_AMONG}"
 
 
 class Reading(Value):
@@ -91,19 +92,25 @@ class Writer:
     def drop_folder(self, name: str) -> None:
         self._db.execute("DELETE FROM folders WHERE name = ?", (name,))
 
-    def remove(self, doc: int) -> None:
-        """Take a file out of the index."""
-        self._changed_ids.update(memory_id for (memory_id,) in self._db.execute(_IDS_NAMED_BY_FILE, (doc,)))
-        if body := self._db.execute("SELECT terms FROM bodies WHERE doc = ?", (doc,)).fetchone():
-            self._db.execute("INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)", (doc, body[0]))
-            self._change_frequencies(dict.fromkeys(body[0].split(), -1))
-            self._db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(set(body[0].split())))
+    def remove(self, docs: Sequence[int]) -> None:
+        """Take files out of the index."""
+        if not docs:
+            return
+        db, listed = self._db, (json.dumps(docs),)
+        self._changed_ids.update(memory_id for (memory_id,) in db.execute(_IDS_NAMED_BY_FILES, listed))
+        bodies = db.execute(f"SELECT doc, terms FROM bodies WHERE {_AMONG}", listed).fetchall()
+        db.executemany("INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)", bodies)
+        holders = Counter(term for _, terms in bodies for term in set(terms.split()))
+        self._change_frequencies({term: -count for term, count in holders.items()})
+        db.executemany("INSERT OR IGNORE INTO dropped_terms VALUES (?)", zip(holders))
+        for doc, _ in bodies:
             self._columns.remove(doc)
-            self._removed += self._db.execute(_LEAVING, (doc,))
-        self._may_have_moves |= bool(self._db.execute("DELETE FROM bare WHERE doc = ?", (doc,)).rowcount) or not body
+        self._removed += db.execute(_LEAVING, listed)
+        were_bare = db.execute(f"DELETE FROM bare WHERE {_AMONG}", listed).rowcount
+        self._may_have_moves |= bool(were_bare) or len(bodies) < len(docs)
         labels = ("tags", "supersessions", "citations", "anchors", "committed", "stems", "evidence", "sourced")
         for table in ("files", "memories", "bodies", *labels, "events", "arrivals"):
-            self._db.execute(f"DELETE FROM {table} WHERE doc = ?", (doc,))
+            db.execute(f"DELETE FROM {table} WHERE {_AMONG}", listed)
 
     def mark_followed(self, purges: Sequence[Event]) -> None:
         sql = "DELETE FROM arrivals WHERE doc IN (SELECT doc FROM events WHERE memory = ? AND at <= ?)"
