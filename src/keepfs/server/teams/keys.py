@@ -15,7 +15,7 @@ from keepfs.model import users
 from keepfs.model.fields import one_of
 from keepfs.server.control.access import hashed
 from keepfs.server.services import Services
-from keepfs.server.storage.database import insert_if_absent
+from keepfs.server.storage.database import insert_if_absent, rows_of
 from keepfs.server.teams.access_log import AccessLog
 from keepfs.server.teams.roster import (
     ADMIN,
@@ -247,7 +247,7 @@ class Keyring:
 
     def _find_active(self, query: Any, wanted: str) -> Key | None:
         with self._database.reading() as connection:
-            row = connection.execute(query, {"wanted": wanted, "bound": _BOUND + wanted}).first()
+            row = next(iter(rows_of(connection, query, {"wanted": wanted, "bound": _BOUND + wanted})), None)
             if not row or _state(row) != "active":
                 return None
             parent = connection.execute(_BY_ID, {"wanted": row.key_parent}).first() if row.key_parent else row
@@ -362,14 +362,14 @@ def _key(row: Any) -> Key:
         name=row.key_name,
         member=row.key_member,
         role=row.role,
-        read_only=row.key_read_only,
+        read_only=bool(row.key_read_only),
         access=access_of(row.role, row.key_read_only),
         made_by=row.key_maker,
         state=_state(row),
         created_at=moment(row.key_created),
         expires_at=moment(row.key_expires) if row.key_expires else None,
         last_used_at=moment(row.key_last_used) if row.key_last_used else None,
-        api=row.key_api,
+        api=bool(row.key_api),
         user=row.key_bound_user,
         client=row.key_client,
         signed_in_with=row.key_signer,

@@ -252,7 +252,7 @@ def project_of(row: Any) -> Project:
         id=row.id,
         team=row.team,
         name=f"{_NO_TEAM if row.short_name else row.team}/{row.name}",
-        hosted_mcp=row.hosted_mcp,
+        hosted_mcp=bool(row.hosted_mcp),
         used_bytes=row.used,
         quota_bytes=row.quota,
         created_at=moment(row.created),
