@@ -118,6 +118,13 @@ class Database:
                 _limit_idling(connection)
             yield connection
 
+    def checkpoint(self) -> None:
+        """Copies SQLite's log into its file while others write. Otherwise a commit does that, and they wait for it."""
+        if self.is_sqlite:
+            # If this fails, the log still has everything, and the writers report what is wrong.
+            with suppress(OperationalError), self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+
     def takes_writes(self) -> bool:
         """Tries a write that changes nothing. A failure for any other cause than being read-only is raised."""
         # Connections that are open can still write to a file that became read-only, but the next one could not.
@@ -227,7 +234,12 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
-    for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 67108864"):
+    for pragma in (
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "journal_size_limit = 67108864",
+        "wal_autocheckpoint = 4000",
+    ):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -30,6 +30,7 @@ from keepfs.server.teams.user_files import UserFiles
 from keepfs.server.teams.withholding import note_missing_ties
 
 _TIDY_SECONDS = 2
+_CHECKPOINT_SECONDS = 1
 _RESUME_SECONDS = 60
 _HOUR = 3600
 _STOP_SECONDS = 5
@@ -68,6 +69,7 @@ class Teams:
             (_TIDY_SECONDS, self.hosting.tidy),
             (_TIDY_SECONDS, self.user_files.tidy),
             (_TIDY_SECONDS, self.hosting.keep_vectors),
+            (_CHECKPOINT_SECONDS, self.services.database.checkpoint),
             (_RESUME_SECONDS, remove_abandoned),
             (_RESUME_SECONDS, self._access_log.catch_up),
             (_RESUME_SECONDS, self.collector.rewrite_all),
