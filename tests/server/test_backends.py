@@ -19,7 +19,7 @@ from support import Command
 
 import keepfs.server.teams.tables  # noqa: F401
 from keepfs.errors import InvalidInputError, NewerFormatError, StorageError
-from keepfs.server.storage.database import VERSION_TABLE, Database
+from keepfs.server.storage.database import VERSION_TABLE, Database, insert_all, upsert
 from keepfs.server.storage.installation import open_blobs, open_database, open_storage
 from keepfs.server.storage.tables import metadata, owners
 from keepfs.wire import messages as wire
@@ -109,6 +109,20 @@ def test_a_reader_sees_one_state_and_a_failed_writer_changes_nothing(database):
         fail_half_way()
     with database.reading() as reader:
         assert reader.scalars(select(owners.c.id)).all() == ["kept"]
+
+
+def test_many_rows_are_inserted_or_replaced_and_counted(database):
+    def write(numbers, used, *replaced):
+        with database.writing() as writer:
+            rows = [{"id": f"({number}, ?)", "used": used + number} for number in numbers]
+            return insert_all(writer, upsert(writer.dialect, owners, *replaced), rows)
+
+    counts = [write([], 0), write(range(150), 0), write(range(140, 160), 1000), write(range(70), 2000, "used")]
+    assert counts == [0, 150, 10, 70]
+    database.checkpoint()
+    with database.reading() as reader:
+        found = dict(reader.execute(select(owners.c.id, owners.c.used)).all())
+    assert found == {f"({n}, ?)": n + (2000 if n < 70 else 0 if n < 150 else 1000) for n in range(160)}
 
 
 @pytest.mark.slow
