@@ -1,4 +1,4 @@
-"""A server's database at 0008, with an application's keys and its users' memories, opens whole from now on."""
+"""A server's database at 0009, with an application's keys and its users' memories, opens whole from now on."""
 
 import json
 

@@ -31,7 +31,7 @@ def declare_token(parser: ArgumentParser) -> None:
         help="the grant of a new disk, such as 512M or 10G (the server's default)",
     )
     parser.add_argument("--owner", dest="owner_id", metavar="ID", help="whose budget a new disk counts against")
-    parser.add_argument("--read-only", action="store_true", help="for a mount that can neither write nor read snapshots")
+    parser.add_argument("--read-only", action="store_true", help="for a mount that only reads the present disk")
     parser.add_argument("--snapshot", metavar="NAME", help="for a read-only mount that may read this snapshot")
 
 
