@@ -33,6 +33,7 @@ ARGUMENTS = {
     "mount": ["notes.jsonl"],
     "mount --cache-size": ["--from-env"],
     "key": ["create", "--project", "shop"],
+    "key --user": ["create", "--project", "shop", "--api"],
     "team": ["project", "shop"],
     "team --expires": ["invite", "shop", "dana"],
     "token": ["issue", "--agent", "ann"],

@@ -93,10 +93,11 @@ def test_the_snapshot(memory, root):
     assert standing(memory) == STANDING  # the snapshot lacks the passage of queues.md, which is derived anew
 
 
-def test_the_connector_goes_on_where_it_stopped(memory, root):
+def test_the_connector_goes_on_where_it_stopped(memory, root, warned):
     (connector,) = Connectors(memory).list()
     assert (connector.name, connector.type, bool(connector.last_run)) == ("adr", "folder", True)
     assert Connectors(memory).run("adr", approve=True).added == 0
+    assert [warning for warning in warned if "out of date" in warning] == []  # as when a pass waits for its own lock
     (root / "adr/queues.md").unlink()
     assert Connectors(memory).run("adr").retired == 1
 

@@ -17,7 +17,7 @@ from keepfs.cli.invocation import Invocation, declare_actions
 from keepfs.disk.control import ControlPlane
 from keepfs.disk.sizes import format_size, parse_size
 from keepfs.errors import checking
-from keepfs.model import limits
+from keepfs.model import limits, users
 from keepfs.net.addresses import is_loopback
 from keepfs.text.quotes import printable
 
@@ -118,8 +118,10 @@ def _create_key(call: Invocation) -> None:
     options = call.options
     if not options.project:
         raise InvalidInputError("Say which project the key is for, with --project NAME.")
-    if options.user is not None and not options.api:
-        raise InvalidInputError("Only a key for the memory API is bound to a user. Add --api.")
+    if options.user is not None:
+        if not options.api:
+            raise InvalidInputError("--user binds only a key for the memory API. Add --api.")
+        users.checked(options.user)
     body = {**call.given("project", "name", "member", "read_only", "hosted_mcp", "api", "user"), **_expiry(call)}
     control = _server()
     key = control.request("POST", "/v1/keys", body)

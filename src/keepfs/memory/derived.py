@@ -13,6 +13,7 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -47,6 +48,9 @@ class _Known(NamedTuple):
     revision: str
 
 
+_in_a_pass = ContextVar("in_a_pass", default=False)
+
+
 class _Block(NamedTuple):
     place: Place
     fields: dict[str, Any]
@@ -79,15 +83,21 @@ class Deriver:
         """Hold this from before a source is read until its pass is noted. False if another is at it, and goes first.
 
         A hook cannot wait for that one, and a writer must not, since it has the lock that the other needs.
+        Nor may a read that a pass itself sets off, as when it finishes a purge that came with git.
         """
         path = f"{following.note_path(self._store, following.STATE)}.lock"
-        if self.dry_run or ((in_a_hurry.get() or self._store.holds_lock) and is_locked(path)):
+        cannot_wait = in_a_hurry.get() or self._store.holds_lock or _in_a_pass.get()
+        if self.dry_run or (cannot_wait and is_locked(path)):
             yield self.dry_run
             return
         with files.explained("write to", os.path.dirname(path)):
             os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         with self._runtime.main.lock, locked(path):
-            yield True
+            was = _in_a_pass.set(True)
+            try:
+                yield True
+            finally:
+                _in_a_pass.reset(was)
 
     def hand_over(self) -> None:
         """Leave what a hook has no time for to a process of its own, whose read derives it."""
