@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, Unpack
 
 from keepfs.memory.facade import Memory
 from keepfs.memory.folders import Folders
@@ -22,6 +22,7 @@ from keepfs.memory.sessions import Sessions
 from keepfs.memory.settings import Core, Policy, Settings
 from keepfs.memory.snapshots import Snapshots
 from keepfs.memory.sync import Sync
+from keepfs.memory.twins import Twin, threaded
 from keepfs.model.filters import Filters
 from keepfs.model.jobs import Job, checked_timeout
 from keepfs.model.results import Entry
@@ -31,23 +32,6 @@ if TYPE_CHECKING:
     from keepfs.memory.remote.client import RemoteMemory
 
 P = ParamSpec("P")
-R = TypeVar("R")
-S = TypeVar("S")
-
-
-class _Twin(Generic[S]):
-    def __init__(self, sync: S) -> None:
-        self._sync = sync
-
-
-def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
-    """An async method with the signature and docs of a method of `Memory`, so that the two cannot drift apart."""
-
-    @functools.wraps(method)
-    async def call(twin: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(method, twin._sync, *args, **kwargs)
-
-    return call
 
 
 def _opener(opener: Callable[P, Memory]) -> staticmethod[P, AsyncMemory]:
@@ -68,87 +52,87 @@ def _connector(connect: Callable[P, RemoteMemory]) -> staticmethod[P, AsyncRemot
     return staticmethod(call)
 
 
-class AsyncCore(_Twin[Core]):
-    read = _threaded(Core.read)
-    write = _threaded(Core.write)
+class AsyncCore(Twin[Core]):
+    read = threaded(Core.read)
+    write = threaded(Core.write)
 
 
-class AsyncSettings(_Twin[Settings]):
-    all = _threaded(Settings.all)
-    get = _threaded(Settings.get)
-    set = _threaded(Settings.set)
+class AsyncSettings(Twin[Settings]):
+    all = threaded(Settings.all)
+    get = threaded(Settings.get)
+    set = threaded(Settings.set)
 
 
-class AsyncGraphs(_Twin[Graphs]):
-    all = _threaded(Graphs.all)
-    neighbours = _threaded(Graphs.neighbours)
+class AsyncGraphs(Twin[Graphs]):
+    all = threaded(Graphs.all)
+    neighbours = threaded(Graphs.neighbours)
 
 
-class AsyncReview(_Twin[Review]):
-    list = _threaded(Review.list)
-    approve = _threaded(Review.approve)
-    reject = _threaded(Review.reject)
-    resolve = _threaded(Review.resolve)
-    keep_both = _threaded(Review.keep_both)
-    settle_file = _threaded(Review.settle_file)
+class AsyncReview(Twin[Review]):
+    list = threaded(Review.list)
+    approve = threaded(Review.approve)
+    reject = threaded(Review.reject)
+    resolve = threaded(Review.resolve)
+    keep_both = threaded(Review.keep_both)
+    settle_file = threaded(Review.settle_file)
 
 
-class AsyncSessions(_Twin[Sessions]):
-    start = _threaded(Sessions.start)
-    list = _threaded(Sessions.list)
-    files = _threaded(Sessions.files)
-    read = _threaded(Sessions.read)
-    write = _threaded(Sessions.write)
-    append = _threaded(Sessions.append)
-    extract = _threaded(Sessions.extract)
-    complete = _threaded(Sessions.complete)
-    resume = _threaded(Sessions.resume)
-    undo = _threaded(Sessions.undo)
+class AsyncSessions(Twin[Sessions]):
+    start = threaded(Sessions.start)
+    list = threaded(Sessions.list)
+    files = threaded(Sessions.files)
+    read = threaded(Sessions.read)
+    write = threaded(Sessions.write)
+    append = threaded(Sessions.append)
+    extract = threaded(Sessions.extract)
+    complete = threaded(Sessions.complete)
+    resume = threaded(Sessions.resume)
+    undo = threaded(Sessions.undo)
 
 
-class AsyncSnapshots(_Twin[Snapshots]):
-    create = _threaded(Snapshots.create)
-    list = _threaded(Snapshots.list)
-    diff = _threaded(Snapshots.diff)
-    restore = _threaded(Snapshots.restore)
-    delete = _threaded(Snapshots.delete)
+class AsyncSnapshots(Twin[Snapshots]):
+    create = threaded(Snapshots.create)
+    list = threaded(Snapshots.list)
+    diff = threaded(Snapshots.diff)
+    restore = threaded(Snapshots.restore)
+    delete = threaded(Snapshots.delete)
 
 
-class AsyncNotes(_Twin[Notes]):
-    read = _threaded(Notes.read)
-    history = _threaded(Notes.history)
-    list = _threaded(Notes.list)
-    names = _threaded(Notes.names)
-    write = _threaded(Notes.write)
-    check = _threaded(Notes.check)
-    append = _threaded(Notes.append)
-    annotate = _threaded(Notes.annotate)
-    delete = _threaded(Notes.delete)
-    move = _threaded(Notes.move)
-    readers = _threaded(Notes.readers)
-    share = _threaded(Notes.share)
-    unseen = _threaded(Notes.unseen)
+class AsyncNotes(Twin[Notes]):
+    read = threaded(Notes.read)
+    history = threaded(Notes.history)
+    list = threaded(Notes.list)
+    names = threaded(Notes.names)
+    write = threaded(Notes.write)
+    check = threaded(Notes.check)
+    append = threaded(Notes.append)
+    annotate = threaded(Notes.annotate)
+    delete = threaded(Notes.delete)
+    move = threaded(Notes.move)
+    readers = threaded(Notes.readers)
+    share = threaded(Notes.share)
+    unseen = threaded(Notes.unseen)
 
 
-class AsyncFolders(_Twin[Folders]):
-    list = _threaded(Folders.list)
-    exists = _threaded(Folders.exists)
-    make = _threaded(Folders.make)
-    check = _threaded(Folders.check)
-    outlines = _threaded(Folders.outlines)
-    move = _threaded(Folders.move)
-    remove = _threaded(Folders.remove)
+class AsyncFolders(Twin[Folders]):
+    list = threaded(Folders.list)
+    exists = threaded(Folders.exists)
+    make = threaded(Folders.make)
+    check = threaded(Folders.check)
+    outlines = threaded(Folders.outlines)
+    move = threaded(Folders.move)
+    remove = threaded(Folders.remove)
 
 
-class AsyncMessages(_Twin[Messages]):
-    tell = _threaded(Messages.tell)
-    inbox = _threaded(Messages.inbox)
+class AsyncMessages(Twin[Messages]):
+    tell = threaded(Messages.tell)
+    inbox = threaded(Messages.inbox)
 
 
-class AsyncJobs(_Twin[Jobs]):
-    get = _threaded(Jobs.get)
-    list = _threaded(Jobs.list)
-    retry = _threaded(Jobs.retry)
+class AsyncJobs(Twin[Jobs]):
+    get = threaded(Jobs.get)
+    list = threaded(Jobs.list)
+    retry = threaded(Jobs.retry)
 
     async def wait(self, id: str, *, timeout: float = 60) -> Job:
         """The job once it has ended, or as it stands after `timeout` seconds."""
@@ -161,32 +145,32 @@ class AsyncJobs(_Twin[Jobs]):
         return job
 
 
-class AsyncPolicy(_Twin[Policy]):
-    explain = _threaded(Policy.explain)
-    limits_reading = _threaded(Policy.limits_reading)
+class AsyncPolicy(Twin[Policy]):
+    explain = threaded(Policy.explain)
+    limits_reading = threaded(Policy.limits_reading)
 
 
-class AsyncReceipts(_Twin[Receipts]):
-    list = _threaded(Receipts.list)
-    entries = _threaded(Receipts.entries)
-    usage = _threaded(Receipts.usage)
+class AsyncReceipts(Twin[Receipts]):
+    list = threaded(Receipts.list)
+    entries = threaded(Receipts.entries)
+    usage = threaded(Receipts.usage)
 
 
-class AsyncSync(_Twin[Sync]):
-    is_set_up = _threaded(Sync.is_set_up)
-    login = _threaded(Sync.login)
-    logout = _threaded(Sync.logout)
-    status = _threaded(Sync.status)
-    pull = _threaded(Sync.pull)
-    delete = _threaded(Sync.delete)
-    deleted = _threaded(Sync.deleted)
-    restore = _threaded(Sync.restore)
-    history = _threaded(Sync.history)
-    revert = _threaded(Sync.revert)
-    push = _threaded(Sync.push)
+class AsyncSync(Twin[Sync]):
+    is_set_up = threaded(Sync.is_set_up)
+    login = threaded(Sync.login)
+    logout = threaded(Sync.logout)
+    status = threaded(Sync.status)
+    pull = threaded(Sync.pull)
+    delete = threaded(Sync.delete)
+    deleted = threaded(Sync.deleted)
+    restore = threaded(Sync.restore)
+    history = threaded(Sync.history)
+    revert = threaded(Sync.revert)
+    push = threaded(Sync.push)
 
 
-class AsyncMemory(_Twin[Memory]):
+class AsyncMemory(Twin[Memory]):
     """Opening reads one small file, so `AsyncMemory.open(...)` works with or without `await`."""
 
     def __init__(self, memory: Memory) -> None:
@@ -208,35 +192,35 @@ class AsyncMemory(_Twin[Memory]):
     init = _opener(Memory.init)
     open = _opener(Memory.open)
     connect = _connector(Memory.connect)
-    remember = _threaded(Memory.remember)
-    add = _threaded(Memory.add)
-    update = _threaded(Memory.update)
-    share = _threaded(Memory.share)
-    unshare = _threaded(Memory.unshare)
-    recall = _threaded(Memory.recall)
-    context = _threaded(Memory.context)
-    show = _threaded(Memory.show)
-    list = _threaded(Memory.list)
-    page = _threaded(Memory.page)
-    forget = _threaded(Memory.forget)
-    undo = _threaded(Memory.undo)
-    restore = _threaded(Memory.restore)
-    chain = _threaded(Memory.chain)
-    activity = _threaded(Memory.activity)
-    check = _threaded(Memory.check)
-    code_changes = _threaded(Memory.code_changes)
-    verify = _threaded(Memory.verify)
-    ask_first = _threaded(Memory.ask_first)
-    asking_first = _threaded(Memory.asking_first)
-    warnings = _threaded(Memory.warnings)
-    consolidate = _threaded(Memory.consolidate)
-    purge = _threaded(Memory.purge)
-    import_ = _threaded(Memory.import_)
-    embed = _threaded(Memory.embed)
-    revision = _threaded(Memory.revision)
-    status = _threaded(Memory.status)
-    doctor = _threaded(Memory.doctor)
-    close = _threaded(Memory.close)
+    remember = threaded(Memory.remember)
+    add = threaded(Memory.add)
+    update = threaded(Memory.update)
+    share = threaded(Memory.share)
+    unshare = threaded(Memory.unshare)
+    recall = threaded(Memory.recall)
+    context = threaded(Memory.context)
+    show = threaded(Memory.show)
+    list = threaded(Memory.list)
+    page = threaded(Memory.page)
+    forget = threaded(Memory.forget)
+    undo = threaded(Memory.undo)
+    restore = threaded(Memory.restore)
+    chain = threaded(Memory.chain)
+    activity = threaded(Memory.activity)
+    check = threaded(Memory.check)
+    code_changes = threaded(Memory.code_changes)
+    verify = threaded(Memory.verify)
+    ask_first = threaded(Memory.ask_first)
+    asking_first = threaded(Memory.asking_first)
+    warnings = threaded(Memory.warnings)
+    consolidate = threaded(Memory.consolidate)
+    purge = threaded(Memory.purge)
+    import_ = threaded(Memory.import_)
+    embed = threaded(Memory.embed)
+    revision = threaded(Memory.revision)
+    status = threaded(Memory.status)
+    doctor = threaded(Memory.doctor)
+    close = threaded(Memory.close)
 
     def for_user(self, user: str) -> AsyncMemory:
         """As `Memory.for_user`. It reads no file, so it works with or without `await`."""

@@ -7,60 +7,42 @@ others need them.
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Generator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from keepfs.memory.remote.client import RemoteJobs, RemoteKeys, RemoteMemory, RemoteReview
+from keepfs.memory.twins import Twin, threaded
 from keepfs.model.filters import Filters
 
-P = ParamSpec("P")
-R = TypeVar("R")
 S = TypeVar("S")
 
-_THREADS = ThreadPoolExecutor(64, "keepfs")
+
+class _Remote(Twin[S]):
+    _threads = ThreadPoolExecutor(64, "keepfs")
 
 
-class _Twin(Generic[S]):
-    def __init__(self, sync: S) -> None:
-        self._sync = sync
+class AsyncRemoteReview(_Remote[RemoteReview]):
+    list = threaded(RemoteReview.list)
+    approve = threaded(RemoteReview.approve)
+    reject = threaded(RemoteReview.reject)
+    resolve = threaded(RemoteReview.resolve)
+    keep_both = threaded(RemoteReview.keep_both)
 
 
-async def _in_a_thread(job: Callable[[], R]) -> R:
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, job)
+class AsyncRemoteJobs(_Remote[RemoteJobs]):
+    get = threaded(RemoteJobs.get)
+    wait = threaded(RemoteJobs.wait)
+    retry = threaded(RemoteJobs.retry)
 
 
-def _threaded(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
-    @functools.wraps(method)
-    async def call(twin: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await _in_a_thread(lambda: method(twin._sync, *args, **kwargs))
-
-    return call
+class AsyncRemoteKeys(_Remote[RemoteKeys]):
+    create = threaded(RemoteKeys.create)
+    revoke = threaded(RemoteKeys.revoke)
 
 
-class AsyncRemoteReview(_Twin[RemoteReview]):
-    list = _threaded(RemoteReview.list)
-    approve = _threaded(RemoteReview.approve)
-    reject = _threaded(RemoteReview.reject)
-    resolve = _threaded(RemoteReview.resolve)
-    keep_both = _threaded(RemoteReview.keep_both)
-
-
-class AsyncRemoteJobs(_Twin[RemoteJobs]):
-    get = _threaded(RemoteJobs.get)
-    wait = _threaded(RemoteJobs.wait)
-    retry = _threaded(RemoteJobs.retry)
-
-
-class AsyncRemoteKeys(_Twin[RemoteKeys]):
-    create = _threaded(RemoteKeys.create)
-    revoke = _threaded(RemoteKeys.revoke)
-
-
-class AsyncRemoteMemory(_Twin[RemoteMemory]):
+class AsyncRemoteMemory(_Remote[RemoteMemory]):
     """The methods of `RemoteMemory`, awaited. It comes from `AsyncMemory.connect(...)`, with or without `await`."""
 
     def __init__(self, memory: RemoteMemory) -> None:
@@ -69,19 +51,19 @@ class AsyncRemoteMemory(_Twin[RemoteMemory]):
         self.jobs = AsyncRemoteJobs(memory.jobs)
         self.keys = AsyncRemoteKeys(memory.keys)
 
-    remember = _threaded(RemoteMemory.remember)
-    add = _threaded(RemoteMemory.add)
-    update = _threaded(RemoteMemory.update)
-    recall = _threaded(RemoteMemory.recall)
-    context = _threaded(RemoteMemory.context)
-    show = _threaded(RemoteMemory.show)
-    chain = _threaded(RemoteMemory.chain)
-    list = _threaded(RemoteMemory.list)
-    page = _threaded(RemoteMemory.page)
-    forget = _threaded(RemoteMemory.forget)
-    restore = _threaded(RemoteMemory.restore)
-    purge = _threaded(RemoteMemory.purge)
-    close = _threaded(RemoteMemory.close)
+    remember = threaded(RemoteMemory.remember)
+    add = threaded(RemoteMemory.add)
+    update = threaded(RemoteMemory.update)
+    recall = threaded(RemoteMemory.recall)
+    context = threaded(RemoteMemory.context)
+    show = threaded(RemoteMemory.show)
+    chain = threaded(RemoteMemory.chain)
+    list = threaded(RemoteMemory.list)
+    page = threaded(RemoteMemory.page)
+    forget = threaded(RemoteMemory.forget)
+    restore = threaded(RemoteMemory.restore)
+    purge = threaded(RemoteMemory.purge)
+    close = threaded(RemoteMemory.close)
 
     def for_user(self, user: str) -> AsyncRemoteMemory:
         return AsyncRemoteMemory(self._sync.for_user(user))
@@ -93,7 +75,7 @@ class AsyncRemoteMemory(_Twin[RemoteMemory]):
     async def export(self, *, live: bool = False, **filters: Unpack[Filters]) -> AsyncIterator[dict[str, Any]]:
         """As `RemoteMemory.export`, for `async for`."""
         lines = self._sync.export(live=live, **filters)
-        while page := await _in_a_thread(lambda: tuple(islice(lines, 500))):
+        while page := await self._in_a_thread(lambda: tuple(islice(lines, 500))):
             for line in page:
                 yield line
 
