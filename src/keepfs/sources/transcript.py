@@ -17,9 +17,6 @@ from keepfs.store.jsonl import LongLineError, read_lines
 from keepfs.system.files import explained
 from keepfs.text.messages import USER
 
-TAIL_BYTES = 1024 * 1024
-"""A `tail` that holds the last few turns of most sessions."""
-
 _LINE_CHARS = 32 * 1024 * 1024  # room for pasted images
 _NEVER_SPEECH = ('"tool_result"', '"attachment"', '"api-request', '"file-history', '"response_item"', '"compacted"')
 _OUTPUT_CHARS = 20_000  # far more than is ever shown, so that a secret in the part that is shown is whole
